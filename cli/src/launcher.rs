@@ -1,0 +1,58 @@
+//! Tells which MPI a command's launcher belongs to.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Launchers' names, less a suffix such as Debian's `.openmpi` or MPICH's `.hydra`.
+const NAMES: [&str; 4] = ["mpirun", "mpiexec", "orterun", "oshrun"];
+const HYDRA: &str = "mpiexec.hydra";
+
+pub enum Launcher {
+    OpenMpi { path: PathBuf, series: String },
+    Hydra { path: PathBuf },
+}
+
+impl Launcher {
+    /// The launcher that `command` starts, directly or behind a prefix such as `time`.
+    /// `None` where it is unknown, as for `srun`, a script or an MPI program on its own.
+    pub fn of(command: &[OsString]) -> Option<Self> {
+        let mut words = command.iter().map(Path::new);
+        let program = words.next()?;
+        Self::at(program).or_else(|| Self::at(words.find(|word| has_launcher_name(word))?))
+    }
+
+    fn at(program: &Path) -> Option<Self> {
+        let path = which::which(program).ok()?;
+        let real = path.canonicalize().ok()?;
+        let is_beside = |name| real.with_file_name(name).exists();
+        if !has_launcher_name(&real) {
+            None
+        } else if real.ends_with(HYDRA) {
+            Some(Self::Hydra { path })
+        } else if is_beside("ompi_info") {
+            // Only a launcher inside an Open MPI installation is run: a user's own script of
+            // the same name might start a job whatever its arguments.
+            let series = series_of(&path)?;
+            Some(Self::OpenMpi { path, series })
+        } else {
+            // Intel MPI's mpirun is a script around the Hydra next to it.
+            is_beside(HYDRA).then_some(Self::Hydra { path })
+        }
+    }
+}
+
+fn has_launcher_name(path: &Path) -> bool {
+    path.file_stem()
+        .is_some_and(|stem| NAMES.iter().any(|name| stem == *name))
+}
+
+/// Reads `4.1` from a first line such as `mpirun (Open MPI) 4.1.4`.
+fn series_of(launcher: &Path) -> Option<String> {
+    let output = Command::new(launcher).arg("--version").output().ok()?;
+    let text = String::from_utf8_lossy(&output.stdout);
+    let (_, version) = text.lines().next()?.split_once(") ")?;
+    let mut numbers = version.split('.').map(str::parse::<u32>);
+    let (major, minor) = (numbers.next()?.ok()?, numbers.next()?.ok()?);
+    Some(format!("{major}.{minor}"))
+}

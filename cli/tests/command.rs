@@ -1,0 +1,265 @@
+//! Runs the `tagwire` binary from a temporary tree, with stand-ins for component and launchers.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+const COMPONENT_PATH: &str = "OMPI_MCA_mca_base_component_path";
+
+struct Tree {
+    root: TempDir,
+}
+
+impl Tree {
+    fn new() -> Self {
+        Self::named("a tree ")
+    }
+
+    fn named(prefix: &str) -> Self {
+        let root = TempDir::with_prefix_in(prefix, env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let tree = Self { root };
+        fs::create_dir(tree.path("bin")).unwrap();
+        fs::hard_link(env!("CARGO_BIN_EXE_tagwire"), tree.path("bin/tagwire")).unwrap();
+        tree.add_component("4.1");
+        tree
+    }
+
+    fn path(&self, relative: &str) -> PathBuf {
+        self.root.path().canonicalize().unwrap().join(relative)
+    }
+
+    fn folder(&self, series: &str) -> String {
+        let folder = self.path(&format!("lib/tagwire/openmpi-{series}"));
+        folder.to_str().unwrap().to_owned()
+    }
+
+    fn add_component(&self, series: &str) {
+        let folder = self.folder(series);
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder + "/mca_pml_tagwire.so", "").unwrap();
+    }
+
+    /// A child makes the executable: a descriptor that this process held open for writing could
+    /// leak into another test's fork and make the file busy.
+    fn add_script(&self, relative: &str, body: &str) -> String {
+        let (source, script) = (self.path("source"), self.path(relative));
+        fs::write(&source, format!("#!/bin/sh\n{body}\n")).unwrap();
+        printed(Command::new("install").arg("-D").args([&source, &script]));
+        script.to_str().unwrap().to_owned()
+    }
+
+    fn add_open_mpi(&self, version: &str) -> String {
+        self.add_script("ompi/ompi_info", "");
+        let banner = format!("mpirun (Open MPI) {version}");
+        let body =
+            format!(r#"[ "$1" = --version ] && echo "{banner}" || echo "${COMPONENT_PATH}""#);
+        self.add_script("ompi/mpirun", &body)
+    }
+
+    fn program(&self, relative: &str) -> Command {
+        let mut command = Command::new(self.path(relative));
+        command.env_clear().env("PATH", "/usr/bin:/bin");
+        command
+    }
+
+    fn info(&self) -> Command {
+        let mut command = self.program("bin/tagwire");
+        command.arg("info");
+        command
+    }
+
+    fn run(&self, words: &[&str]) -> Command {
+        let mut command = self.program("bin/tagwire");
+        command.arg("run").args(words);
+        command
+    }
+}
+
+#[track_caller]
+fn printed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(output.stderr.is_empty(), "{output:?}");
+    let text = String::from_utf8(output.stdout).unwrap();
+    text.trim_end().to_owned()
+}
+
+#[track_caller]
+fn assert_exits(command: &mut Command, status: i32, message: &str) {
+    let output = command.output().unwrap();
+    assert_eq!(output.status.code(), Some(status), "{output:?}");
+    assert!(output.stdout.is_empty(), "{output:?}");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(errors.contains(message), "{errors}");
+}
+
+#[test]
+fn selects_the_pml_from_a_tree_reached_through_a_link() {
+    let tree = Tree::new();
+    symlink("bin/tagwire", tree.path("link")).unwrap();
+    let words = ["run", "printenv", "OMPI_MCA_pml", COMPONENT_PATH];
+    assert_eq!(
+        printed(tree.program("link").args(words)),
+        format!(
+            "tagwire\n{}:SYSTEM_DEFAULT:USER_DEFAULT",
+            tree.folder("4.1")
+        )
+    );
+}
+
+#[test]
+fn keeps_the_component_path_of_the_environment() {
+    let tree = Tree::new();
+    let expected = format!("{}:/own:SYSTEM_DEFAULT", tree.folder("4.1"));
+    for own in ["/own:SYSTEM_DEFAULT", &expected] {
+        let mut command = tree.run(&["printenv", COMPONENT_PATH]);
+        assert_eq!(printed(command.env(COMPONENT_PATH, own)), expected);
+    }
+}
+
+#[test]
+fn keeps_the_component_path_of_the_command_line() {
+    let tree = Tree::new();
+    let folder = tree.folder("4.1");
+    let exported = format!("{COMPONENT_PATH}=/two");
+    let words = ["--mca", "mca_base_component_path", "/one", "-x", &exported];
+    assert_eq!(
+        printed(tree.run(&["echo"]).args(words)),
+        format!("--mca mca_base_component_path {folder}:/one -x {COMPONENT_PATH}={folder}:/two")
+    );
+}
+
+#[test]
+fn passes_arguments_untouched() {
+    let tree = Tree::new();
+    let mut command = tree.run(&["printf", "%s|", "--help", "--", "", "a b", "$HOME;*"]);
+    let output = command.arg(OsStr::from_bytes(b"\xff")).output().unwrap();
+    assert_eq!(output.stdout, b"--help|--||a b|$HOME;*|\xff|");
+}
+
+#[test]
+fn exit_status_tells_the_job_from_a_failure_to_start_it() {
+    let tree = Tree::new();
+    assert_exits(&mut tree.run(&["sh", "-c", "exit 7"]), 7, "");
+    assert_exits(&mut tree.run(&["no-such-program"]), 127, "no-such-program");
+    let not_executable = tree.folder("4.1") + "/mca_pml_tagwire.so";
+    assert_exits(&mut tree.run(&[&not_executable]), 126, "Permission denied");
+    assert_exits(&mut tree.run(&[]), 2, "Usage");
+}
+
+#[test]
+fn exports_only_the_settings_that_are_set() {
+    let tree = Tree::new();
+    let environment = printed(tree.run(&["env"]).env("TAGWIRE_TRANSPORTS", "self,shm"));
+    let exported: Vec<_> = environment
+        .lines()
+        .filter(|line| line.starts_with("OMPI_MCA_pml_tagwire_"))
+        .collect();
+    assert_eq!(exported, ["OMPI_MCA_pml_tagwire_transports=self,shm"]);
+}
+
+#[test]
+fn a_bad_setting_is_an_error_that_lists_the_valid_values() {
+    let tree = Tree::new();
+    for mut command in [tree.run(&["echo", "started"]), tree.info()] {
+        assert_exits(command.env("TAGWIRE_TRANSPORTS", "pigeon"), 125, "shm");
+    }
+}
+
+#[test]
+fn an_unknown_setting_is_a_warning() {
+    let tree = Tree::new();
+    let mut command = tree.run(&["true"]);
+    command.env("TAGWIRE_TRANSPORT", "shm");
+    assert_exits(&mut command, 0, "TAGWIRE_TRANSPORT is not a setting");
+}
+
+#[test]
+fn refuses_another_pml_in_the_environment() {
+    let tree = Tree::new();
+    for value in ["ob1", "tagwire,ob1", "^ucx,tagwire"] {
+        assert_exits(tree.run(&["true"]).env("OMPI_MCA_pml", value), 125, value);
+    }
+    for value in ["tagwire", "", "^ucx"] {
+        let mut command = tree.run(&["printenv", "OMPI_MCA_pml"]);
+        assert_eq!(printed(command.env("OMPI_MCA_pml", value)), "tagwire");
+    }
+}
+
+#[test]
+fn refuses_another_pml_on_the_command_line() {
+    let tree = Tree::new();
+    for line in [
+        "echo --mca pml ob1",
+        "echo -gmca pml ^ucx",
+        "echo --mca pml tagwire one : -mca pml ucx two",
+        "echo -x OMPI_MCA_pml=ob1",
+    ] {
+        let words: Vec<_> = line.split(' ').collect();
+        assert_exits(&mut tree.run(&words), 125, "on the command line conflicts");
+    }
+    printed(&mut tree.run(&["true", "--mca", "pml", "tagwire", "pml", "ob1"]));
+}
+
+#[test]
+fn refuses_a_tree_without_its_component() {
+    let tree = Tree::new();
+    fs::remove_dir_all(tree.path("lib")).unwrap();
+    assert_exits(&mut tree.run(&["true"]), 125, "tagwire.so is missing");
+    assert!(printed(&mut tree.info()).ends_with("(missing)"));
+}
+
+#[test]
+fn refuses_a_tree_that_a_search_path_cannot_name() {
+    assert_exits(&mut Tree::named("a:tree").run(&["true"]), 125, "':'");
+}
+
+#[test]
+fn refuses_hydra_under_any_name() {
+    let tree = Tree::new();
+    let hydra = tree.add_script("mpich/mpiexec.hydra", "echo started");
+    let wrapper = tree.add_script("mpich/mpirun", "echo started");
+    symlink(&hydra, tree.path("bin/launch")).unwrap();
+    for words in [&["launch"][..], &[&wrapper], &["nice", &hydra]] {
+        assert_exits(tree.run(words).env("PATH", tree.path("bin")), 125, "Hydra");
+    }
+}
+
+#[test]
+fn takes_the_component_of_the_launchers_series() {
+    let tree = Tree::new();
+    let mpirun = tree.add_open_mpi("5.0.7");
+    assert_exits(&mut tree.run(&[&mpirun]), 125, "Open MPI 5.0");
+    tree.add_component("5.0");
+    assert!(printed(&mut tree.run(&[&mpirun])).starts_with(&tree.folder("5.0")));
+    tree.add_open_mpi("4.1.9a1");
+    assert!(printed(&mut tree.run(&[&mpirun])).starts_with(&tree.folder("4.1")));
+}
+
+#[test]
+fn does_not_probe_a_users_own_launcher() {
+    let tree = Tree::new();
+    let script = tree.add_script("own/mpirun", r#"echo "$@" >> "$0.calls""#);
+    printed(&mut tree.run(&[&script, "job"]));
+    assert_eq!(fs::read_to_string(script + ".calls").unwrap(), "job\n");
+}
+
+#[test]
+fn info_lists_transports_settings_and_the_component() {
+    let tree = Tree::new();
+    let report = printed(tree.info().env("TAGWIRE_TRANSPORTS", "self"));
+    let row = |first| {
+        let mut lines = report.lines().map(str::trim_start);
+        lines.find(|line| line.starts_with(first)).expect(&report)
+    };
+    assert!(report.starts_with(concat!("Tagwire ", env!("CARGO_PKG_VERSION"))));
+    assert!(row("self ").ends_with(" usable"), "{report}");
+    assert!(row("shm ").contains("unusable: "), "{report}");
+    assert!(row("TAGWIRE_TRANSPORTS=self ").contains("default"));
+    assert!(report.ends_with(&(tree.folder("4.1") + "/mca_pml_tagwire.so")));
+}
