@@ -1,0 +1,133 @@
+# make             build, and stage an install tree in build/stage
+# make run         install what is missing, build, and run an MPI example on Tagwire
+# make test        install what is missing, build, and run the tests
+# make install     copy the tree to PREFIX
+# make lint        check format, warnings, types and that the header is current
+# make header      regenerate include/tagwire.h
+# make conformance run outside MPI test suites on Tagwire
+# make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups
+# make microbench  time the matcher, the ring and packing
+# make clean       remove all that was built
+
+PREFIX ?= /usr/local
+MPICC ?= $(if $(shell command -v mpicc.openmpi),mpicc.openmpi,mpicc)
+MPIRUN ?= $(if $(shell command -v mpirun.openmpi),mpirun.openmpi,mpirun)
+CARGO_TARGET_DIR ?= target
+export PREFIX DESTDIR MPICC MPIRUN
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
+SONAME := libtagwire.so.0
+OMPI_SERIES := 4.1
+
+RELEASE := $(CARGO_TARGET_DIR)/release
+STAGE := build/stage
+LIBRARY := $(STAGE)/lib/libtagwire.so.$(VERSION)
+PML := $(STAGE)/lib/tagwire/openmpi-$(OMPI_SERIES)/mca_pml_tagwire.so
+WITH_STAGE := PATH="$$PWD/$(STAGE)/bin:$$PATH"
+WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
+
+PML_OBJECTS := $(patsubst adapters/%.c,build/%.o,$(wildcard adapters/ompi/*.c))
+PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g
+PML_INCLUDES = -Iinclude $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))
+
+MAKEFLAGS += --no-print-directory
+.SUFFIXES:
+.DELETE_ON_ERROR:
+.PHONY: all cargo check-mpi run test install lint header conformance bench microbench clean
+
+all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
+     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML)
+
+# The build is a second make, which finds the MPI that the set-up may just have installed.
+run:
+	@scripts/setup build
+	@$(MAKE) all build/mpi_pingpong
+	$(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root --oversubscribe \
+	    --mca oob_tcp_if_include lo -n 2 build/mpi_pingpong
+
+test:
+	@scripts/setup test
+	@$(MAKE) all
+	cargo test --locked --workspace
+	$(WITH_STAGE) tests/c/run
+	$(WITH_STAGE) tests/install/run
+	$(WITH_STAGE) mpi-tests/run
+
+install: all
+	scripts/copy-tree $(STAGE) "$$DESTDIR$$PREFIX"
+
+lint:
+	@$(WITH_TOOLS) scripts/setup lint
+	@$(WITH_TOOLS) scripts/lint
+
+header:
+	$(WITH_TOOLS) cbindgen --config cbindgen.toml --output include/tagwire.h
+
+conformance:
+	@scripts/setup test
+	@$(MAKE) all
+	$(WITH_STAGE) conformance/run
+
+# A missed target in the comparison does not keep the other figures from being taken.
+bench:
+	@scripts/setup bench
+	@bench/install-peers
+	@$(MAKE) all
+	$(WITH_STAGE) bench/compare $(GROUPS); compared=$$?; \
+	    $(WITH_STAGE) bench/scaling && exit $$compared
+
+microbench:
+	cargo bench --locked
+
+clean:
+	rm -rf build
+	cargo clean
+
+# Cargo knows what is stale. The empty recipe makes make look at its files' times afresh.
+cargo:
+	cargo build --release --locked --workspace
+$(RELEASE)/tagwire $(RELEASE)/libtagwire.so $(RELEASE)/libtagwire.a: cargo ;
+
+# `install` unlinks a file before writing it, so a running job keeps the one that it mapped.
+$(STAGE)/bin/tagwire: $(RELEASE)/tagwire
+	install -D $< $@
+
+$(STAGE)/include/tagwire.h: include/tagwire.h
+	install -D -m 644 $< $@
+
+$(STAGE)/lib/libtagwire.a: $(RELEASE)/libtagwire.a
+	install -D -m 644 $< $@
+
+$(LIBRARY): $(RELEASE)/libtagwire.so
+	install -D $< $@
+
+$(STAGE)/lib/$(SONAME): $(LIBRARY)
+	ln -sf $(<F) $@
+
+$(STAGE)/lib/libtagwire.so: $(STAGE)/lib/$(SONAME)
+	ln -sf $(<F) $@
+
+$(STAGE)/lib/pkgconfig/tagwire.pc: pkgconfig/tagwire.pc.in Cargo.toml
+	sed 's/@VERSION@/$(VERSION)/' $< | install -D -m 644 /dev/stdin $@
+
+$(PML): build/ompi/mca_pml_tagwire.so
+	install -D $< $@
+
+# The folder is a prerequisite so that removing a source file relinks. libmpi is named because
+# Python and other hosts load it outside the global scope.
+build/ompi/mca_pml_tagwire.so: $(PML_OBJECTS) adapters/ompi | $(STAGE)/lib/libtagwire.so
+	$(CC) $(PML_FLAGS) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(PML_OBJECTS) -L$(STAGE)/lib -ltagwire \
+	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../..' $(shell $(MPICC) --showme:link)
+
+build/ompi/%.o: adapters/ompi/%.c Makefile | check-mpi
+	@mkdir -p $(@D)
+	$(CC) $(PML_FLAGS) $(PML_INCLUDES) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+check-mpi:
+	@scripts/check-mpi $(OMPI_SERIES)
+
+build/mpi_pingpong: examples/mpi_pingpong.c | check-mpi
+	@mkdir -p $(@D)
+	$(MPICC) -O2 -Wall -Wextra -Werror -o $@ $<
+
+-include $(PML_OBJECTS:.o=.d)
