@@ -1,0 +1,1 @@
+"""Fetches, builds, runs and judges the outside suites."""

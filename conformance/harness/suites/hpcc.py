@@ -1,0 +1,102 @@
+"""Debian's HPC Challenge benchmark on 4 ranks, judged by its own verification."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from .. import debian
+from ..launch import Launcher, after
+from ..model import Result, Results, Suite, time_limit
+
+RANKS = 4
+LIMIT = 300.0
+RESIDUAL_THRESHOLD = 16.0
+
+# hpcc reads the first word of each line, and knows the lines by position.
+INPUT = f"""\
+title
+subtitle
+unused output file
+8 output device
+1 problem size
+1000
+1 block size
+80
+0 row-major ranks
+1 process grid
+2 rows
+2 columns
+{RESIDUAL_THRESHOLD} residual threshold
+1 panel factorisation
+2 right-looking
+1 recursion cut-off
+4
+1 recursion fan-out
+2
+1 recursive factorisation
+1 Crout
+6 broadcasts
+0 1 2 3 4 5
+1 look-ahead depth
+1
+2 mixed swapping
+64 swapping threshold
+0 transposed L1
+0 transposed U
+1 equilibrate
+8 alignment
+separator
+0 more PTRANS sizes
+0
+0 more PTRANS block sizes
+0
+"""
+
+# The range that each field of the summary must lie in. Success alone would tolerate
+# RandomAccess losing 1% of its updates.
+BOUNDS = {
+    "Success": (1.0, 1.0),
+    "CommWorldProcs": (RANKS, RANKS),
+    "PTRANS_residual": (0.0, RESIDUAL_THRESHOLD),
+    "MPIRandomAccess_Errors": (0.0, 0.0),
+    "MPIRandomAccess_LCG_Errors": (0.0, 0.0),
+    "MPIFFT_maxErr": (0.0, 1e-12),
+}
+
+
+def first_fault(output: str) -> str | None:
+    """Return what is wrong with the text of hpccoutf.txt, if anything."""
+    summary = dict(re.findall(r"^(\w+)=(\S+)$", output, re.MULTILINE))
+    for name, (low, high) in BOUNDS.items():
+        if name not in summary:
+            return f"the summary lacks {name}"
+        if not low <= float(summary[name]) <= high:
+            return f"{name}={summary[name]}"
+    if not re.search(r"^\|\|Ax-b\|\|.*PASSED$", output, re.MULTILINE):
+        return "HPL passed no residual check"
+    failure = re.search(
+        r".*(FAILED|Node\(s\) with error [1-9]|[1-9]\d* tests completed and failed).*", output
+    )
+    return failure[0].strip() if failure else None
+
+
+class Hpcc(Suite):
+    def prepare(self) -> str:
+        return debian.require("hpcc")
+
+    def tests(self) -> list[str]:
+        return [f"n{RANKS}/hpcc"]
+
+    def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
+        for test in tests:
+            with tempfile.TemporaryDirectory(prefix="tagwire-hpcc-") as name:
+                folder = Path(name)
+                (folder / "hpccinf.txt").write_text(INPUT)
+                (folder / "hpccoutf.txt").touch()
+                limit = time_limit(LIMIT, baseline.get(test))
+                ended = launcher.run(test, RANKS, ["hpcc"], cwd=folder, overdue=after(limit))
+                output = (folder / "hpccoutf.txt").read_text(errors="replace")
+            with ended.log.open("a") as log:
+                log.write(output)
+            yield Result.of_job(test, ended, first_fault(output))
