@@ -33,20 +33,22 @@ PML_INCLUDES = -Iinclude $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: all cargo check-mpi run test install lint header conformance bench microbench clean
+.PHONY: all cargo check-mpi run test install lint header conformance bench microbench clean \
+        setup-build setup-test setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
      $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML)
 
-# The build is a second make, which finds the MPI that the set-up may just have installed.
-run:
-	@scripts/setup build
+setup-build setup-test setup-bench: setup-%:
+	@scripts/setup $*
+
+# These targets build in a second make, so that under -j the set-up still comes first.
+run: setup-build
 	@$(MAKE) all build/mpi_pingpong
 	$(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root --oversubscribe \
 	    --mca oob_tcp_if_include lo -n 2 build/mpi_pingpong
 
-test:
-	@scripts/setup test
+test: setup-test
 	@$(MAKE) all
 	cargo test --locked --workspace
 	$(WITH_STAGE) tests/c/run
@@ -63,14 +65,12 @@ lint:
 header:
 	$(WITH_TOOLS) cbindgen --config cbindgen.toml --output include/tagwire.h
 
-conformance:
-	@scripts/setup test
+conformance: setup-test
 	@$(MAKE) all
 	$(WITH_STAGE) conformance/run
 
 # A missed target in the comparison does not keep the other figures from being taken.
-bench:
-	@scripts/setup bench
+bench: setup-bench
 	@bench/install-peers
 	@$(MAKE) all
 	$(WITH_STAGE) bench/compare $(GROUPS); compared=$$?; \
