@@ -28,6 +28,8 @@ WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
 PML_OBJECTS := $(patsubst adapters/%.c,build/%.o,$(wildcard adapters/ompi/*.c))
 PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g
+# Open MPI's inline free lists use a 16-byte compare-and-swap, as its own build does.
+PML_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)
 PML_INCLUDES = -Iinclude $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))
 
 MAKEFLAGS += --no-print-directory

@@ -1,0 +1,175 @@
+/* Loading, selection and shut-down. */
+#include "request.h"
+
+#include "ompi/message/message.h"
+#include "opal/datatype/opal_convertor.h"
+#include "opal/runtime/opal_progress.h"
+#include "opal/util/output.h"
+
+#include <limits.h>
+
+pml_state_t pml;
+
+static int enable(bool on)
+{
+    if (on) pml_install_waits();
+    return OMPI_SUCCESS;
+}
+
+static int dump(ompi_communicator_t *comm, int verbose)
+{
+    (void)verbose;
+    for (int rank = 0; rank < ompi_group_size(comm->c_remote_group); rank++) {
+        char path[256];
+        tagwire_endpoint endpoint = pml_known_endpoint(comm, rank);
+        if (!endpoint) continue;
+        bool alive = tagwire_endpoint_path(pml.worker, endpoint, path, sizeof path) == TAGWIRE_OK;
+        opal_output(0, "tagwire: %s rank %d: %s", comm->c_name, rank, alive ? path : tagwire_last_error());
+    }
+    return OMPI_SUCCESS;
+}
+
+static int checkpoint(int state)
+{
+    (void)state;
+    return OMPI_ERR_NOT_SUPPORTED;
+}
+
+static mca_pml_base_module_t module = {
+    .pml_add_procs = pml_add_procs,
+    .pml_del_procs = pml_del_procs,
+    .pml_enable = enable,
+    .pml_progress = pml_progress,
+    .pml_add_comm = pml_add_comm,
+    .pml_del_comm = pml_del_comm,
+    .pml_irecv_init = pml_irecv_init,
+    .pml_irecv = pml_irecv,
+    .pml_recv = pml_recv,
+    .pml_isend_init = pml_isend_init,
+    .pml_isend = pml_isend,
+    .pml_send = pml_send,
+    .pml_iprobe = pml_iprobe,
+    .pml_probe = pml_probe,
+    .pml_start = pml_start,
+    .pml_improbe = pml_improbe,
+    .pml_mprobe = pml_mprobe,
+    .pml_imrecv = pml_imrecv,
+    .pml_mrecv = pml_mrecv,
+    .pml_dump = dump,
+    .pml_ft_event = checkpoint,
+    .pml_max_contextid = INT_MAX,
+    .pml_max_tag = INT_MAX,
+};
+
+/* These structs are Open MPI's internals, and differ between its builds. */
+static bool fits_this_open_mpi(void)
+{
+#define FITS(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
+    return FITS(ompi_request_t) && FITS(ompi_communicator_t) && FITS(ompi_datatype_t) &&
+           FITS(ompi_message_t) && FITS(opal_convertor_t) &&
+           ompi_proc_local()->super.super.super.obj_class->cls_sizeof == sizeof(ompi_proc_t);
+}
+
+/* Each setting is an MCA parameter too, which launchers carry to remote ranks. */
+static struct {
+    const char *name;
+    char *value;
+} parameters[] = {{"transports", NULL}, {"log", NULL}, {"unexpected_budget", NULL}, {"single_copy", NULL}};
+
+enum { PARAMETERS = sizeof parameters / sizeof *parameters };
+
+static int register_parameters(void)
+{
+    for (int i = 0; i < PARAMETERS; i++)
+        mca_base_component_var_register(&mca_pml_tagwire_component.pmlm_version, parameters[i].name,
+                                        "As the TAGWIRE_ variable of this name, which overrides it",
+                                        MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_3,
+                                        MCA_BASE_VAR_SCOPE_READONLY, &parameters[i].value);
+    return OMPI_SUCCESS;
+}
+
+static bool is_in_environment(const char *parameter)
+{
+    char variable[64];
+    snprintf(variable, sizeof variable, "TAGWIRE_%s", parameter);
+    for (char *letter = variable; *letter; letter++)
+        if (*letter >= 'a' && *letter <= 'z') *letter += 'A' - 'a';
+    return getenv(variable);
+}
+
+static tagwire_status create_context(tagwire_context **context)
+{
+    char *settings[PARAMETERS];
+    tagwire_context_options options = {.size = sizeof options, .settings = (const char *const *)settings};
+    for (int i = 0; i < PARAMETERS; i++) {
+        if (!parameters[i].value || is_in_environment(parameters[i].name)) continue;
+        char **setting = &settings[options.setting_count++];
+        if (asprintf(setting, "%s=%s", parameters[i].name, parameters[i].value) < 0) *setting = NULL;
+    }
+    tagwire_status status = tagwire_context_create(&options, context);
+    while (options.setting_count) free(settings[--options.setting_count]);
+    return status;
+}
+
+static tagwire_status create_worker(void)
+{
+    tagwire_context *context;
+    tagwire_status status = create_context(&context);
+    if (status != TAGWIRE_OK) return status;
+    char name[33];
+    snprintf(name, sizeof name, "rank %u (pid %d)", (unsigned)OMPI_PROC_MY_NAME->vpid, (int)getpid());
+    tagwire_worker_options options = {
+        .size = sizeof options,
+        .flags = pml.threads ? TAGWIRE_WORKER_THREAD_SAFE : 0,
+        .name = name,
+        .host_progress = pml_host_progress,
+    };
+    status = tagwire_worker_create(context, &options, &pml.worker);
+    tagwire_context_destroy(context);
+    return status;
+}
+
+static int finalize(void)
+{
+    if (!pml.worker) return OMPI_SUCCESS;
+    opal_progress_unregister(pml_progress);
+    pml_remove_waits();
+    pml_requests_close();
+    tagwire_worker_destroy(pml.worker);
+    pml.worker = NULL;
+    return OMPI_SUCCESS;
+}
+
+static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads)
+{
+    if (!fits_this_open_mpi()) {
+        opal_output(0, "tagwire: this component was built for another build of Open MPI; build "
+                       "Tagwire again with MPICC naming this one's mpicc");
+        return NULL;
+    }
+    pml.threads = mpi_threads || progress_threads;
+    if (pml_requests_open() != OMPI_SUCCESS) return NULL;
+    tagwire_status status = create_worker();
+    if (status != TAGWIRE_OK) {
+        pml_error(status);
+        pml_requests_close();
+        return NULL;
+    }
+    if (pml_publish_address() != OMPI_SUCCESS) {
+        finalize();
+        return NULL;
+    }
+    *priority = 100;
+    return &module;
+}
+
+__attribute__((visibility("default"))) mca_pml_base_component_t mca_pml_tagwire_component = {
+    .pmlm_version = {
+        MCA_PML_BASE_VERSION_2_0_0,
+        .mca_component_name = "tagwire",
+        MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
+        .mca_register_component_params = register_parameters,
+    },
+    .pmlm_init = init,
+    .pmlm_finalize = finalize,
+};

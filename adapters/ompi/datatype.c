@@ -1,0 +1,136 @@
+/* Regular datatypes become strided data, and the rest go through Open MPI's convertor. */
+#include "datatype.h"
+
+#include "opal/datatype/opal_convertor.h"
+#include "opal/datatype/opal_datatype_internal.h"
+
+#include <string.h>
+
+struct pml_packer {
+    opal_convertor_t convertor;
+    ompi_datatype_t *type;
+    /* The convertor packs whole elements, and Tagwire may cut one. This holds the rest of it. */
+    unsigned char spill[64];
+    size_t spill_start, spill_end;
+};
+
+static size_t convert(pml_packer_t *packer, void *packed, size_t length, bool packing)
+{
+    struct iovec run = {packed, length};
+    uint32_t runs = 1;
+    int32_t result = (packing ? opal_convertor_pack : opal_convertor_unpack)(&packer->convertor,
+                                                                             &run, &runs, &length);
+    return result < 0 ? 0 : length;
+}
+
+static size_t drain_spill(pml_packer_t *packer, unsigned char *into, size_t length)
+{
+    size_t held = packer->spill_end - packer->spill_start, taken = held < length ? held : length;
+    memcpy(into, packer->spill + packer->spill_start, taken);
+    packer->spill_start += taken;
+    return taken;
+}
+
+static int32_t pack(void *argument, uint64_t offset, void *packed, uint64_t length)
+{
+    (void)offset;
+    pml_packer_t *packer = argument;
+    unsigned char *into = packed;
+    size_t done = drain_spill(packer, into, length);
+    if (done < length) done += convert(packer, into + done, length - done, true);
+    while (done < length) {
+        packer->spill_start = 0;
+        packer->spill_end = convert(packer, packer->spill, sizeof packer->spill, true);
+        if (packer->spill_end == 0) return 1;
+        done += drain_spill(packer, into + done, length - done);
+    }
+    return 0;
+}
+
+static int32_t unpack(void *packer, uint64_t offset, const void *packed, uint64_t length)
+{
+    (void)offset;
+    return convert(packer, (void *)packed, length, false) != length;
+}
+
+static pml_packer_t *new_packer(const void *buffer, size_t count, ompi_datatype_t *type,
+                                bool sending)
+{
+    pml_packer_t *packer = malloc(sizeof *packer);
+    if (!packer) return NULL;
+    OBJ_CONSTRUCT(&packer->convertor, opal_convertor_t);
+    OMPI_DATATYPE_RETAIN(type);
+    packer->type = type;
+    packer->spill_start = packer->spill_end = 0;
+    (sending ? opal_convertor_copy_and_prepare_for_send : opal_convertor_copy_and_prepare_for_recv)(
+        ompi_mpi_local_convertor, &type->super, count, buffer, 0, &packer->convertor);
+    return packer;
+}
+
+void pml_packer_free(pml_packer_t *packer)
+{
+    if (!packer) return;
+    OBJ_DESTRUCT(&packer->convertor);
+    OMPI_DATATYPE_RELEASE(packer->type);
+    free(packer);
+}
+
+static bool repeat(pml_layout_t *layout, uint64_t count, int64_t stride)
+{
+    if (count == 1) return true;
+    if (layout->data.count == PML_MOST_DIMENSIONS) return false;
+    layout->dimensions[layout->data.count++] = (tagwire_dimension){count, stride};
+    return true;
+}
+
+/* A committed type is regular where its program is one run of blocks inside nested loops. */
+static bool describe_strided(pml_layout_t *layout, const void *buffer, size_t count,
+                             const opal_datatype_t *type)
+{
+    const dt_elem_desc_t *program = type->opt_desc.desc;
+    size_t loops = type->opt_desc.used / 2;
+    if (type->opt_desc.used % 2 == 0 || !(program[loops].elem.common.flags & OPAL_DATATYPE_FLAG_DATA))
+        return false;
+    const ddt_elem_desc_t *blocks = &program[loops].elem;
+    layout->data.start = (void *)((uintptr_t)buffer + blocks->disp);
+    layout->data.length = blocks->blocklen * opal_datatype_basicDatatypes[blocks->common.type]->size;
+    layout->data.dimensions = layout->dimensions;
+    if (!repeat(layout, blocks->count, blocks->extent)) return false;
+    while (loops--) {
+        const ddt_loop_desc_t *loop = &program[loops].loop;
+        if (loop->common.type != OPAL_DATATYPE_LOOP || !repeat(layout, loop->loops, loop->extent))
+            return false;
+    }
+    return repeat(layout, count, type->ub - type->lb);
+}
+
+pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t count,
+                           ompi_datatype_t *type, bool sending)
+{
+    size_t length = pml_length_of(type, count);
+    layout->data = (tagwire_data){.size = sizeof layout->data};
+    if (length == 0 || pml_is_contiguous(type, count)) {
+        layout->data.start = pml_start_of(buffer, type);
+        layout->data.length = length;
+        return NULL;
+    }
+    if (describe_strided(layout, buffer, count, &type->super)) {
+        layout->data.layout = TAGWIRE_LAYOUT_STRIDED;
+        return NULL;
+    }
+    pml_packer_t *packer = new_packer(buffer, count, type, sending);
+    layout->data.layout = TAGWIRE_LAYOUT_CALLBACKS;
+    layout->data.length = length;
+    layout->data.pack = packer ? pack : NULL;
+    layout->data.unpack = packer ? unpack : NULL;
+    layout->data.argument = packer;
+    return packer;
+}
+
+bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t *type)
+{
+    pml_packer_t *packer = new_packer(buffer, count, type, true);
+    bool packed = packer && pack(packer, 0, into, pml_length_of(type, count)) == 0;
+    pml_packer_free(packer);
+    return packed;
+}

@@ -1,0 +1,43 @@
+/* MPI datatypes as Tagwire's layouts. */
+#ifndef PML_TAGWIRE_DATATYPE_H
+#define PML_TAGWIRE_DATATYPE_H
+
+#include "pml.h"
+
+enum { PML_MOST_DIMENSIONS = 4 };
+
+/* Open MPI's convertor at work on one message. It holds the datatype. */
+typedef struct pml_packer pml_packer_t;
+
+typedef struct {
+    tagwire_data data;
+    tagwire_dimension dimensions[PML_MOST_DIMENSIONS];
+} pml_layout_t;
+
+static inline bool pml_is_contiguous(const ompi_datatype_t *type, size_t count)
+{
+    const unsigned gapless = OPAL_DATATYPE_FLAG_CONTIGUOUS | OPAL_DATATYPE_FLAG_NO_GAPS;
+    return OPAL_LIKELY((type->super.flags & gapless) == gapless) ||
+           (type->super.flags & OPAL_DATATYPE_FLAG_CONTIGUOUS && count == 1);
+}
+
+static inline void *pml_start_of(const void *buffer, const ompi_datatype_t *type)
+{
+    return (void *)((uintptr_t)buffer + type->super.true_lb);
+}
+
+static inline size_t pml_length_of(const ompi_datatype_t *type, size_t count)
+{
+    return type->super.size * count;
+}
+
+/* Describes a buffer, and returns the packer that the operation needs, if any. Without memory for
+ * one, the description is one that Tagwire refuses. */
+pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t count,
+                           ompi_datatype_t *type, bool sending);
+void pml_packer_free(pml_packer_t *packer);
+
+/* Packs a whole buffer, and returns whether that worked. */
+bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t *type);
+
+#endif

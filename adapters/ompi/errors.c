@@ -1,0 +1,31 @@
+/* Tagwire's errors in MPI's terms. */
+#include "pml.h"
+
+#include "ompi/runtime/mpiruntime.h"
+#include "opal/util/output.h"
+
+static void report(void)
+{
+    opal_output(0, "tagwire: rank %u: %s", (unsigned)OMPI_PROC_MY_NAME->vpid, tagwire_last_error());
+}
+
+__attribute__((cold)) int pml_error(tagwire_status status)
+{
+    if (status == TAGWIRE_TRUNCATED) return MPI_ERR_TRUNCATE;
+    /* Peers leave MPI_Finalize at different times, which fails any receive that was left over. */
+    if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT) report();
+    switch (status) {
+    case TAGWIRE_INVALID_ARGUMENT: return MPI_ERR_ARG;
+    case TAGWIRE_PACKING: return MPI_ERR_TYPE;
+    case TAGWIRE_PROTOCOL:
+    case TAGWIRE_INTERNAL: return MPI_ERR_INTERN;
+    default: return MPI_ERR_OTHER;
+    }
+}
+
+__attribute__((cold)) void pml_abort(void)
+{
+    report();
+    ompi_mpi_abort(MPI_COMM_WORLD, MPI_ERR_INTERN);
+    abort();
+}

@@ -1,0 +1,112 @@
+/* Open MPI's point-to-point layer on Tagwire's public header. It holds no protocol state. */
+#ifndef PML_TAGWIRE_H
+#define PML_TAGWIRE_H
+
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/datatype/ompi_datatype.h"
+#include "ompi/mca/pml/pml.h"
+#include "ompi/request/request.h"
+
+#include <tagwire.h>
+
+typedef struct {
+    tagwire_worker *worker;
+    /* MPI_THREAD_MULTIPLE. */
+    bool threads;
+} pml_state_t;
+
+extern __attribute__((visibility("hidden"))) pml_state_t pml;
+extern mca_pml_base_component_t mca_pml_tagwire_component;
+
+/* A key's high word is the context and the sender's rank; its low word is the tag. */
+
+static inline tagwire_key pml_key(const ompi_communicator_t *comm, int rank, int tag)
+{
+    return (tagwire_key){(uint64_t)comm->c_contextid << 32 | (uint32_t)rank, (uint32_t)tag};
+}
+
+/* Fills all of a status but its error. */
+static inline void pml_set_status(ompi_status_public_t *status, const tagwire_result *result,
+                                  size_t capacity)
+{
+    status->MPI_SOURCE = (int)result->key.high;
+    status->MPI_TAG = (int)result->key.low;
+    status->_ucount = result->length < capacity ? result->length : capacity;
+    status->_cancelled = result->status == TAGWIRE_CANCELLED;
+}
+
+/* errors.c */
+
+/* The MPI error class of a failed call. It prints the cause, which a class cannot carry. */
+int pml_error(tagwire_status status);
+/* Ends the job: the worker as a whole has failed, so there is no communicator to tell. */
+_Noreturn void pml_abort(void);
+
+/* peers.c */
+
+int pml_publish_address(void);
+int pml_add_procs(ompi_proc_t **procs, size_t count);
+int pml_del_procs(ompi_proc_t **procs, size_t count);
+int pml_add_comm(ompi_communicator_t *comm);
+int pml_del_comm(ompi_communicator_t *comm);
+tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm, int rank);
+
+/* Zero until the rank's first use on this communicator. */
+static inline tagwire_endpoint pml_known_endpoint(const ompi_communicator_t *comm, int rank)
+{
+    return __atomic_load_n((tagwire_endpoint *)comm->c_pml_comm + rank, __ATOMIC_RELAXED);
+}
+
+/* Zero where the rank cannot be reached, which has then been reported. */
+static inline tagwire_endpoint pml_endpoint(ompi_communicator_t *comm, int rank)
+{
+    tagwire_endpoint endpoint = pml_known_endpoint(comm, rank);
+    return OPAL_LIKELY(endpoint) ? endpoint : pml_open_endpoint(comm, rank);
+}
+
+/* send.c */
+
+int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+             mca_pml_base_send_mode_t mode, ompi_communicator_t *comm);
+int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **request);
+
+/* receive.c */
+
+int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+             ompi_communicator_t *comm, ompi_status_public_t *status);
+int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+              ompi_communicator_t *comm, ompi_request_t **request);
+int pml_iprobe(int rank, int tag, ompi_communicator_t *comm, int *found,
+               ompi_status_public_t *status);
+int pml_probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status);
+int pml_improbe(int rank, int tag, ompi_communicator_t *comm, int *found,
+                struct ompi_message_t **message, ompi_status_public_t *status);
+int pml_mprobe(int rank, int tag, ompi_communicator_t *comm, struct ompi_message_t **message,
+               ompi_status_public_t *status);
+int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, struct ompi_message_t **message,
+               ompi_request_t **request);
+int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, struct ompi_message_t **message,
+              ompi_status_public_t *status);
+
+/* persistent.c */
+
+int pml_isend_init(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+                   mca_pml_base_send_mode_t mode, ompi_communicator_t *comm,
+                   ompi_request_t **request);
+int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+                   ompi_communicator_t *comm, ompi_request_t **request);
+int pml_start(size_t count, ompi_request_t **requests);
+
+/* wait.c */
+
+int pml_progress(void);
+/* Waits for a pending request that has no callback, and returns how it ended. */
+tagwire_status pml_wait_native(tagwire_request *native);
+int32_t pml_host_progress(void *unused);
+void pml_install_waits(void);
+void pml_remove_waits(void);
+
+#endif

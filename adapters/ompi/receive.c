@@ -1,0 +1,180 @@
+/* Receives and probes. */
+#include "request.h"
+
+#include "ompi/message/message.h"
+#include "opal/runtime/opal_progress.h"
+
+/* False where the rank cannot be reached. Collectives use negative tags, so MPI_ANY_TAG leaves
+ * the tag's sign in the mask. */
+static inline bool make_selector(tagwire_selector *selector, ompi_communicator_t *comm, int rank,
+                                 int tag)
+{
+    bool any_source = rank == MPI_ANY_SOURCE, any_tag = tag == MPI_ANY_TAG;
+    selector->key = pml_key(comm, rank, any_tag ? 0 : tag);
+    selector->mask.high = any_source ? UINT64_MAX << 32 : UINT64_MAX;
+    selector->mask.low = any_tag ? UINT64_MAX << 31 : UINT64_MAX;
+    selector->endpoint = any_source ? 0 : pml_endpoint(comm, rank);
+    return any_source || selector->endpoint;
+}
+
+static __attribute__((noinline)) tagwire_status post_laid_out(const tagwire_selector *selector,
+                                                              void *buffer, size_t count,
+                                                              ompi_datatype_t *type,
+                                                              tagwire_request *native,
+                                                              pml_packer_t **packer)
+{
+    pml_layout_t layout;
+    *packer = pml_describe(&layout, buffer, count, type, false);
+    return tagwire_receive_data(pml.worker, selector, &layout.data, native);
+}
+
+static __attribute__((noinline)) void fail_unreachable(pml_request_t *request)
+{
+    request->mpi.req_status = ompi_status_empty;
+    pml_request_complete(request, MPI_ERR_OTHER);
+}
+
+inline void pml_start_receive(pml_request_t *request, const pml_operation_t *receive)
+{
+    tagwire_selector selector;
+    if (OPAL_UNLIKELY(!make_selector(&selector, request->mpi.req_mpi_object.comm, receive->rank, receive->tag)))
+        return fail_unreachable(request);
+    request->capacity = pml_length_of(receive->type, receive->count);
+    pml_request_started(request, pml_is_contiguous(receive->type, receive->count)
+        ? tagwire_receive(pml.worker, &selector, pml_start_of(receive->buffer, receive->type),
+                          request->capacity, &request->native)
+        : post_laid_out(&selector, receive->buffer, receive->count, receive->type, &request->native,
+                        &request->packer));
+}
+
+__attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank,
+                                       int tag, ompi_communicator_t *comm, ompi_request_t **handle)
+{
+    pml_request_t *request = pml_request_new(comm);
+    if (!request) return MPI_ERR_NO_MEM;
+    *handle = &request->mpi;
+    pml_start_receive(request, &(pml_operation_t){buffer, count, type, rank, tag, false, 0});
+    return OMPI_SUCCESS;
+}
+
+/* The end of a blocking receive. */
+static inline int received(tagwire_status outcome, const tagwire_result *result, size_t capacity,
+                           ompi_status_public_t *status)
+{
+    if (status != MPI_STATUS_IGNORE && (outcome == TAGWIRE_OK || outcome == TAGWIRE_TRUNCATED))
+        pml_set_status(status, result, capacity);
+    return OPAL_LIKELY(outcome == TAGWIRE_OK) ? OMPI_SUCCESS : pml_error(outcome);
+}
+
+static __attribute__((noinline)) int receive_laid_out(const tagwire_selector *selector, void *buffer,
+                                                      size_t count, ompi_datatype_t *type,
+                                                      ompi_status_public_t *status)
+{
+    size_t capacity = pml_length_of(type, count);
+    tagwire_request native;
+    native.callback = NULL;
+    pml_packer_t *packer;
+    tagwire_status outcome = post_laid_out(selector, buffer, count, type, &native, &packer);
+    if (outcome == TAGWIRE_PENDING) outcome = pml_wait_native(&native);
+    pml_packer_free(packer);
+    return received(outcome, &native.result, capacity, status);
+}
+
+int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+             ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    tagwire_selector selector;
+    if (OPAL_UNLIKELY(!make_selector(&selector, comm, rank, tag))) return MPI_ERR_OTHER;
+    if (!pml_is_contiguous(type, count)) return receive_laid_out(&selector, buffer, count, type, status);
+    size_t capacity = pml_length_of(type, count);
+    tagwire_result result;
+    tagwire_status outcome = tagwire_receive_blocking(pml.worker, &selector, pml_start_of(buffer, type),
+                                                      capacity, TAGWIRE_FOREVER, &result);
+    return received(outcome, &result, capacity, status);
+}
+
+/* Every kind of probe. `message` is null unless it is a matched one. */
+static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout, int *found,
+                 ompi_message_t **message, ompi_status_public_t *status)
+{
+    tagwire_selector selector;
+    *found = 0;
+    if (!make_selector(&selector, comm, rank, tag)) return MPI_ERR_OTHER;
+    /* Made first, so that no message is taken and then lost. */
+    if (message && !(*message = ompi_message_alloc())) return MPI_ERR_NO_MEM;
+    tagwire_result result;
+    tagwire_message taken;
+    tagwire_status outcome = tagwire_probe(pml.worker, &selector, timeout, &result, message ? &taken : NULL);
+    if (outcome != TAGWIRE_OK) {
+        if (message) {
+            ompi_message_return(*message);
+            *message = MPI_MESSAGE_NULL;
+        }
+        if (outcome != TAGWIRE_TIMED_OUT) return pml_error(outcome);
+        opal_progress();
+        return OMPI_SUCCESS;
+    }
+    *found = 1;
+    if (status != MPI_STATUS_IGNORE) pml_set_status(status, &result, SIZE_MAX);
+    if (message) {
+        OBJ_RETAIN(comm);
+        (*message)->comm = comm;
+        (*message)->req_ptr = (void *)(uintptr_t)taken;
+        (*message)->peer = (int)result.key.high;
+        (*message)->count = result.length;
+    }
+    return OMPI_SUCCESS;
+}
+
+int pml_iprobe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_status_public_t *status)
+{
+    return probe(rank, tag, comm, 0, found, NULL, status);
+}
+
+int pml_probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
+{
+    return probe(rank, tag, comm, TAGWIRE_FOREVER, &(int){0}, NULL, status);
+}
+
+int pml_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
+                ompi_status_public_t *status)
+{
+    return probe(rank, tag, comm, 0, found, message, status);
+}
+
+int pml_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **message,
+               ompi_status_public_t *status)
+{
+    return probe(rank, tag, comm, TAGWIRE_FOREVER, &(int){0}, message, status);
+}
+
+int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+               ompi_request_t **handle)
+{
+    ompi_communicator_t *comm = (*message)->comm;
+    tagwire_message taken = (uintptr_t)(*message)->req_ptr;
+    pml_request_t *request = pml_request_new(comm);
+    if (!request) return MPI_ERR_NO_MEM;
+    OBJ_RELEASE(comm);
+    ompi_message_return(*message);
+    *message = MPI_MESSAGE_NULL;
+    *handle = &request->mpi;
+
+    pml_layout_t layout;
+    request->capacity = pml_length_of(type, count);
+    request->packer = pml_describe(&layout, buffer, count, type, false);
+    pml_request_started(request, tagwire_receive_message(pml.worker, taken, &layout.data, &request->native));
+    return OMPI_SUCCESS;
+}
+
+int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
+              ompi_status_public_t *status)
+{
+    ompi_request_t *request;
+    int error = pml_imrecv(buffer, count, type, message, &request);
+    if (error) return error;
+    error = ompi_request_wait(&request, status);
+    /* A wait keeps a failed request for the error handler, which this call runs without one. */
+    if (error) ompi_request_free(&request);
+    return error;
+}

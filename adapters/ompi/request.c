@@ -1,0 +1,215 @@
+/* A request's life. Each thread pools its own, so that taking one needs no atomic operation. */
+#include "request.h"
+
+#include "ompi/mca/pml/base/pml_base_bsend.h"
+
+#include <pthread.h>
+
+/* In req_complete: freed while pending, so its completion releases it. */
+#define REQUEST_ORPHANED ((void *)2L)
+
+enum { MOST_POOLED = 16384 };
+
+static __thread __attribute__((tls_model("initial-exec"))) struct {
+    pml_request_t *first;
+    /* How many more it takes. Zero until the thread's exit is set to empty it. */
+    unsigned room;
+} pool;
+
+static pthread_key_t pool_key;
+static bool closed;
+
+pml_tally_t pml_tally;
+ompi_request_t pml_sent_request;
+
+static void destroy(pml_request_t *request)
+{
+    OBJ_DESTRUCT(&request->mpi);
+    free(request);
+}
+
+static void empty_pool(void *unused)
+{
+    (void)unused;
+    for (pml_request_t *request; (request = pool.first); destroy(request))
+        pool.first = request->next_pooled;
+    pool.room = 0;
+}
+
+static inline void add_to_pool(pml_request_t *request)
+{
+    request->next_pooled = pool.first;
+    pool.first = request;
+    pool.room--;
+}
+
+static __attribute__((noinline)) void pool_or_destroy(pml_request_t *request)
+{
+    if (pool.first || pthread_setspecific(pool_key, &pool)) return destroy(request);
+    pool.room = MOST_POOLED;
+    add_to_pool(request);
+}
+
+static __attribute__((noinline)) void release_rarities(pml_request_t *request)
+{
+    OMPI_REQUEST_FINI(&request->mpi);
+    if (request->persistent) {
+        OMPI_DATATYPE_RELEASE(request->persistent->type);
+        free(request->persistent);
+    }
+    request->persistent = NULL;
+    request->mpi.req_persistent = false;
+    request->mpi.req_complete_cb = NULL;
+}
+
+inline void pml_request_release(pml_request_t *request)
+{
+    ompi_communicator_t *comm = request->mpi.req_mpi_object.comm;
+    if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RELEASE(comm);
+    if (OPAL_UNLIKELY(request->persistent || request->mpi.req_complete_cb ||
+                      request->mpi.req_f_to_c_index != MPI_UNDEFINED))
+        release_rarities(request);
+    request->mpi.req_state = OMPI_REQUEST_INVALID;
+    if (OPAL_LIKELY(pool.room))
+        add_to_pool(request);
+    else
+        pool_or_destroy(request);
+}
+
+int pml_request_free(ompi_request_t **handle)
+{
+    pml_request_t *request = (pml_request_t *)*handle;
+    void *pending = REQUEST_PENDING;
+    *handle = MPI_REQUEST_NULL;
+    if (__atomic_load_n(&request->mpi.req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED ||
+        request->called_back ||
+        !__atomic_compare_exchange_n(&request->mpi.req_complete, &pending, REQUEST_ORPHANED, false,
+                                     __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        pml_request_release(request);
+    return OMPI_SUCCESS;
+}
+
+static int cancel(ompi_request_t *handle, int unused)
+{
+    (void)unused;
+    if (REQUEST_COMPLETE(handle)) return OMPI_SUCCESS;
+    tagwire_status status = tagwire_request_cancel(pml.worker, &((pml_request_t *)handle)->native);
+    return status == TAGWIRE_OK ? OMPI_SUCCESS : pml_error(status);
+}
+
+static __attribute__((noinline)) void release_data(pml_request_t *request)
+{
+    pml_packer_free(request->packer);
+    if (request->attached_space) mca_pml_base_bsend_request_free(request->attached_space);
+    request->packer = request->attached_space = NULL;
+}
+
+/* Returns whether the callback has taken the request over. */
+static __attribute__((noinline)) bool call_back(pml_request_t *request)
+{
+    ompi_request_complete_fn_t callback = request->mpi.req_complete_cb;
+    request->mpi.req_complete_cb = NULL;
+    request->called_back = true;
+    return callback(&request->mpi) != 0;
+}
+
+/* As ompi_request_complete, with one more state, and atomic only where there are threads. */
+inline void pml_request_complete(pml_request_t *request, int error)
+{
+    if (OPAL_UNLIKELY(request->packer || request->attached_space)) release_data(request);
+    request->mpi.req_status.MPI_ERROR = error;
+    if (OPAL_UNLIKELY(request->mpi.req_complete_cb) && call_back(request)) return;
+    void *waiter = (void *)request->mpi.req_complete;
+    if (pml.threads)
+        waiter = (void *)__atomic_exchange_n(&request->mpi.req_complete, REQUEST_COMPLETED,
+                                             __ATOMIC_SEQ_CST);
+    else
+        request->mpi.req_complete = REQUEST_COMPLETED;
+    if (OPAL_UNLIKELY(waiter == REQUEST_ORPHANED))
+        pml_request_release(request);
+    else if (OPAL_UNLIKELY(waiter != REQUEST_PENDING))
+        wait_sync_update(waiter, 1, error);
+    if (OPAL_UNLIKELY(error)) __atomic_add_fetch(&pml_tally.failures, 1, __ATOMIC_SEQ_CST);
+    if (OPAL_UNLIKELY(__atomic_load_n(&pml_tally.watchers, __ATOMIC_SEQ_CST)))
+        __atomic_add_fetch(&pml_tally.completions, 1, __ATOMIC_SEQ_CST);
+}
+
+static void on_completion(tagwire_request *native)
+{
+    if (OPAL_UNLIKELY(closed)) return;
+    pml_request_t *request = (pml_request_t *)((char *)native - offsetof(pml_request_t, native));
+    const tagwire_result *result = &native->result;
+    int error = MPI_SUCCESS;
+    if (OPAL_UNLIKELY(result->status != TAGWIRE_OK) && result->status != TAGWIRE_CANCELLED)
+        error = pml_error(tagwire_result_explain(pml.worker, result));
+    pml_set_status(&request->mpi.req_status, result, request->capacity);
+    pml_request_complete(request, error);
+}
+
+inline void pml_request_started(pml_request_t *request, tagwire_status status)
+{
+    if (OPAL_LIKELY(status == TAGWIRE_PENDING)) return;
+    /* A send that is done at once, and a call that fails outright, may leave no result. */
+    bool received = request->capacity != SIZE_MAX && (status == TAGWIRE_OK || status == TAGWIRE_TRUNCATED);
+    if (received)
+        pml_set_status(&request->mpi.req_status, &request->native.result, request->capacity);
+    else
+        request->mpi.req_status = ompi_status_empty;
+    pml_request_complete(request, status == TAGWIRE_OK ? MPI_SUCCESS : pml_error(status));
+}
+
+static __attribute__((noinline)) pml_request_t *allocate(void)
+{
+    pml_request_t *request = calloc(1, sizeof *request);
+    if (!request) return NULL;
+    OBJ_CONSTRUCT(&request->mpi, ompi_request_t);
+    request->mpi.req_type = OMPI_REQUEST_PML;
+    request->mpi.req_start = pml_start;
+    request->mpi.req_free = pml_request_free;
+    request->mpi.req_cancel = cancel;
+    request->native.callback = on_completion;
+    return request;
+}
+
+inline pml_request_t *pml_request_new(ompi_communicator_t *comm)
+{
+    pml_request_t *request = pool.first;
+    if (OPAL_LIKELY(request)) {
+        pool.first = request->next_pooled;
+        pool.room++;
+    } else if (!(request = allocate())) {
+        return NULL;
+    }
+    /* The predefined communicators outlive every request. */
+    if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RETAIN(comm);
+    request->mpi.req_mpi_object.comm = comm;
+    request->mpi.req_state = OMPI_REQUEST_ACTIVE;
+    request->mpi.req_complete = REQUEST_PENDING;
+    request->called_back = false;
+    return request;
+}
+
+static int forget(ompi_request_t **handle)
+{
+    *handle = MPI_REQUEST_NULL;
+    return OMPI_SUCCESS;
+}
+
+int pml_requests_open(void)
+{
+    OBJ_CONSTRUCT(&pml_sent_request, ompi_request_t);
+    pml_sent_request.req_type = OMPI_REQUEST_PML;
+    pml_sent_request.req_state = OMPI_REQUEST_ACTIVE;
+    pml_sent_request.req_status = (ompi_status_public_t){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
+    pml_sent_request.req_free = forget;
+    pml_sent_request.req_mpi_object.comm = MPI_COMM_WORLD;
+    return pthread_key_create(&pool_key, empty_pool) ? OMPI_ERR_OUT_OF_RESOURCE : OMPI_SUCCESS;
+}
+
+void pml_requests_close(void)
+{
+    closed = true;
+    /* Threads that outlive this component must not run its code on their way out. */
+    pthread_key_delete(pool_key);
+    empty_pool(NULL);
+}

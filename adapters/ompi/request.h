@@ -1,0 +1,58 @@
+/* An MPI request around a Tagwire request. */
+#ifndef PML_TAGWIRE_REQUEST_H
+#define PML_TAGWIRE_REQUEST_H
+
+#include "datatype.h"
+
+/* What a persistent request does each time it is started. */
+typedef struct {
+    void *buffer;
+    size_t count;
+    ompi_datatype_t *type;
+    int rank, tag;
+    bool sending;
+    mca_pml_base_send_mode_t mode;
+} pml_operation_t;
+
+typedef struct pml_request {
+    ompi_request_t mpi;
+    tagwire_request native;
+    /* A receive's buffer, in bytes; SIZE_MAX in a send. */
+    size_t capacity;
+    /* These are null in the pool. */
+    pml_packer_t *packer;
+    void *attached_space;
+    pml_operation_t *persistent;
+    /* Its req_complete_cb has been called, and may free it before it is marked complete. */
+    bool called_back;
+    struct pml_request *next_pooled;
+} pml_request_t;
+
+/* Counts that let a wait skip looking at a long array. Completions count only while watched. */
+typedef struct {
+    unsigned watchers, completions, failures;
+} pml_tally_t;
+
+extern __attribute__((visibility("hidden"))) pml_tally_t pml_tally;
+/* Stands for every send that was done at once. */
+extern __attribute__((visibility("hidden"))) ompi_request_t pml_sent_request;
+
+int pml_requests_open(void);
+/* From here on, completions are ignored: what they would release is gone. */
+void pml_requests_close(void);
+
+/* Active and pending; null without memory. It holds the communicator. */
+pml_request_t *pml_request_new(ompi_communicator_t *comm);
+void pml_request_release(pml_request_t *request);
+int pml_request_free(ompi_request_t **request);
+
+/* Takes the answer of the call that started the request's operation. */
+void pml_request_started(pml_request_t *request, tagwire_status status);
+/* Completes a request that has no operation under way. */
+void pml_request_complete(pml_request_t *request, int error);
+
+/* In send.c and receive.c. An error becomes the request's. */
+void pml_start_send(pml_request_t *request, const pml_operation_t *send);
+void pml_start_receive(pml_request_t *request, const pml_operation_t *receive);
+
+#endif

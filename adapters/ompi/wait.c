@@ -1,0 +1,216 @@
+/* MPI_Wait and its kin. Open MPI's own spin for good; these wait in Tagwire, which can sleep, and
+ * leave all but the commonest endings to Open MPI's once there is nothing more to wait for. */
+#include "request.h"
+
+#include "ompi/win/win.h"
+#include "opal/runtime/opal_progress.h"
+
+static ompi_request_fns_t stock;
+
+int pml_progress(void)
+{
+    int32_t worked = tagwire_worker_progress(pml.worker);
+    if (OPAL_UNLIKELY(worked < 0)) pml_abort();
+    return worked;
+}
+
+/* Another component serves one-sided calls from opal_progress alone, and nothing would wake a
+ * sleeping target. So a rank with a window stays awake. MPI_WIN_NULL is always in the table. */
+int32_t pml_host_progress(void *unused)
+{
+    (void)unused;
+    opal_progress();
+    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
+}
+
+tagwire_status pml_wait_native(tagwire_request *native)
+{
+    tagwire_status status = tagwire_request_wait(pml.worker, native, TAGWIRE_FOREVER);
+    if (status != TAGWIRE_OK && tagwire_request_status(native) == TAGWIRE_PENDING) pml_abort();
+    return status;
+}
+
+static void wait_until(tagwire_predicate done, void *argument)
+{
+    if (tagwire_worker_wait(pml.worker, done, argument, TAGWIRE_FOREVER) != TAGWIRE_OK) pml_abort();
+}
+
+static inline bool is_complete(const ompi_request_t *request)
+{
+    return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
+}
+
+static inline bool is_active(const ompi_request_t *request)
+{
+    return request->req_state != OMPI_REQUEST_INACTIVE;
+}
+
+static inline bool has_failed(const ompi_request_t *request)
+{
+    return is_active(request) && is_complete(request) && request->req_status.MPI_ERROR;
+}
+
+/* Other components' requests move only in opal_progress. */
+static inline int32_t one_is_done(void *argument)
+{
+    const ompi_request_t *request = argument;
+    if (OPAL_UNLIKELY(request->req_type != OMPI_REQUEST_PML)) opal_progress();
+    return is_complete(request);
+}
+
+/* Whether a complete request is ours, succeeded, and needs only to be freed. */
+static inline bool ends_plainly(const ompi_request_t *request)
+{
+    return request == &pml_sent_request ||
+           (request->req_free == pml_request_free && !request->req_persistent &&
+            request->req_status.MPI_ERROR == MPI_SUCCESS);
+}
+
+static inline void end_plainly(ompi_request_t **handle)
+{
+    if (*handle != &pml_sent_request) pml_request_release((pml_request_t *)*handle);
+    *handle = MPI_REQUEST_NULL;
+}
+
+static __attribute__((flatten)) int wait_one(ompi_request_t **handle, ompi_status_public_t *status)
+{
+    ompi_request_t *request = *handle;
+    if (!is_complete(request)) wait_until(one_is_done, request);
+    if (!ends_plainly(request)) return stock.req_wait(handle, status);
+    if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
+    end_plainly(handle);
+    return OMPI_SUCCESS;
+}
+
+/* Requests that end plainly are freed as they complete, while the later ones are still coming. */
+typedef struct {
+    ompi_request_t **handles;
+    size_t count, next;
+    ompi_status_public_t *statuses;
+    unsigned failures_seen;
+} all_t;
+
+static __attribute__((noinline)) bool any_has_failed(const all_t *all)
+{
+    for (size_t i = all->next; i < all->count; i++)
+        if (has_failed(all->handles[i])) return true;
+    return false;
+}
+
+static inline void end_plain_ones(all_t *all)
+{
+    size_t next = all->next;
+    for (ompi_request_t *request; next < all->count; next++) {
+        request = all->handles[next];
+        if (!is_complete(request) || !ends_plainly(request)) break;
+        if (all->statuses != MPI_STATUSES_IGNORE) all->statuses[next] = request->req_status;
+        end_plainly(&all->handles[next]);
+    }
+    all->next = next;
+}
+
+/* A failure anywhere ends the wait, as the others may never complete. */
+static inline bool failure_is_news(all_t *all)
+{
+    unsigned failures = __atomic_load_n(&pml_tally.failures, __ATOMIC_ACQUIRE);
+    if (OPAL_LIKELY(failures == all->failures_seen)) return false;
+    all->failures_seen = failures;
+    return any_has_failed(all);
+}
+
+static __attribute__((flatten)) int32_t plain_ones_are_done(void *argument)
+{
+    all_t *all = argument;
+    end_plain_ones(all);
+    if (all->next == all->count) return true;
+    const ompi_request_t *request = all->handles[all->next];
+    return request->req_type != OMPI_REQUEST_PML || is_complete(request) || failure_is_news(all);
+}
+
+static int32_t the_rest_are_done(void *argument)
+{
+    all_t *all = argument;
+    for (; all->next < all->count; all->next++) {
+        ompi_request_t *request = all->handles[all->next];
+        if (is_active(request) && !is_complete(request) && !one_is_done(request))
+            return failure_is_news(all);
+        if (has_failed(request)) break;
+    }
+    return true;
+}
+
+static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses)
+{
+    all_t all = {handles, count, 0, statuses, 0};
+    if (!plain_ones_are_done(&all)) wait_until(plain_ones_are_done, &all);
+    size_t ended = all.next;
+    if (ended == count) return OMPI_SUCCESS;
+    all.failures_seen = 0;
+    wait_until(the_rest_are_done, &all);
+    return stock.req_wait_all(count - ended, handles + ended,
+                              statuses == MPI_STATUSES_IGNORE ? statuses : statuses + ended);
+}
+
+typedef struct {
+    ompi_request_t **handles;
+    size_t count;
+    /* The tally at the last look, which is news until there has been one. */
+    unsigned completions_seen;
+    bool foreign;
+} some_t;
+
+static int32_t some_are_done(void *argument)
+{
+    some_t *some = argument;
+    unsigned completions = __atomic_load_n(&pml_tally.completions, __ATOMIC_SEQ_CST);
+    if (some->foreign)
+        opal_progress();
+    else if (completions == some->completions_seen)
+        return false;
+    some->completions_seen = completions;
+    bool any_active = false;
+    for (size_t i = 0; i < some->count; i++) {
+        const ompi_request_t *request = some->handles[i];
+        if (!is_active(request)) continue;
+        if (is_complete(request)) return true;
+        any_active = true;
+        some->foreign |= request->req_type != OMPI_REQUEST_PML;
+    }
+    return !any_active;
+}
+
+static void wait_for_some(size_t count, ompi_request_t **handles)
+{
+    /* Pairs with pml_request_complete: it sees a watcher, or the first look sees its request. */
+    __atomic_add_fetch(&pml_tally.watchers, 1, __ATOMIC_SEQ_CST);
+    some_t some = {handles, count, __atomic_load_n(&pml_tally.completions, __ATOMIC_SEQ_CST) - 1, false};
+    wait_until(some_are_done, &some);
+    __atomic_sub_fetch(&pml_tally.watchers, 1, __ATOMIC_RELAXED);
+}
+
+static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status)
+{
+    wait_for_some(count, handles);
+    return stock.req_wait_any(count, handles, index, status);
+}
+
+static int wait_some(size_t count, ompi_request_t **handles, int *done, int *indices,
+                     ompi_status_public_t *statuses)
+{
+    wait_for_some(count, handles);
+    return stock.req_wait_some(count, handles, done, indices, statuses);
+}
+
+void pml_install_waits(void)
+{
+    stock = ompi_request_functions;
+    ompi_request_functions.req_wait = wait_one;
+    ompi_request_functions.req_wait_all = wait_all;
+    ompi_request_functions.req_wait_any = wait_any;
+    ompi_request_functions.req_wait_some = wait_some;
+}
+
+void pml_remove_waits(void)
+{
+    if (stock.req_wait) ompi_request_functions = stock;
+}

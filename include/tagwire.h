@@ -1,0 +1,546 @@
+/* Tagwire: tag-matched communication between processes. Made by cbindgen; do not edit.
+ *
+ * A context makes workers. A worker opens an endpoint from a peer's address, sends messages to it
+ * under a 128-bit key, and receives those that a selector accepts.
+ *
+ * - An operation is done at once, fails at once, or returns TAGWIRE_PENDING. A pending one holds
+ *   its data and its request until it completes, which it does exactly once.
+ * - Work happens inside calls on the worker. Callbacks run only in those that wait, probe, cancel,
+ *   make progress or destroy; never in a send or a receive that does not block.
+ * - One thread at a time may call a worker, unless it is made with TAGWIRE_WORKER_THREAD_SAFE.
+ * - An error is a negative status, and tagwire_last_error() then says why.
+ * - Zero a struct that begins with `size`, then set `size` to its sizeof. Zero is the default.
+ */
+
+#ifndef TAGWIRE_H
+#define TAGWIRE_H
+
+#include <stdint.h>
+
+/** As a time limit in nanoseconds: none. */
+#define TAGWIRE_FOREVER UINT64_MAX
+
+/**
+ * How a call or a request stands. Errors are negative.
+ */
+enum tagwire_status
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    TAGWIRE_OK = 0,
+    /**
+     * The operation has begun, and its request will complete.
+     */
+    TAGWIRE_PENDING = 1,
+    /**
+     * An argument is null, stale, out of range or malformed.
+     */
+    TAGWIRE_INVALID_ARGUMENT = -1,
+    /**
+     * A setting has a value that means nothing.
+     */
+    TAGWIRE_INVALID_SETTING = -2,
+    /**
+     * The message was longer than the buffer, which holds its start.
+     */
+    TAGWIRE_TRUNCATED = -3,
+    /**
+     * The request was cancelled, or its worker destroyed.
+     */
+    TAGWIRE_CANCELLED = -4,
+    /**
+     * No permitted transport reaches the peer.
+     */
+    TAGWIRE_UNREACHABLE = -5,
+    /**
+     * The peer died or destroyed its worker.
+     */
+    TAGWIRE_PEER_LOST = -6,
+    /**
+     * The peer broke the protocol and was cut off.
+     */
+    TAGWIRE_PROTOCOL = -7,
+    /**
+     * The system refused memory, a descriptor or a call.
+     */
+    TAGWIRE_RESOURCE = -8,
+    /**
+     * A pack or unpack callback failed, on either side.
+     */
+    TAGWIRE_PACKING = -9,
+    /**
+     * The time limit passed.
+     */
+    TAGWIRE_TIMED_OUT = -10,
+    /**
+     * The send cannot finish at once and was given no request. Nothing was sent.
+     */
+    TAGWIRE_WOULD_BLOCK = -11,
+    /**
+     * A fault in Tagwire. The worker can only be destroyed.
+     */
+    TAGWIRE_INTERNAL = -12,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_status tagwire_status;
+#else
+typedef int32_t tagwire_status;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+enum tagwire_worker_flags
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * Several threads may call the worker at once. While only one does, this costs next to nothing.
+     */
+    TAGWIRE_WORKER_THREAD_SAFE = 1,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_worker_flags tagwire_worker_flags;
+#else
+typedef uint32_t tagwire_worker_flags;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+enum tagwire_send_flags
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * Complete only after a receive has matched the message.
+     */
+    TAGWIRE_SEND_SYNCHRONOUS = 1,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_send_flags tagwire_send_flags;
+#else
+typedef uint32_t tagwire_send_flags;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+enum tagwire_layout
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * `length` bytes at `start`.
+     */
+    TAGWIRE_LAYOUT_CONTIGUOUS = 0,
+    /**
+     * The `count` runs in `iovec`, in order.
+     */
+    TAGWIRE_LAYOUT_IOVEC = 1,
+    /**
+     * Blocks of `length` bytes, the first at `start`, repeated by the `count` `dimensions`,
+     * innermost first. There are at most four.
+     */
+    TAGWIRE_LAYOUT_STRIDED = 2,
+    /**
+     * `length` bytes that `pack` gives to a send or `unpack` takes from a receive.
+     */
+    TAGWIRE_LAYOUT_CALLBACKS = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_layout tagwire_layout;
+#else
+typedef uint32_t tagwire_layout;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * What a path does cheaply.
+ */
+typedef struct Costs Costs;
+
+typedef struct Index Index;
+
+/**
+ * Holds the settings, and makes workers. Any thread may use it.
+ */
+typedef struct tagwire_context tagwire_context;
+
+/**
+ * Sends and receives for the process that made it.
+ */
+typedef struct tagwire_worker tagwire_worker;
+
+typedef struct tagwire_context_options {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * Texts like "TRANSPORTS=self,shm", each of which overrides its TAGWIRE_* variable.
+     */
+    const char *const *settings;
+    uint64_t setting_count;
+} tagwire_context_options;
+
+/**
+ * One worker's name for a peer. It is never zero, and a stale one is refused.
+ */
+typedef uint64_t tagwire_endpoint;
+
+/**
+ * The 128 bits that a message is matched on.
+ */
+typedef struct tagwire_key {
+    uint64_t high;
+    uint64_t low;
+} tagwire_key;
+
+/**
+ * Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
+ * goes to the first receive posted that accepts it.
+ */
+typedef struct tagwire_selector {
+    struct tagwire_key key;
+    /**
+     * The bits of the key that must match.
+     */
+    struct tagwire_key mask;
+    /**
+     * The only peer to accept, whose loss fails the receive; or zero for any peer.
+     */
+    tagwire_endpoint endpoint;
+} tagwire_selector;
+
+/**
+ * How an operation ended, or what a probe found.
+ */
+typedef struct tagwire_result {
+    /**
+     * The message's key; the selector's, where a receive ended unmatched.
+     */
+    struct tagwire_key key;
+    /**
+     * The endpoint of the other side. Zero where a receive from any peer ended unmatched.
+     */
+    uint64_t endpoint;
+    /**
+     * The message's length as sent, which is more than the buffer's where it was truncated.
+     */
+    uint64_t length;
+    tagwire_status status;
+    uint32_t reserved;
+} tagwire_result;
+
+/**
+ * The record of a pending operation, in the caller's storage: on its own, or inside a struct that
+ * holds the caller's data. It must not move or change until the operation completes.
+ */
+typedef struct tagwire_request {
+    /**
+     * Set before the operation starts; may be null. It is called once, with the worker unlocked,
+     * and only if the operation was pending. From its start the record is the caller's again.
+     */
+    void (*callback)(struct tagwire_request *request);
+    /**
+     * Valid once the operation has completed.
+     */
+    struct tagwire_result result;
+    /**
+     * The library's own. It needs no initial value.
+     */
+    uint64_t opaque[6];
+} tagwire_request;
+
+/**
+ * One run of an iovec.
+ */
+typedef struct tagwire_iovec {
+    void *start;
+    uint64_t length;
+} tagwire_iovec;
+
+/**
+ * One level of repetition.
+ */
+typedef struct tagwire_dimension {
+    uint64_t count;
+    /**
+     * Bytes from the start of one repeat to the start of the next. May be negative.
+     */
+    int64_t stride;
+} tagwire_dimension;
+
+/**
+ * Where an operation's bytes are. The struct and its arrays are copied; the memory that they
+ * describe, and `argument`, must last until the operation completes.
+ *
+ * The callbacks get each byte once, front to back, cut at any offset, and must deal with all
+ * `length` of a call. They return zero, or anything else to fail the operation with
+ * TAGWIRE_PACKING. They run with the worker locked, on any thread that calls it, and must not
+ * call it.
+ */
+typedef struct tagwire_data {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * One of tagwire_layout.
+     */
+    uint64_t layout;
+    void *start;
+    uint64_t length;
+    uint64_t count;
+    const struct tagwire_iovec *iovec;
+    const struct tagwire_dimension *dimensions;
+    int32_t (*pack)(void *argument, uint64_t offset, void *into, uint64_t length);
+    int32_t (*unpack)(void *argument, uint64_t offset, const void *from, uint64_t length);
+    void *argument;
+} tagwire_data;
+
+/**
+ * A message that tagwire_probe took out of matching. It is never zero.
+ */
+typedef uint64_t tagwire_message;
+
+/**
+ * A function of the caller's that answers yes (not zero) or no. It may call the worker.
+ */
+typedef int32_t (*tagwire_predicate)(void *argument);
+
+typedef struct tagwire_worker_options {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * Any of tagwire_worker_flags.
+     */
+    uint64_t flags;
+    /**
+     * What logs and errors call the worker, in 32 bytes at most. By default, its process id.
+     */
+    const char *name;
+    /**
+     * The progress function of a runtime around the worker. Blocking calls run it now and then,
+     * and sleep no longer than 10 ms between. It answers yes to forbid sleep.
+     */
+    tagwire_predicate host_progress;
+    void *host_argument;
+} tagwire_worker_options;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+/**
+ * The library's version, as "MAJOR.MINOR.PATCH".
+ */
+const char *tagwire_version(void);
+
+/**
+ * A few constant words for a status.
+ */
+const char *tagwire_status_text(int32_t status);
+
+/**
+ * The operation, peer and cause of the last error that a call returned on this thread.
+ * TAGWIRE_TIMED_OUT and TAGWIRE_WOULD_BLOCK leave it alone. Never null; valid until the thread's
+ * next failing call.
+ */
+const char *tagwire_last_error(void);
+
+/**
+ * Reads the TAGWIRE_* variables and the options, which may be null.
+ */
+tagwire_status tagwire_context_create(const struct tagwire_context_options *options,
+                                      struct tagwire_context **context);
+
+/**
+ * Its workers go on. Null is ignored.
+ */
+void tagwire_context_destroy(struct tagwire_context *context);
+
+/**
+ * Names the worker at an address, which may be this one. The connection is made on first use.
+ * An address gives the same endpoint as long as that is open, and each open needs its own close.
+ */
+tagwire_status tagwire_endpoint_open(struct tagwire_worker *worker,
+                                     const void *address,
+                                     uint64_t length,
+                                     tagwire_endpoint *endpoint);
+
+/**
+ * Its requests go on. An endpoint that is not open, such as one from a result, works as long as
+ * its peer lives.
+ */
+tagwire_status tagwire_endpoint_close(struct tagwire_worker *worker, tagwire_endpoint endpoint);
+
+/**
+ * Writes which path the peer has and why it has no better, cut to `capacity` bytes with the
+ * terminator. If the peer is known to be lost, returns that error instead.
+ */
+tagwire_status tagwire_endpoint_path(struct tagwire_worker *worker,
+                                     tagwire_endpoint endpoint,
+                                     char *text,
+                                     uint64_t capacity);
+
+/**
+ * Receives into `length` bytes.
+ *
+ * Returns TAGWIRE_PENDING if `request` will complete. Otherwise it is over: `request->result` is
+ * set where a message was matched, which TAGWIRE_OK and TAGWIRE_TRUNCATED always mean.
+ */
+tagwire_status tagwire_receive(struct tagwire_worker *worker,
+                               const struct tagwire_selector *selector,
+                               void *buffer,
+                               uint64_t length,
+                               struct tagwire_request *request);
+
+/**
+ * Like tagwire_receive, for data in any layout.
+ */
+tagwire_status tagwire_receive_data(struct tagwire_worker *worker,
+                                    const struct tagwire_selector *selector,
+                                    const struct tagwire_data *data,
+                                    struct tagwire_request *request);
+
+/**
+ * Receives and waits, which is quicker than tagwire_receive and a wait. If nothing matches within
+ * `timeout_ns` it returns TAGWIRE_TIMED_OUT and leaves nothing posted; a matched message is
+ * received to its end. It sets `result` as tagwire_receive does.
+ */
+tagwire_status tagwire_receive_blocking(struct tagwire_worker *worker,
+                                        const struct tagwire_selector *selector,
+                                        void *buffer,
+                                        uint64_t length,
+                                        uint64_t timeout_ns,
+                                        struct tagwire_result *result);
+
+/**
+ * Describes the message that a receive with this selector would get, making progress for up to
+ * `timeout_ns` (which may be zero) until there is one. Otherwise returns TAGWIRE_TIMED_OUT.
+ *
+ * If `message` is not null, the probe takes the message: only tagwire_receive_message gets it.
+ */
+tagwire_status tagwire_probe(struct tagwire_worker *worker,
+                             const struct tagwire_selector *selector,
+                             uint64_t timeout_ns,
+                             struct tagwire_result *result,
+                             tagwire_message *message);
+
+/**
+ * Like tagwire_receive_data, for a message that tagwire_probe took.
+ */
+tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
+                                       tagwire_message message,
+                                       const struct tagwire_data *data,
+                                       struct tagwire_request *request);
+
+/**
+ * TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
+ * Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING.
+ */
+tagwire_status tagwire_request_status(const struct tagwire_request *request);
+
+/**
+ * Waits for a request that has no callback, and returns how it ended. After TAGWIRE_TIMED_OUT, or
+ * an error of the worker's, the request is still pending, as tagwire_request_status tells.
+ */
+tagwire_status tagwire_request_wait(struct tagwire_worker *worker,
+                                    struct tagwire_request *request,
+                                    uint64_t timeout_ns);
+
+/**
+ * Asks for the operation to end early, and runs the callbacks that are due. The request still
+ * completes: as TAGWIRE_CANCELLED if its message was not matched and now never will be, or else
+ * as it would have. A send whose envelope has left needs its peer's answer first.
+ */
+tagwire_status tagwire_request_cancel(struct tagwire_worker *worker,
+                                      struct tagwire_request *request);
+
+/**
+ * Returns a completed operation's status, and puts the reason for a failure in tagwire_last_error.
+ */
+tagwire_status tagwire_result_explain(struct tagwire_worker *worker,
+                                      const struct tagwire_result *result);
+
+/**
+ * Sends `length` bytes. The send completes when the buffer may be used again, which for a long
+ * message, or a receiver past its budget, is only after the message is matched. Messages to one
+ * endpoint are matched in the order sent.
+ *
+ * Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
+ * With a null `request` it sends only a short message that can leave at once, and otherwise
+ * returns TAGWIRE_WOULD_BLOCK.
+ */
+tagwire_status tagwire_send(struct tagwire_worker *worker,
+                            tagwire_endpoint endpoint,
+                            struct tagwire_key key,
+                            const void *buffer,
+                            uint64_t length,
+                            struct tagwire_request *request);
+
+/**
+ * Like tagwire_send, for data in any layout and with any of tagwire_send_flags.
+ * It always needs a request.
+ */
+tagwire_status tagwire_send_data(struct tagwire_worker *worker,
+                                 tagwire_endpoint endpoint,
+                                 struct tagwire_key key,
+                                 const struct tagwire_data *data,
+                                 uint64_t flags,
+                                 struct tagwire_request *request);
+
+/**
+ * The options may be null.
+ */
+tagwire_status tagwire_worker_create(const struct tagwire_context *context,
+                                     const struct tagwire_worker_options *options,
+                                     struct tagwire_worker **worker);
+
+/**
+ * Completes what is pending, mostly as TAGWIRE_CANCELLED; those callbacks must not call the
+ * worker. Messages whose sends had completed still arrive. No other call on the worker may be
+ * running. Null is ignored, and so is a call in a forked child.
+ */
+void tagwire_worker_destroy(struct tagwire_worker *worker);
+
+/**
+ * The bytes that a peer passes to tagwire_endpoint_open. They are the worker's, and last as long.
+ * They hold a secret, so give them to peers alone. Any thread may call this.
+ */
+tagwire_status tagwire_worker_address(const struct tagwire_worker *worker,
+                                      const void **address,
+                                      uint64_t *length);
+
+/**
+ * Does a bounded amount of work without blocking, and runs the callbacks that are due.
+ * Returns 1 if there was work, 0 if not, or a negative tagwire_status.
+ */
+int32_t tagwire_worker_progress(struct tagwire_worker *worker);
+
+/**
+ * Makes progress until `done` answers yes (TAGWIRE_OK) or `timeout_ns` passes (TAGWIRE_TIMED_OUT).
+ * It spins, then yields, then sleeps. Any other error is the worker's, not a request's.
+ */
+tagwire_status tagwire_worker_wait(struct tagwire_worker *worker,
+                                   tagwire_predicate done,
+                                   void *argument,
+                                   uint64_t timeout_ns);
+
+/**
+ * Has each thread in tagwire_worker_wait ask `done` again, after a change that the worker cannot
+ * see. Any thread may call this, even on a worker that is not thread-safe.
+ */
+tagwire_status tagwire_worker_wake(struct tagwire_worker *worker);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* TAGWIRE_H */

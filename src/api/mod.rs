@@ -1,0 +1,11 @@
+//! The Rust API: a raw layer, and a safe one on top.
+
+mod context;
+pub mod raw;
+mod settings;
+
+pub use crate::base::{Envelope, Error, ErrorKind, Key, PeerId, Result, Selector};
+pub use crate::memory::{Dimension, Packer};
+pub use crate::protocol::{Counters, SendMode};
+pub use context::{Context, TransportInfo};
+pub use settings::{SettingInfo, Settings};

@@ -1,0 +1,226 @@
+//! Sends, receives, probes and cancelling.
+
+use super::record::{Record, Report, Status, Token};
+use super::wait::FOREVER;
+use super::worker::Worker;
+use crate::base::{Envelope, Error, ErrorKind, Handle, Key, PeerId, Result, Selector};
+use crate::fabric::Buffer;
+use crate::memory::{Bytes, Data};
+use crate::protocol::{SendMode, Started};
+use std::ptr::NonNull;
+
+/// How long a blocking receive watches its peer's ring before it is posted: a few microseconds.
+const DIRECT_SPINS: u32 = 128;
+
+/// A message that a matched probe took. It must be received on the same worker.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Message(Handle);
+
+impl Message {
+    /// Never zero.
+    pub fn into_bits(self) -> u64 {
+        self.0.bits()
+    }
+
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        Handle::from_bits(bits).map(Self)
+    }
+}
+
+#[inline(always)]
+fn note(token: Token, started: Started) -> Status {
+    match started {
+        Started::Pending(ticket) => {
+            token.set_pending(ticket);
+            Status::PENDING
+        }
+        Started::Done(outcome) => {
+            token.set_result(outcome);
+            outcome.error.map_or(Status::OK, Status::from)
+        }
+    }
+}
+
+/// An `Err` from a call that starts an operation means that it never began. Otherwise the status
+/// is `Pending`, or tells how it ended, and then the record has the result.
+impl Worker {
+    /// The shortest way to send a short message. It does nothing, and returns false, wherever the
+    /// message or the worker needs more thought; then use another call.
+    #[inline(always)]
+    pub fn send_quickly(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> bool {
+        self.engine
+            .with_favour(|engine| {
+                (!self.sleepers.are_asleep() && engine.send_now(peer, key, &mut bytes))
+                    .then_some(())
+            })
+            .is_some()
+    }
+
+    /// Sends a message if it is short and can leave at once, and says whether it did.
+    pub fn try_send(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> Result<bool> {
+        self.with(|engine| {
+            engine.prepare_send(peer, bytes.length())?;
+            Ok(engine.send_now(peer, key, &mut bytes))
+        })
+    }
+
+    /// # Safety
+    /// The record stays valid and untouched until the operation completes.
+    pub unsafe fn send(
+        &self,
+        peer: PeerId,
+        key: Key,
+        data: Data,
+        mode: SendMode,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        self.with(|engine| Ok(note(token, engine.send(peer, key, data, mode, token)?)))
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline(always)]
+    pub unsafe fn receive(
+        &self,
+        selector: &Selector,
+        data: Data,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        self.with(|engine| Ok(note(token, engine.receive(selector, data, token)?)))
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn receive_message(
+        &self,
+        message: Message,
+        data: Data,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        self.with(|engine| Ok(note(token, engine.receive_claimed(message.0, data, token)?)))
+    }
+
+    /// The shortest way to receive a short message from a named peer. Like
+    /// [`Self::send_quickly`], it may do nothing.
+    #[inline(always)]
+    pub fn receive_quickly(&self, selector: &Selector, mut bytes: Bytes) -> Option<Report> {
+        let spins = if self.is_crowded() { 0 } else { DIRECT_SPINS };
+        self.engine
+            .with_favour(|engine| engine.receive_next(selector, &mut bytes, spins))
+            .map(Report::from)
+    }
+
+    /// Receives, waiting up to `timeout` nanoseconds for a match; a matched message is always
+    /// received to its end.
+    pub fn receive_blocking(
+        &self,
+        selector: &Selector,
+        data: Data,
+        timeout: u64,
+    ) -> Result<Report> {
+        let mut record = Record::new(None);
+        let place = NonNull::from(&mut record);
+        // SAFETY: the record stays until it completes, or until the worker can never touch it.
+        unsafe {
+            if self.receive(selector, data, place)? == Status::PENDING {
+                let waited = self.wait_for(place, timeout);
+                if waited != Ok(true) {
+                    self.cancel_and_finish(place)?;
+                    if record.result.status == Status::CANCELLED {
+                        record.result.status = waited.map(|_| Status::TIMED_OUT)?;
+                    }
+                }
+            }
+        }
+        Ok(record.result)
+    }
+
+    /// Waits for a record that has no callback. Returns whether it completed.
+    ///
+    /// # Safety
+    /// The record is valid, and its last operation was pending on this worker.
+    #[inline(always)]
+    pub unsafe fn wait_for(&self, record: NonNull<Record>, timeout: u64) -> Result<bool> {
+        // SAFETY: the caller promises it.
+        self.wait(timeout, || unsafe { Record::status(record) } != Status::PENDING)
+    }
+
+    /// Asks for an operation to end early. It still completes, as cancelled or as it would have.
+    /// A send whose envelope has left needs its peer's answer first.
+    ///
+    /// # Safety
+    /// As for [`Self::wait_for`].
+    pub unsafe fn cancel(&self, record: NonNull<Record>) -> Result<()> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        let due = self.with(|engine| {
+            engine.cancel(token.ticket());
+            Ok(engine.completions().pop())
+        })?;
+        due.map_or(Ok(()), |token| self.call_back(token))
+    }
+
+    /// Cancels, and waits until the record is free. Fails only if the worker has failed for good.
+    ///
+    /// # Safety
+    /// As for [`Self::wait_for`].
+    #[cold]
+    pub unsafe fn cancel_and_finish(&self, record: NonNull<Record>) -> Result<()> {
+        // SAFETY: the caller promises it.
+        unsafe {
+            self.cancel(record)?;
+            while self
+                .wait_for(record, FOREVER)
+                .is_err_and(|error| error.kind() == ErrorKind::Resource)
+            {}
+        }
+        self.engine.with(|_| ())
+    }
+
+    /// The first message that a receive with this selector would get, within `timeout` nanoseconds.
+    pub fn probe(&self, selector: &Selector, timeout: u64) -> Result<Option<Envelope>> {
+        self.look(timeout, || self.engine.with(|engine| engine.probe(selector))?)
+    }
+
+    /// Like [`Self::probe`], and no other receive can get the message.
+    pub fn claim(&self, selector: &Selector, timeout: u64) -> Result<Option<(Envelope, Message)>> {
+        let found = self.look(timeout, || self.engine.with(|engine| engine.claim(selector))?)?;
+        Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
+    }
+
+    fn look<T>(&self, timeout: u64, search: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
+        let mut found = search()?.map(Ok);
+        if found.is_none() && timeout == 0 {
+            self.progress()?;
+            return search();
+        }
+        self.wait(timeout, || {
+            found = found.take().or_else(|| search().transpose());
+            found.is_some()
+        })?;
+        found.transpose()
+    }
+
+    /// The error of a failed operation, with its peer and cause.
+    pub fn explain(&self, report: &Report) -> Option<Error> {
+        let kind = report.error()?;
+        let cause = PeerId::from_bits(report.endpoint).and_then(|peer| self.path(peer).err());
+        Some(match (kind, cause) {
+            (_, Some(cause)) if cause.kind() == kind => cause,
+            (ErrorKind::Truncated, _) => Error::new(
+                kind,
+                format_args!(
+                    "the message has {} bytes, more than the buffer; probe for its length first",
+                    report.length
+                ),
+            ),
+            _ => kind.into(),
+        })
+    }
+}

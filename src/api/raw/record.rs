@@ -1,0 +1,285 @@
+//! The completion record, which lives in the caller's storage.
+
+use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId};
+use crate::fabric::Completions;
+use crate::protocol::Ticket;
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+/// How a call or a request stands. Errors are negative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(i32)]
+#[allow(non_camel_case_types, reason = "these are the C names, less their prefix")]
+pub enum Status {
+    OK = 0,
+    /// The operation has begun, and its request will complete.
+    PENDING = 1,
+    /// An argument is null, stale, out of range or malformed.
+    INVALID_ARGUMENT = -1,
+    /// A setting has a value that means nothing.
+    INVALID_SETTING = -2,
+    /// The message was longer than the buffer, which holds its start.
+    TRUNCATED = -3,
+    /// The request was cancelled, or its worker destroyed.
+    CANCELLED = -4,
+    /// No permitted transport reaches the peer.
+    UNREACHABLE = -5,
+    /// The peer died or destroyed its worker.
+    PEER_LOST = -6,
+    /// The peer broke the protocol and was cut off.
+    PROTOCOL = -7,
+    /// The system refused memory, a descriptor or a call.
+    RESOURCE = -8,
+    /// A pack or unpack callback failed, on either side.
+    PACKING = -9,
+    /// The time limit passed.
+    TIMED_OUT = -10,
+    /// The send cannot finish at once and was given no request. Nothing was sent.
+    WOULD_BLOCK = -11,
+    /// A fault in Tagwire. The worker can only be destroyed.
+    INTERNAL = -12,
+}
+
+macro_rules! error_statuses {
+    ($($name:ident => $status:ident,)*) => {
+        impl From<ErrorKind> for Status {
+            #[inline]
+            fn from(kind: ErrorKind) -> Self {
+                match kind { $(ErrorKind::$name => Self::$status,)* }
+            }
+        }
+
+        impl Status {
+            /// The kind of error that a status code stands for, if any.
+            pub fn error_of(code: i32) -> Option<ErrorKind> {
+                [$(ErrorKind::$name,)*].into_iter().find(|&kind| Self::from(kind) as i32 == code)
+            }
+        }
+    };
+}
+
+error_statuses! {
+    InvalidArgument => INVALID_ARGUMENT,
+    InvalidSetting => INVALID_SETTING,
+    Truncated => TRUNCATED,
+    Cancelled => CANCELLED,
+    Unreachable => UNREACHABLE,
+    PeerLost => PEER_LOST,
+    Protocol => PROTOCOL,
+    Resource => RESOURCE,
+    Packing => PACKING,
+    TimedOut => TIMED_OUT,
+    WouldBlock => WOULD_BLOCK,
+    Internal => INTERNAL,
+}
+
+/// How an operation ended, or what a probe found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Report {
+    /// The message's key; the selector's, where a receive ended unmatched.
+    pub key: Key,
+    /// The endpoint of the other side. Zero where a receive from any peer ended unmatched.
+    pub endpoint: u64,
+    /// The message's length as sent, which is more than the buffer's where it was truncated.
+    pub length: u64,
+    pub status: Status,
+    pub reserved: u32,
+}
+
+impl Report {
+    pub const EMPTY: Self =
+        Self { key: Key::new(0, 0), endpoint: 0, length: 0, status: Status::OK, reserved: 0 };
+
+    pub fn error(&self) -> Option<ErrorKind> {
+        Status::error_of(self.status as i32)
+    }
+}
+
+impl From<Outcome> for Report {
+    #[inline(always)]
+    fn from(Outcome { key, peer, length, error }: Outcome) -> Self {
+        let status = error.map_or(Status::OK, Status::from);
+        Self {
+            key,
+            endpoint: peer.map_or(0, PeerId::bits),
+            length: length as u64,
+            status,
+            reserved: 0,
+        }
+    }
+}
+
+impl From<Envelope> for Report {
+    fn from(envelope: Envelope) -> Self {
+        Outcome::of(envelope, None).into()
+    }
+}
+
+/// The record of a pending operation, in the caller's storage: on its own, or inside a struct that
+/// holds the caller's data. It must not move or change until the operation completes.
+#[repr(C)]
+pub struct Record {
+    /// Set before the operation starts; may be null. It is called once, with the worker unlocked,
+    /// and only if the operation was pending. From its start the record is the caller's again.
+    pub callback: Option<unsafe extern "C" fn(request: *mut Record)>,
+    /// Valid once the operation has completed.
+    pub result: Report,
+    /// The library's own. It needs no initial value.
+    pub(super) opaque: [u64; 6],
+}
+
+/// What `Record::opaque` holds.
+#[repr(C)]
+struct Private {
+    stage: AtomicU32,
+    handle: u64,
+    next: *mut Record,
+}
+
+const _: () = assert!(size_of::<Private>() <= size_of::<[u64; 6]>());
+
+const COMPLETE: u32 = 0;
+const SENDING: u32 = 1;
+const RECEIVING: u32 = 2;
+/// Past cancelling: matched, or waiting for its callback.
+const CLOSING: u32 = 3;
+
+impl Record {
+    pub const fn new(callback: Option<unsafe extern "C" fn(*mut Record)>) -> Self {
+        Self { callback, result: Report::EMPTY, opaque: [0; 6] }
+    }
+
+    /// `Pending`, or how the operation ended. Any thread may ask.
+    ///
+    /// # Safety
+    /// The record is valid, and its last operation was pending.
+    #[inline(always)]
+    pub unsafe fn status(record: NonNull<Self>) -> Status {
+        // SAFETY: the caller promises it. Acquire: pairs with `Token::release`.
+        unsafe {
+            match Token(record).stage().load(Acquire) {
+                COMPLETE => (*record.as_ptr()).result.status,
+                _ => Status::PENDING,
+            }
+        }
+    }
+}
+
+/// A record that its owner has promised to keep valid until it is released.
+#[derive(Clone, Copy)]
+pub struct Token(NonNull<Record>);
+
+// SAFETY: the record is reached under the worker's lock, or through its atomic stage.
+unsafe impl Send for Token {}
+
+impl Token {
+    /// # Safety
+    /// The record stays valid while the token is used.
+    #[inline(always)]
+    pub(super) unsafe fn new(record: NonNull<Record>) -> Self {
+        Self(record)
+    }
+
+    #[inline(always)]
+    fn private(self) -> *mut Private {
+        // SAFETY: the record is valid, as `new` was promised. The same holds in all that follows.
+        unsafe { (&raw mut (*self.0.as_ptr()).opaque).cast() }
+    }
+
+    #[inline(always)]
+    fn stage(&self) -> &AtomicU32 {
+        // SAFETY: the record is valid.
+        unsafe { &(*self.private()).stage }
+    }
+
+    #[inline(always)]
+    pub(super) fn set_result(self, outcome: Outcome) {
+        // SAFETY: the record is valid, and its owner does not read it yet.
+        unsafe { (&raw mut (*self.0.as_ptr()).result).write(outcome.into()) };
+    }
+
+    /// Called under the lock, which orders it before any completion.
+    #[inline(always)]
+    pub(super) fn set_pending(self, ticket: Ticket) {
+        let (stage, handle) = match ticket {
+            Ticket::Send(handle) => (SENDING, handle.bits()),
+            Ticket::Receive(handle) => (RECEIVING, handle.bits()),
+            Ticket::Matched => (CLOSING, 0),
+        };
+        // SAFETY: the record is valid.
+        unsafe { (*self.private()).handle = handle };
+        self.stage().store(stage, Relaxed);
+    }
+
+    pub(super) fn ticket(self) -> Ticket {
+        // SAFETY: the record is valid.
+        match (self.stage().load(Relaxed), Handle::from_bits(unsafe { (*self.private()).handle })) {
+            (SENDING, Some(handle)) => Ticket::Send(handle),
+            (RECEIVING, Some(handle)) => Ticket::Receive(handle),
+            _ => Ticket::Matched,
+        }
+    }
+
+    /// Hands the record back, after which it may be gone.
+    #[inline(always)]
+    fn release(self) {
+        self.stage().store(COMPLETE, Release);
+    }
+
+    /// For a token that came from [`Finished::pop`], with the worker unlocked.
+    #[inline(always)]
+    pub(super) fn call_back(self) {
+        // SAFETY: the record is valid until it is released; the callback is its owner's own.
+        unsafe {
+            let callback = (*self.0.as_ptr()).callback;
+            self.release();
+            if let Some(callback) = callback {
+                callback(self.0.as_ptr());
+            }
+        }
+    }
+}
+
+/// The records whose callbacks are due, oldest first, linked through themselves.
+#[derive(Default)]
+pub struct Finished {
+    first: Option<Token>,
+    last: Option<Token>,
+}
+
+impl Finished {
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Token> {
+        let token = self.first?;
+        // SAFETY: a listed record is valid.
+        self.first = NonNull::new(unsafe { (*token.private()).next }).map(Token);
+        Some(token)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+}
+
+impl Completions for Finished {
+    type Token = Token;
+
+    #[inline(always)]
+    fn complete(&mut self, token: Token, outcome: Outcome) {
+        token.set_result(outcome);
+        // SAFETY: this record and the listed ones are valid.
+        unsafe {
+            if (*token.0.as_ptr()).callback.is_none() {
+                return token.release();
+            }
+            token.stage().store(CLOSING, Relaxed);
+            (*token.private()).next = null_mut();
+            match (self.first, self.last.replace(token)) {
+                (Some(_), Some(last)) => (*last.private()).next = token.0.as_ptr(),
+                _ => self.first = Some(token),
+            }
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Waiting: spin, then yield, then sleep.
+
+use super::worker::Worker;
+use crate::base::Result;
+use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
+use crate::transport::Mesh;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// As a time limit: none.
+pub const FOREVER: u64 = u64::MAX;
+
+/// Idle turns before the first yield: some tens of microseconds.
+const SPINS: u32 = 1024;
+/// Turns between looks at the deadline and the host.
+const CHECK_EVERY: u32 = 128;
+/// A wait never sleeps this early, so the cost of waking is a small part of any wait that pays it.
+const EARLIEST_SLEEP: u64 = 10 * MILLISECOND;
+/// Nor this soon after there was work.
+const AFTERGLOW: u64 = 200 * MICROSECOND;
+/// A yield that took longer than this let another thread run.
+const LONE_YIELD: u64 = MICROSECOND;
+/// `Worker::crowding` rises by this much at such a yield; above it, waits do not spin.
+const CROWD_STEP: u32 = 8;
+const MOST_CROWDING: u32 = 8 * CROWD_STEP;
+/// How long a thread stays out of the way while another keeps the worker busy.
+const NAP: u64 = 500 * MICROSECOND;
+/// The longest sleep between two calls of the host's progress.
+const HOSTED_SLEEP: u64 = 10 * MILLISECOND;
+
+/// The progress function of a runtime around the worker. Waits call it now and then, with the
+/// worker unlocked, and keep their sleeps short. It returns true to forbid sleep.
+pub type Host = Box<dyn Fn() -> bool + Send + Sync>;
+
+/// The state of one wait.
+struct Pace {
+    deadline: u64,
+    /// When it first yielded, and when it first did so since there was work.
+    began: Option<u64>,
+    quiet_since: Option<u64>,
+    yields: u32,
+    /// Sleeps in a row that another thread's work cut short.
+    disturbed: u32,
+}
+
+impl Worker {
+    #[inline(always)]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.crowding.load(Relaxed) > CROWD_STEP
+    }
+
+    /// Makes progress until `done` returns true, or for `timeout` nanoseconds; returns which.
+    ///
+    /// `done` runs with the worker unlocked. A change that does not come from this worker's own
+    /// progress needs a [`Self::wake`] after it. An error is the worker's, not a request's.
+    #[inline(always)]
+    pub fn wait(&self, timeout: u64, mut done: impl FnMut() -> bool) -> Result<bool> {
+        let deadline =
+            if timeout == FOREVER { FOREVER } else { clock::now().saturating_add(timeout) };
+        let mut pace = Pace { deadline, began: None, quiet_since: None, yields: 0, disturbed: 0 };
+        let spins = if self.is_crowded() || timeout == 0 { 0 } else { SPINS };
+        let (mut spins_left, mut turns) = (spins, 0u32);
+        while !done() {
+            let turn = self.turn(|_| ())?;
+            turns = turns.wrapping_add(1);
+            if (turn.chores || turns % CHECK_EVERY == 0) && self.check_in(deadline) {
+                return Ok(done());
+            }
+            if turn.worked {
+                (spins_left, pace.quiet_since) = (spins, None);
+            } else if spins_left > 0 {
+                spins_left -= 1;
+                std::hint::spin_loop();
+            } else if !self.rest(&mut pace, &mut done)? {
+                return Ok(done());
+            }
+        }
+        Ok(true)
+    }
+
+    /// Has each waiting thread check its condition. Any thread may call it, on any worker.
+    pub fn wake(&self) {
+        self.sleepers.wake();
+    }
+
+    /// Returns whether the host forbids sleep.
+    fn run_host(&self) -> bool {
+        self.host.as_ref().is_some_and(|host| host())
+    }
+
+    /// Returns whether the deadline has passed.
+    #[cold]
+    fn check_in(&self, deadline: u64) -> bool {
+        self.run_host();
+        deadline != FOREVER && clock::now() >= deadline
+    }
+
+    /// Gives the processor away. Returns whether there is time left.
+    #[cold]
+    fn rest(&self, pace: &mut Pace, done: &mut dyn FnMut() -> bool) -> Result<bool> {
+        pace.yields = pace.yields.wrapping_add(1);
+        let now = clock::now();
+        if now >= pace.deadline {
+            self.progress()?;
+            return Ok(false);
+        }
+        let waited = now - *pace.began.get_or_insert(now);
+        let drowsy =
+            waited > EARLIEST_SLEEP && now - *pace.quiet_since.get_or_insert(now) > AFTERGLOW;
+        let look_around = pace.yields % 16 == 0;
+        if (drowsy || look_around) && self.run_host() || !drowsy {
+            if look_around && self.turn(Mesh::hurry)?.worked {
+                pace.quiet_since = None;
+            } else {
+                self.yield_now(if look_around { clock::now() } else { now });
+            }
+            return Ok(true);
+        }
+        let limit = if self.host.is_some() { (waited / 8).min(HOSTED_SLEEP) } else { FOREVER };
+        let longest = limit.min(pace.deadline - now);
+        if pace.disturbed >= 2 {
+            pace.disturbed = 1;
+            std::thread::sleep(Duration::from_nanos(NAP.min(longest)));
+        } else {
+            self.sleep(pace, longest, done)?;
+        }
+        Ok(true)
+    }
+
+    fn yield_now(&self, before: u64) {
+        std::thread::yield_now();
+        let crowding = self.crowding.load(Relaxed);
+        let crowding = match clock::now() - before > LONE_YIELD {
+            true => (crowding + CROWD_STEP).min(MOST_CROWDING),
+            false => crowding.saturating_sub(1),
+        };
+        self.crowding.store(crowding, Relaxed);
+    }
+
+    fn sleep(&self, pace: &mut Pace, longest: u64, done: &mut dyn FnMut() -> bool) -> Result<()> {
+        let (bed, safe, busy) = self.engine.with(|engine| -> Result<_> {
+            let safe = engine.fabric.arm(engine.is_blocked())?;
+            let bed = self.sleepers.join();
+            Ok((
+                bed,
+                safe,
+                engine.progress() || engine.has_timers() || !engine.completions().is_empty(),
+            ))
+        })??;
+        if busy {
+            pace.quiet_since = None;
+        } else if !done() {
+            self.sleepers.sleep(bed, Duration::from_nanos(longest.min(safe)));
+        }
+        let disturbed = self.engine.with(|engine| self.sleepers.leave(bed, &mut engine.fabric))?;
+        pace.disturbed = if disturbed { pace.disturbed + 1 } else { 0 };
+        Ok(())
+    }
+}

@@ -1,0 +1,178 @@
+//! A worker's life, its endpoints, and progress.
+
+use super::lock::Lock;
+use super::record::{Finished, Token};
+use super::sleepers::Sleepers;
+use super::wait::Host;
+use crate::api::Context;
+use crate::base::{PeerId, Result};
+use crate::protocol::{self, Counters};
+use crate::sys::clock::SECOND;
+use crate::sys::poller::Poller;
+use crate::transport::Mesh;
+use crate::wire::address::Address;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicU32;
+
+pub(super) type Engine = protocol::Engine<Mesh, Finished>;
+
+/// How long a worker that is being destroyed waits for room for the answers that it owes.
+const LINGER: u64 = 2 * SECOND;
+
+#[derive(Default)]
+#[non_exhaustive]
+pub struct WorkerOptions {
+    /// What logs and errors call the worker, in 32 bytes at most. By default, its process id.
+    pub name: Option<String>,
+    /// Whether several threads may call it at once.
+    pub thread_safe: bool,
+    pub host: Option<Host>,
+}
+
+/// Sends and receives for one process, which must be the one that made it.
+///
+/// Dropping it cancels what is pending and runs those callbacks, which must not call it.
+pub struct Worker {
+    pub(super) engine: ManuallyDrop<Lock<Engine>>,
+    pub(super) sleepers: Sleepers,
+    /// Grows when yielding lets other threads run, and shrinks when it does not.
+    pub(super) crowding: AtomicU32,
+    pub(super) host: Option<Host>,
+    address: Vec<u8>,
+    process: u32,
+}
+
+/// What one turn of progress found.
+#[derive(Clone, Copy)]
+pub(super) struct Turn {
+    pub worked: bool,
+    /// It was the turn in many that does the rare chores.
+    pub chores: bool,
+}
+
+impl Worker {
+    /// # Safety
+    /// Unless the options make it thread-safe, no two threads call the worker at once, except
+    /// [`Self::wake`] and [`Self::address`].
+    pub unsafe fn new(context: &Context, options: WorkerOptions) -> Result<Self> {
+        let (settings, process) = (&context.settings, std::process::id());
+        let name = options.name.unwrap_or_else(|| format!("process {process}"));
+        let poller = Poller::new()?;
+        let mesh = Mesh::new(&name, settings.transports, settings.log, poller.clone())?;
+        let address = mesh.address().encode();
+        let engine = Engine::new(mesh, Finished::default(), settings.engine);
+        Ok(Self {
+            // SAFETY: the caller promises it.
+            engine: ManuallyDrop::new(unsafe { Lock::new(engine, options.thread_safe) }),
+            sleepers: Sleepers::new(poller),
+            crowding: AtomicU32::new(0),
+            host: options.host,
+            address,
+            process,
+        })
+    }
+
+    /// For work that may give sleeping threads something to do.
+    #[inline(always)]
+    pub(super) fn with<R>(&self, work: impl FnOnce(&mut Engine) -> Result<R>) -> Result<R> {
+        self.engine.with(|engine| {
+            self.sleepers.disturb(&mut engine.fabric);
+            work(engine)
+        })?
+    }
+
+    /// What a peer needs to reach this worker. It holds a secret: give it to peers alone.
+    pub fn address(&self) -> &[u8] {
+        &self.address
+    }
+
+    /// Names the worker at an address, this one included. The connection is made on first use.
+    /// An address always gives the same id while it is open, and each call needs its own `close`.
+    pub fn connect(&self, address: &[u8]) -> Result<PeerId> {
+        let address = Address::decode(address)?;
+        self.with(|engine| engine.fabric.add(address).inspect(|&peer| engine.hold_peer(peer)))
+    }
+
+    /// Gives up an id. Its requests go on, and the connection lasts while both workers do.
+    pub fn close(&self, peer: PeerId) -> Result<()> {
+        self.with(|engine| engine.release_peer(peer))
+    }
+
+    /// Which path a peer has and why it has no better; or why it is of no more use.
+    pub fn path(&self, peer: PeerId) -> Result<String> {
+        self.with(|engine| engine.peer_status(peer).map(|()| engine.fabric.path(peer)))
+    }
+
+    pub fn counters(&self) -> Result<Counters> {
+        self.engine.with(|engine| engine.counters())
+    }
+
+    /// Does a bounded amount of work without blocking. True if there was any.
+    #[inline]
+    pub fn progress(&self) -> Result<bool> {
+        Ok(self.turn(Mesh::hurry_if_stale)?.worked)
+    }
+
+    #[inline(always)]
+    pub(super) fn turn(&self, prepare: impl FnOnce(&mut Mesh)) -> Result<Turn> {
+        let (turn, due) = self.engine.with(|engine| {
+            prepare(&mut engine.fabric);
+            let chores = engine.fabric.is_due();
+            if chores {
+                forget_lost_peers(engine);
+            }
+            let worked = engine.progress();
+            let due = engine.completions().pop();
+            if worked {
+                self.sleepers.disturb(&mut engine.fabric);
+            }
+            (Turn { worked: worked || due.is_some(), chores }, due)
+        })?;
+        if let Some(token) = due {
+            self.call_back(token)?;
+        }
+        Ok(turn)
+    }
+
+    /// One at a time, so that a callback which waits can still see the later ones run.
+    #[inline(never)]
+    pub(super) fn call_back(&self, first: Token) -> Result<()> {
+        let mut due = Some(first);
+        while let Some(token) = due {
+            token.call_back();
+            due = self.with(|engine| Ok(engine.completions().pop()))?;
+        }
+        Ok(())
+    }
+}
+
+#[cold]
+fn forget_lost_peers(engine: &mut Engine) {
+    // A callback that is due may still ask why its peer was lost.
+    if engine.completions().is_empty() {
+        for peer in engine.forget_lost_peers() {
+            engine.fabric.forget(peer);
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        // A forked child shares the sockets and the memory, and must leave them to its parent.
+        if std::process::id() != self.process {
+            return;
+        }
+        self.host = None;
+        let _ = self.turn(Mesh::hurry);
+        let _ =
+            self.wait(LINGER, || self.engine.with(|engine| !engine.owes_frames()).unwrap_or(true));
+        let (engine, sound) = self.engine.get_mut();
+        engine.fabric.close();
+        if sound {
+            engine.abandon();
+            std::iter::from_fn(|| engine.completions().pop()).for_each(Token::call_back);
+        }
+        // SAFETY: this is its last use.
+        unsafe { ManuallyDrop::drop(&mut self.engine) };
+    }
+}

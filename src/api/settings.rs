@@ -1,0 +1,235 @@
+//! The settings, as the API and the environment give them.
+
+use crate::base::{Error, ErrorKind, Result};
+use crate::protocol::Config;
+use crate::sys::log::Level;
+use crate::transport::Transports;
+
+const PREFIX: &str = "TAGWIRE_";
+/// Longer values are refused unread.
+const LONGEST_VALUE: usize = 1024;
+
+/// What a context's workers may use and how much they say. No setting is needed for a correct run.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub(crate) transports: Transports,
+    pub(crate) log: Level,
+    pub(crate) engine: Config,
+}
+
+/// One setting, for display.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SettingInfo {
+    /// The environment variable.
+    pub name: &'static str,
+    pub value: String,
+    pub default: &'static str,
+    pub help: &'static str,
+}
+
+struct Setting {
+    name: &'static str,
+    default: &'static str,
+    help: &'static str,
+    /// Gets the value trimmed and in lower case. The error says what is wrong with it.
+    parse: fn(&mut Settings, &str) -> std::result::Result<(), String>,
+    show: fn(&Settings) -> String,
+}
+
+const LEVELS: [(&str, Level); 3] =
+    [("off", Level::Off), ("warn", Level::Warn), ("info", Level::Info)];
+const SINGLE_COPY: [(&str, bool); 2] = [("auto", false), ("always", true)];
+type Switch = fn(&mut Transports) -> &mut bool;
+const TRANSPORTS: [(&str, Switch); 3] =
+    [("self", |all| &mut all.own), ("shm", |all| &mut all.shm), ("cma", |all| &mut all.cma)];
+
+const CATALOGUE: [Setting; 4] = [
+    Setting {
+        name: "TAGWIRE_TRANSPORTS",
+        default: "self,shm,cma",
+        help: "the transports that may be used, as a comma list",
+        parse: |settings, value| parse_transports(value).map(|found| settings.transports = found),
+        show: |settings| {
+            let on = TRANSPORTS.iter().filter(|(_, switch)| *switch(&mut { settings.transports }));
+            on.map(|(name, _)| *name).collect::<Vec<_>>().join(",")
+        },
+    },
+    Setting {
+        name: "TAGWIRE_LOG",
+        default: "off",
+        help: "off, warn (fallbacks and refusals) or info (also each peer's path), on standard error",
+        parse: |settings, value| choose(value, &LEVELS).map(|found| settings.log = found),
+        show: |settings| name_of(settings.log, &LEVELS),
+    },
+    Setting {
+        name: "TAGWIRE_UNEXPECTED_BUDGET",
+        default: "64MiB",
+        help: "the memory a worker gives to messages that have no receive yet",
+        parse: |settings, value| {
+            parse_size(value).map(|found| settings.engine.unexpected_budget = found)
+        },
+        show: |settings| show_size(settings.engine.unexpected_budget),
+    },
+    Setting {
+        name: "TAGWIRE_SINGLE_COPY",
+        default: "auto",
+        help: "auto (copy large messages directly where that is faster) or always",
+        parse: |settings, value| {
+            choose(value, &SINGLE_COPY).map(|found| settings.engine.always_single_copy = found)
+        },
+        show: |settings| name_of(settings.engine.always_single_copy, &SINGLE_COPY),
+    },
+];
+
+fn choose<T: Copy>(word: &str, choices: &[(&str, T)]) -> std::result::Result<T, String> {
+    choices.iter().find(|(name, _)| *name == word).map(|choice| choice.1).ok_or_else(|| {
+        let names: Vec<_> = choices.iter().map(|choice| choice.0).collect();
+        format!("{word:?} is unknown; the valid values are {}", names.join(", "))
+    })
+}
+
+fn name_of<T: PartialEq>(value: T, choices: &[(&str, T)]) -> String {
+    choices.iter().filter(|choice| choice.1 == value).map(|choice| choice.0).collect()
+}
+
+fn parse_transports(list: &str) -> std::result::Result<Transports, String> {
+    let mut found = Transports { own: false, shm: false, cma: false };
+    for word in list
+        .split(|letter: char| letter == ',' || letter.is_whitespace())
+        .filter(|word| !word.is_empty())
+    {
+        *choose(word, &TRANSPORTS)?(&mut found) = true;
+    }
+    match found {
+        Transports { cma: true, shm: false, .. } => {
+            Err("cma moves only the data of large messages, so add shm".into())
+        }
+        Transports { own: false, shm: false, .. } => {
+            Err("it names no transport; the valid values are self, shm, cma".into())
+        }
+        _ => Ok(found),
+    }
+}
+
+/// Every unit is a power of 1024, as is usual for memory.
+fn parse_size(text: &str) -> std::result::Result<usize, String> {
+    let size = parse_size::Config::new().with_binary().parse_size(text);
+    size.map(|bytes| bytes as usize)
+        .map_err(|_| "this is no size; write one like 4096, 64k or 64MiB".into())
+}
+
+fn show_size(bytes: usize) -> String {
+    let units = [(30, "GiB"), (20, "MiB"), (10, "KiB")];
+    let (shift, unit) = units
+        .into_iter()
+        .find(|unit| bytes > 0 && bytes.trailing_zeros() >= unit.0)
+        .unwrap_or((0, ""));
+    format!("{}{unit}", bytes >> shift)
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let mut settings = Self {
+            transports: Transports { own: false, shm: false, cma: false },
+            log: Level::Off,
+            engine: Config { unexpected_budget: 0, always_single_copy: false },
+        };
+        for setting in &CATALOGUE {
+            (setting.parse)(&mut settings, &setting.default.to_lowercase())
+                .expect("defaults are valid");
+        }
+        settings
+    }
+}
+
+impl Settings {
+    /// The defaults, changed by the `TAGWIRE_*` variables.
+    pub fn from_env() -> Result<Self> {
+        let mut settings = Self::default();
+        for Setting { name, .. } in &CATALOGUE {
+            if let Some(value) = std::env::var_os(name) {
+                settings.set(name, &value.to_string_lossy())?;
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Changes one setting. Letter case, surrounding spaces and the name's `TAGWIRE_` do not
+    /// matter. An empty value means the default.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self> {
+        let invalid = |message| Error::new(ErrorKind::InvalidSetting, message);
+        let upper = name.trim().to_uppercase();
+        let names = CATALOGUE.each_ref().map(|setting| (&setting.name[PREFIX.len()..], setting));
+        let setting = choose(upper.strip_prefix(PREFIX).unwrap_or(&upper), &names)
+            .map_err(|why| invalid(format!("the setting {why}")))?;
+        if value.len() > LONGEST_VALUE {
+            return Err(invalid(format!("{} is longer than {LONGEST_VALUE} bytes", setting.name)));
+        }
+        let text = Some(value.trim()).filter(|text| !text.is_empty()).unwrap_or(setting.default);
+        (setting.parse)(self, &text.to_lowercase())
+            .map_err(|why| invalid(format!("{}={value:?}: {why}", setting.name)))?;
+        Ok(self)
+    }
+
+    pub fn describe(&self) -> Vec<SettingInfo> {
+        let describe = |&Setting { name, default, help, show, .. }| SettingInfo {
+            name,
+            value: show(self),
+            default,
+            help,
+        };
+        CATALOGUE.iter().map(describe).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(name: &str, value: &str) -> Result<String> {
+        let all = Settings::default().set(name, value)?.describe();
+        Ok(all
+            .into_iter()
+            .find(|info| info.name.ends_with(&name.trim().to_uppercase()))
+            .unwrap()
+            .value)
+    }
+
+    #[test]
+    fn values_work_as_people_type_them() {
+        for (name, typed, meant) in [
+            ("transports", " SHM , Self,", "self,shm"),
+            ("TAGWIRE_TRANSPORTS", "", "self,shm,cma"),
+            (" Log ", "INFO\r\n", "info"),
+            ("unexpected_budget", "64k", "64KiB"),
+            ("unexpected_budget", "64 KiB", "64KiB"),
+            ("unexpected_budget", "1.5MB", "1536KiB"),
+            ("unexpected_budget", "0", "0"),
+            ("single_copy", "Always", "always"),
+        ] {
+            assert_eq!(shown(name, typed).unwrap(), meant);
+        }
+        assert!(Settings::default().describe().iter().all(|info| info.value == info.default));
+    }
+
+    #[test]
+    fn errors_say_what_is_valid() {
+        for (name, typed, hint) in [
+            ("transports", "self,smh", "\"smh\" is unknown; the valid values are self, shm, cma"),
+            ("transports", "self,cma", "add shm"),
+            ("transports", ",", "self, shm, cma"),
+            ("log", "loud", "off, warn, info"),
+            ("unexpected_budget", "-1", "64MiB"),
+            ("unexpected_budget", "99999999999999999999g", "64MiB"),
+            ("colour", "red", "TRANSPORTS, LOG"),
+            ("log", &"x".repeat(2000), "longer than 1024"),
+        ] {
+            let error = shown(name, typed).unwrap_err();
+            assert!(
+                error.kind() == ErrorKind::InvalidSetting && error.to_string().contains(hint),
+                "{error}"
+            );
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! A code for programs and a message for people.
+
+use std::fmt;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Why a call or a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument is null, stale, out of range or malformed.
+    InvalidArgument,
+    /// A setting has a value that means nothing.
+    InvalidSetting,
+    /// The message was longer than the buffer, which holds its start.
+    Truncated,
+    /// The request was cancelled, or its worker destroyed.
+    Cancelled,
+    /// No permitted transport reaches the peer.
+    Unreachable,
+    /// The peer died or destroyed its worker.
+    PeerLost,
+    /// The peer sent something that no Tagwire of this version sends.
+    Protocol,
+    /// The system refused memory, a descriptor or a call.
+    Resource,
+    /// A pack or unpack callback failed, on either side.
+    Packing,
+    /// The time limit passed.
+    TimedOut,
+    /// The operation cannot finish at once and was given no request.
+    WouldBlock,
+    /// A fault in Tagwire. The worker is unusable.
+    Internal,
+}
+
+impl ErrorKind {
+    pub const fn text(self) -> &'static std::ffi::CStr {
+        match self {
+            Self::InvalidArgument => c"invalid argument",
+            Self::InvalidSetting => c"invalid setting",
+            Self::Truncated => c"the message is longer than the buffer",
+            Self::Cancelled => c"cancelled",
+            Self::Unreachable => c"the peer is unreachable",
+            Self::PeerLost => c"the peer is gone",
+            Self::Protocol => c"the peer broke the protocol",
+            Self::Resource => c"out of resources",
+            Self::Packing => c"a pack or unpack callback failed",
+            Self::TimedOut => c"timed out",
+            Self::WouldBlock => c"the operation cannot finish at once",
+            Self::Internal => c"internal error",
+        }
+    }
+}
+
+/// One pointer wide, so that a `Result` on the fast path stays in registers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Box<(ErrorKind, String)>);
+
+impl Error {
+    #[cold]
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self(Box::new((kind, message.to_string())))
+    }
+
+    #[cold]
+    pub(crate) fn invalid(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.0
+    }
+
+    /// Puts the operation or the peer in front of the message.
+    #[cold]
+    pub(crate) fn within(self, context: impl fmt::Display) -> Self {
+        Self::new(self.kind(), format_args!("{context}: {self}"))
+    }
+}
+
+impl From<ErrorKind> for Error {
+    #[cold]
+    fn from(kind: ErrorKind) -> Self {
+        Self::new(kind, kind.text().to_string_lossy())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.0.1)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,174 @@
+//! The one home of pointer checks, panic guards and the last error.
+
+use crate::api::raw::{Bytes, Record, Report, Status, Worker};
+use crate::api::{Error, ErrorKind, PeerId, Result};
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
+
+thread_local! {
+    static LAST_ERROR: RefCell<CString> = RefCell::default();
+}
+
+pub fn last_error() -> *const c_char {
+    LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+#[cold]
+#[inline(never)]
+fn fail(function: &str, error: Error) -> Status {
+    let text = CString::new(format!("{function}: {error}").replace('\0', " ")).unwrap_or_default();
+    // The slot is gone in exit handlers, which may still call the library.
+    let _ = LAST_ERROR.try_with(|last| last.replace(text));
+    error.kind().into()
+}
+
+#[cold]
+#[inline(never)]
+fn panicked(function: &str, panic: Box<dyn std::any::Any + Send>) -> Status {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+    fail(
+        function,
+        Error::new(
+            ErrorKind::Internal,
+            format_args!("internal error: {}", text.unwrap_or("a panic")),
+        ),
+    )
+}
+
+/// Runs the body of a C function.
+#[inline(always)]
+pub fn guard(function: &str, body: impl FnOnce() -> Result<Status>) -> Status {
+    match catch_unwind(AssertUnwindSafe(|| body().unwrap_or_else(|error| fail(function, error)))) {
+        Ok(status) => status,
+        Err(panic) => panicked(function, panic),
+    }
+}
+
+/// Runs a shortcut that may decline. After a panic the full path follows, and reports the worker.
+#[inline(always)]
+pub fn shortcut<T>(body: impl FnOnce() -> Option<T>) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
+        std::mem::forget(panic);
+        None
+    })
+}
+
+#[cold]
+pub fn invalid(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::InvalidArgument, message)
+}
+
+#[cold]
+#[inline(never)]
+fn null(name: &str) -> Error {
+    invalid(format_args!("`{name}` is null"))
+}
+
+#[inline(always)]
+pub fn non_null<T>(pointer: *mut T, name: &str) -> Result<NonNull<T>> {
+    NonNull::new(pointer).ok_or_else(|| null(name))
+}
+
+/// # Safety
+/// The pointer is null or valid for `'a`.
+#[inline(always)]
+pub unsafe fn borrow<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
+    // SAFETY: the caller promises it.
+    unsafe { pointer.as_ref() }.ok_or_else(|| null(name))
+}
+
+/// # Safety
+/// Unless `count` is zero, the pointer is null or valid for that many.
+pub unsafe fn slice<'a, T>(pointer: *const T, count: u64, name: &str) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
+    } else if count > (isize::MAX as usize / size_of::<T>()) as u64 {
+        return Err(invalid(format_args!("`{name}` is impossibly long")));
+    }
+    // SAFETY: the caller promises it.
+    Ok(unsafe {
+        std::slice::from_raw_parts(non_null(pointer.cast_mut(), name)?.as_ptr(), count as usize)
+    })
+}
+
+/// # Safety
+/// The pointer is null or a C string.
+pub unsafe fn text(pointer: *const c_char) -> Option<String> {
+    // SAFETY: the caller promises it.
+    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
+}
+
+/// # Safety
+/// As for [`Bytes::new`], less what this checks.
+#[inline(always)]
+pub unsafe fn checked_bytes(buffer: *const c_void, length: u64) -> Option<Bytes> {
+    // SAFETY: the caller promises the rest.
+    (length as i64 >= 0 && (!buffer.is_null() || length == 0))
+        .then(|| unsafe { Bytes::new(buffer.cast(), length as usize) })
+}
+
+/// # Safety
+/// As for [`checked_bytes`].
+#[inline(always)]
+pub unsafe fn bytes(buffer: *const c_void, length: u64) -> Result<Bytes> {
+    // SAFETY: the caller promises it.
+    unsafe { checked_bytes(buffer, length) }
+        .ok_or_else(|| invalid("the buffer is null but not empty, or longer than 2^63 - 1 bytes"))
+}
+
+#[inline(always)]
+pub fn peer(endpoint: u64) -> Result<PeerId> {
+    PeerId::from_bits(endpoint).ok_or_else(|| invalid("`endpoint` is zero"))
+}
+
+/// Reads a struct that begins with its size. What an older caller's lacks is zero, and what a
+/// newer caller's adds must be. Null is all zeros.
+///
+/// # Safety
+/// The pointer is null or valid for the size it states, and zeros are a valid `T`.
+pub unsafe fn sized<T>(pointer: *const T, name: &str) -> Result<T> {
+    const LARGEST: u64 = 4096;
+    // SAFETY: the caller promises both.
+    unsafe {
+        let mut value = std::mem::zeroed::<T>();
+        let Some(&size) = pointer.cast::<u64>().as_ref() else { return Ok(value) };
+        if !(8..=LARGEST).contains(&size) || size % 8 != 0 {
+            return Err(invalid(format_args!(
+                "`{name}.size` is {size}; set it to the size of the struct"
+            )));
+        }
+        let given = std::slice::from_raw_parts(pointer.cast::<u8>(), size as usize);
+        let (known, newer) = given.split_at(given.len().min(size_of::<T>()));
+        if newer.iter().any(|&byte| byte != 0) {
+            return Err(invalid(format_args!(
+                "`{name}` sets a field that this version of Tagwire lacks"
+            )));
+        }
+        std::ptr::copy_nonoverlapping(known.as_ptr(), (&raw mut value).cast(), known.len());
+        Ok(value)
+    }
+}
+
+/// Turns a failed result into an error with its explanation.
+#[inline(always)]
+pub fn judge(worker: &Worker, result: &Report) -> Result<Status> {
+    match result.status {
+        Status::OK | Status::TIMED_OUT => Ok(result.status),
+        status => worker.explain(result).map_or(Ok(status), Err),
+    }
+}
+
+/// The answer of a call that started an operation.
+///
+/// # Safety
+/// `status` came from starting an operation with this record.
+#[inline(always)]
+pub unsafe fn started(worker: &Worker, status: Status, record: NonNull<Record>) -> Result<Status> {
+    match status {
+        Status::OK | Status::PENDING => Ok(status),
+        // SAFETY: the operation is over, so the record is ours to read.
+        _ => judge(worker, unsafe { &record.as_ref().result }),
+    }
+}

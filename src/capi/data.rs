@@ -1,0 +1,104 @@
+//! The description of data in any layout.
+
+use super::boundary::{bytes, invalid, non_null, sized, slice};
+use crate::api::raw::{Data, Piece, Pieces, Strided};
+use crate::api::{Dimension, Packer, Result};
+use std::ffi::c_void;
+
+#[repr(u32)]
+pub enum tagwire_layout {
+    /// `length` bytes at `start`.
+    LAYOUT_CONTIGUOUS = 0,
+    /// The `count` runs in `iovec`, in order.
+    LAYOUT_IOVEC = 1,
+    /// Blocks of `length` bytes, the first at `start`, repeated by the `count` `dimensions`,
+    /// innermost first. There are at most four.
+    LAYOUT_STRIDED = 2,
+    /// `length` bytes that `pack` gives to a send or `unpack` takes from a receive.
+    LAYOUT_CALLBACKS = 3,
+}
+
+/// Where an operation's bytes are. The struct and its arrays are copied; the memory that they
+/// describe, and `argument`, must last until the operation completes.
+///
+/// The callbacks get each byte once, front to back, cut at any offset, and must deal with all
+/// `length` of a call. They return zero, or anything else to fail the operation with
+/// TAGWIRE_PACKING. They run with the worker locked, on any thread that calls it, and must not
+/// call it.
+#[repr(C)]
+pub struct tagwire_data {
+    /// sizeof this struct.
+    pub size: u64,
+    /// One of tagwire_layout.
+    pub layout: u64,
+    pub start: *mut c_void,
+    pub length: u64,
+    pub count: u64,
+    pub iovec: *const Piece,
+    pub dimensions: *const Dimension,
+    pub pack: Option<
+        unsafe extern "C" fn(
+            argument: *mut c_void,
+            offset: u64,
+            into: *mut c_void,
+            length: u64,
+        ) -> i32,
+    >,
+    pub unpack: Option<
+        unsafe extern "C" fn(
+            argument: *mut c_void,
+            offset: u64,
+            from: *const c_void,
+            length: u64,
+        ) -> i32,
+    >,
+    pub argument: *mut c_void,
+}
+
+struct Callbacks(tagwire_data);
+
+// SAFETY: the header says that the callbacks run on any thread.
+unsafe impl Send for Callbacks {}
+
+impl Packer for Callbacks {
+    fn pack(&mut self, offset: usize, into: &mut [u8]) -> bool {
+        // SAFETY: the caller's own function and argument, and a valid buffer.
+        self.0.pack.is_some_and(|pack| unsafe {
+            pack(self.0.argument, offset as u64, into.as_mut_ptr().cast(), into.len() as u64) == 0
+        })
+    }
+
+    fn unpack(&mut self, offset: usize, from: &[u8]) -> bool {
+        // SAFETY: as in `pack`.
+        self.0.unpack.is_some_and(|unpack| unsafe {
+            unpack(self.0.argument, offset as u64, from.as_ptr().cast(), from.len() as u64) == 0
+        })
+    }
+}
+
+/// # Safety
+/// The header's contract for `tagwire_data`.
+pub unsafe fn described(data: *const tagwire_data, sending: bool) -> Result<Data> {
+    use tagwire_layout::*;
+    // SAFETY: the caller promises it.
+    unsafe {
+        let data = sized(non_null(data.cast_mut(), "data")?.as_ptr(), "data")?;
+        let is = |layout: tagwire_layout| data.layout == layout as u64;
+        if is(LAYOUT_CONTIGUOUS) {
+            bytes(data.start, data.length).map(Data::from)
+        } else if is(LAYOUT_IOVEC) {
+            Pieces::new(slice(data.iovec, data.count, "data.iovec")?).map(Data::from)
+        } else if is(LAYOUT_STRIDED) {
+            let dimensions = slice(data.dimensions, data.count, "data.dimensions")?;
+            Strided::new(data.start.cast(), data.length as usize, dimensions).map(Data::from)
+        } else if !is(LAYOUT_CALLBACKS) {
+            Err(invalid(format_args!("`data.layout` is {}, which is unknown", data.layout)))
+        } else if if sending { data.pack.is_none() } else { data.unpack.is_none() } {
+            Err(invalid("a send needs `data.pack`, and a receive `data.unpack`"))
+        } else if data.length > isize::MAX as u64 {
+            Err(invalid("`data.length` is more than 2^63 - 1"))
+        } else {
+            Ok(Data::packed(data.length as usize, Box::new(Callbacks(data))))
+        }
+    }
+}

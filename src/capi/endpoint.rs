@@ -1,0 +1,62 @@
+//! Endpoints.
+
+use super::boundary::{borrow, guard, non_null, peer, slice};
+use super::worker::tagwire_worker;
+use crate::api::raw::Status;
+use std::ffi::{c_char, c_void};
+
+/// One worker's name for a peer. It is never zero, and a stale one is refused.
+pub type tagwire_endpoint = u64;
+
+/// Names the worker at an address, which may be this one. The connection is made on first use.
+/// An address gives the same endpoint as long as that is open, and each open needs its own close.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_endpoint_open(
+    worker: *mut tagwire_worker,
+    address: *const c_void,
+    length: u64,
+    endpoint: *mut tagwire_endpoint,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_endpoint_open", || unsafe {
+        let out = non_null(endpoint, "endpoint")?;
+        out.write(
+            borrow(worker, "worker")?.0.connect(slice(address.cast(), length, "address")?)?.bits(),
+        );
+        Ok(Status::OK)
+    })
+}
+
+/// Its requests go on. An endpoint that is not open, such as one from a result, works as long as
+/// its peer lives.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_endpoint_close(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+) -> Status {
+    guard("tagwire_endpoint_close", || {
+        // SAFETY: the header's contract.
+        unsafe { borrow(worker, "worker") }?.0.close(peer(endpoint)?).map(|()| Status::OK)
+    })
+}
+
+/// Writes which path the peer has and why it has no better, cut to `capacity` bytes with the
+/// terminator. If the peer is known to be lost, returns that error instead.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_endpoint_path(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    text: *mut c_char,
+    capacity: u64,
+) -> Status {
+    // SAFETY: the header's contract; the copy leaves room for the terminator.
+    guard("tagwire_endpoint_path", || unsafe {
+        let path = borrow(worker, "worker")?.0.path(peer(endpoint)?)?;
+        if let Some(room) = (capacity as usize).checked_sub(1) {
+            let (out, length) = (non_null(text, "text")?.as_ptr(), path.len().min(room));
+            std::ptr::copy_nonoverlapping(path.as_ptr().cast(), out, length);
+            out.add(length).write(0);
+        }
+        Ok(Status::OK)
+    })
+}

@@ -1,0 +1,187 @@
+//! Receives and probes.
+
+use super::boundary::{
+    borrow, bytes, checked_bytes, guard, invalid, judge, non_null, shortcut, started,
+};
+use super::data::{described, tagwire_data};
+use super::endpoint::tagwire_endpoint;
+use super::worker::tagwire_worker;
+use crate::api::raw::{Message, Record, Report, Status};
+use crate::api::{Key, Selector};
+use std::ffi::c_void;
+use std::mem::offset_of;
+
+/// Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
+/// goes to the first receive posted that accepts it.
+#[repr(C)]
+pub struct tagwire_selector {
+    pub key: Key,
+    /// The bits of the key that must match.
+    pub mask: Key,
+    /// The only peer to accept, whose loss fails the receive; or zero for any peer.
+    pub endpoint: tagwire_endpoint,
+}
+
+// Any `tagwire_selector` is a valid `Selector`, so it is read in place.
+const _: () = assert!(
+    size_of::<tagwire_selector>() == size_of::<Selector>()
+        && offset_of!(tagwire_selector, mask) == offset_of!(Selector, mask)
+        && offset_of!(tagwire_selector, endpoint) == offset_of!(Selector, source)
+);
+
+/// A message that tagwire_probe took out of matching. It is never zero.
+pub type tagwire_message = u64;
+
+/// Receives into `length` bytes.
+///
+/// Returns TAGWIRE_PENDING if `request` will complete. Otherwise it is over: `request->result` is
+/// set where a message was matched, which TAGWIRE_OK and TAGWIRE_TRUNCATED always mean.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_receive(
+    worker: *mut tagwire_worker,
+    selector: *const tagwire_selector,
+    buffer: *mut c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_receive", || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        started(
+            worker,
+            worker.receive(
+                borrow(selector.cast(), "selector")?,
+                bytes(buffer, length)?.into(),
+                record,
+            )?,
+            record,
+        )
+    })
+}
+
+/// Like tagwire_receive, for data in any layout.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_receive_data(
+    worker: *mut tagwire_worker,
+    selector: *const tagwire_selector,
+    data: *const tagwire_data,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_receive_data", || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        started(
+            worker,
+            worker.receive(
+                borrow(selector.cast(), "selector")?,
+                described(data, false)?,
+                record,
+            )?,
+            record,
+        )
+    })
+}
+
+/// Receives and waits, which is quicker than tagwire_receive and a wait. If nothing matches within
+/// `timeout_ns` it returns TAGWIRE_TIMED_OUT and leaves nothing posted; a matched message is
+/// received to its end. It sets `result` as tagwire_receive does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_receive_blocking(
+    worker: *mut tagwire_worker,
+    selector: *const tagwire_selector,
+    buffer: *mut c_void,
+    length: u64,
+    timeout_ns: u64,
+    result: *mut Report,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        let quickly = || {
+            let (worker, out) = (&worker.as_ref()?.0, std::ptr::NonNull::new(result)?);
+            let report = worker.receive_quickly(
+                selector.cast::<Selector>().as_ref()?,
+                checked_bytes(buffer, length)?,
+            )?;
+            out.write(report);
+            Some(report.status)
+        };
+        match shortcut(quickly) {
+            Some(Status::OK) => Status::OK,
+            Some(_) => explain_received(&*worker, &*result),
+            None => receive_in_full(worker, selector, buffer, length, timeout_ns, result),
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn explain_received(worker: &tagwire_worker, result: &Report) -> Status {
+    guard("tagwire_receive_blocking", || judge(&worker.0, result))
+}
+
+/// Has the C function's signature, so that getting here is a jump.
+#[inline(never)]
+unsafe extern "C" fn receive_in_full(
+    worker: *mut tagwire_worker,
+    selector: *const tagwire_selector,
+    buffer: *mut c_void,
+    length: u64,
+    timeout_ns: u64,
+    result: *mut Report,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_receive_blocking", || unsafe {
+        let (worker, out) = (&borrow(worker, "worker")?.0, non_null(result, "result")?);
+        out.write(worker.receive_blocking(
+            borrow(selector.cast(), "selector")?,
+            bytes(buffer, length)?.into(),
+            timeout_ns,
+        )?);
+        judge(worker, out.as_ref())
+    })
+}
+
+/// Describes the message that a receive with this selector would get, making progress for up to
+/// `timeout_ns` (which may be zero) until there is one. Otherwise returns TAGWIRE_TIMED_OUT.
+///
+/// If `message` is not null, the probe takes the message: only tagwire_receive_message gets it.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_probe(
+    worker: *mut tagwire_worker,
+    selector: *const tagwire_selector,
+    timeout_ns: u64,
+    result: *mut Report,
+    message: *mut tagwire_message,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_probe", || unsafe {
+        let (worker, out) = (&borrow(worker, "worker")?.0, non_null(result, "result")?);
+        let selector = borrow(selector.cast(), "selector")?;
+        let found = match message.is_null() {
+            true => worker.probe(selector, timeout_ns)?,
+            false => worker.claim(selector, timeout_ns)?.map(|(envelope, taken)| {
+                message.write(taken.into_bits());
+                envelope
+            }),
+        };
+        let Some(envelope) = found else { return Ok(Status::TIMED_OUT) };
+        out.write(envelope.into());
+        Ok(Status::OK)
+    })
+}
+
+/// Like tagwire_receive_data, for a message that tagwire_probe took.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_receive_message(
+    worker: *mut tagwire_worker,
+    message: tagwire_message,
+    data: *const tagwire_data,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_receive_message", || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        let message = Message::from_bits(message).ok_or_else(|| invalid("`message` is zero"))?;
+        started(worker, worker.receive_message(message, described(data, false)?, record)?, record)
+    })
+}

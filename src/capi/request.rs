@@ -1,0 +1,65 @@
+//! Requests. Each function takes one whose last operation returned TAGWIRE_PENDING.
+
+use super::boundary::{borrow, guard, invalid, judge, non_null};
+use super::worker::tagwire_worker;
+use crate::api::raw::{Record, Report, Status};
+
+/// TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
+/// Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_request_status(request: *const Record) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_request_status", || {
+        Ok(unsafe { Record::status(non_null(request.cast_mut(), "request")?) })
+    })
+}
+
+/// Waits for a request that has no callback, and returns how it ended. After TAGWIRE_TIMED_OUT, or
+/// an error of the worker's, the request is still pending, as tagwire_request_status tells.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_request_wait(
+    worker: *mut tagwire_worker,
+    request: *mut Record,
+    timeout_ns: u64,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_request_wait", || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        if (*request).callback.is_some() {
+            return Err(invalid(
+                "the request has a callback; wait for that with tagwire_worker_wait",
+            ));
+        }
+        if worker.wait_for(record, timeout_ns)? {
+            judge(worker, &(*request).result)
+        } else {
+            Ok(Status::TIMED_OUT)
+        }
+    })
+}
+
+/// Asks for the operation to end early, and runs the callbacks that are due. The request still
+/// completes: as TAGWIRE_CANCELLED if its message was not matched and now never will be, or else
+/// as it would have. A send whose envelope has left needs its peer's answer first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_request_cancel(
+    worker: *mut tagwire_worker,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_request_cancel", || unsafe {
+        borrow(worker, "worker")?.0.cancel(non_null(request, "request")?).map(|()| Status::OK)
+    })
+}
+
+/// Returns a completed operation's status, and puts the reason for a failure in tagwire_last_error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_result_explain(
+    worker: *mut tagwire_worker,
+    result: *const Report,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("the request failed", || unsafe {
+        judge(&borrow(worker, "worker")?.0, borrow(result, "result")?)
+    })
+}

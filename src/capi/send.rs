@@ -1,0 +1,97 @@
+//! Sends.
+
+use super::boundary::{
+    borrow, bytes, checked_bytes, guard, invalid, non_null, peer, shortcut, started,
+};
+use super::data::{described, tagwire_data};
+use super::endpoint::tagwire_endpoint;
+use super::worker::tagwire_worker;
+use crate::api::raw::{Record, Status};
+use crate::api::{Key, PeerId, SendMode};
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+#[repr(u32)]
+pub enum tagwire_send_flags {
+    /// Complete only after a receive has matched the message.
+    SEND_SYNCHRONOUS = 1,
+}
+
+/// Sends `length` bytes. The send completes when the buffer may be used again, which for a long
+/// message, or a receiver past its budget, is only after the message is matched. Messages to one
+/// endpoint are matched in the order sent.
+///
+/// Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
+/// With a null `request` it sends only a short message that can leave at once, and otherwise
+/// returns TAGWIRE_WOULD_BLOCK.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_send(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    key: Key,
+    buffer: *const c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        let quickly = || {
+            worker
+                .as_ref()?
+                .0
+                .send_quickly(PeerId::from_bits(endpoint)?, key, checked_bytes(buffer, length)?)
+                .then_some(Status::OK)
+        };
+        shortcut(quickly)
+            .unwrap_or_else(|| send_in_full(worker, endpoint, key, buffer, length, request))
+    }
+}
+
+/// Has the C function's signature, so that getting here is a jump.
+#[inline(never)]
+unsafe extern "C" fn send_in_full(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    key: Key,
+    buffer: *const c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_send", || unsafe {
+        let (worker, peer, bytes) =
+            (&borrow(worker, "worker")?.0, peer(endpoint)?, bytes(buffer, length)?);
+        if worker.try_send(peer, key, bytes)? {
+            return Ok(Status::OK);
+        }
+        let Some(record) = NonNull::new(request) else { return Ok(Status::WOULD_BLOCK) };
+        started(worker, worker.send(peer, key, bytes.into(), SendMode::Standard, record)?, record)
+    })
+}
+
+/// Like tagwire_send, for data in any layout and with any of tagwire_send_flags.
+/// It always needs a request.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_send_data(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    key: Key,
+    data: *const tagwire_data,
+    flags: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_send_data", || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        let unknown = flags & !(tagwire_send_flags::SEND_SYNCHRONOUS as u64);
+        if unknown != 0 {
+            return Err(invalid(format_args!("`flags` has unknown bits: {unknown:#x}")));
+        }
+        let mode = if flags == 0 { SendMode::Standard } else { SendMode::Synchronous };
+        started(
+            worker,
+            worker.send(peer(endpoint)?, key, described(data, true)?, mode, record)?,
+            record,
+        )
+    })
+}

@@ -1,0 +1,135 @@
+//! Workers, progress and waiting.
+
+use super::boundary::{borrow, guard, invalid, non_null, sized, text};
+use super::context::tagwire_context;
+use crate::api::raw::{Host, Status, Worker, WorkerOptions};
+use std::ffi::{c_char, c_void};
+
+/// Sends and receives for the process that made it.
+pub struct tagwire_worker(pub(super) Worker);
+
+#[repr(u32)]
+pub enum tagwire_worker_flags {
+    /// Several threads may call the worker at once. While only one does, this costs next to nothing.
+    WORKER_THREAD_SAFE = 1,
+}
+
+/// A function of the caller's that answers yes (not zero) or no. It may call the worker.
+pub type tagwire_predicate = Option<unsafe extern "C" fn(argument: *mut c_void) -> i32>;
+
+#[repr(C)]
+pub struct tagwire_worker_options {
+    /// sizeof this struct.
+    pub size: u64,
+    /// Any of tagwire_worker_flags.
+    pub flags: u64,
+    /// What logs and errors call the worker, in 32 bytes at most. By default, its process id.
+    pub name: *const c_char,
+    /// The progress function of a runtime around the worker. Blocking calls run it now and then,
+    /// and sleep no longer than 10 ms between. It answers yes to forbid sleep.
+    pub host_progress: tagwire_predicate,
+    pub host_argument: *mut c_void,
+}
+
+/// The options may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_create(
+    context: *const tagwire_context,
+    options: *const tagwire_worker_options,
+    worker: *mut *mut tagwire_worker,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_worker_create", || unsafe {
+        let (out, options) = (non_null(worker, "worker")?, sized(options, "options")?);
+        let thread_safe = tagwire_worker_flags::WORKER_THREAD_SAFE as u64;
+        if options.flags & !thread_safe != 0 {
+            return Err(invalid(format_args!(
+                "`flags` has unknown bits: {:#x}",
+                options.flags & !thread_safe
+            )));
+        }
+        let argument = options.host_argument as usize;
+        let host = options
+            .host_progress
+            .map(|progress| -> Host { Box::new(move || progress(argument as *mut c_void) != 0) });
+        let options =
+            WorkerOptions { name: text(options.name), thread_safe: options.flags != 0, host };
+        out.write(Box::into_raw(Box::new(tagwire_worker(Worker::new(
+            &borrow(context, "context")?.0,
+            options,
+        )?))));
+        Ok(Status::OK)
+    })
+}
+
+/// Completes what is pending, mostly as TAGWIRE_CANCELLED; those callbacks must not call the
+/// worker. Messages whose sends had completed still arrive. No other call on the worker may be
+/// running. Null is ignored, and so is a call in a forked child.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_destroy(worker: *mut tagwire_worker) {
+    guard("tagwire_worker_destroy", || {
+        if !worker.is_null() {
+            // SAFETY: it came from `tagwire_worker_create`.
+            drop(unsafe { Box::from_raw(worker) });
+        }
+        Ok(Status::OK)
+    });
+}
+
+/// The bytes that a peer passes to tagwire_endpoint_open. They are the worker's, and last as long.
+/// They hold a secret, so give them to peers alone. Any thread may call this.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_address(
+    worker: *const tagwire_worker,
+    address: *mut *const c_void,
+    length: *mut u64,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_worker_address", || unsafe {
+        let bytes = borrow(worker, "worker")?.0.address();
+        non_null(address, "address")?.write(bytes.as_ptr().cast());
+        non_null(length, "length")?.write(bytes.len() as u64);
+        Ok(Status::OK)
+    })
+}
+
+/// Does a bounded amount of work without blocking, and runs the callbacks that are due.
+/// Returns 1 if there was work, 0 if not, or a negative tagwire_status.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_progress(worker: *mut tagwire_worker) -> i32 {
+    let mut worked = false;
+    let status = guard("tagwire_worker_progress", || {
+        // SAFETY: the header's contract.
+        worked = unsafe { borrow(worker, "worker") }?.0.progress()?;
+        Ok(Status::OK)
+    });
+    if worked { 1 } else { status as i32 }
+}
+
+/// Makes progress until `done` answers yes (TAGWIRE_OK) or `timeout_ns` passes (TAGWIRE_TIMED_OUT).
+/// It spins, then yields, then sleeps. Any other error is the worker's, not a request's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_wait(
+    worker: *mut tagwire_worker,
+    done: tagwire_predicate,
+    argument: *mut c_void,
+    timeout_ns: u64,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_worker_wait", || unsafe {
+        let done = done.ok_or_else(|| invalid("`done` is null"))?;
+        let in_time = borrow(worker, "worker")?.0.wait(timeout_ns, || done(argument) != 0)?;
+        Ok(if in_time { Status::OK } else { Status::TIMED_OUT })
+    })
+}
+
+/// Has each thread in tagwire_worker_wait ask `done` again, after a change that the worker cannot
+/// see. Any thread may call this, even on a worker that is not thread-safe.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_wake(worker: *mut tagwire_worker) -> Status {
+    guard("tagwire_worker_wake", || {
+        // SAFETY: the header's contract.
+        unsafe { borrow(worker, "worker") }?.0.wake();
+        Ok(Status::OK)
+    })
+}

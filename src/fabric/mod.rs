@@ -1,0 +1,137 @@
+//! What the engine needs of transports and of the caller's memory. Imports `base`.
+#![forbid(unsafe_code)]
+
+use crate::base::{Error, Outcome, PeerId, Result};
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+
+/// The fixed part of a frame. A transport carries it without looking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub kind: u8,
+    pub words: [u64; 2],
+}
+
+/// A copy did not happen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Refused;
+
+pub type Copied = std::result::Result<(), Refused>;
+
+/// The caller's data, seen as a run of bytes.
+///
+/// Data without an address is read or written once, front to back.
+pub trait Buffer {
+    fn length(&self) -> usize;
+    /// Where the bytes lie, if they are contiguous and a peer may copy them itself.
+    fn address(&self) -> Option<u64>;
+    fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied;
+    fn write(&mut self, offset: usize, from: &[u8]) -> Copied;
+}
+
+/// Where the engine reports the end of each pending operation, exactly once.
+pub trait Completions {
+    type Token: Copy;
+    fn complete(&mut self, token: Self::Token, outcome: Outcome);
+}
+
+/// What a path does cheaply.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Costs {
+    /// The longest payload that [`Fabric::send`] takes.
+    pub frame: usize,
+    /// The longest message worth sending before its receive is known.
+    pub eager: usize,
+}
+
+/// Whether this side can copy to and from a peer's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    None,
+    /// The peer is this worker, so there is no second processor to share the work.
+    Own,
+    /// Both sides can copy at once, dividing the work through [`Fabric::claims`].
+    Shared,
+}
+
+/// The way a transfer goes, seen from this side.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Inbound,
+    Outbound,
+}
+
+/// The number of words that [`Fabric::claims`] gives.
+pub const CLAIM_SLOTS: usize = 64;
+
+/// What the engine says of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Continue,
+    /// Taken; the frames behind it are better left for a later turn.
+    Enough,
+    /// The peer broke the protocol. The fabric cuts it off and reports it lost.
+    Reject(&'static str),
+}
+
+/// The engine, as a fabric sees it.
+pub trait Sink {
+    /// A peer that this side has not named made contact. Comes before its first frame.
+    fn joined(&mut self, peer: PeerId);
+    fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict;
+    /// Comes after the peer's last frame, once it can no longer write this side's memory.
+    fn lost(&mut self, peer: PeerId, cause: Error);
+}
+
+/// Ordered, reliable frames to each peer and, where the path has them, remote reads and writes.
+pub trait Fabric {
+    type Buffer: Buffer;
+
+    /// Picks a path and starts to connect. Later failures come through [`Sink::lost`].
+    fn open(&mut self, peer: PeerId) -> Result<Costs>;
+
+    /// Sends a frame with exactly `length` bytes of payload, if there is room now.
+    /// `fill` writes the payload and gives the head, or `None` to send nothing.
+    fn send(
+        &mut self,
+        peer: PeerId,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
+    ) -> bool;
+
+    /// Sends a frame with the first of `most` bytes, and returns how many. Zero means no room.
+    fn stream(&mut self, peer: PeerId, most: usize, fill: impl FnOnce(&mut [u8]) -> Head) -> usize;
+
+    /// Whether `stream` would take all of `length` bytes now.
+    fn has_room(&mut self, peer: PeerId, length: usize) -> bool;
+
+    /// Hands over a bounded number of frames and events. True if anything happened.
+    fn poll(&mut self, sink: &mut impl Sink) -> bool;
+
+    /// Shows a peer's next frame to `take`, which consumes it by returning `Some`. Looks up to
+    /// `spins` times more while there is none. A fabric may always decline.
+    fn take_next<T>(
+        &mut self,
+        peer: PeerId,
+        spins: u32,
+        take: impl FnOnce(Head, &[u8]) -> Option<T>,
+    ) -> Option<T>;
+
+    fn reach(&self, peer: PeerId) -> Reach;
+
+    /// Words that both sides can change atomically. Empty where there are none.
+    fn claims(&self, peer: PeerId, direction: Direction) -> &[AtomicU64];
+
+    /// Copies `range` between the buffer and the peer's buffer, which starts at `address`.
+    fn copy(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        buffer: &mut Self::Buffer,
+        address: u64,
+        range: Range<usize>,
+    ) -> Copied;
+
+    /// Nanoseconds on a clock that never goes back.
+    fn now(&self) -> u64;
+}

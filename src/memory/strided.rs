@@ -1,0 +1,211 @@
+//! Equal blocks at regular distances, in up to four dimensions.
+
+use super::bytes::{Bytes, copy};
+use crate::base::{Error, Result};
+
+pub const MOST_DIMENSIONS: usize = 4;
+
+/// One level of repetition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Dimension {
+    pub count: u64,
+    /// Bytes from the start of one repeat to the start of the next. May be negative.
+    pub stride: i64,
+}
+
+const ONCE: Dimension = Dimension { count: 1, stride: 0 };
+
+#[derive(Clone, Copy)]
+pub struct Strided {
+    start: *mut u8,
+    block: usize,
+    /// Innermost first. Those that repeat come first.
+    dimensions: [Dimension; MOST_DIMENSIONS],
+    length: usize,
+}
+
+// SAFETY: as for `Bytes`.
+unsafe impl Send for Strided {}
+
+impl Strided {
+    /// `dimensions` are innermost first.
+    ///
+    /// # Safety
+    /// Each block keeps the promises of [`Bytes::new`].
+    pub unsafe fn new(start: *const u8, block: usize, dimensions: &[Dimension]) -> Result<Self> {
+        if dimensions.len() > MOST_DIMENSIONS {
+            return Err(Error::invalid(format_args!(
+                "strided data has at most {MOST_DIMENSIONS} dimensions"
+            )));
+        }
+        let length = (dimensions
+            .iter()
+            .try_fold(block, |length, level| length.checked_mul(level.count as usize)))
+        .filter(|&length| length <= isize::MAX as usize)
+        .ok_or_else(|| Error::invalid("the strided data is longer than 2^63 - 1 bytes"))?;
+        let mut strided =
+            Self { start: start.cast_mut(), block, dimensions: [ONCE; MOST_DIMENSIONS], length };
+        if length == 0 {
+            return Ok(strided);
+        } else if start.is_null() {
+            return Err(Error::invalid("the strided data is null but not empty"));
+        }
+        // A level that only continues the one inside it becomes part of that one.
+        let mut used = 0usize;
+        for &level in dimensions.iter().filter(|level| level.count > 1) {
+            match strided.dimensions[..used].last_mut() {
+                None if level.stride == strided.block as i64 => {
+                    strided.block *= level.count as usize
+                }
+                Some(inner)
+                    if inner.stride.checked_mul(inner.count as i64) == Some(level.stride) =>
+                {
+                    inner.count *= level.count;
+                }
+                _ => (strided.dimensions[used], used) = (level, used + 1),
+            }
+        }
+        Ok(strided)
+    }
+
+    pub(super) fn length(&self) -> usize {
+        self.length
+    }
+
+    pub(super) fn contiguous(&self) -> Option<Bytes> {
+        // SAFETY: `new` was promised it, and this is the only block.
+        (self.dimensions[0] == ONCE).then(|| unsafe { Bytes::new(self.start, self.length) })
+    }
+
+    pub(super) fn read(&self, offset: usize, into: &mut [u8]) {
+        // SAFETY: `into` is writable.
+        unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) }
+    }
+
+    pub(super) fn write(&self, offset: usize, from: &[u8]) {
+        // SAFETY: `from` is only read.
+        unsafe { self.transfer::<false>(offset, from.as_ptr().cast_mut(), from.len()) }
+    }
+
+    /// # Safety
+    /// `packed` is valid for `left` bytes: writable if `PACK`, else readable.
+    unsafe fn transfer<const PACK: bool>(
+        &self,
+        offset: usize,
+        mut packed: *mut u8,
+        mut left: usize,
+    ) {
+        assert!(offset <= self.length && left <= self.length - offset);
+        let (mut blocks, mut skip) = (offset / self.block, offset % self.block);
+        let mut index = self.dimensions.map(|level| {
+            let here = blocks % level.count as usize;
+            blocks /= level.count as usize;
+            here
+        });
+        let inner = self.dimensions[0];
+        while left > 0 {
+            let distance = |(level, &index): (&Dimension, _)| {
+                (level.stride as isize).wrapping_mul(index as isize)
+            };
+            let place = self
+                .dimensions
+                .iter()
+                .zip(&index)
+                .map(distance)
+                .fold(self.start, <*mut u8>::wrapping_offset);
+            let (count, size) = if skip > 0 || left < self.block {
+                (1, left.min(self.block - skip))
+            } else {
+                ((inner.count as usize - index[0]).min(left / self.block), self.block)
+            };
+            let (place, stride) = (place.wrapping_add(skip), inner.stride as isize);
+            // SAFETY: the indices are within the counts, and `count * size` is within `left`.
+            // A constant size lets the compiler turn each copy into plain moves.
+            unsafe {
+                match size {
+                    1 => row::<PACK>(place, stride, packed, count, 1),
+                    2 => row::<PACK>(place, stride, packed, count, 2),
+                    4 => row::<PACK>(place, stride, packed, count, 4),
+                    8 => row::<PACK>(place, stride, packed, count, 8),
+                    16 => row::<PACK>(place, stride, packed, count, 16),
+                    _ => row::<PACK>(place, stride, packed, count, size),
+                }
+            }
+            (packed, left, skip) = (packed.wrapping_add(count * size), left - count * size, 0);
+            index[0] += count;
+            for level in 0..MOST_DIMENSIONS - 1 {
+                if index[level] == self.dimensions[level].count as usize {
+                    (index[level], index[level + 1]) = (0, index[level + 1] + 1);
+                }
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Both sides hold `count` blocks of `size` bytes.
+#[inline(always)]
+unsafe fn row<const PACK: bool>(
+    mut place: *mut u8,
+    stride: isize,
+    packed: *mut u8,
+    count: usize,
+    size: usize,
+) {
+    for block in 0..count {
+        // SAFETY: this is one of those blocks.
+        unsafe {
+            let packed = packed.add(block * size);
+            if PACK { copy(place, packed, size) } else { copy(packed, place, size) }
+        }
+        place = place.wrapping_offset(stride);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fabric::Buffer;
+    use crate::memory::Data;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(2000)
+        })]
+
+        #[test]
+        fn agrees_with_a_list_of_offsets(
+            block in 1..40usize,
+            levels in prop::collection::vec((1..5u64, 0..3i64, any::<bool>()), 0..=4),
+            step in 1..300usize,
+        ) {
+            let (mut offsets, mut span): (Vec<i64>, _) = ((0..block as i64).collect(), block as i64);
+            let mut dimensions = Vec::new();
+            for (count, gap, backwards) in levels {
+                let stride = if backwards { -(span + gap) } else { span + gap };
+                offsets = (0..count as i64).flat_map(|i| offsets.iter().map(move |at| at + i * stride)).collect();
+                span = (span + gap) * count as i64;
+                dimensions.push(Dimension { count, stride });
+            }
+            let packed: Vec<u8> = (0..offsets.len()).map(|i| (i % 251 + 1) as u8).collect();
+            let (mut memory, mut expected) = (vec![0u8; 2 * span as usize], vec![0u8; 2 * span as usize]);
+            for (at, byte) in offsets.iter().zip(&packed) {
+                expected[(span + at) as usize] = *byte;
+            }
+            let start = memory.as_mut_ptr().wrapping_add(span as usize);
+            // SAFETY: every offset is within `span` of the middle of `memory`.
+            let mut data = Data::from(unsafe { Strided::new(start, block, &dimensions) }.unwrap());
+            let mut again = vec![0; data.length()];
+            for (part, (from, into)) in packed.chunks(step).zip(again.chunks_mut(step)).enumerate() {
+                data.write(part * step, from).unwrap();
+                data.read(part * step, into).unwrap();
+            }
+            assert_eq!((memory, again), (expected, packed));
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! A message that arrived before its receive.
+
+use super::State;
+use super::matching::Unexpected;
+use crate::base::{Envelope, ErrorKind, Handle};
+use crate::fabric::Completions;
+
+const SMALL: usize = 32;
+/// What an allocator adds to a block, at most.
+const ALLOCATION_BYTES: usize = 24;
+
+pub enum Payload {
+    Small([u8; SMALL]),
+    Large(Vec<u8>),
+    /// Still coming, into the peer's assembly.
+    Arriving,
+    /// Still with the sender, at this address if that is not zero.
+    Offered(u64),
+    /// It will never be whole.
+    Broken(ErrorKind),
+}
+
+impl Payload {
+    #[inline(always)]
+    pub fn copy_of(data: &[u8]) -> Self {
+        if data.len() > SMALL {
+            return Self::Large(data.to_vec());
+        }
+        let mut bytes = [0; SMALL];
+        bytes[..data.len()].copy_from_slice(data);
+        Self::Small(bytes)
+    }
+}
+
+pub struct Arrival {
+    pub payload: Payload,
+    /// The sender's handle, where it waits for an answer.
+    pub send: Option<Handle>,
+}
+
+impl Arrival {
+    /// What the message counts against the budget. It stays the same while the message waits.
+    #[inline(always)]
+    pub fn charge(&self, length: usize) -> usize {
+        let entry = Unexpected::<Self>::ENTRY_BYTES;
+        match self.payload {
+            Payload::Small(_) | Payload::Offered(_) => entry,
+            _ => entry + ALLOCATION_BYTES + length,
+        }
+    }
+}
+
+impl<B, C: Completions> State<B, C> {
+    #[inline(always)]
+    pub(super) fn keep(&mut self, envelope: Envelope, arrival: Arrival) -> Handle {
+        self.charge(envelope.peer, arrival.charge(envelope.length));
+        self.unexpected.push(envelope, arrival)
+    }
+}

@@ -1,0 +1,100 @@
+//! The receiving end of an eager message that comes in pieces.
+
+use super::State;
+use super::arrival::{Arrival, Payload};
+use super::inbound::Handled;
+use super::receive::{Receive, Writer};
+use crate::base::{Envelope, ErrorKind, Handle, PeerId};
+use crate::fabric::{Buffer, Completions};
+
+/// The queue entry of a message that has no receive yet.
+#[derive(Clone, Copy)]
+pub enum Place {
+    Unexpected(Handle),
+    Claimed(Handle),
+}
+
+pub enum Target<B, T> {
+    Held(Place, Vec<u8>),
+    Receive(Writer<B, T>),
+}
+
+pub struct Assembly<B, T> {
+    envelope: Envelope,
+    received: usize,
+    /// The sender could not pack all of it.
+    damaged: bool,
+    pub target: Target<B, T>,
+}
+
+impl<B: Buffer, C: Completions> State<B, C> {
+    pub(super) fn begin(&mut self, envelope: Envelope) {
+        let target = match self.posted.take_match(envelope.key, envelope.peer) {
+            Some(receive) => Target::Receive(Writer::new(receive)),
+            None => {
+                let handle =
+                    self.keep(envelope, Arrival { payload: Payload::Arriving, send: None });
+                Target::Held(Place::Unexpected(handle), Vec::with_capacity(envelope.length))
+            }
+        };
+        let assembly = Assembly { envelope, received: 0, damaged: false, target };
+        self.peers[envelope.peer].assembly = Some(Box::new(assembly));
+    }
+
+    /// Returns whether the piece completed a receive.
+    pub(super) fn piece(&mut self, source: PeerId, data: &[u8], damaged: bool) -> Handled<bool> {
+        let assembly = self.peers[source].assembly.as_mut().ok_or("a piece of no message")?;
+        if data.len() > assembly.envelope.length - assembly.received {
+            return Err("more data than it announced");
+        }
+        assembly.damaged |= damaged;
+        match &mut assembly.target {
+            _ if assembly.damaged => {}
+            Target::Held(_, bytes) => bytes.extend_from_slice(data),
+            Target::Receive(writer) => writer.write(assembly.received, data),
+        }
+        assembly.received += data.len();
+        let error = assembly.damaged.then_some(ErrorKind::Packing);
+        Ok(assembly.received == assembly.envelope.length && self.end_assembly(source, error))
+    }
+
+    /// Returns whether that completed a receive.
+    pub(super) fn end_assembly(&mut self, source: PeerId, error: Option<ErrorKind>) -> bool {
+        let Some(assembly) = self.peers[source].assembly.take() else { return false };
+        match assembly.target {
+            Target::Receive(writer) => {
+                writer.complete(&mut self.completions, assembly.envelope, error);
+                true
+            }
+            Target::Held(place, bytes) => {
+                let entry = match place {
+                    Place::Unexpected(handle) => self.unexpected.get_mut(handle),
+                    Place::Claimed(handle) => self.claimed.get_mut(handle),
+                };
+                let (_, arrival) = entry.expect("an assembly follows its message");
+                arrival.payload = error.map_or(Payload::Large(bytes), Payload::Broken);
+                false
+            }
+        }
+    }
+
+    fn arriving_from(&mut self, source: PeerId) -> &mut Target<B, C::Token> {
+        &mut self.peers[source].assembly.as_mut().expect("the message is arriving").target
+    }
+
+    /// The arriving message moved to another queue.
+    pub(super) fn move_assembly(&mut self, source: PeerId, to: Place) {
+        if let Target::Held(place, _) = self.arriving_from(source) {
+            *place = to;
+        }
+    }
+
+    /// The arriving message was matched: the rest goes straight to the receive.
+    pub(super) fn redirect_assembly(&mut self, source: PeerId, receive: Receive<B, C::Token>) {
+        let (target, mut writer) = (self.arriving_from(source), Writer::new(receive));
+        if let Target::Held(_, bytes) = target {
+            writer.write(0, bytes);
+        }
+        *target = Target::Receive(writer);
+    }
+}

@@ -1,0 +1,62 @@
+//! What becomes of requests when a peer is lost or the worker closes.
+
+use super::peer::{Peer, Status};
+use super::{Engine, State};
+use crate::base::{Error, ErrorKind, Outcome, PeerId, Selector};
+use crate::fabric::{Buffer, Completions, Fabric};
+
+impl<B: Buffer, C: Completions> State<B, C> {
+    /// Fails all that depends on a peer. Its whole messages can still be received.
+    #[cold]
+    pub(super) fn lose(&mut self, id: PeerId, cause: Error) {
+        if !self.peers.is_alive(id) {
+            return;
+        }
+        let error = cause.kind();
+        self.end_assembly(id, Some(error));
+        let holders = self.peers[id].holders;
+        self.peers[id] = Peer::new(Some(id));
+        (self.peers[id].status, self.peers[id].holders) = (Status::Lost(cause), holders);
+        self.peers.busy.retain(|&other| other != id);
+        self.peers.lost.push(id);
+        for slot in self.sends.slots_where(|send| send.peer == id) {
+            self.finish_send(slot, Some(error));
+        }
+        for slot in self.pulls.slots_where(|pull| pull.envelope.peer == id) {
+            self.finish_pull(slot, Some(error));
+        }
+        self.fail_posted(|selector| selector.source == Some(id), error);
+    }
+
+    fn fail_posted(&mut self, wanted: impl Fn(&Selector) -> bool, error: ErrorKind) {
+        for (selector, receive) in self.posted.take_all(wanted) {
+            self.completions.complete(receive.token, Outcome::unmatched(&selector, error));
+        }
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Cancels every request. No peer may be able to write this side's memory any more.
+    pub fn abandon(&mut self) {
+        for id in self.state.peers.ids() {
+            self.state.lose(id, Error::new(ErrorKind::Cancelled, "the worker is being destroyed"));
+        }
+        self.state.fail_posted(|_| true, ErrorKind::Cancelled);
+    }
+
+    /// Forgets the lost peers that nothing names any more, and says which.
+    pub fn forget_lost_peers(&mut self) -> Vec<PeerId> {
+        let peers = &mut self.state.peers;
+        // A kept message must stay receivable through an endpoint that is opened later.
+        if peers.lost.is_empty() || !self.state.unexpected.is_empty() {
+            return Vec::new();
+        }
+        let (held, forgotten): (_, Vec<_>) =
+            peers.lost.iter().partition(|&&id| peers[id].holders > 0);
+        peers.lost = held;
+        for &id in &forgotten {
+            peers[id] = Peer::new(None);
+        }
+        forgotten
+    }
+}

@@ -1,0 +1,130 @@
+//! Checks each frame from a peer and hands it to its protocol.
+
+use super::State;
+use super::arrival::{Arrival, Payload};
+use super::peer::Control;
+use super::receive::fill;
+use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId, Selector};
+use crate::fabric::{Buffer, Completions, Head, Sink, Verdict};
+use crate::wire::frame::{self, Accept, Offer, leading_word};
+use zerocopy::FromBytes;
+
+/// The error says what the peer sent.
+pub type Handled<T = ()> = Result<T, &'static str>;
+
+const MALFORMED: &str = "a malformed frame";
+
+impl<B: Buffer, C: Completions> Sink for State<B, C> {
+    fn joined(&mut self, peer: PeerId) {
+        self.peers.add(peer);
+    }
+
+    #[inline(always)]
+    fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
+        let received = if head.kind == frame::EAGER {
+            self.whole_message(peer, Key::new(head.words[0], head.words[1]), payload, None)
+        } else {
+            match self.other_frame(peer, head, payload) {
+                Ok(received) => received,
+                Err(what) => return Verdict::Reject(what),
+            }
+        };
+        // With no receive left, a further message would only be copied twice.
+        if received && self.posted.is_empty() { Verdict::Enough } else { Verdict::Continue }
+    }
+
+    fn lost(&mut self, peer: PeerId, cause: Error) {
+        self.lose(peer, cause);
+    }
+}
+
+impl<B: Buffer, C: Completions> State<B, C> {
+    /// Returns whether a receive was waiting.
+    #[inline(always)]
+    fn whole_message(&mut self, peer: PeerId, key: Key, data: &[u8], send: Option<Handle>) -> bool {
+        let envelope = Envelope { key, peer, length: data.len() };
+        let Some(mut receive) = self.posted.take_match(key, peer) else {
+            self.keep_whole(envelope, data, send);
+            return false;
+        };
+        let error = fill(&mut receive.buffer, data);
+        self.completions.complete(receive.token, Outcome::of(envelope, error));
+        if let Some(send) = send {
+            self.peers.tell(peer, Control::words(frame::DONE, send.bits(), 0));
+        }
+        true
+    }
+
+    #[inline(never)]
+    fn keep_whole(&mut self, envelope: Envelope, data: &[u8], send: Option<Handle>) {
+        self.keep(envelope, Arrival { payload: Payload::copy_of(data), send });
+    }
+
+    /// Returns whether the frame completed a receive.
+    #[inline(never)]
+    fn other_frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Handled<bool> {
+        let [first, second] = head.words;
+        let key = Key::new(first, second);
+        let handle = |bits| Handle::from_bits(bits).ok_or(MALFORMED);
+        let word = || leading_word(payload).ok_or(MALFORMED);
+        match head.kind {
+            frame::PIECE => return self.piece(peer, payload, second != 0),
+            frame::DATA => return self.data(peer, handle(first)?, payload, second != 0),
+            frame::WROTE => return self.wrote(peer, handle(first)?, second as usize),
+            frame::SYNCHRONOUS => {
+                let (send, data) = word()?;
+                return Ok(self.whole_message(peer, key, data, Some(handle(send)?)));
+            }
+            frame::BEGIN => {
+                let length = word()?.0 as usize;
+                if !(1..=frame::LONGEST_EAGER).contains(&length) {
+                    return Err("an eager message of an impossible length");
+                } else if self.peers[peer].assembly.is_some() {
+                    return Err("a message in the middle of another");
+                }
+                self.begin(Envelope { key, peer, length });
+            }
+            frame::OFFER => {
+                let offer = Offer::read_from_bytes(payload).map_err(|_| MALFORMED)?;
+                let envelope = Envelope { key, peer, length: offer.length.get() as usize };
+                self.offer(envelope, handle(offer.send.get())?, offer.address.get());
+            }
+            frame::ACCEPT => {
+                let accept = Accept::read_from_bytes(payload).map_err(|_| MALFORMED)?;
+                self.accepted(peer, handle(first)?, handle(second)?, accept)?;
+            }
+            frame::RETURNED => self.returned(peer, handle(first)?),
+            frame::DONE => self.answered(peer, handle(first)?, None)?,
+            frame::RETRACTED => self.answered(peer, handle(first)?, Some(ErrorKind::Cancelled))?,
+            frame::RETRACT => self.retract(peer, key, handle(word()?.0)?),
+            frame::THROTTLE => {
+                let peer = &mut self.peers[peer];
+                (peer.throttled, peer.allowance) = (first != 0, 0);
+            }
+            _ => return Err("a frame of an unknown kind"),
+        }
+        Ok(false)
+    }
+
+    fn offer(&mut self, envelope: Envelope, send: Handle, address: u64) {
+        match self.posted.take_match(envelope.key, envelope.peer) {
+            Some(receive) => self.match_offer(envelope, send, address, receive),
+            None => {
+                self.keep(
+                    envelope,
+                    Arrival { payload: Payload::Offered(address), send: Some(send) },
+                );
+            }
+        }
+    }
+
+    /// A message that is matched already gets no answer here: its transfer ends as usual.
+    fn retract(&mut self, peer: PeerId, key: Key, send: Handle) {
+        let selector = Selector::key(key).from(peer);
+        if let Some(slot) = self.unexpected.find_where(&selector, |kept| kept.send == Some(send)) {
+            let (envelope, arrival) = self.unexpected.remove(slot);
+            self.refund(arrival.charge(envelope.length));
+            self.peers.tell(peer, Control::words(frame::RETRACTED, send.bits(), 0));
+        }
+    }
+}

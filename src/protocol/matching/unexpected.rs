@@ -1,0 +1,93 @@
+//! Messages that wait for a receive.
+
+use super::SHORT;
+use super::index::{Class, Index};
+use crate::base::{Envelope, Handle, Queue, Selector};
+
+/// Past this many classes of selector, a new index replaces the oldest. MPI has four.
+const MOST_INDEXES: usize = 8;
+
+pub struct Unexpected<T> {
+    queue: Queue<(Envelope, T)>,
+    /// Each holds every message it covers, hashed by its class.
+    indexes: Vec<(Class, Index)>,
+}
+
+impl<T> Default for Unexpected<T> {
+    fn default() -> Self {
+        Self { queue: Queue::default(), indexes: Vec::new() }
+    }
+}
+
+impl<T> Unexpected<T> {
+    /// The memory that a message takes here, with one index.
+    pub const ENTRY_BYTES: usize = Queue::<(Envelope, T)>::ENTRY_BYTES + Index::ENTRY_BYTES;
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, envelope: Envelope, message: T) -> Handle {
+        self.queue.push((envelope, message))
+    }
+
+    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut (Envelope, T)> {
+        self.queue.get_mut(handle)
+    }
+
+    /// The slot of the oldest message that the selector accepts.
+    #[inline(always)]
+    pub fn find(&mut self, selector: &Selector) -> Option<u32> {
+        let (oldest, _) = self.queue.at(self.queue.oldest())?;
+        if selector.accepts(oldest.key, oldest.peer) {
+            return Some(self.queue.oldest());
+        }
+        self.find_where(selector, |_| true)
+    }
+
+    #[inline(never)]
+    pub fn find_where(&mut self, selector: &Selector, also: impl Fn(&T) -> bool) -> Option<u32> {
+        let wanted = |(envelope, message): &(Envelope, T)| {
+            selector.accepts(envelope.key, envelope.peer) && also(message)
+        };
+        if self.queue.len() <= SHORT {
+            return self.queue.iter().find(|(_, entry)| wanted(entry)).map(|(slot, _)| slot);
+        }
+        let class = Class::of(selector);
+        let known = self.indexes.iter().position(|(other, _)| *other == class);
+        let at = known.unwrap_or_else(|| self.add_index(class));
+        let index = &mut self.indexes[at].1;
+        if index.is_behind(&self.queue) {
+            index.catch_up(&self.queue, |(envelope, _)| {
+                class.hash(envelope.key, Some(envelope.peer))
+            });
+        }
+        index.find(&self.queue, class.hash(selector.key, selector.source), wanted)
+    }
+
+    #[cold]
+    fn add_index(&mut self, class: Class) -> usize {
+        if self.indexes.len() == MOST_INDEXES {
+            self.indexes.remove(0);
+        }
+        self.indexes.push((class, Index::default()));
+        self.indexes.len() - 1
+    }
+
+    pub fn envelope(&self, slot: u32) -> Option<Envelope> {
+        self.queue.at(slot).map(|entry| entry.0)
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, slot: u32) -> (Envelope, T) {
+        let order = self.queue.order(slot);
+        for (_, index) in &mut self.indexes {
+            if index.covers(order) {
+                index.unlink(slot);
+            }
+        }
+        self.queue.remove(slot)
+    }
+}

@@ -1,0 +1,222 @@
+//! The engine: matching, eager and rendezvous protocols, flow control and failure.
+//! Imports `base`, `wire` and `fabric`. It reads no clock, environment or random source.
+#![forbid(unsafe_code)]
+
+mod arrival;
+mod budget;
+mod claims;
+mod eager;
+mod failure;
+mod inbound;
+pub mod matching;
+mod peer;
+mod pull;
+mod push;
+mod receive;
+mod send;
+#[cfg(test)]
+mod tests;
+mod tuning;
+
+use crate::base::{Envelope, Error, Handle, Outcome, PeerId, Queue, Result};
+use crate::fabric::{Completions, Fabric};
+use arrival::Arrival;
+use budget::Budget;
+use matching::{Posted, Unexpected};
+use peer::{Peers, Status};
+use pull::Pull;
+use receive::Receive;
+use send::Send;
+pub use send::SendMode;
+
+/// How the engine is set up.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Bytes of unexpected messages past which senders are told to keep their data.
+    pub unexpected_budget: usize,
+    /// Copy large messages directly wherever that is possible, and not only where it is faster.
+    pub always_single_copy: bool,
+}
+
+/// What a worker has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Rendezvous bytes that this worker read from senders' memory.
+    pub bytes_read: u64,
+    /// Rendezvous bytes that this worker wrote into receivers' memory.
+    pub bytes_written: u64,
+    /// Rendezvous bytes that this worker sent as frames.
+    pub bytes_streamed: u64,
+    /// Direct copies that were refused and finished another way.
+    pub refused_copies: u64,
+    /// Memory that unexpected messages hold now.
+    pub unexpected_bytes: u64,
+}
+
+/// Names a pending operation, for cancelling.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ticket {
+    Send(Handle),
+    Receive(Handle),
+    /// Past cancelling.
+    Matched,
+}
+
+/// How an operation began. Only a pending one is reported to [`Completions`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Started {
+    Done(Outcome),
+    Pending(Ticket),
+}
+
+/// All but the fabric, so that a frame can be handled in place while the fabric lends it.
+struct State<B, C: Completions> {
+    peers: Peers<B, C::Token>,
+    posted: Posted<Receive<B, C::Token>>,
+    unexpected: Unexpected<Arrival>,
+    /// Messages that a matched probe took.
+    claimed: Queue<(Envelope, Arrival)>,
+    sends: Queue<Send<B, C::Token>>,
+    pulls: Queue<Pull<B, C::Token>>,
+    budget: Budget,
+    completions: C,
+    counters: Counters,
+    always_single_copy: bool,
+}
+
+pub struct Engine<F: Fabric, C: Completions> {
+    pub fabric: F,
+    state: State<F::Buffer, C>,
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    pub fn new(fabric: F, completions: C, config: Config) -> Self {
+        let state = State {
+            peers: Peers::default(),
+            posted: Posted::default(),
+            unexpected: Unexpected::default(),
+            claimed: Queue::default(),
+            sends: Queue::default(),
+            pulls: Queue::default(),
+            budget: Budget::new(config.unexpected_budget),
+            completions,
+            counters: Counters::default(),
+            always_single_copy: config.always_single_copy,
+        };
+        Self { fabric, state }
+    }
+
+    #[inline(always)]
+    pub fn completions(&mut self) -> &mut C {
+        &mut self.state.completions
+    }
+
+    pub fn counters(&self) -> Counters {
+        Counters { unexpected_bytes: self.state.budget.held() as u64, ..self.state.counters }
+    }
+
+    /// Does a bounded amount of work. True if there was any.
+    #[inline(always)]
+    pub fn progress(&mut self) -> bool {
+        let arrived = self.fabric.poll(&mut self.state);
+        (!self.state.peers.busy.is_empty() && self.serve_busy()) | arrived
+    }
+
+    #[inline(never)]
+    fn serve_busy(&mut self) -> bool {
+        let (mut worked, mut at) = (false, 0);
+        while let Some(&id) = self.state.peers.busy.get(at) {
+            worked |= self.serve(id);
+            if self.state.peers.retire_if_idle(at) {
+                continue;
+            }
+            at += 1;
+        }
+        worked
+    }
+
+    /// Sends what is queued for one peer and moves its transfers on.
+    fn serve(&mut self, id: PeerId) -> bool {
+        if self.open(id).is_err() {
+            return false;
+        }
+        // Accepts go out before this side starts to copy, so that both sides copy at once.
+        let mut worked = self.start_pulls(id) | self.flush_control(id);
+        worked |= self.flush_backlog(id) | self.push(id) | self.pull(id);
+        worked | self.flush_control(id)
+    }
+
+    fn flush_control(&mut self, id: PeerId) -> bool {
+        let queue = &mut self.state.peers[id].control;
+        let before = queue.len();
+        while queue.front().is_some_and(|control| control.send(&mut self.fabric, id)) {
+            queue.pop_front();
+        }
+        queue.len() != before
+    }
+
+    /// Makes sure that a peer is known and alive, and connects on its first use.
+    #[inline(always)]
+    fn open(&mut self, id: PeerId) -> Result<()> {
+        match self.state.peers.get(id) {
+            Some(peer) if matches!(peer.status, Status::Open) => Ok(()),
+            _ => self.open_slowly(id),
+        }
+    }
+
+    #[cold]
+    fn open_slowly(&mut self, id: PeerId) -> Result<()> {
+        self.peer_status(id)?;
+        let costs = self.fabric.open(id)?;
+        let peer = &mut self.state.peers[id];
+        (peer.status, peer.costs) = (Status::Open, costs);
+        Ok(())
+    }
+
+    /// Counts one more holder of a peer's id.
+    pub fn hold_peer(&mut self, id: PeerId) {
+        self.state.peers.add(id).holders += 1;
+    }
+
+    pub fn release_peer(&mut self, id: PeerId) -> Result<()> {
+        let peer = self.state.peers.get_mut(id).ok_or_else(unknown_peer)?;
+        peer.holders = peer.holders.checked_sub(1).ok_or_else(|| {
+            Error::invalid("the endpoint was closed more often than it was opened")
+        })?;
+        Ok(())
+    }
+
+    /// The reason why a peer is of no more use, if there is one.
+    pub fn peer_status(&self, id: PeerId) -> Result<()> {
+        match &self.state.peers.get(id).ok_or_else(unknown_peer)?.status {
+            Status::Lost(cause) => Err(cause.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether frames wait for room.
+    pub fn is_blocked(&self) -> bool {
+        !self.state.peers.busy.is_empty()
+    }
+
+    /// Whether a peer's request depends on a frame that has not left yet.
+    pub fn owes_frames(&self) -> bool {
+        self.state.peers.busy.iter().any(|&id| !self.state.peers[id].control.is_empty())
+    }
+
+    /// Whether work will fall due with time alone, so that sleeping would delay it.
+    pub fn has_timers(&self) -> bool {
+        self.state.peers.busy.iter().any(|&id| {
+            let peer = &self.state.peers[id];
+            !peer.pulling.is_empty() || peer.blocked_since.is_some()
+        })
+    }
+}
+
+#[cold]
+fn unknown_peer() -> Error {
+    Error::invalid(
+        "the endpoint is not one of this worker's, or its peer is gone and it was closed",
+    )
+}

@@ -1,0 +1,182 @@
+//! What the engine keeps for each peer.
+
+use super::eager::Assembly;
+use super::tuning::Tuner;
+use crate::base::{Error, Handle, PeerId};
+use crate::fabric::{Costs, Fabric, Head};
+use crate::wire::frame::Body;
+use std::collections::VecDeque;
+
+pub enum Status {
+    /// Known, and not used yet.
+    Idle,
+    Open,
+    Lost(Error),
+}
+
+/// A frame without message data.
+#[derive(Clone, Copy)]
+pub struct Control(pub Head, pub Body);
+
+impl Control {
+    pub fn words(kind: u8, first: u64, second: u64) -> Self {
+        Self(Head { kind, words: [first, second] }, Body::default())
+    }
+
+    pub fn send(&self, fabric: &mut impl Fabric, peer: PeerId) -> bool {
+        fabric.send(peer, self.1.bytes().len(), |payload| {
+            payload.copy_from_slice(self.1.bytes());
+            Some(self.0)
+        })
+    }
+}
+
+pub struct Peer<B, T> {
+    /// `None` once the peer is forgotten.
+    pub id: Option<PeerId>,
+    /// What may still be sent eagerly before this side must listen for a throttle. It is zero
+    /// whenever a send may not go straight out, so the fast path checks nothing else.
+    pub allowance: usize,
+    pub status: Status,
+    pub costs: Costs,
+    /// The caller's open endpoints.
+    pub holders: u32,
+    /// The peer asked for offers alone.
+    pub throttled: bool,
+    /// This side asked the peer for offers alone.
+    pub throttling: bool,
+    listed: bool,
+    /// Goes before everything else.
+    pub control: VecDeque<Control>,
+    /// Sends whose envelope or eager data has not left yet, in order.
+    pub backlog: VecDeque<Handle>,
+    /// The eager message that is arriving in pieces.
+    pub assembly: Option<Box<Assembly<B, T>>>,
+    /// Accepted sends with bytes left for this side to move.
+    pub pushing: VecDeque<Handle>,
+    /// Since when the first of them has had no room, where it could write directly instead.
+    pub blocked_since: Option<u64>,
+    /// Matched offers that have not been answered.
+    pub matched: VecDeque<Handle>,
+    /// Answered offers with bytes that this side could read itself.
+    pub pulling: VecDeque<Handle>,
+    /// Since when the peer has streamed nothing; `None` just after it did.
+    pub quiet_since: Option<u64>,
+    /// A bit for each inbound claim word in use.
+    pub claim_slots: u64,
+    pub tuner: Option<Box<Tuner>>,
+}
+
+impl<B, T> Peer<B, T> {
+    pub fn new(id: Option<PeerId>) -> Self {
+        Self {
+            id,
+            allowance: 0,
+            status: Status::Idle,
+            costs: Costs::default(),
+            holders: 0,
+            throttled: false,
+            throttling: false,
+            listed: false,
+            control: VecDeque::new(),
+            backlog: VecDeque::new(),
+            assembly: None,
+            pushing: VecDeque::new(),
+            blocked_since: None,
+            matched: VecDeque::new(),
+            pulling: VecDeque::new(),
+            quiet_since: None,
+            claim_slots: 0,
+            tuner: None,
+        }
+    }
+
+    fn has_work(&self) -> bool {
+        let queues = [&self.backlog, &self.pushing, &self.matched, &self.pulling];
+        !self.control.is_empty() || queues.iter().any(|queue| !queue.is_empty())
+    }
+}
+
+pub struct Peers<B, T> {
+    table: Vec<Peer<B, T>>,
+    /// Every peer with queued work.
+    pub busy: Vec<PeerId>,
+    /// Lost peers that are not forgotten yet.
+    pub lost: Vec<PeerId>,
+}
+
+impl<B, T> Default for Peers<B, T> {
+    fn default() -> Self {
+        Self { table: Vec::new(), busy: Vec::new(), lost: Vec::new() }
+    }
+}
+
+impl<B, T> Peers<B, T> {
+    #[inline(always)]
+    pub fn get(&self, id: PeerId) -> Option<&Peer<B, T>> {
+        self.table.get(id.index()).filter(|peer| peer.id == Some(id))
+    }
+
+    #[inline(always)]
+    pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Peer<B, T>> {
+        self.table.get_mut(id.index()).filter(|peer| peer.id == Some(id))
+    }
+
+    pub fn ids(&self) -> Vec<PeerId> {
+        self.table.iter().filter_map(|peer| peer.id).collect()
+    }
+
+    pub fn is_alive(&self, id: PeerId) -> bool {
+        self.get(id).is_some_and(|peer| !matches!(peer.status, Status::Lost(_)))
+    }
+
+    pub fn add(&mut self, id: PeerId) -> &mut Peer<B, T> {
+        if self.table.len() <= id.index() {
+            self.table.resize_with(id.index() + 1, || Peer::new(None));
+        }
+        self[id].id = Some(id);
+        &mut self[id]
+    }
+
+    /// The peer, which is about to be given work.
+    pub fn enlist(&mut self, id: PeerId) -> &mut Peer<B, T> {
+        if !std::mem::replace(&mut self[id].listed, true) {
+            self.busy.push(id);
+        }
+        &mut self[id]
+    }
+
+    /// Queues a frame, unless the peer is gone.
+    pub fn tell(&mut self, id: PeerId, control: Control) {
+        if self.is_alive(id) {
+            self.enlist(id).control.push_back(control);
+        }
+    }
+
+    /// Takes an entry off the busy list if its peer has no work left.
+    pub fn retire_if_idle(&mut self, at: usize) -> bool {
+        let id = self.busy[at];
+        let idle = !self[id].has_work();
+        if idle {
+            self[id].listed = false;
+            self.busy.swap_remove(at);
+        }
+        idle
+    }
+}
+
+impl<B, T> std::ops::Index<PeerId> for Peers<B, T> {
+    type Output = Peer<B, T>;
+
+    #[inline(always)]
+    fn index(&self, id: PeerId) -> &Peer<B, T> {
+        &self.table[id.index()]
+    }
+}
+
+impl<B, T> std::ops::IndexMut<PeerId> for Peers<B, T> {
+    #[inline(always)]
+    fn index_mut(&mut self, id: PeerId) -> &mut Peer<B, T> {
+        &mut self.table[id.index()]
+    }
+}

@@ -1,0 +1,216 @@
+//! The receiving end of a rendezvous.
+//!
+//! Where it can reach the sender's memory, the receiver reads from the back of the message: at once
+//! if direct copies are the faster way, and otherwise only while the sender streams nothing.
+
+use super::claims::{Claims, PATIENCE};
+use super::inbound::Handled;
+use super::peer::Control;
+use super::receive::{Receive, Writer};
+use super::tuning::Way;
+use super::{Engine, State};
+use crate::base::{Envelope, ErrorKind, Handle, PeerId};
+use crate::fabric::{Buffer, CLAIM_SLOTS, Completions, Direction, Fabric, Head, Reach};
+use crate::wire::frame::{ACCEPT, Accept, Body, DONE, RETURNED};
+
+/// Below this, a system call costs more than it saves.
+const SHORTEST_SHARED: usize = 16 << 10;
+
+pub struct Pull<B, T> {
+    pub envelope: Envelope,
+    writer: Writer<B, T>,
+    send: Handle,
+    /// The sender's buffer, or zero.
+    address: u64,
+    /// The bytes that fit.
+    length: usize,
+    /// The sender has delivered what is before `front`, and this side has read from `back` on.
+    front: usize,
+    back: usize,
+    answered: bool,
+    shared: Option<Shared>,
+}
+
+#[derive(Clone, Copy)]
+struct Shared {
+    claims: Claims,
+    way: Way,
+    started: u64,
+}
+
+impl<B: Buffer, C: Completions> State<B, C> {
+    #[inline(never)]
+    pub(super) fn match_offer(
+        &mut self,
+        envelope: Envelope,
+        send: Handle,
+        address: u64,
+        receive: Receive<B, C::Token>,
+    ) {
+        let length = envelope.length.min(receive.buffer.length());
+        let handle = self.pulls.push(Pull {
+            envelope,
+            writer: Writer::new(receive),
+            send,
+            address,
+            length,
+            front: 0,
+            back: length,
+            answered: false,
+            shared: None,
+        });
+        self.peers.enlist(envelope.peer).matched.push_back(handle);
+    }
+
+    fn expecting(
+        &mut self,
+        peer: PeerId,
+        handle: Handle,
+        bytes: usize,
+    ) -> Handled<&mut Pull<B, C::Token>> {
+        (self.pulls.get_mut(handle))
+            .filter(|pull| {
+                pull.envelope.peer == peer && pull.answered && bytes <= pull.back - pull.front
+            })
+            .ok_or("data that was not asked for")
+    }
+
+    /// Returns whether that completed the receive.
+    pub(super) fn data(
+        &mut self,
+        peer: PeerId,
+        handle: Handle,
+        data: &[u8],
+        damaged: bool,
+    ) -> Handled<bool> {
+        let pull = self.expecting(peer, handle, data.len())?;
+        pull.writer.failed |= damaged;
+        pull.writer.write(pull.front, data);
+        self.wrote(peer, handle, data.len())
+    }
+
+    /// Returns whether that completed the receive.
+    pub(super) fn wrote(&mut self, peer: PeerId, handle: Handle, bytes: usize) -> Handled<bool> {
+        let pull = self.expecting(peer, handle, bytes)?;
+        pull.front += bytes;
+        let whole = pull.front == pull.back;
+        self.peers[peer].quiet_since = None;
+        if whole {
+            self.finish_pull(handle.slot(), None);
+        }
+        Ok(whole)
+    }
+
+    pub(super) fn finish_pull(&mut self, slot: u32, error: Option<ErrorKind>) {
+        let pull = self.pulls.remove(slot);
+        let id = pull.envelope.peer;
+        // A sender that moved every byte itself knows that it is done.
+        if pull.back < pull.length || !pull.answered {
+            self.peers.tell(id, Control::words(DONE, pull.send.bits(), 0));
+        }
+        if let Some(shared) = pull.shared.filter(|_| error.is_none()) {
+            let peer = self.peers.enlist(id);
+            peer.claim_slots &= !(1 << shared.claims.slot);
+            peer.tuner.get_or_insert_default().finished(shared.way, pull.length, shared.started);
+        }
+        pull.writer.complete(&mut self.completions, pull.envelope, error);
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Answers matched offers, as far as there are claim words for them.
+    pub(super) fn start_pulls(&mut self, id: PeerId) -> bool {
+        let (fabric, state) = (&mut self.fabric, &mut self.state);
+        if let Some(tuner) = state.peers[id].tuner.as_mut().filter(|tuner| tuner.needs_time()) {
+            tuner.note_time(fabric.now());
+        }
+        let mut started = false;
+        while let Some(&handle) = state.peers[id].matched.front() {
+            let peer = &mut state.peers[id];
+            let pull = state.pulls.get_mut(handle).expect("an unanswered pull stays");
+            let own_address = pull.writer.buffer.address().filter(|_| pull.address != 0);
+            let reach = own_address.map_or(Reach::None, |_| fabric.reach(id));
+            let mut accept = Accept {
+                length: (pull.length as u64).into(),
+                address: 0.into(),
+                slot: 0,
+                direct: 0,
+            };
+            if reach == Reach::Own {
+                let buffer = &mut pull.writer.buffer;
+                if fabric.copy(id, Direction::Inbound, buffer, pull.address, 0..pull.length).is_ok()
+                {
+                    state.counters.bytes_read += pull.length as u64;
+                    pull.back = 0;
+                }
+            } else if reach == Reach::Shared && pull.length >= SHORTEST_SHARED {
+                let slot = peer.claim_slots.trailing_ones() as usize;
+                if slot == CLAIM_SLOTS {
+                    break;
+                }
+                peer.claim_slots |= 1 << slot;
+                let claims = Claims::new(slot, handle, pull.length);
+                claims.open(fabric.claims(id, Direction::Inbound));
+                let way = match state.always_single_copy {
+                    true => Way::Direct,
+                    false => peer.tuner.get_or_insert_default().choose(pull.length),
+                };
+                pull.shared = Some(Shared { claims, way, started: fabric.now() });
+                peer.pulling.push_back(handle);
+                accept.address = own_address.unwrap_or(0).into();
+                (accept.slot, accept.direct) = (slot as u8, (way == Way::Direct).into());
+            }
+            peer.matched.pop_front();
+            started = true;
+            if pull.back == 0 {
+                state.finish_pull(handle.slot(), None);
+            } else {
+                pull.answered = true;
+                let head = Head { kind: ACCEPT, words: [pull.send.bits(), handle.bits()] };
+                state.peers.tell(id, Control(head, Body::of(&accept)));
+            }
+        }
+        started
+    }
+
+    /// Reads one share of the oldest transfer, if that is due.
+    pub(super) fn pull(&mut self, id: PeerId) -> bool {
+        let (fabric, state) = (&mut self.fabric, &mut self.state);
+        let peer = &mut state.peers[id];
+        while let Some(&handle) = peer.pulling.front() {
+            let Some(pull @ &mut Pull { shared: Some(shared), .. }) = state.pulls.get_mut(handle)
+            else {
+                peer.pulling.pop_front();
+                continue;
+            };
+            if shared.way == Way::Staged {
+                let now = fabric.now();
+                if now - shared.started.max(*peer.quiet_since.get_or_insert(now)) <= PATIENCE {
+                    return false;
+                }
+            }
+            let claimed = shared.claims.take_back(fabric.claims(id, Direction::Inbound), pull.back);
+            let Some(start) = claimed.filter(|&start| start >= pull.front) else {
+                peer.pulling.pop_front();
+                continue;
+            };
+            let buffer = &mut pull.writer.buffer;
+            if fabric.copy(id, Direction::Inbound, buffer, pull.address, start..pull.back).is_ok() {
+                state.counters.bytes_read += (pull.back - start) as u64;
+                pull.back = start;
+                if pull.front == pull.back {
+                    peer.pulling.pop_front();
+                    state.finish_pull(handle.slot(), None);
+                    self.start_pulls(id);
+                }
+            } else {
+                shared.claims.give_back(fabric.claims(id, Direction::Inbound), pull.back);
+                state.counters.refused_copies += 1;
+                peer.pulling.pop_front();
+                state.peers.tell(id, Control::words(RETURNED, pull.send.bits(), 0));
+            }
+            return true;
+        }
+        false
+    }
+}

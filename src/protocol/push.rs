@@ -1,0 +1,153 @@
+//! The sending end of an accepted rendezvous.
+//!
+//! The sender moves its part front to back, as frames or straight into the receiver's memory. It
+//! is done when it has moved everything itself, or when the receiver, having read the rest, says so.
+
+use super::claims::{Claims, PATIENCE};
+use super::inbound::Handled;
+use super::peer::Control;
+use super::send::{Send, Stage};
+use super::{Engine, State};
+use crate::base::{Handle, PeerId};
+use crate::fabric::{Buffer, CLAIM_SLOTS, Completions, Direction, Fabric, Reach};
+use crate::wire::frame::{Accept, DATA, WROTE};
+
+/// Frames streamed before inbound frames get their turn.
+const FRAMES_A_TURN: usize = 4;
+
+pub struct Push {
+    receive: Handle,
+    length: usize,
+    /// The bytes before this are this side's to move.
+    claimed: usize,
+    /// Absent where this side moves everything.
+    claims: Option<Claims>,
+    /// The receiver's buffer, until a write to it is refused.
+    address: Option<u64>,
+    direct: bool,
+    listed: bool,
+}
+
+impl<B: Buffer, C: Completions> State<B, C> {
+    pub(super) fn accepted(
+        &mut self,
+        peer: PeerId,
+        handle: Handle,
+        receive: Handle,
+        accept: Accept,
+    ) -> Handled {
+        let send = (self.sends.get_mut(handle))
+            .filter(|send| send.peer == peer && matches!(send.stage, Stage::Offered))
+            .ok_or("an answer to no offer")?;
+        let (length, slot) = (accept.length.get() as usize, usize::from(accept.slot));
+        let address = Some(accept.address.get()).filter(|&address| address != 0);
+        let buffer = &send.source.buffer;
+        if length > buffer.length()
+            || slot >= CLAIM_SLOTS
+            || address.is_some() && buffer.address().is_none()
+        {
+            return Err("a request for what was not offered");
+        }
+        send.stage = Stage::Accepted(Push {
+            receive,
+            length,
+            claimed: if address.is_some() { 0 } else { length },
+            claims: address.map(|_| Claims::new(slot, receive, length)),
+            address,
+            direct: accept.direct != 0,
+            listed: true,
+        });
+        self.peers.enlist(peer).pushing.push_back(handle);
+        Ok(())
+    }
+
+    /// There is more to claim. The send may have claimed it already, and be over.
+    pub(super) fn returned(&mut self, peer: PeerId, handle: Handle) {
+        let send = self.sends.get_mut(handle).filter(|send| send.peer == peer);
+        if let Some(Send { stage: Stage::Accepted(push @ Push { listed: false, .. }), .. }) = send {
+            push.listed = true;
+            self.peers.enlist(peer).pushing.push_back(handle);
+        }
+    }
+}
+
+enum Step {
+    Streamed,
+    Wrote,
+    Blocked,
+    /// The send has nothing more for this side to move.
+    Over,
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    pub(super) fn push(&mut self, id: PeerId) -> bool {
+        for steps in 0..FRAMES_A_TURN {
+            let peer = &mut self.state.peers[id];
+            let blocked_since = peer.blocked_since.take();
+            // Data must not overtake a note of what was written before it.
+            let Some(&handle) = peer.pushing.front().filter(|_| peer.control.is_empty()) else {
+                return steps > 0;
+            };
+            match self.push_step(id, handle, blocked_since) {
+                Step::Streamed => {}
+                Step::Wrote => break,
+                Step::Blocked => return steps > 0,
+                Step::Over => drop(self.state.peers[id].pushing.pop_front()),
+            }
+        }
+        true
+    }
+
+    fn push_step(&mut self, id: PeerId, handle: Handle, blocked_since: Option<u64>) -> Step {
+        let (fabric, state) = (&mut self.fabric, &mut self.state);
+        let Some(Send { source, stage: Stage::Accepted(push), .. }) = state.sends.get_mut(handle)
+        else {
+            return Step::Over;
+        };
+        if source.sent == push.length {
+            state.finish_send(handle.slot(), None);
+            return Step::Over;
+        }
+        let address = push.address.filter(|_| fabric.reach(id) == Reach::Shared);
+        let out_of_patience = blocked_since.is_some_and(|since| fabric.now() - since > PATIENCE);
+        let write_to =
+            address.filter(|_| push.direct || out_of_patience && !fabric.has_room(id, 1));
+        if source.sent == push.claimed {
+            let words = fabric.claims(id, Direction::Outbound);
+            match push
+                .claims
+                .and_then(|claims| claims.take_front(words, push.claimed, write_to.is_some()))
+            {
+                Some(end) => push.claimed = end,
+                None => {
+                    push.listed = false;
+                    return Step::Over;
+                }
+            }
+        }
+        let start = source.sent;
+        if let Some(address) = write_to {
+            if fabric
+                .copy(id, Direction::Outbound, &mut source.buffer, address, start..push.claimed)
+                .is_ok()
+            {
+                source.sent = push.claimed;
+                let written = (source.sent - start) as u64;
+                state.counters.bytes_written += written;
+                state.peers.tell(id, Control::words(WROTE, push.receive.bits(), written));
+                state.peers[id].blocked_since = blocked_since;
+            } else {
+                push.address = None;
+                state.counters.refused_copies += 1;
+            }
+            Step::Wrote
+        } else if source.stream(fabric, id, (DATA, push.receive.bits()), push.claimed) {
+            state.counters.bytes_streamed += (source.sent - start) as u64;
+            Step::Streamed
+        } else {
+            state.peers[id].blocked_since =
+                address.map(|_| blocked_since.unwrap_or_else(|| fabric.now()));
+            Step::Blocked
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Receives and probes, as the caller starts them.
+
+use super::arrival::{Arrival, Payload};
+use super::eager::Place;
+use super::peer::Control;
+use super::{Engine, Started, State, Ticket};
+use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, Result, Selector};
+use crate::fabric::{Buffer, Completions, Fabric};
+use crate::wire::frame::{DONE, EAGER};
+
+pub struct Receive<B, T> {
+    pub buffer: B,
+    pub token: T,
+}
+
+/// Copies a whole message into a buffer.
+#[inline(always)]
+pub fn fill(buffer: &mut impl Buffer, data: &[u8]) -> Option<ErrorKind> {
+    let fits = data.len().min(buffer.length());
+    match buffer.write(0, &data[..fits]) {
+        Ok(()) => (fits < data.len()).then_some(ErrorKind::Truncated),
+        Err(_) => Some(ErrorKind::Packing),
+    }
+}
+
+/// A matched receive whose data comes in parts. It drops what does not fit.
+pub struct Writer<B, T> {
+    pub buffer: B,
+    token: T,
+    /// Packing failed on one side; the rest of the data is dropped.
+    pub failed: bool,
+}
+
+impl<B: Buffer, T> Writer<B, T> {
+    pub fn new(Receive { buffer, token }: Receive<B, T>) -> Self {
+        Self { buffer, token, failed: false }
+    }
+
+    pub fn write(&mut self, offset: usize, data: &[u8]) {
+        let fits = data.len().min(self.buffer.length().saturating_sub(offset));
+        if fits > 0 && !self.failed {
+            self.failed = self.buffer.write(offset, &data[..fits]).is_err();
+        }
+    }
+
+    pub fn complete(
+        self,
+        completions: &mut impl Completions<Token = T>,
+        envelope: Envelope,
+        error: Option<ErrorKind>,
+    ) {
+        let error = error
+            .or(self.failed.then_some(ErrorKind::Packing))
+            .or((envelope.length > self.buffer.length()).then_some(ErrorKind::Truncated));
+        completions.complete(self.token, Outcome::of(envelope, error));
+    }
+}
+
+impl<B: Buffer, C: Completions> State<B, C> {
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        (envelope, arrival): (Envelope, Arrival),
+        mut receive: Receive<B, C::Token>,
+    ) -> Started {
+        self.refund(arrival.charge(envelope.length));
+        let error = match (&arrival.payload, arrival.send) {
+            (Payload::Small(bytes), _) => fill(&mut receive.buffer, &bytes[..envelope.length]),
+            (Payload::Large(bytes), _) => fill(&mut receive.buffer, bytes),
+            (Payload::Broken(error), _) => Some(*error),
+            (Payload::Arriving, _) => {
+                self.redirect_assembly(envelope.peer, receive);
+                return Started::Pending(Ticket::Matched);
+            }
+            (&Payload::Offered(address), Some(send)) if self.peers.is_alive(envelope.peer) => {
+                self.match_offer(envelope, send, address, receive);
+                return Started::Pending(Ticket::Matched);
+            }
+            (Payload::Offered(_), _) => Some(ErrorKind::PeerLost),
+        };
+        if let Some(send) = arrival.send {
+            self.peers.tell(envelope.peer, Control::words(DONE, send.bits(), 0));
+        }
+        Started::Done(Outcome::of(envelope, error))
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    #[inline(always)]
+    pub fn receive(
+        &mut self,
+        selector: &Selector,
+        buffer: F::Buffer,
+        token: C::Token,
+    ) -> Result<Started> {
+        if let Some(slot) = self.state.unexpected.find(selector) {
+            return Ok(self.receive_unexpected(slot, Receive { buffer, token }));
+        }
+        if let Some(source) = selector.source {
+            self.open(source)?;
+        }
+        let handle = self.state.posted.push(selector, Receive { buffer, token });
+        Ok(Started::Pending(Ticket::Receive(handle)))
+    }
+
+    #[inline(never)]
+    fn receive_unexpected(&mut self, slot: u32, receive: Receive<F::Buffer, C::Token>) -> Started {
+        let message = self.state.unexpected.remove(slot);
+        self.deliver(message, receive)
+    }
+
+    /// Answers the sender before returning, since the caller may now go off to compute.
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        message: (Envelope, Arrival),
+        receive: Receive<F::Buffer, C::Token>,
+    ) -> Started {
+        let (source, answer) = (message.0.peer, message.1.send.is_some());
+        let started = self.state.deliver(message, receive);
+        if answer && self.open(source).is_ok() {
+            self.start_pulls(source);
+            self.flush_control(source);
+        }
+        started
+    }
+
+    /// Receives the named peer's next frame in place, if it is a whole message that this receive
+    /// would be given anyway. Otherwise changes nothing.
+    #[inline(always)]
+    pub fn receive_next(
+        &mut self,
+        selector: &Selector,
+        buffer: &mut impl Buffer,
+        spins: u32,
+    ) -> Option<Outcome> {
+        let (state, peer) = (&self.state, selector.source?);
+        if !(state.posted.is_empty() & state.unexpected.is_empty() & state.peers.busy.is_empty()) {
+            return None;
+        }
+        self.fabric.take_next(peer, spins, |head, data| {
+            let key = Key::new(head.words[0], head.words[1]);
+            (head.kind == EAGER && selector.accepts(key, peer)).then(|| {
+                Outcome::of(Envelope { key, peer, length: data.len() }, fill(buffer, data))
+            })
+        })
+    }
+
+    /// Fails only where no such message has arrived and none can any more.
+    fn find(&mut self, selector: &Selector) -> Result<Option<u32>> {
+        match (self.state.unexpected.find(selector), selector.source) {
+            (None, Some(source)) => self.open(source).map(|()| None),
+            (found, _) => Ok(found),
+        }
+    }
+
+    pub fn probe(&mut self, selector: &Selector) -> Result<Option<Envelope>> {
+        Ok(self.find(selector)?.and_then(|slot| self.state.unexpected.envelope(slot)))
+    }
+
+    /// Takes a message out of matching, for [`Self::receive_claimed`].
+    pub fn claim(&mut self, selector: &Selector) -> Result<Option<(Envelope, Handle)>> {
+        Ok(self.find(selector)?.map(|slot| {
+            let (envelope, arrival) = self.state.unexpected.remove(slot);
+            let arriving = matches!(arrival.payload, Payload::Arriving);
+            let handle = self.state.claimed.push((envelope, arrival));
+            if arriving {
+                self.state.move_assembly(envelope.peer, Place::Claimed(handle));
+            }
+            (envelope, handle)
+        }))
+    }
+
+    pub fn receive_claimed(
+        &mut self,
+        message: Handle,
+        buffer: F::Buffer,
+        token: C::Token,
+    ) -> Result<Started> {
+        let message = self.state.claimed.take(message).ok_or_else(|| {
+            Error::invalid("the message was received already, or is not this worker's")
+        })?;
+        Ok(self.deliver(message, Receive { buffer, token }))
+    }
+
+    /// Asks for an operation to end early. It completes either way, as cancelled or as usual.
+    pub fn cancel(&mut self, ticket: Ticket) {
+        match ticket {
+            Ticket::Receive(handle) => {
+                if let Some((selector, receive)) = self.state.posted.take(handle) {
+                    let outcome = Outcome::unmatched(&selector, ErrorKind::Cancelled);
+                    self.state.completions.complete(receive.token, outcome);
+                }
+            }
+            Ticket::Send(handle) => self.cancel_send(handle),
+            Ticket::Matched => {}
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! A send, from its start until its envelope and any eager data have left.
+
+use super::budget::{ALLOWANCE, MESSAGE_CHARGE};
+use super::inbound::Handled;
+use super::peer::Control;
+use super::push::Push;
+use super::{Engine, Started, State, Ticket};
+use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
+use crate::fabric::{Buffer, Completions, Fabric, Head};
+use crate::wire::frame::{self, Body, Offer};
+
+/// Up to here a standard send never waits for its receive, unless the receiver is past its budget.
+/// A longer one is offered where its data would not leave at once.
+const ALWAYS_EAGER: usize = 32 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendMode {
+    /// Completes when the buffer may be used again.
+    Standard,
+    /// Completes only after a receive has matched it.
+    Synchronous,
+}
+
+pub enum Stage {
+    Queued(SendMode),
+    /// Eager data is leaving in pieces.
+    Streaming,
+    /// The receiver has the envelope, and will answer.
+    Offered,
+    Accepted(Push),
+}
+
+/// The data of a send, read once from front to back.
+pub struct Source<B> {
+    pub buffer: B,
+    pub sent: usize,
+    /// Packing failed. The frames still go, marked, so that the receive ends too.
+    damaged: bool,
+}
+
+impl<B: Buffer> Source<B> {
+    /// Sends one frame of the bytes before `end`. False where there is no room.
+    pub fn stream(
+        &mut self,
+        fabric: &mut impl Fabric,
+        peer: PeerId,
+        (kind, word): (u8, u64),
+        end: usize,
+    ) -> bool {
+        // The receiver starts after the first piece, so pieces start small and grow.
+        let most = (end - self.sent).min(self.sent.max(4 << 10));
+        let taken = fabric.stream(peer, most, |payload| {
+            self.damaged = self.damaged || self.buffer.read(self.sent, payload).is_err();
+            Head { kind, words: [word, self.damaged.into()] }
+        });
+        self.sent += taken;
+        taken > 0
+    }
+}
+
+pub struct Send<B, T> {
+    pub peer: PeerId,
+    key: Key,
+    pub source: Source<B>,
+    token: T,
+    pub stage: Stage,
+}
+
+impl<B: Buffer, T> Send<B, T> {
+    fn outcome(&self, error: Option<ErrorKind>) -> Outcome {
+        let envelope =
+            Envelope { key: self.key, peer: self.peer, length: self.source.buffer.length() };
+        Outcome::of(envelope, error.or(self.source.damaged.then_some(ErrorKind::Packing)))
+    }
+
+    fn head(&self, kind: u8) -> Head {
+        Head { kind, words: [self.key.high, self.key.low] }
+    }
+
+    /// Sends all the data in one frame, behind `prefix`.
+    fn send_whole(&mut self, fabric: &mut impl Fabric, kind: u8, prefix: &[u8]) -> bool {
+        let (head, source) = (self.head(kind), &mut self.source);
+        fabric.send(self.peer, prefix.len() + source.buffer.length(), |payload| {
+            let (front, data) = payload.split_at_mut(prefix.len());
+            front.copy_from_slice(prefix);
+            source.damaged = source.buffer.read(0, data).is_err();
+            (!source.damaged).then_some(head)
+        })
+    }
+}
+
+/// How far a send at the front of its peer's line got.
+enum Launch {
+    Blocked,
+    AwaitsAnswer,
+    Finished,
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// The fast path of a standard send: one frame, now. On false, nothing was sent.
+    /// Reading `data` must not fail.
+    #[inline(always)]
+    pub fn send_now(&mut self, id: PeerId, key: Key, data: &mut impl Buffer) -> bool {
+        let Some(peer) = self.state.peers.get_mut(id) else { return false };
+        let Some(left) = peer.allowance.checked_sub(data.length() + MESSAGE_CHARGE) else {
+            return false;
+        };
+        let head = Head { kind: frame::EAGER, words: [key.high, key.low] };
+        let sent = self
+            .fabric
+            .send(id, data.length(), |payload| data.read(0, payload).ok().map(|()| head));
+        if sent {
+            peer.allowance = left;
+        }
+        sent
+    }
+
+    /// Connects and listens for a throttle, as needed before sending `length` bytes.
+    /// Afterwards `send_now` refuses only what cannot leave at once.
+    pub fn prepare_send(&mut self, id: PeerId, length: usize) -> Result<()> {
+        self.open(id)?;
+        let peer = &self.state.peers[id];
+        if peer.allowance < length.min(peer.costs.eager) + MESSAGE_CHARGE {
+            self.progress();
+            self.open(id)?;
+            let peer = &mut self.state.peers[id];
+            if !peer.throttled && peer.backlog.is_empty() {
+                peer.allowance = ALLOWANCE;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn send(
+        &mut self,
+        id: PeerId,
+        key: Key,
+        buffer: F::Buffer,
+        mode: SendMode,
+        token: C::Token,
+    ) -> Result<Started> {
+        self.prepare_send(id, buffer.length())?;
+        let source = Source { buffer, sent: 0, damaged: false };
+        let send = Send { peer: id, key, source, token, stage: Stage::Queued(mode) };
+        let handle = self.state.sends.push(send);
+        let first = self.state.peers[id].backlog.is_empty();
+        match if first { self.launch(id, handle) } else { Launch::Blocked } {
+            Launch::Finished => {
+                return Ok(Started::Done(self.state.sends.remove(handle.slot()).outcome(None)));
+            }
+            Launch::AwaitsAnswer => {}
+            Launch::Blocked => {
+                let peer = self.state.peers.enlist(id);
+                peer.backlog.push_back(handle);
+                peer.allowance = 0;
+            }
+        }
+        Ok(Started::Pending(Ticket::Send(handle)))
+    }
+
+    fn launch(&mut self, id: PeerId, handle: Handle) -> Launch {
+        let (fabric, peer) = (&mut self.fabric, &mut self.state.peers[id]);
+        // A send that was cancelled in the backlog leaves its handle behind.
+        let Some(send) = self.state.sends.get_mut(handle) else { return Launch::AwaitsAnswer };
+        let length = send.source.buffer.length();
+        if let Stage::Queued(mode) = send.stage {
+            let standard = mode == SendMode::Standard;
+            let answer_to = handle.bits().to_le_bytes();
+            let prefix = if standard { &[] } else { &answer_to[..] };
+            let whole = !peer.throttled && length <= peer.costs.frame - prefix.len();
+            let in_pieces = !peer.throttled
+                && standard
+                && length <= peer.costs.eager
+                && (length <= ALWAYS_EAGER || fabric.has_room(id, length));
+            let (sent, stage) = if whole && standard {
+                (send.send_whole(fabric, frame::EAGER, prefix), None)
+            } else if whole {
+                (send.send_whole(fabric, frame::SYNCHRONOUS, prefix), Some(Stage::Offered))
+            } else if in_pieces {
+                let begin = Control(send.head(frame::BEGIN), Body::word(length as u64));
+                (begin.send(fabric, id), Some(Stage::Streaming))
+            } else {
+                let offer = Offer {
+                    send: handle.bits().into(),
+                    length: (length as u64).into(),
+                    address: send.source.buffer.address().unwrap_or(0).into(),
+                };
+                (
+                    Control(send.head(frame::OFFER), Body::of(&offer)).send(fabric, id),
+                    Some(Stage::Offered),
+                )
+            };
+            if !sent {
+                return if send.source.damaged { Launch::Finished } else { Launch::Blocked };
+            }
+            let carried = if whole || in_pieces { length } else { 0 };
+            peer.allowance = peer.allowance.saturating_sub(carried + MESSAGE_CHARGE);
+            let Some(stage) = stage else { return Launch::Finished };
+            send.stage = stage;
+        }
+        if !matches!(send.stage, Stage::Streaming) {
+            return Launch::AwaitsAnswer;
+        }
+        while send.source.sent < length {
+            if !send.source.stream(fabric, id, (frame::PIECE, 0), length) {
+                return Launch::Blocked;
+            }
+        }
+        Launch::Finished
+    }
+
+    pub(super) fn flush_backlog(&mut self, id: PeerId) -> bool {
+        /// Between these, the peer's frames are read, and so its throttle.
+        const SENDS_A_TURN: usize = 64;
+        let mut launched = 0;
+        while let Some(&handle) = self.state.peers[id].backlog.front() {
+            match self.launch(id, handle) {
+                Launch::Blocked => break,
+                Launch::AwaitsAnswer => {}
+                Launch::Finished => self.state.finish_send(handle.slot(), None),
+            }
+            self.state.peers[id].backlog.pop_front();
+            launched += 1;
+            if launched == SENDS_A_TURN {
+                break;
+            }
+        }
+        launched > 0
+    }
+
+    pub(super) fn cancel_send(&mut self, handle: Handle) {
+        let Some(send) = self.state.sends.get_mut(handle) else { return };
+        match send.stage {
+            Stage::Queued(_) => self.state.finish_send(handle.slot(), Some(ErrorKind::Cancelled)),
+            Stage::Offered => {
+                let (id, head) = (send.peer, send.head(frame::RETRACT));
+                self.state.peers.tell(id, Control(head, Body::word(handle.bits())));
+                self.flush_control(id);
+            }
+            Stage::Streaming | Stage::Accepted(_) => {}
+        }
+    }
+}
+
+impl<B: Buffer, C: Completions> State<B, C> {
+    pub(super) fn finish_send(&mut self, slot: u32, error: Option<ErrorKind>) {
+        let send = self.sends.remove(slot);
+        self.completions.complete(send.token, send.outcome(error));
+    }
+
+    /// The receiver's last word on a send.
+    pub(super) fn answered(
+        &mut self,
+        peer: PeerId,
+        handle: Handle,
+        error: Option<ErrorKind>,
+    ) -> Handled {
+        match self.sends.get_mut(handle).filter(|send| send.peer == peer) {
+            Some(Send { stage: Stage::Offered | Stage::Accepted(_), .. }) => {
+                self.finish_send(handle.slot(), error);
+                Ok(())
+            }
+            _ => Err("an answer to no message"),
+        }
+    }
+}

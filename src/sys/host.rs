@@ -1,0 +1,42 @@
+//! Facts about this machine and thread.
+
+use crate::base::Result;
+use rustix::io::retry_on_intr;
+use rustix::rand::{GetRandomFlags, getrandom};
+
+/// The id of the running kernel, or zeros where /proc does not tell.
+pub fn boot_id() -> [u8; 16] {
+    let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    u128::from_str_radix(&text.trim().replace('-', ""), 16).unwrap_or(0).to_be_bytes()
+}
+
+pub fn name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// The kernel fills up to 256 bytes in one call.
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    retry_on_intr(|| getrandom(&mut bytes[..], GetRandomFlags::empty()))
+        .map_err(super::refused("get random bytes"))?;
+    Ok(bytes)
+}
+
+/// Not zero, and unique among the living threads of this process.
+#[inline(always)]
+pub fn thread_id() -> usize {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let id;
+        // SAFETY: the x86-64 TLS ABI keeps the thread's own pointer at fs:0.
+        unsafe {
+            std::arch::asm!("mov {}, fs:0", out(reg) id, options(nostack, readonly, pure, preserves_flags))
+        };
+        id
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::pthread_self() as usize
+    }
+}

@@ -1,0 +1,72 @@
+//! Shared memory that has no name, cannot shrink, and has all its pages.
+
+use super::refused;
+use crate::base::{Error, ErrorKind, Result};
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::io::retry_on_intr;
+use rustix::mm::{self, MapFlags, ProtFlags};
+use std::ptr::NonNull;
+
+pub struct Mapping {
+    start: NonNull<u8>,
+    length: usize,
+}
+
+// SAFETY: a mapping belongs to the process, not to a thread.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    /// Zeroed memory, and the descriptor that shares it. Running out is an error here, not a
+    /// SIGBUS later.
+    pub fn create(name: &str, length: usize) -> Result<(Self, OwnedFd)> {
+        let failed = refused("create shared memory");
+        let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+            .map_err(&failed)?;
+        retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, length as u64))
+            .map_err(&failed)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
+            .map_err(&failed)?;
+        Ok((Self::map(file.as_fd(), length)?, file))
+    }
+
+    /// Maps all of a peer's memory, if its length is in range.
+    pub fn adopt(file: impl AsFd, lengths: std::ops::RangeInclusive<usize>) -> Result<Self> {
+        let sealed =
+            fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
+        let length = fs::fstat(&file).map_err(refused("inspect shared memory"))?.st_size as usize;
+        if !sealed || !lengths.contains(&length) {
+            return Err(Error::new(
+                ErrorKind::Protocol,
+                "its shared memory is unsealed or of a wrong size",
+            ));
+        }
+        Self::map(file, length)
+    }
+
+    fn map(file: impl AsFd, length: usize) -> Result<Self> {
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start =
+            unsafe { mm::mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, file, 0) }
+                .map_err(refused("map shared memory"))?;
+        Ok(Self { start: NonNull::new(start.cast()).expect("mmap gives no null"), length })
+    }
+
+    /// Aligned to a page.
+    #[inline(always)]
+    pub fn start(&self) -> *mut u8 {
+        self.start.as_ptr()
+    }
+
+    pub fn length(&self) -> usize {
+        self.length
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole mapping, and whatever points into it borrows `self`.
+        let _ = unsafe { mm::munmap(self.start.as_ptr().cast(), self.length) };
+    }
+}

@@ -1,0 +1,26 @@
+//! System calls. Imports `base`. Every descriptor made here is close-on-exec.
+
+pub mod barrier;
+pub mod clock;
+pub mod host;
+pub mod log;
+pub mod mapping;
+pub mod poller;
+pub mod process;
+pub mod socket;
+
+use crate::base::{Error, ErrorKind};
+use rustix::io::Errno;
+
+/// Turns a refused system call into an error that says what to do about it.
+pub fn refused(doing: &'static str) -> impl Fn(Errno) -> Error {
+    move |errno| {
+        let remedy = match errno {
+            Errno::MFILE => "; raise `ulimit -n`, as each local peer takes up to three descriptors",
+            Errno::NOMEM | Errno::NOSPC => "; free memory or raise the job's memory limit",
+            Errno::FBIG => "; raise `ulimit -f`, which limits shared memory too",
+            _ => "",
+        };
+        Error::new(ErrorKind::Resource, format_args!("cannot {doing}: {errno}{remedy}"))
+    }
+}

@@ -1,0 +1,89 @@
+//! A worker's descriptors, and sleeping on them.
+
+use super::refused;
+use crate::base::Result;
+use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec, epoll};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub struct Poller {
+    epoll: OwnedFd,
+    /// Outside the epoll set, so that only the sleeper takes a wake-up.
+    alarm: OwnedFd,
+}
+
+impl Poller {
+    pub fn new() -> Result<Arc<Self>> {
+        let failed = refused("create an event queue");
+        Ok(Arc::new(Self {
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).map_err(&failed)?,
+            alarm: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
+                .map_err(&failed)?,
+        }))
+    }
+
+    /// Reports `token` once each time the descriptor gets something to read.
+    pub fn watch(self: &Arc<Self>, file: OwnedFd, token: u64) -> Result<Watched> {
+        epoll::add(&self.epoll, &file, epoll::EventData::new_u64(token), INTEREST)
+            .map_err(refused("watch a descriptor"))?;
+        Ok(Watched { file, poller: self.clone() })
+    }
+
+    /// The tokens that are ready now, or the first 64 of them.
+    pub fn ready(&self) -> Vec<u64> {
+        let mut events = [MaybeUninit::uninit(); 64];
+        let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
+        found.map_or(Vec::new(), |(found, _)| {
+            found.iter().map(|event| { event.data }.u64()).collect()
+        })
+    }
+
+    /// Returns when a token is ready, on [`Self::wake`], on a signal, or after `longest`.
+    pub fn sleep(&self, longest: Duration) {
+        let mut files =
+            [PollFd::new(&self.epoll, PollFlags::IN), PollFd::new(&self.alarm, PollFlags::IN)];
+        let _ = event::poll(&mut files, Timespec::try_from(longest).ok().as_ref());
+        if !files[1].revents().is_empty() {
+            let _ = rustix::io::read(&self.alarm, &mut [0; 8]);
+        }
+    }
+
+    pub fn wake(&self) {
+        let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
+    }
+}
+
+const INTEREST: epoll::EventFlags = epoll::EventFlags::IN.union(epoll::EventFlags::ET);
+
+/// A descriptor in the set. Closing alone would leave it there while a forked child has it.
+pub struct Watched {
+    file: OwnedFd,
+    poller: Arc<Poller>,
+}
+
+impl Watched {
+    /// Anything unread is reported under the new token.
+    pub fn rename(&self, token: u64) -> Result<()> {
+        epoll::modify(&self.poller.epoll, &self.file, epoll::EventData::new_u64(token), INTEREST)
+            .map_err(refused("watch a descriptor"))
+    }
+
+    pub fn is_readable(&self) -> bool {
+        let mut file = [PollFd::new(&self.file, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| event::poll(&mut file, Some(&Timespec::default()))) == Ok(1)
+    }
+}
+
+impl AsFd for Watched {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        let _ = epoll::delete(&self.poller.epoll, &self.file);
+    }
+}

@@ -1,0 +1,19 @@
+//! The transports, and the mesh that gives each peer one of them.
+//! Imports `base`, `wire`, `fabric`, `sys` and `memory`.
+
+mod directory;
+mod mesh;
+pub mod shm;
+
+pub use mesh::Mesh;
+
+/// Which transports a worker may use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transports {
+    /// A worker's messages to itself, large ones in one copy.
+    pub own: bool,
+    /// Shared memory.
+    pub shm: bool,
+    /// Cross-memory attach, for large messages between peers on shared memory.
+    pub cma: bool,
+}

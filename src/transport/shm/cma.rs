@@ -1,0 +1,177 @@
+//! Direct copies to and from a local peer's memory.
+//!
+//! A process id can be reused, so no copy trusts one: each read also fetches the peer's worker id
+//! from the peer's memory, and each write fetches it just before. Each side has two flags in its
+//! outbound ring. A writer raises `copying` and then checks the peer's `closed`; a side that gives
+//! up its buffers raises `closed` and then waits for the peer's `copying` to fall.
+
+use super::Local;
+use super::link::{Inbound, Link};
+use crate::base::PeerId;
+use crate::fabric::{Buffer, Copied, Direction, Reach, Refused};
+use crate::memory::Data;
+use crate::sys::log::Level;
+use crate::sys::process;
+use rustix::io::Errno;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+pub enum Access {
+    Untried,
+    /// The peer is this worker.
+    Own,
+    /// The address of the peer's id in its memory.
+    Proven(u64),
+    /// The reason.
+    Denied(String),
+}
+
+/// Why the kernel might answer so.
+fn explain(errno: Errno) -> String {
+    let hint = match errno {
+        Errno::PERM => "; a seccomp filter or kernel.yama.ptrace_scope forbids it",
+        Errno::NOSYS => "; this kernel or sandbox lacks it",
+        _ => "",
+    };
+    format!("the kernel refused a copy: {errno}{hint}")
+}
+
+/// Why this process cannot make direct copies at all, if it cannot.
+pub fn obstacle() -> Option<String> {
+    let probe = [7u8; 16];
+    process::read_probe(std::process::id() as process::Pid, probe.as_ptr() as u64)
+        .err()
+        .map(explain)
+}
+
+impl Link {
+    pub(super) fn try_access(&self, allowed: bool, probe: u64) -> Access {
+        Access::Denied(if !allowed {
+            "TAGWIRE_TRANSPORTS leaves it out".into()
+        } else if probe == 0 {
+            "the peer's TAGWIRE_TRANSPORTS leaves it out".into()
+        } else if self.pid == 0 {
+            "the peer is in another PID namespace".into()
+        } else {
+            match self.identify(process::read_probe(self.pid, probe)) {
+                Ok(()) => return Access::Proven(probe),
+                Err(errno) => explain(errno),
+            }
+        })
+    }
+
+    fn identify(&self, probed: Result<[u8; 16], Errno>) -> Result<(), Errno> {
+        if probed? == self.identity.id { Ok(()) } else { Err(Errno::SRCH) }
+    }
+
+    /// # Safety
+    /// `local` is valid for `length` bytes, and writable if the direction is inbound.
+    unsafe fn copy(
+        &self,
+        direction: Direction,
+        probe: u64,
+        local: u64,
+        remote: u64,
+        length: usize,
+    ) -> Result<(), Errno> {
+        let (Some(writer), Some(inbound)) = (&self.writer, &self.inbound) else {
+            return Err(Errno::AGAIN);
+        };
+        let (ours, theirs) = (&writer.header().writer.0, &inbound.reader.header().writer.0);
+        // All four flag accesses are SeqCst, for the handshake above.
+        let still_open = || if theirs.closed.load(SeqCst) == 0 { Ok(()) } else { Err(Errno::SRCH) };
+        if direction == Direction::Inbound {
+            // SAFETY: the caller promises it.
+            self.identify(unsafe { process::read(self.pid, local, remote, length, probe) })?;
+            std::sync::atomic::fence(SeqCst);
+            return still_open();
+        }
+        ours.copying.store(1, SeqCst);
+        let written = still_open()
+            .and_then(|()| self.identify(process::read_probe(self.pid, probe)))
+            .and_then(|()| {
+                // SAFETY: the peer asked for these bytes, and keeps the buffer while `copying` is up.
+                unsafe { process::write(self.pid, local, remote, length) }
+            });
+        ours.copying.store(0, SeqCst);
+        written
+    }
+
+    /// Withdraws this side's buffers from the peer. True once it cannot be writing one.
+    pub(super) fn withdraw(&self) -> bool {
+        let Some(writer) = &self.writer else { return true };
+        writer.header().writer.0.closed.store(1, SeqCst);
+        let copying =
+            |inbound: &Inbound| inbound.reader.header().writer.0.copying.load(SeqCst) != 0;
+        self.gone || !self.inbound.as_ref().is_some_and(copying)
+    }
+}
+
+impl Local {
+    pub fn reach(&self, peer: PeerId) -> Reach {
+        match self.link(peer).filter(|link| link.ending.is_none()).map(|link| &link.access) {
+            Some(Access::Own) => Reach::Own,
+            Some(Access::Proven(_)) => Reach::Shared,
+            _ => Reach::None,
+        }
+    }
+
+    pub fn claims(&self, peer: PeerId, direction: Direction) -> &[AtomicU64] {
+        let header = self.link(peer).and_then(|link| match direction {
+            Direction::Inbound => link.inbound.as_ref().map(|inbound| inbound.reader.header()),
+            Direction::Outbound => link.writer.as_ref().map(|writer| writer.header()),
+        });
+        header.map_or(&[], |header| &header.claims)
+    }
+
+    pub fn copy(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        buffer: &mut Data,
+        address: u64,
+        range: Range<usize>,
+    ) -> Copied {
+        assert!(range.start <= range.end && range.end <= buffer.length());
+        let link = self.links.get_mut(peer.index()).and_then(Option::as_mut).ok_or(Refused)?;
+        let local = buffer.address().ok_or(Refused)? + range.start as u64;
+        let remote = address.wrapping_add(range.start as u64);
+        let copied = match link.access {
+            Access::Own if direction == Direction::Inbound => {
+                // SAFETY: only this worker writes its own ring, so the offer names the buffer of a
+                // pending send, and the range is within both.
+                unsafe { std::ptr::copy(remote as *const u8, local as *mut u8, range.len()) };
+                Ok(())
+            }
+            // SAFETY: the range is within the buffer, which is a receive's if it is written.
+            Access::Proven(probe) => unsafe {
+                link.copy(direction, probe, local, remote, range.len())
+            },
+            _ => return Err(Refused),
+        };
+        // Some memory cannot be pinned, which says nothing about the next buffer.
+        if let Some(errno) =
+            copied.err().filter(|errno| ![Errno::FAULT, Errno::NOMEM, Errno::AGAIN].contains(errno))
+        {
+            link.access = Access::Denied(explain(errno));
+            self.log.line(
+                Level::Warn,
+                format_args!("path to {} is now {}", link.identity.name(), link.path()),
+            );
+        }
+        copied.map_err(|_| Refused)
+    }
+}
+
+impl Link {
+    pub(super) fn path(&self) -> String {
+        match &self.access {
+            Access::Untried => "shm (same host; cma is tried when the peer answers)".into(),
+            Access::Own => "self (the peer is this worker)".into(),
+            Access::Proven(_) => {
+                "shm+cma (same host, and a trial read of its memory worked)".into()
+            }
+            Access::Denied(why) => format!("shm (same host; single copy is off: {why})"),
+        }
+    }
+}

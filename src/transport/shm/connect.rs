@@ -1,0 +1,367 @@
+//! Sets a link up.
+//!
+//! Each side sends one hello, with its outbound ring and its station, on any socket that joins the
+//! two. So a first message needs no answer, and two sides that dial at once have nothing to settle.
+
+use super::cma::Access;
+use super::link::{Inbound, Link};
+use super::ring::{Reader, Writer};
+use super::station::{BELLS, Station};
+use super::{Local, Token};
+use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::fabric::Sink;
+use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::sys::log::Level;
+use crate::sys::poller::Watched;
+use crate::sys::{refused, socket};
+use crate::transport::directory::Directory;
+use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::hello::Hello;
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use std::sync::atomic::Ordering::Relaxed;
+use zerocopy::IntoBytes;
+
+/// The first links get longer rings; the rest keep memory low where there are many peers.
+const ROOMY_LINKS: usize = 16;
+const ROOMY_RING: usize = 64 << 10;
+const LEAN_RING: usize = 32 << 10;
+/// Packets or connections taken from one socket in one tick.
+const MOST_AT_ONCE: usize = 1024;
+
+pub fn socket_name(worker: &WorkerId) -> String {
+    format!("tagwire-{:032x}", u128::from_be_bytes(*worker))
+}
+
+/// Work that the kernel put off. No event announces its chance, so it is retried by the clock.
+#[derive(Default)]
+pub struct Stall {
+    retry_at: Option<u64>,
+    /// What this process lacks, and since when it has not been reported.
+    shortage: Option<(Error, u64)>,
+}
+
+impl Stall {
+    fn retry_later(&mut self) {
+        self.retry_at.get_or_insert_with(|| clock::now() + MILLISECOND);
+    }
+
+    fn lack(&mut self, error: Error) {
+        self.retry_later();
+        self.shortage.get_or_insert_with(|| (error, clock::now()));
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.retry_at.is_some()
+    }
+
+    pub fn lacks_resources(&self) -> bool {
+        self.is_stalled() && self.shortage.is_some()
+    }
+
+    pub fn take_due(&mut self, now: u64) -> bool {
+        if self.retry_at.is_none() {
+            self.shortage = None;
+        }
+        self.retry_at.take_if(|&mut at| at <= now).is_some()
+    }
+
+    /// A shortage that lasts is reported to a waiter, who would otherwise wait for good.
+    pub fn complain(&mut self) -> Result<()> {
+        let lasting = self.shortage.take_if(|(_, since)| clock::now() - *since > 2 * SECOND);
+        lasting.map_or(Ok(()), |(error, _)| Err(error.within("a peer is waiting to connect")))
+    }
+}
+
+/// What a socket holds, apart from knocks.
+enum Heard {
+    Nothing,
+    End,
+    /// It stays queued until it is discarded.
+    Hello(Hello, [OwnedFd; 2]),
+    Nonsense(&'static str),
+}
+
+fn listen_to(socket: &Watched, own: &Identity, stall: &mut Stall) -> Heard {
+    for _ in 0..MOST_AT_ONCE {
+        match socket::peek(socket) {
+            Err(Errno::AGAIN) => return Heard::Nothing,
+            // A reset is reported ahead of what is still queued.
+            Err(Errno::CONNRESET | Errno::INTR) => {}
+            Err(errno) => {
+                stall.lack(refused("take a peer's shared memory")(errno));
+                return Heard::Nothing;
+            }
+            Ok((bytes, _)) if bytes.is_empty() => return Heard::End,
+            Ok((bytes, _)) if bytes.len() == 1 => socket::discard(socket),
+            Ok((bytes, files)) => {
+                return match (Hello::check(&bytes, own), files.try_into()) {
+                    (Ok(hello), Ok(files)) => Heard::Hello(hello, files),
+                    (Ok(_), Err(_)) => Heard::Nonsense("its handshake came without its memory"),
+                    (Err(why), _) => Heard::Nonsense(why),
+                };
+            }
+        }
+    }
+    stall.retry_later();
+    Heard::Nothing
+}
+
+fn adopt(hello: &Hello, [ring, station]: [OwnedFd; 2]) -> Result<Inbound> {
+    Ok(Inbound {
+        reader: Reader::adopt(ring)?,
+        station: Station::adopt(station)?,
+        bell: hello.bell.get() as usize,
+    })
+}
+
+impl Local {
+    /// Fails only for want of this process's own resources, and can then be tried again.
+    pub fn open(&mut self, peer: PeerId, identity: &Identity) -> Result<()> {
+        if self.link(peer).is_some() {
+            return Ok(());
+        }
+        let mut link = Link::new(peer, *identity);
+        if identity.id == self.address.identity.id {
+            let (writer, file) = self.create_ring(peer)?;
+            let station = Station::adopt(&self.station_file)?;
+            link.inbound =
+                Some(Inbound { reader: Reader::adopt(file)?, station, bell: peer.index() });
+            link.writer = Some(writer);
+            link.access = match self.allowed.own {
+                true => Access::Own,
+                false => Access::Denied("TAGWIRE_TRANSPORTS leaves out self".into()),
+            };
+            self.log_path(&link);
+        } else {
+            self.greet(&mut link)?;
+        }
+        self.put(link);
+        Ok(())
+    }
+
+    fn log_path(&self, link: &Link) {
+        self.log
+            .line(Level::Info, format_args!("path to {} is {}", link.identity.name(), link.path()));
+    }
+
+    fn create_ring(&self, peer: PeerId) -> Result<(Writer, OwnedFd)> {
+        let (writer, file) =
+            Writer::create(if peer.index() < ROOMY_LINKS { ROOMY_RING } else { LEAN_RING })?;
+        writer.header().writer.0.enrolled.store(self.enrolled.into(), Relaxed);
+        Ok((writer, file))
+    }
+
+    /// Gets this side's hello as far on its way as the kernel allows now.
+    fn greet(&mut self, link: &mut Link) -> Result<()> {
+        if link.writer.is_some() || link.ending.is_some() {
+            return Ok(());
+        }
+        let (writer, ring) = link.unsent.take().map_or_else(|| self.create_ring(link.peer), Ok)?;
+        if link.sockets.is_empty() {
+            self.dial(link)?;
+        }
+        let probe = if self.allowed.cma { self.probe.as_ptr() as u64 } else { 0 };
+        let hello = Hello::new(
+            self.address.identity,
+            &link.identity,
+            probe,
+            (link.peer.index() % BELLS) as u32,
+        );
+        let files = [ring.as_fd(), self.station_file.as_fd()];
+        match link
+            .sockets
+            .first()
+            .map_or(Err(Errno::AGAIN), |to| socket::send(to, hello.as_bytes(), &files))
+        {
+            Ok(()) => link.writer = Some(writer),
+            // The socket's own event tells of its end.
+            Err(Errno::PIPE | Errno::CONNRESET) => {}
+            // A user's descriptors in flight are limited: others must take theirs first.
+            Err(Errno::AGAIN | Errno::INTR | Errno::TOOMANYREFS) => {
+                link.unsent = Some((writer, ring));
+                self.stall.retry_later();
+            }
+            Err(errno) => return Err(refused("send a handshake")(errno)),
+        }
+        Ok(())
+    }
+
+    fn dial(&mut self, link: &mut Link) -> Result<()> {
+        match socket::connect(&socket_name(&link.identity.id)) {
+            Ok(socket) if socket::peer_of_same_user(&socket).is_some() => {
+                let socket = self.poller.watch(socket, Token::Link(link.peer.index()).bits())?;
+                self.attach(link, socket)?;
+            }
+            Ok(_) => link.mourn(
+                ErrorKind::Unreachable,
+                "belongs to another user, and shares no memory with this one",
+            ),
+            Err(Errno::CONNREFUSED) => {
+                link.mourn(
+                    ErrorKind::PeerLost,
+                    "does not answer: it has ended, or is in another network namespace",
+                );
+            }
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(errno) => return Err(refused("open a socket")(errno)),
+        }
+        Ok(())
+    }
+
+    /// Gives a link a socket, and starts to watch the process behind it.
+    fn attach(&mut self, link: &mut Link, socket: Watched) -> Result<()> {
+        link.pid = socket::peer_of_same_user(&socket).unwrap_or(0);
+        link.sockets.push(socket);
+        // A forked child can keep the socket open. Before Linux 5.3 the socket is all there is.
+        match Pid::from_raw(link.pid)
+            .filter(|_| link.pidfd.is_none())
+            .map(|pid| pidfd_open(pid, PidfdFlags::empty()))
+        {
+            Some(Ok(pidfd)) => {
+                link.pidfd = Some(self.poller.watch(pidfd, Token::Link(link.peer.index()).bits())?)
+            }
+            Some(Err(Errno::SRCH)) => link.mourn(ErrorKind::PeerLost, "has ended"),
+            Some(Err(errno @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM))) => {
+                return Err(refused("watch a peer")(errno));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Completes a link with what the peer's hello brought.
+    fn welcome(&mut self, link: &mut Link, hello: &Hello, inbound: Inbound) {
+        if link.inbound.is_some() || hello.sender.id != link.identity.id {
+            return link.reject("it sent a second handshake, or another worker's");
+        }
+        link.inbound = Some(inbound);
+        link.access = link.try_access(self.allowed.cma, hello.probe.get());
+        self.log_path(link);
+    }
+
+    /// Reads a link's sockets, checks on its process, and sends its hello if that is still owed.
+    pub(super) fn attend(&mut self, index: usize) {
+        let Some(mut link) = self.links.get_mut(index).and_then(Option::take) else { return };
+        // First, so that all that a dead process sent is there to be read below.
+        let mut ended = link.pidfd.as_ref().is_some_and(Watched::is_readable);
+        let mut at = 0;
+        while let Some(socket) = link.sockets.get(at) {
+            match listen_to(socket, &self.address.identity, &mut self.stall) {
+                Heard::Nothing => {}
+                Heard::End => ended = true,
+                Heard::Nonsense(why) => link.reject(why),
+                Heard::Hello(..) if link.rejected => {}
+                Heard::Hello(hello, files) => match adopt(&hello, files) {
+                    Ok(inbound) => {
+                        socket::discard(socket);
+                        self.welcome(&mut link, &hello, inbound);
+                        continue;
+                    }
+                    Err(error) if error.kind() == ErrorKind::Resource => self.stall.lack(error),
+                    Err(error) => link.reject(error),
+                },
+            }
+            at += 1;
+        }
+        if ended {
+            link.mourn(
+                ErrorKind::PeerLost,
+                "is gone: its process ended, or it destroyed its worker",
+            );
+        }
+        if let Err(error) = self.greet(&mut link) {
+            self.stall.lack(error);
+        }
+        // A peer that does not have this side's station yet knocks instead of ringing.
+        if link.is_ready() {
+            self.station.ring(index);
+        }
+        self.put(link);
+    }
+
+    /// Takes new connections, and the hellos on those that have not said who they are.
+    pub(super) fn admit(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
+        if let Err(error) = self.accept_all() {
+            self.stall.lack(error);
+        }
+        for socket in std::mem::take(&mut self.strangers) {
+            let refusal = match listen_to(&socket, &self.address.identity, &mut self.stall) {
+                Heard::Nothing => {
+                    self.strangers.push(socket);
+                    continue;
+                }
+                Heard::End => continue,
+                Heard::Nonsense(why) => why.into(),
+                Heard::Hello(hello, files) => match adopt(&hello, files) {
+                    Ok(inbound) => {
+                        socket::discard(&socket);
+                        self.join(socket, &hello, inbound, directory, sink);
+                        continue;
+                    }
+                    Err(error) if error.kind() == ErrorKind::Resource => {
+                        self.stall.lack(error);
+                        self.strangers.push(socket);
+                        continue;
+                    }
+                    Err(error) => error.to_string(),
+                },
+            };
+            self.log.line(Level::Warn, format_args!("dropped a local connection: {refusal}"));
+            socket::hang_up(socket);
+        }
+    }
+
+    fn accept_all(&mut self) -> Result<()> {
+        let Some(listener) = &self.listener else { return Ok(()) };
+        for _ in 0..MOST_AT_ONCE {
+            match socket::accept(listener) {
+                Ok(socket) if socket::peer_of_same_user(&socket).is_some() => {
+                    self.strangers.push(self.poller.watch(socket, Token::Newcomers.bits())?);
+                }
+                Ok(_) => self.log.line(Level::Warn, "dropped a local connection from another user"),
+                Err(Errno::AGAIN) => return Ok(()),
+                Err(Errno::INTR | Errno::CONNABORTED) => {}
+                // The kernel looks for a descriptor before it looks for a connection.
+                Err(_) if !listener.is_readable() => return Ok(()),
+                Err(errno) => return Err(refused("accept a peer")(errno)),
+            }
+        }
+        self.stall.retry_later();
+        Ok(())
+    }
+
+    fn join(
+        &mut self,
+        socket: Watched,
+        hello: &Hello,
+        inbound: Inbound,
+        directory: &mut Directory,
+        sink: &mut impl Sink,
+    ) {
+        let known = directory.find(&hello.sender.id);
+        if hello.sender.id == self.address.identity.id
+            || known.is_some_and(|peer| self.ended.contains(&peer))
+        {
+            return socket::hang_up(socket);
+        }
+        let peer = directory.add(Address { identity: hello.sender, host: self.address.host });
+        sink.joined(peer);
+        let existing = self.links.get_mut(peer.index()).and_then(Option::take);
+        let mut link = existing.unwrap_or_else(|| Link::new(peer, hello.sender));
+        let renamed = socket.rename(Token::Link(peer.index()).bits());
+        if let Err(error) = self.attach(&mut link, socket).and(renamed) {
+            self.log.line(
+                Level::Warn,
+                error.within(format_args!(
+                    "only the socket of {} tells of its end",
+                    link.identity.name()
+                )),
+            );
+        }
+        self.welcome(&mut link, hello, inbound);
+        self.put(link);
+        self.attend(peer.index());
+    }
+}

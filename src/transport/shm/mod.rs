@@ -1,0 +1,247 @@
+//! Peers on this host, the worker itself among them: shared memory, and direct copies.
+
+mod cma;
+mod connect;
+mod link;
+mod polling;
+pub mod ring;
+mod segment;
+mod staging;
+mod station;
+
+pub use cma::obstacle as cma_obstacle;
+
+use super::Transports;
+use super::directory::Directory;
+use crate::base::{PeerId, Result};
+use crate::fabric::{Costs, Head, Sink};
+use crate::sys::barrier::{self, Scope};
+use crate::sys::log::{Level, Log};
+use crate::sys::poller::{Poller, Watched};
+use crate::sys::{clock, refused, socket};
+use crate::wire::address::{Address, WorkerId};
+use connect::Stall;
+use link::Link;
+use rustix::fd::OwnedFd;
+use staging::Loans;
+use station::Station;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub const COSTS: Costs = Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10 };
+
+/// Whose descriptor an event is about.
+enum Token {
+    /// The listener, or a connection that has not said who it is.
+    Newcomers,
+    Link(usize),
+}
+
+impl Token {
+    fn bits(self) -> u64 {
+        match self {
+            Self::Newcomers => 0,
+            Self::Link(index) => index as u64 + 1,
+        }
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        (bits as usize).checked_sub(1).map_or(Self::Newcomers, Self::Link)
+    }
+}
+
+pub struct Local {
+    /// By the peer's index.
+    links: Vec<Option<Link>>,
+    /// The links whose rings are read on every turn.
+    polled: Vec<usize>,
+    station: Station,
+    station_file: OwnedFd,
+    loans: Loans,
+    /// Scratch space for the doorbell.
+    rung: Vec<usize>,
+    sweeps: u32,
+    swept: u64,
+    /// Whether this process takes part in `membarrier`.
+    enrolled: bool,
+    /// Whether some link may be ending.
+    has_endings: bool,
+    /// Peers that were reported lost and are not forgotten. They cannot connect again.
+    ended: BTreeSet<PeerId>,
+    listener: Option<Watched>,
+    strangers: Vec<Watched>,
+    stall: Stall,
+    /// This worker's id, where peers can read it.
+    probe: Box<WorkerId>,
+    address: Address,
+    allowed: Transports,
+    poller: Arc<Poller>,
+    log: Log,
+}
+
+/// Why this process cannot use shared memory, if it cannot.
+pub fn obstacle() -> Option<String> {
+    let listening = || listen(&crate::sys::host::random()?);
+    Station::create().and_then(|_| listening()).err().map(|error| error.to_string())
+}
+
+fn listen(worker: &WorkerId) -> Result<OwnedFd> {
+    socket::listen(&connect::socket_name(worker)).map_err(refused("listen on a Unix socket"))
+}
+
+impl Local {
+    pub fn new(
+        address: Address,
+        allowed: Transports,
+        poller: Arc<Poller>,
+        log: Log,
+    ) -> Result<Self> {
+        let (station, station_file) = Station::create()?;
+        let listener = allowed
+            .shm
+            .then(|| poller.watch(listen(&address.identity.id)?, Token::Newcomers.bits()));
+        Ok(Self {
+            links: Vec::new(),
+            polled: Vec::new(),
+            station,
+            station_file,
+            loans: Loans::default(),
+            rung: Vec::new(),
+            sweeps: 0,
+            swept: 0,
+            enrolled: barrier::enrol(Scope::AllProcesses),
+            has_endings: false,
+            ended: BTreeSet::new(),
+            listener: listener.transpose()?,
+            strangers: Vec::new(),
+            stall: Stall::default(),
+            probe: Box::new(address.identity.id),
+            address,
+            allowed,
+            poller,
+            log,
+        })
+    }
+
+    #[inline(always)]
+    fn link(&self, peer: PeerId) -> Option<&Link> {
+        self.links.get(peer.index())?.as_ref()
+    }
+
+    #[inline(always)]
+    fn link_mut(&mut self, peer: PeerId) -> Option<&mut Link> {
+        self.links.get_mut(peer.index())?.as_mut()
+    }
+
+    fn put(&mut self, link: Link) {
+        let index = link.peer.index();
+        if self.links.len() <= index {
+            self.links.resize_with(index + 1, || None);
+        }
+        self.has_endings |= link.ending.is_some();
+        self.links[index] = Some(link);
+    }
+
+    pub fn path(&self, peer: PeerId) -> Option<String> {
+        self.link(peer).map(Link::path)
+    }
+
+    pub fn forget(&mut self, peer: PeerId) {
+        self.ended.remove(&peer);
+    }
+
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        peer: PeerId,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
+    ) -> bool {
+        self.link_mut(peer).is_some_and(|link| link.send(length, fill))
+    }
+
+    fn indices_where(&self, wanted: impl Fn(&Link) -> bool) -> Vec<usize> {
+        self.links
+            .iter()
+            .flatten()
+            .filter(|link| wanted(link))
+            .map(|link| link.peer.index())
+            .collect()
+    }
+
+    /// All that is off the fast path. True if anything happened.
+    pub fn tick(
+        &mut self,
+        events: &[u64],
+        directory: &mut Directory,
+        sink: &mut impl Sink,
+    ) -> bool {
+        let (now, mut newcomers, mut worked) = (clock::now(), false, !events.is_empty());
+        for &event in events {
+            match Token::from_bits(event) {
+                Token::Newcomers => newcomers = true,
+                Token::Link(index) => self.attend(index),
+            }
+        }
+        let retry = self.stall.take_due(now);
+        if retry {
+            for index in self.indices_where(|link| !link.is_complete()) {
+                self.attend(index);
+                worked |= self.links[index].as_ref().is_some_and(Link::is_complete);
+            }
+        }
+        // What a peer sent before it ended may still be among the newcomers.
+        let ending = if self.has_endings {
+            self.indices_where(|link| link.ending.is_some())
+        } else {
+            Vec::new()
+        };
+        if newcomers || retry || !ending.is_empty() {
+            self.admit(directory, sink);
+        }
+        for index in ending {
+            worked |= self.end(index, sink);
+        }
+        if self.has_endings {
+            self.has_endings = !self.indices_where(|link| link.ending.is_some()).is_empty();
+        }
+        self.sweep(now);
+        worked
+    }
+
+    /// Delivers a link's last frames and reports it lost, unless that must wait.
+    fn end(&mut self, index: usize, sink: &mut impl Sink) -> bool {
+        self.attend(index);
+        let Some(link) = &mut self.links[index] else { return false };
+        let hello_may_wait =
+            link.inbound.is_none() && !link.rejected && self.stall.lacks_resources();
+        if hello_may_wait || !link.withdraw() {
+            return false;
+        }
+        for _ in 0..link.inbound.as_ref().map_or(0, |inbound| inbound.reader.most_records()) {
+            link.drain(sink, 1);
+        }
+        let (peer, cause) = (link.peer, link.ending.take().expect("the link is ending"));
+        self.log.line(if link.rejected { Level::Warn } else { Level::Info }, &cause);
+        self.links[index] = None;
+        self.polled.retain(|&other| other != index);
+        self.recall_blocks();
+        self.ended.insert(peer);
+        sink.lost(peer, cause);
+        true
+    }
+
+    /// Ends every link. A peer that is stopped in the middle of a copy holds this up.
+    pub fn close(&mut self) {
+        self.listener.take().iter().chain(&self.strangers).for_each(socket::hang_up);
+        loop {
+            let writing = self.indices_where(|link| !link.withdraw());
+            if writing.is_empty() {
+                break;
+            }
+            std::thread::sleep(std::time::Duration::from_micros(100));
+            writing.into_iter().for_each(|index| self.attend(index));
+        }
+        self.links.clear();
+    }
+}

@@ -1,0 +1,361 @@
+//! A queue of records from one process to one other, read in place.
+//!
+//! A record starts on a cache line with its position in the stream, written last. The reader
+//! polls the place of the next record for that position, so a short message is one line crossing.
+//! Positions start at a random number and never repeat, so neither an old record nor old payload
+//! can pass for a new record, and nothing has to be cleared.
+//!
+//! A record that would cross the end runs on into spare space, so every record is contiguous.
+//! The reader returns space in batches. The peer can write anything anywhere at any time: each
+//! value is loaded once and checked, and payload is only ever copied.
+
+use super::segment::{Label, Line, damaged};
+use crate::base::Result;
+use crate::fabric::{CLAIM_SLOTS, Head};
+use crate::sys::{host, mapping::Mapping};
+use rustix::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+
+const MAGIC: [u8; 4] = *b"TWrg";
+const LINE: usize = 64;
+/// A payload up to this long shares its record's first line.
+const BESIDE_HEAD: usize = LINE - size_of::<RecordHead>();
+/// The longest payload in a record.
+pub const LONGEST_PAYLOAD: usize = 4096;
+/// The header and the spare space past the end.
+const OVERHEAD: usize = 8192;
+const SMALLEST: usize = 16 << 10;
+const LARGEST: usize = 1 << 20;
+
+const _: () = assert!(size_of::<Header>() + LINE + LONGEST_PAYLOAD <= OVERHEAD);
+
+#[repr(C)]
+pub struct Header {
+    setup: Line<Setup>,
+    /// From the reader: nonzero while it polls this ring, so that the writer need not ring.
+    pub polled: Line<AtomicU32>,
+    /// From the reader: the position before which space is free again.
+    consumed: Line<AtomicU64>,
+    pub writer: Line<WriterState>,
+    /// For rendezvous transfers that go this way.
+    pub claims: [AtomicU64; CLAIM_SLOTS],
+}
+
+#[repr(C)]
+struct Setup {
+    label: Label,
+    start: AtomicU64,
+}
+
+#[repr(C)]
+pub struct WriterState {
+    /// The writer's process obeys the reader's `membarrier`.
+    pub enrolled: AtomicU32,
+    /// The writer has withdrawn all its buffers.
+    pub closed: AtomicU32,
+    /// The writer is copying into the reader's process.
+    pub copying: AtomicU32,
+}
+
+#[repr(C)]
+struct RecordHead {
+    position: AtomicU64,
+    /// Bits 0-7: the kind. 8-15: one more than the block that holds the payload, or zero where it
+    /// is here. 32-63: its length.
+    form: AtomicU64,
+    words: [AtomicU64; 2],
+}
+
+/// Where a record's payload starts, and where the next record does.
+#[inline(always)]
+const fn extent(length: usize) -> (usize, u64) {
+    if length <= BESIDE_HEAD {
+        (size_of::<RecordHead>(), LINE as u64)
+    } else {
+        (LINE, ((length + 2 * LINE - 1) & !(LINE - 1)) as u64)
+    }
+}
+
+struct Ring {
+    mapping: Mapping,
+    /// The capacity, a power of two, less one line.
+    mask: u64,
+    /// Of the next record; a multiple of a line.
+    position: u64,
+}
+
+impl Ring {
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping is aligned and longer than a header, which is all atomics.
+        unsafe { &*self.mapping.start().cast() }
+    }
+
+    fn capacity(&self) -> u64 {
+        self.mask + LINE as u64
+    }
+
+    /// Followed by room for the longest record.
+    #[inline(always)]
+    fn place(&self) -> *mut u8 {
+        self.mapping
+            .start()
+            .wrapping_add(size_of::<Header>() + (self.position & self.mask) as usize)
+    }
+
+    #[inline(always)]
+    fn record(&self) -> &RecordHead {
+        // SAFETY: the mask keeps the place aligned and in the mapping; a record is all atomics.
+        unsafe { &*self.place().cast() }
+    }
+}
+
+pub struct Writer {
+    ring: Ring,
+    /// The position at which the ring is full, as last heard.
+    limit: u64,
+}
+
+impl Writer {
+    /// `capacity` is a power of two from 16 KiB to 1 MiB.
+    pub fn create(capacity: usize) -> Result<(Self, OwnedFd)> {
+        assert!(capacity.is_power_of_two() && (SMALLEST..=LARGEST).contains(&capacity));
+        // Never zero, which fresh memory holds, and centuries away from overflow.
+        let position = (u64::from_ne_bytes(host::random()?) >> 2 | 1 << 62) & !(LINE as u64 - 1);
+        let (mapping, file) = Mapping::create("tagwire-ring", capacity + OVERHEAD)?;
+        let ring = Ring { mapping, mask: (capacity - LINE) as u64, position };
+        ring.header().setup.0.label.write(MAGIC, capacity + OVERHEAD);
+        ring.header().setup.0.start.store(position, Relaxed);
+        ring.header().consumed.0.store(position, Relaxed);
+        Ok((Self { ring, limit: position + capacity as u64 }, file))
+    }
+
+    #[inline(always)]
+    pub fn header(&self) -> &Header {
+        self.ring.header()
+    }
+
+    pub fn position(&self) -> u64 {
+        self.ring.position
+    }
+
+    /// The position before which the reader is done with records and their blocks.
+    pub fn consumed(&self) -> u64 {
+        // Acquire: pairs with `Reader::publish`, so that its reads precede our next writes.
+        self.header().consumed.0.load(Acquire).min(self.ring.position)
+    }
+
+    #[inline(always)]
+    pub fn has_room(&mut self, bytes: u64) -> bool {
+        self.ring.position + bytes <= self.limit || self.finds_room(bytes)
+    }
+
+    #[inline(never)]
+    fn finds_room(&mut self, bytes: u64) -> bool {
+        self.limit = self.consumed() + self.ring.capacity();
+        self.ring.position + bytes <= self.limit
+    }
+
+    /// Writes a record with its payload, unless there is no room or `fill` gives no head.
+    #[inline(always)]
+    pub fn write(&mut self, length: usize, fill: impl FnOnce(&mut [u8]) -> Option<Head>) -> bool {
+        let (offset, size) = extent(length);
+        if length > LONGEST_PAYLOAD || !self.has_room(size) {
+            return false;
+        }
+        // SAFETY: the longest record fits at any place, and the reader has given this space back.
+        let payload =
+            unsafe { std::slice::from_raw_parts_mut(self.ring.place().add(offset), length) };
+        fill(payload).map(|head| self.commit(head, 0, length, size)).is_some()
+    }
+
+    /// Writes a record whose payload lies in a block. There must be room for a line.
+    pub fn write_reference(&mut self, head: Head, block: u8, length: usize) {
+        self.commit(head, block + 1, length, LINE as u64);
+    }
+
+    #[inline(always)]
+    fn commit(&mut self, head: Head, block: u8, length: usize, size: u64) {
+        let record = self.ring.record();
+        record
+            .form
+            .store(u64::from(head.kind) | u64::from(block) << 8 | (length as u64) << 32, Relaxed);
+        record.words[0].store(head.words[0], Relaxed);
+        record.words[1].store(head.words[1], Relaxed);
+        // Release: pairs with `Reader::is_ready`, and publishes the payload too.
+        record.position.store(self.ring.position, Release);
+        self.ring.position += size;
+    }
+}
+
+/// Where a record's payload is.
+pub enum Payload<'a> {
+    Here(&'a [u8]),
+    /// The block's number and the length, both unchecked.
+    Block(u8, usize),
+    Impossible,
+}
+
+pub struct Reader {
+    ring: Ring,
+    /// The position past which the writer should hear of the space.
+    publish_at: u64,
+}
+
+impl Reader {
+    pub fn adopt(file: impl AsFd) -> Result<Self> {
+        let mapping = Mapping::adopt(file, SMALLEST + OVERHEAD..=LARGEST + OVERHEAD)?;
+        let capacity = mapping.length() - OVERHEAD;
+        let mut ring = Ring { mapping, mask: (capacity - LINE) as u64, position: 0 };
+        ring.header().setup.0.label.check(MAGIC, capacity + OVERHEAD)?;
+        ring.position = ring.header().setup.0.start.load(Relaxed);
+        if !capacity.is_power_of_two()
+            || ring.position % LINE as u64 != 0
+            || ring.position >> 62 != 1
+        {
+            return Err(damaged());
+        }
+        Ok(Self { publish_at: ring.position + capacity as u64 / 4, ring })
+    }
+
+    #[inline(always)]
+    pub fn header(&self) -> &Header {
+        self.ring.header()
+    }
+
+    pub fn position(&self) -> u64 {
+        self.ring.position
+    }
+
+    /// The most records that the ring can hold.
+    pub fn most_records(&self) -> usize {
+        self.ring.capacity() as usize / LINE
+    }
+
+    #[inline(always)]
+    pub fn is_ready(&self) -> bool {
+        // Acquire: pairs with `Writer::commit`.
+        self.ring.record().position.load(Acquire) == self.ring.position
+    }
+
+    /// The next record, which must be ready, and its size for [`Self::advance`].
+    #[inline(always)]
+    pub fn peek(&self) -> (Head, Payload<'_>, u64) {
+        let record = self.ring.record();
+        let form = record.form.load(Relaxed);
+        let head = Head {
+            kind: form as u8,
+            words: [record.words[0].load(Relaxed), record.words[1].load(Relaxed)],
+        };
+        let length = (form >> 32) as usize;
+        if let Some(block) = ((form >> 8) as u8).checked_sub(1) {
+            return (head, Payload::Block(block, length), LINE as u64);
+        } else if length > LONGEST_PAYLOAD {
+            return (head, Payload::Impossible, 0);
+        }
+        let (offset, size) = extent(length);
+        // SAFETY: the longest record fits at any place, and stays until `advance`.
+        let payload = unsafe { std::slice::from_raw_parts(self.ring.place().add(offset), length) };
+        (head, Payload::Here(payload), size)
+    }
+
+    /// Returns whether it is time to [`Self::publish`].
+    #[inline(always)]
+    pub fn advance(&mut self, size: u64) -> bool {
+        self.ring.position += size;
+        self.ring.position >= self.publish_at
+    }
+
+    pub fn publish(&mut self) {
+        // Release: pairs with `Writer::consumed`.
+        self.header().consumed.0.store(self.ring.position, Release);
+        self.publish_at = self.ring.position + self.ring.capacity() / 4;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use memoffset::offset_of;
+
+    fn pair() -> (Writer, Reader) {
+        let (writer, file) = Writer::create(SMALLEST).unwrap();
+        (writer, Reader::adopt(file).unwrap())
+    }
+
+    fn write(writer: &mut Writer, number: u64, length: usize) -> bool {
+        writer.write(length, |payload| {
+            payload.fill(number as u8);
+            Some(Head { kind: number as u8, words: [number, !number] })
+        })
+    }
+
+    fn read(reader: &mut Reader, number: u64, length: usize) {
+        let (head, Payload::Here(payload), size) = reader.peek() else { panic!("no payload") };
+        assert_eq!(head, Head { kind: number as u8, words: [number, !number] });
+        assert_eq!(payload, vec![number as u8; length]);
+        if reader.advance(size) {
+            reader.publish();
+        }
+    }
+
+    #[test]
+    fn layout_is_pinned() {
+        let offsets = [
+            offset_of!(Header, polled),
+            offset_of!(Header, consumed),
+            offset_of!(Header, writer),
+            offset_of!(Header, claims),
+        ];
+        assert_eq!(
+            (offsets, size_of::<Header>(), size_of::<RecordHead>()),
+            ([128, 256, 384, 512], 1024, 32)
+        );
+    }
+
+    #[test]
+    fn a_full_ring_refuses_and_an_emptied_one_takes_the_longest_record() {
+        let (mut writer, mut reader) = pair();
+        for length in (0..=LONGEST_PAYLOAD).step_by(31).chain([32, 33, 64, 65, LONGEST_PAYLOAD]) {
+            let count = (0..).take_while(|&number| write(&mut writer, number, length)).count();
+            assert!(count > 0 && count as u64 * extent(length).1 <= SMALLEST as u64);
+            for number in 0..count {
+                assert!(reader.is_ready());
+                read(&mut reader, number as u64, length);
+            }
+            assert!(!reader.is_ready());
+        }
+        assert!(!write(&mut writer, 0, LONGEST_PAYLOAD + 1));
+    }
+
+    #[test]
+    fn two_threads_agree_over_many_laps() {
+        let (mut writer, mut reader) = pair();
+        let length = |number: u64| (number * number % 701) as usize;
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                for number in 0..50_000 {
+                    while !write(&mut writer, number, length(number)) {
+                        std::thread::yield_now();
+                    }
+                }
+            });
+            for number in 0..50_000 {
+                while !reader.is_ready() {
+                    std::thread::yield_now();
+                }
+                read(&mut reader, number, length(number));
+            }
+        });
+    }
+
+    #[test]
+    fn wild_values_from_the_peer_are_contained() {
+        let (mut writer, reader) = pair();
+        writer.commit(Head { kind: 1, words: [0, 0] }, 0, LONGEST_PAYLOAD + 1, 64);
+        assert!(matches!(reader.peek().1, Payload::Impossible));
+        reader.header().consumed.0.store(u64::MAX, Relaxed);
+        assert!(!writer.has_room(SMALLEST as u64 + 64));
+    }
+}

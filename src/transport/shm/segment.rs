@@ -1,0 +1,49 @@
+//! What every piece of shared memory starts with.
+
+use crate::base::{Error, ErrorKind, Result};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+/// Changes when the layout of a ring or a station does.
+pub const SEGMENT_VERSION: u32 = 1;
+
+/// Keeps words with different writers on different cache lines, and off adjacent-line prefetches.
+#[repr(C, align(128))]
+pub struct Line<T>(pub T);
+
+/// Written before the memory is shared, and ordered by the socket that shares it.
+#[repr(C)]
+pub struct Label {
+    magic: AtomicU32,
+    version: AtomicU32,
+    length: AtomicU64,
+}
+
+impl Label {
+    pub fn write(&self, magic: [u8; 4], length: usize) {
+        self.magic.store(u32::from_ne_bytes(magic), Relaxed);
+        self.version.store(SEGMENT_VERSION, Relaxed);
+        self.length.store(length as u64, Relaxed);
+    }
+
+    pub fn check(&self, magic: [u8; 4], length: usize) -> Result<()> {
+        let version = self.version.load(Relaxed);
+        if self.magic.load(Relaxed) != u32::from_ne_bytes(magic)
+            || self.length.load(Relaxed) != length as u64
+        {
+            Err(damaged())
+        } else if version != SEGMENT_VERSION {
+            Err(Error::new(
+                ErrorKind::Protocol,
+                format_args!(
+                    "its shared memory has format {version}, and this Tagwire reads format {SEGMENT_VERSION}"
+                ),
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub fn damaged() -> Error {
+    Error::new(ErrorKind::Protocol, "its shared memory is damaged")
+}

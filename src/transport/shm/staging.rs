@@ -1,0 +1,99 @@
+//! Lends the station's blocks to links, for payloads too long for a ring.
+//!
+//! A link may hold half of the blocks. One that finds them all lent to others streams through its
+//! own ring instead, so peers that do not read can slow a transfer and never stop it.
+
+use super::Local;
+use super::ring::LONGEST_PAYLOAD;
+use super::station::{BLOCK_BYTES, BLOCKS, bits};
+use crate::base::PeerId;
+use crate::fabric::Head;
+
+const MOST_BORROWED: usize = BLOCKS / 2;
+/// The ring space of a record that names a block.
+const REFERENCE_BYTES: u64 = 64;
+
+pub struct Loans {
+    /// A bit for each block that is lent.
+    lent: u64,
+    /// Its link, and the position there at which it comes back.
+    terms: [(usize, u64); BLOCKS],
+}
+
+impl Default for Loans {
+    fn default() -> Self {
+        Self { lent: 0, terms: [(0, 0); BLOCKS] }
+    }
+}
+
+impl Local {
+    /// Takes back the blocks that were read, and those of links that are gone.
+    pub(super) fn recall_blocks(&mut self) {
+        for block in bits(self.loans.lent) {
+            let (index, due) = self.loans.terms[block];
+            if let Some(link) = &mut self.links[index] {
+                if link.writer.as_ref().is_some_and(|writer| writer.consumed() < due) {
+                    continue;
+                }
+                link.borrowed -= 1;
+            }
+            self.loans.lent &= !(1 << block);
+        }
+    }
+
+    /// Whether a link could borrow so many blocks now. Asks the readers only where it must.
+    fn can_borrow(&mut self, peer: PeerId, blocks: usize) -> bool {
+        let can = |local: &Self| {
+            blocks <= local.loans.lent.count_zeros() as usize
+                && local.link(peer).is_some_and(|link| link.borrowed + blocks <= MOST_BORROWED)
+        };
+        can(self) || {
+            self.recall_blocks();
+            can(self)
+        }
+    }
+
+    fn ring_has_room(&mut self, peer: PeerId, bytes: u64) -> bool {
+        self.link_mut(peer)
+            .and_then(|link| link.writer.as_mut())
+            .is_some_and(|writer| writer.has_room(bytes))
+    }
+
+    /// Allows for a few short pieces, which go through the ring.
+    pub fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
+        let blocks = length.div_ceil(BLOCK_BYTES) + 1;
+        self.ring_has_room(peer, 3 * LONGEST_PAYLOAD as u64 + (blocks as u64 + 4) * REFERENCE_BYTES)
+            && self.can_borrow(peer, blocks)
+    }
+
+    pub fn stream(
+        &mut self,
+        peer: PeerId,
+        most: usize,
+        fill: impl FnOnce(&mut [u8]) -> Head,
+    ) -> usize {
+        let staged = most > LONGEST_PAYLOAD
+            && self.ring_has_room(peer, REFERENCE_BYTES)
+            && self.can_borrow(peer, 1);
+        let Some(link) = self.links.get_mut(peer.index()).and_then(Option::as_mut) else {
+            return 0;
+        };
+        match &mut link.writer {
+            Some(writer) if staged => {
+                let (block, length) =
+                    (self.loans.lent.trailing_ones() as u8, most.min(BLOCK_BYTES));
+                writer.write_reference(fill(self.station.block_mut(block, length)), block, length);
+                self.loans.lent |= 1 << block;
+                self.loans.terms[usize::from(block)] = (peer.index(), writer.position());
+                link.borrowed += 1;
+                link.announce();
+                length
+            }
+            _ if most > LONGEST_PAYLOAD && link.borrowed > 0 => 0,
+            _ => {
+                let length = most.min(LONGEST_PAYLOAD);
+                if link.send(length, |payload| Some(fill(payload))) { length } else { 0 }
+            }
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The memory that a worker shares with all its local peers: its doorbell and its staging blocks.
+//!
+//! A peer whose ring is not being polled sets its bit in the doorbell after each record, so idle
+//! peers cost the owner one load in all. The owner copies large payloads into its blocks, and the
+//! receivers copy them out.
+
+use super::segment::{Label, Line};
+use crate::base::Result;
+use crate::sys::mapping::Mapping;
+use rustix::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+
+const MAGIC: [u8; 4] = *b"TWst";
+/// Peers past this many share bits.
+pub const BELLS: usize = 64 * 64;
+pub const BLOCKS: usize = 64;
+pub const BLOCK_BYTES: usize = 16 << 10;
+const FIRST_BLOCK: usize = 4096;
+const LENGTH: usize = FIRST_BLOCK + BLOCKS * BLOCK_BYTES;
+
+/// What a sleeping owner wants to be woken for. Each includes the one before.
+#[derive(Clone, Copy)]
+pub enum Wants {
+    Nothing,
+    Frames,
+    Room,
+}
+
+#[repr(C)]
+struct Header {
+    label: Line<Label>,
+    wants: Line<AtomicU32>,
+    /// A bit for each word of `bells` that may have a bit set.
+    summary: AtomicU64,
+    bells: [AtomicU64; BELLS / 64],
+}
+
+pub struct Station(Mapping);
+
+impl Station {
+    pub fn create() -> Result<(Self, OwnedFd)> {
+        let (mapping, file) = Mapping::create("tagwire-station", LENGTH)?;
+        let station = Self(mapping);
+        station.header().label.0.write(MAGIC, LENGTH);
+        Ok((station, file))
+    }
+
+    pub fn adopt(file: impl AsFd) -> Result<Self> {
+        let station = Self(Mapping::adopt(file, LENGTH..=LENGTH)?);
+        station.header().label.0.check(MAGIC, LENGTH)?;
+        Ok(station)
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: the mapping is aligned and longer than a header, which is all atomics.
+        unsafe { &*self.0.start().cast() }
+    }
+
+    /// Tells the owner to look at a ring. Call it after writing there.
+    pub fn ring(&self, bell: usize) {
+        let (header, word, bit) = (self.header(), bell % BELLS / 64, 1 << (bell % 64));
+        // Pairs with the fence in `take_rung`: we see the bit cleared, or the owner sees the record.
+        fence(SeqCst);
+        if header.bells[word].load(Relaxed) & bit == 0 {
+            header.bells[word].fetch_or(bit, SeqCst);
+            header.summary.fetch_or(1 << word, SeqCst);
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_rung(&self) -> bool {
+        self.header().summary.load(Relaxed) != 0
+    }
+
+    /// Clears the doorbell and adds the bells that were set to `rung`.
+    pub fn take_rung(&self, rung: &mut Vec<usize>) {
+        let header = self.header();
+        for word in bits(header.summary.swap(0, SeqCst)) {
+            rung.extend(bits(header.bells[word].swap(0, SeqCst)).map(|bit| word * 64 + bit));
+        }
+        fence(SeqCst);
+    }
+
+    /// The owner must poll once more after asking for something.
+    pub fn set_wants(&self, wants: Wants) {
+        self.header().wants.0.store(wants as u32, Relaxed);
+        // Pairs with `take_sleeper`: the peer sees the wish, or the owner's poll sees the peer's work.
+        fence(SeqCst);
+    }
+
+    /// Whether the caller, having provided this, is the one to wake the owner.
+    pub fn take_sleeper(&self, provided: Wants) -> bool {
+        let wants = &self.header().wants.0;
+        fence(SeqCst);
+        wants.load(Relaxed) >= provided as u32 && wants.swap(Wants::Nothing as u32, Relaxed) != 0
+    }
+
+    #[inline(always)]
+    fn place(&self, block: u8, length: usize) -> Option<*mut u8> {
+        (usize::from(block) < BLOCKS && length <= BLOCK_BYTES)
+            .then(|| self.0.start().wrapping_add(FIRST_BLOCK + usize::from(block) * BLOCK_BYTES))
+    }
+
+    /// The start of a block that a record names, if there is such a thing.
+    #[inline(always)]
+    pub fn block(&self, block: u8, length: usize) -> Option<&[u8]> {
+        // SAFETY: `place` keeps it in the mapping; the owner leaves it alone until it is consumed.
+        self.place(block, length).map(|place| unsafe { std::slice::from_raw_parts(place, length) })
+    }
+
+    /// The start of a block that is not lent out.
+    pub fn block_mut(&mut self, block: u8, length: usize) -> &mut [u8] {
+        let place = self.place(block, length).expect("a block of this station");
+        // SAFETY: `place` keeps it in the mapping, and no record names it.
+        unsafe { std::slice::from_raw_parts_mut(place, length) }
+    }
+}
+
+/// The numbers of the bits that are set.
+pub fn bits(mut word: u64) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let lowest = word.trailing_zeros() as usize;
+        word &= word.checked_sub(1)?;
+        Some(lowest)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use memoffset::offset_of;
+
+    #[test]
+    fn layout_is_pinned() {
+        assert_eq!(
+            [offset_of!(Header, wants), offset_of!(Header, summary), offset_of!(Header, bells)],
+            [128, 256, 264]
+        );
+        assert!(size_of::<Header>() <= FIRST_BLOCK);
+    }
+
+    #[test]
+    fn bells_and_wake_ups_are_taken_once() {
+        let (owner, file) = Station::create().unwrap();
+        let peer = Station::adopt(file).unwrap();
+        [4095, 0, 64, 0, BELLS + 7].into_iter().for_each(|bell| peer.ring(bell));
+        let mut rung = Vec::new();
+        owner.take_rung(&mut rung);
+        assert_eq!((rung, owner.is_rung()), (vec![0, 7, 64, 4095], false));
+        owner.set_wants(Wants::Frames);
+        assert!(!peer.take_sleeper(Wants::Room));
+        assert!(peer.take_sleeper(Wants::Frames) && !peer.take_sleeper(Wants::Frames));
+        assert!(peer.block(BLOCKS as u8, 1).is_none() && peer.block(0, BLOCK_BYTES + 1).is_none());
+    }
+}

@@ -1,0 +1,86 @@
+//! The frames of tagged messaging. Each has a kind, two words and a payload.
+//!
+//! `send` and `receive` are the handles under which each side keeps a transfer.
+
+use zerocopy::little_endian::U64;
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// A whole message. Words: the key.
+pub const EAGER: u8 = 1;
+/// A whole message that wants [`DONE`] once matched. Words: the key. Payload: `send`, the data.
+pub const SYNCHRONOUS: u8 = 2;
+/// A message whose data follows in [`PIECE`] frames. Words: the key. Payload: its length.
+pub const BEGIN: u8 = 3;
+/// The next bytes of the message begun. Words: zero, and whether packing failed.
+pub const PIECE: u8 = 4;
+/// A message whose data stays with the sender. Words: the key. Payload: [`Offer`].
+pub const OFFER: u8 = 5;
+/// The offer is matched. Words: `send`, `receive`. Payload: [`Accept`].
+pub const ACCEPT: u8 = 6;
+/// The next bytes of an accepted offer. Words: `receive`, and whether packing failed.
+pub const DATA: u8 = 7;
+/// The sender put the next bytes in the receiver's memory. Words: `receive`, how many.
+pub const WROTE: u8 = 8;
+/// The receiver gave back a claim that it could not copy. Words: `send`.
+pub const RETURNED: u8 = 9;
+/// The receiver has no more use for the sender's buffer. Words: `send`.
+pub const DONE: u8 = 10;
+/// The sender wants an unmatched message back. Words: the key. Payload: `send`.
+pub const RETRACT: u8 = 11;
+/// The message was still unmatched, and is gone. Words: `send`.
+pub const RETRACTED: u8 = 12;
+/// Whether the receiver is past its budget and wants offers alone. Words: one or zero.
+pub const THROTTLE: u8 = 13;
+
+/// The longest message that [`BEGIN`] may announce.
+pub const LONGEST_EAGER: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Offer {
+    pub send: U64,
+    pub length: U64,
+    /// Where the receiver may read the data itself, or zero.
+    pub address: U64,
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Accept {
+    /// How many bytes the receiver wants.
+    pub length: U64,
+    /// Where the sender may write the data itself, or zero where it must stream all of it.
+    pub address: U64,
+    /// The word in which both sides claim parts, where there is an address.
+    pub slot: u8,
+    /// One where the sender should write the receiver's memory from the start.
+    pub direct: u8,
+}
+
+/// The payload of any frame that carries no message data.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Body {
+    bytes: [u8; size_of::<Offer>()],
+    length: u8,
+}
+
+impl Body {
+    pub fn of(value: &(impl IntoBytes + Immutable)) -> Self {
+        let mut body = Self { length: size_of_val(value) as u8, ..Self::default() };
+        body.bytes[..size_of_val(value)].copy_from_slice(value.as_bytes());
+        body
+    }
+
+    pub fn word(value: u64) -> Self {
+        Self::of(&U64::new(value))
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..usize::from(self.length)]
+    }
+}
+
+/// Splits the leading word off a payload.
+pub fn leading_word(payload: &[u8]) -> Option<(u64, &[u8])> {
+    payload.split_first_chunk().map(|(word, rest)| (u64::from_le_bytes(*word), rest))
+}

@@ -1,0 +1,9 @@
+//! The bytes that peers exchange: frames, addresses and the handshake. Imports `base`.
+#![forbid(unsafe_code)]
+
+pub mod address;
+pub mod frame;
+pub mod hello;
+
+/// Changes when a frame or the handshake changes meaning.
+pub const WIRE_VERSION: u16 = 1;
