@@ -59,7 +59,7 @@ pub struct Counters {
 pub enum Ticket {
     Send(Handle),
     Receive(Handle),
-    /// Past cancelling.
+    /// Past cancelling. It may have been reported complete already.
     Matched,
 }
 

@@ -31,7 +31,7 @@ impl Message {
 fn note(token: Token, started: Started) -> Status {
     match started {
         Started::Pending(ticket) => {
-            token.set_pending(ticket);
+            token.set_ticket(ticket);
             Status::PENDING
         }
         Started::Done(outcome) => {
@@ -76,6 +76,7 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
         let token = unsafe { Token::new(record) };
+        token.set_pending();
         self.with(|engine| Ok(note(token, engine.send(peer, key, data, mode, token)?)))
     }
 
@@ -90,6 +91,7 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
         let token = unsafe { Token::new(record) };
+        token.set_pending();
         self.with(|engine| Ok(note(token, engine.receive(selector, data, token)?)))
     }
 
@@ -103,6 +105,7 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
         let token = unsafe { Token::new(record) };
+        token.set_pending();
         self.with(|engine| Ok(note(token, engine.receive_claimed(message.0, data, token)?)))
     }
 

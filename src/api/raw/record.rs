@@ -200,13 +200,20 @@ impl Token {
         unsafe { (&raw mut (*self.0.as_ptr()).result).write(outcome.into()) };
     }
 
-    /// Called under the lock, which orders it before any completion.
+    /// Called before the engine gets the token, since a matched receive can complete in the very
+    /// call that reports it pending.
     #[inline(always)]
-    pub(super) fn set_pending(self, ticket: Ticket) {
+    pub(super) fn set_pending(self) {
+        self.stage().store(CLOSING, Relaxed);
+    }
+
+    /// Called under the lock, which orders it before the completion.
+    #[inline(always)]
+    pub(super) fn set_ticket(self, ticket: Ticket) {
         let (stage, handle) = match ticket {
             Ticket::Send(handle) => (SENDING, handle.bits()),
             Ticket::Receive(handle) => (RECEIVING, handle.bits()),
-            Ticket::Matched => (CLOSING, 0),
+            Ticket::Matched => return,
         };
         // SAFETY: the record is valid.
         unsafe { (*self.private()).handle = handle };
