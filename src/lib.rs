@@ -3,6 +3,26 @@
 //! A [`Context`] makes workers. A worker has an address; given a peer's, it sends messages there
 //! under a 128-bit [`Key`], and receives those that a [`Selector`] accepts. [`raw`] is the layer
 //! under the C ABI, on the caller's own pointers.
+//!
+//! Blocking calls borrow slices. The calls that begin with `start_` own their data, in any
+//! [`Layout`], and their [`Request`] hands it back.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tagwire::{Context, Selector, Settings};
+//!
+//! let context = Context::new(Settings::default());
+//! let (sender, receiver) = (context.worker()?, context.worker()?);
+//! // Between processes, the address travels by a launcher, a file or a pipe.
+//! let endpoint = sender.connect(receiver.address())?;
+//! let request = sender.start_send(endpoint.id(), 7, b"hello".to_vec());
+//!
+//! let mut buffer = [0; 64];
+//! let envelope = receiver.receive(Selector::key(7), &mut buffer, Duration::from_secs(10))?;
+//! assert_eq!(&buffer[..envelope.length], b"hello");
+//! request.finish()?.result?;
+//! # Ok::<(), tagwire::Error>(())
+//! ```
 
 mod api;
 mod base;

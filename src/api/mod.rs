@@ -2,10 +2,12 @@
 
 mod context;
 pub mod raw;
+mod safe;
 mod settings;
 
 pub use crate::base::{Envelope, Error, ErrorKind, Key, PeerId, Result, Selector};
 pub use crate::memory::{Dimension, Packer};
 pub use crate::protocol::{Counters, SendMode};
 pub use context::{Context, TransportInfo};
+pub use safe::*;
 pub use settings::{SettingInfo, Settings};

@@ -1,0 +1,138 @@
+//! The data that a request can own.
+
+use crate::api::raw::{self, Bytes, Data, Piece, Pieces};
+use crate::base::{Error, Result};
+use crate::memory::{Dimension, Packer};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+/// `Vec<u8>`, `Vec<Vec<u8>>` (an iovec), [`Strided`] or [`Packed`].
+///
+/// A receive fills the data from its start and never changes a vector's length.
+pub trait Layout: Describe + Send + 'static {}
+
+impl<T: Describe + Send + 'static> Layout for T {}
+
+/// Not exported, so that there are no other layouts.
+pub trait Describe {
+    /// # Safety
+    /// The value stays in place and untouched while the result is used.
+    unsafe fn describe(&mut self) -> Result<Data>;
+}
+
+impl Describe for Vec<u8> {
+    unsafe fn describe(&mut self) -> Result<Data> {
+        // SAFETY: the caller promises it.
+        Ok(unsafe { Bytes::new(self.as_mut_ptr(), self.len()) }.into())
+    }
+}
+
+impl Describe for Vec<Vec<u8>> {
+    unsafe fn describe(&mut self) -> Result<Data> {
+        let piece =
+            |run: &mut Vec<u8>| Piece { start: run.as_mut_ptr().cast(), length: run.len() as u64 };
+        let list: Vec<_> = self.iter_mut().map(piece).collect();
+        // SAFETY: the caller promises it.
+        unsafe { Pieces::new(&list) }.map(Data::from)
+    }
+}
+
+/// Equal blocks at regular distances within a vector.
+///
+/// Blocks may overlap. A receive writes them in order, so the later one stays.
+#[derive(Clone, Debug)]
+pub struct Strided {
+    bytes: Vec<u8>,
+    start: usize,
+    block: usize,
+    dimensions: Vec<Dimension>,
+}
+
+impl Strided {
+    /// The first block is the `block` bytes from `start` on. `dimensions` are innermost first, and
+    /// four at most. Fails unless every block lies within `bytes`.
+    pub fn new(
+        bytes: Vec<u8>,
+        start: usize,
+        block: usize,
+        dimensions: &[Dimension],
+    ) -> Result<Self> {
+        let (mut low, mut high) = (start as i128, start as i128 + block as i128);
+        for level in dimensions {
+            let reach = i128::from(level.count.saturating_sub(1)) * i128::from(level.stride);
+            (low, high) = (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)));
+        }
+        let empty = block == 0 || dimensions.iter().any(|level| level.count == 0);
+        if !empty && (low < 0 || high > bytes.len() as i128) {
+            return Err(Error::invalid(format_args!(
+                "the strided data spans bytes {low} to {high} of a vector that has {}",
+                bytes.len()
+            )));
+        }
+        let mut strided = Self { bytes, start, block, dimensions: dimensions.into() };
+        // SAFETY: the result is not used. This checks the length and the number of dimensions.
+        unsafe { strided.describe() }?;
+        Ok(strided)
+    }
+
+    /// The whole vector, with what lies between the blocks.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+}
+
+impl Describe for Strided {
+    unsafe fn describe(&mut self) -> Result<Data> {
+        let start = self.bytes.as_mut_ptr().wrapping_add(self.start);
+        // SAFETY: `new` checked the bounds. Blocks are copied one at a time, so they may overlap.
+        unsafe { raw::Strided::new(start, self.block, &self.dimensions) }.map(Data::from)
+    }
+}
+
+/// `length` bytes that a [`Packer`] lays out. A panic in it counts as its failure, and its calls
+/// of the worker are refused.
+#[derive(Clone, Debug)]
+pub struct Packed<P> {
+    pub length: usize,
+    pub packer: P,
+}
+
+impl<P: Packer + 'static> Describe for Packed<P> {
+    unsafe fn describe(&mut self) -> Result<Data> {
+        if self.length > isize::MAX as usize {
+            return Err(Error::invalid("the packed data is longer than 2^63 - 1 bytes"));
+        }
+        Ok(Data::packed(self.length, Box::new(Lent(&raw mut self.packer))))
+    }
+}
+
+/// Lets the request keep the packer, to hand it back and to drop it with the worker unlocked.
+struct Lent<P>(*mut P);
+
+// SAFETY: it stands for a `&mut P`.
+unsafe impl<P: Send> Send for Lent<P> {}
+
+impl<P> Lent<P> {
+    fn call(&mut self, work: impl FnOnce(&mut P) -> bool) -> bool {
+        // SAFETY: `describe` was promised that the packer stays, and is not used elsewhere.
+        let packer = unsafe { &mut *self.0 };
+        catch_unwind(AssertUnwindSafe(|| work(packer))).unwrap_or(false)
+    }
+}
+
+impl<P: Packer> Packer for Lent<P> {
+    fn pack(&mut self, offset: usize, into: &mut [u8]) -> bool {
+        self.call(|packer| packer.pack(offset, into))
+    }
+
+    fn unpack(&mut self, offset: usize, from: &[u8]) -> bool {
+        self.call(|packer| packer.unpack(offset, from))
+    }
+}

@@ -1,0 +1,88 @@
+//! Workers and endpoints.
+
+use crate::api::{Context, Counters, raw};
+use crate::base::{Error, PeerId, Result};
+use std::sync::{Arc, Weak};
+
+/// Sends and receives, for any number of threads. A clone is another handle to the same worker.
+///
+/// The worker lasts as long as any handle, [`Request`](super::Request) or
+/// [`Message`](super::Message). Then what is still pending is cancelled.
+///
+/// Every time limit may be `Duration::MAX`, which means none.
+// Each call borrows a handle, so no callback within it can drop the last one.
+#[derive(Clone)]
+pub struct Worker(pub(super) Arc<raw::Worker>);
+
+/// Keeps a peer's id valid, even after the peer is gone. It does not keep its worker alive.
+#[derive(Debug)]
+pub struct Endpoint {
+    worker: Weak<raw::Worker>,
+    id: PeerId,
+}
+
+impl Context {
+    pub fn worker(&self) -> Result<Worker> {
+        Worker::new(self, None)
+    }
+
+    /// A worker that logs and errors call by this name, of 32 bytes at most.
+    pub fn named_worker(&self, name: &str) -> Result<Worker> {
+        Worker::new(self, Some(name.into()))
+    }
+}
+
+impl Worker {
+    fn new(context: &Context, name: Option<String>) -> Result<Self> {
+        let options = raw::WorkerOptions { name, thread_safe: true, ..Default::default() };
+        // SAFETY: it is thread-safe.
+        Ok(Self(Arc::new(unsafe { raw::Worker::new(context, options) }?)))
+    }
+
+    /// What a peer needs to reach this worker. It holds a secret: give it to peers alone.
+    pub fn address(&self) -> &[u8] {
+        self.0.address()
+    }
+
+    /// Names the worker at an address, this one included. The connection is made on first use.
+    pub fn connect(&self, address: &[u8]) -> Result<Endpoint> {
+        Ok(Endpoint { id: self.0.connect(address)?, worker: Arc::downgrade(&self.0) })
+    }
+
+    /// Does a bounded amount of work without blocking, and runs the callbacks that are due.
+    /// True if there was any.
+    pub fn progress(&self) -> Result<bool> {
+        self.0.progress()
+    }
+
+    pub fn counters(&self) -> Result<Counters> {
+        self.0.counters()
+    }
+}
+
+impl std::fmt::Debug for Worker {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.debug_struct("Worker").finish_non_exhaustive()
+    }
+}
+
+impl Endpoint {
+    /// What sends, selectors and envelopes call the peer. It means nothing to another worker.
+    pub fn id(&self) -> PeerId {
+        self.id
+    }
+
+    /// Which path the peer has and why it has no better; or why it is of no more use.
+    pub fn path(&self) -> Result<String> {
+        let worker = self.worker.upgrade();
+        worker.ok_or_else(|| Error::invalid("the endpoint's worker was dropped"))?.path(self.id)
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if let Some(worker) = self.worker.upgrade() {
+            let _ = worker.close(self.id);
+        }
+    }
+}
