@@ -1,0 +1,38 @@
+//! The bound on unexpected messages.
+
+mod common;
+
+use common::*;
+
+#[test]
+fn a_flood_is_throttled_until_it_is_received() {
+    const COUNT: u64 = 4000;
+    const LENGTH: usize = 4000;
+    limited(|| {
+        for path in PATHS {
+            let pair = Pair::new(path, &[("unexpected_budget", "256KiB")]);
+            let held = || pair.receiver.counters().unwrap().unexpected_bytes;
+            let receive = |key| {
+                let data = pair.finish(pair.receive(key, vec![0u8; LENGTH])).data;
+                assert!(data == [key as u8; LENGTH]);
+            };
+            let mut sends: Vec<_> =
+                (0..COUNT).map(|key| pair.send(key, vec![key as u8; LENGTH])).collect();
+            pair.settle();
+            // The budget, what was sent before the throttle was heard, and the envelopes.
+            assert!((256 << 10..3 << 20).contains(&held()), "{} bytes are held", held());
+
+            let last = sends.pop().unwrap();
+            assert!(sends[0].is_complete() && !last.is_complete());
+            receive(COUNT - 1);
+            pair.finish(last).result.unwrap();
+            assert!(!sends.last().unwrap().is_complete());
+
+            (0..COUNT - 1).for_each(receive);
+            assert!(sends.into_iter().all(|send| pair.finish(send).result.is_ok()));
+            pair.settle();
+            assert_eq!(held(), 0);
+            pair.finish(pair.send(0, vec![0u8; LENGTH])).result.unwrap();
+        }
+    });
+}
