@@ -1,0 +1,36 @@
+//! One record into a ring and out again on the same thread, so with no cache line crossing.
+
+use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
+use std::hint::black_box;
+use tagwire::internals::Head;
+use tagwire::internals::ring::{LONGEST_PAYLOAD, Payload, Reader, Writer};
+
+fn ring(criterion: &mut Criterion) {
+    let (mut writer, file) = Writer::create(64 << 10).unwrap();
+    let mut reader = Reader::adopt(file).unwrap();
+    let mut group = criterion.benchmark_group("ring");
+    for length in [0, 8, 32, 33, 256, 1024, LONGEST_PAYLOAD] {
+        let (from, mut into) = (vec![1; length], vec![0; length]);
+        group.throughput(Throughput::Elements(1));
+        group.bench_function(BenchmarkId::from_parameter(length), |bencher| {
+            bencher.iter(|| {
+                let written = writer.write(length, |payload| {
+                    payload.copy_from_slice(black_box(&from));
+                    Some(Head { kind: 1, words: [2, 3] })
+                });
+                assert!(written && reader.is_ready());
+                let (head, Payload::Here(payload), size) = reader.peek() else {
+                    panic!("the payload is not in the record")
+                };
+                black_box(&mut into).copy_from_slice(payload);
+                if reader.advance(size) {
+                    reader.publish();
+                }
+                head
+            })
+        });
+    }
+}
+
+criterion_group!(benches, ring);
+criterion_main!(benches);
