@@ -1,0 +1,212 @@
+//! Frames that no engine sends.
+
+use super::fake::{Conditions, Dice, Layout, NODES, Network, id};
+use super::for_seeds;
+use super::traffic::Program;
+use crate::base::{ErrorKind, Selector};
+use crate::fabric::{CLAIM_SLOTS, Costs, Head, Reach};
+use crate::protocol::{Config, SendMode};
+use crate::wire::frame::*;
+use zerocopy::IntoBytes;
+
+const LENGTH: u64 = 1000;
+const UNKNOWN: u64 = 0x7777_0000_7777;
+/// The peer that node 0 has business with, and one that it has none with.
+const PARTNER: usize = 1;
+const STRANGER: usize = 2;
+
+type Frame = (Head, Vec<u8>);
+
+fn frame(kind: u8, words: [u64; 2], payload: &[u8]) -> Frame {
+    (Head { kind, words }, payload.to_vec())
+}
+
+fn offer(send: u64) -> Vec<u8> {
+    Offer { send: send.into(), length: LENGTH.into(), address: 0.into() }.as_bytes().to_vec()
+}
+
+fn accept(length: u64, address: u64, slot: u8) -> Vec<u8> {
+    Accept { length: length.into(), address: address.into(), slot, direct: 0 }.as_bytes().to_vec()
+}
+
+/// Node 0 with a send on offer and an accepted receive, neither of which has an address.
+struct Scene {
+    network: Network,
+    send: u64,
+    receive: u64,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let conditions = Conditions {
+            costs: Costs { frame: 64, eager: 256 },
+            queue_length: 64,
+            reach: Reach::Shared,
+            no_room: 0,
+            refused_copy: 0,
+            lying: true,
+        };
+        let config = Config { unexpected_budget: 1 << 20, always_single_copy: false };
+        let network = Network::new(Dice::new(0), conditions, config);
+        let memory = || network.memory(vec![0; LENGTH as usize], Layout::Packed);
+        network.node(0).send(id(PARTNER), 1.into(), memory(), SendMode::Standard, 0).unwrap();
+        network.node(0).receive(&Selector::key(2), memory(), 1).unwrap();
+        let mut scene = Self { network, send: 0, receive: 0 };
+        assert_eq!(scene.feed(PARTNER, frame(OFFER, [0, 2], &offer(UNKNOWN))), None);
+        let sent = scene.network.world.wires[0][PARTNER].frames.take();
+        assert_eq!([sent[0].0.kind, sent[1].0.kind], [OFFER, ACCEPT]);
+        (scene.send, scene.receive) = (leading_word(&sent[0].1).unwrap().0, sent[1].0.words[1]);
+        scene
+    }
+
+    /// Gives the engine's reason for rejecting the frame, if it did.
+    fn feed(&self, from: usize, frame: Frame) -> Option<&'static str> {
+        let wire = &self.network.world.wires[from][0];
+        wire.frames.borrow_mut().push_back(frame);
+        assert!((0..1000).any(|_| {
+            self.network.node(0).progress();
+            wire.frames.borrow().is_empty()
+        }));
+        wire.rejection.get()
+    }
+}
+
+/// The last frame alone is rejected, and that fails its sender's requests and no others.
+#[track_caller]
+fn assert_rejected(from: usize, frames: &[Frame]) {
+    let scene = Scene::new();
+    for (at, frame) in frames.iter().enumerate() {
+        let rejection = scene.feed(from, frame.clone());
+        assert_eq!(rejection.is_some(), at + 1 == frames.len(), "{:?}: {rejection:?}", frame.0);
+    }
+    let errors = [0, 1].map(|block| scene.network.outcome(block).map(|outcome| outcome.error));
+    assert_eq!(errors, [(from == PARTNER).then_some(Some(ErrorKind::Protocol)); 2]);
+}
+
+#[test]
+fn unknown_kinds_are_rejected() {
+    for kind in [0, 99, 255] {
+        assert_rejected(PARTNER, &[frame(kind, [1, 1], &[1; 24])]);
+    }
+}
+
+#[test]
+fn bodies_of_the_wrong_length_are_rejected() {
+    let Scene { send, .. } = Scene::new();
+    for length in 0..8 {
+        for kind in [SYNCHRONOUS, BEGIN, RETRACT] {
+            assert_rejected(PARTNER, &[frame(kind, [0, 0], &1u64.to_le_bytes()[..length])]);
+        }
+    }
+    for (kind, body) in [(OFFER, offer(UNKNOWN)), (ACCEPT, accept(LENGTH, 0, 0))] {
+        let padded = [&body[..], &[0; 8]].concat();
+        for length in (0..padded.len()).filter(|&length| length != body.len()) {
+            assert_rejected(PARTNER, &[frame(kind, [send, UNKNOWN], &padded[..length])]);
+        }
+    }
+}
+
+#[test]
+fn null_and_unknown_handles_are_rejected() {
+    let Scene { send, receive, .. } = Scene::new();
+    let whole = accept(LENGTH, 0, 0);
+    for (kind, handle, body) in [
+        (ACCEPT, send, &whole[..]),
+        (DONE, send, &[]),
+        (RETRACTED, send, &[]),
+        (DATA, receive, &[1]),
+        (WROTE, receive, &[]),
+    ] {
+        for wrong in [0, UNKNOWN, u64::MAX, handle + 1, handle + (1 << 40)] {
+            assert_rejected(PARTNER, &[frame(kind, [wrong, 1], body)]);
+        }
+        assert_rejected(STRANGER, &[frame(kind, [handle, 1], body)]);
+    }
+    for (kind, body) in
+        [(SYNCHRONOUS, vec![0; 8]), (RETRACT, vec![0; 8]), (OFFER, offer(0)), (RETURNED, vec![])]
+    {
+        assert_rejected(PARTNER, &[frame(kind, [0, 0], &body)]);
+    }
+    assert_rejected(PARTNER, &[frame(ACCEPT, [send, 0], &whole)]);
+}
+
+#[test]
+fn pieces_that_fit_no_message_are_rejected() {
+    let begin = |length: u64| frame(BEGIN, [0, 9], &length.to_le_bytes());
+    let piece = |length| frame(PIECE, [0, 0], &vec![1; length]);
+    for length in [0, LONGEST_EAGER as u64 + 1, u64::MAX] {
+        assert_rejected(PARTNER, &[begin(length)]);
+    }
+    assert_rejected(PARTNER, &[piece(1)]);
+    assert_rejected(PARTNER, &[begin(100), begin(100)]);
+    assert_rejected(PARTNER, &[begin(100), piece(60), piece(41)]);
+    assert_rejected(PARTNER, &[begin(100), piece(100), piece(0)]);
+}
+
+#[test]
+fn more_than_was_offered_or_asked_for_is_rejected() {
+    let Scene { send, receive, .. } = Scene::new();
+    for body in [
+        accept(LENGTH + 1, 0, 0),
+        accept(u64::MAX, 0, 0),
+        accept(LENGTH, 0, CLAIM_SLOTS as u8),
+        accept(LENGTH, 1, 0),
+    ] {
+        assert_rejected(PARTNER, &[frame(ACCEPT, [send, UNKNOWN], &body)]);
+    }
+    let data = |length| frame(DATA, [receive, 0], &vec![1; length as usize]);
+    assert_rejected(PARTNER, &[data(LENGTH + 1)]);
+    assert_rejected(PARTNER, &[data(LENGTH - 1), data(2)]);
+    for length in [LENGTH + 1, u64::MAX] {
+        assert_rejected(PARTNER, &[frame(WROTE, [receive, length], &[])]);
+    }
+}
+
+/// Taking it would skip bytes that an unpack callback is promised, and report success.
+#[test]
+fn a_write_to_a_buffer_that_was_not_lent_is_rejected() {
+    assert_rejected(PARTNER, &[frame(WROTE, [Scene::new().receive, LENGTH], &[])]);
+}
+
+#[test]
+fn a_late_retract_or_return_is_ignored() {
+    let scene = Scene::new();
+    assert_eq!(scene.feed(PARTNER, frame(RETRACT, [0, 2], &UNKNOWN.to_le_bytes())), None);
+    assert_eq!(scene.feed(PARTNER, frame(RETURNED, [UNKNOWN, 0], &[])), None);
+    assert_eq!([0, 1].map(|block| scene.network.outcome(block)), [None; 2]);
+}
+
+fn damage(dice: &Dice, (head, payload): &mut Frame) {
+    match dice.below(5) {
+        0 => head.kind = dice.below(usize::from(THROTTLE) + 2) as u8,
+        1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 16, 32, 33, 63]),
+        2 => payload.resize(dice.pick(&[0, 8, 18, 24, payload.len() + 1]), dice.pick(&[0, 1, 255])),
+        _ if payload.is_empty() => {}
+        _ => {
+            let at = dice.below(payload.len().min(24));
+            payload[at] ^= 1 << dice.below(8);
+        }
+    }
+}
+
+#[test]
+fn damaged_traffic_never_panics_or_leaks_a_request() {
+    for_seeds(300, |seed| {
+        let mut program = Program::new(seed, true);
+        let world = program.network.world.clone();
+        for _ in 0..400 {
+            program.step();
+            let mut frames =
+                world.wires[world.dice.below(NODES)][world.dice.below(NODES)].frames.borrow_mut();
+            if let Some(frame) = frames.back_mut().filter(|_| world.dice.percent(10)) {
+                damage(&world.dice, frame);
+                if world.dice.percent(20) {
+                    let repeat = frame.clone();
+                    frames.push_back(repeat);
+                }
+            }
+        }
+        (0..NODES).for_each(|node| program.kill(node));
+        assert_eq!(program.pending(), [0; 0]);
+    });
+}

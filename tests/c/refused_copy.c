@@ -1,0 +1,97 @@
+/* A transfer whose direct copies are forbidden halfway still arrives, and the path says why. */
+#include "harness.h"
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/syscall.h>
+
+enum { SENDER = 1, RECEIVER = 2 };
+/* A turn copies 2 MiB at most, so the turns below leave much of it. */
+static const size_t LARGE = 24 * MIB + 1;
+static int filtered;
+
+static void forbid_direct_copies(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    };
+    struct sock_fprog program = {COUNT(rules), rules};
+    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+}
+
+/* Copies a part, and then meets the filter while the other side stands still. */
+static void copy_some(int side, struct peer peer, tagwire_request *request) {
+    take_turns(2);
+    CHECK_TEXT(path_to(peer), "shm+cma");
+    if (filtered & side) {
+        forbid_direct_copies();
+        take_turns(1);
+    }
+    PENDING(tagwire_request_status(request));
+}
+
+static void copy_the_rest(int side, struct peer peer, tagwire_request *request) {
+    OK(tagwire_request_wait(worker, request, PATIENCE));
+    CHECK_TEXT(path_to(peer), filtered & side ? "seccomp" : "shm+cma");
+}
+
+static void send_large(struct peer receiver) {
+    tagwire_request request = {0};
+    greet(receiver);
+    PENDING(tagwire_send(worker, receiver.endpoint, KEY(1), pattern(1, LARGE), LARGE, &request));
+    await_nudge(receiver);
+    copy_some(SENDER, receiver, &request);
+    nudge(receiver);
+    await_nudge(receiver);
+    copy_the_rest(SENDER, receiver, &request);
+    respond(receiver);
+}
+
+static void refused_to(int sides) {
+    need_direct_copies();
+    setenv("TAGWIRE_SINGLE_COPY", "always", 1);
+    filtered = sides;
+    struct peer sender = spawn("sender", send_large);
+    tagwire_request request = {0};
+    unsigned char *bytes = blank(LARGE);
+    greet(sender);
+    await_message(sender, 1);
+    PENDING(tagwire_receive(worker, FROM(0, 1), bytes, LARGE, &request));
+    nudge(sender);
+    await_nudge(sender);
+    CHECK(bytes[0] && !bytes[LARGE - 1]);
+    copy_some(RECEIVER, sender, &request);
+    CHECK(bytes[LARGE - 1] && !bytes[LARGE / 2]);
+    nudge(sender);
+    copy_the_rest(RECEIVER, sender, &request);
+    check_pattern(bytes, 1, LARGE);
+    converse(sender);
+    join(sender);
+}
+
+static void respond_and_stay(struct peer parent) {
+    respond(parent);
+    await_nudge(parent);
+}
+
+static void refused_from_the_start(void) {
+    need_direct_copies();
+    forbid_direct_copies();
+    struct peer peer = spawn("peer", respond_and_stay);
+    converse(peer);
+    CHECK_TEXT(path_to(peer), "seccomp");
+    nudge(peer);
+    join(peer);
+}
+
+int main(void) {
+    RUN(refused_to(SENDER));
+    RUN(refused_to(RECEIVER));
+    RUN(refused_to(SENDER | RECEIVER));
+    RUN(refused_from_the_start());
+    return failures;
+}
