@@ -4,17 +4,26 @@
 #include "ompi/message/message.h"
 #include "opal/runtime/opal_progress.h"
 
-/* False where the rank cannot be reached. Collectives use negative tags, so MPI_ANY_TAG leaves
+/* False where the rank has no endpoint yet. Collectives use negative tags, so MPI_ANY_TAG leaves
  * the tag's sign in the mask. */
+static inline bool select_known(tagwire_selector *selector, const ompi_communicator_t *comm, int rank,
+                                int tag)
+{
+    *selector = (tagwire_selector){pml_key(comm, rank, tag), {UINT64_MAX, UINT64_MAX}, 0};
+    if (OPAL_UNLIKELY(tag == MPI_ANY_TAG)) {
+        selector->key.low = 0;
+        selector->mask.low = UINT64_MAX << 31;
+    }
+    if (rank != MPI_ANY_SOURCE) return (selector->endpoint = pml_known_endpoint(comm, rank));
+    selector->mask.high = UINT64_MAX << 32;
+    return true;
+}
+
+/* False where the rank cannot be reached. */
 static inline bool make_selector(tagwire_selector *selector, ompi_communicator_t *comm, int rank,
                                  int tag)
 {
-    bool any_source = rank == MPI_ANY_SOURCE, any_tag = tag == MPI_ANY_TAG;
-    selector->key = pml_key(comm, rank, any_tag ? 0 : tag);
-    selector->mask.high = any_source ? UINT64_MAX << 32 : UINT64_MAX;
-    selector->mask.low = any_tag ? UINT64_MAX << 31 : UINT64_MAX;
-    selector->endpoint = any_source ? 0 : pml_endpoint(comm, rank);
-    return any_source || selector->endpoint;
+    return select_known(selector, comm, rank, tag) || (selector->endpoint = pml_open_endpoint(comm, rank));
 }
 
 static __attribute__((noinline)) tagwire_status post_laid_out(const tagwire_selector *selector,
@@ -28,17 +37,13 @@ static __attribute__((noinline)) tagwire_status post_laid_out(const tagwire_sele
     return tagwire_receive_data(pml.worker, selector, &layout.data, native);
 }
 
-static __attribute__((noinline)) void fail_unreachable(pml_request_t *request)
-{
-    request->mpi.req_status = ompi_status_empty;
-    pml_request_complete(request, MPI_ERR_OTHER);
-}
-
-inline void pml_start_receive(pml_request_t *request, const pml_operation_t *receive)
+void pml_start_receive(pml_request_t *request, const pml_operation_t *receive)
 {
     tagwire_selector selector;
-    if (OPAL_UNLIKELY(!make_selector(&selector, request->mpi.req_mpi_object.comm, receive->rank, receive->tag)))
-        return fail_unreachable(request);
+    if (!make_selector(&selector, request->mpi.req_mpi_object.comm, receive->rank, receive->tag)) {
+        request->mpi.req_status = ompi_status_empty;
+        return pml_request_complete(request, MPI_ERR_OTHER);
+    }
     request->capacity = pml_length_of(receive->type, receive->count);
     pml_request_started(request, pml_is_contiguous(receive->type, receive->count)
         ? tagwire_receive(pml.worker, &selector, pml_start_of(receive->buffer, receive->type),
@@ -47,13 +52,30 @@ inline void pml_start_receive(pml_request_t *request, const pml_operation_t *rec
                         &request->packer));
 }
 
-__attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank,
-                                       int tag, ompi_communicator_t *comm, ompi_request_t **handle)
+static __attribute__((noinline)) int irecv_in_full(void *buffer, size_t count, ompi_datatype_t *type,
+                                                   int rank, int tag, ompi_communicator_t *comm,
+                                                   ompi_request_t **handle)
 {
     pml_request_t *request = pml_request_new(comm);
     if (!request) return MPI_ERR_NO_MEM;
     *handle = &request->mpi;
     pml_start_receive(request, &(pml_operation_t){buffer, count, type, rank, tag, false, 0});
+    return OMPI_SUCCESS;
+}
+
+__attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank,
+                                       int tag, ompi_communicator_t *comm, ompi_request_t **handle)
+{
+    tagwire_selector selector;
+    if (OPAL_UNLIKELY(!select_known(&selector, comm, rank, tag) || !pml_is_contiguous(type, count) ||
+                      !pml_request_is_pooled()))
+        return irecv_in_full(buffer, count, type, rank, tag, comm, handle);
+    void *start = pml_start_of(buffer, type);
+    size_t capacity = pml_length_of(type, count);
+    pml_request_t *request = pml_request_new(comm);
+    *handle = &request->mpi;
+    request->capacity = capacity;
+    pml_request_started(request, tagwire_receive(pml.worker, &selector, start, capacity, &request->native));
     return OMPI_SUCCESS;
 }
 
@@ -66,15 +88,17 @@ static inline int received(tagwire_status outcome, const tagwire_result *result,
     return OPAL_LIKELY(outcome == TAGWIRE_OK) ? OMPI_SUCCESS : pml_error(outcome);
 }
 
-static __attribute__((noinline)) int receive_laid_out(const tagwire_selector *selector, void *buffer,
-                                                      size_t count, ompi_datatype_t *type,
-                                                      ompi_status_public_t *status)
+static __attribute__((noinline)) int recv_in_full(void *buffer, size_t count, ompi_datatype_t *type,
+                                                  int rank, int tag, ompi_communicator_t *comm,
+                                                  ompi_status_public_t *status)
 {
+    tagwire_selector selector;
+    if (!make_selector(&selector, comm, rank, tag)) return MPI_ERR_OTHER;
     size_t capacity = pml_length_of(type, count);
     tagwire_request native;
     native.callback = NULL;
     pml_packer_t *packer;
-    tagwire_status outcome = post_laid_out(selector, buffer, count, type, &native, &packer);
+    tagwire_status outcome = post_laid_out(&selector, buffer, count, type, &native, &packer);
     if (outcome == TAGWIRE_PENDING) outcome = pml_wait_native(&native);
     pml_packer_free(packer);
     return received(outcome, &native.result, capacity, status);
@@ -84,8 +108,8 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int ta
              ompi_communicator_t *comm, ompi_status_public_t *status)
 {
     tagwire_selector selector;
-    if (OPAL_UNLIKELY(!make_selector(&selector, comm, rank, tag))) return MPI_ERR_OTHER;
-    if (!pml_is_contiguous(type, count)) return receive_laid_out(&selector, buffer, count, type, status);
+    if (OPAL_UNLIKELY(!select_known(&selector, comm, rank, tag) || !pml_is_contiguous(type, count)))
+        return recv_in_full(buffer, count, type, rank, tag, comm, status);
     size_t capacity = pml_length_of(type, count);
     tagwire_result result;
     tagwire_status outcome = tagwire_receive_blocking(pml.worker, &selector, pml_start_of(buffer, type),

@@ -60,13 +60,14 @@ static __attribute__((noinline)) void release_rarities(pml_request_t *request)
     request->persistent = NULL;
     request->mpi.req_persistent = false;
     request->mpi.req_complete_cb = NULL;
+    request->called_back = false;
 }
 
 inline void pml_request_release(pml_request_t *request)
 {
     ompi_communicator_t *comm = request->mpi.req_mpi_object.comm;
     if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RELEASE(comm);
-    if (OPAL_UNLIKELY(request->persistent || request->mpi.req_complete_cb ||
+    if (OPAL_UNLIKELY(request->mpi.req_persistent || request->called_back ||
                       request->mpi.req_f_to_c_index != MPI_UNDEFINED))
         release_rarities(request);
     request->mpi.req_state = OMPI_REQUEST_INVALID;
@@ -113,49 +114,79 @@ static __attribute__((noinline)) bool call_back(pml_request_t *request)
     return callback(&request->mpi) != 0;
 }
 
-/* As ompi_request_complete, with one more state, and atomic only where there are threads. */
-inline void pml_request_complete(pml_request_t *request, int error)
+static __attribute__((noinline)) void tell_waiter(pml_request_t *request, void *waiter, int error)
 {
-    if (OPAL_UNLIKELY(request->packer || request->attached_space)) release_data(request);
-    request->mpi.req_status.MPI_ERROR = error;
-    if (OPAL_UNLIKELY(request->mpi.req_complete_cb) && call_back(request)) return;
+    if (waiter != REQUEST_ORPHANED) {
+        if (waiter != REQUEST_PENDING) wait_sync_update(waiter, 1, error);
+    } else if (!closed) {
+        pml_request_release(request);
+    }
+    if (error) __atomic_add_fetch(&pml_tally.failures, 1, __ATOMIC_SEQ_CST);
+    if (__atomic_load_n(&pml_tally.watchers, __ATOMIC_SEQ_CST))
+        __atomic_add_fetch(&pml_tally.completions, 1, __ATOMIC_SEQ_CST);
+}
+
+/* As ompi_request_complete, with one more state, and atomic only where there are threads. */
+static inline void mark_complete(pml_request_t *request, int error)
+{
     void *waiter = (void *)request->mpi.req_complete;
     if (pml.threads)
         waiter = (void *)__atomic_exchange_n(&request->mpi.req_complete, REQUEST_COMPLETED,
                                              __ATOMIC_SEQ_CST);
     else
         request->mpi.req_complete = REQUEST_COMPLETED;
-    if (OPAL_UNLIKELY(waiter == REQUEST_ORPHANED))
-        pml_request_release(request);
-    else if (OPAL_UNLIKELY(waiter != REQUEST_PENDING))
-        wait_sync_update(waiter, 1, error);
-    if (OPAL_UNLIKELY(error)) __atomic_add_fetch(&pml_tally.failures, 1, __ATOMIC_SEQ_CST);
-    if (OPAL_UNLIKELY(__atomic_load_n(&pml_tally.watchers, __ATOMIC_SEQ_CST)))
-        __atomic_add_fetch(&pml_tally.completions, 1, __ATOMIC_SEQ_CST);
+    if (OPAL_UNLIKELY(waiter != REQUEST_PENDING || error ||
+                      __atomic_load_n(&pml_tally.watchers, __ATOMIC_SEQ_CST)))
+        tell_waiter(request, waiter, error);
 }
 
-static void on_completion(tagwire_request *native)
+__attribute__((noinline)) void pml_request_complete(pml_request_t *request, int error)
 {
-    if (OPAL_UNLIKELY(closed)) return;
-    pml_request_t *request = (pml_request_t *)((char *)native - offsetof(pml_request_t, native));
-    const tagwire_result *result = &native->result;
+    if (request->packer || request->attached_space) release_data(request);
+    request->mpi.req_status.MPI_ERROR = error;
+    if (!request->mpi.req_complete_cb || !call_back(request)) mark_complete(request, error);
+}
+
+static __attribute__((noinline)) void complete_in_full(pml_request_t *request)
+{
+    if (closed) return;
+    const tagwire_result *result = &request->native.result;
     int error = MPI_SUCCESS;
-    if (OPAL_UNLIKELY(result->status != TAGWIRE_OK) && result->status != TAGWIRE_CANCELLED)
+    if (result->status != TAGWIRE_OK && result->status != TAGWIRE_CANCELLED)
         error = pml_error(tagwire_result_explain(pml.worker, result));
     pml_set_status(&request->mpi.req_status, result, request->capacity);
     pml_request_complete(request, error);
 }
 
-inline void pml_request_started(pml_request_t *request, tagwire_status status)
+static inline void on_completion(tagwire_request *native)
 {
-    if (OPAL_LIKELY(status == TAGWIRE_PENDING)) return;
+    pml_request_t *request = (pml_request_t *)((char *)native - offsetof(pml_request_t, native));
+    if (OPAL_UNLIKELY(native->result.status != TAGWIRE_OK ||
+                      ((uintptr_t)request->packer | (uintptr_t)request->attached_space |
+                       (uintptr_t)request->mpi.req_complete_cb)))
+        return complete_in_full(request);
+    pml_set_status(&request->mpi.req_status, &native->result, SIZE_MAX);
+    request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
+    mark_complete(request, MPI_SUCCESS);
+}
+
+static __attribute__((noinline)) void end_at_start(pml_request_t *request, tagwire_status status)
+{
     /* A send that is done at once, and a call that fails outright, may leave no result. */
-    bool received = request->capacity != SIZE_MAX && (status == TAGWIRE_OK || status == TAGWIRE_TRUNCATED);
-    if (received)
+    if (request->capacity != SIZE_MAX && status == TAGWIRE_TRUNCATED)
         pml_set_status(&request->mpi.req_status, &request->native.result, request->capacity);
     else
         request->mpi.req_status = ompi_status_empty;
     pml_request_complete(request, status == TAGWIRE_OK ? MPI_SUCCESS : pml_error(status));
+}
+
+inline void pml_request_started(pml_request_t *request, tagwire_status status)
+{
+    if (OPAL_LIKELY(status == TAGWIRE_PENDING)) return;
+    if (status == TAGWIRE_OK && request->capacity != SIZE_MAX)
+        on_completion(&request->native);
+    else
+        end_at_start(request, status);
 }
 
 static __attribute__((noinline)) pml_request_t *allocate(void)
@@ -169,6 +200,11 @@ static __attribute__((noinline)) pml_request_t *allocate(void)
     request->mpi.req_cancel = cancel;
     request->native.callback = on_completion;
     return request;
+}
+
+inline bool pml_request_is_pooled(void)
+{
+    return pool.first;
 }
 
 inline pml_request_t *pml_request_new(ompi_communicator_t *comm)
@@ -185,7 +221,6 @@ inline pml_request_t *pml_request_new(ompi_communicator_t *comm)
     request->mpi.req_mpi_object.comm = comm;
     request->mpi.req_state = OMPI_REQUEST_ACTIVE;
     request->mpi.req_complete = REQUEST_PENDING;
-    request->called_back = false;
     return request;
 }
 

@@ -41,6 +41,8 @@ int pml_requests_open(void);
 /* From here on, completions are ignored: what they would release is gone. */
 void pml_requests_close(void);
 
+/* Whether the next new request needs no allocation. */
+bool pml_request_is_pooled(void);
 /* Active and pending; null without memory. It holds the communicator. */
 pml_request_t *pml_request_new(ompi_communicator_t *comm);
 void pml_request_release(pml_request_t *request);

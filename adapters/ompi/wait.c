@@ -66,10 +66,9 @@ static inline bool ends_plainly(const ompi_request_t *request)
             request->req_status.MPI_ERROR == MPI_SUCCESS);
 }
 
-static inline void end_plainly(ompi_request_t **handle)
+static inline void end_plainly(ompi_request_t *request)
 {
-    if (*handle != &pml_sent_request) pml_request_release((pml_request_t *)*handle);
-    *handle = MPI_REQUEST_NULL;
+    if (request != &pml_sent_request) pml_request_release((pml_request_t *)request);
 }
 
 static __attribute__((flatten)) int wait_one(ompi_request_t **handle, ompi_status_public_t *status)
@@ -78,7 +77,8 @@ static __attribute__((flatten)) int wait_one(ompi_request_t **handle, ompi_statu
     if (!is_complete(request)) wait_until(one_is_done, request);
     if (!ends_plainly(request)) return stock.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
-    end_plainly(handle);
+    end_plainly(request);
+    *handle = MPI_REQUEST_NULL;
     return OMPI_SUCCESS;
 }
 
@@ -99,12 +99,15 @@ static __attribute__((noinline)) bool any_has_failed(const all_t *all)
 
 static inline void end_plain_ones(all_t *all)
 {
+    ompi_request_t **const handles = all->handles;
+    ompi_status_public_t *const statuses = all->statuses;
     size_t next = all->next;
-    for (ompi_request_t *request; next < all->count; next++) {
-        request = all->handles[next];
+    for (const size_t count = all->count; next < count; next++) {
+        ompi_request_t *request = handles[next];
         if (!is_complete(request) || !ends_plainly(request)) break;
-        if (all->statuses != MPI_STATUSES_IGNORE) all->statuses[next] = request->req_status;
-        end_plainly(&all->handles[next]);
+        if (statuses != MPI_STATUSES_IGNORE) statuses[next] = request->req_status;
+        end_plainly(request);
+        handles[next] = MPI_REQUEST_NULL;
     }
     all->next = next;
 }

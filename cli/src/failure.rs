@@ -34,11 +34,7 @@ pub enum Failure {
         "{launcher} belongs to Open MPI {series}, for which there is no component ({component}); \
          use the mpirun of the Open MPI that Tagwire was built for"
     )]
-    OtherSeries {
-        launcher: PathBuf,
-        series: String,
-        component: PathBuf,
-    },
+    OtherSeries { launcher: PathBuf, series: String, component: PathBuf },
 
     #[error("cannot run {program}: {cause}")]
     Exec { program: PathBuf, cause: io::Error },

@@ -43,8 +43,7 @@ impl Launcher {
 }
 
 fn has_launcher_name(path: &Path) -> bool {
-    path.file_stem()
-        .is_some_and(|stem| NAMES.iter().any(|name| stem == *name))
+    path.file_stem().is_some_and(|stem| NAMES.iter().any(|name| stem == *name))
 }
 
 /// Reads `4.1` from a first line such as `mpirun (Open MPI) 4.1.4`.

@@ -76,11 +76,9 @@ fn component_folder(command: &[OsString]) -> Result<PathBuf, Failure> {
     let component = components.pml();
     if !component.is_file() {
         return Err(match launcher {
-            Some((launcher, series)) if series != DEFAULT_SERIES => Failure::OtherSeries {
-                launcher,
-                series,
-                component,
-            },
+            Some((launcher, series)) if series != DEFAULT_SERIES => {
+                Failure::OtherSeries { launcher, series, component }
+            }
             _ => Failure::MissingComponent(component),
         });
     }
@@ -92,11 +90,7 @@ fn component_folder(command: &[OsString]) -> Result<PathBuf, Failure> {
 
 /// `folder`, and after it the user's own path or else Open MPI's default.
 fn search_path(folder: &Path, own: &OsStr) -> OsString {
-    let rest = if own.is_empty() {
-        OsStr::new(DEFAULT_PATH)
-    } else {
-        own
-    };
+    let rest = if own.is_empty() { OsStr::new(DEFAULT_PATH) } else { own };
     let mut path = OsString::from(folder);
     for entry in env::split_paths(rest).filter(|entry| entry != folder) {
         path.push(":");

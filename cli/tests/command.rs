@@ -105,10 +105,7 @@ fn selects_the_pml_from_a_tree_reached_through_a_link() {
     let words = ["run", "printenv", "OMPI_MCA_pml", COMPONENT_PATH];
     assert_eq!(
         printed(tree.program("link").args(words)),
-        format!(
-            "tagwire\n{}:SYSTEM_DEFAULT:USER_DEFAULT",
-            tree.folder("4.1")
-        )
+        format!("tagwire\n{}:SYSTEM_DEFAULT:USER_DEFAULT", tree.folder("4.1"))
     );
 }
 
@@ -156,10 +153,8 @@ fn exit_status_tells_the_job_from_a_failure_to_start_it() {
 fn exports_only_the_settings_that_are_set() {
     let tree = Tree::new();
     let environment = printed(tree.run(&["env"]).env("TAGWIRE_TRANSPORTS", "self,shm"));
-    let exported: Vec<_> = environment
-        .lines()
-        .filter(|line| line.starts_with("OMPI_MCA_pml_tagwire_"))
-        .collect();
+    let exported: Vec<_> =
+        environment.lines().filter(|line| line.starts_with("OMPI_MCA_pml_tagwire_")).collect();
     assert_eq!(exported, ["OMPI_MCA_pml_tagwire_transports=self,shm"]);
 }
 

@@ -89,8 +89,13 @@ impl Selector {
 
     #[inline(always)]
     pub fn accepts(&self, key: Key, source: PeerId) -> bool {
-        (key.high ^ self.key.high) & self.mask.high | (key.low ^ self.key.low) & self.mask.low == 0
-            && self.source.is_none_or(|only| only == source)
+        self.accepts_key(key) && self.source.is_none_or(|only| only == source)
+    }
+
+    #[inline(always)]
+    pub(crate) fn accepts_key(&self, key: Key) -> bool {
+        (key.low ^ self.key.low) & self.mask.low == 0
+            && (key.high ^ self.key.high) & self.mask.high == 0
     }
 }
 

@@ -73,18 +73,25 @@ impl<T> Queue<T> {
         self.nodes.len()
     }
 
+    /// Whether a push would allocate nothing.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        (self.free as usize) < self.nodes.len()
+    }
+
     #[inline(always)]
     pub fn push(&mut self, value: T) -> Handle {
-        if self.free as usize >= self.nodes.len() {
+        if !self.has_room() {
             self.grow();
         }
         let (slot, order, previous) = (self.free, self.next_order, self.youngest);
-        let node = &mut self.nodes[slot as usize];
+        let nodes = &mut self.nodes[..];
+        let node = &mut nodes[slot as usize];
         self.free = node.next;
         (node.order, node.previous, node.next) = (order, previous, NONE);
         // A free slot holds `None`, so there is nothing to drop.
         std::mem::forget(node.value.replace(value));
-        match self.nodes.get_mut(previous as usize) {
+        match nodes.get_mut(previous as usize) {
             Some(before) => before.next = slot,
             None => self.oldest = slot,
         }
@@ -104,20 +111,40 @@ impl<T> Queue<T> {
     /// Takes the entry out of an occupied slot.
     #[inline(always)]
     pub fn remove(&mut self, slot: u32) -> T {
-        let node = &mut self.nodes[slot as usize];
-        let (previous, next) = (node.previous, node.next);
-        node.next = self.free;
-        self.free = slot;
-        self.len -= 1;
-        match self.nodes.get_mut(previous as usize) {
+        let nodes = &mut self.nodes[..];
+        let node = &mut nodes[slot as usize];
+        let (previous, next) = (node.previous, std::mem::replace(&mut node.next, self.free));
+        let value = node.value.take().expect("the slot is occupied");
+        (self.free, self.len) = (slot, self.len - 1);
+        match nodes.get_mut(previous as usize) {
             Some(before) => before.next = next,
             None => self.oldest = next,
         }
-        match self.nodes.get_mut(next as usize) {
+        match nodes.get_mut(next as usize) {
             Some(after) => after.previous = previous,
             None => self.youngest = previous,
         }
-        self.nodes[slot as usize].value.take().expect("the slot is occupied")
+        value
+    }
+
+    /// The queue must not be empty.
+    #[inline(always)]
+    pub fn remove_oldest(&mut self) -> T {
+        let (slot, nodes) = (self.oldest, &mut self.nodes[..]);
+        let node = &mut nodes[slot as usize];
+        let value = node.value.take().expect("the slot is occupied");
+        self.oldest = std::mem::replace(&mut node.next, self.free);
+        (self.free, self.len) = (slot, self.len - 1);
+        match nodes.get_mut(self.oldest as usize) {
+            Some(after) => after.previous = NONE,
+            None => self.youngest = NONE,
+        }
+        value
+    }
+
+    #[inline(always)]
+    pub fn at_mut(&mut self, slot: u32) -> Option<&mut T> {
+        self.nodes.get_mut(slot as usize)?.value.as_mut()
     }
 
     #[inline(always)]

@@ -104,9 +104,9 @@ pub unsafe fn text(pointer: *const c_char) -> Option<String> {
 /// As for [`Bytes::new`], less what this checks.
 #[inline(always)]
 pub unsafe fn checked_bytes(buffer: *const c_void, length: u64) -> Option<Bytes> {
+    let longest = if buffer.is_null() { 0 } else { isize::MAX as u64 };
     // SAFETY: the caller promises the rest.
-    (length as i64 >= 0 && (!buffer.is_null() || length == 0))
-        .then(|| unsafe { Bytes::new(buffer.cast(), length as usize) })
+    (length <= longest).then(|| unsafe { Bytes::new(buffer.cast(), length as usize) })
 }
 
 /// # Safety

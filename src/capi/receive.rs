@@ -10,6 +10,7 @@ use crate::api::raw::{Message, Record, Report, Status};
 use crate::api::{Key, Selector};
 use std::ffi::c_void;
 use std::mem::offset_of;
+use std::ptr::NonNull;
 
 /// Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
 /// goes to the first receive posted that accepts it.
@@ -45,7 +46,42 @@ pub unsafe extern "C" fn tagwire_receive(
     request: *mut Record,
 ) -> Status {
     // SAFETY: the header's contract.
+    unsafe {
+        let posted = shortcut(
+            #[inline(always)]
+            || {
+                let (selector, bytes) =
+                    (selector.cast::<Selector>().as_ref()?, checked_bytes(buffer, length)?);
+                worker
+                    .as_ref()?
+                    .0
+                    .post_quickly(selector, bytes, NonNull::new(request)?)
+                    .then_some(())
+            },
+        );
+        posted.map_or_else(
+            || post_in_full(worker, selector, buffer, length, request),
+            |()| Status::PENDING,
+        )
+    }
+}
+
+/// Has the C function's signature, so that getting here is a jump.
+#[inline(never)]
+unsafe extern "C" fn post_in_full(
+    worker: *mut tagwire_worker,
+    selector: *const tagwire_selector,
+    buffer: *mut c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
     guard("tagwire_receive", || unsafe {
+        if !request.is_null()
+            && collect_quickly(worker, selector, buffer, length, &raw mut (*request).result)
+        {
+            return Ok(Status::OK);
+        }
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(
             worker,
@@ -96,27 +132,42 @@ pub unsafe extern "C" fn tagwire_receive_blocking(
 ) -> Status {
     // SAFETY: the header's contract.
     unsafe {
-        let quickly = || {
-            let (worker, out) = (&worker.as_ref()?.0, std::ptr::NonNull::new(result)?);
-            let report = worker.receive_quickly(
-                selector.cast::<Selector>().as_ref()?,
-                checked_bytes(buffer, length)?,
-            )?;
-            out.write(report);
-            Some(report.status)
-        };
-        match shortcut(quickly) {
-            Some(Status::OK) => Status::OK,
-            Some(_) => explain_received(&*worker, &*result),
-            None => receive_in_full(worker, selector, buffer, length, timeout_ns, result),
+        let received = shortcut(
+            #[inline(always)]
+            || {
+                let (selector, bytes) =
+                    (selector.cast::<Selector>().as_ref()?, checked_bytes(buffer, length)?);
+                let out = NonNull::new(result)?;
+                worker.as_ref()?.0.receive_quickly(selector, bytes).map(|report| out.write(report))
+            },
+        );
+        if received.is_some() {
+            Status::OK
+        } else {
+            receive_in_full(worker, selector, buffer, length, timeout_ns, result)
         }
     }
 }
 
-#[cold]
-#[inline(never)]
-fn explain_received(worker: &tagwire_worker, result: &Report) -> Status {
-    guard("tagwire_receive_blocking", || judge(&worker.0, result))
+/// `result` is not null.
+#[inline(always)]
+unsafe fn collect_quickly(
+    worker: *mut tagwire_worker,
+    selector: *const tagwire_selector,
+    buffer: *mut c_void,
+    length: u64,
+    result: *mut Report,
+) -> bool {
+    // SAFETY: the header's contract.
+    shortcut(
+        #[inline(always)]
+        || unsafe {
+            let (selector, bytes) =
+                (selector.cast::<Selector>().as_ref()?, checked_bytes(buffer, length)?);
+            worker.as_ref()?.0.collect_quickly(selector, bytes).map(|report| result.write(report))
+        },
+    )
+    .is_some()
 }
 
 /// Has the C function's signature, so that getting here is a jump.

@@ -8,8 +8,8 @@ use crate::api::raw::{Record, Report, Status};
 /// Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_request_status(request: *const Record) -> Status {
-    // SAFETY: the header's contract.
     guard("tagwire_request_status", || {
+        // SAFETY: the header's contract.
         Ok(unsafe { Record::status(non_null(request.cast_mut(), "request")?) })
     })
 }

@@ -35,15 +35,56 @@ pub unsafe extern "C" fn tagwire_send(
 ) -> Status {
     // SAFETY: the header's contract.
     unsafe {
-        let quickly = || {
+        // A message of a few words is copied with no call, so this function saves no registers.
+        if !(1..=32).contains(&length) {
+            send_longer(worker, endpoint, key, buffer, length, request)
+        } else if send_quickly::<true>(worker, endpoint, key, buffer, length) {
+            Status::OK
+        } else {
+            send_in_full(worker, endpoint, key, buffer, length, request)
+        }
+    }
+}
+
+/// `SHORT` only gives each caller a copy of its own, which the compiler then fits to its lengths.
+#[inline(always)]
+unsafe fn send_quickly<const SHORT: bool>(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    key: Key,
+    buffer: *const c_void,
+    length: u64,
+) -> bool {
+    // SAFETY: the header's contract.
+    shortcut(
+        #[inline(always)]
+        || unsafe {
             worker
                 .as_ref()?
                 .0
                 .send_quickly(PeerId::from_bits(endpoint)?, key, checked_bytes(buffer, length)?)
-                .then_some(Status::OK)
-        };
-        shortcut(quickly)
-            .unwrap_or_else(|| send_in_full(worker, endpoint, key, buffer, length, request))
+                .then_some(())
+        },
+    )
+    .is_some()
+}
+
+#[inline(never)]
+unsafe extern "C" fn send_longer(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    key: Key,
+    buffer: *const c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        if send_quickly::<false>(worker, endpoint, key, buffer, length) {
+            Status::OK
+        } else {
+            send_in_full(worker, endpoint, key, buffer, length, request)
+        }
     }
 }
 

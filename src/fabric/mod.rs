@@ -27,6 +27,12 @@ pub trait Buffer {
     fn address(&self) -> Option<u64>;
     fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied;
     fn write(&mut self, offset: usize, from: &[u8]) -> Copied;
+
+    /// A shortcut for writing a whole message that fits, after which the buffer is forgotten, not
+    /// dropped. It may decline, and then writes nothing.
+    fn fill_plainly(&mut self, _message: &[u8]) -> bool {
+        false
+    }
 }
 
 /// Where the engine reports the end of each pending operation, exactly once.
@@ -79,6 +85,8 @@ pub trait Sink {
     /// A peer that this side has not named made contact. Comes before its first frame.
     fn joined(&mut self, peer: PeerId);
     fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict;
+    /// A shortcut for `frame` that calls nothing. It may decline, and then changes nothing.
+    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Option<Verdict>;
     /// Comes after the peer's last frame, once it can no longer write this side's memory.
     fn lost(&mut self, peer: PeerId, cause: Error);
 }

@@ -115,4 +115,11 @@ impl Buffer for Data {
             Some(layout) => layout.write(offset, from),
         }
     }
+
+    #[inline(always)]
+    fn fill_plainly(&mut self, message: &[u8]) -> bool {
+        self.layout.is_none()
+            && message.len() <= self.length()
+            && self.bytes.write(0, message).is_ok()
+    }
 }

@@ -27,9 +27,21 @@ impl Payload {
             return Self::Large(data.to_vec());
         }
         let mut bytes = [0; SMALL];
-        bytes[..data.len()].copy_from_slice(data);
+        // Fixed lengths for the usual cases: a call to copy a few bytes costs more than all the rest.
+        match data.len() {
+            8..=16 => copy_ends::<8>(&mut bytes, data),
+            17.. => copy_ends::<16>(&mut bytes, data),
+            length => bytes[..length].copy_from_slice(data),
+        }
         Self::Small(bytes)
     }
+}
+
+/// Copies data of `N` to `2 * N` bytes.
+#[inline(always)]
+fn copy_ends<const N: usize>(into: &mut [u8; SMALL], data: &[u8]) {
+    into[..N].copy_from_slice(&data[..N]);
+    into[data.len() - N..data.len()].copy_from_slice(&data[data.len() - N..]);
 }
 
 pub struct Arrival {

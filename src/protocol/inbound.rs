@@ -21,16 +21,35 @@ impl<B: Buffer, C: Completions> Sink for State<B, C> {
 
     #[inline(always)]
     fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
-        let received = if head.kind == frame::EAGER {
-            self.whole_message(peer, Key::new(head.words[0], head.words[1]), payload, None)
-        } else {
-            match self.other_frame(peer, head, payload) {
-                Ok(received) => received,
-                Err(what) => return Verdict::Reject(what),
-            }
+        let key = Key::new(head.words[0], head.words[1]);
+        if head.kind != frame::EAGER {
+            return self.other_frame(peer, key, payload, head.kind);
+        }
+        let Some(mut receive) = self.posted.take_match(key, peer) else {
+            self.keep_eager(peer, key, payload);
+            return Verdict::Continue;
         };
-        // With no receive left, a further message would only be copied twice.
-        if received && self.posted.is_empty() { Verdict::Enough } else { Verdict::Continue }
+        let envelope = Envelope { key, peer, length: payload.len() };
+        let error = fill(&mut receive.buffer, payload);
+        self.completions.complete(receive.token, Outcome::of(envelope, error));
+        self.after_receive()
+    }
+
+    #[inline(always)]
+    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Option<Verdict> {
+        let key = Key::new(head.words[0], head.words[1]);
+        if head.kind != frame::EAGER {
+            return None;
+        }
+        let token = self.posted.take_match_quickly(
+            key,
+            peer,
+            #[inline(always)]
+            |receive| receive.buffer.fill_plainly(payload).then_some(receive.token),
+        )?;
+        self.completions
+            .complete(token, Outcome::of(Envelope { key, peer, length: payload.len() }, None));
+        Some(self.after_receive())
     }
 
     fn lost(&mut self, peer: PeerId, cause: Error) {
@@ -39,41 +58,55 @@ impl<B: Buffer, C: Completions> Sink for State<B, C> {
 }
 
 impl<B: Buffer, C: Completions> State<B, C> {
-    /// Returns whether a receive was waiting.
+    /// With no receive left, a further message would only be copied twice.
     #[inline(always)]
-    fn whole_message(&mut self, peer: PeerId, key: Key, data: &[u8], send: Option<Handle>) -> bool {
+    fn after_receive(&self) -> Verdict {
+        if self.posted.is_empty() { Verdict::Enough } else { Verdict::Continue }
+    }
+
+    #[inline(always)]
+    fn keep_eager(&mut self, peer: PeerId, key: Key, data: &[u8]) {
+        self.keep(
+            Envelope { key, peer, length: data.len() },
+            Arrival { payload: Payload::copy_of(data), send: None },
+        );
+    }
+
+    /// Returns whether a receive was waiting.
+    fn synchronous(&mut self, peer: PeerId, key: Key, data: &[u8], send: Handle) -> bool {
         let envelope = Envelope { key, peer, length: data.len() };
         let Some(mut receive) = self.posted.take_match(key, peer) else {
-            self.keep_whole(envelope, data, send);
+            self.keep(envelope, Arrival { payload: Payload::copy_of(data), send: Some(send) });
             return false;
         };
         let error = fill(&mut receive.buffer, data);
         self.completions.complete(receive.token, Outcome::of(envelope, error));
-        if let Some(send) = send {
-            self.peers.tell(peer, Control::words(frame::DONE, send.bits(), 0));
-        }
+        self.peers.tell(peer, Control::words(frame::DONE, send.bits(), 0));
         true
     }
 
+    /// Takes the head's words as a key, which keeps them in registers.
     #[inline(never)]
-    fn keep_whole(&mut self, envelope: Envelope, data: &[u8], send: Option<Handle>) {
-        self.keep(envelope, Arrival { payload: Payload::copy_of(data), send });
+    fn other_frame(&mut self, peer: PeerId, words: Key, payload: &[u8], kind: u8) -> Verdict {
+        match self.dispatch(peer, kind, words, payload) {
+            Ok(true) => self.after_receive(),
+            Ok(false) => Verdict::Continue,
+            Err(what) => Verdict::Reject(what),
+        }
     }
 
     /// Returns whether the frame completed a receive.
-    #[inline(never)]
-    fn other_frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Handled<bool> {
-        let [first, second] = head.words;
-        let key = Key::new(first, second);
+    fn dispatch(&mut self, peer: PeerId, kind: u8, key: Key, payload: &[u8]) -> Handled<bool> {
+        let Key { high: first, low: second } = key;
         let handle = |bits| Handle::from_bits(bits).ok_or(MALFORMED);
         let word = || leading_word(payload).ok_or(MALFORMED);
-        match head.kind {
+        match kind {
             frame::PIECE => return self.piece(peer, payload, second != 0),
             frame::DATA => return self.data(peer, handle(first)?, payload, second != 0),
-            frame::WROTE => return self.wrote(peer, handle(first)?, second as usize),
+            frame::WROTE => return self.written(peer, handle(first)?, second as usize),
             frame::SYNCHRONOUS => {
                 let (send, data) = word()?;
-                return Ok(self.whole_message(peer, key, data, Some(handle(send)?)));
+                return Ok(self.synchronous(peer, key, data, handle(send)?));
             }
             frame::BEGIN => {
                 let length = word()?.0 as usize;

@@ -159,10 +159,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Makes sure that a peer is known and alive, and connects on its first use.
     #[inline(always)]
     fn open(&mut self, id: PeerId) -> Result<()> {
-        match self.state.peers.get(id) {
-            Some(peer) if matches!(peer.status, Status::Open) => Ok(()),
-            _ => self.open_slowly(id),
-        }
+        if self.state.peers.is_open(id) { Ok(()) } else { self.open_slowly(id) }
     }
 
     #[cold]

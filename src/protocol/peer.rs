@@ -126,6 +126,11 @@ impl<B, T> Peers<B, T> {
         self.table.iter().filter_map(|peer| peer.id).collect()
     }
 
+    #[inline(always)]
+    pub fn is_open(&self, id: PeerId) -> bool {
+        self.get(id).is_some_and(|peer| matches!(peer.status, Status::Open))
+    }
+
     pub fn is_alive(&self, id: PeerId) -> bool {
         self.get(id).is_some_and(|peer| !matches!(peer.status, Status::Lost(_)))
     }

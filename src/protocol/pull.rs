@@ -86,11 +86,18 @@ impl<B: Buffer, C: Completions> State<B, C> {
         let pull = self.expecting(peer, handle, data.len())?;
         pull.writer.failed |= damaged;
         pull.writer.write(pull.front, data);
-        self.wrote(peer, handle, data.len())
+        self.advance(peer, handle, data.len())
     }
 
     /// Returns whether that completed the receive.
-    pub(super) fn wrote(&mut self, peer: PeerId, handle: Handle, bytes: usize) -> Handled<bool> {
+    pub(super) fn written(&mut self, peer: PeerId, handle: Handle, bytes: usize) -> Handled<bool> {
+        if self.expecting(peer, handle, bytes)?.shared.is_none() {
+            return Err("a write to memory that it was not given");
+        }
+        self.advance(peer, handle, bytes)
+    }
+
+    fn advance(&mut self, peer: PeerId, handle: Handle, bytes: usize) -> Handled<bool> {
         let pull = self.expecting(peer, handle, bytes)?;
         pull.front += bytes;
         let whole = pull.front == pull.back;

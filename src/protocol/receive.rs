@@ -103,6 +103,24 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         Ok(Started::Pending(Ticket::Receive(handle)))
     }
 
+    /// The fast path of a receive: posts it where there is nothing to match, connect or allocate.
+    #[inline(always)]
+    pub fn post_now(
+        &mut self,
+        selector: &Selector,
+        buffer: impl Into<F::Buffer>,
+        token: C::Token,
+    ) -> Option<Ticket> {
+        let state = &mut self.state;
+        let ready = state.unexpected.is_empty()
+            && state.posted.has_room()
+            && selector.source.is_none_or(|source| state.peers.is_open(source));
+        if !ready {
+            return None;
+        }
+        Some(Ticket::Receive(state.posted.push(selector, Receive { buffer: buffer.into(), token })))
+    }
+
     #[inline(never)]
     fn receive_unexpected(&mut self, slot: u32, receive: Receive<F::Buffer, C::Token>) -> Started {
         let message = self.state.unexpected.remove(slot);
@@ -125,8 +143,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         started
     }
 
-    /// Receives the named peer's next frame in place, if it is a whole message that this receive
-    /// would be given anyway. Otherwise changes nothing.
+    /// The fast path of a blocking receive: [`Self::receive_kept`], or else the named peer's next
+    /// frame, in place, if it is a whole message that this receive would be given anyway.
     #[inline(always)]
     pub fn receive_next(
         &mut self,
@@ -134,16 +152,51 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         buffer: &mut impl Buffer,
         spins: u32,
     ) -> Option<Outcome> {
+        if !self.state.unexpected.is_empty() {
+            return self.receive_kept(selector, buffer);
+        }
         let (state, peer) = (&self.state, selector.source?);
-        if !(state.posted.is_empty() & state.unexpected.is_empty() & state.peers.busy.is_empty()) {
+        if !(state.posted.is_empty() && state.peers.busy.is_empty()) {
             return None;
         }
-        self.fabric.take_next(peer, spins, |head, data| {
-            let key = Key::new(head.words[0], head.words[1]);
-            (head.kind == EAGER && selector.accepts(key, peer)).then(|| {
-                Outcome::of(Envelope { key, peer, length: data.len() }, fill(buffer, data))
-            })
-        })
+        self.fabric.take_next(
+            peer,
+            spins,
+            #[inline(always)]
+            |head, data| {
+                let key = Key::new(head.words[0], head.words[1]);
+                let wanted = head.kind == EAGER
+                    && selector.accepts_key(key)
+                    && data.len() <= buffer.length();
+                (wanted && buffer.write(0, data).is_ok())
+                    .then_some(Outcome::of(Envelope { key, peer, length: data.len() }, None))
+            },
+        )
+    }
+
+    /// Receives a message that has arrived, if it is whole, fits, and needs no answer. Otherwise
+    /// changes nothing. Writing `buffer` must not fail.
+    #[inline(always)]
+    pub fn receive_kept(
+        &mut self,
+        selector: &Selector,
+        buffer: &mut impl Buffer,
+    ) -> Option<Outcome> {
+        let slot = self.state.unexpected.find(selector)?;
+        let &(envelope, ref arrival) = self.state.unexpected.at(slot)?;
+        let data = match &arrival.payload {
+            Payload::Small(bytes) => bytes.get(..envelope.length)?,
+            Payload::Large(bytes) => bytes,
+            _ => return None,
+        };
+        if arrival.send.is_some() || data.len() > buffer.length() {
+            return None;
+        }
+        buffer.write(0, data).ok()?;
+        let charge = arrival.charge(envelope.length);
+        self.state.unexpected.remove(slot);
+        self.state.refund(charge);
+        Some(Outcome::of(envelope, None))
     }
 
     /// Fails only where no such message has arrived and none can any more.

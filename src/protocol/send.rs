@@ -105,14 +105,15 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let Some(left) = peer.allowance.checked_sub(data.length() + MESSAGE_CHARGE) else {
             return false;
         };
+        // A send that finds no room loses its share, which only brings the next look forward.
+        peer.allowance = left;
         let head = Head { kind: frame::EAGER, words: [key.high, key.low] };
-        let sent = self
-            .fabric
-            .send(id, data.length(), |payload| data.read(0, payload).ok().map(|()| head));
-        if sent {
-            peer.allowance = left;
-        }
-        sent
+        self.fabric.send(
+            id,
+            data.length(),
+            #[inline(always)]
+            |payload| data.read(0, payload).ok().map(|()| head),
+        )
     }
 
     /// Connects and listens for a throttle, as needed before sending `length` bytes.

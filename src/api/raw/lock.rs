@@ -5,7 +5,7 @@
 //! mutex, deposes the favourite, issues a `membarrier`, and waits for that flag to fall. A thread
 //! keeps its flag for good, so one that was paused halfway in cannot lower its successor's.
 //!
-//! A single-threaded worker treats every thread as the favourite; its flag catches re-entry.
+//! A single-threaded worker has one flag for every thread, which catches re-entry.
 
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::barrier::{self, Scope};
@@ -32,8 +32,9 @@ struct Court {
 pub struct Lock<T> {
     /// A thread's id times `SEATS`, plus its seat.
     favourite: AtomicUsize,
-    /// The bits of `favourite` that must be the entering thread's.
-    must_match: usize,
+    thread_safe: bool,
+    /// A single-threaded worker's flag. It is always up in a thread-safe one.
+    only_flag: AtomicBool,
     inside: [AtomicBool; SEATS],
     /// The thread that each flag belongs to.
     seats: [AtomicUsize; SEATS],
@@ -63,7 +64,8 @@ impl<T> Lock<T> {
         let run_needed = (thread_safe && barrier::enrol(Scope::ThisProcess)).then_some(FIRST_RUN);
         Self {
             favourite: AtomicUsize::new(NOBODY),
-            must_match: if thread_safe { !(SEATS - 1) } else { 0 },
+            thread_safe,
+            only_flag: AtomicBool::new(thread_safe),
             inside: Default::default(),
             seats: Default::default(),
             holder: AtomicUsize::new(NOBODY),
@@ -75,11 +77,13 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     fn enter_as_favourite(&self) -> Option<&AtomicBool> {
+        if !self.only_flag.load(Relaxed) {
+            self.only_flag.store(true, Relaxed);
+            return Some(&self.only_flag);
+        }
         let favourite = self.favourite.load(Relaxed);
         let inside = &self.inside[favourite % SEATS];
-        if (favourite ^ thread_id().wrapping_mul(SEATS)) & self.must_match != 0
-            || inside.load(Relaxed)
-        {
+        if favourite / SEATS != thread_id() || inside.load(Relaxed) {
             return None;
         }
         inside.store(true, Relaxed);
@@ -154,7 +158,7 @@ impl<T> Lock<T> {
             .iter()
             .position(as_favourite)
             .is_some_and(|seat| self.inside[seat].load(Relaxed));
-        self.check(self.must_match == 0 || seat_taken || self.holder.load(Relaxed) == me)?;
+        self.check(!self.thread_safe || seat_taken || self.holder.load(Relaxed) == me)?;
         let mut court = self.court.lock().unwrap_or_else(PoisonError::into_inner);
         self.depose(&mut court);
         self.check(false)?;

@@ -48,12 +48,11 @@ impl Worker {
     /// message or the worker needs more thought; then use another call.
     #[inline(always)]
     pub fn send_quickly(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> bool {
-        self.engine
-            .with_favour(|engine| {
-                (!self.sleepers.are_asleep() && engine.send_now(peer, key, &mut bytes))
-                    .then_some(())
-            })
-            .is_some()
+        self.quickly(
+            #[inline(always)]
+            |engine| engine.send_now(peer, key, &mut bytes).then_some(()),
+        )
+        .is_some()
     }
 
     /// Sends a message if it is short and can leave at once, and says whether it did.
@@ -80,9 +79,29 @@ impl Worker {
         self.with(|engine| Ok(note(token, engine.send(peer, key, data, mode, token)?)))
     }
 
+    /// The shortest way to post a receive, which is then pending. Like [`Self::send_quickly`], it
+    /// may do nothing.
+    ///
     /// # Safety
     /// As for [`Self::send`].
     #[inline(always)]
+    pub unsafe fn post_quickly(
+        &self,
+        selector: &Selector,
+        bytes: Bytes,
+        record: NonNull<Record>,
+    ) -> bool {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        self.quickly(
+            #[inline(always)]
+            |engine| engine.post_now(selector, bytes, token).map(|ticket| token.set_ticket(ticket)),
+        )
+        .is_some()
+    }
+
+    /// # Safety
+    /// As for [`Self::send`].
     pub unsafe fn receive(
         &self,
         selector: &Selector,
@@ -109,14 +128,26 @@ impl Worker {
         self.with(|engine| Ok(note(token, engine.receive_claimed(message.0, data, token)?)))
     }
 
-    /// The shortest way to receive a short message from a named peer. Like
-    /// [`Self::send_quickly`], it may do nothing.
+    /// The shortest way to receive a short message that has come, or soon will from a named peer. Like
+    /// [`Self::send_quickly`], it may do nothing; otherwise it has succeeded.
     #[inline(always)]
     pub fn receive_quickly(&self, selector: &Selector, mut bytes: Bytes) -> Option<Report> {
         let spins = if self.is_crowded() { 0 } else { DIRECT_SPINS };
-        self.engine
-            .with_favour(|engine| engine.receive_next(selector, &mut bytes, spins))
-            .map(Report::from)
+        self.quickly(
+            #[inline(always)]
+            |engine| engine.receive_next(selector, &mut bytes, spins),
+        )
+        .map(Report::from)
+    }
+
+    /// Like [`Self::receive_quickly`], without waiting at all.
+    #[inline(always)]
+    pub fn collect_quickly(&self, selector: &Selector, mut bytes: Bytes) -> Option<Report> {
+        self.quickly(
+            #[inline(always)]
+            |engine| engine.receive_kept(selector, &mut bytes),
+        )
+        .map(Report::from)
     }
 
     /// Receives, waiting up to `timeout` nanoseconds for a match; a matched message is always

@@ -108,7 +108,8 @@ impl Worker {
         let drowsy =
             waited > EARLIEST_SLEEP && now - *pace.quiet_since.get_or_insert(now) > AFTERGLOW;
         let look_around = pace.yields % 16 == 0;
-        if (drowsy || look_around) && self.run_host() || !drowsy {
+        let forbidden = (drowsy || look_around) && self.run_host();
+        if forbidden || !drowsy {
             if look_around && self.turn(Mesh::hurry)?.worked {
                 pace.quiet_since = None;
             } else {

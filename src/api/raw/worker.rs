@@ -81,6 +81,15 @@ impl Worker {
         })?
     }
 
+    /// For a shortcut, which is taken only where no other thread needs a thought.
+    #[inline(always)]
+    pub(super) fn quickly<R>(&self, work: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
+        self.engine.with_favour(
+            #[inline(always)]
+            |engine| if self.sleepers.are_asleep() { None } else { work(engine) },
+        )
+    }
+
     /// What a peer needs to reach this worker. It holds a secret: give it to peers alone.
     pub fn address(&self) -> &[u8] {
         &self.address
@@ -115,19 +124,22 @@ impl Worker {
 
     #[inline(always)]
     pub(super) fn turn(&self, prepare: impl FnOnce(&mut Mesh)) -> Result<Turn> {
-        let (turn, due) = self.engine.with(|engine| {
-            prepare(&mut engine.fabric);
-            let chores = engine.fabric.is_due();
-            if chores {
-                forget_lost_peers(engine);
-            }
-            let worked = engine.progress();
-            let due = engine.completions().pop();
-            if worked {
-                self.sleepers.disturb(&mut engine.fabric);
-            }
-            (Turn { worked: worked || due.is_some(), chores }, due)
-        })?;
+        let (turn, due) = self.engine.with(
+            #[inline(always)]
+            |engine| {
+                prepare(&mut engine.fabric);
+                let chores = engine.fabric.is_due();
+                if chores {
+                    forget_lost_peers(engine);
+                }
+                let worked = engine.progress();
+                let due = engine.completions().pop();
+                if worked {
+                    self.sleepers.disturb(&mut engine.fabric);
+                }
+                (Turn { worked: worked || due.is_some(), chores }, due)
+            },
+        )?;
         if let Some(token) = due {
             self.call_back(token)?;
         }
@@ -140,9 +152,20 @@ impl Worker {
         let mut due = Some(first);
         while let Some(token) = due {
             token.call_back();
-            due = self.with(|engine| Ok(engine.completions().pop()))?;
+            due = match self.quickly(
+                #[inline(always)]
+                |engine| Some(engine.completions().pop()),
+            ) {
+                Some(next) => next,
+                None => self.next_due()?,
+            };
         }
         Ok(())
+    }
+
+    #[inline(never)]
+    fn next_due(&self) -> Result<Option<Token>> {
+        self.with(|engine| Ok(engine.completions().pop()))
     }
 }
 

@@ -24,6 +24,12 @@ impl<T> Posted<T> {
         self.queue.is_empty()
     }
 
+    /// Whether a push would allocate nothing.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.queue.has_room()
+    }
+
     #[inline(always)]
     pub fn push(&mut self, selector: &Selector, receive: T) -> Handle {
         self.queue.push((*selector, receive))
@@ -34,9 +40,41 @@ impl<T> Posted<T> {
     pub fn take_match(&mut self, key: Key, source: PeerId) -> Option<T> {
         let mut slot = self.queue.oldest();
         if !self.queue.at(slot)?.0.accepts(key, source) {
-            slot = self.search(key, source)?;
+            slot = if self.queue.len() > 1 { self.search(key, source)? } else { return None };
         }
         Some(self.remove(slot).1)
+    }
+
+    /// Like [`Self::take_match`] where the front of the list or a current index has the answer.
+    /// The receive is taken, and forgotten rather than dropped, only if `consume` gives a result.
+    #[inline(always)]
+    pub fn take_match_quickly<R>(
+        &mut self,
+        key: Key,
+        source: PeerId,
+        consume: impl FnOnce(&mut T) -> Option<R>,
+    ) -> Option<R> {
+        if self.index.len() == 0 {
+            let (selector, receive) = self.queue.at_mut(self.queue.oldest())?;
+            let result = selector.accepts(key, source).then(
+                #[inline(always)]
+                || consume(receive),
+            )??;
+            std::mem::forget(self.queue.remove_oldest());
+            return Some(result);
+        }
+        let [class] = self.classes[..] else { return None };
+        // Receives that the index lacks are younger than any that it has.
+        let slot = self.index.find(
+            &self.queue,
+            class.hash(key, Some(source)),
+            #[inline(always)]
+            |entry| entry.0.accepts(key, source),
+        )?;
+        let result = consume(&mut self.queue.at_mut(slot)?.1)?;
+        self.index.unlink(slot);
+        std::mem::forget(self.queue.remove(slot));
+        Some(result)
     }
 
     #[inline(never)]
@@ -50,10 +88,7 @@ impl<T> Posted<T> {
         }
         let find =
             |class: &Class| self.index.find(&self.queue, class.hash(key, Some(source)), accepts);
-        match &self.classes[..] {
-            [only] => find(only),
-            several => several.iter().filter_map(find).min_by_key(|&slot| self.queue.order(slot)),
-        }
+        self.classes.iter().filter_map(find).min_by_key(|&slot| self.queue.order(slot))
     }
 
     #[inline(never)]
@@ -65,7 +100,7 @@ impl<T> Posted<T> {
         }
         self.index.catch_up(&self.queue, |(selector, _)| {
             let class = Class::of(selector);
-            if !self.classes.contains(&class) {
+            if self.classes.last() != Some(&class) && !self.classes.contains(&class) {
                 self.classes.push(class);
             }
             class.hash(selector.key, selector.source)

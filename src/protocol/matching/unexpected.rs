@@ -4,12 +4,12 @@ use super::SHORT;
 use super::index::{Class, Index};
 use crate::base::{Envelope, Handle, Queue, Selector};
 
-/// Past this many classes of selector, a new index replaces the oldest. MPI has four.
+/// Past this many classes of selector, a new index replaces the longest unused. MPI has four.
 const MOST_INDEXES: usize = 8;
 
 pub struct Unexpected<T> {
     queue: Queue<(Envelope, T)>,
-    /// Each holds every message it covers, hashed by its class.
+    /// Each holds every message it covers, hashed by its class. The latest used is last.
     indexes: Vec<(Class, Index)>,
 }
 
@@ -40,11 +40,19 @@ impl<T> Unexpected<T> {
     /// The slot of the oldest message that the selector accepts.
     #[inline(always)]
     pub fn find(&mut self, selector: &Selector) -> Option<u32> {
-        let (oldest, _) = self.queue.at(self.queue.oldest())?;
-        if selector.accepts(oldest.key, oldest.peer) {
+        let accepted =
+            |(envelope, _): &(Envelope, T)| selector.accepts(envelope.key, envelope.peer);
+        if accepted(self.queue.at(self.queue.oldest())?) {
             return Some(self.queue.oldest());
         }
-        self.find_where(selector, |_| true)
+        match self.indexes.last() {
+            Some((class, index))
+                if *class == Class::of(selector) && !index.is_behind(&self.queue) =>
+            {
+                index.find(&self.queue, class.hash(selector.key, selector.source), accepted)
+            }
+            _ => self.find_where(selector, |_| true),
+        }
     }
 
     #[inline(never)]
@@ -58,7 +66,8 @@ impl<T> Unexpected<T> {
         let class = Class::of(selector);
         let known = self.indexes.iter().position(|(other, _)| *other == class);
         let at = known.unwrap_or_else(|| self.add_index(class));
-        let index = &mut self.indexes[at].1;
+        self.indexes[at..].rotate_left(1);
+        let (_, index) = self.indexes.last_mut()?;
         if index.is_behind(&self.queue) {
             index.catch_up(&self.queue, |(envelope, _)| {
                 class.hash(envelope.key, Some(envelope.peer))
@@ -74,6 +83,11 @@ impl<T> Unexpected<T> {
         }
         self.indexes.push((class, Index::default()));
         self.indexes.len() - 1
+    }
+
+    #[inline(always)]
+    pub fn at(&self, slot: u32) -> Option<&(Envelope, T)> {
+        self.queue.at(slot)
     }
 
     pub fn envelope(&self, slot: u32) -> Option<Envelope> {

@@ -1,7 +1,7 @@
 //! One local peer: a ring each way, its station, and what watches its life.
 
 use super::cma::Access;
-use super::ring::{Payload, Reader, Writer};
+use super::ring::{LINE, Payload, Reader, Writer};
 use super::station::{Station, Wants};
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::fabric::{Head, Sink, Verdict};
@@ -10,7 +10,6 @@ use crate::sys::process::Pid;
 use crate::sys::socket;
 use crate::wire::address::Identity;
 use rustix::fd::OwnedFd;
-use std::sync::atomic::{Ordering, compiler_fence};
 
 /// What the peer's hello brought.
 pub struct Inbound {
@@ -52,13 +51,6 @@ pub struct Link {
     pub ending: Option<Error>,
 }
 
-/// How a turn of reading ended.
-pub struct Drained {
-    pub frames: u32,
-    /// Whether the ring was seen empty.
-    pub emptied: bool,
-}
-
 impl Link {
     pub fn new(peer: PeerId, identity: Identity) -> Self {
         Self {
@@ -88,30 +80,20 @@ impl Link {
 
     #[inline(always)]
     pub fn send(&mut self, length: usize, fill: impl FnOnce(&mut [u8]) -> Option<Head>) -> bool {
-        let sent = self.writer.as_mut().is_some_and(|writer| writer.write(length, fill));
-        if sent {
-            self.announce();
-        }
-        sent
-    }
-
-    /// Makes sure that the peer will see the record just written.
-    #[inline(always)]
-    pub fn announce(&self) {
-        // Pairs with the `membarrier` of a reader that stops polling: we see the flag cleared, or
-        // it sees the record.
-        compiler_fence(Ordering::SeqCst);
-        if self
-            .writer
-            .as_ref()
-            .is_some_and(|writer| writer.header().polled.0.load(Ordering::Relaxed) == 0)
-        {
+        let Some(writer) = &mut self.writer else { return false };
+        if !writer.write(length, fill) {
+            return false;
+        } else if !writer.is_polled() {
             self.ring();
         }
+        true
     }
 
+    /// Tells the peer of a record in a ring that it does not poll. This and `publish` have the C
+    /// convention so that the fast paths, which call them, need no code for unwinding.
+    #[cold]
     #[inline(never)]
-    fn ring(&self) {
+    pub extern "C" fn ring(&self) {
         let Some(Inbound { station, bell, .. }) = &self.inbound else { return self.knock() };
         station.ring(*bell);
         if station.take_sleeper(Wants::Frames) {
@@ -128,8 +110,9 @@ impl Link {
     }
 
     /// Gives the peer its space and blocks back.
+    #[cold]
     #[inline(never)]
-    pub fn publish(&mut self) {
+    pub extern "C" fn publish(&mut self) {
         if let Some(inbound) = &mut self.inbound {
             inbound.reader.publish();
             if inbound.station.take_sleeper(Wants::Room) {
@@ -140,42 +123,68 @@ impl Link {
 
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        self.inbound.as_ref().is_some_and(|inbound| inbound.reader.is_ready())
+        self.inbound.as_ref().is_some_and(|inbound| inbound.reader.is_ready()) && !self.rejected
     }
 
     /// Hands frames to the engine until it has had enough or `effort` is spent. A frame costs one,
-    /// and a block eight.
+    /// and a block eight. Returns what was spent. The link must be [`Self::is_ready`].
     #[inline(always)]
-    pub fn drain(&mut self, sink: &mut impl Sink, mut effort: i32) -> Drained {
-        let mut frames = 0;
-        while effort > 0 && !self.rejected {
-            let Some(inbound) = self.inbound.as_mut().filter(|inbound| inbound.reader.is_ready())
-            else {
-                return Drained { frames, emptied: true };
-            };
-            let (head, payload, size) = inbound.reader.peek();
+    pub fn drain(&mut self, sink: &mut impl Sink, effort: i32) -> u32 {
+        let (verdict, spent) = self.read_lines(sink, effort);
+        let more = verdict == Verdict::Continue && spent < effort && self.is_ready();
+        (spent + if more { self.read_any(sink, effort - spent) } else { 0 }) as u32
+    }
+
+    /// Hands over one-line records for as long as the engine takes its shortcut, and counts them.
+    #[inline(never)]
+    fn read_lines(&mut self, sink: &mut impl Sink, most: i32) -> (Verdict, i32) {
+        let (peer, mut count, mut verdict) = (self.peer, 0, Verdict::Continue);
+        let Some(Inbound { reader, .. }) = &mut self.inbound else { return (verdict, 0) };
+        while let Some(taken) = reader.peek_line().and_then(
+            #[inline(always)]
+            |(head, payload)| sink.frame_quickly(peer, head, payload),
+        ) {
+            reader.advance(LINE as u64);
+            (count, verdict) = (count + 1, taken);
+            if verdict != Verdict::Continue || count == most {
+                break;
+            }
+        }
+        if reader.advance(0) {
+            self.publish();
+        }
+        (verdict, count)
+    }
+
+    /// Hands over records of any kind, and says what they cost.
+    #[inline(never)]
+    fn read_any(&mut self, sink: &mut impl Sink, effort: i32) -> i32 {
+        let mut spent = 0;
+        while let Some(Inbound { reader, station, .. }) =
+            self.inbound.as_mut().filter(|inbound| inbound.reader.is_ready())
+        {
+            let (head, payload, size) = reader.peek();
             let (payload, staged) = match payload {
                 Payload::Here(bytes) => (Some(bytes), false),
-                Payload::Block(block, length) => (inbound.station.block(block, length), true),
+                Payload::Block(block, length) => (station.block(block, length), true),
                 Payload::Impossible => (None, false),
             };
             let verdict = match payload {
                 Some(bytes) => sink.frame(self.peer, head, bytes),
                 None => Verdict::Reject("a record that points outside its memory"),
             };
-            if inbound.reader.advance(size) | staged {
+            if reader.advance(size) || staged {
                 self.publish();
-                effort -= 7;
             }
-            frames += 1;
-            effort -= 1;
+            spent += if staged { 8 } else { 1 };
             match verdict {
-                Verdict::Continue => {}
-                Verdict::Enough => break,
+                Verdict::Continue if spent < effort => continue,
                 Verdict::Reject(what) => self.reject(format_args!("it sent {what}")),
+                _ => {}
             }
+            break;
         }
-        Drained { frames, emptied: self.rejected }
+        spent
     }
 
     #[cold]

@@ -219,7 +219,9 @@ impl Local {
             return false;
         }
         for _ in 0..link.inbound.as_ref().map_or(0, |inbound| inbound.reader.most_records()) {
-            link.drain(sink, 1);
+            if link.is_ready() {
+                link.drain(sink, 1);
+            }
         }
         let (peer, cause) = (link.peer, link.ending.take().expect("the link is ending"));
         self.log.line(if link.rejected { Level::Warn } else { Level::Info }, &cause);

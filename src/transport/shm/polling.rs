@@ -5,7 +5,7 @@
 //! `membarrier`, which interrupts other processes, so it happens only in a sweep or before sleep.
 
 use super::Local;
-use super::ring::Payload;
+use super::ring::{LINE, Payload};
 use super::station::{BELLS, Wants};
 use crate::base::{PeerId, Result};
 use crate::fabric::{Head, Sink};
@@ -27,7 +27,8 @@ impl Local {
         for &index in &self.polled {
             if let Some(Some(link)) = self.links.get_mut(index) {
                 if link.is_ready() {
-                    worked |= link.drain(sink, EFFORT).frames > 0;
+                    link.drain(sink, EFFORT);
+                    worked = true;
                     self.has_endings |= link.rejected;
                 }
             }
@@ -44,14 +45,14 @@ impl Local {
                 let Some(link) = self.links[index].as_mut().filter(|link| link.is_ready()) else {
                     continue;
                 };
-                let drained = link.drain(sink, EFFORT);
-                worked |= drained.frames > 0;
+                let spent = link.drain(sink, EFFORT);
+                worked = true;
                 self.has_endings |= link.rejected;
-                if !drained.emptied && link.is_ready() {
+                if link.is_ready() {
                     self.station.ring(bell);
                 }
                 let before = if link.traffic.0 == self.sweeps { link.traffic.1 } else { 0 };
-                link.traffic = (self.sweeps, before.saturating_add(drained.frames));
+                link.traffic = (self.sweeps, before.saturating_add(spent));
                 let Some(header) = link.inbound.as_ref().map(|inbound| inbound.reader.header())
                 else {
                     continue;
@@ -87,8 +88,16 @@ impl Local {
             spins = spins.checked_sub(1)?;
             std::hint::spin_loop();
         }
-        let (head, Payload::Here(payload), size) = reader.peek() else { return None };
-        let taken = take(head, payload)?;
+        if let Some(writer) = &link.writer {
+            writer.warm();
+        }
+        let (taken, size) = match reader.peek_line() {
+            Some((head, payload)) => (take(head, payload)?, LINE as u64),
+            None => {
+                let (head, Payload::Here(payload), size) = reader.peek() else { return None };
+                (take(head, payload)?, size)
+            }
+        };
         if reader.advance(size) {
             link.publish();
         }
@@ -118,7 +127,7 @@ impl Local {
         {
             inbound.reader.header().polled.0.store(0, Relaxed);
         }
-        // Pairs with `Link::announce`. If it is refused, the rings stay on the list for good.
+        // Pairs with `Writer::is_polled`. If it is refused, the rings stay on the list for good.
         if indices.is_empty() || !barrier::fence(Scope::AllProcesses) {
             return;
         }

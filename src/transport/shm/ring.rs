@@ -14,11 +14,11 @@ use crate::base::Result;
 use crate::fabric::{CLAIM_SLOTS, Head};
 use crate::sys::{host, mapping::Mapping};
 use rustix::fd::{AsFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
 
 const MAGIC: [u8; 4] = *b"TWrg";
-const LINE: usize = 64;
+pub const LINE: usize = 64;
 /// A payload up to this long shares its record's first line.
 const BESIDE_HEAD: usize = LINE - size_of::<RecordHead>();
 /// The longest payload in a record.
@@ -61,10 +61,22 @@ pub struct WriterState {
 #[repr(C)]
 struct RecordHead {
     position: AtomicU64,
-    /// Bits 0-7: the kind. 8-15: one more than the block that holds the payload, or zero where it
-    /// is here. 32-63: its length.
+    /// Bits 0-7: the kind. 8-39: the payload's length. 40-47: one more than the block that holds
+    /// the payload, or zero where it is here.
     form: AtomicU64,
     words: [AtomicU64; 2],
+}
+
+impl RecordHead {
+    #[inline(always)]
+    fn commit(&self, position: u64, head: Head, block: u8, length: usize) {
+        self.form
+            .store(u64::from(head.kind) | (length as u64) << 8 | u64::from(block) << 40, Relaxed);
+        self.words[0].store(head.words[0], Relaxed);
+        self.words[1].store(head.words[1], Relaxed);
+        // Release: pairs with `Reader::is_ready`, and publishes the payload too.
+        self.position.store(position, Release);
+    }
 }
 
 /// Where a record's payload starts, and where the next record does.
@@ -92,6 +104,7 @@ impl Ring {
         unsafe { &*self.mapping.start().cast() }
     }
 
+    #[inline(always)]
     fn capacity(&self) -> u64 {
         self.mask + LINE as u64
     }
@@ -99,9 +112,10 @@ impl Ring {
     /// Followed by room for the longest record.
     #[inline(always)]
     fn place(&self) -> *mut u8 {
-        self.mapping
-            .start()
-            .wrapping_add(size_of::<Header>() + (self.position & self.mask) as usize)
+        // SAFETY: the mask keeps it in the mapping.
+        unsafe {
+            self.mapping.start().add(size_of::<Header>() + (self.position & self.mask) as usize)
+        }
     }
 
     #[inline(always)]
@@ -141,6 +155,7 @@ impl Writer {
     }
 
     /// The position before which the reader is done with records and their blocks.
+    #[inline(always)]
     pub fn consumed(&self) -> u64 {
         // Acquire: pairs with `Reader::publish`, so that its reads precede our next writes.
         self.header().consumed.0.load(Acquire).min(self.ring.position)
@@ -151,7 +166,7 @@ impl Writer {
         self.ring.position + bytes <= self.limit || self.finds_room(bytes)
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn finds_room(&mut self, bytes: u64) -> bool {
         self.limit = self.consumed() + self.ring.capacity();
         self.ring.position + bytes <= self.limit
@@ -164,28 +179,43 @@ impl Writer {
         if length > LONGEST_PAYLOAD || !self.has_room(size) {
             return false;
         }
+        let (place, position) = (self.ring.place(), self.ring.position);
         // SAFETY: the longest record fits at any place, and the reader has given this space back.
-        let payload =
-            unsafe { std::slice::from_raw_parts_mut(self.ring.place().add(offset), length) };
-        fill(payload).map(|head| self.commit(head, 0, length, size)).is_some()
+        let (record, payload) = unsafe {
+            (
+                &*place.cast::<RecordHead>(),
+                std::slice::from_raw_parts_mut(place.add(offset), length),
+            )
+        };
+        let Some(head) = fill(payload) else { return false };
+        record.commit(position, head, 0, length);
+        self.ring.position = position + size;
+        true
     }
 
     /// Writes a record whose payload lies in a block. There must be room for a line.
     pub fn write_reference(&mut self, head: Head, block: u8, length: usize) {
-        self.commit(head, block + 1, length, LINE as u64);
+        self.ring.record().commit(self.ring.position, head, block + 1, length);
+        self.ring.position += LINE as u64;
     }
 
+    /// Starts to take the next record's line from the reader, for a record that may follow soon.
     #[inline(always)]
-    fn commit(&mut self, head: Head, block: u8, length: usize, size: u64) {
-        let record = self.ring.record();
-        record
-            .form
-            .store(u64::from(head.kind) | u64::from(block) << 8 | (length as u64) << 32, Relaxed);
-        record.words[0].store(head.words[0], Relaxed);
-        record.words[1].store(head.words[1], Relaxed);
-        // Release: pairs with `Reader::is_ready`, and publishes the payload too.
-        record.position.store(self.ring.position, Release);
-        self.ring.position += size;
+    pub fn warm(&self) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: it is only a hint, which processors that lack it ignore.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) self.ring.place(), options(nostack, readonly, preserves_flags))
+        };
+    }
+
+    /// Whether the reader will find the record just written without being told.
+    #[inline(always)]
+    pub fn is_polled(&self) -> bool {
+        // Pairs with the `membarrier` of a reader that stops polling: we see the flag cleared, or
+        // it sees the record.
+        compiler_fence(SeqCst);
+        self.header().polled.0.load(Relaxed) != 0
     }
 }
 
@@ -235,8 +265,35 @@ impl Reader {
 
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        // Acquire: pairs with `Writer::commit`.
+        // Acquire: pairs with `RecordHead::commit`.
         self.ring.record().position.load(Acquire) == self.ring.position
+    }
+
+    /// The next record, if it is ready and takes just its one line, which is the size to
+    /// [`Self::advance`] by.
+    #[inline(always)]
+    pub fn peek_line(&self) -> Option<(Head, &[u8])> {
+        // Loaded first, so that the acquire below does not have them loaded again.
+        let (place, position) = (self.ring.place(), self.ring.position);
+        // SAFETY: as in `Ring::record`; the payload lies in the same line, and stays until `advance`.
+        unsafe {
+            let record = &*place.cast::<RecordHead>();
+            if record.position.load(Acquire) != position {
+                return None;
+            }
+            let form = record.form.load(Relaxed);
+            // A block's number makes this too long as well.
+            let length = (form >> 8) as usize;
+            if length > BESIDE_HEAD {
+                return None;
+            }
+            let head = Head {
+                kind: form as u8,
+                words: [record.words[0].load(Relaxed), record.words[1].load(Relaxed)],
+            };
+
+            Some((head, std::slice::from_raw_parts(place.add(size_of::<RecordHead>()), length)))
+        }
     }
 
     /// The next record, which must be ready, and its size for [`Self::advance`].
@@ -248,8 +305,8 @@ impl Reader {
             kind: form as u8,
             words: [record.words[0].load(Relaxed), record.words[1].load(Relaxed)],
         };
-        let length = (form >> 32) as usize;
-        if let Some(block) = ((form >> 8) as u8).checked_sub(1) {
+        let length = (form >> 8) as u32 as usize;
+        if let Some(block) = ((form >> 40) as u8).checked_sub(1) {
             return (head, Payload::Block(block, length), LINE as u64);
         } else if length > LONGEST_PAYLOAD {
             return (head, Payload::Impossible, 0);
@@ -353,7 +410,7 @@ mod tests {
     #[test]
     fn wild_values_from_the_peer_are_contained() {
         let (mut writer, reader) = pair();
-        writer.commit(Head { kind: 1, words: [0, 0] }, 0, LONGEST_PAYLOAD + 1, 64);
+        writer.ring.record().commit(0, Head { kind: 1, words: [0, 0] }, 0, LONGEST_PAYLOAD + 1);
         assert!(matches!(reader.peek().1, Payload::Impossible));
         reader.header().consumed.0.store(u64::MAX, Relaxed);
         assert!(!writer.has_room(SMALLEST as u64 + 64));

@@ -86,7 +86,9 @@ impl Local {
                 self.loans.lent |= 1 << block;
                 self.loans.terms[usize::from(block)] = (peer.index(), writer.position());
                 link.borrowed += 1;
-                link.announce();
+                if !writer.is_polled() {
+                    link.ring();
+                }
                 length
             }
             _ if most > LONGEST_PAYLOAD && link.borrowed > 0 => 0,
