@@ -44,7 +44,8 @@ pub trait Completions {
 /// What a path does cheaply.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Costs {
-    /// The longest payload that [`Fabric::send`] takes.
+    /// The longest payload that [`Fabric::send`] is sure to take once the peer has caught up.
+    /// It may take longer ones.
     pub frame: usize,
     /// The longest message worth sending before its receive is known.
     pub eager: usize,

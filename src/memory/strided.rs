@@ -2,6 +2,7 @@
 
 use super::bytes::{Bytes, copy};
 use crate::base::{Error, Result};
+use std::mem::MaybeUninit;
 
 pub const MOST_DIMENSIONS: usize = 4;
 
@@ -13,6 +14,12 @@ pub struct Dimension {
     /// Bytes from the start of one repeat to the start of the next. May be negative.
     pub stride: i64,
 }
+
+const LINE: usize = 64;
+const STAGE: usize = 8 << 10;
+
+#[repr(C, align(64))]
+struct Stage([u8; STAGE]);
 
 const ONCE: Dimension = Dimension { count: 1, stride: 0 };
 
@@ -79,8 +86,21 @@ impl Strided {
     }
 
     pub(super) fn read(&self, offset: usize, into: &mut [u8]) {
-        // SAFETY: `into` is writable.
-        unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) }
+        if self.block >= LINE || into.len() < STAGE / 2 {
+            // SAFETY: `into` is writable.
+            return unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) };
+        }
+        // `into` is mostly in another processor's cache. Short stores would fetch each line of
+        // it, and one long copy does not.
+        let mut stage = MaybeUninit::<Stage>::uninit();
+        let stage = stage.as_mut_ptr().cast::<u8>();
+        for (number, part) in into.chunks_mut(STAGE).enumerate() {
+            // SAFETY: the stage holds a part, and the first line fills what the second reads.
+            unsafe {
+                self.transfer::<true>(offset + number * STAGE, stage, part.len());
+                copy(stage, part.as_mut_ptr(), part.len());
+            }
+        }
     }
 
     pub(super) fn write(&self, offset: usize, from: &[u8]) {
@@ -121,14 +141,14 @@ impl Strided {
             };
             let (place, stride) = (place.wrapping_add(skip), inner.stride as isize);
             // SAFETY: the indices are within the counts, and `count * size` is within `left`.
-            // A constant size lets the compiler turn each copy into plain moves.
+
             unsafe {
                 match size {
-                    1 => row::<PACK>(place, stride, packed, count, 1),
-                    2 => row::<PACK>(place, stride, packed, count, 2),
-                    4 => row::<PACK>(place, stride, packed, count, 4),
-                    8 => row::<PACK>(place, stride, packed, count, 8),
-                    16 => row::<PACK>(place, stride, packed, count, 16),
+                    1 => fixed_row::<PACK, 1>(place, stride, packed, count),
+                    2 => fixed_row::<PACK, 2>(place, stride, packed, count),
+                    4 => fixed_row::<PACK, 4>(place, stride, packed, count),
+                    8 => fixed_row::<PACK, 8>(place, stride, packed, count),
+                    16 => fixed_row::<PACK, 16>(place, stride, packed, count),
                     _ => row::<PACK>(place, stride, packed, count, size),
                 }
             }
@@ -163,6 +183,36 @@ unsafe fn row<const PACK: bool>(
     }
 }
 
+/// Like [`row`], in plain moves, four blocks at a time.
+///
+/// # Safety
+/// As for [`row`].
+#[inline(never)]
+unsafe fn fixed_row<const PACK: bool, const SIZE: usize>(
+    mut place: *mut u8,
+    stride: isize,
+    packed: *mut u8,
+    count: usize,
+) {
+    let fours = packed.cast::<[[u8; SIZE]; 4]>();
+    // SAFETY: these are the row's blocks, and bytes need no alignment.
+    unsafe {
+        for four in 0..count / 4 {
+            let places = [0, 1, 2, 3].map(|at| place.offset(at * stride).cast::<[u8; SIZE]>());
+            if PACK {
+                fours.add(four).write(places.map(|place| place.read()));
+            } else {
+                places
+                    .into_iter()
+                    .zip(fours.add(four).read())
+                    .for_each(|(place, block)| place.write(block));
+            }
+            place = place.wrapping_offset(stride.wrapping_mul(4));
+        }
+        row::<PACK>(place, stride, fours.add(count / 4).cast(), count % 4, SIZE);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -175,14 +225,14 @@ mod tests {
         #![proptest_config(ProptestConfig {
             rng_seed: RngSeed::Fixed(1),
             failure_persistence: None,
-            ..ProptestConfig::with_cases(2000)
+            ..ProptestConfig::with_cases(1000)
         })]
 
         #[test]
         fn agrees_with_a_list_of_offsets(
             block in 1..40usize,
-            levels in prop::collection::vec((1..5u64, 0..3i64, any::<bool>()), 0..=4),
-            step in 1..300usize,
+            levels in prop::collection::vec((1..7u64, 0..3i64, any::<bool>()), 0..=4),
+            step in prop_oneof![1..300usize, 4000..20_000usize],
         ) {
             let (mut offsets, mut span): (Vec<i64>, _) = ((0..block as i64).collect(), block as i64);
             let mut dimensions = Vec::new();

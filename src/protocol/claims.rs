@@ -14,8 +14,11 @@ const SMALLEST_UNIT: usize = 64 << 10;
 /// One direct copy is no longer than this, so that other traffic gets its turn.
 const LONGEST_COPY: usize = 2 << 20;
 
+/// Nor shorter than this where the sender has not turned up, since each call has its cost.
+const ALONE: usize = 1 << 20;
+
 /// How long one side waits for the other, in nanoseconds, before it copies alone.
-pub const PATIENCE: u64 = 10_000;
+pub const PATIENCE: u64 = 5_000;
 
 #[derive(Clone, Copy)]
 pub struct Claims {
@@ -75,10 +78,17 @@ impl Claims {
     }
 
     /// The receiver, which holds the bytes from `held` on, takes a share. Gives its new start.
-    pub fn take_back(&self, words: &[AtomicU64], held: usize) -> Option<usize> {
+    pub fn take_back(
+        &self,
+        words: &[AtomicU64],
+        held: usize,
+        sender_is_away: bool,
+    ) -> Option<usize> {
         let (mine, mut start) = (self.units(held), 0);
         let taken = self.update(words, |front, _| {
-            start = mine - self.share(mine.checked_sub(front).filter(|&left| left > 0)?);
+            let left = mine.checked_sub(front).filter(|&left| left > 0)?;
+            let alone = if front == 0 && sender_is_away { left.min(self.units(ALONE)) } else { 0 };
+            start = mine - self.share(left).max(alone);
             Some((front, start))
         });
         taken.then(|| self.bytes(start))

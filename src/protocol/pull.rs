@@ -196,7 +196,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     return false;
                 }
             }
-            let claimed = shared.claims.take_back(fabric.claims(id, Direction::Inbound), pull.back);
+            let claimed = shared.claims.take_back(
+                fabric.claims(id, Direction::Inbound),
+                pull.back,
+                shared.way == Way::Staged,
+            );
             let Some(start) = claimed.filter(|&start| start >= pull.front) else {
                 peer.pulling.pop_front();
                 continue;

@@ -13,6 +13,8 @@ use crate::wire::frame::{self, Body, Offer};
 /// A longer one is offered where its data would not leave at once.
 const ALWAYS_EAGER: usize = 32 << 10;
 
+const SHORTEST_PIECE: usize = 8 << 10;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SendMode {
     /// Completes when the buffer may be used again.
@@ -47,8 +49,10 @@ impl<B: Buffer> Source<B> {
         (kind, word): (u8, u64),
         end: usize,
     ) -> bool {
-        // The receiver starts after the first piece, so pieces start small and grow.
-        let most = (end - self.sent).min(self.sent.max(4 << 10));
+        // The receiver starts after the first piece. Plain copies are quick and gain from long
+        // pieces; packing is slow, and both sides should be at it at once.
+        let plain = if self.buffer.address().is_some() { self.sent.max(end / 4) } else { 0 };
+        let most = (end - self.sent).min(plain.max(SHORTEST_PIECE));
         let taken = fabric.stream(peer, most, |payload| {
             self.damaged = self.damaged || self.buffer.read(self.sent, payload).is_err();
             Head { kind, words: [word, self.damaged.into()] }

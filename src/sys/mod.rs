@@ -1,6 +1,7 @@
 //! System calls. Imports `base`. Every descriptor made here is close-on-exec.
 
 pub mod barrier;
+pub mod cache;
 pub mod clock;
 pub mod host;
 pub mod log;

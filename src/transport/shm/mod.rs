@@ -157,7 +157,11 @@ impl Local {
         length: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> bool {
-        self.link_mut(peer).is_some_and(|link| link.send(length, fill))
+        if length > ring::LONGEST_PAYLOAD {
+            return self.can_stage(peer, length) && self.stage(peer, length, fill);
+        }
+        let Some(link) = self.link_mut(peer) else { return false };
+        link.send(length, fill)
     }
 
     fn indices_where(&self, wanted: impl Fn(&Link) -> bool) -> Vec<usize> {

@@ -88,6 +88,7 @@ impl Local {
             spins = spins.checked_sub(1)?;
             std::hint::spin_loop();
         }
+        // An answer often follows, and its line can cross while the caller works it out.
         if let Some(writer) = &link.writer {
             writer.warm();
         }

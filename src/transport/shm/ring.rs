@@ -12,7 +12,7 @@
 use super::segment::{Label, Line, damaged};
 use crate::base::Result;
 use crate::fabric::{CLAIM_SLOTS, Head};
-use crate::sys::{host, mapping::Mapping};
+use crate::sys::{cache, host, mapping::Mapping};
 use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
@@ -190,6 +190,7 @@ impl Writer {
         let Some(head) = fill(payload) else { return false };
         record.commit(position, head, 0, length);
         self.ring.position = position + size;
+
         true
     }
 
@@ -202,11 +203,7 @@ impl Writer {
     /// Starts to take the next record's line from the reader, for a record that may follow soon.
     #[inline(always)]
     pub fn warm(&self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: it is only a hint, which processors that lack it ignore.
-        unsafe {
-            std::arch::asm!("prefetchw [{}]", in(reg) self.ring.place(), options(nostack, readonly, preserves_flags))
-        };
+        cache::will_write(self.ring.place());
     }
 
     /// Whether the reader will find the record just written without being told.

@@ -66,36 +66,47 @@ impl Local {
             && self.can_borrow(peer, blocks)
     }
 
+    pub(super) fn can_stage(&mut self, peer: PeerId, length: usize) -> bool {
+        length <= BLOCK_BYTES
+            && self.ring_has_room(peer, REFERENCE_BYTES)
+            && self.can_borrow(peer, 1)
+    }
+
+    /// Sends a frame whose payload lies in a block. [`Self::can_stage`] must have said yes.
+    #[inline(never)]
+    pub(super) fn stage(
+        &mut self,
+        peer: PeerId,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
+    ) -> bool {
+        let link = self.links[peer.index()].as_mut().expect("the link has room");
+        let writer = link.writer.as_mut().expect("the link has room");
+        let block = self.loans.lent.trailing_ones() as u8;
+        let Some(head) = fill(self.station.block_mut(block, length)) else { return false };
+        writer.write_reference(head, block, length);
+        self.loans.lent |= 1 << block;
+        self.loans.terms[usize::from(block)] = (peer.index(), writer.position());
+        link.borrowed += 1;
+        if !writer.is_polled() {
+            link.ring();
+        }
+        true
+    }
+
     pub fn stream(
         &mut self,
         peer: PeerId,
         most: usize,
         fill: impl FnOnce(&mut [u8]) -> Head,
     ) -> usize {
-        let staged = most > LONGEST_PAYLOAD
-            && self.ring_has_room(peer, REFERENCE_BYTES)
-            && self.can_borrow(peer, 1);
-        let Some(link) = self.links.get_mut(peer.index()).and_then(Option::as_mut) else {
-            return 0;
-        };
-        match &mut link.writer {
-            Some(writer) if staged => {
-                let (block, length) =
-                    (self.loans.lent.trailing_ones() as u8, most.min(BLOCK_BYTES));
-                writer.write_reference(fill(self.station.block_mut(block, length)), block, length);
-                self.loans.lent |= 1 << block;
-                self.loans.terms[usize::from(block)] = (peer.index(), writer.position());
-                link.borrowed += 1;
-                if !writer.is_polled() {
-                    link.ring();
-                }
-                length
+        let mut length = most.min(BLOCK_BYTES);
+        if length > LONGEST_PAYLOAD && !self.can_stage(peer, length) {
+            if self.link(peer).is_some_and(|link| link.borrowed > 0) {
+                return 0;
             }
-            _ if most > LONGEST_PAYLOAD && link.borrowed > 0 => 0,
-            _ => {
-                let length = most.min(LONGEST_PAYLOAD);
-                if link.send(length, |payload| Some(fill(payload))) { length } else { 0 }
-            }
+            length = LONGEST_PAYLOAD;
         }
+        if self.send(peer, length, |payload| Some(fill(payload))) { length } else { 0 }
     }
 }
