@@ -66,7 +66,7 @@ enum tagwire_status
      */
     TAGWIRE_RESOURCE = -8,
     /**
-     * A pack or unpack callback failed, on either side.
+     * The sender's pack callback failed, which fails both sides; or this receive's unpack did.
      */
     TAGWIRE_PACKING = -9,
     /**
@@ -78,7 +78,8 @@ enum tagwire_status
      */
     TAGWIRE_WOULD_BLOCK = -11,
     /**
-     * A fault in Tagwire. The worker can only be destroyed.
+     * A fault in Tagwire. The worker has let go of its peers, requests and buffers, and can only
+     * be destroyed.
      */
     TAGWIRE_INTERNAL = -12,
 };

@@ -179,12 +179,7 @@ fn a_failure_to_pack_leaves_no_request_hanging() {
             let receive = pair.receive(1, vec![0u8; length]);
             let send = pair.send(1, tape(pattern(length), length / 2));
             assert_eq!(kind(pair.finish(send).result), ErrorKind::Packing);
-            pair.settle();
-            // A message of one frame fails before it leaves, so its receive is still unmatched.
-            let unmatched = !receive.is_complete() && length <= 1000;
-            receive.cancel().unwrap();
-            let wanted = if unmatched { ErrorKind::Cancelled } else { ErrorKind::Packing };
-            assert_eq!(kind(pair.finish(receive).result), wanted, "{length} bytes");
+            assert_eq!(kind(pair.finish(receive).result), ErrorKind::Packing, "{length} bytes");
         }
     });
 }

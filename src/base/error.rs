@@ -24,7 +24,7 @@ pub enum ErrorKind {
     Protocol,
     /// The system refused memory, a descriptor or a call.
     Resource,
-    /// A pack or unpack callback failed, on either side.
+    /// The sender's pack callback failed, which fails both sides; or this receive's unpack did.
     Packing,
     /// The time limit passed.
     TimedOut,

@@ -5,7 +5,6 @@ use std::num::NonZeroU64;
 
 /// A peer of one worker. An id is never valid again once its peer is forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[repr(transparent)]
 pub struct PeerId(NonZeroU64);
 
 impl PeerId {
@@ -61,7 +60,6 @@ impl From<u64> for Key {
 
 /// Which messages a receive or a probe accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
 pub struct Selector {
     pub key: Key,
     /// The bits of the key that must match.

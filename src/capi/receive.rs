@@ -7,10 +7,9 @@ use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
 use super::worker::tagwire_worker;
 use crate::api::raw::{Message, Record, Report, Status};
-use crate::api::{Key, Selector};
+use crate::api::{Key, PeerId, Result, Selector};
 use std::ffi::c_void;
-use std::mem::offset_of;
-use std::ptr::NonNull;
+use std::ptr::{NonNull, read_volatile};
 
 /// Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
 /// goes to the first receive posted that accepts it.
@@ -23,12 +22,26 @@ pub struct tagwire_selector {
     pub endpoint: tagwire_endpoint,
 }
 
-// Any `tagwire_selector` is a valid `Selector`, so it is read in place.
-const _: () = assert!(
-    size_of::<tagwire_selector>() == size_of::<Selector>()
-        && offset_of!(tagwire_selector, mask) == offset_of!(Selector, mask)
-        && offset_of!(tagwire_selector, endpoint) == offset_of!(Selector, source)
-);
+/// Reads word by word: the caller has just stored the words so, and a wider load would wait for
+/// those stores to retire.
+#[inline(always)]
+unsafe fn read(selector: *const tagwire_selector) -> Option<Selector> {
+    // SAFETY: the pointer is null or valid, and a reference is valid to read.
+    unsafe {
+        let tagwire_selector { key, mask, endpoint } = selector.as_ref()?;
+        let read_key = |key: &Key| Key::new(read_volatile(&key.high), read_volatile(&key.low));
+        Some(Selector {
+            key: read_key(key),
+            mask: read_key(mask),
+            source: PeerId::from_bits(*endpoint),
+        })
+    }
+}
+
+unsafe fn checked(selector: *const tagwire_selector) -> Result<Selector> {
+    // SAFETY: the pointer is null or valid.
+    unsafe { read(selector) }.ok_or_else(|| invalid("`selector` is null"))
+}
 
 /// A message that tagwire_probe took out of matching. It is never zero.
 pub type tagwire_message = u64;
@@ -50,8 +63,7 @@ pub unsafe extern "C" fn tagwire_receive(
         let posted = shortcut(
             #[inline(always)]
             || {
-                let (selector, bytes) =
-                    (selector.cast::<Selector>().as_ref()?, checked_bytes(buffer, length)?);
+                let (selector, bytes) = (&read(selector)?, checked_bytes(buffer, length)?);
                 worker
                     .as_ref()?
                     .0
@@ -85,11 +97,7 @@ unsafe extern "C" fn post_in_full(
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(
             worker,
-            worker.receive(
-                borrow(selector.cast(), "selector")?,
-                bytes(buffer, length)?.into(),
-                record,
-            )?,
+            worker.receive(&checked(selector)?, bytes(buffer, length)?.into(), record)?,
             record,
         )
     })
@@ -108,11 +116,7 @@ pub unsafe extern "C" fn tagwire_receive_data(
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(
             worker,
-            worker.receive(
-                borrow(selector.cast(), "selector")?,
-                described(data, false)?,
-                record,
-            )?,
+            worker.receive(&checked(selector)?, described(data, false)?, record)?,
             record,
         )
     })
@@ -135,8 +139,7 @@ pub unsafe extern "C" fn tagwire_receive_blocking(
         let received = shortcut(
             #[inline(always)]
             || {
-                let (selector, bytes) =
-                    (selector.cast::<Selector>().as_ref()?, checked_bytes(buffer, length)?);
+                let (selector, bytes) = (&read(selector)?, checked_bytes(buffer, length)?);
                 let out = NonNull::new(result)?;
                 worker.as_ref()?.0.receive_quickly(selector, bytes).map(|report| out.write(report))
             },
@@ -162,8 +165,7 @@ unsafe fn collect_quickly(
     shortcut(
         #[inline(always)]
         || unsafe {
-            let (selector, bytes) =
-                (selector.cast::<Selector>().as_ref()?, checked_bytes(buffer, length)?);
+            let (selector, bytes) = (&read(selector)?, checked_bytes(buffer, length)?);
             worker.as_ref()?.0.collect_quickly(selector, bytes).map(|report| result.write(report))
         },
     )
@@ -184,7 +186,7 @@ unsafe extern "C" fn receive_in_full(
     guard("tagwire_receive_blocking", || unsafe {
         let (worker, out) = (&borrow(worker, "worker")?.0, non_null(result, "result")?);
         out.write(worker.receive_blocking(
-            borrow(selector.cast(), "selector")?,
+            &checked(selector)?,
             bytes(buffer, length)?.into(),
             timeout_ns,
         )?);
@@ -207,7 +209,7 @@ pub unsafe extern "C" fn tagwire_probe(
     // SAFETY: the header's contract.
     guard("tagwire_probe", || unsafe {
         let (worker, out) = (&borrow(worker, "worker")?.0, non_null(result, "result")?);
-        let selector = borrow(selector.cast(), "selector")?;
+        let selector = &checked(selector)?;
         let found = match message.is_null() {
             true => worker.probe(selector, timeout_ns)?,
             false => worker.claim(selector, timeout_ns)?.map(|(envelope, taken)| {

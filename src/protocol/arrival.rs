@@ -9,8 +9,12 @@ const SMALL: usize = 32;
 /// What an allocator adds to a block, at most.
 const ALLOCATION_BYTES: usize = 24;
 
+/// Aligned, so that it moves in whole words.
+#[repr(align(8))]
+pub struct Small(pub [u8; SMALL]);
+
 pub enum Payload {
-    Small([u8; SMALL]),
+    Small(Small),
     Large(Vec<u8>),
     /// Still coming, into the peer's assembly.
     Arriving,
@@ -33,7 +37,7 @@ impl Payload {
             17.. => copy_ends::<16>(&mut bytes, data),
             length => bytes[..length].copy_from_slice(data),
         }
-        Self::Small(bytes)
+        Self::Small(Small(bytes))
     }
 }
 

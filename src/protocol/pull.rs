@@ -118,7 +118,9 @@ impl<B: Buffer, C: Completions> State<B, C> {
         if let Some(shared) = pull.shared.filter(|_| error.is_none()) {
             let peer = self.peers.enlist(id);
             peer.claim_slots &= !(1 << shared.claims.slot);
-            peer.tuner.get_or_insert_default().finished(shared.way, pull.length, shared.started);
+            // A transfer without the sender is the same either way, and tells nothing.
+            let timed = if pull.front > 0 { pull.length } else { 0 };
+            peer.tuner.get_or_insert_default().finished(shared.way, timed, shared.started);
         }
         pull.writer.complete(&mut self.completions, pull.envelope, error);
     }
@@ -199,7 +201,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let claimed = shared.claims.take_back(
                 fabric.claims(id, Direction::Inbound),
                 pull.back,
-                shared.way == Way::Staged,
+                shared.way == Way::Staged || pull.back < pull.length,
             );
             let Some(start) = claimed.filter(|&start| start >= pull.front) else {
                 peer.pulling.pop_front();

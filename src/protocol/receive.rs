@@ -65,7 +65,7 @@ impl<B: Buffer, C: Completions> State<B, C> {
     ) -> Started {
         self.refund(arrival.charge(envelope.length));
         let error = match (&arrival.payload, arrival.send) {
-            (Payload::Small(bytes), _) => fill(&mut receive.buffer, &bytes[..envelope.length]),
+            (Payload::Small(bytes), _) => fill(&mut receive.buffer, &bytes.0[..envelope.length]),
             (Payload::Large(bytes), _) => fill(&mut receive.buffer, bytes),
             (Payload::Broken(error), _) => Some(*error),
             (Payload::Arriving, _) => {
@@ -145,6 +145,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// The fast path of a blocking receive: [`Self::receive_kept`], or else the named peer's next
     /// frame, in place, if it is a whole message that this receive would be given anyway.
+    /// Writing `buffer` must not fail.
     #[inline(always)]
     pub fn receive_next(
         &mut self,
@@ -185,7 +186,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let slot = self.state.unexpected.find(selector)?;
         let &(envelope, ref arrival) = self.state.unexpected.at(slot)?;
         let data = match &arrival.payload {
-            Payload::Small(bytes) => bytes.get(..envelope.length)?,
+            Payload::Small(bytes) => bytes.0.get(..envelope.length)?,
             Payload::Large(bytes) => bytes,
             _ => return None,
         };

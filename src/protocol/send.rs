@@ -172,7 +172,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let standard = mode == SendMode::Standard;
             let answer_to = handle.bits().to_le_bytes();
             let prefix = if standard { &[] } else { &answer_to[..] };
-            let whole = !peer.throttled && length <= peer.costs.frame - prefix.len();
+            let whole = !peer.throttled
+                && !send.source.damaged
+                && length <= peer.costs.frame - prefix.len();
             let in_pieces = !peer.throttled
                 && standard
                 && length <= peer.costs.eager
@@ -196,7 +198,12 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 )
             };
             if !sent {
-                return if send.source.damaged { Launch::Finished } else { Launch::Blocked };
+                // One frame cannot say that packing failed, so the message goes in several.
+                return if whole && send.source.damaged {
+                    self.launch(id, handle)
+                } else {
+                    Launch::Blocked
+                };
             }
             let carried = if whole || in_pieces { length } else { 0 };
             peer.allowance = peer.allowance.saturating_sub(carried + MESSAGE_CHARGE);

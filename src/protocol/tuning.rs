@@ -84,7 +84,7 @@ impl Tuner {
     }
 
     /// A transfer ends while a frame is being read, where there is no clock; the time follows.
-    /// Of several that end together none can be timed.
+    /// Of several that end together none can be timed, nor can one of length zero.
     pub fn finished(&mut self, way: Way, length: usize, started: u64) {
         self.ended = Some((way, if self.ended.is_some() { 0 } else { length }, started));
     }

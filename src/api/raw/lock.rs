@@ -48,16 +48,24 @@ pub struct Lock<T> {
 // SAFETY: one thread at a time reaches the value: by the lock, or by the promise made to `new`.
 unsafe impl<T: Send> Sync for Lock<T> {}
 
-/// A panic under the lock leaves the value half changed, and nobody may see it again.
-struct Poison<'a>(&'a AtomicBool);
+/// What must still happen to a value that a panic has left half changed.
+pub trait Failsafe {
+    fn make_safe(&mut self);
+}
 
-impl Drop for Poison<'_> {
+/// After a panic under the lock, nobody may see the value again.
+struct Poison<'a, T: Failsafe>(&'a Lock<T>);
+
+impl<T: Failsafe> Drop for Poison<'_, T> {
+    #[cold]
     fn drop(&mut self) {
-        self.0.store(true, SeqCst);
+        // SAFETY: this thread is still inside, and the work that had the value has unwound.
+        unsafe { &mut *self.0.value.get() }.make_safe();
+        self.0.poisoned.store(true, SeqCst);
     }
 }
 
-impl<T> Lock<T> {
+impl<T: Failsafe> Lock<T> {
     /// # Safety
     /// Unless it is `thread_safe`, no two threads use it at once.
     pub unsafe fn new(value: T, thread_safe: bool) -> Self {
@@ -98,7 +106,7 @@ impl<T> Lock<T> {
 
     #[inline(always)]
     fn run<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let poison = Poison(&self.poisoned);
+        let poison = Poison(self);
         // SAFETY: both callers have entered.
         let result = work(unsafe { &mut *self.value.get() });
         std::mem::forget(poison);
@@ -206,9 +214,9 @@ impl<T> Lock<T> {
     }
 }
 
-struct Unlock<'a, 'b, T>(&'a Lock<T>, &'b mut Option<MutexGuard<'a, Court>>);
+struct Unlock<'a, 'b, T: Failsafe>(&'a Lock<T>, &'b mut Option<MutexGuard<'a, Court>>);
 
-impl<T> Drop for Unlock<'_, '_, T> {
+impl<T: Failsafe> Drop for Unlock<'_, '_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         if let Some(court) = self.1.take() {
@@ -221,6 +229,12 @@ impl<T> Drop for Unlock<'_, '_, T> {
 mod tests {
     use super::*;
     use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    impl Failsafe for u64 {
+        fn make_safe(&mut self) {
+            *self = u64::MAX;
+        }
+    }
 
     fn lock(thread_safe: bool, favoured: bool) -> Lock<u64> {
         // SAFETY: only the thread-safe ones are shared.
@@ -249,7 +263,7 @@ mod tests {
 
     #[test]
     fn reentry_is_refused_and_a_panic_is_final() {
-        for lock in [lock(false, false), lock(true, false), lock(true, true)] {
+        for mut lock in [lock(false, false), lock(true, false), lock(true, true)] {
             let inner = lock.with(|_| lock.with(|_| ())).unwrap();
             assert_eq!(inner.unwrap_err().kind(), ErrorKind::InvalidArgument);
             assert!(catch_unwind(AssertUnwindSafe(|| lock.with(|_| panic!("planted")))).is_err());
@@ -259,6 +273,7 @@ mod tests {
                 std::thread::scope(|scope| scope.spawn(kind).join().unwrap()),
                 ErrorKind::Internal
             );
+            assert_eq!(lock.get_mut(), (&mut { u64::MAX }, false));
         }
     }
 }

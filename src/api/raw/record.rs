@@ -31,13 +31,14 @@ pub enum Status {
     PROTOCOL = -7,
     /// The system refused memory, a descriptor or a call.
     RESOURCE = -8,
-    /// A pack or unpack callback failed, on either side.
+    /// The sender's pack callback failed, which fails both sides; or this receive's unpack did.
     PACKING = -9,
     /// The time limit passed.
     TIMED_OUT = -10,
     /// The send cannot finish at once and was given no request. Nothing was sent.
     WOULD_BLOCK = -11,
-    /// A fault in Tagwire. The worker can only be destroyed.
+    /// A fault in Tagwire. The worker has let go of its peers, requests and buffers, and can only
+    /// be destroyed.
     INTERNAL = -12,
 }
 

@@ -1,6 +1,6 @@
 //! A worker's life, its endpoints, and progress.
 
-use super::lock::Lock;
+use super::lock::{Failsafe, Lock};
 use super::record::{Finished, Token};
 use super::sleepers::Sleepers;
 use super::wait::Host;
@@ -15,6 +15,13 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicU32;
 
 pub(super) type Engine = protocol::Engine<Mesh, Finished>;
+
+/// Peers learn of the failure, and none writes a buffer of the caller's after it is reported.
+impl Failsafe for Engine {
+    fn make_safe(&mut self) {
+        self.fabric.close();
+    }
+}
 
 /// How long a worker that is being destroyed waits for room for the answers that it owes.
 const LINGER: u64 = 2 * SECOND;

@@ -11,7 +11,6 @@ use std::time::Duration;
 struct Loan<'a> {
     worker: &'a raw::Worker,
     record: NonNull<Record>,
-    writable: bool,
 }
 
 impl Drop for Loan<'_> {
@@ -20,11 +19,8 @@ impl Drop for Loan<'_> {
         let pending = || unsafe { Record::status(self.record) } == Status::PENDING;
         // SAFETY: likewise.
         let finish = || unsafe { self.worker.cancel_and_finish(self.record) };
+        // It fails only on a worker that has failed for good, which has let go of all memory.
         while pending() && finish().is_ok() {}
-        // A worker that has failed for good touches nothing, but its peer may still write.
-        if self.writable && pending() {
-            std::process::abort();
-        }
     }
 }
 
@@ -47,13 +43,11 @@ impl Worker {
         }
         // SAFETY: `block` keeps the record until then.
         let start = |record| unsafe { self.0.send(peer, key, bytes.into(), mode, record) };
-        self.block(false, FOREVER, start).map(drop)
+        self.block(FOREVER, start).map(drop)
     }
 
     /// Fails with `TimedOut` if nothing matches in time. A matched message is received to its end.
-    ///
-    /// If a fault in Tagwire fails the worker meanwhile, the process aborts, since the peer might
-    /// write `buffer` after the call.
+
     pub fn receive(
         &self,
         selector: Selector,
@@ -67,20 +61,19 @@ impl Worker {
         }
         // SAFETY: `block` keeps the record until then.
         let start = |record| unsafe { self.0.receive(&selector, bytes.into(), record) };
-        self.block(true, nanoseconds(timeout), start)
+        self.block(nanoseconds(timeout), start)
     }
 
     /// `start` begins an operation on this worker, with the record it is given.
     fn block(
         &self,
-        writable: bool,
         timeout: u64,
         start: impl FnOnce(NonNull<Record>) -> Result<Status>,
     ) -> Result<Envelope> {
         let mut storage = Record::new(None);
         let record = NonNull::from(&mut storage);
         // Made first, since a start that panics may have told the peer of the memory.
-        let loan = Loan { worker: &self.0, record, writable };
+        let loan = Loan { worker: &self.0, record };
         let started = start(record);
         if started != Ok(Status::PENDING) {
             std::mem::forget(loan);

@@ -24,11 +24,8 @@ fn steps(tags: u64, wild: u32) -> impl Strategy<Value = Vec<Step>> {
             wild => (0..2u64, 0..32u64).prop_map(|(high, low)| Key::new(high << 32, !low)),
             wild => Just(Key::new(!0, 0)),
         ];
-        (key(), mask, prop::option::of(peer())).prop_map(|(key, mask, source)| Selector {
-            key,
-            mask,
-            source,
-        })
+        (key(), mask, prop::option::weighted(if wild == 0 { 0.9999 } else { 0.5 }, peer()))
+            .prop_map(|(key, mask, source)| Selector { key, mask, source })
     };
     let burst = prop_oneof![
         8 => prop::collection::vec((key(), peer()).prop_map(|(key, from)| Step::Arrive(key, from)), 1..40),
@@ -49,7 +46,15 @@ fn agree(steps: Vec<Step>) {
         match step {
             Step::Arrive(key, peer) => {
                 let at = receives.iter().position(|(selector, _)| selector.accepts(key, peer));
-                assert_eq!(posted.take_match(key, peer), at.map(|at| receives.remove(at).1));
+                let quick = (number % 3 > 0).then(|| {
+                    posted.take_match_quickly(key, peer, |receive| {
+                        (number % 5 > 0).then_some(*receive)
+                    })
+                });
+                assert_eq!(
+                    quick.flatten().or_else(|| posted.take_match(key, peer)),
+                    at.map(|at| receives.remove(at).1)
+                );
                 if at.is_none() {
                     messages.push(Envelope { key, peer, length: number });
                     unexpected.push(Envelope { key, peer, length: number }, ());
@@ -104,6 +109,9 @@ proptest! {
 
     #[test]
     fn deep_queues(steps in steps(200, 1)) { agree(steps) }
+
+    #[test]
+    fn one_class(steps in steps(200, 0)) { agree(steps) }
 
     #[test]
     fn many_masks(steps in steps(200, 40)) { agree(steps) }

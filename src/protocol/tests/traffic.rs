@@ -3,6 +3,7 @@
 use super::fake::{Conditions, Dice, Layout, Memory, NODES, Network, id};
 use super::for_seeds;
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, Result, Selector};
+use crate::fabric::Buffer;
 use crate::fabric::{Costs, Reach};
 use crate::protocol::{Config, SendMode, Started, Ticket};
 use std::collections::HashMap;
@@ -150,7 +151,9 @@ impl Program {
         let mut memory = self.add(node, Role::Receive(selector), length);
         let (number, mut engine) = (memory.block, self.network.node(node));
         let probed = engine.probe(&selector).ok().flatten();
-        let started = match engine.receive_next(&selector, &mut memory, 0) {
+        let plain = memory.address().is_some();
+        let started = match plain.then(|| engine.receive_next(&selector, &mut memory, 0)).flatten()
+        {
             Some(outcome) => Ok(Started::Done(outcome)),
             None => engine.receive(&selector, memory, number),
         };
