@@ -3,12 +3,14 @@
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
+#include <limits.h>
 #include <pthread.h>
 
 /* In req_complete: freed while pending, so its completion releases it. */
 #define REQUEST_ORPHANED ((void *)2L)
 
-enum { MOST_POOLED = 16384 };
+/* For a thread that frees what others start. A lone thread keeps all that it has needed. */
+enum { MOST_POOLED_WITH_THREADS = 65536 };
 
 static __thread __attribute__((tls_model("initial-exec"))) struct {
     pml_request_t *first;
@@ -46,7 +48,7 @@ static inline void add_to_pool(pml_request_t *request)
 static __attribute__((noinline)) void pool_or_destroy(pml_request_t *request)
 {
     if (pool.first || pthread_setspecific(pool_key, &pool)) return destroy(request);
-    pool.room = MOST_POOLED;
+    pool.room = opal_using_threads() ? MOST_POOLED_WITH_THREADS : INT_MAX;
     add_to_pool(request);
 }
 

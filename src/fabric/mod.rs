@@ -118,10 +118,12 @@ pub trait Fabric {
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
     /// Shows a peer's next frame to `take`, which consumes it by returning `Some`. Looks up to
-    /// `spins` times more while there is none. A fabric may always decline.
+    /// `spins` times more while there is none. `length` is the payload's likely length.
+    /// A fabric may always decline.
     fn take_next<T>(
         &mut self,
         peer: PeerId,
+        length: usize,
         spins: u32,
         take: impl FnOnce(Head, &[u8]) -> Option<T>,
     ) -> Option<T>;

@@ -54,8 +54,10 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
     unsafe {
         if (8..=16).contains(&length) {
             ends::<8>(from, to, length);
-        } else if length > 32 {
+        } else if length > 64 {
             copy_nonoverlapping(from, to, length);
+        } else if length > 32 {
+            ends::<32>(from, to, length);
         } else if length > 16 {
             ends::<16>(from, to, length);
         } else if length >= 4 {

@@ -162,6 +162,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         self.fabric.take_next(
             peer,
+            buffer.length(),
             spins,
             #[inline(always)]
             |head, data| {

@@ -168,11 +168,12 @@ impl Fabric for Mesh {
     fn take_next<T>(
         &mut self,
         peer: PeerId,
+        length: usize,
         spins: u32,
         take: impl FnOnce(Head, &[u8]) -> Option<T>,
     ) -> Option<T> {
         self.turns = self.turns.checked_sub(1)?;
-        self.local.take_next(peer, spins, take)
+        self.local.take_next(peer, length, spins, take)
     }
 
     fn reach(&self, peer: PeerId) -> Reach {

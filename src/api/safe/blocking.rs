@@ -47,7 +47,6 @@ impl Worker {
     }
 
     /// Fails with `TimedOut` if nothing matches in time. A matched message is received to its end.
-
     pub fn receive(
         &self,
         selector: Selector,

@@ -329,6 +329,7 @@ impl Fabric for Port {
     fn take_next<T>(
         &mut self,
         peer: PeerId,
+        _: usize,
         _: u32,
         take: impl FnOnce(Head, &[u8]) -> Option<T>,
     ) -> Option<T> {

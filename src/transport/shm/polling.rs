@@ -77,6 +77,7 @@ impl Local {
     pub fn take_next<T>(
         &mut self,
         peer: PeerId,
+        length: usize,
         mut spins: u32,
         take: impl FnOnce(Head, &[u8]) -> Option<T>,
     ) -> Option<T> {
@@ -87,10 +88,11 @@ impl Local {
         while !reader.is_ready() {
             spins = spins.checked_sub(1)?;
             std::hint::spin_loop();
+            reader.look_ahead(length);
         }
         // An answer often follows, and its line can cross while the caller works it out.
         if let Some(writer) = &link.writer {
-            writer.warm();
+            writer.warm(length);
         }
         let (taken, size) = match reader.peek_line() {
             Some((head, payload)) => (take(head, payload)?, LINE as u64),

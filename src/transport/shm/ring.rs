@@ -23,6 +23,7 @@ pub const LINE: usize = 64;
 const BESIDE_HEAD: usize = LINE - size_of::<RecordHead>();
 /// The longest payload in a record.
 pub const LONGEST_PAYLOAD: usize = 4096;
+const LONGEST_HINTED: usize = 1024;
 /// The header and the spare space past the end.
 const OVERHEAD: usize = 8192;
 const SMALLEST: usize = 16 << 10;
@@ -118,6 +119,18 @@ impl Ring {
         }
     }
 
+    /// The lines past its first that the next record would take, unless they are too many to hint at.
+    #[inline(always)]
+    fn payload_lines(&self, length: usize) -> impl Iterator<Item = *const u8> {
+        let lines = if (BESIDE_HEAD + 1..=LONGEST_HINTED).contains(&length) {
+            length.div_ceil(LINE)
+        } else {
+            0
+        };
+        let place = self.place().cast_const();
+        (1..lines + 1).map(move |line| place.wrapping_add(line * LINE))
+    }
+
     #[inline(always)]
     fn record(&self) -> &RecordHead {
         // SAFETY: the mask keeps the place aligned and in the mapping; a record is all atomics.
@@ -200,10 +213,11 @@ impl Writer {
         self.ring.position += LINE as u64;
     }
 
-    /// Starts to take the next record's line from the reader, for a record that may follow soon.
+    /// Starts to take the next record's lines from the reader, for a record that may follow soon.
     #[inline(always)]
-    pub fn warm(&self) {
+    pub fn warm(&self, length: usize) {
         cache::will_write(self.ring.place());
+        self.ring.payload_lines(length).for_each(cache::will_write);
     }
 
     /// Whether the reader will find the record just written without being told.
@@ -264,6 +278,13 @@ impl Reader {
     pub fn is_ready(&self) -> bool {
         // Acquire: pairs with `RecordHead::commit`.
         self.ring.record().position.load(Acquire) == self.ring.position
+    }
+
+    /// Fetches the lines where a payload of this length would be, so that it crosses with its
+    /// header and not after it.
+    #[inline(always)]
+    pub fn look_ahead(&self, length: usize) {
+        self.ring.payload_lines(length).for_each(cache::will_read);
     }
 
     /// The next record, if it is ready and takes just its one line, which is the size to
