@@ -48,6 +48,36 @@ fn copy_ends<const N: usize>(into: &mut [u8; SMALL], data: &[u8]) {
     into[data.len() - N..data.len()].copy_from_slice(&data[data.len() - N..]);
 }
 
+/// A few long buffers, kept because an allocator gives such memory back to the kernel, and then
+/// each page of the next message faults.
+#[derive(Default)]
+pub struct Spares(Vec<Vec<u8>>);
+
+impl Spares {
+    const MOST: usize = 4;
+    const SHORTEST: usize = 32 << 10;
+
+    /// An empty buffer, which is never much longer than the budget counts it.
+    pub fn take(&mut self, length: usize) -> Vec<u8> {
+        let fits = self
+            .0
+            .iter()
+            .position(|spare| (length..=length + length / 8).contains(&spare.capacity()));
+        fits.map_or_else(|| Vec::with_capacity(length), |at| self.0.remove(at))
+    }
+
+    #[inline(always)]
+    pub fn keep(&mut self, payload: Payload) {
+        if let Payload::Large(mut bytes) = payload {
+            if bytes.capacity() >= Self::SHORTEST {
+                bytes.clear();
+                self.0.insert(0, bytes);
+                self.0.truncate(Self::MOST);
+            }
+        }
+    }
+}
+
 pub struct Arrival {
     pub payload: Payload,
     /// The sender's handle, where it waits for an answer.

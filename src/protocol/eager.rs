@@ -34,7 +34,7 @@ impl<B: Buffer, C: Completions> State<B, C> {
             None => {
                 let handle =
                     self.keep(envelope, Arrival { payload: Payload::Arriving, send: None });
-                Target::Held(Place::Unexpected(handle), Vec::with_capacity(envelope.length))
+                Target::Held(Place::Unexpected(handle), self.spares.take(envelope.length))
             }
         };
         let assembly = Assembly { envelope, received: 0, damaged: false, target };

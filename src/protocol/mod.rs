@@ -20,7 +20,7 @@ mod tuning;
 
 use crate::base::{Envelope, Error, Handle, Outcome, PeerId, Queue, Result};
 use crate::fabric::{Completions, Fabric};
-use arrival::Arrival;
+use arrival::{Arrival, Spares};
 use budget::Budget;
 use matching::{Posted, Unexpected};
 use peer::{Peers, Status};
@@ -80,6 +80,7 @@ struct State<B, C: Completions> {
     sends: Queue<Send<B, C::Token>>,
     pulls: Queue<Pull<B, C::Token>>,
     budget: Budget,
+    spares: Spares,
     completions: C,
     counters: Counters,
     always_single_copy: bool,
@@ -100,6 +101,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             sends: Queue::default(),
             pulls: Queue::default(),
             budget: Budget::new(config.unexpected_budget),
+            spares: Spares::default(),
             completions,
             counters: Counters::default(),
             always_single_copy: config.always_single_copy,

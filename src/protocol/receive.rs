@@ -81,6 +81,7 @@ impl<B: Buffer, C: Completions> State<B, C> {
         if let Some(send) = arrival.send {
             self.peers.tell(envelope.peer, Control::words(DONE, send.bits(), 0));
         }
+        self.spares.keep(arrival.payload);
         Started::Done(Outcome::of(envelope, error))
     }
 }
@@ -196,7 +197,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         buffer.write(0, data).ok()?;
         let charge = arrival.charge(envelope.length);
-        self.state.unexpected.remove(slot);
+        let (_, arrival) = self.state.unexpected.remove(slot);
+        self.state.spares.keep(arrival.payload);
         self.state.refund(charge);
         Some(Outcome::of(envelope, None))
     }

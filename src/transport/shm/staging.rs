@@ -62,6 +62,8 @@ impl Local {
     /// Allows for a few short pieces, which go through the ring.
     pub fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
         let blocks = length.div_ceil(BLOCK_BYTES) + 1;
+        // The lowest free blocks are used first, so this keeps the cache's share of them small.
+        self.recall_blocks();
         self.ring_has_room(peer, 3 * LONGEST_PAYLOAD as u64 + (blocks as u64 + 4) * REFERENCE_BYTES)
             && self.can_borrow(peer, blocks)
     }
