@@ -459,7 +459,7 @@ tagwire_status tagwire_request_wait(struct tagwire_worker *worker,
 /**
  * Asks for the operation to end early, and runs the callbacks that are due. The request still
  * completes: as TAGWIRE_CANCELLED if its message was not matched and now never will be, or else
- * as it would have. A send whose envelope has left needs its peer's answer first.
+ * as it would have. A send whose envelope has left for another worker needs its answer first.
  */
 tagwire_status tagwire_request_cancel(struct tagwire_worker *worker,
                                       struct tagwire_request *request);

@@ -94,3 +94,37 @@ fn errors_name_the_peer() {
     );
     assert_eq!(kind(loner.connect(&named.address()[..9])), ErrorKind::InvalidArgument);
 }
+
+#[test]
+fn a_send_that_was_moved_whole_succeeds_though_its_receiver_leaves_at_once() {
+    limited(|| {
+        for pieces in 60..68 {
+            let pair = Pair::new(Path::Shm, &[]);
+            let receive = pair.receive(1, vec![0u8; pieces << 14]);
+            let send = pair.send(1, pattern(pieces << 14));
+            while !receive.is_complete() {
+                pair.sender.progress().unwrap();
+                while pair.receiver.progress().unwrap() {}
+            }
+            drop((receive, pair.receiver));
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            send.finish().unwrap().result.unwrap();
+        }
+    });
+}
+
+#[test]
+fn the_last_of_many_departed_senders_is_heard() {
+    limited(|| {
+        let receiver = worker(&[]);
+        let send_and_leave = |key: u64| {
+            let sender = worker(&[]);
+            sender.send(sender.connect(receiver.address()).unwrap().id(), key, b"word").unwrap();
+            sender.address().to_vec()
+        };
+        let addresses: Vec<_> = (0..150).map(send_and_leave).collect();
+        let last = receiver.connect(&addresses[149]).unwrap();
+        let got = receiver.receive(tagwire::Selector::key(149).from(last.id()), &mut [0; 4], LIMIT);
+        assert_eq!(got.unwrap().length, 4);
+    });
+}

@@ -150,3 +150,15 @@ fn a_send_behind_a_full_ring_is_cancelled_without_its_peer() {
         pair.settle();
     });
 }
+
+#[test]
+fn cancelling_a_send_to_oneself_is_decided_at_once() {
+    on_each(&[Path::Own], |pair| {
+        for length in LENGTHS {
+            let send = pair.sender.start_send_synchronous(pair.to.id(), 1, pattern(length));
+            send.cancel().unwrap();
+            assert!(send.is_complete());
+            assert_eq!(kind(pair.finish(send).result), ErrorKind::Cancelled);
+        }
+    });
+}

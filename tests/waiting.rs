@@ -103,3 +103,28 @@ fn each_of_several_sleepers_is_woken_in_any_order() {
         });
     });
 }
+
+#[test]
+fn a_condition_that_holds_only_once_ends_a_wait() {
+    limited(|| {
+        let context = Context::new(Settings::default());
+        for nth in 0..8 {
+            // SAFETY: one thread uses it.
+            let worker = unsafe { raw::Worker::new(&context, Default::default()) }.unwrap();
+            let (began, mut late_calls) = (std::time::Instant::now(), 0);
+            let met = std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    for _ in 0..30 {
+                        std::thread::sleep(Duration::from_millis(2));
+                        worker.wake();
+                    }
+                });
+                worker.wait(2_000_000_000, || {
+                    late_calls += u32::from(began.elapsed() > Duration::from_millis(20));
+                    late_calls == nth + 1
+                })
+            });
+            assert!(met.unwrap() || late_calls <= nth, "call {nth} was overlooked");
+        }
+    });
+}

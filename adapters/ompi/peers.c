@@ -4,6 +4,7 @@
 
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/proc/proc.h"
+#include "ompi/runtime/mpiruntime.h"
 #include "opal/mca/pmix/pmix.h"
 #include "opal/util/output.h"
 
@@ -45,6 +46,7 @@ int pml_add_comm(ompi_communicator_t *comm)
 
 int pml_del_comm(ompi_communicator_t *comm)
 {
+    if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_STARTED) pml_discard_messages(comm);
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;

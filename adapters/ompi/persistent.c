@@ -42,6 +42,7 @@ int pml_start(size_t count, ompi_request_t **handles)
             return MPI_ERR_REQUEST;
         request->mpi.req_state = OMPI_REQUEST_ACTIVE;
         request->mpi.req_complete = REQUEST_PENDING;
+        request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
         request->called_back = false;
         (request->persistent->sending ? pml_start_send : pml_start_receive)(request, request->persistent);
     }

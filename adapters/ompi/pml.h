@@ -91,6 +91,9 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, struct ompi_me
 int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, struct ompi_message_t **message,
               ompi_status_public_t *status);
 
+/* Drops what was never received, since the next communicator may get this one's context id. */
+void pml_discard_messages(const ompi_communicator_t *comm);
+
 /* persistent.c */
 
 int pml_isend_init(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,

@@ -202,3 +202,18 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
     if (error) ompi_request_free(&request);
     return error;
 }
+
+void pml_discard_messages(const ompi_communicator_t *comm)
+{
+    const tagwire_selector all = {.key = pml_key(comm, 0, 0), .mask.high = UINT64_MAX << 32};
+    const tagwire_data nowhere = {.size = sizeof nowhere};
+    tagwire_result result;
+    tagwire_message taken;
+    while (tagwire_probe(pml.worker, &all, 0, &result, &taken) == TAGWIRE_OK) {
+        pml_request_t *request = pml_request_new(MPI_COMM_WORLD);
+        if (!request) return;
+        request->capacity = 0;
+        pml_request_started(request, tagwire_receive_message(pml.worker, taken, &nowhere, &request->native));
+        pml_request_free(&(ompi_request_t *){&request->mpi});
+    }
+}

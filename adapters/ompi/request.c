@@ -223,6 +223,8 @@ inline pml_request_t *pml_request_new(ompi_communicator_t *comm)
     request->mpi.req_mpi_object.comm = comm;
     request->mpi.req_state = OMPI_REQUEST_ACTIVE;
     request->mpi.req_complete = REQUEST_PENDING;
+    /* Open MPI's error path frees any request that has an error, complete or not. */
+    request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
     return request;
 }
 

@@ -142,6 +142,20 @@ static int32_t the_rest_are_done(void *argument)
     return true;
 }
 
+/* Open MPI's own function, given a request that has failed already, hangs where there are threads
+ * and overlooks the failure of a persistent one. */
+static int end_with_failure(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses)
+{
+    for (size_t i = 0; i < count; i++) {
+        ompi_status_public_t unwanted, *status = statuses == MPI_STATUSES_IGNORE ? &unwanted : &statuses[i];
+        if (!is_active(handles[i]))
+            *status = ompi_status_empty;
+        else
+            status->MPI_ERROR = is_complete(handles[i]) ? stock.req_wait(&handles[i], status) : MPI_ERR_PENDING;
+    }
+    return MPI_ERR_IN_STATUS;
+}
+
 static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses)
 {
     all_t all = {handles, count, 0, statuses, 0};
@@ -150,8 +164,8 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
     if (ended == count) return OMPI_SUCCESS;
     all.failures_seen = 0;
     wait_until(the_rest_are_done, &all);
-    return stock.req_wait_all(count - ended, handles + ended,
-                              statuses == MPI_STATUSES_IGNORE ? statuses : statuses + ended);
+    return (any_has_failed(&all) ? end_with_failure : stock.req_wait_all)(
+        count - ended, handles + ended, statuses == MPI_STATUSES_IGNORE ? statuses : statuses + ended);
 }
 
 typedef struct {

@@ -40,7 +40,7 @@ pub unsafe extern "C" fn tagwire_request_wait(
 
 /// Asks for the operation to end early, and runs the callbacks that are due. The request still
 /// completes: as TAGWIRE_CANCELLED if its message was not matched and now never will be, or else
-/// as it would have. A send whose envelope has left needs its peer's answer first.
+/// as it would have. A send whose envelope has left for another worker needs its answer first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_request_cancel(
     worker: *mut tagwire_worker,

@@ -49,6 +49,8 @@ pub struct Costs {
     pub frame: usize,
     /// The longest message worth sending before its receive is known.
     pub eager: usize,
+    /// The peer is this worker, so waiting for its answer is waiting for nobody.
+    pub own: bool,
 }
 
 /// Whether this side can copy to and from a peer's memory.

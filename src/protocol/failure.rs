@@ -14,13 +14,15 @@ impl<B: Buffer, C: Completions> State<B, C> {
         }
         let error = cause.kind();
         self.end_assembly(id, Some(error));
-        let holders = self.peers[id].holders;
+        let (holders, all_said) = (self.peers[id].holders, self.peers[id].control.is_empty());
         self.peers[id] = Peer::new(Some(id));
         (self.peers[id].status, self.peers[id].holders) = (Status::Lost(cause), holders);
         self.peers.busy.retain(|&other| other != id);
         self.peers.lost.push(id);
         for slot in self.sends.slots_where(|send| send.peer == id) {
-            self.finish_send(slot, Some(error));
+            // Its receiver may have had the last byte and left before this side took another turn.
+            let moved = all_said && self.sends.at(slot).is_some_and(|send| send.is_moved());
+            self.finish_send(slot, (!moved).then_some(error));
         }
         for slot in self.pulls.slots_where(|pull| pull.envelope.peer == id) {
             self.finish_pull(slot, Some(error));

@@ -4,7 +4,7 @@ use super::State;
 use super::arrival::{Arrival, Payload};
 use super::peer::Control;
 use super::receive::fill;
-use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId, Selector};
+use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId};
 use crate::fabric::{Buffer, Completions, Head, Sink, Verdict};
 use crate::wire::frame::{self, Accept, Offer, leading_word};
 use zerocopy::FromBytes;
@@ -129,7 +129,7 @@ impl<B: Buffer, C: Completions> State<B, C> {
             frame::RETURNED => self.returned(peer, handle(first)?),
             frame::DONE => self.answered(peer, handle(first)?, None)?,
             frame::RETRACTED => self.answered(peer, handle(first)?, Some(ErrorKind::Cancelled))?,
-            frame::RETRACT => self.retract(peer, key, handle(word()?.0)?),
+            frame::RETRACT => self.retract(peer, handle(word()?.0)?),
             frame::THROTTLE => {
                 let peer = &mut self.peers[peer];
                 (peer.throttled, peer.allowance) = (first != 0, 0);
@@ -152,9 +152,11 @@ impl<B: Buffer, C: Completions> State<B, C> {
     }
 
     /// A message that is matched already gets no answer here: its transfer ends as usual.
-    fn retract(&mut self, peer: PeerId, key: Key, send: Handle) {
-        let selector = Selector::key(key).from(peer);
-        if let Some(slot) = self.unexpected.find_where(&selector, |kept| kept.send == Some(send)) {
+    fn retract(&mut self, peer: PeerId, send: Handle) {
+        if let Some(slot) = self
+            .unexpected
+            .find_labelled(peer, send.bits(), |kept| kept.send.map_or(0, Handle::bits))
+        {
             let (envelope, arrival) = self.unexpected.remove(slot);
             self.refund(arrival.charge(envelope.length));
             self.peers.tell(peer, Control::words(frame::RETRACTED, send.bits(), 0));

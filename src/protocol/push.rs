@@ -17,7 +17,7 @@ const FRAMES_A_TURN: usize = 4;
 
 pub struct Push {
     receive: Handle,
-    length: usize,
+    pub length: usize,
     /// The bytes before this are this side's to move.
     claimed: usize,
     /// Absent where this side moves everything.

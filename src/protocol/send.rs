@@ -77,6 +77,11 @@ impl<B: Buffer, T> Send<B, T> {
         Outcome::of(envelope, error.or(self.source.damaged.then_some(ErrorKind::Packing)))
     }
 
+    /// Whether this side has moved all of it, and only its completion is left.
+    pub fn is_moved(&self) -> bool {
+        matches!(&self.stage, Stage::Accepted(push) if self.source.sent == push.length)
+    }
+
     fn head(&self, kind: u8) -> Head {
         Head { kind, words: [self.key.high, self.key.low] }
     }
@@ -248,6 +253,16 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 let (id, head) = (send.peer, send.head(frame::RETRACT));
                 self.state.peers.tell(id, Control(head, Body::word(handle.bits())));
                 self.flush_control(id);
+                let undecided = |state: &mut State<_, _>| {
+                    state
+                        .sends
+                        .get_mut(handle)
+                        .is_some_and(|send| matches!(send.stage, Stage::Offered))
+                };
+                while self.state.peers[id].costs.own
+                    && undecided(&mut self.state)
+                    && self.progress()
+                {}
             }
             Stage::Streaming | Stage::Accepted(_) => {}
         }

@@ -135,8 +135,9 @@ impl Fabric for Mesh {
         let identity = &self.directory.address(peer).identity;
         (self.local.open(peer, identity))
             .map_err(|error| error.within(format_args!("connecting to {}", identity.name())))?;
+        let own = identity.id == self.address.identity.id;
         self.hurry();
-        Ok(shm::COSTS)
+        Ok(Costs { own, ..shm::COSTS })
     }
 
     #[inline(always)]

@@ -186,7 +186,7 @@ impl Worker {
     }
 
     /// Asks for an operation to end early. It still completes, as cancelled or as it would have.
-    /// A send whose envelope has left needs its peer's answer first.
+    /// A send whose envelope has left for another worker needs its answer first.
     ///
     /// # Safety
     /// As for [`Self::wait_for`].

@@ -9,7 +9,7 @@ use crate::transport::Mesh;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 struct Rounds {
@@ -84,18 +84,21 @@ impl Sleepers {
     }
 
     pub fn sleep(&self, bed: Bed, longest: Duration) {
-        let mut rounds = self.rounds();
-        if rounds.current != bed.round || rounds.wakes != bed.wakes {
-            return;
-        } else if rounds.watched {
-            drop(self.changed.wait_timeout(rounds, longest));
+        let (began, over) = (Instant::now(), |rounds: &Rounds| {
+            rounds.current != bed.round || rounds.wakes != bed.wakes
+        });
+        let waited = self
+            .changed
+            .wait_timeout_while(self.rounds(), longest, |rounds| rounds.watched && !over(rounds));
+        let (mut rounds, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if rounds.watched || over(&rounds) {
             return;
         }
         rounds.watched = true;
         drop(rounds);
-        self.poller.sleep(longest);
+        self.poller.sleep(longest.saturating_sub(began.elapsed()));
         self.rounds().watched = false;
-        // A thread of a later round may be relying on this one.
+        // A thread of a later round takes the watch over.
         self.changed.notify_all();
     }
 

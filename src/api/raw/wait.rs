@@ -71,8 +71,16 @@ impl Worker {
             } else if spins_left > 0 {
                 spins_left -= 1;
                 std::hint::spin_loop();
-            } else if !self.rest(&mut pace, &mut done)? {
-                return Ok(done());
+            } else {
+                // The condition need not hold twice.
+                let mut met = false;
+                if !self.rest(&mut pace, &mut || {
+                    met = met || done();
+                    met
+                })? || met
+                {
+                    return Ok(met || done());
+                }
             }
         }
         Ok(true)

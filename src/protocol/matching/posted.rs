@@ -12,6 +12,13 @@ pub struct Posted<T> {
     classes: Vec<Class>,
 }
 
+/// Keeps the classes apart. A wildcard's masked bits would otherwise hash like exact zeros, and
+/// share a chain with every receive that has those. The first class's hash is unchanged.
+#[inline(always)]
+fn salted(hash: u64, class: usize) -> u64 {
+    hash ^ (class as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9)
+}
+
 impl<T> Default for Posted<T> {
     fn default() -> Self {
         Self { queue: Queue::default(), index: Index::default(), classes: Vec::new() }
@@ -86,9 +93,10 @@ impl<T> Posted<T> {
         if self.index.is_behind(&self.queue) {
             self.catch_up();
         }
-        let find =
-            |class: &Class| self.index.find(&self.queue, class.hash(key, Some(source)), accepts);
-        self.classes.iter().filter_map(find).min_by_key(|&slot| self.queue.order(slot))
+        let find = |(at, class): (usize, &Class)| {
+            self.index.find(&self.queue, salted(class.hash(key, Some(source)), at), accepts)
+        };
+        self.classes.iter().enumerate().filter_map(find).min_by_key(|&slot| self.queue.order(slot))
     }
 
     #[inline(never)]
@@ -100,10 +108,11 @@ impl<T> Posted<T> {
         }
         self.index.catch_up(&self.queue, |(selector, _)| {
             let class = Class::of(selector);
-            if self.classes.last() != Some(&class) && !self.classes.contains(&class) {
+            let at = self.classes.iter().position(|other| *other == class).unwrap_or_else(|| {
                 self.classes.push(class);
-            }
-            class.hash(selector.key, selector.source)
+                self.classes.len() - 1
+            });
+            salted(class.hash(selector.key, selector.source), at)
         });
     }
 

@@ -2,7 +2,7 @@
 
 use super::SHORT;
 use super::index::{Class, Index};
-use crate::base::{Envelope, Handle, Queue, Selector};
+use crate::base::{Envelope, Handle, PeerId, Queue, Selector};
 
 /// Past this many classes of selector, a new index replaces the longest unused. MPI has four.
 const MOST_INDEXES: usize = 8;
@@ -11,11 +11,13 @@ pub struct Unexpected<T> {
     queue: Queue<(Envelope, T)>,
     /// Each holds every message it covers, hashed by its class. The latest used is last.
     indexes: Vec<(Class, Index)>,
+    /// For [`Self::find_labelled`].
+    labelled: Index,
 }
 
 impl<T> Default for Unexpected<T> {
     fn default() -> Self {
-        Self { queue: Queue::default(), indexes: Vec::new() }
+        Self { queue: Queue::default(), indexes: Vec::new(), labelled: Index::default() }
     }
 }
 
@@ -51,15 +53,13 @@ impl<T> Unexpected<T> {
             {
                 index.find(&self.queue, class.hash(selector.key, selector.source), accepted)
             }
-            _ => self.find_where(selector, |_| true),
+            _ => self.search(selector),
         }
     }
 
     #[inline(never)]
-    pub fn find_where(&mut self, selector: &Selector, also: impl Fn(&T) -> bool) -> Option<u32> {
-        let wanted = |(envelope, message): &(Envelope, T)| {
-            selector.accepts(envelope.key, envelope.peer) && also(message)
-        };
+    fn search(&mut self, selector: &Selector) -> Option<u32> {
+        let wanted = |(envelope, _): &(Envelope, T)| selector.accepts(envelope.key, envelope.peer);
         if self.queue.len() <= SHORT {
             return self.queue.iter().find(|(_, entry)| wanted(entry)).map(|(slot, _)| slot);
         }
@@ -76,6 +76,25 @@ impl<T> Unexpected<T> {
         index.find(&self.queue, class.hash(selector.key, selector.source), wanted)
     }
 
+    /// The slot of a peer's message with this label. `label_of` must be the same in every call.
+    pub fn find_labelled(
+        &mut self,
+        peer: PeerId,
+        label: u64,
+        label_of: impl Fn(&T) -> u64,
+    ) -> Option<u32> {
+        let class = Class::of(&Selector::key(label).from(peer));
+        let hash = |label: u64, peer| class.hash(label.into(), Some(peer));
+        if self.queue.is_empty() {
+            return None;
+        }
+        self.labelled
+            .catch_up(&self.queue, |(envelope, message)| hash(label_of(message), envelope.peer));
+        self.labelled.find(&self.queue, hash(label, peer), |(envelope, message)| {
+            envelope.peer == peer && label_of(message) == label
+        })
+    }
+
     #[cold]
     fn add_index(&mut self, class: Class) -> usize {
         if self.indexes.len() == MOST_INDEXES {
@@ -90,6 +109,11 @@ impl<T> Unexpected<T> {
         self.queue.at(slot)
     }
 
+    #[cold]
+    fn unlabel(&mut self, slot: u32) {
+        self.labelled.unlink(slot);
+    }
+
     pub fn envelope(&self, slot: u32) -> Option<Envelope> {
         self.queue.at(slot).map(|entry| entry.0)
     }
@@ -101,6 +125,9 @@ impl<T> Unexpected<T> {
             if index.covers(order) {
                 index.unlink(slot);
             }
+        }
+        if self.labelled.covers(order) {
+            self.unlabel(slot);
         }
         self.queue.remove(slot)
     }

@@ -57,6 +57,7 @@ impl Program {
         let dice = Dice::new(seed);
         let conditions = Conditions {
             costs: Costs {
+                own: false,
                 frame: dice.pick(&[24, 64, 256]),
                 eager: dice.pick(&[256, 3000, 50_000]),
             },
@@ -82,7 +83,7 @@ impl Program {
     }
 
     fn any_length(&self) -> usize {
-        let (dice, Costs { frame, eager }) = (self.dice(), self.network.world.conditions.costs);
+        let (dice, Costs { frame, eager, .. }) = (self.dice(), self.network.world.conditions.costs);
         match dice.below(4) {
             0 => dice.below(40),
             1 => {

@@ -27,8 +27,9 @@ use zerocopy::IntoBytes;
 const ROOMY_LINKS: usize = 16;
 const ROOMY_RING: usize = 64 << 10;
 const LEAN_RING: usize = 32 << 10;
-/// Packets or connections taken from one socket in one tick.
-const MOST_AT_ONCE: usize = 1024;
+/// Packets taken from one socket, and connections from the listener, in one tick.
+const MOST_PACKETS: usize = 1024;
+const MOST_NEWCOMERS: usize = 64;
 
 pub fn socket_name(worker: &WorkerId) -> String {
     format!("tagwire-{:032x}", u128::from_be_bytes(*worker))
@@ -84,7 +85,7 @@ enum Heard {
 }
 
 fn listen_to(socket: &Watched, own: &Identity, stall: &mut Stall) -> Heard {
-    for _ in 0..MOST_AT_ONCE {
+    for _ in 0..MOST_PACKETS {
         match socket::peek(socket) {
             Err(Errno::AGAIN) => return Heard::Nothing,
             // A reset is reported ahead of what is still queued.
@@ -315,7 +316,8 @@ impl Local {
 
     fn accept_all(&mut self) -> Result<()> {
         let Some(listener) = &self.listener else { return Ok(()) };
-        for _ in 0..MOST_AT_ONCE {
+        self.backlogged = false;
+        for _ in 0..MOST_NEWCOMERS {
             match socket::accept(listener) {
                 Ok(socket) if socket::peer_of_same_user(&socket).is_some() => {
                     self.strangers.push(self.poller.watch(socket, Token::Newcomers.bits())?);
@@ -328,6 +330,7 @@ impl Local {
                 Err(errno) => return Err(refused("accept a peer")(errno)),
             }
         }
+        self.backlogged = true;
         self.stall.retry_later();
         Ok(())
     }

@@ -28,7 +28,7 @@ use station::Station;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-pub const COSTS: Costs = Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10 };
+pub const COSTS: Costs = Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10, own: false };
 
 /// Whose descriptor an event is about.
 enum Token {
@@ -69,6 +69,8 @@ pub struct Local {
     /// Peers that were reported lost and are not forgotten. They cannot connect again.
     ended: BTreeSet<PeerId>,
     listener: Option<Watched>,
+    /// Whether the listener had more connections than one tick takes.
+    backlogged: bool,
     strangers: Vec<Watched>,
     stall: Stall,
     /// This worker's id, where peers can read it.
@@ -113,6 +115,7 @@ impl Local {
             has_endings: false,
             ended: BTreeSet::new(),
             listener: listener.transpose()?,
+            backlogged: false,
             strangers: Vec::new(),
             stall: Stall::default(),
             probe: Box::new(address.identity.id),
@@ -217,8 +220,9 @@ impl Local {
     fn end(&mut self, index: usize, sink: &mut impl Sink) -> bool {
         self.attend(index);
         let Some(link) = &mut self.links[index] else { return false };
-        let hello_may_wait =
-            link.inbound.is_none() && !link.rejected && self.stall.lacks_resources();
+        let hello_may_wait = link.inbound.is_none()
+            && !link.rejected
+            && (self.backlogged || self.stall.lacks_resources());
         if hello_may_wait || !link.withdraw() {
             return false;
         }
