@@ -158,6 +158,33 @@ typedef uint32_t tagwire_layout;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+enum tagwire_device_kind
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    TAGWIRE_DEVICE_LOOPBACK = 1,
+    /**
+     * A network interface with hardware behind it.
+     */
+    TAGWIRE_DEVICE_PHYSICAL = 2,
+    /**
+     * A bridge, veth pair, tunnel or the like.
+     */
+    TAGWIRE_DEVICE_VIRTUAL = 3,
+    /**
+     * An InfiniBand or RoCE adapter, under its verbs name. It carries no TCP.
+     */
+    TAGWIRE_DEVICE_RDMA = 4,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_device_kind tagwire_device_kind;
+#else
+typedef uint32_t tagwire_device_kind;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 /**
  * What a path does cheaply.
  */
@@ -186,6 +213,23 @@ typedef struct tagwire_context_options {
     const char *const *settings;
     uint64_t setting_count;
 } tagwire_context_options;
+
+typedef struct tagwire_device {
+    char name[64];
+    /**
+     * One of tagwire_device_kind.
+     */
+    uint32_t kind;
+    /**
+     * -1 where it has none.
+     */
+    int32_t numa_node;
+    /**
+     * Megabits a second; zero where the driver does not tell.
+     */
+    uint64_t speed;
+    uint64_t reserved[6];
+} tagwire_device;
 
 /**
  * One worker's name for a peer. It is never zero, and a stale one is refused.
@@ -332,6 +376,10 @@ typedef struct tagwire_worker_options {
      */
     tagwire_predicate host_progress;
     void *host_argument;
+    /**
+     * The network devices that it uses, as a comma list. By default, those of TAGWIRE_DEVICES.
+     */
+    const char *devices;
 } tagwire_worker_options;
 
 #ifdef __cplusplus
@@ -365,6 +413,15 @@ tagwire_status tagwire_context_create(const struct tagwire_context_options *opti
  * Its workers go on. Null is ignored.
  */
 void tagwire_context_destroy(struct tagwire_context *context);
+
+/**
+ * Writes up to `capacity` of the devices that a worker can be given, and sets `count` to how many
+ * there are. `devices` may be null where `capacity` is zero.
+ */
+tagwire_status tagwire_context_devices(const struct tagwire_context *context,
+                                       struct tagwire_device *devices,
+                                       uint64_t capacity,
+                                       uint64_t *count);
 
 /**
  * Names the worker at an address, which may be this one. The connection is made on first use.
@@ -506,7 +563,8 @@ tagwire_status tagwire_worker_create(const struct tagwire_context *context,
 
 /**
  * Completes what is pending, mostly as TAGWIRE_CANCELLED; those callbacks must not call the
- * worker. Messages whose sends had completed still arrive. No other call on the worker may be
+ * worker. Messages whose sends had completed still arrive, so over TCP it waits for a living
+ * peer to make room for them. No other call on the worker may be
  * running. Null is ignored, and so is a call in a forked child.
  */
 void tagwire_worker_destroy(struct tagwire_worker *worker);

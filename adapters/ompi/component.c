@@ -74,7 +74,10 @@ static bool fits_this_open_mpi(void)
 static struct {
     const char *name;
     char *value;
-} parameters[] = {{"transports", NULL}, {"log", NULL}, {"unexpected_budget", NULL}, {"single_copy", NULL}};
+} parameters[] = {
+    {"transports", NULL}, {"devices", NULL},           {"tcp_ports", NULL},   {"keepalive", NULL},
+    {"log", NULL},        {"unexpected_budget", NULL}, {"single_copy", NULL},
+};
 
 enum { PARAMETERS = sizeof parameters / sizeof *parameters };
 

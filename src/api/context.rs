@@ -1,6 +1,8 @@
 //! What the workers of one program share.
 
 use super::Settings;
+use crate::base::Result;
+use crate::sys::devices::{self, Device, DeviceKind};
 use crate::sys::host;
 use crate::transport::shm;
 
@@ -26,6 +28,11 @@ impl Context {
         Self { settings }
     }
 
+    /// The network devices that a worker can be given.
+    pub fn devices(&self) -> Result<Vec<Device>> {
+        devices::list()
+    }
+
     /// Tries each transport within this process. A particular peer may still refuse one.
     pub fn transports(&self) -> Vec<TransportInfo> {
         let allowed = self.settings.transports;
@@ -39,10 +46,35 @@ impl Context {
                     Some("TAGWIRE_TRANSPORTS leaves it out".into())
                 },
             };
-        vec![
+        let mut all = vec![
             info("self", "this process".into(), allowed.own, || None),
             info("shm", format!("memory of {}", host::name()), allowed.shm, shm::obstacle),
             info("cma", format!("processes of {}", host::name()), allowed.cma, shm::cma_obstacle),
-        ]
+        ];
+        match devices::select(&self.settings.tcp.devices)
+            .and_then(|chosen| Ok((chosen, devices::list()?)))
+        {
+            Err(error) => all.push(TransportInfo {
+                name: "tcp",
+                device: "no device".into(),
+                unusable: Some(error.to_string()),
+            }),
+            Ok((chosen, found)) => all.extend(
+                found.iter().filter(|device| device.kind != DeviceKind::Rdma).map(|device| {
+                    let is_chosen = chosen.iter().any(|other| other.name == device.name);
+                    info(
+                        "tcp",
+                        device.to_string(),
+                        allowed.tcp,
+                        if is_chosen {
+                            || None
+                        } else {
+                            || Some("TAGWIRE_DEVICES leaves it out".into())
+                        },
+                    )
+                }),
+            ),
+        }
+        all
     }
 }

@@ -8,6 +8,7 @@ mod settings;
 pub use crate::base::{Envelope, Error, ErrorKind, Key, PeerId, Result, Selector};
 pub use crate::memory::{Dimension, Packer};
 pub use crate::protocol::{Counters, SendMode};
+pub use crate::sys::devices::{Device, DeviceKind, Subnet};
 pub use context::{Context, TransportInfo};
 pub use safe::*;
 pub use settings::{SettingInfo, Settings};

@@ -3,7 +3,9 @@
 use crate::base::{Error, ErrorKind, Result};
 use crate::protocol::Config;
 use crate::sys::log::Level;
-use crate::transport::Transports;
+use crate::transport::{Transports, tcp};
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
 const PREFIX: &str = "TAGWIRE_";
 /// Longer values are refused unread.
@@ -13,6 +15,7 @@ const LONGEST_VALUE: usize = 1024;
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub(crate) transports: Transports,
+    pub(crate) tcp: tcp::Options,
     pub(crate) log: Level,
     pub(crate) engine: Config,
 }
@@ -41,19 +44,56 @@ const LEVELS: [(&str, Level); 3] =
     [("off", Level::Off), ("warn", Level::Warn), ("info", Level::Info)];
 const SINGLE_COPY: [(&str, bool); 2] = [("auto", false), ("always", true)];
 type Switch = fn(&mut Transports) -> &mut bool;
-const TRANSPORTS: [(&str, Switch); 3] =
-    [("self", |all| &mut all.own), ("shm", |all| &mut all.shm), ("cma", |all| &mut all.cma)];
+const TRANSPORTS: [(&str, Switch); 4] = [
+    ("self", |all| &mut all.own),
+    ("shm", |all| &mut all.shm),
+    ("cma", |all| &mut all.cma),
+    ("tcp", |all| &mut all.tcp),
+];
 
-const CATALOGUE: [Setting; 4] = [
+const CATALOGUE: [Setting; 7] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
-        default: "self,shm,cma",
+        default: "self,shm,cma,tcp",
         help: "the transports that may be used, as a comma list",
         parse: |settings, value| parse_transports(value).map(|found| settings.transports = found),
         show: |settings| {
             let on = TRANSPORTS.iter().filter(|(_, switch)| *switch(&mut { settings.transports }));
             on.map(|(name, _)| *name).collect::<Vec<_>>().join(",")
         },
+    },
+    Setting {
+        name: "TAGWIRE_DEVICES",
+        default: "all",
+        help: "the network devices that a worker uses unless it is given its own, as a comma list",
+        parse: |settings, value| {
+            settings.tcp.devices = parse_devices(value);
+            Ok(())
+        },
+        show: |settings| {
+            if settings.tcp.devices.is_empty() {
+                "all".into()
+            } else {
+                settings.tcp.devices.join(",")
+            }
+        },
+    },
+    Setting {
+        name: "TAGWIRE_TCP_PORTS",
+        default: "any",
+        help: "the ports that workers listen on, such as 40000-40999; each takes one",
+        parse: |settings, value| parse_ports(value).map(|found| settings.tcp.ports = found),
+        show: |settings| match settings.tcp.ports.clone().into_inner() {
+            (0, _) => "any".into(),
+            (first, last) => format!("{first}-{last}"),
+        },
+    },
+    Setting {
+        name: "TAGWIRE_KEEPALIVE",
+        default: "30s",
+        help: "how long a peer's host may be silent before the peer counts as lost",
+        parse: |settings, value| parse_patience(value).map(|found| settings.tcp.patience = found),
+        show: |settings| format!("{}s", settings.tcp.patience.as_secs()),
     },
     Setting {
         name: "TAGWIRE_LOG",
@@ -93,20 +133,48 @@ fn name_of<T: PartialEq>(value: T, choices: &[(&str, T)]) -> String {
     choices.iter().filter(|choice| choice.1 == value).map(|choice| choice.0).collect()
 }
 
-fn parse_transports(list: &str) -> std::result::Result<Transports, String> {
-    let mut found = Transports { own: false, shm: false, cma: false };
-    for word in list
-        .split(|letter: char| letter == ',' || letter.is_whitespace())
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split(|letter: char| letter == ',' || letter.is_whitespace())
         .filter(|word| !word.is_empty())
-    {
+}
+
+/// Empty for all. Whether they exist is found out when a worker is made.
+pub(crate) fn parse_devices(list: &str) -> Vec<String> {
+    if list.trim().eq_ignore_ascii_case("all") {
+        Vec::new()
+    } else {
+        words(list).map(String::from).collect()
+    }
+}
+
+fn parse_ports(text: &str) -> std::result::Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once(['-', ':']).unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        _ if text == "any" => Ok(0..=0),
+        (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("this is no range of ports; write one like 40000-40999, or any".into()),
+    }
+}
+
+/// A bare number is seconds.
+fn parse_patience(text: &str) -> std::result::Result<Duration, String> {
+    let time = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    time.ok()
+        .filter(|time| (4..=86_400).contains(&time.as_secs()))
+        .ok_or("this is no time from 4s to 24h; write one like 30s or 2min".into())
+}
+
+fn parse_transports(list: &str) -> std::result::Result<Transports, String> {
+    let mut found = Transports { own: false, shm: false, cma: false, tcp: false };
+    for word in words(list) {
         *choose(word, &TRANSPORTS)?(&mut found) = true;
     }
     match found {
         Transports { cma: true, shm: false, .. } => {
             Err("cma moves only the data of large messages, so add shm".into())
         }
-        Transports { own: false, shm: false, .. } => {
-            Err("it names no transport; the valid values are self, shm, cma".into())
+        Transports { own: false, shm: false, tcp: false, .. } => {
+            Err("it names no transport; the valid values are self, shm, cma, tcp".into())
         }
         _ => Ok(found),
     }
@@ -131,7 +199,8 @@ fn show_size(bytes: usize) -> String {
 impl Default for Settings {
     fn default() -> Self {
         let mut settings = Self {
-            transports: Transports { own: false, shm: false, cma: false },
+            transports: Transports { own: false, shm: false, cma: false, tcp: false },
+            tcp: tcp::Options { devices: Vec::new(), ports: 0..=0, patience: Duration::ZERO },
             log: Level::Off,
             engine: Config { unexpected_budget: 0, always_single_copy: false },
         };
@@ -200,7 +269,12 @@ mod tests {
     fn values_work_as_people_type_them() {
         for (name, typed, meant) in [
             ("transports", " SHM , Self,", "self,shm"),
-            ("TAGWIRE_TRANSPORTS", "", "self,shm,cma"),
+            ("TAGWIRE_TRANSPORTS", "", "self,shm,cma,tcp"),
+            ("devices", " ETH0, lo ", "eth0,lo"),
+            ("tcp_ports", " 4000 - 4010", "4000-4010"),
+            ("tcp_ports", "4000", "4000-4000"),
+            ("keepalive", "2 min", "120s"),
+            ("keepalive", "45", "45s"),
             (" Log ", "INFO\r\n", "info"),
             ("unexpected_budget", "64k", "64KiB"),
             ("unexpected_budget", "64 KiB", "64KiB"),
@@ -222,7 +296,10 @@ mod tests {
             ("log", "loud", "off, warn, info"),
             ("unexpected_budget", "-1", "64MiB"),
             ("unexpected_budget", "99999999999999999999g", "64MiB"),
-            ("colour", "red", "TRANSPORTS, LOG"),
+            ("colour", "red", "TRANSPORTS, DEVICES"),
+            ("tcp_ports", "9-8", "40000-40999"),
+            ("tcp_ports", "70000", "40000-40999"),
+            ("keepalive", "1s", "from 4s"),
             ("log", &"x".repeat(2000), "longer than 1024"),
         ] {
             let error = shown(name, typed).unwrap_err();

@@ -6,6 +6,7 @@
 mod boundary;
 mod context;
 mod data;
+mod device;
 mod endpoint;
 mod receive;
 mod request;

@@ -29,6 +29,8 @@ pub struct tagwire_worker_options {
     /// and sleep no longer than 10 ms between. It answers yes to forbid sleep.
     pub host_progress: tagwire_predicate,
     pub host_argument: *mut c_void,
+    /// The network devices that it uses, as a comma list. By default, those of TAGWIRE_DEVICES.
+    pub devices: *const c_char,
 }
 
 /// The options may be null.
@@ -52,8 +54,12 @@ pub unsafe extern "C" fn tagwire_worker_create(
         let host = options
             .host_progress
             .map(|progress| -> Host { Box::new(move || progress(argument as *mut c_void) != 0) });
-        let options =
-            WorkerOptions { name: text(options.name), thread_safe: options.flags != 0, host };
+        let options = WorkerOptions {
+            name: text(options.name),
+            thread_safe: options.flags != 0,
+            host,
+            devices: text(options.devices),
+        };
         out.write(Box::into_raw(Box::new(tagwire_worker(Worker::new(
             &borrow(context, "context")?.0,
             options,
@@ -63,7 +69,8 @@ pub unsafe extern "C" fn tagwire_worker_create(
 }
 
 /// Completes what is pending, mostly as TAGWIRE_CANCELLED; those callbacks must not call the
-/// worker. Messages whose sends had completed still arrive. No other call on the worker may be
+/// worker. Messages whose sends had completed still arrive, so over TCP it waits for a living
+/// peer to make room for them. No other call on the worker may be
 /// running. Null is ignored, and so is a call in a forked child.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_destroy(worker: *mut tagwire_worker) {

@@ -28,6 +28,16 @@ pub trait Buffer {
     fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied;
     fn write(&mut self, offset: usize, from: &[u8]) -> Copied;
 
+    /// The bytes in a range, in place, if they are contiguous.
+    fn view(&self, _range: Range<usize>) -> Option<&[u8]> {
+        None
+    }
+
+    /// Like `view`, of a receive's buffer.
+    fn window(&mut self, _range: Range<usize>) -> Option<&mut [u8]> {
+        None
+    }
+
     /// A shortcut for writing a whole message that fits, after which the buffer is forgotten, not
     /// dropped. It may decline, and then writes nothing.
     fn fill_plainly(&mut self, _message: &[u8]) -> bool {
@@ -90,6 +100,15 @@ pub trait Sink {
     fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict;
     /// A shortcut for `frame` that calls nothing. It may decline, and then changes nothing.
     fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Option<Verdict>;
+    /// Lets `read` put up to `most` bytes of a streamed frame straight where they belong, and say
+    /// how many it did. It may decline, and then `read` is not called.
+    fn land(
+        &mut self,
+        peer: PeerId,
+        head: Head,
+        most: usize,
+        read: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<Verdict>;
     /// Comes after the peer's last frame, once it can no longer write this side's memory.
     fn lost(&mut self, peer: PeerId, cause: Error);
 }
@@ -110,7 +129,24 @@ pub trait Fabric {
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> bool;
 
+    /// A shortcut for `send` that calls nothing. It may always decline.
+    #[inline(always)]
+    fn send_quickly(
+        &mut self,
+        peer: PeerId,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
+    ) -> bool {
+        self.send(peer, length, fill)
+    }
+
+    /// Like `stream`, where the path can take the bytes from where they are.
+    fn stream_in_place(&mut self, _peer: PeerId, _head: Head, _bytes: &[u8]) -> Option<usize> {
+        None
+    }
+
     /// Sends a frame with the first of `most` bytes, and returns how many. Zero means no room.
+    /// It may arrive as several shorter frames with the same head.
     fn stream(&mut self, peer: PeerId, most: usize, fill: impl FnOnce(&mut [u8]) -> Head) -> usize;
 
     /// Whether `stream` would take all of `length` bytes now.

@@ -1,6 +1,7 @@
 //! Contiguous data.
 
 use crate::fabric::{Buffer, Copied};
+use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
 
 /// A run of the caller's memory.
@@ -78,6 +79,20 @@ impl Buffer for Bytes {
 
     fn address(&self) -> Option<u64> {
         (!self.start.is_null()).then_some(self.start as u64)
+    }
+
+    fn view(&self, range: Range<usize>) -> Option<&[u8]> {
+        // SAFETY: `at` keeps the range within what `new` was promised.
+        self.address().map(|_| unsafe {
+            std::slice::from_raw_parts(self.at(range.start, range.len()), range.len())
+        })
+    }
+
+    fn window(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
+        // SAFETY: as in `view`, and only receives ask.
+        self.address().map(|_| unsafe {
+            std::slice::from_raw_parts_mut(self.at(range.start, range.len()), range.len())
+        })
     }
 
     #[inline(always)]

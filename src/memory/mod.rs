@@ -9,6 +9,7 @@ pub use pieces::{Piece, Pieces};
 pub use strided::{Dimension, MOST_DIMENSIONS, Strided};
 
 use crate::fabric::{Buffer, Copied, Refused};
+use std::ops::Range;
 
 /// Data that the caller's own code lays out. It is packed or unpacked once, front to back, while
 /// the worker is locked. An implementation returns false on failure.
@@ -98,6 +99,14 @@ impl Buffer for Data {
 
     fn address(&self) -> Option<u64> {
         self.bytes.address()
+    }
+
+    fn view(&self, range: Range<usize>) -> Option<&[u8]> {
+        self.bytes.view(range)
+    }
+
+    fn window(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
+        self.bytes.window(range)
     }
 
     #[inline(always)]

@@ -58,6 +58,26 @@ impl<B: Buffer, C: Completions> State<B, C> {
         Ok(assembly.received == assembly.envelope.length && self.end_assembly(source, error))
     }
 
+    /// Has `read` put the next piece straight into the receive's buffer, if it can.
+    pub(super) fn land_piece(
+        &mut self,
+        source: PeerId,
+        most: usize,
+        read: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<()> {
+        let assembly = self.peers[source].assembly.as_mut().filter(|assembly| !assembly.damaged)?;
+        let Target::Receive(writer) = &mut assembly.target else { return None };
+        assembly.received +=
+            read(writer.window(
+                assembly.received,
+                most.min(assembly.envelope.length - assembly.received),
+            )?);
+        if assembly.received == assembly.envelope.length {
+            self.end_assembly(source, None);
+        }
+        Some(())
+    }
+
     /// Returns whether that completed a receive.
     pub(super) fn end_assembly(&mut self, source: PeerId, error: Option<ErrorKind>) -> bool {
         let Some(assembly) = self.peers[source].assembly.take() else { return false };

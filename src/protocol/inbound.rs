@@ -52,6 +52,23 @@ impl<B: Buffer, C: Completions> Sink for State<B, C> {
         Some(self.after_receive())
     }
 
+    fn land(
+        &mut self,
+        peer: PeerId,
+        head: Head,
+        most: usize,
+        read: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<Verdict> {
+        match head {
+            Head { kind: frame::PIECE, words: [_, 0] } => self.land_piece(peer, most, read)?,
+            Head { kind: frame::DATA, words: [receive, 0] } => {
+                self.land_data(peer, Handle::from_bits(receive)?, most, read)?
+            }
+            _ => return None,
+        }
+        Some(Verdict::Continue)
+    }
+
     fn lost(&mut self, peer: PeerId, cause: Error) {
         self.lose(peer, cause);
     }

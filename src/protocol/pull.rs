@@ -97,6 +97,19 @@ impl<B: Buffer, C: Completions> State<B, C> {
         self.advance(peer, handle, bytes)
     }
 
+    /// Has `read` put the next bytes straight into the receive's buffer, if it can.
+    pub(super) fn land_data(
+        &mut self,
+        peer: PeerId,
+        handle: Handle,
+        most: usize,
+        read: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<()> {
+        let pull = self.expecting(peer, handle, most).ok()?;
+        let got = read(pull.writer.window(pull.front, most)?);
+        self.advance(peer, handle, got).ok().map(drop)
+    }
+
     fn advance(&mut self, peer: PeerId, handle: Handle, bytes: usize) -> Handled<bool> {
         let pull = self.expecting(peer, handle, bytes)?;
         pull.front += bytes;

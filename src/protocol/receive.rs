@@ -43,6 +43,12 @@ impl<B: Buffer, T> Writer<B, T> {
         }
     }
 
+    /// As many of these bytes as fit, in place, if that is any.
+    pub fn window(&mut self, offset: usize, most: usize) -> Option<&mut [u8]> {
+        let fits = most.min(self.buffer.length().saturating_sub(offset));
+        (fits > 0 && !self.failed).then(|| self.buffer.window(offset..offset + fits))?
+    }
+
     pub fn complete(
         self,
         completions: &mut impl Completions<Token = T>,

@@ -49,6 +49,13 @@ impl<B: Buffer> Source<B> {
         (kind, word): (u8, u64),
         end: usize,
     ) -> bool {
+        let whole = self.buffer.view(self.sent..end).filter(|_| !self.damaged);
+        if let Some(taken) = whole
+            .and_then(|bytes| fabric.stream_in_place(peer, Head { kind, words: [word, 0] }, bytes))
+        {
+            self.sent += taken;
+            return taken > 0;
+        }
         // The receiver starts after the first piece. Plain copies are quick and gain from long
         // pieces; packing is slow, and both sides should be at it at once.
         let plain = if self.buffer.address().is_some() { self.sent.max(end / 4) } else { 0 };
@@ -107,9 +114,14 @@ enum Launch {
 
 impl<F: Fabric, C: Completions> Engine<F, C> {
     /// The fast path of a standard send: one frame, now. On false, nothing was sent.
-    /// Reading `data` must not fail.
+    /// Reading `data` must not fail. `QUICKLY`, it also declines what would need a call.
     #[inline(always)]
-    pub fn send_now(&mut self, id: PeerId, key: Key, data: &mut impl Buffer) -> bool {
+    pub fn send_now<const QUICKLY: bool>(
+        &mut self,
+        id: PeerId,
+        key: Key,
+        data: &mut impl Buffer,
+    ) -> bool {
         let Some(peer) = self.state.peers.get_mut(id) else { return false };
         let Some(left) = peer.allowance.checked_sub(data.length() + MESSAGE_CHARGE) else {
             return false;
@@ -117,12 +129,17 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         // A send that finds no room loses its share, which only brings the next look forward.
         peer.allowance = left;
         let head = Head { kind: frame::EAGER, words: [key.high, key.low] };
-        self.fabric.send(
-            id,
-            data.length(),
-            #[inline(always)]
-            |payload| data.read(0, payload).ok().map(|()| head),
-        )
+        let length = data.length();
+        if QUICKLY {
+            self.fabric.send_quickly(
+                id,
+                length,
+                #[inline(always)]
+                |payload| data.read(0, payload).ok().map(|()| head),
+            )
+        } else {
+            self.fabric.send(id, length, |payload| data.read(0, payload).ok().map(|()| head))
+        }
     }
 
     /// Connects and listens for a throttle, as needed before sending `length` bytes.

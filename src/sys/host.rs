@@ -10,6 +10,15 @@ pub fn boot_id() -> [u8; 16] {
     u128::from_str_radix(&text.trim().replace('-', ""), 16).unwrap_or(0).to_be_bytes()
 }
 
+/// Equal for threads with one network stack, or zero where /proc does not tell.
+pub fn network_namespace() -> u64 {
+    rustix::fs::stat("/proc/thread-self/ns/net").map_or(0, |file| file.st_ino)
+}
+
+pub fn user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
 pub fn name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -3,12 +3,15 @@
 pub mod barrier;
 pub mod cache;
 pub mod clock;
+pub mod devices;
 pub mod host;
 pub mod log;
 pub mod mapping;
 pub mod poller;
 pub mod process;
 pub mod socket;
+pub mod tcp;
+pub mod thread;
 
 use crate::base::{Error, ErrorKind};
 use rustix::io::Errno;
@@ -17,7 +20,7 @@ use rustix::io::Errno;
 pub fn refused(doing: &'static str) -> impl Fn(Errno) -> Error {
     move |errno| {
         let remedy = match errno {
-            Errno::MFILE => "; raise `ulimit -n`, as each local peer takes up to three descriptors",
+            Errno::MFILE => "; raise `ulimit -n`, as each peer takes up to three descriptors",
             Errno::NOMEM | Errno::NOSPC => "; free memory or raise the job's memory limit",
             Errno::FBIG => "; raise `ulimit -f`, which limits shared memory too",
             _ => "",

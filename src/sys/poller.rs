@@ -26,9 +26,23 @@ impl Poller {
 
     /// Reports `token` once each time the descriptor gets something to read.
     pub fn watch(self: &Arc<Self>, file: OwnedFd, token: u64) -> Result<Watched> {
-        epoll::add(&self.epoll, &file, epoll::EventData::new_u64(token), INTEREST)
+        self.add(file, token, INTEREST)
+    }
+
+    /// Like [`Self::watch`], and also when it connects or gets room to write.
+    pub fn watch_both_ways(self: &Arc<Self>, file: OwnedFd, token: u64) -> Result<Watched> {
+        self.add(file, token, INTEREST | epoll::EventFlags::OUT)
+    }
+
+    fn add(
+        self: &Arc<Self>,
+        file: OwnedFd,
+        token: u64,
+        interest: epoll::EventFlags,
+    ) -> Result<Watched> {
+        epoll::add(&self.epoll, &file, epoll::EventData::new_u64(token), interest)
             .map_err(refused("watch a descriptor"))?;
-        Ok(Watched { file, poller: self.clone() })
+        Ok(Watched { file, interest, poller: self.clone() })
     }
 
     /// The tokens that are ready now, or the first 64 of them.
@@ -60,14 +74,20 @@ const INTEREST: epoll::EventFlags = epoll::EventFlags::IN.union(epoll::EventFlag
 /// A descriptor in the set. Closing alone would leave it there while a forked child has it.
 pub struct Watched {
     file: OwnedFd,
+    interest: epoll::EventFlags,
     poller: Arc<Poller>,
 }
 
 impl Watched {
     /// Anything unread is reported under the new token.
     pub fn rename(&self, token: u64) -> Result<()> {
-        epoll::modify(&self.poller.epoll, &self.file, epoll::EventData::new_u64(token), INTEREST)
-            .map_err(refused("watch a descriptor"))
+        epoll::modify(
+            &self.poller.epoll,
+            &self.file,
+            epoll::EventData::new_u64(token),
+            self.interest,
+        )
+        .map_err(refused("watch a descriptor"))
     }
 
     pub fn is_readable(&self) -> bool {

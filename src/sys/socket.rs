@@ -54,7 +54,7 @@ pub fn peer_of_same_user(socket: impl AsFd) -> Option<Pid> {
             &mut length,
         )
     };
-    (failed == 0 && peer.uid == rustix::process::geteuid().as_raw()).then_some(peer.pid)
+    (failed == 0 && peer.uid == super::host::user()).then_some(peer.pid)
 }
 
 pub fn send(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd]) -> Result<()> {

@@ -1,12 +1,27 @@
-//! Gives each worker that this one knows a peer id.
+//! Gives each worker that this one knows a peer id, and remembers which transport has it.
 
 use crate::base::PeerId;
 use crate::wire::address::{Address, WorkerId};
 use std::collections::BTreeMap;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Undecided,
+    Local,
+    Network,
+    /// It was reported lost, and cannot connect again until it is forgotten.
+    Ended,
+}
+
+pub struct Entry {
+    /// Of a peer that made contact first, only what its handshake told.
+    pub address: Address,
+    pub route: Route,
+}
+
 #[derive(Default)]
 pub struct Directory {
-    addresses: Vec<Address>,
+    entries: Vec<Entry>,
     ids: BTreeMap<WorkerId, PeerId>,
     /// Ids ready for use, whose indices are vacant.
     spare: Vec<PeerId>,
@@ -19,24 +34,46 @@ impl Directory {
 
     /// The worker's id, which is new only if it had none.
     pub fn add(&mut self, address: Address) -> PeerId {
-        *self.ids.entry(address.identity.id).or_insert_with(|| match self.spare.pop() {
-            Some(id) => {
-                self.addresses[id.index()] = address;
-                id
-            }
-            None => {
-                self.addresses.push(address);
-                PeerId::first(self.addresses.len() - 1)
+        *self.ids.entry(address.identity.id).or_insert_with(|| {
+            let entry = Entry { address, route: Route::Undecided };
+            match self.spare.pop() {
+                Some(id) => {
+                    self.entries[id.index()] = entry;
+                    id
+                }
+                None => {
+                    self.entries.push(entry);
+                    PeerId::first(self.entries.len() - 1)
+                }
             }
         })
     }
 
-    pub fn address(&self, id: PeerId) -> &Address {
-        &self.addresses[id.index()]
+    /// The id of a worker that connected by `route`, unless it has another or has ended.
+    pub fn admit(&mut self, address: Address, route: Route) -> Option<PeerId> {
+        let id = self.add(address);
+        [Route::Undecided, route].contains(&self[id].route).then(|| {
+            self[id].route = route;
+            id
+        })
     }
 
     pub fn remove(&mut self, id: PeerId) {
-        self.ids.remove(&self.addresses[id.index()].identity.id);
+        self.ids.remove(&self.entries[id.index()].address.identity.id);
         self.spare.push(id.successor());
+    }
+}
+
+impl std::ops::Index<PeerId> for Directory {
+    type Output = Entry;
+
+    fn index(&self, id: PeerId) -> &Entry {
+        &self.entries[id.index()]
+    }
+}
+
+impl std::ops::IndexMut<PeerId> for Directory {
+    fn index_mut(&mut self, id: PeerId) -> &mut Entry {
+        &mut self.entries[id.index()]
     }
 }

@@ -1,24 +1,34 @@
-//! The fabric of a real worker: picks each peer's transport, and shares out polling.
+//! The fabric of a real worker: gives each peer its transport, and shares out polling.
 
-use super::Transports;
-use super::directory::Directory;
+use super::directory::{Directory, Route};
 use super::shm::{self, Local};
+use super::tcp::{self, Network};
+use super::{Transports, route};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::{Copied, Costs, Direction, Fabric, Head, Reach, Sink};
 use crate::memory::Data;
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
 use crate::sys::{clock, host};
-use crate::wire::address::{Address, Identity};
+use crate::wire::address::{Address, Identity, Place};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-/// Polls of shared memory for each look at the descriptors, which is a system call.
+/// Polls for each look at the descriptors, which is a system call: where messages can only come by
+/// shared memory, where idle sockets must not slow it, and where the sockets matter most.
 const TURNS_A_TICK: u32 = 4096;
+const TURNS_WITH_IDLE_SOCKETS: u32 = 1024;
+const TURNS_WITH_BUSY_SOCKETS: u32 = 4;
+/// For how many ticks the sockets count as busy after a frame.
+const BUSY_TICKS: u32 = 4096;
 
 pub struct Mesh {
     local: Local,
+    network: Option<Network>,
+    /// Whether the network has sockets to read or flush on every turn.
+    network_is_active: bool,
+    busy_ticks: u32,
     /// Polls left before the next tick.
     turns: u32,
     /// The coarse clock at the last tick.
@@ -31,57 +41,88 @@ pub struct Mesh {
 }
 
 impl Mesh {
-    pub fn new(name: &str, allowed: Transports, level: Level, poller: Arc<Poller>) -> Result<Self> {
+    pub fn new(
+        name: &str,
+        allowed: Transports,
+        options: &tcp::Options,
+        level: Level,
+        poller: Arc<Poller>,
+    ) -> Result<Self> {
         let identity = Identity::new(host::random()?, host::random()?, name)?;
-        let address = Address { identity, host: allowed.shm.then(host::boot_id) };
+        let place = Place {
+            host: host::boot_id(),
+            network: host::network_namespace().into(),
+            user: host::user().into(),
+        };
+        let mut address = Address { identity, place, shm: allowed.shm, tcp: Vec::new() };
         let log = Log { level, worker: identity.name() };
-        let local = Local::new(address, allowed, poller.clone(), log.clone())?;
-        let directory = Directory::default();
-        Ok(Self { local, turns: 0, jiffy: 0, directory, address, allowed, poller, log })
+        let local = Local::new(identity, allowed, poller.clone(), log.clone())?;
+        let network = match allowed
+            .tcp
+            .then(|| Network::new(&mut address, options, poller.clone(), log.clone()))
+        {
+            // A sandbox without a network still has shared memory, and nobody asked for more.
+            Some(Err(error))
+                if allowed.shm && options.devices.is_empty() && options.ports == (0..=0) =>
+            {
+                log.line(Level::Warn, error.within("tcp is off"));
+                None
+            }
+            made => made.transpose()?,
+        };
+        Ok(Self {
+            local,
+            network,
+            network_is_active: false,
+            busy_ticks: 0,
+            turns: 0,
+            jiffy: 0,
+            directory: Directory::default(),
+            address,
+            allowed,
+            poller,
+            log,
+        })
     }
 
     pub fn address(&self) -> &Address {
         &self.address
     }
 
-    /// Names a peer that some transport could reach. Connects nothing.
-    pub fn add(&mut self, address: Address) -> Result<PeerId> {
-        let Transports { own, shm, .. } = self.allowed;
-        let obstacle = match address.host {
-            _ if address.identity.id == self.address.identity.id => {
-                (!own && !shm).then_some("TAGWIRE_TRANSPORTS has neither self nor shm")
-            }
-            _ if !shm => Some("TAGWIRE_TRANSPORTS leaves out shm"),
-            None => Some("its TAGWIRE_TRANSPORTS leaves out shm"),
-            Some(theirs) => {
-                let known = |id| id != Some([0; 16]);
-                (self.address.host != Some(theirs)
-                    && known(self.address.host)
-                    && known(Some(theirs)))
-                .then_some("it is on another host, and this Tagwire has no network transport")
-            }
+    fn choose(&self, address: &Address) -> Result<Route> {
+        let chosen = match address.identity.id == self.address.identity.id {
+            true if self.allowed.own || self.allowed.shm => Ok(Route::Local),
+            true => Err("TAGWIRE_TRANSPORTS has neither self nor shm".into()),
+            false => route::choose(&self.address, address),
         };
-        if let Some(obstacle) = obstacle {
+        chosen.map_err(|obstacle| {
             let message = format!("no path to {}: {obstacle}", address.identity.name());
             self.log.line(Level::Warn, &message);
-            return Err(Error::new(ErrorKind::Unreachable, message));
-        }
-        let known = self.directory.find(&address.identity.id).map(|id| self.directory.address(id));
-        if known.is_some_and(|known| known.identity != address.identity) {
+            Error::new(ErrorKind::Unreachable, message)
+        })
+    }
+
+    /// Names a peer that some transport could reach. Connects nothing.
+    pub fn add(&mut self, address: Address) -> Result<PeerId> {
+        self.choose(&address)?;
+        let peer = self.directory.add(address.clone());
+        let known = &mut self.directory[peer].address;
+        if ![address.identity, address.identity.without_secret()].contains(&known.identity) {
             return Err(Error::invalid("the address is damaged: its worker is known by another"));
         }
-        Ok(self.directory.add(address))
+        *known = address;
+        Ok(peer)
     }
 
     /// The peer must have been reported lost.
     pub fn forget(&mut self, peer: PeerId) {
         self.directory.remove(peer);
-        self.local.forget(peer);
     }
 
     /// Which path a peer has, and why it has no better.
     pub fn path(&self, peer: PeerId) -> String {
-        self.local.path(peer).unwrap_or_else(|| "not connected yet".into())
+        let network = || self.network.as_ref()?.path(peer);
+        self.local.path(peer).or_else(network).unwrap_or_else(|| "not connected yet".into())
     }
 
     /// Makes the next poll look at the descriptors.
@@ -104,17 +145,60 @@ impl Mesh {
         self.turns == 0
     }
 
+    fn turns_a_tick(&self) -> u32 {
+        match self.network.as_ref().map_or(0, Network::unread_sockets) {
+            0 => TURNS_A_TICK,
+            _ if self.busy_ticks == 0 && self.local.is_busy() => TURNS_WITH_IDLE_SOCKETS,
+            _ => TURNS_WITH_BUSY_SOCKETS,
+        }
+    }
+
     #[cold]
     fn tick(&mut self, sink: &mut impl Sink) -> bool {
-        (self.turns, self.jiffy) = (TURNS_A_TICK, clock::jiffy());
-        self.local.tick(&self.poller.ready(), &mut self.directory, sink)
+        let (remote, local): (Vec<_>, Vec<_>) =
+            self.poller.ready().into_iter().partition(|&token| tcp::owns_event(token));
+        let mut worked = self.local.tick(&local, &mut self.directory, sink);
+        if let Some(network) = &mut self.network {
+            worked |= network.tick(&remote, &mut self.directory, sink);
+            self.network_is_active = network.is_active();
+        }
+        self.busy_ticks = self.busy_ticks.saturating_sub(1);
+        (self.turns, self.jiffy) = (self.turns_a_tick(), clock::jiffy());
+        worked
+    }
+
+    #[inline(never)]
+    fn poll_network(&mut self, sink: &mut impl Sink) -> bool {
+        let Some(network) = &mut self.network else { return false };
+        let worked = network.poll(&mut self.directory, sink);
+        self.network_is_active = network.is_active();
+        if worked {
+            self.busy_ticks = BUSY_TICKS;
+        }
+        self.turns = self.turns.min(self.turns_a_tick());
+        worked
+    }
+
+    /// The network, about to be written, if it has the peer.
+    fn network_of(&mut self, peer: PeerId) -> Option<&mut Network> {
+        let network =
+            self.network.as_mut().filter(|_| self.directory[peer].route == Route::Network)?;
+        (self.network_is_active, self.busy_ticks) = (true, BUSY_TICKS);
+        Some(network)
     }
 
     /// Asks peers for a wake-up on the next frame, or on room where `blocked`. The caller must poll
-    /// once more, and may then sleep for as many nanoseconds as this returns.
-    pub fn arm(&mut self, blocked: bool) -> Result<u64> {
+    /// once more, and may then sleep for as many nanoseconds as [`Self::longest_sleep`] says.
+    pub fn arm(&mut self, blocked: bool) -> Result<()> {
         self.hurry();
+        self.network.as_mut().map_or(Ok(()), Network::arm)?;
         self.local.arm(blocked)
+    }
+
+    pub fn longest_sleep(&self) -> u64 {
+        self.local
+            .longest_sleep()
+            .min(self.network.as_ref().map_or(u64::MAX, Network::longest_sleep))
     }
 
     pub fn disarm(&mut self) {
@@ -122,9 +206,10 @@ impl Mesh {
         self.local.disarm();
     }
 
-    /// Returns once no peer can write this process's memory.
+    /// Returns once no peer can write this process's memory, and all that was sent has left it.
     pub fn close(&mut self) {
         self.local.close();
+        self.network.iter_mut().for_each(Network::close);
     }
 }
 
@@ -132,12 +217,33 @@ impl Fabric for Mesh {
     type Buffer = Data;
 
     fn open(&mut self, peer: PeerId) -> Result<Costs> {
-        let identity = &self.directory.address(peer).identity;
-        (self.local.open(peer, identity))
+        let entry = &self.directory[peer];
+        let route = if entry.route == Route::Undecided {
+            self.choose(&entry.address)?
+        } else {
+            entry.route
+        };
+        let identity = &entry.address.identity;
+        let costs = match self.network.as_mut().filter(|_| route == Route::Network) {
+            Some(network) => network.open(peer, &entry.address).map(|()| tcp::COSTS),
+            None => (self.local.open(peer, identity))
+                .map(|()| Costs { own: identity.id == self.address.identity.id, ..shm::COSTS }),
+        };
+        let costs = costs
             .map_err(|error| error.within(format_args!("connecting to {}", identity.name())))?;
-        let own = identity.id == self.address.identity.id;
+        self.directory[peer].route = route;
         self.hurry();
-        Ok(Costs { own, ..shm::COSTS })
+        Ok(costs)
+    }
+
+    #[inline(always)]
+    fn send_quickly(
+        &mut self,
+        peer: PeerId,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
+    ) -> bool {
+        self.local.send(peer, length, fill)
     }
 
     #[inline(always)]
@@ -147,22 +253,35 @@ impl Fabric for Mesh {
         length: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> bool {
-        self.local.send(peer, length, fill)
+        match self.network_of(peer) {
+            Some(network) => network.send(peer, length, fill),
+            None => self.local.send(peer, length, fill),
+        }
     }
 
     fn stream(&mut self, peer: PeerId, most: usize, fill: impl FnOnce(&mut [u8]) -> Head) -> usize {
-        self.local.stream(peer, most, fill)
+        match self.network_of(peer) {
+            Some(network) => network.stream(peer, most, fill),
+            None => self.local.stream(peer, most, fill),
+        }
+    }
+
+    fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> Option<usize> {
+        Some(self.network_of(peer)?.stream_in_place(peer, head, bytes))
     }
 
     fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
-        self.local.has_room(peer, length)
+        match self.network_of(peer) {
+            Some(network) => network.has_room(peer),
+            None => self.local.has_room(peer, length),
+        }
     }
 
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let ticked = self.turns == 0 && self.tick(sink);
         self.turns -= 1;
-        self.local.poll(sink) | ticked
+        self.local.poll(sink) | ticked | (self.network_is_active && self.poll_network(sink))
     }
 
     #[inline(always)]

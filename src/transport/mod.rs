@@ -3,7 +3,10 @@
 
 mod directory;
 mod mesh;
+mod route;
 pub mod shm;
+mod stall;
+pub mod tcp;
 
 pub use mesh::Mesh;
 
@@ -16,4 +19,5 @@ pub struct Transports {
     pub shm: bool,
     /// Cross-memory attach, for large messages between peers on shared memory.
     pub cma: bool,
+    pub tcp: bool,
 }

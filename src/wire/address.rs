@@ -1,12 +1,17 @@
 //! A worker's address: who it is, its secret, and an entry for each way to reach it.
 
 use crate::base::{Error, Result};
-use zerocopy::little_endian::U16;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 const MAGIC: [u8; 4] = *b"TWad";
 const VERSION: u16 = 1;
 const SHARED_MEMORY_ENTRY: u16 = 1;
+const TCP_ENTRY: u16 = 2;
+
+/// The most places that an address lists for TCP.
+pub const MOST_CANDIDATES: usize = 32;
 
 /// The longest name of a worker, in bytes.
 pub const LONGEST_NAME: usize = 32;
@@ -37,6 +42,10 @@ impl Identity {
         Ok(Self { id, secret, name: padded })
     }
 
+    pub fn without_secret(&self) -> Self {
+        Self { secret: [0; 16], ..*self }
+    }
+
     /// Safe to print, whatever a peer put there.
     pub fn name(&self) -> String {
         String::from_utf8_lossy(&self.name).chars().filter(|letter| !letter.is_control()).collect()
@@ -50,6 +59,35 @@ struct Header {
     version: U16,
     length: U16,
     identity: Identity,
+    place: Place,
+}
+
+/// Where a worker runs. Zeros stand for what it could not find out.
+#[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Place {
+    pub host: HostId,
+    /// Its network namespace.
+    pub network: U64,
+    pub user: U32,
+}
+
+/// A place where the worker listens. Whether it leads there from a given peer is for the handshake
+/// to prove.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Candidate {
+    pub address: SocketAddr,
+    /// Higher for a faster device.
+    pub merit: u32,
+}
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct TcpEntry {
+    /// IPv6, or IPv4 mapped into it.
+    address: [u8; 16],
+    port: U16,
+    merit: U32,
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -59,24 +97,55 @@ struct EntryHeader {
     length: U16,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Address {
     pub identity: Identity,
-    /// Present where the worker takes shared-memory connections.
-    pub host: Option<HostId>,
+    pub place: Place,
+    /// Whether the worker takes shared-memory connections.
+    pub shm: bool,
+    pub tcp: Vec<Candidate>,
 }
 
 impl Address {
+    /// What is known of a worker that made contact first.
+    pub fn of_caller(identity: Identity) -> Self {
+        Self { identity, place: Place::new_zeroed(), shm: false, tcp: Vec::new() }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut entries = Vec::new();
-        if let Some(host) = self.host {
-            let length = U16::new(host.len() as u16);
-            entries.extend(EntryHeader { kind: SHARED_MEMORY_ENTRY.into(), length }.as_bytes());
-            entries.extend(host);
+        let mut add = |kind: u16, value: &[u8]| {
+            entries.extend_from_slice(
+                EntryHeader { kind: kind.into(), length: U16::new(value.len() as u16) }.as_bytes(),
+            );
+            entries.extend_from_slice(value);
+        };
+        if self.shm {
+            add(SHARED_MEMORY_ENTRY, &[]);
+        }
+        for Candidate { address, merit } in &self.tcp {
+            let wide = match address.ip() {
+                IpAddr::V4(narrow) => narrow.to_ipv6_mapped(),
+                IpAddr::V6(wide) => wide,
+            };
+            add(
+                TCP_ENTRY,
+                TcpEntry {
+                    address: wide.octets(),
+                    port: address.port().into(),
+                    merit: (*merit).into(),
+                }
+                .as_bytes(),
+            );
         }
         let length = U16::new((size_of::<Header>() + entries.len()) as u16);
-        let header =
-            Header { magic: MAGIC, version: VERSION.into(), length, identity: self.identity };
+        let header = Header {
+            magic: MAGIC,
+            version: VERSION.into(),
+            length,
+            identity: self.identity,
+            place: self.place,
+        };
         [header.as_bytes(), &entries].concat()
     }
 
@@ -94,12 +163,17 @@ impl Address {
             )));
         }
         let mut entries = bytes.get(size_of::<Header>()..header.length.into()).ok_or_else(cut)?;
-        let mut address = Self { identity: header.identity, host: None };
+        let mut address = Self { place: header.place, ..Self::of_caller(header.identity) };
         while !entries.is_empty() {
             let (entry, rest) = EntryHeader::read_from_prefix(entries).map_err(|_| cut())?;
             let (value, rest) = rest.split_at_checked(entry.length.into()).ok_or_else(cut)?;
             if entry.kind == SHARED_MEMORY_ENTRY {
-                address.host = Some(*value.first_chunk().ok_or_else(cut)?);
+                address.shm = true;
+            } else if entry.kind == TCP_ENTRY && address.tcp.len() < MOST_CANDIDATES {
+                let (found, _) = TcpEntry::read_from_prefix(value).map_err(|_| cut())?;
+                let at =
+                    SocketAddr::new(Ipv6Addr::from(found.address).to_canonical(), found.port.get());
+                address.tcp.push(Candidate { address: at, merit: found.merit.get() });
             }
             entries = rest;
         }
@@ -114,14 +188,18 @@ mod tests {
     fn sample() -> Address {
         Address {
             identity: Identity::new([1; 16], [2; 16], "rank 7").unwrap(),
-            host: Some([3; 16]),
+            place: Place { host: [3; 16], network: 4.into(), user: 5.into() },
+            shm: true,
+            tcp: ["127.0.0.1:9", "[::1]:10"]
+                .map(|at| Candidate { address: at.parse().unwrap(), merit: 6 })
+                .into(),
         }
     }
 
     #[test]
     fn survives_padding_and_unknown_entries() {
         let mut bytes = sample().encode();
-        assert_eq!(bytes.len(), 92);
+        assert_eq!(bytes.len(), 156);
         bytes.extend([99, 0, 2, 0, 5, 5]);
         bytes[6] += 6;
         bytes.extend([0xff; 9]);

@@ -3,6 +3,7 @@
 
 pub mod address;
 pub mod frame;
+pub mod greeting;
 pub mod hello;
 
 /// Changes when a frame or the handshake changes meaning.

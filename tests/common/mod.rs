@@ -15,9 +15,10 @@ pub enum Path {
     Own,
     Shm,
     Cma,
+    Tcp,
 }
 
-pub const PATHS: [Path; 3] = [Path::Own, Path::Shm, Path::Cma];
+pub const PATHS: [Path; 4] = [Path::Own, Path::Shm, Path::Cma, Path::Tcp];
 
 /// Fails a test that hangs. Waits inside need no limit, which would hide a lost wake-up.
 pub fn limited(test: impl FnOnce() + Send + 'static) {
@@ -78,9 +79,10 @@ impl Pair {
             Path::Own => ("self", "self "),
             Path::Shm => ("shm", "shm "),
             Path::Cma => ("shm,cma", "shm+cma "),
+            Path::Tcp => ("tcp", "tcp "),
         };
         println!("on {path:?} with {settings:?}");
-        let settings = [settings, &[("transports", transports)]].concat();
+        let settings = [settings, &[("transports", transports), ("devices", "lo")]].concat();
         let sender = worker(&settings);
         let receiver = if path == Path::Own { sender.clone() } else { worker(&settings) };
         let to = sender.connect(receiver.address()).unwrap();

@@ -50,7 +50,7 @@ impl Worker {
     pub fn send_quickly(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> bool {
         self.quickly(
             #[inline(always)]
-            |engine| engine.send_now(peer, key, &mut bytes).then_some(()),
+            |engine| engine.send_now::<true>(peer, key, &mut bytes).then_some(()),
         )
         .is_some()
     }
@@ -59,7 +59,7 @@ impl Worker {
     pub fn try_send(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> Result<bool> {
         self.with(|engine| {
             engine.prepare_send(peer, bytes.length())?;
-            Ok(engine.send_now(peer, key, &mut bytes))
+            Ok(engine.send_now::<false>(peer, key, &mut bytes))
         })
     }
 

@@ -148,13 +148,10 @@ impl Worker {
 
     fn sleep(&self, pace: &mut Pace, longest: u64, done: &mut dyn FnMut() -> bool) -> Result<()> {
         let (bed, safe, busy) = self.engine.with(|engine| -> Result<_> {
-            let safe = engine.fabric.arm(engine.is_blocked())?;
+            engine.fabric.arm(engine.is_blocked())?;
             let bed = self.sleepers.join();
-            Ok((
-                bed,
-                safe,
-                engine.progress() || engine.has_timers() || !engine.completions().is_empty(),
-            ))
+            let busy = engine.progress() || engine.has_timers() || !engine.completions().is_empty();
+            Ok((bed, engine.fabric.longest_sleep(), busy))
         })??;
         if busy {
             pace.quiet_since = None;

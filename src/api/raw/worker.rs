@@ -5,6 +5,7 @@ use super::record::{Finished, Token};
 use super::sleepers::Sleepers;
 use super::wait::Host;
 use crate::api::Context;
+use crate::api::settings::parse_devices;
 use crate::base::{PeerId, Result};
 use crate::protocol::{self, Counters};
 use crate::sys::clock::SECOND;
@@ -34,6 +35,8 @@ pub struct WorkerOptions {
     /// Whether several threads may call it at once.
     pub thread_safe: bool,
     pub host: Option<Host>,
+    /// The network devices that it uses, as a comma list. By default, those of `TAGWIRE_DEVICES`.
+    pub devices: Option<String>,
 }
 
 /// Sends and receives for one process, which must be the one that made it.
@@ -65,7 +68,9 @@ impl Worker {
         let (settings, process) = (&context.settings, std::process::id());
         let name = options.name.unwrap_or_else(|| format!("process {process}"));
         let poller = Poller::new()?;
-        let mesh = Mesh::new(&name, settings.transports, settings.log, poller.clone())?;
+        let mut tcp = settings.tcp.clone();
+        tcp.devices = options.devices.map_or(tcp.devices, |list| parse_devices(&list));
+        let mesh = Mesh::new(&name, settings.transports, &tcp, settings.log, poller.clone())?;
         let address = mesh.address().encode();
         let engine = Engine::new(mesh, Finished::default(), settings.engine);
         Ok(Self {

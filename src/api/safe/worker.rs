@@ -23,18 +23,23 @@ pub struct Endpoint {
 
 impl Context {
     pub fn worker(&self) -> Result<Worker> {
-        Worker::new(self, None)
+        Worker::new(self, None, None)
     }
 
     /// A worker that logs and errors call by this name, of 32 bytes at most.
     pub fn named_worker(&self, name: &str) -> Result<Worker> {
-        Worker::new(self, Some(name.into()))
+        Worker::new(self, Some(name.into()), None)
+    }
+
+    /// A named worker that uses only these network devices, given as a comma list.
+    pub fn worker_on(&self, name: &str, devices: &str) -> Result<Worker> {
+        Worker::new(self, Some(name.into()), Some(devices.into()))
     }
 }
 
 impl Worker {
-    fn new(context: &Context, name: Option<String>) -> Result<Self> {
-        let options = raw::WorkerOptions { name, thread_safe: true, ..Default::default() };
+    fn new(context: &Context, name: Option<String>, devices: Option<String>) -> Result<Self> {
+        let options = raw::WorkerOptions { name, devices, thread_safe: true, ..Default::default() };
         // SAFETY: it is thread-safe.
         Ok(Self(Arc::new(unsafe { raw::Worker::new(context, options) }?)))
     }

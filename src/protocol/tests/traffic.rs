@@ -139,11 +139,12 @@ impl Program {
         let mut memory = self.add(node, Role::Send { to, key, mode }, length);
         let quick =
             mode == SendMode::Standard && self.operations[number].layout == Layout::Contiguous;
-        let started = if quick && self.network.node(node).send_now(id(to), key, &mut memory) {
-            Ok(Started::Done(Outcome::of(Envelope { key, peer: id(to), length }, None)))
-        } else {
-            self.network.node(node).send(id(to), key, memory, mode, number)
-        };
+        let started =
+            if quick && self.network.node(node).send_now::<false>(id(to), key, &mut memory) {
+                Ok(Started::Done(Outcome::of(Envelope { key, peer: id(to), length }, None)))
+            } else {
+                self.network.node(node).send(id(to), key, memory, mode, number)
+            };
         self.note(number, started);
     }
 

@@ -8,13 +8,14 @@ use super::link::{Inbound, Link};
 use super::ring::{Reader, Writer};
 use super::station::{BELLS, Station};
 use super::{Local, Token};
-use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::base::{ErrorKind, PeerId, Result};
 use crate::fabric::Sink;
-use crate::sys::clock::{self, MILLISECOND, SECOND};
+
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
 use crate::sys::{refused, socket};
-use crate::transport::directory::Directory;
+use crate::transport::directory::{Directory, Route};
+use crate::transport::stall::Stall;
 use crate::wire::address::{Address, Identity, WorkerId};
 use crate::wire::hello::Hello;
 use rustix::fd::{AsFd, OwnedFd};
@@ -33,46 +34,6 @@ const MOST_NEWCOMERS: usize = 64;
 
 pub fn socket_name(worker: &WorkerId) -> String {
     format!("tagwire-{:032x}", u128::from_be_bytes(*worker))
-}
-
-/// Work that the kernel put off. No event announces its chance, so it is retried by the clock.
-#[derive(Default)]
-pub struct Stall {
-    retry_at: Option<u64>,
-    /// What this process lacks, and since when it has not been reported.
-    shortage: Option<(Error, u64)>,
-}
-
-impl Stall {
-    fn retry_later(&mut self) {
-        self.retry_at.get_or_insert_with(|| clock::now() + MILLISECOND);
-    }
-
-    fn lack(&mut self, error: Error) {
-        self.retry_later();
-        self.shortage.get_or_insert_with(|| (error, clock::now()));
-    }
-
-    pub fn is_stalled(&self) -> bool {
-        self.retry_at.is_some()
-    }
-
-    pub fn lacks_resources(&self) -> bool {
-        self.is_stalled() && self.shortage.is_some()
-    }
-
-    pub fn take_due(&mut self, now: u64) -> bool {
-        if self.retry_at.is_none() {
-            self.shortage = None;
-        }
-        self.retry_at.take_if(|&mut at| at <= now).is_some()
-    }
-
-    /// A shortage that lasts is reported to a waiter, who would otherwise wait for good.
-    pub fn complain(&mut self) -> Result<()> {
-        let lasting = self.shortage.take_if(|(_, since)| clock::now() - *since > 2 * SECOND);
-        lasting.map_or(Ok(()), |(error, _)| Err(error.within("a peer is waiting to connect")))
-    }
 }
 
 /// What a socket holds, apart from knocks.
@@ -124,7 +85,7 @@ impl Local {
             return Ok(());
         }
         let mut link = Link::new(peer, *identity);
-        if identity.id == self.address.identity.id {
+        if identity.id == self.identity.id {
             let (writer, file) = self.create_ring(peer)?;
             let station = Station::adopt(&self.station_file)?;
             link.inbound =
@@ -164,12 +125,8 @@ impl Local {
             self.dial(link)?;
         }
         let probe = if self.allowed.cma { self.probe.as_ptr() as u64 } else { 0 };
-        let hello = Hello::new(
-            self.address.identity,
-            &link.identity,
-            probe,
-            (link.peer.index() % BELLS) as u32,
-        );
+        let hello =
+            Hello::new(self.identity, &link.identity, probe, (link.peer.index() % BELLS) as u32);
         let files = [ring.as_fd(), self.station_file.as_fd()];
         match link
             .sockets
@@ -200,10 +157,7 @@ impl Local {
                 "belongs to another user, and shares no memory with this one",
             ),
             Err(Errno::CONNREFUSED) => {
-                link.mourn(
-                    ErrorKind::PeerLost,
-                    "does not answer: it has ended, or is in another network namespace",
-                );
+                link.mourn(ErrorKind::PeerLost, "does not answer: it has ended");
             }
             Err(Errno::AGAIN | Errno::INTR) => {}
             Err(errno) => return Err(refused("open a socket")(errno)),
@@ -249,7 +203,7 @@ impl Local {
         let mut ended = link.pidfd.as_ref().is_some_and(Watched::is_readable);
         let mut at = 0;
         while let Some(socket) = link.sockets.get(at) {
-            match listen_to(socket, &self.address.identity, &mut self.stall) {
+            match listen_to(socket, &self.identity, &mut self.stall) {
                 Heard::Nothing => {}
                 Heard::End => ended = true,
                 Heard::Nonsense(why) => link.reject(why),
@@ -288,7 +242,7 @@ impl Local {
             self.stall.lack(error);
         }
         for socket in std::mem::take(&mut self.strangers) {
-            let refusal = match listen_to(&socket, &self.address.identity, &mut self.stall) {
+            let refusal = match listen_to(&socket, &self.identity, &mut self.stall) {
                 Heard::Nothing => {
                     self.strangers.push(socket);
                     continue;
@@ -343,13 +297,9 @@ impl Local {
         directory: &mut Directory,
         sink: &mut impl Sink,
     ) {
-        let known = directory.find(&hello.sender.id);
-        if hello.sender.id == self.address.identity.id
-            || known.is_some_and(|peer| self.ended.contains(&peer))
-        {
-            return socket::hang_up(socket);
-        }
-        let peer = directory.add(Address { identity: hello.sender, host: self.address.host });
+        let admitted = (hello.sender.id != self.identity.id)
+            .then(|| directory.admit(Address::of_caller(hello.sender), Route::Local));
+        let Some(peer) = admitted.flatten() else { return socket::hang_up(socket) };
         sink.joined(peer);
         let existing = self.links.get_mut(peer.index()).and_then(Option::take);
         let mut link = existing.unwrap_or_else(|| Link::new(peer, hello.sender));

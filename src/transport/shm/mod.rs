@@ -12,20 +12,21 @@ mod station;
 pub use cma::obstacle as cma_obstacle;
 
 use super::Transports;
-use super::directory::Directory;
+use super::directory::{Directory, Route};
+use super::stall::Stall;
 use crate::base::{PeerId, Result};
 use crate::fabric::{Costs, Head, Sink};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::{Poller, Watched};
 use crate::sys::{clock, refused, socket};
-use crate::wire::address::{Address, WorkerId};
-use connect::Stall;
+use crate::wire::address::{Identity, WorkerId};
+
 use link::Link;
 use rustix::fd::OwnedFd;
 use staging::Loans;
 use station::Station;
-use std::collections::BTreeSet;
+
 use std::sync::Arc;
 
 pub const COSTS: Costs = Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10, own: false };
@@ -66,8 +67,6 @@ pub struct Local {
     enrolled: bool,
     /// Whether some link may be ending.
     has_endings: bool,
-    /// Peers that were reported lost and are not forgotten. They cannot connect again.
-    ended: BTreeSet<PeerId>,
     listener: Option<Watched>,
     /// Whether the listener had more connections than one tick takes.
     backlogged: bool,
@@ -75,7 +74,7 @@ pub struct Local {
     stall: Stall,
     /// This worker's id, where peers can read it.
     probe: Box<WorkerId>,
-    address: Address,
+    identity: Identity,
     allowed: Transports,
     poller: Arc<Poller>,
     log: Log,
@@ -93,15 +92,14 @@ fn listen(worker: &WorkerId) -> Result<OwnedFd> {
 
 impl Local {
     pub fn new(
-        address: Address,
+        identity: Identity,
         allowed: Transports,
         poller: Arc<Poller>,
         log: Log,
     ) -> Result<Self> {
         let (station, station_file) = Station::create()?;
-        let listener = allowed
-            .shm
-            .then(|| poller.watch(listen(&address.identity.id)?, Token::Newcomers.bits()));
+        let listener =
+            allowed.shm.then(|| poller.watch(listen(&identity.id)?, Token::Newcomers.bits()));
         Ok(Self {
             links: Vec::new(),
             polled: Vec::new(),
@@ -113,13 +111,13 @@ impl Local {
             swept: 0,
             enrolled: barrier::enrol(Scope::AllProcesses),
             has_endings: false,
-            ended: BTreeSet::new(),
+
             listener: listener.transpose()?,
             backlogged: false,
             strangers: Vec::new(),
             stall: Stall::default(),
-            probe: Box::new(address.identity.id),
-            address,
+            probe: Box::new(identity.id),
+            identity,
             allowed,
             poller,
             log,
@@ -147,10 +145,6 @@ impl Local {
 
     pub fn path(&self, peer: PeerId) -> Option<String> {
         self.link(peer).map(Link::path)
-    }
-
-    pub fn forget(&mut self, peer: PeerId) {
-        self.ended.remove(&peer);
     }
 
     #[inline(always)]
@@ -207,7 +201,7 @@ impl Local {
             self.admit(directory, sink);
         }
         for index in ending {
-            worked |= self.end(index, sink);
+            worked |= self.end(index, directory, sink);
         }
         if self.has_endings {
             self.has_endings = !self.indices_where(|link| link.ending.is_some()).is_empty();
@@ -217,7 +211,7 @@ impl Local {
     }
 
     /// Delivers a link's last frames and reports it lost, unless that must wait.
-    fn end(&mut self, index: usize, sink: &mut impl Sink) -> bool {
+    fn end(&mut self, index: usize, directory: &mut Directory, sink: &mut impl Sink) -> bool {
         self.attend(index);
         let Some(link) = &mut self.links[index] else { return false };
         let hello_may_wait = link.inbound.is_none()
@@ -236,7 +230,7 @@ impl Local {
         self.links[index] = None;
         self.polled.retain(|&other| other != index);
         self.recall_blocks();
-        self.ended.insert(peer);
+        directory[peer].route = Route::Ended;
         sink.lost(peer, cause);
         true
     }

@@ -145,13 +145,22 @@ impl Local {
         }
     }
 
-    /// Returns the longest safe sleep, or the reason why peers cannot connect.
-    pub fn arm(&mut self, blocked: bool) -> Result<u64> {
+    /// Whether some ring is polled.
+    pub fn is_busy(&self) -> bool {
+        !self.polled.is_empty()
+    }
+
+    /// Fails with the reason why peers cannot connect.
+    pub fn arm(&mut self, blocked: bool) -> Result<()> {
         self.stall.complain()?;
         self.stop_polling(&self.polled.clone());
         self.station.set_wants(if blocked { Wants::Room } else { Wants::Frames });
+        Ok(())
+    }
+
+    pub fn longest_sleep(&self) -> u64 {
         let unwatched = self.stall.is_stalled() || self.has_endings || !self.polled.is_empty();
-        Ok(if unwatched { MILLISECOND } else { 3600 * SECOND })
+        if unwatched { MILLISECOND } else { 3600 * SECOND }
     }
 
     pub fn disarm(&mut self) {

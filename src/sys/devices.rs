@@ -1,0 +1,128 @@
+//! The network devices of this process's network namespace.
+
+use crate::base::{Error, ErrorKind, Result};
+use if_addrs::IfAddr;
+use std::net::IpAddr;
+use std::path::Path;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceKind {
+    Loopback,
+    /// A network interface with hardware behind it.
+    Physical,
+    /// A bridge, veth pair, tunnel or the like.
+    Virtual,
+    /// An InfiniBand or RoCE adapter, under its verbs name. It carries no TCP.
+    Rdma,
+}
+
+/// An address of a device, and how many of its leading bits name the subnet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Subnet {
+    pub address: IpAddr,
+    pub prefix: u8,
+}
+
+impl Subnet {
+    pub fn contains(&self, other: IpAddr) -> bool {
+        let shared = match (self.address, other) {
+            (IpAddr::V4(own), IpAddr::V4(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            (IpAddr::V6(own), IpAddr::V6(other)) => {
+                (own.to_bits() ^ other.to_bits()).leading_zeros()
+            }
+            _ => return false,
+        };
+        shared >= self.prefix.into()
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Device {
+    pub name: String,
+    pub kind: DeviceKind,
+    pub numa_node: Option<u32>,
+    /// Megabits a second, where the driver tells.
+    pub speed: Option<u32>,
+    /// Without link-local ones, which mean nothing to another host.
+    pub addresses: Vec<Subnet>,
+}
+
+impl std::fmt::Display for Device {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} ({}", self.name, format!("{:?}", self.kind).to_lowercase())?;
+        self.speed.map_or(Ok(()), |speed| write!(out, ", {speed} Mb/s"))?;
+        self.numa_node.map_or(Ok(()), |node| write!(out, ", NUMA node {node}"))?;
+        out.write_str(")")
+    }
+}
+
+/// The number that a sysfs file starts with. Unknown ones are written as -1.
+fn number(file: &Path) -> Option<u32> {
+    std::fs::read_to_string(file).ok()?.split_whitespace().next()?.parse().ok()
+}
+
+/// The interfaces that are up and have an address, and the RDMA adapters.
+pub fn list() -> Result<Vec<Device>> {
+    let interfaces = if_addrs::get_if_addrs().map_err(|error| {
+        Error::new(ErrorKind::Resource, format_args!("cannot list the network devices: {error}"))
+    })?;
+    let mut devices: Vec<Device> = Vec::new();
+    for interface in interfaces
+        .into_iter()
+        .filter(|found| !found.is_link_local() && (found.is_oper_up() || found.is_loopback()))
+    {
+        let prefix = match &interface.addr {
+            IfAddr::V4(address) => address.prefixlen,
+            IfAddr::V6(address) => address.prefixlen,
+        };
+        let subnet = Subnet { address: interface.ip(), prefix };
+        // An alias such as eth0:1 is another address of eth0.
+        let name = interface.name.split(':').next().unwrap_or_default();
+        if let Some(known) = devices.iter_mut().find(|known| known.name == name) {
+            known.addresses.push(subnet);
+            continue;
+        }
+        let folder = Path::new("/sys/class/net").join(name);
+        let kind = match folder.join("device").exists() {
+            _ if interface.is_loopback() => DeviceKind::Loopback,
+            true => DeviceKind::Physical,
+            false => DeviceKind::Virtual,
+        };
+        let (numa_node, speed) =
+            (number(&folder.join("device/numa_node")), number(&folder.join("speed")));
+        devices.push(Device { name: name.into(), kind, numa_node, speed, addresses: vec![subnet] });
+    }
+    for folder in std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten() {
+        devices.push(Device {
+            name: folder.file_name().to_string_lossy().into_owned(),
+            kind: DeviceKind::Rdma,
+            numa_node: number(&folder.path().join("device/numa_node")),
+            speed: number(&folder.path().join("ports/1/rate")).map(|gigabits| gigabits * 1000),
+            addresses: Vec::new(),
+        });
+    }
+    Ok(devices)
+}
+
+/// The named devices, or all of them where none is named.
+pub fn select(names: &[String]) -> Result<Vec<Device>> {
+    let mut devices = list()?;
+    let is = |device: &Device, name: &String| device.name.eq_ignore_ascii_case(name);
+    if let Some(missing) = names.iter().find(|name| !devices.iter().any(|device| is(device, name)))
+    {
+        let valid: Vec<_> = devices.iter().map(|device| &device.name[..]).collect();
+        return Err(Error::new(
+            ErrorKind::InvalidSetting,
+            format_args!(
+                "the device {missing:?} is unknown, down or has no address; the usable ones are {}",
+                valid.join(", ")
+            ),
+        ));
+    }
+    devices.retain(|device| names.is_empty() || names.iter().any(|name| is(device, name)));
+    Ok(devices)
+}

@@ -1,0 +1,108 @@
+//! TCP sockets. Nothing here blocks or raises SIGPIPE.
+
+use rustix::fd::{AsFd, AsRawFd, OwnedFd};
+use rustix::io::{Errno, Result};
+use rustix::net::{
+    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendFlags, SocketFlags, SocketType,
+    sockopt,
+};
+use std::io::IoSlice;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+fn socket(address: IpAddr) -> Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
+}
+
+/// A restarted process can take its old port at once.
+pub fn listen(address: SocketAddr) -> Result<(OwnedFd, SocketAddr)> {
+    let socket = socket(address.ip())?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &address)?;
+    net::listen(&socket, i32::MAX)?;
+    let bound = net::getsockname(&socket)?.try_into()?;
+    Ok((socket, bound))
+}
+
+/// Starts to connect, from a given address and device where there is one.
+pub fn dial(to: SocketAddr, from: Option<(IpAddr, &str)>) -> Result<OwnedFd> {
+    let socket = socket(to.ip())?;
+    if let Some((address, device)) = from {
+        net::bind(&socket, &SocketAddr::new(address, 0))?;
+        // Before Linux 5.7 this needs a privilege, and the address alone decides.
+        let _ = socket2::SockRef::from(&socket).bind_device(Some(device.as_bytes()));
+    }
+    match net::connect(&socket, &to) {
+        Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(socket),
+        Err(errno) => Err(errno),
+    }
+}
+
+/// Sends without delay, and ends an idle connection whose other host is silent for `patience`.
+pub fn tune(socket: impl AsFd, patience: Duration) -> Result<()> {
+    const PROBES: u32 = 3;
+    let step = Duration::from_secs((patience.as_secs() / u64::from(PROBES + 1)).max(1));
+    sockopt::set_tcp_nodelay(&socket, true)?;
+    sockopt::set_tcp_keepidle(&socket, step)?;
+    sockopt::set_tcp_keepintvl(&socket, step)?;
+    sockopt::set_tcp_keepcnt(&socket, PROBES)?;
+    sockopt::set_socket_keepalive(&socket, true)
+}
+
+/// How many bytes the kernel took: zero where it has no room, or is still connecting.
+pub fn send(socket: impl AsFd, parts: [&[u8]; 2]) -> Result<usize> {
+    let sent = match parts {
+        [only, []] => net::send(socket, only, SendFlags::NOSIGNAL),
+        _ => net::sendmsg(
+            socket,
+            &parts.map(IoSlice::new),
+            &mut SendAncillaryBuffer::default(),
+            SendFlags::NOSIGNAL,
+        ),
+    };
+    if matches!(sent, Err(Errno::AGAIN | Errno::INTR)) { Ok(0) } else { sent }
+}
+
+/// How many bytes there were, which may be none. The end of the stream is `PIPE`.
+pub fn receive(socket: impl AsFd, into: &mut [u8]) -> Result<usize> {
+    match net::recv(socket, into, RecvFlags::empty()) {
+        Ok((0, _)) => Err(Errno::PIPE),
+        Ok((length, _)) => Ok(length),
+        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
+        Err(errno) => Err(errno),
+    }
+}
+
+pub fn peer_address(socket: impl AsFd) -> Option<SocketAddr> {
+    net::getpeername(socket).ok()??.try_into().ok()
+}
+
+/// Whether the other host has yet to acknowledge some bytes.
+pub fn has_unacknowledged(socket: impl AsFd) -> bool {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one int.
+    unsafe {
+        libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) == 0 && bytes > 0
+    }
+}
+
+/// How long the other host has left this one's packets unanswered. A peer that only computes
+/// answers them all, even with a full socket, which is why `TCP_USER_TIMEOUT` will not do.
+pub fn silence(socket: impl AsFd) -> Duration {
+    // SAFETY: zeros are a valid `tcp_info`, and the kernel writes no more than `length`.
+    let info = unsafe {
+        let mut info = std::mem::zeroed::<libc::tcp_info>();
+        let mut length = size_of_val(&info) as libc::socklen_t;
+        libc::getsockopt(
+            socket.as_fd().as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            (&raw mut info).cast(),
+            &mut length,
+        );
+        info
+    };
+    let unanswered = info.tcpi_retransmits >= 2 || info.tcpi_probes >= 2;
+    Duration::from_millis(if unanswered { info.tcpi_last_ack_recv.into() } else { 0 })
+}

@@ -1,0 +1,393 @@
+//! Finds the one connection between two workers.
+//!
+//! A dialler tries a peer's addresses in order, a short while apart, and confirms the first that
+//! proves to be the peer. No frame is written before that, so a lost attempt loses nothing.
+//!
+//! Where both dial at once, the worker with the lower id holds back its answer until its own attempts
+//! have failed, and a worker that has answered does not dial. So at most one connection is confirmed.
+
+use super::handshake::{Handshake, News, Stage};
+use super::interfaces::Attempt;
+use super::link::Link;
+use super::{Network, Token};
+use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::fabric::Sink;
+use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::sys::log::Level;
+use crate::sys::{host, refused, socket, tcp};
+use crate::transport::directory::{Directory, Route};
+use crate::transport::route;
+use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::greeting::{Greeting, Step};
+use rustix::fd::OwnedFd;
+use rustix::io::Errno;
+use std::net::SocketAddr;
+
+/// How long one address has before the next is tried as well.
+const HEAD_START: u64 = 50 * MILLISECOND;
+/// A connection that has not asked properly by then is dropped, and so is the oldest past the count.
+const STRANGER_TIME: u64 = 5 * SECOND;
+const MOST_STRANGERS: usize = 64;
+/// How often an address is dialled again after hanging up: it may have taken this side for a stray.
+const REDIALS: u32 = 5;
+/// Connections taken from one listener in one tick.
+const MOST_AT_ONCE: usize = 256;
+
+/// A peer that this side wants and has no connection to.
+pub struct Quest {
+    peer: PeerId,
+    identity: Identity,
+    /// The next is last.
+    attempts: Vec<Attempt>,
+    next_at: u64,
+    redials: u32,
+    /// What became of each attempt.
+    failures: Vec<String>,
+    /// Whether one of them looked like a peer that has ended.
+    seems_ended: bool,
+}
+
+fn lacks_resources(errno: Errno) -> bool {
+    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS].contains(&errno)
+}
+
+impl Network {
+    /// Fails only where no address of the peer's can be reached from this worker's devices.
+    pub fn open(&mut self, peer: PeerId, address: &Address) -> Result<()> {
+        let identity = address.identity;
+        if self.link(peer).is_some() || self.quests.contains_key(&identity.id) {
+            return Ok(());
+        }
+        let attempts = self.interfaces.attempts(&self.address, address);
+        if attempts.is_empty()
+            && !self.handshakes.values().any(|handshake| handshake.is_with(&identity.id))
+        {
+            let theirs: Vec<_> =
+                address.tcp.iter().map(|candidate| candidate.address.to_string()).collect();
+            let message = format!(
+                "none of its addresses ({}) can be reached from this worker's devices; check TAGWIRE_DEVICES on both sides",
+                theirs.join(", ")
+            );
+            return Err(Error::new(ErrorKind::Unreachable, message));
+        }
+        let quest = Quest {
+            peer,
+            identity,
+            attempts,
+            next_at: 0,
+            redials: 0,
+            failures: Vec::new(),
+            seems_ended: false,
+        };
+        self.quests.insert(identity.id, quest);
+        self.due_at = 0;
+        Ok(())
+    }
+
+    fn begin(&mut self, socket: OwnedFd, stage: Stage, place: Option<SocketAddr>) -> Result<u64> {
+        self.handshake_count += 1;
+        tcp::tune(&socket, self.patience).map_err(refused("set a socket's options"))?;
+        let socket =
+            self.poller.watch_both_ways(socket, Token::Handshake(self.handshake_count).bits())?;
+        self.handshakes.insert(
+            self.handshake_count,
+            Handshake::new(socket, stage, place, host::random()?, clock::now()),
+        );
+        self.due_at = 0;
+        Ok(self.handshake_count)
+    }
+
+    fn handshakes_where(&self, wanted: impl Fn(&Handshake) -> bool) -> Vec<u64> {
+        self.handshakes
+            .iter()
+            .filter(|(_, handshake)| wanted(handshake))
+            .map(|(&number, _)| number)
+            .collect()
+    }
+
+    pub(super) fn accept_all(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
+        for at in 0..self.listeners.len() {
+            for taken in 1..=MOST_AT_ONCE {
+                let begun = match socket::accept(&self.listeners[at]) {
+                    Ok(socket) => {
+                        let place = tcp::peer_address(&socket);
+                        self.begin(socket, Stage::Stranger, place)
+                    }
+                    Err(Errno::AGAIN) => break,
+                    Err(errno) if !lacks_resources(errno) => Ok(0),
+                    Err(_) if !self.listeners[at].is_readable() => break,
+                    Err(errno) => Err(refused("accept a peer")(errno)),
+                };
+                match begun {
+                    Ok(number) => self.advance(number, directory, sink),
+                    Err(error) => {
+                        self.stall.lack(error);
+                        break;
+                    }
+                }
+                if self.handshakes.len() > MOST_STRANGERS {
+                    let strangers = self
+                        .handshakes_where(|handshake| matches!(handshake.stage, Stage::Stranger));
+                    for &number in strangers.iter().rev().skip(MOST_STRANGERS) {
+                        self.dismiss(number, "too many others wait behind it", directory, sink);
+                    }
+                }
+                if taken == MOST_AT_ONCE {
+                    self.stall.retry_later();
+                }
+            }
+        }
+    }
+
+    /// Drops a stranger, unless it has asked by now: this side may have been away.
+    fn dismiss(&mut self, number: u64, why: &str, directory: &mut Directory, sink: &mut impl Sink) {
+        self.advance(number, directory, sink);
+        if self
+            .handshakes
+            .get(&number)
+            .is_some_and(|handshake| matches!(handshake.stage, Stage::Stranger))
+        {
+            self.abandon(number, why, false);
+        }
+    }
+
+    fn abandon(&mut self, number: u64, why: &str, may_redial: bool) {
+        let Some(handshake) = self.handshakes.remove(&number) else { return };
+        let place = handshake.place.map_or("an unknown address".into(), |place| place.to_string());
+        self.due_at = 0;
+        if let Some(quest) = handshake
+            .other
+            .filter(|_| handshake.is_outgoing())
+            .and_then(|other| self.quests.get_mut(&other.id))
+        {
+            quest.next_at = 0;
+            if may_redial && quest.redials < REDIALS {
+                quest.redials += 1;
+                quest.attempts.extend(self.dialled.remove(&number));
+            } else {
+                quest.failures.push(format!("{place}: {why}"));
+            }
+        } else if matches!(handshake.stage, Stage::Stranger) {
+            self.log.line(Level::Warn, format_args!("dropped a connection from {place}: {why}"));
+        }
+        self.dialled.remove(&number);
+        handshake.hang_up();
+    }
+
+    fn abandon_ended(&mut self, number: u64, errno: Errno) {
+        let hung_up = [Errno::PIPE, Errno::CONNRESET].contains(&errno);
+        let other = self.handshakes.get(&number).and_then(|handshake| handshake.other);
+        if let Some(quest) = other.and_then(|other| self.quests.get_mut(&other.id)) {
+            quest.seems_ended |= hung_up || errno == Errno::CONNREFUSED;
+        }
+        self.abandon(
+            number,
+            &if hung_up { "it hung up".into() } else { errno.to_string() },
+            hung_up,
+        );
+    }
+
+    /// Takes a handshake as far as its socket allows.
+    pub(super) fn advance(&mut self, number: u64, directory: &mut Directory, sink: &mut impl Sink) {
+        let own = self.address.identity;
+        let Some(handshake) = self.handshakes.get_mut(&number) else { return };
+        if let (Stage::Dialled, Some(other)) = (handshake.stage, handshake.other) {
+            match handshake.say(Step::Ask, &own, &other.secret, &[0; 16]) {
+                Ok(false) => return,
+                Ok(true) => handshake.stage = Stage::Asked,
+                Err(errno) => return self.abandon_ended(number, errno),
+            }
+        }
+        let greeting = match handshake.listen() {
+            News::None => return,
+            News::Ended(errno) => return self.abandon_ended(number, errno),
+            News::Nonsense => {
+                return self.abandon(number, "it does not speak Tagwire's protocol", false);
+            }
+            News::Greeting(greeting) => greeting,
+        };
+        match handle(handshake, &greeting, &own) {
+            Err(why) => self.abandon(number, why, false),
+            Ok(false) => self.due_at = 0,
+            Ok(true) => self.establish(number, directory, sink),
+        }
+    }
+
+    fn establish(&mut self, number: u64, directory: &mut Directory, sink: &mut impl Sink) {
+        let Some(Handshake { socket, other: Some(other), .. }) = self.handshakes.remove(&number)
+        else {
+            return;
+        };
+        self.dialled.remove(&number);
+        let admitted = directory.admit(Address::of_caller(other), Route::Network);
+        let Some(peer) = admitted.filter(|&peer| self.link(peer).is_none()) else {
+            return socket::hang_up(socket);
+        };
+        self.quests.remove(&other.id);
+        for number in self.handshakes_where(|handshake| handshake.is_with(&other.id)) {
+            self.abandon(number, "", false);
+        }
+        sink.joined(peer);
+        let address = &directory[peer].address;
+        let why = route::shm_obstacle(&self.address, address).filter(|_| !address.tcp.is_empty());
+        // Without its events the link could wait for good.
+        let renamed = socket.rename(Token::Link(peer.index()).bits());
+        let link =
+            Link::new(peer, other.name(), socket, why.unwrap_or("the peer connected that way"));
+        self.log.line(Level::Info, format_args!("path to {} is {}", link.name, link.path));
+        self.put(link);
+        if let Err(error) = renamed {
+            self.end(peer.index(), error, directory, sink);
+        }
+    }
+
+    /// Does what the state of the handshakes and the clock call for.
+    pub(super) fn reconcile(&mut self, now: u64, directory: &mut Directory, sink: &mut impl Sink) {
+        for number in self.handshakes_where(|handshake| {
+            matches!(handshake.stage, Stage::Stranger) && now > handshake.began + STRANGER_TIME
+        }) {
+            self.dismiss(number, "it did not say who it is in time", directory, sink);
+        }
+        let patience = self.patience.as_nanos() as u64;
+        for number in self.handshakes_where(|handshake| {
+            matches!(handshake.stage, Stage::Dialled) && now > handshake.began + patience
+        }) {
+            self.advance(number, directory, sink);
+            if self
+                .handshakes
+                .get(&number)
+                .is_some_and(|handshake| matches!(handshake.stage, Stage::Dialled))
+            {
+                self.abandon(number, "no answer; a firewall may be in the way", false);
+            }
+        }
+        self.due_at = if self.handshakes.is_empty() { u64::MAX } else { now + SECOND };
+        self.answer_held(directory);
+        for worker in self.quests.keys().copied().collect::<Vec<_>>() {
+            self.pursue(worker, now, directory, sink);
+        }
+    }
+
+    fn is_dialling(&self, worker: &WorkerId) -> bool {
+        self.handshakes
+            .values()
+            .any(|handshake| handshake.is_outgoing() && handshake.is_with(worker))
+    }
+
+    fn answer_held(&mut self, directory: &Directory) {
+        let own = self.address.identity;
+        for number in self.handshakes_where(|handshake| matches!(handshake.stage, Stage::Held(_))) {
+            let Handshake { stage: Stage::Held(nonce), other: Some(other), .. } =
+                self.handshakes[&number]
+            else {
+                continue;
+            };
+            let open = |peer: PeerId| {
+                [Route::Undecided, Route::Network].contains(&directory[peer].route)
+                    && self.link(peer).is_none()
+            };
+            if !directory.find(&other.id).is_none_or(open) {
+                self.abandon(number, "", false);
+            } else if own.id > other.id || !self.is_dialling(&other.id) {
+                let Some(handshake) = self.handshakes.get_mut(&number) else { continue };
+                handshake.stage = Stage::Answered;
+                if handshake.say(Step::Answer, &own, &own.secret, &nonce) != Ok(true) {
+                    self.abandon(number, "", false);
+                }
+            }
+        }
+    }
+
+    /// Dials a peer's next address if that is due, or gives the peer up.
+    fn pursue(
+        &mut self,
+        worker: WorkerId,
+        now: u64,
+        directory: &mut Directory,
+        sink: &mut impl Sink,
+    ) {
+        let answered = |handshake: &Handshake| {
+            matches!(handshake.stage, Stage::Answered) && handshake.is_with(&worker)
+        };
+        while !self.handshakes.values().any(answered) {
+            let Some(quest) = self.quests.get_mut(&worker) else { return };
+            if quest.next_at > now && !quest.attempts.is_empty() {
+                self.due_at = self.due_at.min(quest.next_at);
+                return;
+            }
+            let Some(attempt) = quest.attempts.pop() else { break };
+            let identity = quest.identity;
+            quest.next_at = now + HEAD_START;
+            let dialled = tcp::dial(
+                attempt.to,
+                attempt.from.as_ref().map(|(address, device)| (*address, &device[..])),
+            );
+            match dialled
+                .map_err(refused("dial"))
+                .and_then(|socket| self.begin(socket, Stage::Dialled, Some(attempt.to)))
+            {
+                Ok(number) => {
+                    self.handshakes
+                        .entry(number)
+                        .and_modify(|handshake| handshake.other = Some(identity));
+                    self.dialled.insert(number, attempt);
+                    self.advance(number, directory, sink);
+                }
+                Err(error) => {
+                    let Some(quest) = self.quests.get_mut(&worker) else { return };
+                    quest.failures.push(format!("{}: {error}", attempt.to));
+                    quest.next_at = 0;
+                }
+            }
+        }
+        if self.handshakes.values().any(|handshake| handshake.is_with(&worker)) {
+            return;
+        }
+        if let Some(Quest { peer, identity, failures, seems_ended, .. }) =
+            self.quests.remove(&worker)
+        {
+            let (kind, what) = if seems_ended {
+                (ErrorKind::PeerLost, "does not answer; it may have ended")
+            } else {
+                (ErrorKind::Unreachable, "cannot be reached")
+            };
+            let cause = Error::new(
+                kind,
+                format_args!("{} {what} ({})", identity.name(), failures.join("; ")),
+            );
+            self.log.line(Level::Warn, &cause);
+            directory[peer].route = Route::Ended;
+            sink.lost(peer, cause);
+        }
+    }
+}
+
+/// Acts on the other side's greeting. True where the connection is now the peer's.
+fn handle(
+    handshake: &mut Handshake,
+    greeting: &Greeting,
+    own: &Identity,
+) -> std::result::Result<bool, &'static str> {
+    match (handshake.stage, handshake.other) {
+        (Stage::Stranger, _) => {
+            let checked = greeting.check(Step::Ask, &own.secret, &[0; 16]);
+            if checked.is_err() {
+                let nobody = zerocopy::FromZeros::new_zeroed();
+                let _ = handshake.say(Step::Refuse, &nobody, &[0; 16], &[0; 16]);
+            }
+            checked?;
+            (handshake.stage, handshake.other) =
+                (Stage::Held(greeting.nonce), Some(greeting.sender));
+            Ok(false)
+        }
+        (Stage::Asked, Some(other)) => {
+            greeting.check(Step::Answer, &other.secret, &handshake.nonce)?;
+            let confirmed = handshake.say(Step::Confirm, own, &other.secret, &greeting.nonce);
+            if confirmed == Ok(true) { Ok(true) } else { Err("it hung up") }
+        }
+        (Stage::Answered, Some(other)) if greeting.sender.id == other.id => {
+            greeting.check(Step::Confirm, &own.secret, &handshake.nonce).map(|()| true)
+        }
+        _ => Err("it spoke out of turn"),
+    }
+}

@@ -1,0 +1,109 @@
+//! Cuts one socket's bytes into frames.
+//!
+//! Bytes are read into a buffer that all links share, and a link keeps only the start of a frame
+//! that is not whole yet. The data of a long message goes on to its receive as it comes, and is
+//! read straight into the receive's buffer where there is much of it.
+
+use crate::base::PeerId;
+use crate::fabric::{Head, Sink, Verdict};
+use crate::sys::poller::Watched;
+use crate::sys::tcp;
+use crate::wire::greeting::{FrameHeader, HEADER_BYTES, LONGEST_WHOLE};
+use rustix::io::Errno;
+use zerocopy::FromBytes;
+
+/// The length of the shared buffer.
+pub const SCRATCH_BYTES: usize = 64 << 10;
+/// Less than this is cheaper to copy than to read with a call of its own.
+const WORTH_LANDING: usize = 8 << 10;
+
+pub enum Trouble {
+    Socket(Errno),
+    /// What the peer sent.
+    Protocol(&'static str),
+}
+
+fn judge(verdict: Verdict) -> Result<(), Trouble> {
+    if let Verdict::Reject(what) = verdict { Err(Trouble::Protocol(what)) } else { Ok(()) }
+}
+
+#[derive(Default)]
+pub struct Inbox {
+    partial: Vec<u8>,
+    /// A divisible frame, and how much of it is still to come.
+    open: Option<(Head, usize)>,
+    /// The last frame was read in place, and the next is likely of the same message.
+    landing: bool,
+}
+
+impl Inbox {
+    /// Reads once. Returns whether there was anything.
+    pub fn read(
+        &mut self,
+        peer: PeerId,
+        socket: &Watched,
+        scratch: &mut [u8],
+        sink: &mut impl Sink,
+    ) -> Result<bool, Trouble> {
+        if let Some((head, left)) = self.open.filter(|open| open.1 >= WORTH_LANDING) {
+            let mut got = Ok(0);
+            let landed = sink.land(peer, head, left, |window| {
+                got = tcp::receive(socket, window);
+                got.unwrap_or(0)
+            });
+            if let Some(verdict) = landed {
+                let got = got.map_err(Trouble::Socket)?;
+                (self.open, self.landing) =
+                    (Some((head, left - got)).filter(|open| open.1 > 0), true);
+                return judge(verdict).map(|()| got > 0);
+            }
+        }
+        let kept = self.partial.len();
+        let end = if self.landing {
+            kept + self.open.map_or(0, |open| open.1).min(WORTH_LANDING) + HEADER_BYTES
+        } else {
+            scratch.len()
+        };
+        let got = tcp::receive(socket, &mut scratch[kept..end]).map_err(Trouble::Socket)?;
+        if got > 0 {
+            scratch[..kept].copy_from_slice(&self.partial);
+            let rest = self.deliver(peer, &scratch[..kept + got], sink)?;
+            self.partial.clear();
+            self.partial.extend_from_slice(rest);
+            self.landing = false;
+        }
+        Ok(got > 0)
+    }
+
+    /// Returns the bytes that make no frame yet.
+    fn deliver<'a>(
+        &mut self,
+        peer: PeerId,
+        mut bytes: &'a [u8],
+        sink: &mut impl Sink,
+    ) -> Result<&'a [u8], Trouble> {
+        while !bytes.is_empty() {
+            if let Some((head, left)) = self.open {
+                let (part, rest) = bytes.split_at(left.min(bytes.len()));
+                (self.open, bytes) =
+                    (Some((head, left - part.len())).filter(|open| open.1 > 0), rest);
+                judge(sink.frame(peer, head, part))?;
+                continue;
+            }
+            let Ok((header, rest)) = FrameHeader::read_from_prefix(bytes) else { break };
+            let head = Head { kind: header.kind, words: header.words.map(u64::from) };
+            let length = header.length.get() as usize;
+            if header.divisible != 0 {
+                (self.open, bytes) = (Some((head, length)).filter(|open| open.1 > 0), rest);
+            } else if length > LONGEST_WHOLE {
+                return Err(Trouble::Protocol("a frame that is too long"));
+            } else if let Some((payload, rest)) = rest.split_at_checked(length) {
+                judge(sink.frame(peer, head, payload))?;
+                bytes = rest;
+            } else {
+                break;
+            }
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,116 @@
+//! Where a worker listens, and the order in which it tries a peer's addresses.
+
+use super::Options;
+use crate::base::{Error, ErrorKind, Result};
+use crate::sys::devices::{self, Device, DeviceKind};
+use crate::sys::{refused, tcp};
+use crate::wire::address::{Address, Candidate, MOST_CANDIDATES};
+use rustix::fd::OwnedFd;
+use rustix::io::Errno;
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+
+/// A place to dial, and the address and device to do it from.
+pub struct Attempt {
+    pub to: SocketAddr,
+    pub from: Option<(IpAddr, String)>,
+}
+
+pub struct Interfaces {
+    devices: Vec<Device>,
+    /// Whether the devices were named, so that no other may be used.
+    confined: bool,
+}
+
+fn listen_in(
+    address: IpAddr,
+    ports: &RangeInclusive<u16>,
+) -> rustix::io::Result<(OwnedFd, SocketAddr)> {
+    let mut tries = ports.clone().map(|port| tcp::listen(SocketAddr::new(address, port)));
+    tries.find(|tried| !matches!(tried, Err(Errno::ADDRINUSE))).unwrap_or(Err(Errno::ADDRINUSE))
+}
+
+impl Interfaces {
+    /// Listens on each address of each device, the best first.
+    pub fn open(options: &Options) -> Result<(Self, Vec<(OwnedFd, Candidate)>)> {
+        let mut devices = devices::select(&options.devices)?;
+        devices.sort_by_key(|device| {
+            std::cmp::Reverse((device.kind == DeviceKind::Loopback, merit(device)))
+        });
+        let mut listeners = Vec::new();
+        for device in &devices {
+            for subnet in device.addresses.iter().take(MOST_CANDIDATES - listeners.len()) {
+                match listen_in(subnet.address, &options.ports) {
+                    Ok((socket, address)) => {
+                        listeners.push((socket, Candidate { address, merit: merit(device) }))
+                    }
+                    // An IPv6 address cannot be used while it is checked for duplicates.
+                    Err(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT) => {}
+                    Err(Errno::ADDRINUSE) => {
+                        let (first, last) = options.ports.clone().into_inner();
+                        let message = format!(
+                            "every port from {first} to {last} is taken on {}; each worker needs one, so widen TAGWIRE_TCP_PORTS",
+                            subnet.address
+                        );
+                        return Err(Error::new(ErrorKind::Resource, message));
+                    }
+                    Err(errno) => return Err(refused("listen on a TCP port")(errno)),
+                }
+            }
+        }
+        Ok((Self { devices, confined: !options.devices.is_empty() }, listeners))
+    }
+
+    /// The ways to a peer, the best last.
+    pub fn attempts(&self, own: &Address, peer: &Address) -> Vec<Attempt> {
+        let unknown = own.place.host == [0; 16] || peer.place.host == [0; 16];
+        let same_stack =
+            own.place.host == peer.place.host && own.place.network == peer.place.network;
+        let subnets = || {
+            self.devices
+                .iter()
+                .flat_map(|device| device.addresses.iter().map(move |subnet| (device, subnet)))
+        };
+        let mut ranked = Vec::new();
+        for &Candidate { address: to, merit } in &peer.tcp {
+            // From elsewhere, an address that this host has too, like a container bridge's, leads here.
+            let leads_here =
+                to.ip().is_loopback() || subnets().any(|(_, subnet)| subnet.address == to.ip());
+            let on_link = subnets().find(|(_, subnet)| subnet.contains(to.ip()));
+            let routed = || {
+                subnets().find(|(_, own)| {
+                    own.address.is_ipv4() == to.is_ipv4() && !own.address.is_loopback()
+                })
+            };
+            let Some((device, subnet)) = on_link.or_else(routed) else { continue };
+            if leads_here && !same_stack && !unknown
+                || self.confined && on_link.is_none() && to.ip().is_loopback()
+            {
+                continue;
+            }
+            let from = self
+                .confined
+                .then(|| (subnet.address, device.name.clone()))
+                .filter(|_| !leads_here);
+            ranked.push((
+                (same_stack && to.ip().is_loopback(), on_link.is_some(), merit, to.is_ipv4()),
+                Attempt { to, from },
+            ));
+        }
+        // Confined to devices, a worker takes a router's way only where it has no direct one.
+        if self.confined && ranked.iter().any(|(rank, _)| rank.1) {
+            ranked.retain(|(rank, _)| rank.1);
+        }
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.into_iter().map(|(_, attempt)| attempt).collect()
+    }
+}
+
+/// A virtual device's stated speed means nothing, so any hardware comes before it.
+fn merit(device: &Device) -> u32 {
+    if device.kind == DeviceKind::Physical {
+        device.speed.unwrap_or(0).saturating_add(1)
+    } else {
+        0
+    }
+}
