@@ -82,6 +82,14 @@ enum tagwire_status
      * be destroyed.
      */
     TAGWIRE_INTERNAL = -12,
+    /**
+     * The server did not accept this client.
+     */
+    TAGWIRE_REJECTED = -13,
+    /**
+     * One side closed the connection.
+     */
+    TAGWIRE_CLOSED = -14,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -185,12 +193,36 @@ typedef uint32_t tagwire_device_kind;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+enum tagwire_stream_flags
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * Complete only when the buffer is full.
+     */
+    TAGWIRE_STREAM_FULLY = 1,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_stream_flags tagwire_stream_flags;
+#else
+typedef uint32_t tagwire_stream_flags;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 /**
  * What a path does cheaply.
  */
 typedef struct Costs Costs;
 
 typedef struct Index Index;
+
+/**
+ * A client that waits to be accepted or rejected. It belongs to no worker, and any one thread may
+ * use it.
+ */
+typedef struct tagwire_client tagwire_client;
 
 /**
  * Holds the settings, and makes workers. Any thread may use it.
@@ -202,103 +234,40 @@ typedef struct tagwire_context tagwire_context;
  */
 typedef struct tagwire_worker tagwire_worker;
 
-typedef struct tagwire_context_options {
-    /**
-     * sizeof this struct.
-     */
-    uint64_t size;
-    /**
-     * Texts like "TRANSPORTS=self,shm", each of which overrides its TAGWIRE_* variable.
-     */
-    const char *const *settings;
-    uint64_t setting_count;
-} tagwire_context_options;
-
-typedef struct tagwire_device {
-    char name[64];
-    /**
-     * One of tagwire_device_kind.
-     */
-    uint32_t kind;
-    /**
-     * -1 where it has none.
-     */
-    int32_t numa_node;
-    /**
-     * Megabits a second; zero where the driver does not tell.
-     */
-    uint64_t speed;
-    uint64_t reserved[6];
-} tagwire_device;
-
 /**
  * One worker's name for a peer. It is never zero, and a stale one is refused.
  */
 typedef uint64_t tagwire_endpoint;
 
 /**
- * The 128 bits that a message is matched on.
+ * A message that tagwire_probe took out of matching. It is never zero.
  */
-typedef struct tagwire_key {
-    uint64_t high;
-    uint64_t low;
-} tagwire_key;
+typedef uint64_t tagwire_message;
 
 /**
- * Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
- * goes to the first receive posted that accepts it.
+ * What a handler gets. The pointers last until it returns.
  */
-typedef struct tagwire_selector {
-    struct tagwire_key key;
-    /**
-     * The bits of the key that must match.
-     */
-    struct tagwire_key mask;
-    /**
-     * The only peer to accept, whose loss fails the receive; or zero for any peer.
-     */
+typedef struct tagwire_active_message {
     tagwire_endpoint endpoint;
-} tagwire_selector;
-
-/**
- * How an operation ended, or what a probe found.
- */
-typedef struct tagwire_result {
+    const void *header;
+    uint64_t header_length;
     /**
-     * The message's key; the selector's, where a receive ended unmatched.
+     * The payload, where `message` is zero.
      */
-    struct tagwire_key key;
-    /**
-     * The endpoint of the other side. Zero where a receive from any peer ended unmatched.
-     */
-    uint64_t endpoint;
-    /**
-     * The message's length as sent, which is more than the buffer's where it was truncated.
-     */
+    const void *data;
     uint64_t length;
-    tagwire_status status;
-    uint32_t reserved;
-} tagwire_result;
+    /**
+     * Not zero where the payload has not all arrived, as a long one never has. It must then be
+     * given to tagwire_receive_message, now or later; with an empty buffer, that discards it.
+     */
+    tagwire_message message;
+} tagwire_active_message;
 
 /**
- * The record of a pending operation, in the caller's storage: on its own, or inside a struct that
- * holds the caller's data. It must not move or change until the operation completes.
+ * Runs with the worker unlocked, in a call that makes progress. One thread runs the handlers in
+ * the order of arrival; several that make progress may run them side by side.
  */
-typedef struct tagwire_request {
-    /**
-     * Set before the operation starts; may be null. It is called once, with the worker unlocked,
-     * and only if the operation was pending. From its start the record is the caller's again.
-     */
-    void (*callback)(struct tagwire_request *request);
-    /**
-     * Valid once the operation has completed.
-     */
-    struct tagwire_result result;
-    /**
-     * The library's own. It needs no initial value.
-     */
-    uint64_t opaque[6];
-} tagwire_request;
+typedef void (*tagwire_handler)(void *argument, const struct tagwire_active_message *message);
 
 /**
  * One run of an iovec.
@@ -348,9 +317,133 @@ typedef struct tagwire_data {
 } tagwire_data;
 
 /**
- * A message that tagwire_probe took out of matching. It is never zero.
+ * The 128 bits that a message is matched on.
  */
-typedef uint64_t tagwire_message;
+typedef struct tagwire_key {
+    uint64_t high;
+    uint64_t low;
+} tagwire_key;
+
+/**
+ * How an operation ended, or what a probe found.
+ */
+typedef struct tagwire_result {
+    /**
+     * The message's key; the selector's, where a receive ended unmatched.
+     */
+    struct tagwire_key key;
+    /**
+     * The endpoint of the other side. Zero where a receive from any peer ended unmatched.
+     */
+    uint64_t endpoint;
+    /**
+     * The message's length as sent, which is more than the buffer's where it was truncated.
+     */
+    uint64_t length;
+    tagwire_status status;
+    uint32_t reserved;
+} tagwire_result;
+
+/**
+ * The record of a pending operation, in the caller's storage: on its own, or inside a struct that
+ * holds the caller's data. It must not move or change until the operation completes.
+ */
+typedef struct tagwire_request {
+    /**
+     * Set before the operation starts; may be null. It is called once, with the worker unlocked,
+     * and only if the operation was pending. From its start the record is the caller's again.
+     */
+    void (*callback)(struct tagwire_request *request);
+    /**
+     * Valid once the operation has completed.
+     */
+    struct tagwire_result result;
+    /**
+     * The library's own. It needs no initial value.
+     */
+    uint64_t opaque[6];
+} tagwire_request;
+
+typedef struct tagwire_context_options {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * Texts like "TRANSPORTS=self,shm", each of which overrides its TAGWIRE_* variable.
+     */
+    const char *const *settings;
+    uint64_t setting_count;
+} tagwire_context_options;
+
+typedef struct tagwire_device {
+    char name[64];
+    /**
+     * One of tagwire_device_kind.
+     */
+    uint32_t kind;
+    /**
+     * -1 where it has none.
+     */
+    int32_t numa_node;
+    /**
+     * Megabits a second; zero where the driver does not tell.
+     */
+    uint64_t speed;
+    uint64_t reserved[6];
+} tagwire_device;
+
+/**
+ * One worker's name for a listener of its own. It is never zero, and a stale one is refused.
+ */
+typedef uint64_t tagwire_listener;
+
+/**
+ * What a server sees of a client. The pointers last as long as the client does.
+ */
+typedef struct tagwire_client_info {
+    uint64_t client_id;
+    /**
+     * The socket address that it called from.
+     */
+    const char *address;
+    const void *data;
+    uint64_t data_length;
+    uint64_t reserved[4];
+} tagwire_client_info;
+
+typedef struct tagwire_connect_options {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    uint64_t client_id;
+    /**
+     * Up to 256 bytes for the server to see.
+     */
+    const void *data;
+    uint64_t data_length;
+    /**
+     * The listener's secret, if it has one. It is never sent.
+     */
+    const char *secret;
+} tagwire_connect_options;
+
+/**
+ * Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
+ * goes to the first receive posted that accepts it.
+ */
+typedef struct tagwire_selector {
+    struct tagwire_key key;
+    /**
+     * The bits of the key that must match.
+     */
+    struct tagwire_key mask;
+    /**
+     * The only peer to accept, whose loss fails the receive; or zero for any peer.
+     */
+    tagwire_endpoint endpoint;
+} tagwire_selector;
 
 /**
  * A function of the caller's that answers yes (not zero) or no. It may call the worker.
@@ -404,6 +497,49 @@ const char *tagwire_status_text(int32_t status);
 const char *tagwire_last_error(void);
 
 /**
+ * Sets the handler of a number, or with null removes it. Messages for a number that has no
+ * handler wait for one, and count as unexpected.
+ */
+tagwire_status tagwire_worker_set_handler(struct tagwire_worker *worker,
+                                          uint32_t number,
+                                          tagwire_handler handler,
+                                          void *argument);
+
+/**
+ * Like tagwire_send_data, to the peer's handler of this number. The header has at most 1,024
+ * bytes, and is copied. The send can be cancelled only until its header has left.
+ */
+tagwire_status tagwire_send_active(struct tagwire_worker *worker,
+                                   tagwire_endpoint endpoint,
+                                   uint32_t number,
+                                   const void *header,
+                                   uint64_t header_length,
+                                   const struct tagwire_data *data,
+                                   struct tagwire_request *request);
+
+/**
+ * Adds bytes to the endpoint's stream, which is apart from its messages. The sender can be 1 MiB
+ * ahead of the receiver. The send is always pending, and cannot be cancelled.
+ */
+tagwire_status tagwire_stream_send(struct tagwire_worker *worker,
+                                   tagwire_endpoint endpoint,
+                                   const void *buffer,
+                                   uint64_t length,
+                                   struct tagwire_request *request);
+
+/**
+ * Takes bytes from the endpoint's stream as soon as there are any. `request->result.length` says
+ * how many, even after an error. Past the last byte of a peer that disconnected in order, the
+ * status is TAGWIRE_CLOSED. `flags` are any of tagwire_stream_flags.
+ */
+tagwire_status tagwire_stream_receive(struct tagwire_worker *worker,
+                                      tagwire_endpoint endpoint,
+                                      void *buffer,
+                                      uint64_t length,
+                                      uint64_t flags,
+                                      struct tagwire_request *request);
+
+/**
  * Reads the TAGWIRE_* variables and the options, which may be null.
  */
 tagwire_status tagwire_context_create(const struct tagwire_context_options *options,
@@ -446,6 +582,82 @@ tagwire_status tagwire_endpoint_path(struct tagwire_worker *worker,
                                      tagwire_endpoint endpoint,
                                      char *text,
                                      uint64_t capacity);
+
+/**
+ * Listens on "HOST:PORT" or "[IPV6]:PORT"; port 0 means any. With a `secret`, which may be null,
+ * only clients that know it get through. It should be long and random.
+ */
+tagwire_status tagwire_listener_open(struct tagwire_worker *worker,
+                                     const char *address,
+                                     const char *secret,
+                                     tagwire_listener *listener);
+
+/**
+ * Writes where it listens, with the port that it got, cut to `capacity` bytes with the terminator.
+ */
+tagwire_status tagwire_listener_address(struct tagwire_worker *worker,
+                                        tagwire_listener listener,
+                                        char *text,
+                                        uint64_t capacity);
+
+/**
+ * Takes the next client that waits, making progress for up to `timeout_ns` (which may be zero)
+ * until there is one. Otherwise returns TAGWIRE_TIMED_OUT. TAGWIRE_RESOURCE means that clients are
+ * queued for want of descriptors; the listener goes on. `info` may be null.
+ */
+tagwire_status tagwire_listener_next(struct tagwire_worker *worker,
+                                     tagwire_listener listener,
+                                     uint64_t timeout_ns,
+                                     struct tagwire_client **client,
+                                     struct tagwire_client_info *info);
+
+/**
+ * Rejects the clients that have not been taken. Accepted ones go on.
+ */
+tagwire_status tagwire_listener_close(struct tagwire_worker *worker, tagwire_listener listener);
+
+/**
+ * Accepts a client onto any worker, and opens an endpoint that is this connection's alone. It
+ * frees the client whatever it returns; on an error the client is rejected.
+ */
+tagwire_status tagwire_client_accept(struct tagwire_client *client,
+                                     struct tagwire_worker *worker,
+                                     tagwire_endpoint *endpoint);
+
+/**
+ * Rejects a client and frees it. The client's error has the first 256 bytes of `reason`, which
+ * may be null. A null client is ignored.
+ */
+void tagwire_client_reject(struct tagwire_client *client, const char *reason);
+
+/**
+ * Starts to connect to a listener, and opens an endpoint that is this connection's alone. It can
+ * be used at once: sends wait for the server, and fail as TAGWIRE_REJECTED if it says no.
+ * The options may be null. A host name is looked up first, which may block.
+ */
+tagwire_status tagwire_endpoint_connect(struct tagwire_worker *worker,
+                                        const char *address,
+                                        const struct tagwire_connect_options *options,
+                                        tagwire_endpoint *endpoint);
+
+/**
+ * Makes progress for up to `timeout_ns` until the server has accepted. Returns TAGWIRE_TIMED_OUT
+ * while it has not, or else why the connection failed or has ended; after TAGWIRE_REJECTED,
+ * tagwire_last_error ends with the server's reason.
+ */
+tagwire_status tagwire_endpoint_wait(struct tagwire_worker *worker,
+                                     tagwire_endpoint endpoint,
+                                     uint64_t timeout_ns);
+
+/**
+ * Ends the connection for both sides. It finishes this side's transfers, and returns TAGWIRE_OK
+ * once the peer has them all. After `timeout_ns` it closes by force and returns TAGWIRE_TIMED_OUT;
+ * with zero it does so at once and returns TAGWIRE_OK. Requests that are left complete as
+ * TAGWIRE_CLOSED. An endpoint that was opened still needs tagwire_endpoint_close.
+ */
+tagwire_status tagwire_endpoint_disconnect(struct tagwire_worker *worker,
+                                           tagwire_endpoint endpoint,
+                                           uint64_t timeout_ns);
 
 /**
  * Receives into `length` bytes.
@@ -594,9 +806,22 @@ tagwire_status tagwire_worker_wait(struct tagwire_worker *worker,
 
 /**
  * Has each thread in tagwire_worker_wait ask `done` again, after a change that the worker cannot
- * see. Any thread may call this, even on a worker that is not thread-safe.
+ * see, and makes the worker's descriptor readable. Any thread may call this, even on a worker that is not thread-safe.
  */
 tagwire_status tagwire_worker_wake(struct tagwire_worker *worker);
+
+/**
+ * A descriptor for poll, epoll or an async runtime. It is the worker's, and is only to be watched
+ * for reading. It becomes readable, after tagwire_worker_arm, when the worker needs progress or
+ * is woken.
+ */
+tagwire_status tagwire_worker_descriptor(struct tagwire_worker *worker, int32_t *descriptor);
+
+/**
+ * Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
+ * work or a wake-up, so make progress, look at what has completed, and arm again.
+ */
+tagwire_status tagwire_worker_arm(struct tagwire_worker *worker);
 
 #ifdef __cplusplus
 }  // extern "C"

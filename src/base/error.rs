@@ -20,6 +20,10 @@ pub enum ErrorKind {
     Unreachable,
     /// The peer died or destroyed its worker.
     PeerLost,
+    /// The server did not accept this client.
+    Rejected,
+    /// One side closed the connection.
+    Closed,
     /// The peer sent something that no Tagwire of this version sends.
     Protocol,
     /// The system refused memory, a descriptor or a call.
@@ -43,6 +47,8 @@ impl ErrorKind {
             Self::Cancelled => c"cancelled",
             Self::Unreachable => c"the peer is unreachable",
             Self::PeerLost => c"the peer is gone",
+            Self::Rejected => c"the server rejected this client",
+            Self::Closed => c"the connection is closed",
             Self::Protocol => c"the peer broke the protocol",
             Self::Resource => c"out of resources",
             Self::Packing => c"a pack or unpack callback failed",

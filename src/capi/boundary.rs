@@ -100,6 +100,22 @@ pub unsafe fn text(pointer: *const c_char) -> Option<String> {
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
 }
 
+/// Writes a text, cut to fit with its terminator.
+///
+/// # Safety
+/// `out` is null or valid for `capacity` bytes.
+pub unsafe fn write_text(text: &str, out: *mut c_char, capacity: u64) -> Result<Status> {
+    if let Some(room) = (capacity as usize).checked_sub(1) {
+        let (out, length) = (non_null(out, "text")?.as_ptr(), text.len().min(room));
+        // SAFETY: the copy leaves room for the terminator.
+        unsafe {
+            std::ptr::copy_nonoverlapping(text.as_ptr().cast(), out, length);
+            out.add(length).write(0);
+        }
+    }
+    Ok(Status::OK)
+}
+
 /// # Safety
 /// As for [`Bytes::new`], less what this checks.
 #[inline(always)]

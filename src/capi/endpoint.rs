@@ -1,6 +1,6 @@
 //! Endpoints.
 
-use super::boundary::{borrow, guard, non_null, peer, slice};
+use super::boundary::{borrow, guard, non_null, peer, slice, write_text};
 use super::worker::tagwire_worker;
 use crate::api::raw::Status;
 use std::ffi::{c_char, c_void};
@@ -49,14 +49,8 @@ pub unsafe extern "C" fn tagwire_endpoint_path(
     text: *mut c_char,
     capacity: u64,
 ) -> Status {
-    // SAFETY: the header's contract; the copy leaves room for the terminator.
+    // SAFETY: the header's contract.
     guard("tagwire_endpoint_path", || unsafe {
-        let path = borrow(worker, "worker")?.0.path(peer(endpoint)?)?;
-        if let Some(room) = (capacity as usize).checked_sub(1) {
-            let (out, length) = (non_null(text, "text")?.as_ptr(), path.len().min(room));
-            std::ptr::copy_nonoverlapping(path.as_ptr().cast(), out, length);
-            out.add(length).write(0);
-        }
-        Ok(Status::OK)
+        write_text(&borrow(worker, "worker")?.0.path(peer(endpoint)?)?, text, capacity)
     })
 }

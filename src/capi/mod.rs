@@ -4,10 +4,12 @@
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
 mod boundary;
+mod channels;
 mod context;
 mod data;
 mod device;
 mod endpoint;
+mod listener;
 mod receive;
 mod request;
 mod send;

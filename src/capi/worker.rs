@@ -4,6 +4,7 @@ use super::boundary::{borrow, guard, invalid, non_null, sized, text};
 use super::context::tagwire_context;
 use crate::api::raw::{Host, Status, Worker, WorkerOptions};
 use std::ffi::{c_char, c_void};
+use std::os::fd::AsRawFd;
 
 /// Sends and receives for the process that made it.
 pub struct tagwire_worker(pub(super) Worker);
@@ -131,12 +132,38 @@ pub unsafe extern "C" fn tagwire_worker_wait(
 }
 
 /// Has each thread in tagwire_worker_wait ask `done` again, after a change that the worker cannot
-/// see. Any thread may call this, even on a worker that is not thread-safe.
+/// see, and makes the worker's descriptor readable. Any thread may call this, even on a worker that is not thread-safe.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_wake(worker: *mut tagwire_worker) -> Status {
     guard("tagwire_worker_wake", || {
         // SAFETY: the header's contract.
         unsafe { borrow(worker, "worker") }?.0.wake();
         Ok(Status::OK)
+    })
+}
+
+/// A descriptor for poll, epoll or an async runtime. It is the worker's, and is only to be watched
+/// for reading. It becomes readable, after tagwire_worker_arm, when the worker needs progress or
+/// is woken.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_descriptor(
+    worker: *mut tagwire_worker,
+    descriptor: *mut i32,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_worker_descriptor", || unsafe {
+        non_null(descriptor, "descriptor")?
+            .write(borrow(worker, "worker")?.0.descriptor()?.as_raw_fd());
+        Ok(Status::OK)
+    })
+}
+
+/// Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
+/// work or a wake-up, so make progress, look at what has completed, and arm again.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_arm(worker: *mut tagwire_worker) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_worker_arm", || unsafe {
+        Ok(if borrow(worker, "worker")?.0.arm()? { Status::OK } else { Status::PENDING })
     })
 }

@@ -166,6 +166,10 @@ pub trait Fabric {
         take: impl FnOnce(Head, &[u8]) -> Option<T>,
     ) -> Option<T>;
 
+    /// Ends the link to a peer, which is then reported lost with this cause. False where its end
+    /// is under way already.
+    fn cut(&mut self, peer: PeerId, cause: Error) -> bool;
+
     fn reach(&self, peer: PeerId) -> Reach;
 
     /// Words that both sides can change atomically. Empty where there are none.

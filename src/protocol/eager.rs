@@ -37,6 +37,16 @@ impl<B: Buffer, C: Completions> State<B, C> {
                 Target::Held(Place::Unexpected(handle), self.spares.take(envelope.length))
             }
         };
+        self.assemble(envelope, target);
+    }
+
+    /// Like [`Self::begin`], for a message that is claimed from the start.
+    pub(super) fn begin_claimed(&mut self, envelope: Envelope, message: Handle) {
+        let bytes = self.spares.take(envelope.length);
+        self.assemble(envelope, Target::Held(Place::Claimed(message), bytes));
+    }
+
+    fn assemble(&mut self, envelope: Envelope, target: Target<B, C::Token>) {
         let assembly = Assembly { envelope, received: 0, damaged: false, target };
         self.peers[envelope.peer].assembly = Some(Box::new(assembly));
     }

@@ -12,11 +12,18 @@ impl<B: Buffer, C: Completions> State<B, C> {
         if !self.peers.is_alive(id) {
             return;
         }
+        let cause = self.peers[id].closing.explain(cause);
         let error = cause.kind();
         self.end_assembly(id, Some(error));
-        let (holders, all_said) = (self.peers[id].holders, self.peers[id].control.is_empty());
-        self.peers[id] = Peer::new(Some(id));
-        (self.peers[id].status, self.peers[id].holders) = (Status::Lost(cause), holders);
+        let before = std::mem::replace(&mut self.peers[id], Peer::new(Some(id)));
+        let (peer, all_said) = (&mut self.peers[id], before.control.is_empty());
+        (peer.status, peer.holders, peer.released) =
+            (Status::Lost(cause), before.holders, before.released);
+        peer.stream =
+            before.stream.filter(|stream| stream.has_bytes()).map(|stream| stream.into_remains());
+        for slot in self.readings.slots_where(|reading| reading.peer == id) {
+            self.finish_reading(slot, Some(error));
+        }
         self.peers.busy.retain(|&other| other != id);
         self.peers.lost.push(id);
         for slot in self.sends.slots_where(|send| send.peer == id) {
@@ -53,8 +60,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if peers.lost.is_empty() || !self.state.unexpected.is_empty() {
             return Vec::new();
         }
-        let (held, forgotten): (_, Vec<_>) =
-            peers.lost.iter().partition(|&&id| peers[id].holders > 0);
+        let (held, forgotten): (_, Vec<_>) = peers.lost.iter().partition(|&&id| {
+            let peer = &peers[id];
+            peer.holders > 0
+                || !peer.released && peer.stream.as_ref().is_some_and(|stream| stream.has_bytes())
+        });
         peers.lost = held;
         for &id in &forgotten {
             peers[id] = Peer::new(None);

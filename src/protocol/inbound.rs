@@ -14,6 +14,16 @@ pub type Handled<T = ()> = Result<T, &'static str>;
 
 const MALFORMED: &str = "a malformed frame";
 
+/// An offer's length, send and address.
+pub fn offered(payload: &[u8]) -> Handled<(usize, Handle, u64)> {
+    let offer = Offer::read_from_bytes(payload).map_err(|_| MALFORMED)?;
+    Ok((
+        offer.length.get() as usize,
+        Handle::from_bits(offer.send.get()).ok_or(MALFORMED)?,
+        offer.address.get(),
+    ))
+}
+
 impl<B: Buffer, C: Completions> Sink for State<B, C> {
     fn joined(&mut self, peer: PeerId) {
         self.peers.add(peer);
@@ -126,19 +136,18 @@ impl<B: Buffer, C: Completions> State<B, C> {
                 return Ok(self.synchronous(peer, key, data, handle(send)?));
             }
             frame::BEGIN => {
-                let length = word()?.0 as usize;
-                if !(1..=frame::LONGEST_EAGER).contains(&length) {
-                    return Err("an eager message of an impossible length");
-                } else if self.peers[peer].assembly.is_some() {
-                    return Err("a message in the middle of another");
-                }
+                let length = self.announced(peer, payload)?;
                 self.begin(Envelope { key, peer, length });
             }
             frame::OFFER => {
-                let offer = Offer::read_from_bytes(payload).map_err(|_| MALFORMED)?;
-                let envelope = Envelope { key, peer, length: offer.length.get() as usize };
-                self.offer(envelope, handle(offer.send.get())?, offer.address.get());
+                let (length, send, address) = offered(payload)?;
+                self.offer(Envelope { key, peer, length }, send, address);
             }
+            frame::BYTES => self.stream_bytes(peer, payload, second != 0)?,
+            frame::CREDIT => self.stream_credit(peer, first as usize)?,
+            frame::GOODBYE => self.goodbye(peer),
+            frame::FAREWELL => self.farewell(peer)?,
+            frame::ACTIVE.. => self.active_frame(peer, kind - frame::ACTIVE, key, payload)?,
             frame::ACCEPT => {
                 let accept = Accept::read_from_bytes(payload).map_err(|_| MALFORMED)?;
                 self.accepted(peer, handle(first)?, handle(second)?, accept)?;
@@ -154,6 +163,15 @@ impl<B: Buffer, C: Completions> State<B, C> {
             _ => return Err("a frame of an unknown kind"),
         }
         Ok(false)
+    }
+
+    /// The length of a message that is about to come in pieces.
+    pub(super) fn announced(&self, peer: PeerId, payload: &[u8]) -> Handled<usize> {
+        match leading_word(payload).ok_or(MALFORMED)?.0 as usize {
+            _ if self.peers[peer].assembly.is_some() => Err("a message in the middle of another"),
+            length @ 1..=frame::LONGEST_EAGER => Ok(length),
+            _ => Err("an eager message of an impossible length"),
+        }
     }
 
     fn offer(&mut self, envelope: Envelope, send: Handle, address: u64) {

@@ -2,9 +2,11 @@
 //! Imports `base`, `wire` and `fabric`. It reads no clock, environment or random source.
 #![forbid(unsafe_code)]
 
+mod active;
 mod arrival;
 mod budget;
 mod claims;
+mod closing;
 mod eager;
 mod failure;
 mod inbound;
@@ -14,12 +16,14 @@ mod pull;
 mod push;
 mod receive;
 mod send;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod tuning;
 
 use crate::base::{Envelope, Error, Handle, Outcome, PeerId, Queue, Result};
 use crate::fabric::{Completions, Fabric};
+use active::Actives;
 use arrival::{Arrival, Spares};
 use budget::Budget;
 use matching::{Posted, Unexpected};
@@ -28,6 +32,7 @@ use pull::Pull;
 use receive::Receive;
 use send::Send;
 pub use send::SendMode;
+use stream::Reading;
 
 /// How the engine is set up.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +64,8 @@ pub struct Counters {
 pub enum Ticket {
     Send(Handle),
     Receive(Handle),
+    /// A receive from a stream.
+    Reading(Handle),
     /// Past cancelling. It may have been reported complete already.
     Matched,
 }
@@ -79,6 +86,8 @@ struct State<B, C: Completions> {
     claimed: Queue<(Envelope, Arrival)>,
     sends: Queue<Send<B, C::Token>>,
     pulls: Queue<Pull<B, C::Token>>,
+    readings: Queue<Reading<B, C::Token>>,
+    actives: Actives,
     budget: Budget,
     spares: Spares,
     completions: C,
@@ -102,6 +111,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             pulls: Queue::default(),
             budget: Budget::new(config.unexpected_budget),
             spares: Spares::default(),
+            readings: Queue::default(),
+            actives: Actives::default(),
             completions,
             counters: Counters::default(),
             always_single_copy: config.always_single_copy,
@@ -146,7 +157,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         // Accepts go out before this side starts to copy, so that both sides copy at once.
         let mut worked = self.start_pulls(id) | self.flush_control(id);
         worked |= self.flush_backlog(id) | self.push(id) | self.pull(id);
-        worked | self.flush_control(id)
+        worked | self.flush_stream(id) | self.flush_control(id) | self.cut_if_parted(id)
     }
 
     fn flush_control(&mut self, id: PeerId) -> bool {
@@ -180,6 +191,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     pub fn release_peer(&mut self, id: PeerId) -> Result<()> {
         let peer = self.state.peers.get_mut(id).ok_or_else(unknown_peer)?;
+        peer.released = true;
         peer.holders = peer.holders.checked_sub(1).ok_or_else(|| {
             Error::invalid("the endpoint was closed more often than it was opened")
         })?;

@@ -1,6 +1,8 @@
 //! What the engine keeps for each peer.
 
+use super::closing::Closing;
 use super::eager::Assembly;
+use super::stream::Stream;
 use super::tuning::Tuner;
 use crate::base::{Error, Handle, PeerId};
 use crate::fabric::{Costs, Fabric, Head};
@@ -65,6 +67,12 @@ pub struct Peer<B, T> {
     /// A bit for each inbound claim word in use.
     pub claim_slots: u64,
     pub tuner: Option<Box<Tuner>>,
+    pub stream: Option<Box<Stream>>,
+    /// Sends and rendezvous receives that have not completed.
+    pub unfinished: usize,
+    pub closing: Closing,
+    /// Whether the caller has ever closed an endpoint to it.
+    pub released: bool,
 }
 
 impl<B, T> Peer<B, T> {
@@ -88,12 +96,18 @@ impl<B, T> Peer<B, T> {
             quiet_since: None,
             claim_slots: 0,
             tuner: None,
+            stream: None,
+            unfinished: 0,
+            closing: Closing::default(),
+            released: false,
         }
     }
 
     fn has_work(&self) -> bool {
         let queues = [&self.backlog, &self.pushing, &self.matched, &self.pulling];
-        !self.control.is_empty() || queues.iter().any(|queue| !queue.is_empty())
+        !self.control.is_empty()
+            || self.stream.as_ref().is_some_and(|stream| stream.can_send())
+            || queues.iter().any(|queue| !queue.is_empty())
     }
 }
 

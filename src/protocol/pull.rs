@@ -60,6 +60,7 @@ impl<B: Buffer, C: Completions> State<B, C> {
             shared: None,
         });
         self.peers.enlist(envelope.peer).matched.push_back(handle);
+        self.peers[envelope.peer].unfinished += 1;
     }
 
     fn expecting(
@@ -136,6 +137,7 @@ impl<B: Buffer, C: Completions> State<B, C> {
             peer.tuner.get_or_insert_default().finished(shared.way, timed, shared.started);
         }
         pull.writer.complete(&mut self.completions, pull.envelope, error);
+        self.note_finished(id);
     }
 }
 

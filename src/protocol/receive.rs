@@ -256,6 +256,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 }
             }
             Ticket::Send(handle) => self.cancel_send(handle),
+            Ticket::Reading(handle) => {
+                if self.state.readings.get_mut(handle).is_some() {
+                    self.state.finish_reading(handle.slot(), Some(ErrorKind::Cancelled));
+                }
+            }
             Ticket::Matched => {}
         }
     }

@@ -72,12 +72,25 @@ impl<B: Buffer> Source<B> {
 pub struct Send<B, T> {
     pub peer: PeerId,
     key: Key,
+    /// An active message's.
+    header: Option<Box<[u8]>>,
     pub source: Source<B>,
     token: T,
     pub stage: Stage,
 }
 
 impl<B: Buffer, T> Send<B, T> {
+    pub fn new(
+        peer: PeerId,
+        key: Key,
+        header: Option<Box<[u8]>>,
+        buffer: B,
+        token: T,
+        stage: Stage,
+    ) -> Self {
+        Self { peer, key, header, source: Source { buffer, sent: 0, damaged: false }, token, stage }
+    }
+
     fn outcome(&self, error: Option<ErrorKind>) -> Outcome {
         let envelope =
             Envelope { key: self.key, peer: self.peer, length: self.source.buffer.length() };
@@ -93,14 +106,18 @@ impl<B: Buffer, T> Send<B, T> {
         Head { kind, words: [self.key.high, self.key.low] }
     }
 
-    /// Sends all the data in one frame, behind `prefix`.
-    fn send_whole(&mut self, fabric: &mut impl Fabric, kind: u8, prefix: &[u8]) -> bool {
-        let (head, source) = (self.head(kind), &mut self.source);
-        fabric.send(self.peer, prefix.len() + source.buffer.length(), |payload| {
-            let (front, data) = payload.split_at_mut(prefix.len());
-            front.copy_from_slice(prefix);
-            source.damaged = source.buffer.read(0, data).is_err();
-            (!source.damaged).then_some(head)
+    /// Sends the frame that opens the message: any header, then `body`, then all the data if `whole`.
+    fn open(&mut self, fabric: &mut impl Fabric, kind: u8, body: &[u8], whole: bool) -> bool {
+        let head = self.head(if self.header.is_some() { kind | frame::ACTIVE } else { kind });
+        let (header, source) = (self.header.as_deref().unwrap_or_default(), &mut self.source);
+        let length = if whole { source.buffer.length() } else { 0 };
+        fabric.send(self.peer, header.len() + body.len() + length, |payload| {
+            let (front, data) = payload.split_at_mut(header.len() + body.len());
+            front[..header.len()].copy_from_slice(header);
+            front[header.len()..].copy_from_slice(body);
+            let failed = whole && source.buffer.read(0, data).is_err();
+            source.damaged |= failed;
+            (!failed).then_some(head)
         })
     }
 }
@@ -145,11 +162,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Connects and listens for a throttle, as needed before sending `length` bytes.
     /// Afterwards `send_now` refuses only what cannot leave at once.
     pub fn prepare_send(&mut self, id: PeerId, length: usize) -> Result<()> {
-        self.open(id)?;
+        self.open_for_sending(id)?;
         let peer = &self.state.peers[id];
         if peer.allowance < length.min(peer.costs.eager) + MESSAGE_CHARGE {
             self.progress();
-            self.open(id)?;
+            self.open_for_sending(id)?;
             let peer = &mut self.state.peers[id];
             if !peer.throttled && peer.backlog.is_empty() {
                 peer.allowance = ALLOWANCE;
@@ -166,14 +183,25 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         mode: SendMode,
         token: C::Token,
     ) -> Result<Started> {
+        self.start_send(id, key, None, buffer, mode, token)
+    }
+
+    pub(super) fn start_send(
+        &mut self,
+        id: PeerId,
+        key: Key,
+        header: Option<Box<[u8]>>,
+        buffer: F::Buffer,
+        mode: SendMode,
+        token: C::Token,
+    ) -> Result<Started> {
         self.prepare_send(id, buffer.length())?;
-        let source = Source { buffer, sent: 0, damaged: false };
-        let send = Send { peer: id, key, source, token, stage: Stage::Queued(mode) };
-        let handle = self.state.sends.push(send);
+        let handle =
+            self.state.add_send(Send::new(id, key, header, buffer, token, Stage::Queued(mode)));
         let first = self.state.peers[id].backlog.is_empty();
         match if first { self.launch(id, handle) } else { Launch::Blocked } {
             Launch::Finished => {
-                return Ok(Started::Done(self.state.sends.remove(handle.slot()).outcome(None)));
+                return Ok(Started::Done(self.state.remove_send(handle.slot()).outcome(None)));
             }
             Launch::AwaitsAnswer => {}
             Launch::Blocked => {
@@ -194,20 +222,23 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let standard = mode == SendMode::Standard;
             let answer_to = handle.bits().to_le_bytes();
             let prefix = if standard { &[] } else { &answer_to[..] };
+            let header = send.header.as_ref().map_or(0, |header| header.len());
             let whole = !peer.throttled
                 && !send.source.damaged
-                && length <= peer.costs.frame - prefix.len();
+                && header + prefix.len() + length <= peer.costs.frame;
             let in_pieces = !peer.throttled
                 && standard
                 && length <= peer.costs.eager
                 && (length <= ALWAYS_EAGER || fabric.has_room(id, length));
             let (sent, stage) = if whole && standard {
-                (send.send_whole(fabric, frame::EAGER, prefix), None)
+                (send.open(fabric, frame::EAGER, prefix, true), None)
             } else if whole {
-                (send.send_whole(fabric, frame::SYNCHRONOUS, prefix), Some(Stage::Offered))
+                (send.open(fabric, frame::SYNCHRONOUS, prefix, true), Some(Stage::Offered))
             } else if in_pieces {
-                let begin = Control(send.head(frame::BEGIN), Body::word(length as u64));
-                (begin.send(fabric, id), Some(Stage::Streaming))
+                (
+                    send.open(fabric, frame::BEGIN, Body::word(length as u64).bytes(), false),
+                    Some(Stage::Streaming),
+                )
             } else {
                 let offer = Offer {
                     send: handle.bits().into(),
@@ -215,7 +246,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     address: send.source.buffer.address().unwrap_or(0).into(),
                 };
                 (
-                    Control(send.head(frame::OFFER), Body::of(&offer)).send(fabric, id),
+                    send.open(fabric, frame::OFFER, Body::of(&offer).bytes(), false),
                     Some(Stage::Offered),
                 )
             };
@@ -228,7 +259,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 };
             }
             let carried = if whole || in_pieces { length } else { 0 };
-            peer.allowance = peer.allowance.saturating_sub(carried + MESSAGE_CHARGE);
+            peer.allowance = peer.allowance.saturating_sub(header + carried + MESSAGE_CHARGE);
             let Some(stage) = stage else { return Launch::Finished };
             send.stage = stage;
         }
@@ -287,8 +318,19 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 }
 
 impl<B: Buffer, C: Completions> State<B, C> {
-    pub(super) fn finish_send(&mut self, slot: u32, error: Option<ErrorKind>) {
+    pub(super) fn add_send(&mut self, send: Send<B, C::Token>) -> Handle {
+        self.peers[send.peer].unfinished += 1;
+        self.sends.push(send)
+    }
+
+    fn remove_send(&mut self, slot: u32) -> Send<B, C::Token> {
         let send = self.sends.remove(slot);
+        self.note_finished(send.peer);
+        send
+    }
+
+    pub(super) fn finish_send(&mut self, slot: u32, error: Option<ErrorKind>) {
+        let send = self.remove_send(slot);
         self.completions.complete(send.token, send.outcome(error));
     }
 

@@ -4,6 +4,7 @@ use super::refused;
 use crate::base::Result;
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec, epoll};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::time;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,7 +43,7 @@ impl Poller {
     ) -> Result<Watched> {
         epoll::add(&self.epoll, &file, epoll::EventData::new_u64(token), interest)
             .map_err(refused("watch a descriptor"))?;
-        Ok(Watched { file, interest, poller: self.clone() })
+        Ok(Watched { file: Some(file), interest, poller: self.clone() })
     }
 
     /// The tokens that are ready now, or the first 64 of them.
@@ -69,11 +70,68 @@ impl Poller {
     }
 }
 
+/// One descriptor that is readable when a poller has an event, when it is lit, and at a set time.
+pub struct Beacon {
+    epoll: OwnedFd,
+    lamp: OwnedFd,
+    timer: OwnedFd,
+}
+
+impl Beacon {
+    pub fn new(poller: &Poller) -> Result<Self> {
+        let made = || -> rustix::io::Result<Self> {
+            let beacon = Self {
+                epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
+                lamp: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+                timer: time::timerfd_create(
+                    time::TimerfdClockId::Monotonic,
+                    time::TimerfdFlags::CLOEXEC,
+                )?,
+            };
+            for file in [&poller.epoll, &beacon.lamp, &beacon.timer] {
+                epoll::add(
+                    &beacon.epoll,
+                    file,
+                    epoll::EventData::new_u64(0),
+                    epoll::EventFlags::IN,
+                )?;
+            }
+            Ok(beacon)
+        };
+        made().map_err(refused("create the worker's descriptor"))
+    }
+
+    pub fn light(&self) {
+        let _ = rustix::io::write(&self.lamp, &1u64.to_ne_bytes());
+    }
+
+    /// Returns whether it was lit.
+    pub fn clear(&self) -> bool {
+        rustix::io::read(&self.lamp, &mut [0; 8]).is_ok()
+    }
+
+    /// Replaces the time that was set before, even one that has come.
+    pub fn light_in(&self, delay: Duration) -> Result<()> {
+        let it_value = Timespec::try_from(delay.max(Duration::from_nanos(1))).unwrap_or_default();
+        let once = time::Itimerspec { it_interval: Timespec::default(), it_value };
+        time::timerfd_settime(&self.timer, time::TimerfdTimerFlags::empty(), &once)
+            .map(drop)
+            .map_err(refused("set a timer"))
+    }
+}
+
+impl AsFd for Beacon {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
 const INTEREST: epoll::EventFlags = epoll::EventFlags::IN.union(epoll::EventFlags::ET);
 
 /// A descriptor in the set. Closing alone would leave it there while a forked child has it.
 pub struct Watched {
-    file: OwnedFd,
+    /// Until it is released.
+    file: Option<OwnedFd>,
     interest: epoll::EventFlags,
     poller: Arc<Poller>,
 }
@@ -81,29 +139,33 @@ pub struct Watched {
 impl Watched {
     /// Anything unread is reported under the new token.
     pub fn rename(&self, token: u64) -> Result<()> {
-        epoll::modify(
-            &self.poller.epoll,
-            &self.file,
-            epoll::EventData::new_u64(token),
-            self.interest,
-        )
-        .map_err(refused("watch a descriptor"))
+        epoll::modify(&self.poller.epoll, self, epoll::EventData::new_u64(token), self.interest)
+            .map_err(refused("watch a descriptor"))
+    }
+
+    fn unwatch(&mut self) -> Option<OwnedFd> {
+        self.file.take().inspect(|file| drop(epoll::delete(&self.poller.epoll, file)))
+    }
+
+    /// Takes the descriptor out of the set, open.
+    pub fn release(mut self) -> OwnedFd {
+        self.unwatch().expect("it is released once")
     }
 
     pub fn is_readable(&self) -> bool {
-        let mut file = [PollFd::new(&self.file, PollFlags::IN)];
+        let mut file = [PollFd::new(self, PollFlags::IN)];
         rustix::io::retry_on_intr(|| event::poll(&mut file, Some(&Timespec::default()))) == Ok(1)
     }
 }
 
 impl AsFd for Watched {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+        self.file.as_ref().expect("it is not released").as_fd()
     }
 }
 
 impl Drop for Watched {
     fn drop(&mut self) {
-        let _ = epoll::delete(&self.poller.epoll, &self.file);
+        self.unwatch();
     }
 }

@@ -25,13 +25,18 @@ pub fn listen(address: SocketAddr) -> Result<(OwnedFd, SocketAddr)> {
     Ok((socket, bound))
 }
 
+/// Keeps a socket's traffic on one device. Before Linux 5.7 this needs a privilege, and without it
+/// the socket's address decides.
+pub fn confine(socket: &OwnedFd, device: &str) {
+    let _ = socket2::SockRef::from(socket).bind_device(Some(device.as_bytes()));
+}
+
 /// Starts to connect, from a given address and device where there is one.
 pub fn dial(to: SocketAddr, from: Option<(IpAddr, &str)>) -> Result<OwnedFd> {
     let socket = socket(to.ip())?;
     if let Some((address, device)) = from {
         net::bind(&socket, &SocketAddr::new(address, 0))?;
-        // Before Linux 5.7 this needs a privilege, and the address alone decides.
-        let _ = socket2::SockRef::from(&socket).bind_device(Some(device.as_bytes()));
+        confine(&socket, device);
     }
     match net::connect(&socket, &to) {
         Ok(()) | Err(Errno::INPROGRESS | Errno::INTR) => Ok(socket),
@@ -43,6 +48,19 @@ pub fn dial(to: SocketAddr, from: Option<(IpAddr, &str)>) -> Result<OwnedFd> {
 pub fn tune(socket: impl AsFd, patience: Duration) -> Result<()> {
     const PROBES: u32 = 3;
     let step = Duration::from_secs((patience.as_secs() / u64::from(PROBES + 1)).max(1));
+    // Probes of a full socket otherwise back off to two minutes. Linux before 6.15 lacks this.
+    const TCP_RTO_MAX_MS: libc::c_int = 44;
+    let longest = step.as_millis().min(120_000) as libc::c_int;
+    // SAFETY: the option is one int.
+    unsafe {
+        libc::setsockopt(
+            socket.as_fd().as_raw_fd(),
+            libc::IPPROTO_TCP,
+            TCP_RTO_MAX_MS,
+            (&raw const longest).cast(),
+            size_of_val(&longest) as libc::socklen_t,
+        )
+    };
     sockopt::set_tcp_nodelay(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, step)?;
     sockopt::set_tcp_keepintvl(&socket, step)?;

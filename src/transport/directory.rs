@@ -1,12 +1,15 @@
 //! Gives each worker that this one knows a peer id, and remembers which transport has it.
 
 use crate::base::PeerId;
-use crate::wire::address::{Address, WorkerId};
+use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::call::other_alias;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     Undecided,
+    /// A listener has been called, and has not replied.
+    Calling,
     Local,
     Network,
     /// It was reported lost, and cannot connect again until it is forgotten.
@@ -17,6 +20,15 @@ pub struct Entry {
     /// Of a peer that made contact first, only what its handshake told.
     pub address: Address,
     pub route: Route,
+    /// Its worker's id, or the alias of a connection through a listener.
+    name: WorkerId,
+}
+
+impl Entry {
+    /// What the peer calls this connection if it came through a listener, or else zeros.
+    pub fn other_alias(&self) -> WorkerId {
+        if self.name == self.address.identity.id { [0; 16] } else { other_alias(self.name) }
+    }
 }
 
 #[derive(Default)]
@@ -34,8 +46,12 @@ impl Directory {
 
     /// The worker's id, which is new only if it had none.
     pub fn add(&mut self, address: Address) -> PeerId {
-        *self.ids.entry(address.identity.id).or_insert_with(|| {
-            let entry = Entry { address, route: Route::Undecided };
+        self.add_as(address.identity.id, address)
+    }
+
+    pub fn add_as(&mut self, name: WorkerId, address: Address) -> PeerId {
+        *self.ids.entry(name).or_insert_with(|| {
+            let entry = Entry { address, route: Route::Undecided, name };
             match self.spare.pop() {
                 Some(id) => {
                     self.entries[id.index()] = entry;
@@ -58,8 +74,17 @@ impl Directory {
         })
     }
 
+    /// Like [`Self::admit`], for the shared memory of a connection that came through a listener.
+    pub fn admit_alias(&mut self, alias: &WorkerId, identity: Identity) -> Option<PeerId> {
+        let id = self
+            .find(alias)
+            .filter(|&id| [Route::Calling, Route::Local].contains(&self[id].route))?;
+        (self[id].route, self[id].address.identity) = (Route::Local, identity);
+        Some(id)
+    }
+
     pub fn remove(&mut self, id: PeerId) {
-        self.ids.remove(&self.entries[id.index()].address.identity.id);
+        self.ids.remove(&self.entries[id.index()].name);
         self.spare.push(id.successor());
     }
 }

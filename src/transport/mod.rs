@@ -2,6 +2,7 @@
 //! Imports `base`, `wire`, `fabric`, `sys` and `memory`.
 
 mod directory;
+pub mod door;
 mod mesh;
 mod route;
 pub mod shm;

@@ -31,6 +31,21 @@ pub const RETRACT: u8 = 11;
 pub const RETRACTED: u8 = 12;
 /// Whether the receiver is past its budget and wants offers alone. Words: one or zero.
 pub const THROTTLE: u8 = 13;
+/// The next bytes of the stream.
+pub const BYTES: u8 = 14;
+/// The receiver's caller has taken bytes of the stream. Words: how many.
+pub const CREDIT: u8 = 15;
+/// The sender has finished, and will start nothing more.
+pub const GOODBYE: u8 = 16;
+/// The answer to [`GOODBYE`], after which the connection is cut.
+pub const FAREWELL: u8 = 17;
+/// Added to [`EAGER`], [`BEGIN`] or [`OFFER`] for an active message. Words: the header's length and
+/// the handler's number. The header comes first in the payload.
+pub const ACTIVE: u8 = 0x80;
+
+pub const LONGEST_HEADER: usize = 1024;
+/// How many bytes of a stream may be sent and not yet credited.
+pub const STREAM_WINDOW: usize = 1 << 20;
 
 /// The longest message that [`BEGIN`] may announce.
 pub const LONGEST_EAGER: usize = 1 << 20;

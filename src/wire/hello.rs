@@ -3,7 +3,7 @@
 //! The socket only ever joins two processes of one user, so a hello may carry its sender's secret.
 
 use super::WIRE_VERSION;
-use super::address::Identity;
+use super::address::{Identity, WorkerId};
 use siphasher::sip128::SipHasher24;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -21,12 +21,20 @@ pub struct Hello {
     pub probe: U64,
     /// The bit of the sender's doorbell that the receiver rings.
     pub bell: U32,
+    /// What the receiver calls this connection, if it came through a listener; or else zeros.
+    pub alias: WorkerId,
     /// A MAC of all the above under the receiver's secret.
     proof: [u8; 16],
 }
 
 impl Hello {
-    pub fn new(sender: Identity, receiver: &Identity, probe: u64, bell: u32) -> Self {
+    pub fn new(
+        sender: Identity,
+        receiver: &Identity,
+        probe: u64,
+        bell: u32,
+        alias: WorkerId,
+    ) -> Self {
         let mut hello = Self {
             magic: MAGIC,
             version: WIRE_VERSION.into(),
@@ -34,6 +42,7 @@ impl Hello {
             sender,
             probe: probe.into(),
             bell: bell.into(),
+            alias,
             proof: [0; 16],
         };
         hello.proof = hello.proof_for(receiver);
@@ -67,8 +76,8 @@ mod tests {
     #[test]
     fn only_an_intact_hello_under_the_right_secret_passes() {
         let worker = |seed| Identity::new([seed; 16], [seed + 1; 16], "").unwrap();
-        let hello = Hello::new(worker(1), &worker(3), 4096, 5);
-        assert_eq!(hello.as_bytes().len(), 100);
+        let hello = Hello::new(worker(1), &worker(3), 4096, 5, [6; 16]);
+        assert_eq!(hello.as_bytes().len(), 116);
         assert!(Hello::check(hello.as_bytes(), &worker(3)).is_ok());
         assert!(Hello::check(hello.as_bytes(), &worker(5)).is_err());
         for at in 0..size_of::<Hello>() {

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+pub mod call;
 pub mod frame;
 pub mod greeting;
 pub mod hello;

@@ -14,7 +14,7 @@ const DIRECT_SPINS: u32 = 128;
 
 /// A message that a matched probe took. It must be received on the same worker.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Message(Handle);
+pub struct Message(pub(super) Handle);
 
 impl Message {
     /// Never zero.
@@ -28,7 +28,7 @@ impl Message {
 }
 
 #[inline(always)]
-fn note(token: Token, started: Started) -> Status {
+pub(super) fn note(token: Token, started: Started) -> Status {
     match started {
         Started::Pending(ticket) => {
             token.set_ticket(ticket);
@@ -228,7 +228,11 @@ impl Worker {
         Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
     }
 
-    fn look<T>(&self, timeout: u64, search: impl Fn() -> Result<Option<T>>) -> Result<Option<T>> {
+    pub(super) fn look<T>(
+        &self,
+        timeout: u64,
+        search: impl Fn() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         let mut found = search()?.map(Ok);
         if found.is_none() && timeout == 0 {
             self.progress()?;

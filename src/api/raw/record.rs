@@ -1,8 +1,10 @@
 //! The completion record, which lives in the caller's storage.
 
+use super::channels::Handler;
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId};
 use crate::fabric::Completions;
 use crate::protocol::Ticket;
+use std::collections::BTreeMap;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -40,6 +42,10 @@ pub enum Status {
     /// A fault in Tagwire. The worker has let go of its peers, requests and buffers, and can only
     /// be destroyed.
     INTERNAL = -12,
+    /// The server did not accept this client.
+    REJECTED = -13,
+    /// One side closed the connection.
+    CLOSED = -14,
 }
 
 macro_rules! error_statuses {
@@ -73,6 +79,8 @@ error_statuses! {
     TimedOut => TIMED_OUT,
     WouldBlock => WOULD_BLOCK,
     Internal => INTERNAL,
+    Rejected => REJECTED,
+    Closed => CLOSED,
 }
 
 /// How an operation ended, or what a probe found.
@@ -146,6 +154,7 @@ const SENDING: u32 = 1;
 const RECEIVING: u32 = 2;
 /// Past cancelling: matched, or waiting for its callback.
 const CLOSING: u32 = 3;
+const READING: u32 = 4;
 
 impl Record {
     pub const fn new(callback: Option<unsafe extern "C" fn(*mut Record)>) -> Self {
@@ -214,6 +223,7 @@ impl Token {
         let (stage, handle) = match ticket {
             Ticket::Send(handle) => (SENDING, handle.bits()),
             Ticket::Receive(handle) => (RECEIVING, handle.bits()),
+            Ticket::Reading(handle) => (READING, handle.bits()),
             Ticket::Matched => return,
         };
         // SAFETY: the record is valid.
@@ -226,6 +236,7 @@ impl Token {
         match (self.stage().load(Relaxed), Handle::from_bits(unsafe { (*self.private()).handle })) {
             (SENDING, Some(handle)) => Ticket::Send(handle),
             (RECEIVING, Some(handle)) => Ticket::Receive(handle),
+            (READING, Some(handle)) => Ticket::Reading(handle),
             _ => Ticket::Matched,
         }
     }
@@ -255,6 +266,8 @@ impl Token {
 pub struct Finished {
     first: Option<Token>,
     last: Option<Token>,
+    /// Of active messages, by number. They are here to be under the worker's lock.
+    pub(super) handlers: BTreeMap<u32, Handler>,
 }
 
 impl Finished {

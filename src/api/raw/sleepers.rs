@@ -4,11 +4,12 @@
 //! the round has changed. The first of a round blocks on the descriptors and the rest on a
 //! condition variable. The round ends when the first wakes, or when any thread does work.
 
-use crate::sys::poller::Poller;
+use crate::base::Result;
+use crate::sys::poller::{Beacon, Poller};
 use crate::transport::Mesh;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 #[derive(Default)]
@@ -35,11 +36,26 @@ pub struct Sleepers {
     rounds: Mutex<Rounds>,
     changed: Condvar,
     poller: Arc<Poller>,
+    /// For a caller that sleeps by itself.
+    beacon: OnceLock<Beacon>,
 }
 
 impl Sleepers {
     pub fn new(poller: Arc<Poller>) -> Self {
-        Self { armed: false.into(), rounds: Mutex::default(), changed: Condvar::new(), poller }
+        Self {
+            armed: false.into(),
+            rounds: Mutex::default(),
+            changed: Condvar::new(),
+            poller,
+            beacon: OnceLock::new(),
+        }
+    }
+
+    pub fn beacon(&self) -> Result<&Beacon> {
+        match self.beacon.get() {
+            Some(beacon) => Ok(beacon),
+            None => Beacon::new(&self.poller).map(|made| self.beacon.get_or_init(|| made)),
+        }
     }
 
     fn rounds(&self) -> MutexGuard<'_, Rounds> {
@@ -80,6 +96,7 @@ impl Sleepers {
         if rounds.watched {
             self.poller.wake();
         }
+        self.beacon.get().inspect(|beacon| beacon.light());
         self.changed.notify_all();
     }
 

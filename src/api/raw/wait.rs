@@ -1,9 +1,11 @@
 //! Waiting: spin, then yield, then sleep.
 
+use super::sleepers::Bed;
 use super::worker::Worker;
 use crate::base::Result;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 use crate::transport::Mesh;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -146,13 +148,42 @@ impl Worker {
         self.crowding.store(crowding, Relaxed);
     }
 
-    fn sleep(&self, pace: &mut Pace, longest: u64, done: &mut dyn FnMut() -> bool) -> Result<()> {
-        let (bed, safe, busy) = self.engine.with(|engine| -> Result<_> {
+    /// Joins the sleepers. Also gives the longest safe sleep, and whether there is work instead.
+    fn lie_down(&self) -> Result<(Bed, u64, bool)> {
+        self.engine.with(|engine| {
             engine.fabric.arm(engine.is_blocked())?;
             let bed = self.sleepers.join();
-            let busy = engine.progress() || engine.has_timers() || !engine.completions().is_empty();
+            let busy = engine.progress()
+                || engine.has_timers()
+                || engine.has_active()
+                || !engine.completions().is_empty();
+            engine.fabric.hurry();
             Ok((bed, engine.fabric.longest_sleep(), busy))
-        })??;
+        })?
+    }
+
+    /// Readable, after [`Self::arm`], when the worker needs progress or is woken.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        Ok(self.sleepers.beacon()?.as_fd())
+    }
+
+    /// Call it each time before waiting on the descriptor. On false there was work or a wake-up:
+    /// make progress, look at what has completed, and arm again.
+    pub fn arm(&self) -> Result<bool> {
+        let beacon = self.sleepers.beacon()?;
+        if beacon.clear() {
+            return Ok(false);
+        }
+        let (_, safe, busy) = self.lie_down()?;
+        if busy {
+            self.with(|_| Ok(false))
+        } else {
+            beacon.light_in(Duration::from_nanos(safe)).map(|()| true)
+        }
+    }
+
+    fn sleep(&self, pace: &mut Pace, longest: u64, done: &mut dyn FnMut() -> bool) -> Result<()> {
+        let (bed, safe, busy) = self.lie_down()?;
         if busy {
             pace.quiet_since = None;
         } else if !done() {

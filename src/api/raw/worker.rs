@@ -136,7 +136,7 @@ impl Worker {
 
     #[inline(always)]
     pub(super) fn turn(&self, prepare: impl FnOnce(&mut Mesh)) -> Result<Turn> {
-        let (turn, due) = self.engine.with(
+        let (turn, due, active) = self.engine.with(
             #[inline(always)]
             |engine| {
                 prepare(&mut engine.fabric);
@@ -149,11 +149,15 @@ impl Worker {
                 if worked {
                     self.sleepers.disturb(&mut engine.fabric);
                 }
-                (Turn { worked: worked || due.is_some(), chores }, due)
+                let active = engine.has_active();
+                (Turn { worked: worked || due.is_some() || active, chores }, due, active)
             },
         )?;
         if let Some(token) = due {
             self.call_back(token)?;
+        }
+        if active {
+            self.run_handlers()?;
         }
         Ok(turn)
     }
@@ -198,6 +202,9 @@ impl Drop for Worker {
             return;
         }
         self.host = None;
+        let handlers =
+            self.engine.with(|engine| std::mem::take(&mut engine.completions().handlers));
+        drop(handlers);
         let _ = self.turn(Mesh::hurry);
         let _ =
             self.wait(LINGER, || self.engine.with(|engine| !engine.owes_frames()).unwrap_or(true));

@@ -326,6 +326,10 @@ impl Fabric for Port {
         worked
     }
 
+    fn cut(&mut self, _: PeerId, _: Error) -> bool {
+        unreachable!("these tests never leave")
+    }
+
     fn take_next<T>(
         &mut self,
         peer: PeerId,

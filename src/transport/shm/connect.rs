@@ -80,11 +80,11 @@ fn adopt(hello: &Hello, [ring, station]: [OwnedFd; 2]) -> Result<Inbound> {
 
 impl Local {
     /// Fails only for want of this process's own resources, and can then be tried again.
-    pub fn open(&mut self, peer: PeerId, identity: &Identity) -> Result<()> {
+    pub fn open(&mut self, peer: PeerId, identity: &Identity, alias: WorkerId) -> Result<()> {
         if self.link(peer).is_some() {
             return Ok(());
         }
-        let mut link = Link::new(peer, *identity);
+        let mut link = Link::new(peer, *identity, alias);
         if identity.id == self.identity.id {
             let (writer, file) = self.create_ring(peer)?;
             let station = Station::adopt(&self.station_file)?;
@@ -125,8 +125,13 @@ impl Local {
             self.dial(link)?;
         }
         let probe = if self.allowed.cma { self.probe.as_ptr() as u64 } else { 0 };
-        let hello =
-            Hello::new(self.identity, &link.identity, probe, (link.peer.index() % BELLS) as u32);
+        let hello = Hello::new(
+            self.identity,
+            &link.identity,
+            probe,
+            (link.peer.index() % BELLS) as u32,
+            link.alias,
+        );
         let files = [ring.as_fd(), self.station_file.as_fd()];
         match link
             .sockets
@@ -297,12 +302,18 @@ impl Local {
         directory: &mut Directory,
         sink: &mut impl Sink,
     ) {
-        let admitted = (hello.sender.id != self.identity.id)
-            .then(|| directory.admit(Address::of_caller(hello.sender), Route::Local));
-        let Some(peer) = admitted.flatten() else { return socket::hang_up(socket) };
+        let admitted = match hello.alias {
+            _ if hello.sender.id == self.identity.id => None,
+            alias if alias == [0; 16] => {
+                directory.admit(Address::of_caller(hello.sender), Route::Local)
+            }
+            alias => directory.admit_alias(&alias, hello.sender),
+        };
+        let Some(peer) = admitted else { return socket::hang_up(socket) };
         sink.joined(peer);
         let existing = self.links.get_mut(peer.index()).and_then(Option::take);
-        let mut link = existing.unwrap_or_else(|| Link::new(peer, hello.sender));
+        let mut link = existing
+            .unwrap_or_else(|| Link::new(peer, hello.sender, directory[peer].other_alias()));
         let renamed = socket.rename(Token::Link(peer.index()).bits());
         if let Err(error) = self.attach(&mut link, socket).and(renamed) {
             self.log.line(

@@ -8,7 +8,7 @@ use crate::fabric::{Head, Sink, Verdict};
 use crate::sys::poller::Watched;
 use crate::sys::process::Pid;
 use crate::sys::socket;
-use crate::wire::address::Identity;
+use crate::wire::address::{Identity, WorkerId};
 use rustix::fd::OwnedFd;
 
 /// What the peer's hello brought.
@@ -28,7 +28,7 @@ pub struct Link {
     pub inbound: Option<Inbound>,
     /// Whether the inbound ring is on the polled list.
     pub polled: bool,
-    /// The peer broke the protocol, and nothing more of it is read.
+    /// The peer broke the protocol or was cut off, and nothing more of it is read.
     pub rejected: bool,
     /// The peer's process or worker is known to be gone.
     pub gone: bool,
@@ -39,6 +39,8 @@ pub struct Link {
     /// The reader's position at the last sweep.
     pub swept_at: u64,
     pub identity: Identity,
+    /// For this side's hello.
+    pub alias: WorkerId,
     /// The outbound ring, while its hello waits.
     pub unsent: Option<(Writer, OwnedFd)>,
     /// Two, where both sides dialled at once.
@@ -52,7 +54,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(peer: PeerId, identity: Identity) -> Self {
+    pub fn new(peer: PeerId, identity: Identity, alias: WorkerId) -> Self {
         Self {
             peer,
             writer: None,
@@ -64,6 +66,7 @@ impl Link {
             traffic: (0, 0),
             swept_at: 0,
             identity,
+            alias,
             unsent: None,
             sockets: Vec::new(),
             pid: 0,

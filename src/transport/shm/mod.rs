@@ -14,7 +14,7 @@ pub use cma::obstacle as cma_obstacle;
 use super::Transports;
 use super::directory::{Directory, Route};
 use super::stall::Stall;
-use crate::base::{PeerId, Result};
+use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::{Costs, Head, Sink};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::log::{Level, Log};
@@ -210,6 +210,18 @@ impl Local {
         worked
     }
 
+    pub fn is_ending(&self, peer: PeerId) -> bool {
+        self.link(peer).is_some_and(|link| link.ending.is_some())
+    }
+
+    /// Ends a link in the next tick, reading nothing more of it.
+    pub fn cut(&mut self, peer: PeerId, cause: Error) {
+        if let Some(link) = self.link_mut(peer).filter(|link| link.ending.is_none()) {
+            (link.rejected, link.ending) = (true, Some(cause));
+            self.has_endings = true;
+        }
+    }
+
     /// Delivers a link's last frames and reports it lost, unless that must wait.
     fn end(&mut self, index: usize, directory: &mut Directory, sink: &mut impl Sink) -> bool {
         self.attend(index);
@@ -226,7 +238,10 @@ impl Local {
             }
         }
         let (peer, cause) = (link.peer, link.ending.take().expect("the link is ending"));
-        self.log.line(if link.rejected { Level::Warn } else { Level::Info }, &cause);
+        self.log.line(
+            if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info },
+            &cause,
+        );
         self.links[index] = None;
         self.polled.retain(|&other| other != index);
         self.recall_blocks();

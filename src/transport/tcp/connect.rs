@@ -6,7 +6,7 @@
 //! Where both dial at once, the worker with the lower id holds back its answer until its own attempts
 //! have failed, and a worker that has answered does not dial. So at most one connection is confirmed.
 
-use super::handshake::{Handshake, News, Stage};
+use super::handshake::{Handshake, News, REDIALS, STRANGER_TIME, Stage, lacks_resources};
 use super::interfaces::Attempt;
 use super::link::Link;
 use super::{Network, Token};
@@ -14,6 +14,7 @@ use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::Sink;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::log::Level;
+use crate::sys::poller::Watched;
 use crate::sys::{host, refused, socket, tcp};
 use crate::transport::directory::{Directory, Route};
 use crate::transport::route;
@@ -25,11 +26,8 @@ use std::net::SocketAddr;
 
 /// How long one address has before the next is tried as well.
 const HEAD_START: u64 = 50 * MILLISECOND;
-/// A connection that has not asked properly by then is dropped, and so is the oldest past the count.
-const STRANGER_TIME: u64 = 5 * SECOND;
+/// Past this many connections that have not asked properly, the oldest is dropped.
 const MOST_STRANGERS: usize = 64;
-/// How often an address is dialled again after hanging up: it may have taken this side for a stray.
-const REDIALS: u32 = 5;
 /// Connections taken from one listener in one tick.
 const MOST_AT_ONCE: usize = 256;
 
@@ -45,10 +43,6 @@ pub struct Quest {
     failures: Vec<String>,
     /// Whether one of them looked like a peer that has ended.
     seems_ended: bool,
-}
-
-fn lacks_resources(errno: Errno) -> bool {
-    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS].contains(&errno)
 }
 
 impl Network {
@@ -162,7 +156,7 @@ impl Network {
         {
             quest.next_at = 0;
             if may_redial && quest.redials < REDIALS {
-                quest.redials += 1;
+                quest.redials += u32::from(handshake.is_young());
                 quest.attempts.extend(self.dialled.remove(&number));
             } else {
                 quest.failures.push(format!("{place}: {why}"));
@@ -228,17 +222,52 @@ impl Network {
             self.abandon(number, "", false);
         }
         sink.joined(peer);
-        let address = &directory[peer].address;
-        let why = route::shm_obstacle(&self.address, address).filter(|_| !address.tcp.is_empty());
         // Without its events the link could wait for good.
         let renamed = socket.rename(Token::Link(peer.index()).bits());
-        let link =
-            Link::new(peer, other.name(), socket, why.unwrap_or("the peer connected that way"));
-        self.log.line(Level::Info, format_args!("path to {} is {}", link.name, link.path));
-        self.put(link);
+        self.link_up(peer, &directory[peer].address, socket);
         if let Err(error) = renamed {
             self.end(peer.index(), error, directory, sink);
         }
+    }
+
+    fn link_up(&mut self, peer: PeerId, address: &Address, socket: Watched) {
+        let why = route::shm_obstacle(&self.address, address).filter(|_| !address.tcp.is_empty());
+        let link = Link::new(
+            peer,
+            address.identity.name(),
+            socket,
+            why.unwrap_or("the peer connected that way"),
+        );
+        self.log.line(Level::Info, format_args!("path to {} is {}", link.name, link.path));
+        self.put(link);
+    }
+
+    /// Makes a link of a socket that came through a listener.
+    pub fn adopt(&mut self, peer: PeerId, address: &Address, socket: OwnedFd) -> Result<()> {
+        let socket = self.poller.watch_both_ways(socket, Token::Link(peer.index()).bits())?;
+        self.link_up(peer, address, socket);
+        Ok(())
+    }
+
+    /// Ends a link, or the search for one.
+    pub fn cut(
+        &mut self,
+        peer: PeerId,
+        cause: Error,
+        directory: &mut Directory,
+        sink: &mut impl Sink,
+    ) {
+        if let Some(link) = self.link(peer) {
+            link.outbox.flush();
+            return self.end(peer.index(), cause, directory, sink);
+        }
+        let worker = directory[peer].address.identity.id;
+        self.quests.remove(&worker);
+        for number in self.handshakes_where(|handshake| handshake.is_with(&worker)) {
+            self.abandon(number, "", false);
+        }
+        directory[peer].route = Route::Ended;
+        sink.lost(peer, cause);
     }
 
     /// Does what the state of the handshakes and the clock call for.
@@ -260,6 +289,9 @@ impl Network {
             {
                 self.abandon(number, "no answer; a firewall may be in the way", false);
             }
+        }
+        for number in self.handshakes_where(|handshake| handshake.is_silent(self.patience)) {
+            self.abandon(number, "its host fell silent", false);
         }
         self.due_at = if self.handshakes.is_empty() { u64::MAX } else { now + SECOND };
         self.answer_held(directory);
@@ -370,12 +402,7 @@ fn handle(
 ) -> std::result::Result<bool, &'static str> {
     match (handshake.stage, handshake.other) {
         (Stage::Stranger, _) => {
-            let checked = greeting.check(Step::Ask, &own.secret, &[0; 16]);
-            if checked.is_err() {
-                let nobody = zerocopy::FromZeros::new_zeroed();
-                let _ = handshake.say(Step::Refuse, &nobody, &[0; 16], &[0; 16]);
-            }
-            checked?;
+            handshake.check_ask(greeting, &own.secret)?;
             (handshake.stage, handshake.other) =
                 (Stage::Held(greeting.nonce), Some(greeting.sender));
             Ok(false)

@@ -1,12 +1,22 @@
 //! One connection that has not proved itself yet.
 
 use crate::sys::poller::Watched;
-use crate::sys::{socket, tcp};
+use crate::sys::{clock, socket, tcp};
 use crate::wire::address::{Identity, Secret, WorkerId};
 use crate::wire::greeting::{GREETING_BYTES, Greeting, MAGIC, Nonce, Step};
 use rustix::io::Errno;
 use std::net::SocketAddr;
-use zerocopy::{FromBytes, IntoBytes};
+use std::time::Duration;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+/// A connection that has not asked properly by then is dropped.
+pub const STRANGER_TIME: u64 = 5 * clock::SECOND;
+/// How often an address is dialled again after hanging up: it may have taken this side for a stray.
+pub const REDIALS: u32 = 5;
+
+pub fn lacks_resources(errno: Errno) -> bool {
+    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS].contains(&errno)
+}
 
 #[derive(Clone, Copy)]
 pub enum Stage {
@@ -57,6 +67,16 @@ impl Handshake {
         self.other.is_some_and(|other| other.id == *worker)
     }
 
+    /// A hang-up on an older one is this side's fault, for being away.
+    pub fn is_young(&self) -> bool {
+        clock::now() - self.began < STRANGER_TIME
+    }
+
+    /// Keep-alive does not cover a socket with a greeting in flight.
+    pub fn is_silent(&self, patience: Duration) -> bool {
+        !matches!(self.stage, Stage::Dialled) && tcp::silence(&self.socket) > patience
+    }
+
     pub fn is_outgoing(&self) -> bool {
         matches!(self.stage, Stage::Dialled | Stage::Asked)
     }
@@ -77,21 +97,40 @@ impl Handshake {
         }
     }
 
-    /// Reads no further than the end of one greeting, since frames may follow it.
-    pub fn listen(&mut self) -> News {
-        let mut bytes = [0; GREETING_BYTES];
-        while self.received.len() < GREETING_BYTES {
-            match tcp::receive(&self.socket, &mut bytes[self.received.len()..]) {
-                Ok(0) => return News::None,
-                Ok(got) => self.received.extend_from_slice(&bytes[self.received.len()..][..got]),
-                Err(errno) => return News::Ended(errno),
-            }
-            if self.received.iter().zip(MAGIC).any(|(&got, wanted)| got != wanted) {
-                return News::Nonsense;
+    /// Tells a stranger that asks wrongly so, which saves it from trying again.
+    pub fn check_ask(&self, greeting: &Greeting, secret: &Secret) -> Result<(), &'static str> {
+        greeting.check(Step::Ask, secret, &[0; 16]).inspect_err(|_| {
+            drop(self.say(Step::Refuse, &Identity::new_zeroed(), &[0; 16], &[0; 16]))
+        })
+    }
+
+    /// What has been read, once that is `length` bytes. It reads no further, since frames may follow.
+    pub fn gather(&mut self, length: usize) -> Result<Option<&[u8]>, Errno> {
+        while self.received.len() < length {
+            let mut bytes = vec![0; length - self.received.len()];
+            match tcp::receive(&self.socket, &mut bytes)? {
+                0 => return Ok(None),
+                got => self.received.extend_from_slice(&bytes[..got]),
             }
         }
-        Greeting::read_from_bytes(&std::mem::take(&mut self.received))
-            .map_or(News::Nonsense, News::Greeting)
+        Ok(Some(&self.received[..length]))
+    }
+
+    pub fn listen(&mut self) -> News {
+        let gathered = self
+            .gather(GREETING_BYTES)
+            .map(|bytes| bytes.and_then(|bytes| Greeting::read_from_bytes(bytes).ok()));
+        match gathered {
+            _ if self.received.iter().zip(MAGIC).any(|(&got, wanted)| got != wanted) => {
+                News::Nonsense
+            }
+            Ok(Some(greeting)) => {
+                self.received.clear();
+                News::Greeting(greeting)
+            }
+            Ok(None) => News::None,
+            Err(errno) => News::Ended(errno),
+        }
     }
 
     pub fn hang_up(self) {

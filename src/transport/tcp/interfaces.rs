@@ -42,6 +42,9 @@ impl Interfaces {
             for subnet in device.addresses.iter().take(MOST_CANDIDATES - listeners.len()) {
                 match listen_in(subnet.address, &options.ports) {
                     Ok((socket, address)) => {
+                        if !options.devices.is_empty() {
+                            tcp::confine(&socket, &device.name);
+                        }
                         listeners.push((socket, Candidate { address, merit: merit(device) }))
                     }
                     // An IPv6 address cannot be used while it is checked for duplicates.

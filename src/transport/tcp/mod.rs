@@ -4,7 +4,7 @@
 //! one costs nothing until the next look at the descriptors.
 
 mod connect;
-mod handshake;
+pub(super) mod handshake;
 mod inbox;
 mod interfaces;
 mod link;
@@ -284,7 +284,7 @@ impl Network {
         self.reading.retain(|&other| other != index);
         self.unflushed.retain(|&other| other != index);
         self.log.line(
-            if cause.kind() == ErrorKind::PeerLost { Level::Info } else { Level::Warn },
+            if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info },
             &cause,
         );
         directory[link.peer].route = Route::Ended;
@@ -326,10 +326,10 @@ impl Network {
             let Some(link) = &self.links[index] else { continue };
             if link.misses.is_none() {
                 link.outbox.lock().bytes.shrink_to(0);
-                if tcp::silence(&link.outbox.socket) > self.patience {
-                    let cause = explain(link, Trouble::Socket(Errno::TIMEDOUT));
-                    self.end(index, cause, directory, sink);
-                }
+            }
+            if tcp::silence(&link.outbox.socket) > self.patience {
+                let cause = explain(link, Trouble::Socket(Errno::TIMEDOUT));
+                self.end(index, cause, directory, sink);
             }
         }
     }

@@ -1,6 +1,9 @@
 //! The fabric of a real worker: gives each peer its transport, and shares out polling.
 
+mod sessions;
+
 use super::directory::{Directory, Route};
+use super::door::{self, Doors};
 use super::shm::{self, Local};
 use super::tcp::{self, Network};
 use super::{Transports, route};
@@ -33,6 +36,9 @@ pub struct Mesh {
     turns: u32,
     /// The coarse clock at the last tick.
     jiffy: u64,
+    pub doors: Doors,
+    /// Peers to end in the next tick, and why.
+    cuts: Vec<(PeerId, Error)>,
     directory: Directory,
     address: Address,
     allowed: Transports,
@@ -77,6 +83,8 @@ impl Mesh {
             busy_ticks: 0,
             turns: 0,
             jiffy: 0,
+            doors: Doors::new(identity, options.patience, poller.clone(), log.clone()),
+            cuts: Vec::new(),
             directory: Directory::default(),
             address,
             allowed,
@@ -116,6 +124,8 @@ impl Mesh {
 
     /// The peer must have been reported lost.
     pub fn forget(&mut self, peer: PeerId) {
+        self.cuts.retain(|cut| cut.0 != peer);
+        self.doors.give_up(peer);
         self.directory.remove(peer);
     }
 
@@ -146,7 +156,9 @@ impl Mesh {
     }
 
     fn turns_a_tick(&self) -> u32 {
-        match self.network.as_ref().map_or(0, Network::unread_sockets) {
+        match self.network.as_ref().map_or(0, Network::unread_sockets)
+            + usize::from(self.doors.is_busy())
+        {
             0 => TURNS_A_TICK,
             _ if self.busy_ticks == 0 && self.local.is_busy() => TURNS_WITH_IDLE_SOCKETS,
             _ => TURNS_WITH_BUSY_SOCKETS,
@@ -157,7 +169,10 @@ impl Mesh {
     fn tick(&mut self, sink: &mut impl Sink) -> bool {
         let (remote, local): (Vec<_>, Vec<_>) =
             self.poller.ready().into_iter().partition(|&token| tcp::owns_event(token));
-        let mut worked = self.local.tick(&local, &mut self.directory, sink);
+        let (calls, local): (Vec<_>, Vec<_>) =
+            local.into_iter().partition(|&token| door::owns_event(token));
+        let mut worked = self.tick_sessions(&calls, sink);
+        worked |= self.local.tick(&local, &mut self.directory, sink);
         if let Some(network) = &mut self.network {
             worked |= network.tick(&remote, &mut self.directory, sink);
             self.network_is_active = network.is_active();
@@ -192,6 +207,7 @@ impl Mesh {
     pub fn arm(&mut self, blocked: bool) -> Result<()> {
         self.hurry();
         self.network.as_mut().map_or(Ok(()), Network::arm)?;
+        self.doors.complain()?;
         self.local.arm(blocked)
     }
 
@@ -199,6 +215,7 @@ impl Mesh {
         self.local
             .longest_sleep()
             .min(self.network.as_ref().map_or(u64::MAX, Network::longest_sleep))
+            .min(self.doors.longest_sleep())
     }
 
     pub fn disarm(&mut self) {
@@ -208,6 +225,7 @@ impl Mesh {
 
     /// Returns once no peer can write this process's memory, and all that was sent has left it.
     pub fn close(&mut self) {
+        self.doors.close();
         self.local.close();
         self.network.iter_mut().for_each(Network::close);
     }
@@ -223,10 +241,14 @@ impl Fabric for Mesh {
         } else {
             entry.route
         };
+        if route == Route::Calling {
+            // Either transport can keep to these.
+            return Ok(shm::COSTS);
+        }
         let identity = &entry.address.identity;
         let costs = match self.network.as_mut().filter(|_| route == Route::Network) {
             Some(network) => network.open(peer, &entry.address).map(|()| tcp::COSTS),
-            None => (self.local.open(peer, identity))
+            None => (self.local.open(peer, identity, entry.other_alias()))
                 .map(|()| Costs { own: identity.id == self.address.identity.id, ..shm::COSTS }),
         };
         let costs = costs
@@ -294,6 +316,17 @@ impl Fabric for Mesh {
     ) -> Option<T> {
         self.turns = self.turns.checked_sub(1)?;
         self.local.take_next(peer, length, spins, take)
+    }
+
+    fn cut(&mut self, peer: PeerId, cause: Error) -> bool {
+        let news = self.directory[peer].route != Route::Ended
+            && !self.local.is_ending(peer)
+            && self.cuts.iter().all(|cut| cut.0 != peer);
+        if news {
+            self.cuts.push((peer, cause));
+            self.hurry();
+        }
+        news
     }
 
     fn reach(&self, peer: PeerId) -> Reach {

@@ -1,0 +1,110 @@
+//! Active messages and byte streams.
+
+use super::operations::{Message, note};
+use super::record::{Record, Status, Token};
+use super::worker::Worker;
+use crate::base::{Envelope, PeerId, Result};
+use crate::memory::{Bytes, Data};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+/// What a handler gets.
+pub struct ActiveMessage {
+    /// The key's low word is the handler's number.
+    pub envelope: Envelope,
+    pub header: Vec<u8>,
+    /// The payload if all of it is here. Otherwise a message that must be received, now or later.
+    pub payload: std::result::Result<Vec<u8>, Message>,
+}
+
+/// Runs with the worker unlocked, on any thread that makes progress.
+pub type Handler = Arc<dyn Fn(ActiveMessage) + Send + Sync>;
+
+impl Worker {
+    /// Messages for a number that has no handler wait for one, and count as unexpected.
+    pub fn set_handler(&self, number: u32, handler: Option<Handler>) -> Result<()> {
+        let replaced = self.with(|engine| {
+            engine.unpark();
+            let handlers = &mut engine.completions().handlers;
+            Ok(match handler {
+                Some(handler) => handlers.insert(number, handler),
+                None => handlers.remove(&number),
+            })
+        });
+        // Dropped here, with the worker unlocked, since it may own things that call it.
+        replaced.map(drop)
+    }
+
+    /// Runs the handlers that are due, and the callbacks of what they finish.
+    #[cold]
+    pub(super) fn run_handlers(&self) -> Result<()> {
+        const MOST_A_TURN: usize = 256;
+        for _ in 0..MOST_A_TURN {
+            let next = self.with(|engine| {
+                Ok(engine.next_active(|finished, number| finished.handlers.get(&number).cloned()))
+            })?;
+            let Some((handler, active)) = next else { break };
+            handler(ActiveMessage {
+                envelope: active.envelope,
+                header: active.header,
+                payload: active.payload.map_err(Message),
+            });
+        }
+        // What they changed may be another thread's condition.
+        self.with(|_| Ok(()))
+    }
+
+    /// The header has at most 1,024 bytes, and is copied.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn send_active(
+        &self,
+        peer: PeerId,
+        handler: u32,
+        header: &[u8],
+        data: Data,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        token.set_pending();
+        self.with(|engine| Ok(note(token, engine.send_active(peer, handler, header, data, token)?)))
+    }
+
+    /// Adds bytes to the stream to a peer. The send cannot be cancelled.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn send_stream(
+        &self,
+        peer: PeerId,
+        bytes: Bytes,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        token.set_pending();
+        self.with(|engine| Ok(note(token, engine.send_stream(peer, bytes.into(), token)?)))
+    }
+
+    /// Takes bytes from a peer's stream: as many as there are once there are any, or `fully` all
+    /// that fit. The result's length says how many, even after an error.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn receive_stream(
+        &self,
+        peer: PeerId,
+        bytes: Bytes,
+        fully: bool,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        token.set_pending();
+        self.with(|engine| {
+            Ok(note(token, engine.receive_stream(peer, bytes.into(), fully, token)?))
+        })
+    }
+}

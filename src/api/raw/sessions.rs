@@ -1,0 +1,114 @@
+//! Listeners, clients, and closing connections.
+
+use super::wait::FOREVER;
+use super::worker::Worker;
+use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::fabric::Fabric;
+use crate::transport::door::Request;
+use std::net::{SocketAddr, ToSocketAddrs};
+
+/// What a client tells a server before it is accepted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Introduction<'a> {
+    pub client_id: u64,
+    /// At most 256 bytes.
+    pub data: &'a [u8],
+    /// The listener's, if it has one. It is never sent.
+    pub secret: &'a [u8],
+}
+
+/// A host name is looked up here, which may block.
+fn places(address: &str) -> Result<Vec<SocketAddr>> {
+    let found = address.trim().to_socket_addrs().map_err(|error| {
+        Error::invalid(format_args!(
+            "{address:?} is no socket address like host:port or [::1]:port: {error}"
+        ))
+    })?;
+    Ok(found.collect())
+}
+
+impl Worker {
+    /// Listens on `HOST:PORT`, and gives the listener's number. Port zero means any.
+    pub fn listen(&self, address: &str, secret: &[u8]) -> Result<u64> {
+        let places = places(address)?;
+        self.with(|engine| engine.fabric.doors.listen(&places, secret))
+    }
+
+    pub fn listener_address(&self, listener: u64) -> Result<SocketAddr> {
+        self.with(|engine| engine.fabric.doors.place(listener))
+    }
+
+    /// The next client that waits, within `timeout` nanoseconds.
+    pub fn next_client(&self, listener: u64, timeout: u64) -> Result<Option<Request>> {
+        self.look(timeout, || {
+            self.engine.with(|engine| engine.fabric.doors.next_request(listener))?
+        })
+    }
+
+    pub fn close_listener(&self, listener: u64) -> Result<()> {
+        self.with(|engine| engine.fabric.doors.stop_listening(listener))
+    }
+
+    /// Takes a client of any worker's listener. The id needs a `close`.
+    pub fn accept(&self, request: Request) -> Result<PeerId> {
+        self.with(|engine| engine.fabric.accept(request).inspect(|&peer| engine.hold_peer(peer)))
+    }
+
+    /// Starts to connect to a listener. The id can be used at once, and needs a `close`.
+    pub fn call(&self, address: &str, introduction: Introduction) -> Result<PeerId> {
+        let (places, Introduction { client_id, data, secret }) = (places(address)?, introduction);
+        self.with(|engine| {
+            engine
+                .fabric
+                .call(&places, secret, client_id, data)
+                .inspect(|&peer| engine.hold_peer(peer))
+        })
+    }
+
+    /// Waits until the server has accepted, and says whether it has. An error is why it never will,
+    /// or why the connection has ended since.
+    pub fn wait_accepted(&self, peer: PeerId, timeout: u64) -> Result<bool> {
+        let accepted = || {
+            self.engine.with(|engine| {
+                engine.peer_status(peer).map(|()| (!engine.fabric.is_calling(peer)).then_some(()))
+            })?
+        };
+        Ok(self.look(timeout, accepted)?.is_some())
+    }
+
+    /// Ends the connection, after finishing this side's transfers and hearing that the peer has
+    /// them all. After `timeout` nanoseconds it does so by force, and returns false. Every request
+    /// that is left completes as `Closed`.
+    pub fn disconnect(&self, peer: PeerId, timeout: u64) -> Result<bool> {
+        // Held, so that its end can be told from its being forgotten.
+        self.with(|engine| match engine.peer_status(peer) {
+            Err(stale) if stale.kind() == ErrorKind::InvalidArgument => Err(stale),
+            _ => Ok(engine.hold_peer(peer)),
+        })?;
+        let ended = self.end_connection(peer, timeout);
+        self.close(peer).and(ended)
+    }
+
+    fn end_connection(&self, peer: PeerId, timeout: u64) -> Result<bool> {
+        let cause = || self.engine.with(|engine| engine.peer_status(peer).err());
+        if cause()?.is_none() {
+            self.with(|engine| engine.leave(peer, timeout > 0))?;
+        }
+        // A shortage of descriptors is no reason to stop closing.
+        let until_ended = |timeout| match self.look(timeout, cause) {
+            Err(error) if error.kind() == ErrorKind::Resource => cause(),
+            found => found,
+        };
+        match until_ended(timeout)? {
+            Some(cause) if cause.kind() == ErrorKind::Closed || timeout == 0 => return Ok(true),
+            Some(cause) => return Err(cause),
+            None => self.with(|engine| {
+                Ok(engine
+                    .fabric
+                    .cut(peer, Error::new(ErrorKind::Closed, "the connection was closed by force")))
+            })?,
+        };
+        while until_ended(FOREVER)?.is_none() {}
+        Ok(false)
+    }
+}

@@ -1,0 +1,142 @@
+//! Active messages and byte streams.
+
+use super::boundary::{borrow, bytes, guard, invalid, non_null, peer, slice, started};
+use super::data::{described, tagwire_data};
+use super::endpoint::tagwire_endpoint;
+use super::receive::tagwire_message;
+use super::worker::tagwire_worker;
+use crate::api::raw::{ActiveMessage, Handler, Record, Status};
+use std::ffi::c_void;
+use std::sync::Arc;
+
+/// What a handler gets. The pointers last until it returns.
+#[repr(C)]
+pub struct tagwire_active_message {
+    pub endpoint: tagwire_endpoint,
+    pub header: *const c_void,
+    pub header_length: u64,
+    /// The payload, where `message` is zero.
+    pub data: *const c_void,
+    pub length: u64,
+    /// Not zero where the payload has not all arrived, as a long one never has. It must then be
+    /// given to tagwire_receive_message, now or later; with an empty buffer, that discards it.
+    pub message: tagwire_message,
+}
+
+/// Runs with the worker unlocked, in a call that makes progress. One thread runs the handlers in
+/// the order of arrival; several that make progress may run them side by side.
+pub type tagwire_handler =
+    Option<unsafe extern "C" fn(argument: *mut c_void, message: *const tagwire_active_message)>;
+
+#[repr(u32)]
+pub enum tagwire_stream_flags {
+    /// Complete only when the buffer is full.
+    STREAM_FULLY = 1,
+}
+
+/// Sets the handler of a number, or with null removes it. Messages for a number that has no
+/// handler wait for one, and count as unexpected.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_set_handler(
+    worker: *mut tagwire_worker,
+    number: u32,
+    handler: tagwire_handler,
+    argument: *mut c_void,
+) -> Status {
+    let argument = argument as usize;
+    let wrap = |handler: unsafe extern "C" fn(_, _)| -> Handler {
+        Arc::new(move |ActiveMessage { envelope, header, payload }| {
+            let (data, message) = match payload {
+                Ok(ref data) => (data.as_ptr().cast(), 0),
+                Err(message) => (std::ptr::null(), message.into_bits()),
+            };
+            let message = tagwire_active_message {
+                endpoint: envelope.peer.bits(),
+                header: header.as_ptr().cast(),
+                header_length: header.len() as u64,
+                data,
+                length: envelope.length as u64,
+                message,
+            };
+            // SAFETY: the caller's own function and argument, and memory that outlasts the call.
+            unsafe { handler(argument as *mut c_void, &raw const message) }
+        })
+    };
+    // SAFETY: the header's contract.
+    guard("tagwire_worker_set_handler", || unsafe {
+        borrow(worker, "worker")?.0.set_handler(number, handler.map(wrap)).map(|()| Status::OK)
+    })
+}
+
+/// Like tagwire_send_data, to the peer's handler of this number. The header has at most 1,024
+/// bytes, and is copied. The send can be cancelled only until its header has left.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_send_active(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    number: u32,
+    header: *const c_void,
+    header_length: u64,
+    data: *const tagwire_data,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_send_active", || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        let header = slice(header.cast(), header_length, "header")?;
+        started(
+            worker,
+            worker.send_active(peer(endpoint)?, number, header, described(data, true)?, record)?,
+            record,
+        )
+    })
+}
+
+/// Adds bytes to the endpoint's stream, which is apart from its messages. The sender can be 1 MiB
+/// ahead of the receiver. The send is always pending, and cannot be cancelled.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_stream_send(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    buffer: *const c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_stream_send", || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        started(
+            worker,
+            worker.send_stream(peer(endpoint)?, bytes(buffer, length)?, record)?,
+            record,
+        )
+    })
+}
+
+/// Takes bytes from the endpoint's stream as soon as there are any. `request->result.length` says
+/// how many, even after an error. Past the last byte of a peer that disconnected in order, the
+/// status is TAGWIRE_CLOSED. `flags` are any of tagwire_stream_flags.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_stream_receive(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    buffer: *mut c_void,
+    length: u64,
+    flags: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_stream_receive", || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        (*request).result.length = 0;
+        let unknown = flags & !(tagwire_stream_flags::STREAM_FULLY as u64);
+        if unknown != 0 {
+            return Err(invalid(format_args!("`flags` has unknown bits: {unknown:#x}")));
+        }
+        started(
+            worker,
+            worker.receive_stream(peer(endpoint)?, bytes(buffer, length)?, flags != 0, record)?,
+            record,
+        )
+    })
+}

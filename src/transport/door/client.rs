@@ -1,0 +1,204 @@
+//! Calls to a server's listener.
+
+use super::{Doors, TOKENS, read_call};
+use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::sys::{clock, host, refused, tcp};
+use crate::transport::tcp::handshake::{Handshake, News, REDIALS, Stage, lacks_resources};
+use crate::wire::address::{Address, Identity, Secret};
+use crate::wire::call::{self, Call};
+use crate::wire::greeting::Step;
+use rustix::fd::OwnedFd;
+use rustix::io::Errno;
+use std::net::SocketAddr;
+
+pub struct Caller {
+    peer: PeerId,
+    /// The one being dialled is last.
+    places: Vec<SocketAddr>,
+    key: Secret,
+    request: Vec<u8>,
+    handshake: Handshake,
+    requested: bool,
+    redials: u32,
+}
+
+/// The server has accepted.
+pub struct Answered {
+    pub address: Address,
+    /// Absent where the two move to shared memory.
+    pub socket: Option<OwnedFd>,
+}
+
+enum Setback {
+    /// Another try may do better.
+    Socket(Errno),
+    Final(ErrorKind, String),
+}
+
+impl Caller {
+    pub(super) fn hang_up(self) {
+        self.handshake.hang_up();
+    }
+
+    /// Gives the server's reply once there is one.
+    fn converse(&mut self, own: &Identity) -> std::result::Result<Option<Call>, Setback> {
+        let handshake = &mut self.handshake;
+        if matches!(handshake.stage, Stage::Dialled) {
+            if !handshake.say(Step::Ask, own, &self.key, &[0; 16]).map_err(Setback::Socket)? {
+                return Ok(None);
+            }
+            handshake.stage = Stage::Asked;
+        }
+        if !self.requested {
+            let greeting = match handshake.listen() {
+                News::None => return Ok(None),
+                News::Ended(errno) => return Err(Setback::Socket(errno)),
+                News::Nonsense => {
+                    return Err(Setback::Final(
+                        ErrorKind::Unreachable,
+                        "it is no Tagwire listener".into(),
+                    ));
+                }
+                News::Greeting(greeting) => greeting,
+            };
+            if greeting.check(Step::Answer, &self.key, &handshake.nonce).is_err() {
+                return Err(Setback::Final(
+                    ErrorKind::Rejected,
+                    "its shared secret or its version of Tagwire is not this side's".into(),
+                ));
+            }
+            handshake
+                .say(Step::Confirm, own, &self.key, &greeting.nonce)
+                .map_err(Setback::Socket)?;
+            if tcp::send(&handshake.socket, [&self.request, &[]]).map_err(Setback::Socket)?
+                < self.request.len()
+            {
+                return Err(Setback::Socket(Errno::NOBUFS));
+            }
+            self.requested = true;
+        }
+        read_call(handshake).map_err(|errno| match errno {
+            Errno::PROTO => Setback::Final(ErrorKind::Protocol, "its reply is malformed".into()),
+            _ => Setback::Final(ErrorKind::PeerLost, "it ended without a reply".into()),
+        })
+    }
+}
+
+impl Doors {
+    /// Dials the last of the places that can be dialled, dropping those that cannot.
+    fn dial(&mut self, places: &mut Vec<SocketAddr>) -> Result<(u64, Handshake)> {
+        loop {
+            let place = *places
+                .last()
+                .ok_or_else(|| Error::invalid("the server's address names no place"))?;
+            match tcp::dial(place, None)
+                .and_then(|socket| tcp::tune(&socket, self.patience).map(|()| socket))
+            {
+                Ok(socket) => {
+                    let number = self.next_number();
+                    let socket = self.poller.watch_both_ways(socket, TOKENS | number)?;
+                    return Ok((
+                        number,
+                        Handshake::new(
+                            socket,
+                            Stage::Dialled,
+                            Some(place),
+                            host::random()?,
+                            clock::now(),
+                        ),
+                    ));
+                }
+                Err(_) if places.len() > 1 => drop(places.pop()),
+                Err(errno) if lacks_resources(errno) => {
+                    return Err(refused("open a socket")(errno));
+                }
+                Err(errno) => {
+                    return Err(Error::new(
+                        ErrorKind::Unreachable,
+                        format_args!("the server at {place}: {errno}"),
+                    ));
+                }
+            }
+        }
+    }
+
+    /// Starts a call, which [`Self::tick`] reports the end of.
+    pub fn call(
+        &mut self,
+        peer: PeerId,
+        places: &[SocketAddr],
+        secret: &[u8],
+        request: &Call,
+    ) -> Result<()> {
+        let mut places = places.iter().rev().copied().collect();
+        let (number, handshake) = self.dial(&mut places)?;
+        let (key, request) = (call::key_of(secret), request.encode());
+        self.callers.insert(
+            number,
+            Caller { peer, places, key, request, handshake, requested: false, redials: 0 },
+        );
+        Ok(())
+    }
+
+    pub fn give_up(&mut self, peer: PeerId) {
+        let number =
+            self.callers.iter().find(|(_, caller)| caller.peer == peer).map(|(&number, _)| number);
+        number
+            .and_then(|number| self.callers.remove(&number))
+            .into_iter()
+            .for_each(Caller::hang_up);
+    }
+
+    pub(super) fn serve_caller(&mut self, number: u64) -> Option<(PeerId, Result<Answered>)> {
+        let mut caller = self.callers.remove(&number)?;
+        let (peer, place, heard) =
+            (caller.peer, caller.handshake.place?, caller.converse(&self.identity));
+        let overdue = matches!(caller.handshake.stage, Stage::Dialled)
+            && clock::now() - caller.handshake.began > self.patience.as_nanos() as u64
+            || caller.handshake.is_silent(self.patience);
+        let (kind, why) = match heard.and_then(|reply| {
+            if overdue && reply.is_none() {
+                Err(Setback::Socket(Errno::TIMEDOUT))
+            } else {
+                Ok(reply)
+            }
+        }) {
+            Ok(None) => {
+                self.callers.insert(number, caller);
+                return None;
+            }
+            Ok(Some(Call {
+                kind: kind @ (call::STAY | call::MOVE),
+                address: Some(address),
+                ..
+            })) => {
+                let socket = (kind == call::STAY).then(|| caller.handshake.socket.release());
+                return Some((peer, Ok(Answered { address, socket })));
+            }
+            Ok(Some(Call { note, .. })) => {
+                let reason: String = String::from_utf8_lossy(&note)
+                    .chars()
+                    .filter(|letter| !letter.is_control())
+                    .collect();
+                (ErrorKind::Rejected, format!("rejected: {reason}"))
+            }
+            Err(Setback::Final(kind, why)) => (kind, why),
+            Err(Setback::Socket(errno)) => {
+                // A server that hangs up this early may have taken this side for a stray.
+                if [Errno::PIPE, Errno::CONNRESET].contains(&errno) && caller.redials < REDIALS {
+                    caller.redials += u32::from(caller.handshake.is_young());
+                } else if caller.requested {
+                    caller.places.clear();
+                } else {
+                    caller.places.pop();
+                }
+                if let Ok((number, handshake)) = self.dial(&mut caller.places) {
+                    self.callers.insert(number, Caller { handshake, ..caller });
+                    return None;
+                }
+                (ErrorKind::Unreachable, errno.to_string())
+            }
+        };
+        Some((peer, Err(Error::new(kind, format_args!("the server at {place}: {why}")))))
+    }
+}

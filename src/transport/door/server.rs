@@ -1,0 +1,244 @@
+//! Listeners, and the clients that wait at them.
+
+use super::{Doors, TOKENS, read_call};
+use crate::base::{Error, ErrorKind, Result};
+use crate::sys::log::Level;
+use crate::sys::poller::Watched;
+use crate::sys::{clock, host, refused, socket, tcp};
+use crate::transport::tcp::handshake::{Handshake, News, STRANGER_TIME, Stage, lacks_resources};
+use crate::wire::address::{Address, Identity, Secret, WorkerId};
+use crate::wire::call::{self, Call, LONGEST_NOTE};
+use crate::wire::greeting::Step;
+use rustix::fd::OwnedFd;
+use rustix::io::Errno;
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+
+/// Past this many connections that have not asked properly, the oldest is dropped.
+const MOST_STRANGERS: usize = 256;
+/// Connections taken from one listener in one tick.
+const MOST_AT_ONCE: usize = 256;
+
+pub struct Door {
+    socket: Watched,
+    place: SocketAddr,
+    key: Secret,
+    requests: VecDeque<Request>,
+}
+
+pub struct Visitor {
+    door: u64,
+    handshake: Handshake,
+    confirmed: bool,
+}
+
+/// A client that waits to be accepted. Dropping it rejects the client.
+pub struct Request {
+    /// Until it is answered.
+    socket: Option<OwnedFd>,
+    pub(in crate::transport) address: Address,
+    pub(in crate::transport) alias: WorkerId,
+    place: SocketAddr,
+    client_id: u64,
+    data: Vec<u8>,
+}
+
+impl Request {
+    pub fn client_id(&self) -> u64 {
+        self.client_id
+    }
+
+    /// The socket address that the client called from.
+    pub fn client_address(&self) -> SocketAddr {
+        self.place
+    }
+
+    /// The client's own bytes.
+    pub fn data(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// The client gets the first 256 bytes of the reason.
+    pub fn reject(mut self, reason: &str) {
+        self.refuse(reason);
+    }
+
+    pub(in crate::transport) fn refuse(&mut self, reason: &str) {
+        let note = reason.bytes().take(LONGEST_NOTE).collect();
+        self.reply(&Call { kind: call::REJECT, note, ..Call::default() });
+    }
+
+    /// A client that has gone shows as the end of its link.
+    pub(in crate::transport) fn reply(&mut self, reply: &Call) -> Option<OwnedFd> {
+        self.socket.take().inspect(|socket| drop(tcp::send(socket, [&reply.encode(), &[]])))
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        self.refuse("the server dropped the request");
+    }
+}
+
+fn no_such_listener() -> Error {
+    Error::invalid("the listener is not one of this worker's, or was closed")
+}
+
+impl Doors {
+    /// Listens on the first of the places that works.
+    pub fn listen(&mut self, places: &[SocketAddr], secret: &[u8]) -> Result<u64> {
+        let mut failure = Error::invalid("the address to listen on names no place");
+        for &place in places {
+            match tcp::listen(place) {
+                Ok((socket, place)) => {
+                    let number = self.next_number();
+                    let socket = self.poller.watch(socket, TOKENS | number)?;
+                    self.doors.insert(
+                        number,
+                        Door {
+                            socket,
+                            place,
+                            key: call::key_of(secret),
+                            requests: VecDeque::new(),
+                        },
+                    );
+                    return Ok(number);
+                }
+                Err(errno) => {
+                    failure = Error::new(
+                        ErrorKind::Resource,
+                        format_args!("cannot listen on {place}: {errno}"),
+                    )
+                }
+            }
+        }
+        Err(failure)
+    }
+
+    pub fn place(&self, door: u64) -> Result<SocketAddr> {
+        self.doors.get(&door).map(|door| door.place).ok_or_else(no_such_listener)
+    }
+
+    pub fn next_request(&mut self, door: u64) -> Result<Option<Request>> {
+        let request = self.doors.get_mut(&door).ok_or_else(no_such_listener)?.requests.pop_front();
+        if request.is_none() {
+            self.complain()?;
+        }
+        Ok(request)
+    }
+
+    /// Rejects the clients that wait there.
+    pub fn stop_listening(&mut self, number: u64) -> Result<()> {
+        let door = self.doors.remove(&number).ok_or_else(no_such_listener)?;
+        socket::hang_up(door.socket);
+        door.requests
+            .into_iter()
+            .for_each(|request| request.reject("the server closed its listener"));
+        self.visitors.retain(|_, visitor| visitor.door != number);
+        Ok(())
+    }
+
+    pub(super) fn admit(&mut self, number: u64) {
+        for _ in 0..MOST_AT_ONCE {
+            let Some(door) = self.doors.get(&number) else { return };
+            let admitted = match socket::accept(&door.socket) {
+                Ok(socket) => self.add_visitor(number, socket),
+                Err(Errno::AGAIN) => return,
+                Err(errno) if !lacks_resources(errno) => Ok(()),
+                Err(_) if !door.socket.is_readable() => return,
+                Err(errno) => Err(refused("accept a client")(errno)),
+            };
+            if let Err(error) = admitted {
+                return self.stall.lack(error);
+            }
+        }
+        self.stall.retry_later();
+    }
+
+    fn add_visitor(&mut self, door: u64, socket: OwnedFd) -> Result<()> {
+        let (number, place) = (self.next_number(), tcp::peer_address(&socket));
+        tcp::tune(&socket, self.patience).map_err(refused("set a socket's options"))?;
+        let socket = self.poller.watch(socket, TOKENS | number)?;
+        let handshake =
+            Handshake::new(socket, Stage::Stranger, place, host::random()?, clock::now());
+        self.visitors.insert(number, Visitor { door, handshake, confirmed: false });
+        self.serve_visitor(number, false);
+        if self.visitors.len() > MOST_STRANGERS {
+            let mut strangers = self
+                .visitors
+                .iter()
+                .rev()
+                .filter(|(_, visitor)| matches!(visitor.handshake.stage, Stage::Stranger));
+            if let Some((&oldest, _)) = strangers.nth(MOST_STRANGERS) {
+                self.serve_visitor(oldest, true);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads what a visitor has sent. If it has still not asked, `last_chance` drops it.
+    pub(super) fn serve_visitor(&mut self, number: u64, last_chance: bool) {
+        let Some(mut visitor) = self.visitors.remove(&number) else { return };
+        let Some(door) = self.doors.get_mut(&visitor.door) else { return };
+        let heard = visitor.hear(&door.key, &self.identity);
+        let Visitor { handshake, .. } = &visitor;
+        let overdue = matches!(handshake.stage, Stage::Stranger)
+            && (last_chance || clock::now() - handshake.began > STRANGER_TIME);
+        let why = match (heard, handshake.place) {
+            (Ok(None), _) if !overdue => return drop(self.visitors.insert(number, visitor)),
+            (Ok(None), _) => "it did not say who it is in time",
+            (
+                Ok(Some(Call {
+                    kind: call::REQUEST,
+                    client_id,
+                    alias,
+                    address: Some(address),
+                    note,
+                })),
+                Some(place),
+            ) => {
+                let socket = Some(visitor.handshake.socket.release());
+                return door.requests.push_back(Request {
+                    socket,
+                    address,
+                    alias,
+                    place,
+                    client_id,
+                    data: note,
+                });
+            }
+            (Ok(Some(_)), _) => "its request is malformed",
+            (Err(why), _) => why,
+        };
+        let place = handshake.place.map_or("an unknown address".into(), |place| place.to_string());
+        self.log.line(Level::Warn, format_args!("dropped a client at {place}: {why}"));
+        visitor.handshake.hang_up();
+    }
+}
+
+impl Visitor {
+    fn hear(
+        &mut self,
+        key: &Secret,
+        own: &Identity,
+    ) -> std::result::Result<Option<Call>, &'static str> {
+        let handshake = &mut self.handshake;
+        while !self.confirmed {
+            let greeting = match handshake.listen() {
+                News::None => return Ok(None),
+                News::Ended(_) => return Err("it hung up"),
+                News::Nonsense => return Err("it does not speak Tagwire's protocol"),
+                News::Greeting(greeting) => greeting,
+            };
+            if matches!(handshake.stage, Stage::Stranger) {
+                handshake.check_ask(&greeting, key)?;
+                handshake.say(Step::Answer, own, key, &greeting.nonce).map_err(|_| "it hung up")?;
+                handshake.stage = Stage::Answered;
+            } else {
+                greeting.check(Step::Confirm, key, &handshake.nonce)?;
+                self.confirmed = true;
+            }
+        }
+        read_call(handshake).map_err(|_| "it hung up, or its request is malformed")
+    }
+}
