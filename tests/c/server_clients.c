@@ -497,6 +497,90 @@ static void bad_input_is_explained(void) {
     INVALID(tagwire_listener_next(worker, listener, 0, &client, NULL), "listener");
 }
 
+/* Awkward moments */
+
+static void ask_then_compute(struct peer parent) {
+    struct peer server = dial(1);
+    work_until_nudged(parent);
+    nudge(parent);
+    await_nudge(parent);
+    receive_pattern(server, 1, 8);
+}
+
+static void last_words_of_a_server_arrive(void) {
+    tagwire_client *client;
+    struct peer peer;
+    listen_at("127.0.0.1:0");
+    struct peer child = launch(ask_then_compute);
+    OK(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
+    nudge(child);
+    await_nudge(child);
+    OK(tagwire_client_accept(client, worker, &peer.endpoint));
+    send_pattern(peer, 1, 8);
+    tagwire_worker_destroy(worker);
+    worker = NULL;
+    nudge(child);
+    join(child);
+}
+
+static void ask_then_give_up(struct peer parent) {
+    tagwire_endpoint to = dial(1).endpoint;
+    work_until_nudged(parent);
+    OK(tagwire_endpoint_disconnect(worker, to, 0));
+    OK(tagwire_endpoint_close(worker, to));
+    nudge(parent);
+    work_until_nudged(parent);
+}
+
+static void client_that_gave_up_is_lost(void) {
+    tagwire_client *client;
+    tagwire_endpoint from;
+    tagwire_result result;
+    listen_at("127.0.0.1:0");
+    struct peer child = launch(ask_then_give_up);
+    OK(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
+    nudge(child);
+    await_nudge(child);
+    tagwire_status status = tagwire_client_accept(client, worker, &from);
+    if (status == TAGWIRE_OK)
+        status = tagwire_probe(worker, FROM(from, 1), 3 * SECOND, &result, NULL);
+    CHECK(status == TAGWIRE_PEER_LOST || status == TAGWIRE_CLOSED);
+    nudge(child);
+    work_and_join(child);
+}
+
+static void closing_the_listener_ends_its_shortage(void) {
+    listen_at("127.0.0.1:0");
+    int queued = stray();
+    CHECK(limit_descriptors(descriptors() + 8));
+    while (dup(queued) >= 0) {}
+    idle_for(DOZE);
+    CHECK(limit_descriptors(256));
+    OK(tagwire_listener_close(worker, listener));
+    idle_for(2500 * MILLISECOND);
+}
+
+static void queue_a_call_and_answer_late(struct peer parent) {
+    struct peer server = dial(1);
+    greet(server);
+    work_until_nudged(parent);
+    dial(2);
+    idle_for(2500 * MILLISECOND);
+    send_pattern(server, 1, 8);
+}
+
+static void queued_client_does_not_fail_a_receive(void) {
+    listen_at("127.0.0.1:0");
+    struct peer child = launch(queue_a_call_and_answer_late), client = admit(NULL);
+    greet(client);
+    idle_for(DOZE);
+    CHECK(limit_descriptors(descriptors() + 8));
+    while (dup(child.channel) >= 0) {}
+    nudge(child);
+    receive_pattern(client, 1, 8);
+    join(child);
+}
+
 static void run_cases(void) {
     START(holds_a_thousand_clients());
     START(serves_on_at_the_descriptor_limit());
@@ -509,6 +593,10 @@ static void run_cases(void) {
     START(forced_disconnect(DOZE));
     START(cycles_leak_nothing());
     START(bad_input_is_explained());
+    START(last_words_of_a_server_arrive());
+    START(client_that_gave_up_is_lost());
+    START(closing_the_listener_ends_its_shortage());
+    START(queued_client_does_not_fail_a_receive());
     finish_started();
 }
 
