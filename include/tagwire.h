@@ -212,13 +212,6 @@ typedef uint32_t tagwire_stream_flags;
 #endif // __cplusplus
 
 /**
- * What a path does cheaply.
- */
-typedef struct Costs Costs;
-
-typedef struct Index Index;
-
-/**
  * A client that waits to be accepted or rejected. It belongs to no worker, and any one thread may
  * use it.
  */

@@ -144,7 +144,7 @@ impl Watched {
     }
 
     fn unwatch(&mut self) -> Option<OwnedFd> {
-        self.file.take().inspect(|file| drop(epoll::delete(&self.poller.epoll, file)))
+        self.file.take().inspect(|file| _ = epoll::delete(&self.poller.epoll, file))
     }
 
     /// Takes the descriptor out of the set, open.

@@ -185,7 +185,7 @@ static void bad_settings(void) {
     REFUSED(create_with("LOG=loud"), TAGWIRE_INVALID_SETTING, "off, warn, info");
     REFUSED(create_with("SINGLE_COPY=\xff"), TAGWIRE_INVALID_SETTING, "auto, always");
     REFUSED(create_with("UNEXPECTED_BUDGET=lots"), TAGWIRE_INVALID_SETTING, "64MiB");
-    REFUSED(create_with("COLOUR=red"), TAGWIRE_INVALID_SETTING, "TRANSPORTS, LOG");
+    REFUSED(create_with("COLOUR=red"), TAGWIRE_INVALID_SETTING, "TRANSPORTS, DEVICES");
     INVALID(create_with("LOG"), "NAME=VALUE");
     INVALID(create_with(NULL), "null");
     setenv("TAGWIRE_TRANSPORTS", "pigeon", 1);

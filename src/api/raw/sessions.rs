@@ -4,6 +4,7 @@ use super::wait::FOREVER;
 use super::worker::Worker;
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::Fabric;
+use crate::sys::clock;
 use crate::transport::door::Request;
 use std::net::{SocketAddr, ToSocketAddrs};
 
@@ -95,9 +96,14 @@ impl Worker {
             self.with(|engine| engine.leave(peer, timeout > 0))?;
         }
         // A shortage of descriptors is no reason to stop closing.
-        let until_ended = |timeout| match self.look(timeout, cause) {
-            Err(error) if error.kind() == ErrorKind::Resource => cause(),
-            found => found,
+        let until_ended = |timeout: u64| {
+            let began = clock::now();
+            loop {
+                match self.look(timeout.saturating_sub(clock::now() - began), cause) {
+                    Err(error) if error.kind() == ErrorKind::Resource => {}
+                    found => return found,
+                }
+            }
         };
         match until_ended(timeout)? {
             Some(cause) if cause.kind() == ErrorKind::Closed || timeout == 0 => return Ok(true),
@@ -108,7 +114,6 @@ impl Worker {
                     .cut(peer, Error::new(ErrorKind::Closed, "the connection was closed by force")))
             })?,
         };
-        while until_ended(FOREVER)?.is_none() {}
-        Ok(false)
+        until_ended(FOREVER).map(|_| false)
     }
 }

@@ -108,11 +108,6 @@ impl Doors {
         ended
     }
 
-    /// Fails with the reason why clients cannot connect.
-    pub fn complain(&mut self) -> Result<()> {
-        self.stall.complain()
-    }
-
     pub fn longest_sleep(&self) -> u64 {
         match (self.stall.is_stalled(), self.is_busy()) {
             (true, _) => MILLISECOND,

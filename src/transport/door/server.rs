@@ -70,7 +70,7 @@ impl Request {
 
     /// A client that has gone shows as the end of its link.
     pub(in crate::transport) fn reply(&mut self, reply: &Call) -> Option<OwnedFd> {
-        self.socket.take().inspect(|socket| drop(tcp::send(socket, [&reply.encode(), &[]])))
+        self.socket.take().inspect(|socket| _ = tcp::send(socket, [&reply.encode(), &[]]))
     }
 }
 
@@ -122,7 +122,7 @@ impl Doors {
     pub fn next_request(&mut self, door: u64) -> Result<Option<Request>> {
         let request = self.doors.get_mut(&door).ok_or_else(no_such_listener)?.requests.pop_front();
         if request.is_none() {
-            self.complain()?;
+            self.stall.complain()?;
         }
         Ok(request)
     }
@@ -135,6 +135,9 @@ impl Doors {
             .into_iter()
             .for_each(|request| request.reject("the server closed its listener"));
         self.visitors.retain(|_, visitor| visitor.door != number);
+        if self.doors.is_empty() {
+            self.stall = Default::default();
+        }
         Ok(())
     }
 

@@ -207,7 +207,6 @@ impl Mesh {
     pub fn arm(&mut self, blocked: bool) -> Result<()> {
         self.hurry();
         self.network.as_mut().map_or(Ok(()), Network::arm)?;
-        self.doors.complain()?;
         self.local.arm(blocked)
     }
 

@@ -4,6 +4,7 @@ use super::Mesh;
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::Sink;
 use crate::sys::host;
+use crate::sys::log::Level;
 use crate::transport::directory::Route;
 use crate::transport::door::{Answered, Request};
 use crate::transport::route;
@@ -68,12 +69,23 @@ impl Mesh {
             Error::new(ErrorKind::Unreachable, message)
         })?;
         let peer = self.directory.add_as(request.alias, request.address.clone());
-        let kind = if route == Route::Local { call::MOVE } else { call::STAY };
-        let reply = Call { kind, address: Some(self.address.clone()), ..Call::default() };
-        // Shared memory is set up before the reply, so that a shortage can still be a rejection.
-        let joined = match route {
-            Route::Local => self.join(peer, None).map(|()| drop(request.reply(&reply))),
-            _ => self.join(peer, request.reply(&reply)),
+        let address = Some(self.address.clone());
+        let reply = |kind| Call { kind, address, ..Call::default() };
+        let has_tcp = self.network.is_some() && !request.address.tcp.is_empty();
+        // Shared memory is set up before the reply. It takes more descriptors than the socket, which
+        // can stay where those are short.
+        let joined = match (route == Route::Local).then(|| self.join(peer, None)) {
+            Some(Ok(())) => {
+                request.reply(&reply(call::MOVE));
+                Ok(())
+            }
+            Some(Err(error)) if !has_tcp => Err(error),
+            failed => {
+                if let Some(Err(error)) = failed {
+                    self.log.line(Level::Warn, error.within("a local client stays on tcp"));
+                }
+                self.join(peer, request.reply(&reply(call::STAY)))
+            }
         };
         joined.map(|()| peer).inspect_err(|error| {
             request.refuse(&error.to_string());

@@ -100,7 +100,7 @@ impl Handshake {
     /// Tells a stranger that asks wrongly so, which saves it from trying again.
     pub fn check_ask(&self, greeting: &Greeting, secret: &Secret) -> Result<(), &'static str> {
         greeting.check(Step::Ask, secret, &[0; 16]).inspect_err(|_| {
-            drop(self.say(Step::Refuse, &Identity::new_zeroed(), &[0; 16], &[0; 16]))
+            _ = self.say(Step::Refuse, &Identity::new_zeroed(), &[0; 16], &[0; 16]);
         })
     }
 

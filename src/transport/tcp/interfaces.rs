@@ -100,6 +100,10 @@ impl Interfaces {
                 Attempt { to, from },
             ));
         }
+        // Within one network stack, every other address leads to the same place as loopback.
+        if ranked.iter().any(|(rank, _)| rank.0) {
+            ranked.retain(|(rank, _)| rank.0);
+        }
         // Confined to devices, a worker takes a router's way only where it has no direct one.
         if self.confined && ranked.iter().any(|(rank, _)| rank.1) {
             ranked.retain(|(rank, _)| rank.1);
