@@ -77,7 +77,8 @@ fn a_stale_id_is_refused_even_after_a_new_peer_came() {
             assert_eq!(kind(sender.send(id, 1, &[])), ErrorKind::InvalidArgument);
             assert_eq!(kind(sender.receive(selector, &mut [], LIMIT)), ErrorKind::InvalidArgument);
             assert_eq!(kind(sender.probe(selector, LIMIT)), ErrorKind::InvalidArgument);
-            let Completion { data, result } = sender.start_send(id, 1, vec![5u8]).finish().unwrap();
+            let Completion { data, result, .. } =
+                sender.start_send(id, 1, vec![5u8]).finish().unwrap();
             assert_eq!((data, kind(result)), (vec![5], ErrorKind::InvalidArgument));
         }
     });

@@ -77,7 +77,7 @@ fn transfer<S: Sample, R: Sample>(pair: &Pair, message: &[u8], room: usize) {
         let early = expected.then(post);
         let send = pair.send(1, S::holding(message.to_vec()));
         pair.settle();
-        let Completion { data, result } = pair.finish(early.unwrap_or_else(post));
+        let Completion { data, result, .. } = pair.finish(early.unwrap_or_else(post));
         let wanted =
             if room < message.len() { Err(ErrorKind::Truncated) } else { Ok(message.len()) };
         assert_eq!(

@@ -23,7 +23,7 @@ fn messages_of_every_protocol_keep_their_order() {
             }
             pair.settle();
             for (number, receive) in early.unwrap_or_else(post).into_iter().enumerate() {
-                let Completion { data, result } = pair.finish(receive);
+                let Completion { data, result, .. } = pair.finish(receive);
                 assert!(data[..result.unwrap().length] == vec![number as u8; lengths[number]]);
             }
         }

@@ -83,7 +83,7 @@ fn pending_operations_end_with_their_worker() {
 fn a_callback_may_call_its_worker_and_drop_a_handle() {
     on_each(&PATHS, |pair| {
         let ((tell, told), handle) = (channel(), pair.receiver.clone());
-        pair.receive(1, vec![0u8]).on_completion(move |worker, Completion { data, result }| {
+        pair.receive(1, vec![0u8]).on_completion(move |worker, Completion { data, result, .. }| {
             drop(handle);
             worker.unwrap().send(result.unwrap().peer, 2, &data).unwrap();
             tell.send(worker.unwrap().receive(Selector::key(3), &mut [], LIMIT)).unwrap();

@@ -1,7 +1,7 @@
 //! Workers in one process, which reach each other as those of two would.
 #![allow(dead_code, reason = "each test file uses a part")]
 
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::{RecvTimeoutError, TryRecvError, channel};
 use std::time::{Duration, Instant};
 use tagwire::*;
 
@@ -150,4 +150,19 @@ impl Packer for Tape {
     fn unpack(&mut self, offset: usize, from: &[u8]) -> bool {
         self.next(offset, from.len()).map(|part| part.copy_from_slice(from)).is_some()
     }
+}
+
+/// Has another thread make progress on `worker` while `work` blocks.
+pub fn attended<R>(worker: &Worker, work: impl FnOnce() -> R) -> R {
+    let (nothing, deadline) = (Selector::key(u64::MAX - 1), Instant::now() + LIMIT);
+    let (alive, ended) = channel::<()>();
+    std::thread::scope(|scope| {
+        let _alive = alive;
+        scope.spawn(move || {
+            while ended.try_recv() == Err(TryRecvError::Empty) && Instant::now() < deadline {
+                worker.probe(nothing, Duration::from_millis(2)).unwrap();
+            }
+        });
+        work()
+    })
 }

@@ -1,15 +1,20 @@
 //! The safe API. Blocking calls borrow their data, and the others own it.
 
+mod active;
 mod blocking;
 mod layout;
 mod operation;
 mod probe;
 mod request;
+mod sessions;
+mod stream;
 mod worker;
 
+pub use active::{ActiveMessage, Payload};
 pub use layout::{Layout, Packed, Strided};
 pub use probe::Message;
 pub use request::{Canceller, Completion, Request};
+pub use sessions::Listener;
 pub use worker::{Endpoint, Worker};
 
 use super::raw::{self, Report};

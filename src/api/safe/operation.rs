@@ -72,7 +72,8 @@ impl<D: Layout> Operation<D> {
         let (report, data) = unsafe { ((*self.record.get()).result, (*self.data.get()).take()) };
         let worker = self.worker.upgrade();
         let result: Result<Envelope> = started.and_then(|()| result_of(worker.as_deref(), &report));
-        let completion = Completion { data: data.expect("it completes once"), result };
+        let length = report.length as usize;
+        let completion = Completion { data: data.expect("it completes once"), result, length };
         let mut stage = self.stage();
         if let Stage::Pending(Some(callback)) =
             std::mem::replace(&mut *stage, Stage::Complete(None))

@@ -5,7 +5,8 @@ use crate::api::raw;
 use crate::base::{Envelope, Result, Selector};
 use std::time::Duration;
 
-/// A message that a matched probe took. Dropping it discards the message, so that its send ends.
+/// A message that a matched probe took, or that a handler was given. Dropping it discards the
+/// message, so that its send ends.
 #[derive(Debug)]
 pub struct Message {
     worker: Worker,
@@ -22,15 +23,15 @@ impl Worker {
     /// The matched probe: like [`Self::probe`], and no other receive can get the message.
     pub fn claim(&self, selector: Selector, timeout: Duration) -> Result<Option<Message>> {
         let found = self.0.claim(&selector, nanoseconds(timeout))?;
-        Ok(found.map(|(envelope, claim)| Message {
-            worker: self.clone(),
-            envelope,
-            claim: Some(claim),
-        }))
+        Ok(found.map(|(envelope, claim)| Message::new(self, envelope, claim)))
     }
 }
 
 impl Message {
+    pub(super) fn new(worker: &Worker, envelope: Envelope, claim: raw::Message) -> Self {
+        Self { worker: worker.clone(), envelope, claim: Some(claim) }
+    }
+
     pub fn envelope(&self) -> Envelope {
         self.envelope
     }

@@ -22,6 +22,8 @@ pub struct Request<D> {
 pub struct Completion<D> {
     pub data: D,
     pub result: Result<Envelope>,
+    /// The envelope's length, even after an error. For a stream's receive, the bytes it took.
+    pub length: usize,
 }
 
 /// Can cancel a request that has a callback. Dropping it changes nothing.
@@ -48,7 +50,7 @@ impl Worker {
         let operation = unsafe {
             Operation::start(self, data, |data, record| self.0.send(peer, key, data, mode, record))
         };
-        Request { worker: self.clone(), operation, cancel_on_drop: false }
+        Request::new(self, operation, false)
     }
 
     pub fn start_receive<D: Layout>(&self, selector: Selector, data: D) -> Request<D> {
@@ -56,7 +58,7 @@ impl Worker {
         let operation = unsafe {
             Operation::start(self, data, |data, record| self.0.receive(&selector, data, record))
         };
-        Request { worker: self.clone(), operation, cancel_on_drop: true }
+        Request::new(self, operation, true)
     }
 
     pub(super) fn receive_claimed<D: Layout>(&self, message: raw::Message, data: D) -> Request<D> {
@@ -66,11 +68,15 @@ impl Worker {
                 self.0.receive_message(message, data, record)
             })
         };
-        Request { worker: self.clone(), operation, cancel_on_drop: false }
+        Request::new(self, operation, false)
     }
 }
 
 impl<D> Request<D> {
+    pub(super) fn new(worker: &Worker, operation: Arc<Operation<D>>, cancel_on_drop: bool) -> Self {
+        Self { worker: worker.clone(), operation, cancel_on_drop }
+    }
+
     /// Makes no progress.
     pub fn is_complete(&self) -> bool {
         self.operation.is_complete()

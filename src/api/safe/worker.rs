@@ -2,6 +2,7 @@
 
 use crate::api::{Context, Counters, raw};
 use crate::base::{Error, PeerId, Result};
+use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Weak};
 
 /// Sends and receives, for any number of threads. A clone is another handle to the same worker.
@@ -51,13 +52,29 @@ impl Worker {
 
     /// Names the worker at an address, this one included. The connection is made on first use.
     pub fn connect(&self, address: &[u8]) -> Result<Endpoint> {
-        Ok(Endpoint { id: self.0.connect(address)?, worker: Arc::downgrade(&self.0) })
+        Ok(Endpoint::new(self, self.0.connect(address)?))
     }
 
     /// Does a bounded amount of work without blocking, and runs the callbacks that are due.
     /// True if there was any.
     pub fn progress(&self) -> Result<bool> {
         self.0.progress()
+    }
+
+    /// Readable, after [`Self::arm`], when the worker needs progress or is woken.
+    pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
+        self.0.descriptor()
+    }
+
+    /// Call it each time before waiting on the descriptor. On false there was work or a wake-up:
+    /// make progress, look at what has completed, and arm again.
+    pub fn arm(&self) -> Result<bool> {
+        self.0.arm()
+    }
+
+    /// Makes the descriptor readable, from any thread.
+    pub fn wake(&self) {
+        self.0.wake();
     }
 
     pub fn counters(&self) -> Result<Counters> {
@@ -72,6 +89,15 @@ impl std::fmt::Debug for Worker {
 }
 
 impl Endpoint {
+    /// Takes over one hold on the id.
+    pub(super) fn new(worker: &Worker, id: PeerId) -> Self {
+        Self { worker: Arc::downgrade(&worker.0), id }
+    }
+
+    pub(super) fn worker(&self) -> Result<Arc<raw::Worker>> {
+        self.worker.upgrade().ok_or_else(|| Error::invalid("the endpoint's worker was dropped"))
+    }
+
     /// What sends, selectors and envelopes call the peer. It means nothing to another worker.
     pub fn id(&self) -> PeerId {
         self.id
@@ -79,8 +105,7 @@ impl Endpoint {
 
     /// Which path the peer has and why it has no better; or why it is of no more use.
     pub fn path(&self) -> Result<String> {
-        let worker = self.worker.upgrade();
-        worker.ok_or_else(|| Error::invalid("the endpoint's worker was dropped"))?.path(self.id)
+        self.worker()?.path(self.id)
     }
 }
 

@@ -1,0 +1,204 @@
+//! Listeners, clients, and closing connections.
+
+mod common;
+
+use common::*;
+use std::time::Duration;
+use tagwire::*;
+
+const NOW: Duration = Duration::ZERO;
+
+struct Site {
+    transport: &'static str,
+    server: Worker,
+    client: Worker,
+    listener: Listener,
+}
+
+fn worker_with(transport: &str) -> Worker {
+    let transports = if transport == "shm" { "shm,tcp" } else { "tcp" };
+    worker(&[("transports", transports), ("devices", "lo")])
+}
+
+fn on_both(secret: &'static [u8], test: impl Fn(Site) + Send + 'static) {
+    limited(move || {
+        for transport in ["shm", "tcp"] {
+            println!("on {transport}");
+            let (server, client) = (worker_with(transport), worker_with(transport));
+            let listener = server.listen("127.0.0.1:0", secret).unwrap();
+            test(Site { transport, server, client, listener });
+        }
+    });
+}
+
+impl Site {
+    fn call(&self, introduction: Introduction) -> Endpoint {
+        self.client.call(&self.listener.address().to_string(), introduction).unwrap()
+    }
+
+    fn request(&self) -> ConnectionRequest {
+        let mut request = None;
+        drive(&[&self.client, &self.server], || {
+            request = self.listener.next(NOW).unwrap();
+            request.is_some()
+        });
+        request.unwrap()
+    }
+
+    fn accept(&self, onto: &Worker, to: Endpoint, request: ConnectionRequest) -> Pair {
+        let from = onto.accept(request).unwrap();
+        let pair = Pair { sender: self.client.clone(), receiver: onto.clone(), to, from };
+        pair.drive(|| pair.to.wait_accepted(NOW).unwrap());
+        pair.settle();
+        pair
+    }
+
+    fn pair(&self) -> Pair {
+        self.accept(&self.server, self.call(Introduction::default()), self.request())
+    }
+
+    fn refusal(&self, endpoint: &Endpoint) -> Error {
+        attended(&self.server, || endpoint.wait_accepted(LIMIT)).unwrap_err()
+    }
+}
+
+fn exchange(pair: &Pair) {
+    for length in LENGTHS {
+        let send = pair.send(1, pattern(length));
+        assert!(pair.finish(pair.receive(1, vec![0u8; length])).data == pattern(length));
+        pair.finish(send).result.unwrap();
+    }
+}
+
+#[test]
+fn the_server_sees_the_client_and_shares_memory_where_it_may() {
+    on_both(b"", |site| {
+        assert!(site.listener.next(NOW).unwrap().is_none());
+        let to = site.call(Introduction { client_id: u64::MAX - 5, data: b"hello", secret: b"" });
+        let request = site.request();
+        assert_eq!((request.client_id(), request.data()), (u64::MAX - 5, &b"hello"[..]));
+        assert!(request.client_address().ip().is_loopback());
+        assert_ne!(request.client_address(), site.listener.address());
+        assert!(!to.wait_accepted(NOW).unwrap());
+        let pair = site.accept(&site.server, to, request);
+        exchange(&pair);
+        for path in [pair.to.path().unwrap(), pair.from.path().unwrap()] {
+            assert!(path.starts_with(site.transport), "{path}");
+        }
+    });
+}
+
+#[test]
+fn another_worker_accepts() {
+    on_both(b"", |site| {
+        let other = worker_with(site.transport);
+        exchange(&site.accept(&other, site.call(Introduction::default()), site.request()));
+    });
+}
+
+#[test]
+fn a_rejection_reaches_the_client_and_its_sends() {
+    on_both(b"", |site| {
+        let to = site.call(Introduction::default());
+        let send = site.client.start_send(to.id(), 1, pattern(LARGE));
+        site.request().reject("no room");
+        let error = site.refusal(&to);
+        assert_eq!(error.kind(), ErrorKind::Rejected);
+        assert!(error.to_string().contains("no room"), "{error}");
+        assert_eq!(kind(send.finish().unwrap().result), ErrorKind::Rejected);
+
+        let to = site.call(Introduction::default());
+        drop(site.request());
+        assert_eq!(site.refusal(&to).kind(), ErrorKind::Rejected);
+    });
+}
+
+#[test]
+fn only_the_right_secret_gets_in() {
+    on_both(b"sesame", |site| {
+        for secret in [&b"barley"[..], b""] {
+            let to = site.call(Introduction { secret, ..Default::default() });
+            let error = site.refusal(&to);
+            assert_eq!(error.kind(), ErrorKind::Rejected, "{error}");
+            assert!(site.listener.next(NOW).unwrap().is_none());
+        }
+        let to = site.call(Introduction { secret: b"sesame", ..Default::default() });
+        site.accept(&site.server, to, site.request());
+    });
+}
+
+#[test]
+fn sends_from_before_the_acceptance_arrive() {
+    on_both(b"", |site| {
+        let to = site.call(Introduction::default());
+        let sends = LENGTHS.map(|length| site.client.start_send(to.id(), 1, pattern(length)));
+        let pair = site.accept(&site.server, to, site.request());
+        for (send, length) in sends.into_iter().zip(LENGTHS) {
+            assert!(pair.finish(pair.receive(1, vec![0u8; length])).data == pattern(length));
+            pair.finish(send).result.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_client_connects_twice_and_again_after_a_disconnect() {
+    on_both(b"", |site| {
+        let (first, second) = (site.pair(), site.pair());
+        assert!(first.to.id() != second.to.id() && first.from.id() != second.from.id());
+        assert!(attended(&site.server, || first.to.disconnect(LIMIT)).unwrap());
+        exchange(&second);
+        exchange(&site.pair());
+    });
+}
+
+#[test]
+fn an_orderly_disconnect_delivers_everything() {
+    on_both(b"", |site| {
+        let pair = site.pair();
+        let receives = LENGTHS.map(|length| pair.receive(1, vec![0u8; length]));
+        let unmatched = pair.receive(2, vec![0u8; 1]);
+        let sends = LENGTHS.map(|length| pair.send(1, pattern(length)));
+        let early = pair.send(3, pattern(8));
+        assert!(attended(&site.server, || pair.to.disconnect(LIMIT)).unwrap());
+        for ((send, receive), length) in sends.into_iter().zip(receives).zip(LENGTHS) {
+            pair.finish(send).result.unwrap();
+            assert!(pair.finish(receive).data == pattern(length));
+        }
+        assert_eq!(kind(pair.finish(unmatched).result), ErrorKind::Closed);
+        pair.finish(early).result.unwrap();
+        assert_eq!(pair.finish(pair.receive(3, vec![0u8; 8])).data, pattern(8));
+        assert_eq!(kind(pair.finish(pair.send(1, pattern(8))).result), ErrorKind::Closed);
+    });
+}
+
+#[test]
+fn an_unmatched_send_ends_by_force() {
+    on_both(b"", |site| {
+        for timeout in [Duration::from_millis(30), NOW] {
+            let pair = site.pair();
+            let receive = pair.receive(2, vec![0u8; 1]);
+            let send = site.client.start_send_synchronous(pair.to.id(), 1, pattern(8));
+            assert!(!attended(&site.server, || pair.to.disconnect(timeout)).unwrap());
+            assert_eq!(kind(pair.finish(send).result), ErrorKind::Closed);
+            assert_eq!(kind(pair.finish(receive).result), ErrorKind::PeerLost);
+        }
+    });
+}
+
+#[test]
+fn both_sides_disconnect_at_once() {
+    on_both(b"", |site| {
+        for _ in 0..5 {
+            let pair = site.pair();
+            let receive = pair.receive(1, vec![0u8; LARGE]);
+            let send = pair.send(1, pattern(LARGE));
+            pair.settle();
+            std::thread::scope(|scope| {
+                scope.spawn(|| assert!(pair.from.disconnect(LIMIT).unwrap()));
+                assert!(pair.to.disconnect(LIMIT).unwrap());
+            });
+            pair.finish(send).result.unwrap();
+            assert!(pair.finish(receive).data == pattern(LARGE));
+        }
+    });
+}
