@@ -84,7 +84,10 @@ impl Worker {
         // Held, so that its end can be told from its being forgotten.
         self.with(|engine| match engine.peer_status(peer) {
             Err(stale) if stale.kind() == ErrorKind::InvalidArgument => Err(stale),
-            _ => Ok(engine.hold_peer(peer)),
+            _ => {
+                engine.hold_peer(peer);
+                Ok(())
+            }
         })?;
         let ended = self.end_connection(peer, timeout);
         self.close(peer).and(ended)
