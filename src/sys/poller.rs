@@ -153,7 +153,16 @@ impl Watched {
     }
 
     pub fn is_readable(&self) -> bool {
-        let mut file = [PollFd::new(self, PollFlags::IN)];
+        self.is_ready(PollFlags::IN)
+    }
+
+    /// For a TCP socket: whether a third of its buffer is free. If not, an event tells when.
+    pub fn is_writable(&self) -> bool {
+        self.is_ready(PollFlags::OUT)
+    }
+
+    fn is_ready(&self, flags: PollFlags) -> bool {
+        let mut file = [PollFd::new(self, flags)];
         rustix::io::retry_on_intr(|| event::poll(&mut file, Some(&Timespec::default()))) == Ok(1)
     }
 }

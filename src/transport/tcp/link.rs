@@ -106,7 +106,9 @@ impl Link {
     /// Writes a divisible frame from the caller's memory. Only what the socket refuses is copied.
     pub fn send_in_place(&mut self, helper: &mut Helper, head: Head, payload: &[u8]) -> bool {
         let mut queued = self.outbox.lock();
-        if queued.refused || queued.failure.is_some() {
+        // A socket that is nearly full would take little, and leave the rest to be copied.
+        let cramped = || payload.len() > MOST_QUEUED && !self.outbox.socket.is_writable();
+        if queued.refused || queued.failure.is_some() || cramped() {
             return false;
         }
         queued.bytes.extend_from_slice(header(head, payload.len(), true).as_bytes());
