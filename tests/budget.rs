@@ -20,7 +20,9 @@ fn a_flood_is_throttled_until_it_is_received() {
                 (0..COUNT).map(|key| pair.send(key, vec![key as u8; LENGTH])).collect();
             pair.settle();
             // The budget, what was sent before the throttle was heard, and the envelopes.
-            assert!((256 << 10..3 << 20).contains(&held()), "{} bytes are held", held());
+            // Over TCP, that includes what the two sockets hold.
+            let most = if path == Path::Tcp { 12 << 20 } else { 3 << 20 };
+            assert!((256 << 10..most).contains(&held()), "{} bytes are held", held());
 
             let last = sends.pop().unwrap();
             assert!(sends[0].is_complete() && !last.is_complete());

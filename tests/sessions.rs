@@ -202,3 +202,34 @@ fn both_sides_disconnect_at_once() {
         }
     });
 }
+
+#[test]
+fn a_send_that_the_peers_close_overtakes_does_not_succeed() {
+    on_both(b"", |site| {
+        let pair = site.pair();
+        let mut sends = vec![pair.send(1, pattern(2000))];
+        while sends.last().unwrap().is_complete() {
+            sends.push(pair.send(1, pattern(2000)));
+        }
+        sends.extend((0..20_000).map(|_| pair.send(1, pattern(2000))));
+        attended(&pair.sender, || pair.from.disconnect(LIMIT)).unwrap();
+        let results: Vec<_> = sends.into_iter().map(|send| pair.finish(send).result).collect();
+        let sent = results.iter().filter(|result| result.is_ok()).count();
+        let next = || pair.receiver.receive(Selector::key(1), &mut [0; 2000], NOW);
+        assert_eq!(std::iter::repeat_with(next).take_while(Result::is_ok).count(), sent);
+        assert_eq!(pair.to.disconnect(LIMIT).is_ok(), sent == results.len());
+    });
+}
+
+#[test]
+fn one_unreceived_message_does_not_keep_other_clients_remembered() {
+    on_both(b"", |site| {
+        let (untidy, tidy) = (site.pair(), site.pair());
+        untidy.finish(untidy.send(1, pattern(8))).result.unwrap();
+        untidy.settle();
+        let id = tidy.from.id();
+        attended(&site.client, || tidy.from.disconnect(LIMIT)).unwrap();
+        drop(tidy);
+        drive(&[&site.server], || kind(site.server.send(id, 1, b"")) == ErrorKind::InvalidArgument);
+    });
+}

@@ -15,7 +15,7 @@ pub struct Closing {
     leaving: bool,
     said_goodbye: bool,
     heard_goodbye: bool,
-    said_farewell: bool,
+    pub said_farewell: bool,
     heard_farewell: bool,
 }
 

@@ -4,6 +4,7 @@ use super::peer::{Peer, Status};
 use super::{Engine, State};
 use crate::base::{Error, ErrorKind, Outcome, PeerId, Selector};
 use crate::fabric::{Buffer, Completions, Fabric};
+use std::collections::BTreeSet;
 
 impl<B: Buffer, C: Completions> State<B, C> {
     /// Fails all that depends on a peer. Its whole messages can still be received.
@@ -29,6 +30,7 @@ impl<B: Buffer, C: Completions> State<B, C> {
         for slot in self.sends.slots_where(|send| send.peer == id) {
             // Its receiver may have had the last byte and left before this side took another turn.
             let moved = all_said && self.sends.at(slot).is_some_and(|send| send.is_moved());
+            self.peers[id].dropped_sends |= !moved;
             self.finish_send(slot, (!moved).then_some(error));
         }
         for slot in self.pulls.slots_where(|pull| pull.envelope.peer == id) {
@@ -56,13 +58,17 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Forgets the lost peers that nothing names any more, and says which.
     pub fn forget_lost_peers(&mut self) -> Vec<PeerId> {
         let peers = &mut self.state.peers;
-        // A kept message must stay receivable through an endpoint that is opened later.
-        if peers.lost.is_empty() || !self.state.unexpected.is_empty() {
+        peers.patience = peers.patience.saturating_sub(1);
+        if peers.lost.is_empty() || peers.patience > 0 {
             return Vec::new();
         }
+        // A kept message must stay receivable through an endpoint that is opened later.
+        let senders: BTreeSet<_> =
+            self.state.unexpected.senders().inspect(|_| peers.patience += 1).collect();
         let (held, forgotten): (_, Vec<_>) = peers.lost.iter().partition(|&&id| {
             let peer = &peers[id];
             peer.holders > 0
+                || senders.contains(&id)
                 || !peer.released && peer.stream.as_ref().is_some_and(|stream| stream.has_bytes())
         });
         peers.lost = held;

@@ -156,8 +156,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         // Accepts go out before this side starts to copy, so that both sides copy at once.
         let mut worked = self.start_pulls(id) | self.flush_control(id);
-        worked |= self.flush_backlog(id) | self.push(id) | self.pull(id);
-        worked | self.flush_stream(id) | self.flush_control(id) | self.cut_if_parted(id)
+        // Nothing behind a farewell is read, so such sends must not succeed.
+        if !self.state.peers[id].closing.said_farewell {
+            worked |= self.flush_backlog(id) | self.push(id) | self.flush_stream(id);
+        }
+        worked | self.pull(id) | self.flush_control(id) | self.cut_if_parted(id)
     }
 
     fn flush_control(&mut self, id: PeerId) -> bool {
@@ -204,6 +207,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             Status::Lost(cause) => Err(cause.clone()),
             _ => Ok(()),
         }
+    }
+
+    /// Whether a send failed because the peer was lost.
+    pub fn dropped_sends(&self, id: PeerId) -> bool {
+        self.state.peers.get(id).is_some_and(|peer| peer.dropped_sends)
     }
 
     /// Whether frames wait for room.

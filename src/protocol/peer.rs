@@ -71,6 +71,8 @@ pub struct Peer<B, T> {
     /// Sends and rendezvous receives that have not completed.
     pub unfinished: usize,
     pub closing: Closing,
+    /// Whether its loss failed a send.
+    pub dropped_sends: bool,
     /// Whether the caller has ever closed an endpoint to it.
     pub released: bool,
 }
@@ -100,6 +102,7 @@ impl<B, T> Peer<B, T> {
             unfinished: 0,
             closing: Closing::default(),
             released: false,
+            dropped_sends: false,
         }
     }
 
@@ -117,11 +120,13 @@ pub struct Peers<B, T> {
     pub busy: Vec<PeerId>,
     /// Lost peers that are not forgotten yet.
     pub lost: Vec<PeerId>,
+    /// How many chances to forget them are passed over, to pay for the last search.
+    pub patience: usize,
 }
 
 impl<B, T> Default for Peers<B, T> {
     fn default() -> Self {
-        Self { table: Vec::new(), busy: Vec::new(), lost: Vec::new() }
+        Self { table: Vec::new(), busy: Vec::new(), lost: Vec::new(), patience: 0 }
     }
 }
 

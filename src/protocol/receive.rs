@@ -2,7 +2,7 @@
 
 use super::arrival::{Arrival, Payload};
 use super::eager::Place;
-use super::peer::Control;
+use super::peer::{Control, Status};
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, Result, Selector};
 use crate::fabric::{Buffer, Completions, Fabric};
@@ -82,7 +82,12 @@ impl<B: Buffer, C: Completions> State<B, C> {
                 self.match_offer(envelope, send, address, receive);
                 return Started::Pending(Ticket::Matched);
             }
-            (Payload::Offered(_), _) => Some(ErrorKind::PeerLost),
+            (Payload::Offered(_), _) => {
+                match self.peers.get(envelope.peer).map(|peer| &peer.status) {
+                    Some(Status::Lost(cause)) => Some(cause.kind()),
+                    _ => Some(ErrorKind::PeerLost),
+                }
+            }
         };
         if let Some(send) = arrival.send {
             self.peers.tell(envelope.peer, Control::words(DONE, send.bits(), 0));

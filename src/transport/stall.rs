@@ -38,6 +38,6 @@ impl Stall {
     /// A shortage that lasts is reported to a waiter, who would otherwise wait for good.
     pub fn complain(&mut self) -> Result<()> {
         let lasting = self.shortage.take_if(|(_, since)| clock::now() - *since > 2 * SECOND);
-        lasting.map_or(Ok(()), |(error, _)| Err(error.within("a peer is waiting to connect")))
+        lasting.map_or(Ok(()), |(error, _)| Err(error.within("a connection is waiting to be made")))
     }
 }

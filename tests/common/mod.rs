@@ -79,7 +79,7 @@ impl Pair {
             Path::Own => ("self", "self "),
             Path::Shm => ("shm", "shm "),
             Path::Cma => ("shm,cma", "shm+cma "),
-            Path::Tcp => ("tcp", "tcp "),
+            Path::Tcp => ("tcp,self", "tcp "),
         };
         println!("on {path:?} with {settings:?}");
         let settings = [settings, &[("transports", transports), ("devices", "lo")]].concat();

@@ -109,7 +109,13 @@ impl Worker {
             }
         };
         match until_ended(timeout)? {
-            Some(cause) if cause.kind() == ErrorKind::Closed || timeout == 0 => return Ok(true),
+            Some(_) if timeout == 0 => return Ok(true),
+            Some(cause)
+                if cause.kind() == ErrorKind::Closed
+                    && !self.with(|engine| Ok(engine.dropped_sends(peer)))? =>
+            {
+                return Ok(true);
+            }
             Some(cause) => return Err(cause),
             None => self.with(|engine| {
                 Ok(engine

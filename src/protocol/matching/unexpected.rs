@@ -114,6 +114,10 @@ impl<T> Unexpected<T> {
         self.labelled.unlink(slot);
     }
 
+    pub fn senders(&self) -> impl Iterator<Item = PeerId> {
+        self.queue.iter().map(|(_, (envelope, _))| envelope.peer)
+    }
+
     pub fn envelope(&self, slot: u32) -> Option<Envelope> {
         self.queue.at(slot).map(|entry| entry.0)
     }

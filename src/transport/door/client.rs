@@ -91,7 +91,17 @@ impl Doors {
             let place = *places
                 .last()
                 .ok_or_else(|| Error::invalid("the server's address names no place"))?;
-            match tcp::dial(place, None)
+            // A call on loopback is on no device.
+            let way = self
+                .interfaces
+                .way_to(place.ip())
+                .or(place.ip().is_loopback().then_some((true, None)));
+            let dial = |(_, from): (bool, Option<(_, String)>)| {
+                tcp::dial(place, from.as_ref().map(|(address, device)| (*address, &device[..])))
+            };
+            match way
+                .ok_or(Errno::NETUNREACH)
+                .and_then(dial)
                 .and_then(|socket| tcp::tune(&socket, self.patience).map(|()| socket))
             {
                 Ok(socket) => {

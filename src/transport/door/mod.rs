@@ -11,6 +11,7 @@ pub use server::Request;
 
 use super::stall::Stall;
 use super::tcp::handshake::Handshake;
+use super::tcp::interfaces::Interfaces;
 use crate::base::{PeerId, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::log::Log;
@@ -39,6 +40,7 @@ pub struct Doors {
     swept: u64,
     stall: Stall,
     identity: Identity,
+    interfaces: Interfaces,
     patience: Duration,
     poller: Arc<Poller>,
     log: Log,
@@ -58,7 +60,13 @@ fn read_call(handshake: &mut Handshake) -> std::result::Result<Option<Call>, Err
 }
 
 impl Doors {
-    pub fn new(identity: Identity, patience: Duration, poller: Arc<Poller>, log: Log) -> Self {
+    pub fn new(
+        identity: Identity,
+        interfaces: Interfaces,
+        patience: Duration,
+        poller: Arc<Poller>,
+        log: Log,
+    ) -> Self {
         let (doors, visitors, callers) = Default::default();
         Self {
             doors,
@@ -68,6 +76,7 @@ impl Doors {
             swept: 0,
             stall: Stall::default(),
             identity,
+            interfaces,
             patience,
             poller,
             log,

@@ -76,6 +76,8 @@ impl Mesh {
             }
             made => made.transpose()?,
         };
+        let interfaces =
+            network.as_ref().map(|network| network.interfaces.clone()).unwrap_or_default();
         Ok(Self {
             local,
             network,
@@ -83,7 +85,7 @@ impl Mesh {
             busy_ticks: 0,
             turns: 0,
             jiffy: 0,
-            doors: Doors::new(identity, options.patience, poller.clone(), log.clone()),
+            doors: Doors::new(identity, interfaces, options.patience, poller.clone(), log.clone()),
             cuts: Vec::new(),
             directory: Directory::default(),
             address,

@@ -234,7 +234,7 @@ impl Network {
         let why = route::shm_obstacle(&self.address, address).filter(|_| !address.tcp.is_empty());
         let link = Link::new(
             peer,
-            address.identity.name(),
+            &address.identity,
             socket,
             why.unwrap_or("the peer connected that way"),
         );
@@ -354,6 +354,11 @@ impl Network {
                 attempt.to,
                 attempt.from.as_ref().map(|(address, device)| (*address, &device[..])),
             );
+            if let Some(&errno) = dialled.as_ref().err().filter(|&&errno| lacks_resources(errno)) {
+                quest.attempts.push(attempt);
+                quest.next_at = 0;
+                return self.stall.lack(refused("open a socket")(errno));
+            }
             match dialled
                 .map_err(refused("dial"))
                 .and_then(|socket| self.begin(socket, Stage::Dialled, Some(attempt.to)))

@@ -2,7 +2,7 @@
 
 use super::Options;
 use crate::base::{Error, ErrorKind, Result};
-use crate::sys::devices::{self, Device, DeviceKind};
+use crate::sys::devices::{self, Device, DeviceKind, Subnet};
 use crate::sys::{refused, tcp};
 use crate::wire::address::{Address, Candidate, MOST_CANDIDATES};
 use rustix::fd::OwnedFd;
@@ -16,6 +16,7 @@ pub struct Attempt {
     pub from: Option<(IpAddr, String)>,
 }
 
+#[derive(Clone, Default)]
 pub struct Interfaces {
     devices: Vec<Device>,
     /// Whether the devices were named, so that no other may be used.
@@ -64,39 +65,52 @@ impl Interfaces {
         Ok((Self { devices, confined: !options.devices.is_empty() }, listeners))
     }
 
+    fn subnets(&self) -> impl Iterator<Item = (&Device, &Subnet)> {
+        self.devices
+            .iter()
+            .flat_map(|device| device.addresses.iter().map(move |subnet| (device, subnet)))
+    }
+
+    fn leads_here(&self, to: IpAddr) -> bool {
+        to.is_loopback() || self.subnets().any(|(_, subnet)| subnet.address == to)
+    }
+
+    /// Whether an address is on a subnet of this worker's, and where a confined one must dial from.
+    /// `None` where none of its devices will do.
+    pub fn way_to(&self, to: IpAddr) -> Option<(bool, Option<(IpAddr, String)>)> {
+        let on_link = self.subnets().find(|(_, subnet)| subnet.contains(to));
+        if !self.confined {
+            return Some((on_link.is_some(), None));
+        }
+        let routed = || {
+            self.subnets().find(|(_, own)| {
+                own.address.is_ipv4() == to.is_ipv4()
+                    && !own.address.is_loopback()
+                    && !to.is_loopback()
+            })
+        };
+        let (device, subnet) = on_link.or_else(routed)?;
+        Some((
+            on_link.is_some(),
+            (!self.leads_here(to)).then(|| (subnet.address, device.name.clone())),
+        ))
+    }
+
     /// The ways to a peer, the best last.
     pub fn attempts(&self, own: &Address, peer: &Address) -> Vec<Attempt> {
         let unknown = own.place.host == [0; 16] || peer.place.host == [0; 16];
         let same_stack =
             own.place.host == peer.place.host && own.place.network == peer.place.network;
-        let subnets = || {
-            self.devices
-                .iter()
-                .flat_map(|device| device.addresses.iter().map(move |subnet| (device, subnet)))
-        };
         let mut ranked = Vec::new();
         for &Candidate { address: to, merit } in &peer.tcp {
             // From elsewhere, an address that this host has too, like a container bridge's, leads here.
-            let leads_here =
-                to.ip().is_loopback() || subnets().any(|(_, subnet)| subnet.address == to.ip());
-            let on_link = subnets().find(|(_, subnet)| subnet.contains(to.ip()));
-            let routed = || {
-                subnets().find(|(_, own)| {
-                    own.address.is_ipv4() == to.is_ipv4() && !own.address.is_loopback()
-                })
-            };
-            let Some((device, subnet)) = on_link.or_else(routed) else { continue };
-            if leads_here && !same_stack && !unknown
-                || self.confined && on_link.is_none() && to.ip().is_loopback()
-            {
+            let leads_here = self.leads_here(to.ip());
+            let Some((on_link, from)) = self.way_to(to.ip()) else { continue };
+            if leads_here && !same_stack && !unknown {
                 continue;
             }
-            let from = self
-                .confined
-                .then(|| (subnet.address, device.name.clone()))
-                .filter(|_| !leads_here);
             ranked.push((
-                (same_stack && to.ip().is_loopback(), on_link.is_some(), merit, to.is_ipv4()),
+                (same_stack && to.ip().is_loopback(), on_link, merit, to.is_ipv4()),
                 Attempt { to, from },
             ));
         }

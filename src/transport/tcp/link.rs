@@ -7,6 +7,7 @@ use crate::fabric::Head;
 use crate::sys::clock::{self, MICROSECOND};
 use crate::sys::poller::Watched;
 use crate::sys::{socket, tcp};
+use crate::wire::address::{Identity, WorkerId};
 use crate::wire::greeting::{FrameHeader, HEADER_BYTES};
 use std::sync::Arc;
 use zerocopy::IntoBytes;
@@ -22,6 +23,7 @@ const MOST_QUEUED: usize = 32 << 10;
 
 pub struct Link {
     pub peer: PeerId,
+    pub worker: WorkerId,
     pub name: String,
     pub path: String,
     pub outbox: Arc<Outbox>,
@@ -46,12 +48,13 @@ fn header(head: Head, length: usize, divisible: bool) -> FrameHeader {
 }
 
 impl Link {
-    pub fn new(peer: PeerId, name: String, socket: Watched, why: &str) -> Self {
+    pub fn new(peer: PeerId, identity: &Identity, socket: Watched, why: &str) -> Self {
         let place =
             tcp::peer_address(&socket).map_or(String::new(), |address| format!("at {address}; "));
         Self {
             peer,
-            name,
+            worker: identity.id,
+            name: identity.name(),
             path: format!("tcp ({place}{why})"),
             outbox: Outbox::new(socket),
             inbox: Inbox::default(),

@@ -6,7 +6,8 @@
 mod connect;
 pub(super) mod handshake;
 mod inbox;
-mod interfaces;
+pub(super) mod interfaces;
+mod linger;
 mod link;
 mod outbox;
 
@@ -104,7 +105,7 @@ pub struct Network {
     due_at: u64,
     swept: u64,
     stall: Stall,
-    interfaces: Interfaces,
+    pub(super) interfaces: Interfaces,
     patience: Duration,
     address: Address,
     poller: Arc<Poller>,
@@ -126,6 +127,7 @@ impl Network {
             .map(|socket| poller.watch(socket, Token::Listener.bits()))
             .collect::<Result<_>>()?;
         address.tcp = candidates;
+        linger::move_in(address.identity.id);
         Ok(Self {
             links: Vec::new(),
             link_count: 0,
@@ -310,7 +312,7 @@ impl Network {
         if newcomers {
             self.accept_all(directory, sink);
         }
-        if now >= self.due_at {
+        if now >= self.due_at || newcomers {
             self.reconcile(now, directory, sink);
         }
         if now - self.swept >= SECOND {
@@ -350,28 +352,13 @@ impl Network {
         if self.stall.is_stalled() { MILLISECOND } else { until_due.min(chores) }
     }
 
-    /// Ends every link once its host has all that was sent. Closing earlier could reset the
-    /// connection, and lose the rest. A peer that lives and does not read holds this up.
+    /// Ends every link once its host has all that was sent.
     pub fn close(&mut self) {
         self.listeners.drain(..).for_each(socket::hang_up);
         std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
-        let mut links: Vec<_> = self.links.drain(..).flatten().collect();
+        let links = self.links.drain(..).flatten().collect();
         (self.reading, self.unflushed, self.link_count) = Default::default();
-        for round in 0.. {
-            links.retain(|link| {
-                let socket = &link.outbox.socket;
-                // A peer that is closing too waits for the same.
-                let heard = (0..64)
-                    .map(|_| tcp::receive(socket, &mut self.scratch))
-                    .find(|got| !matches!(got, Ok(1..)));
-                let owes = !link.outbox.flush().1 || tcp::has_unacknowledged(socket);
-                owes && !matches!(heard, Some(Err(_))) && tcp::silence(socket) <= self.patience
-            });
-            if links.is_empty() {
-                break;
-            }
-            std::thread::sleep(Duration::from_micros(if round < 100 { 100 } else { 2000 }));
-        }
+        linger::move_out(self.address.identity.id, links, self.patience);
     }
 }
 
