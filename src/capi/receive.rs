@@ -185,11 +185,11 @@ unsafe extern "C" fn receive_in_full(
     // SAFETY: the header's contract.
     guard("tagwire_receive_blocking", || unsafe {
         let (worker, out) = (&borrow(worker, "worker")?.0, non_null(result, "result")?);
-        out.write(worker.receive_blocking(
-            &checked(selector)?,
-            bytes(buffer, length)?.into(),
-            timeout_ns,
-        )?);
+        let (selector, bytes) = (checked(selector)?, bytes(buffer, length)?);
+        out.write(match worker.receive_promptly(&selector, bytes)? {
+            Some(report) => report,
+            None => worker.receive_blocking(&selector, bytes.into(), timeout_ns)?,
+        });
         judge(worker, out.as_ref())
     })
 }

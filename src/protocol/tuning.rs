@@ -13,17 +13,17 @@ pub enum Way {
     Direct,
 }
 
-/// Transfers in a trial. The first finds the caches as the other way left them.
-const TRIAL: u32 = 2;
-const FIRST_GAP: u32 = 8;
-const LONGEST_GAP: u32 = 512;
+/// Transfers in a trial. The first finds the caches as the other way left them, and is not counted.
+const TRIAL: u32 = 5;
+const FIRST_GAP: u32 = 16;
+const LONGEST_GAP: u32 = 1024;
 
 #[derive(Clone, Copy, Default)]
 struct Class {
     best: Way,
-    /// Picoseconds a byte, for the best way and in the running trial.
+    /// Picoseconds a byte: the best way's running mean, and the sum of the trial's samples.
     cost: Option<u64>,
-    trial_cost: Option<u64>,
+    trial_sum: u64,
     trial_samples: u32,
     chosen: u32,
     lost_trials: u32,
@@ -41,24 +41,28 @@ impl Class {
         if self.best == Way::Staged { Way::Direct } else { Way::Staged }
     }
 
+    /// Means, since queued transfers overlap and so some seem to take no time. A very slow one may
+    /// only mean that one side was away, so it counts as twice the usual at most.
     fn record(&mut self, way: Way, sample: u64) {
+        let cost = *self.cost.get_or_insert(sample);
+        let sample = sample.min(cost.saturating_mul(2).max(1));
         if way == self.best {
-            // A slow transfer may only mean that one side was away, so it counts for little.
-            self.cost = Some(match self.cost {
-                Some(cost) if sample > cost => cost + (sample - cost).min(cost) / 8,
-                _ => sample,
-            });
+            self.cost = Some(cost - cost / 8 + sample.div_ceil(8));
             return;
         }
-        let trial_cost = self.trial_cost.map_or(sample, |cost| cost.min(sample));
-        (self.trial_cost, self.trial_samples) = (Some(trial_cost), self.trial_samples + 1);
+        self.trial_sum =
+            self.trial_sum.saturating_add(if self.trial_samples > 0 { sample } else { 0 });
+        self.trial_samples += 1;
         if self.trial_samples < TRIAL {
             return;
         }
-        if self.cost.is_some_and(|cost| trial_cost < cost - cost / 8) {
+        // Direct copies leave part of the data in the sender's cache, for the caller to pay for later.
+        let (trial_cost, margin) =
+            (self.trial_sum / u64::from(TRIAL - 1), if way == Way::Direct { cost / 8 } else { 0 });
+        if trial_cost < cost - margin {
             *self = Self { best: way, cost: Some(trial_cost), ..Self::default() };
         } else {
-            (self.trial_cost, self.trial_samples) = (None, 0);
+            (self.trial_sum, self.trial_samples) = (0, 0);
             self.lost_trials = (self.lost_trials + 1).min(3);
         }
     }
@@ -121,8 +125,12 @@ mod tests {
     #[test]
     fn follows_the_faster_way_as_it_changes() {
         let mut tuner = Tuner::default();
-        assert!(direct_transfers(&mut tuner, 30_000, 60_000) <= 16);
-        assert!(direct_transfers(&mut tuner, 120_000, 60_000) >= 1450);
-        assert!(direct_transfers(&mut tuner, 30_000, 60_000) <= 550);
+        assert!(direct_transfers(&mut tuner, 30_000, 60_000) <= 25);
+        // A change is noticed within the longest gap.
+        for (staged, direct) in [(120_000, 60_000), (30_000, 60_000)] {
+            direct_transfers(&mut tuner, staged, direct);
+            let slower = direct_transfers(&mut tuner, staged, direct);
+            assert!(if direct < staged { 2000 - slower } else { slower } <= 15);
+        }
     }
 }

@@ -150,6 +150,17 @@ impl Worker {
         .map(Report::from)
     }
 
+    /// Like [`Self::receive_quickly`], where threads take turns at the worker. It keeps the others
+    /// out, so it waits less.
+    pub fn receive_promptly(
+        &self,
+        selector: &Selector,
+        mut bytes: Bytes,
+    ) -> Result<Option<Report>> {
+        let spins = if self.is_crowded() { 0 } else { DIRECT_SPINS / 8 };
+        self.with(|engine| Ok(engine.receive_next(selector, &mut bytes, spins).map(Report::from)))
+    }
+
     /// Receives, waiting up to `timeout` nanoseconds for a match; a matched message is always
     /// received to its end.
     pub fn receive_blocking(

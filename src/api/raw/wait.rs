@@ -25,6 +25,8 @@ const LONE_YIELD: u64 = MICROSECOND;
 /// `Worker::crowding` rises by this much at such a yield; above it, waits do not spin.
 const CROWD_STEP: u32 = 8;
 const MOST_CROWDING: u32 = 8 * CROWD_STEP;
+/// In a crowd, so many yields go untimed for each that is timed.
+const UNTIMED_YIELDS: u32 = 7;
 /// How long a thread stays out of the way while another keeps the worker busy.
 const NAP: u64 = 500 * MICROSECOND;
 /// The longest sleep between two calls of the host's progress.
@@ -109,6 +111,14 @@ impl Worker {
     #[cold]
     fn rest(&self, pace: &mut Pace, done: &mut dyn FnMut() -> bool) -> Result<bool> {
         pace.yields = pace.yields.wrapping_add(1);
+        // In a crowd most waits end after a yield or two, and reading the clock would add to each.
+        let untimed = self.untimed_yields.load(Relaxed);
+        if untimed > 0 && self.is_crowded() && pace.began.is_none() && pace.deadline == FOREVER {
+            self.untimed_yields.store(untimed - 1, Relaxed);
+            std::thread::yield_now();
+            return Ok(true);
+        }
+        self.untimed_yields.store(UNTIMED_YIELDS, Relaxed);
         let now = clock::now();
         if now >= pace.deadline {
             self.progress()?;

@@ -47,6 +47,7 @@ pub struct Worker {
     pub(super) sleepers: Sleepers,
     /// Grows when yielding lets other threads run, and shrinks when it does not.
     pub(super) crowding: AtomicU32,
+    pub(super) untimed_yields: AtomicU32,
     pub(super) host: Option<Host>,
     address: Vec<u8>,
     process: u32,
@@ -78,6 +79,7 @@ impl Worker {
             engine: ManuallyDrop::new(unsafe { Lock::new(engine, options.thread_safe) }),
             sleepers: Sleepers::new(poller),
             crowding: AtomicU32::new(0),
+            untimed_yields: AtomicU32::new(0),
             host: options.host,
             address,
             process,
