@@ -23,10 +23,11 @@ RELEASE := $(CARGO_TARGET_DIR)/release
 STAGE := build/stage
 LIBRARY := $(STAGE)/lib/libtagwire.so.$(VERSION)
 PML := $(STAGE)/lib/tagwire/openmpi-$(OMPI_SERIES)/mca_pml_tagwire.so
+OSC := $(dir $(PML))mca_osc_tagwire.so
 WITH_STAGE := PATH="$$PWD/$(STAGE)/bin:$$PATH"
 WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
-PML_OBJECTS := $(patsubst adapters/%.c,build/%.o,$(wildcard adapters/ompi/*.c))
+PML_OBJECTS := $(patsubst adapters/%.c,build/%.o,$(wildcard adapters/ompi/*.c adapters/ompi/osc/*.c))
 PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g
 # Open MPI's inline free lists use a 16-byte compare-and-swap, as its own build does.
 PML_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)
@@ -39,7 +40,7 @@ MAKEFLAGS += --no-print-directory
         setup-build setup-test setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
-     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML)
+     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML) $(OSC)
 
 setup-build setup-test setup-bench: setup-%:
 	@scripts/setup $*
@@ -116,9 +117,14 @@ $(STAGE)/lib/pkgconfig/tagwire.pc: pkgconfig/tagwire.pc.in Cargo.toml
 $(PML): build/ompi/mca_pml_tagwire.so
 	install -D $< $@
 
+# One file holds both components, so that they share a worker.
+$(OSC): $(PML)
+	ln -sf $(<F) $@
+
 # The folder is a prerequisite so that removing a source file relinks. libmpi is named because
 # Python and other hosts load it outside the global scope.
-build/ompi/mca_pml_tagwire.so: $(PML_OBJECTS) adapters/ompi | $(STAGE)/lib/libtagwire.so
+build/ompi/mca_pml_tagwire.so: $(PML_OBJECTS) adapters/ompi adapters/ompi/osc \
+                               | $(STAGE)/lib/libtagwire.so
 	$(CC) $(PML_FLAGS) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(PML_OBJECTS) -L$(STAGE)/lib -ltagwire \
 	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../..' $(shell $(MPICC) --showme:link)
 

@@ -1,7 +1,8 @@
 /* Tagwire: tag-matched communication between processes. Made by cbindgen; do not edit.
  *
  * A context makes workers. A worker opens an endpoint from a peer's address, sends messages to it
- * under a 128-bit key, and receives those that a selector accepts.
+ * under a 128-bit key, and receives those that a selector accepts. It can also expose a region of
+ * memory, which peers that have the region's key put to, get from and update.
  *
  * - An operation is done at once, fails at once, or returns TAGWIRE_PENDING. A pending one holds
  *   its data and its request until it completes, which it does exactly once.
@@ -19,6 +20,9 @@
 
 /** As a time limit in nanoseconds: none. */
 #define TAGWIRE_FOREVER UINT64_MAX
+
+/** The most bytes of a region's key. */
+#define TAGWIRE_LONGEST_KEY 1024
 
 /**
  * How a call or a request stands. Errors are negative.
@@ -90,6 +94,18 @@ enum tagwire_status
      * One side closed the connection.
      */
     TAGWIRE_CLOSED = -14,
+    /**
+     * The access reaches outside its region.
+     */
+    TAGWIRE_OUT_OF_BOUNDS = -15,
+    /**
+     * The key lacks the right.
+     */
+    TAGWIRE_FORBIDDEN = -16,
+    /**
+     * The key's region has been destroyed.
+     */
+    TAGWIRE_STALE_KEY = -17,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -211,6 +227,130 @@ typedef uint32_t tagwire_stream_flags;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+enum tagwire_rights
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * Get.
+     */
+    TAGWIRE_RIGHT_READ = 1,
+    /**
+     * Put.
+     */
+    TAGWIRE_RIGHT_WRITE = 2,
+    /**
+     * Atomics, accumulates and signals, fetching or not.
+     */
+    TAGWIRE_RIGHT_ATOMIC = 4,
+    TAGWIRE_RIGHT_ALL = 7,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_rights tagwire_rights;
+#else
+typedef uint32_t tagwire_rights;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+enum tagwire_flush_flags
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * Wait only until the accesses are complete here: buffers free, and results in them.
+     */
+    TAGWIRE_FLUSH_LOCAL = 1,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_flush_flags tagwire_flush_flags;
+#else
+typedef uint32_t tagwire_flush_flags;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * What an update makes of an element and an operand. Integers wrap around. The bitwise and the
+ * logical ones are for integers alone, and the logical ones give one or zero.
+ *
+ */
+enum tagwire_op
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    TAGWIRE_OP_ADD = 0,
+    TAGWIRE_OP_MULTIPLY = 1,
+    TAGWIRE_OP_MIN = 2,
+    TAGWIRE_OP_MAX = 3,
+    /**
+     * The operand takes the element's place.
+     */
+    TAGWIRE_OP_SWAP = 4,
+    /**
+     * The element stays, and there is no operand.
+     */
+    TAGWIRE_OP_READ = 5,
+    /**
+     * A swap where the element has the bits that are expected. For single elements alone.
+     */
+    TAGWIRE_OP_COMPARE_SWAP = 6,
+    TAGWIRE_OP_AND = 7,
+    TAGWIRE_OP_OR = 8,
+    TAGWIRE_OP_XOR = 9,
+    TAGWIRE_OP_LOGICAL_AND = 10,
+    TAGWIRE_OP_LOGICAL_OR = 11,
+    TAGWIRE_OP_LOGICAL_XOR = 12,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_op tagwire_op;
+#else
+typedef uint32_t tagwire_op;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * The type of an element.
+ *
+ */
+enum tagwire_type
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    TAGWIRE_TYPE_INT8 = 0,
+    TAGWIRE_TYPE_INT16 = 1,
+    TAGWIRE_TYPE_INT32 = 2,
+    TAGWIRE_TYPE_INT64 = 3,
+    TAGWIRE_TYPE_UINT8 = 4,
+    TAGWIRE_TYPE_UINT16 = 5,
+    TAGWIRE_TYPE_UINT32 = 6,
+    TAGWIRE_TYPE_UINT64 = 7,
+    TAGWIRE_TYPE_FLOAT32 = 8,
+    TAGWIRE_TYPE_FLOAT64 = 9,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_type tagwire_type;
+#else
+typedef uint32_t tagwire_type;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * Why a call or a request failed.
+ */
+typedef struct ErrorKind ErrorKind;
+
+/**
+ * A set, joined with `|`.
+ */
+typedef struct Rights Rights;
+
 /**
  * A client that waits to be accepted or rejected. It belongs to no worker, and any one thread may
  * use it.
@@ -228,86 +368,9 @@ typedef struct tagwire_context tagwire_context;
 typedef struct tagwire_worker tagwire_worker;
 
 /**
- * One worker's name for a peer. It is never zero, and a stale one is refused.
+ * One worker's name for a region whose key it has opened. Never zero; a stale one is refused.
  */
-typedef uint64_t tagwire_endpoint;
-
-/**
- * A message that tagwire_probe took out of matching. It is never zero.
- */
-typedef uint64_t tagwire_message;
-
-/**
- * What a handler gets. The pointers last until it returns.
- */
-typedef struct tagwire_active_message {
-    tagwire_endpoint endpoint;
-    const void *header;
-    uint64_t header_length;
-    /**
-     * The payload, where `message` is zero.
-     */
-    const void *data;
-    uint64_t length;
-    /**
-     * Not zero where the payload has not all arrived, as a long one never has. It must then be
-     * given to tagwire_receive_message, now or later; with an empty buffer, that discards it.
-     */
-    tagwire_message message;
-} tagwire_active_message;
-
-/**
- * Runs with the worker unlocked, in a call that makes progress. One thread runs the handlers in
- * the order of arrival; several that make progress may run them side by side.
- */
-typedef void (*tagwire_handler)(void *argument, const struct tagwire_active_message *message);
-
-/**
- * One run of an iovec.
- */
-typedef struct tagwire_iovec {
-    void *start;
-    uint64_t length;
-} tagwire_iovec;
-
-/**
- * One level of repetition.
- */
-typedef struct tagwire_dimension {
-    uint64_t count;
-    /**
-     * Bytes from the start of one repeat to the start of the next. May be negative.
-     */
-    int64_t stride;
-} tagwire_dimension;
-
-/**
- * Where an operation's bytes are. The struct and its arrays are copied; the memory that they
- * describe, and `argument`, must last until the operation completes.
- *
- * The callbacks get each byte once, front to back, cut at any offset, and must deal with all
- * `length` of a call. They return zero, or anything else to fail the operation with
- * TAGWIRE_PACKING. They run with the worker locked, on any thread that calls it, and must not
- * call it.
- */
-typedef struct tagwire_data {
-    /**
-     * sizeof this struct.
-     */
-    uint64_t size;
-    /**
-     * One of tagwire_layout.
-     */
-    uint64_t layout;
-    void *start;
-    uint64_t length;
-    uint64_t count;
-    const struct tagwire_iovec *iovec;
-    const struct tagwire_dimension *dimensions;
-    int32_t (*pack)(void *argument, uint64_t offset, void *into, uint64_t length);
-    int32_t (*unpack)(void *argument, uint64_t offset, const void *from, uint64_t length);
-    void *argument;
-} tagwire_data;
+typedef uint64_t tagwire_remote;
 
 /**
  * The 128 bits that a message is matched on.
@@ -356,6 +419,138 @@ typedef struct tagwire_request {
      */
     uint64_t opaque[6];
 } tagwire_request;
+
+/**
+ * One run of a region's bytes.
+ */
+typedef struct tagwire_span {
+    /**
+     * From the location's own offset. May be negative.
+     */
+    int64_t offset;
+    uint64_t length;
+} tagwire_span;
+
+/**
+ * One level of repetition.
+ */
+typedef struct tagwire_dimension {
+    uint64_t count;
+    /**
+     * Bytes from the start of one repeat to the start of the next. May be negative.
+     */
+    int64_t stride;
+} tagwire_dimension;
+
+/**
+ * Bytes of a remote region, as many as the data has. The struct and its arrays are copied.
+ */
+typedef struct tagwire_location {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    tagwire_remote remote;
+    uint64_t offset;
+    /**
+     * TAGWIRE_LAYOUT_CONTIGUOUS; TAGWIRE_LAYOUT_IOVEC, for the `count` `spans`; or
+     * TAGWIRE_LAYOUT_STRIDED, for blocks of `block` bytes repeated by the `count` `dimensions`.
+     */
+    uint64_t layout;
+    uint64_t block;
+    uint64_t count;
+    const struct tagwire_span *spans;
+    const struct tagwire_dimension *dimensions;
+} tagwire_location;
+
+/**
+ * One run of an iovec.
+ */
+typedef struct tagwire_iovec {
+    void *start;
+    uint64_t length;
+} tagwire_iovec;
+
+/**
+ * Where an operation's bytes are. The struct and its arrays are copied; the memory that they
+ * describe, and `argument`, must last until the operation completes.
+ *
+ * The callbacks get each byte once, front to back, cut at any offset, and must deal with all
+ * `length` of a call. They return zero, or anything else to fail the operation with
+ * TAGWIRE_PACKING. They run with the worker locked, on any thread that calls it, and must not
+ * call it.
+ */
+typedef struct tagwire_data {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * One of tagwire_layout.
+     */
+    uint64_t layout;
+    void *start;
+    uint64_t length;
+    uint64_t count;
+    const struct tagwire_iovec *iovec;
+    const struct tagwire_dimension *dimensions;
+    int32_t (*pack)(void *argument, uint64_t offset, void *into, uint64_t length);
+    int32_t (*unpack)(void *argument, uint64_t offset, const void *from, uint64_t length);
+    void *argument;
+} tagwire_data;
+
+/**
+ * An update of a 64-bit unsigned word that takes effect after all of a put's data, and only if that
+ * does. Its region may be another of the same owner. It has the owner's waits ask again.
+ */
+typedef struct tagwire_signal {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    tagwire_remote remote;
+    uint64_t offset;
+    /**
+     * A tagwire_op that neither only reads nor compares.
+     */
+    uint64_t op;
+    uint64_t value;
+} tagwire_signal;
+
+/**
+ * One worker's name for a peer. It is never zero, and a stale one is refused.
+ */
+typedef uint64_t tagwire_endpoint;
+
+/**
+ * A message that tagwire_probe took out of matching. It is never zero.
+ */
+typedef uint64_t tagwire_message;
+
+/**
+ * What a handler gets. The pointers last until it returns.
+ */
+typedef struct tagwire_active_message {
+    tagwire_endpoint endpoint;
+    const void *header;
+    uint64_t header_length;
+    /**
+     * The payload, where `message` is zero.
+     */
+    const void *data;
+    uint64_t length;
+    /**
+     * Not zero where the payload has not all arrived, as a long one never has. It must then be
+     * given to tagwire_receive_message, now or later; with an empty buffer, that discards it.
+     */
+    tagwire_message message;
+} tagwire_active_message;
+
+/**
+ * Runs with the worker unlocked, in a call that makes progress. One thread runs the handlers in
+ * the order of arrival; several that make progress may run them side by side.
+ */
+typedef void (*tagwire_handler)(void *argument, const struct tagwire_active_message *message);
 
 typedef struct tagwire_context_options {
     /**
@@ -439,6 +634,11 @@ typedef struct tagwire_selector {
 } tagwire_selector;
 
 /**
+ * Memory that a worker exposes to its peers. It is never zero, and a stale one is refused.
+ */
+typedef uint64_t tagwire_region;
+
+/**
  * A function of the caller's that answers yes (not zero) or no. It may call the worker.
  */
 typedef int32_t (*tagwire_predicate)(void *argument);
@@ -488,6 +688,79 @@ const char *tagwire_status_text(int32_t status);
  * next failing call.
  */
 const char *tagwire_last_error(void);
+
+/**
+ * Writes `length` bytes at an offset of a remote region.
+ *
+ * This and every other access completes when its buffers are free and its results are in them; a
+ * flush tells when it has taken effect. It returns TAGWIRE_OK if it is complete, TAGWIRE_PENDING if
+ * it will be, or an error. With a null `request` only a flush tells when, and reports a failure.
+ * It cannot be cancelled. Accesses may take effect in any order, except across a fence, and except
+ * that one worker's updates of an element keep theirs.
+ */
+tagwire_status tagwire_put(struct tagwire_worker *worker,
+                           tagwire_remote remote,
+                           uint64_t offset,
+                           const void *buffer,
+                           uint64_t length,
+                           struct tagwire_request *request);
+
+/**
+ * Like tagwire_put, with any layout on either side, and a signal unless that is null.
+ */
+tagwire_status tagwire_put_data(struct tagwire_worker *worker,
+                                const struct tagwire_location *location,
+                                const struct tagwire_data *data,
+                                const struct tagwire_signal *signal,
+                                struct tagwire_request *request);
+
+/**
+ * Reads `length` bytes at an offset of a remote region. See tagwire_put.
+ */
+tagwire_status tagwire_get(struct tagwire_worker *worker,
+                           tagwire_remote remote,
+                           uint64_t offset,
+                           void *buffer,
+                           uint64_t length,
+                           struct tagwire_request *request);
+
+/**
+ * Like tagwire_get, with any layout on either side.
+ */
+tagwire_status tagwire_get_data(struct tagwire_worker *worker,
+                                const struct tagwire_location *location,
+                                const struct tagwire_data *data,
+                                struct tagwire_request *request);
+
+/**
+ * Applies a tagwire_op to one element, of a tagwire_type, and puts its old value in `result` unless
+ * that is null. `operand` and `expected` point to values of the type, which are copied, or are
+ * null where the op has no use for them. See tagwire_put.
+ *
+ * An update is atomic with every other update of the same element, whichever way each comes. A
+ * misaligned element works, more slowly. Puts, loads and stores are not updates.
+ */
+tagwire_status tagwire_atomic(struct tagwire_worker *worker,
+                              tagwire_remote remote,
+                              uint64_t offset,
+                              uint32_t op,
+                              uint32_t type,
+                              const void *operand,
+                              const void *expected,
+                              void *result,
+                              struct tagwire_request *request);
+
+/**
+ * Like tagwire_atomic, for each element of a location, each atomically by itself. No run of the
+ * location may cut an element. `results` may be null, and so may `operands` for TAGWIRE_OP_READ.
+ */
+tagwire_status tagwire_accumulate(struct tagwire_worker *worker,
+                                  const struct tagwire_location *location,
+                                  uint32_t op,
+                                  uint32_t type,
+                                  const struct tagwire_data *operands,
+                                  const struct tagwire_data *results,
+                                  struct tagwire_request *request);
 
 /**
  * Sets the handler of a number, or with null removes it. Messages for a number that has no
@@ -575,6 +848,33 @@ tagwire_status tagwire_endpoint_path(struct tagwire_worker *worker,
                                      tagwire_endpoint endpoint,
                                      char *text,
                                      uint64_t capacity);
+
+/**
+ * Has later accesses to the endpoint take effect after those that have started. It does not wait.
+ */
+tagwire_status tagwire_endpoint_fence(struct tagwire_worker *worker, tagwire_endpoint endpoint);
+
+/**
+ * tagwire_endpoint_fence for each endpoint. It does not order one endpoint against another.
+ */
+tagwire_status tagwire_worker_fence(struct tagwire_worker *worker);
+
+/**
+ * Completes when the accesses to the endpoint that have started have taken effect. It fails with
+ * the first error since the last flush that no call and no request has reported. `flags` are any of
+ * tagwire_flush_flags. It can be cancelled; the accesses go on.
+ */
+tagwire_status tagwire_endpoint_flush(struct tagwire_worker *worker,
+                                      tagwire_endpoint endpoint,
+                                      uint64_t flags,
+                                      struct tagwire_request *request);
+
+/**
+ * tagwire_endpoint_flush for all endpoints at once. After a failure, the result names one.
+ */
+tagwire_status tagwire_worker_flush(struct tagwire_worker *worker,
+                                    uint64_t flags,
+                                    struct tagwire_request *request);
 
 /**
  * Listens on "HOST:PORT" or "[IPV6]:PORT"; port 0 means any. With a `secret`, which may be null,
@@ -703,6 +1003,105 @@ tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
                                        tagwire_message message,
                                        const struct tagwire_data *data,
                                        struct tagwire_request *request);
+
+/**
+ * Exposes the caller's memory, at any alignment, with any of tagwire_rights. It must stay valid
+ * until the region or the worker is destroyed. A worker's first region starts a thread, which
+ * serves peers while the caller is outside the library.
+ */
+tagwire_status tagwire_region_register(struct tagwire_worker *worker,
+                                       void *start,
+                                       uint64_t length,
+                                       uint64_t rights,
+                                       tagwire_region *region);
+
+/**
+ * Like tagwire_region_register, with new memory that peers on this host map and reach by loads and
+ * stores. It is zeroed and aligned to 4,096 bytes, lasts as long as the region, and takes a
+ * descriptor.
+ */
+tagwire_status tagwire_region_allocate(struct tagwire_worker *worker,
+                                       uint64_t length,
+                                       uint64_t rights,
+                                       void **start,
+                                       tagwire_region *region);
+
+/**
+ * Like tagwire_region_register, for memory that comes and goes under one key. The region's offsets
+ * are addresses, and it holds only the ranges that are attached. Its owner checks each access, so
+ * one that meets a hole may fail only when it completes or is flushed. It changes nothing.
+ */
+tagwire_status tagwire_region_create_sparse(struct tagwire_worker *worker,
+                                            uint64_t rights,
+                                            tagwire_region *region);
+
+/**
+ * Adds a range to a sparse region. It must overlap no other, and stay valid while it is attached.
+ */
+tagwire_status tagwire_region_attach(struct tagwire_worker *worker,
+                                     tagwire_region region,
+                                     void *start,
+                                     uint64_t length);
+
+/**
+ * Takes out the range that begins at `start`. Afterwards no peer touches it.
+ */
+tagwire_status tagwire_region_detach(struct tagwire_worker *worker,
+                                     tagwire_region region,
+                                     void *start);
+
+/**
+ * Afterwards no peer touches the memory, and the region's keys are stale. It waits for a peer that
+ * is in the middle of a copy.
+ */
+tagwire_status tagwire_region_destroy(struct tagwire_worker *worker, tagwire_region region);
+
+/**
+ * Writes the bytes that a peer passes to tagwire_remote_open, for some or all of the region's
+ * rights. They hold a secret, so give them to peers alone. A capacity of TAGWIRE_LONGEST_KEY always
+ * does; with too little the status is TAGWIRE_TRUNCATED, and only `length` is written.
+ */
+tagwire_status tagwire_region_key(struct tagwire_worker *worker,
+                                  tagwire_region region,
+                                  uint64_t rights,
+                                  void *key,
+                                  uint64_t capacity,
+                                  uint64_t *length);
+
+/**
+ * Opens a key that the endpoint's worker made, which may be this one. Bytes past the key's own
+ * length are ignored, and a damaged key is refused. The connection is made on first use.
+ */
+tagwire_status tagwire_remote_open(struct tagwire_worker *worker,
+                                   tagwire_endpoint endpoint,
+                                   const void *key,
+                                   uint64_t length,
+                                   tagwire_remote *remote);
+
+/**
+ * Its accesses go on.
+ */
+tagwire_status tagwire_remote_close(struct tagwire_worker *worker, tagwire_remote remote);
+
+/**
+ * What the key says: the region's address in its owner's memory, its length, and the rights.
+ * Each pointer may be null.
+ */
+tagwire_status tagwire_remote_query(struct tagwire_worker *worker,
+                                    tagwire_remote remote,
+                                    uint64_t *address,
+                                    uint64_t *length,
+                                    uint64_t *rights);
+
+/**
+ * Where loads and stores reach the region until `remote` is closed; null where they do not. They
+ * do for this worker's own regions, and for those that a peer on shared memory allocated. Nothing
+ * checks them against the rights. The first call may wait for the owner's thread to answer.
+ */
+tagwire_status tagwire_remote_pointer(struct tagwire_worker *worker,
+                                      tagwire_remote remote,
+                                      uint64_t timeout_ns,
+                                      void **pointer);
 
 /**
  * TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.

@@ -100,24 +100,25 @@ static bool is_in_environment(const char *parameter)
     return getenv(variable);
 }
 
-static tagwire_status create_context(tagwire_context **context)
+static tagwire_status create_context(const char *override, tagwire_context **context)
 {
-    char *settings[PARAMETERS];
+    char *settings[PARAMETERS + 1];
     tagwire_context_options options = {.size = sizeof options, .settings = (const char *const *)settings};
     for (int i = 0; i < PARAMETERS; i++) {
         if (!parameters[i].value || is_in_environment(parameters[i].name)) continue;
         char **setting = &settings[options.setting_count++];
         if (asprintf(setting, "%s=%s", parameters[i].name, parameters[i].value) < 0) *setting = NULL;
     }
+    if (override) settings[options.setting_count++] = strdup(override);
     tagwire_status status = tagwire_context_create(&options, context);
     while (options.setting_count) free(settings[--options.setting_count]);
     return status;
 }
 
-static tagwire_status create_worker(void)
+tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker)
 {
     tagwire_context *context;
-    tagwire_status status = create_context(&context);
+    tagwire_status status = create_context(setting, &context);
     if (status != TAGWIRE_OK) return status;
     char name[33];
     snprintf(name, sizeof name, "rank %u (pid %d)", (unsigned)OMPI_PROC_MY_NAME->vpid, (int)getpid());
@@ -127,7 +128,7 @@ static tagwire_status create_worker(void)
         .name = name,
         .host_progress = pml_host_progress,
     };
-    status = tagwire_worker_create(context, &options, &pml.worker);
+    status = tagwire_worker_create(context, &options, worker);
     tagwire_context_destroy(context);
     return status;
 }
@@ -152,7 +153,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
     }
     pml.threads = mpi_threads || progress_threads;
     if (pml_requests_open() != OMPI_SUCCESS) return NULL;
-    tagwire_status status = create_worker();
+    tagwire_status status = pml_create_worker(NULL, &pml.worker);
     if (status != TAGWIRE_OK) {
         pml_error(status);
         pml_requests_close();

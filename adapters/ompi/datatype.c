@@ -104,23 +104,27 @@ static bool describe_strided(pml_layout_t *layout, const void *buffer, size_t co
     return repeat(layout, count, type->ub - type->lb);
 }
 
-pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t count,
-                           ompi_datatype_t *type, bool sending)
+bool pml_describe_regular(pml_layout_t *layout, const void *buffer, size_t count,
+                          const ompi_datatype_t *type)
 {
     size_t length = pml_length_of(type, count);
     layout->data = (tagwire_data){.size = sizeof layout->data};
     if (length == 0 || pml_is_contiguous(type, count)) {
         layout->data.start = pml_start_of(buffer, type);
         layout->data.length = length;
-        return NULL;
+        return true;
     }
-    if (describe_strided(layout, buffer, count, &type->super)) {
-        layout->data.layout = TAGWIRE_LAYOUT_STRIDED;
-        return NULL;
-    }
+    layout->data.layout = TAGWIRE_LAYOUT_STRIDED;
+    return describe_strided(layout, buffer, count, &type->super);
+}
+
+pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t count,
+                           ompi_datatype_t *type, bool sending)
+{
+    if (pml_describe_regular(layout, buffer, count, type)) return NULL;
     pml_packer_t *packer = new_packer(buffer, count, type, sending);
     layout->data.layout = TAGWIRE_LAYOUT_CALLBACKS;
-    layout->data.length = length;
+    layout->data.length = pml_length_of(type, count);
     layout->data.pack = packer ? pack : NULL;
     layout->data.unpack = packer ? unpack : NULL;
     layout->data.argument = packer;

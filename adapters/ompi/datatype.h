@@ -31,6 +31,9 @@ static inline size_t pml_length_of(const ompi_datatype_t *type, size_t count)
     return type->super.size * count;
 }
 
+/* Describes a buffer if it is contiguous or strided, and returns whether it is. */
+bool pml_describe_regular(pml_layout_t *layout, const void *buffer, size_t count,
+                          const ompi_datatype_t *type);
 /* Describes a buffer, and returns the packer that the operation needs, if any. Without memory for
  * one, the description is one that Tagwire refuses. */
 pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t count,

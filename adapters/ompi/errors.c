@@ -16,6 +16,7 @@ __attribute__((cold)) int pml_error(tagwire_status status)
     if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT) report();
     switch (status) {
     case TAGWIRE_INVALID_ARGUMENT: return MPI_ERR_ARG;
+    case TAGWIRE_OUT_OF_BOUNDS: return MPI_ERR_RMA_RANGE;
     case TAGWIRE_PACKING: return MPI_ERR_TYPE;
     case TAGWIRE_PROTOCOL:
     case TAGWIRE_INTERNAL: return MPI_ERR_INTERN;

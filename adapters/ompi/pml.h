@@ -15,6 +15,8 @@ typedef struct {
     tagwire_worker *worker;
     /* MPI_THREAD_MULTIPLE. */
     bool threads;
+    /* How many windows are Tagwire's. */
+    int windows;
 } pml_state_t;
 
 extern __attribute__((visibility("hidden"))) pml_state_t pml;
@@ -36,6 +38,11 @@ static inline void pml_set_status(ompi_status_public_t *status, const tagwire_re
     status->_ucount = result->length < capacity ? result->length : capacity;
     status->_cancelled = result->status == TAGWIRE_CANCELLED;
 }
+
+/* component.c */
+
+/* `setting`, unless it is null, is a NAME=VALUE that overrides the user's. */
+tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker);
 
 /* errors.c */
 
@@ -107,7 +114,7 @@ int pml_start(size_t count, ompi_request_t **requests);
 
 int pml_progress(void);
 /* Waits for a pending request that has no callback, and returns how it ended. */
-tagwire_status pml_wait_native(tagwire_request *native);
+tagwire_status pml_wait_native(tagwire_worker *worker, tagwire_request *native);
 int32_t pml_host_progress(void *unused);
 void pml_install_waits(void);
 void pml_remove_waits(void);

@@ -99,7 +99,7 @@ static __attribute__((noinline)) int recv_in_full(void *buffer, size_t count, om
     native.callback = NULL;
     pml_packer_t *packer;
     tagwire_status outcome = post_laid_out(&selector, buffer, count, type, &native, &packer);
-    if (outcome == TAGWIRE_PENDING) outcome = pml_wait_native(&native);
+    if (outcome == TAGWIRE_PENDING) outcome = pml_wait_native(pml.worker, &native);
     pml_packer_free(packer);
     return received(outcome, &native.result, capacity, status);
 }

@@ -85,7 +85,7 @@ static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t co
     native.callback = NULL;
     pml_packer_t *packer = NULL;
     tagwire_status status = launch(&send, comm, endpoint, &native, &packer);
-    if (status == TAGWIRE_PENDING) status = pml_wait_native(&native);
+    if (status == TAGWIRE_PENDING) status = pml_wait_native(pml.worker, &native);
     pml_packer_free(packer);
     return status == TAGWIRE_OK ? OMPI_SUCCESS : pml_error(status);
 }

@@ -14,18 +14,18 @@ int pml_progress(void)
     return worked;
 }
 
-/* Another component serves one-sided calls from opal_progress alone, and nothing would wake a
- * sleeping target. So a rank with a window stays awake. MPI_WIN_NULL is always in the table. */
+/* A stock component serves one-sided calls from opal_progress alone, and nothing would wake a
+ * sleeping target. So a rank with such a window stays awake. MPI_WIN_NULL is always in the table. */
 int32_t pml_host_progress(void *unused)
 {
     (void)unused;
     opal_progress();
-    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1;
+    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1 + pml.windows;
 }
 
-tagwire_status pml_wait_native(tagwire_request *native)
+tagwire_status pml_wait_native(tagwire_worker *worker, tagwire_request *native)
 {
-    tagwire_status status = tagwire_request_wait(pml.worker, native, TAGWIRE_FOREVER);
+    tagwire_status status = tagwire_request_wait(worker, native, TAGWIRE_FOREVER);
     if (status != TAGWIRE_OK && tagwire_request_status(native) == TAGWIRE_PENDING) pml_abort();
     return status;
 }

@@ -1,4 +1,5 @@
-//! `tagwire run`: becomes the user's command, with Tagwire as Open MPI's only PML.
+//! `tagwire run`: becomes the user's command, with Tagwire as Open MPI's only PML, and as its
+//! one-sided component unless the user names another.
 
 use std::convert::Infallible;
 use std::env;
@@ -15,6 +16,7 @@ use crate::launcher::Launcher;
 use crate::mca::{self, Assignment};
 
 const PML_PARAMETER: &str = "pml";
+const OSC_PARAMETER: &str = "osc";
 const PML: &str = "tagwire";
 const PATH_PARAMETER: &str = "mca_base_component_path";
 /// Open MPI's own default. It stops at the first folder that is absent, as the user's often is.
@@ -34,6 +36,7 @@ pub fn exec(setting_names: &[&str], mut command: Vec<OsString>) -> Result<Infall
     let cause = Command::new(&command[0])
         .args(&command[1..])
         .env(mca::variable(PML_PARAMETER), PML)
+        .envs(allows_tagwire(OSC_PARAMETER).then(|| (mca::variable(OSC_PARAMETER), PML)))
         .env(mca::variable(PATH_PARAMETER), path)
         .envs(setting_names.iter().copied().filter_map(as_pml_parameter))
         .exec();
@@ -41,17 +44,22 @@ pub fn exec(setting_names: &[&str], mut command: Vec<OsString>) -> Result<Infall
     Err(Failure::Exec { program, cause })
 }
 
-fn refuse_other_pml(command: &[OsString]) -> Result<(), Failure> {
-    let inherited = mca::from_environment(PML_PARAMETER).unwrap_or_else(|| PML.into());
+/// Whether the environment leaves a framework to Tagwire.
+fn allows_tagwire(framework: &str) -> bool {
+    let inherited = mca::from_environment(framework).unwrap_or_else(|| PML.into());
     let inherited = inherited.to_string_lossy();
     // A site's `^ucx` only rules others out, and the variable is about to be replaced.
-    let allows_tagwire = match inherited.strip_prefix('^') {
+    match inherited.strip_prefix('^') {
         Some(excluded) => excluded.split(',').all(|name| name != PML),
         None => inherited == PML,
-    };
-    if !allows_tagwire {
+    }
+}
+
+fn refuse_other_pml(command: &[OsString]) -> Result<(), Failure> {
+    if !allows_tagwire(PML_PARAMETER) {
         let variable = mca::variable(PML_PARAMETER);
-        let source = format!("{variable}={inherited} in the environment");
+        let inherited = mca::from_environment(PML_PARAMETER).unwrap_or_default();
+        let source = format!("{variable}={} in the environment", inherited.to_string_lossy());
         return Err(Failure::OtherPml(source));
     }
     for assignment in Assignment::find_all(command, PML_PARAMETER) {

@@ -34,7 +34,10 @@ class Launcher:
     @classmethod
     def ob1(cls, logs: Path) -> "Launcher":
         # Open MPI does not count spawned ranks when it decides whether to spin.
-        return cls((MPIRUN, "--mca", "pml", "ob1", "--mca", "mpi_yield_when_idle", "1"), logs)
+        yielding = ("--mca", "mpi_yield_when_idle", "1")
+        # Debian turns off osc/pt2pt, without which some kinds of window cannot be made.
+        windows = ("--mca", "osc", "^ucx")
+        return cls((MPIRUN, "--mca", "pml", "ob1", *yielding, *windows), logs)
 
     @classmethod
     def tagwire(cls, logs: Path) -> "Launcher":

@@ -5,8 +5,12 @@ pub mod raw;
 mod safe;
 mod settings;
 
-pub use crate::base::{Envelope, Error, ErrorKind, Key, PeerId, Result, Selector};
-pub use crate::memory::{Dimension, Packer};
+pub use crate::base::{
+    Dimension, Element, Envelope, Error, ErrorKind, Key, Operator, PeerId, Result, Rights,
+    Selector, Shape, Span, Update,
+};
+pub use crate::memory::Packer;
+pub use crate::protocol::rma::{Location, RemoteId, RemoteInfo, Signal};
 pub use crate::protocol::{Counters, SendMode};
 pub use crate::sys::devices::{Device, DeviceKind, Subnet};
 pub use crate::transport::door::Request as ConnectionRequest;

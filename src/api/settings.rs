@@ -3,8 +3,10 @@
 use crate::base::{Error, ErrorKind, Result};
 use crate::protocol::Config;
 use crate::sys::log::Level;
-use crate::transport::{Transports, tcp};
+use crate::sys::poller::Poller;
+use crate::transport::{Mesh, Transports, tcp};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 const PREFIX: &str = "TAGWIRE_";
@@ -81,7 +83,7 @@ const CATALOGUE: [Setting; 7] = [
     Setting {
         name: "TAGWIRE_TCP_PORTS",
         default: "any",
-        help: "the ports that workers listen on, such as 40000-40999; each takes one",
+        help: "the ports that workers listen on, such as 40000-40999; each takes one, or two with regions",
         parse: |settings, value| parse_ports(value).map(|found| settings.tcp.ports = found),
         show: |settings| match settings.tcp.ports.clone().into_inner() {
             (0, _) => "any".into(),
@@ -239,6 +241,10 @@ impl Settings {
         (setting.parse)(self, &text.to_lowercase())
             .map_err(|why| invalid(format!("{}={value:?}: {why}", setting.name)))?;
         Ok(self)
+    }
+
+    pub(crate) fn mesh(&self, name: &str, poller: Arc<Poller>) -> Result<Mesh> {
+        Mesh::new(name, self.transports, &self.tcp, self.log, poller)
     }
 
     pub fn describe(&self) -> Vec<SettingInfo> {

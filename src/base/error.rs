@@ -34,6 +34,12 @@ pub enum ErrorKind {
     TimedOut,
     /// The operation cannot finish at once and was given no request.
     WouldBlock,
+    /// The access reaches outside its region.
+    OutOfBounds,
+    /// The key lacks the right.
+    Forbidden,
+    /// The key's region has been destroyed.
+    StaleKey,
     /// A fault in Tagwire. The worker is unusable.
     Internal,
 }
@@ -54,6 +60,9 @@ impl ErrorKind {
             Self::Packing => c"a pack or unpack callback failed",
             Self::TimedOut => c"timed out",
             Self::WouldBlock => c"the operation cannot finish at once",
+            Self::OutOfBounds => c"the access reaches outside its region",
+            Self::Forbidden => c"the key lacks the right",
+            Self::StaleKey => c"the key is stale: its region has been destroyed",
             Self::Internal => c"internal error",
         }
     }

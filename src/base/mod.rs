@@ -1,10 +1,16 @@
-//! Errors, identifiers and pools. Imports nothing.
+//! Errors, identifiers, pools and plain values. Imports nothing.
 #![forbid(unsafe_code)]
 
 mod error;
 mod ids;
 mod queue;
+mod rights;
+mod shape;
+mod update;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{Envelope, Key, Outcome, PeerId, Selector};
 pub use queue::{Handle, NONE, Queue};
+pub use rights::Rights;
+pub use shape::{Dimension, MOST_DIMENSIONS, Shape, Span};
+pub use update::{Element, Operator, Update};

@@ -152,7 +152,13 @@ impl<T> Queue<T> {
         self.nodes.get(slot as usize)?.value.as_ref()
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn get(&self, handle: Handle) -> Option<&T> {
+        let node = self.nodes.get(handle.slot() as usize)?;
+        node.value.as_ref().filter(|_| Handle::new(handle.slot(), node.order) == handle)
+    }
+
+    #[inline(always)]
     pub fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
         let node = self.nodes.get_mut(handle.slot() as usize)?;
         node.value.as_mut().filter(|_| Handle::new(handle.slot(), node.order) == handle)
@@ -209,5 +215,22 @@ impl<T> Queue<T> {
 
     pub fn slots_where(&self, wanted: impl Fn(&T) -> bool) -> Vec<u32> {
         self.iter().filter(|(_, value)| wanted(value)).map(|(slot, _)| slot).collect()
+    }
+}
+
+/// For a handle whose entry is known to be there.
+impl<T> std::ops::Index<Handle> for Queue<T> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, handle: Handle) -> &T {
+        self.at(handle.slot()).expect("the slot is occupied")
+    }
+}
+
+impl<T> std::ops::IndexMut<Handle> for Queue<T> {
+    #[inline(always)]
+    fn index_mut(&mut self, handle: Handle) -> &mut T {
+        self.at_mut(handle.slot()).expect("the slot is occupied")
     }
 }

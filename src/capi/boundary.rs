@@ -139,6 +139,14 @@ pub fn peer(endpoint: u64) -> Result<PeerId> {
     PeerId::from_bits(endpoint).ok_or_else(|| invalid("`endpoint` is zero"))
 }
 
+#[inline(always)]
+pub fn known_flags(flags: u64, known: u64) -> Result<()> {
+    match flags & !known {
+        0 => Ok(()),
+        unknown => Err(invalid(format_args!("`flags` has unknown bits: {unknown:#x}"))),
+    }
+}
+
 /// Reads a struct that begins with its size. What an older caller's lacks is zero, and what a
 /// newer caller's adds must be. Null is all zeros.
 ///

@@ -1,6 +1,6 @@
 //! Active messages and byte streams.
 
-use super::boundary::{borrow, bytes, guard, invalid, non_null, peer, slice, started};
+use super::boundary::{borrow, bytes, guard, known_flags, non_null, peer, slice, started};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
 use super::receive::tagwire_message;
@@ -129,10 +129,7 @@ pub unsafe extern "C" fn tagwire_stream_receive(
     guard("tagwire_stream_receive", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         (*request).result.length = 0;
-        let unknown = flags & !(tagwire_stream_flags::STREAM_FULLY as u64);
-        if unknown != 0 {
-            return Err(invalid(format_args!("`flags` has unknown bits: {unknown:#x}")));
-        }
+        known_flags(flags, tagwire_stream_flags::STREAM_FULLY as u64)?;
         started(
             worker,
             worker.receive_stream(peer(endpoint)?, bytes(buffer, length)?, flags != 0, record)?,

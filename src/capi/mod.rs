@@ -3,14 +3,17 @@
 //! The header's comments are the safety contract of every function here.
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
+mod access;
 mod boundary;
 mod channels;
 mod context;
 mod data;
 mod device;
 mod endpoint;
+mod flush;
 mod listener;
 mod receive;
+mod region;
 mod request;
 mod send;
 mod worker;

@@ -1,7 +1,7 @@
 //! Sends.
 
 use super::boundary::{
-    borrow, bytes, checked_bytes, guard, invalid, non_null, peer, shortcut, started,
+    borrow, bytes, checked_bytes, guard, known_flags, non_null, peer, shortcut, started,
 };
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
@@ -124,10 +124,7 @@ pub unsafe extern "C" fn tagwire_send_data(
     // SAFETY: the header's contract.
     guard("tagwire_send_data", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        let unknown = flags & !(tagwire_send_flags::SEND_SYNCHRONOUS as u64);
-        if unknown != 0 {
-            return Err(invalid(format_args!("`flags` has unknown bits: {unknown:#x}")));
-        }
+        known_flags(flags, tagwire_send_flags::SEND_SYNCHRONOUS as u64)?;
         let mode = if flags == 0 { SendMode::Standard } else { SendMode::Synchronous };
         started(
             worker,

@@ -1,6 +1,6 @@
 //! Workers, progress and waiting.
 
-use super::boundary::{borrow, guard, invalid, non_null, sized, text};
+use super::boundary::{borrow, guard, invalid, known_flags, non_null, sized, text};
 use super::context::tagwire_context;
 use crate::api::raw::{Host, Status, Worker, WorkerOptions};
 use std::ffi::{c_char, c_void};
@@ -44,13 +44,7 @@ pub unsafe extern "C" fn tagwire_worker_create(
     // SAFETY: the header's contract.
     guard("tagwire_worker_create", || unsafe {
         let (out, options) = (non_null(worker, "worker")?, sized(options, "options")?);
-        let thread_safe = tagwire_worker_flags::WORKER_THREAD_SAFE as u64;
-        if options.flags & !thread_safe != 0 {
-            return Err(invalid(format_args!(
-                "`flags` has unknown bits: {:#x}",
-                options.flags & !thread_safe
-            )));
-        }
+        known_flags(options.flags, tagwire_worker_flags::WORKER_THREAD_SAFE as u64)?;
         let argument = options.host_argument as usize;
         let host = options
             .host_progress

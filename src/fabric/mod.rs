@@ -1,6 +1,10 @@
 //! What the engine needs of transports and of the caller's memory. Imports `base`.
 #![forbid(unsafe_code)]
 
+mod region;
+
+pub use region::{Lending, Region, Witness};
+
 use crate::base::{Error, Outcome, PeerId, Result};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -61,6 +65,8 @@ pub struct Costs {
     pub eager: usize,
     /// The peer is this worker, so waiting for its answer is waiting for nobody.
     pub own: bool,
+    /// The peer is on this host, so its regions may be mapped or copied to.
+    pub local: bool,
 }
 
 /// Whether this side can copy to and from a peer's memory.
@@ -116,6 +122,7 @@ pub trait Sink {
 /// Ordered, reliable frames to each peer and, where the path has them, remote reads and writes.
 pub trait Fabric {
     type Buffer: Buffer;
+    type Region: Region;
 
     /// Picks a path and starts to connect. Later failures come through [`Sink::lost`].
     fn open(&mut self, peer: PeerId) -> Result<Costs>;
@@ -184,6 +191,22 @@ pub trait Fabric {
         address: u64,
         range: Range<usize>,
     ) -> Copied;
+
+    /// Like `copy`, with a peer's region from an offset on. It fails once the region is withdrawn.
+    fn copy_region(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        buffer: &mut Self::Buffer,
+        range: Range<usize>,
+        place: (&Witness, usize),
+    ) -> Copied;
+
+    /// Offers a peer a region's memory to map, under a ticket. It arrives before any later frame.
+    fn lend(&mut self, peer: PeerId, ticket: u64, region: &Self::Region) -> Lending;
+
+    /// Maps what a peer lent last, if that has this ticket and length.
+    fn borrow(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Self::Region>;
 
     /// Nanoseconds on a clock that never goes back.
     fn now(&self) -> u64;

@@ -1,12 +1,16 @@
-//! The caller's data in each of its layouts. Imports `base`, `fabric` and `sys`.
+//! The caller's data in each of its layouts, and regions. Imports `base`, `fabric` and `sys`.
 
+mod area;
+mod atomics;
 mod bytes;
 mod pieces;
+pub mod segment;
 mod strided;
 
+pub use area::Area;
 pub use bytes::Bytes;
 pub use pieces::{Piece, Pieces};
-pub use strided::{Dimension, MOST_DIMENSIONS, Strided};
+pub use strided::Strided;
 
 use crate::fabric::{Buffer, Copied, Refused};
 use std::ops::Range;

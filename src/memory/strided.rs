@@ -1,19 +1,8 @@
 //! Equal blocks at regular distances, in up to four dimensions.
 
 use super::bytes::{Bytes, copy};
-use crate::base::{Error, Result};
+use crate::base::{Dimension, Error, MOST_DIMENSIONS, Result};
 use std::mem::MaybeUninit;
-
-pub const MOST_DIMENSIONS: usize = 4;
-
-/// One level of repetition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Dimension {
-    pub count: u64,
-    /// Bytes from the start of one repeat to the start of the next. May be negative.
-    pub stride: i64,
-}
 
 const LINE: usize = 64;
 const STAGE: usize = 8 << 10;

@@ -38,7 +38,7 @@ pub struct Active {
     pub payload: std::result::Result<Vec<u8>, Handle>,
 }
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn active_frame(
         &mut self,
         peer: PeerId,

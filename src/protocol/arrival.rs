@@ -96,7 +96,7 @@ impl Arrival {
     }
 }
 
-impl<B, C: Completions> State<B, C> {
+impl<B, R, C: Completions> State<B, R, C> {
     #[inline(always)]
     pub(super) fn keep(&mut self, envelope: Envelope, arrival: Arrival) -> Handle {
         self.charge(envelope.peer, arrival.charge(envelope.length));

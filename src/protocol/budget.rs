@@ -30,7 +30,7 @@ impl Budget {
     }
 }
 
-impl<B, C: Completions> State<B, C> {
+impl<B, R, C: Completions> State<B, R, C> {
     #[inline(always)]
     pub(super) fn charge(&mut self, source: PeerId, bytes: usize) {
         self.budget.held += bytes;

@@ -35,7 +35,7 @@ impl Closing {
     }
 }
 
-impl<B, C: Completions> State<B, C> {
+impl<B, R, C: Completions> State<B, R, C> {
     /// Says whatever has fallen due.
     pub(super) fn take_leave(&mut self, id: PeerId) {
         let peer = &mut self.peers[id];

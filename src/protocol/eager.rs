@@ -27,7 +27,7 @@ pub struct Assembly<B, T> {
     pub target: Target<B, T>,
 }
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn begin(&mut self, envelope: Envelope) {
         let target = match self.posted.take_match(envelope.key, envelope.peer) {
             Some(receive) => Target::Receive(Writer::new(receive)),

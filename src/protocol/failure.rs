@@ -6,7 +6,7 @@ use crate::base::{Error, ErrorKind, Outcome, PeerId, Selector};
 use crate::fabric::{Buffer, Completions, Fabric};
 use std::collections::BTreeSet;
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// Fails all that depends on a peer. Its whole messages can still be received.
     #[cold]
     pub(super) fn lose(&mut self, id: PeerId, cause: Error) {
@@ -16,10 +16,14 @@ impl<B: Buffer, C: Completions> State<B, C> {
         let cause = self.peers[id].closing.explain(cause);
         let error = cause.kind();
         self.end_assembly(id, Some(error));
+        if let Some(lane) = self.peers[id].lane {
+            self.lose_lane(id, lane, &cause);
+        }
         let before = std::mem::replace(&mut self.peers[id], Peer::new(Some(id)));
         let (peer, all_said) = (&mut self.peers[id], before.control.is_empty());
         (peer.status, peer.holders, peer.released) =
             (Status::Lost(cause), before.holders, before.released);
+        (peer.lane, peer.trouble) = (before.lane, before.trouble);
         peer.stream =
             before.stream.filter(|stream| stream.has_bytes()).map(|stream| stream.into_remains());
         for slot in self.readings.slots_where(|reading| reading.peer == id) {

@@ -6,13 +6,14 @@ use super::peer::Control;
 use super::receive::fill;
 use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId};
 use crate::fabric::{Buffer, Completions, Head, Sink, Verdict};
+use crate::wire::access;
 use crate::wire::frame::{self, Accept, Offer, leading_word};
 use zerocopy::FromBytes;
 
 /// The error says what the peer sent.
 pub type Handled<T = ()> = Result<T, &'static str>;
 
-const MALFORMED: &str = "a malformed frame";
+pub const MALFORMED: &str = "a malformed frame";
 
 /// An offer's length, send and address.
 pub fn offered(payload: &[u8]) -> Handled<(usize, Handle, u64)> {
@@ -24,7 +25,7 @@ pub fn offered(payload: &[u8]) -> Handled<(usize, Handle, u64)> {
     ))
 }
 
-impl<B: Buffer, C: Completions> Sink for State<B, C> {
+impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
     fn joined(&mut self, peer: PeerId) {
         self.peers.add(peer);
     }
@@ -74,6 +75,7 @@ impl<B: Buffer, C: Completions> Sink for State<B, C> {
             Head { kind: frame::DATA, words: [receive, 0] } => {
                 self.land_data(peer, Handle::from_bits(receive)?, most, read)?
             }
+            Head { kind: access::REPLY, words } => self.land_reply(peer, words, most, read)?,
             _ => return None,
         }
         Some(Verdict::Continue)
@@ -84,7 +86,7 @@ impl<B: Buffer, C: Completions> Sink for State<B, C> {
     }
 }
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// With no receive left, a further message would only be copied twice.
     #[inline(always)]
     fn after_receive(&self) -> Verdict {
@@ -151,6 +153,9 @@ impl<B: Buffer, C: Completions> State<B, C> {
             frame::ACCEPT => {
                 let accept = Accept::read_from_bytes(payload).map_err(|_| MALFORMED)?;
                 self.accepted(peer, handle(first)?, handle(second)?, accept)?;
+            }
+            access::ACK..=access::VOID => {
+                self.answer(peer, Head { kind, words: [first, second] }, payload)?;
             }
             frame::RETURNED => self.returned(peer, handle(first)?),
             frame::DONE => self.answered(peer, handle(first)?, None)?,

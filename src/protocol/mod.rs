@@ -1,4 +1,4 @@
-//! The engine: matching, eager and rendezvous protocols, flow control and failure.
+//! The engine: matching, eager and rendezvous protocols, one-sided access, flow control and failure.
 //! Imports `base`, `wire` and `fabric`. It reads no clock, environment or random source.
 #![forbid(unsafe_code)]
 
@@ -15,13 +15,14 @@ mod peer;
 mod pull;
 mod push;
 mod receive;
+pub mod rma;
 mod send;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod tuning;
 
-use crate::base::{Envelope, Error, Handle, Outcome, PeerId, Queue, Result};
+use crate::base::{Envelope, Error, ErrorKind, Handle, Outcome, PeerId, Queue, Result};
 use crate::fabric::{Completions, Fabric};
 use active::Actives;
 use arrival::{Arrival, Spares};
@@ -30,6 +31,7 @@ use matching::{Posted, Unexpected};
 use peer::{Peers, Status};
 use pull::Pull;
 use receive::Receive;
+use rma::Origin;
 use send::Send;
 pub use send::SendMode;
 use stream::Reading;
@@ -47,9 +49,9 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// Rendezvous bytes that this worker read from senders' memory.
+    /// Bytes of large messages and of gets that this worker copied from other workers' memory.
     pub bytes_read: u64,
-    /// Rendezvous bytes that this worker wrote into receivers' memory.
+    /// Bytes of large messages and of puts that this worker copied into other workers' memory.
     pub bytes_written: u64,
     /// Rendezvous bytes that this worker sent as frames.
     pub bytes_streamed: u64,
@@ -66,6 +68,7 @@ pub enum Ticket {
     Receive(Handle),
     /// A receive from a stream.
     Reading(Handle),
+    Flush(Handle),
     /// Past cancelling. It may have been reported complete already.
     Matched,
 }
@@ -78,7 +81,7 @@ pub enum Started {
 }
 
 /// All but the fabric, so that a frame can be handled in place while the fabric lends it.
-struct State<B, C: Completions> {
+struct State<B, R, C: Completions> {
     peers: Peers<B, C::Token>,
     posted: Posted<Receive<B, C::Token>>,
     unexpected: Unexpected<Arrival>,
@@ -88,6 +91,7 @@ struct State<B, C: Completions> {
     pulls: Queue<Pull<B, C::Token>>,
     readings: Queue<Reading<B, C::Token>>,
     actives: Actives,
+    origin: Origin<B, R, C::Token>,
     budget: Budget,
     spares: Spares,
     completions: C,
@@ -97,7 +101,7 @@ struct State<B, C: Completions> {
 
 pub struct Engine<F: Fabric, C: Completions> {
     pub fabric: F,
-    state: State<F::Buffer, C>,
+    state: State<F::Buffer, F::Region, C>,
 }
 
 impl<F: Fabric, C: Completions> Engine<F, C> {
@@ -113,6 +117,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             spares: Spares::default(),
             readings: Queue::default(),
             actives: Actives::default(),
+            origin: Origin::default(),
             completions,
             counters: Counters::default(),
             always_single_copy: config.always_single_copy,
@@ -141,7 +146,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let (mut worked, mut at) = (false, 0);
         while let Some(&id) = self.state.peers.busy.get(at) {
             worked |= self.serve(id);
-            if self.state.peers.retire_if_idle(at) {
+            if self.state.peers.retire_if_idle(at, &self.state.origin) {
                 continue;
             }
             at += 1;
@@ -160,6 +165,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if !self.state.peers[id].closing.said_farewell {
             worked |= self.flush_backlog(id) | self.push(id) | self.flush_stream(id);
         }
+        worked |= self.state.peers[id].lane.is_some() && self.advance_lane(id);
         worked | self.pull(id) | self.flush_control(id) | self.cut_if_parted(id)
     }
 
@@ -207,6 +213,12 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             Status::Lost(cause) => Err(cause.clone()),
             _ => Ok(()),
         }
+    }
+
+    /// Why a request to a peer may have failed with this kind of error.
+    pub fn cause(&self, id: PeerId, kind: ErrorKind) -> Option<Error> {
+        let trouble = self.state.peers.get(id).and_then(|peer| peer.trouble.clone());
+        self.peer_status(id).err().into_iter().chain(trouble).find(|cause| cause.kind() == kind)
     }
 
     /// Whether a send failed because the peer was lost.

@@ -2,9 +2,10 @@
 
 use super::closing::Closing;
 use super::eager::Assembly;
+use super::rma::Origin;
 use super::stream::Stream;
 use super::tuning::Tuner;
-use crate::base::{Error, Handle, PeerId};
+use crate::base::{Error, Handle, PeerId, Result};
 use crate::fabric::{Costs, Fabric, Head};
 use crate::wire::frame::Body;
 use std::collections::VecDeque;
@@ -75,6 +76,10 @@ pub struct Peer<B, T> {
     pub dropped_sends: bool,
     /// Whether the caller has ever closed an endpoint to it.
     pub released: bool,
+    /// Of the accesses to this peer, be it an endpoint or the service of one.
+    pub lane: Option<Handle>,
+    /// Why its service was lost.
+    pub trouble: Option<Error>,
 }
 
 impl<B, T> Peer<B, T> {
@@ -103,6 +108,8 @@ impl<B, T> Peer<B, T> {
             closing: Closing::default(),
             released: false,
             dropped_sends: false,
+            lane: None,
+            trouble: None,
         }
     }
 
@@ -139,6 +146,10 @@ impl<B, T> Peers<B, T> {
     #[inline(always)]
     pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Peer<B, T>> {
         self.table.get_mut(id.index()).filter(|peer| peer.id == Some(id))
+    }
+
+    pub fn check(&self, id: PeerId) -> Result<()> {
+        self.get(id).map(drop).ok_or_else(super::unknown_peer)
     }
 
     pub fn ids(&self) -> Vec<PeerId> {
@@ -178,9 +189,10 @@ impl<B, T> Peers<B, T> {
     }
 
     /// Takes an entry off the busy list if its peer has no work left.
-    pub fn retire_if_idle(&mut self, at: usize) -> bool {
+    pub fn retire_if_idle<R>(&mut self, at: usize, origin: &Origin<B, R, T>) -> bool {
         let id = self.busy[at];
-        let idle = !self[id].has_work();
+        let idle =
+            !self[id].has_work() && self[id].lane.is_none_or(|lane| !origin.has_work(lane, id));
         if idle {
             self[id].listed = false;
             self.busy.swap_remove(at);

@@ -38,7 +38,7 @@ struct Shared {
     started: u64,
 }
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     #[inline(never)]
     pub(super) fn match_offer(
         &mut self,

@@ -28,7 +28,7 @@ pub struct Push {
     listed: bool,
 }
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn accepted(
         &mut self,
         peer: PeerId,

@@ -62,7 +62,7 @@ impl<B: Buffer, T> Writer<B, T> {
     }
 }
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     #[inline(always)]
     fn deliver(
         &mut self,
@@ -266,6 +266,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     self.state.finish_reading(handle.slot(), Some(ErrorKind::Cancelled));
                 }
             }
+            Ticket::Flush(handle) => self.state.cancel_flush(handle),
             Ticket::Matched => {}
         }
     }

@@ -37,10 +37,14 @@ pub struct Source<B> {
     pub buffer: B,
     pub sent: usize,
     /// Packing failed. The frames still go, marked, so that the receive ends too.
-    damaged: bool,
+    pub damaged: bool,
 }
 
 impl<B: Buffer> Source<B> {
+    pub fn new(buffer: B) -> Self {
+        Self { buffer, sent: 0, damaged: false }
+    }
+
     /// Sends one frame of the bytes before `end`. False where there is no room.
     pub fn stream(
         &mut self,
@@ -88,7 +92,7 @@ impl<B: Buffer, T> Send<B, T> {
         token: T,
         stage: Stage,
     ) -> Self {
-        Self { peer, key, header, source: Source { buffer, sent: 0, damaged: false }, token, stage }
+        Self { peer, key, header, source: Source::new(buffer), token, stage }
     }
 
     fn outcome(&self, error: Option<ErrorKind>) -> Outcome {
@@ -301,7 +305,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 let (id, head) = (send.peer, send.head(frame::RETRACT));
                 self.state.peers.tell(id, Control(head, Body::word(handle.bits())));
                 self.flush_control(id);
-                let undecided = |state: &mut State<_, _>| {
+                let undecided = |state: &mut State<_, _, _>| {
                     state
                         .sends
                         .get_mut(handle)
@@ -317,7 +321,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 }
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn add_send(&mut self, send: Send<B, C::Token>) -> Handle {
         self.peers[send.peer].unfinished += 1;
         self.sends.push(send)

@@ -66,7 +66,7 @@ impl<B: Buffer, T> Reading<B, T> {
     }
 }
 
-impl<B: Buffer, C: Completions> State<B, C> {
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
     fn stream(&mut self, id: PeerId) -> &mut Stream {
         self.peers[id].stream.get_or_insert_default()
     }

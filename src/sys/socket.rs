@@ -67,8 +67,8 @@ pub fn send(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd]) -> Result<()>
 }
 
 /// The next packet, which stays queued until [`discard`]; so none is lost for want of descriptors.
-/// An empty packet is the end.
-pub fn peek(socket: impl AsFd) -> Result<(Vec<u8>, Vec<OwnedFd>)> {
+/// An empty packet is the end. The inner error is that its descriptors could not be taken.
+pub fn peek(socket: impl AsFd) -> Result<(Vec<u8>, Result<Vec<OwnedFd>>)> {
     let mut bytes = [0; 512];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -80,10 +80,8 @@ pub fn peek(socket: impl AsFd) -> Result<(Vec<u8>, Vec<OwnedFd>)> {
             files.extend(rights);
         }
     }
-    if packet.flags.contains(ReturnFlags::CTRUNC) && files.len() < FILES {
-        return Err(Errno::MFILE);
-    }
-    Ok((bytes[..packet.bytes].to_vec(), files))
+    let is_cut = packet.flags.contains(ReturnFlags::CTRUNC) && files.len() < FILES;
+    Ok((bytes[..packet.bytes].to_vec(), if is_cut { Err(Errno::MFILE) } else { Ok(files) }))
 }
 
 pub fn discard(socket: impl AsFd) {

@@ -13,6 +13,7 @@ from .mpich import Mpich
 SUITES: dict[str, Callable[[str, Path], Suite]] = {
     "mpi4py": Mpi4py,
     "mpich-pt2pt": partial(Mpich, area="pt2pt"),
+    "mpich-rma": partial(Mpich, area="rma"),
     "hpcc": Hpcc,
     "lammps": Lammps,
 }

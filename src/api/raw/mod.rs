@@ -4,19 +4,25 @@
 //! [`Record`] until it completes, which happens exactly once, inside a call that makes progress.
 //! Callbacks run there with the worker unlocked, so they may call it.
 
+mod access;
 mod channels;
 mod lock;
 mod operations;
 mod record;
+mod regions;
+mod service;
 mod sessions;
 mod sleepers;
 mod wait;
 mod worker;
 
-pub use crate::memory::{Bytes, Data, MOST_DIMENSIONS, Piece, Pieces, Strided};
+pub use crate::base::MOST_DIMENSIONS;
+pub use crate::memory::{Bytes, Data, Piece, Pieces, Strided};
+pub use crate::wire::key::LONGEST_KEY;
 pub use channels::{ActiveMessage, Handler};
 pub use operations::Message;
 pub use record::{Record, Report, Status};
+pub use regions::RegionId;
 pub use sessions::Introduction;
 pub use wait::{FOREVER, Host};
 pub use worker::{Worker, WorkerOptions};

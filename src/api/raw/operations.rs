@@ -169,11 +169,25 @@ impl Worker {
         data: Data,
         timeout: u64,
     ) -> Result<Report> {
+        // SAFETY: the receive starts with the record that it is given.
+        unsafe { self.run_blocking(timeout, |record| self.receive(selector, data, record)) }
+    }
+
+    /// Starts an operation and waits for it. After `timeout` nanoseconds it is cancelled.
+    ///
+    /// # Safety
+    /// `start` starts an operation on this worker with its argument, and returns that call's result.
+    #[inline(always)]
+    pub unsafe fn run_blocking(
+        &self,
+        timeout: u64,
+        start: impl FnOnce(NonNull<Record>) -> Result<Status>,
+    ) -> Result<Report> {
         let mut record = Record::new(None);
         let place = NonNull::from(&mut record);
         // SAFETY: the record stays until it completes, or until the worker can never touch it.
         unsafe {
-            if self.receive(selector, data, place)? == Status::PENDING {
+            if start(place)? == Status::PENDING {
                 let waited = self.wait_for(place, timeout);
                 if waited != Ok(true) {
                     self.cancel_and_finish(place)?;
@@ -259,9 +273,10 @@ impl Worker {
     /// The error of a failed operation, with its peer and cause.
     pub fn explain(&self, report: &Report) -> Option<Error> {
         let kind = report.error()?;
-        let cause = PeerId::from_bits(report.endpoint).and_then(|peer| self.path(peer).err());
+        let cause = PeerId::from_bits(report.endpoint)
+            .and_then(|peer| self.engine.with(|engine| engine.cause(peer, kind)).ok()?);
         Some(match (kind, cause) {
-            (_, Some(cause)) if cause.kind() == kind => cause,
+            (_, Some(cause)) => cause,
             (ErrorKind::Truncated, _) => Error::new(
                 kind,
                 format_args!(

@@ -46,6 +46,12 @@ pub enum Status {
     REJECTED = -13,
     /// One side closed the connection.
     CLOSED = -14,
+    /// The access reaches outside its region.
+    OUT_OF_BOUNDS = -15,
+    /// The key lacks the right.
+    FORBIDDEN = -16,
+    /// The key's region has been destroyed.
+    STALE_KEY = -17,
 }
 
 macro_rules! error_statuses {
@@ -81,6 +87,9 @@ error_statuses! {
     Internal => INTERNAL,
     Rejected => REJECTED,
     Closed => CLOSED,
+    OutOfBounds => OUT_OF_BOUNDS,
+    Forbidden => FORBIDDEN,
+    StaleKey => STALE_KEY,
 }
 
 /// How an operation ended, or what a probe found.
@@ -155,6 +164,7 @@ const RECEIVING: u32 = 2;
 /// Past cancelling: matched, or waiting for its callback.
 const CLOSING: u32 = 3;
 const READING: u32 = 4;
+const FLUSHING: u32 = 5;
 
 impl Record {
     pub const fn new(callback: Option<unsafe extern "C" fn(*mut Record)>) -> Self {
@@ -224,6 +234,7 @@ impl Token {
             Ticket::Send(handle) => (SENDING, handle.bits()),
             Ticket::Receive(handle) => (RECEIVING, handle.bits()),
             Ticket::Reading(handle) => (READING, handle.bits()),
+            Ticket::Flush(handle) => (FLUSHING, handle.bits()),
             Ticket::Matched => return,
         };
         // SAFETY: the record is valid.
@@ -237,6 +248,7 @@ impl Token {
             (SENDING, Some(handle)) => Ticket::Send(handle),
             (RECEIVING, Some(handle)) => Ticket::Receive(handle),
             (READING, Some(handle)) => Ticket::Reading(handle),
+            (FLUSHING, Some(handle)) => Ticket::Flush(handle),
             _ => Ticket::Matched,
         }
     }

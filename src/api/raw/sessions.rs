@@ -95,6 +95,13 @@ impl Worker {
 
     fn end_connection(&self, peer: PeerId, timeout: u64) -> Result<bool> {
         let cause = || self.engine.with(|engine| engine.peer_status(peer).err());
+        let began = clock::now();
+        let accessed = || self.engine.with(|engine| engine.accesses_are_done(peer).then_some(()));
+        let timeout = match timeout > 0 && self.look(timeout, accessed)?.is_some() {
+            true if timeout == FOREVER => timeout,
+            true => timeout.saturating_sub(clock::now() - began).max(1),
+            false => timeout.min(1),
+        };
         if cause()?.is_none() {
             self.with(|engine| engine.leave(peer, timeout > 0))?;
         }

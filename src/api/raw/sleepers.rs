@@ -20,6 +20,7 @@ struct Rounds {
     /// How many rounds another thread's work has ended.
     disturbed: u64,
     wakes: u64,
+    is_on: bool,
 }
 
 /// A place in one round.
@@ -33,6 +34,11 @@ pub struct Bed {
 pub struct Sleepers {
     /// Whether a round is on. Changed under the worker's lock alone.
     armed: AtomicBool,
+    pub room: Arc<Bedroom>,
+}
+
+/// The part that any thread may use.
+pub struct Bedroom {
     rounds: Mutex<Rounds>,
     changed: Condvar,
     poller: Arc<Poller>,
@@ -40,17 +46,7 @@ pub struct Sleepers {
     beacon: OnceLock<Beacon>,
 }
 
-impl Sleepers {
-    pub fn new(poller: Arc<Poller>) -> Self {
-        Self {
-            armed: false.into(),
-            rounds: Mutex::default(),
-            changed: Condvar::new(),
-            poller,
-            beacon: OnceLock::new(),
-        }
-    }
-
+impl Bedroom {
     pub fn beacon(&self) -> Result<&Beacon> {
         match self.beacon.get() {
             Some(beacon) => Ok(beacon),
@@ -60,36 +56,6 @@ impl Sleepers {
 
     fn rounds(&self) -> MutexGuard<'_, Rounds> {
         self.rounds.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Call it under the worker's lock, with the mesh armed.
-    pub fn join(&self) -> Bed {
-        self.armed.store(true, Relaxed);
-        let rounds = self.rounds();
-        Bed { round: rounds.current, disturbed: rounds.disturbed, wakes: rounds.wakes }
-    }
-
-    #[inline(always)]
-    pub fn are_asleep(&self) -> bool {
-        self.armed.load(Relaxed)
-    }
-
-    /// Ends the round because of work, if one is on. Call it under the worker's lock.
-    #[inline(always)]
-    pub fn disturb(&self, mesh: &mut Mesh) {
-        if self.are_asleep() {
-            self.end_round(mesh, 1);
-        }
-    }
-
-    #[cold]
-    fn end_round(&self, mesh: &mut Mesh, disturbed: u64) {
-        self.armed.store(false, Relaxed);
-        mesh.disarm();
-        let mut rounds = self.rounds();
-        rounds.current += 1;
-        rounds.disturbed += disturbed;
-        self.signal(rounds);
     }
 
     fn signal(&self, rounds: MutexGuard<Rounds>) {
@@ -119,16 +85,8 @@ impl Sleepers {
         self.changed.notify_all();
     }
 
-    /// Call it under the worker's lock. Returns whether work ended the round.
-    pub fn leave(&self, bed: Bed, mesh: &mut Mesh) -> bool {
-        let (current, disturbed) = {
-            let rounds = self.rounds();
-            (rounds.current, rounds.disturbed)
-        };
-        if current == bed.round {
-            self.end_round(mesh, 0);
-        }
-        disturbed != bed.disturbed
+    pub fn is_occupied(&self) -> bool {
+        self.rounds().is_on
     }
 
     /// Has every sleeper check its condition. Needs no lock.
@@ -136,5 +94,56 @@ impl Sleepers {
         let mut rounds = self.rounds();
         rounds.wakes += 1;
         self.signal(rounds);
+    }
+}
+
+impl Sleepers {
+    pub fn new(poller: Arc<Poller>) -> Self {
+        let (rounds, changed, beacon) = Default::default();
+        Self { armed: false.into(), room: Arc::new(Bedroom { rounds, changed, poller, beacon }) }
+    }
+
+    /// Call it under the worker's lock, with the mesh armed.
+    pub fn join(&self) -> Bed {
+        self.armed.store(true, Relaxed);
+        let mut rounds = self.room.rounds();
+        rounds.is_on = true;
+        Bed { round: rounds.current, disturbed: rounds.disturbed, wakes: rounds.wakes }
+    }
+
+    #[inline(always)]
+    pub fn are_asleep(&self) -> bool {
+        self.armed.load(Relaxed)
+    }
+
+    /// Ends the round because of work, if one is on. Call it under the worker's lock.
+    #[inline(always)]
+    pub fn disturb(&self, mesh: &mut Mesh) {
+        if self.are_asleep() {
+            self.end_round(mesh, 1);
+        }
+    }
+
+    #[cold]
+    fn end_round(&self, mesh: &mut Mesh, disturbed: u64) {
+        self.armed.store(false, Relaxed);
+        mesh.disarm();
+        let mut rounds = self.room.rounds();
+        rounds.is_on = false;
+        rounds.current += 1;
+        rounds.disturbed += disturbed;
+        self.room.signal(rounds);
+    }
+
+    /// Call it under the worker's lock. Returns whether work ended the round.
+    pub fn leave(&self, bed: Bed, mesh: &mut Mesh) -> bool {
+        let (current, disturbed) = {
+            let rounds = self.room.rounds();
+            (rounds.current, rounds.disturbed)
+        };
+        if current == bed.round {
+            self.end_round(mesh, 0);
+        }
+        disturbed != bed.disturbed
     }
 }

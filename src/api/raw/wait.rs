@@ -92,7 +92,7 @@ impl Worker {
 
     /// Has each waiting thread check its condition. Any thread may call it, on any worker.
     pub fn wake(&self) {
-        self.sleepers.wake();
+        self.sleepers.room.wake();
     }
 
     /// Returns whether the host forbids sleep.
@@ -160,6 +160,7 @@ impl Worker {
 
     /// Joins the sleepers. Also gives the longest safe sleep, and whether there is work instead.
     fn lie_down(&self) -> Result<(Bed, u64, bool)> {
+        self.service.get().inspect(|service| service.watch());
         self.engine.with(|engine| {
             engine.fabric.arm(engine.is_blocked())?;
             let bed = self.sleepers.join();
@@ -174,13 +175,13 @@ impl Worker {
 
     /// Readable, after [`Self::arm`], when the worker needs progress or is woken.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        Ok(self.sleepers.beacon()?.as_fd())
+        Ok(self.sleepers.room.beacon()?.as_fd())
     }
 
     /// Call it each time before waiting on the descriptor. On false there was work or a wake-up:
     /// make progress, look at what has completed, and arm again.
     pub fn arm(&self) -> Result<bool> {
-        let beacon = self.sleepers.beacon()?;
+        let beacon = self.sleepers.room.beacon()?;
         if beacon.clear() {
             return Ok(false);
         }
@@ -197,7 +198,7 @@ impl Worker {
         if busy {
             pace.quiet_since = None;
         } else if !done() {
-            self.sleepers.sleep(bed, Duration::from_nanos(longest.min(safe)));
+            self.sleepers.room.sleep(bed, Duration::from_nanos(longest.min(safe)));
         }
         let disturbed = self.engine.with(|engine| self.sleepers.leave(bed, &mut engine.fabric))?;
         pace.disturbed = if disturbed { pace.disturbed + 1 } else { 0 };

@@ -2,10 +2,11 @@
 
 use super::lock::{Failsafe, Lock};
 use super::record::{Finished, Token};
+use super::service::Service;
 use super::sleepers::Sleepers;
 use super::wait::Host;
-use crate::api::Context;
 use crate::api::settings::parse_devices;
+use crate::api::{Context, Settings};
 use crate::base::{PeerId, Result};
 use crate::protocol::{self, Counters};
 use crate::sys::clock::SECOND;
@@ -13,6 +14,7 @@ use crate::sys::poller::Poller;
 use crate::transport::Mesh;
 use crate::wire::address::Address;
 use std::mem::ManuallyDrop;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 
 pub(super) type Engine = protocol::Engine<Mesh, Finished>;
@@ -49,6 +51,9 @@ pub struct Worker {
     pub(super) crowding: AtomicU32,
     pub(super) untimed_yields: AtomicU32,
     pub(super) host: Option<Host>,
+    /// Started for the first region.
+    pub(super) service: ManuallyDrop<OnceLock<Service>>,
+    pub(super) settings: Settings,
     address: Vec<u8>,
     process: u32,
 }
@@ -66,12 +71,13 @@ impl Worker {
     /// Unless the options make it thread-safe, no two threads call the worker at once, except
     /// [`Self::wake`] and [`Self::address`].
     pub unsafe fn new(context: &Context, options: WorkerOptions) -> Result<Self> {
-        let (settings, process) = (&context.settings, std::process::id());
+        let (mut settings, process) = (context.settings.clone(), std::process::id());
         let name = options.name.unwrap_or_else(|| format!("process {process}"));
         let poller = Poller::new()?;
-        let mut tcp = settings.tcp.clone();
-        tcp.devices = options.devices.map_or(tcp.devices, |list| parse_devices(&list));
-        let mesh = Mesh::new(&name, settings.transports, &tcp, settings.log, poller.clone())?;
+        if let Some(list) = &options.devices {
+            settings.tcp.devices = parse_devices(list);
+        }
+        let mesh = settings.mesh(&name, poller.clone())?;
         let address = mesh.address().encode();
         let engine = Engine::new(mesh, Finished::default(), settings.engine);
         Ok(Self {
@@ -81,6 +87,8 @@ impl Worker {
             crowding: AtomicU32::new(0),
             untimed_yields: AtomicU32::new(0),
             host: options.host,
+            service: ManuallyDrop::default(),
+            settings,
             address,
             process,
         })
@@ -138,6 +146,7 @@ impl Worker {
 
     #[inline(always)]
     pub(super) fn turn(&self, prepare: impl FnOnce(&mut Mesh)) -> Result<Turn> {
+        let served = self.service.get().is_some_and(Service::help);
         let (turn, due, active) = self.engine.with(
             #[inline(always)]
             |engine| {
@@ -146,7 +155,7 @@ impl Worker {
                 if chores {
                     forget_lost_peers(engine);
                 }
-                let worked = engine.progress();
+                let worked = engine.progress() | served;
                 let due = engine.completions().pop();
                 if worked {
                     self.sleepers.disturb(&mut engine.fabric);
@@ -210,6 +219,7 @@ impl Drop for Worker {
         let _ = self.turn(Mesh::hurry);
         let _ =
             self.wait(LINGER, || self.engine.with(|engine| !engine.owes_frames()).unwrap_or(true));
+        drop(self.service.take());
         let (engine, sound) = self.engine.get_mut();
         engine.fabric.close();
         if sound {

@@ -1,8 +1,8 @@
 //! The data that a request can own.
 
 use crate::api::raw::{self, Bytes, Data, Piece, Pieces};
-use crate::base::{Error, Result};
-use crate::memory::{Dimension, Packer};
+use crate::base::{Dimension, Error, Result};
+use crate::memory::Packer;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// `Vec<u8>`, `Vec<Vec<u8>>` (an iovec), [`Strided`] or [`Packed`].

@@ -1,9 +1,9 @@
 //! Engines joined by short queues, with memory that knows when it was given back.
 
-use crate::base::{Error, ErrorKind, Outcome, PeerId, Result};
+use crate::base::{Error, ErrorKind, Outcome, PeerId, Result, Update};
 use crate::fabric::{
-    Buffer, CLAIM_SLOTS, Completions, Copied, Costs, Direction, Fabric, Head, Reach, Refused, Sink,
-    Verdict,
+    Buffer, CLAIM_SLOTS, Completions, Copied, Costs, Direction, Fabric, Head, Lending, Reach,
+    Refused, Region, Sink, Verdict, Witness,
 };
 use crate::protocol::{Config, Engine};
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
@@ -221,6 +221,62 @@ impl Buffer for Memory {
     }
 }
 
+/// A region that only requests reach.
+pub struct Slate(pub Vec<u8>);
+
+impl Region for Slate {
+    fn length(&self) -> usize {
+        self.0.len()
+    }
+
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn view(&self, offset: usize, length: usize) -> Option<&[u8]> {
+        self.0.get(offset..)?.get(..length)
+    }
+
+    fn window(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
+        self.0.get_mut(offset..)?.get_mut(..length)
+    }
+
+    fn can_update(&self, _: usize, _: Update) -> bool {
+        true
+    }
+
+    fn update(
+        &mut self,
+        (offset, length): (usize, usize),
+        update: Update,
+        operands: &[u8],
+        results: &mut [u8],
+    ) -> Option<()> {
+        let (size, elements) = (update.element().size(), self.window(offset, length)?);
+        let word = |bytes: &[u8], at: usize| {
+            let bytes = bytes.get(at..at + size).unwrap_or_default();
+            bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+        };
+        results.iter_mut().zip(&*elements).for_each(|(result, &old)| *result = old);
+        for at in (0..length).step_by(size) {
+            let new =
+                update.combine(word(elements, at), word(operands, at), word(operands, at + size));
+            elements[at..at + size].copy_from_slice(&new.to_le_bytes()[..size]);
+        }
+        Some(())
+    }
+
+    fn witness(&self) -> Option<Witness> {
+        None
+    }
+
+    fn is_watched(&self) -> bool {
+        false
+    }
+
+    fn set_watched(&self, _: bool) {}
+}
+
 /// One node's view of the world.
 pub struct Port {
     world: Rc<World>,
@@ -291,6 +347,7 @@ impl Port {
 
 impl Fabric for Port {
     type Buffer = Memory;
+    type Region = Slate;
 
     fn open(&mut self, _: PeerId) -> Result<Costs> {
         Ok(self.world.conditions.costs)
@@ -384,6 +441,25 @@ impl Fabric for Port {
         let bytes = blocks[from].bytes[range.clone()].to_vec();
         blocks[to].bytes[range].copy_from_slice(&bytes);
         Ok(())
+    }
+
+    fn copy_region(
+        &mut self,
+        _: PeerId,
+        _: Direction,
+        _: &mut Memory,
+        _: Range<usize>,
+        _: (&Witness, usize),
+    ) -> Copied {
+        Err(Refused)
+    }
+
+    fn lend(&mut self, _: PeerId, _: u64, _: &Slate) -> Lending {
+        Lending::Never
+    }
+
+    fn borrow(&mut self, _: PeerId, _: u64, _: usize) -> Option<Slate> {
+        None
     }
 
     fn now(&self) -> u64 {

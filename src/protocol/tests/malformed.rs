@@ -39,7 +39,7 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let conditions = Conditions {
-            costs: Costs { frame: 64, eager: 256, own: false },
+            costs: Costs { frame: 64, eager: 256, own: false, local: false },
             queue_length: 64,
             reach: Reach::Shared,
             no_room: 0,

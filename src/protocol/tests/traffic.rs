@@ -57,6 +57,7 @@ impl Program {
         let dice = Dice::new(seed);
         let conditions = Conditions {
             costs: Costs {
+                local: false,
                 own: false,
                 frame: dice.pick(&[24, 64, 256]),
                 eager: dice.pick(&[256, 3000, 50_000]),

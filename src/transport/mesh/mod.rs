@@ -8,12 +8,12 @@ use super::shm::{self, Local};
 use super::tcp::{self, Network};
 use super::{Transports, route};
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::fabric::{Copied, Costs, Direction, Fabric, Head, Reach, Sink};
-use crate::memory::Data;
+use crate::fabric::{Copied, Costs, Direction, Fabric, Head, Lending, Reach, Sink, Witness};
+use crate::memory::{Area, Data};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
 use crate::sys::{clock, host};
-use crate::wire::address::{Address, Identity, Place};
+use crate::wire::address::{Address, Identity, Place, WorkerId};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -131,6 +131,10 @@ impl Mesh {
         self.directory.remove(peer);
     }
 
+    pub fn worker_id(&self, peer: PeerId) -> WorkerId {
+        self.directory[peer].address.identity.id
+    }
+
     /// Which path a peer has, and why it has no better.
     pub fn path(&self, peer: PeerId) -> String {
         let network = || self.network.as_ref()?.path(peer);
@@ -224,6 +228,16 @@ impl Mesh {
         self.local.disarm();
     }
 
+    /// Whether rings may come to be polled on every turn. Sleeping then costs a `membarrier`.
+    pub fn set_promoting(&mut self, promotes: bool) {
+        self.local.promotes = promotes;
+    }
+
+    /// Returns once the copies that peers are making into this process now have ended.
+    pub fn await_copies(&mut self) {
+        self.local.await_copies();
+    }
+
     /// Returns once no peer can write this process's memory, and all that was sent has left it.
     pub fn close(&mut self) {
         self.doors.close();
@@ -234,6 +248,7 @@ impl Mesh {
 
 impl Fabric for Mesh {
     type Buffer = Data;
+    type Region = Area;
 
     fn open(&mut self, peer: PeerId) -> Result<Costs> {
         let entry = &self.directory[peer];
@@ -346,7 +361,27 @@ impl Fabric for Mesh {
         address: u64,
         range: Range<usize>,
     ) -> Copied {
-        self.local.copy(peer, direction, buffer, address, range)
+        self.local.copy(peer, direction, buffer, address, range, None)
+    }
+
+    fn copy_region(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        buffer: &mut Data,
+        range: Range<usize>,
+        (witness, offset): (&Witness, usize),
+    ) -> Copied {
+        let address = witness.start.wrapping_add(offset.wrapping_sub(range.start) as u64);
+        self.local.copy(peer, direction, buffer, address, range, Some(witness))
+    }
+
+    fn lend(&mut self, peer: PeerId, ticket: u64, area: &Area) -> Lending {
+        self.local.lend(peer, ticket, area)
+    }
+
+    fn borrow(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Area> {
+        self.local.borrow(peer, ticket, length)
     }
 
     fn now(&self) -> u64 {

@@ -3,12 +3,13 @@
 //! A process id can be reused, so no copy trusts one: each read also fetches the peer's worker id
 //! from the peer's memory, and each write fetches it just before. Each side has two flags in its
 //! outbound ring. A writer raises `copying` and then checks the peer's `closed`; a side that gives
-//! up its buffers raises `closed` and then waits for the peer's `copying` to fall.
+//! up its buffers raises `closed` and then waits for the peer's `copying` to fall. A copy to or from
+//! a region fetches the region's stamp in place of the id, so the same wait withdraws a region.
 
 use super::Local;
-use super::link::{Inbound, Link};
+use super::link::Link;
 use crate::base::PeerId;
-use crate::fabric::{Buffer, Copied, Direction, Reach, Refused};
+use crate::fabric::{Buffer, Copied, Direction, Reach, Refused, Witness};
 use crate::memory::Data;
 use crate::sys::log::Level;
 use crate::sys::process;
@@ -44,6 +45,10 @@ pub fn obstacle() -> Option<String> {
         .map(explain)
 }
 
+fn identify(probed: Result<[u8; 16], Errno>, expected: [u8; 16]) -> Result<(), Errno> {
+    if probed? == expected { Ok(()) } else { Err(Errno::SRCH) }
+}
+
 impl Link {
     pub(super) fn try_access(&self, allowed: bool, probe: u64) -> Access {
         Access::Denied(if !allowed {
@@ -53,15 +58,11 @@ impl Link {
         } else if self.pid == 0 {
             "the peer is in another PID namespace".into()
         } else {
-            match self.identify(process::read_probe(self.pid, probe)) {
+            match identify(process::read_probe(self.pid, probe), self.identity.id) {
                 Ok(()) => return Access::Proven(probe),
                 Err(errno) => explain(errno),
             }
         })
-    }
-
-    fn identify(&self, probed: Result<[u8; 16], Errno>) -> Result<(), Errno> {
-        if probed? == self.identity.id { Ok(()) } else { Err(Errno::SRCH) }
     }
 
     /// # Safety
@@ -69,7 +70,7 @@ impl Link {
     unsafe fn copy(
         &self,
         direction: Direction,
-        probe: u64,
+        (probe, expected): (u64, [u8; 16]),
         local: u64,
         remote: u64,
         length: usize,
@@ -82,18 +83,18 @@ impl Link {
         let still_open = || if theirs.closed.load(SeqCst) == 0 { Ok(()) } else { Err(Errno::SRCH) };
         if direction == Direction::Inbound {
             // SAFETY: the caller promises it.
-            self.identify(unsafe { process::read(self.pid, local, remote, length, probe) })?;
+            identify(unsafe { process::read(self.pid, local, remote, length, probe) }, expected)?;
             std::sync::atomic::fence(SeqCst);
             return still_open();
         }
-        ours.copying.store(1, SeqCst);
+        ours.copying.fetch_add(1, SeqCst);
         let written = still_open()
-            .and_then(|()| self.identify(process::read_probe(self.pid, probe)))
+            .and_then(|()| identify(process::read_probe(self.pid, probe), expected))
             .and_then(|()| {
                 // SAFETY: the peer asked for these bytes, and keeps the buffer while `copying` is up.
                 unsafe { process::write(self.pid, local, remote, length) }
             });
-        ours.copying.store(0, SeqCst);
+        ours.copying.fetch_add(1, SeqCst);
         written
     }
 
@@ -101,9 +102,13 @@ impl Link {
     pub(super) fn withdraw(&self) -> bool {
         let Some(writer) = &self.writer else { return true };
         writer.header().writer.0.closed.store(1, SeqCst);
-        let copying =
-            |inbound: &Inbound| inbound.reader.header().writer.0.copying.load(SeqCst) != 0;
-        self.gone || !self.inbound.as_ref().is_some_and(copying)
+        self.copy_under_way().is_none()
+    }
+
+    /// The number of the copy that the peer is making into this process.
+    fn copy_under_way(&self) -> Option<u32> {
+        let count = self.inbound.as_ref()?.reader.header().writer.0.copying.load(SeqCst);
+        (count % 2 == 1 && !self.gone).then_some(count)
     }
 }
 
@@ -124,6 +129,19 @@ impl Local {
         header.map_or(&[], |header| &header.claims)
     }
 
+    /// Returns once the copies that peers are making now have ended. A stopped peer holds this up.
+    pub fn await_copies(&mut self) {
+        for index in 0..self.links.len() {
+            let under_way = |local: &Self| local.links[index].as_ref()?.copy_under_way();
+            let Some(copy) = under_way(self) else { continue };
+            while under_way(self) == Some(copy) {
+                std::thread::sleep(std::time::Duration::from_micros(50));
+                self.attend(index);
+            }
+        }
+    }
+
+    /// `witness` is of the region, where the peer's side is in one.
     pub fn copy(
         &mut self,
         peer: PeerId,
@@ -131,6 +149,7 @@ impl Local {
         buffer: &mut Data,
         address: u64,
         range: Range<usize>,
+        witness: Option<&Witness>,
     ) -> Copied {
         assert!(range.start <= range.end && range.end <= buffer.length());
         let link = self.links.get_mut(peer.index()).and_then(Option::as_mut).ok_or(Refused)?;
@@ -143,16 +162,19 @@ impl Local {
                 unsafe { std::ptr::copy(remote as *const u8, local as *mut u8, range.len()) };
                 Ok(())
             }
-            // SAFETY: the range is within the buffer, which is a receive's if it is written.
-            Access::Proven(probe) => unsafe {
-                link.copy(direction, probe, local, remote, range.len())
-            },
+            Access::Proven(probe) => {
+                let proof = witness.map_or((probe, link.identity.id), |it| (it.address, it.stamp));
+                // SAFETY: the range is within the buffer, which is there to be written if it is.
+                unsafe { link.copy(direction, proof, local, remote, range.len()) }
+            }
             _ => return Err(Refused),
         };
-        // Some memory cannot be pinned, which says nothing about the next buffer.
-        if let Some(errno) =
-            copied.err().filter(|errno| ![Errno::FAULT, Errno::NOMEM, Errno::AGAIN].contains(errno))
-        {
+        // Memory that cannot be pinned, or a region that is gone, says nothing about the next.
+        let is_lasting = |errno: &Errno| {
+            ![Errno::FAULT, Errno::NOMEM, Errno::AGAIN].contains(errno)
+                && (witness.is_none() || *errno != Errno::SRCH)
+        };
+        if let Some(errno) = copied.err().filter(is_lasting) {
             link.access = Access::Denied(explain(errno));
             self.log.line(
                 Level::Warn,

@@ -4,6 +4,7 @@
 //! two. So a first message needs no answer, and two sides that dial at once have nothing to settle.
 
 use super::cma::Access;
+use super::lending::Loan;
 use super::link::{Inbound, Link};
 use super::ring::{Reader, Writer};
 use super::station::{BELLS, Station};
@@ -42,6 +43,7 @@ enum Heard {
     End,
     /// It stays queued until it is discarded.
     Hello(Hello, [OwnedFd; 2]),
+    Loan(Loan),
     Nonsense(&'static str),
 }
 
@@ -51,13 +53,17 @@ fn listen_to(socket: &Watched, own: &Identity, stall: &mut Stall) -> Heard {
             Err(Errno::AGAIN) => return Heard::Nothing,
             // A reset is reported ahead of what is still queued.
             Err(Errno::CONNRESET | Errno::INTR) => {}
-            Err(errno) => {
+            Ok((bytes, files)) if bytes.len() == Loan::BYTES => {
+                socket::discard(socket);
+                return Heard::Loan(Loan::new(&bytes, files));
+            }
+            Err(errno) | Ok((_, Err(errno))) => {
                 stall.lack(refused("take a peer's shared memory")(errno));
                 return Heard::Nothing;
             }
             Ok((bytes, _)) if bytes.is_empty() => return Heard::End,
             Ok((bytes, _)) if bytes.len() == 1 => socket::discard(socket),
-            Ok((bytes, files)) => {
+            Ok((bytes, Ok(files))) => {
                 return match (Hello::check(&bytes, own), files.try_into()) {
                     (Ok(hello), Ok(files)) => Heard::Hello(hello, files),
                     (Ok(_), Err(_)) => Heard::Nonsense("its handshake came without its memory"),
@@ -213,6 +219,11 @@ impl Local {
                 Heard::End => ended = true,
                 Heard::Nonsense(why) => link.reject(why),
                 Heard::Hello(..) if link.rejected => {}
+                Heard::Loan(_) if link.loan.is_some() => link.reject("it lent memory unasked"),
+                Heard::Loan(loan) => {
+                    link.loan = Some(loan);
+                    continue;
+                }
                 Heard::Hello(hello, files) => match adopt(&hello, files) {
                     Ok(inbound) => {
                         socket::discard(socket);
@@ -254,6 +265,7 @@ impl Local {
                 }
                 Heard::End => continue,
                 Heard::Nonsense(why) => why.into(),
+                Heard::Loan(_) => "it sent no handshake".into(),
                 Heard::Hello(hello, files) => match adopt(&hello, files) {
                     Ok(inbound) => {
                         socket::discard(&socket);

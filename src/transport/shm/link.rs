@@ -1,6 +1,7 @@
 //! One local peer: a ring each way, its station, and what watches its life.
 
 use super::cma::Access;
+use super::lending::Loan;
 use super::ring::{LINE, Payload, Reader, Writer};
 use super::station::{Station, Wants};
 use crate::base::{Error, ErrorKind, PeerId};
@@ -49,6 +50,8 @@ pub struct Link {
     pub pid: Pid,
     pub pidfd: Option<Watched>,
     pub access: Access,
+    /// A region's memory that has come, and is not mapped yet.
+    pub loan: Option<Loan>,
     /// Why the link is ending, once it is.
     pub ending: Option<Error>,
 }
@@ -72,6 +75,7 @@ impl Link {
             pid: 0,
             pidfd: None,
             access: Access::Untried,
+            loan: None,
             ending: None,
         }
     }

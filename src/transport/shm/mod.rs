@@ -2,10 +2,10 @@
 
 mod cma;
 mod connect;
+mod lending;
 mod link;
 mod polling;
 pub mod ring;
-mod segment;
 mod staging;
 mod station;
 
@@ -29,7 +29,8 @@ use station::Station;
 
 use std::sync::Arc;
 
-pub const COSTS: Costs = Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10, own: false };
+pub const COSTS: Costs =
+    Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10, own: false, local: true };
 
 /// Whose descriptor an event is about.
 enum Token {
@@ -65,6 +66,8 @@ pub struct Local {
     swept: u64,
     /// Whether this process takes part in `membarrier`.
     enrolled: bool,
+    /// Whether a busy ring may get on the polled list, which a thread that soon sleeps must undo.
+    pub promotes: bool,
     /// Whether some link may be ending.
     has_endings: bool,
     listener: Option<Watched>,
@@ -110,8 +113,8 @@ impl Local {
             sweeps: 0,
             swept: 0,
             enrolled: barrier::enrol(Scope::AllProcesses),
+            promotes: true,
             has_endings: false,
-
             listener: listener.transpose()?,
             backlogged: false,
             strangers: Vec::new(),

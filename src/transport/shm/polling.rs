@@ -59,6 +59,7 @@ impl Local {
                 };
                 let possible = self.enrolled && header.writer.0.enrolled.load(Relaxed) != 0;
                 if possible
+                    && self.promotes
                     && !link.polled
                     && link.traffic.1 >= BUSY_FRAMES
                     && self.polled.len() < MOST_POLLED

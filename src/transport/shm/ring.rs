@@ -9,9 +9,9 @@
 //! The reader returns space in batches. The peer can write anything anywhere at any time: each
 //! value is loaded once and checked, and payload is only ever copied.
 
-use super::segment::{Label, Line, damaged};
 use crate::base::Result;
 use crate::fabric::{CLAIM_SLOTS, Head};
+use crate::memory::segment::{Label, Line, damaged};
 use crate::sys::{cache, host, mapping::Mapping};
 use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -55,7 +55,7 @@ pub struct WriterState {
     pub enrolled: AtomicU32,
     /// The writer has withdrawn all its buffers.
     pub closed: AtomicU32,
-    /// The writer is copying into the reader's process.
+    /// Counts the starts and ends of the writer's copies into the reader's process: odd during one.
     pub copying: AtomicU32,
 }
 

@@ -4,8 +4,8 @@
 //! peers cost the owner one load in all. The owner copies large payloads into its blocks, and the
 //! receivers copy them out.
 
-use super::segment::{Label, Line};
 use crate::base::Result;
+use crate::memory::segment::{Label, Line};
 use crate::sys::mapping::Mapping;
 use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};

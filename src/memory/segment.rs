@@ -3,7 +3,7 @@
 use crate::base::{Error, ErrorKind, Result};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-/// Changes when the layout of a ring or a station does.
+/// Changes when the layout of a ring, a station or a region does.
 pub const SEGMENT_VERSION: u32 = 1;
 
 /// Keeps words with different writers on different cache lines, and off adjacent-line prefetches.
@@ -11,6 +11,7 @@ pub const SEGMENT_VERSION: u32 = 1;
 pub struct Line<T>(pub T);
 
 /// Written before the memory is shared, and ordered by the socket that shares it.
+#[derive(Default)]
 #[repr(C)]
 pub struct Label {
     magic: AtomicU32,

@@ -1,0 +1,87 @@
+/* Both sides of an access as Tagwire's layouts. An irregular datatype becomes a list of runs, so
+ * nothing refers to it once the call has returned. */
+#include "access.h"
+
+#include "opal/datatype/opal_convertor.h"
+#include "opal/util/output.h"
+
+_Static_assert(sizeof(tagwire_iovec) == sizeof(struct iovec) && sizeof(tagwire_iovec) == sizeof(tagwire_span),
+               "a run from address zero is a span");
+
+static int list_runs(tagwire_data *data, const osc_buffer_t *buffer, size_t length)
+{
+    opal_convertor_t convertor;
+    OBJ_CONSTRUCT(&convertor, opal_convertor_t);
+    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &buffer->type->super, buffer->count,
+                                             buffer->start, 0, &convertor);
+    struct iovec *runs = NULL, *more;
+    size_t count = 0;
+    while (length && (more = reallocarray(runs, 2 * count + 64, sizeof *runs))) {
+        uint32_t found = count < INT32_MAX ? count + 64 : INT32_MAX;
+        runs = more;
+        opal_convertor_raw(&convertor, runs + count, &found, &(size_t){0});
+        if (!found) break;
+        for (; found && length; found--, count++) {
+            if (runs[count].iov_len > length) runs[count].iov_len = length;
+            length -= runs[count].iov_len;
+        }
+    }
+    OBJ_DESTRUCT(&convertor);
+    *data = (tagwire_data){.size = sizeof *data, .layout = TAGWIRE_LAYOUT_IOVEC, .count = count,
+                           .iovec = (tagwire_iovec *)runs};
+    return length ? MPI_ERR_NO_MEM : MPI_SUCCESS;
+}
+
+int osc_describe(pml_layout_t *layout, const osc_buffer_t *buffer, size_t length)
+{
+    size_t whole = pml_length_of(buffer->type, buffer->count);
+    if (whole < length) return MPI_ERR_TRUNCATE;
+    if (!pml_describe_regular(layout, buffer->start, buffer->count, buffer->type) ||
+        (length && length < whole && layout->data.layout == TAGWIRE_LAYOUT_STRIDED))
+        return list_runs(&layout->data, buffer, length);
+    if (length < whole) {
+        layout->data.layout = TAGWIRE_LAYOUT_CONTIGUOUS;
+        layout->data.length = length;
+    }
+    return MPI_SUCCESS;
+}
+
+void osc_forget(pml_layout_t *layout)
+{
+    free((void *)layout->data.iovec);
+}
+
+/* Gives where displacement zero of the datatype is, if all its items are in the target's part. */
+static bool is_within(const osc_peer_t *peer, const osc_target_t *target, uint64_t *offset)
+{
+    const opal_datatype_t *type = &target->type->super;
+    ptrdiff_t last, first, end;
+    if (__builtin_mul_overflow(target->count - 1, type->ub - type->lb, &last) ||
+        __builtin_add_overflow(type->true_lb, last < 0 ? last : 0, &first) ||
+        __builtin_add_overflow(type->true_ub, last > 0 ? last : 0, &end) ||
+        !osc_offset(peer, target->displacement, first, (uint64_t)end - first, offset))
+        return false;
+    *offset -= first;
+    return true;
+}
+
+int osc_locate(tagwire_location *location, pml_layout_t *layout, osc_window_t *window,
+               const osc_target_t *target, size_t length)
+{
+    const osc_peer_t *peer = &window->peers[target->rank];
+    uint64_t offset = 0;
+    int error = osc_enter(window, target->rank);
+    if (error) return error;
+    if (length && target->count && !is_within(peer, target, &offset)) {
+        opal_output(0, "tagwire: an access at displacement %td reaches outside rank %d's window of %" PRIu64 " bytes",
+                    target->displacement, target->rank, peer->size);
+        return MPI_ERR_RMA_RANGE;
+    }
+    /* With the offset for an address, every run's address is its place in the region. */
+    if ((error = osc_describe(layout, &(osc_buffer_t){(void *)offset, target->count, target->type}, length)))
+        return error;
+    const tagwire_data *data = &layout->data;
+    *location = (tagwire_location){sizeof *location, peer->data, (uintptr_t)data->start, data->layout,
+                                   data->length, data->count, (const tagwire_span *)data->iovec, data->dimensions};
+    return MPI_SUCCESS;
+}

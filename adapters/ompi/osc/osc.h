@@ -1,0 +1,114 @@
+/* Open MPI's one-sided layer on Tagwire's public header, with the PML's worker. */
+#ifndef OSC_TAGWIRE_H
+#define OSC_TAGWIRE_H
+
+#include "../datatype.h"
+
+#include "ompi/mca/osc/osc.h"
+#include "ompi/win/win.h"
+
+/* Each rank has these 64-bit words in every window, in memory that local ranks map. */
+enum { OSC_EPOCH_LOCK = 0, OSC_UPDATE_LOCK = 64, OSC_CONTROL_BYTES = 128 };
+
+/* What lets this rank access one target. */
+typedef enum { OSC_NOT_HELD, OSC_STARTED, OSC_UNCHECKED, OSC_SHARED, OSC_EXCLUSIVE } osc_hold_t;
+
+typedef struct {
+    /* Zero until first use. `data` is set last. */
+    tagwire_remote data, control;
+    tagwire_endpoint endpoint;
+    /* Where its part and its words are in those regions. */
+    uint64_t data_offset, control_offset;
+    uint64_t size, unit;
+    osc_hold_t hold;
+} osc_peer_t;
+
+typedef struct {
+    ompi_osc_base_module_t module;
+    osc_peer_t *peers;
+    /* The PML's, except in a shared window where that may not use shared memory. */
+    tagwire_worker *worker;
+    /* Every rank may be accessed with no more ado: after a fence, or an unchecked lock_all. */
+    bool is_open;
+    bool is_all_locked;
+    /* Ranks that MPI_Win_lock holds. */
+    int locks;
+    unsigned flushes;
+    int flavor;
+    ompi_communicator_t *comm;
+    /* This rank's regions, of which either may be zero. */
+    tagwire_region data, control;
+    /* Memory that stands in for a region that could not be allocated. */
+    void *plain_memory;
+    /* Each rank's two keys, `key_length` apart. A shared window has rank 0's alone. */
+    char *keys;
+    size_t key_length;
+    char *shared_memory;
+    /* Of MPI_Win_start and of MPI_Win_post. Null outside those epochs. */
+    int *targets, target_count;
+    ompi_request_t **exposure;
+    int exposure_count;
+} osc_window_t;
+
+static inline osc_window_t *osc_window(const ompi_win_t *win)
+{
+    return (osc_window_t *)win->w_osc_module;
+}
+
+static inline int osc_error(tagwire_status status)
+{
+    return OPAL_LIKELY(status >= TAGWIRE_OK) ? MPI_SUCCESS : pml_error(status);
+}
+
+/* window.c */
+
+int osc_create(osc_window_t *window, void **base, size_t size, int unit, opal_info_t *info);
+/* Frees all that the window holds, and the window. It waits for no other rank. */
+void osc_release(osc_window_t *window);
+int osc_open_peer(osc_window_t *window, int rank);
+int osc_free(ompi_win_t *win);
+int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *base);
+int osc_attach(ompi_win_t *win, void *base, size_t size);
+int osc_detach(ompi_win_t *win, const void *base);
+
+/* passive.c */
+
+/* Takes or gives back one of a target's locks. Giving it back also flushes the target. */
+int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold);
+int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold);
+/* Flushes one endpoint, or with zero all. */
+int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags);
+int osc_enter_slowly(osc_window_t *window, int rank);
+int osc_lock(int type, int rank, int assertion, ompi_win_t *win);
+int osc_unlock(int rank, ompi_win_t *win);
+int osc_lock_all(int assertion, ompi_win_t *win);
+int osc_unlock_all(ompi_win_t *win);
+int osc_sync(ompi_win_t *win);
+int osc_flush(int rank, ompi_win_t *win);
+int osc_flush_all(ompi_win_t *win);
+int osc_flush_local(int rank, ompi_win_t *win);
+int osc_flush_local_all(ompi_win_t *win);
+
+static inline bool osc_is_entered(const osc_window_t *window, const osc_peer_t *peer)
+{
+    return __atomic_load_n(&peer->data, __ATOMIC_ACQUIRE) &&
+           (__atomic_load_n(&peer->hold, __ATOMIC_ACQUIRE) || window->is_open);
+}
+
+/* Makes a target ready for an access, if the epoch allows one. */
+static inline int osc_enter(osc_window_t *window, int rank)
+{
+    return OPAL_LIKELY(osc_is_entered(window, &window->peers[rank])) ? MPI_SUCCESS
+                                                                      : osc_enter_slowly(window, rank);
+}
+
+/* active.c */
+
+int osc_fence(int assertion, ompi_win_t *win);
+int osc_start(ompi_group_t *group, int assertion, ompi_win_t *win);
+int osc_complete(ompi_win_t *win);
+int osc_post(ompi_group_t *group, int assertion, ompi_win_t *win);
+int osc_wait(ompi_win_t *win);
+int osc_test(ompi_win_t *win, int *is_over);
+
+#endif

@@ -1,0 +1,191 @@
+/* Locks and flushes.
+ *
+ * A lock is a word at the target: the number of shared holders, and a bit for an exclusive one.
+ * Shared holders never wait for a waiter, so MPI_Win_lock_all can take each lock on first use, in
+ * any order. */
+#include "osc.h"
+
+#include "opal/runtime/opal_progress.h"
+
+#define EXCLUSIVE_BIT ((uint64_t)1 << 62)
+
+enum { SHORTEST_PAUSE_NS = 500, LONGEST_PAUSE_NS = 200000, FLUSHES_A_PROGRESS = 256 };
+
+int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags)
+{
+    tagwire_request native;
+    native.callback = NULL;
+    tagwire_status status = endpoint ? tagwire_endpoint_flush(window->worker, endpoint, flags, &native)
+                                     : tagwire_worker_flush(window->worker, flags, &native);
+    if (status == TAGWIRE_PENDING)
+        status = pml_wait_native(window->worker, &native);
+    /* A rank may poll mapped memory for a change that needs its own messages to move. */
+    else if (OPAL_UNLIKELY(++window->flushes % FLUSHES_A_PROGRESS == 0) && status == TAGWIRE_OK)
+        opal_progress();
+    return osc_error(status);
+}
+
+/* Updates a lock's word, and waits for its old value. */
+static int fetch(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, tagwire_op op,
+                 uint64_t operand, uint64_t *old)
+{
+    tagwire_request native;
+    native.callback = NULL;
+    tagwire_status status = tagwire_atomic(window->worker, peer->control, peer->control_offset + lock, op,
+                                           TAGWIRE_TYPE_UINT64, &operand, &(uint64_t){0}, old, &native);
+    return osc_error(status == TAGWIRE_PENDING ? pml_wait_native(window->worker, &native) : status);
+}
+
+static int32_t never(void *unused)
+{
+    (void)unused;
+    return false;
+}
+
+int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold)
+{
+    uint64_t old, pause = SHORTEST_PAUSE_NS;
+    /* A shared holder keeps its count while it waits, so that it is next. */
+    int error = hold == OSC_EXCLUSIVE ? fetch(window, peer, lock, TAGWIRE_OP_COMPARE_SWAP, EXCLUSIVE_BIT, &old)
+                                      : fetch(window, peer, lock, TAGWIRE_OP_ADD, 1, &old);
+    while (!error && (hold == OSC_EXCLUSIVE ? old : old & EXCLUSIVE_BIT)) {
+        tagwire_worker_wait(window->worker, never, NULL, pause);
+        if (pause < LONGEST_PAUSE_NS) pause *= 2;
+        error = fetch(window, peer, lock, hold == OSC_EXCLUSIVE ? TAGWIRE_OP_COMPARE_SWAP : TAGWIRE_OP_READ,
+                      EXCLUSIVE_BIT, &old);
+    }
+    return error;
+}
+
+/* The lock is free once what came before has taken effect. */
+static int start_giving_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold)
+{
+    if (hold != OSC_SHARED && hold != OSC_EXCLUSIVE) return MPI_SUCCESS;
+    uint64_t change = hold == OSC_EXCLUSIVE ? -EXCLUSIVE_BIT : (uint64_t)-1;
+    tagwire_status status = tagwire_endpoint_fence(window->worker, peer->endpoint);
+    if (status == TAGWIRE_OK)
+        status = tagwire_atomic(window->worker, peer->control, peer->control_offset + lock, TAGWIRE_OP_ADD,
+                                TAGWIRE_TYPE_UINT64, &change, NULL, NULL, NULL);
+    return osc_error(status);
+}
+
+int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold)
+{
+    int error = start_giving_back(window, peer, lock, hold), flushed = osc_finish(window, peer->endpoint, 0);
+    return error ? error : flushed;
+}
+
+static int take_hold(osc_window_t *window, int rank, osc_hold_t hold)
+{
+    osc_peer_t *peer = &window->peers[rank];
+    osc_hold_t none = OSC_NOT_HELD;
+    int error = osc_open_peer(window, rank);
+    if (!error && hold != OSC_UNCHECKED) error = osc_acquire(window, peer, OSC_EPOCH_LOCK, hold);
+    /* Under MPI_Win_lock_all, another thread may have come first. */
+    if (!error && !__atomic_compare_exchange_n(&peer->hold, &none, hold, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        error = start_giving_back(window, peer, OSC_EPOCH_LOCK, hold);
+    return error;
+}
+
+__attribute__((cold, noinline)) int osc_enter_slowly(osc_window_t *window, int rank)
+{
+    if (window->is_open || window->peers[rank].hold) return osc_open_peer(window, rank);
+    return window->is_all_locked ? take_hold(window, rank, OSC_SHARED) : MPI_ERR_RMA_SYNC;
+}
+
+int osc_lock(int type, int rank, int assertion, ompi_win_t *win)
+{
+    osc_window_t *window = osc_window(win);
+    if (window->is_all_locked || window->targets || window->peers[rank].hold) return MPI_ERR_RMA_SYNC;
+    window->is_open = false;
+    /* A rank that polls its own memory under the lock leaves others a moment to take it. */
+    if (rank == ompi_comm_rank(window->comm)) opal_progress();
+    int error = take_hold(window, rank,
+                          assertion & MPI_MODE_NOCHECK ? OSC_UNCHECKED
+                          : type == MPI_LOCK_SHARED    ? OSC_SHARED
+                                                       : OSC_EXCLUSIVE);
+    if (!error) __atomic_add_fetch(&window->locks, 1, __ATOMIC_RELAXED);
+    return error;
+}
+
+int osc_unlock(int rank, ompi_win_t *win)
+{
+    osc_window_t *window = osc_window(win);
+    osc_peer_t *peer = &window->peers[rank];
+    if (window->is_all_locked || peer->hold < OSC_UNCHECKED) return MPI_ERR_RMA_SYNC;
+    __atomic_sub_fetch(&window->locks, 1, __ATOMIC_RELAXED);
+    return osc_give_back(window, peer, OSC_EPOCH_LOCK, __atomic_exchange_n(&peer->hold, OSC_NOT_HELD, __ATOMIC_RELAXED));
+}
+
+int osc_lock_all(int assertion, ompi_win_t *win)
+{
+    osc_window_t *window = osc_window(win);
+    if (window->is_all_locked || window->targets || window->locks) return MPI_ERR_RMA_SYNC;
+    window->is_all_locked = true;
+    if ((window->is_open = assertion & MPI_MODE_NOCHECK)) return MPI_SUCCESS;
+    /* What loads and stores reach is locked now. */
+    if (window->flavor != MPI_WIN_FLAVOR_SHARED)
+        return take_hold(window, ompi_comm_rank(window->comm), OSC_SHARED);
+    int error = MPI_SUCCESS;
+    for (int rank = 0; !error && rank < ompi_comm_size(window->comm); rank++)
+        error = take_hold(window, rank, OSC_SHARED);
+    return error;
+}
+
+int osc_unlock_all(ompi_win_t *win)
+{
+    osc_window_t *window = osc_window(win);
+    if (!window->is_all_locked) return MPI_ERR_RMA_SYNC;
+    int error = MPI_SUCCESS;
+    for (osc_peer_t *peer = window->peers; peer < window->peers + ompi_comm_size(window->comm); peer++) {
+        int given = start_giving_back(window, peer, OSC_EPOCH_LOCK, peer->hold);
+        error = error ? error : given;
+        peer->hold = OSC_NOT_HELD;
+    }
+    window->is_all_locked = window->is_open = false;
+    int flushed = osc_finish(window, 0, 0);
+    return error ? error : flushed;
+}
+
+int osc_sync(ompi_win_t *win)
+{
+    (void)win;
+    opal_progress();
+    __atomic_thread_fence(__ATOMIC_SEQ_CST);
+    return MPI_SUCCESS;
+}
+
+static inline int flush_one(int rank, ompi_win_t *win, uint64_t flags)
+{
+    osc_window_t *window = osc_window(win);
+    const osc_peer_t *peer = &window->peers[rank];
+    if (!window->is_all_locked && peer->hold < OSC_UNCHECKED) return MPI_ERR_RMA_SYNC;
+    tagwire_endpoint endpoint = __atomic_load_n(&peer->endpoint, __ATOMIC_RELAXED);
+    return endpoint ? osc_finish(window, endpoint, flags) : MPI_SUCCESS;
+}
+
+static int flush_every(ompi_win_t *win, uint64_t flags)
+{
+    osc_window_t *window = osc_window(win);
+    return window->is_all_locked || window->locks ? osc_finish(window, 0, flags) : MPI_ERR_RMA_SYNC;
+}
+
+__attribute__((flatten)) int osc_flush(int rank, ompi_win_t *win)
+{
+    return flush_one(rank, win, 0);
+}
+
+int osc_flush_local(int rank, ompi_win_t *win)
+{
+    return flush_one(rank, win, TAGWIRE_FLUSH_LOCAL);
+}
+
+int osc_flush_all(ompi_win_t *win)
+{
+    return flush_every(win, 0);
+}
+
+int osc_flush_local_all(ompi_win_t *win)
+{
+    return flush_every(win, TAGWIRE_FLUSH_LOCAL);
+}

@@ -1,0 +1,84 @@
+/* Puts and gets. */
+#include "access.h"
+
+__attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put, const osc_buffer_t *origin,
+                                           const osc_target_t *target, tagwire_request *native, bool *is_pending)
+{
+    size_t length = is_put ? pml_length_of(origin->type, origin->count) : pml_length_of(target->type, target->count);
+    pml_layout_t here = {0}, there = {0};
+    tagwire_location location;
+    int error = osc_locate(&location, &there, window, target, length);
+    if (!error && length && !(error = osc_describe(&here, origin, length))) {
+        tagwire_status status = is_put ? tagwire_put_data(window->worker, &location, &here.data, NULL, native)
+                                       : tagwire_get_data(window->worker, &location, &here.data, native);
+        *is_pending = status == TAGWIRE_PENDING;
+        error = osc_error(status);
+    }
+    osc_forget(&here);
+    osc_forget(&there);
+    return error;
+}
+
+static __attribute__((noinline)) int put_in_full(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win)
+{
+    return osc_transfer(osc_window(win), true, &(osc_buffer_t){origin, origin_count, origin_type},
+                        &(osc_target_t){rank, displacement, count, type}, NULL, &(bool){false});
+}
+
+static __attribute__((noinline)) int get_in_full(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
+{
+    return osc_transfer(osc_window(win), false, &(osc_buffer_t){origin, origin_count, origin_type},
+                        &(osc_target_t){rank, displacement, count, type}, NULL, &(bool){false});
+}
+
+/* Whether both sides are the same run of bytes, within a target that is ready. */
+static inline bool is_plain(const osc_window_t *window, int origin_count, const ompi_datatype_t *origin_type,
+                            OSC_TARGET, uint64_t *offset)
+{
+    const osc_peer_t *peer = &window->peers[rank];
+    return type == origin_type && count == origin_count && pml_is_contiguous(type, count) &&
+           osc_is_entered(window, peer) &&
+           osc_offset(peer, displacement, type->super.true_lb, pml_length_of(type, count), offset);
+}
+
+int osc_put(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win)
+{
+    const osc_window_t *window = osc_window(win);
+    uint64_t offset;
+    if (OPAL_UNLIKELY(!is_plain(window, origin_count, origin_type, rank, displacement, count, type, &offset)))
+        return put_in_full(origin, origin_count, origin_type, rank, displacement, count, type, win);
+    return osc_error(tagwire_put(window->worker, window->peers[rank].data, offset, pml_start_of(origin, type),
+                                 pml_length_of(type, count), NULL));
+}
+
+int osc_get(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
+{
+    const osc_window_t *window = osc_window(win);
+    uint64_t offset;
+    if (OPAL_UNLIKELY(!is_plain(window, origin_count, origin_type, rank, displacement, count, type, &offset)))
+        return get_in_full(origin, origin_count, origin_type, rank, displacement, count, type, win);
+    return osc_error(tagwire_get(window->worker, window->peers[rank].data, offset, pml_start_of(origin, type),
+                                 pml_length_of(type, count), NULL));
+}
+
+static int with_request(ompi_win_t *win, bool is_put, osc_buffer_t origin, osc_target_t target,
+                        ompi_request_t **handle)
+{
+    tagwire_request *native = osc_request_new(win);
+    if (!native) return MPI_ERR_NO_MEM;
+    bool is_pending = false;
+    int error = osc_transfer(osc_window(win), is_put, &origin, &target, native, &is_pending);
+    return osc_request_started(native, error, is_pending, handle);
+}
+
+int osc_rput(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle)
+{
+    return with_request(win, true, (osc_buffer_t){origin, origin_count, origin_type},
+                        (osc_target_t){rank, displacement, count, type}, handle);
+}
+
+int osc_rget(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle)
+{
+    return with_request(win, false, (osc_buffer_t){origin, origin_count, origin_type},
+                        (osc_target_t){rank, displacement, count, type}, handle);
+}

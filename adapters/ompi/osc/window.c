@@ -1,0 +1,266 @@
+/* A window's memory and keys.
+ *
+ * Each rank allocates a region for its lock words. An allocated window's data follows them there,
+ * and that of a created or a dynamic one is a second region. A shared window is one region of rank
+ * 0's, with every rank's words and then every rank's part. */
+#include "osc.h"
+
+#include "ompi/errhandler/errcode-internal.h"
+#include "ompi/mca/coll/coll.h"
+#include "ompi/runtime/mpiruntime.h"
+
+#include <string.h>
+
+#define COLLECTIVE(window, name, ...) \
+    (window)->comm->c_coll->coll_##name(__VA_ARGS__, (window)->comm, (window)->comm->c_coll->coll_##name##_module)
+
+enum { PAGE = 4096, LONGEST_ADDRESS = 4096 };
+
+static uint64_t whole_pages(uint64_t bytes)
+{
+    return (bytes + PAGE - 1) / PAGE * PAGE;
+}
+
+/* Gives every rank the greatest of their errors, and of their values. */
+static int agree(osc_window_t *window, int error, size_t *value)
+{
+    int64_t both[2] = {error ? ompi_errcode_get_mpi_code(error) : 0, value ? *value : 0};
+    error = COLLECTIVE(window, allreduce, MPI_IN_PLACE, both, 2, MPI_INT64_T, MPI_MAX);
+    if (value) *value = both[1];
+    return error ? error : (int)both[0];
+}
+
+static int share_parts(osc_window_t *window, uint64_t size, int unit, bool is_apart)
+{
+    int ranks = ompi_comm_size(window->comm);
+    uint64_t own[3] = {size, unit, is_apart}, (*parts)[3] = calloc(ranks, sizeof own);
+    window->peers = calloc(ranks, sizeof *window->peers);
+    int error = parts && window->peers ? MPI_SUCCESS : MPI_ERR_NO_MEM;
+    if (!error) error = COLLECTIVE(window, allgather, own, 3, MPI_UINT64_T, parts, 3, MPI_UINT64_T);
+    uint64_t end = whole_pages((uint64_t)ranks * OSC_CONTROL_BYTES);
+    for (int rank = 0; !error && rank < ranks; rank++) {
+        osc_peer_t *peer = &window->peers[rank];
+        *peer = (osc_peer_t){.size = parts[rank][0], .unit = parts[rank][1]};
+        if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE) peer->data_offset = PAGE;
+        if (window->flavor != MPI_WIN_FLAVOR_SHARED) continue;
+        peer->control_offset = (uint64_t)rank * OSC_CONTROL_BYTES;
+        peer->data_offset = parts[rank][2] ? whole_pages(end) : end;
+        end = peer->data_offset + peer->size;
+        if (end > INT64_MAX) error = MPI_ERR_NO_MEM;
+    }
+    free(parts);
+    return error;
+}
+
+/* Shared memory takes a descriptor, and a window can do without. */
+static tagwire_status allocate_control(osc_window_t *window, uint64_t length, char **start)
+{
+    tagwire_status status = tagwire_region_allocate(window->worker, length, TAGWIRE_RIGHT_ALL,
+                                                    (void **)start, &window->control);
+    if (status != TAGWIRE_RESOURCE || posix_memalign(&window->plain_memory, PAGE, length))
+        return status;
+    *start = memset(window->plain_memory, 0, OSC_CONTROL_BYTES);
+    return tagwire_region_register(window->worker, *start, length, TAGWIRE_RIGHT_ALL, &window->control);
+}
+
+static int expose(osc_window_t *window, void **base, size_t size)
+{
+    bool is_allocated = window->flavor == MPI_WIN_FLAVOR_ALLOCATE;
+    char *start = NULL;
+    tagwire_status status = allocate_control(window, is_allocated ? PAGE + size : OSC_CONTROL_BYTES, &start);
+    if (status == TAGWIRE_OK && is_allocated)
+        *base = start + PAGE;
+    else if (status == TAGWIRE_OK && window->flavor == MPI_WIN_FLAVOR_DYNAMIC)
+        status = tagwire_region_create_sparse(window->worker, TAGWIRE_RIGHT_ALL, &window->data);
+    else if (status == TAGWIRE_OK)
+        /* Programs give MPI_BOTTOM and a size to expose nothing. */
+        status = tagwire_region_register(window->worker, *base, *base ? size : 0, TAGWIRE_RIGHT_ALL,
+                                         &window->data);
+    return osc_error(status);
+}
+
+static int make_key(osc_window_t *window, tagwire_region region, char *key, size_t *longest)
+{
+    uint64_t length = 0;
+    int error = osc_error(tagwire_region_key(window->worker, region, TAGWIRE_RIGHT_ALL, key,
+                                             TAGWIRE_LONGEST_KEY, &length));
+    if (length > *longest) *longest = length;
+    return error;
+}
+
+static int create_separate(osc_window_t *window, void **base, size_t size)
+{
+    char control[TAGWIRE_LONGEST_KEY] = {0}, data[TAGWIRE_LONGEST_KEY] = {0};
+    size_t length = 0;
+    int error = expose(window, base, size);
+    if (!error) error = make_key(window, window->control, control, &length);
+    if (!error && window->data) error = make_key(window, window->data, data, &length);
+    if ((error = agree(window, error, &length))) return error;
+    if (!(window->keys = calloc(ompi_comm_size(window->comm), 2 * length))) return MPI_ERR_NO_MEM;
+    window->key_length = length;
+    char *own = window->keys + 2 * length * ompi_comm_rank(window->comm);
+    memcpy(own, control, length);
+    memcpy(own + length, data, length);
+    return COLLECTIVE(window, allgather, MPI_IN_PLACE, 0, MPI_BYTE, window->keys, 2 * length, MPI_BYTE);
+}
+
+typedef struct {
+    char key[TAGWIRE_LONGEST_KEY], address[LONGEST_ADDRESS];
+} offer_t;
+
+static int offer_shared(osc_window_t *window, offer_t *offer)
+{
+    const osc_peer_t *last = &window->peers[ompi_comm_size(window->comm) - 1];
+    const void *address;
+    uint64_t length;
+    void *start;
+    tagwire_worker_address(window->worker, &address, &length);
+    memcpy(offer->address, address, length < LONGEST_ADDRESS ? length : LONGEST_ADDRESS);
+    int error = osc_error(tagwire_region_allocate(window->worker, last->data_offset + last->size,
+                                                  TAGWIRE_RIGHT_ALL, &start, &window->control));
+    return error ? MPI_ERR_NO_MEM : make_key(window, window->control, offer->key, &(size_t){0});
+}
+
+/* Maps rank 0's region, or gives MPI_ERR_RMA_SHARED where some rank cannot. */
+static int map_shared(osc_window_t *window)
+{
+    offer_t offer = {0};
+    osc_peer_t *first = window->peers;
+    int error = ompi_comm_rank(window->comm) == 0 ? offer_shared(window, &offer) : MPI_SUCCESS;
+    if ((error = agree(window, error, NULL)) ||
+        (error = COLLECTIVE(window, bcast, &offer, sizeof offer, MPI_BYTE, 0)))
+        return error;
+    tagwire_status status =
+        tagwire_endpoint_open(window->worker, offer.address, sizeof offer.address, &first->endpoint);
+    if (status == TAGWIRE_OK)
+        status = tagwire_remote_open(window->worker, first->endpoint, offer.key, sizeof offer.key, &first->data);
+    if (status == TAGWIRE_OK)
+        status = tagwire_remote_pointer(window->worker, first->data, TAGWIRE_FOREVER,
+                                        (void **)&window->shared_memory);
+    error = osc_error(status);
+    return agree(window, error || window->shared_memory ? error : MPI_ERR_RMA_SHARED, NULL);
+}
+
+static void unmap_shared(osc_window_t *window)
+{
+    osc_peer_t *first = window->peers;
+    if (first->data) tagwire_remote_close(window->worker, first->data);
+    if (first->endpoint) tagwire_endpoint_close(window->worker, first->endpoint);
+    if (window->control) tagwire_region_destroy(window->worker, window->control);
+    first->data = first->endpoint = window->control = 0;
+    window->shared_memory = NULL;
+}
+
+static int create_shared(osc_window_t *window, void **base)
+{
+    int error = map_shared(window);
+    if (error == MPI_ERR_RMA_SHARED) {
+        /* The settings keep messages off shared memory, which this window needs all the same. */
+        unmap_shared(window);
+        error = osc_error(pml_create_worker("transports=self,shm", &window->worker));
+        if (!(error = agree(window, error, NULL))) error = map_shared(window);
+    }
+    if (error) return error;
+    for (int rank = 0; rank < ompi_comm_size(window->comm); rank++) {
+        osc_peer_t *peer = &window->peers[rank];
+        peer->data = peer->control = window->peers[0].data;
+        peer->endpoint = window->peers[0].endpoint;
+    }
+    *base = window->shared_memory + window->peers[ompi_comm_rank(window->comm)].data_offset;
+    return MPI_SUCCESS;
+}
+
+int osc_create(osc_window_t *window, void **base, size_t size, int unit, opal_info_t *info)
+{
+    bool is_apart = false;
+    if (info) opal_info_get_bool(info, "alloc_shared_noncontig", &is_apart, &(int){0});
+    int error = share_parts(window, window->flavor == MPI_WIN_FLAVOR_DYNAMIC ? INT64_MAX : size, unit, is_apart);
+    if (error) return error;
+    return window->flavor == MPI_WIN_FLAVOR_SHARED ? create_shared(window, base)
+                                                   : create_separate(window, base, size);
+}
+
+/* Opens a key into a place that another thread may fill first. */
+static int open_key(osc_window_t *window, const osc_peer_t *peer, const char *key, tagwire_remote *place)
+{
+    tagwire_remote remote, none = 0;
+    int error = osc_error(tagwire_remote_open(window->worker, peer->endpoint, key, window->key_length, &remote));
+    if (!error && !__atomic_compare_exchange_n(place, &none, remote, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        tagwire_remote_close(window->worker, remote);
+    return error;
+}
+
+int osc_open_peer(osc_window_t *window, int rank)
+{
+    osc_peer_t *peer = &window->peers[rank];
+    if (__atomic_load_n(&peer->data, __ATOMIC_ACQUIRE)) return MPI_SUCCESS;
+    const char *key = window->keys + 2 * window->key_length * rank;
+    tagwire_endpoint endpoint = pml_endpoint(window->comm, rank);
+    if (!endpoint) return MPI_ERR_OTHER;
+    __atomic_store_n(&peer->endpoint, endpoint, __ATOMIC_RELAXED);
+    int error = open_key(window, peer, key, &peer->control);
+    if (error || window->data) return error ? error : open_key(window, peer, key + window->key_length, &peer->data);
+    __atomic_store_n(&peer->data, peer->control, __ATOMIC_RELEASE);
+    return MPI_SUCCESS;
+}
+
+void osc_release(osc_window_t *window)
+{
+    if (window->peers && window->flavor == MPI_WIN_FLAVOR_SHARED) unmap_shared(window);
+    for (int rank = 0; window->keys && rank < ompi_comm_size(window->comm); rank++) {
+        const osc_peer_t *peer = &window->peers[rank];
+        if (peer->control) tagwire_remote_close(window->worker, peer->control);
+        if (peer->data && peer->data != peer->control) tagwire_remote_close(window->worker, peer->data);
+    }
+    if (window->data) tagwire_region_destroy(window->worker, window->data);
+    if (window->control) tagwire_region_destroy(window->worker, window->control);
+    if (window->worker != pml.worker) tagwire_worker_destroy(window->worker);
+    if (window->comm) ompi_comm_free(&window->comm);
+    free(window->plain_memory);
+    free(window->keys);
+    free(window->peers);
+    free(window->targets);
+    free(window->exposure);
+    free(window);
+}
+
+int osc_free(ompi_win_t *win)
+{
+    osc_window_t *window = osc_window(win);
+    /* A window that the program left behind is freed after every rank is in MPI_Finalize. */
+    if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT) {
+        osc_finish(window, 0, 0);
+        window->comm->c_coll->coll_barrier(window->comm, window->comm->c_coll->coll_barrier_module);
+    }
+    osc_release(window);
+    __atomic_sub_fetch(&pml.windows, 1, __ATOMIC_RELAXED);
+    return OMPI_SUCCESS;
+}
+
+int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *base)
+{
+    const osc_window_t *window = osc_window(win);
+    if (window->flavor != MPI_WIN_FLAVOR_SHARED) return MPI_ERR_RMA_FLAVOR;
+    if (rank == MPI_PROC_NULL)
+        for (rank = 0; rank < ompi_comm_size(window->comm) - 1 && !window->peers[rank].size;) rank++;
+    *size = window->peers[rank].size;
+    *unit = window->peers[rank].unit;
+    *(void **)base = window->shared_memory + window->peers[rank].data_offset;
+    return MPI_SUCCESS;
+}
+
+int osc_attach(ompi_win_t *win, void *base, size_t size)
+{
+    const osc_window_t *window = osc_window(win);
+    if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
+    if (!base && !size) return MPI_SUCCESS;
+    return osc_error(tagwire_region_attach(window->worker, window->data, base, size)) ? MPI_ERR_RMA_ATTACH
+                                                                                     : MPI_SUCCESS;
+}
+
+int osc_detach(ompi_win_t *win, const void *base)
+{
+    const osc_window_t *window = osc_window(win);
+    if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
+    return base ? osc_error(tagwire_region_detach(window->worker, window->data, (void *)base)) : MPI_SUCCESS;
+}

@@ -1,0 +1,177 @@
+//! Puts, gets, updates, fences and flushes.
+
+use super::operations::note;
+use super::record::{Record, Status, Token};
+use super::worker::{Engine, Worker};
+use crate::base::{PeerId, Result, Rights, Update};
+use crate::fabric::{Buffer, Region};
+use crate::memory::{Bytes, Data};
+use crate::protocol::Started;
+use crate::protocol::rma::{Location, RemoteId, Signal};
+use std::ptr::NonNull;
+
+/// An access completes when its buffers are free and its results are in them; a flush tells when it
+/// has taken effect. Without a record, only a flush tells either, and reports any failure.
+///
+/// The shortcuts work on mapped memory. Like [`Self::send_quickly`], they may do nothing.
+impl Worker {
+    /// # Safety
+    /// As for [`Self::send`], where there is a record.
+    #[inline(always)]
+    unsafe fn access(
+        &self,
+        record: Option<NonNull<Record>>,
+        start: impl FnOnce(&mut Engine, Option<Token>) -> Result<Started>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = record.map(|record| unsafe { Token::new(record) });
+        token.inspect(|token| token.set_pending());
+        self.with(|engine| match (start(engine, token)?, token) {
+            (started, Some(token)) => Ok(note(token, started)),
+            (Started::Pending(_), None) => Ok(Status::PENDING),
+            (Started::Done(outcome), None) => {
+                outcome.error.map_or(Ok(Status::OK), |kind| Err(kind.into()))
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub fn put_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
+        self.quickly(
+            #[inline(always)]
+            |engine| {
+                let region = engine.mapped(remote, Rights::WRITE)?;
+                bytes.read(0, region.window(offset as usize, bytes.length())?).ok()
+            },
+        )
+        .is_some()
+    }
+
+    /// The signal, if any, takes effect after all the data, and wakes a target that waits.
+    ///
+    /// # Safety
+    /// As for [`Self::send`], where there is a record.
+    pub unsafe fn put(
+        &self,
+        at: Location,
+        data: Data,
+        signal: Option<Signal>,
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        unsafe { self.access(record, |engine, token| engine.put(at, data, signal, token)) }
+    }
+
+    #[inline(always)]
+    pub fn get_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
+        self.quickly(
+            #[inline(always)]
+            |engine| {
+                let region = engine.mapped(remote, Rights::READ)?;
+                bytes.write(0, region.view(offset as usize, bytes.length())?).ok()
+            },
+        )
+        .is_some()
+    }
+
+    /// # Safety
+    /// As for [`Self::put`].
+    pub unsafe fn get(
+        &self,
+        at: Location,
+        data: Data,
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        unsafe { self.access(record, |engine, token| engine.get(at, data, token)) }
+    }
+
+    /// Gives the old value, in the first bytes.
+    #[inline(always)]
+    pub fn atomic_quickly(
+        &self,
+        (remote, offset): (RemoteId, u64),
+        update: Update,
+        operands: &[u8; 16],
+    ) -> Option<[u8; 8]> {
+        self.quickly(
+            #[inline(always)]
+            |engine| {
+                let (mut old, place) = ([0; 8], (offset as usize, update.element().size()));
+                let region = engine.mapped(remote, Rights::ATOMIC)?;
+                region.can_update(place.0, update).then_some(())?;
+                region.update(place, update, operands, &mut old).map(|()| old)
+            },
+        )
+    }
+
+    /// Updates one element. `operands` holds the operand, and any expected value right behind it.
+    ///
+    /// # Safety
+    /// As for [`Self::put`].
+    pub unsafe fn atomic(
+        &self,
+        at: (RemoteId, u64),
+        update: Update,
+        operands: [u8; 16],
+        result: Option<Bytes>,
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        let result = result.map(Data::from);
+        // SAFETY: the caller promises it.
+        unsafe {
+            self.access(record, |engine, token| engine.atomic(at, update, operands, result, token))
+        }
+    }
+
+    /// Updates each element, atomically by itself, and gives the old values if there are `results`.
+    ///
+    /// # Safety
+    /// As for [`Self::put`].
+    pub unsafe fn accumulate(
+        &self,
+        at: Location,
+        update: Update,
+        (operands, results): (Option<Data>, Option<Data>),
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        unsafe {
+            self.access(record, |engine, token| {
+                engine.accumulate(at, update, operands, results, token)
+            })
+        }
+    }
+
+    /// Later accesses to the endpoint, or to any, take effect after those to it that have started.
+    pub fn fence(&self, endpoint: Option<PeerId>) -> Result<()> {
+        self.with(|engine| engine.fence(endpoint))
+    }
+
+    /// Whether a flush would be done at once, and succeed. It may always say no.
+    #[inline(always)]
+    pub fn flush_quickly(&self, endpoint: Option<PeerId>) -> bool {
+        self.quickly(
+            #[inline(always)]
+            |engine| engine.flush_now(endpoint).then_some(()),
+        )
+        .is_some()
+    }
+
+    /// Completes when the accesses that have started, to the endpoint or to any, have taken effect;
+    /// or, if `local`, when they have completed.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn flush(
+        &self,
+        endpoint: Option<PeerId>,
+        local: bool,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::new(record) };
+        token.set_pending();
+        self.with(|engine| Ok(note(token, engine.flush(endpoint, local, token)?)))
+    }
+}

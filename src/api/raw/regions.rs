@@ -1,0 +1,150 @@
+//! A worker's own regions, their keys, and the keys of others.
+
+use super::service::Service;
+use super::worker::Worker;
+use crate::base::{Error, Handle, PeerId, Result, Rights};
+use crate::fabric::Region;
+use crate::memory::Area;
+use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
+use crate::sys::host;
+use crate::transport::Mesh;
+use crate::wire::access::Pass;
+use crate::wire::key::RegionKey;
+use std::ptr::NonNull;
+
+/// Memory that a worker exposes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RegionId(Handle);
+
+impl RegionId {
+    /// Never zero.
+    pub fn bits(self) -> u64 {
+        self.0.bits()
+    }
+
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        Handle::from_bits(bits).map(Self)
+    }
+}
+
+/// The first region starts a thread, which serves peers while the worker's own are away.
+impl Worker {
+    fn expose(&self, area: Area, rights: Rights) -> Result<RegionId> {
+        let secrets = zerocopy::transmute!(host::random::<64>()?);
+        self.with(|engine| {
+            if self.service.get().is_none() {
+                let name = engine.fabric.address().identity.name();
+                let service = Service::start(&name, &self.settings, self.sleepers.room.clone())?;
+                self.service.get_or_init(|| service);
+            }
+            self.service()?.target().expose(area, rights, secrets).map(RegionId)
+        })
+    }
+
+    fn service(&self) -> Result<&Service> {
+        self.service.get().ok_or_else(|| Error::invalid("the worker has no region"))
+    }
+
+    /// With the worker locked too, which keeps out its accesses to itself.
+    fn with_target<R>(&self, work: impl FnOnce(&mut Target<Mesh>) -> Result<R>) -> Result<R> {
+        self.with(|_| work(&mut self.service()?.target()))
+    }
+
+    /// # Safety
+    /// Until the region or the worker is destroyed, the memory stays valid, and is writable unless
+    /// the only right is to read. Other threads and processes may change it at any time.
+    pub unsafe fn register(
+        &self,
+        start: *mut u8,
+        length: usize,
+        rights: Rights,
+    ) -> Result<RegionId> {
+        // SAFETY: the caller promises it.
+        self.expose(unsafe { Area::register(start, length) }?, rights)
+    }
+
+    /// Zeroed memory that local peers map. It lasts as long as the region, and takes a descriptor.
+    pub fn allocate(&self, length: usize, rights: Rights) -> Result<(RegionId, NonNull<u8>)> {
+        let area = Area::allocate(length)?;
+        let start = NonNull::new(area.start()).expect("a mapping is not null");
+        Ok((self.expose(area, rights)?, start))
+    }
+
+    /// A region whose offsets are addresses, and which holds only the ranges attached to it.
+    pub fn create_sparse(&self, rights: Rights) -> Result<RegionId> {
+        self.expose(Area::sparse()?, rights)
+    }
+
+    /// # Safety
+    /// As for [`Self::register`], or until it is detached.
+    pub unsafe fn attach(&self, region: RegionId, start: *mut u8, length: usize) -> Result<()> {
+        // SAFETY: the caller promises it.
+        self.with_target(|target| unsafe {
+            target.region(region.0)?.attach(start as usize, length)
+        })
+    }
+
+    /// Afterwards no peer touches the range.
+    pub fn detach(&self, region: RegionId, start: *mut u8) -> Result<()> {
+        self.with_target(|target| target.region(region.0)?.detach(start as usize))
+    }
+
+    /// Afterwards no peer touches the memory. One that is stopped in mid-copy holds this up.
+    pub fn destroy_region(&self, region: RegionId) -> Result<()> {
+        self.with_target(|target| {
+            let (area, is_granted) = target.withdraw(region.0)?;
+            area.retire();
+            if is_granted {
+                target.fabric.await_copies();
+            }
+            Ok(())
+        })
+    }
+
+    /// What a peer needs for these of the region's rights. It holds a secret.
+    pub fn key(&self, region: RegionId, rights: Rights) -> Result<Vec<u8>> {
+        let owner = self.with(|engine| Ok(engine.fabric.address().identity.id))?;
+        self.with_target(|target| {
+            let (pass, area) = (target.pass(region.0, rights)?.0, target.region(region.0)?);
+            let (start, length) = (area.start() as u64, area.length() as u64);
+            let service = target.fabric.address().clone();
+            Ok(RegionKey { owner, pass, start, length, service }.encode())
+        })
+    }
+
+    /// Opens a key that the endpoint's worker made. The connection is made on first use.
+    pub fn open_remote(&self, endpoint: PeerId, key: &[u8]) -> Result<RemoteId> {
+        let key = RegionKey::decode(key)?;
+        self.with(|engine| {
+            engine.peer_status(endpoint)?;
+            if engine.fabric.worker_id(endpoint) != key.owner {
+                return Err(Error::invalid(
+                    "the key was made by another worker than the endpoint's",
+                ));
+            }
+            if key.owner == engine.fabric.address().identity.id {
+                let own = self.service()?.target().resolve(Pass(key.pass))?.share();
+                return engine.open_remote(endpoint, endpoint, &key, Some(own));
+            }
+            let service = engine.fabric.add(key.service.clone())?;
+            engine.open_remote(endpoint, service, &key, None)
+        })
+    }
+
+    /// Its accesses go on.
+    pub fn close_remote(&self, remote: RemoteId) -> Result<()> {
+        self.with(|engine| engine.close_remote(remote))
+    }
+
+    pub fn remote_info(&self, remote: RemoteId) -> Result<RemoteInfo> {
+        self.with(|engine| engine.remote_info(remote))
+    }
+
+    /// Where loads and stores reach the region until it is closed, if they do. The first call for a
+    /// local peer's region waits up to `timeout` nanoseconds for an answer, and `None` is for none.
+    pub fn remote_pointer(&self, remote: RemoteId, timeout: u64) -> Result<Option<*mut u8>> {
+        self.with(|engine| engine.attach(remote))?;
+        let start = |area: Option<&Area>| area.map_or(std::ptr::null_mut(), Area::start);
+        self.look(timeout, || self.engine.with(|engine| Ok(engine.mapping(remote)?.map(start)))?)
+    }
+}

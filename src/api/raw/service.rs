@@ -1,0 +1,207 @@
+//! Serves a worker's regions, whether or not its threads are in the library.
+//!
+//! The service has connections of its own, on which a helper thread sleeps. A request wakes the
+//! helper and makes the service warm; while it is, each turn of the worker polls it too. If those
+//! turns come often enough, the helper stops listening and only looks in now and then, so that a
+//! request costs no system call. Without requests the service goes cold, and costs a turn one load.
+
+use super::sleepers::Bedroom;
+use crate::api::Settings;
+use crate::base::{Error, ErrorKind, Result};
+use crate::memory::Area;
+use crate::protocol::rma::Target;
+use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
+use crate::sys::poller::Poller;
+use crate::sys::thread;
+use crate::transport::Mesh;
+use crate::wire::address::LONGEST_NAME;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+/// The longest that a request waits where the worker has just stopped polling.
+const NAP: u64 = 500 * MICROSECOND;
+/// How long the service stays warm after a request.
+const WARMTH: u64 = 20 * MILLISECOND;
+/// The worker attends to the service if it earns a point this often. A poll earns one, and one
+/// that finds work as many as such work may take.
+const POINT_TIME: u64 = 2 * MICROSECOND;
+const POINTS_FOR_WORK: u64 = 32;
+/// The helper's turns between two looks at what the worker does.
+const MOST_TURNS: usize = 64;
+
+struct Shared {
+    target: Mutex<Target<Mesh>>,
+    is_warm: AtomicBool,
+    /// Changed under the lock: the worker's points, and its polls that found work.
+    points: AtomicU64,
+    requests: AtomicU64,
+    /// The helper has served something that the worker has not heard of.
+    has_news: AtomicBool,
+    is_dismissed: AtomicBool,
+    poller: Arc<Poller>,
+    bedroom: Arc<Bedroom>,
+}
+
+pub struct Service {
+    shared: Arc<Shared>,
+    helper: Option<JoinHandle<()>>,
+}
+
+fn turn(target: &mut Target<Mesh>, away: bool) -> bool {
+    let worked = target.progress(away);
+    if worked {
+        target.take_lost().into_iter().for_each(|peer| target.fabric.forget(peer));
+    }
+    worked
+}
+
+impl Service {
+    pub fn start(worker: &str, settings: &Settings, bedroom: Arc<Bedroom>) -> Result<Self> {
+        const SUFFIX: &str = " service";
+        let mut name = String::from(worker);
+        while name.len() + SUFFIX.len() > LONGEST_NAME {
+            name.pop();
+        }
+        let poller = Poller::new()?;
+        let shared = Arc::new(Shared {
+            target: Mutex::new(Target::new(settings.mesh(&(name + SUFFIX), poller.clone())?)),
+            is_warm: false.into(),
+            points: 0.into(),
+            requests: 0.into(),
+            has_news: false.into(),
+            is_dismissed: false.into(),
+            poller,
+            bedroom,
+        });
+        let mut service = Self { shared: shared.clone(), helper: None };
+        let helper = thread::spawn("tagwire-serve", move || {
+            // After a panic on any thread, origins must not wait for good.
+            let _ = catch_unwind(AssertUnwindSafe(|| shared.serve()));
+            shared.close();
+        });
+        service.helper = Some(helper.map_err(|error| {
+            Error::new(ErrorKind::Resource, format_args!("cannot start a thread: {error}"))
+        })?);
+        Ok(service)
+    }
+
+    pub fn target(&self) -> MutexGuard<'_, Target<Mesh>> {
+        self.shared.target.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The worker is about to sleep.
+    pub fn watch(&self) {
+        self.target().watch();
+    }
+
+    /// The service's part of one of the worker's turns. True if a region may have changed.
+    #[inline(always)]
+    pub fn help(&self) -> bool {
+        self.shared.is_warm.load(Relaxed) && self.shared.poll()
+    }
+}
+
+impl Shared {
+    #[inline(never)]
+    fn poll(&self) -> bool {
+        let Ok(mut target) = self.target.try_lock() else { return false };
+        let worked = turn(&mut target, false);
+        let add = |count: &AtomicU64, more| count.store(count.load(Relaxed) + more, Relaxed);
+        add(&self.points, if worked { POINTS_FOR_WORK } else { 1 });
+        add(&self.requests, worked.into());
+        worked | (self.has_news.load(Relaxed) && self.has_news.swap(false, Relaxed))
+    }
+
+    fn serve(&self) {
+        let (mut looked_at, mut worked_at, mut points, mut requests) = (clock::now(), 0, 0, 0);
+        while !self.is_dismissed.load(Relaxed) {
+            let mut target = match self.target.try_lock() {
+                Ok(target) => Some(target),
+                Err(TryLockError::WouldBlock) => None,
+                Err(TryLockError::Poisoned(_)) => return,
+            };
+            let (now, was_warm) = (clock::now(), self.is_warm.load(Relaxed));
+            let earned = self.points.load(Relaxed) - points;
+            let is_attended = earned * POINT_TIME > now - looked_at;
+            let mut worked = self.requests.load(Relaxed) != requests;
+            (looked_at, points, requests) = (now, points + earned, self.requests.load(Relaxed));
+            if target.is_none() && !is_attended {
+                target = self.target.lock().ok();
+            }
+            let mut sleep = 0;
+            if let Some(mut target) = target {
+                let away = was_warm && !is_attended && !self.bedroom.is_occupied();
+                let served;
+                (served, sleep) = self.look(&mut target, is_attended, away);
+                worked |= served;
+            }
+            worked_at = if worked { now } else { worked_at };
+            let is_warm = worked_at != 0 && now - worked_at < WARMTH;
+            self.is_warm.store(is_warm, Relaxed);
+            if is_attended {
+                std::thread::park_timeout(Duration::from_nanos(NAP));
+            } else if sleep > 0 {
+                self.poller.sleep(Duration::from_nanos(if is_warm {
+                    sleep.min(WARMTH)
+                } else {
+                    sleep
+                }));
+            }
+        }
+    }
+
+    /// Serves what is there. Returns whether there was anything, and how long the helper may sleep.
+    fn look(&self, target: &mut Target<Mesh>, is_attended: bool, away: bool) -> (bool, u64) {
+        target.fabric.disarm();
+        target.fabric.set_promoting(false);
+        let turns = if is_attended { 1 } else { MOST_TURNS };
+        let busy_turns = (0..turns).take_while(|_| turn(target, away)).count();
+        let (mut worked, mut sleep) = (busy_turns > 0, 0);
+        if !is_attended && busy_turns < turns {
+            // A lasting shortage has nobody to be reported to, and is tried again.
+            let is_armed = target.fabric.arm(target.is_blocked()).is_ok();
+            if turn(target, away) {
+                worked = true;
+            } else if is_armed && !target.is_stalled {
+                sleep = target.fabric.longest_sleep();
+            } else {
+                sleep = MILLISECOND;
+            }
+        }
+        target.fabric.set_promoting(is_attended);
+        if worked {
+            self.has_news.store(true, Relaxed);
+            self.is_warm.store(true, Relaxed);
+            if self.bedroom.is_occupied() {
+                self.bedroom.wake();
+            }
+        }
+        (worked, sleep)
+    }
+
+    /// Returns once no peer can write this process's memory.
+    fn close(&self) {
+        let mut target = self.target.lock().unwrap_or_else(PoisonError::into_inner);
+        self.is_warm.store(false, Relaxed);
+        target.regions().for_each(Area::retire);
+        target.fabric.close();
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.shared.is_dismissed.store(true, Relaxed);
+        self.shared.poller.wake();
+        match self.helper.take() {
+            Some(helper) => {
+                helper.thread().unpark();
+                let _ = helper.join();
+            }
+            None => self.shared.close(),
+        }
+    }
+}

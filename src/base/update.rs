@@ -1,0 +1,149 @@
+//! The arithmetic of atomics and accumulates.
+
+use super::{Error, Result};
+
+/// What an update makes of an element and an operand. Integers wrap around. The bitwise and the
+/// logical ones are for integers alone, and the logical ones give one or zero.
+///
+/// cbindgen:rename-all=QualifiedScreamingSnakeCase
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Operator {
+    Add = 0,
+    Multiply = 1,
+    Min = 2,
+    Max = 3,
+    /// The operand takes the element's place.
+    Swap = 4,
+    /// The element stays, and there is no operand.
+    Read = 5,
+    /// A swap where the element has the bits that are expected. For single elements alone.
+    CompareSwap = 6,
+    And = 7,
+    Or = 8,
+    Xor = 9,
+    LogicalAnd = 10,
+    LogicalOr = 11,
+    LogicalXor = 12,
+}
+
+/// The type of an element.
+///
+/// cbindgen:rename-all=QualifiedScreamingSnakeCase
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
+pub enum Element {
+    Int8 = 0,
+    Int16 = 1,
+    Int32 = 2,
+    Int64 = 3,
+    Uint8 = 4,
+    Uint16 = 5,
+    Uint32 = 6,
+    Uint64 = 7,
+    Float32 = 8,
+    Float64 = 9,
+}
+
+impl Element {
+    #[inline(always)]
+    pub fn size(self) -> usize {
+        if self.is_float() { 4 << (self as u32 & 1) } else { 1 << (self as u32 & 3) }
+    }
+
+    #[inline(always)]
+    pub fn is_float(self) -> bool {
+        self as u32 >= Self::Float32 as u32
+    }
+}
+
+/// An operator on a type that it suits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Update {
+    operator: Operator,
+    element: Element,
+}
+
+impl Update {
+    #[inline(always)]
+    pub fn new(operator: Operator, element: Element) -> Result<Self> {
+        if element.is_float() && operator as u32 >= Operator::And as u32 {
+            return Err(Error::invalid("bitwise and logical operators are for integers alone"));
+        }
+        Ok(Self { operator, element })
+    }
+
+    /// From the numbers of an operator and an element.
+    #[inline(always)]
+    pub fn from_codes(operator: u32, element: u32) -> Result<Self> {
+        use {Element::*, Operator::*};
+        #[rustfmt::skip]
+        const OPERATORS: [Operator; 13] = [
+            Add, Multiply, Min, Max, Swap, Read, CompareSwap, And, Or, Xor, LogicalAnd, LogicalOr,
+            LogicalXor,
+        ];
+        const ELEMENTS: [Element; 10] =
+            [Int8, Int16, Int32, Int64, Uint8, Uint16, Uint32, Uint64, Float32, Float64];
+        match (OPERATORS.get(operator as usize), ELEMENTS.get(element as usize)) {
+            (Some(&operator), Some(&element)) => Self::new(operator, element),
+            _ => Err(Error::invalid("the operator or the element type is unknown")),
+        }
+    }
+
+    #[inline(always)]
+    pub fn operator(self) -> Operator {
+        self.operator
+    }
+
+    #[inline(always)]
+    pub fn element(self) -> Element {
+        self.element
+    }
+
+    /// The bytes of operands for so many bytes of elements. An expected value follows its operand.
+    #[inline(always)]
+    pub(crate) fn operand_bytes(self, length: usize) -> usize {
+        match self.operator {
+            Operator::Read => 0,
+            Operator::CompareSwap => 2 * length,
+            _ => length,
+        }
+    }
+
+    /// The element's new bits, of which those past its size mean nothing.
+    #[inline(always)]
+    pub(crate) fn combine(self, old: u64, operand: u64, expected: u64) -> u64 {
+        use Operator::*;
+        let single = |bits| f32::from_bits(bits as u32);
+        let double = f64::from_bits;
+        let is_less = |left: u64, right: u64| match self.element {
+            Element::Float32 => single(left) < single(right),
+            Element::Float64 => double(left) < double(right),
+            Element::Uint8 | Element::Uint16 | Element::Uint32 | Element::Uint64 => left < right,
+            signed => {
+                let unused = 64 - 8 * signed.size();
+                ((left << unused) as i64) < (right << unused) as i64
+            }
+        };
+        let swap_if = |condition| if condition { operand } else { old };
+        match (self.operator, self.element) {
+            (Add, Element::Float32) => (single(old) + single(operand)).to_bits().into(),
+            (Add, Element::Float64) => (double(old) + double(operand)).to_bits(),
+            (Add, _) => old.wrapping_add(operand),
+            (Multiply, Element::Float32) => (single(old) * single(operand)).to_bits().into(),
+            (Multiply, Element::Float64) => (double(old) * double(operand)).to_bits(),
+            (Multiply, _) => old.wrapping_mul(operand),
+            (Min, _) => swap_if(is_less(operand, old)),
+            (Max, _) => swap_if(is_less(old, operand)),
+            (Swap, _) => operand,
+            (Read, _) => old,
+            (CompareSwap, _) => swap_if(old == expected),
+            (And, _) => old & operand,
+            (Or, _) => old | operand,
+            (Xor, _) => old ^ operand,
+            (LogicalAnd, _) => (old != 0 && operand != 0).into(),
+            (LogicalOr, _) => (old != 0 || operand != 0).into(),
+            (LogicalXor, _) => ((old != 0) != (operand != 0)).into(),
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! Puts, gets and updates.
+
+use super::boundary::{
+    borrow, bytes, checked_bytes, guard, invalid, non_null, shortcut, sized, slice, started,
+};
+use super::data::{described, tagwire_data, tagwire_layout};
+use super::region::{remote_of, tagwire_remote};
+use super::worker::tagwire_worker;
+use crate::api::raw::{Record, Status, Worker};
+use crate::api::{Dimension, Location, Operator, RemoteId, Result, Shape, Signal, Span, Update};
+use std::ffi::c_void;
+use std::ptr::NonNull;
+
+/// Bytes of a remote region, as many as the data has. The struct and its arrays are copied.
+#[repr(C)]
+pub struct tagwire_location {
+    /// sizeof this struct.
+    pub size: u64,
+    pub remote: tagwire_remote,
+    pub offset: u64,
+    /// TAGWIRE_LAYOUT_CONTIGUOUS; TAGWIRE_LAYOUT_IOVEC, for the `count` `spans`; or
+    /// TAGWIRE_LAYOUT_STRIDED, for blocks of `block` bytes repeated by the `count` `dimensions`.
+    pub layout: u64,
+    pub block: u64,
+    pub count: u64,
+    pub spans: *const Span,
+    pub dimensions: *const Dimension,
+}
+
+/// An update of a 64-bit unsigned word that takes effect after all of a put's data, and only if that
+/// does. Its region may be another of the same owner. It has the owner's waits ask again.
+#[repr(C)]
+pub struct tagwire_signal {
+    /// sizeof this struct.
+    pub size: u64,
+    pub remote: tagwire_remote,
+    pub offset: u64,
+    /// A tagwire_op that neither only reads nor compares.
+    pub op: u64,
+    pub value: u64,
+}
+
+/// # Safety
+/// The header's contract for `tagwire_location`, for `'a`.
+unsafe fn located<'a>(location: *const tagwire_location) -> Result<Location<'a>> {
+    use tagwire_layout::*;
+    // SAFETY: the caller promises it.
+    unsafe {
+        let at = sized(non_null(location.cast_mut(), "location")?.as_ptr(), "location")?;
+        let is = |layout: tagwire_layout| at.layout == layout as u64;
+        let shape = if is(LAYOUT_CONTIGUOUS) {
+            Shape::Contiguous
+        } else if is(LAYOUT_IOVEC) {
+            Shape::Spans(slice(at.spans, at.count, "location.spans")?)
+        } else if is(LAYOUT_STRIDED) {
+            let dimensions = slice(at.dimensions, at.count, "location.dimensions")?;
+            Shape::Strided { block: at.block as usize, dimensions }
+        } else {
+            return Err(invalid(format_args!("`location.layout` cannot be {}", at.layout)));
+        };
+        Ok(Location { remote: remote_of(at.remote)?, offset: at.offset, shape })
+    }
+}
+
+fn contiguous(remote: tagwire_remote, offset: u64) -> Result<Location<'static>> {
+    Ok(Location { remote: remote_of(remote)?, offset, shape: Shape::Contiguous })
+}
+
+/// Runs the body of a C function that starts an access.
+///
+/// # Safety
+/// The worker is null or valid, and `start` starts an access with the record that it gets.
+#[inline(always)]
+unsafe fn access(
+    function: &str,
+    (worker, request): (*mut tagwire_worker, *mut Record),
+    start: impl FnOnce(&Worker, Option<NonNull<Record>>) -> Result<Status>,
+) -> Status {
+    // SAFETY: the caller promises it.
+    guard(function, || unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
+        let status = start(worker, record)?;
+        record.map_or(Ok(status), |record| started(worker, status, record))
+    })
+}
+
+/// Writes `length` bytes at an offset of a remote region.
+///
+/// This and every other access completes when its buffers are free and its results are in them; a
+/// flush tells when it has taken effect. It returns TAGWIRE_OK if it is complete, TAGWIRE_PENDING if
+/// it will be, or an error. With a null `request` only a flush tells when, and reports a failure.
+/// It cannot be cancelled. Accesses may take effect in any order, except across a fence, and except
+/// that one worker's updates of an element keep theirs.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_put(
+    worker: *mut tagwire_worker,
+    remote: tagwire_remote,
+    offset: u64,
+    buffer: *const c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        let quickly = shortcut(|| {
+            let (remote, bytes) = (RemoteId::from_bits(remote)?, checked_bytes(buffer, length)?);
+            worker.as_ref()?.0.put_quickly(remote, offset, bytes).then_some(Status::OK)
+        });
+        quickly.unwrap_or_else(|| put_in_full(worker, remote, offset, buffer, length, request))
+    }
+}
+
+/// Has the C function's signature, so that getting here is a jump.
+#[inline(never)]
+unsafe extern "C" fn put_in_full(
+    worker: *mut tagwire_worker,
+    remote: tagwire_remote,
+    offset: u64,
+    buffer: *const c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        access("tagwire_put", (worker, request), |worker, record| {
+            worker.put(contiguous(remote, offset)?, bytes(buffer, length)?.into(), None, record)
+        })
+    }
+}
+
+/// Like tagwire_put, with any layout on either side, and a signal unless that is null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_put_data(
+    worker: *mut tagwire_worker,
+    location: *const tagwire_location,
+    data: *const tagwire_data,
+    signal: *const tagwire_signal,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        let signalled = || {
+            let tagwire_signal { remote, offset, op, value, .. } = sized(signal, "signal")?;
+            let operator = Update::from_codes(op.try_into().unwrap_or(u32::MAX), 0)?.operator();
+            Ok(Signal { remote: remote_of(remote)?, offset, operator, value })
+        };
+        access("tagwire_put_data", (worker, request), |worker, record| {
+            let signal: Option<Result<_>> = (!signal.is_null()).then(signalled);
+            worker.put(located(location)?, described(data, true)?, signal.transpose()?, record)
+        })
+    }
+}
+
+/// Reads `length` bytes at an offset of a remote region. See tagwire_put.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_get(
+    worker: *mut tagwire_worker,
+    remote: tagwire_remote,
+    offset: u64,
+    buffer: *mut c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        let quickly = shortcut(|| {
+            let (remote, bytes) = (RemoteId::from_bits(remote)?, checked_bytes(buffer, length)?);
+            worker.as_ref()?.0.get_quickly(remote, offset, bytes).then_some(Status::OK)
+        });
+        quickly.unwrap_or_else(|| get_in_full(worker, remote, offset, buffer, length, request))
+    }
+}
+
+/// Like `put_in_full`.
+#[inline(never)]
+unsafe extern "C" fn get_in_full(
+    worker: *mut tagwire_worker,
+    remote: tagwire_remote,
+    offset: u64,
+    buffer: *mut c_void,
+    length: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        access("tagwire_get", (worker, request), |worker, record| {
+            worker.get(contiguous(remote, offset)?, bytes(buffer, length)?.into(), record)
+        })
+    }
+}
+
+/// Like tagwire_get, with any layout on either side.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_get_data(
+    worker: *mut tagwire_worker,
+    location: *const tagwire_location,
+    data: *const tagwire_data,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        access("tagwire_get_data", (worker, request), |worker, record| {
+            worker.get(located(location)?, described(data, false)?, record)
+        })
+    }
+}
+
+/// Copies one element.
+///
+/// # Safety
+/// As for `copy_nonoverlapping`.
+#[inline(always)]
+unsafe fn copy_element(from: *const u8, to: *mut u8, size: usize) {
+    // SAFETY: the caller promises it. The usual size is named so that it takes no call.
+    unsafe {
+        if size == 8 { to.copy_from_nonoverlapping(from, 8) } else { to.copy_from(from, size) }
+    }
+}
+
+/// Applies a tagwire_op to one element, of a tagwire_type, and puts its old value in `result` unless
+/// that is null. `operand` and `expected` point to values of the type, which are copied, or are
+/// null where the op has no use for them. See tagwire_put.
+///
+/// An update is atomic with every other update of the same element, whichever way each comes. A
+/// misaligned element works, more slowly. Puts, loads and stores are not updates.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_atomic(
+    worker: *mut tagwire_worker,
+    remote: tagwire_remote,
+    offset: u64,
+    op: u32,
+    r#type: u32,
+    operand: *const c_void,
+    expected: *const c_void,
+    result: *mut c_void,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        access("tagwire_atomic", (worker, request), |worker, record| {
+            let (at, update) = ((remote_of(remote)?, offset), Update::from_codes(op, r#type)?);
+            let (size, mut operands) = (update.element().size(), [0; 16]);
+            if update.operator() != Operator::Read {
+                let operand = non_null(operand.cast_mut(), "operand")?.as_ptr().cast();
+                copy_element(operand, operands.as_mut_ptr(), size);
+            }
+            if update.operator() == Operator::CompareSwap {
+                let expected = non_null(expected.cast_mut(), "expected")?.as_ptr().cast();
+                copy_element(expected, operands[size..].as_mut_ptr(), size);
+            }
+            let Some(old) = worker.atomic_quickly(at, update, &operands) else {
+                return worker.atomic(
+                    at,
+                    update,
+                    operands,
+                    checked_bytes(result, size as u64),
+                    record,
+                );
+            };
+            if !result.is_null() {
+                copy_element(old.as_ptr(), result.cast(), size);
+            }
+            Ok(Status::OK)
+        })
+    }
+}
+
+/// Like tagwire_atomic, for each element of a location, each atomically by itself. No run of the
+/// location may cut an element. `results` may be null, and so may `operands` for TAGWIRE_OP_READ.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_accumulate(
+    worker: *mut tagwire_worker,
+    location: *const tagwire_location,
+    op: u32,
+    r#type: u32,
+    operands: *const tagwire_data,
+    results: *const tagwire_data,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        let optional = |data: *const tagwire_data, sending| {
+            (!data.is_null()).then(|| described(data, sending)).transpose()
+        };
+        access("tagwire_accumulate", (worker, request), |worker, record| {
+            let data = (optional(operands, true)?, optional(results, false)?);
+            worker.accumulate(located(location)?, Update::from_codes(op, r#type)?, data, record)
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! The order and the end of accesses.
+
+use super::boundary::{borrow, guard, known_flags, non_null, peer, started};
+use super::endpoint::tagwire_endpoint;
+use super::worker::tagwire_worker;
+use crate::api::raw::{Record, Status};
+use crate::api::{PeerId, Result};
+
+#[repr(u32)]
+pub enum tagwire_flush_flags {
+    /// Wait only until the accesses are complete here: buffers free, and results in them.
+    FLUSH_LOCAL = 1,
+}
+
+/// Has later accesses to the endpoint take effect after those that have started. It does not wait.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_endpoint_fence(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_endpoint_fence", || unsafe {
+        borrow(worker, "worker")?.0.fence(Some(peer(endpoint)?)).map(|()| Status::OK)
+    })
+}
+
+/// tagwire_endpoint_fence for each endpoint. It does not order one endpoint against another.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_fence(worker: *mut tagwire_worker) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_worker_fence", || unsafe {
+        borrow(worker, "worker")?.0.fence(None).map(|()| Status::OK)
+    })
+}
+
+/// # Safety
+/// The header's contract.
+#[inline(always)]
+unsafe fn flush(
+    worker: *mut tagwire_worker,
+    endpoint: Option<PeerId>,
+    flags: u64,
+    request: *mut Record,
+) -> Result<Status> {
+    // SAFETY: the caller promises it.
+    unsafe {
+        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+        known_flags(flags, tagwire_flush_flags::FLUSH_LOCAL as u64)?;
+        if worker.flush_quickly(endpoint) {
+            return Ok(Status::OK);
+        }
+        started(worker, worker.flush(endpoint, flags != 0, record)?, record)
+    }
+}
+
+/// Completes when the accesses to the endpoint that have started have taken effect. It fails with
+/// the first error since the last flush that no call and no request has reported. `flags` are any of
+/// tagwire_flush_flags. It can be cancelled; the accesses go on.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_endpoint_flush(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    flags: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_endpoint_flush", || unsafe {
+        flush(worker, Some(peer(endpoint)?), flags, request)
+    })
+}
+
+/// tagwire_endpoint_flush for all endpoints at once. After a failure, the result names one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_flush(
+    worker: *mut tagwire_worker,
+    flags: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_worker_flush", || unsafe { flush(worker, None, flags, request) })
+}

@@ -1,0 +1,51 @@
+//! Memory that is exposed to one-sided access.
+
+use crate::base::Update;
+
+/// Where a region lies in its owner's process, and what shows there that it still does.
+#[derive(Clone, Copy, Debug)]
+pub struct Witness {
+    pub start: u64,
+    /// Holds the stamp until the region is withdrawn.
+    pub address: u64,
+    pub stamp: [u8; 16],
+}
+
+/// What became of an offer of memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lending {
+    Lent,
+    Later,
+    Never,
+}
+
+/// A region that loads and stores reach: this process's own, or a peer's that it has mapped.
+///
+/// Each method that takes a range gives `None` unless all of the range is exposed.
+pub trait Region {
+    fn length(&self) -> usize;
+    /// False once its owner has withdrawn it.
+    fn is_live(&self) -> bool;
+    fn view(&self, offset: usize, length: usize) -> Option<&[u8]>;
+    fn window(&mut self, offset: usize, length: usize) -> Option<&mut [u8]>;
+
+    /// Whether this process can update elements at this offset atomically with all others.
+    fn can_update(&self, offset: usize, update: Update) -> bool;
+
+    /// Updates the elements at an offset and in a length, and puts their old values in `results`
+    /// unless that is empty.
+    fn update(
+        &mut self,
+        place: (usize, usize),
+        update: Update,
+        operands: &[u8],
+        results: &mut [u8],
+    ) -> Option<()>;
+
+    /// `None` where a peer may not copy to it directly.
+    fn witness(&self) -> Option<Witness>;
+
+    /// Whether its owner is another worker, and wants to be told of signals.
+    fn is_watched(&self) -> bool;
+    fn set_watched(&self, watched: bool);
+}

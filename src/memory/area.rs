@@ -1,0 +1,267 @@
+//! The memory of a region: the caller's own, or shared memory that local peers map.
+//!
+//! Each has a header, which in shared memory comes before the data. Its stamp is random while the
+//! region is exposed and zero afterwards, so whoever can read it knows whether the region lasts.
+
+use super::atomics;
+use super::segment::{Label, damaged};
+use crate::base::{Error, Result, Update};
+use crate::fabric::{Region, Witness};
+use crate::sys::{host, mapping::Mapping};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::collections::BTreeMap;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+const MAGIC: [u8; 4] = *b"TWar";
+const HEADER_BYTES: usize = 4096;
+
+#[derive(Default)]
+#[repr(C)]
+struct Header {
+    label: Label,
+    stamp: [AtomicU64; 2],
+    /// The owner may be asleep, and wants to hear of a signal.
+    watched: AtomicU32,
+}
+
+/// The end of each attached range, by its start.
+type Ranges = BTreeMap<usize, usize>;
+
+enum Backing {
+    Private(Header, Option<Mutex<Ranges>>),
+    Shared(Mapping),
+}
+
+pub struct Area {
+    start: usize,
+    length: usize,
+    header: NonNull<Header>,
+    is_sparse: bool,
+    /// Whether this process owns it.
+    is_own: bool,
+    backing: Arc<Backing>,
+    /// Of allocated memory, while it is exposed.
+    file: Option<OwnedFd>,
+}
+
+// SAFETY: the memory is the process's, and all that `Backing` lets threads share is atomic or locked.
+unsafe impl Send for Area {}
+// SAFETY: as above.
+unsafe impl Sync for Backing {}
+
+impl Area {
+    /// # Safety
+    /// The memory stays valid, and writable if a key allows that, until [`Self::retire`].
+    pub unsafe fn register(start: *mut u8, length: usize) -> Result<Self> {
+        Self::new(start as usize, length, Backing::Private(Header::default(), None)).stamped()
+    }
+
+    /// The whole address space, of which only attached ranges can be reached.
+    pub fn sparse() -> Result<Self> {
+        let backing = Backing::Private(Header::default(), Some(Mutex::default()));
+        Self::new(0, isize::MAX as usize, backing).stamped()
+    }
+
+    /// Zeroed.
+    pub fn allocate(length: usize) -> Result<Self> {
+        let total =
+            (length.checked_add(HEADER_BYTES).filter(|&total| total <= isize::MAX as usize))
+                .ok_or_else(|| Error::invalid("the region is longer than 2^63 bytes"))?;
+        let (mapping, file) = Mapping::create("tagwire-region", total)?;
+        let area = Self { file: Some(file), ..Self::of_mapping(mapping) };
+        area.header().label.write(MAGIC, total);
+        area.stamped()
+    }
+
+    /// Maps what a peer allocated.
+    pub fn adopt(file: impl AsFd, length: usize) -> Result<Self> {
+        let total = length.checked_add(HEADER_BYTES).ok_or_else(damaged)?;
+        let area = Self::of_mapping(Mapping::adopt(file, total..=total)?);
+        area.header().label.check(MAGIC, total)?;
+        Ok(Self { is_own: false, ..area })
+    }
+
+    fn of_mapping(mapping: Mapping) -> Self {
+        let (start, length) = (mapping.start() as usize, mapping.length());
+        Self::new(start + HEADER_BYTES, length - HEADER_BYTES, Backing::Shared(mapping))
+    }
+
+    fn new(start: usize, length: usize, backing: Backing) -> Self {
+        let backing = Arc::new(backing);
+        let (header, is_sparse) = match &*backing {
+            Backing::Private(header, ranges) => (header.into(), ranges.is_some()),
+            Backing::Shared(mapping) => {
+                (NonNull::new(mapping.start().cast()).expect("a mapping is not null"), false)
+            }
+        };
+        Self { start, length, header, is_sparse, is_own: true, backing, file: None }
+    }
+
+    fn stamped(self) -> Result<Self> {
+        for word in &self.header().stamp {
+            word.store(u64::from_ne_bytes(host::random()?) | 1, Relaxed);
+        }
+        Ok(self)
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: the backing holds it, aligned, and it is all atomics.
+        unsafe { self.header.as_ref() }
+    }
+
+    /// The same memory, for the owner's accesses to itself. They must not overlap [`Self::retire`].
+    pub fn share(&self) -> Self {
+        Self { backing: self.backing.clone(), file: None, ..*self }
+    }
+
+    pub fn start(&self) -> *mut u8 {
+        self.start as *mut u8
+    }
+
+    pub fn file(&self) -> Option<BorrowedFd<'_>> {
+        self.file.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn retire(&self) {
+        self.header().stamp.iter().for_each(|word| word.store(0, SeqCst));
+    }
+
+    fn ranges(&self) -> Result<MutexGuard<'_, Ranges>> {
+        match &*self.backing {
+            Backing::Private(_, Some(ranges)) => {
+                Ok(ranges.lock().unwrap_or_else(PoisonError::into_inner))
+            }
+            _ => Err(Error::invalid("the region is not sparse")),
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::register`], or until it is detached.
+    pub unsafe fn attach(&mut self, start: usize, length: usize) -> Result<()> {
+        let mut ranges = self.ranges()?;
+        let end = (start.checked_add(length).filter(|&end| end <= self.length))
+            .ok_or_else(|| Error::invalid("the range ends past the address space"))?;
+        let before = ranges.range(..end.max(start + 1)).next_back();
+        if before.is_some_and(|(&from, &to)| from == start || to > start) {
+            return Err(Error::invalid("the range overlaps one that is attached"));
+        }
+        ranges.insert(start, end);
+        Ok(())
+    }
+
+    pub fn detach(&mut self, start: usize) -> Result<()> {
+        let removed = self.ranges()?.remove(&start);
+        removed.map(drop).ok_or_else(|| Error::invalid("no attached range starts at that address"))
+    }
+
+    #[cold]
+    fn is_attached(&self, mut start: usize, end: usize) -> bool {
+        let Ok(ranges) = self.ranges() else { return false };
+        while start < end {
+            match ranges.range(..=start).next_back() {
+                Some((_, &to)) if to > start => start = to,
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// Not null.
+    #[inline(always)]
+    fn place(&self, offset: usize, length: usize) -> Option<*mut u8> {
+        let end = offset.checked_add(length).filter(|&end| end <= self.length)?;
+        (!self.is_sparse || self.is_attached(offset, end))
+            .then_some((self.start + offset).max(1) as *mut u8)
+    }
+}
+
+impl Region for Area {
+    #[inline(always)]
+    fn length(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    fn is_live(&self) -> bool {
+        self.header().stamp[0].load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    fn view(&self, offset: usize, length: usize) -> Option<&[u8]> {
+        // SAFETY: the range is exposed. Its bytes are only copied, since others may change them.
+        self.place(offset, length).map(|place| unsafe { std::slice::from_raw_parts(place, length) })
+    }
+
+    #[inline(always)]
+    fn window(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
+        let place = self.place(offset, length)?;
+        // SAFETY: as in `view`, and only a key with the right leads here.
+        Some(unsafe { std::slice::from_raw_parts_mut(place, length) })
+    }
+
+    #[inline(always)]
+    fn can_update(&self, offset: usize, update: Update) -> bool {
+        self.is_own || offset & (update.element().size() - 1) == 0
+    }
+
+    #[inline(always)]
+    fn update(
+        &mut self,
+        (offset, length): (usize, usize),
+        update: Update,
+        operands: &[u8],
+        results: &mut [u8],
+    ) -> Option<()> {
+        let whole = length & (update.element().size() - 1) == 0;
+        let place = self.place(offset, length).filter(|_| whole)?;
+        // SAFETY: as in `window`.
+        unsafe { atomics::apply(place, length, update, operands, results) };
+        Some(())
+    }
+
+    fn witness(&self) -> Option<Witness> {
+        let stamp = &self.header().stamp;
+        (!self.is_sparse).then(|| Witness {
+            start: self.start as u64,
+            address: stamp.as_ptr() as u64,
+            stamp: zerocopy::transmute!(stamp.each_ref().map(|word| word.load(Relaxed))),
+        })
+    }
+
+    fn is_watched(&self) -> bool {
+        // Pairs with `set_watched`: the signaller sees the flag, or the owner sees the signal.
+        fence(SeqCst);
+        !self.is_own && self.header().watched.load(Relaxed) != 0
+    }
+
+    fn set_watched(&self, watched: bool) {
+        self.header().watched.store(watched.into(), Relaxed);
+        fence(SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use memoffset::offset_of;
+
+    #[test]
+    fn layout_is_pinned() {
+        assert_eq!([offset_of!(Header, stamp), offset_of!(Header, watched)], [16, 32]);
+    }
+
+    #[test]
+    fn a_peer_maps_only_the_length_that_its_key_says() {
+        let mut area = Area::allocate(100).unwrap();
+        assert!(Area::adopt(area.file().unwrap(), 101).is_err());
+        let peer = Area::adopt(area.file().unwrap(), 100).unwrap();
+        area.window(99, 1).unwrap()[0] = 7;
+        assert_eq!((peer.view(99, 1), peer.view(99, 2)), (Some(&[7][..]), None));
+        area.retire();
+        assert!(!peer.is_live());
+    }
+}

@@ -1,0 +1,107 @@
+//! Updates of elements in memory that others update too.
+//!
+//! An aligned element takes one atomic instruction, so any process that maps it may do that. A
+//! misaligned one is updated under a lock, and so only by the process that owns it.
+
+use crate::base::{Operator, Update};
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::{Mutex, PoisonError};
+
+/// One for the process, since regions may overlap.
+static MISALIGNED: Mutex<()> = Mutex::new(());
+
+/// Updates the elements in `length` bytes, and gives their old values unless `results` is empty.
+///
+/// # Safety
+/// `place` is valid for `length` bytes, a multiple of the element's size.
+#[inline(always)]
+pub(super) unsafe fn apply(
+    place: *mut u8,
+    length: usize,
+    update: Update,
+    operands: &[u8],
+    results: &mut [u8],
+) {
+    use Operator::*;
+    // These treat each bit by itself, so one instruction can do several short elements.
+    let is_bitwise = || matches!(update.operator(), Swap | Read | And | Or | Xor);
+    let size = update.element().size();
+    if length < 64 || size == 8 || !is_bitwise() || place as usize % size != 0 {
+        // SAFETY: the caller promises it.
+        return unsafe { apply_each(place, (length, size), update, operands, results) };
+    }
+    let first = place.align_offset(8);
+    let last = length - (length - first) % 8;
+    for (part, size) in [(0..first, size), (first..last, 8), (last..length, size)] {
+        let operands = operands.get(part.clone()).unwrap_or_default();
+        let (place, length) = (place.wrapping_add(part.start), part.len());
+        let results = results.get_mut(part).unwrap_or_default();
+        // SAFETY: the parts divide the range, between elements.
+        unsafe { apply_each(place, (length, size), update, operands, results) };
+    }
+}
+
+/// # Safety
+/// As for [`apply`], with `size` bytes at a time.
+#[inline(always)]
+unsafe fn apply_each(
+    place: *mut u8,
+    (length, size): (usize, usize),
+    update: Update,
+    operands: &[u8],
+    results: &mut [u8],
+) {
+    macro_rules! on {
+        ($bits:ty, $atomic:ty) => {{
+            const SIZE: usize = size_of::<$bits>();
+            let operand = |at: usize| {
+                let bytes = operands.get(at..).and_then(<[u8]>::first_chunk);
+                bytes.map_or(0, |bytes| <$bits>::from_ne_bytes(*bytes))
+            };
+            for at in (0..length).step_by(SIZE) {
+                let (place, given) = (place.wrapping_add(at).cast::<$bits>(), operand(at));
+                let expected = || operand(at + SIZE).into();
+                let new =
+                    |old: $bits| update.combine(old.into(), given.into(), expected()) as $bits;
+                let old = if place.is_aligned() {
+                    // SAFETY: the caller promises that it is valid.
+                    let cell = unsafe { <$atomic>::from_ptr(place) };
+                    match update.operator() {
+                        Operator::Add if !update.element().is_float() => {
+                            cell.fetch_add(given, SeqCst)
+                        }
+                        Operator::Swap if results.is_empty() => {
+                            cell.store(given, Release);
+                            given
+                        }
+                        Operator::Swap => cell.swap(given, SeqCst),
+                        Operator::Read => cell.load(SeqCst),
+                        _ => cell
+                            .fetch_update(SeqCst, SeqCst, |old| Some(new(old)))
+                            .unwrap_or_else(|old| old),
+                    }
+                } else {
+                    let _alone = MISALIGNED.lock().unwrap_or_else(PoisonError::into_inner);
+                    // SAFETY: as above, and every update of this element holds the lock.
+                    unsafe {
+                        let old = place.read_unaligned();
+                        if new(old) != old {
+                            place.write_unaligned(new(old));
+                        }
+                        old
+                    }
+                };
+                if let Some(result) = results.get_mut(at..at + SIZE) {
+                    result.copy_from_slice(&old.to_ne_bytes());
+                }
+            }
+        }};
+    }
+    match size {
+        8 => on!(u64, AtomicU64),
+        4 => on!(u32, AtomicU32),
+        2 => on!(u16, AtomicU16),
+        _ => on!(u8, AtomicU8),
+    }
+}

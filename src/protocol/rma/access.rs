@@ -1,0 +1,291 @@
+//! One put, get or update, from its start to its completion.
+
+use super::lane::Entry;
+use super::remote::RemoteId;
+use super::rows::Rows;
+use crate::base::{
+    Element, Error, ErrorKind, Handle, Key, Operator, Outcome, PeerId, Result, Rights, Shape,
+    Update,
+};
+use crate::fabric::{Buffer, Completions, Copied, Fabric};
+use crate::protocol::send::Source;
+use crate::protocol::{Engine, Started, State, Ticket};
+use crate::wire::access::{LONGEST_ROWS, SPARSE_LENGTH};
+
+/// Less than any transport's frame holds.
+const SURELY_ONE_UPDATE: usize = 2 << 10;
+
+/// Bytes of a remote region.
+#[derive(Clone, Copy, Debug)]
+pub struct Location<'a> {
+    pub remote: RemoteId,
+    pub offset: u64,
+    pub shape: Shape<'a>,
+}
+
+/// An update of a 64-bit word that follows a put's data. Its region has the same owner.
+#[derive(Clone, Copy, Debug)]
+pub struct Signal {
+    pub remote: RemoteId,
+    pub offset: u64,
+    pub operator: Operator,
+    pub value: u64,
+}
+
+pub enum Operands<B> {
+    /// Of one element: the operand, and any expected value right behind it.
+    Inline([u8; 16]),
+    Array(B),
+}
+
+impl<B: Buffer> Operands<B> {
+    /// `at` counts bytes of elements.
+    #[inline(always)]
+    pub fn read(&mut self, at: usize, into: &mut [u8]) -> Copied {
+        match self {
+            _ if into.is_empty() => {}
+            Self::Inline(bytes) => into.copy_from_slice(&bytes[..into.len()]),
+            Self::Array(buffer) => return buffer.read(at, into),
+        }
+        Ok(())
+    }
+}
+
+pub enum Work<B> {
+    Put(Source<B>),
+    Get,
+    Update(Update, Operands<B>),
+    /// Only finds out whether the region can be mapped.
+    Attach,
+    /// Tells the target of a signal.
+    Wake,
+}
+
+/// What an update is to the put that it began as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    None,
+    Signal,
+    /// The signal, where the put went by requests, which the target may yet refuse.
+    FollowingSignal,
+}
+
+pub struct Access<B, T> {
+    pub remote: Handle,
+    pub work: Work<B>,
+    /// Where a get's data and an update's old values go.
+    pub results: Option<B>,
+    pub rows: Rows,
+    /// Of a write to a sparse region that may take several requests: the rows not yet asked about.
+    /// None is written until all are known to be there.
+    pub unchecked: Option<Box<Rows>>,
+    /// How many bytes have been dealt with, or are in a request.
+    pub position: usize,
+    pub has_sent: bool,
+    pub role: Role,
+    signal: Option<Box<(RemoteId, Rows, Work<B>)>>,
+    /// Its awaited requests, and one more until all of it has left.
+    pub parts: u32,
+    pub error: Option<ErrorKind>,
+    token: Option<T>,
+    endpoint: PeerId,
+    length: usize,
+}
+
+impl<B, T> Access<B, T> {
+    /// Turns a put that has left into its signal. False if there is none to give.
+    pub fn go_on_to_signal(&mut self) -> bool {
+        let Some(signal) = self.signal.take().filter(|_| self.error.is_none()) else {
+            return false;
+        };
+        (RemoteId(self.remote), self.rows, self.work) = *signal;
+        self.role = if self.has_sent { Role::FollowingSignal } else { Role::Signal };
+        (self.position, self.has_sent) = (0, false);
+        true
+    }
+
+    fn outcome(&self) -> Outcome {
+        let (length, error) = (self.length, self.error);
+        Outcome { key: Key::default(), peer: Some(self.endpoint), length, error }
+    }
+}
+
+impl<B, R, C: Completions> State<B, R, C> {
+    /// One thing that the access waited for is over.
+    #[inline(always)]
+    pub(super) fn end_part(&mut self, lane: Handle, handle: Handle, error: Option<ErrorKind>) {
+        let access = &mut self.origin.accesses[handle];
+        (access.parts, access.error) = (access.parts - 1, access.error.or(error));
+        if access.parts > 0 {
+            return;
+        }
+        let (token, outcome) = (access.token, access.outcome());
+        let is_attach = matches!(access.work, Work::Attach);
+        // The buffers go first, since completion hands their memory back.
+        self.origin.accesses.remove(handle.slot());
+        match token {
+            Some(token) => self.completions.complete(token, outcome),
+            None if is_attach => {}
+            None => {
+                let failure = &mut self.origin.lanes[lane].failure;
+                *failure = failure.or(outcome.error);
+            }
+        }
+    }
+}
+
+/// Without a token, a pending access completes unseen, and the next flush reports its failure.
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    #[inline(always)]
+    fn prepare(
+        &mut self,
+        (at, length): (Location, usize),
+        needed: Rights,
+        work: Work<F::Buffer>,
+        token: Option<C::Token>,
+    ) -> Result<Access<F::Buffer, C::Token>> {
+        let remote = self.usable(at.remote, needed)?;
+        let rows = Rows::new(at.offset, at.shape, length, remote.info.length)?;
+        let is_one_request = || match (&work, at.shape) {
+            (Work::Put(_), Shape::Contiguous) => length <= LONGEST_ROWS,
+            (Work::Update(..), Shape::Contiguous) => length <= SURELY_ONE_UPDATE,
+            (work, _) => matches!(work, Work::Get | Work::Attach),
+        };
+        let needs_check = remote.info.length == SPARSE_LENGTH && !is_one_request();
+        Ok(Access {
+            remote: at.remote.0,
+            unchecked: needs_check.then(|| rows.clone().into()),
+            work,
+            results: None,
+            rows,
+            position: 0,
+            has_sent: false,
+            role: Role::None,
+            signal: None,
+            parts: 1,
+            error: None,
+            token,
+            endpoint: remote.endpoint,
+            length,
+        })
+    }
+
+    #[inline(always)]
+    fn start(&mut self, access: Access<F::Buffer, C::Token>) -> Result<Started> {
+        let origin = &mut self.state.origin;
+        let remote = &origin.remotes[access.remote];
+        let (id, is_mapped) = (remote.lane, remote.mapped.is_some());
+        let (service, is_first) = (origin.lanes[id].service, origin.lanes[id].waiting.is_empty());
+        if !is_mapped {
+            self.open(service)?;
+        }
+        let handle = self.state.origin.accesses.push(access);
+        let has_left = is_first && self.launch_access(id, handle, &mut false);
+        let origin = &mut self.state.origin;
+        let mut started = Started::Pending(Ticket::Matched);
+        if !has_left {
+            origin.lanes[id].waiting.push_back(Entry::Access(handle));
+            self.state.peers.enlist(service);
+        } else if origin.accesses[handle].parts > 1 {
+            origin.accesses[handle].parts -= 1;
+        } else {
+            started = Started::Done(origin.accesses.remove(handle.slot()).outcome());
+        }
+        self.state.origin.review(id);
+        if !has_left {
+            // A caller that only starts accesses would otherwise pile them all up.
+            self.progress();
+        }
+        Ok(started)
+    }
+
+    pub fn put(
+        &mut self,
+        at: Location,
+        data: F::Buffer,
+        signal: Option<Signal>,
+        token: Option<C::Token>,
+    ) -> Result<Started> {
+        let place = (at, data.length());
+        let mut access = self.prepare(place, Rights::WRITE, Work::Put(Source::new(data)), token)?;
+        if let Some(Signal { remote, offset, operator, value }) = signal {
+            let lane = self.state.origin.remotes[at.remote.0].lane;
+            let word = self.usable(remote, Rights::ATOMIC).map_err(|e| e.within("the signal"))?;
+            if word.lane != lane {
+                return Err(Error::invalid(
+                    "the signal's region has another owner than the data's",
+                ));
+            } else if matches!(operator, Operator::Read | Operator::CompareSwap) {
+                return Err(Error::invalid("a signal can neither read nor compare"));
+            }
+            let rows =
+                Rows::run(offset, 8, word.info.length).map_err(|e| e.within("the signal"))?;
+            let operands = Operands::Inline(zerocopy::transmute!([value, 0]));
+            let work = Work::Update(Update::new(operator, Element::Uint64)?, operands);
+            access.signal = Some(Box::new((remote, rows, work)));
+        }
+        self.start(access)
+    }
+
+    pub fn get(
+        &mut self,
+        at: Location,
+        data: F::Buffer,
+        token: Option<C::Token>,
+    ) -> Result<Started> {
+        let access = self.prepare((at, data.length()), Rights::READ, Work::Get, token)?;
+        self.start(Access { results: Some(data), ..access })
+    }
+
+    /// Updates one element. `operands` holds the operand, and any expected value right behind it.
+    pub fn atomic(
+        &mut self,
+        (remote, offset): (RemoteId, u64),
+        update: Update,
+        operands: [u8; 16],
+        result: Option<F::Buffer>,
+        token: Option<C::Token>,
+    ) -> Result<Started> {
+        let size = update.element().size();
+        if result.as_ref().is_some_and(|result| result.length() != size) {
+            return Err(Error::invalid("the result is not of the element's size"));
+        }
+        let (at, operands) =
+            (Location { remote, offset, shape: Shape::Contiguous }, Operands::Inline(operands));
+        let access =
+            self.prepare((at, size), Rights::ATOMIC, Work::Update(update, operands), token)?;
+        self.start(Access { results: result, ..access })
+    }
+
+    /// Updates each element, atomically by itself.
+    pub fn accumulate(
+        &mut self,
+        at: Location,
+        update: Update,
+        operands: Option<F::Buffer>,
+        results: Option<F::Buffer>,
+        token: Option<C::Token>,
+    ) -> Result<Started> {
+        let lengths = [&operands, &results].map(|data| data.as_ref().map(Buffer::length));
+        let length = match (update.operator(), lengths) {
+            (Operator::CompareSwap, _) => Err("compare-and-swap is for single elements alone"),
+            (Operator::Read, [_, wanted]) => wanted.ok_or("a read needs a place for its results"),
+            (_, [Some(given), wanted]) if wanted.is_none_or(|wanted| wanted == given) => Ok(given),
+            _ => Err("the operands are missing, or differ in length from the results"),
+        };
+        let operands = operands.map_or(Operands::Inline([0; 16]), Operands::Array);
+        let place = (at, length.map_err(Error::invalid)?);
+        let access = self.prepare(place, Rights::ATOMIC, Work::Update(update, operands), token)?;
+        if access.rows.lengths % update.element().size() != 0 {
+            return Err(Error::invalid("a run of the location holds a part of an element"));
+        }
+        self.start(Access { results, ..access })
+    }
+
+    /// Asks the target whether a region can be mapped, unless that is known.
+    pub fn attach(&mut self, remote: RemoteId) -> Result<()> {
+        let at = Location { remote, offset: 0, shape: Shape::Contiguous };
+        let access = self.prepare((at, 0), Rights::NONE, Work::Attach, None)?;
+        self.start(access).map(drop)
+    }
+}

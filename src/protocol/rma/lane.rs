@@ -1,0 +1,287 @@
+//! The order of the accesses to one target: queueing, fences and flushes.
+//!
+//! Accesses start in the order given. Requests take effect in that order too, except that a get may
+//! read late. So a fence has only to wait for replies, and to keep loads, stores and direct copies
+//! from overtaking the requests before it.
+
+use super::Origin;
+use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
+use crate::fabric::{Buffer, Completions, Fabric};
+use crate::protocol::{Engine, Started, State, Ticket};
+use crate::wire::access::Row;
+use std::collections::VecDeque;
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+#[derive(Clone, Copy)]
+pub enum Entry {
+    Access(Handle),
+    Fence,
+    Flush(Handle),
+    /// Of a remote region.
+    Close(Handle),
+}
+
+/// A request that wants a reply, or with no bytes a grant or an acknowledgement.
+pub struct Awaited {
+    pub number: u64,
+    pub access: Handle,
+    /// The bytes of the access's results that are still to come.
+    pub bytes: std::ops::Range<usize>,
+}
+
+pub struct Lane {
+    pub service: PeerId,
+    /// What errors call the target.
+    pub endpoint: PeerId,
+    /// What has not left entirely. Only the first may have begun.
+    pub waiting: VecDeque<Entry>,
+    /// The rows of its next request, once they are cut, and their bytes.
+    pub segment: (Vec<Row>, usize),
+    pub awaited: VecDeque<Awaited>,
+    /// Each with the request that it waits for.
+    flushes: Vec<(u64, Handle)>,
+    /// The numbers of the last request sent, of the last known to be done, and of the last that
+    /// nothing may overtake.
+    pub sent: u64,
+    pub done: u64,
+    pub fenced: u64,
+    /// How much may be copied directly before a request asks again whether the target is away.
+    pub away_credit: usize,
+    /// For the next flush: what went wrong with an access that could not tell its caller.
+    pub failure: Option<ErrorKind>,
+    is_lost: bool,
+    /// Its place among the unsettled.
+    listed: Option<usize>,
+}
+
+impl Lane {
+    pub fn new(service: PeerId) -> Self {
+        Self {
+            service,
+            endpoint: service,
+            waiting: VecDeque::new(),
+            segment: (Vec::new(), 0),
+            awaited: VecDeque::new(),
+            flushes: Vec::new(),
+            sent: 0,
+            done: 0,
+            fenced: 0,
+            away_credit: 0,
+            failure: None,
+            is_lost: false,
+            listed: None,
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.done == self.sent
+    }
+}
+
+pub struct Flush<T> {
+    token: T,
+    /// Whether it waits only until the origin's buffers are free.
+    local: bool,
+    /// The lanes that it waits for.
+    left: usize,
+    outcome: Outcome,
+}
+
+impl<B, R, T> Origin<B, R, T> {
+    /// Keeps the list of unsettled lanes true, and drops a lost lane that has no more to say.
+    #[inline(always)]
+    pub(super) fn review(&mut self, id: Handle) {
+        let lane = &mut self.lanes[id];
+        let (settled, is_lost) = (lane.is_idle() && lane.failure.is_none(), lane.is_lost);
+        if !settled && lane.listed.is_none() {
+            lane.listed = Some(self.unsettled.len());
+            self.unsettled.push(id);
+        } else if let Some(at) = lane.listed.take_if(|_| settled) {
+            self.unsettled.swap_remove(at);
+            if let Some(&moved) = self.unsettled.get(at) {
+                self.lanes[moved].listed = Some(at);
+            }
+        }
+        if settled && is_lost {
+            self.lanes.take(id);
+        }
+    }
+
+    /// Whether something has yet to leave for this service.
+    pub fn has_work(&self, lane: Handle, service: PeerId) -> bool {
+        self.lanes.get(lane).is_some_and(|lane| lane.service == service && !lane.waiting.is_empty())
+    }
+}
+
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
+    /// Completes the flushes that the lane no longer holds up.
+    #[inline(always)]
+    pub(super) fn settle(&mut self, id: Handle) {
+        let Origin { lanes, flushes, .. } = &mut self.origin;
+        let lane = &mut lanes[id];
+        lane.flushes.retain(|&(number, handle)| {
+            // A flush that was cancelled leaves its handle behind.
+            if let Some(flush) = flushes.get_mut(handle).filter(|_| number <= lane.done) {
+                if let Some(error) = lane.failure.take_if(|_| flush.outcome.error.is_none()) {
+                    (flush.outcome.peer, flush.outcome.error) = (Some(lane.endpoint), Some(error));
+                }
+                flush.left -= 1;
+                if flush.left == 0 {
+                    let flush = flushes.remove(handle.slot());
+                    self.completions.complete(flush.token, flush.outcome);
+                }
+            }
+            number > lane.done
+        });
+        self.origin.review(id);
+    }
+
+    /// Deals with an entry that has come to the front, unless it must wait. It is no access.
+    fn pass(&mut self, id: Handle, entry: Entry) -> bool {
+        let lane = &mut self.origin.lanes[id];
+        match entry {
+            Entry::Fence if lane.awaited.is_empty() => lane.fenced = lane.sent,
+            Entry::Fence | Entry::Access(_) => return false,
+            Entry::Close(remote) => drop(self.origin.remotes.take(remote)),
+            Entry::Flush(flush) => {
+                let local = self.origin.flushes.get(flush).is_some_and(|flush| flush.local);
+                let last_awaited = lane.awaited.back().map_or(0, |awaited| awaited.number);
+                lane.flushes.push((if local { last_awaited } else { lane.sent }, flush));
+            }
+        }
+        true
+    }
+
+    fn enqueue(&mut self, id: Handle, entry: Entry) {
+        if !(self.origin.lanes[id].waiting.is_empty() && self.pass(id, entry)) {
+            let lane = &mut self.origin.lanes[id];
+            lane.waiting.push_back(entry);
+            self.peers.enlist(lane.service);
+        }
+        self.settle(id);
+    }
+
+    /// Fails what goes to a peer that is lost, be it an endpoint or a service.
+    pub(in crate::protocol) fn lose_lane(&mut self, peer: PeerId, id: Handle, cause: &Error) {
+        self.fail_remotes(|remote| remote.endpoint == peer, cause);
+        let Some(lane) = self.origin.lanes.get_mut(id).filter(|lane| lane.service == peer) else {
+            return;
+        };
+        let (error, endpoint) = (cause.kind(), lane.endpoint);
+        if lane.done < lane.sent {
+            lane.failure.get_or_insert(error);
+        }
+        let (waiting, awaited) =
+            (std::mem::take(&mut lane.waiting), std::mem::take(&mut lane.awaited));
+        (lane.done, lane.is_lost) = (lane.sent, true);
+        self.fail_remotes(|remote| remote.lane == id, cause);
+        self.peers.get_mut(endpoint).into_iter().for_each(|it| it.trouble = Some(cause.clone()));
+        for Awaited { access, .. } in awaited {
+            self.end_part(id, access, Some(error));
+        }
+        for entry in waiting {
+            match entry {
+                Entry::Access(access) => self.end_part(id, access, Some(error)),
+                other => drop(self.pass(id, other)),
+            }
+        }
+        self.settle(id);
+    }
+
+    pub(in crate::protocol) fn cancel_flush(&mut self, handle: Handle) {
+        if let Some(Flush { token, outcome, .. }) = self.origin.flushes.take(handle) {
+            let error = outcome.error.or(Some(ErrorKind::Cancelled));
+            self.completions.complete(token, Outcome { error, ..outcome });
+        }
+    }
+
+    /// Calls `each` with the unsettled lanes: an endpoint's, or all.
+    #[inline(always)]
+    fn for_lanes(&mut self, endpoint: Option<PeerId>, mut each: impl FnMut(&mut Self, Handle)) {
+        let Some(endpoint) = endpoint else {
+            // From the back, since a lane may leave the list.
+            return (0..self.origin.unsettled.len())
+                .rev()
+                .for_each(|at| each(self, self.origin.unsettled[at]));
+        };
+        let is_listed =
+            |&id: &Handle| self.origin.lanes.get(id).is_some_and(|lane| lane.listed.is_some());
+        if let Some(id) = self.peers[endpoint].lane.filter(is_listed) {
+            each(self, id);
+        }
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Starts what waits in a service's lane. True if anything moved.
+    pub(in crate::protocol) fn advance_lane(&mut self, service: PeerId) -> bool {
+        /// Between these, other work gets its turn.
+        const MOST_A_TURN: usize = 256;
+        let has_work = |&id: &Handle| self.state.origin.has_work(id, service);
+        let Some(id) = self.state.peers[service].lane.filter(has_work) else { return false };
+        let mut moved = false;
+        for _ in 0..MOST_A_TURN {
+            let Some(&entry) = self.state.origin.lanes[id].waiting.front() else { break };
+            match entry {
+                Entry::Access(access) if self.launch_access(id, access, &mut moved) => {
+                    self.state.end_part(id, access, None);
+                }
+                other if self.state.pass(id, other) => {}
+                _ => break,
+            }
+            self.state.origin.lanes[id].waiting.pop_front();
+            moved = true;
+        }
+        self.state.settle(id);
+        moved
+    }
+
+    /// Accesses that start later take effect after those that have started.
+    pub fn fence(&mut self, endpoint: Option<PeerId>) -> Result<()> {
+        endpoint.map_or(Ok(()), |endpoint| self.state.peers.check(endpoint))?;
+        fence(SeqCst);
+        self.state.for_lanes(endpoint, |state, id| state.enqueue(id, Entry::Fence));
+        Ok(())
+    }
+
+    /// The fast path of a flush: whether there is nothing to wait for or to report.
+    #[inline(always)]
+    pub fn flush_now(&mut self, endpoint: Option<PeerId>) -> bool {
+        // Stores to mapped memory are done once they have left this processor.
+        fence(SeqCst);
+        self.state.origin.unsettled.is_empty()
+            && endpoint.is_none_or(|endpoint| self.state.peers.get(endpoint).is_some())
+    }
+
+    /// Completes when the accesses that have started are done, or if `local` done with their buffers.
+    pub fn flush(
+        &mut self,
+        endpoint: Option<PeerId>,
+        local: bool,
+        token: C::Token,
+    ) -> Result<Started> {
+        endpoint.map_or(Ok(()), |endpoint| self.state.peers.check(endpoint))?;
+        let outcome = Outcome { key: Key::default(), peer: endpoint, length: 0, error: None };
+        if self.flush_now(endpoint) {
+            return Ok(Started::Done(outcome));
+        }
+        // The first count keeps it from completing before every lane has it.
+        let handle = self.state.origin.flushes.push(Flush { token, local, left: 1, outcome });
+        self.state.for_lanes(endpoint, |state, id| {
+            state.origin.flushes[handle].left += 1;
+            state.enqueue(id, Entry::Flush(handle));
+        });
+        let flushes = &mut self.state.origin.flushes;
+        flushes[handle].left -= 1;
+        Ok(match flushes[handle].left {
+            0 => Started::Done(flushes.remove(handle.slot()).outcome),
+            _ => Started::Pending(Ticket::Flush(handle)),
+        })
+    }
+
+    /// Whether every access to an endpoint is done.
+    pub fn accesses_are_done(&self, endpoint: PeerId) -> bool {
+        let lane = self.state.peers.get(endpoint).and_then(|peer| peer.lane);
+        lane.and_then(|id| self.state.origin.lanes.get(id)).is_none_or(Lane::is_idle)
+    }
+}

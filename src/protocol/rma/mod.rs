@@ -1,0 +1,50 @@
+//! One-sided access: put, get and atomic updates of a peer's regions.
+//!
+//! The origin's part runs in its engine. The target's part is a [`Target`] on a fabric of its own,
+//! which the origin knows as one more peer, the service; so no request waits behind a message.
+//! An access goes by loads and stores where the memory is mapped, by a direct copy where the target
+//! is away, and by requests otherwise.
+
+mod access;
+mod answers;
+mod direct;
+mod lane;
+mod remote;
+mod requests;
+mod rows;
+mod serving;
+mod target;
+
+pub use access::{Location, Signal};
+pub use remote::{RemoteId, RemoteInfo};
+pub use target::Target;
+
+use crate::base::{Handle, Queue};
+use access::Access;
+use lane::{Flush, Lane};
+use remote::Remote;
+
+/// What an engine keeps for its accesses.
+pub struct Origin<B, R, T> {
+    remotes: Queue<Remote<R>>,
+    accesses: Queue<Access<B, T>>,
+    flushes: Queue<Flush<T>>,
+    lanes: Queue<Lane>,
+    /// The lanes that a flush would have to wait for, or to report on.
+    unsettled: Vec<Handle>,
+    /// For data on its way between two layouts.
+    scratch: Vec<u8>,
+}
+
+impl<B, R, T> Default for Origin<B, R, T> {
+    fn default() -> Self {
+        Self {
+            remotes: Queue::default(),
+            accesses: Queue::default(),
+            flushes: Queue::default(),
+            lanes: Queue::default(),
+            unsettled: Vec::new(),
+            scratch: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The regions whose keys an origin has opened.
+
+use super::lane::{Entry, Lane};
+use crate::base::{Error, ErrorKind, Handle, PeerId, Result, Rights};
+use crate::fabric::{Completions, Fabric, Region, Witness};
+use crate::protocol::{Engine, State};
+use crate::wire::access::Pass;
+use crate::wire::key::RegionKey;
+
+/// One worker's name for a region whose key it has opened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RemoteId(pub(super) Handle);
+
+impl RemoteId {
+    /// Never zero.
+    pub fn bits(self) -> u64 {
+        self.0.bits()
+    }
+
+    #[inline(always)]
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        Handle::from_bits(bits).map(Self)
+    }
+}
+
+/// What a key says of its region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RemoteInfo {
+    /// Of offset zero, in the owner's memory.
+    pub address: u64,
+    pub length: usize,
+    pub rights: Rights,
+}
+
+/// How much is known of the ways to a region other than requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Contact {
+    Unasked,
+    Asked,
+    /// Its descriptor has come, and is not mapped yet.
+    Lent,
+    Made,
+}
+
+pub struct Remote<R> {
+    /// The key's rights while the memory is mapped and in good order, or else none.
+    pub quick_rights: Rights,
+    pub mapped: Option<R>,
+    pub witness: Option<Witness>,
+    pub contact: Contact,
+    pub pass: Pass,
+    pub info: RemoteInfo,
+    pub endpoint: PeerId,
+    pub lane: Handle,
+    /// Why nothing more may start.
+    failure: Option<Error>,
+}
+
+#[cold]
+pub fn stale() -> Error {
+    Error::new(ErrorKind::StaleKey, "the key is stale: its owner has destroyed the region")
+}
+
+#[cold]
+fn unknown() -> Error {
+    Error::invalid("the remote region is not one of this worker's, or it was closed")
+}
+
+impl<R> Remote<R> {
+    pub fn fail(&mut self, cause: Error) {
+        self.quick_rights = Rights::NONE;
+        self.failure.get_or_insert(cause);
+    }
+
+    pub fn set_mapped(&mut self, mapped: Option<R>) {
+        if mapped.is_some() && self.failure.is_none() {
+            self.quick_rights = self.info.rights;
+        }
+        (self.mapped, self.contact) = (mapped, Contact::Made);
+    }
+}
+
+impl<R: Region> Remote<R> {
+    pub fn is_stale(&self) -> bool {
+        self.mapped.as_ref().is_some_and(|region| !region.is_live())
+            || self.failure.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::StaleKey)
+    }
+
+    #[inline(always)]
+    fn check(&self, needed: Rights) -> Result<()> {
+        if let Some(cause) = &self.failure {
+            Err(cause.clone())
+        } else if self.is_stale() {
+            Err(stale())
+        } else if !self.info.rights.contains(needed) {
+            Err(Error::new(
+                ErrorKind::Forbidden,
+                format_args!("the key lacks the {needed} right; it has {}", self.info.rights),
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl<B, R, C: Completions> State<B, R, C> {
+    pub(super) fn fail_remotes(&mut self, wanted: impl Fn(&Remote<R>) -> bool, cause: &Error) {
+        let remotes = &mut self.origin.remotes;
+        for slot in remotes.slots_where(wanted) {
+            remotes.at_mut(slot).into_iter().for_each(|remote| remote.fail(cause.clone()));
+        }
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// `own` is the memory, where the region is this worker's; then `service` is the endpoint.
+    pub fn open_remote(
+        &mut self,
+        endpoint: PeerId,
+        service: PeerId,
+        key: &RegionKey,
+        own: Option<F::Region>,
+    ) -> Result<RemoteId> {
+        self.state.peers.add(service);
+        self.peer_status(service)?;
+        let (peers, origin) = (&mut self.state.peers, &mut self.state.origin);
+        let lane =
+            *peers[service].lane.get_or_insert_with(|| origin.lanes.push(Lane::new(service)));
+        peers[endpoint].lane = Some(lane);
+        origin.lanes[lane].endpoint = endpoint;
+        let pass = Pass(key.pass);
+        let mut remote = Remote {
+            quick_rights: Rights::NONE,
+            mapped: None,
+            witness: None,
+            contact: Contact::Unasked,
+            pass,
+            info: RemoteInfo {
+                address: key.start,
+                length: key.length as usize,
+                rights: pass.rights(),
+            },
+            endpoint,
+            lane,
+            failure: None,
+        };
+        if own.is_some() {
+            remote.set_mapped(own);
+        }
+        Ok(RemoteId(origin.remotes.push(remote)))
+    }
+
+    /// Its accesses go on.
+    pub fn close_remote(&mut self, id: RemoteId) -> Result<()> {
+        let origin = &mut self.state.origin;
+        let remote = origin.remotes.get_mut(id.0).ok_or_else(unknown)?;
+        match origin.lanes.get_mut(remote.lane).filter(|lane| !lane.waiting.is_empty()) {
+            Some(lane) => {
+                remote.fail(unknown());
+                lane.waiting.push_back(Entry::Close(id.0));
+            }
+            None => drop(origin.remotes.take(id.0)),
+        }
+        Ok(())
+    }
+
+    pub fn remote_info(&mut self, id: RemoteId) -> Result<RemoteInfo> {
+        Ok(self.state.origin.remotes.get_mut(id.0).ok_or_else(unknown)?.info)
+    }
+
+    /// The region, if an access with these rights may start.
+    #[inline(always)]
+    pub(super) fn usable(&mut self, id: RemoteId, needed: Rights) -> Result<&Remote<F::Region>> {
+        let remote = self.state.origin.remotes.get_mut(id.0).ok_or_else(unknown)?;
+        remote.check(needed)?;
+        Ok(remote)
+    }
+
+    /// `None` until the target has said whether the memory can be mapped; see [`Self::attach`].
+    pub fn mapping(&mut self, id: RemoteId) -> Result<Option<Option<&F::Region>>> {
+        let remote = self.usable(id, Rights::NONE)?;
+        Ok((remote.contact == Contact::Made).then_some(remote.mapped.as_ref()))
+    }
+
+    /// The fast path of an access: the memory, where it is mapped and nothing need come first.
+    #[inline(always)]
+    pub fn mapped(&mut self, id: RemoteId, needed: Rights) -> Option<&mut F::Region> {
+        let origin = &mut self.state.origin;
+        let remote = origin.remotes.get_mut(id.0)?;
+        let allowed = remote.quick_rights.contains(needed) && origin.unsettled.is_empty();
+        remote.mapped.as_mut().filter(|region| allowed && region.is_live())
+    }
+}

@@ -1,0 +1,282 @@
+//! Checks each request from an origin, and does what it asks.
+
+use super::rows::Rows;
+use super::target::{Answer, Regions};
+use crate::base::{Error, ErrorKind, Operator, PeerId, Rights, Update};
+use crate::fabric::{Head, Region, Sink, Verdict};
+use crate::protocol::inbound::{Handled, MALFORMED};
+use crate::wire::access::{
+    self, LONGEST_ROWS, LONGEST_UPDATE, MOST_AWAITED, MOST_ROWS, Pass, Recipe, Row, SPARSE_LENGTH,
+};
+use std::collections::VecDeque;
+use zerocopy::FromBytes;
+
+/// The error is why a request that is well formed is refused.
+type Judged<T = ()> = Result<T, ErrorKind>;
+
+/// A put whose data is arriving.
+struct Pour {
+    pass: Pass,
+    rows: Judged<Rows>,
+    left: usize,
+}
+
+#[derive(Default)]
+pub struct Client {
+    /// The numbers of the last request that was taken whole, and of the last that was answered.
+    pub finished: u64,
+    pub told: u64,
+    pub answers: VecDeque<(u64, Answer)>,
+    pub is_listed: bool,
+    pour: Option<Pour>,
+    /// Of the last request.
+    refusal: Option<(Pass, ErrorKind)>,
+    /// The last request whose refusal was queued and is not awaited.
+    complaint: u64,
+}
+
+pub struct Served<R> {
+    pub regions: Regions<R>,
+    /// By the peer's index.
+    pub clients: Vec<Option<Client>>,
+    /// Those that are owed an answer.
+    pub busy: Vec<PeerId>,
+    pub lost: Vec<PeerId>,
+    /// Whether every region is marked as watched.
+    pub is_watching: bool,
+}
+
+fn rows_in(bytes: &[u8]) -> Handled<&[Row]> {
+    let rows = <[Row]>::ref_from_bytes(bytes).ok();
+    rows.filter(|rows| (1..=MOST_ROWS).contains(&rows.len())).ok_or(MALFORMED)
+}
+
+impl<R: Region> Regions<R> {
+    #[inline(always)]
+    fn rows(&mut self, pass: Pass, needed: Rights, rows: &[Row]) -> Judged<Rows> {
+        let region = &self.find(pass, needed)?.region;
+        let is_there = |rows: &Rows| {
+            (1..=LONGEST_ROWS).contains(&rows.left())
+                && (region.length() != SPARSE_LENGTH || rows.clone().find(region).is_some())
+        };
+        Rows::decode(rows, region.length()).ok().filter(is_there).ok_or(ErrorKind::OutOfBounds)
+    }
+
+    #[inline(always)]
+    fn update(
+        &mut self,
+        pass: Pass,
+        offset: usize,
+        recipe: Recipe,
+        rest: &[u8],
+    ) -> Handled<Judged<Answer>> {
+        let update = Update::from_codes(recipe.operator.into(), recipe.element.into());
+        let update = update.map_err(|_| "an unknown update")?;
+        let size = update.element().size();
+        if recipe.rows != 0 {
+            return self.update_rows(pass, (recipe, update), rest);
+        } else if rest.len() != update.operand_bytes(size) {
+            return Err(MALFORMED);
+        }
+        Ok(self.find(pass, Rights::ATOMIC).and_then(|exposed| {
+            let mut old = [0; 8];
+            let updated = exposed.region.update((offset, size), update, rest, &mut old);
+            updated.map(|()| Answer::Word(old, size)).ok_or(ErrorKind::OutOfBounds)
+        }))
+    }
+
+    fn update_rows(
+        &mut self,
+        pass: Pass,
+        (recipe, update): (Recipe, Update),
+        rest: &[u8],
+    ) -> Handled<Judged<Answer>> {
+        let (rows, operands) =
+            rest.split_at_checked(usize::from(recipe.rows) * size_of::<Row>()).ok_or(MALFORMED)?;
+        let mut rows = match self.rows(pass, Rights::ATOMIC, rows_in(rows)?) {
+            Ok(rows) => rows,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let length = rows.left();
+        if length > LONGEST_UPDATE
+            || operands.len() != update.operand_bytes(length)
+            || rows.lengths % update.element().size() != 0
+            || update.operator() == Operator::CompareSwap
+        {
+            return Err(MALFORMED);
+        }
+        let mut old = vec![0; if recipe.fetches != 0 { length } else { 0 }];
+        Ok(self.find(pass, Rights::ATOMIC).and_then(|exposed| {
+            let updated = rows.update(&mut exposed.region, (length, update), operands, &mut old);
+            updated.map(|()| Answer::Values(old)).ok_or(ErrorKind::OutOfBounds)
+        }))
+    }
+}
+
+impl<R: Region> Served<R> {
+    pub fn new(regions: Regions<R>) -> Self {
+        Self {
+            regions,
+            clients: Vec::new(),
+            busy: Vec::new(),
+            lost: Vec::new(),
+            is_watching: false,
+        }
+    }
+
+    #[inline(always)]
+    fn client(&mut self, peer: PeerId) -> &mut Client {
+        self.clients[peer.index()].as_mut().expect("a peer joins before it speaks")
+    }
+
+    /// Counts a request, and queues its answer. Without one, an acknowledgement will do.
+    #[inline(always)]
+    fn finish(
+        &mut self,
+        peer: PeerId,
+        pass: Pass,
+        judged: Judged<Option<Answer>>,
+        is_awaited: bool,
+    ) -> Handled {
+        let client = self.client(peer);
+        client.finished += 1;
+        client.refusal = judged.as_ref().err().map(|&reason| (pass, reason));
+        let answer = match judged {
+            Ok(answer) => answer.filter(|_| is_awaited),
+            Err(reason) if is_awaited => Some(Answer::Refused(pass, reason)),
+            // Nothing bounds these requests, so one refusal stands for those right behind it.
+            Err(_) if client.answers.back().is_some_and(|last| last.0 == client.complaint) => None,
+            Err(reason) => {
+                client.complaint = client.finished;
+                Some(Answer::Refused(pass, reason))
+            }
+        };
+        if let Some(answer) = answer {
+            if client.answers.len() > 2 * MOST_AWAITED {
+                return Err("more requests than it may");
+            }
+            client.answers.push_back((client.finished, answer));
+        }
+        if !std::mem::replace(&mut client.is_listed, true) {
+            self.busy.push(peer);
+        }
+        Ok(())
+    }
+
+    fn pour(&mut self, peer: PeerId, bytes: &[u8], damaged: bool) -> Handled {
+        let client = self.clients[peer.index()].as_mut();
+        let pour = client.and_then(|client| client.pour.as_mut()).ok_or("data of no put")?;
+        pour.left = pour.left.checked_sub(bytes.len()).ok_or("more data than it announced")?;
+        if let (Ok(rows), false) = (&mut pour.rows, damaged) {
+            let written = self.regions.find(pour.pass, Rights::WRITE).and_then(|exposed| {
+                rows.scatter(&mut exposed.region, bytes).ok_or(ErrorKind::OutOfBounds)
+            });
+            if let Err(reason) = written {
+                pour.rows = Err(reason);
+            }
+        }
+        self.end_pour(peer)
+    }
+
+    fn end_pour(&mut self, peer: PeerId) -> Handled {
+        match self.client(peer).pour.take_if(|pour| pour.left == 0) {
+            Some(pour) => self.finish(peer, pour.pass, pour.rows.map(|_| None), false),
+            None => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    fn request(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Handled {
+        let (pass, offset) = (Pass(head.words[0]), head.words[1] as usize);
+        if head.kind == access::POUR {
+            return self.pour(peer, payload, offset != 0);
+        } else if self.client(peer).pour.is_some() {
+            return Err("a request in the middle of another");
+        }
+        let (judged, is_awaited) = match head.kind {
+            access::PUT => {
+                let written = self.regions.find(pass, Rights::WRITE).and_then(|exposed| {
+                    let window = exposed.region.window(offset, payload.len());
+                    window.map(|into| into.copy_from_slice(payload)).ok_or(ErrorKind::OutOfBounds)
+                });
+                (written.map(|()| None), false)
+            }
+            access::SCATTER => {
+                // A copy, so that the length and the rows cannot be made to differ.
+                let rows = rows_in(payload)?.to_vec();
+                let left = Rows::decode(&rows, isize::MAX as usize).map_err(|_| MALFORMED)?.left();
+                let rows = self.regions.rows(pass, Rights::WRITE, &rows);
+                self.client(peer).pour = Some(Pour { pass, rows, left });
+                return self.end_pour(peer);
+            }
+            access::GET => {
+                let rows = self.regions.rows(pass, Rights::READ, rows_in(payload)?);
+                (rows.map(|rows| Some(Answer::Read(pass, rows, 0))), true)
+            }
+            access::UPDATE => {
+                let (recipe, rest) = Recipe::read_from_prefix(payload).map_err(|_| MALFORMED)?;
+                if let Some((put, reason)) =
+                    self.client(peer).refusal.filter(|_| recipe.follows != 0)
+                {
+                    return self.finish(peer, put, Err(reason), recipe.fetches != 0);
+                }
+                (self.regions.update(pass, offset, recipe, rest)?.map(Some), recipe.fetches != 0)
+            }
+            access::CHECK => {
+                let rows = self.regions.rows(pass, Rights::NONE, rows_in(payload)?);
+                (rows.map(|_| Some(Answer::Checked)), true)
+            }
+            access::ATTACH => (Ok(Some(Answer::Grant(pass, None))), true),
+            access::WAKE => {
+                let found = self.regions.find(pass, Rights::NONE);
+                found.into_iter().for_each(|exposed| exposed.region.set_watched(false));
+                self.is_watching = false;
+                (Ok(None), false)
+            }
+            _ => return Err("a frame of an unknown kind"),
+        };
+        self.finish(peer, pass, judged, is_awaited)
+    }
+}
+
+impl<R: Region> Sink for Served<R> {
+    fn joined(&mut self, peer: PeerId) {
+        if self.clients.len() <= peer.index() {
+            self.clients.resize_with(peer.index() + 1, || None);
+        }
+        self.clients[peer.index()].get_or_insert_default();
+    }
+
+    fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
+        self.request(peer, head, payload).map_or_else(Verdict::Reject, |()| Verdict::Continue)
+    }
+
+    #[inline(always)]
+    fn frame_quickly(&mut self, _: PeerId, _: Head, _: &[u8]) -> Option<Verdict> {
+        None
+    }
+
+    fn land(
+        &mut self,
+        peer: PeerId,
+        head: Head,
+        most: usize,
+        read: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<Verdict> {
+        let is_sound = head.kind == access::POUR && head.words[1] == 0;
+        let pour = self.clients[peer.index()].as_mut()?.pour.as_mut().filter(|_| is_sound)?;
+        let rows = pour.rows.as_mut().ok().filter(|_| most <= pour.left)?;
+        let (offset, _) = Some(rows.next_run()).filter(|run| run.1 >= most)?;
+        let length =
+            read(self.regions.find(pour.pass, Rights::WRITE).ok()?.region.window(offset, most)?);
+        rows.walk(length, |_, _| Some(()));
+        pour.left -= length;
+        Some(self.end_pour(peer).map_or_else(Verdict::Reject, |()| Verdict::Continue))
+    }
+
+    fn lost(&mut self, peer: PeerId, _: Error) {
+        self.clients.get_mut(peer.index()).map(Option::take);
+        self.busy.retain(|&other| other != peer);
+        self.lost.push(peer);
+    }
+}

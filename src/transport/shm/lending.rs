@@ -1,0 +1,57 @@
+//! Passes the memory of an allocated region to a peer: a packet with a ticket and a descriptor.
+
+use super::Local;
+use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::fabric::Lending;
+use crate::memory::Area;
+use crate::sys::log::Level;
+use crate::sys::{refused, socket};
+use rustix::fd::OwnedFd;
+use rustix::io::Errno;
+
+pub struct Loan {
+    ticket: Vec<u8>,
+    files: rustix::io::Result<Vec<OwnedFd>>,
+}
+
+impl Loan {
+    pub const BYTES: usize = size_of::<u64>();
+
+    pub fn new(packet: &[u8], files: rustix::io::Result<Vec<OwnedFd>>) -> Self {
+        Self { ticket: packet.into(), files }
+    }
+
+    fn map(self, ticket: u64, length: usize) -> Result<Area> {
+        match &self.files.map_err(refused("take its descriptor"))?[..] {
+            [file] if self.ticket == ticket.to_le_bytes() => Area::adopt(file, length),
+            _ => Err(Error::new(ErrorKind::Protocol, "it lent other memory")),
+        }
+    }
+}
+
+impl Local {
+    pub fn lend(&mut self, peer: PeerId, ticket: u64, area: &Area) -> Lending {
+        let (Some(link), Some(file)) = (self.link(peer), area.file()) else {
+            return Lending::Never;
+        };
+        // The hello comes first.
+        let socket = link.sockets.first().filter(|_| link.writer.is_some());
+        let send = |to| socket::send(to, &ticket.to_le_bytes(), &[file]);
+        match socket.map_or(Err(Errno::AGAIN), send) {
+            Ok(()) => Lending::Lent,
+            Err(Errno::AGAIN | Errno::INTR | Errno::TOOMANYREFS) => Lending::Later,
+            Err(_) => Lending::Never,
+        }
+    }
+
+    pub fn borrow(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Area> {
+        self.attend(peer.index());
+        let link = self.links.get_mut(peer.index())?.as_mut()?;
+        let mapped = link.loan.take()?.map(ticket, length);
+        let name = link.identity.name();
+        let warn = |error: &Error| {
+            self.log.line(Level::Warn, format_args!("a region of {name} is not mapped: {error}"));
+        };
+        mapped.inspect_err(warn).ok()
+    }
+}

@@ -1,0 +1,108 @@
+//! A region's key: whose it is, what it allows, and the address of the service that exposes it.
+
+use super::address::{Address, WorkerId};
+use crate::base::{Error, Result};
+use siphasher::sip::SipHasher13;
+use zerocopy::little_endian::{U16, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+const MAGIC: [u8; 4] = *b"TWky";
+const VERSION: u16 = 1;
+
+pub const LONGEST_KEY: usize = 1024;
+
+#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+struct Header {
+    magic: [u8; 4],
+    version: U16,
+    key_length: U16,
+    owner: WorkerId,
+    pass: U64,
+    start: U64,
+    length: U64,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct RegionKey {
+    pub owner: WorkerId,
+    /// What each request shows. See [`super::access::Pass`].
+    pub pass: u64,
+    /// The region's address in its owner's memory.
+    pub start: u64,
+    pub length: u64,
+    pub service: Address,
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 8] {
+    SipHasher13::new().hash(bytes).to_le_bytes()
+}
+
+impl RegionKey {
+    pub fn encode(&self) -> Vec<u8> {
+        let service = self.service.encode();
+        let header = Header {
+            magic: MAGIC,
+            version: VERSION.into(),
+            key_length: U16::new((size_of::<Header>() + service.len() + 8) as u16),
+            owner: self.owner,
+            pass: self.pass.into(),
+            start: self.start.into(),
+            length: self.length.into(),
+        };
+        let mut bytes = [header.as_bytes(), &service].concat();
+        bytes.extend(checksum(&bytes));
+        bytes
+    }
+
+    /// Ignores bytes past the key's own length.
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let damaged = || Error::invalid("the key is cut short or damaged");
+        if !bytes.starts_with(&MAGIC) {
+            return Err(Error::invalid("these bytes are not the key of a Tagwire region"));
+        }
+        let (header, _) = Header::read_from_prefix(bytes).map_err(|_| damaged())?;
+        if header.version != VERSION {
+            return Err(Error::invalid(format_args!(
+                "the key has format {}, and this Tagwire reads format {VERSION}",
+                header.version
+            )));
+        }
+        let service = (bytes.get(..header.key_length.into()).and_then(<[u8]>::split_last_chunk))
+            .filter(|(summed, sum)| checksum(summed) == **sum)
+            .and_then(|(summed, _)| summed.get(size_of::<Header>()..))
+            .filter(|_| header.length.get() <= isize::MAX as u64)
+            .ok_or_else(damaged)?;
+        Ok(Self {
+            owner: header.owner,
+            pass: header.pass.get(),
+            start: header.start.get(),
+            length: header.length.get(),
+            service: Address::decode(service)?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::address::{Candidate, Identity, MOST_CANDIDATES};
+    use super::*;
+
+    #[test]
+    fn the_longest_key_fits_and_any_damage_shows() {
+        let mut service = Address::of_caller(Identity::new([1; 16], [2; 16], "rank 7").unwrap());
+        service.shm = true;
+        service.tcp =
+            vec![Candidate { address: "[::1]:10".parse().unwrap(), merit: 6 }; MOST_CANDIDATES];
+        let key = RegionKey { owner: [3; 16], pass: 4, start: 5, length: 6, service };
+        let bytes = key.encode();
+        assert!(bytes.len() <= LONGEST_KEY);
+        assert!(RegionKey::decode(&[&bytes[..], &[0xff; 9]].concat()).unwrap() == key);
+        for at in 0..bytes.len() {
+            let mut damaged = bytes.clone();
+            damaged[at] ^= 4;
+            assert!(RegionKey::decode(&damaged).is_err(), "byte {at}");
+            assert!(RegionKey::decode(&bytes[..at]).is_err(), "{at} bytes");
+        }
+    }
+}
