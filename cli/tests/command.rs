@@ -175,6 +175,17 @@ fn an_unknown_setting_is_a_warning() {
 }
 
 #[test]
+fn selects_the_osc_unless_another_is_named() {
+    let tree = Tree::new();
+    for (given, used) in
+        [("", "tagwire"), ("^ucx", "tagwire"), ("sm", "sm"), ("^tagwire", "^tagwire")]
+    {
+        let mut command = tree.run(&["printenv", "OMPI_MCA_osc"]);
+        assert_eq!(printed(command.env("OMPI_MCA_osc", given)), used);
+    }
+}
+
+#[test]
 fn refuses_another_pml_in_the_environment() {
     let tree = Tree::new();
     for value in ["ob1", "tagwire,ob1", "^ucx,tagwire"] {
