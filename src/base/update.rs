@@ -48,7 +48,7 @@ pub enum Element {
 impl Element {
     #[inline(always)]
     pub fn size(self) -> usize {
-        if self.is_float() { 4 << (self as u32 & 1) } else { 1 << (self as u32 & 3) }
+        [1, 2, 4, 8, 1, 2, 4, 8, 4, 8u8][self as usize].into()
     }
 
     #[inline(always)]

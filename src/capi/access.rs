@@ -62,10 +62,6 @@ unsafe fn located<'a>(location: *const tagwire_location) -> Result<Location<'a>>
     }
 }
 
-fn contiguous(remote: tagwire_remote, offset: u64) -> Result<Location<'static>> {
-    Ok(Location { remote: remote_of(remote)?, offset, shape: Shape::Contiguous })
-}
-
 /// Runs the body of a C function that starts an access.
 ///
 /// # Safety
@@ -123,7 +119,7 @@ unsafe extern "C" fn put_in_full(
     // SAFETY: the header's contract.
     unsafe {
         access("tagwire_put", (worker, request), |worker, record| {
-            worker.put(contiguous(remote, offset)?, bytes(buffer, length)?.into(), None, record)
+            worker.put_bytes((remote_of(remote)?, offset), bytes(buffer, length)?, record)
         })
     }
 }
@@ -184,7 +180,7 @@ unsafe extern "C" fn get_in_full(
     // SAFETY: the header's contract.
     unsafe {
         access("tagwire_get", (worker, request), |worker, record| {
-            worker.get(contiguous(remote, offset)?, bytes(buffer, length)?.into(), record)
+            worker.get_bytes((remote_of(remote)?, offset), bytes(buffer, length)?, record)
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The order and the end of accesses.
 
-use super::boundary::{borrow, guard, known_flags, non_null, peer, started};
+use super::boundary::{borrow, guard, known_flags, non_null, peer, shortcut, started};
 use super::endpoint::tagwire_endpoint;
 use super::worker::tagwire_worker;
 use crate::api::raw::{Record, Status};
@@ -46,18 +46,36 @@ unsafe fn flush(
     unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         known_flags(flags, tagwire_flush_flags::FLUSH_LOCAL as u64)?;
-        if worker.flush_quickly(endpoint) {
-            return Ok(Status::OK);
-        }
         started(worker, worker.flush(endpoint, flags != 0, record)?, record)
     }
 }
 
-/// Completes when the accesses to the endpoint that have started have taken effect. It fails with
-/// the first error since the last flush that no call and no request has reported. `flags` are any of
-/// tagwire_flush_flags. It can be cancelled; the accesses go on.
+/// Completes when the accesses to the endpoint that have started have taken effect, and so have
+/// this thread's stores through a pointer. It fails with the first error since the last flush that
+/// no call and no request has reported. `flags` are any of tagwire_flush_flags. It can be cancelled;
+/// the accesses go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_endpoint_flush(
+    worker: *mut tagwire_worker,
+    endpoint: tagwire_endpoint,
+    flags: u64,
+    request: *mut Record,
+) -> Status {
+    // SAFETY: the header's contract.
+    unsafe {
+        let quickly = shortcut(|| {
+            let is_sound = flags <= tagwire_flush_flags::FLUSH_LOCAL as u64 && !request.is_null();
+            let (worker, peer) =
+                (worker.as_ref().filter(|_| is_sound)?, PeerId::from_bits(endpoint)?);
+            worker.0.flush_quickly(peer).then_some(Status::OK)
+        });
+        quickly.unwrap_or_else(|| flush_in_full(worker, endpoint, flags, request))
+    }
+}
+
+/// Has the C function's signature, so that getting here is a jump.
+#[inline(never)]
+unsafe extern "C" fn flush_in_full(
     worker: *mut tagwire_worker,
     endpoint: tagwire_endpoint,
     flags: u64,

@@ -202,6 +202,15 @@ pub trait Fabric {
         place: (&Witness, usize),
     ) -> Copied;
 
+    /// Like `copy`, between a peer's buffer and an offset and a length of this side's region.
+    fn copy_for(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        part: (&Self::Region, usize, usize),
+        address: u64,
+    ) -> Copied;
+
     /// Offers a peer a region's memory to map, under a ticket. It arrives before any later frame.
     fn lend(&mut self, peer: PeerId, ticket: u64, region: &Self::Region) -> Lending;
 

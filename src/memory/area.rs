@@ -3,8 +3,8 @@
 //! Each has a header, which in shared memory comes before the data. Its stamp is random while the
 //! region is exposed and zero afterwards, so whoever can read it knows whether the region lasts.
 
-use super::atomics;
 use super::segment::{Label, damaged};
+use super::{Bytes, atomics};
 use crate::base::{Error, Result, Update};
 use crate::fabric::{Region, Witness};
 use crate::sys::{host, mapping::Mapping};
@@ -120,6 +120,12 @@ impl Area {
 
     pub fn start(&self) -> *mut u8 {
         self.start as *mut u8
+    }
+
+    /// For a copy that is over before the region can be withdrawn.
+    pub(crate) fn part(&self, offset: usize, length: usize) -> Option<Bytes> {
+        // SAFETY: the range is exposed, and so is what a request may read or write.
+        self.place(offset, length).map(|place| unsafe { Bytes::new(place, length) })
     }
 
     pub fn file(&self) -> Option<BorrowedFd<'_>> {

@@ -23,6 +23,24 @@ pub(super) unsafe fn apply(
     operands: &[u8],
     results: &mut [u8],
 ) {
+    if length == 8 && update.element().size() == 8 {
+        // SAFETY: the caller promises it.
+        return unsafe { apply_each(place, (8, 8), update, operands, results) };
+    }
+    // SAFETY: as above.
+    unsafe { apply_many(place, length, update, operands, results) }
+}
+
+/// # Safety
+/// As for [`apply`].
+#[inline(never)]
+unsafe fn apply_many(
+    place: *mut u8,
+    length: usize,
+    update: Update,
+    operands: &[u8],
+    results: &mut [u8],
+) {
     use Operator::*;
     // These treat each bit by itself, so one instruction can do several short elements.
     let is_bitwise = || matches!(update.operator(), Swap | Read | And | Or | Xor);

@@ -154,7 +154,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 let accept = Accept::read_from_bytes(payload).map_err(|_| MALFORMED)?;
                 self.accepted(peer, handle(first)?, handle(second)?, accept)?;
             }
-            access::ACK..=access::VOID => {
+            access::ACK..=access::DECLINED => {
                 self.answer(peer, Head { kind, words: [first, second] }, payload)?;
             }
             frame::RETURNED => self.returned(peer, handle(first)?),

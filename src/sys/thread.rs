@@ -1,9 +1,11 @@
-//! Helper threads that the program's signals never land on.
+//! Threads.
 
+use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::thread::{Builder, JoinHandle};
 
+/// A helper that the program's signals never land on.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is written before it is read. The new thread inherits the full mask.
@@ -14,4 +16,16 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Joi
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
         thread
     }
+}
+
+/// Whether this thread has lost its processor to another since it last asked.
+pub fn was_displaced() -> bool {
+    thread_local!(static SWITCHES: Cell<libc::c_long> = const { Cell::new(0) });
+    // SAFETY: zeros are a valid `rusage`, which is all that the call writes.
+    let switches = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_nivcsw
+    };
+    SWITCHES.replace(switches) != switches
 }

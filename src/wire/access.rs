@@ -4,9 +4,9 @@
 //! [`Pass`]. An answer's first word is a request's number, and says that all before it are done; its
 //! second is one where the target's own threads are away from the library.
 
-use crate::base::{ErrorKind, Rights};
+use crate::base::{ErrorKind, Rights, Update};
 use zerocopy::little_endian::{I64, U16, U64};
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 /// A put that fits one frame. Second word: the offset. Payload: the data.
 pub const PUT: u8 = 32;
@@ -14,9 +14,10 @@ pub const PUT: u8 = 32;
 pub const SCATTER: u8 = 33;
 /// The next bytes of that put, and no request of its own. Words: zero, and whether packing failed.
 pub const POUR: u8 = 34;
-/// Wants a [`REPLY`]. Payload: [`Row`]s.
+/// Wants a [`REPLY`]. Payload: [`Row`]s, or in 8 bytes the length of one run at the second word.
 pub const GET: u8 = 35;
-/// Payload: [`Recipe`], [`Row`]s, operands. With no rows it is of one element, at the second word.
+/// Payload: [`Recipe`], [`Row`]s, operands. With no rows it is of one element, at the second word,
+/// and its operands may be padded.
 pub const UPDATE: u8 = 36;
 /// Wants a [`GRANT`].
 pub const ATTACH: u8 = 37;
@@ -24,6 +25,9 @@ pub const ATTACH: u8 = 37;
 pub const WAKE: u8 = 38;
 /// Wants an [`ACK`] of its own if these [`Row`]s of a sparse region are attached.
 pub const CHECK: u8 = 39;
+/// Has the target copy a part of a put or a get itself. Second word: the offset. Payload: [`Assist`].
+/// Wants an [`ACK`] of its own, or [`DECLINED`].
+pub const ASSIST: u8 = 40;
 
 /// The request is done.
 pub const ACK: u8 = 48;
@@ -35,6 +39,8 @@ pub const GRANT: u8 = 50;
 pub const REFUSED: u8 = 51;
 /// Stands where a piece of a reply could not be read, and is ignored. A refusal follows.
 pub const VOID: u8 = 52;
+/// The target could not make the copy.
+pub const DECLINED: u8 = 53;
 
 /// The most requests that may wait for an answer of their own.
 pub const MOST_AWAITED: usize = 64;
@@ -89,6 +95,23 @@ pub struct Recipe {
     pub follows: u8,
     pub rows: U16,
     pub reserved: [u8; 2],
+}
+
+impl Recipe {
+    #[inline(always)]
+    pub fn new(update: Update, fetches: bool) -> Self {
+        let (operator, element) = (update.operator() as u8, update.element() as u8);
+        Self { operator, element, fetches: fetches.into(), ..Self::new_zeroed() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Assist {
+    pub length: U64,
+    /// In the origin's memory.
+    pub address: U64,
+    pub is_put: u8,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -17,6 +17,8 @@ typedef struct {
     /* Zero until first use. `data` is set last. */
     tagwire_remote data, control;
     tagwire_endpoint endpoint;
+    /* The data's region, where loads and stores reach it. */
+    char *memory;
     /* Where its part and its words are in those regions. */
     uint64_t data_offset, control_offset;
     uint64_t size, unit;
@@ -43,7 +45,6 @@ typedef struct {
     /* Each rank's two keys, `key_length` apart. A shared window has rank 0's alone. */
     char *keys;
     size_t key_length;
-    char *shared_memory;
     /* Of MPI_Win_start and of MPI_Win_post. Null outside those epochs. */
     int *targets, target_count;
     ompi_request_t **exposure;

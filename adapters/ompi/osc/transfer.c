@@ -1,6 +1,8 @@
 /* Puts and gets. */
 #include "access.h"
 
+#include <string.h>
+
 __attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put, const osc_buffer_t *origin,
                                            const osc_target_t *target, tagwire_request *native, bool *is_pending)
 {
@@ -41,14 +43,22 @@ static inline bool is_plain(const osc_window_t *window, int origin_count, const 
            osc_offset(peer, displacement, type->super.true_lb, pml_length_of(type, count), offset);
 }
 
+static inline int copy(void *to, const void *from, size_t length)
+{
+    if (length) memcpy(to, from, length);
+    return MPI_SUCCESS;
+}
+
 int osc_put(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win)
 {
     const osc_window_t *window = osc_window(win);
     uint64_t offset;
     if (OPAL_UNLIKELY(!is_plain(window, origin_count, origin_type, rank, displacement, count, type, &offset)))
         return put_in_full(origin, origin_count, origin_type, rank, displacement, count, type, win);
-    return osc_error(tagwire_put(window->worker, window->peers[rank].data, offset, pml_start_of(origin, type),
-                                 pml_length_of(type, count), NULL));
+    const osc_peer_t *peer = &window->peers[rank];
+    size_t length = pml_length_of(type, count);
+    if (peer->memory) return copy(peer->memory + offset, pml_start_of(origin, type), length);
+    return osc_error(tagwire_put(window->worker, peer->data, offset, pml_start_of(origin, type), length, NULL));
 }
 
 int osc_get(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
@@ -57,8 +67,10 @@ int osc_get(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
     uint64_t offset;
     if (OPAL_UNLIKELY(!is_plain(window, origin_count, origin_type, rank, displacement, count, type, &offset)))
         return get_in_full(origin, origin_count, origin_type, rank, displacement, count, type, win);
-    return osc_error(tagwire_get(window->worker, window->peers[rank].data, offset, pml_start_of(origin, type),
-                                 pml_length_of(type, count), NULL));
+    const osc_peer_t *peer = &window->peers[rank];
+    size_t length = pml_length_of(type, count);
+    if (peer->memory) return copy(pml_start_of(origin, type), peer->memory + offset, length);
+    return osc_error(tagwire_get(window->worker, peer->data, offset, pml_start_of(origin, type), length, NULL));
 }
 
 static int with_request(ompi_win_t *win, bool is_put, osc_buffer_t origin, osc_target_t target,

@@ -136,9 +136,9 @@ static int map_shared(osc_window_t *window)
         status = tagwire_remote_open(window->worker, first->endpoint, offer.key, sizeof offer.key, &first->data);
     if (status == TAGWIRE_OK)
         status = tagwire_remote_pointer(window->worker, first->data, TAGWIRE_FOREVER,
-                                        (void **)&window->shared_memory);
+                                        (void **)&first->memory);
     error = osc_error(status);
-    return agree(window, error || window->shared_memory ? error : MPI_ERR_RMA_SHARED, NULL);
+    return agree(window, error || first->memory ? error : MPI_ERR_RMA_SHARED, NULL);
 }
 
 static void unmap_shared(osc_window_t *window)
@@ -148,7 +148,7 @@ static void unmap_shared(osc_window_t *window)
     if (first->endpoint) tagwire_endpoint_close(window->worker, first->endpoint);
     if (window->control) tagwire_region_destroy(window->worker, window->control);
     first->data = first->endpoint = window->control = 0;
-    window->shared_memory = NULL;
+    first->memory = NULL;
 }
 
 static int create_shared(osc_window_t *window, void **base)
@@ -165,8 +165,9 @@ static int create_shared(osc_window_t *window, void **base)
         osc_peer_t *peer = &window->peers[rank];
         peer->data = peer->control = window->peers[0].data;
         peer->endpoint = window->peers[0].endpoint;
+        peer->memory = window->peers[0].memory;
     }
-    *base = window->shared_memory + window->peers[ompi_comm_rank(window->comm)].data_offset;
+    *base = window->peers[0].memory + window->peers[ompi_comm_rank(window->comm)].data_offset;
     return MPI_SUCCESS;
 }
 
@@ -200,6 +201,10 @@ int osc_open_peer(osc_window_t *window, int rank)
     __atomic_store_n(&peer->endpoint, endpoint, __ATOMIC_RELAXED);
     int error = open_key(window, peer, key, &peer->control);
     if (error || window->data) return error ? error : open_key(window, peer, key + window->key_length, &peer->data);
+    void *memory;
+    if ((error = osc_error(tagwire_remote_pointer(window->worker, peer->control, TAGWIRE_FOREVER, &memory))))
+        return error;
+    __atomic_store_n(&peer->memory, memory, __ATOMIC_RELAXED);
     __atomic_store_n(&peer->data, peer->control, __ATOMIC_RELEASE);
     return MPI_SUCCESS;
 }
@@ -245,7 +250,7 @@ int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *b
         for (rank = 0; rank < ompi_comm_size(window->comm) - 1 && !window->peers[rank].size;) rank++;
     *size = window->peers[rank].size;
     *unit = window->peers[rank].unit;
-    *(void **)base = window->shared_memory + window->peers[rank].data_offset;
+    *(void **)base = window->peers[0].memory + window->peers[rank].data_offset;
     return MPI_SUCCESS;
 }
 

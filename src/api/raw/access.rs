@@ -47,6 +47,29 @@ impl Worker {
         .is_some()
     }
 
+    /// Like [`Self::put`] without a signal, and quicker where the put is short.
+    ///
+    /// # Safety
+    /// As for [`Self::put`].
+    #[inline(always)]
+    pub unsafe fn put_bytes(
+        &self,
+        at: (RemoteId, u64),
+        mut bytes: Bytes,
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        unsafe {
+            match self.quickly(
+                #[inline(always)]
+                |engine| engine.put_now(at, &mut bytes).then_some(()),
+            ) {
+                Some(()) => Ok(Status::OK),
+                None => self.put(at.into(), bytes.into(), None, record),
+            }
+        }
+    }
+
     /// The signal, if any, takes effect after all the data, and wakes a target that waits.
     ///
     /// # Safety
@@ -72,6 +95,24 @@ impl Worker {
             },
         )
         .is_some()
+    }
+
+    /// # Safety
+    /// As for [`Self::put`].
+    #[inline(always)]
+    pub unsafe fn get_bytes(
+        &self,
+        at: (RemoteId, u64),
+        bytes: Bytes,
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        unsafe {
+            self.access(record, |engine, token| match engine.get_now(at, bytes, token) {
+                Some(started) => Ok(started),
+                None => engine.get(at.into(), bytes.into(), token),
+            })
+        }
     }
 
     /// # Safety
@@ -109,6 +150,7 @@ impl Worker {
     ///
     /// # Safety
     /// As for [`Self::put`].
+    #[inline(always)]
     pub unsafe fn atomic(
         &self,
         at: (RemoteId, u64),
@@ -117,10 +159,14 @@ impl Worker {
         result: Option<Bytes>,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        let result = result.map(Data::from);
         // SAFETY: the caller promises it.
         unsafe {
-            self.access(record, |engine, token| engine.atomic(at, update, operands, result, token))
+            self.access(record, |engine, token| {
+                match engine.atomic_now(at, (update, &operands), result, token) {
+                    Some(started) => Ok(started),
+                    None => engine.atomic(at, update, operands, result.map(Data::from), token),
+                }
+            })
         }
     }
 
@@ -150,10 +196,10 @@ impl Worker {
 
     /// Whether a flush would be done at once, and succeed. It may always say no.
     #[inline(always)]
-    pub fn flush_quickly(&self, endpoint: Option<PeerId>) -> bool {
+    pub fn flush_quickly(&self, endpoint: PeerId) -> bool {
         self.quickly(
             #[inline(always)]
-            |engine| engine.flush_now(endpoint).then_some(()),
+            |engine| engine.flush_now(Some(endpoint)).then_some(()),
         )
         .is_some()
     }

@@ -24,12 +24,15 @@ use std::time::Duration;
 
 /// The longest that a request waits where the worker has just stopped polling.
 const NAP: u64 = 500 * MICROSECOND;
+const TRIAL: u64 = 20 * MICROSECOND;
 /// How long the service stays warm after a request.
 const WARMTH: u64 = 20 * MILLISECOND;
 /// The worker attends to the service if it earns a point this often. A poll earns one, and one
 /// that finds work as many as such work may take.
 const POINT_TIME: u64 = 2 * MICROSECOND;
 const POINTS_FOR_WORK: u64 = 32;
+/// Less than a microsecond.
+const HOPEFUL_POLLS: usize = 48;
 /// The helper's turns between two looks at what the worker does.
 const MOST_TURNS: usize = 64;
 
@@ -39,6 +42,7 @@ struct Shared {
     /// Changed under the lock: the worker's points, and its polls that found work.
     points: AtomicU64,
     requests: AtomicU64,
+    just_worked: AtomicBool,
     /// The helper has served something that the worker has not heard of.
     has_news: AtomicBool,
     is_dismissed: AtomicBool,
@@ -51,6 +55,7 @@ pub struct Service {
     helper: Option<JoinHandle<()>>,
 }
 
+#[inline(always)]
 fn turn(target: &mut Target<Mesh>, away: bool) -> bool {
     let worked = target.progress(away);
     if worked {
@@ -72,6 +77,7 @@ impl Service {
             is_warm: false.into(),
             points: 0.into(),
             requests: 0.into(),
+            just_worked: false.into(),
             has_news: false.into(),
             is_dismissed: false.into(),
             poller,
@@ -109,7 +115,10 @@ impl Shared {
     #[inline(never)]
     fn poll(&self) -> bool {
         let Ok(mut target) = self.target.try_lock() else { return false };
-        let worked = turn(&mut target, false);
+        // An origin that has just had an answer often has its next request ready.
+        let polls = if self.just_worked.load(Relaxed) { HOPEFUL_POLLS } else { 1 };
+        let worked = (0..polls).any(|_| turn(&mut target, false));
+        self.just_worked.store(worked, Relaxed);
         let add = |count: &AtomicU64, more| count.store(count.load(Relaxed) + more, Relaxed);
         add(&self.points, if worked { POINTS_FOR_WORK } else { 1 });
         add(&self.requests, worked.into());
@@ -118,6 +127,7 @@ impl Shared {
 
     fn serve(&self) {
         let (mut looked_at, mut worked_at, mut points, mut requests) = (clock::now(), 0, 0, 0);
+        let (mut may_be_back, mut trial_is_over) = (false, false);
         while !self.is_dismissed.load(Relaxed) {
             let mut target = match self.target.try_lock() {
                 Ok(target) => Some(target),
@@ -142,8 +152,13 @@ impl Shared {
             worked_at = if worked { now } else { worked_at };
             let is_warm = worked_at != 0 && now - worked_at < WARMTH;
             self.is_warm.store(is_warm, Relaxed);
+            may_be_back |= !std::mem::take(&mut trial_is_over) && (earned > 0 || !was_warm);
             if is_attended {
                 std::thread::park_timeout(Duration::from_nanos(NAP));
+            } else if sleep == 0 && std::mem::take(&mut may_be_back) {
+                // Requests keep coming, and a worker that would poll may be waiting for this core.
+                std::thread::park_timeout(Duration::from_nanos(TRIAL));
+                trial_is_over = true;
             } else if sleep > 0 {
                 self.poller.sleep(Duration::from_nanos(if is_warm {
                     sleep.min(WARMTH)

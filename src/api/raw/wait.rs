@@ -4,6 +4,7 @@ use super::sleepers::Bed;
 use super::worker::Worker;
 use crate::base::Result;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
+use crate::sys::thread;
 use crate::transport::Mesh;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,7 +21,7 @@ const CHECK_EVERY: u32 = 128;
 const EARLIEST_SLEEP: u64 = 10 * MILLISECOND;
 /// Nor this soon after there was work.
 const AFTERGLOW: u64 = 200 * MICROSECOND;
-/// A yield that took longer than this let another thread run.
+/// A yield that took no longer than this let no other thread run. Some kernels are never so quick.
 const LONE_YIELD: u64 = MICROSECOND;
 /// `Worker::crowding` rises by this much at such a yield; above it, waits do not spin.
 const CROWD_STEP: u32 = 8;
@@ -62,8 +63,8 @@ impl Worker {
         let deadline =
             if timeout == FOREVER { FOREVER } else { clock::now().saturating_add(timeout) };
         let mut pace = Pace { deadline, began: None, quiet_since: None, yields: 0, disturbed: 0 };
-        let spins = if self.is_crowded() || timeout == 0 { 0 } else { SPINS };
-        let (mut spins_left, mut turns) = (spins, 0u32);
+        let spins = || if self.is_crowded() || timeout == 0 { 0 } else { SPINS };
+        let (mut spins_left, mut turns) = (spins(), 0u32);
         while !done() {
             let turn = self.turn(|_| ())?;
             turns = turns.wrapping_add(1);
@@ -71,7 +72,7 @@ impl Worker {
                 return Ok(done());
             }
             if turn.worked {
-                (spins_left, pace.quiet_since) = (spins, None);
+                (spins_left, pace.quiet_since) = (spins(), None);
             } else if spins_left > 0 {
                 spins_left -= 1;
                 std::hint::spin_loop();
@@ -151,7 +152,7 @@ impl Worker {
     fn yield_now(&self, before: u64) {
         std::thread::yield_now();
         let crowding = self.crowding.load(Relaxed);
-        let crowding = match clock::now() - before > LONE_YIELD {
+        let crowding = match clock::now() - before > LONE_YIELD && thread::was_displaced() {
             true => (crowding + CROWD_STEP).min(MOST_CROWDING),
             false => crowding.saturating_sub(1),
         };

@@ -1,5 +1,6 @@
 //! One put, get or update, from its start to its completion.
 
+use super::Origin;
 use super::lane::Entry;
 use super::remote::RemoteId;
 use super::rows::Rows;
@@ -21,6 +22,13 @@ pub struct Location<'a> {
     pub remote: RemoteId,
     pub offset: u64,
     pub shape: Shape<'a>,
+}
+
+impl From<(RemoteId, u64)> for Location<'static> {
+    /// The bytes from an offset on.
+    fn from((remote, offset): (RemoteId, u64)) -> Self {
+        Self { remote, offset, shape: Shape::Contiguous }
+    }
 }
 
 /// An update of a 64-bit word that follows a put's data. Its region has the same owner.
@@ -93,6 +101,31 @@ pub struct Access<B, T> {
 }
 
 impl<B, T> Access<B, T> {
+    #[inline(always)]
+    fn new(
+        (remote, endpoint): (RemoteId, PeerId),
+        work: Work<B>,
+        length: usize,
+        token: Option<T>,
+    ) -> Self {
+        Self {
+            remote: remote.0,
+            work,
+            results: None,
+            rows: Rows::default(),
+            unchecked: None,
+            position: 0,
+            has_sent: false,
+            role: Role::None,
+            signal: None,
+            parts: 1,
+            error: None,
+            token,
+            endpoint,
+            length,
+        }
+    }
+
     /// Turns a put that has left into its signal. False if there is none to give.
     pub fn go_on_to_signal(&mut self) -> bool {
         let Some(signal) = self.signal.take().filter(|_| self.error.is_none()) else {
@@ -107,6 +140,16 @@ impl<B, T> Access<B, T> {
     fn outcome(&self) -> Outcome {
         let (length, error) = (self.length, self.error);
         Outcome { key: Key::default(), peer: Some(self.endpoint), length, error }
+    }
+}
+
+impl<B: Buffer, R, T> Origin<B, R, T> {
+    /// Adds an access that only waits for the reply to one request.
+    #[inline(always)]
+    pub(super) fn add_sent(&mut self, remote: RemoteId, results: B, token: Option<T>) -> Handle {
+        let (endpoint, length) = (self.remotes[remote.0].endpoint, results.length());
+        let access = Access::new((remote, endpoint), Work::Get, length, token);
+        self.accesses.push(Access { results: Some(results), ..access })
     }
 }
 
@@ -152,21 +195,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             (work, _) => matches!(work, Work::Get | Work::Attach),
         };
         let needs_check = remote.info.length == SPARSE_LENGTH && !is_one_request();
+        let unchecked = needs_check.then(|| rows.clone().into());
         Ok(Access {
-            remote: at.remote.0,
-            unchecked: needs_check.then(|| rows.clone().into()),
-            work,
-            results: None,
             rows,
-            position: 0,
-            has_sent: false,
-            role: Role::None,
-            signal: None,
-            parts: 1,
-            error: None,
-            token,
-            endpoint: remote.endpoint,
-            length,
+            unchecked,
+            ..Access::new((at.remote, remote.endpoint), work, length, token)
         })
     }
 
@@ -240,7 +273,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Updates one element. `operands` holds the operand, and any expected value right behind it.
     pub fn atomic(
         &mut self,
-        (remote, offset): (RemoteId, u64),
+        at: (RemoteId, u64),
         update: Update,
         operands: [u8; 16],
         result: Option<F::Buffer>,
@@ -250,8 +283,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if result.as_ref().is_some_and(|result| result.length() != size) {
             return Err(Error::invalid("the result is not of the element's size"));
         }
-        let (at, operands) =
-            (Location { remote, offset, shape: Shape::Contiguous }, Operands::Inline(operands));
+        let (at, operands) = (at.into(), Operands::Inline(operands));
         let access =
             self.prepare((at, size), Rights::ATOMIC, Work::Update(update, operands), token)?;
         self.start(Access { results: result, ..access })
@@ -284,8 +316,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// Asks the target whether a region can be mapped, unless that is known.
     pub fn attach(&mut self, remote: RemoteId) -> Result<()> {
-        let at = Location { remote, offset: 0, shape: Shape::Contiguous };
-        let access = self.prepare((at, 0), Rights::NONE, Work::Attach, None)?;
+        let access = self.prepare(((remote, 0).into(), 0), Rights::NONE, Work::Attach, None)?;
         self.start(access).map(drop)
     }
 }

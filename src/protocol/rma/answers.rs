@@ -1,12 +1,12 @@
 //! What an origin makes of a service's answers.
 
-use super::direct::AWAY_CREDIT;
+use super::copies::AWAY_CREDIT;
 use super::remote::{Contact, stale};
 use crate::base::{ErrorKind, Handle, PeerId};
 use crate::fabric::{Buffer, Completions, Head, Witness};
 use crate::protocol::State;
 use crate::protocol::inbound::{Handled, MALFORMED};
-use crate::wire::access::{ACK, GRANT, Grant, REASONS, REPLY, Refusal, VOID};
+use crate::wire::access::{ACK, DECLINED, GRANT, Grant, REASONS, REPLY, Refusal, VOID};
 use zerocopy::FromBytes;
 
 const UNASKED: &str = "an answer to no request";
@@ -30,6 +30,12 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     fn finish_request(&mut self, id: Handle, number: u64, error: Option<ErrorKind>) {
         let lane = &mut self.origin.lanes[id];
         lane.done = number;
+        while let Some(timed) = lane.timed.front().filter(|timed| timed.number <= number) {
+            // The clock is read when the service is next served.
+            let tuner = self.peers.enlist(lane.service).tuner.get_or_insert_default();
+            tuner.finished(timed.way, timed.length, timed.started);
+            lane.timed.pop_front();
+        }
         match lane.awaited.front().filter(|awaited| awaited.number == number) {
             Some(awaited) => {
                 let access = awaited.access;
@@ -58,6 +64,9 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         match (head.kind, awaited) {
             (ACK, None) => {}
             (ACK, Some(awaited)) if awaited.bytes.is_empty() && !is_attach => {}
+            (DECLINED, Some(awaited)) if awaited.bytes.is_empty() && !is_attach => {
+                origin.lanes[id].can_share = false;
+            }
             (VOID, _) => return Ok(()),
             (REPLY, Some(awaited)) if (1..=awaited.bytes.len()).contains(&payload.len()) => {
                 let access = &mut origin.accesses[awaited.access];
@@ -81,7 +90,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 let lent = grant.is_some_and(|grant| grant.lent != 0);
                 remote.contact = if lent { Contact::Lent } else { Contact::Made };
             }
-            (ACK | REPLY | GRANT, _) => return Err(UNASKED),
+            (ACK | REPLY | GRANT | DECLINED, _) => return Err(UNASKED),
             _ => {
                 let refusal = Refusal::read_from_bytes(payload).map_err(|_| MALFORMED)?;
                 let reason = *REASONS.get(usize::from(refusal.reason)).ok_or(MALFORMED)?;

@@ -5,6 +5,7 @@
 //! from overtaking the requests before it.
 
 use super::Origin;
+use super::copies::{Share, Timed};
 use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::fabric::{Buffer, Completions, Fabric};
 use crate::protocol::{Engine, Started, State, Ticket};
@@ -47,6 +48,10 @@ pub struct Lane {
     pub fenced: u64,
     /// How much may be copied directly before a request asks again whether the target is away.
     pub away_credit: usize,
+    /// The copy that the target is helping with; and false once it has declined one.
+    pub share: Option<Share>,
+    pub can_share: bool,
+    pub timed: VecDeque<Timed>,
     /// For the next flush: what went wrong with an access that could not tell its caller.
     pub failure: Option<ErrorKind>,
     is_lost: bool,
@@ -67,6 +72,9 @@ impl Lane {
             done: 0,
             fenced: 0,
             away_credit: 0,
+            share: None,
+            can_share: true,
+            timed: VecDeque::new(),
             failure: None,
             is_lost: false,
             listed: None,
@@ -119,20 +127,24 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn settle(&mut self, id: Handle) {
         let Origin { lanes, flushes, .. } = &mut self.origin;
         let lane = &mut lanes[id];
-        lane.flushes.retain(|&(number, handle)| {
-            // A flush that was cancelled leaves its handle behind.
-            if let Some(flush) = flushes.get_mut(handle).filter(|_| number <= lane.done) {
-                if let Some(error) = lane.failure.take_if(|_| flush.outcome.error.is_none()) {
-                    (flush.outcome.peer, flush.outcome.error) = (Some(lane.endpoint), Some(error));
-                }
-                flush.left -= 1;
-                if flush.left == 0 {
-                    let flush = flushes.remove(handle.slot());
-                    self.completions.complete(flush.token, flush.outcome);
-                }
+        let mut at = 0;
+        while let Some(&(number, handle)) = lane.flushes.get(at) {
+            if number > lane.done {
+                at += 1;
+                continue;
             }
-            number > lane.done
-        });
+            lane.flushes.swap_remove(at);
+            // A flush that was cancelled leaves its handle behind.
+            let Some(flush) = flushes.get_mut(handle) else { continue };
+            if let Some(error) = lane.failure.take_if(|_| flush.outcome.error.is_none()) {
+                (flush.outcome.peer, flush.outcome.error) = (Some(lane.endpoint), Some(error));
+            }
+            flush.left -= 1;
+            if flush.left == 0 {
+                let flush = flushes.remove(handle.slot());
+                self.completions.complete(flush.token, flush.outcome);
+            }
+        }
         self.origin.review(id);
     }
 
@@ -247,10 +259,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// The fast path of a flush: whether there is nothing to wait for or to report.
     #[inline(always)]
     pub fn flush_now(&mut self, endpoint: Option<PeerId>) -> bool {
+        let is_settled = self.state.origin.unsettled.is_empty()
+            && endpoint.is_none_or(|endpoint| self.state.peers.get(endpoint).is_some());
         // Stores to mapped memory are done once they have left this processor.
-        fence(SeqCst);
-        self.state.origin.unsettled.is_empty()
-            && endpoint.is_none_or(|endpoint| self.state.peers.get(endpoint).is_some())
+        is_settled.then(|| fence(SeqCst)).is_some()
     }
 
     /// Completes when the accesses that have started are done, or if `local` done with their buffers.
@@ -271,6 +283,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             state.origin.flushes[handle].left += 1;
             state.enqueue(id, Entry::Flush(handle));
         });
+        fence(SeqCst);
         let flushes = &mut self.state.origin.flushes;
         flushes[handle].left -= 1;
         Ok(match flushes[handle].left {

@@ -2,14 +2,17 @@
 //!
 //! The origin's part runs in its engine. The target's part is a [`Target`] on a fabric of its own,
 //! which the origin knows as one more peer, the service; so no request waits behind a message.
-//! An access goes by loads and stores where the memory is mapped, by a direct copy where the target
-//! is away, and by requests otherwise.
+//! An access goes by loads and stores where the memory is mapped, and otherwise by requests or by
+//! direct copies.
 
 mod access;
 mod answers;
-mod direct;
+mod copies;
 mod lane;
+mod mapped;
+mod prompt;
 mod remote;
+mod replies;
 mod requests;
 mod rows;
 mod serving;

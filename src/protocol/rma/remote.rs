@@ -44,8 +44,6 @@ pub enum Contact {
 }
 
 pub struct Remote<R> {
-    /// The key's rights while the memory is mapped and in good order, or else none.
-    pub quick_rights: Rights,
     pub mapped: Option<R>,
     pub witness: Option<Witness>,
     pub contact: Contact,
@@ -69,14 +67,16 @@ fn unknown() -> Error {
 
 impl<R> Remote<R> {
     pub fn fail(&mut self, cause: Error) {
-        self.quick_rights = Rights::NONE;
         self.failure.get_or_insert(cause);
     }
 
+    /// Leaves out whether mapped memory is still exposed.
+    #[inline(always)]
+    pub fn allows(&self, needed: Rights) -> bool {
+        self.failure.is_none() && self.info.rights.contains(needed)
+    }
+
     pub fn set_mapped(&mut self, mapped: Option<R>) {
-        if mapped.is_some() && self.failure.is_none() {
-            self.quick_rights = self.info.rights;
-        }
         (self.mapped, self.contact) = (mapped, Contact::Made);
     }
 }
@@ -131,7 +131,6 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         origin.lanes[lane].endpoint = endpoint;
         let pass = Pass(key.pass);
         let mut remote = Remote {
-            quick_rights: Rights::NONE,
             mapped: None,
             witness: None,
             contact: Contact::Unasked,
@@ -188,7 +187,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn mapped(&mut self, id: RemoteId, needed: Rights) -> Option<&mut F::Region> {
         let origin = &mut self.state.origin;
         let remote = origin.remotes.get_mut(id.0)?;
-        let allowed = remote.quick_rights.contains(needed) && origin.unsettled.is_empty();
+        let allowed = remote.allows(needed) && origin.unsettled.is_empty();
         remote.mapped.as_mut().filter(|region| allowed && region.is_live())
     }
 }

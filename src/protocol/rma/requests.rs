@@ -2,6 +2,7 @@
 
 use super::Origin;
 use super::access::{Access, Role, Work};
+use super::copies::{Copier, Copying};
 use super::lane::{Awaited, Lane};
 use super::remote::Contact;
 use super::rows::Rows;
@@ -17,7 +18,7 @@ use zerocopy::IntoBytes;
 impl Lane {
     /// Sends a request, if there is room. `fill` writes its payload, and returns whether it could.
     #[inline(always)]
-    fn request(
+    pub(super) fn request(
         &mut self,
         fabric: &mut impl Fabric,
         head: Head,
@@ -57,7 +58,7 @@ impl Lane {
 
     /// Notes that an access waits for the answer to the last request.
     #[inline(always)]
-    fn await_last<B, T>(
+    pub(super) fn await_last<B, T>(
         &mut self,
         (access, handle): (&mut Access<B, T>, Handle),
         bytes: Range<usize>,
@@ -100,12 +101,9 @@ impl<B: Buffer, T> Access<B, T> {
             Work::Update(update, operands) => {
                 let row_bytes = if bytes == update.element().size() { 0 } else { row_bytes };
                 let recipe = Recipe {
-                    operator: update.operator() as u8,
-                    element: update.element() as u8,
-                    fetches: self.results.is_some().into(),
                     follows: (self.role == Role::FollowingSignal).into(),
                     rows: ((row_bytes / size_of::<Row>()) as u16).into(),
-                    reserved: [0; 2],
+                    ..Recipe::new(*update, self.results.is_some())
                 };
                 let length = size_of::<Recipe>() + row_bytes + update.operand_bytes(bytes);
                 lane.request(fabric, head(access::UPDATE), length, |rows, payload| {
@@ -146,6 +144,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             access.error = access.error.or(remote.is_stale().then_some(ErrorKind::StaleKey));
             if access.error.is_some() {
                 lane.drop_segment();
+                lane.share = None;
                 return true;
             } else if matches!(access.work, Work::Wake) {
                 return lane.request(fabric, bare(access::WAKE), 0, |_, _| true);
@@ -195,7 +194,6 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 continue;
             } else if lane.segment.1 == 0 {
                 let may_overtake = lane.done >= lane.fenced && access.role != Role::FollowingSignal;
-                let may_copy = may_overtake && (*always_single_copy || lane.away_credit > 0);
                 if let Some(region) = &mut remote.mapped {
                     if may_overtake && !access.has_sent && access.suits(region) {
                         access.error = access.touch(region, scratch).err();
@@ -205,8 +203,18 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                         }
                         continue;
                     }
-                } else if may_copy && access.copy(fabric, (lane, remote), counters) {
-                    continue;
+                } else if may_overtake {
+                    let (tuner, always) = (&mut peers[lane.service].tuner, *always_single_copy);
+                    match (Copier { fabric, lane, remote, tuner, counters, always })
+                        .step(access, handle)
+                    {
+                        Copying::No => {}
+                        Copying::Moved => {
+                            *moved = true;
+                            continue;
+                        }
+                        Copying::Waits => return false,
+                    }
                 }
                 lane.cut(&mut access.rows, costs.frame, matches!(access.work, Work::Update(..)));
             }

@@ -126,8 +126,14 @@ impl Rows {
             let reach = offset as i128..offset as i128 + length as i128;
             Survey { reach: Some(reach), ..Survey::default() }.check(size)?;
         }
+        Ok(Self::within(offset, length))
+    }
+
+    /// One run that is known to be within its region.
+    #[inline(always)]
+    pub fn within(offset: usize, length: usize) -> Self {
         let current = Blocks::run(offset, length);
-        Ok(Self { current, taken: 0, rest: None, left: length, offsets: offset, lengths: length })
+        Self { current, taken: 0, rest: None, left: length, offsets: offset, lengths: length }
     }
 
     /// A shape that has `length` bytes, all within a region of `size`.

@@ -1,13 +1,16 @@
 //! Checks each request from an origin, and does what it asks.
 
+use super::replies::Answer;
 use super::rows::Rows;
-use super::target::{Answer, Regions};
+use super::target::Regions;
 use crate::base::{Error, ErrorKind, Operator, PeerId, Rights, Update};
 use crate::fabric::{Head, Region, Sink, Verdict};
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{
-    self, LONGEST_ROWS, LONGEST_UPDATE, MOST_AWAITED, MOST_ROWS, Pass, Recipe, Row, SPARSE_LENGTH,
+    self, Assist, LONGEST_ROWS, LONGEST_UPDATE, MOST_AWAITED, MOST_ROWS, Pass, Recipe, Row,
+    SPARSE_LENGTH,
 };
+use crate::wire::frame::leading_word;
 use std::collections::VecDeque;
 use zerocopy::FromBytes;
 
@@ -52,7 +55,7 @@ fn rows_in(bytes: &[u8]) -> Handled<&[Row]> {
 }
 
 impl<R: Region> Regions<R> {
-    #[inline(always)]
+    #[inline(never)]
     fn rows(&mut self, pass: Pass, needed: Rights, rows: &[Row]) -> Judged<Rows> {
         let region = &self.find(pass, needed)?.region;
         let is_there = |rows: &Rows| {
@@ -60,6 +63,18 @@ impl<R: Region> Regions<R> {
                 && (region.length() != SPARSE_LENGTH || rows.clone().find(region).is_some())
         };
         Rows::decode(rows, region.length()).ok().filter(is_there).ok_or(ErrorKind::OutOfBounds)
+    }
+
+    /// The answer to a get of one run. A word is read at once.
+    #[inline(always)]
+    fn run(&mut self, pass: Pass, offset: usize, length: usize) -> Judged<Answer> {
+        let region = &self.find(pass, Rights::READ)?.region;
+        let bytes =
+            region.view(offset, length).filter(|_| length > 0).ok_or(ErrorKind::OutOfBounds)?;
+        Ok(match bytes.try_into() {
+            Ok(word) => Answer::Word(word, length),
+            Err(_) => Answer::Run(pass, offset, length),
+        })
     }
 
     #[inline(always)]
@@ -75,7 +90,7 @@ impl<R: Region> Regions<R> {
         let size = update.element().size();
         if recipe.rows != 0 {
             return self.update_rows(pass, (recipe, update), rest);
-        } else if rest.len() != update.operand_bytes(size) {
+        } else if rest.len() < update.operand_bytes(size) {
             return Err(MALFORMED);
         }
         Ok(self.find(pass, Rights::ATOMIC).and_then(|exposed| {
@@ -85,6 +100,7 @@ impl<R: Region> Regions<R> {
         }))
     }
 
+    #[inline(never)]
     fn update_rows(
         &mut self,
         pass: Pass,
@@ -163,6 +179,7 @@ impl<R: Region> Served<R> {
         Ok(())
     }
 
+    #[inline(never)]
     fn pour(&mut self, peer: PeerId, bytes: &[u8], damaged: bool) -> Handled {
         let client = self.clients[peer.index()].as_mut();
         let pour = client.and_then(|client| client.pour.as_mut()).ok_or("data of no put")?;
@@ -209,9 +226,13 @@ impl<R: Region> Served<R> {
                 self.client(peer).pour = Some(Pour { pass, rows, left });
                 return self.end_pour(peer);
             }
+            access::GET if payload.len() == 8 => {
+                let length = leading_word(payload).ok_or(MALFORMED)?.0 as usize;
+                (self.regions.run(pass, offset, length).map(Some), true)
+            }
             access::GET => {
                 let rows = self.regions.rows(pass, Rights::READ, rows_in(payload)?);
-                (rows.map(|rows| Some(Answer::Read(pass, rows, 0))), true)
+                (rows.map(|rows| Some(Answer::Read(Box::new((pass, rows, 0))))), true)
             }
             access::UPDATE => {
                 let (recipe, rest) = Recipe::read_from_prefix(payload).map_err(|_| MALFORMED)?;
@@ -224,7 +245,11 @@ impl<R: Region> Served<R> {
             }
             access::CHECK => {
                 let rows = self.regions.rows(pass, Rights::NONE, rows_in(payload)?);
-                (rows.map(|_| Some(Answer::Checked)), true)
+                (rows.map(|_| Some(Answer::Bare(access::ACK))), true)
+            }
+            access::ASSIST => {
+                let assist = Assist::read_from_bytes(payload).map_err(|_| MALFORMED)?;
+                (Ok(Some(Answer::Assist(Box::new((pass, offset, assist))))), true)
             }
             access::ATTACH => (Ok(Some(Answer::Grant(pass, None))), true),
             access::WAKE => {
@@ -252,8 +277,8 @@ impl<R: Region> Sink for Served<R> {
     }
 
     #[inline(always)]
-    fn frame_quickly(&mut self, _: PeerId, _: Head, _: &[u8]) -> Option<Verdict> {
-        None
+    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Option<Verdict> {
+        Some(self.frame(peer, head, payload))
     }
 
     fn land(

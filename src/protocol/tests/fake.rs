@@ -454,6 +454,10 @@ impl Fabric for Port {
         Err(Refused)
     }
 
+    fn copy_for(&mut self, _: PeerId, _: Direction, _: (&Slate, usize, usize), _: u64) -> Copied {
+        Err(Refused)
+    }
+
     fn lend(&mut self, _: PeerId, _: u64, _: &Slate) -> Lending {
         Lending::Never
     }

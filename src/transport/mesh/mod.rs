@@ -8,7 +8,9 @@ use super::shm::{self, Local};
 use super::tcp::{self, Network};
 use super::{Transports, route};
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::fabric::{Copied, Costs, Direction, Fabric, Head, Lending, Reach, Sink, Witness};
+use crate::fabric::{
+    Copied, Costs, Direction, Fabric, Head, Lending, Reach, Refused, Sink, Witness,
+};
 use crate::memory::{Area, Data};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
@@ -374,6 +376,17 @@ impl Fabric for Mesh {
     ) -> Copied {
         let address = witness.start.wrapping_add(offset.wrapping_sub(range.start) as u64);
         self.local.copy(peer, direction, buffer, address, range, Some(witness))
+    }
+
+    fn copy_for(
+        &mut self,
+        peer: PeerId,
+        direction: Direction,
+        (area, offset, length): (&Area, usize, usize),
+        address: u64,
+    ) -> Copied {
+        let mut part = area.part(offset, length).ok_or(Refused)?.into();
+        self.local.copy(peer, direction, &mut part, address, 0..length, None)
     }
 
     fn lend(&mut self, peer: PeerId, ticket: u64, area: &Area) -> Lending {

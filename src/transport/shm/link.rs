@@ -160,6 +160,9 @@ impl Link {
         if reader.advance(0) {
             self.publish();
         }
+        if let Verdict::Reject(what) = verdict {
+            self.reject(format_args!("it sent {what}"));
+        }
         (verdict, count)
     }
 

@@ -1,18 +1,11 @@
-//! Accesses that need nothing of the target: loads and stores, and direct copies.
+//! Accesses by loads and stores.
 
 use super::access::{Access, Work};
-use super::lane::Lane;
-use super::remote::Remote;
 use crate::base::ErrorKind;
-use crate::fabric::{Buffer, Direction, Fabric, Refused, Region};
-use crate::protocol::Counters;
+use crate::fabric::{Buffer, Refused, Region};
 
 /// What passes through the scratch space at a time.
 const PIECE: usize = 8 << 10;
-const LONGEST_COPY: usize = 2 << 20;
-/// What an answer from a target that is away lets the origin copy, and the least that a copy costs.
-pub const AWAY_CREDIT: usize = 64 << 20;
-const LEAST_CHARGE: usize = 256 << 10;
 
 impl<B: Buffer, T> Access<B, T> {
     pub fn suits(&self, region: &impl Region) -> bool {
@@ -67,40 +60,5 @@ impl<B: Buffer, T> Access<B, T> {
                 .map_err(packing)?;
         }
         Ok(())
-    }
-
-    /// Copies the next part straight between the two processes, if both sides have it in one run.
-    pub fn copy<F: Fabric<Buffer = B>>(
-        &mut self,
-        fabric: &mut F,
-        (lane, remote): (&mut Lane, &mut Remote<F::Region>),
-        counters: &mut Counters,
-    ) -> bool {
-        let (buffer, direction) = match (&mut self.work, &mut self.results) {
-            (Work::Put(source), _) => (&mut source.buffer, Direction::Outbound),
-            (Work::Get, Some(results)) => (results, Direction::Inbound),
-            _ => return false,
-        };
-        let (offset, run) = self.rows.next_run();
-        let plain = run == self.rows.left() && buffer.address().is_some();
-        let Some(witness) = remote.witness.filter(|_| plain) else { return false };
-        let part = self.position..self.position + run.min(LONGEST_COPY);
-        let (end, length) = (part.end, part.len());
-        if fabric.copy_region(lane.service, direction, buffer, part, (&witness, offset)).is_err() {
-            // Requests take over, and find out why.
-            remote.witness = None;
-            counters.refused_copies += 1;
-            return false;
-        }
-        self.rows.take_row(length);
-        self.position = end;
-        if let Work::Put(source) = &mut self.work {
-            source.sent = end;
-            counters.bytes_written += length as u64;
-        } else {
-            counters.bytes_read += length as u64;
-        }
-        lane.away_credit = lane.away_credit.saturating_sub(length.max(LEAST_CHARGE));
-        true
     }
 }

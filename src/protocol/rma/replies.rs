@@ -1,0 +1,219 @@
+//! Sends the answers that a service owes.
+
+use super::rows::Rows;
+use super::serving::Client;
+use super::target::{Exposed, Regions};
+use crate::base::{ErrorKind, PeerId, Rights};
+use crate::fabric::{Direction, Fabric, Head, Lending, Region};
+use crate::wire::access::{
+    ACK, Assist, DECLINED, GRANT, Grant, LONGEST_ROWS, Pass, REASONS, REFUSED, REPLY, Refusal, VOID,
+};
+use zerocopy::IntoBytes;
+
+/// A reply's first piece is no longer than this, so that the origin starts to copy early.
+const FIRST_PIECE: usize = 8 << 10;
+/// What one origin's replies may take of a turn, in frames.
+const MOST_FRAMES: usize = 64;
+
+pub enum Answer {
+    /// A get, which is read as it leaves: of a run that has not begun to, or with how much has.
+    Run(Pass, usize, usize),
+    Read(Box<(Pass, Rows, usize)>),
+    /// A copy that is yet to be made, at an offset.
+    Assist(Box<(Pass, usize, Assist)>),
+    /// A frame of this kind with no payload.
+    Bare(u8),
+    /// Old values: of one element, or of more.
+    Word([u8; 8], usize),
+    Values(Vec<u8>),
+    /// With whether the memory's descriptor has left, once that is settled.
+    Grant(Pass, Option<bool>),
+    Refused(Pass, ErrorKind),
+}
+
+/// The way to one origin.
+pub struct Line<'a, F> {
+    pub fabric: &'a mut F,
+    pub peer: PeerId,
+    pub away: bool,
+    pub stalled: &'a mut bool,
+}
+
+/// How far one frame got an answer.
+enum Step {
+    Blocked,
+    Partly,
+    Wholly,
+}
+
+impl<F: Fabric> Line<'_, F> {
+    #[inline(always)]
+    fn head(&self, kind: u8, number: u64) -> Head {
+        Head { kind, words: [number, self.away.into()] }
+    }
+
+    #[inline(always)]
+    fn send(&mut self, kind: u8, number: u64, bytes: &[u8]) -> Step {
+        let head = self.head(kind, number);
+        let sent = self.fabric.send(self.peer, bytes.len(), |payload| {
+            payload.copy_from_slice(bytes);
+            Some(head)
+        });
+        if sent { Step::Wholly } else { Step::Blocked }
+    }
+
+    /// Sends the next bytes of a get, and returns how many. It fails at a sparse region's hole.
+    #[inline(always)]
+    fn read(
+        &mut self,
+        number: u64,
+        region: &F::Region,
+        rows: &mut Rows,
+        sent: usize,
+    ) -> Option<usize> {
+        let (head, left, (offset, run)) = (self.head(REPLY, number), rows.left(), rows.next_run());
+        if run >= FIRST_PIECE {
+            if let Some(taken) =
+                self.fabric.stream_in_place(self.peer, head, region.view(offset, run)?)
+            {
+                return rows.walk(taken, |_, _| Some(())).map(|()| taken);
+            }
+        }
+        let (mut gathered, most) = (Some(()), left.min(sent.max(left / 4).max(FIRST_PIECE)));
+        let length = self.fabric.stream(self.peer, most, |payload| {
+            gathered = rows.gather(region, payload);
+            gathered.map_or(Head { kind: VOID, ..head }, |()| head)
+        });
+        gathered.map(|()| length)
+    }
+
+    #[inline(always)]
+    fn step(&mut self, number: u64, answer: &mut Answer, regions: &mut Regions<F::Region>) -> Step {
+        let (pass, reason) = match answer {
+            // With a constant length the copy takes no call.
+            Answer::Word(bytes, 8) => return self.send(REPLY, number, bytes),
+            Answer::Word(bytes, length) => return self.send(REPLY, number, &bytes[..*length]),
+            Answer::Bare(kind) => return self.send(*kind, number, &[]),
+            Answer::Values(bytes) => return self.send(REPLY, number, bytes),
+            Answer::Refused(pass, reason) => {
+                let reason = REASONS.iter().position(|known| known == reason).unwrap_or(0) as u8;
+                return self.send(
+                    REFUSED,
+                    number,
+                    Refusal { pass: pass.0.into(), reason }.as_bytes(),
+                );
+            }
+            &mut Answer::Run(pass, offset, length) => {
+                let exposed =
+                    regions.find(pass, Rights::READ).ok().filter(|_| length <= FIRST_PIECE / 2);
+                if let Some(bytes) = exposed.and_then(|it| it.region.view(offset, length)) {
+                    return self.send(REPLY, number, bytes);
+                }
+                *answer = Answer::Read(Box::new((pass, Rows::within(offset, length), 0)));
+                return Step::Partly;
+            }
+            Answer::Assist(asked) => match self.assist(**asked, regions) {
+                Ok(kind) => {
+                    *answer = Answer::Bare(kind);
+                    return Step::Partly;
+                }
+                Err(reason) => (asked.0, reason),
+            },
+            Answer::Read(read) => {
+                let (pass, rows, sent) = &mut **read;
+                let read = regions.find(*pass, Rights::READ).and_then(|exposed| {
+                    self.read(number, &exposed.region, rows, *sent).ok_or(ErrorKind::OutOfBounds)
+                });
+                match read {
+                    Ok(0) => return Step::Blocked,
+                    Ok(_) if rows.left() == 0 => return Step::Wholly,
+                    Ok(length) => {
+                        *sent += length;
+                        return Step::Partly;
+                    }
+                    Err(reason) => (*pass, reason),
+                }
+            }
+            Answer::Grant(pass, lent) => match regions.find(*pass, Rights::NONE) {
+                Ok(exposed) => return self.grant(number, (*pass, lent), exposed),
+                Err(reason) => (*pass, reason),
+            },
+        };
+        *answer = Answer::Refused(pass, reason);
+        Step::Partly
+    }
+
+    /// Gives the kind of the answer.
+    fn assist(
+        &mut self,
+        (pass, offset, assist): (Pass, usize, Assist),
+        regions: &mut Regions<F::Region>,
+    ) -> Result<u8, ErrorKind> {
+        let (needed, direction) = match assist.is_put {
+            0 => (Rights::READ, Direction::Outbound),
+            _ => (Rights::WRITE, Direction::Inbound),
+        };
+        let (region, length) = (&regions.find(pass, needed)?.region, assist.length.get() as usize);
+        let bytes = region.view(offset, length).filter(|_| length <= LONGEST_ROWS);
+        bytes.ok_or(ErrorKind::OutOfBounds)?;
+        let copied = self.fabric.copy_for(
+            self.peer,
+            direction,
+            (region, offset, length),
+            assist.address.get(),
+        );
+        Ok(if copied.is_ok() { ACK } else { DECLINED })
+    }
+
+    #[cold]
+    fn grant(
+        &mut self,
+        number: u64,
+        (pass, lent): (Pass, &mut Option<bool>),
+        exposed: &mut Exposed<F::Region>,
+    ) -> Step {
+        if lent.is_none() {
+            let lending = self.fabric.lend(self.peer, pass.0, &exposed.region);
+            if lending == Lending::Later {
+                *self.stalled = true;
+                return Step::Blocked;
+            }
+            *lent = Some(lending == Lending::Lent);
+        }
+        let grant = exposed.region.witness().map(|witness| Grant {
+            start: witness.start.into(),
+            address: witness.address.into(),
+            stamp: witness.stamp,
+            lent: (*lent == Some(true)).into(),
+        });
+        exposed.is_granted |= grant.is_some();
+        self.send(GRANT, number, grant.as_ref().map_or(&[], IntoBytes::as_bytes))
+    }
+}
+
+impl Client {
+    /// Sends what is owed, as far as there is room. True if anything left.
+    #[inline(always)]
+    pub fn answer<F: Fabric>(
+        &mut self,
+        line: &mut Line<F>,
+        regions: &mut Regions<F::Region>,
+    ) -> bool {
+        for frames in 0..MOST_FRAMES {
+            let (number, step) = match self.answers.front_mut() {
+                Some((number, answer)) => (*number, line.step(*number, answer, regions)),
+                None if self.told == self.finished => return frames > 0,
+                None => (self.finished, line.send(ACK, self.finished, &[])),
+            };
+            match step {
+                Step::Blocked => return frames > 0,
+                Step::Partly => {}
+                Step::Wholly => {
+                    self.answers.pop_front();
+                    self.told = number;
+                }
+            }
+        }
+        true
+    }
+}
