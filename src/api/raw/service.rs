@@ -43,6 +43,8 @@ struct Shared {
     points: AtomicU64,
     requests: AtomicU64,
     just_worked: AtomicBool,
+    /// Changed under the lock: whether the helper sleeps on the descriptors.
+    is_listening: AtomicBool,
     /// The helper has served something that the worker has not heard of.
     has_news: AtomicBool,
     is_dismissed: AtomicBool,
@@ -78,6 +80,7 @@ impl Service {
             points: 0.into(),
             requests: 0.into(),
             just_worked: false.into(),
+            is_listening: false.into(),
             has_news: false.into(),
             is_dismissed: false.into(),
             poller,
@@ -119,6 +122,11 @@ impl Shared {
         let polls = if self.just_worked.load(Relaxed) { HOPEFUL_POLLS } else { 1 };
         let worked = (0..polls).any(|_| turn(&mut target, false));
         self.just_worked.store(worked, Relaxed);
+        // This poll may have taken the event that was to wake the helper.
+        if worked && self.is_listening.load(Relaxed) {
+            self.is_listening.store(false, Relaxed);
+            self.poller.wake();
+        }
         let add = |count: &AtomicU64, more| count.store(count.load(Relaxed) + more, Relaxed);
         add(&self.points, if worked { POINTS_FOR_WORK } else { 1 });
         add(&self.requests, worked.into());
@@ -188,6 +196,7 @@ impl Shared {
             }
         }
         target.fabric.set_promoting(is_attended);
+        self.is_listening.store(sleep > 0, Relaxed);
         if worked {
             self.has_news.store(true, Relaxed);
             self.is_warm.store(true, Relaxed);

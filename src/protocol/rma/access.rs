@@ -2,6 +2,7 @@
 
 use super::Origin;
 use super::lane::Entry;
+use super::launch::Step;
 use super::remote::RemoteId;
 use super::rows::Rows;
 use crate::base::{
@@ -213,7 +214,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             self.open(service)?;
         }
         let handle = self.state.origin.accesses.push(access);
-        let has_left = is_first && self.launch_access(id, handle, &mut false);
+        let has_left = is_first && self.launch_access(id, handle) == Step::Left;
         let origin = &mut self.state.origin;
         let mut started = Started::Pending(Ticket::Matched);
         if !has_left {

@@ -6,6 +6,7 @@
 
 use super::Origin;
 use super::copies::{Share, Timed};
+use super::launch::Step;
 use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::fabric::{Buffer, Completions, Fabric};
 use crate::protocol::{Engine, Started, State, Ticket};
@@ -234,12 +235,15 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let mut moved = false;
         for _ in 0..MOST_A_TURN {
             let Some(&entry) = self.state.origin.lanes[id].waiting.front() else { break };
-            match entry {
-                Entry::Access(access) if self.launch_access(id, access, &mut moved) => {
-                    self.state.end_part(id, access, None);
+            if let Entry::Access(access) = entry {
+                let step = self.launch_access(id, access);
+                if step != Step::Left {
+                    moved |= step == Step::Moved;
+                    break;
                 }
-                other if self.state.pass(id, other) => {}
-                _ => break,
+                self.state.end_part(id, access, None);
+            } else if !self.state.pass(id, entry) {
+                break;
             }
             self.state.origin.lanes[id].waiting.pop_front();
             moved = true;

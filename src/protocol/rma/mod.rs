@@ -9,6 +9,7 @@ mod access;
 mod answers;
 mod copies;
 mod lane;
+mod launch;
 mod mapped;
 mod prompt;
 mod remote;

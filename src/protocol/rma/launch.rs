@@ -1,0 +1,207 @@
+//! Picks the way for the access at the front of a lane, and takes it as far as it can go.
+
+use super::Origin;
+use super::access::{Access, Role, Work};
+use super::lane::Lane;
+use super::remote::{Contact, Remote};
+use super::rows::Rows;
+use crate::base::{ErrorKind, Handle};
+use crate::fabric::{Completions, Costs, Fabric, Head, Region};
+use crate::protocol::tuning::Tuner;
+use crate::protocol::{Counters, Engine, State};
+use crate::wire::access::{ATTACH, CHECK, MOST_AWAITED, POUR, WAKE};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Moved,
+    Waits,
+    /// All of it has left, or it has failed.
+    Left,
+}
+
+/// An access, and all that it needs on its way.
+pub struct Launch<'a, F: Fabric, T> {
+    pub access: &'a mut Access<F::Buffer, T>,
+    pub handle: Handle,
+    pub remote: &'a mut Remote<F::Region>,
+    pub lane: &'a mut Lane,
+    pub fabric: &'a mut F,
+    pub tuner: &'a mut Option<Box<Tuner>>,
+    pub counters: &'a mut Counters,
+    pub always_single_copy: bool,
+    costs: Costs,
+    scratch: &'a mut Vec<u8>,
+}
+
+impl<F: Fabric, T> Launch<'_, F, T> {
+    pub fn head(&self, kind: u8, offset: usize) -> Head {
+        Head { kind, words: [self.remote.pass.0, offset as u64] }
+    }
+
+    pub fn may_await(&self) -> bool {
+        self.lane.awaited.len() < MOST_AWAITED
+    }
+
+    fn send_bare(&mut self, kind: u8) -> bool {
+        let head = self.head(kind, 0);
+        self.lane.request(self.fabric, head, 0, |_, _| true)
+    }
+
+    /// Sends the data that a put's last request announced, if some is left.
+    fn pour(&mut self) -> Option<Step> {
+        let Work::Put(source) = &mut self.access.work else { return None };
+        if source.sent < self.access.position {
+            let sent =
+                source.stream(self.fabric, self.lane.service, (POUR, 0), self.access.position);
+            return Some(if sent { Step::Moved } else { Step::Waits });
+        }
+        self.access.error = self.access.error.or(source.damaged.then_some(ErrorKind::Packing));
+        None
+    }
+
+    /// Finds out the ways to the region, unless they are known.
+    fn make_contact(&mut self) -> Option<Step> {
+        match self.remote.contact {
+            Contact::Made => return None,
+            // Nothing may come between a put's last request and its signal.
+            _ if self.access.role == Role::FollowingSignal => return None,
+            Contact::Unasked if !self.costs.local => self.remote.set_mapped(None),
+            Contact::Unasked => {
+                if !(self.may_await() && self.send_bare(ATTACH)) {
+                    return Some(Step::Waits);
+                }
+                self.lane.await_last((self.access, self.handle), 0..0);
+                self.remote.contact = Contact::Asked;
+            }
+            Contact::Asked => return Some(Step::Waits),
+            Contact::Lent => {
+                let (ticket, length) = (self.remote.pass.0, self.remote.info.length);
+                self.remote.set_mapped(self.fabric.borrow(self.lane.service, ticket, length));
+            }
+        }
+        Some(Step::Moved)
+    }
+
+    /// Asks whether all the rows are in a sparse region, if that is still open.
+    fn check(&mut self) -> Option<Step> {
+        let head = self.head(CHECK, 0);
+        let rows = self.access.unchecked.as_mut().filter(|_| self.remote.mapped.is_none())?;
+        self.lane.cut(rows, self.costs.frame, false);
+        if self.lane.segment.1 == 0 && self.access.parts == 1 {
+            self.access.unchecked = None;
+        } else if self.lane.segment.1 > 0
+            && self.may_await()
+            && self.lane.request_rows(self.fabric, head)
+        {
+            self.lane.drop_segment();
+            self.lane.await_last((self.access, self.handle), 0..0);
+        } else {
+            return Some(Step::Waits);
+        }
+        Some(Step::Moved)
+    }
+
+    /// Uses loads and stores or a direct copy, if one may overtake the requests before it.
+    fn go_directly(&mut self) -> Option<Step> {
+        let (access, lane) = (&mut *self.access, &*self.lane);
+        if lane.segment.1 > 0 || lane.done < lane.fenced || access.role == Role::FollowingSignal {
+            return None;
+        }
+        let Some(region) = &mut self.remote.mapped else { return self.copy() };
+        if access.has_sent || !access.suits(region) {
+            return None;
+        }
+        access.error = access.touch(region, self.scratch).err();
+        access.rows = Rows::default();
+        if access.role == Role::Signal && region.is_watched() {
+            access.work = Work::Wake;
+        }
+        Some(Step::Moved)
+    }
+
+    fn request(&mut self) -> Step {
+        let awaits = self.access.results.is_some();
+        let may_send = !awaits || self.may_await();
+        let (access, lane, frame) = (&mut *self.access, &mut *self.lane, self.costs.frame);
+        if lane.segment.1 == 0 {
+            lane.cut(&mut access.rows, frame, matches!(access.work, Work::Update(..)));
+        }
+        if !(may_send && access.send(self.fabric, lane, self.remote.pass, frame)) {
+            return if access.error.is_some() { Step::Moved } else { Step::Waits };
+        }
+        let bytes = access.position..access.position + lane.segment.1;
+        (access.position, access.has_sent) = (bytes.end, true);
+        lane.drop_segment();
+        if awaits {
+            lane.await_last((access, self.handle), bytes);
+        }
+        if self.remote.mapped.is_some() || self.remote.contact != Contact::Made {
+            // The next update of these elements may go by loads and stores.
+            lane.fenced = lane.sent;
+        }
+        Step::Moved
+    }
+
+    fn step(&mut self) -> Step {
+        if let Some(step) = self.pour() {
+            return step;
+        }
+        let stale = self.remote.is_stale().then_some(ErrorKind::StaleKey);
+        self.access.error = self.access.error.or(stale);
+        match self.access.work {
+            _ if self.access.error.is_some() => {
+                self.lane.drop_segment();
+                self.lane.share = None;
+                Step::Left
+            }
+            Work::Wake => {
+                if self.send_bare(WAKE) {
+                    Step::Left
+                } else {
+                    Step::Waits
+                }
+            }
+            Work::Attach => self.make_contact().unwrap_or(Step::Left),
+            _ if self.access.rows.left() + self.lane.segment.1 > 0 => (self.make_contact())
+                .or_else(|| self.check())
+                .or_else(|| self.go_directly())
+                .unwrap_or_else(|| self.request()),
+            _ => {
+                if self.access.go_on_to_signal() {
+                    Step::Moved
+                } else {
+                    Step::Left
+                }
+            }
+        }
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// `Moved` where the access got further, and must now wait.
+    pub(super) fn launch_access(&mut self, id: Handle, handle: Handle) -> Step {
+        let State { origin, peers, counters, always_single_copy, .. } = &mut self.state;
+        let Origin { remotes, accesses, lanes, scratch, .. } = origin;
+        let (access, lane) = (&mut accesses[handle], &mut lanes[id]);
+        let (service, mut outcome) = (&mut peers[lane.service], Step::Waits);
+        loop {
+            let mut launch = Launch {
+                remote: &mut remotes[access.remote],
+                access,
+                handle,
+                lane,
+                fabric: &mut self.fabric,
+                tuner: &mut service.tuner,
+                counters,
+                always_single_copy: *always_single_copy,
+                costs: service.costs,
+                scratch,
+            };
+            match launch.step() {
+                Step::Moved => outcome = Step::Moved,
+                Step::Waits => return outcome,
+                Step::Left => return Step::Left,
+            }
+        }
+    }
+}
