@@ -166,3 +166,114 @@ pub fn attended<R>(worker: &Worker, work: impl FnOnce() -> R) -> R {
         work()
     })
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Memory {
+    Registered,
+    Allocated,
+}
+
+pub const MEMORIES: [Memory; 2] = [Memory::Registered, Memory::Allocated];
+
+impl Memory {
+    /// Zeroed, with all rights.
+    pub fn expose(self, owner: &Worker, length: usize) -> Region {
+        match self {
+            Self::Registered => owner.register(vec![0; length], Rights::ALL).unwrap(),
+            Self::Allocated => owner.allocate(length, Rights::ALL).unwrap(),
+        }
+    }
+}
+
+/// A worker that accesses the regions of another, which makes no progress of its own.
+pub struct Link {
+    pub origin: Worker,
+    pub target: Worker,
+    pub to: Endpoint,
+    pub path: Path,
+    pub memory: Memory,
+}
+
+/// Runs a test on each path with each kind of memory, and once more with direct copies forced.
+pub fn on_each_link(test: impl Fn(Link) + Send + 'static) {
+    limited(move || {
+        for memory in MEMORIES {
+            PATHS.into_iter().for_each(|path| test(Link::new(path, memory, "auto")));
+        }
+        test(Link::new(Path::Cma, Memory::Registered, "always"));
+    });
+}
+
+impl Link {
+    pub fn new(path: Path, memory: Memory, single_copy: &str) -> Self {
+        let Pair { sender, receiver, to, .. } = Pair::new(path, &[("single_copy", single_copy)]);
+        println!("to {memory:?} memory");
+        Self { origin: sender, target: receiver, to, path, memory }
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.path == Path::Own || self.memory == Memory::Allocated && self.path != Path::Tcp
+    }
+
+    pub fn open(&self, region: &Region, rights: Rights) -> Remote {
+        self.to.open(&region.key(rights).unwrap()).unwrap()
+    }
+
+    pub fn expose(&self, length: usize) -> (Region, Remote) {
+        let region = self.memory.expose(&self.target, length);
+        let remote = self.open(&region, Rights::ALL);
+        (region, remote)
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.origin.flush(Some(self.to.id()), Duration::MAX)
+    }
+
+    /// Waits until an access has taken effect. The error is the request's, or else the flush's.
+    pub fn complete<D>(&self, request: Request<D>) -> Result<D> {
+        let (Completion { data, result, .. }, flushed) = (request.finish().unwrap(), self.flush());
+        result.and(flushed).map(|()| data)
+    }
+
+    pub fn put<D: Layout>(&self, at: Location, data: D) -> Result<D> {
+        self.complete(self.origin.start_put(at, data, None))
+    }
+
+    pub fn get<D: Layout>(&self, at: Location, data: D) -> Result<D> {
+        self.complete(self.origin.start_get(at, data))
+    }
+}
+
+pub fn contents(region: &Region) -> Vec<u8> {
+    region.read(0, region.cells().len()).unwrap()
+}
+
+pub fn word(region: &Region, offset: usize) -> u64 {
+    u64::from_ne_bytes(region.read(offset, 8).unwrap().try_into().unwrap())
+}
+
+pub fn update(operator: Operator, element: Element) -> Update {
+    Update::new(operator, element).unwrap()
+}
+
+pub fn dimension(count: usize, stride: i64) -> Dimension {
+    Dimension { count: count as u64, stride }
+}
+
+/// The offset of each byte of a location that has `length` of them, in order.
+pub fn offsets(at: Location, length: usize) -> Vec<usize> {
+    let from_start: Vec<i64> = match at.shape {
+        Shape::Contiguous => (0..length as i64).collect(),
+        Shape::Spans(spans) => {
+            spans.iter().flat_map(|span| span.offset..span.offset + span.length as i64).collect()
+        }
+        Shape::Strided { block, dimensions } => {
+            dimensions.iter().fold((0..block as i64).collect(), |inner: Vec<_>, level| {
+                let repeat = |index: i64| inner.iter().map(move |at| at + index * level.stride);
+                (0..level.count as i64).flat_map(repeat).collect()
+            })
+        }
+    };
+    assert_eq!(from_start.len(), length);
+    from_start.into_iter().map(|offset| (at.offset as i64 + offset) as usize).collect()
+}

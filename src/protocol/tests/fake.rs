@@ -122,6 +122,11 @@ impl Network {
         self.nodes[node].borrow_mut()
     }
 
+    /// A node's fabric, for something to run on in place of its engine.
+    pub fn port(&self, node: usize) -> Port {
+        Port { world: self.world.clone(), node }
+    }
+
     pub fn living(&self) -> Vec<usize> {
         (0..NODES).filter(|&node| self.world.dead.get() != Some(node)).collect()
     }

@@ -1,5 +1,6 @@
 //! The production engine on a fabric in memory, driven by seeded chance.
 
+mod access;
 mod fake;
 mod malformed;
 mod traffic;

@@ -1,0 +1,529 @@
+//! One-sided access: requests that no origin sends, answers that no target gives, and orders of
+//! events that real transports rarely show.
+
+use super::fake::{Conditions, Dice, Layout, Network, Port, Slate, id};
+use super::for_seeds;
+use crate::base::{
+    Dimension, Element, ErrorKind, Handle, Operator, Outcome, Result, Rights, Selector, Shape,
+    Update,
+};
+use crate::fabric::{Costs, Head, Reach};
+use crate::protocol::rma::{Location, RemoteId, Signal, Target};
+use crate::protocol::{Config, Started};
+use crate::wire::access::*;
+use crate::wire::address::{Address, Identity};
+use crate::wire::key::RegionKey;
+use zerocopy::{FromBytes, IntoBytes};
+
+const LENGTH: usize = 20_000;
+const FRAME: usize = 4096;
+const ORIGIN: usize = 0;
+const SERVICE: usize = 1;
+/// The worker that the service belongs to.
+const OWNER: usize = 2;
+
+type Frame = (Head, Vec<u8>);
+
+fn frame(kind: u8, words: [u64; 2], payload: &[u8]) -> Frame {
+    (Head { kind, words }, payload.to_vec())
+}
+
+/// An offset, a length, a count and a stride.
+fn row(words: [i64; 4]) -> Vec<u8> {
+    words.as_bytes().to_vec()
+}
+
+fn run(offset: usize, length: usize) -> Vec<u8> {
+    row([offset as i64, length as i64, 1, 0])
+}
+
+/// The payload of an update of 32-bit elements that fetches.
+fn recipe(operator: Operator, rows: &[u8], operands: &[u8]) -> Vec<u8> {
+    let recipe = Recipe {
+        operator: operator as u8,
+        element: Element::Uint32 as u8,
+        fetches: 1,
+        follows: 0,
+        rows: ((rows.len() / size_of::<Row>()) as u16).into(),
+        reserved: [0; 2],
+    };
+    [recipe.as_bytes(), rows, operands].concat()
+}
+
+fn refusal(number: u64, reason: u8) -> Frame {
+    frame(REFUSED, [number, 0], Refusal { pass: 0.into(), reason }.as_bytes())
+}
+
+/// An origin's engine, and a target with two regions of zeros. Nobody has a key of the second.
+struct Scene {
+    network: Network,
+    target: Target<Port>,
+    regions: [Handle; 2],
+}
+
+impl Scene {
+    fn new(seed: u64, local: bool) -> Self {
+        let conditions = Conditions {
+            costs: Costs { frame: FRAME, eager: FRAME, own: false, local },
+            queue_length: 256,
+            reach: Reach::None,
+            no_room: 0,
+            refused_copy: 0,
+            lying: true,
+        };
+        let config = Config { unexpected_budget: 1 << 20, always_single_copy: false };
+        let network = Network::new(Dice::new(seed), conditions, config);
+        let mut target = Target::new(network.port(SERVICE));
+        let regions = [1, 2].map(|salt| Self::expose(&mut target, salt));
+        Self { network, target, regions }
+    }
+
+    fn expose(target: &mut Target<Port>, salt: u64) -> Handle {
+        let secrets = std::array::from_fn(|rights| 0x9e37_79b9 * (8 * salt + rights as u64));
+        target.expose(Slate(vec![0; LENGTH]), Rights::ALL, secrets).unwrap()
+    }
+
+    fn pass(&mut self, rights: Rights) -> u64 {
+        self.target.pass(self.regions[0], rights).unwrap().0
+    }
+
+    fn is_untouched(&mut self, region: usize) -> bool {
+        self.target.region(self.regions[region]).unwrap().0 == [0; LENGTH]
+    }
+
+    fn post(&self, from: usize, to: usize, frames: &[Frame]) {
+        self.network.world.wires[from][to].frames.borrow_mut().extend(frames.iter().cloned());
+    }
+
+    fn rejection(&self, from: usize, to: usize) -> Option<&'static str> {
+        self.network.world.wires[from][to].rejection.get()
+    }
+
+    fn serve(&mut self) {
+        for _ in 0..200 {
+            self.target.progress(false);
+        }
+    }
+
+    fn listen(&self) {
+        for _ in 0..200 {
+            self.network.node(ORIGIN).progress();
+        }
+    }
+
+    fn settle(&mut self) {
+        for _ in 0..8 {
+            self.listen();
+            self.serve();
+        }
+    }
+
+    /// The target's answers to these frames.
+    fn ask(&mut self, frames: &[Frame]) -> Vec<Frame> {
+        self.post(ORIGIN, SERVICE, frames);
+        self.serve();
+        self.network.world.wires[SERVICE][ORIGIN].frames.take().into()
+    }
+
+    fn open(&mut self, region: Handle) -> RemoteId {
+        let key = RegionKey {
+            owner: [1; 16],
+            pass: self.target.pass(region, Rights::ALL).unwrap().0,
+            start: 0,
+            length: LENGTH as u64,
+            service: Address::of_caller(Identity::new([2; 16], [3; 16], "service").unwrap()),
+        };
+        self.network.node(ORIGIN).open_remote(id(OWNER), id(SERVICE), &key, None).unwrap()
+    }
+
+    /// A remote whose region is gone, which the origin has yet to find out.
+    fn open_stale(&mut self, salt: u64) -> Location<'static> {
+        let region = Self::expose(&mut self.target, salt);
+        let remote = self.open(region);
+        self.target.withdraw(region).unwrap();
+        start_of(remote)
+    }
+
+    /// Sees to it that an operation's block has an outcome unless it is pending.
+    fn note(&self, block: usize, started: Result<Started>) -> usize {
+        let unmatched = |kind| Outcome::unmatched(&Selector::key(0), kind);
+        match started {
+            Ok(Started::Pending(_)) => {}
+            Ok(Started::Done(outcome)) => self.network.world.complete(block, outcome),
+            Err(error) => self.network.world.complete(block, unmatched(error.kind())),
+        }
+        block
+    }
+
+    fn put(&self, at: Location, length: usize, signal: Option<Signal>) -> usize {
+        let data = self.network.memory(vec![1; length], Layout::Contiguous);
+        let block = data.block;
+        self.note(block, self.network.node(ORIGIN).put(at, data, signal, Some(block)))
+    }
+
+    fn get(&self, at: Location, length: usize) -> usize {
+        let data = self.network.memory(vec![1; length], Layout::Packed);
+        let block = data.block;
+        self.note(block, self.network.node(ORIGIN).get(at, data, Some(block)))
+    }
+
+    fn add(&self, at: Location, length: usize) -> usize {
+        let memory = || Some(self.network.memory(vec![1; length], Layout::Packed));
+        let (operands, results) = (memory(), memory());
+        let (block, add) = (results.as_ref().unwrap().block, Operator::Add);
+        let update = Update::new(add, Element::Uint32).unwrap();
+        let mut engine = self.network.node(ORIGIN);
+        self.note(block, engine.accumulate(at, update, operands, results, Some(block)))
+    }
+
+    fn flush(&self) -> usize {
+        let block = self.network.memory(Vec::new(), Layout::Contiguous).block;
+        self.note(block, self.network.node(ORIGIN).flush(Some(id(OWNER)), false, block))
+    }
+
+    /// `None` while it is pending.
+    fn error(&self, block: usize) -> Option<Option<ErrorKind>> {
+        self.network.outcome(block).map(|outcome| outcome.error)
+    }
+}
+
+fn start_of(remote: RemoteId) -> Location<'static> {
+    Location { remote, offset: 0, shape: Shape::Contiguous }
+}
+
+/// The last frame alone cuts its sender off. Nothing is written, and others are still served.
+#[track_caller]
+fn assert_cut_off(frames: &[Frame]) {
+    let mut scene = Scene::new(0, false);
+    for (at, frame) in frames.iter().enumerate() {
+        scene.ask(std::slice::from_ref(frame));
+        let rejection = scene.rejection(ORIGIN, SERVICE);
+        assert_eq!(rejection.is_some(), at + 1 == frames.len(), "{:?}: {rejection:?}", frame.0);
+    }
+    assert!(scene.is_untouched(0) && scene.is_untouched(1));
+    assert_eq!(scene.target.take_lost(), [id(ORIGIN)]);
+    let pass = scene.pass(Rights::ALL);
+    scene.post(OWNER, SERVICE, &[frame(PUT, [pass, 0], &[1])]);
+    scene.serve();
+    assert!(!scene.is_untouched(0) && !scene.target.is_blocked());
+}
+
+/// The frames are one request, which is refused for this reason and writes nothing.
+#[track_caller]
+fn assert_refused(frames: &[Frame], expected: ErrorKind) {
+    let mut scene = Scene::new(0, false);
+    let answers = scene.ask(frames);
+    let [(Head { kind: REFUSED, words: [1, _] }, payload)] = &answers[..] else {
+        panic!("{:?} got {answers:?}", frames[0]);
+    };
+    assert_eq!(REASONS[usize::from(Refusal::read_from_bytes(payload).unwrap().reason)], expected);
+    assert!(scene.is_untouched(0) && scene.is_untouched(1));
+    let pass = scene.pass(Rights::ALL);
+    assert_eq!(scene.ask(&[frame(PUT, [pass, 0], &[1])]), [frame(ACK, [2, 0], &[])]);
+}
+
+fn pass(rights: Rights) -> u64 {
+    Scene::new(0, false).pass(rights)
+}
+
+/// A request of each kind on rows that have eight bytes, with the right that it needs.
+fn requests(pass: u64, rows: &[u8]) -> [(Rights, Vec<Frame>); 3] {
+    [
+        (Rights::WRITE, vec![frame(SCATTER, [pass, 0], rows), frame(POUR, [0, 0], &[1; 8])]),
+        (Rights::READ, vec![frame(GET, [pass, 0], rows)]),
+        (Rights::ATOMIC, vec![frame(UPDATE, [pass, 0], &recipe(Operator::Add, rows, &[1; 8]))]),
+    ]
+}
+
+/// The requests that name their bytes by an offset.
+fn short_requests(pass: u64, offset: u64) -> [(Rights, Vec<Frame>); 2] {
+    let add = recipe(Operator::Add, &[], &[1; 4]);
+    [
+        (Rights::WRITE, vec![frame(PUT, [pass, offset], &[1; 4])]),
+        (Rights::ATOMIC, vec![frame(UPDATE, [pass, offset], &add)]),
+    ]
+}
+
+#[test]
+fn requests_outside_the_region_are_refused() {
+    let (pass, end) = (pass(Rights::ALL), LENGTH as i64);
+    for offset in [LENGTH as u64 - 3, LENGTH as u64, 1 << 63, u64::MAX - 3, u64::MAX] {
+        for (_, frames) in short_requests(pass, offset) {
+            assert_refused(&frames, ErrorKind::OutOfBounds);
+        }
+    }
+    for rows in [
+        row([end - 7, 8, 1, 0]),
+        row([0, 4, 2, end - 3]),
+        [run(0, 4), run(LENGTH, 4)].concat(),
+        row([1 << 62, 8, 1, 0]),
+    ] {
+        for (_, frames) in requests(pass, &rows) {
+            assert_refused(&frames, ErrorKind::OutOfBounds);
+        }
+    }
+    for words in [
+        [-4, 8, 1, 0],
+        [3, 4, 2, -4],
+        [0, 4, 2, i64::MIN],
+        [0, 4, 5, 1 << 62],
+        [0, -1, -1, -1],
+        [0, 4, 1 << 62, 0],
+        [0, 4, LONGEST_ROWS as i64, 0],
+        [0, 0, -1, 1],
+    ] {
+        for (_, frames) in &requests(pass, &row(words))[1..] {
+            assert_refused(frames, ErrorKind::OutOfBounds);
+        }
+        assert_refused(&[frame(CHECK, [pass, 0], &row(words))], ErrorKind::OutOfBounds);
+    }
+}
+
+#[test]
+fn a_pass_gives_its_own_rights_on_its_own_region_alone() {
+    let each = |pass| requests(pass, &run(0, 8)).into_iter().chain(short_requests(pass, 0));
+    for rights in (0..7).filter_map(Rights::from_bits) {
+        for (_, frames) in each(pass(rights)).filter(|(needed, _)| !rights.contains(*needed)) {
+            assert_refused(&frames, ErrorKind::Forbidden);
+        }
+    }
+    // Another slot, more rights, and another secret.
+    for forged in [0, 1, 19, 21, 22, 23, 63].map(|bit| pass(Rights::READ) ^ 1 << bit) {
+        each(forged).for_each(|(_, frames)| assert_refused(&frames, ErrorKind::StaleKey));
+        assert_refused(&[frame(ATTACH, [forged, 0], &[])], ErrorKind::StaleKey);
+    }
+}
+
+#[test]
+fn malformed_requests_cut_their_sender_off() {
+    let (words, rows) = ([pass(Rights::ALL), 0], run(0, 8));
+    for kind in [0, 1, ASSIST + 1, ACK, REPLY, 255] {
+        assert_cut_off(&[frame(kind, words, &rows)]);
+    }
+    for kind in [SCATTER, GET, CHECK] {
+        for payload in [&[][..], &rows[1..], &[&rows[..], &[0]].concat(), &rows.repeat(65)] {
+            assert_cut_off(&[frame(kind, words, payload)]);
+        }
+    }
+    for rows in [row([-4, 8, 1, 0]), row([0, -1, -1, 0])] {
+        assert_cut_off(&[frame(SCATTER, words, &rows)]);
+    }
+    let with_byte = |at: usize, value: u8| {
+        let mut payload = recipe(Operator::Or, &[], &[1; 4]);
+        payload[at] = value;
+        payload
+    };
+    for payload in [
+        vec![0; size_of::<Recipe>() - 1],
+        with_byte(0, Operator::LogicalXor as u8 + 1),
+        with_byte(1, Element::Float64 as u8 + 1),
+        with_byte(1, Element::Float32 as u8),
+        with_byte(4, 1),
+        recipe(Operator::Add, &[], &[1; 3]),
+        recipe(Operator::CompareSwap, &[], &[1; 4]),
+        recipe(Operator::CompareSwap, &rows, &[1; 16]),
+        recipe(Operator::Add, &rows, &[1; 4]),
+        recipe(Operator::Read, &rows, &[1; 8]),
+        recipe(Operator::Add, &row([0, 2, 4, 4]), &[1; 8]),
+        recipe(Operator::Add, &rows.repeat(65), &[1; 8 * 65]),
+        recipe(Operator::Read, &run(0, LONGEST_UPDATE + 4), &[]),
+    ] {
+        assert_cut_off(&[frame(UPDATE, words, &payload)]);
+    }
+}
+
+#[test]
+fn requests_out_of_turn_cut_their_sender_off() {
+    let words = [pass(Rights::ALL), 0];
+    let (scatter, pour) =
+        (frame(SCATTER, words, &run(0, 8)), |length| frame(POUR, [0, 0], &vec![0; length]));
+    assert_cut_off(&[pour(1)]);
+    assert_cut_off(&[scatter.clone(), frame(POUR, [0, 0], &[1; 9])]);
+    assert_cut_off(&[scatter.clone(), pour(5), pour(4)]);
+    assert_cut_off(&[scatter.clone(), pour(8), pour(0)]);
+    for kind in [PUT, SCATTER, GET, ATTACH, WAKE] {
+        assert_cut_off(&[scatter.clone(), pour(7), frame(kind, words, &run(0, 8))]);
+    }
+}
+
+#[test]
+fn an_origin_that_never_reads_cannot_pile_up_answers() {
+    let mut scene = Scene::new(0, false);
+    let (good, bad) = (scene.pass(Rights::ALL), scene.pass(Rights::READ));
+    // These are not awaited, so an honest origin may send any number.
+    scene.post(ORIGIN, SERVICE, &vec![frame(PUT, [bad, 0], &[1]); 2000]);
+    (0..20).for_each(|_| scene.serve());
+    assert_eq!(scene.rejection(ORIGIN, SERVICE), None);
+    scene.post(ORIGIN, SERVICE, &vec![frame(GET, [good, 0], &run(0, 8)); 1000]);
+    (0..20).for_each(|_| scene.serve());
+    assert!(scene.rejection(ORIGIN, SERVICE).is_some() && !scene.target.is_blocked());
+}
+
+/// Its old values would not fit the one frame that answers it.
+#[test]
+fn an_update_that_fetches_more_than_a_frame_is_not_left_waiting() {
+    let mut scene = Scene::new(0, false);
+    let (pass, read) = (scene.pass(Rights::ALL), recipe(Operator::Read, &run(0, 2 * FRAME), &[]));
+    scene.ask(&[frame(UPDATE, [pass, 0], &read)]);
+    assert!(!scene.target.is_blocked());
+}
+
+/// The origin has sent request 1, a put, and 2, a get of 8 bytes; or, if it is `local`, only its
+/// question how the region can be reached. The last answer alone is rejected, and fails them.
+#[track_caller]
+fn assert_rejected(local: bool, answers: &[Frame]) {
+    let mut scene = Scene::new(0, local);
+    let at = start_of(scene.open(scene.regions[0]));
+    scene.put(at, 8, None);
+    let waiting = [scene.get(at, 8), scene.flush()];
+    for (at, answer) in answers.iter().enumerate() {
+        scene.post(SERVICE, ORIGIN, std::slice::from_ref(answer));
+        scene.listen();
+        let rejection = scene.rejection(SERVICE, ORIGIN);
+        assert_eq!(rejection.is_some(), at + 1 == answers.len(), "{:?}: {rejection:?}", answer.0);
+    }
+    assert_eq!(waiting.map(|block| scene.error(block)), [Some(Some(ErrorKind::Protocol)); 2]);
+    assert_eq!(scene.error(scene.get(at, 8)), Some(Some(ErrorKind::Protocol)));
+}
+
+#[test]
+fn answers_to_no_request_are_rejected() {
+    let reply = |number, length| frame(REPLY, [number, 0], &vec![0; length]);
+    for number in [0, 3, u64::MAX] {
+        for kind in [ACK, REPLY, GRANT, VOID] {
+            assert_rejected(false, &[frame(kind, [number, 0], &[0; 8])]);
+        }
+        assert_rejected(false, &[refusal(number, 0)]);
+    }
+    for answers in [
+        &[frame(ACK, [2, 0], &[])][..],
+        &[frame(ACK, [1, 0], &[]), frame(ACK, [1, 0], &[])],
+        &[reply(1, 8)],
+        &[reply(2, 0)],
+        &[reply(2, 9)],
+        &[reply(2, 5), reply(2, 4)],
+        &[frame(GRANT, [1, 0], &[])],
+        &[frame(GRANT, [2, 0], &[])],
+        &[refusal(2, REASONS.len() as u8)],
+        &[frame(REFUSED, [2, 0], &[0; 8])],
+        &[frame(PUT, [1, 0], &[0; 8])],
+    ] {
+        assert_rejected(false, answers);
+    }
+    for answer in [frame(ACK, [1, 0], &[]), reply(1, 1), refusal(1, 1), frame(GRANT, [2, 0], &[])] {
+        assert_rejected(true, &[answer]);
+    }
+}
+
+#[test]
+fn only_the_service_may_answer() {
+    let mut scene = Scene::new(0, false);
+    let at = start_of(scene.open(scene.regions[0]));
+    let get = scene.get(at, 8);
+    scene.post(OWNER, ORIGIN, &[frame(REPLY, [1, 0], &[7; 8])]);
+    scene.settle();
+    assert!(scene.rejection(OWNER, ORIGIN).is_some() && scene.error(get).is_some());
+    assert_ne!(scene.network.world.blocks.borrow()[get].bytes, [7; 8]);
+}
+
+#[test]
+fn a_first_refusal_that_names_another_pass_leaves_nothing_waiting() {
+    let mut scene = Scene::new(0, true);
+    let at = start_of(scene.open(scene.regions[0]));
+    let gets = [scene.get(at, 8), scene.get(at, 8)];
+    scene.network.world.wires[ORIGIN][SERVICE].frames.take();
+    scene.post(SERVICE, ORIGIN, &[refusal(1, 0)]);
+    scene.listen();
+    assert!(gets.iter().all(|&get| scene.error(get).is_some()));
+}
+
+#[test]
+fn accesses_through_a_stale_remote_fail_after_it_is_closed() {
+    let mut scene = Scene::new(0, true);
+    let at = scene.open_stale(3);
+    let gets = [scene.get(at, 8), scene.get(at, 8)];
+    scene.network.node(ORIGIN).close_remote(at.remote).unwrap();
+    scene.settle();
+    assert_eq!(gets.map(|get| scene.error(get)), [Some(Some(ErrorKind::StaleKey)); 2]);
+}
+
+/// Has two puts under way with a flush behind each. A flush fails if its own put is refused.
+fn assert_flushes_follow_their_puts(are_stale: [bool; 2]) {
+    // The seed decides how many requests the target takes before it answers.
+    for seed in 0..10 {
+        let mut scene = Scene::new(seed, false);
+        let flushes = [0, 1].map(|index| {
+            let at = match are_stale[index] {
+                true => scene.open_stale(3 + index as u64),
+                false => start_of(scene.open(scene.regions[0])),
+            };
+            assert_eq!(scene.error(scene.put(at, 8, None)), Some(None));
+            scene.flush()
+        });
+        scene.settle();
+        let expected = are_stale.map(|is_stale| Some(is_stale.then_some(ErrorKind::StaleKey)));
+        assert_eq!(flushes.map(|flush| scene.error(flush)), expected, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_refusal_fails_the_flush_behind_it_and_no_other() {
+    assert_flushes_follow_their_puts([true, false]);
+    assert_flushes_follow_their_puts([false, true]);
+}
+
+#[test]
+fn a_refusal_does_not_hide_one_that_is_past_a_flush() {
+    assert_flushes_follow_their_puts([true, true]);
+}
+
+fn damage(dice: &Dice, (head, payload): &mut Frame) {
+    match dice.below(5) {
+        0 => head.kind = dice.pick(&[PUT, ACK]) + dice.below(9) as u8,
+        1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 14, 21, 32, 63]),
+        2 => payload.resize(dice.pick(&[0, 8, 9, 32, payload.len() + 1]), dice.pick(&[0, 1, 255])),
+        _ if payload.is_empty() => {}
+        _ => {
+            let at = dice.below(payload.len().min(40));
+            payload[at] ^= 1 << dice.below(8);
+        }
+    }
+}
+
+#[test]
+fn damaged_accesses_never_panic_or_leak_a_request() {
+    for_seeds(400, |seed| {
+        let mut scene = Scene::new(seed, seed % 2 == 0);
+        let (world, mut started) = (scene.network.world.clone(), Vec::new());
+        let (dice, remote) = (&world.dice, scene.open(scene.regions[0]));
+        for _ in 0..60 {
+            let (block, count) = dice.pick(&[(4, 1), (8, 50), (1000, 9)]);
+            let dimensions = &[Dimension { count, stride: 2 * block as i64 }];
+            let shape = dice.pick(&[Shape::Contiguous, Shape::Strided { block, dimensions }]);
+            let (at, length) = (Location { remote, offset: 8, shape }, block * count as usize);
+            let signal = Signal { remote, offset: 0, operator: Operator::Add, value: 1 };
+            started.push(match dice.below(4) {
+                0 => scene.put(at, length, dice.pick(&[None, Some(signal)])),
+                1 => scene.get(at, length),
+                2 => scene.add(at, length),
+                _ => scene.flush(),
+            });
+            for (from, to) in [(ORIGIN, SERVICE), (SERVICE, ORIGIN)] {
+                let mut frames = world.wires[from][to].frames.borrow_mut();
+                if let Some(frame) = frames.back_mut().filter(|_| dice.percent(6)) {
+                    damage(dice, frame);
+                    let repeat = dice.percent(20).then(|| frame.clone());
+                    frames.extend(repeat);
+                }
+            }
+            scene.network.node(ORIGIN).progress();
+            scene.target.progress(dice.percent(50));
+        }
+        world.dead.set(Some(SERVICE));
+        assert!((0..100).any(|_| {
+            scene.listen();
+            started.iter().all(|&block| scene.error(block).is_some())
+        }));
+        assert!(scene.is_untouched(1));
+    });
+}
