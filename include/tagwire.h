@@ -860,9 +860,10 @@ tagwire_status tagwire_endpoint_fence(struct tagwire_worker *worker, tagwire_end
 tagwire_status tagwire_worker_fence(struct tagwire_worker *worker);
 
 /**
- * Completes when the accesses to the endpoint that have started have taken effect. It fails with
- * the first error since the last flush that no call and no request has reported. `flags` are any of
- * tagwire_flush_flags. It can be cancelled; the accesses go on.
+ * Completes when the accesses to the endpoint that have started have taken effect, and so have
+ * this thread's stores through a pointer. It fails with the first error since the last flush that
+ * no call and no request has reported. `flags` are any of tagwire_flush_flags. It can be cancelled;
+ * the accesses go on.
  */
 tagwire_status tagwire_endpoint_flush(struct tagwire_worker *worker,
                                       tagwire_endpoint endpoint,
@@ -1212,6 +1213,7 @@ tagwire_status tagwire_worker_descriptor(struct tagwire_worker *worker, int32_t 
 /**
  * Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
  * work or a wake-up, so make progress, look at what has completed, and arm again.
+ * Look for a put's signal after arming: only a later one makes the descriptor readable.
  */
 tagwire_status tagwire_worker_arm(struct tagwire_worker *worker);
 

@@ -154,6 +154,7 @@ pub unsafe extern "C" fn tagwire_worker_descriptor(
 
 /// Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
 /// work or a wake-up, so make progress, look at what has completed, and arm again.
+/// Look for a put's signal after arming: only a later one makes the descriptor readable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_arm(worker: *mut tagwire_worker) -> Status {
     // SAFETY: the header's contract.

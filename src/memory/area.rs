@@ -43,6 +43,8 @@ pub struct Area {
     /// Whether this process owns it.
     is_own: bool,
     backing: Arc<Backing>,
+    /// Held for the update of a misaligned element.
+    misaligned: Arc<Mutex<()>>,
     /// Of allocated memory, while it is exposed.
     file: Option<OwnedFd>,
 }
@@ -97,7 +99,16 @@ impl Area {
                 (NonNull::new(mapping.start().cast()).expect("a mapping is not null"), false)
             }
         };
-        Self { start, length, header, is_sparse, is_own: true, backing, file: None }
+        Self {
+            start,
+            length,
+            header,
+            is_sparse,
+            is_own: true,
+            backing,
+            misaligned: Arc::default(),
+            file: None,
+        }
     }
 
     fn stamped(self) -> Result<Self> {
@@ -115,7 +126,12 @@ impl Area {
 
     /// The same memory, for the owner's accesses to itself. They must not overlap [`Self::retire`].
     pub fn share(&self) -> Self {
-        Self { backing: self.backing.clone(), file: None, ..*self }
+        Self {
+            backing: self.backing.clone(),
+            misaligned: self.misaligned.clone(),
+            file: None,
+            ..*self
+        }
     }
 
     pub fn start(&self) -> *mut u8 {
@@ -224,6 +240,8 @@ impl Region for Area {
     ) -> Option<()> {
         let whole = length & (update.element().size() - 1) == 0;
         let place = self.place(offset, length).filter(|_| whole)?;
+        let _alone = (place as usize & (update.element().size() - 1) != 0)
+            .then(|| self.misaligned.lock().unwrap_or_else(PoisonError::into_inner));
         // SAFETY: as in `window`.
         unsafe { atomics::apply(place, length, update, operands, results) };
         Some(())

@@ -6,15 +6,12 @@
 use crate::base::{Operator, Update};
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
-use std::sync::{Mutex, PoisonError};
-
-/// One for the process, since regions may overlap.
-static MISALIGNED: Mutex<()> = Mutex::new(());
 
 /// Updates the elements in `length` bytes, and gives their old values unless `results` is empty.
 ///
 /// # Safety
-/// `place` is valid for `length` bytes, a multiple of the element's size.
+/// `place` is valid for `length` bytes, a multiple of the element's size. If it is misaligned, the
+/// caller holds the region's lock.
 #[inline(always)]
 pub(super) unsafe fn apply(
     place: *mut u8,
@@ -100,7 +97,6 @@ unsafe fn apply_each(
                             .unwrap_or_else(|old| old),
                     }
                 } else {
-                    let _alone = MISALIGNED.lock().unwrap_or_else(PoisonError::into_inner);
                     // SAFETY: as above, and every update of this element holds the lock.
                     unsafe {
                         let old = place.read_unaligned();

@@ -10,7 +10,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 /// A put that fits one frame. Second word: the offset. Payload: the data.
 pub const PUT: u8 = 32;
-/// A put whose data follows in [`POUR`] frames. Payload: [`Row`]s.
+/// A put whose data follows in [`POUR`] frames. Second word: one where it goes on from the request
+/// before it, and fails if that did. Payload: [`Row`]s.
 pub const SCATTER: u8 = 33;
 /// The next bytes of that put, and no request of its own. Words: zero, and whether packing failed.
 pub const POUR: u8 = 34;
@@ -129,6 +130,8 @@ pub struct Grant {
 #[repr(C)]
 pub struct Refusal {
     pub pass: U64,
+    /// How many requests right before this one count as refused with it.
+    pub earlier: U64,
     /// An index into [`REASONS`].
     pub reason: u8,
 }

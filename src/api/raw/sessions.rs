@@ -89,19 +89,20 @@ impl Worker {
                 Ok(())
             }
         })?;
-        let ended = self.end_connection(peer, timeout);
+        let accessed = || self.engine.with(|engine| engine.accesses_are_done(peer).then_some(()));
+        let began = clock::now();
+        let ended = self.look(timeout, accessed).and_then(|_| {
+            let left = timeout.saturating_sub(clock::now() - began).max(timeout.min(1));
+            let in_order =
+                self.end_connection(peer, if timeout == FOREVER { timeout } else { left })?;
+            let in_order = in_order && accessed()?.is_some();
+            self.look(FOREVER, accessed).map(|_| in_order)
+        });
         self.close(peer).and(ended)
     }
 
     fn end_connection(&self, peer: PeerId, timeout: u64) -> Result<bool> {
         let cause = || self.engine.with(|engine| engine.peer_status(peer).err());
-        let began = clock::now();
-        let accessed = || self.engine.with(|engine| engine.accesses_are_done(peer).then_some(()));
-        let timeout = match timeout > 0 && self.look(timeout, accessed)?.is_some() {
-            true if timeout == FOREVER => timeout,
-            true => timeout.saturating_sub(clock::now() - began).max(1),
-            false => timeout.min(1),
-        };
         if cause()?.is_none() {
             self.with(|engine| engine.leave(peer, timeout > 0))?;
         }

@@ -161,10 +161,11 @@ impl Worker {
 
     /// Joins the sleepers. Also gives the longest safe sleep, and whether there is work instead.
     fn lie_down(&self) -> Result<(Bed, u64, bool)> {
-        self.service.get().inspect(|service| service.watch());
         self.engine.with(|engine| {
             engine.fabric.arm(engine.is_blocked())?;
             let bed = self.sleepers.join();
+            // After joining, so that whoever takes the marks away also wakes this round.
+            self.service.get().inspect(|service| service.watch());
             let busy = engine.progress()
                 || engine.has_timers()
                 || engine.has_active()

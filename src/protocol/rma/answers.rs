@@ -1,7 +1,7 @@
 //! What an origin makes of a service's answers.
 
 use super::copies::AWAY_CREDIT;
-use super::remote::{Contact, stale};
+use super::remote::{Contact, Remote};
 use crate::base::{ErrorKind, Handle, PeerId};
 use crate::fabric::{Buffer, Completions, Head, Witness};
 use crate::protocol::State;
@@ -60,7 +60,6 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             let remote = || origin.remotes.get(origin.accesses[awaited.access].remote);
             awaited.bytes.is_empty() && remote().is_some_and(|it| it.contact == Contact::Asked)
         });
-        let mut error = None;
         match (head.kind, awaited) {
             (ACK, None) => {}
             (ACK, Some(awaited)) if awaited.bytes.is_empty() && !is_attach => {}
@@ -91,22 +90,47 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 remote.contact = if lent { Contact::Lent } else { Contact::Made };
             }
             (ACK | REPLY | GRANT | DECLINED, _) => return Err(UNASKED),
-            _ => {
+            (_, awaited) => {
+                let attached =
+                    awaited.filter(|_| is_attach).map(|it| origin.accesses[it.access].remote);
                 let refusal = Refusal::read_from_bytes(payload).map_err(|_| MALFORMED)?;
-                let reason = *REASONS.get(usize::from(refusal.reason)).ok_or(MALFORMED)?;
-                if reason == ErrorKind::StaleKey {
-                    let pass = refusal.pass.get();
-                    self.fail_remotes(
-                        |remote| remote.lane == id && remote.pass.0 == pass,
-                        &stale(),
-                    );
-                } else if is_attach {
-                    return Err("a refusal of a region that it has");
-                }
-                error = Some(reason);
+                return self.refused((id, head.words[0]), refusal, attached);
             }
         }
-        self.finish_request(id, head.words[0], error);
+        self.finish_request(id, head.words[0], None);
+        Ok(())
+    }
+
+    /// `attached` is the region that the request asked about, if it did.
+    #[cold]
+    fn refused(
+        &mut self,
+        (id, last): (Handle, u64),
+        refusal: Refusal,
+        attached: Option<Handle>,
+    ) -> Handled {
+        let reason = *REASONS.get(usize::from(refusal.reason)).ok_or(MALFORMED)?;
+        let is_open = |&first: &u64| first > self.origin.lanes[id].done;
+        let first = last.checked_sub(refusal.earlier.get()).filter(is_open).ok_or(UNASKED)?;
+        if attached.is_some() && reason != ErrorKind::StaleKey {
+            return Err("a refusal of a region that it has");
+        }
+        let remotes = &mut self.origin.remotes;
+        let is_named =
+            |remote: &Remote<R>| remote.lane == id && remote.pass.0 == refusal.pass.get();
+        if reason == ErrorKind::StaleKey {
+            for slot in remotes.slots_where(is_named).into_iter().chain(attached.map(Handle::slot))
+            {
+                remotes.at_mut(slot).into_iter().for_each(Remote::go_stale);
+            }
+        }
+        // Each flush hears of the requests before it, and of no others.
+        self.finish_request(id, first - 1, None);
+        while let Some(number) = self.origin.lanes[id].next_flush().filter(|&number| number < last)
+        {
+            self.finish_request(id, number, Some(reason));
+        }
+        self.finish_request(id, last, Some(reason));
         Ok(())
     }
 

@@ -55,6 +55,8 @@ pub struct Lane {
     pub timed: VecDeque<Timed>,
     /// For the next flush: what went wrong with an access that could not tell its caller.
     pub failure: Option<ErrorKind>,
+    /// Why its service is to be cut off: the last endpoint was closed with accesses pending.
+    closure: Option<Error>,
     is_lost: bool,
     /// Its place among the unsettled.
     listed: Option<usize>,
@@ -77,9 +79,15 @@ impl Lane {
             can_share: true,
             timed: VecDeque::new(),
             failure: None,
+            closure: None,
             is_lost: false,
             listed: None,
         }
+    }
+
+    /// The earliest request that a flush waits for.
+    pub fn next_flush(&self) -> Option<u64> {
+        self.flushes.iter().map(|flush| flush.0).min()
     }
 
     fn is_idle(&self) -> bool {
@@ -177,9 +185,10 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// Fails what goes to a peer that is lost, be it an endpoint or a service.
     pub(in crate::protocol) fn lose_lane(&mut self, peer: PeerId, id: Handle, cause: &Error) {
         self.fail_remotes(|remote| remote.endpoint == peer, cause);
-        let Some(lane) = self.origin.lanes.get_mut(id).filter(|lane| lane.service == peer) else {
-            return;
-        };
+        let Some(lane) = self.origin.lanes.get_mut(id) else { return };
+        if lane.service != peer {
+            return self.desert_lane(id, peer, cause);
+        }
         let (error, endpoint) = (cause.kind(), lane.endpoint);
         if lane.done < lane.sent {
             lane.failure.get_or_insert(error);
@@ -199,6 +208,27 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             }
         }
         self.settle(id);
+    }
+
+    /// An endpoint is lost. A service that is in use tells of its own end, after its last answers.
+    fn desert_lane(&mut self, id: Handle, endpoint: PeerId, cause: &Error) {
+        let (peers, lane) = (&mut self.peers, &mut self.origin.lanes[id]);
+        let is_user = |other: PeerId| {
+            ![endpoint, lane.service].contains(&other)
+                && peers[other].lane == Some(id)
+                && peers.is_alive(other)
+        };
+        let (service, is_open) = (lane.service, peers.is_open(lane.service));
+        let is_cut_short = !lane.is_idle() && cause.kind() == ErrorKind::Closed;
+        if lane.is_lost || is_open && !is_cut_short || peers.ids().into_iter().any(is_user) {
+            return;
+        }
+        if is_open {
+            lane.closure = Some(cause.clone());
+            peers.enlist(service);
+        } else {
+            self.lose(service, cause.clone());
+        }
     }
 
     pub(in crate::protocol) fn cancel_flush(&mut self, handle: Handle) {
@@ -230,6 +260,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub(in crate::protocol) fn advance_lane(&mut self, service: PeerId) -> bool {
         /// Between these, other work gets its turn.
         const MOST_A_TURN: usize = 256;
+        let lane = self.state.peers[service].lane.and_then(|id| self.state.origin.lanes.get(id));
+        if let Some(cause) = lane.and_then(|lane| lane.closure.clone()) {
+            return self.fabric.cut(service, cause);
+        }
         let has_work = |&id: &Handle| self.state.origin.has_work(id, service);
         let Some(id) = self.state.peers[service].lane.filter(has_work) else { return false };
         let mut moved = false;
@@ -296,9 +330,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         })
     }
 
-    /// Whether every access to an endpoint is done.
+    /// Whether every access to an endpoint is done, or goes on for another endpoint's sake.
     pub fn accesses_are_done(&self, endpoint: PeerId) -> bool {
         let lane = self.state.peers.get(endpoint).and_then(|peer| peer.lane);
-        lane.and_then(|id| self.state.origin.lanes.get(id)).is_none_or(Lane::is_idle)
+        let is_alive = self.state.peers.is_alive(endpoint);
+        let is_done = |lane: &Lane| lane.is_idle() || !is_alive && lane.closure.is_none();
+        lane.and_then(|id| self.state.origin.lanes.get(id)).is_none_or(is_done)
     }
 }

@@ -53,6 +53,7 @@ pub struct Remote<R> {
     pub lane: Handle,
     /// Why nothing more may start.
     failure: Option<Error>,
+    is_refused: bool,
 }
 
 #[cold]
@@ -70,6 +71,12 @@ impl<R> Remote<R> {
         self.failure.get_or_insert(cause);
     }
 
+    /// The target has said that the region is gone.
+    pub fn go_stale(&mut self) {
+        self.is_refused = true;
+        self.fail(stale());
+    }
+
     /// Leaves out whether mapped memory is still exposed.
     #[inline(always)]
     pub fn allows(&self, needed: Rights) -> bool {
@@ -83,8 +90,7 @@ impl<R> Remote<R> {
 
 impl<R: Region> Remote<R> {
     pub fn is_stale(&self) -> bool {
-        self.mapped.as_ref().is_some_and(|region| !region.is_live())
-            || self.failure.as_ref().is_some_and(|cause| cause.kind() == ErrorKind::StaleKey)
+        self.is_refused || self.mapped.as_ref().is_some_and(|region| !region.is_live())
     }
 
     #[inline(always)]
@@ -143,6 +149,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             endpoint,
             lane,
             failure: None,
+            is_refused: false,
         };
         if own.is_some() {
             remote.set_mapped(own);

@@ -28,7 +28,8 @@ pub enum Answer {
     Values(Vec<u8>),
     /// With whether the memory's descriptor has left, once that is settled.
     Grant(Pass, Option<bool>),
-    Refused(Pass, ErrorKind),
+    /// With how many requests before it that it stands for.
+    Refused(Pass, ErrorKind, u64),
 }
 
 /// The way to one origin.
@@ -94,14 +95,23 @@ impl<F: Fabric> Line<'_, F> {
             Answer::Word(bytes, 8) => return self.send(REPLY, number, bytes),
             Answer::Word(bytes, length) => return self.send(REPLY, number, &bytes[..*length]),
             Answer::Bare(kind) => return self.send(*kind, number, &[]),
-            Answer::Values(bytes) => return self.send(REPLY, number, bytes),
-            Answer::Refused(pass, reason) => {
-                let reason = REASONS.iter().position(|known| known == reason).unwrap_or(0) as u8;
-                return self.send(
-                    REFUSED,
-                    number,
-                    Refusal { pass: pass.0.into(), reason }.as_bytes(),
-                );
+            Answer::Values(bytes) => {
+                let head = self.head(REPLY, number);
+                let sent = self.fabric.stream(self.peer, bytes.len(), |payload| {
+                    payload.copy_from_slice(&bytes[..payload.len()]);
+                    head
+                });
+                bytes.drain(..sent);
+                return match sent {
+                    0 => Step::Blocked,
+                    _ if bytes.is_empty() => Step::Wholly,
+                    _ => Step::Partly,
+                };
+            }
+            &mut Answer::Refused(pass, reason, earlier) => {
+                let reason = REASONS.iter().position(|&known| known == reason).unwrap_or(0) as u8;
+                let refusal = Refusal { pass: pass.0.into(), earlier: earlier.into(), reason };
+                return self.send(REFUSED, number, refusal.as_bytes());
             }
             &mut Answer::Run(pass, offset, length) => {
                 let exposed =
@@ -139,7 +149,7 @@ impl<F: Fabric> Line<'_, F> {
                 Err(reason) => (*pass, reason),
             },
         };
-        *answer = Answer::Refused(pass, reason);
+        *answer = Answer::Refused(pass, reason, 0);
         Step::Partly
     }
 

@@ -86,7 +86,7 @@ impl<B: Buffer, T> Access<B, T> {
             copied.is_ok()
         };
         match &mut self.work {
-            Work::Put(source) if is_one_run && bytes <= frame => {
+            Work::Put(source) if is_one_run && !self.has_sent && bytes <= frame => {
                 let fill = |_: &_, payload: &mut _| packed(source.buffer.read(at, payload));
                 let sent = lane.request(fabric, head(access::PUT), bytes, fill);
                 source.sent += if sent { bytes } else { 0 };
@@ -107,7 +107,10 @@ impl<B: Buffer, T> Access<B, T> {
                     packed(operands.read(at, &mut rest[row_bytes..]))
                 })
             }
-            Work::Put(_) => lane.request_rows(fabric, head(access::SCATTER)),
+            Work::Put(_) => {
+                let words = [pass.0, self.has_sent.into()];
+                lane.request_rows(fabric, Head { kind: access::SCATTER, words })
+            }
             _ => lane.request_rows(fabric, head(access::GET)),
         }
     }

@@ -17,6 +17,10 @@ use zerocopy::FromBytes;
 /// The error is why a request that is well formed is refused.
 type Judged<T = ()> = Result<T, ErrorKind>;
 
+/// Nothing bounds the requests that are not awaited. Past this many unsent answers, one refusal
+/// stands for those behind it and for what lies between them.
+const MOST_COMPLAINTS: usize = 256;
+
 /// A put whose data is arriving.
 struct Pour {
     pass: Pass,
@@ -36,6 +40,24 @@ pub struct Client {
     refusal: Option<(Pass, ErrorKind)>,
     /// The last request whose refusal was queued and is not awaited.
     complaint: u64,
+}
+
+impl Client {
+    /// The refusal of the last request, which is not awaited, unless the one before can take it in.
+    #[cold]
+    fn complain(&mut self, pass: Pass, reason: ErrorKind) -> Option<Answer> {
+        let (number, is_full) = (self.finished, self.answers.len() >= MOST_COMPLAINTS);
+        let before = std::mem::replace(&mut self.complaint, number);
+        match self.answers.back_mut().filter(|last| last.0 == before) {
+            Some((last, Answer::Refused(other, why, earlier)))
+                if is_full || (*other, *why, *last + 1) == (pass, reason, number) =>
+            {
+                (*earlier, *last) = (*earlier + number - *last, number);
+                None
+            }
+            _ => Some(Answer::Refused(pass, reason, 0)),
+        }
+    }
 }
 
 pub struct Served<R> {
@@ -159,16 +181,11 @@ impl<R: Region> Served<R> {
         client.refusal = judged.as_ref().err().map(|&reason| (pass, reason));
         let answer = match judged {
             Ok(answer) => answer.filter(|_| is_awaited),
-            Err(reason) if is_awaited => Some(Answer::Refused(pass, reason)),
-            // Nothing bounds these requests, so one refusal stands for those right behind it.
-            Err(_) if client.answers.back().is_some_and(|last| last.0 == client.complaint) => None,
-            Err(reason) => {
-                client.complaint = client.finished;
-                Some(Answer::Refused(pass, reason))
-            }
+            Err(reason) if is_awaited => Some(Answer::Refused(pass, reason, 0)),
+            Err(reason) => client.complain(pass, reason),
         };
         if let Some(answer) = answer {
-            if client.answers.len() > 2 * MOST_AWAITED {
+            if client.answers.len() > MOST_COMPLAINTS + 2 * MOST_AWAITED {
                 return Err("more requests than it may");
             }
             client.answers.push_back((client.finished, answer));
@@ -222,7 +239,10 @@ impl<R: Region> Served<R> {
                 // A copy, so that the length and the rows cannot be made to differ.
                 let rows = rows_in(payload)?.to_vec();
                 let left = Rows::decode(&rows, isize::MAX as usize).map_err(|_| MALFORMED)?.left();
-                let rows = self.regions.rows(pass, Rights::WRITE, &rows);
+                let rows = match self.client(peer).refusal.filter(|_| offset != 0) {
+                    Some((_, reason)) => Err(reason),
+                    None => self.regions.rows(pass, Rights::WRITE, &rows),
+                };
                 self.client(peer).pour = Some(Pour { pass, rows, left });
                 return self.end_pour(peer);
             }

@@ -51,7 +51,7 @@ fn recipe(operator: Operator, rows: &[u8], operands: &[u8]) -> Vec<u8> {
 }
 
 fn refusal(number: u64, reason: u8) -> Frame {
-    frame(REFUSED, [number, 0], Refusal { pass: 0.into(), reason }.as_bytes())
+    frame(REFUSED, [number, 0], Refusal { pass: 0.into(), earlier: 0.into(), reason }.as_bytes())
 }
 
 /// An origin's engine, and a target with two regions of zeros. Nobody has a key of the second.

@@ -212,16 +212,17 @@ impl Local {
         let Some(mut link) = self.links.get_mut(index).and_then(Option::take) else { return };
         // First, so that all that a dead process sent is there to be read below.
         let mut ended = link.pidfd.as_ref().is_some_and(Watched::is_readable);
-        let mut at = 0;
+        let (mut at, mut loans) = (0, 0);
         while let Some(socket) = link.sockets.get(at) {
             match listen_to(socket, &self.identity, &mut self.stall) {
                 Heard::Nothing => {}
                 Heard::End => ended = true,
                 Heard::Nonsense(why) => link.reject(why),
                 Heard::Hello(..) if link.rejected => {}
-                Heard::Loan(_) if link.loan.is_some() => link.reject("it lent memory unasked"),
+                Heard::Loan(_) if loans == MOST_PACKETS => link.reject("it lent memory unasked"),
                 Heard::Loan(loan) => {
-                    link.loan = Some(loan);
+                    // One that is still here was of a region that was destroyed before its grant.
+                    (link.loan, loans) = (Some(loan), loans + 1);
                     continue;
                 }
                 Heard::Hello(hello, files) => match adopt(&hello, files) {
