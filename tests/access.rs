@@ -138,7 +138,11 @@ fn direct_copies_happen_only_where_they_should() {
             link.put(remote.at(0), vec![1; 3 * LARGE]).unwrap();
             link.get(remote.at(1), vec![0; LARGE]).unwrap();
             let is_direct = (path, memory) == (Path::Cma, Memory::Registered);
-            assert_eq!(copied(&link), [3, 1].map(|n| if is_direct { n * LARGE as u64 } else { 0 }));
+            for (copied, length) in copied(&link).into_iter().zip([3 * LARGE, LARGE]) {
+                // The target copies half of it, unless it is known to be away.
+                let expected = if is_direct { length / 2..=length } else { 0..=0 };
+                assert!(expected.contains(&(copied as usize)), "{copied} of {length}");
+            }
         }
     });
 }

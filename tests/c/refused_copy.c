@@ -1,5 +1,5 @@
 /* A transfer whose direct copies are forbidden halfway still arrives, and the path says why. */
-#include "harness.h"
+#include "rma.h"
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
@@ -88,10 +88,33 @@ static void refused_from_the_start(void) {
     join(peer);
 }
 
+static void expose_and_poll(struct peer origin) {
+    if (filtered & RECEIVER)
+        forbid_direct_copies();
+    offer(origin, expose(LARGE + 3).region);
+    respond(origin);
+}
+
+/* A target that polls is asked to copy half of each part. */
+static void accesses_refused_to(int sides) {
+    filtered = sides;
+    struct peer target = spawn("target", expose_and_poll);
+    tagwire_remote remote = take_offer(target);
+    for (int round = 0; round < 4; round++) {
+        put_and_get(remote, round, round, LARGE);
+        if (round == 1 && filtered & SENDER)
+            forbid_direct_copies();
+    }
+    converse(target);
+    join(target);
+}
+
 int main(void) {
     RUN(refused_to(SENDER));
     RUN(refused_to(RECEIVER));
     RUN(refused_to(SENDER | RECEIVER));
     RUN(refused_from_the_start());
+    for (int sides = 0; sides <= (SENDER | RECEIVER); sides++)
+        RUN_ON(ALWAYS_CMA, REGISTERED, accesses_refused_to(sides));
     return failures;
 }
