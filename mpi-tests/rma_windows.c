@@ -147,8 +147,10 @@ static void shared_queries(MPI_Comm host, bool contiguous, int empty_parity) {
     unsigned char *end = NULL;
     for (int rank = 0; rank < w.ranks; rank++) {
         unsigned char *base = query(w.win, rank, rank, empty_parity);
-        if (shared_size(rank, empty_parity) == 0)
+        if (shared_size(rank, empty_parity) == 0) {
+            CHECK(contiguous || base == NULL);
             continue;
+        }
         CHECK(rank != w.rank || base == w.base);
         if (end == NULL)
             CHECK(query(w.win, MPI_PROC_NULL, rank, empty_parity) == base);

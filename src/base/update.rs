@@ -110,6 +110,26 @@ impl Update {
         }
     }
 
+    /// Like [`Self::combine`], for each of the short elements in a word.
+    #[inline(always)]
+    pub(crate) fn combine_all(self, old: u64, operands: u64) -> u64 {
+        use Operator::*;
+        let bits = 8 * self.element.size() as u32;
+        let mask = u64::MAX >> (64 - bits);
+        match self.operator {
+            Swap | Read | And | Or | Xor => self.combine(old, operands, 0),
+            Add if !self.element.is_float() => {
+                // Without their top bits, no sum carries into the next.
+                let tops = [0x8080_8080_8080_8080, 0x8000_8000_8000_8000, 0x8000_0000_8000_0000];
+                let tops: u64 = tops[(bits / 16) as usize];
+                ((old & !tops) + (operands & !tops)) ^ ((old ^ operands) & tops)
+            }
+            _ => (0..64).step_by(bits as usize).fold(0, |new, at| {
+                new | (self.combine(old >> at & mask, operands >> at & mask, 0) & mask) << at
+            }),
+        }
+    }
+
     /// The element's new bits, of which those past its size mean nothing.
     #[inline(always)]
     pub(crate) fn combine(self, old: u64, operand: u64, expected: u64) -> u64 {

@@ -38,11 +38,9 @@ unsafe fn apply_many(
     operands: &[u8],
     results: &mut [u8],
 ) {
-    use Operator::*;
-    // These treat each bit by itself, so one instruction can do several short elements.
-    let is_bitwise = || matches!(update.operator(), Swap | Read | And | Or | Xor);
+    // One instruction does all the short elements of a word.
     let size = update.element().size();
-    if length < 64 || size == 8 || !is_bitwise() || place as usize % size != 0 {
+    if length < 64 || size == 8 || place as usize % size != 0 {
         // SAFETY: the caller promises it.
         return unsafe { apply_each(place, (length, size), update, operands, results) };
     }
@@ -67,6 +65,7 @@ unsafe fn apply_each(
     operands: &[u8],
     results: &mut [u8],
 ) {
+    let is_one = size == update.element().size();
     macro_rules! on {
         ($bits:ty, $atomic:ty) => {{
             const SIZE: usize = size_of::<$bits>();
@@ -78,12 +77,12 @@ unsafe fn apply_each(
                 let (place, given) = (place.wrapping_add(at).cast::<$bits>(), operand(at));
                 let expected = || operand(at + SIZE).into();
                 let new =
-                    |old: $bits| update.combine(old.into(), given.into(), expected()) as $bits;
+                    |old: $bits| if is_one { update.combine(old.into(), given.into(), expected()) } else { update.combine_all(old.into(), given.into()) } as $bits;
                 let old = if place.is_aligned() {
                     // SAFETY: the caller promises that it is valid.
                     let cell = unsafe { <$atomic>::from_ptr(place) };
                     match update.operator() {
-                        Operator::Add if !update.element().is_float() => {
+                        Operator::Add if is_one && !update.element().is_float() => {
                             cell.fetch_add(given, SeqCst)
                         }
                         Operator::Swap if results.is_empty() => {

@@ -37,6 +37,8 @@ typedef struct {
     int locks;
     unsigned flushes;
     int flavor;
+    /* Of a shared window: whether its parts need not follow one another. */
+    bool is_apart;
     ompi_communicator_t *comm;
     /* This rank's regions, of which either may be zero. */
     tagwire_region data, control;

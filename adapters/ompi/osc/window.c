@@ -30,10 +30,10 @@ static int agree(osc_window_t *window, int error, size_t *value)
     return error ? error : (int)both[0];
 }
 
-static int share_parts(osc_window_t *window, uint64_t size, int unit, bool is_apart)
+static int share_parts(osc_window_t *window, uint64_t size, int unit)
 {
     int ranks = ompi_comm_size(window->comm);
-    uint64_t own[3] = {size, unit, is_apart}, (*parts)[3] = calloc(ranks, sizeof own);
+    uint64_t own[3] = {size, unit, window->is_apart}, (*parts)[3] = calloc(ranks, sizeof own);
     window->peers = calloc(ranks, sizeof *window->peers);
     int error = parts && window->peers ? MPI_SUCCESS : MPI_ERR_NO_MEM;
     if (!error) error = COLLECTIVE(window, allgather, own, 3, MPI_UINT64_T, parts, 3, MPI_UINT64_T);
@@ -151,6 +151,13 @@ static void unmap_shared(osc_window_t *window)
     first->memory = NULL;
 }
 
+/* Programs expect null for an empty part, except where they count on the parts being in a row. */
+static void *shared_part(const osc_window_t *window, int rank)
+{
+    const osc_peer_t *peer = &window->peers[rank];
+    return window->is_apart && !peer->size ? NULL : peer->memory + peer->data_offset;
+}
+
 static int create_shared(osc_window_t *window, void **base)
 {
     int error = map_shared(window);
@@ -167,15 +174,14 @@ static int create_shared(osc_window_t *window, void **base)
         peer->endpoint = window->peers[0].endpoint;
         peer->memory = window->peers[0].memory;
     }
-    *base = window->peers[0].memory + window->peers[ompi_comm_rank(window->comm)].data_offset;
+    *base = shared_part(window, ompi_comm_rank(window->comm));
     return MPI_SUCCESS;
 }
 
 int osc_create(osc_window_t *window, void **base, size_t size, int unit, opal_info_t *info)
 {
-    bool is_apart = false;
-    if (info) opal_info_get_bool(info, "alloc_shared_noncontig", &is_apart, &(int){0});
-    int error = share_parts(window, window->flavor == MPI_WIN_FLAVOR_DYNAMIC ? INT64_MAX : size, unit, is_apart);
+    if (info) opal_info_get_bool(info, "alloc_shared_noncontig", &window->is_apart, &(int){0});
+    int error = share_parts(window, window->flavor == MPI_WIN_FLAVOR_DYNAMIC ? INT64_MAX : size, unit);
     if (error) return error;
     return window->flavor == MPI_WIN_FLAVOR_SHARED ? create_shared(window, base)
                                                    : create_separate(window, base, size);
@@ -250,7 +256,7 @@ int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *b
         for (rank = 0; rank < ompi_comm_size(window->comm) - 1 && !window->peers[rank].size;) rank++;
     *size = window->peers[rank].size;
     *unit = window->peers[rank].unit;
-    *(void **)base = window->peers[0].memory + window->peers[rank].data_offset;
+    *(void **)base = shared_part(window, rank);
     return MPI_SUCCESS;
 }
 
