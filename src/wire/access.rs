@@ -40,7 +40,7 @@ pub const GRANT: u8 = 50;
 pub const REFUSED: u8 = 51;
 /// Stands where a piece of a reply could not be read, and is ignored. A refusal follows.
 pub const VOID: u8 = 52;
-/// The target could not make the copy.
+/// The target did not make the copy: it is away, or it cannot.
 pub const DECLINED: u8 = 53;
 
 /// The most requests that may wait for an answer of their own.

@@ -114,7 +114,9 @@ int main(void) {
     RUN(refused_to(RECEIVER));
     RUN(refused_to(SENDER | RECEIVER));
     RUN(refused_from_the_start());
-    for (int sides = 0; sides <= (SENDER | RECEIVER); sides++)
+    for (int sides = 0; sides <= (SENDER | RECEIVER); sides++) {
         RUN_ON(ALWAYS_CMA, REGISTERED, accesses_refused_to(sides));
+        RUN_ON(ALWAYS_CMA, ALLOCATED, accesses_refused_to(sides));
+    }
     return failures;
 }

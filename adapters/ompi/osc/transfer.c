@@ -3,6 +3,9 @@
 
 #include <string.h>
 
+/* Tagwire can have the target help with a longer one. */
+enum { LONGEST_COPY = 64 << 10 };
+
 __attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put, const osc_buffer_t *origin,
                                            const osc_target_t *target, tagwire_request *native, bool *is_pending)
 {
@@ -57,7 +60,7 @@ int osc_put(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win)
         return put_in_full(origin, origin_count, origin_type, rank, displacement, count, type, win);
     const osc_peer_t *peer = &window->peers[rank];
     size_t length = pml_length_of(type, count);
-    if (peer->memory) return copy(peer->memory + offset, pml_start_of(origin, type), length);
+    if (peer->memory && length <= LONGEST_COPY) return copy(peer->memory + offset, pml_start_of(origin, type), length);
     return osc_error(tagwire_put(window->worker, peer->data, offset, pml_start_of(origin, type), length, NULL));
 }
 
@@ -69,7 +72,7 @@ int osc_get(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
         return get_in_full(origin, origin_count, origin_type, rank, displacement, count, type, win);
     const osc_peer_t *peer = &window->peers[rank];
     size_t length = pml_length_of(type, count);
-    if (peer->memory) return copy(pml_start_of(origin, type), peer->memory + offset, length);
+    if (peer->memory && length <= LONGEST_COPY) return copy(pml_start_of(origin, type), peer->memory + offset, length);
     return osc_error(tagwire_get(window->worker, peer->data, offset, pml_start_of(origin, type), length, NULL));
 }
 

@@ -7,7 +7,7 @@ use crate::base::{PeerId, Result, Rights, Update};
 use crate::fabric::{Buffer, Region};
 use crate::memory::{Bytes, Data};
 use crate::protocol::Started;
-use crate::protocol::rma::{Location, RemoteId, Signal};
+use crate::protocol::rma::{Location, RemoteId, SHORTEST_SHARED, Signal};
 use std::ptr::NonNull;
 
 /// An access completes when its buffers are free and its results are in them; a flush tells when it
@@ -40,7 +40,9 @@ impl Worker {
         self.quickly(
             #[inline(always)]
             |engine| {
-                let region = engine.mapped(remote, Rights::WRITE)?;
+                let region = engine
+                    .mapped(remote, Rights::WRITE)
+                    .filter(|_| bytes.length() < SHORTEST_SHARED)?;
                 bytes.read(0, region.window(offset as usize, bytes.length())?).ok()
             },
         )
@@ -90,7 +92,9 @@ impl Worker {
         self.quickly(
             #[inline(always)]
             |engine| {
-                let region = engine.mapped(remote, Rights::READ)?;
+                let region = engine
+                    .mapped(remote, Rights::READ)
+                    .filter(|_| bytes.length() < SHORTEST_SHARED)?;
                 bytes.write(0, region.view(offset as usize, bytes.length())?).ok()
             },
         )

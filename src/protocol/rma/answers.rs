@@ -1,6 +1,6 @@
 //! What an origin makes of a service's answers.
 
-use super::copies::AWAY_CREDIT;
+use super::copies::{AWAY_CREDIT, Share};
 use super::remote::{Contact, Remote};
 use crate::base::{ErrorKind, Handle, PeerId};
 use crate::fabric::{Buffer, Completions, Head, Witness};
@@ -64,7 +64,9 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             (ACK, None) => {}
             (ACK, Some(awaited)) if awaited.bytes.is_empty() && !is_attach => {}
             (DECLINED, Some(awaited)) if awaited.bytes.is_empty() && !is_attach => {
-                origin.lanes[id].can_share = false;
+                let lane = &mut origin.lanes[id];
+                lane.share.iter_mut().for_each(Share::decline);
+                lane.can_share &= lane.away_credit > 0;
             }
             (VOID, _) => return Ok(()),
             (REPLY, Some(awaited)) if (1..=awaited.bytes.len()).contains(&payload.len()) => {

@@ -1,11 +1,12 @@
 //! Puts and gets that are copied straight between two processes.
 //!
-//! The origin copies alone while the target is away. With a target that polls, a long access is
-//! either streamed or copied half by each side, whichever has been the faster.
+//! The origin copies alone while the target is away. With a target that polls, each side copies
+//! half of a long access where that has been faster than the other way: streaming it, or in mapped
+//! memory copying alone.
 
 use super::access::{Access, Work};
 use super::launch::{Launch, Step};
-use crate::fabric::{Buffer, Direction, Fabric, Reach};
+use crate::fabric::{Buffer, Direction, Fabric, Reach, Region};
 use crate::protocol::tuning::Way;
 use crate::wire::access::{ASSIST, Assist, LONGEST_ROWS};
 use zerocopy::IntoBytes;
@@ -15,11 +16,19 @@ pub const SHORTEST_SHARED: usize = 256 << 10;
 pub const AWAY_CREDIT: usize = 64 << 20;
 const LEAST_CHARGE: usize = 256 << 10;
 
-/// The request for the target's half, and how much is done if the target does that or declines.
+/// The request for the target's half.
 pub struct Share {
     number: u64,
-    with_target: usize,
-    without_target: usize,
+    started: u64,
+    /// What this side has copied, and what will have been once the target has answered.
+    own: usize,
+    done: usize,
+}
+
+impl Share {
+    pub fn decline(&mut self) {
+        self.done = self.own;
+    }
 }
 
 /// A transfer that ends with this request, and when it began.
@@ -58,6 +67,13 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         else {
             return 0;
         };
+        if let Some(window) = self.remote.mapped.as_mut().and_then(|it| it.window(offset, length)) {
+            let copied = match direction {
+                Direction::Outbound => buffer.read(at, window),
+                Direction::Inbound => buffer.write(at, window),
+            };
+            return copied.map_or(0, |()| length);
+        }
         let (service, place) = (self.lane.service, (&witness, offset));
         if self.fabric.copy_region(service, direction, buffer, at..at + length, place).is_err() {
             self.remote.witness = None;
@@ -71,11 +87,20 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         length
     }
 
-    /// `None` where the next part goes by a request. Both sides must have the rest in one run.
+    fn copy_alone(&mut self, length: usize) -> Option<Step> {
+        let copied = self.copy_part(length);
+        self.access.skip(copied);
+        (copied > 0).then_some(Step::Moved)
+    }
+
+    /// `None` where the next part goes another way. Both sides must have the rest in one run.
     pub fn copy(&mut self) -> Option<Step> {
         let (access, lane) = (&mut *self.access, &mut *self.lane);
         if let Some(share) = lane.share.take_if(|share| share.number <= lane.done) {
-            access.skip(if lane.can_share { share.with_target } else { share.without_target });
+            access.skip(share.done);
+            if self.remote.mapped.is_some() && share.done > share.own {
+                self.time_mapped(Way::Direct, share.done, share.started);
+            }
             return Some(Step::Moved);
         } else if lane.share.is_some() {
             return Some(Step::Waits);
@@ -94,13 +119,18 @@ impl<F: Fabric, T> Launch<'_, F, T> {
                 is_put: (direction == Direction::Outbound).into(),
             };
             return self.share(own, offset + own, assist);
-        } else if !is_away && !self.always_single_copy {
+        } else if !is_away && !self.always_single_copy && self.remote.mapped.is_none() {
             return None;
         }
-        lane.away_credit = lane.away_credit.saturating_sub(length.max(LEAST_CHARGE));
-        let copied = self.copy_part(length);
-        self.access.skip(copied);
-        (copied > 0).then_some(Step::Moved)
+        let least = if self.remote.mapped.is_some() { 0 } else { LEAST_CHARGE };
+        lane.away_credit = lane.away_credit.saturating_sub(length.max(least));
+        self.copy_alone(length)
+    }
+
+    fn time_mapped(&mut self, way: Way, length: usize, started: u64) {
+        let tuner = self.lane.mapped_tuner.get_or_insert_default();
+        tuner.finished(way, length, started);
+        tuner.note_time(self.fabric.now());
     }
 
     /// Copies `own` bytes while the target copies from `offset` on, if that is the faster way.
@@ -109,23 +139,28 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             return Some(Step::Waits);
         }
         let (length, number) = (own + assist.length.get() as usize, self.lane.sent + 1);
+        let (is_mapped, started) = (self.remote.mapped.is_some(), self.fabric.now());
+        let tuner = if is_mapped { &mut self.lane.mapped_tuner } else { &mut *self.tuner };
         let way = match self.always_single_copy {
             true => Way::Direct,
-            false => self.tuner.get_or_insert_default().choose(length),
+            false => tuner.get_or_insert_default().choose(length),
         };
         let (head, fill) =
             (self.head(ASSIST, offset), |_: &_, into: &mut _| assist.write_to(into).is_ok());
         if way == Way::Direct && !self.lane.request(self.fabric, head, size_of::<Assist>(), fill) {
             return Some(Step::Waits);
+        } else if !is_mapped {
+            self.lane.timed.push_back(Timed { number, way, length, started });
         }
-        self.lane.timed.push_back(Timed { number, way, length, started: self.fabric.now() });
         if way == Way::Staged {
-            return None;
+            let step = is_mapped.then(|| self.copy_alone(length))?;
+            self.time_mapped(way, length, started);
+            return step;
         }
         self.lane.await_last((self.access, self.handle), 0..0);
-        let copied = self.copy_part(own);
-        let with_target = if copied > 0 { length } else { 0 };
-        self.lane.share = Some(Share { number, with_target, without_target: copied });
+        let own = self.copy_part(own);
+        self.lane.share =
+            Some(Share { number, started, own, done: if own > 0 { length } else { 0 } });
         Some(Step::Moved)
     }
 }

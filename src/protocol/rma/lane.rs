@@ -9,6 +9,7 @@ use super::copies::{Share, Timed};
 use super::launch::Step;
 use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::fabric::{Buffer, Completions, Fabric};
+use crate::protocol::tuning::Tuner;
 use crate::protocol::{Engine, Started, State, Ticket};
 use crate::wire::access::Row;
 use std::collections::VecDeque;
@@ -49,10 +50,11 @@ pub struct Lane {
     pub fenced: u64,
     /// How much may be copied directly before a request asks again whether the target is away.
     pub away_credit: usize,
-    /// The copy that the target is helping with; and false once it has declined one.
+    /// The copy that the target is helping with; and false once it has failed to.
     pub share: Option<Share>,
     pub can_share: bool,
     pub timed: VecDeque<Timed>,
+    pub mapped_tuner: Option<Box<Tuner>>,
     /// For the next flush: what went wrong with an access that could not tell its caller.
     pub failure: Option<ErrorKind>,
     /// Why its service is to be cut off: the last endpoint was closed with accesses pending.
@@ -78,6 +80,7 @@ impl Lane {
             share: None,
             can_share: true,
             timed: VecDeque::new(),
+            mapped_tuner: None,
             failure: None,
             closure: None,
             is_lost: false,

@@ -2,6 +2,7 @@
 
 use super::Origin;
 use super::access::{Access, Role, Work};
+use super::copies::SHORTEST_SHARED;
 use super::lane::Lane;
 use super::remote::{Contact, Remote};
 use super::rows::Rows;
@@ -103,12 +104,17 @@ impl<F: Fabric, T> Launch<'_, F, T> {
 
     /// Uses loads and stores or a direct copy, if one may overtake the requests before it.
     fn go_directly(&mut self) -> Option<Step> {
-        let (access, lane) = (&mut *self.access, &*self.lane);
+        let (access, lane) = (&*self.access, &*self.lane);
         if lane.segment.1 > 0 || lane.done < lane.fenced || access.role == Role::FollowingSignal {
             return None;
         }
-        let Some(region) = &mut self.remote.mapped else { return self.copy() };
-        if access.has_sent || !access.suits(region) {
+        let is_long = access.position + access.rows.left() >= SHORTEST_SHARED;
+        if let Some(step) = (is_long || self.remote.mapped.is_none()).then(|| self.copy()).flatten()
+        {
+            return Some(step);
+        }
+        let (access, region) = (&mut *self.access, self.remote.mapped.as_mut()?);
+        if access.position > 0 || !access.suits(region) {
             return None;
         }
         access.error = access.touch(region, self.scratch).err();

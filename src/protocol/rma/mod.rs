@@ -20,6 +20,7 @@ mod serving;
 mod target;
 
 pub use access::{Location, Signal};
+pub use copies::SHORTEST_SHARED;
 pub use remote::{RemoteId, RemoteInfo};
 pub use target::Target;
 

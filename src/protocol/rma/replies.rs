@@ -166,6 +166,10 @@ impl<F: Fabric> Line<'_, F> {
         let (region, length) = (&regions.find(pass, needed)?.region, assist.length.get() as usize);
         let bytes = region.view(offset, length).filter(|_| length <= LONGEST_ROWS);
         bytes.ok_or(ErrorKind::OutOfBounds)?;
+        // The copy would take the processor from the target's own work.
+        if self.away {
+            return Ok(DECLINED);
+        }
         let copied = self.fabric.copy_for(
             self.peer,
             direction,
