@@ -45,7 +45,8 @@ void osc_forget(pml_layout_t *layout);
 /* The record for an access that is about to start, or null without memory. */
 tagwire_request *osc_request_new(ompi_win_t *win);
 /* Takes how the start went, and gives the MPI request unless there is an error. */
-int osc_request_started(tagwire_request *native, int error, bool is_pending, ompi_request_t **handle);
+int osc_request_started(tagwire_request *native, int error, bool is_pending,
+                        ompi_request_t **handle);
 
 /* transfer.c */
 

@@ -26,14 +26,32 @@ static void list(const MPI_Datatype *types, tagwire_type smallest, size_t smalle
 void osc_list_types(void)
 {
     memset(elements, NONE, sizeof elements);
-    list((MPI_Datatype[]){MPI_CHAR, MPI_SIGNED_CHAR, MPI_SHORT, MPI_INT, MPI_LONG, MPI_LONG_LONG, MPI_INT8_T,
-                          MPI_INT16_T, MPI_INT32_T, MPI_INT64_T, MPI_AINT, MPI_OFFSET, MPI_COUNT, MPI_WCHAR,
-                          MPI_CHARACTER, MPI_LOGICAL, MPI_INTEGER, &ompi_mpi_integer1.dt, &ompi_mpi_integer2.dt,
-                          &ompi_mpi_integer4.dt, &ompi_mpi_integer8.dt, NULL},
+    list((MPI_Datatype[]){MPI_CHAR,
+                          MPI_SIGNED_CHAR,
+                          MPI_SHORT,
+                          MPI_INT,
+                          MPI_LONG,
+                          MPI_LONG_LONG,
+                          MPI_INT8_T,
+                          MPI_INT16_T,
+                          MPI_INT32_T,
+                          MPI_INT64_T,
+                          MPI_AINT,
+                          MPI_OFFSET,
+                          MPI_COUNT,
+                          MPI_WCHAR,
+                          MPI_CHARACTER,
+                          MPI_LOGICAL,
+                          MPI_INTEGER,
+                          &ompi_mpi_integer1.dt,
+                          &ompi_mpi_integer2.dt,
+                          &ompi_mpi_integer4.dt,
+                          &ompi_mpi_integer8.dt,
+                          NULL},
          TAGWIRE_TYPE_INT8, 1);
-    list((MPI_Datatype[]){MPI_BYTE, MPI_UNSIGNED_CHAR, MPI_UNSIGNED_SHORT, MPI_UNSIGNED, MPI_UNSIGNED_LONG,
-                          MPI_UNSIGNED_LONG_LONG, MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T,
-                          MPI_C_BOOL, MPI_CXX_BOOL, NULL},
+    list((MPI_Datatype[]){MPI_BYTE, MPI_UNSIGNED_CHAR, MPI_UNSIGNED_SHORT, MPI_UNSIGNED,
+                          MPI_UNSIGNED_LONG, MPI_UNSIGNED_LONG_LONG, MPI_UINT8_T, MPI_UINT16_T,
+                          MPI_UINT32_T, MPI_UINT64_T, MPI_C_BOOL, MPI_CXX_BOOL, NULL},
          TAGWIRE_TYPE_UINT8, 1);
     list((MPI_Datatype[]){MPI_FLOAT, MPI_DOUBLE, MPI_REAL, MPI_DOUBLE_PRECISION, &ompi_mpi_real4.dt,
                           &ompi_mpi_real8.dt, NULL},
@@ -42,7 +60,8 @@ void osc_list_types(void)
 
 static inline int element_of(const ompi_datatype_t *type)
 {
-    bool is_listed = type && ompi_datatype_is_predefined(type) && (unsigned)type->d_f_to_c_index < MOST_PREDEFINED;
+    bool is_listed = type && ompi_datatype_is_predefined(type) &&
+                     (unsigned)type->d_f_to_c_index < MOST_PREDEFINED;
     return is_listed ? elements[type->d_f_to_c_index] : NONE;
 }
 
@@ -72,22 +91,30 @@ typedef struct {
 
 static int copy(const osc_buffer_t *from, const osc_buffer_t *to)
 {
-    return ompi_datatype_sndrcv(from->start, from->count, from->type, (void *)to->start, to->count, to->type);
+    return ompi_datatype_sndrcv(from->start, from->count, from->type, (void *)to->start, to->count,
+                                to->type);
 }
 
 /* `old` and `given` are room for all the elements. */
-static int combine(osc_window_t *window, const update_t *update, osc_buffer_t old, osc_buffer_t given)
+static int combine(osc_window_t *window, const update_t *update, osc_buffer_t old,
+                   osc_buffer_t given)
 {
     bool is_pending;
     int error = osc_transfer(window, false, &old, &update->target, NULL, &is_pending);
-    if (!error) error = osc_finish(window, window->peers[update->target.rank].endpoint, TAGWIRE_FLUSH_LOCAL);
+    if (!error)
+        error =
+            osc_finish(window, window->peers[update->target.rank].endpoint, TAGWIRE_FLUSH_LOCAL);
     /* The origin's data may be shorter than the target's. */
-    size_t length = update->origin.type ? pml_length_of(update->origin.type, update->origin.count) : 0;
+    size_t length =
+        update->origin.type ? pml_length_of(update->origin.type, update->origin.count) : 0;
     if (!error && update->result.type) error = copy(&old, &update->result);
     if (error || !length || (error = copy(&update->origin, &given))) return error;
     old.count = given.count = length / given.type->super.size;
-    if (update->op != MPI_REPLACE) error = PMPI_Reduce_local(given.start, (void *)old.start, old.count, old.type, update->op);
-    return error ? error : osc_transfer(window, true, update->op == MPI_REPLACE ? &given : &old, &update->target, NULL, &is_pending);
+    if (update->op != MPI_REPLACE)
+        error = PMPI_Reduce_local(given.start, (void *)old.start, old.count, old.type, update->op);
+    return error ? error
+                 : osc_transfer(window, true, update->op == MPI_REPLACE ? &given : &old,
+                                &update->target, NULL, &is_pending);
 }
 
 static int update_under_lock(osc_window_t *window, const update_t *update, ompi_datatype_t *basic)
@@ -99,7 +126,8 @@ static int update_under_lock(osc_window_t *window, const update_t *update, ompi_
     char *room = malloc(2 * bytes);
     int error = room ? osc_acquire(window, peer, OSC_UPDATE_LOCK, OSC_EXCLUSIVE) : MPI_ERR_NO_MEM;
     if (!error) {
-        error = combine(window, update, (osc_buffer_t){room, count, basic}, (osc_buffer_t){room + bytes, count, basic});
+        error = combine(window, update, (osc_buffer_t){room, count, basic},
+                        (osc_buffer_t){room + bytes, count, basic});
         int given = osc_give_back(window, peer, OSC_UPDATE_LOCK, OSC_EXCLUSIVE);
         error = error ? error : given;
     }
@@ -107,7 +135,8 @@ static int update_under_lock(osc_window_t *window, const update_t *update, ompi_
     return error;
 }
 
-static int start_update(osc_window_t *window, update_t update, tagwire_request *native, bool *is_pending)
+static int start_update(osc_window_t *window, update_t update, tagwire_request *native,
+                        bool *is_pending)
 {
     if (update.op == MPI_NO_OP) update.origin.type = NULL;
     size_t length = update.origin.type ? pml_length_of(update.origin.type, update.origin.count)
@@ -124,9 +153,9 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
         if (update.origin.type) error = osc_describe(&operands, &update.origin, length);
         if (update.result.type && !error) error = osc_describe(&results, &update.result, length);
         if (!error) {
-            tagwire_status status =
-                tagwire_accumulate(window->worker, &location, op, element, update.origin.type ? &operands.data : NULL,
-                                   update.result.type ? &results.data : NULL, native);
+            tagwire_status status = tagwire_accumulate(
+                window->worker, &location, op, element, update.origin.type ? &operands.data : NULL,
+                update.result.type ? &results.data : NULL, native);
             *is_pending = status == TAGWIRE_PENDING;
             error = osc_error(status);
         }
@@ -138,8 +167,9 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
 }
 
 /* The fast path of one element. False where it does not apply. */
-static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement, ompi_datatype_t *type, int op,
-                              const void *operand, const void *expected, void *result, int *error)
+static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
+                              ompi_datatype_t *type, int op, const void *operand,
+                              const void *expected, void *result, int *error)
 {
     const osc_window_t *window = osc_window(win);
     const osc_peer_t *peer = &window->peers[rank];
@@ -148,12 +178,16 @@ static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
     if (element == NONE || op == NONE || !osc_is_entered(window, peer) ||
         !osc_offset(peer, displacement, 0, type->super.size, &offset))
         return false;
-    *error = osc_error(tagwire_atomic(window->worker, peer->data, offset, op, element, operand, expected, result, NULL));
+    *error = osc_error(tagwire_atomic(window->worker, peer->data, offset, op, element, operand,
+                                      expected, result, NULL));
     return true;
 }
 
-#define UPDATE(result, result_count, result_type) \
-    ((update_t){{origin, origin_count, origin_type}, {result, result_count, result_type}, {rank, displacement, count, type}, op})
+#define UPDATE(result, result_count, result_type)    \
+    ((update_t){{origin, origin_count, origin_type}, \
+                {result, result_count, result_type}, \
+                {rank, displacement, count, type},   \
+                op})
 
 int osc_accumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win)
 {
@@ -164,40 +198,48 @@ int osc_accumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win)
     return start_update(osc_window(win), UPDATE(NULL, 0, NULL), NULL, &(bool){false});
 }
 
-__attribute__((noinline)) int osc_get_accumulate(OSC_ORIGIN(const), OSC_RESULT, OSC_TARGET, MPI_Op op, ompi_win_t *win)
+__attribute__((noinline)) int osc_get_accumulate(OSC_ORIGIN(const), OSC_RESULT, OSC_TARGET,
+                                                 MPI_Op op, ompi_win_t *win)
 {
-    return start_update(osc_window(win), UPDATE(result, result_count, result_type), NULL, &(bool){false});
+    return start_update(osc_window(win), UPDATE(result, result_count, result_type), NULL,
+                        &(bool){false});
 }
 
-int osc_rget_accumulate(OSC_ORIGIN(const), OSC_RESULT, OSC_TARGET, MPI_Op op, ompi_win_t *win, ompi_request_t **handle)
+int osc_rget_accumulate(OSC_ORIGIN(const), OSC_RESULT, OSC_TARGET, MPI_Op op, ompi_win_t *win,
+                        ompi_request_t **handle)
 {
     tagwire_request *native = osc_request_new(win);
     if (!native) return MPI_ERR_NO_MEM;
     bool is_pending = false;
-    int error = start_update(osc_window(win), UPDATE(result, result_count, result_type), native, &is_pending);
+    int error = start_update(osc_window(win), UPDATE(result, result_count, result_type), native,
+                             &is_pending);
     return osc_request_started(native, error, is_pending, handle);
 }
 
-int osc_raccumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win, ompi_request_t **handle)
+int osc_raccumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win,
+                    ompi_request_t **handle)
 {
-    return osc_rget_accumulate(origin, origin_count, origin_type, NULL, 0, NULL, rank, displacement, count, type, op,
-                               win, handle);
+    return osc_rget_accumulate(origin, origin_count, origin_type, NULL, 0, NULL, rank, displacement,
+                               count, type, op, win, handle);
 }
 
-int osc_fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, int rank, ptrdiff_t displacement,
-                     MPI_Op op, ompi_win_t *win)
+int osc_fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, int rank,
+                     ptrdiff_t displacement, MPI_Op op, ompi_win_t *win)
 {
     int error;
-    if (OPAL_LIKELY(update_one(win, rank, displacement, type, operator_of(op), origin, NULL, result, &error)))
+    if (OPAL_LIKELY(update_one(win, rank, displacement, type, operator_of(op), origin, NULL, result,
+                               &error)))
         return error;
-    return osc_get_accumulate(origin, 1, type, result, 1, type, rank, displacement, 1, type, op, win);
+    return osc_get_accumulate(origin, 1, type, result, 1, type, rank, displacement, 1, type, op,
+                              win);
 }
 
-int osc_compare_and_swap(const void *origin, const void *expected, void *result, ompi_datatype_t *type, int rank,
-                         ptrdiff_t displacement, ompi_win_t *win)
+int osc_compare_and_swap(const void *origin, const void *expected, void *result,
+                         ompi_datatype_t *type, int rank, ptrdiff_t displacement, ompi_win_t *win)
 {
     int error = osc_enter(osc_window(win), rank);
-    if (error || update_one(win, rank, displacement, type, TAGWIRE_OP_COMPARE_SWAP, origin, expected, result, &error))
+    if (error || update_one(win, rank, displacement, type, TAGWIRE_OP_COMPARE_SWAP, origin,
+                            expected, result, &error))
         return error;
     return element_of(type) == NONE ? MPI_ERR_TYPE : MPI_ERR_RMA_RANGE;
 }

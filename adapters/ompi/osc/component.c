@@ -81,11 +81,13 @@ static int select_window(ompi_win_t *win, void **base, size_t size, int unit,
 }
 
 __attribute__((visibility("default"))) ompi_osc_base_component_t mca_osc_tagwire_component = {
-    .osc_version = {
-        OMPI_OSC_BASE_VERSION_3_0_0,
-        .mca_component_name = "tagwire",
-        MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
-    },
+    .osc_version =
+        {
+            OMPI_OSC_BASE_VERSION_3_0_0,
+            .mca_component_name = "tagwire",
+            MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                                  OMPI_RELEASE_VERSION),
+        },
     .osc_init = init,
     .osc_query = query,
     .osc_select = select_window,

@@ -5,15 +5,16 @@
 #include "opal/datatype/opal_convertor.h"
 #include "opal/util/output.h"
 
-_Static_assert(sizeof(tagwire_iovec) == sizeof(struct iovec) && sizeof(tagwire_iovec) == sizeof(tagwire_span),
+_Static_assert(sizeof(tagwire_iovec) == sizeof(struct iovec) &&
+                   sizeof(tagwire_iovec) == sizeof(tagwire_span),
                "a run from address zero is a span");
 
 static int list_runs(tagwire_data *data, const osc_buffer_t *buffer, size_t length)
 {
     opal_convertor_t convertor;
     OBJ_CONSTRUCT(&convertor, opal_convertor_t);
-    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &buffer->type->super, buffer->count,
-                                             buffer->start, 0, &convertor);
+    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &buffer->type->super,
+                                             buffer->count, buffer->start, 0, &convertor);
     struct iovec *runs = NULL, *more;
     size_t count = 0;
     while (length && (more = reallocarray(runs, 2 * count + 64, sizeof *runs))) {
@@ -27,7 +28,9 @@ static int list_runs(tagwire_data *data, const osc_buffer_t *buffer, size_t leng
         }
     }
     OBJ_DESTRUCT(&convertor);
-    *data = (tagwire_data){.size = sizeof *data, .layout = TAGWIRE_LAYOUT_IOVEC, .count = count,
+    *data = (tagwire_data){.size = sizeof *data,
+                           .layout = TAGWIRE_LAYOUT_IOVEC,
+                           .count = count,
                            .iovec = (tagwire_iovec *)runs};
     return length ? MPI_ERR_NO_MEM : MPI_SUCCESS;
 }
@@ -73,15 +76,25 @@ int osc_locate(tagwire_location *location, pml_layout_t *layout, osc_window_t *w
     int error = osc_enter(window, target->rank);
     if (error) return error;
     if (length && target->count && !is_within(peer, target, &offset)) {
-        opal_output(0, "tagwire: an access at displacement %td reaches outside rank %d's window of %" PRIu64 " bytes",
-                    target->displacement, target->rank, peer->size);
+        opal_output(
+            0,
+            "tagwire: an access at displacement %td reaches outside rank %d's window of %" PRIu64
+            " bytes",
+            target->displacement, target->rank, peer->size);
         return MPI_ERR_RMA_RANGE;
     }
     /* With the offset for an address, every run's address is its place in the region. */
-    if ((error = osc_describe(layout, &(osc_buffer_t){(void *)offset, target->count, target->type}, length)))
+    if ((error = osc_describe(layout, &(osc_buffer_t){(void *)offset, target->count, target->type},
+                              length)))
         return error;
     const tagwire_data *data = &layout->data;
-    *location = (tagwire_location){sizeof *location, peer->data, (uintptr_t)data->start, data->layout,
-                                   data->length, data->count, (const tagwire_span *)data->iovec, data->dimensions};
+    *location = (tagwire_location){sizeof *location,
+                                   peer->data,
+                                   (uintptr_t)data->start,
+                                   data->layout,
+                                   data->length,
+                                   data->count,
+                                   (const tagwire_span *)data->iovec,
+                                   data->dimensions};
     return MPI_SUCCESS;
 }

@@ -101,8 +101,9 @@ static inline bool osc_is_entered(const osc_window_t *window, const osc_peer_t *
 /* Makes a target ready for an access, if the epoch allows one. */
 static inline int osc_enter(osc_window_t *window, int rank)
 {
-    return OPAL_LIKELY(osc_is_entered(window, &window->peers[rank])) ? MPI_SUCCESS
-                                                                      : osc_enter_slowly(window, rank);
+    return OPAL_LIKELY(osc_is_entered(window, &window->peers[rank]))
+               ? MPI_SUCCESS
+               : osc_enter_slowly(window, rank);
 }
 
 /* active.c */

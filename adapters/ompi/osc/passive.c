@@ -15,10 +15,10 @@ int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags)
 {
     tagwire_request native;
     native.callback = NULL;
-    tagwire_status status = endpoint ? tagwire_endpoint_flush(window->worker, endpoint, flags, &native)
-                                     : tagwire_worker_flush(window->worker, flags, &native);
-    if (status == TAGWIRE_PENDING)
-        status = pml_wait_native(window->worker, &native);
+    tagwire_status status = endpoint
+                                ? tagwire_endpoint_flush(window->worker, endpoint, flags, &native)
+                                : tagwire_worker_flush(window->worker, flags, &native);
+    if (status == TAGWIRE_PENDING) status = pml_wait_native(window->worker, &native);
     /* A rank may poll mapped memory for a change that needs its own messages to move. */
     else if (OPAL_UNLIKELY(++window->flushes % FLUSHES_A_PROGRESS == 0) && status == TAGWIRE_OK)
         opal_progress();
@@ -31,8 +31,9 @@ static int fetch(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, ta
 {
     tagwire_request native;
     native.callback = NULL;
-    tagwire_status status = tagwire_atomic(window->worker, peer->control, peer->control_offset + lock, op,
-                                           TAGWIRE_TYPE_UINT64, &operand, &(uint64_t){0}, old, &native);
+    tagwire_status status =
+        tagwire_atomic(window->worker, peer->control, peer->control_offset + lock, op,
+                       TAGWIRE_TYPE_UINT64, &operand, &(uint64_t){0}, old, &native);
     return osc_error(status == TAGWIRE_PENDING ? pml_wait_native(window->worker, &native) : status);
 }
 
@@ -46,32 +47,36 @@ int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc
 {
     uint64_t old, pause = SHORTEST_PAUSE_NS;
     /* A shared holder keeps its count while it waits, so that it is next. */
-    int error = hold == OSC_EXCLUSIVE ? fetch(window, peer, lock, TAGWIRE_OP_COMPARE_SWAP, EXCLUSIVE_BIT, &old)
-                                      : fetch(window, peer, lock, TAGWIRE_OP_ADD, 1, &old);
+    int error = hold == OSC_EXCLUSIVE
+                    ? fetch(window, peer, lock, TAGWIRE_OP_COMPARE_SWAP, EXCLUSIVE_BIT, &old)
+                    : fetch(window, peer, lock, TAGWIRE_OP_ADD, 1, &old);
     while (!error && (hold == OSC_EXCLUSIVE ? old : old & EXCLUSIVE_BIT)) {
         tagwire_worker_wait(window->worker, never, NULL, pause);
         if (pause < LONGEST_PAUSE_NS) pause *= 2;
-        error = fetch(window, peer, lock, hold == OSC_EXCLUSIVE ? TAGWIRE_OP_COMPARE_SWAP : TAGWIRE_OP_READ,
+        error = fetch(window, peer, lock,
+                      hold == OSC_EXCLUSIVE ? TAGWIRE_OP_COMPARE_SWAP : TAGWIRE_OP_READ,
                       EXCLUSIVE_BIT, &old);
     }
     return error;
 }
 
 /* The lock is free once what came before has taken effect. */
-static int start_giving_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold)
+static int start_giving_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock,
+                             osc_hold_t hold)
 {
     if (hold != OSC_SHARED && hold != OSC_EXCLUSIVE) return MPI_SUCCESS;
     uint64_t change = hold == OSC_EXCLUSIVE ? -EXCLUSIVE_BIT : (uint64_t)-1;
     tagwire_status status = tagwire_endpoint_fence(window->worker, peer->endpoint);
     if (status == TAGWIRE_OK)
-        status = tagwire_atomic(window->worker, peer->control, peer->control_offset + lock, TAGWIRE_OP_ADD,
-                                TAGWIRE_TYPE_UINT64, &change, NULL, NULL, NULL);
+        status = tagwire_atomic(window->worker, peer->control, peer->control_offset + lock,
+                                TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, &change, NULL, NULL, NULL);
     return osc_error(status);
 }
 
 int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold)
 {
-    int error = start_giving_back(window, peer, lock, hold), flushed = osc_finish(window, peer->endpoint, 0);
+    int error = start_giving_back(window, peer, lock, hold),
+        flushed = osc_finish(window, peer->endpoint, 0);
     return error ? error : flushed;
 }
 
@@ -82,7 +87,8 @@ static int take_hold(osc_window_t *window, int rank, osc_hold_t hold)
     int error = osc_open_peer(window, rank);
     if (!error && hold != OSC_UNCHECKED) error = osc_acquire(window, peer, OSC_EPOCH_LOCK, hold);
     /* Under MPI_Win_lock_all, another thread may have come first. */
-    if (!error && !__atomic_compare_exchange_n(&peer->hold, &none, hold, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+    if (!error && !__atomic_compare_exchange_n(&peer->hold, &none, hold, false, __ATOMIC_ACQ_REL,
+                                               __ATOMIC_ACQUIRE))
         error = start_giving_back(window, peer, OSC_EPOCH_LOCK, hold);
     return error;
 }
@@ -96,7 +102,8 @@ __attribute__((cold, noinline)) int osc_enter_slowly(osc_window_t *window, int r
 int osc_lock(int type, int rank, int assertion, ompi_win_t *win)
 {
     osc_window_t *window = osc_window(win);
-    if (window->is_all_locked || window->targets || window->peers[rank].hold) return MPI_ERR_RMA_SYNC;
+    if (window->is_all_locked || window->targets || window->peers[rank].hold)
+        return MPI_ERR_RMA_SYNC;
     window->is_open = false;
     /* A rank that polls its own memory under the lock leaves others a moment to take it. */
     if (rank == ompi_comm_rank(window->comm)) opal_progress();
@@ -114,7 +121,8 @@ int osc_unlock(int rank, ompi_win_t *win)
     osc_peer_t *peer = &window->peers[rank];
     if (window->is_all_locked || peer->hold < OSC_UNCHECKED) return MPI_ERR_RMA_SYNC;
     __atomic_sub_fetch(&window->locks, 1, __ATOMIC_RELAXED);
-    return osc_give_back(window, peer, OSC_EPOCH_LOCK, __atomic_exchange_n(&peer->hold, OSC_NOT_HELD, __ATOMIC_RELAXED));
+    return osc_give_back(window, peer, OSC_EPOCH_LOCK,
+                         __atomic_exchange_n(&peer->hold, OSC_NOT_HELD, __ATOMIC_RELAXED));
 }
 
 int osc_lock_all(int assertion, ompi_win_t *win)
@@ -137,7 +145,8 @@ int osc_unlock_all(ompi_win_t *win)
     osc_window_t *window = osc_window(win);
     if (!window->is_all_locked) return MPI_ERR_RMA_SYNC;
     int error = MPI_SUCCESS;
-    for (osc_peer_t *peer = window->peers; peer < window->peers + ompi_comm_size(window->comm); peer++) {
+    for (osc_peer_t *peer = window->peers; peer < window->peers + ompi_comm_size(window->comm);
+         peer++) {
         int given = start_giving_back(window, peer, OSC_EPOCH_LOCK, peer->hold);
         error = error ? error : given;
         peer->hold = OSC_NOT_HELD;

@@ -33,7 +33,8 @@ static void on_completion(tagwire_request *native)
     /* The worker is being destroyed, and Open MPI's tables are gone. */
     if (native->result.status == TAGWIRE_CANCELLED) return;
     osc_request_t *request = request_of(native);
-    request->mpi.req_status.MPI_ERROR = osc_error(tagwire_result_explain(pml.worker, &native->result));
+    request->mpi.req_status.MPI_ERROR =
+        osc_error(tagwire_result_explain(pml.worker, &native->result));
     ompi_request_complete(&request->mpi, true);
     release(request, 1);
 }
@@ -55,14 +56,17 @@ tagwire_request *osc_request_new(ompi_win_t *win)
     return &request->native;
 }
 
-int osc_request_started(tagwire_request *native, int error, bool is_pending, ompi_request_t **handle)
+int osc_request_started(tagwire_request *native, int error, bool is_pending,
+                        ompi_request_t **handle)
 {
     osc_request_t *request = request_of(native);
     if (is_pending && native->callback) {
         *handle = &request->mpi;
         return MPI_SUCCESS;
     }
-    if (is_pending) error = osc_error(pml_wait_native(osc_window(request->mpi.req_mpi_object.win)->worker, native));
+    if (is_pending)
+        error =
+            osc_error(pml_wait_native(osc_window(request->mpi.req_mpi_object.win)->worker, native));
     release(request, 2);
     *handle = error ? MPI_REQUEST_NULL : &ompi_request_empty;
     return error;

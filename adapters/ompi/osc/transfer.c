@@ -6,16 +6,19 @@
 /* Tagwire can have the target help with a longer one. */
 enum { LONGEST_COPY = 64 << 10 };
 
-__attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put, const osc_buffer_t *origin,
-                                           const osc_target_t *target, tagwire_request *native, bool *is_pending)
+__attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put,
+                                           const osc_buffer_t *origin, const osc_target_t *target,
+                                           tagwire_request *native, bool *is_pending)
 {
-    size_t length = is_put ? pml_length_of(origin->type, origin->count) : pml_length_of(target->type, target->count);
+    size_t length = is_put ? pml_length_of(origin->type, origin->count)
+                           : pml_length_of(target->type, target->count);
     pml_layout_t here = {0}, there = {0};
     tagwire_location location;
     int error = osc_locate(&location, &there, window, target, length);
     if (!error && length && !(error = osc_describe(&here, origin, length))) {
-        tagwire_status status = is_put ? tagwire_put_data(window->worker, &location, &here.data, NULL, native)
-                                       : tagwire_get_data(window->worker, &location, &here.data, native);
+        tagwire_status status =
+            is_put ? tagwire_put_data(window->worker, &location, &here.data, NULL, native)
+                   : tagwire_get_data(window->worker, &location, &here.data, native);
         *is_pending = status == TAGWIRE_PENDING;
         error = osc_error(status);
     }
@@ -24,56 +27,44 @@ __attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put, co
     return error;
 }
 
-static __attribute__((noinline)) int put_in_full(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win)
+static __attribute__((noinline)) int transfer_in_full(bool is_put, OSC_ORIGIN(const), OSC_TARGET,
+                                                      ompi_win_t *win)
 {
-    return osc_transfer(osc_window(win), true, &(osc_buffer_t){origin, origin_count, origin_type},
+    return osc_transfer(osc_window(win), is_put, &(osc_buffer_t){origin, origin_count, origin_type},
                         &(osc_target_t){rank, displacement, count, type}, NULL, &(bool){false});
 }
 
-static __attribute__((noinline)) int get_in_full(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
+/* The fast path is for the same run of bytes on both sides, within a target that is ready. */
+static inline __attribute__((always_inline)) int transfer(bool is_put, OSC_ORIGIN(const),
+                                                          OSC_TARGET, ompi_win_t *win)
 {
-    return osc_transfer(osc_window(win), false, &(osc_buffer_t){origin, origin_count, origin_type},
-                        &(osc_target_t){rank, displacement, count, type}, NULL, &(bool){false});
-}
-
-/* Whether both sides are the same run of bytes, within a target that is ready. */
-static inline bool is_plain(const osc_window_t *window, int origin_count, const ompi_datatype_t *origin_type,
-                            OSC_TARGET, uint64_t *offset)
-{
+    const osc_window_t *window = osc_window(win);
     const osc_peer_t *peer = &window->peers[rank];
-    return type == origin_type && count == origin_count && pml_is_contiguous(type, count) &&
-           osc_is_entered(window, peer) &&
-           osc_offset(peer, displacement, type->super.true_lb, pml_length_of(type, count), offset);
-}
-
-static inline int copy(void *to, const void *from, size_t length)
-{
-    if (length) memcpy(to, from, length);
+    size_t length = pml_length_of(type, count);
+    uint64_t offset;
+    if (OPAL_UNLIKELY(type != origin_type || count != origin_count || !length ||
+                      !pml_is_contiguous(type, count) || !osc_is_entered(window, peer) ||
+                      !osc_offset(peer, displacement, type->super.true_lb, length, &offset)))
+        return transfer_in_full(is_put, origin, origin_count, origin_type, rank, displacement,
+                                count, type, win);
+    void *here = pml_start_of(origin, type);
+    if (!peer->memory || length > LONGEST_COPY)
+        return osc_error(is_put
+                             ? tagwire_put(window->worker, peer->data, offset, here, length, NULL)
+                             : tagwire_get(window->worker, peer->data, offset, here, length, NULL));
+    char *there = peer->memory + offset;
+    memcpy(is_put ? there : here, is_put ? here : there, length);
     return MPI_SUCCESS;
 }
 
 int osc_put(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win)
 {
-    const osc_window_t *window = osc_window(win);
-    uint64_t offset;
-    if (OPAL_UNLIKELY(!is_plain(window, origin_count, origin_type, rank, displacement, count, type, &offset)))
-        return put_in_full(origin, origin_count, origin_type, rank, displacement, count, type, win);
-    const osc_peer_t *peer = &window->peers[rank];
-    size_t length = pml_length_of(type, count);
-    if (peer->memory && length <= LONGEST_COPY) return copy(peer->memory + offset, pml_start_of(origin, type), length);
-    return osc_error(tagwire_put(window->worker, peer->data, offset, pml_start_of(origin, type), length, NULL));
+    return transfer(true, origin, origin_count, origin_type, rank, displacement, count, type, win);
 }
 
 int osc_get(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
 {
-    const osc_window_t *window = osc_window(win);
-    uint64_t offset;
-    if (OPAL_UNLIKELY(!is_plain(window, origin_count, origin_type, rank, displacement, count, type, &offset)))
-        return get_in_full(origin, origin_count, origin_type, rank, displacement, count, type, win);
-    const osc_peer_t *peer = &window->peers[rank];
-    size_t length = pml_length_of(type, count);
-    if (peer->memory && length <= LONGEST_COPY) return copy(pml_start_of(origin, type), peer->memory + offset, length);
-    return osc_error(tagwire_get(window->worker, peer->data, offset, pml_start_of(origin, type), length, NULL));
+    return transfer(false, origin, origin_count, origin_type, rank, displacement, count, type, win);
 }
 
 static int with_request(ompi_win_t *win, bool is_put, osc_buffer_t origin, osc_target_t target,

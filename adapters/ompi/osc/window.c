@@ -11,8 +11,9 @@
 
 #include <string.h>
 
-#define COLLECTIVE(window, name, ...) \
-    (window)->comm->c_coll->coll_##name(__VA_ARGS__, (window)->comm, (window)->comm->c_coll->coll_##name##_module)
+#define COLLECTIVE(window, name, ...)                                \
+    (window)->comm->c_coll->coll_##name(__VA_ARGS__, (window)->comm, \
+                                        (window)->comm->c_coll->coll_##name##_module)
 
 enum { PAGE = 4096, LONGEST_ADDRESS = 4096 };
 
@@ -60,14 +61,16 @@ static tagwire_status allocate_control(osc_window_t *window, uint64_t length, ch
     if (status != TAGWIRE_RESOURCE || posix_memalign(&window->plain_memory, PAGE, length))
         return status;
     *start = memset(window->plain_memory, 0, OSC_CONTROL_BYTES);
-    return tagwire_region_register(window->worker, *start, length, TAGWIRE_RIGHT_ALL, &window->control);
+    return tagwire_region_register(window->worker, *start, length, TAGWIRE_RIGHT_ALL,
+                                   &window->control);
 }
 
 static int expose(osc_window_t *window, void **base, size_t size)
 {
     bool is_allocated = window->flavor == MPI_WIN_FLAVOR_ALLOCATE;
     char *start = NULL;
-    tagwire_status status = allocate_control(window, is_allocated ? PAGE + size : OSC_CONTROL_BYTES, &start);
+    tagwire_status status =
+        allocate_control(window, is_allocated ? PAGE + size : OSC_CONTROL_BYTES, &start);
     if (status == TAGWIRE_OK && is_allocated)
         *base = start + PAGE;
     else if (status == TAGWIRE_OK && window->flavor == MPI_WIN_FLAVOR_DYNAMIC)
@@ -101,7 +104,8 @@ static int create_separate(osc_window_t *window, void **base, size_t size)
     char *own = window->keys + 2 * length * ompi_comm_rank(window->comm);
     memcpy(own, control, length);
     memcpy(own + length, data, length);
-    return COLLECTIVE(window, allgather, MPI_IN_PLACE, 0, MPI_BYTE, window->keys, 2 * length, MPI_BYTE);
+    return COLLECTIVE(window, allgather, MPI_IN_PLACE, 0, MPI_BYTE, window->keys, 2 * length,
+                      MPI_BYTE);
 }
 
 typedef struct {
@@ -130,10 +134,11 @@ static int map_shared(osc_window_t *window)
     if ((error = agree(window, error, NULL)) ||
         (error = COLLECTIVE(window, bcast, &offer, sizeof offer, MPI_BYTE, 0)))
         return error;
-    tagwire_status status =
-        tagwire_endpoint_open(window->worker, offer.address, sizeof offer.address, &first->endpoint);
+    tagwire_status status = tagwire_endpoint_open(window->worker, offer.address,
+                                                  sizeof offer.address, &first->endpoint);
     if (status == TAGWIRE_OK)
-        status = tagwire_remote_open(window->worker, first->endpoint, offer.key, sizeof offer.key, &first->data);
+        status = tagwire_remote_open(window->worker, first->endpoint, offer.key, sizeof offer.key,
+                                     &first->data);
     if (status == TAGWIRE_OK)
         status = tagwire_remote_pointer(window->worker, first->data, TAGWIRE_FOREVER,
                                         (void **)&first->memory);
@@ -181,18 +186,22 @@ static int create_shared(osc_window_t *window, void **base)
 int osc_create(osc_window_t *window, void **base, size_t size, int unit, opal_info_t *info)
 {
     if (info) opal_info_get_bool(info, "alloc_shared_noncontig", &window->is_apart, &(int){0});
-    int error = share_parts(window, window->flavor == MPI_WIN_FLAVOR_DYNAMIC ? INT64_MAX : size, unit);
+    int error =
+        share_parts(window, window->flavor == MPI_WIN_FLAVOR_DYNAMIC ? INT64_MAX : size, unit);
     if (error) return error;
     return window->flavor == MPI_WIN_FLAVOR_SHARED ? create_shared(window, base)
                                                    : create_separate(window, base, size);
 }
 
 /* Opens a key into a place that another thread may fill first. */
-static int open_key(osc_window_t *window, const osc_peer_t *peer, const char *key, tagwire_remote *place)
+static int open_key(osc_window_t *window, const osc_peer_t *peer, const char *key,
+                    tagwire_remote *place)
 {
     tagwire_remote remote, none = 0;
-    int error = osc_error(tagwire_remote_open(window->worker, peer->endpoint, key, window->key_length, &remote));
-    if (!error && !__atomic_compare_exchange_n(place, &none, remote, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+    int error = osc_error(
+        tagwire_remote_open(window->worker, peer->endpoint, key, window->key_length, &remote));
+    if (!error && !__atomic_compare_exchange_n(place, &none, remote, false, __ATOMIC_ACQ_REL,
+                                               __ATOMIC_ACQUIRE))
         tagwire_remote_close(window->worker, remote);
     return error;
 }
@@ -206,9 +215,11 @@ int osc_open_peer(osc_window_t *window, int rank)
     if (!endpoint) return MPI_ERR_OTHER;
     __atomic_store_n(&peer->endpoint, endpoint, __ATOMIC_RELAXED);
     int error = open_key(window, peer, key, &peer->control);
-    if (error || window->data) return error ? error : open_key(window, peer, key + window->key_length, &peer->data);
+    if (error || window->data)
+        return error ? error : open_key(window, peer, key + window->key_length, &peer->data);
     void *memory;
-    if ((error = osc_error(tagwire_remote_pointer(window->worker, peer->control, TAGWIRE_FOREVER, &memory))))
+    if ((error = osc_error(
+             tagwire_remote_pointer(window->worker, peer->control, TAGWIRE_FOREVER, &memory))))
         return error;
     __atomic_store_n(&peer->memory, memory, __ATOMIC_RELAXED);
     __atomic_store_n(&peer->data, peer->control, __ATOMIC_RELEASE);
@@ -221,7 +232,8 @@ void osc_release(osc_window_t *window)
     for (int rank = 0; window->keys && rank < ompi_comm_size(window->comm); rank++) {
         const osc_peer_t *peer = &window->peers[rank];
         if (peer->control) tagwire_remote_close(window->worker, peer->control);
-        if (peer->data && peer->data != peer->control) tagwire_remote_close(window->worker, peer->data);
+        if (peer->data && peer->data != peer->control)
+            tagwire_remote_close(window->worker, peer->data);
     }
     if (window->data) tagwire_region_destroy(window->worker, window->data);
     if (window->control) tagwire_region_destroy(window->worker, window->control);
@@ -253,7 +265,8 @@ int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *b
     const osc_window_t *window = osc_window(win);
     if (window->flavor != MPI_WIN_FLAVOR_SHARED) return MPI_ERR_RMA_FLAVOR;
     if (rank == MPI_PROC_NULL)
-        for (rank = 0; rank < ompi_comm_size(window->comm) - 1 && !window->peers[rank].size;) rank++;
+        for (rank = 0; rank < ompi_comm_size(window->comm) - 1 && !window->peers[rank].size;)
+            rank++;
     *size = window->peers[rank].size;
     *unit = window->peers[rank].unit;
     *(void **)base = shared_part(window, rank);
@@ -265,13 +278,15 @@ int osc_attach(ompi_win_t *win, void *base, size_t size)
     const osc_window_t *window = osc_window(win);
     if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
     if (!base && !size) return MPI_SUCCESS;
-    return osc_error(tagwire_region_attach(window->worker, window->data, base, size)) ? MPI_ERR_RMA_ATTACH
-                                                                                     : MPI_SUCCESS;
+    return osc_error(tagwire_region_attach(window->worker, window->data, base, size))
+               ? MPI_ERR_RMA_ATTACH
+               : MPI_SUCCESS;
 }
 
 int osc_detach(ompi_win_t *win, const void *base)
 {
     const osc_window_t *window = osc_window(win);
     if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
-    return base ? osc_error(tagwire_region_detach(window->worker, window->data, (void *)base)) : MPI_SUCCESS;
+    return base ? osc_error(tagwire_region_detach(window->worker, window->data, (void *)base))
+                : MPI_SUCCESS;
 }

@@ -58,8 +58,8 @@ pub struct Lane {
     /// For the next flush: what went wrong with an access that could not tell its caller.
     pub failure: Option<ErrorKind>,
     /// Why its service is to be cut off: the last endpoint was closed with accesses pending.
-    closure: Option<Error>,
-    is_lost: bool,
+    pub closure: Option<Error>,
+    pub is_lost: bool,
     /// Its place among the unsettled.
     listed: Option<usize>,
 }
@@ -93,7 +93,7 @@ impl Lane {
         self.flushes.iter().map(|flush| flush.0).min()
     }
 
-    fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.waiting.is_empty() && self.done == self.sent
     }
 }
@@ -161,7 +161,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     /// Deals with an entry that has come to the front, unless it must wait. It is no access.
-    fn pass(&mut self, id: Handle, entry: Entry) -> bool {
+    pub(super) fn pass(&mut self, id: Handle, entry: Entry) -> bool {
         let lane = &mut self.origin.lanes[id];
         match entry {
             Entry::Fence if lane.awaited.is_empty() => lane.fenced = lane.sent,
@@ -183,55 +183,6 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             self.peers.enlist(lane.service);
         }
         self.settle(id);
-    }
-
-    /// Fails what goes to a peer that is lost, be it an endpoint or a service.
-    pub(in crate::protocol) fn lose_lane(&mut self, peer: PeerId, id: Handle, cause: &Error) {
-        self.fail_remotes(|remote| remote.endpoint == peer, cause);
-        let Some(lane) = self.origin.lanes.get_mut(id) else { return };
-        if lane.service != peer {
-            return self.desert_lane(id, peer, cause);
-        }
-        let (error, endpoint) = (cause.kind(), lane.endpoint);
-        if lane.done < lane.sent {
-            lane.failure.get_or_insert(error);
-        }
-        let (waiting, awaited) =
-            (std::mem::take(&mut lane.waiting), std::mem::take(&mut lane.awaited));
-        (lane.done, lane.is_lost) = (lane.sent, true);
-        self.fail_remotes(|remote| remote.lane == id, cause);
-        self.peers.get_mut(endpoint).into_iter().for_each(|it| it.trouble = Some(cause.clone()));
-        for Awaited { access, .. } in awaited {
-            self.end_part(id, access, Some(error));
-        }
-        for entry in waiting {
-            match entry {
-                Entry::Access(access) => self.end_part(id, access, Some(error)),
-                other => drop(self.pass(id, other)),
-            }
-        }
-        self.settle(id);
-    }
-
-    /// An endpoint is lost. A service that is in use tells of its own end, after its last answers.
-    fn desert_lane(&mut self, id: Handle, endpoint: PeerId, cause: &Error) {
-        let (peers, lane) = (&mut self.peers, &mut self.origin.lanes[id]);
-        let is_user = |other: PeerId| {
-            ![endpoint, lane.service].contains(&other)
-                && peers[other].lane == Some(id)
-                && peers.is_alive(other)
-        };
-        let (service, is_open) = (lane.service, peers.is_open(lane.service));
-        let is_cut_short = !lane.is_idle() && cause.kind() == ErrorKind::Closed;
-        if lane.is_lost || is_open && !is_cut_short || peers.ids().into_iter().any(is_user) {
-            return;
-        }
-        if is_open {
-            lane.closure = Some(cause.clone());
-            peers.enlist(service);
-        } else {
-            self.lose(service, cause.clone());
-        }
     }
 
     pub(in crate::protocol) fn cancel_flush(&mut self, handle: Handle) {

@@ -10,6 +10,7 @@ mod answers;
 mod copies;
 mod lane;
 mod launch;
+mod loss;
 mod mapped;
 mod prompt;
 mod remote;

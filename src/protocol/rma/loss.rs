@@ -1,0 +1,57 @@
+//! What becomes of accesses when an endpoint or its service is lost.
+
+use super::lane::{Awaited, Entry};
+use crate::base::{Error, ErrorKind, Handle, PeerId};
+use crate::fabric::{Buffer, Completions};
+use crate::protocol::State;
+
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
+    /// Fails what goes to a peer that is lost, be it an endpoint or a service.
+    pub(in crate::protocol) fn lose_lane(&mut self, peer: PeerId, id: Handle, cause: &Error) {
+        self.fail_remotes(|remote| remote.endpoint == peer, cause);
+        let Some(lane) = self.origin.lanes.get_mut(id) else { return };
+        if lane.service != peer {
+            return self.desert_lane(id, peer, cause);
+        }
+        let (error, endpoint) = (cause.kind(), lane.endpoint);
+        if lane.done < lane.sent {
+            lane.failure.get_or_insert(error);
+        }
+        let (waiting, awaited) =
+            (std::mem::take(&mut lane.waiting), std::mem::take(&mut lane.awaited));
+        (lane.done, lane.is_lost) = (lane.sent, true);
+        self.fail_remotes(|remote| remote.lane == id, cause);
+        self.peers.get_mut(endpoint).into_iter().for_each(|it| it.trouble = Some(cause.clone()));
+        for Awaited { access, .. } in awaited {
+            self.end_part(id, access, Some(error));
+        }
+        for entry in waiting {
+            match entry {
+                Entry::Access(access) => self.end_part(id, access, Some(error)),
+                other => drop(self.pass(id, other)),
+            }
+        }
+        self.settle(id);
+    }
+
+    /// An endpoint is lost. A service that is in use tells of its own end, after its last answers.
+    fn desert_lane(&mut self, id: Handle, endpoint: PeerId, cause: &Error) {
+        let (peers, lane) = (&mut self.peers, &mut self.origin.lanes[id]);
+        let is_user = |other: PeerId| {
+            ![endpoint, lane.service].contains(&other)
+                && peers[other].lane == Some(id)
+                && peers.is_alive(other)
+        };
+        let (service, is_open) = (lane.service, peers.is_open(lane.service));
+        let is_cut_short = !lane.is_idle() && cause.kind() == ErrorKind::Closed;
+        if lane.is_lost || is_open && !is_cut_short || peers.ids().into_iter().any(is_user) {
+            return;
+        }
+        if is_open {
+            lane.closure = Some(cause.clone());
+            peers.enlist(service);
+        } else {
+            self.lose(service, cause.clone());
+        }
+    }
+}
