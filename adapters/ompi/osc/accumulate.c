@@ -95,26 +95,36 @@ static int copy(const osc_buffer_t *from, const osc_buffer_t *to)
                                 to->type);
 }
 
-/* `old` and `given` are room for all the elements. */
+/* Takes the lock and reads the elements: in one round trip, unless another rank has the lock. */
+static int lock_and_read(osc_window_t *window, const osc_target_t *target, const osc_buffer_t *old,
+                         bool *is_locked)
+{
+    const osc_peer_t *peer = &window->peers[target->rank];
+    uint64_t word = 1;
+    int error = osc_try_lock(window, peer, OSC_UPDATE_LOCK, &word);
+    if (!error) error = osc_transfer(window, false, old, target, NULL, &(bool){false});
+    int flushed = osc_finish(window, peer->endpoint, TAGWIRE_FLUSH_LOCAL);
+    if ((*is_locked = !word) || error || flushed) return error ? error : flushed;
+    *is_locked = !(error = osc_acquire(window, peer, OSC_UPDATE_LOCK, OSC_EXCLUSIVE));
+    if (!error) error = osc_transfer(window, false, old, target, NULL, &(bool){false});
+    return error ? error : osc_finish(window, peer->endpoint, TAGWIRE_FLUSH_LOCAL);
+}
+
+/* `old` has the target's elements, and `given` is room for as many. */
 static int combine(osc_window_t *window, const update_t *update, osc_buffer_t old,
                    osc_buffer_t given)
 {
-    bool is_pending;
-    int error = osc_transfer(window, false, &old, &update->target, NULL, &is_pending);
-    if (!error)
-        error =
-            osc_finish(window, window->peers[update->target.rank].endpoint, TAGWIRE_FLUSH_LOCAL);
     /* The origin's data may be shorter than the target's. */
     size_t length =
         update->origin.type ? pml_length_of(update->origin.type, update->origin.count) : 0;
-    if (!error && update->result.type) error = copy(&old, &update->result);
+    int error = update->result.type ? copy(&old, &update->result) : MPI_SUCCESS;
     if (error || !length || (error = copy(&update->origin, &given))) return error;
     old.count = given.count = length / given.type->super.size;
     if (update->op != MPI_REPLACE)
         error = PMPI_Reduce_local(given.start, (void *)old.start, old.count, old.type, update->op);
     return error ? error
                  : osc_transfer(window, true, update->op == MPI_REPLACE ? &given : &old,
-                                &update->target, NULL, &is_pending);
+                                &update->target, NULL, &(bool){false});
 }
 
 static int update_under_lock(osc_window_t *window, const update_t *update, ompi_datatype_t *basic)
@@ -124,15 +134,16 @@ static int update_under_lock(osc_window_t *window, const update_t *update, ompi_
     size_t bytes = count * (basic->super.ub - basic->super.lb);
     if (count > INT_MAX) return MPI_ERR_COUNT;
     char *room = malloc(2 * bytes);
-    int error = room ? osc_acquire(window, peer, OSC_UPDATE_LOCK, OSC_EXCLUSIVE) : MPI_ERR_NO_MEM;
-    if (!error) {
-        error = combine(window, update, (osc_buffer_t){room, count, basic},
-                        (osc_buffer_t){room + bytes, count, basic});
-        int given = osc_give_back(window, peer, OSC_UPDATE_LOCK, OSC_EXCLUSIVE);
-        error = error ? error : given;
-    }
+    if (!room) return MPI_ERR_NO_MEM;
+    osc_buffer_t old = {room, count, basic};
+    bool is_locked;
+    int error = lock_and_read(window, &update->target, &old, &is_locked);
+    if (!error) error = combine(window, update, old, (osc_buffer_t){room + bytes, count, basic});
+    int given =
+        is_locked ? osc_give_back(window, peer, OSC_UPDATE_LOCK, OSC_EXCLUSIVE, TAGWIRE_FLUSH_LOCAL)
+                  : MPI_SUCCESS;
     free(room);
-    return error;
+    return error ? error : given;
 }
 
 static int start_update(osc_window_t *window, update_t update, tagwire_request *native,

@@ -76,9 +76,14 @@ int osc_detach(ompi_win_t *win, const void *base);
 
 /* passive.c */
 
-/* Takes or gives back one of a target's locks. Giving it back also flushes the target. */
+/* Takes or gives back one of a target's locks. Giving it back also flushes the target, with
+ * `flags`. */
 int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold);
-int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold);
+int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold,
+                  uint64_t flags);
+/* Starts one try for an exclusive lock, ahead of later accesses. After a flush, `word` is zero if
+ * it won. */
+int osc_try_lock(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, uint64_t *word);
 /* Flushes one endpoint, or with zero all. */
 int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags);
 int osc_enter_slowly(osc_window_t *window, int rank);

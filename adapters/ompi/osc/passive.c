@@ -37,6 +37,15 @@ static int fetch(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, ta
     return osc_error(status == TAGWIRE_PENDING ? pml_wait_native(window->worker, &native) : status);
 }
 
+int osc_try_lock(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, uint64_t *word)
+{
+    tagwire_status status = tagwire_atomic(
+        window->worker, peer->control, peer->control_offset + lock, TAGWIRE_OP_COMPARE_SWAP,
+        TAGWIRE_TYPE_UINT64, &(uint64_t){EXCLUSIVE_BIT}, &(uint64_t){0}, word, NULL);
+    return osc_error(status < TAGWIRE_OK ? status
+                                         : tagwire_endpoint_fence(window->worker, peer->endpoint));
+}
+
 static int32_t never(void *unused)
 {
     (void)unused;
@@ -73,10 +82,11 @@ static int start_giving_back(osc_window_t *window, const osc_peer_t *peer, uint6
     return osc_error(status);
 }
 
-int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold)
+int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold,
+                  uint64_t flags)
 {
     int error = start_giving_back(window, peer, lock, hold),
-        flushed = osc_finish(window, peer->endpoint, 0);
+        flushed = osc_finish(window, peer->endpoint, flags);
     return error ? error : flushed;
 }
 
@@ -122,7 +132,7 @@ int osc_unlock(int rank, ompi_win_t *win)
     if (window->is_all_locked || peer->hold < OSC_UNCHECKED) return MPI_ERR_RMA_SYNC;
     __atomic_sub_fetch(&window->locks, 1, __ATOMIC_RELAXED);
     return osc_give_back(window, peer, OSC_EPOCH_LOCK,
-                         __atomic_exchange_n(&peer->hold, OSC_NOT_HELD, __ATOMIC_RELAXED));
+                         __atomic_exchange_n(&peer->hold, OSC_NOT_HELD, __ATOMIC_RELAXED), 0);
 }
 
 int osc_lock_all(int assertion, ompi_win_t *win)

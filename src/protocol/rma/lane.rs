@@ -1,7 +1,7 @@
 //! The order of the accesses to one target: queueing, fences and flushes.
 //!
 //! Accesses start in the order given. Requests take effect in that order too, except that a get may
-//! read late. So a fence has only to wait for replies, and to keep loads, stores and direct copies
+//! read late. So a fence has only to wait for gets, and to keep loads, stores and direct copies
 //! from overtaking the requests before it.
 
 use super::Origin;
@@ -48,6 +48,7 @@ pub struct Lane {
     pub sent: u64,
     pub done: u64,
     pub fenced: u64,
+    pub last_get: u64,
     /// How much may be copied directly before a request asks again whether the target is away.
     pub away_credit: usize,
     /// The copy that the target is helping with; and false once it has failed to.
@@ -76,6 +77,7 @@ impl Lane {
             sent: 0,
             done: 0,
             fenced: 0,
+            last_get: 0,
             away_credit: 0,
             share: None,
             can_share: true,
@@ -164,7 +166,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn pass(&mut self, id: Handle, entry: Entry) -> bool {
         let lane = &mut self.origin.lanes[id];
         match entry {
-            Entry::Fence if lane.awaited.is_empty() => lane.fenced = lane.sent,
+            Entry::Fence if lane.done >= lane.last_get => lane.fenced = lane.sent,
             Entry::Fence | Entry::Access(_) => return false,
             Entry::Close(remote) => drop(self.origin.remotes.take(remote)),
             Entry::Flush(flush) => {

@@ -138,6 +138,9 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         let bytes = access.position..access.position + lane.segment.1;
         (access.position, access.has_sent) = (bytes.end, true);
         lane.drop_segment();
+        if matches!(access.work, Work::Get) {
+            lane.last_get = lane.sent;
+        }
         if awaits {
             lane.await_last((access, self.handle), bytes);
         }

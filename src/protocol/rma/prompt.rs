@@ -40,6 +40,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             return None;
         }
         lane.sent += 1;
+        if kind == GET {
+            lane.last_get = lane.sent;
+        }
         origin.review(id);
         Some(id)
     }
