@@ -117,6 +117,9 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// Takes the head's words as a key, which keeps them in registers.
     #[inline(never)]
     fn other_frame(&mut self, peer: PeerId, words: Key, payload: &[u8], kind: u8) -> Verdict {
+        if (access::ACK..=access::DECLINED).contains(&kind) {
+            return self.answer(peer, Head { kind, words: [words.high, words.low] }, payload);
+        }
         match self.dispatch(peer, kind, words, payload) {
             Ok(true) => self.after_receive(),
             Ok(false) => Verdict::Continue,
@@ -153,9 +156,6 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             frame::ACCEPT => {
                 let accept = Accept::read_from_bytes(payload).map_err(|_| MALFORMED)?;
                 self.accepted(peer, handle(first)?, handle(second)?, accept)?;
-            }
-            access::ACK..=access::DECLINED => {
-                self.answer(peer, Head { kind, words: [first, second] }, payload)?;
             }
             frame::RETURNED => self.returned(peer, handle(first)?),
             frame::DONE => self.answered(peer, handle(first)?, None)?,

@@ -27,10 +27,16 @@ struct Class {
     trial_samples: u32,
     chosen: u32,
     lost_trials: u32,
+    /// The best way's cost when the other last lost.
+    cost_then: u64,
 }
 
 impl Class {
     fn choose(&mut self) -> Way {
+        // Caches that have moved apart may have changed the order of the two.
+        if self.lost_trials > 0 && self.cost.is_some_and(|cost| cost > self.cost_then / 2 * 3) {
+            (self.lost_trials, self.chosen) = (0, self.chosen.min(FIRST_GAP));
+        }
         let gap = (FIRST_GAP << (2 * self.lost_trials)).min(LONGEST_GAP);
         self.chosen += 1;
         if self.chosen <= gap {
@@ -63,7 +69,7 @@ impl Class {
             *self = Self { best: way, cost: Some(trial_cost), ..Self::default() };
         } else {
             (self.trial_sum, self.trial_samples) = (0, 0);
-            self.lost_trials = (self.lost_trials + 1).min(3);
+            (self.lost_trials, self.cost_then) = ((self.lost_trials + 1).min(3), cost);
         }
     }
 }
@@ -120,6 +126,13 @@ mod tests {
             way
         };
         (0..2000).filter(|_| transfer() == Way::Direct).count()
+    }
+
+    #[test]
+    fn a_way_that_slows_down_is_tried_against_at_once() {
+        let mut tuner = Tuner::default();
+        direct_transfers(&mut tuner, 30_000, 60_000);
+        assert!(direct_transfers(&mut tuner, 120_000, 60_000) >= 1950);
     }
 
     #[test]

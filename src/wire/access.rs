@@ -95,7 +95,9 @@ pub struct Recipe {
     /// One where it is the signal of the request before it, and fails if that did.
     pub follows: u8,
     pub rows: U16,
-    pub reserved: [u8; 2],
+    /// One where the origin waits for no other answer, so that few requests are likely to follow.
+    pub is_alone: u8,
+    pub reserved: u8,
 }
 
 impl Recipe {

@@ -1,9 +1,10 @@
 //! What an origin makes of a service's answers.
 
 use super::copies::{AWAY_CREDIT, Share};
+use super::lane::Awaited;
 use super::remote::{Contact, Remote};
 use crate::base::{ErrorKind, Handle, PeerId};
-use crate::fabric::{Buffer, Completions, Head, Witness};
+use crate::fabric::{Buffer, Completions, Head, Verdict, Witness};
 use crate::protocol::State;
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{ACK, DECLINED, GRANT, Grant, REASONS, REPLY, Refusal, VOID};
@@ -47,13 +48,47 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         self.settle(id);
     }
 
+    #[inline(always)]
     pub(in crate::protocol) fn answer(
         &mut self,
         peer: PeerId,
         head: Head,
         payload: &[u8],
+    ) -> Verdict {
+        let handled =
+            self.answered_lane(peer, head.words).and_then(|(id, is_awaited)| match head.kind {
+                REPLY if is_awaited => self.reply(id, head.words[0], payload),
+                _ => self.other_answer((id, is_awaited), head, payload),
+            });
+        // With nothing left to wait for, no answer follows.
+        let verdict =
+            if self.origin.unsettled.is_empty() { Verdict::Enough } else { Verdict::Continue };
+        handled.map_or_else(Verdict::Reject, |()| verdict)
+    }
+
+    #[inline(always)]
+    fn reply(&mut self, id: Handle, number: u64, payload: &[u8]) -> Handled {
+        let fits = |awaited: &&mut Awaited| (1..=awaited.bytes.len()).contains(&payload.len());
+        let awaited = self.origin.lanes[id].awaited.front_mut().filter(fits).ok_or(UNASKED)?;
+        let access = &mut self.origin.accesses[awaited.access];
+        let results = access.results.as_mut().filter(|_| access.error.is_none());
+        if results.is_some_and(|into| into.write(awaited.bytes.start, payload).is_err()) {
+            access.error = Some(ErrorKind::Packing);
+        }
+        awaited.bytes.start += payload.len();
+        if awaited.bytes.is_empty() {
+            self.finish_request(id, number, None);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn other_answer(
+        &mut self,
+        (id, is_awaited): (Handle, bool),
+        head: Head,
+        payload: &[u8],
     ) -> Handled {
-        let (id, is_awaited) = self.answered_lane(peer, head.words)?;
         let origin = &mut self.origin;
         let awaited = origin.lanes[id].awaited.front_mut().filter(|_| is_awaited);
         let is_attach = awaited.as_ref().is_some_and(|awaited| {
@@ -69,17 +104,6 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 lane.can_share &= lane.away_credit > 0;
             }
             (VOID, _) => return Ok(()),
-            (REPLY, Some(awaited)) if (1..=awaited.bytes.len()).contains(&payload.len()) => {
-                let access = &mut origin.accesses[awaited.access];
-                let results = access.results.as_mut().filter(|_| access.error.is_none());
-                if results.is_some_and(|into| into.write(awaited.bytes.start, payload).is_err()) {
-                    access.error = Some(ErrorKind::Packing);
-                }
-                awaited.bytes.start += payload.len();
-                if !awaited.bytes.is_empty() {
-                    return Ok(());
-                }
-            }
             (GRANT, Some(awaited)) if is_attach => {
                 let remote = &mut origin.remotes[origin.accesses[awaited.access].remote];
                 let grant = Grant::read_from_bytes(payload).ok();

@@ -293,7 +293,11 @@ impl<R: Region> Sink for Served<R> {
     }
 
     fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
-        self.request(peer, head, payload).map_or_else(Verdict::Reject, |()| Verdict::Continue)
+        // Its answer should not wait for a look at the next record, which may be in another cache.
+        let is_alone = head.kind == access::UPDATE
+            && Recipe::ref_from_prefix(payload).is_ok_and(|(recipe, _)| recipe.is_alone != 0);
+        let verdict = if is_alone { Verdict::Enough } else { Verdict::Continue };
+        self.request(peer, head, payload).map_or_else(Verdict::Reject, |()| verdict)
     }
 
     #[inline(always)]
