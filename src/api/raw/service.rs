@@ -28,9 +28,9 @@ const TRIAL: u64 = 20 * MICROSECOND;
 /// How long the service stays warm after a request.
 const WARMTH: u64 = 20 * MILLISECOND;
 /// The worker attends to the service if it earns a point this often. A poll earns one, and one
-/// that finds work as many as such work may take.
+/// that finds work as many as the longest copy may take.
 const POINT_TIME: u64 = 2 * MICROSECOND;
-const POINTS_FOR_WORK: u64 = 32;
+const POINTS_FOR_WORK: u64 = 128;
 /// Less than a microsecond.
 const HOPEFUL_POLLS: usize = 48;
 /// The helper's turns between two looks at what the worker does.
