@@ -45,7 +45,8 @@ fn recipe(operator: Operator, rows: &[u8], operands: &[u8]) -> Vec<u8> {
         fetches: 1,
         follows: 0,
         rows: ((rows.len() / size_of::<Row>()) as u16).into(),
-        reserved: [0; 2],
+        is_alone: 0,
+        reserved: 0,
     };
     [recipe.as_bytes(), rows, operands].concat()
 }
