@@ -294,3 +294,26 @@ fn origins_on_every_path_at_once_lose_no_update() {
         }
     });
 }
+
+#[test]
+fn a_short_record_is_swapped_as_a_whole() {
+    limited(|| {
+        let link = Link::new(Path::Shm, Memory::Registered, "auto");
+        let (region, remote) = link.expose(64);
+        let itself = link.target.connect(link.target.address()).unwrap();
+        let own = itself.open(&region.key(Rights::ALL).unwrap()).unwrap();
+        let swap = Update::new(Swap, Uint8).unwrap();
+        let is_whole = |worker: &Worker, remote: &Remote, byte: u8| {
+            let request = worker.start_fetch_accumulate(remote.at(1), swap, vec![byte; 60]);
+            let old = request.finish().unwrap().data;
+            old.iter().all(|&other| other == old[0])
+        };
+        std::thread::scope(|scope| {
+            let peer = scope.spawn(|| (0..3000).all(|_| is_whole(&link.origin, &remote, 1)));
+            while !peer.is_finished() {
+                assert!(is_whole(&link.target, &own, 2));
+            }
+            assert!(peer.join().unwrap());
+        });
+    });
+}

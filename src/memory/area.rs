@@ -43,8 +43,8 @@ pub struct Area {
     /// Whether this process owns it.
     is_own: bool,
     backing: Arc<Backing>,
-    /// Held for the update of a misaligned element.
-    misaligned: Arc<Mutex<()>>,
+    /// Held for the update of a misaligned element, or of several.
+    updating: Arc<Mutex<()>>,
     /// Of allocated memory, while it is exposed.
     file: Option<OwnedFd>,
 }
@@ -106,7 +106,7 @@ impl Area {
             is_sparse,
             is_own: true,
             backing,
-            misaligned: Arc::default(),
+            updating: Arc::default(),
             file: None,
         }
     }
@@ -126,12 +126,7 @@ impl Area {
 
     /// The same memory, for the owner's accesses to itself. They must not overlap [`Self::retire`].
     pub fn share(&self) -> Self {
-        Self {
-            backing: self.backing.clone(),
-            misaligned: self.misaligned.clone(),
-            file: None,
-            ..*self
-        }
+        Self { backing: self.backing.clone(), updating: self.updating.clone(), file: None, ..*self }
     }
 
     pub fn start(&self) -> *mut u8 {
@@ -240,8 +235,10 @@ impl Region for Area {
     ) -> Option<()> {
         let whole = length & (update.element().size() - 1) == 0;
         let place = self.place(offset, length).filter(|_| whole)?;
-        let _alone = (place as usize & (update.element().size() - 1) != 0)
-            .then(|| self.misaligned.lock().unwrap_or_else(PoisonError::into_inner));
+        let size = update.element().size();
+        // Programs count on a short record of bytes being swapped as a whole, though MPI does not.
+        let _alone = (place as usize & (size - 1) != 0 || length > size)
+            .then(|| self.updating.lock().unwrap_or_else(PoisonError::into_inner));
         // SAFETY: as in `window`.
         unsafe { atomics::apply(place, length, update, operands, results) };
         Some(())
