@@ -5,7 +5,7 @@
 enum { ACCESSES = 4 };
 static const size_t LARGE = 4 * MIB;
 
-/* The first is misaligned, so it needs the target on every path, and the fence holds up the rest. */
+/* The first is misaligned, so it needs the target on every path, and the fences hold up the rest. */
 static void start_accesses(tagwire_remote remote, struct counted *all) {
     static uint64_t old;
     for (int i = 0; i < ACCESSES; i++)
@@ -13,8 +13,9 @@ static void start_accesses(tagwire_remote remote, struct counted *all) {
     PENDING(tagwire_atomic(worker, remote, 1, TAGWIRE_OP_READ, TAGWIRE_TYPE_UINT64, NULL, NULL, &old,
                            &all[0].request));
     OK(tagwire_worker_fence(worker));
-    PENDING(tagwire_put(worker, remote, 0, blank(LARGE), LARGE, &all[1].request));
-    PENDING(tagwire_get(worker, remote, 0, blank(LARGE), LARGE, &all[2].request));
+    PENDING(tagwire_get(worker, remote, 0, blank(LARGE), LARGE, &all[1].request));
+    OK(tagwire_worker_fence(worker));
+    PENDING(tagwire_put(worker, remote, 0, blank(LARGE), LARGE, &all[2].request));
     PENDING(tagwire_worker_flush(worker, 0, &all[3].request));
 }
 
