@@ -316,6 +316,10 @@ typedef uint32_t tagwire_op;
 /**
  * The type of an element.
  *
+ * Those from the complex ones on are compound: two fields with no padding between them, for
+ * accumulates alone. A complex number is added or multiplied. A value with a 32-bit index takes a
+ * minimum or a maximum, which of equal values has the lower index. Both are swapped and read.
+ *
  */
 enum tagwire_type
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
@@ -332,6 +336,17 @@ enum tagwire_type
     TAGWIRE_TYPE_UINT64 = 7,
     TAGWIRE_TYPE_FLOAT32 = 8,
     TAGWIRE_TYPE_FLOAT64 = 9,
+    TAGWIRE_TYPE_COMPLEX64 = 10,
+    TAGWIRE_TYPE_COMPLEX128 = 11,
+    TAGWIRE_TYPE_INT16_INDEX = 12,
+    TAGWIRE_TYPE_INT32_INDEX = 13,
+    TAGWIRE_TYPE_INT64_INDEX = 14,
+    TAGWIRE_TYPE_FLOAT32_INDEX = 15,
+    TAGWIRE_TYPE_FLOAT64_INDEX = 16,
+    /**
+     * The value is C's long double, in 16 bytes.
+     */
+    TAGWIRE_TYPE_LONG_DOUBLE_INDEX = 17,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -733,9 +748,9 @@ tagwire_status tagwire_get_data(struct tagwire_worker *worker,
                                 struct tagwire_request *request);
 
 /**
- * Applies a tagwire_op to one element, of a tagwire_type, and puts its old value in `result` unless
- * that is null. `operand` and `expected` point to values of the type, which are copied, or are
- * null where the op has no use for them. See tagwire_put.
+ * Applies a tagwire_op to one element, of a tagwire_type that is not compound, and puts its old
+ * value in `result` unless that is null. `operand` and `expected` point to values of the type,
+ * which are copied, or are null where the op has no use for them. See tagwire_put.
  *
  * An update is atomic with every other update of the same element, whichever way each comes. A
  * misaligned element works, more slowly. Puts, loads and stores are not updates.
@@ -752,7 +767,8 @@ tagwire_status tagwire_atomic(struct tagwire_worker *worker,
 
 /**
  * Like tagwire_atomic, for each element of a location, each atomically by itself. No run of the
- * location may cut an element. `results` may be null, and so may `operands` for TAGWIRE_OP_READ.
+ * location may cut an element, unless that is compound. `results` may be null, and so may
+ * `operands` for TAGWIRE_OP_READ.
  */
 tagwire_status tagwire_accumulate(struct tagwire_worker *worker,
                                   const struct tagwire_location *location,

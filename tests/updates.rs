@@ -61,6 +61,7 @@ fn combined(update: Update, old: &[u8], operands: &[u8]) -> Vec<u8> {
         Uint64 => integer!(u64),
         Float32 => each!(f32, |a, b| Add => a + b, Multiply => a * b),
         Float64 => each!(f64, |a, b| Add => a + b, Multiply => a * b),
+        compound => unreachable!("{compound:?}"),
     }
 }
 
@@ -87,6 +88,13 @@ fn bits(bytes: &[u8]) -> u64 {
 
 fn guarded(offset: usize, bytes: &[u8]) -> Vec<u8> {
     [&vec![0xaa; offset], bytes, &[0xaa; 8]].concat()
+}
+
+/// All of a region that has these bytes at a location, and a filler elsewhere.
+fn laid_out(region: &Region, at: Location, bytes: &[u8]) -> Vec<u8> {
+    let mut all = vec![0xaa; region.cells().len()];
+    offsets(at, bytes.len()).into_iter().zip(bytes).for_each(|(at, &it)| all[at] = it);
+    all
 }
 
 #[test]
@@ -176,20 +184,79 @@ fn long_and_scattered_arrays_are_updated_once_each() {
                 Shape::Strided { block: size, dimensions },
             ] {
                 let at = remote.shaped(offset, shape);
-                let laid_out = |bytes: &[u8]| {
-                    let mut all = vec![0xaa; region.cells().len()];
-                    offsets(at, length).into_iter().zip(bytes).for_each(|(at, &it)| all[at] = it);
-                    all
-                };
-                region.write(0, &laid_out(&old)).unwrap();
+                region.write(0, &laid_out(&region, at, &old)).unwrap();
                 link.origin.start_accumulate(at, add, tape(operands.clone(), usize::MAX));
                 let second = link.origin.start_fetch_accumulate(at, add, operands.clone());
                 assert!(link.complete(second).unwrap() == once, "{element:?}");
                 let twice = combined(add, &once, &operands);
-                assert!(contents(&region) == laid_out(&twice), "{element:?}");
+                assert!(contents(&region) == laid_out(&region, at, &twice), "{element:?}");
             }
         }
     });
+}
+
+#[test]
+fn compound_elements_are_updated_whole_however_runs_divide_them() {
+    const COUNT: i32 = 3000;
+    fn array(element: impl Fn(i32) -> Vec<u8>) -> Vec<u8> {
+        (0..COUNT).flat_map(element).collect()
+    }
+    let mut cases = Vec::new();
+    macro_rules! pairs {
+        ($($element:ident: $value:ty),*) => {$(
+            let pair = |(value, index): (i32, i32)| {
+                [&(value as $value).to_ne_bytes()[..], &index.to_ne_bytes()].concat()
+            };
+            let (old, given) = (|i| (i % 3 - 1, i % 5), |i| (i % 7 - 3, 2));
+            let flip = |(value, index): (i32, i32)| (-value, index);
+            let least = array(|i| pair(old(i).min(given(i))));
+            let most = array(|i| pair(flip(flip(old(i)).min(flip(given(i))))));
+            let (old, given) = (array(|i| pair(old(i))), array(|i| pair(given(i))));
+            for (op, new) in [(Min, &least), (Max, &most), (Swap, &given), (Read, &old)] {
+                cases.push((update(op, $element), old.clone(), given.clone(), new.clone()));
+            }
+        )*};
+    }
+    pairs!(Int16Index: i16, Int32Index: i32, Int64Index: i64, Float32Index: f32, Float64Index: f64);
+    macro_rules! complex {
+        ($($element:ident: $part:ty),*) => {$(
+            let of = |parts: fn(i32) -> [i32; 2]| {
+                array(|i| parts(i).map(|part| (part as $part).to_ne_bytes()).concat())
+            };
+            for (op, new) in [(Add, of(|i| [i + 3, 7])), (Multiply, of(|i| [3 * i - 10, 5 * i + 6]))] {
+                cases.push((update(op, $element), of(|i| [i, 2]), of(|_| [3, 5]), new));
+            }
+        )*};
+    }
+    complex!(Complex64: f32, Complex128: f64);
+
+    on_each_link(move |link| {
+        for (update, old, given, new) in &cases {
+            let (length, size) = (old.len(), update.element().size());
+            let (region, remote) = link.expose(2 * length + 8);
+            let bytes = &[dimension(length, 2)];
+            let padded = &[dimension(COUNT as usize, size as i64 + 4)];
+            let span = |index| Span { offset: 6 * index, length: 5 };
+            let spans: Vec<_> = (0..length as i64 / 5).map(span).collect();
+            for shape in [
+                Shape::Contiguous,
+                Shape::Spans(&spans),
+                Shape::Strided { block: size, dimensions: padded },
+                Shape::Strided { block: 1, dimensions: bytes },
+            ] {
+                let at = remote.shaped(3, shape);
+                region.write(0, &laid_out(&region, at, old)).unwrap();
+                let request = link.origin.start_fetch_accumulate(at, *update, given.clone());
+                assert!(link.complete(request).unwrap() == *old, "{update:?}");
+                assert!(contents(&region) == laid_out(&region, at, new), "{update:?}");
+            }
+            let error = link.origin.fetch_update(&remote, 0, *update, 0, 0).unwrap_err();
+            assert!(error.to_string().contains("accumulates alone"), "{error}");
+        }
+    });
+    for (operator, element) in [(Min, Complex64), (Add, Int32Index), (CompareSwap, Int32Index)] {
+        assert!(Update::new(operator, element).is_err());
+    }
 }
 
 #[test]

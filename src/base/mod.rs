@@ -1,6 +1,7 @@
 //! Errors, identifiers, pools and plain values. Imports nothing.
 #![forbid(unsafe_code)]
 
+mod compound;
 mod error;
 mod ids;
 mod queue;
@@ -12,5 +13,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use ids::{Envelope, Key, Outcome, PeerId, Selector};
 pub use queue::{Handle, NONE, Queue};
 pub use rights::Rights;
-pub use shape::{Dimension, MOST_DIMENSIONS, Shape, Span};
+pub use shape::{Dimension, MOST_DIMENSIONS, SPARSE_LENGTH, Shape, Span};
 pub use update::{Element, Operator, Update};

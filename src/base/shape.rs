@@ -1,6 +1,8 @@
 //! How bytes lie in memory, where they are not in one run.
 
 pub const MOST_DIMENSIONS: usize = 4;
+/// The length of a sparse region, and of no other.
+pub const SPARSE_LENGTH: usize = isize::MAX as usize;
 
 /// One level of repetition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

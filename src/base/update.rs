@@ -29,6 +29,10 @@ pub enum Operator {
 
 /// The type of an element.
 ///
+/// Those from the complex ones on are compound: two fields with no padding between them, for
+/// accumulates alone. A complex number is added or multiplied. A value with a 32-bit index takes a
+/// minimum or a maximum, which of equal values has the lower index. Both are swapped and read.
+///
 /// cbindgen:rename-all=QualifiedScreamingSnakeCase
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -43,17 +47,33 @@ pub enum Element {
     Uint64 = 7,
     Float32 = 8,
     Float64 = 9,
+    Complex64 = 10,
+    Complex128 = 11,
+    Int16Index = 12,
+    Int32Index = 13,
+    Int64Index = 14,
+    Float32Index = 15,
+    Float64Index = 16,
+    /// The value is C's long double, in 16 bytes.
+    LongDoubleIndex = 17,
 }
 
 impl Element {
+    pub(crate) const WIDEST: usize = 20;
+
     #[inline(always)]
     pub fn size(self) -> usize {
-        [1, 2, 4, 8, 1, 2, 4, 8, 4, 8u8][self as usize].into()
+        [1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 8, 16, 6, 8, 12, 8, 12, 20u8][self as usize].into()
     }
 
     #[inline(always)]
     pub fn is_float(self) -> bool {
-        self as u32 >= Self::Float32 as u32
+        matches!(self, Self::Float32 | Self::Float64)
+    }
+
+    #[inline(always)]
+    pub fn is_compound(self) -> bool {
+        self as u32 >= Self::Complex64 as u32
     }
 }
 
@@ -67,10 +87,30 @@ pub struct Update {
 impl Update {
     #[inline(always)]
     pub fn new(operator: Operator, element: Element) -> Result<Self> {
-        if element.is_float() && operator as u32 >= Operator::And as u32 {
-            return Err(Error::invalid("bitwise and logical operators are for integers alone"));
+        use {Element::*, Operator::*};
+        let fault = match (element, operator) {
+            _ if (element as u32) < Float32 as u32 => None,
+            (_, And | Or | Xor | LogicalAnd | LogicalOr | LogicalXor) => {
+                Some("bitwise and logical operators are for integers alone")
+            }
+            (Float32 | Float64, _) | (_, Swap | Read) => None,
+            (Complex64 | Complex128, Add | Multiply) => None,
+            (Complex64 | Complex128, _) => {
+                Some("a complex number has no order and is not compared")
+            }
+            (_, Min | Max) => None,
+            _ => Some("a value with an index takes a minimum, a maximum, a swap or a read"),
+        };
+        fault.map_or(Ok(Self { operator, element }), |fault| Err(Error::invalid(fault)))
+    }
+
+    /// Itself, if an atomic can do it.
+    #[inline(always)]
+    pub(crate) fn simple(self) -> Result<Self> {
+        if self.element.is_compound() {
+            return Err(Error::invalid("compound elements are for accumulates alone"));
         }
-        Ok(Self { operator, element })
+        Ok(self)
     }
 
     /// From the numbers of an operator and an element.
@@ -82,8 +122,12 @@ impl Update {
             Add, Multiply, Min, Max, Swap, Read, CompareSwap, And, Or, Xor, LogicalAnd, LogicalOr,
             LogicalXor,
         ];
-        const ELEMENTS: [Element; 10] =
-            [Int8, Int16, Int32, Int64, Uint8, Uint16, Uint32, Uint64, Float32, Float64];
+        #[rustfmt::skip]
+        const ELEMENTS: [Element; 18] = [
+            Int8, Int16, Int32, Int64, Uint8, Uint16, Uint32, Uint64, Float32, Float64, Complex64,
+            Complex128, Int16Index, Int32Index, Int64Index, Float32Index, Float64Index,
+            LongDoubleIndex,
+        ];
         match (OPERATORS.get(operator as usize), ELEMENTS.get(element as usize)) {
             (Some(&operator), Some(&element)) => Self::new(operator, element),
             _ => Err(Error::invalid("the operator or the element type is unknown")),
@@ -108,6 +152,12 @@ impl Update {
             Operator::CompareSwap => 2 * length,
             _ => length,
         }
+    }
+
+    /// Whether so many bytes can be updated, in runs whose lengths have no other bits than `runs`.
+    #[inline(always)]
+    pub(crate) fn divides(self, length: usize, runs: usize) -> bool {
+        (if self.element.is_compound() { length } else { runs }) % self.element.size() == 0
     }
 
     /// Like [`Self::combine`], for each of the short elements in a word.

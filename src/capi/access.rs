@@ -213,9 +213,9 @@ unsafe fn copy_element(from: *const u8, to: *mut u8, size: usize) {
     }
 }
 
-/// Applies a tagwire_op to one element, of a tagwire_type, and puts its old value in `result` unless
-/// that is null. `operand` and `expected` point to values of the type, which are copied, or are
-/// null where the op has no use for them. See tagwire_put.
+/// Applies a tagwire_op to one element, of a tagwire_type that is not compound, and puts its old
+/// value in `result` unless that is null. `operand` and `expected` point to values of the type,
+/// which are copied, or are null where the op has no use for them. See tagwire_put.
 ///
 /// An update is atomic with every other update of the same element, whichever way each comes. A
 /// misaligned element works, more slowly. Puts, loads and stores are not updates.
@@ -234,7 +234,8 @@ pub unsafe extern "C" fn tagwire_atomic(
     // SAFETY: the header's contract.
     unsafe {
         access("tagwire_atomic", (worker, request), |worker, record| {
-            let (at, update) = ((remote_of(remote)?, offset), Update::from_codes(op, r#type)?);
+            let (at, update) =
+                ((remote_of(remote)?, offset), Update::from_codes(op, r#type)?.simple()?);
             let (size, mut operands) = (update.element().size(), [0; 16]);
             if update.operator() != Operator::Read {
                 let operand = non_null(operand.cast_mut(), "operand")?.as_ptr().cast();
@@ -262,7 +263,8 @@ pub unsafe extern "C" fn tagwire_atomic(
 }
 
 /// Like tagwire_atomic, for each element of a location, each atomically by itself. No run of the
-/// location may cut an element. `results` may be null, and so may `operands` for TAGWIRE_OP_READ.
+/// location may cut an element, unless that is compound. `results` may be null, and so may
+/// `operands` for TAGWIRE_OP_READ.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_accumulate(
     worker: *mut tagwire_worker,

@@ -32,7 +32,10 @@ pub trait Region {
     /// Whether this process can update elements at this offset atomically with all others.
     fn can_update(&self, offset: usize, update: Update) -> bool;
 
-    /// Updates the elements at an offset and in a length, and puts their old values in `results`
+    /// Runs `work` while no other does on this memory. Only its owner can.
+    fn exclusively<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T;
+
+    /// Updates the simple elements at an offset and in a length, and puts their old values in `results`
     /// unless that is empty.
     fn update(
         &mut self,

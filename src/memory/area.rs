@@ -5,7 +5,7 @@
 
 use super::segment::{Label, damaged};
 use super::{Bytes, atomics};
-use crate::base::{Error, Result, Update};
+use crate::base::{Error, Result, SPARSE_LENGTH, Update};
 use crate::fabric::{Region, Witness};
 use crate::sys::{host, mapping::Mapping};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -43,7 +43,7 @@ pub struct Area {
     /// Whether this process owns it.
     is_own: bool,
     backing: Arc<Backing>,
-    /// Held for the update of a misaligned element, or of several.
+    /// Held for the update of a misaligned or a compound element, or of several.
     updating: Arc<Mutex<()>>,
     /// Of allocated memory, while it is exposed.
     file: Option<OwnedFd>,
@@ -64,7 +64,7 @@ impl Area {
     /// The whole address space, of which only attached ranges can be reached.
     pub fn sparse() -> Result<Self> {
         let backing = Backing::Private(Header::default(), Some(Mutex::default()));
-        Self::new(0, isize::MAX as usize, backing).stamped()
+        Self::new(0, SPARSE_LENGTH, backing).stamped()
     }
 
     /// Zeroed.
@@ -222,7 +222,14 @@ impl Region for Area {
 
     #[inline(always)]
     fn can_update(&self, offset: usize, update: Update) -> bool {
-        self.is_own || offset & (update.element().size() - 1) == 0
+        let element = update.element();
+        self.is_own || offset & (element.size() - 1) == 0 && !element.is_compound()
+    }
+
+    fn exclusively<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let updating = self.updating.clone();
+        let _alone = updating.lock().unwrap_or_else(PoisonError::into_inner);
+        work(self)
     }
 
     #[inline(always)]

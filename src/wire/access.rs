@@ -48,8 +48,6 @@ pub const MOST_AWAITED: usize = 64;
 pub const MOST_ROWS: usize = 64;
 /// The most bytes that a request's rows may have.
 pub const LONGEST_ROWS: usize = 4 << 20;
-/// A key with this length is of a sparse region.
-pub const SPARSE_LENGTH: usize = isize::MAX as usize;
 /// The most bytes of elements in one [`UPDATE`].
 pub const LONGEST_UPDATE: usize = 16 << 10;
 

@@ -1,8 +1,8 @@
 /* Accumulates and atomics.
  *
- * Integers and floats of up to 8 bytes are Tagwire's updates. Any other type is read, combined here
- * and written back under a lock of the target's. MPI promises atomicity only among updates of one
- * type, and those all take the same way. */
+ * Most types are Tagwire's elements. Any other is read, combined here and written back under a lock
+ * of the target's. MPI promises atomicity only among updates of one type, and those all take the
+ * same way. */
 #include "access.h"
 
 #include <limits.h>
@@ -13,14 +13,18 @@ enum { NONE = -1, MOST_PREDEFINED = 128 };
 /* The tagwire_type of each predefined datatype, by its Fortran handle. */
 static int8_t elements[MOST_PREDEFINED];
 
-static void list(const MPI_Datatype *types, tagwire_type smallest, size_t smallest_size)
+static void list_one(MPI_Datatype type, tagwire_type element, size_t size)
 {
-    for (; *types; types++) {
-        size_t size = (*types)->super.size;
-        unsigned handle = (*types)->d_f_to_c_index;
-        if (size >= smallest_size && size <= 8 && handle < MOST_PREDEFINED)
-            elements[handle] = smallest + __builtin_ctz(size / smallest_size);
-    }
+    unsigned handle = type->d_f_to_c_index;
+    if (type->super.size == size && handle < MOST_PREDEFINED) elements[handle] = element;
+}
+
+/* Each type is one of a family's elements, whose sizes double from `size` on. */
+static void list(const MPI_Datatype *types, tagwire_type first, tagwire_type last, size_t size)
+{
+    for (; *types; types++)
+        for (tagwire_type element = first; element <= last; element++)
+            list_one(*types, element, size << (element - first));
 }
 
 void osc_list_types(void)
@@ -48,14 +52,24 @@ void osc_list_types(void)
                           &ompi_mpi_integer4.dt,
                           &ompi_mpi_integer8.dt,
                           NULL},
-         TAGWIRE_TYPE_INT8, 1);
+         TAGWIRE_TYPE_INT8, TAGWIRE_TYPE_INT64, 1);
     list((MPI_Datatype[]){MPI_BYTE, MPI_UNSIGNED_CHAR, MPI_UNSIGNED_SHORT, MPI_UNSIGNED,
                           MPI_UNSIGNED_LONG, MPI_UNSIGNED_LONG_LONG, MPI_UINT8_T, MPI_UINT16_T,
                           MPI_UINT32_T, MPI_UINT64_T, MPI_C_BOOL, MPI_CXX_BOOL, NULL},
-         TAGWIRE_TYPE_UINT8, 1);
+         TAGWIRE_TYPE_UINT8, TAGWIRE_TYPE_UINT64, 1);
     list((MPI_Datatype[]){MPI_FLOAT, MPI_DOUBLE, MPI_REAL, MPI_DOUBLE_PRECISION, &ompi_mpi_real4.dt,
                           &ompi_mpi_real8.dt, NULL},
-         TAGWIRE_TYPE_FLOAT32, 4);
+         TAGWIRE_TYPE_FLOAT32, TAGWIRE_TYPE_FLOAT64, 4);
+    list((MPI_Datatype[]){MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX, MPI_CXX_FLOAT_COMPLEX,
+                          MPI_CXX_DOUBLE_COMPLEX, MPI_COMPLEX, MPI_DOUBLE_COMPLEX, NULL},
+         TAGWIRE_TYPE_COMPLEX64, TAGWIRE_TYPE_COMPLEX128, 8);
+    list_one(MPI_SHORT_INT, TAGWIRE_TYPE_INT16_INDEX, 6);
+    list_one(MPI_2INT, TAGWIRE_TYPE_INT32_INDEX, 8);
+    list_one(MPI_2INTEGER, TAGWIRE_TYPE_INT32_INDEX, 8);
+    list_one(MPI_LONG_INT, TAGWIRE_TYPE_INT64_INDEX, 12);
+    list_one(MPI_FLOAT_INT, TAGWIRE_TYPE_FLOAT32_INDEX, 8);
+    list_one(MPI_DOUBLE_INT, TAGWIRE_TYPE_FLOAT64_INDEX, 12);
+    list_one(MPI_LONG_DOUBLE_INT, TAGWIRE_TYPE_LONG_DOUBLE_INDEX, 20);
 }
 
 static inline int element_of(const ompi_datatype_t *type)
@@ -65,6 +79,11 @@ static inline int element_of(const ompi_datatype_t *type)
     return is_listed ? elements[type->d_f_to_c_index] : NONE;
 }
 
+static inline bool is_simple(int element)
+{
+    return (unsigned)element < TAGWIRE_TYPE_COMPLEX64;
+}
+
 static inline int operator_of(MPI_Op op)
 {
     return op == MPI_SUM       ? TAGWIRE_OP_ADD
@@ -72,6 +91,8 @@ static inline int operator_of(MPI_Op op)
            : op == MPI_NO_OP   ? TAGWIRE_OP_READ
            : op == MPI_MIN     ? TAGWIRE_OP_MIN
            : op == MPI_MAX     ? TAGWIRE_OP_MAX
+           : op == MPI_MINLOC  ? TAGWIRE_OP_MIN
+           : op == MPI_MAXLOC  ? TAGWIRE_OP_MAX
            : op == MPI_PROD    ? TAGWIRE_OP_MULTIPLY
            : op == MPI_BAND    ? TAGWIRE_OP_AND
            : op == MPI_BOR     ? TAGWIRE_OP_OR
@@ -186,7 +207,7 @@ static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
     const osc_peer_t *peer = &window->peers[rank];
     int element = element_of(type);
     uint64_t offset;
-    if (element == NONE || op == NONE || !osc_is_entered(window, peer) ||
+    if (!is_simple(element) || op == NONE || !osc_is_entered(window, peer) ||
         !osc_offset(peer, displacement, 0, type->super.size, &offset))
         return false;
     *error = osc_error(tagwire_atomic(window->worker, peer->data, offset, op, element, operand,
@@ -252,5 +273,5 @@ int osc_compare_and_swap(const void *origin, const void *expected, void *result,
     if (error || update_one(win, rank, displacement, type, TAGWIRE_OP_COMPARE_SWAP, origin,
                             expected, result, &error))
         return error;
-    return element_of(type) == NONE ? MPI_ERR_TYPE : MPI_ERR_RMA_RANGE;
+    return is_simple(element_of(type)) ? MPI_ERR_RMA_RANGE : MPI_ERR_TYPE;
 }

@@ -24,8 +24,7 @@ impl Worker {
         start: impl FnOnce(&mut Engine, Option<Token>) -> Result<Started>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        let token = record.map(|record| unsafe { Token::new(record) });
-        token.inspect(|token| token.set_pending());
+        let token = record.map(|record| unsafe { Token::pending(record) });
         self.with(|engine| match (start(engine, token)?, token) {
             (started, Some(token)) => Ok(note(token, started)),
             (Started::Pending(_), None) => Ok(Status::PENDING),
@@ -144,7 +143,8 @@ impl Worker {
             |engine| {
                 let (mut old, place) = ([0; 8], (offset as usize, update.element().size()));
                 let region = engine.mapped(remote, Rights::ATOMIC)?;
-                region.can_update(place.0, update).then_some(())?;
+                (!update.element().is_compound() && region.can_update(place.0, update))
+                    .then_some(())?;
                 region.update(place, update, operands, &mut old).map(|()| old)
             },
         )
@@ -220,8 +220,6 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        let token = unsafe { Token::new(record) };
-        token.set_pending();
-        self.with(|engine| Ok(note(token, engine.flush(endpoint, local, token)?)))
+        unsafe { self.start(record, |engine, token| engine.flush(endpoint, local, token)) }
     }
 }

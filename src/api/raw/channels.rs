@@ -1,7 +1,7 @@
 //! Active messages and byte streams.
 
-use super::operations::{Message, note};
-use super::record::{Record, Status, Token};
+use super::operations::Message;
+use super::record::{Record, Status};
 use super::worker::Worker;
 use crate::base::{Envelope, PeerId, Result};
 use crate::memory::{Bytes, Data};
@@ -67,9 +67,11 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        let token = unsafe { Token::new(record) };
-        token.set_pending();
-        self.with(|engine| Ok(note(token, engine.send_active(peer, handler, header, data, token)?)))
+        unsafe {
+            self.start(record, |engine, token| {
+                engine.send_active(peer, handler, header, data, token)
+            })
+        }
     }
 
     /// Adds bytes to the stream to a peer. The send cannot be cancelled.
@@ -83,9 +85,7 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        let token = unsafe { Token::new(record) };
-        token.set_pending();
-        self.with(|engine| Ok(note(token, engine.send_stream(peer, bytes.into(), token)?)))
+        unsafe { self.start(record, |engine, token| engine.send_stream(peer, bytes.into(), token)) }
     }
 
     /// Takes bytes from a peer's stream: as many as there are once there are any, or `fully` all
@@ -101,10 +101,10 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        let token = unsafe { Token::new(record) };
-        token.set_pending();
-        self.with(|engine| {
-            Ok(note(token, engine.receive_stream(peer, bytes.into(), fully, token)?))
-        })
+        unsafe {
+            self.start(record, |engine, token| {
+                engine.receive_stream(peer, bytes.into(), fully, token)
+            })
+        }
     }
 }

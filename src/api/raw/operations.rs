@@ -2,7 +2,7 @@
 
 use super::record::{Record, Report, Status, Token};
 use super::wait::FOREVER;
-use super::worker::Worker;
+use super::worker::{Engine, Worker};
 use crate::base::{Envelope, Error, ErrorKind, Handle, Key, PeerId, Result, Selector};
 use crate::fabric::Buffer;
 use crate::memory::{Bytes, Data};
@@ -44,6 +44,19 @@ pub(super) fn note(token: Token, started: Started) -> Status {
 /// An `Err` from a call that starts an operation means that it never began. Otherwise the status
 /// is `Pending`, or tells how it ended, and then the record has the result.
 impl Worker {
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline(always)]
+    pub(super) unsafe fn start(
+        &self,
+        record: NonNull<Record>,
+        begin: impl FnOnce(&mut Engine, Token) -> Result<Started>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Token::pending(record) };
+        self.with(|engine| Ok(note(token, begin(engine, token)?)))
+    }
+
     /// The shortest way to send a short message. It does nothing, and returns false, wherever the
     /// message or the worker needs more thought; then use another call.
     #[inline(always)]
@@ -74,9 +87,7 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        let token = unsafe { Token::new(record) };
-        token.set_pending();
-        self.with(|engine| Ok(note(token, engine.send(peer, key, data, mode, token)?)))
+        unsafe { self.start(record, |engine, token| engine.send(peer, key, data, mode, token)) }
     }
 
     /// The shortest way to post a receive, which is then pending. Like [`Self::send_quickly`], it
@@ -109,9 +120,7 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        let token = unsafe { Token::new(record) };
-        token.set_pending();
-        self.with(|engine| Ok(note(token, engine.receive(selector, data, token)?)))
+        unsafe { self.start(record, |engine, token| engine.receive(selector, data, token)) }
     }
 
     /// # Safety
@@ -123,9 +132,9 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        let token = unsafe { Token::new(record) };
-        token.set_pending();
-        self.with(|engine| Ok(note(token, engine.receive_claimed(message.0, data, token)?)))
+        unsafe {
+            self.start(record, |engine, token| engine.receive_claimed(message.0, data, token))
+        }
     }
 
     /// The shortest way to receive a short message that has come, or soon will from a named peer. Like

@@ -220,11 +220,17 @@ impl Token {
         unsafe { (&raw mut (*self.0.as_ptr()).result).write(outcome.into()) };
     }
 
-    /// Called before the engine gets the token, since a matched receive can complete in the very
-    /// call that reports it pending.
+    /// Marks the record before the engine gets the token, since a matched receive can complete in
+    /// the very call that reports it pending.
+    ///
+    /// # Safety
+    /// As for [`Self::new`].
     #[inline(always)]
-    pub(super) fn set_pending(self) {
-        self.stage().store(CLOSING, Relaxed);
+    pub(super) unsafe fn pending(record: NonNull<Record>) -> Self {
+        // SAFETY: the caller promises it.
+        let token = unsafe { Self::new(record) };
+        token.stage().store(CLOSING, Relaxed);
+        token
     }
 
     /// Called under the lock, which orders it before the completion.

@@ -131,7 +131,8 @@ impl Worker {
         operand: u64,
         expected: u64,
     ) -> Result<u64> {
-        let (size, mut operands, mut old) = (update.element().size(), [0; 16], vec![0; 8]);
+        let (size, mut operands, mut old) =
+            (update.simple()?.element().size(), [0; 16], vec![0; 8]);
         operands[..8].copy_from_slice(&operand.to_le_bytes());
         operands[size..size + 8].copy_from_slice(&expected.to_le_bytes());
         // SAFETY: as in `start_put`; the vector's bytes do not move with it.

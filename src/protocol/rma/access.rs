@@ -6,13 +6,13 @@ use super::launch::Step;
 use super::remote::RemoteId;
 use super::rows::Rows;
 use crate::base::{
-    Element, Error, ErrorKind, Handle, Key, Operator, Outcome, PeerId, Result, Rights, Shape,
-    Update,
+    Element, Error, ErrorKind, Handle, Key, Operator, Outcome, PeerId, Result, Rights,
+    SPARSE_LENGTH, Shape, Update,
 };
 use crate::fabric::{Buffer, Completions, Copied, Fabric};
 use crate::protocol::send::Source;
 use crate::protocol::{Engine, Started, State, Ticket};
-use crate::wire::access::{LONGEST_ROWS, SPARSE_LENGTH};
+use crate::wire::access::LONGEST_ROWS;
 
 /// Less than any transport's frame holds.
 const SURELY_ONE_UPDATE: usize = 2 << 10;
@@ -68,6 +68,17 @@ pub enum Work<B> {
     Attach,
     /// Tells the target of a signal.
     Wake,
+}
+
+impl<B> Work<B> {
+    /// The size of its elements if they are compound, and so not kept whole by cutting at words.
+    #[inline(always)]
+    pub fn grain(&self) -> usize {
+        match self {
+            Self::Update(update, _) if update.element().is_compound() => update.element().size(),
+            _ => 1,
+        }
+    }
 }
 
 /// What an update is to the put that it began as.
@@ -192,7 +203,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let rows = Rows::new(at.offset, at.shape, length, remote.info.length)?;
         let is_one_request = || match (&work, at.shape) {
             (Work::Put(_), Shape::Contiguous) => length <= LONGEST_ROWS,
-            (Work::Update(..), Shape::Contiguous) => length <= SURELY_ONE_UPDATE,
+            (Work::Update(..), Shape::Contiguous) => {
+                length <= SURELY_ONE_UPDATE && work.grain() == 1
+            }
             (work, _) => matches!(work, Work::Get | Work::Attach),
         };
         let needs_check = remote.info.length == SPARSE_LENGTH && !is_one_request();
@@ -280,7 +293,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         result: Option<F::Buffer>,
         token: Option<C::Token>,
     ) -> Result<Started> {
-        let size = update.element().size();
+        let size = update.simple()?.element().size();
         if result.as_ref().is_some_and(|result| result.length() != size) {
             return Err(Error::invalid("the result is not of the element's size"));
         }
@@ -309,7 +322,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let operands = operands.map_or(Operands::Inline([0; 16]), Operands::Array);
         let place = (at, length.map_err(Error::invalid)?);
         let access = self.prepare(place, Rights::ATOMIC, Work::Update(update, operands), token)?;
-        if access.rows.lengths % update.element().size() != 0 {
+        if !update.divides(place.1, access.rows.lengths) {
             return Err(Error::invalid("a run of the location holds a part of an element"));
         }
         self.start(Access { results, ..access })

@@ -87,7 +87,7 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     fn check(&mut self) -> Option<Step> {
         let head = self.head(CHECK, 0);
         let rows = self.access.unchecked.as_mut().filter(|_| self.remote.mapped.is_none())?;
-        self.lane.cut(rows, self.costs.frame, false);
+        self.lane.cut(rows, self.costs.frame, false, 1);
         if self.lane.segment.1 == 0 && self.access.parts == 1 {
             self.access.unchecked = None;
         } else if self.lane.segment.1 > 0
@@ -130,7 +130,8 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         let may_send = !awaits || self.may_await();
         let (access, lane, frame) = (&mut *self.access, &mut *self.lane, self.costs.frame);
         if lane.segment.1 == 0 {
-            lane.cut(&mut access.rows, frame, matches!(access.work, Work::Update(..)));
+            let has_operands = matches!(access.work, Work::Update(..));
+            lane.cut(&mut access.rows, frame, has_operands, access.work.grain());
         }
         if !(may_send && access.send(self.fabric, lane, self.remote.pass, frame)) {
             return if access.error.is_some() { Step::Moved } else { Step::Waits };

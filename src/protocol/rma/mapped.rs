@@ -38,8 +38,9 @@ impl<B: Buffer, T> Access<B, T> {
             _ => scratch.resize(2 * PIECE, 0),
         }
         let (outward, inward) = scratch.split_at_mut(PIECE);
-        for at in (0..length).step_by(PIECE) {
-            let piece = PIECE.min(length - at);
+        let step = PIECE - PIECE % self.work.grain();
+        for at in (0..length).step_by(step) {
+            let piece = step.min(length - at);
             let fetched = &mut inward[..if self.results.is_some() { piece } else { 0 }];
             let done = match &mut self.work {
                 Work::Put(source) => {

@@ -95,7 +95,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     ) -> Option<Started> {
         const RECIPE: usize = size_of::<Recipe>();
         let size = update.element().size();
-        let is_whole = result.as_ref().is_none_or(|result| result.length() == size);
+        let is_whole = result.as_ref().is_none_or(|result| result.length() == size)
+            && !update.element().is_compound();
         let is_alone = (result.is_some() && self.state.origin.unsettled.is_empty()).into();
         let recipe = Recipe { is_alone, ..Recipe::new(update, result.is_some()) };
         let request = Some((UPDATE, Rights::ATOMIC)).filter(|_| is_whole)?;

@@ -32,19 +32,27 @@ impl Lane {
         })
     }
 
-    /// Takes the rows of the next request. They fit a frame, with their operands if it has any.
+    /// Takes the rows of the next request. They fit a frame, with their operands if it has any,
+    /// and hold a multiple of `grain` bytes.
     #[inline(always)]
-    pub(super) fn cut(&mut self, from: &mut Rows, frame: usize, has_operands: bool) {
+    pub(super) fn cut(&mut self, from: &mut Rows, frame: usize, has_operands: bool, grain: usize) {
         let (rows, bytes) = &mut self.segment;
-        while from.left() > 0 && rows.len() < MOST_ROWS {
-            let used = size_of::<Recipe>() + (rows.len() + 1) * size_of::<Row>();
-            // Whole words, so that no element is cut.
+        // So many bytes may be needed to round up, each in a row of its own.
+        let spare = grain - 1;
+        while from.left() > 0 && rows.len() + spare < MOST_ROWS {
+            let used = size_of::<Recipe>() + (rows.len() + 1 + spare) * size_of::<Row>() + spare;
+            // Whole words, so that no simple element is cut.
             let room = frame.min(LONGEST_UPDATE).saturating_sub(used) & !7;
             let longest = if has_operands || room == 0 { room } else { LONGEST_ROWS };
             if longest <= *bytes {
                 break;
             }
             let (row, length) = from.take_row(longest - *bytes);
+            rows.push(row);
+            *bytes += length;
+        }
+        while spare > 0 && *bytes % grain != 0 {
+            let (row, length) = from.take_row(grain - *bytes % grain);
             rows.push(row);
             *bytes += length;
         }
@@ -93,7 +101,8 @@ impl<B: Buffer, T> Access<B, T> {
                 sent
             }
             Work::Update(update, operands) => {
-                let row_bytes = if bytes == update.element().size() { 0 } else { row_bytes };
+                let is_atomic = bytes == update.element().size() && !update.element().is_compound();
+                let row_bytes = if is_atomic { 0 } else { row_bytes };
                 let recipe = Recipe {
                     follows: (self.role == Role::FollowingSignal).into(),
                     rows: ((row_bytes / size_of::<Row>()) as u16).into(),

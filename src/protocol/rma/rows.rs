@@ -1,6 +1,8 @@
 //! Walks the bytes of a region that an access takes, in order.
 
-use crate::base::{Dimension, Error, ErrorKind, MOST_DIMENSIONS, Result, Shape, Update};
+use crate::base::{
+    Dimension, Element, Error, ErrorKind, MOST_DIMENSIONS, Operator, Result, Shape, Update,
+};
 use crate::fabric::Region;
 use crate::wire::access::Row;
 use std::ops::Range;
@@ -292,11 +294,46 @@ impl Rows {
         operands: &[u8],
         results: &mut [u8],
     ) -> Option<()> {
+        if update.element().is_compound() {
+            let size = update.element().size();
+            return region.exclusively(|region| {
+                (0..length).step_by(size).try_for_each(|at| {
+                    let operand = operands.get(at..at + size).unwrap_or_default();
+                    let result = results.get_mut(at..at + size).unwrap_or_default();
+                    self.update_compound(region, update, operand, result)
+                })
+            });
+        }
         self.walk(length, |offset, part| {
             let operands = operands.get(part.start..).unwrap_or_default();
             let place = (offset, part.len());
             region.update(place, update, operands, results.get_mut(part).unwrap_or_default())
         })
+    }
+
+    /// The next element, which may lie in several runs.
+    fn update_compound(
+        &mut self,
+        region: &mut impl Region,
+        update: Update,
+        operand: &[u8],
+        result: &mut [u8],
+    ) -> Option<()> {
+        let (mut room, mut runs) = ([0; Element::WIDEST], [(0, 0); Element::WIDEST]);
+        let element = &mut room[..update.element().size()];
+        self.walk(element.len(), |offset, part| {
+            runs[part.start] = (offset, part.len());
+            region.view(offset, part.len()).map(|view| element[part].copy_from_slice(view))
+        })?;
+        result.copy_from_slice(&element[..result.len()]);
+        update.combine_compound(element, operand);
+        let mut at = 0;
+        while at < element.len() && update.operator() != Operator::Read {
+            let (offset, length) = runs[at];
+            region.window(offset, length)?.copy_from_slice(&element[at..at + length]);
+            at += length;
+        }
+        Some(())
     }
 }
 

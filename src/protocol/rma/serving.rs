@@ -3,12 +3,11 @@
 use super::replies::Answer;
 use super::rows::Rows;
 use super::target::Regions;
-use crate::base::{Error, ErrorKind, Operator, PeerId, Rights, Update};
+use crate::base::{Error, ErrorKind, Operator, PeerId, Rights, SPARSE_LENGTH, Update};
 use crate::fabric::{Head, Region, Sink, Verdict};
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{
     self, Assist, LONGEST_ROWS, LONGEST_UPDATE, MOST_AWAITED, MOST_ROWS, Pass, Recipe, Row,
-    SPARSE_LENGTH,
 };
 use crate::wire::frame::leading_word;
 use std::collections::VecDeque;
@@ -112,7 +111,7 @@ impl<R: Region> Regions<R> {
         let size = update.element().size();
         if recipe.rows != 0 {
             return self.update_rows(pass, (recipe, update), rest);
-        } else if rest.len() < update.operand_bytes(size) {
+        } else if rest.len() < update.operand_bytes(size) || update.element().is_compound() {
             return Err(MALFORMED);
         }
         Ok(self.find(pass, Rights::ATOMIC).and_then(|exposed| {
@@ -138,7 +137,7 @@ impl<R: Region> Regions<R> {
         let length = rows.left();
         if length > LONGEST_UPDATE
             || operands.len() != update.operand_bytes(length)
-            || rows.lengths % update.element().size() != 0
+            || !update.divides(length, rows.lengths)
             || update.operator() == Operator::CompareSwap
         {
             return Err(MALFORMED);

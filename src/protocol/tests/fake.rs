@@ -271,6 +271,10 @@ impl Region for Slate {
         Some(())
     }
 
+    fn exclusively<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        work(self)
+    }
+
     fn witness(&self) -> Option<Witness> {
         None
     }
