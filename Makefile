@@ -33,6 +33,9 @@ PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wext
 PML_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)
 PML_INCLUDES = -Iinclude $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))
 
+STANDIN := build/cuda/standin/libcuda.so.1
+CUDA_TEST_FLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -pthread
+
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
@@ -138,5 +141,12 @@ check-mpi:
 build/mpi_pingpong: examples/mpi_pingpong.c | check-mpi
 	@mkdir -p $(@D)
 	$(MPICC) -O2 -Wall -Wextra -Werror -o $@ $<
+
+# Loaders try the name without a version first.
+$(STANDIN): $(wildcard tests/cuda/standin/*.[ch]) tests/cuda/api.h
+	@mkdir -p $(@D)
+	$(CC) $(CUDA_TEST_FLAGS) -fPIC -fvisibility=hidden -shared -Wl,-soname,$(@F),-z,nodelete \
+	    -o $@ $(filter %.c,$^)
+	ln -sf $(@F) $(@D)/libcuda.so
 
 -include $(PML_OBJECTS:.o=.d)

@@ -1,0 +1,38 @@
+/* The counters and switches of the stand-in driver: its symbol `cuda_standin`, one a process. */
+#ifndef STANDIN_CONTROLS_H
+#define STANDIN_CONTROLS_H
+
+enum { REFUSE_EXPORT = 1, REFUSE_OPEN = 2, REFUSE_OTHER_DEVICE = 4 };
+
+struct standin {
+    /* Totals. Copies count where they are accepted. */
+    _Atomic long pointer_queries;
+    _Atomic long async_copies;
+    _Atomic long staged_bytes;   /* by asynchronous copies between host and device memory */
+    _Atomic long imported_bytes; /* by copies out of opened handles */
+    _Atomic long ipc_opens;
+    /* Calls that can wait for a device, which an asynchronous copy of pageable memory is.
+     * cuIpcCloseMemHandle counts only on the thread that called cuInit. */
+    _Atomic long blocking_calls;
+    /* Calls whose effect on a real driver is undefined. Each is told on standard error. */
+    _Atomic long misuses;
+
+    /* What exists now. */
+    _Atomic long streams, events, open_handles, pinned_bytes, primary_references, queued_copies;
+    _Atomic long most_open_handles, most_pinned_bytes;
+
+    /* Switches. */
+    _Atomic long version;
+    _Atomic long delay_us;   /* before a piece of work starts; CUDA_STANDIN_DELAY_US */
+    _Atomic long stalled;    /* copies wait, except those on the default stream */
+    _Atomic long refuse_ipc; /* any of REFUSE_*; CUDA_STANDIN_REFUSE_IPC */
+    _Atomic long refuse_pinned;
+    /* Asynchronous copies are refused with CUDA_ERROR_UNKNOWN once `async_copies` has reached this.
+     * Negative for never. */
+    _Atomic long refuse_copies_from;
+    /* The next asynchronous copy is accepted and then faults, which ruins its context. */
+    _Atomic long fault_next_copy;
+    _Atomic long log; /* tell of each refused call on standard error; CUDA_STANDIN_LOG */
+};
+
+#endif
