@@ -70,7 +70,7 @@ enum tagwire_status
      */
     TAGWIRE_RESOURCE = -8,
     /**
-     * The sender's pack callback failed, which fails both sides; or this receive's unpack did.
+     * The sender's pack callback or device failed, which fails both sides; or this receive's unpack did.
      */
     TAGWIRE_PACKING = -9,
     /**
@@ -106,6 +106,10 @@ enum tagwire_status
      * The key's region has been destroyed.
      */
     TAGWIRE_STALE_KEY = -17,
+    /**
+     * The CUDA driver failed a call or a copy.
+     */
+    TAGWIRE_DEVICE = -18,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -357,6 +361,34 @@ typedef uint32_t tagwire_type;
 #endif // __cplusplus
 
 /**
+ * The kind of memory that a pointer leads to.
+ *
+ */
+enum tagwire_memory
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * The CUDA driver is asked, if there is one.
+     */
+    TAGWIRE_MEMORY_UNKNOWN = 0,
+    /**
+     * Ordinary or pinned.
+     */
+    TAGWIRE_MEMORY_HOST = 1,
+    TAGWIRE_MEMORY_DEVICE = 2,
+    TAGWIRE_MEMORY_MANAGED = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_memory tagwire_memory;
+#else
+typedef uint32_t tagwire_memory;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
  * Why a call or a request failed.
  */
 typedef struct ErrorKind ErrorKind;
@@ -512,6 +544,18 @@ typedef struct tagwire_data {
     int32_t (*pack)(void *argument, uint64_t offset, void *into, uint64_t length);
     int32_t (*unpack)(void *argument, uint64_t offset, const void *from, uint64_t length);
     void *argument;
+    /**
+     * One of tagwire_memory. Stating TAGWIRE_MEMORY_HOST saves asking the CUDA driver.
+     */
+    uint64_t memory;
+    /**
+     * One if the memory must not be touched before the work that is now in `stream` is over.
+     */
+    uint64_t after_stream;
+    /**
+     * A CUstream or cudaStream_t. Null is the default stream.
+     */
+    void *stream;
 } tagwire_data;
 
 /**
@@ -750,7 +794,8 @@ tagwire_status tagwire_get_data(struct tagwire_worker *worker,
 /**
  * Applies a tagwire_op to one element, of a tagwire_type that is not compound, and puts its old
  * value in `result` unless that is null. `operand` and `expected` point to values of the type,
- * which are copied, or are null where the op has no use for them. See tagwire_put.
+ * which are copied, or are null where the op has no use for them. All three are host memory.
+ * See tagwire_put.
  *
  * An update is atomic with every other update of the same element, whichever way each comes. A
  * misaligned element works, more slowly. Puts, loads and stores are not updates.
@@ -831,6 +876,20 @@ tagwire_status tagwire_context_create(const struct tagwire_context_options *opti
  * Its workers go on. Null is ignored.
  */
 void tagwire_context_destroy(struct tagwire_context *context);
+
+/**
+ * One if the worker takes device memory: there is a CUDA driver, and TAGWIRE_CUDA is not off. That
+ * never changes, and says nothing of whether there is a GPU. Otherwise zero.
+ */
+int32_t tagwire_worker_has_cuda(struct tagwire_worker *worker);
+
+/**
+ * Gives the tagwire_memory that an operation would find at a pointer, which is never unknown. It
+ * does not start CUDA.
+ */
+tagwire_status tagwire_memory_query(struct tagwire_worker *worker,
+                                    const void *pointer,
+                                    uint64_t *memory);
 
 /**
  * Writes up to `capacity` of the devices that a worker can be given, and sets `count` to how many
@@ -1022,7 +1081,7 @@ tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
                                        struct tagwire_request *request);
 
 /**
- * Exposes the caller's memory, at any alignment, with any of tagwire_rights. It must stay valid
+ * Exposes host or device memory, at any alignment, with any of tagwire_rights. It must stay valid
  * until the region or the worker is destroyed. A worker's first region starts a thread, which
  * serves peers while the caller is outside the library.
  */
@@ -1053,7 +1112,8 @@ tagwire_status tagwire_region_create_sparse(struct tagwire_worker *worker,
                                             tagwire_region *region);
 
 /**
- * Adds a range to a sparse region. It must overlap no other, and stay valid while it is attached.
+ * Adds a range of host memory to a sparse region. It must overlap no other, and stay valid while
+ * it is attached.
  */
 tagwire_status tagwire_region_attach(struct tagwire_worker *worker,
                                      tagwire_region region,
@@ -1112,8 +1172,8 @@ tagwire_status tagwire_remote_query(struct tagwire_worker *worker,
 
 /**
  * Where loads and stores reach the region until `remote` is closed; null where they do not. They
- * do for this worker's own regions, and for those that a peer on shared memory allocated. Nothing
- * checks them against the rights. The first call may wait for the owner's thread to answer.
+ * do for this worker's own regions, and for those that a peer on shared memory allocated, but never
+ * for device memory. Nothing checks them against the rights. The first call may wait for the owner's thread to answer.
  */
 tagwire_status tagwire_remote_pointer(struct tagwire_worker *worker,
                                       tagwire_remote remote,

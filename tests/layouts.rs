@@ -34,7 +34,7 @@ impl Sample for Vec<Vec<u8>> {
 const GAP: u8 = 0xee;
 
 fn block_of(length: usize) -> usize {
-    [24, 8, 3].into_iter().find(|block| length % block == 0).unwrap_or(1)
+    [24, 8, 3].into_iter().find(|block| length.is_multiple_of(*block)).unwrap_or(1)
 }
 
 /// Every other block of the vector.

@@ -159,6 +159,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
         pml_requests_close();
         return NULL;
     }
+    pml.has_cuda = tagwire_worker_has_cuda(pml.worker);
     if (pml_publish_address() != OMPI_SUCCESS) {
         finalize();
         return NULL;

@@ -1,4 +1,5 @@
-/* Regular datatypes become strided data, and the rest go through Open MPI's convertor. */
+/* Regular datatypes become strided data, and the rest go through Open MPI's convertor, or on a
+ * device become a list of runs. */
 #include "datatype.h"
 
 #include "opal/datatype/opal_convertor.h"
@@ -9,6 +10,8 @@
 struct pml_packer {
     opal_convertor_t convertor;
     ompi_datatype_t *type;
+    /* Where there is no type, there is only this. */
+    void *runs;
     /* The convertor packs whole elements, and Tagwire may cut one. This holds the rest of it. */
     unsigned char spill[64];
     size_t spill_start, spill_end;
@@ -70,8 +73,12 @@ static pml_packer_t *new_packer(const void *buffer, size_t count, ompi_datatype_
 void pml_packer_free(pml_packer_t *packer)
 {
     if (!packer) return;
-    OBJ_DESTRUCT(&packer->convertor);
-    OMPI_DATATYPE_RELEASE(packer->type);
+    if (packer->type) {
+        OBJ_DESTRUCT(&packer->convertor);
+        OMPI_DATATYPE_RELEASE(packer->type);
+    } else {
+        free(packer->runs);
+    }
     free(packer);
 }
 
@@ -118,13 +125,60 @@ bool pml_describe_regular(pml_layout_t *layout, const void *buffer, size_t count
     return describe_strided(layout, buffer, count, &type->super);
 }
 
+int pml_list_runs(tagwire_data *data, const pml_buffer_t *buffer, size_t length)
+{
+    opal_convertor_t convertor;
+    OBJ_CONSTRUCT(&convertor, opal_convertor_t);
+    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &buffer->type->super,
+                                             buffer->count, buffer->start, 0, &convertor);
+    struct iovec *runs = NULL, *more;
+    size_t count = 0;
+    while (length && (more = reallocarray(runs, 2 * count + 64, sizeof *runs))) {
+        uint32_t found = count < INT32_MAX ? count + 64 : INT32_MAX;
+        runs = more;
+        opal_convertor_raw(&convertor, runs + count, &found, &(size_t){0});
+        if (!found) break;
+        for (; found && length; found--, count++) {
+            if (runs[count].iov_len > length) runs[count].iov_len = length;
+            length -= runs[count].iov_len;
+        }
+    }
+    OBJ_DESTRUCT(&convertor);
+    *data = (tagwire_data){.size = sizeof *data,
+                           .layout = TAGWIRE_LAYOUT_IOVEC,
+                           .count = count,
+                           .iovec = (tagwire_iovec *)runs};
+    return length ? MPI_ERR_NO_MEM : MPI_SUCCESS;
+}
+
+/* Absolute addresses may lead to several kinds of memory, and each run is then looked up. */
+static bool needs_runs(const pml_layout_t *layout, bool is_regular, const pml_buffer_t *buffer)
+{
+    if (!pml.has_cuda || layout->data.layout == TAGWIRE_LAYOUT_CONTIGUOUS) return false;
+    return buffer->start == MPI_BOTTOM || (!is_regular && pml_may_be_on_device(buffer));
+}
+
 pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t count,
                            ompi_datatype_t *type, bool sending)
 {
-    if (pml_describe_regular(layout, buffer, count, type)) return NULL;
-    pml_packer_t *packer = new_packer(buffer, count, type, sending);
+    const pml_buffer_t whole = {buffer, count, type};
+    size_t length = pml_length_of(type, count);
+    bool is_regular = pml_describe_regular(layout, buffer, count, type);
+    pml_packer_t *packer = NULL;
+    if (needs_runs(layout, is_regular, &whole)) {
+        if (pml_list_runs(&layout->data, &whole, length) == MPI_SUCCESS &&
+            (packer = calloc(1, sizeof *packer))) {
+            packer->runs = (void *)layout->data.iovec;
+            return packer;
+        }
+        free((void *)layout->data.iovec);
+    } else if (is_regular) {
+        return NULL;
+    } else {
+        packer = new_packer(buffer, count, type, sending);
+    }
     layout->data.layout = TAGWIRE_LAYOUT_CALLBACKS;
-    layout->data.length = pml_length_of(type, count);
+    layout->data.length = length;
     layout->data.pack = packer ? pack : NULL;
     layout->data.unpack = packer ? unpack : NULL;
     layout->data.argument = packer;
@@ -133,6 +187,9 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
 
 bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t *type)
 {
+    const pml_buffer_t from = {buffer, count, type};
+    if (pml_may_be_on_device(&from))
+        return !pml_copy_by_message(&from, &(pml_buffer_t){into, pml_length_of(type, count), MPI_PACKED});
     pml_packer_t *packer = new_packer(buffer, count, type, true);
     bool packed = packer && pack(packer, 0, into, pml_length_of(type, count)) == 0;
     pml_packer_free(packer);

@@ -10,6 +10,12 @@ enum { PML_MOST_DIMENSIONS = 4 };
 typedef struct pml_packer pml_packer_t;
 
 typedef struct {
+    const void *start;
+    size_t count;
+    ompi_datatype_t *type;
+} pml_buffer_t;
+
+typedef struct {
     tagwire_data data;
     tagwire_dimension dimensions[PML_MOST_DIMENSIONS];
 } pml_layout_t;
@@ -40,7 +46,21 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
                            ompi_datatype_t *type, bool sending);
 void pml_packer_free(pml_packer_t *packer);
 
+/* Describes the first `length` bytes as an iovec, which the caller frees, after an error too. */
+int pml_list_runs(tagwire_data *data, const pml_buffer_t *buffer, size_t length);
+
 /* Packs a whole buffer, and returns whether that worked. */
 bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t *type);
+
+/* device.c */
+
+bool pml_is_on_device(const void *pointer);
+int pml_copy_by_message(const pml_buffer_t *from, const pml_buffer_t *to);
+
+static inline bool pml_may_be_on_device(const pml_buffer_t *buffer)
+{
+    return pml.has_cuda &&
+           (buffer->start == MPI_BOTTOM || pml_is_on_device(pml_start_of(buffer->start, buffer->type)));
+}
 
 #endif

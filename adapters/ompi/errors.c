@@ -18,6 +18,7 @@ __attribute__((cold)) int pml_error(tagwire_status status)
     case TAGWIRE_INVALID_ARGUMENT: return MPI_ERR_ARG;
     case TAGWIRE_OUT_OF_BOUNDS: return MPI_ERR_RMA_RANGE;
     case TAGWIRE_PACKING: return MPI_ERR_TYPE;
+    case TAGWIRE_DEVICE: return MPI_ERR_BUFFER;
     case TAGWIRE_PROTOCOL:
     case TAGWIRE_INTERNAL: return MPI_ERR_INTERN;
     default: return MPI_ERR_OTHER;

@@ -15,6 +15,8 @@ typedef struct {
     tagwire_worker *worker;
     /* MPI_THREAD_MULTIPLE. */
     bool threads;
+    /* Whether a buffer may be a GPU's memory. */
+    bool has_cuda;
     /* How many windows are Tagwire's. */
     int windows;
 } pml_state_t;

@@ -1,7 +1,9 @@
 //! What the workers of one program share.
 
 use super::Settings;
+use super::settings::CudaUse;
 use crate::base::Result;
+use crate::memory::cuda;
 use crate::sys::devices::{self, Device, DeviceKind};
 use crate::sys::host;
 use crate::transport::shm;
@@ -16,7 +18,7 @@ pub struct Context {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TransportInfo {
-    /// As `TAGWIRE_TRANSPORTS` spells it.
+    /// As `TAGWIRE_TRANSPORTS` spells it, or "cuda".
     pub name: &'static str,
     pub device: String,
     /// The reason, where it cannot be used.
@@ -75,6 +77,12 @@ impl Context {
                 }),
             ),
         }
+        let obstacle = match self.settings.cuda {
+            CudaUse::Off => Some("TAGWIRE_CUDA is off"),
+            _ => cuda::obstacle(),
+        };
+        let (device, unusable) = ("memory of GPUs".into(), obstacle.map(String::from));
+        all.push(TransportInfo { name: "cuda", device, unusable });
         all
     }
 }

@@ -10,6 +10,7 @@ pub use crate::base::{
     Selector, Shape, Span, Update,
 };
 pub use crate::memory::Packer;
+pub use crate::memory::cuda::MemoryKind;
 pub use crate::protocol::rma::{Location, RemoteId, RemoteInfo, Signal};
 pub use crate::protocol::{Counters, SendMode};
 pub use crate::sys::devices::{Device, DeviceKind, Subnet};

@@ -20,6 +20,14 @@ pub struct Settings {
     pub(crate) tcp: tcp::Options,
     pub(crate) log: Level,
     pub(crate) engine: Config,
+    pub(crate) cuda: CudaUse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CudaUse {
+    On,
+    Staged,
+    Off,
 }
 
 /// One setting, for display.
@@ -45,6 +53,8 @@ struct Setting {
 const LEVELS: [(&str, Level); 3] =
     [("off", Level::Off), ("warn", Level::Warn), ("info", Level::Info)];
 const SINGLE_COPY: [(&str, bool); 2] = [("auto", false), ("always", true)];
+const CUDA: [(&str, CudaUse); 3] =
+    [("on", CudaUse::On), ("staged", CudaUse::Staged), ("off", CudaUse::Off)];
 type Switch = fn(&mut Transports) -> &mut bool;
 const TRANSPORTS: [(&str, Switch); 4] = [
     ("self", |all| &mut all.own),
@@ -53,7 +63,7 @@ const TRANSPORTS: [(&str, Switch); 4] = [
     ("tcp", |all| &mut all.tcp),
 ];
 
-const CATALOGUE: [Setting; 7] = [
+const CATALOGUE: [Setting; 8] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "self,shm,cma,tcp",
@@ -121,6 +131,13 @@ const CATALOGUE: [Setting; 7] = [
             choose(value, &SINGLE_COPY).map(|found| settings.engine.always_single_copy = found)
         },
         show: |settings| name_of(settings.engine.always_single_copy, &SINGLE_COPY),
+    },
+    Setting {
+        name: "TAGWIRE_CUDA",
+        default: "on",
+        help: "on (where there is a driver), staged (never copy from device to device), or off",
+        parse: |settings, value| choose(value, &CUDA).map(|found| settings.cuda = found),
+        show: |settings| name_of(settings.cuda, &CUDA),
     },
 ];
 
@@ -205,6 +222,7 @@ impl Default for Settings {
             tcp: tcp::Options { devices: Vec::new(), ports: 0..=0, patience: Duration::ZERO },
             log: Level::Off,
             engine: Config { unexpected_budget: 0, always_single_copy: false },
+            cuda: CudaUse::Off,
         };
         for setting in &CATALOGUE {
             (setting.parse)(&mut settings, &setting.default.to_lowercase())
@@ -287,6 +305,7 @@ mod tests {
             ("unexpected_budget", "1.5MB", "1536KiB"),
             ("unexpected_budget", "0", "0"),
             ("single_copy", "Always", "always"),
+            ("cuda", " Staged ", "staged"),
         ] {
             assert_eq!(shown(name, typed).unwrap(), meant);
         }

@@ -28,7 +28,7 @@ pub enum ErrorKind {
     Protocol,
     /// The system refused memory, a descriptor or a call.
     Resource,
-    /// The sender's pack callback failed, which fails both sides; or this receive's unpack did.
+    /// The sender's pack callback or device failed, which fails both sides; or this receive's unpack did.
     Packing,
     /// The time limit passed.
     TimedOut,
@@ -40,6 +40,8 @@ pub enum ErrorKind {
     Forbidden,
     /// The key's region has been destroyed.
     StaleKey,
+    /// The CUDA driver failed a call or a copy.
+    Device,
     /// A fault in Tagwire. The worker is unusable.
     Internal,
 }
@@ -57,12 +59,13 @@ impl ErrorKind {
             Self::Closed => c"the connection is closed",
             Self::Protocol => c"the peer broke the protocol",
             Self::Resource => c"out of resources",
-            Self::Packing => c"a pack or unpack callback failed",
+            Self::Packing => c"a pack or unpack callback failed, or the sender's device did",
             Self::TimedOut => c"timed out",
             Self::WouldBlock => c"the operation cannot finish at once",
             Self::OutOfBounds => c"the access reaches outside its region",
             Self::Forbidden => c"the key lacks the right",
             Self::StaleKey => c"the key is stale: its region has been destroyed",
+            Self::Device => c"the CUDA driver failed a copy",
             Self::Internal => c"internal error",
         }
     }

@@ -13,5 +13,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use ids::{Envelope, Key, Outcome, PeerId, Selector};
 pub use queue::{Handle, NONE, Queue};
 pub use rights::Rights;
-pub use shape::{Dimension, MOST_DIMENSIONS, SPARSE_LENGTH, Shape, Span};
+pub use shape::{Blocks, Dimension, MOST_DIMENSIONS, SPARSE_LENGTH, Shape, Span, reach};
 pub use update::{Element, Operator, Update};

@@ -1,5 +1,7 @@
 //! How bytes lie in memory, where they are not in one run.
 
+use std::ops::Range;
+
 pub const MOST_DIMENSIONS: usize = 4;
 /// The length of a sparse region, and of no other.
 pub const SPARSE_LENGTH: usize = isize::MAX as usize;
@@ -11,6 +13,50 @@ pub struct Dimension {
     pub count: u64,
     /// Bytes from the start of one repeat to the start of the next. May be negative.
     pub stride: i64,
+}
+
+/// From the lowest byte to the highest, of a block at an offset that these levels repeat.
+#[inline]
+pub fn reach(offset: i128, block: usize, levels: &[Dimension]) -> Range<i128> {
+    levels.iter().fold(offset..offset + block as i128, |reach, level| {
+        let far = i128::from(level.count.saturating_sub(1)) * i128::from(level.stride);
+        reach.start.saturating_add(far.min(0))..reach.end.saturating_add(far.max(0))
+    })
+}
+
+/// Equal blocks at one distance.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Blocks {
+    pub offset: usize,
+    pub length: usize,
+    pub count: usize,
+    pub stride: isize,
+}
+
+impl Blocks {
+    #[inline(always)]
+    pub fn run(offset: usize, length: usize) -> Self {
+        Self { offset, length, count: 1, stride: 0 }
+    }
+
+    pub fn bytes(self) -> usize {
+        self.length * self.count
+    }
+
+    #[inline(always)]
+    pub fn skip(&mut self, blocks: usize) {
+        self.offset = self.offset.wrapping_add_signed(self.stride.wrapping_mul(blocks as isize));
+        self.count -= blocks;
+    }
+
+    /// One to `most` of its bytes, from behind the first `before`.
+    pub fn part(mut self, before: usize, most: usize) -> Self {
+        self.skip(before / self.length);
+        match before % self.length {
+            0 if most >= self.length => Self { count: self.count.min(most / self.length), ..self },
+            within => Self::run(self.offset + within, most.min(self.length - within)),
+        }
+    }
 }
 
 /// One run of a region's bytes.

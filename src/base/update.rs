@@ -160,6 +160,22 @@ impl Update {
         (if self.element.is_compound() { length } else { runs }) % self.element.size() == 0
     }
 
+    /// Updates elements that nothing else touches.
+    pub(crate) fn apply(self, elements: &mut [u8], operands: &[u8]) {
+        let size = self.element.size();
+        let word = |bytes: &[u8]| bytes.iter().rev().fold(0, |word, &it| word << 8 | u64::from(it));
+        let operand = |index: usize| operands.get(index * size..(index + 1) * size).unwrap_or(&[]);
+        for (index, element) in elements.chunks_exact_mut(size).enumerate() {
+            if self.element.is_compound() {
+                self.combine_compound(element, operand(index));
+            } else {
+                let new =
+                    self.combine(word(element), word(operand(index)), word(operand(index + 1)));
+                element.copy_from_slice(&new.to_le_bytes()[..size]);
+            }
+        }
+    }
+
     /// Like [`Self::combine`], for each of the short elements in a word.
     #[inline(always)]
     pub(crate) fn combine_all(self, old: u64, operands: u64) -> u64 {

@@ -142,7 +142,12 @@ pub unsafe extern "C" fn tagwire_put_data(
         };
         access("tagwire_put_data", (worker, request), |worker, record| {
             let signal: Option<Result<_>> = (!signal.is_null()).then(signalled);
-            worker.put(located(location)?, described(data, true)?, signal.transpose()?, record)
+            worker.put(
+                located(location)?,
+                described(worker, data, true)?,
+                signal.transpose()?,
+                record,
+            )
         })
     }
 }
@@ -196,7 +201,7 @@ pub unsafe extern "C" fn tagwire_get_data(
     // SAFETY: the header's contract.
     unsafe {
         access("tagwire_get_data", (worker, request), |worker, record| {
-            worker.get(located(location)?, described(data, false)?, record)
+            worker.get(located(location)?, described(worker, data, false)?, record)
         })
     }
 }
@@ -215,7 +220,8 @@ unsafe fn copy_element(from: *const u8, to: *mut u8, size: usize) {
 
 /// Applies a tagwire_op to one element, of a tagwire_type that is not compound, and puts its old
 /// value in `result` unless that is null. `operand` and `expected` point to values of the type,
-/// which are copied, or are null where the op has no use for them. See tagwire_put.
+/// which are copied, or are null where the op has no use for them. All three are host memory.
+/// See tagwire_put.
 ///
 /// An update is atomic with every other update of the same element, whichever way each comes. A
 /// misaligned element works, more slowly. Puts, loads and stores are not updates.
@@ -277,10 +283,10 @@ pub unsafe extern "C" fn tagwire_accumulate(
 ) -> Status {
     // SAFETY: the header's contract.
     unsafe {
-        let optional = |data: *const tagwire_data, sending| {
-            (!data.is_null()).then(|| described(data, sending)).transpose()
-        };
         access("tagwire_accumulate", (worker, request), |worker, record| {
+            let optional = |data: *const tagwire_data, sending| {
+                (!data.is_null()).then(|| described(worker, data, sending)).transpose()
+            };
             let data = (optional(operands, true)?, optional(results, false)?);
             worker.accumulate(located(location)?, Update::from_codes(op, r#type)?, data, record)
         })

@@ -86,7 +86,13 @@ pub unsafe extern "C" fn tagwire_send_active(
         let header = slice(header.cast(), header_length, "header")?;
         started(
             worker,
-            worker.send_active(peer(endpoint)?, number, header, described(data, true)?, record)?,
+            worker.send_active(
+                peer(endpoint)?,
+                number,
+                header,
+                described(worker, data, true)?,
+                record,
+            )?,
             record,
         )
     })

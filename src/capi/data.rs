@@ -1,8 +1,9 @@
 //! The description of data in any layout.
 
-use super::boundary::{bytes, invalid, non_null, sized, slice};
-use crate::api::raw::{Data, Piece, Pieces, Strided};
-use crate::api::{Dimension, Packer, Result};
+use super::boundary::{borrow, bytes, guard, invalid, non_null, sized, slice};
+use super::worker::tagwire_worker;
+use crate::api::raw::{Data, Piece, Pieces, Placement, Status, Strided, Worker};
+use crate::api::{Dimension, MemoryKind, Packer, Result};
 use std::ffi::c_void;
 
 #[repr(u32)]
@@ -53,6 +54,12 @@ pub struct tagwire_data {
         ) -> i32,
     >,
     pub argument: *mut c_void,
+    /// One of tagwire_memory. Stating TAGWIRE_MEMORY_HOST saves asking the CUDA driver.
+    pub memory: u64,
+    /// One if the memory must not be touched before the work that is now in `stream` is over.
+    pub after_stream: u64,
+    /// A CUstream or cudaStream_t. Null is the default stream.
+    pub stream: *mut c_void,
 }
 
 struct Callbacks(tagwire_data);
@@ -78,11 +85,29 @@ impl Packer for Callbacks {
 
 /// # Safety
 /// The header's contract for `tagwire_data`.
-pub unsafe fn described(data: *const tagwire_data, sending: bool) -> Result<Data> {
+pub unsafe fn described(worker: &Worker, data: *const tagwire_data, sending: bool) -> Result<Data> {
+    use MemoryKind::*;
+    // SAFETY: the caller promises it.
+    let data = unsafe { sized(non_null(data.cast_mut(), "data")?.as_ptr(), "data") }?;
+    let Some(&memory) = [Unknown, Host, Device, Managed].get(data.memory as usize) else {
+        return Err(invalid(format_args!("`data.memory` is {}, which is unknown", data.memory)));
+    };
+    let after = match data.after_stream {
+        0 if data.stream.is_null() => None,
+        1 => Some(data.stream),
+        _ => return Err(invalid("`data.after_stream` must be one with a stream, or else zero")),
+    };
+    // SAFETY: the caller promises it.
+    unsafe { worker.locate(laid_out(data, sending)?, Placement { memory, after }) }
+}
+
+/// # Safety
+/// As for [`described`].
+#[inline(always)]
+unsafe fn laid_out(data: tagwire_data, sending: bool) -> Result<Data> {
     use tagwire_layout::*;
     // SAFETY: the caller promises it.
     unsafe {
-        let data = sized(non_null(data.cast_mut(), "data")?.as_ptr(), "data")?;
         let is = |layout: tagwire_layout| data.layout == layout as u64;
         if is(LAYOUT_CONTIGUOUS) {
             bytes(data.start, data.length).map(Data::from)
@@ -101,4 +126,28 @@ pub unsafe fn described(data: *const tagwire_data, sending: bool) -> Result<Data
             Ok(Data::packed(data.length as usize, Box::new(Callbacks(data))))
         }
     }
+}
+
+/// One if the worker takes device memory: there is a CUDA driver, and TAGWIRE_CUDA is not off. That
+/// never changes, and says nothing of whether there is a GPU. Otherwise zero.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_worker_has_cuda(worker: *mut tagwire_worker) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe { worker.as_ref() }.is_some_and(|worker| worker.0.has_cuda()).into()
+}
+
+/// Gives the tagwire_memory that an operation would find at a pointer, which is never unknown. It
+/// does not start CUDA.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_memory_query(
+    worker: *mut tagwire_worker,
+    pointer: *const c_void,
+    memory: *mut u64,
+) -> Status {
+    // SAFETY: the header's contract.
+    guard("tagwire_memory_query", || unsafe {
+        non_null(memory, "memory")?
+            .write(borrow(worker, "worker")?.0.memory_of(pointer.cast()) as u64);
+        Ok(Status::OK)
+    })
 }

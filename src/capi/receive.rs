@@ -97,7 +97,7 @@ unsafe extern "C" fn post_in_full(
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(
             worker,
-            worker.receive(&checked(selector)?, bytes(buffer, length)?.into(), record)?,
+            worker.receive(&checked(selector)?, worker.located(bytes(buffer, length)?)?, record)?,
             record,
         )
     })
@@ -116,7 +116,7 @@ pub unsafe extern "C" fn tagwire_receive_data(
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(
             worker,
-            worker.receive(&checked(selector)?, described(data, false)?, record)?,
+            worker.receive(&checked(selector)?, described(worker, data, false)?, record)?,
             record,
         )
     })
@@ -188,7 +188,7 @@ unsafe extern "C" fn receive_in_full(
         let (selector, bytes) = (checked(selector)?, bytes(buffer, length)?);
         out.write(match worker.receive_promptly(&selector, bytes)? {
             Some(report) => report,
-            None => worker.receive_blocking(&selector, bytes.into(), timeout_ns)?,
+            None => worker.receive_blocking(&selector, worker.located(bytes)?, timeout_ns)?,
         });
         judge(worker, out.as_ref())
     })
@@ -235,6 +235,10 @@ pub unsafe extern "C" fn tagwire_receive_message(
     guard("tagwire_receive_message", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         let message = Message::from_bits(message).ok_or_else(|| invalid("`message` is zero"))?;
-        started(worker, worker.receive_message(message, described(data, false)?, record)?, record)
+        started(
+            worker,
+            worker.receive_message(message, described(worker, data, false)?, record)?,
+            record,
+        )
     })
 }

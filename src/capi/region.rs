@@ -40,7 +40,7 @@ pub fn remote_of(bits: u64) -> Result<RemoteId> {
     RemoteId::from_bits(bits).ok_or_else(|| invalid("`remote` is zero"))
 }
 
-/// Exposes the caller's memory, at any alignment, with any of tagwire_rights. It must stay valid
+/// Exposes host or device memory, at any alignment, with any of tagwire_rights. It must stay valid
 /// until the region or the worker is destroyed. A worker's first region starts a thread, which
 /// serves peers while the caller is outside the library.
 #[unsafe(no_mangle)]
@@ -99,7 +99,8 @@ pub unsafe extern "C" fn tagwire_region_create_sparse(
     })
 }
 
-/// Adds a range to a sparse region. It must overlap no other, and stay valid while it is attached.
+/// Adds a range of host memory to a sparse region. It must overlap no other, and stay valid while
+/// it is attached.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_region_attach(
     worker: *mut tagwire_worker,
@@ -218,8 +219,8 @@ pub unsafe extern "C" fn tagwire_remote_query(
 }
 
 /// Where loads and stores reach the region until `remote` is closed; null where they do not. They
-/// do for this worker's own regions, and for those that a peer on shared memory allocated. Nothing
-/// checks them against the rights. The first call may wait for the owner's thread to answer.
+/// do for this worker's own regions, and for those that a peer on shared memory allocated, but never
+/// for device memory. Nothing checks them against the rights. The first call may wait for the owner's thread to answer.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_remote_pointer(
     worker: *mut tagwire_worker,

@@ -106,7 +106,11 @@ unsafe extern "C" fn send_in_full(
             return Ok(Status::OK);
         }
         let Some(record) = NonNull::new(request) else { return Ok(Status::WOULD_BLOCK) };
-        started(worker, worker.send(peer, key, bytes.into(), SendMode::Standard, record)?, record)
+        started(
+            worker,
+            worker.send(peer, key, worker.located(bytes)?, SendMode::Standard, record)?,
+            record,
+        )
     })
 }
 
@@ -128,7 +132,7 @@ pub unsafe extern "C" fn tagwire_send_data(
         let mode = if flags == 0 { SendMode::Standard } else { SendMode::Synchronous };
         started(
             worker,
-            worker.send(peer(endpoint)?, key, described(data, true)?, mode, record)?,
+            worker.send(peer(endpoint)?, key, described(worker, data, true)?, mode, record)?,
             record,
         )
     })

@@ -5,7 +5,7 @@ mod region;
 
 pub use region::{Lending, Region, Witness};
 
-use crate::base::{Error, Outcome, PeerId, Result};
+use crate::base::{Blocks, Error, Outcome, PeerId, Result};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
@@ -24,7 +24,8 @@ pub type Copied = std::result::Result<(), Refused>;
 
 /// The caller's data, seen as a run of bytes.
 ///
-/// Data without an address is read or written once, front to back.
+/// Data without an address is read or written once, front to back. It may be late: a device copies
+/// it in its own time, or it may not be touched yet. Dropping it then waits for the device.
 pub trait Buffer {
     fn length(&self) -> usize;
     /// Where the bytes lie, if they are contiguous and a peer may copy them itself.
@@ -47,7 +48,35 @@ pub trait Buffer {
     fn fill_plainly(&mut self, _message: &[u8]) -> bool {
         false
     }
+
+    fn is_late(&self) -> bool {
+        false
+    }
+
+    /// Whether it may be touched. Before that it cannot be read, and keeps what is written.
+    fn has_begun(&mut self) -> bool {
+        true
+    }
+
+    /// The end of what can be read now from an offset on. It fetches ahead, lets go of what lies
+    /// before the offset, and looks no further once it has found `least` bytes.
+    fn readable(&mut self, _offset: usize, _least: usize) -> usize {
+        self.length()
+    }
+
+    /// The end of what should be written by now. It takes more, and holds more memory for that.
+    fn writable(&mut self) -> usize {
+        self.length()
+    }
+
+    /// Nothing more is read or written. `None` while a copy still uses the caller's memory.
+    fn settle(&mut self) -> Option<Result<()>> {
+        Some(Ok(()))
+    }
 }
+
+/// What a local peer needs to copy a device's buffer itself. The engine does not look inside.
+pub type Export = [u8; 176];
 
 /// Where the engine reports the end of each pending operation, exactly once.
 pub trait Completions {
@@ -122,7 +151,7 @@ pub trait Sink {
 /// Ordered, reliable frames to each peer and, where the path has them, remote reads and writes.
 pub trait Fabric {
     type Buffer: Buffer;
-    type Region: Region;
+    type Region: Region<Buffer = Self::Buffer>;
 
     /// Picks a path and starts to connect. Later failures come through [`Sink::lost`].
     fn open(&mut self, peer: PeerId) -> Result<Costs>;
@@ -216,6 +245,28 @@ pub trait Fabric {
 
     /// Maps what a peer lent last, if that has this ticket and length.
     fn borrow(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Self::Region>;
+
+    /// `None` unless the buffer is a device's, and the peer may be able to copy it.
+    fn export(&mut self, _peer: PeerId, _buffer: &Self::Buffer) -> Option<Export> {
+        None
+    }
+
+    /// Starts to copy some bytes of a peer's export to the front of a buffer that has not been
+    /// written. It is over when the buffer settles. On false they must come another way.
+    fn import(
+        &mut self,
+        _peer: PeerId,
+        _buffer: &mut Self::Buffer,
+        _export: &Export,
+        _wanted: &[Blocks],
+    ) -> bool {
+        false
+    }
+
+    /// Whether the peer still stands by the buffers that it has exported.
+    fn is_intact(&self, _peer: PeerId) -> bool {
+        true
+    }
 
     /// Nanoseconds on a clock that never goes back.
     fn now(&self) -> u64;

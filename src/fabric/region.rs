@@ -1,6 +1,7 @@
 //! Memory that is exposed to one-sided access.
 
-use crate::base::Update;
+use super::Buffer;
+use crate::base::{Blocks, Update};
 
 /// Where a region lies in its owner's process, and what shows there that it still does.
 #[derive(Clone, Copy, Debug)]
@@ -21,8 +22,11 @@ pub enum Lending {
 
 /// A region that loads and stores reach: this process's own, or a peer's that it has mapped.
 ///
-/// Each method that takes a range gives `None` unless all of the range is exposed.
+/// Each method that takes a range gives `None` unless all of the range is exposed. A region in
+/// a device's memory has [`Self::device_part`] in their place.
 pub trait Region {
+    type Buffer: Buffer;
+
     fn length(&self) -> usize;
     /// False once its owner has withdrawn it.
     fn is_live(&self) -> bool;
@@ -44,6 +48,11 @@ pub trait Region {
         operands: &[u8],
         results: &mut [u8],
     ) -> Option<()>;
+
+    /// Blocks that are within the region, as late data.
+    fn device_part(&self, _blocks: Vec<Blocks>) -> Option<Self::Buffer> {
+        None
+    }
 
     /// `None` where a peer may not copy to it directly.
     fn witness(&self) -> Option<Witness>;

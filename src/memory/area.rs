@@ -3,9 +3,10 @@
 //! Each has a header, which in shared memory comes before the data. Its stamp is random while the
 //! region is exposed and zero afterwards, so whoever can read it knows whether the region lasts.
 
+use super::cuda::Site;
 use super::segment::{Label, damaged};
-use super::{Bytes, atomics};
-use crate::base::{Error, Result, SPARSE_LENGTH, Update};
+use super::{Bytes, Data, atomics};
+use crate::base::{Blocks, Error, Result, SPARSE_LENGTH, Update};
 use crate::fabric::{Region, Witness};
 use crate::sys::{host, mapping::Mapping};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -39,7 +40,9 @@ pub struct Area {
     start: usize,
     length: usize,
     header: NonNull<Header>,
-    is_sparse: bool,
+    /// Whether some addresses are not for loads and stores: it is sparse, or a device's.
+    has_holes: bool,
+    device: Option<Site>,
     /// Whether this process owns it.
     is_own: bool,
     backing: Arc<Backing>,
@@ -78,6 +81,19 @@ impl Area {
         area.stamped()
     }
 
+    /// Its header is shared memory, which tells the peers that read it directly whether it lasts.
+    ///
+    /// # Safety
+    /// As for [`Self::register`].
+    pub unsafe fn on_device(site: Site, start: *mut u8, length: usize) -> Result<Self> {
+        let start = start as usize;
+        Ok(Self { start, length, has_holes: true, device: Some(site), ..Self::allocate(0)? })
+    }
+
+    pub fn is_device(&self) -> bool {
+        self.device.is_some()
+    }
+
     /// Maps what a peer allocated.
     pub fn adopt(file: impl AsFd, length: usize) -> Result<Self> {
         let total = length.checked_add(HEADER_BYTES).ok_or_else(damaged)?;
@@ -93,7 +109,7 @@ impl Area {
 
     fn new(start: usize, length: usize, backing: Backing) -> Self {
         let backing = Arc::new(backing);
-        let (header, is_sparse) = match &*backing {
+        let (header, has_holes) = match &*backing {
             Backing::Private(header, ranges) => (header.into(), ranges.is_some()),
             Backing::Shared(mapping) => {
                 (NonNull::new(mapping.start().cast()).expect("a mapping is not null"), false)
@@ -103,7 +119,8 @@ impl Area {
             start,
             length,
             header,
-            is_sparse,
+            has_holes,
+            device: None,
             is_own: true,
             backing,
             updating: Arc::default(),
@@ -126,7 +143,8 @@ impl Area {
 
     /// The same memory, for the owner's accesses to itself. They must not overlap [`Self::retire`].
     pub fn share(&self) -> Self {
-        Self { backing: self.backing.clone(), updating: self.updating.clone(), file: None, ..*self }
+        let (backing, updating) = (self.backing.clone(), self.updating.clone());
+        Self { backing, updating, file: None, device: None, ..*self }
     }
 
     pub fn start(&self) -> *mut u8 {
@@ -191,12 +209,14 @@ impl Area {
     #[inline(always)]
     fn place(&self, offset: usize, length: usize) -> Option<*mut u8> {
         let end = offset.checked_add(length).filter(|&end| end <= self.length)?;
-        (!self.is_sparse || self.is_attached(offset, end))
+        (!self.has_holes || self.is_attached(offset, end))
             .then_some((self.start + offset).max(1) as *mut u8)
     }
 }
 
 impl Region for Area {
+    type Buffer = Data;
+
     #[inline(always)]
     fn length(&self) -> usize {
         self.length
@@ -251,9 +271,14 @@ impl Region for Area {
         Some(())
     }
 
+    fn device_part(&self, mut blocks: Vec<Blocks>) -> Option<Data> {
+        blocks.iter_mut().for_each(|blocks| blocks.offset += self.start);
+        Some(self.device.as_ref()?.data(blocks))
+    }
+
     fn witness(&self) -> Option<Witness> {
         let stamp = &self.header().stamp;
-        (!self.is_sparse).then(|| Witness {
+        (!self.has_holes).then(|| Witness {
             start: self.start as u64,
             address: stamp.as_ptr() as u64,
             stamp: zerocopy::transmute!(stamp.each_ref().map(|word| word.load(Relaxed))),

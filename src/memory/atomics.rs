@@ -40,7 +40,7 @@ unsafe fn apply_many(
 ) {
     // One instruction does all the short elements of a word.
     let size = update.element().size();
-    if length < 8 || size == 8 || place as usize % size != 0 {
+    if length < 8 || size == 8 || !(place as usize).is_multiple_of(size) {
         // SAFETY: the caller promises it.
         return unsafe { apply_each(place, (length, size), update, operands, results) };
     }

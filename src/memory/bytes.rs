@@ -30,6 +30,11 @@ impl Bytes {
     }
 
     #[inline(always)]
+    pub fn start(self) -> *const u8 {
+        self.start
+    }
+
+    #[inline(always)]
     fn at(&self, offset: usize, length: usize) -> *mut u8 {
         assert!(offset <= self.length && length <= self.length - offset);
         self.start.wrapping_add(offset)

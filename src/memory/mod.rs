@@ -3,6 +3,7 @@
 mod area;
 mod atomics;
 mod bytes;
+pub mod cuda;
 mod pieces;
 pub mod segment;
 mod strided;
@@ -12,7 +13,9 @@ pub use bytes::Bytes;
 pub use pieces::{Piece, Pieces};
 pub use strided::Strided;
 
+use crate::base::{Error, Result};
 use crate::fabric::{Buffer, Copied, Refused};
+use cuda::{DeviceData, Gated};
 use std::ops::Range;
 
 /// Data that the caller's own code lays out. It is packed or unpacked once, front to back, while
@@ -27,6 +30,10 @@ enum Layout {
     Pieces(Pieces),
     Strided(Strided),
     Packed(Box<dyn Packer>),
+    Device(Box<DeviceData>),
+    Gated(Gated),
+    /// What became of gated data.
+    Failed(Error),
 }
 
 /// The memory that one operation sends from or receives into.
@@ -43,6 +50,22 @@ impl Data {
 
     fn laid_out(length: usize, layout: Layout) -> Self {
         Self { bytes: Bytes::unplaced(length), layout: Some(Box::new(layout)) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn on_device(&self) -> Option<&DeviceData> {
+        if let Layout::Device(device) = self.layout.as_deref()? { Some(device) } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn on_device_mut(&mut self) -> Option<&mut DeviceData> {
+        if let Layout::Device(device) = self.layout.as_deref_mut()? { Some(device) } else { None }
+    }
+}
+
+impl From<DeviceData> for Data {
+    fn from(device: DeviceData) -> Self {
+        Self::laid_out(device.length(), Layout::Device(device.into()))
     }
 }
 
@@ -77,6 +100,8 @@ impl Layout {
             Self::Pieces(pieces) => pieces.read(offset, into),
             Self::Strided(strided) => strided.read(offset, into),
             Self::Packed(packer) => return packer.pack(offset, into).then_some(()).ok_or(Refused),
+            Self::Device(device) => return device.read(offset, into),
+            Self::Gated(_) | Self::Failed(_) => return Err(Refused),
         }
         Ok(())
     }
@@ -90,6 +115,9 @@ impl Layout {
             Self::Packed(packer) => {
                 return packer.unpack(offset, from).then_some(()).ok_or(Refused);
             }
+            Self::Device(device) => return device.write(from),
+            Self::Gated(gated) => gated.hold(from),
+            Self::Failed(_) => return Err(Refused),
         }
         Ok(())
     }
@@ -106,7 +134,10 @@ impl Buffer for Data {
     }
 
     fn view(&self, range: Range<usize>) -> Option<&[u8]> {
-        self.bytes.view(range)
+        match self.on_device() {
+            None => self.bytes.view(range),
+            Some(device) => device.view(range),
+        }
     }
 
     fn window(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
@@ -134,5 +165,43 @@ impl Buffer for Data {
         self.layout.is_none()
             && message.len() <= self.length()
             && self.bytes.write(0, message).is_ok()
+    }
+
+    #[inline(always)]
+    fn is_late(&self) -> bool {
+        use Layout::*;
+        matches!(self.layout.as_deref(), Some(Device(_) | Gated(_) | Failed(_)))
+    }
+
+    fn has_begun(&mut self) -> bool {
+        let Some(Layout::Gated(gated)) = self.layout.as_deref_mut() else { return true };
+        let Some(opened) = gated.open() else { return false };
+        *self = opened.unwrap_or_else(|error| Self::laid_out(self.length(), Layout::Failed(error)));
+        true
+    }
+
+    #[inline(always)]
+    fn readable(&mut self, offset: usize, least: usize) -> usize {
+        let length = self.length();
+        if self.is_late() && !self.has_begun() {
+            return offset;
+        }
+        self.on_device_mut().map_or(length, |device| device.readable(offset, least))
+    }
+
+    fn writable(&mut self) -> usize {
+        let length = if self.has_begun() { self.length() } else { 0 };
+        self.on_device_mut().map_or(length, DeviceData::writable)
+    }
+
+    fn settle(&mut self) -> Option<Result<()>> {
+        match self.layout.as_deref_mut() {
+            Some(Layout::Gated(gated)) if gated.holds_any() => {
+                self.has_begun().then(|| self.settle())?
+            }
+            Some(Layout::Device(device)) => device.settle(),
+            Some(Layout::Failed(error)) => Some(Err(error.clone())),
+            _ => Some(Ok(())),
+        }
     }
 }

@@ -41,6 +41,10 @@ impl Pieces {
         self.length
     }
 
+    pub(super) fn list(&self) -> &[Piece] {
+        &self.list
+    }
+
     pub(super) fn contiguous(&self) -> Option<Bytes> {
         // SAFETY: `new` was promised it.
         matches!(self.list[..], [_])

@@ -1,7 +1,7 @@
 //! Equal blocks at regular distances, in up to four dimensions.
 
 use super::bytes::{Bytes, copy};
-use crate::base::{Dimension, Error, MOST_DIMENSIONS, Result};
+use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result};
 use std::mem::MaybeUninit;
 
 const LINE: usize = 64;
@@ -25,6 +25,16 @@ pub struct Strided {
 unsafe impl Send for Strided {}
 
 impl Strided {
+    /// For a device's copies alone. The offset is an address.
+    pub(super) fn of_blocks(blocks: Blocks) -> Self {
+        let mut dimensions = [ONCE; MOST_DIMENSIONS];
+        if blocks.count > 1 {
+            dimensions[0] = Dimension { count: blocks.count as u64, stride: blocks.stride as i64 };
+        }
+        let (start, block) = (blocks.offset as *mut u8, blocks.length);
+        Self { start, block, dimensions, length: blocks.bytes() }
+    }
+
     /// `dimensions` are innermost first.
     ///
     /// # Safety
@@ -67,6 +77,28 @@ impl Strided {
 
     pub(super) fn length(&self) -> usize {
         self.length
+    }
+
+    pub(super) fn start(&self) -> *const u8 {
+        self.start
+    }
+
+    pub(super) fn shape(&self) -> (usize, [Dimension; MOST_DIMENSIONS]) {
+        (self.block, self.dimensions)
+    }
+
+    /// The innermost repeats that hold an offset, and how many bytes come before them.
+    pub(super) fn row_at(&self, offset: usize) -> (usize, Blocks) {
+        let [inner, outer @ ..] = self.dimensions;
+        let (count, stride) = (inner.count as usize, inner.stride as isize);
+        let mut row = Blocks { offset: self.start as usize, length: self.block, count, stride };
+        let mut rows = offset / row.bytes();
+        for level in outer {
+            let distance = level.stride.wrapping_mul((rows as u64 % level.count) as i64);
+            row.offset = row.offset.wrapping_add_signed(distance as isize);
+            rows /= level.count as usize;
+        }
+        (offset - offset % row.bytes(), row)
     }
 
     pub(super) fn contiguous(&self) -> Option<Bytes> {

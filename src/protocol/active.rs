@@ -58,8 +58,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 (self.announced(peer, rest)?, Arrival { payload: Payload::Arriving, send: None })
             }
             frame::OFFER => {
-                let (length, send, address) = super::inbound::offered(rest)?;
-                (length, Arrival { payload: Payload::Offered(address), send: Some(send) })
+                let (length, send, source) = super::inbound::offered(rest)?;
+                (length, Arrival { payload: Payload::Offered(source), send: Some(send) })
             }
             _ => return Err("a frame of an unknown kind"),
         };

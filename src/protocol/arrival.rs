@@ -2,8 +2,9 @@
 
 use super::State;
 use super::matching::Unexpected;
+use super::pull::Whereabouts;
 use crate::base::{Envelope, ErrorKind, Handle};
-use crate::fabric::Completions;
+use crate::fabric::{Completions, Export};
 
 const SMALL: usize = 32;
 /// What an allocator adds to a block, at most.
@@ -18,8 +19,8 @@ pub enum Payload {
     Large(Vec<u8>),
     /// Still coming, into the peer's assembly.
     Arriving,
-    /// Still with the sender, at this address if that is not zero.
-    Offered(u64),
+    /// Still with the sender.
+    Offered(Whereabouts),
     /// It will never be whole.
     Broken(ErrorKind),
 }
@@ -68,12 +69,12 @@ impl Spares {
 
     #[inline(always)]
     pub fn keep(&mut self, payload: Payload) {
-        if let Payload::Large(mut bytes) = payload {
-            if bytes.capacity() >= Self::SHORTEST {
-                bytes.clear();
-                self.0.insert(0, bytes);
-                self.0.truncate(Self::MOST);
-            }
+        if let Payload::Large(mut bytes) = payload
+            && bytes.capacity() >= Self::SHORTEST
+        {
+            bytes.clear();
+            self.0.insert(0, bytes);
+            self.0.truncate(Self::MOST);
         }
     }
 }
@@ -90,7 +91,8 @@ impl Arrival {
     pub fn charge(&self, length: usize) -> usize {
         let entry = Unexpected::<Self>::ENTRY_BYTES;
         match self.payload {
-            Payload::Small(_) | Payload::Offered(_) => entry,
+            Payload::Small(_) | Payload::Offered(Whereabouts::At(_)) => entry,
+            Payload::Offered(_) => entry + ALLOCATION_BYTES + size_of::<Export>(),
             _ => entry + ALLOCATION_BYTES + length,
         }
     }

@@ -93,7 +93,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         let Some(assembly) = self.peers[source].assembly.take() else { return false };
         match assembly.target {
             Target::Receive(writer) => {
-                writer.complete(&mut self.completions, assembly.envelope, error);
+                let (receive, outcome) = writer.finish(assembly.envelope, error);
+                self.release(receive, outcome);
                 true
             }
             Target::Held(place, bytes) => {

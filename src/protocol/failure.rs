@@ -57,6 +57,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             self.state.lose(id, Error::new(ErrorKind::Cancelled, "the worker is being destroyed"));
         }
         self.state.fail_posted(|_| true, ErrorKind::Cancelled);
+        self.state.abandon_parked();
     }
 
     /// Forgets the lost peers that nothing names any more, and says which.

@@ -3,9 +3,10 @@
 use super::State;
 use super::arrival::{Arrival, Payload};
 use super::peer::Control;
+use super::pull::Whereabouts;
 use super::receive::fill;
 use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId};
-use crate::fabric::{Buffer, Completions, Head, Sink, Verdict};
+use crate::fabric::{Buffer, Completions, Export, Head, Sink, Verdict};
 use crate::wire::access;
 use crate::wire::frame::{self, Accept, Offer, leading_word};
 use zerocopy::FromBytes;
@@ -15,14 +16,15 @@ pub type Handled<T = ()> = Result<T, &'static str>;
 
 pub const MALFORMED: &str = "a malformed frame";
 
-/// An offer's length, send and address.
-pub fn offered(payload: &[u8]) -> Handled<(usize, Handle, u64)> {
-    let offer = Offer::read_from_bytes(payload).map_err(|_| MALFORMED)?;
-    Ok((
-        offer.length.get() as usize,
-        Handle::from_bits(offer.send.get()).ok_or(MALFORMED)?,
-        offer.address.get(),
-    ))
+/// An offer's length, send and source.
+pub fn offered(payload: &[u8]) -> Handled<(usize, Handle, Whereabouts)> {
+    let (offer, export) = Offer::read_from_prefix(payload).map_err(|_| MALFORMED)?;
+    let source = match export {
+        [] => Whereabouts::At(offer.address.get()),
+        _ => Whereabouts::Exported(Export::try_from(export).map_err(|_| MALFORMED)?.into()),
+    };
+    let send = Handle::from_bits(offer.send.get()).ok_or(MALFORMED)?;
+    Ok((offer.length.get() as usize, send, source))
 }
 
 impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
@@ -42,7 +44,7 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
         };
         let envelope = Envelope { key, peer, length: payload.len() };
         let error = fill(&mut receive.buffer, payload);
-        self.completions.complete(receive.token, Outcome::of(envelope, error));
+        self.release(receive, Outcome::of(envelope, error));
         self.after_receive()
     }
 
@@ -109,7 +111,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             return false;
         };
         let error = fill(&mut receive.buffer, data);
-        self.completions.complete(receive.token, Outcome::of(envelope, error));
+        self.release(receive, Outcome::of(envelope, error));
         self.peers.tell(peer, Control::words(frame::DONE, send.bits(), 0));
         true
     }
@@ -145,8 +147,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 self.begin(Envelope { key, peer, length });
             }
             frame::OFFER => {
-                let (length, send, address) = offered(payload)?;
-                self.offer(Envelope { key, peer, length }, send, address);
+                let (length, send, source) = offered(payload)?;
+                self.offer(Envelope { key, peer, length }, send, source);
             }
             frame::BYTES => self.stream_bytes(peer, payload, second != 0)?,
             frame::CREDIT => self.stream_credit(peer, first as usize)?,
@@ -158,6 +160,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 self.accepted(peer, handle(first)?, handle(second)?, accept)?;
             }
             frame::RETURNED => self.returned(peer, handle(first)?),
+            frame::EXPORT => self.exported(peer, handle(first)?, payload)?,
+            frame::ROOM => self.make_room(peer, handle(first)?, second as usize),
             frame::DONE => self.answered(peer, handle(first)?, None)?,
             frame::RETRACTED => self.answered(peer, handle(first)?, Some(ErrorKind::Cancelled))?,
             frame::RETRACT => self.retract(peer, handle(word()?.0)?),
@@ -179,13 +183,13 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         }
     }
 
-    fn offer(&mut self, envelope: Envelope, send: Handle, address: u64) {
+    fn offer(&mut self, envelope: Envelope, send: Handle, source: Whereabouts) {
         match self.posted.take_match(envelope.key, envelope.peer) {
-            Some(receive) => self.match_offer(envelope, send, address, receive),
+            Some(receive) => self.match_offer(envelope, send, source, receive),
             None => {
                 self.keep(
                     envelope,
-                    Arrival { payload: Payload::Offered(address), send: Some(send) },
+                    Arrival { payload: Payload::Offered(source), send: Some(send) },
                 );
             }
         }

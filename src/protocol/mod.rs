@@ -10,6 +10,7 @@ mod closing;
 mod eager;
 mod failure;
 mod inbound;
+mod late;
 pub mod matching;
 mod peer;
 mod pull;
@@ -27,6 +28,7 @@ use crate::fabric::{Completions, Fabric};
 use active::Actives;
 use arrival::{Arrival, Spares};
 use budget::Budget;
+use late::Parked;
 use matching::{Posted, Unexpected};
 use peer::{Peers, Status};
 use pull::Pull;
@@ -34,6 +36,7 @@ use receive::Receive;
 use rma::Origin;
 use send::Send;
 pub use send::SendMode;
+use std::collections::VecDeque;
 use stream::Reading;
 
 /// How the engine is set up.
@@ -90,6 +93,7 @@ struct State<B, R, C: Completions> {
     sends: Queue<Send<B, C::Token>>,
     pulls: Queue<Pull<B, C::Token>>,
     readings: Queue<Reading<B, C::Token>>,
+    parked: VecDeque<Parked<B, C::Token>>,
     actives: Actives,
     origin: Origin<B, R, C::Token>,
     budget: Budget,
@@ -116,6 +120,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             budget: Budget::new(config.unexpected_budget),
             spares: Spares::default(),
             readings: Queue::default(),
+            parked: VecDeque::new(),
             actives: Actives::default(),
             origin: Origin::default(),
             completions,
@@ -138,12 +143,12 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         let arrived = self.fabric.poll(&mut self.state);
-        (!self.state.peers.busy.is_empty() && self.serve_busy()) | arrived
+        (self.state.peers.busy.len() | self.state.parked.len() != 0 && self.serve_busy()) | arrived
     }
 
     #[inline(never)]
     fn serve_busy(&mut self) -> bool {
-        let (mut worked, mut at) = (false, 0);
+        let (mut worked, mut at) = (!self.state.parked.is_empty() && self.poll_parked(), 0);
         while let Some(&id) = self.state.peers.busy.get(at) {
             worked |= self.serve(id);
             if self.state.peers.retire_if_idle(at, &self.state.origin) {
@@ -234,6 +239,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Whether a peer's request depends on a frame that has not left yet.
     pub fn owes_frames(&self) -> bool {
         self.state.peers.busy.iter().any(|&id| !self.state.peers[id].control.is_empty())
+    }
+
+    /// Whether transfers wait for what no frame may tell of.
+    pub fn has_parked(&self) -> bool {
+        !self.state.parked.is_empty()
     }
 
     /// Whether work will fall due with time alone, so that sleeping would delay it.

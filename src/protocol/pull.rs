@@ -5,29 +5,52 @@
 
 use super::claims::{Claims, PATIENCE};
 use super::inbound::Handled;
+use super::late::Parked;
 use super::peer::Control;
 use super::receive::{Receive, Writer};
 use super::tuning::Way;
 use super::{Engine, State};
 use crate::base::{Envelope, ErrorKind, Handle, PeerId};
-use crate::fabric::{Buffer, CLAIM_SLOTS, Completions, Direction, Fabric, Head, Reach};
+use crate::fabric::{Buffer, CLAIM_SLOTS, Completions, Direction, Export, Fabric, Head, Reach};
 use crate::wire::frame::{ACCEPT, Accept, Body, DONE, RETURNED};
+use zerocopy::FromZeros;
 
 /// Below this, a system call costs more than it saves.
 const SHORTEST_SHARED: usize = 16 << 10;
 
+/// Where an offer's data can be read without its sender.
+pub enum Whereabouts {
+    /// Zero for nowhere.
+    At(u64),
+    Exported(Box<Export>),
+}
+
+impl Default for Whereabouts {
+    fn default() -> Self {
+        Self::At(0)
+    }
+}
+
+impl Whereabouts {
+    fn address(&self) -> u64 {
+        if let Self::At(address) = self { *address } else { 0 }
+    }
+}
+
 pub struct Pull<B, T> {
     pub envelope: Envelope,
-    writer: Writer<B, T>,
-    send: Handle,
-    /// The sender's buffer, or zero.
-    address: u64,
+    pub writer: Writer<B, T>,
+    pub send: Handle,
+    pub source: Whereabouts,
     /// The bytes that fit.
-    length: usize,
+    pub length: usize,
     /// The sender has delivered what is before `front`, and this side has read from `back` on.
-    front: usize,
-    back: usize,
-    answered: bool,
+    pub front: usize,
+    pub back: usize,
+    /// How far the sender may go.
+    pub room: usize,
+    pub answered: bool,
+    pub wants_export: bool,
     shared: Option<Shared>,
 }
 
@@ -44,7 +67,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         &mut self,
         envelope: Envelope,
         send: Handle,
-        address: u64,
+        source: Whereabouts,
         receive: Receive<B, C::Token>,
     ) {
         let length = envelope.length.min(receive.buffer.length());
@@ -52,18 +75,20 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             envelope,
             writer: Writer::new(receive),
             send,
-            address,
+            source,
             length,
             front: 0,
             back: length,
+            room: length,
             answered: false,
+            wants_export: false,
             shared: None,
         });
         self.peers.enlist(envelope.peer).matched.push_back(handle);
         self.peers[envelope.peer].unfinished += 1;
     }
 
-    fn expecting(
+    pub(super) fn expecting(
         &mut self,
         peer: PeerId,
         handle: Handle,
@@ -71,7 +96,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     ) -> Handled<&mut Pull<B, C::Token>> {
         (self.pulls.get_mut(handle))
             .filter(|pull| {
-                pull.envelope.peer == peer && pull.answered && bytes <= pull.back - pull.front
+                let is_wanted = bytes <= pull.back.min(pull.room) - pull.front;
+                pull.envelope.peer == peer && pull.answered && is_wanted
             })
             .ok_or("data that was not asked for")
     }
@@ -136,7 +162,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             let timed = if pull.front > 0 { pull.length } else { 0 };
             peer.tuner.get_or_insert_default().finished(shared.way, timed, shared.started);
         }
-        pull.writer.complete(&mut self.completions, pull.envelope, error);
+        let (receive, outcome) = pull.writer.finish(pull.envelope, error);
+        self.release(receive, outcome);
         self.note_finished(id);
     }
 }
@@ -144,26 +171,27 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Answers matched offers, as far as there are claim words for them.
     pub(super) fn start_pulls(&mut self, id: PeerId) -> bool {
-        let (fabric, state) = (&mut self.fabric, &mut self.state);
-        if let Some(tuner) = state.peers[id].tuner.as_mut().filter(|tuner| tuner.needs_time()) {
-            tuner.note_time(fabric.now());
+        if let Some(tuner) = self.state.peers[id].tuner.as_mut().filter(|it| it.needs_time()) {
+            tuner.note_time(self.fabric.now());
         }
         let mut started = false;
-        while let Some(&handle) = state.peers[id].matched.front() {
+        while let Some(&handle) = self.state.peers[id].matched.front() {
+            let (fabric, state) = (&mut self.fabric, &mut self.state);
             let peer = &mut state.peers[id];
             let pull = state.pulls.get_mut(handle).expect("an unanswered pull stays");
-            let own_address = pull.writer.buffer.address().filter(|_| pull.address != 0);
+            if pull.length > 0 && pull.writer.buffer.is_late() {
+                peer.matched.pop_front();
+                self.park(Parked::Pull(handle));
+                started = true;
+                continue;
+            }
+            let address = pull.source.address();
+            let own_address = pull.writer.buffer.address().filter(|_| address != 0);
             let reach = own_address.map_or(Reach::None, |_| fabric.reach(id));
-            let mut accept = Accept {
-                length: (pull.length as u64).into(),
-                address: 0.into(),
-                slot: 0,
-                direct: 0,
-            };
+            let mut accept = Accept { length: (pull.length as u64).into(), ..Accept::new_zeroed() };
             if reach == Reach::Own {
                 let buffer = &mut pull.writer.buffer;
-                if fabric.copy(id, Direction::Inbound, buffer, pull.address, 0..pull.length).is_ok()
-                {
+                if fabric.copy(id, Direction::Inbound, buffer, address, 0..pull.length).is_ok() {
                     state.counters.bytes_read += pull.length as u64;
                     pull.back = 0;
                 }
@@ -222,8 +250,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 peer.pulling.pop_front();
                 continue;
             };
-            let buffer = &mut pull.writer.buffer;
-            if fabric.copy(id, Direction::Inbound, buffer, pull.address, start..pull.back).is_ok() {
+            let (buffer, address) = (&mut pull.writer.buffer, pull.source.address());
+            if fabric.copy(id, Direction::Inbound, buffer, address, start..pull.back).is_ok() {
                 state.counters.bytes_read += (pull.back - start) as u64;
                 pull.back = start;
                 if pull.front == pull.back {

@@ -5,6 +5,7 @@
 
 use super::claims::{Claims, PATIENCE};
 use super::inbound::Handled;
+use super::late::Parked;
 use super::peer::Control;
 use super::send::{Send, Stage};
 use super::{Engine, State};
@@ -16,7 +17,7 @@ use crate::wire::frame::{Accept, DATA, WROTE};
 const FRAMES_A_TURN: usize = 4;
 
 pub struct Push {
-    receive: Handle,
+    pub receive: Handle,
     pub length: usize,
     /// The bytes before this are this side's to move.
     claimed: usize,
@@ -25,7 +26,11 @@ pub struct Push {
     /// The receiver's buffer, until a write to it is refused.
     address: Option<u64>,
     direct: bool,
+    /// How far the receiver lets it stream.
+    room: usize,
     listed: bool,
+    /// Whether it is parked, or the receiver has its export.
+    is_held: bool,
 }
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
@@ -48,6 +53,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         {
             return Err("a request for what was not offered");
         }
+        let is_held = buffer.is_late();
         send.stage = Stage::Accepted(Push {
             receive,
             length,
@@ -55,9 +61,15 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             claims: address.map(|_| Claims::new(slot, receive, length)),
             address,
             direct: accept.direct != 0,
-            listed: true,
+            room: if accept.is_paced != 0 { 0 } else { length },
+            listed: false,
+            is_held,
         });
-        self.peers.enlist(peer).pushing.push_back(handle);
+        if is_held {
+            self.parked.push_back(Parked::Send(handle, accept.wants_export != 0));
+        } else {
+            self.returned(peer, handle);
+        }
         Ok(())
     }
 
@@ -65,8 +77,18 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn returned(&mut self, peer: PeerId, handle: Handle) {
         let send = self.sends.get_mut(handle).filter(|send| send.peer == peer);
         if let Some(Send { stage: Stage::Accepted(push @ Push { listed: false, .. }), .. }) = send {
-            push.listed = true;
+            (push.listed, push.is_held) = (true, false);
             self.peers.enlist(peer).pushing.push_back(handle);
+        }
+    }
+
+    pub(super) fn make_room(&mut self, peer: PeerId, handle: Handle, room: usize) {
+        let send = self.sends.get_mut(handle).filter(|send| send.peer == peer);
+        if let Some(Send { stage: Stage::Accepted(push), .. }) = send {
+            push.room = push.room.max(room);
+            if !push.is_held {
+                self.returned(peer, handle);
+            }
         }
     }
 }
@@ -107,6 +129,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if source.sent == push.length {
             state.finish_send(handle.slot(), None);
             return Step::Over;
+        } else if source.sent >= push.room {
+            push.listed = false;
+            return Step::Over;
         }
         let address = push.address.filter(|_| fabric.reach(id) == Reach::Shared);
         let out_of_patience = blocked_since.is_some_and(|since| fabric.now() - since > PATIENCE);
@@ -141,7 +166,12 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 state.counters.refused_copies += 1;
             }
             Step::Wrote
-        } else if source.stream(fabric, id, (DATA, push.receive.bits()), push.claimed) {
+        } else if source.stream(
+            fabric,
+            id,
+            (DATA, push.receive.bits()),
+            push.claimed.min(push.room),
+        ) {
             state.counters.bytes_streamed += (source.sent - start) as u64;
             Step::Streamed
         } else {

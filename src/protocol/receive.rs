@@ -49,16 +49,11 @@ impl<B: Buffer, T> Writer<B, T> {
         (fits > 0 && !self.failed).then(|| self.buffer.window(offset..offset + fits))?
     }
 
-    pub fn complete(
-        self,
-        completions: &mut impl Completions<Token = T>,
-        envelope: Envelope,
-        error: Option<ErrorKind>,
-    ) {
+    pub fn finish(self, envelope: Envelope, error: Option<ErrorKind>) -> (Receive<B, T>, Outcome) {
         let error = error
             .or(self.failed.then_some(ErrorKind::Packing))
             .or((envelope.length > self.buffer.length()).then_some(ErrorKind::Truncated));
-        completions.complete(self.token, Outcome::of(envelope, error));
+        (Receive { buffer: self.buffer, token: self.token }, Outcome::of(envelope, error))
     }
 }
 
@@ -66,11 +61,11 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     #[inline(always)]
     fn deliver(
         &mut self,
-        (envelope, arrival): (Envelope, Arrival),
+        (envelope, mut arrival): (Envelope, Arrival),
         mut receive: Receive<B, C::Token>,
     ) -> Started {
         self.refund(arrival.charge(envelope.length));
-        let error = match (&arrival.payload, arrival.send) {
+        let error = match (&mut arrival.payload, arrival.send) {
             (Payload::Small(bytes), _) => fill(&mut receive.buffer, &bytes.0[..envelope.length]),
             (Payload::Large(bytes), _) => fill(&mut receive.buffer, bytes),
             (Payload::Broken(error), _) => Some(*error),
@@ -78,8 +73,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 self.redirect_assembly(envelope.peer, receive);
                 return Started::Pending(Ticket::Matched);
             }
-            (&Payload::Offered(address), Some(send)) if self.peers.is_alive(envelope.peer) => {
-                self.match_offer(envelope, send, address, receive);
+            (Payload::Offered(source), Some(send)) if self.peers.is_alive(envelope.peer) => {
+                self.match_offer(envelope, send, std::mem::take(source), receive);
                 return Started::Pending(Ticket::Matched);
             }
             (Payload::Offered(_), _) => {
@@ -93,7 +88,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             self.peers.tell(envelope.peer, Control::words(DONE, send.bits(), 0));
         }
         self.spares.keep(arrival.payload);
-        Started::Done(Outcome::of(envelope, error))
+        self.conclude(receive, Outcome::of(envelope, error))
     }
 }
 

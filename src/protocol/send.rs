@@ -4,10 +4,12 @@ use super::budget::{ALLOWANCE, MESSAGE_CHARGE};
 use super::inbound::Handled;
 use super::peer::Control;
 use super::push::Push;
+use super::receive::Receive;
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::fabric::{Buffer, Completions, Fabric, Head};
 use crate::wire::frame::{self, Body, Offer};
+use zerocopy::IntoBytes;
 
 /// Up to here a standard send never waits for its receive, unless the receiver is past its budget.
 /// A longer one is offered where its data would not leave at once.
@@ -45,7 +47,7 @@ impl<B: Buffer> Source<B> {
         Self { buffer, sent: 0, damaged: false }
     }
 
-    /// Sends one frame of the bytes before `end`. False where there is no room.
+    /// Sends one frame of the bytes before `end`. False where there is no room, or they are late.
     pub fn stream(
         &mut self,
         fabric: &mut impl Fabric,
@@ -53,6 +55,10 @@ impl<B: Buffer> Source<B> {
         (kind, word): (u8, u64),
         end: usize,
     ) -> bool {
+        let end = if self.damaged { end } else { end.min(self.buffer.readable(self.sent, 1)) };
+        if end == self.sent {
+            return false;
+        }
         let whole = self.buffer.view(self.sent..end).filter(|_| !self.damaged);
         if let Some(taken) = whole
             .and_then(|bytes| fabric.stream_in_place(peer, Head { kind, words: [word, 0] }, bytes))
@@ -62,7 +68,7 @@ impl<B: Buffer> Source<B> {
         }
         // The receiver starts after the first piece. Plain copies are quick and gain from long
         // pieces; packing is slow, and both sides should be at it at once.
-        let plain = if self.buffer.address().is_some() { self.sent.max(end / 4) } else { 0 };
+        let plain = if whole.is_some() { self.sent.max(end / 4) } else { 0 };
         let most = (end - self.sent).min(plain.max(SHORTEST_PIECE));
         let taken = fabric.stream(peer, most, |payload| {
             self.damaged = self.damaged || self.buffer.read(self.sent, payload).is_err();
@@ -95,10 +101,11 @@ impl<B: Buffer, T> Send<B, T> {
         Self { peer, key, header, source: Source::new(buffer), token, stage }
     }
 
-    fn outcome(&self, error: Option<ErrorKind>) -> Outcome {
+    fn finish(self, error: Option<ErrorKind>) -> (Receive<B, T>, Outcome) {
         let envelope =
             Envelope { key: self.key, peer: self.peer, length: self.source.buffer.length() };
-        Outcome::of(envelope, error.or(self.source.damaged.then_some(ErrorKind::Packing)))
+        let error = error.or(self.source.damaged.then_some(ErrorKind::Packing));
+        (Receive { buffer: self.source.buffer, token: self.token }, Outcome::of(envelope, error))
     }
 
     /// Whether this side has moved all of it, and only its completion is left.
@@ -195,17 +202,22 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         id: PeerId,
         key: Key,
         header: Option<Box<[u8]>>,
-        buffer: F::Buffer,
+        mut buffer: F::Buffer,
         mode: SendMode,
         token: C::Token,
     ) -> Result<Started> {
         self.prepare_send(id, buffer.length())?;
+        if buffer.is_late() && buffer.length() <= ALWAYS_EAGER {
+            // The copies of a burst overlap.
+            buffer.readable(0, 0);
+        }
         let handle =
             self.state.add_send(Send::new(id, key, header, buffer, token, Stage::Queued(mode)));
         let first = self.state.peers[id].backlog.is_empty();
         match if first { self.launch(id, handle) } else { Launch::Blocked } {
             Launch::Finished => {
-                return Ok(Started::Done(self.state.remove_send(handle.slot()).outcome(None)));
+                let (held, outcome) = self.state.remove_send(handle.slot()).finish(None);
+                return Ok(self.state.conclude(held, outcome));
             }
             Launch::AwaitsAnswer => {}
             Launch::Blocked => {
@@ -227,10 +239,18 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let answer_to = handle.bits().to_le_bytes();
             let prefix = if standard { &[] } else { &answer_to[..] };
             let header = send.header.as_ref().map_or(0, |header| header.len());
-            let whole = !peer.throttled
+            let (buffer, mut may_be_eager) = (&mut send.source.buffer, !peer.throttled);
+            if buffer.is_late() {
+                // Later sends wait for a short copy, and never for the caller's stream.
+                may_be_eager &= buffer.has_begun() && length <= ALWAYS_EAGER;
+                if may_be_eager && buffer.readable(0, length) < length {
+                    return Launch::Blocked;
+                }
+            }
+            let whole = may_be_eager
                 && !send.source.damaged
                 && header + prefix.len() + length <= peer.costs.frame;
-            let in_pieces = !peer.throttled
+            let in_pieces = may_be_eager
                 && standard
                 && length <= peer.costs.eager
                 && (length <= ALWAYS_EAGER || fabric.has_room(id, length));
@@ -249,10 +269,14 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     length: (length as u64).into(),
                     address: send.source.buffer.address().unwrap_or(0).into(),
                 };
-                (
-                    send.open(fabric, frame::OFFER, Body::of(&offer).bytes(), false),
-                    Some(Stage::Offered),
-                )
+                let sent = match fabric.export(id, &send.source.buffer) {
+                    None => send.open(fabric, frame::OFFER, offer.as_bytes(), false),
+                    Some(export) => {
+                        let body = [offer.as_bytes(), &export].concat();
+                        send.open(fabric, frame::OFFER, &body, false)
+                    }
+                };
+                (sent, Some(Stage::Offered))
             };
             if !sent {
                 // One frame cannot say that packing failed, so the message goes in several.
@@ -334,8 +358,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     pub(super) fn finish_send(&mut self, slot: u32, error: Option<ErrorKind>) {
-        let send = self.remove_send(slot);
-        self.completions.complete(send.token, send.outcome(error));
+        let (held, outcome) = self.remove_send(slot).finish(error);
+        self.release(held, outcome);
     }
 
     /// The receiver's last word on a send.

@@ -8,7 +8,7 @@ use super::peer::Control;
 use super::receive::{Receive, Writer};
 use super::send::{Send, Stage};
 use super::{Engine, Started, State, Ticket};
-use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
+use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, Result};
 use crate::fabric::{Buffer, Completions, Fabric};
 use crate::wire::frame::{BYTES, CREDIT, STREAM_WINDOW};
 use std::collections::VecDeque;
@@ -84,7 +84,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn finish_reading(&mut self, slot: u32, error: Option<ErrorKind>) {
         let reading = self.readings.remove(slot);
         let envelope = reading.envelope();
-        reading.writer.complete(&mut self.completions, envelope, error);
+        let (receive, outcome) = reading.writer.finish(envelope, error);
+        self.release(receive, outcome);
     }
 
     pub(super) fn stream_bytes(&mut self, id: PeerId, mut data: &[u8], damaged: bool) -> Handled {
@@ -197,10 +198,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         self.flush_control(id);
         if reading.is_satisfied() || opened.is_err() {
             let error = opened.err().filter(|_| !reading.is_satisfied()).map(|error| error.kind());
-            return Ok(Started::Done(Outcome::of(
-                reading.envelope(),
-                error.or(reading.writer.failed.then_some(ErrorKind::Packing)),
-            )));
+            let envelope = reading.envelope();
+            let (receive, outcome) = reading.writer.finish(envelope, error);
+            return Ok(self.state.conclude(receive, outcome));
         }
         let handle = self.state.readings.push(reading);
         self.state.stream(id).receives.push_back(handle);

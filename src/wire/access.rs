@@ -4,7 +4,7 @@
 //! [`Pass`]. An answer's first word is a request's number, and says that all before it are done; its
 //! second is one where the target's own threads are away from the library.
 
-use crate::base::{ErrorKind, Rights, Update};
+use crate::base::{Blocks, ErrorKind, Rights, Update};
 use zerocopy::little_endian::{I64, U16, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
@@ -29,12 +29,21 @@ pub const CHECK: u8 = 39;
 /// Has the target copy a part of a put or a get itself. Second word: the offset. Payload: [`Assist`].
 /// Wants an [`ACK`] of its own, or [`DECLINED`].
 pub const ASSIST: u8 = 40;
+/// Like [`SCATTER`], [`GET`] with rows and [`UPDATE`] with rows, on a region in a device's memory.
+/// Each wants an answer of its own.
+pub const STORE: u8 = 41;
+pub const LOAD: u8 = 42;
+pub const MODIFY: u8 = 43;
+/// Has the target copy a put from the origin's device to its own. Payload: an export, [`Row`]s.
+/// Wants an [`ACK`] of its own, or [`DECLINED`].
+pub const FETCH: u8 = 44;
 
 /// The request is done.
 pub const ACK: u8 = 48;
 /// The next bytes that the request asked for. After the last it is done.
 pub const REPLY: u8 = 49;
-/// Payload: [`Grant`], or none where the region can be reached by requests alone.
+/// Payload: [`Grant`]; or a device's export, where the descriptor of an empty region that lasts as
+/// long has been sent; or none where the region can be reached by requests alone.
 pub const GRANT: u8 = 50;
 /// The request failed. Payload: [`Refusal`].
 pub const REFUSED: u8 = 51;
@@ -81,6 +90,24 @@ pub struct Row {
     pub length: U64,
     pub count: U64,
     pub stride: I64,
+}
+
+impl From<Blocks> for Row {
+    #[inline(always)]
+    fn from(blocks: Blocks) -> Self {
+        let [offset, length, count] =
+            [blocks.offset, blocks.length, blocks.count].map(|n| n as u64);
+        let stride = (blocks.stride as i64).into();
+        Self { offset: offset.into(), length: length.into(), count: count.into(), stride }
+    }
+}
+
+impl From<&Row> for Blocks {
+    #[inline(always)]
+    fn from(row: &Row) -> Self {
+        let [offset, length, count] = [row.offset, row.length, row.count].map(|n| n.get() as usize);
+        Self { offset, length, count, stride: row.stride.get() as isize }
+    }
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -136,5 +163,5 @@ pub struct Refusal {
     pub reason: u8,
 }
 
-pub const REASONS: [ErrorKind; 3] =
-    [ErrorKind::StaleKey, ErrorKind::Forbidden, ErrorKind::OutOfBounds];
+pub const REASONS: [ErrorKind; 4] =
+    [ErrorKind::StaleKey, ErrorKind::Forbidden, ErrorKind::OutOfBounds, ErrorKind::Device];

@@ -13,7 +13,8 @@ pub const SYNCHRONOUS: u8 = 2;
 pub const BEGIN: u8 = 3;
 /// The next bytes of the message begun. Words: zero, and whether packing failed.
 pub const PIECE: u8 = 4;
-/// A message whose data stays with the sender. Words: the key. Payload: [`Offer`].
+/// A message whose data stays with the sender. Words: the key. Payload: [`Offer`], and any
+/// export.
 pub const OFFER: u8 = 5;
 /// The offer is matched. Words: `send`, `receive`. Payload: [`Accept`].
 pub const ACCEPT: u8 = 6;
@@ -21,7 +22,7 @@ pub const ACCEPT: u8 = 6;
 pub const DATA: u8 = 7;
 /// The sender put the next bytes in the receiver's memory. Words: `receive`, how many.
 pub const WROTE: u8 = 8;
-/// The receiver gave back a claim that it could not copy. Words: `send`.
+/// The receiver gave back a claim or an export that it could not copy. Words: `send`.
 pub const RETURNED: u8 = 9;
 /// The receiver has no more use for the sender's buffer. Words: `send`.
 pub const DONE: u8 = 10;
@@ -39,6 +40,10 @@ pub const CREDIT: u8 = 15;
 pub const GOODBYE: u8 = 16;
 /// The answer to [`GOODBYE`], after which the connection is cut.
 pub const FAREWELL: u8 = 17;
+/// The answer to an accept that wants it, in place of data. Words: `receive`. Payload: an export.
+pub const EXPORT: u8 = 18;
+/// How far the data of a paced accept may go. Words: `send`, the offset.
+pub const ROOM: u8 = 19;
 /// Added to [`EAGER`], [`BEGIN`] or [`OFFER`] for an active message. Words: the header's length and
 /// the handler's number. The header comes first in the payload.
 pub const ACTIVE: u8 = 0x80;
@@ -70,6 +75,10 @@ pub struct Accept {
     pub slot: u8,
     /// One where the sender should write the receiver's memory from the start.
     pub direct: u8,
+    /// One where no data may come but what [`ROOM`] allows.
+    pub is_paced: u8,
+    /// One where the receiver would take an [`EXPORT`].
+    pub wants_export: u8,
 }
 
 /// The payload of any frame that carries no message data.

@@ -21,6 +21,7 @@ struct Header {
     pass: U64,
     start: U64,
     length: U64,
+    is_device: u8,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub struct RegionKey {
     /// The region's address in its owner's memory.
     pub start: u64,
     pub length: u64,
+    /// Whether it lies in a device's memory.
+    pub is_device: bool,
     pub service: Address,
 }
 
@@ -49,6 +52,7 @@ impl RegionKey {
             pass: self.pass.into(),
             start: self.start.into(),
             length: self.length.into(),
+            is_device: self.is_device.into(),
         };
         let mut bytes = [header.as_bytes(), &service].concat();
         bytes.extend(checksum(&bytes));
@@ -78,6 +82,7 @@ impl RegionKey {
             pass: header.pass.get(),
             start: header.start.get(),
             length: header.length.get(),
+            is_device: header.is_device != 0,
             service: Address::decode(service)?,
         })
     }
@@ -94,7 +99,8 @@ mod tests {
         service.shm = true;
         service.tcp =
             vec![Candidate { address: "[::1]:10".parse().unwrap(), merit: 6 }; MOST_CANDIDATES];
-        let key = RegionKey { owner: [3; 16], pass: 4, start: 5, length: 6, service };
+        let key =
+            RegionKey { owner: [3; 16], pass: 4, start: 5, length: 6, is_device: true, service };
         let bytes = key.encode();
         assert!(bytes.len() <= LONGEST_KEY);
         assert!(RegionKey::decode(&[&bytes[..], &[0xff; 9]].concat()).unwrap() == key);

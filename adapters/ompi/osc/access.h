@@ -4,13 +4,7 @@
 
 #include "osc.h"
 
-/* Items of a datatype: in the origin's memory, or at a displacement of a target. */
-typedef struct {
-    const void *start;
-    int count;
-    ompi_datatype_t *type;
-} osc_buffer_t;
-
+/* Items of a datatype at a displacement of a target. */
 typedef struct {
     int rank;
     ptrdiff_t displacement;
@@ -35,7 +29,7 @@ static inline bool osc_offset(const osc_peer_t *peer, ptrdiff_t displacement, pt
 
 /* These describe the first `length` bytes. Once the access has started, or after an error, the
  * layout is given to osc_forget. The location also makes the target ready, and checks its range. */
-int osc_describe(pml_layout_t *layout, const osc_buffer_t *buffer, size_t length);
+int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length);
 int osc_locate(tagwire_location *location, pml_layout_t *layout, osc_window_t *window,
                const osc_target_t *target, size_t length);
 void osc_forget(pml_layout_t *layout);
@@ -51,7 +45,7 @@ int osc_request_started(tagwire_request *native, int error, bool is_pending,
 /* transfer.c */
 
 /* With a null `native` the access is left to a flush. `is_pending` is set where it is. */
-int osc_transfer(osc_window_t *window, bool is_put, const osc_buffer_t *origin,
+int osc_transfer(osc_window_t *window, bool is_put, const pml_buffer_t *origin,
                  const osc_target_t *target, tagwire_request *native, bool *is_pending);
 
 #define OSC_ORIGIN(qualifier) qualifier void *origin, int origin_count, ompi_datatype_t *origin_type

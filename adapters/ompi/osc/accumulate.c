@@ -105,19 +105,21 @@ static inline int operator_of(MPI_Op op)
 
 /* `origin` has no type with MPI_NO_OP, and `result` none where nothing is fetched. */
 typedef struct {
-    osc_buffer_t origin, result;
+    pml_buffer_t origin, result;
     osc_target_t target;
     MPI_Op op;
 } update_t;
 
-static int copy(const osc_buffer_t *from, const osc_buffer_t *to)
+static int copy(const pml_buffer_t *from, const pml_buffer_t *to)
 {
+    if (pml_may_be_on_device(from) || pml_may_be_on_device(to))
+        return pml_copy_by_message(from, to);
     return ompi_datatype_sndrcv(from->start, from->count, from->type, (void *)to->start, to->count,
                                 to->type);
 }
 
 /* Takes the lock and reads the elements: in one round trip, unless another rank has the lock. */
-static int lock_and_read(osc_window_t *window, const osc_target_t *target, const osc_buffer_t *old,
+static int lock_and_read(osc_window_t *window, const osc_target_t *target, const pml_buffer_t *old,
                          bool *is_locked)
 {
     const osc_peer_t *peer = &window->peers[target->rank];
@@ -132,8 +134,8 @@ static int lock_and_read(osc_window_t *window, const osc_target_t *target, const
 }
 
 /* `old` has the target's elements, and `given` is room for as many. */
-static int combine(osc_window_t *window, const update_t *update, osc_buffer_t old,
-                   osc_buffer_t given)
+static int combine(osc_window_t *window, const update_t *update, pml_buffer_t old,
+                   pml_buffer_t given)
 {
     /* The origin's data may be shorter than the target's. */
     size_t length =
@@ -156,10 +158,10 @@ static int update_under_lock(osc_window_t *window, const update_t *update, ompi_
     if (count > INT_MAX) return MPI_ERR_COUNT;
     char *room = malloc(2 * bytes);
     if (!room) return MPI_ERR_NO_MEM;
-    osc_buffer_t old = {room, count, basic};
+    pml_buffer_t old = {room, count, basic};
     bool is_locked;
     int error = lock_and_read(window, &update->target, &old, &is_locked);
-    if (!error) error = combine(window, update, old, (osc_buffer_t){room + bytes, count, basic});
+    if (!error) error = combine(window, update, old, (pml_buffer_t){room + bytes, count, basic});
     int given =
         is_locked ? osc_give_back(window, peer, OSC_UPDATE_LOCK, OSC_EXCLUSIVE, TAGWIRE_FLUSH_LOCAL)
                   : MPI_SUCCESS;
@@ -198,6 +200,14 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
     return error;
 }
 
+/* An atomic's own arguments are host memory. Null is none. */
+static inline bool any_is_on_device(const void *operand, const void *expected, const void *result)
+{
+    return OPAL_UNLIKELY(pml.has_cuda) &&
+           (pml_is_on_device(operand) || (expected && pml_is_on_device(expected)) ||
+            (result && pml_is_on_device(result)));
+}
+
 /* The fast path of one element. False where it does not apply. */
 static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
                               ompi_datatype_t *type, int op, const void *operand,
@@ -208,7 +218,8 @@ static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
     int element = element_of(type);
     uint64_t offset;
     if (!is_simple(element) || op == NONE || !osc_is_entered(window, peer) ||
-        !osc_offset(peer, displacement, 0, type->super.size, &offset))
+        !osc_offset(peer, displacement, 0, type->super.size, &offset) ||
+        any_is_on_device(operand, expected, result))
         return false;
     *error = osc_error(tagwire_atomic(window->worker, peer->data, offset, op, element, operand,
                                       expected, result, NULL));
@@ -266,6 +277,23 @@ int osc_fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, in
                               win);
 }
 
+/* Goes through copies on the host, and so has to wait for the old value. */
+static int swap_on_device(const void *origin, const void *expected, void *result,
+                          ompi_datatype_t *type, int rank, ptrdiff_t displacement, ompi_win_t *win)
+{
+    uint64_t values[3];
+    int error = copy(&(pml_buffer_t){origin, 1, type}, &(pml_buffer_t){&values[0], 1, type});
+    if (!error)
+        error = copy(&(pml_buffer_t){expected, 1, type}, &(pml_buffer_t){&values[1], 1, type});
+    if (!error)
+        error =
+            osc_compare_and_swap(&values[0], &values[1], &values[2], type, rank, displacement, win);
+    osc_window_t *window = osc_window(win);
+    if (!error) error = osc_finish(window, window->peers[rank].endpoint, TAGWIRE_FLUSH_LOCAL);
+    return error ? error
+                 : copy(&(pml_buffer_t){&values[2], 1, type}, &(pml_buffer_t){result, 1, type});
+}
+
 int osc_compare_and_swap(const void *origin, const void *expected, void *result,
                          ompi_datatype_t *type, int rank, ptrdiff_t displacement, ompi_win_t *win)
 {
@@ -273,5 +301,8 @@ int osc_compare_and_swap(const void *origin, const void *expected, void *result,
     if (error || update_one(win, rank, displacement, type, TAGWIRE_OP_COMPARE_SWAP, origin,
                             expected, result, &error))
         return error;
-    return is_simple(element_of(type)) ? MPI_ERR_RMA_RANGE : MPI_ERR_TYPE;
+    if (!is_simple(element_of(type))) return MPI_ERR_TYPE;
+    return any_is_on_device(origin, expected, result)
+               ? swap_on_device(origin, expected, result, type, rank, displacement, win)
+               : MPI_ERR_RMA_RANGE;
 }

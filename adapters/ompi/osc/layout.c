@@ -2,51 +2,33 @@
  * nothing refers to it once the call has returned. */
 #include "access.h"
 
-#include "opal/datatype/opal_convertor.h"
 #include "opal/util/output.h"
 
 _Static_assert(sizeof(tagwire_iovec) == sizeof(struct iovec) &&
                    sizeof(tagwire_iovec) == sizeof(tagwire_span),
                "a run from address zero is a span");
 
-static int list_runs(tagwire_data *data, const osc_buffer_t *buffer, size_t length)
-{
-    opal_convertor_t convertor;
-    OBJ_CONSTRUCT(&convertor, opal_convertor_t);
-    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &buffer->type->super,
-                                             buffer->count, buffer->start, 0, &convertor);
-    struct iovec *runs = NULL, *more;
-    size_t count = 0;
-    while (length && (more = reallocarray(runs, 2 * count + 64, sizeof *runs))) {
-        uint32_t found = count < INT32_MAX ? count + 64 : INT32_MAX;
-        runs = more;
-        opal_convertor_raw(&convertor, runs + count, &found, &(size_t){0});
-        if (!found) break;
-        for (; found && length; found--, count++) {
-            if (runs[count].iov_len > length) runs[count].iov_len = length;
-            length -= runs[count].iov_len;
-        }
-    }
-    OBJ_DESTRUCT(&convertor);
-    *data = (tagwire_data){.size = sizeof *data,
-                           .layout = TAGWIRE_LAYOUT_IOVEC,
-                           .count = count,
-                           .iovec = (tagwire_iovec *)runs};
-    return length ? MPI_ERR_NO_MEM : MPI_SUCCESS;
-}
-
-int osc_describe(pml_layout_t *layout, const osc_buffer_t *buffer, size_t length)
+static int describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length)
 {
     size_t whole = pml_length_of(buffer->type, buffer->count);
     if (whole < length) return MPI_ERR_TRUNCATE;
     if (!pml_describe_regular(layout, buffer->start, buffer->count, buffer->type) ||
         (length && length < whole && layout->data.layout == TAGWIRE_LAYOUT_STRIDED))
-        return list_runs(&layout->data, buffer, length);
+        return pml_list_runs(&layout->data, buffer, length);
     if (length < whole) {
         layout->data.layout = TAGWIRE_LAYOUT_CONTIGUOUS;
         layout->data.length = length;
     }
     return MPI_SUCCESS;
+}
+
+int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length)
+{
+    /* Absolute addresses may lead to several kinds of memory, and each run is then looked up. */
+    if (pml.has_cuda && buffer->start == MPI_BOTTOM &&
+        length <= pml_length_of(buffer->type, buffer->count))
+        return pml_list_runs(&layout->data, buffer, length);
+    return describe(layout, buffer, length);
 }
 
 void osc_forget(pml_layout_t *layout)
@@ -84,8 +66,8 @@ int osc_locate(tagwire_location *location, pml_layout_t *layout, osc_window_t *w
         return MPI_ERR_RMA_RANGE;
     }
     /* With the offset for an address, every run's address is its place in the region. */
-    if ((error = osc_describe(layout, &(osc_buffer_t){(void *)offset, target->count, target->type},
-                              length)))
+    if ((error = describe(layout, &(pml_buffer_t){(void *)offset, target->count, target->type},
+                          length)))
         return error;
     const tagwire_data *data = &layout->data;
     *location = (tagwire_location){sizeof *location,

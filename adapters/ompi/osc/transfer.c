@@ -7,7 +7,7 @@
 enum { LONGEST_COPY = 64 << 10 };
 
 __attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put,
-                                           const osc_buffer_t *origin, const osc_target_t *target,
+                                           const pml_buffer_t *origin, const osc_target_t *target,
                                            tagwire_request *native, bool *is_pending)
 {
     size_t length = is_put ? pml_length_of(origin->type, origin->count)
@@ -30,7 +30,7 @@ __attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put,
 static __attribute__((noinline)) int transfer_in_full(bool is_put, OSC_ORIGIN(const), OSC_TARGET,
                                                       ompi_win_t *win)
 {
-    return osc_transfer(osc_window(win), is_put, &(osc_buffer_t){origin, origin_count, origin_type},
+    return osc_transfer(osc_window(win), is_put, &(pml_buffer_t){origin, origin_count, origin_type},
                         &(osc_target_t){rank, displacement, count, type}, NULL, &(bool){false});
 }
 
@@ -48,7 +48,7 @@ static inline __attribute__((always_inline)) int transfer(bool is_put, OSC_ORIGI
         return transfer_in_full(is_put, origin, origin_count, origin_type, rank, displacement,
                                 count, type, win);
     void *here = pml_start_of(origin, type);
-    if (!peer->memory || length > LONGEST_COPY)
+    if (!peer->memory || length > LONGEST_COPY || pml.has_cuda)
         return osc_error(is_put
                              ? tagwire_put(window->worker, peer->data, offset, here, length, NULL)
                              : tagwire_get(window->worker, peer->data, offset, here, length, NULL));
@@ -67,7 +67,7 @@ int osc_get(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
     return transfer(false, origin, origin_count, origin_type, rank, displacement, count, type, win);
 }
 
-static int with_request(ompi_win_t *win, bool is_put, osc_buffer_t origin, osc_target_t target,
+static int with_request(ompi_win_t *win, bool is_put, pml_buffer_t origin, osc_target_t target,
                         ompi_request_t **handle)
 {
     tagwire_request *native = osc_request_new(win);
@@ -79,12 +79,12 @@ static int with_request(ompi_win_t *win, bool is_put, osc_buffer_t origin, osc_t
 
 int osc_rput(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle)
 {
-    return with_request(win, true, (osc_buffer_t){origin, origin_count, origin_type},
+    return with_request(win, true, (pml_buffer_t){origin, origin_count, origin_type},
                         (osc_target_t){rank, displacement, count, type}, handle);
 }
 
 int osc_rget(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle)
 {
-    return with_request(win, false, (osc_buffer_t){origin, origin_count, origin_type},
+    return with_request(win, false, (pml_buffer_t){origin, origin_count, origin_type},
                         (osc_target_t){rank, displacement, count, type}, handle);
 }

@@ -36,7 +36,7 @@ impl Worker {
 
     #[inline(always)]
     pub fn put_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
-        self.quickly(
+        self.plainly(
             #[inline(always)]
             |engine| {
                 let region = engine
@@ -61,6 +61,9 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
         unsafe {
+            if !self.is_host(bytes) {
+                return self.put(at.into(), self.located(bytes)?, None, record);
+            }
             match self.quickly(
                 #[inline(always)]
                 |engine| engine.put_now(at, &mut bytes).then_some(()),
@@ -88,7 +91,7 @@ impl Worker {
 
     #[inline(always)]
     pub fn get_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
-        self.quickly(
+        self.plainly(
             #[inline(always)]
             |engine| {
                 let region = engine
@@ -111,6 +114,9 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
         unsafe {
+            if !self.is_host(bytes) {
+                return self.get(at.into(), self.located(bytes)?, record);
+            }
             self.access(record, |engine, token| match engine.get_now(at, bytes, token) {
                 Some(started) => Ok(started),
                 None => engine.get(at.into(), bytes.into(), token),
@@ -151,6 +157,7 @@ impl Worker {
     }
 
     /// Updates one element. `operands` holds the operand, and any expected value right behind it.
+    /// The result is host memory.
     ///
     /// # Safety
     /// As for [`Self::put`].

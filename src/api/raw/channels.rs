@@ -84,8 +84,9 @@ impl Worker {
         bytes: Bytes,
         record: NonNull<Record>,
     ) -> Result<Status> {
+        let data = self.located(bytes)?;
         // SAFETY: the caller promises it.
-        unsafe { self.start(record, |engine, token| engine.send_stream(peer, bytes.into(), token)) }
+        unsafe { self.start(record, |engine, token| engine.send_stream(peer, data, token)) }
     }
 
     /// Takes bytes from a peer's stream: as many as there are once there are any, or `fully` all

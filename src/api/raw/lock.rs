@@ -83,6 +83,10 @@ impl<T: Failsafe> Lock<T> {
         }
     }
 
+    pub fn is_thread_safe(&self) -> bool {
+        self.thread_safe
+    }
+
     #[inline(always)]
     fn enter_as_favourite(&self) -> Option<&AtomicBool> {
         if !self.only_flag.load(Relaxed) {

@@ -8,6 +8,7 @@ mod access;
 mod channels;
 mod lock;
 mod operations;
+mod placement;
 mod record;
 mod regions;
 mod service;
@@ -17,6 +18,7 @@ mod wait;
 mod worker;
 
 pub use crate::base::MOST_DIMENSIONS;
+pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, Strided};
 pub use crate::wire::key::LONGEST_KEY;
 pub use channels::{ActiveMessage, Handler};

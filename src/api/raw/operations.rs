@@ -61,7 +61,7 @@ impl Worker {
     /// message or the worker needs more thought; then use another call.
     #[inline(always)]
     pub fn send_quickly(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> bool {
-        self.quickly(
+        self.plainly(
             #[inline(always)]
             |engine| engine.send_now::<true>(peer, key, &mut bytes).then_some(()),
         )
@@ -70,6 +70,9 @@ impl Worker {
 
     /// Sends a message if it is short and can leave at once, and says whether it did.
     pub fn try_send(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> Result<bool> {
+        if !self.is_host(bytes) {
+            return Ok(false);
+        }
         self.with(|engine| {
             engine.prepare_send(peer, bytes.length())?;
             Ok(engine.send_now::<false>(peer, key, &mut bytes))
@@ -104,7 +107,7 @@ impl Worker {
     ) -> bool {
         // SAFETY: the caller promises it.
         let token = unsafe { Token::new(record) };
-        self.quickly(
+        self.plainly(
             #[inline(always)]
             |engine| engine.post_now(selector, bytes, token).map(|ticket| token.set_ticket(ticket)),
         )
@@ -142,7 +145,7 @@ impl Worker {
     #[inline(always)]
     pub fn receive_quickly(&self, selector: &Selector, mut bytes: Bytes) -> Option<Report> {
         let spins = if self.is_crowded() { 0 } else { DIRECT_SPINS };
-        self.quickly(
+        self.plainly(
             #[inline(always)]
             |engine| engine.receive_next(selector, &mut bytes, spins),
         )
@@ -152,21 +155,26 @@ impl Worker {
     /// Like [`Self::receive_quickly`], without waiting at all.
     #[inline(always)]
     pub fn collect_quickly(&self, selector: &Selector, mut bytes: Bytes) -> Option<Report> {
-        self.quickly(
+        self.plainly(
             #[inline(always)]
             |engine| engine.receive_kept(selector, &mut bytes),
         )
         .map(Report::from)
     }
 
-    /// Like [`Self::receive_quickly`], where threads take turns at the worker. It keeps the others
-    /// out, so it waits less.
+    /// Like [`Self::receive_quickly`], where there is a CUDA driver or threads take turns at the
+    /// worker. It keeps the others out, so among threads it waits less.
     pub fn receive_promptly(
         &self,
         selector: &Selector,
         mut bytes: Bytes,
     ) -> Result<Option<Report>> {
-        let spins = if self.is_crowded() { 0 } else { DIRECT_SPINS / 8 };
+        if !self.is_host(bytes) {
+            return Ok(None);
+        }
+        let is_first_look = self.has_cuda() && !self.engine.is_thread_safe();
+        let spins = if is_first_look { DIRECT_SPINS } else { DIRECT_SPINS / 8 };
+        let spins = if self.is_crowded() { 0 } else { spins };
         self.with(|engine| Ok(engine.receive_next(selector, &mut bytes, spins).map(Report::from)))
     }
 

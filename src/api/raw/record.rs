@@ -33,7 +33,7 @@ pub enum Status {
     PROTOCOL = -7,
     /// The system refused memory, a descriptor or a call.
     RESOURCE = -8,
-    /// The sender's pack callback failed, which fails both sides; or this receive's unpack did.
+    /// The sender's pack callback or device failed, which fails both sides; or this receive's unpack did.
     PACKING = -9,
     /// The time limit passed.
     TIMED_OUT = -10,
@@ -52,6 +52,8 @@ pub enum Status {
     FORBIDDEN = -16,
     /// The key's region has been destroyed.
     STALE_KEY = -17,
+    /// The CUDA driver failed a call or a copy.
+    DEVICE = -18,
 }
 
 macro_rules! error_statuses {
@@ -90,6 +92,7 @@ error_statuses! {
     OutOfBounds => OUT_OF_BOUNDS,
     Forbidden => FORBIDDEN,
     StaleKey => STALE_KEY,
+    Device => DEVICE,
 }
 
 /// How an operation ended, or what a probe found.

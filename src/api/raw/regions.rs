@@ -5,6 +5,7 @@ use super::worker::Worker;
 use crate::base::{Error, Handle, PeerId, Result, Rights};
 use crate::fabric::Region;
 use crate::memory::Area;
+use crate::memory::cuda::MemoryKind;
 use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
 use crate::sys::host;
 use crate::transport::Mesh;
@@ -59,8 +60,15 @@ impl Worker {
         length: usize,
         rights: Rights,
     ) -> Result<RegionId> {
+        let cuda = self.cuda.as_ref().filter(|_| length > 0);
         // SAFETY: the caller promises it.
-        self.expose(unsafe { Area::register(start, length) }?, rights)
+        let area = unsafe {
+            match cuda.map(|cuda| cuda.site(start)).transpose()?.flatten() {
+                Some(site) => Area::on_device(site, start, length),
+                None => Area::register(start, length),
+            }
+        };
+        self.expose(area?, rights)
     }
 
     /// Zeroed memory that local peers map. It lasts as long as the region, and takes a descriptor.
@@ -78,6 +86,9 @@ impl Worker {
     /// # Safety
     /// As for [`Self::register`], or until it is detached.
     pub unsafe fn attach(&self, region: RegionId, start: *mut u8, length: usize) -> Result<()> {
+        if self.memory_of(start) != MemoryKind::Host {
+            return Err(Error::invalid("device memory cannot be attached; register it instead"));
+        }
         // SAFETY: the caller promises it.
         self.with_target(|target| unsafe {
             target.region(region.0)?.attach(start as usize, length)
@@ -107,8 +118,8 @@ impl Worker {
         self.with_target(|target| {
             let (pass, area) = (target.pass(region.0, rights)?.0, target.region(region.0)?);
             let (start, length) = (area.start() as u64, area.length() as u64);
-            let service = target.fabric.address().clone();
-            Ok(RegionKey { owner, pass, start, length, service }.encode())
+            let (is_device, service) = (area.is_device(), target.fabric.address().clone());
+            Ok(RegionKey { owner, pass, start, length, is_device, service }.encode())
         })
     }
 
@@ -122,7 +133,7 @@ impl Worker {
                     "the key was made by another worker than the endpoint's",
                 ));
             }
-            if key.owner == engine.fabric.address().identity.id {
+            if key.owner == engine.fabric.address().identity.id && !key.is_device {
                 let own = self.service()?.target().resolve(Pass(key.pass))?.share();
                 return engine.open_remote(endpoint, endpoint, &key, Some(own));
             }

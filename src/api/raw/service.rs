@@ -31,6 +31,8 @@ const WARMTH: u64 = 20 * MILLISECOND;
 /// that finds work as many as the longest copy may take.
 const POINT_TIME: u64 = 2 * MICROSECOND;
 const POINTS_FOR_WORK: u64 = 128;
+/// For how long after a request the helper watches a GPU without sleeping.
+const VIGIL: u64 = MILLISECOND;
 /// Less than a microsecond.
 const HOPEFUL_POLLS: usize = 48;
 /// The helper's turns between two looks at what the worker does.
@@ -150,12 +152,12 @@ impl Shared {
             if target.is_none() && !is_attended {
                 target = self.target.lock().ok();
             }
-            let mut sleep = 0;
+            let (mut sleep, mut has_jobs) = (0, false);
             if let Some(mut target) = target {
                 let away = was_warm && !is_attended && !self.bedroom.is_occupied();
                 let served;
                 (served, sleep) = self.look(&mut target, is_attended, away);
-                worked |= served;
+                (worked, has_jobs) = (worked | served, target.has_jobs());
             }
             worked_at = if worked { now } else { worked_at };
             let is_warm = worked_at != 0 && now - worked_at < WARMTH;
@@ -167,6 +169,8 @@ impl Shared {
                 // Requests keep coming, and a worker that would poll may be waiting for this core.
                 std::thread::park_timeout(Duration::from_nanos(TRIAL));
                 trial_is_over = true;
+            } else if has_jobs && now - worked_at < VIGIL {
+                std::thread::yield_now();
             } else if sleep > 0 {
                 self.poller.sleep(Duration::from_nanos(if is_warm {
                     sleep.min(WARMTH)
@@ -189,7 +193,7 @@ impl Shared {
             let is_armed = target.fabric.arm(target.is_blocked()).is_ok();
             if turn(target, away) {
                 worked = true;
-            } else if is_armed && !target.is_stalled {
+            } else if is_armed && !target.is_stalled && !target.has_jobs() {
                 sleep = target.fabric.longest_sleep();
             } else {
                 sleep = MILLISECOND;

@@ -7,7 +7,7 @@
 use crate::base::Result;
 use crate::sys::poller::{Beacon, Poller};
 use crate::transport::Mesh;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -31,9 +31,14 @@ pub struct Bed {
     wakes: u64,
 }
 
+/// A round is on.
+const ASLEEP: u8 = 1;
+/// A pointer may be a device's. It is kept here so that a shortcut looks at one byte for both.
+const CUDA: u8 = 2;
+
 pub struct Sleepers {
-    /// Whether a round is on. Changed under the worker's lock alone.
-    armed: AtomicBool,
+    /// Changed under the worker's lock alone.
+    flags: AtomicU8,
     pub room: Arc<Bedroom>,
 }
 
@@ -98,14 +103,15 @@ impl Bedroom {
 }
 
 impl Sleepers {
-    pub fn new(poller: Arc<Poller>) -> Self {
+    pub fn new(poller: Arc<Poller>, has_cuda: bool) -> Self {
         let (rounds, changed, beacon) = Default::default();
-        Self { armed: false.into(), room: Arc::new(Bedroom { rounds, changed, poller, beacon }) }
+        let flags = if has_cuda { CUDA } else { 0 }.into();
+        Self { flags, room: Arc::new(Bedroom { rounds, changed, poller, beacon }) }
     }
 
     /// Call it under the worker's lock, with the mesh armed.
     pub fn join(&self) -> Bed {
-        self.armed.store(true, Relaxed);
+        self.flags.store(self.flags.load(Relaxed) | ASLEEP, Relaxed);
         let mut rounds = self.room.rounds();
         rounds.is_on = true;
         Bed { round: rounds.current, disturbed: rounds.disturbed, wakes: rounds.wakes }
@@ -113,7 +119,12 @@ impl Sleepers {
 
     #[inline(always)]
     pub fn are_asleep(&self) -> bool {
-        self.armed.load(Relaxed)
+        self.flags.load(Relaxed) & ASLEEP != 0
+    }
+
+    #[inline(always)]
+    pub fn are_awake_without_cuda(&self) -> bool {
+        self.flags.load(Relaxed) == 0
     }
 
     /// Ends the round because of work, if one is on. Call it under the worker's lock.
@@ -126,7 +137,7 @@ impl Sleepers {
 
     #[cold]
     fn end_round(&self, mesh: &mut Mesh, disturbed: u64) {
-        self.armed.store(false, Relaxed);
+        self.flags.store(self.flags.load(Relaxed) & !ASLEEP, Relaxed);
         mesh.disarm();
         let mut rounds = self.room.rounds();
         rounds.is_on = false;

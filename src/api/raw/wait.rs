@@ -3,6 +3,7 @@
 use super::sleepers::Bed;
 use super::worker::Worker;
 use crate::base::Result;
+use crate::memory::cuda::Cuda;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 use crate::sys::thread;
 use crate::transport::Mesh;
@@ -30,6 +31,8 @@ const MOST_CROWDING: u32 = 8 * CROWD_STEP;
 const UNTIMED_YIELDS: u32 = 7;
 /// How long a thread stays out of the way while another keeps the worker busy.
 const NAP: u64 = 500 * MICROSECOND;
+/// The longest sleep while a GPU works, since nothing wakes a sleeper at its end.
+const DEVICE_NAP: u64 = MILLISECOND;
 /// The longest sleep between two calls of the host's progress.
 const HOSTED_SLEEP: u64 = 10 * MILLISECOND;
 
@@ -128,7 +131,7 @@ impl Worker {
         let waited = now - *pace.began.get_or_insert(now);
         let drowsy =
             waited > EARLIEST_SLEEP && now - *pace.quiet_since.get_or_insert(now) > AFTERGLOW;
-        let look_around = pace.yields % 16 == 0;
+        let look_around = pace.yields.is_multiple_of(16);
         let forbidden = (drowsy || look_around) && self.run_host();
         if forbidden || !drowsy {
             if look_around && self.turn(Mesh::hurry)?.worked {
@@ -171,7 +174,10 @@ impl Worker {
                 || engine.has_active()
                 || !engine.completions().is_empty();
             engine.fabric.hurry();
-            Ok((bed, engine.fabric.longest_sleep(), busy))
+            let is_polling =
+                engine.has_parked() || self.cuda.as_ref().is_some_and(Cuda::is_waiting);
+            let safe = if is_polling { DEVICE_NAP } else { FOREVER };
+            Ok((bed, engine.fabric.longest_sleep().min(safe), busy))
         })?
     }
 

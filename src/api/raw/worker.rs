@@ -5,9 +5,10 @@ use super::record::{Finished, Token};
 use super::service::Service;
 use super::sleepers::Sleepers;
 use super::wait::Host;
-use crate::api::settings::parse_devices;
+use crate::api::settings::{CudaUse, parse_devices};
 use crate::api::{Context, Settings};
 use crate::base::{PeerId, Result};
+use crate::memory::cuda::Cuda;
 use crate::protocol::{self, Counters};
 use crate::sys::clock::SECOND;
 use crate::sys::poller::Poller;
@@ -53,6 +54,7 @@ pub struct Worker {
     pub(super) host: Option<Host>,
     /// Started for the first region.
     pub(super) service: ManuallyDrop<OnceLock<Service>>,
+    pub(super) cuda: ManuallyDrop<Option<Cuda>>,
     pub(super) settings: Settings,
     address: Vec<u8>,
     process: u32,
@@ -80,14 +82,18 @@ impl Worker {
         let mesh = settings.mesh(&name, poller.clone())?;
         let address = mesh.address().encode();
         let engine = Engine::new(mesh, Finished::default(), settings.engine);
+        let cuda = (settings.cuda != CudaUse::Off)
+            .then(|| Cuda::new(settings.cuda == CudaUse::On))
+            .flatten();
         Ok(Self {
             // SAFETY: the caller promises it.
             engine: ManuallyDrop::new(unsafe { Lock::new(engine, options.thread_safe) }),
-            sleepers: Sleepers::new(poller),
+            sleepers: Sleepers::new(poller, cuda.is_some()),
             crowding: AtomicU32::new(0),
             untimed_yields: AtomicU32::new(0),
             host: options.host,
             service: ManuallyDrop::default(),
+            cuda: ManuallyDrop::new(cuda),
             settings,
             address,
             process,
@@ -109,6 +115,15 @@ impl Worker {
         self.engine.with_favour(
             #[inline(always)]
             |engine| if self.sleepers.are_asleep() { None } else { work(engine) },
+        )
+    }
+
+    /// For a shortcut that touches the caller's memory without asking where it is.
+    #[inline(always)]
+    pub(super) fn plainly<R>(&self, work: impl FnOnce(&mut Engine) -> Option<R>) -> Option<R> {
+        self.engine.with_favour(
+            #[inline(always)]
+            |engine| if self.sleepers.are_awake_without_cuda() { work(engine) } else { None },
         )
     }
 
@@ -228,5 +243,6 @@ impl Drop for Worker {
         }
         // SAFETY: this is its last use.
         unsafe { ManuallyDrop::drop(&mut self.engine) };
+        drop(self.cuda.take());
     }
 }

@@ -1,8 +1,9 @@
 //! The data that a request can own.
 
 use crate::api::raw::{self, Bytes, Data, Piece, Pieces};
-use crate::base::{Dimension, Error, Result};
+use crate::base::{Dimension, Error, Result, reach};
 use crate::memory::Packer;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// `Vec<u8>`, `Vec<Vec<u8>>` (an iovec), [`Strided`] or [`Packed`].
@@ -56,11 +57,7 @@ impl Strided {
         block: usize,
         dimensions: &[Dimension],
     ) -> Result<Self> {
-        let (mut low, mut high) = (start as i128, start as i128 + block as i128);
-        for level in dimensions {
-            let reach = i128::from(level.count.saturating_sub(1)) * i128::from(level.stride);
-            (low, high) = (low.saturating_add(reach.min(0)), high.saturating_add(reach.max(0)));
-        }
+        let Range { start: low, end: high } = reach(start as i128, block, dimensions);
         let empty = block == 0 || dimensions.iter().any(|level| level.count == 0);
         if !empty && (low < 0 || high > bytes.len() as i128) {
             return Err(Error::invalid(format_args!(

@@ -2,6 +2,7 @@
 
 use super::Origin;
 use super::lane::Entry;
+use super::late::Exchange;
 use super::launch::Step;
 use super::remote::RemoteId;
 use super::rows::Rows;
@@ -71,6 +72,20 @@ pub enum Work<B> {
 }
 
 impl<B> Work<B> {
+    #[inline(always)]
+    pub fn source(&mut self) -> Option<&mut B> {
+        match self {
+            Self::Put(Source { buffer, .. }) | Self::Update(_, Operands::Array(buffer)) => {
+                Some(buffer)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn element_size(&self) -> usize {
+        if let Self::Update(update, _) = self { update.element().size() } else { 1 }
+    }
+
     /// The size of its elements if they are compound, and so not kept whole by cutting at words.
     #[inline(always)]
     pub fn grain(&self) -> usize {
@@ -102,6 +117,9 @@ pub struct Access<B, T> {
     /// How many bytes have been dealt with, or are in a request.
     pub position: usize,
     pub has_sent: bool,
+    /// Whether any of its data is.
+    pub is_late: bool,
+    pub exchange: Exchange,
     pub role: Role,
     signal: Option<Box<(RemoteId, Rows, Work<B>)>>,
     /// Its awaited requests, and one more until all of it has left.
@@ -128,6 +146,8 @@ impl<B, T> Access<B, T> {
             unchecked: None,
             position: 0,
             has_sent: false,
+            is_late: false,
+            exchange: Exchange::Untried,
             role: Role::None,
             signal: None,
             parts: 1,
@@ -136,6 +156,15 @@ impl<B, T> Access<B, T> {
             endpoint,
             length,
         }
+    }
+
+    pub fn has_signal(&self) -> bool {
+        self.signal.is_some()
+    }
+
+    /// Whether it has not failed, and a direct copy has come to nothing.
+    pub fn is_to_be_staged(&self) -> bool {
+        self.error.is_none() && self.exchange == Exchange::Declined
     }
 
     /// Turns a put that has left into its signal. False if there is none to give.
@@ -218,7 +247,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     #[inline(always)]
-    fn start(&mut self, access: Access<F::Buffer, C::Token>) -> Result<Started> {
+    fn start(&mut self, mut access: Access<F::Buffer, C::Token>) -> Result<Started> {
+        access.note_lateness();
         let origin = &mut self.state.origin;
         let remote = &origin.remotes[access.remote];
         let (id, is_mapped) = (remote.lane, remote.mapped.is_some());
@@ -235,6 +265,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             self.state.peers.enlist(service);
         } else if origin.accesses[handle].parts > 1 {
             origin.accesses[handle].parts -= 1;
+            if !origin.lanes[id].landings.is_empty() {
+                self.state.peers.enlist(service);
+            }
         } else {
             started = Started::Done(origin.accesses.remove(handle.slot()).outcome());
         }

@@ -2,9 +2,10 @@
 
 use super::copies::{AWAY_CREDIT, Share};
 use super::lane::Awaited;
+use super::late::{Exchange, Exhibit};
 use super::remote::{Contact, Remote};
 use crate::base::{ErrorKind, Handle, PeerId};
-use crate::fabric::{Buffer, Completions, Head, Verdict, Witness};
+use crate::fabric::{Buffer, Completions, Export, Head, Verdict, Witness};
 use crate::protocol::State;
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{ACK, DECLINED, GRANT, Grant, REASONS, REPLY, Refusal, VOID};
@@ -99,21 +100,31 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             (ACK, None) => {}
             (ACK, Some(awaited)) if awaited.bytes.is_empty() && !is_attach => {}
             (DECLINED, Some(awaited)) if awaited.bytes.is_empty() && !is_attach => {
-                let lane = &mut origin.lanes[id];
-                lane.share.iter_mut().for_each(Share::decline);
-                lane.can_share &= lane.away_credit > 0;
+                let (exchange, lane) =
+                    (&mut origin.accesses[awaited.access].exchange, &mut origin.lanes[id]);
+                if *exchange == Exchange::Exported {
+                    *exchange = Exchange::Declined;
+                } else {
+                    lane.share.iter_mut().for_each(Share::decline);
+                    lane.can_share &= lane.away_credit > 0;
+                }
             }
             (VOID, _) => return Ok(()),
             (GRANT, Some(awaited)) if is_attach => {
                 let remote = &mut origin.remotes[origin.accesses[awaited.access].remote];
-                let grant = Grant::read_from_bytes(payload).ok();
+                let grant = Grant::read_from_bytes(payload).ok().filter(|_| !remote.is_device);
                 remote.witness = grant.map(|Grant { start, address, stamp, .. }| Witness {
                     start: start.get(),
                     address: address.get(),
                     stamp,
                 });
-                let lent = grant.is_some_and(|grant| grant.lent != 0);
-                remote.contact = if lent { Contact::Lent } else { Contact::Made };
+                let export = Export::try_from(payload).ok().filter(|_| remote.is_device);
+                remote.exhibit = export.map(|export| Exhibit { export, token: None }.into());
+                if export.is_some() || grant.is_some_and(|grant| grant.lent != 0) {
+                    remote.contact = Contact::Lent;
+                } else {
+                    remote.set_mapped(None);
+                }
             }
             (ACK | REPLY | GRANT | DECLINED, _) => return Err(UNASKED),
             (_, awaited) => {

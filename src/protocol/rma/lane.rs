@@ -1,7 +1,7 @@
 //! The order of the accesses to one target: queueing, fences and flushes.
 //!
 //! Accesses start in the order given. Requests take effect in that order too, except that a get may
-//! read late. So a fence has only to wait for gets, and to keep loads, stores and direct copies
+//! read late, and a device may do any late. So a fence has only to wait for those, and to keep loads, stores and direct copies
 //! from overtaking the requests before it.
 
 use super::Origin;
@@ -41,6 +41,8 @@ pub struct Lane {
     /// The rows of its next request, once they are cut, and their bytes.
     pub segment: (Vec<Row>, usize),
     pub awaited: VecDeque<Awaited>,
+    /// Accesses with late data that have left. Each holds one of its parts.
+    pub landings: VecDeque<Handle>,
     /// Each with the request that it waits for.
     flushes: Vec<(u64, Handle)>,
     /// The numbers of the last request sent, of the last known to be done, and of the last that
@@ -48,6 +50,7 @@ pub struct Lane {
     pub sent: u64,
     pub done: u64,
     pub fenced: u64,
+    /// Or any request on a device's region.
     pub last_get: u64,
     /// How much may be copied directly before a request asks again whether the target is away.
     pub away_credit: usize,
@@ -73,6 +76,7 @@ impl Lane {
             waiting: VecDeque::new(),
             segment: (Vec::new(), 0),
             awaited: VecDeque::new(),
+            landings: VecDeque::new(),
             flushes: Vec::new(),
             sent: 0,
             done: 0,
@@ -95,8 +99,13 @@ impl Lane {
         self.flushes.iter().map(|flush| flush.0).min()
     }
 
+    #[inline(always)]
+    pub fn has_work(&self) -> bool {
+        self.waiting.len() | self.landings.len() != 0
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty() && self.done == self.sent
+        !self.has_work() && self.done == self.sent
     }
 }
 
@@ -131,7 +140,7 @@ impl<B, R, T> Origin<B, R, T> {
 
     /// Whether something has yet to leave for this service.
     pub fn has_work(&self, lane: Handle, service: PeerId) -> bool {
-        self.lanes.get(lane).is_some_and(|lane| lane.service == service && !lane.waiting.is_empty())
+        self.lanes.get(lane).is_some_and(|lane| lane.service == service && lane.has_work())
     }
 }
 
@@ -166,6 +175,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn pass(&mut self, id: Handle, entry: Entry) -> bool {
         let lane = &mut self.origin.lanes[id];
         match entry {
+            _ if !lane.landings.is_empty() => return false,
             Entry::Fence if lane.done >= lane.last_get => lane.fenced = lane.sent,
             Entry::Fence | Entry::Access(_) => return false,
             Entry::Close(remote) => drop(self.origin.remotes.take(remote)),
@@ -222,7 +232,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         let has_work = |&id: &Handle| self.state.origin.has_work(id, service);
         let Some(id) = self.state.peers[service].lane.filter(has_work) else { return false };
-        let mut moved = false;
+        let mut moved = !self.state.origin.lanes[id].landings.is_empty() && self.state.land(id);
         for _ in 0..MOST_A_TURN {
             let Some(&entry) = self.state.origin.lanes[id].waiting.front() else { break };
             if let Entry::Access(access) = entry {

@@ -4,8 +4,8 @@ use super::Origin;
 use super::access::{Access, Role, Work};
 use super::copies::SHORTEST_SHARED;
 use super::lane::Lane;
+use super::late::Exchange;
 use super::remote::{Contact, Remote};
-use super::rows::Rows;
 use crate::base::{ErrorKind, Handle};
 use crate::fabric::{Completions, Costs, Fabric, Head, Region};
 use crate::protocol::tuning::Tuner;
@@ -30,7 +30,7 @@ pub struct Launch<'a, F: Fabric, T> {
     pub tuner: &'a mut Option<Box<Tuner>>,
     pub counters: &'a mut Counters,
     pub always_single_copy: bool,
-    costs: Costs,
+    pub costs: Costs,
     scratch: &'a mut Vec<u8>,
 }
 
@@ -63,7 +63,7 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     /// Finds out the ways to the region, unless they are known.
     fn make_contact(&mut self) -> Option<Step> {
         match self.remote.contact {
-            Contact::Made => return None,
+            Contact::Made | Contact::OnDevice => return None,
             // Nothing may come between a put's last request and its signal.
             _ if self.access.role == Role::FollowingSignal => return None,
             Contact::Unasked if !self.costs.local => self.remote.set_mapped(None),
@@ -76,7 +76,8 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             }
             Contact::Asked => return Some(Step::Waits),
             Contact::Lent => {
-                let (ticket, length) = (self.remote.pass.0, self.remote.info.length);
+                let length = if self.remote.is_device { 0 } else { self.remote.info.length };
+                let ticket = self.remote.pass.0;
                 self.remote.set_mapped(self.fabric.borrow(self.lane.service, ticket, length));
             }
         }
@@ -107,6 +108,8 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         let (access, lane) = (&*self.access, &*self.lane);
         if lane.segment.1 > 0 || lane.done < lane.fenced || access.role == Role::FollowingSignal {
             return None;
+        } else if self.remote.is_device {
+            return self.exchange();
         }
         let is_long = access.position + access.rows.left() >= SHORTEST_SHARED;
         if let Some(step) = (is_long || self.remote.mapped.is_none()).then(|| self.copy()).flatten()
@@ -114,11 +117,18 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             return Some(step);
         }
         let (access, region) = (&mut *self.access, self.remote.mapped.as_mut()?);
-        if access.position > 0 || !access.suits(region) {
+        if access.has_sent || access.position > 0 && !access.is_late || !access.suits(region) {
             return None;
         }
-        access.error = access.touch(region, self.scratch).err();
-        access.rows = Rows::default();
+        let mut length = access.rows.left();
+        if access.is_late {
+            let size = access.work.element_size();
+            length = length.min(access.ready_bytes(size) / size * size);
+            if length == 0 {
+                return Some(Step::Waits);
+            }
+        }
+        access.error = access.touch(region, self.scratch, length).err();
         if access.role == Role::Signal && region.is_watched() {
             access.work = Work::Wake;
         }
@@ -126,26 +136,31 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     }
 
     fn request(&mut self) -> Step {
-        let awaits = self.access.results.is_some();
-        let may_send = !awaits || self.may_await();
+        let (fetches, on_device) = (self.access.results.is_some(), self.remote.is_device);
         let (access, lane, frame) = (&mut *self.access, &mut *self.lane, self.costs.frame);
         if lane.segment.1 == 0 {
             let has_operands = matches!(access.work, Work::Update(..));
             lane.cut(&mut access.rows, frame, has_operands, access.work.grain());
         }
-        if !(may_send && access.send(self.fabric, lane, self.remote.pass, frame)) {
+        if (fetches || on_device) && !self.may_await()
+            || (on_device || self.access.is_late) && self.is_held_back()
+        {
+            return Step::Waits;
+        }
+        let (access, lane) = (&mut *self.access, &mut *self.lane);
+        if !access.send(self.fabric, lane, (self.remote.pass, on_device), frame) {
             return if access.error.is_some() { Step::Moved } else { Step::Waits };
         }
         let bytes = access.position..access.position + lane.segment.1;
         (access.position, access.has_sent) = (bytes.end, true);
         lane.drop_segment();
-        if matches!(access.work, Work::Get) {
+        if on_device || matches!(access.work, Work::Get) {
             lane.last_get = lane.sent;
         }
-        if awaits {
-            lane.await_last((access, self.handle), bytes);
+        if fetches || on_device {
+            lane.await_last((access, self.handle), if fetches { bytes } else { 0..0 });
         }
-        if self.remote.mapped.is_some() || self.remote.contact != Contact::Made {
+        if self.remote.mapped.is_some() || !self.remote.is_contacted() {
             // The next update of these elements may go by loads and stores.
             lane.fenced = lane.sent;
         }
@@ -158,11 +173,17 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         }
         let stale = self.remote.is_stale().then_some(ErrorKind::StaleKey);
         self.access.error = self.access.error.or(stale);
+        if self.access.is_late && self.access.error.is_none() && !self.access.has_begun() {
+            return Step::Waits;
+        }
         match self.access.work {
             _ if self.access.error.is_some() => {
                 self.lane.drop_segment();
                 self.lane.share = None;
                 Step::Left
+            }
+            _ if matches!(self.access.exchange, Exchange::Exported | Exchange::Imported) => {
+                self.after_exchange()
             }
             Work::Wake => {
                 if self.send_bare(WAKE) {
@@ -176,6 +197,10 @@ impl<F: Fabric, T> Launch<'_, F, T> {
                 .or_else(|| self.check())
                 .or_else(|| self.go_directly())
                 .unwrap_or_else(|| self.request()),
+            // A device may write the data after it has come.
+            _ if self.remote.is_device && self.access.has_signal() && self.access.parts > 1 => {
+                Step::Waits
+            }
             _ => {
                 if self.access.go_on_to_signal() {
                     Step::Moved
@@ -210,7 +235,13 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             match launch.step() {
                 Step::Moved => outcome = Step::Moved,
                 Step::Waits => return outcome,
-                Step::Left => return Step::Left,
+                Step::Left => {
+                    if access.is_late {
+                        access.parts += 1;
+                        lane.landings.push_back(handle);
+                    }
+                    return Step::Left;
+                }
             }
         }
     }

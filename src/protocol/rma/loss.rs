@@ -1,6 +1,6 @@
 //! What becomes of accesses when an endpoint or its service is lost.
 
-use super::lane::{Awaited, Entry};
+use super::lane::Entry;
 use crate::base::{Error, ErrorKind, Handle, PeerId};
 use crate::fabric::{Buffer, Completions};
 use crate::protocol::State;
@@ -22,7 +22,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         (lane.done, lane.is_lost) = (lane.sent, true);
         self.fail_remotes(|remote| remote.lane == id, cause);
         self.peers.get_mut(endpoint).into_iter().for_each(|it| it.trouble = Some(cause.clone()));
-        for Awaited { access, .. } in awaited {
+        let landings = std::mem::take(&mut self.origin.lanes[id].landings);
+        for access in awaited.into_iter().map(|awaited| awaited.access).chain(landings) {
             self.end_part(id, access, Some(error));
         }
         for entry in waiting {

@@ -16,31 +16,39 @@ impl<B: Buffer, T> Access<B, T> {
         }
     }
 
-    /// Does all of the access on mapped memory.
+    /// Does the next `length` bytes of the access on mapped memory.
     pub fn touch(
         &mut self,
         region: &mut impl Region,
         scratch: &mut Vec<u8>,
+        length: usize,
     ) -> Result<(), ErrorKind> {
         const HOLE: ErrorKind = ErrorKind::OutOfBounds;
         let packing = |Refused| ErrorKind::Packing;
-        let (length, rows) = (self.rows.left(), &mut self.rows);
+        let (start, rows) = (self.position, &mut self.rows);
+        self.position += length;
+        if let Work::Put(source) = &mut self.work {
+            source.sent = self.position;
+        }
         self.unchecked.take().map_or(Some(()), |rows| rows.find(region)).ok_or(HOLE)?;
         let (offset, run) = rows.next_run();
         match (&mut self.work, &mut self.results) {
-            (Work::Put(source), _) if run == length => {
-                let window = region.window(offset, run).ok_or(HOLE)?;
-                return source.buffer.read(0, window).map_err(packing);
+            (Work::Put(source), _) if run >= length => {
+                rows.walk(length, |_, _| Some(()));
+                let window = region.window(offset, length).ok_or(HOLE)?;
+                return source.buffer.read(start, window).map_err(packing);
             }
-            (Work::Get, Some(results)) if run == length => {
-                return results.write(0, region.view(offset, run).ok_or(HOLE)?).map_err(packing);
+            (Work::Get, Some(results)) if run >= length => {
+                rows.walk(length, |_, _| Some(()));
+                let view = region.view(offset, length).ok_or(HOLE)?;
+                return results.write(start, view).map_err(packing);
             }
             _ => scratch.resize(2 * PIECE, 0),
         }
         let (outward, inward) = scratch.split_at_mut(PIECE);
         let step = PIECE - PIECE % self.work.grain();
-        for at in (0..length).step_by(step) {
-            let piece = step.min(length - at);
+        for at in (start..start + length).step_by(step) {
+            let piece = step.min(start + length - at);
             let fetched = &mut inward[..if self.results.is_some() { piece } else { 0 }];
             let done = match &mut self.work {
                 Work::Put(source) => {

@@ -8,7 +8,9 @@
 mod access;
 mod answers;
 mod copies;
+mod jobs;
 mod lane;
+mod late;
 mod launch;
 mod loss;
 mod mapped;

@@ -1,6 +1,7 @@
 //! The regions whose keys an origin has opened.
 
 use super::lane::{Entry, Lane};
+use super::late::Exhibit;
 use crate::base::{Error, ErrorKind, Handle, PeerId, Result, Rights};
 use crate::fabric::{Completions, Fabric, Region, Witness};
 use crate::protocol::{Engine, State};
@@ -41,11 +42,15 @@ pub enum Contact {
     /// Its descriptor has come, and is not mapped yet.
     Lent,
     Made,
+    /// Made, with a region in a device's memory, for which there are no shortcuts.
+    OnDevice,
 }
 
 pub struct Remote<R> {
     pub mapped: Option<R>,
     pub witness: Option<Witness>,
+    pub is_device: bool,
+    pub exhibit: Option<Box<Exhibit<R>>>,
     pub contact: Contact,
     pub pass: Pass,
     pub info: RemoteInfo,
@@ -83,14 +88,25 @@ impl<R> Remote<R> {
         self.failure.is_none() && self.info.rights.contains(needed)
     }
 
+    pub fn is_contacted(&self) -> bool {
+        matches!(self.contact, Contact::Made | Contact::OnDevice)
+    }
+
+    /// Of a device's region, only the token is mapped.
     pub fn set_mapped(&mut self, mapped: Option<R>) {
-        (self.mapped, self.contact) = (mapped, Contact::Made);
+        self.contact = if self.is_device { Contact::OnDevice } else { Contact::Made };
+        match &mut self.exhibit {
+            Some(exhibit) => exhibit.token = mapped,
+            None => self.mapped = mapped,
+        }
     }
 }
 
 impl<R: Region> Remote<R> {
     pub fn is_stale(&self) -> bool {
-        self.is_refused || self.mapped.as_ref().is_some_and(|region| !region.is_live())
+        let token = || self.exhibit.as_ref()?.token.as_ref();
+        self.is_refused
+            || self.mapped.as_ref().or_else(token).is_some_and(|region| !region.is_live())
     }
 
     #[inline(always)]
@@ -139,6 +155,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let mut remote = Remote {
             mapped: None,
             witness: None,
+            is_device: key.is_device,
+            exhibit: None,
             contact: Contact::Unasked,
             pass,
             info: RemoteInfo {
@@ -161,7 +179,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn close_remote(&mut self, id: RemoteId) -> Result<()> {
         let origin = &mut self.state.origin;
         let remote = origin.remotes.get_mut(id.0).ok_or_else(unknown)?;
-        match origin.lanes.get_mut(remote.lane).filter(|lane| !lane.waiting.is_empty()) {
+        match origin.lanes.get_mut(remote.lane).filter(|lane| lane.has_work()) {
             Some(lane) => {
                 remote.fail(unknown());
                 lane.waiting.push_back(Entry::Close(id.0));
@@ -186,7 +204,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// `None` until the target has said whether the memory can be mapped; see [`Self::attach`].
     pub fn mapping(&mut self, id: RemoteId) -> Result<Option<Option<&F::Region>>> {
         let remote = self.usable(id, Rights::NONE)?;
-        Ok((remote.contact == Contact::Made).then_some(remote.mapped.as_ref()))
+        Ok(remote.is_contacted().then_some(remote.mapped.as_ref()))
     }
 
     /// The fast path of an access: the memory, where it is mapped and nothing need come first.

@@ -3,7 +3,7 @@
 use super::rows::Rows;
 use super::serving::Client;
 use super::target::{Exposed, Regions};
-use crate::base::{ErrorKind, PeerId, Rights};
+use crate::base::{Blocks, ErrorKind, Handle, PeerId, Rights};
 use crate::fabric::{Direction, Fabric, Head, Lending, Region};
 use crate::wire::access::{
     ACK, Assist, DECLINED, GRANT, Grant, LONGEST_ROWS, Pass, REASONS, REFUSED, REPLY, Refusal, VOID,
@@ -21,6 +21,7 @@ pub enum Answer {
     Read(Box<(Pass, Rows, usize)>),
     /// A copy that is yet to be made, at an offset.
     Assist(Box<(Pass, usize, Assist)>),
+    Job(Handle),
     /// A frame of this kind with no payload.
     Bare(u8),
     /// Old values: of one element, or of more.
@@ -41,7 +42,7 @@ pub struct Line<'a, F> {
 }
 
 /// How far one frame got an answer.
-enum Step {
+pub enum Step {
     Blocked,
     Partly,
     Wholly,
@@ -49,7 +50,7 @@ enum Step {
 
 impl<F: Fabric> Line<'_, F> {
     #[inline(always)]
-    fn head(&self, kind: u8, number: u64) -> Head {
+    pub(super) fn head(&self, kind: u8, number: u64) -> Head {
         Head { kind, words: [number, self.away.into()] }
     }
 
@@ -63,6 +64,18 @@ impl<F: Fabric> Line<'_, F> {
         if sent { Step::Wholly } else { Step::Blocked }
     }
 
+    /// Sends the first of some bytes, and returns how many.
+    pub(super) fn pour(&mut self, head: Head, bytes: &[u8]) -> usize {
+        let in_place = (bytes.len() >= FIRST_PIECE)
+            .then(|| self.fabric.stream_in_place(self.peer, head, bytes));
+        in_place.flatten().unwrap_or_else(|| {
+            self.fabric.stream(self.peer, bytes.len(), |payload| {
+                payload.copy_from_slice(&bytes[..payload.len()]);
+                head
+            })
+        })
+    }
+
     /// Sends the next bytes of a get, and returns how many. It fails at a sparse region's hole.
     #[inline(always)]
     fn read(
@@ -73,12 +86,11 @@ impl<F: Fabric> Line<'_, F> {
         sent: usize,
     ) -> Option<usize> {
         let (head, left, (offset, run)) = (self.head(REPLY, number), rows.left(), rows.next_run());
-        if run >= FIRST_PIECE {
-            if let Some(taken) =
+        if run >= FIRST_PIECE
+            && let Some(taken) =
                 self.fabric.stream_in_place(self.peer, head, region.view(offset, run)?)
-            {
-                return rows.walk(taken, |_, _| Some(())).map(|()| taken);
-            }
+        {
+            return rows.walk(taken, |_, _| Some(())).map(|()| taken);
         }
         let (mut gathered, most) = (Some(()), left.min(sent.max(left / 4).max(FIRST_PIECE)));
         let length = self.fabric.stream(self.peer, most, |payload| {
@@ -96,11 +108,7 @@ impl<F: Fabric> Line<'_, F> {
             Answer::Word(bytes, length) => return self.send(REPLY, number, &bytes[..*length]),
             Answer::Bare(kind) => return self.send(*kind, number, &[]),
             Answer::Values(bytes) => {
-                let head = self.head(REPLY, number);
-                let sent = self.fabric.stream(self.peer, bytes.len(), |payload| {
-                    payload.copy_from_slice(&bytes[..payload.len()]);
-                    head
-                });
+                let sent = self.pour(self.head(REPLY, number), bytes);
                 bytes.drain(..sent);
                 return match sent {
                     0 => Step::Blocked,
@@ -121,6 +129,11 @@ impl<F: Fabric> Line<'_, F> {
                 }
                 *answer = Answer::Read(Box::new((pass, Rows::within(offset, length), 0)));
                 return Step::Partly;
+            }
+            &mut Answer::Job(job) => {
+                let (step, left) = self.job((number, job), regions);
+                left.into_iter().for_each(|left| *answer = left);
+                return step;
             }
             Answer::Assist(asked) => match self.assist(**asked, regions) {
                 Ok(kind) => {
@@ -193,6 +206,14 @@ impl<F: Fabric> Line<'_, F> {
                 return Step::Blocked;
             }
             *lent = Some(lending == Lending::Lent);
+        }
+        let whole = vec![Blocks::run(0, exposed.region.length())];
+        if *lent == Some(true)
+            && pass.rights().contains(Rights::READ)
+            && let Some(whole) = exposed.region.device_part(whole)
+            && let Some(export) = self.fabric.export(self.peer, &whole)
+        {
+            return self.send(GRANT, number, &export);
         }
         let grant = exposed.region.witness().map(|witness| Grant {
             start: witness.start.into(),

@@ -82,7 +82,7 @@ impl<B: Buffer, T> Access<B, T> {
         &mut self,
         fabric: &mut impl Fabric,
         lane: &mut Lane,
-        pass: Pass,
+        (pass, on_device): (Pass, bool),
         frame: usize,
     ) -> bool {
         let (at, bytes, first) = (self.position, lane.segment.1, lane.segment.0[0]);
@@ -94,6 +94,8 @@ impl<B: Buffer, T> Access<B, T> {
             copied.is_ok()
         };
         match &mut self.work {
+            Work::Put(_) if on_device => lane.request_rows(fabric, head(access::STORE)),
+            Work::Get if on_device => lane.request_rows(fabric, head(access::LOAD)),
             Work::Put(source) if is_one_run && !self.has_sent && bytes <= frame => {
                 let fill = |_: &_, payload: &mut _| packed(source.buffer.read(at, payload));
                 let sent = lane.request(fabric, head(access::PUT), bytes, fill);
@@ -102,14 +104,15 @@ impl<B: Buffer, T> Access<B, T> {
             }
             Work::Update(update, operands) => {
                 let is_atomic = bytes == update.element().size() && !update.element().is_compound();
-                let row_bytes = if is_atomic { 0 } else { row_bytes };
+                let row_bytes = if is_atomic && !on_device { 0 } else { row_bytes };
                 let recipe = Recipe {
                     follows: (self.role == Role::FollowingSignal).into(),
                     rows: ((row_bytes / size_of::<Row>()) as u16).into(),
                     ..Recipe::new(*update, self.results.is_some())
                 };
                 let length = size_of::<Recipe>() + row_bytes + update.operand_bytes(bytes);
-                lane.request(fabric, head(access::UPDATE), length, |rows, payload| {
+                let kind = if on_device { access::MODIFY } else { access::UPDATE };
+                lane.request(fabric, head(kind), length, |rows, payload| {
                     let (front, rest) = payload.split_at_mut(size_of::<Recipe>());
                     front.copy_from_slice(recipe.as_bytes());
                     rest[..row_bytes].copy_from_slice(&rows.as_bytes()[..row_bytes]);

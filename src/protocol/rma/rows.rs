@@ -1,42 +1,12 @@
 //! Walks the bytes of a region that an access takes, in order.
 
 use crate::base::{
-    Dimension, Element, Error, ErrorKind, MOST_DIMENSIONS, Operator, Result, Shape, Update,
+    Blocks, Dimension, Element, Error, ErrorKind, MOST_DIMENSIONS, Operator, Result, Shape, Update,
+    reach,
 };
 use crate::fabric::Region;
 use crate::wire::access::Row;
 use std::ops::Range;
-
-/// Equal blocks at one distance.
-#[derive(Clone, Copy, Default)]
-struct Blocks {
-    offset: usize,
-    length: usize,
-    count: usize,
-    stride: isize,
-}
-
-impl Blocks {
-    fn run(offset: usize, length: usize) -> Self {
-        Self { offset, length, count: 1, stride: 0 }
-    }
-
-    fn skip(&mut self, blocks: usize) {
-        self.offset = self.offset.wrapping_add_signed(self.stride.wrapping_mul(blocks as isize));
-        self.count -= blocks;
-    }
-
-    fn of(row: &Row) -> Self {
-        let [offset, length, count] = [row.offset, row.length, row.count].map(|n| n.get() as usize);
-        Self { offset, length, count, stride: row.stride.get() as isize }
-    }
-
-    fn encode(self) -> Row {
-        let [offset, length, count] = [self.offset, self.length, self.count].map(|n| n as u64);
-        let stride = (self.stride as i64).into();
-        Row { offset: offset.into(), length: length.into(), count: count.into(), stride }
-    }
-}
 
 #[derive(Clone)]
 enum Rest {
@@ -74,11 +44,10 @@ struct Survey {
 
 impl Survey {
     fn add(&mut self, offset: i128, length: usize, levels: &[Dimension]) {
-        let (mut bytes, mut low, mut high) = (length as u128, offset, offset + length as i128);
+        let (mut bytes, Range { start: low, end: high }) =
+            (length as u128, reach(offset, length, levels));
         for level in levels {
             bytes = (bytes * u128::from(level.count)).min(u64::MAX.into());
-            let far = i128::from(level.count.saturating_sub(1)) * i128::from(level.stride);
-            (low, high) = (low.saturating_add(far.min(0)), high.saturating_add(far.max(0)));
             self.offsets |= if level.count > 1 { level.stride as usize } else { 0 };
         }
         if bytes > 0 {
@@ -193,7 +162,7 @@ impl Rows {
     pub fn decode(rows: &[Row], size: usize) -> Result<Self> {
         let mut survey = Survey::default();
         // Each is read once, since the peer may still be writing there.
-        let mut rows = rows.iter().map(Blocks::of).inspect(|row| {
+        let mut rows = rows.iter().map(Blocks::from).inspect(|row| {
             let level = Dimension { count: row.count as u64, stride: row.stride as i64 };
             survey.add(row.offset as i128, row.length, &[level]);
         });
@@ -247,7 +216,12 @@ impl Rows {
     #[inline(always)]
     pub fn take_row(&mut self, most: usize) -> (Row, usize) {
         let row = self.take(most);
-        (row.encode(), row.length * row.count)
+        (row.into(), row.bytes())
+    }
+
+    /// Takes up to so many rows.
+    pub fn take_blocks(&mut self, most: usize) -> Vec<Blocks> {
+        std::iter::from_fn(|| (self.left > 0).then(|| self.take(self.left))).take(most).collect()
     }
 
     /// Takes `length` bytes, and calls `each` with an offset and the part of them that lies there.

@@ -1,10 +1,11 @@
 //! Checks each request from an origin, and does what it asks.
 
+use super::jobs::Task;
 use super::replies::Answer;
 use super::rows::Rows;
 use super::target::Regions;
-use crate::base::{Error, ErrorKind, Operator, PeerId, Rights, SPARSE_LENGTH, Update};
-use crate::fabric::{Head, Region, Sink, Verdict};
+use crate::base::{Error, ErrorKind, Handle, Operator, PeerId, Rights, SPARSE_LENGTH, Update};
+use crate::fabric::{Export, Head, Region, Sink, Verdict};
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{
     self, Assist, LONGEST_ROWS, LONGEST_UPDATE, MOST_AWAITED, MOST_ROWS, Pass, Recipe, Row,
@@ -24,6 +25,8 @@ const MOST_COMPLAINTS: usize = 256;
 struct Pour {
     pass: Pass,
     rows: Judged<Rows>,
+    /// Takes the data in place of the rows, where the region is a device's.
+    job: Option<Judged<Handle>>,
     left: usize,
 }
 
@@ -59,7 +62,7 @@ impl Client {
     }
 }
 
-pub struct Served<R> {
+pub struct Served<R: Region> {
     pub regions: Regions<R>,
     /// By the peer's index.
     pub clients: Vec<Option<Client>>,
@@ -73,6 +76,12 @@ pub struct Served<R> {
 fn rows_in(bytes: &[u8]) -> Handled<&[Row]> {
     let rows = <[Row]>::ref_from_bytes(bytes).ok();
     rows.filter(|rows| (1..=MOST_ROWS).contains(&rows.len())).ok_or(MALFORMED)
+}
+
+#[inline(always)]
+fn update_of(recipe: Recipe) -> Handled<Update> {
+    Update::from_codes(recipe.operator.into(), recipe.element.into())
+        .map_err(|_| "an unknown update")
 }
 
 impl<R: Region> Regions<R> {
@@ -106,11 +115,10 @@ impl<R: Region> Regions<R> {
         recipe: Recipe,
         rest: &[u8],
     ) -> Handled<Judged<Answer>> {
-        let update = Update::from_codes(recipe.operator.into(), recipe.element.into());
-        let update = update.map_err(|_| "an unknown update")?;
+        let update = update_of(recipe)?;
         let size = update.element().size();
         if recipe.rows != 0 {
-            return self.update_rows(pass, (recipe, update), rest);
+            return self.update_rows((pass, None), (recipe, update), rest);
         } else if rest.len() < update.operand_bytes(size) || update.element().is_compound() {
             return Err(MALFORMED);
         }
@@ -124,7 +132,7 @@ impl<R: Region> Regions<R> {
     #[inline(never)]
     fn update_rows(
         &mut self,
-        pass: Pass,
+        (pass, modifier): (Pass, Option<PeerId>),
         (recipe, update): (Recipe, Update),
         rest: &[u8],
     ) -> Handled<Judged<Answer>> {
@@ -138,9 +146,14 @@ impl<R: Region> Regions<R> {
         if length > LONGEST_UPDATE
             || operands.len() != update.operand_bytes(length)
             || !update.divides(length, rows.lengths)
-            || update.operator() == Operator::CompareSwap
+            || update.operator() == Operator::CompareSwap && length != update.element().size()
         {
             return Err(MALFORMED);
+        } else if let Some(peer) = modifier {
+            let task = self.modification((pass, &rows), (update, operands), recipe.fetches != 0);
+            return Ok(task
+                .and_then(|task| self.add_job((peer, pass), rows, task))
+                .map(Answer::Job));
         }
         let mut old = vec![0; if recipe.fetches != 0 { length } else { 0 }];
         Ok(self.find(pass, Rights::ATOMIC).and_then(|exposed| {
@@ -200,7 +213,11 @@ impl<R: Region> Served<R> {
         let client = self.clients[peer.index()].as_mut();
         let pour = client.and_then(|client| client.pour.as_mut()).ok_or("data of no put")?;
         pour.left = pour.left.checked_sub(bytes.len()).ok_or("more data than it announced")?;
-        if let (Ok(rows), false) = (&mut pour.rows, damaged) {
+        if let Some(job) = pour.job {
+            job.into_iter()
+                .filter(|_| !damaged)
+                .for_each(|job| self.regions.jobs[job].store(bytes));
+        } else if let (Ok(rows), false) = (&mut pour.rows, damaged) {
             let written = self.regions.find(pour.pass, Rights::WRITE).and_then(|exposed| {
                 rows.scatter(&mut exposed.region, bytes).ok_or(ErrorKind::OutOfBounds)
             });
@@ -213,6 +230,9 @@ impl<R: Region> Served<R> {
 
     fn end_pour(&mut self, peer: PeerId) -> Handled {
         match self.client(peer).pour.take_if(|pour| pour.left == 0) {
+            Some(Pour { pass, job: Some(job), .. }) => {
+                self.finish(peer, pass, job.map(|job| Some(Answer::Job(job))), true)
+            }
             Some(pour) => self.finish(peer, pour.pass, pour.rows.map(|_| None), false),
             None => Ok(()),
         }
@@ -234,15 +254,23 @@ impl<R: Region> Served<R> {
                 });
                 (written.map(|()| None), false)
             }
-            access::SCATTER => {
+            access::SCATTER | access::STORE => {
                 // A copy, so that the length and the rows cannot be made to differ.
                 let rows = rows_in(payload)?.to_vec();
                 let left = Rows::decode(&rows, isize::MAX as usize).map_err(|_| MALFORMED)?.left();
-                let rows = match self.client(peer).refusal.filter(|_| offset != 0) {
+                let rows = match self
+                    .client(peer)
+                    .refusal
+                    .filter(|_| offset != 0 && head.kind == access::SCATTER)
+                {
                     Some((_, reason)) => Err(reason),
                     None => self.regions.rows(pass, Rights::WRITE, &rows),
                 };
-                self.client(peer).pour = Some(Pour { pass, rows, left });
+                let job = (head.kind == access::STORE).then(|| {
+                    rows.clone()
+                        .and_then(|it| self.regions.add_job((peer, pass), it, Task::Store(0)))
+                });
+                self.client(peer).pour = Some(Pour { pass, rows, job, left });
                 return self.end_pour(peer);
             }
             access::GET if payload.len() == 8 => {
@@ -277,9 +305,43 @@ impl<R: Region> Served<R> {
                 self.is_watching = false;
                 (Ok(None), false)
             }
-            _ => return Err("a frame of an unknown kind"),
+            _ => return self.device_request((peer, pass), head.kind, payload),
         };
         self.finish(peer, pass, judged, is_awaited)
+    }
+
+    #[inline(never)]
+    fn device_request(
+        &mut self,
+        (peer, pass): (PeerId, Pass),
+        kind: u8,
+        payload: &[u8],
+    ) -> Handled {
+        let (rows, task) = match kind {
+            access::LOAD => (self.regions.rows(pass, Rights::READ, rows_in(payload)?), Task::Load),
+            access::FETCH => {
+                let (export, rows) = Export::read_from_prefix(payload).map_err(|_| MALFORMED)?;
+                let rows = rows_in(rows)?;
+                let rows = self.regions.find(pass, Rights::WRITE).and_then(|exposed| {
+                    let rows = Rows::decode(rows, exposed.region.length()).ok();
+                    rows.filter(|rows| rows.left() > 0).ok_or(ErrorKind::OutOfBounds)
+                });
+                (rows, Task::Fetch(Some(export.into())))
+            }
+            access::MODIFY => {
+                let (recipe, rest) = Recipe::read_from_prefix(payload).map_err(|_| MALFORMED)?;
+                if let Some((put, why)) = self.client(peer).refusal.filter(|_| recipe.follows != 0)
+                {
+                    return self.finish(peer, put, Err(why), true);
+                }
+                let recipe = (recipe, update_of(recipe)?);
+                let judged = self.regions.update_rows((pass, Some(peer)), recipe, rest)?;
+                return self.finish(peer, pass, judged.map(Some), true);
+            }
+            _ => return Err("a frame of an unknown kind"),
+        };
+        let job = rows.and_then(|rows| self.regions.add_job((peer, pass), rows, task));
+        self.finish(peer, pass, job.map(|job| Some(Answer::Job(job))), true)
     }
 }
 
@@ -313,7 +375,7 @@ impl<R: Region> Sink for Served<R> {
     ) -> Option<Verdict> {
         let is_sound = head.kind == access::POUR && head.words[1] == 0;
         let pour = self.clients[peer.index()].as_mut()?.pour.as_mut().filter(|_| is_sound)?;
-        let rows = pour.rows.as_mut().ok().filter(|_| most <= pour.left)?;
+        let rows = pour.rows.as_mut().ok().filter(|_| most <= pour.left && pour.job.is_none())?;
         let (offset, _) = Some(rows.next_run()).filter(|run| run.1 >= most)?;
         let length =
             read(self.regions.find(pour.pass, Rights::WRITE).ok()?.region.window(offset, most)?);
@@ -325,6 +387,7 @@ impl<R: Region> Sink for Served<R> {
     fn lost(&mut self, peer: PeerId, _: Error) {
         self.clients.get_mut(peer.index()).map(Option::take);
         self.busy.retain(|&other| other != peer);
+        self.regions.orphan_jobs_of(peer);
         self.lost.push(peer);
     }
 }

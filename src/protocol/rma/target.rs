@@ -1,5 +1,6 @@
 //! A worker's regions, and the progress of the requests on them.
 
+use super::jobs::Job;
 use super::replies::Line;
 use super::serving::Served;
 use crate::base::{Error, ErrorKind, Handle, PeerId, Queue, Result, Rights};
@@ -13,11 +14,16 @@ pub struct Exposed<R> {
     secrets: [u64; 8],
     /// Whether an origin was told where it lies.
     pub is_granted: bool,
+    /// The last job that updated it.
+    pub modifier: Option<Handle>,
 }
 
-pub struct Regions<R>(Queue<Exposed<R>>);
+pub struct Regions<R: Region> {
+    pub jobs: Queue<Job<R::Buffer>>,
+    exposed: Queue<Exposed<R>>,
+}
 
-impl<R> Regions<R> {
+impl<R: Region> Regions<R> {
     #[inline(always)]
     pub fn find(
         &mut self,
@@ -28,7 +34,7 @@ impl<R> Regions<R> {
         let is_named = |found: &&mut Exposed<R>| {
             Pass::new(slot, rights, found.secrets[rights.bits() as usize]) == pass
         };
-        let found = self.0.at_mut(slot).filter(is_named).ok_or(ErrorKind::StaleKey)?;
+        let found = self.exposed.at_mut(slot).filter(is_named).ok_or(ErrorKind::StaleKey)?;
         if rights.contains(needed) { Ok(found) } else { Err(ErrorKind::Forbidden) }
     }
 }
@@ -47,7 +53,8 @@ fn unknown() -> Error {
 
 impl<F: Fabric> Target<F> {
     pub fn new(fabric: F) -> Self {
-        Self { fabric, served: Served::new(Regions(Queue::default())), is_stalled: false }
+        let regions = Regions { jobs: Queue::default(), exposed: Queue::default() };
+        Self { fabric, served: Served::new(regions), is_stalled: false }
     }
 
     /// The secrets are random.
@@ -57,31 +64,32 @@ impl<F: Fabric> Target<F> {
         rights: Rights,
         secrets: [u64; 8],
     ) -> Result<Handle> {
-        let regions = &mut self.served.regions.0;
+        let regions = &mut self.served.regions.exposed;
         if regions.len() == Pass::SLOTS {
             let message = format!("a worker has at most {} regions", Pass::SLOTS);
             return Err(Error::new(ErrorKind::Resource, message));
         }
         self.served.is_watching = false;
-        Ok(regions.push(Exposed { region, rights, secrets, is_granted: false }))
+        Ok(regions.push(Exposed { region, rights, secrets, is_granted: false, modifier: None }))
     }
 
     /// No request reaches the region any more. Also tells whether an origin may be copying into it.
     pub fn withdraw(&mut self, handle: Handle) -> Result<(F::Region, bool)> {
-        let exposed = self.served.regions.0.take(handle).ok_or_else(unknown)?;
+        let exposed = self.served.regions.exposed.take(handle).ok_or_else(unknown)?;
+        self.served.regions.end_jobs_on(handle.slot());
         Ok((exposed.region, exposed.is_granted))
     }
 
     pub fn regions(&self) -> impl Iterator<Item = &F::Region> {
-        self.served.regions.0.iter().map(|(_, exposed)| &exposed.region)
+        self.served.regions.exposed.iter().map(|(_, exposed)| &exposed.region)
     }
 
     pub fn region(&mut self, handle: Handle) -> Result<&mut F::Region> {
-        Ok(&mut self.served.regions.0.get_mut(handle).ok_or_else(unknown)?.region)
+        Ok(&mut self.served.regions.exposed.get_mut(handle).ok_or_else(unknown)?.region)
     }
 
     pub fn pass(&mut self, handle: Handle, rights: Rights) -> Result<Pass> {
-        let exposed = self.served.regions.0.get_mut(handle).ok_or_else(unknown)?;
+        let exposed = self.served.regions.exposed.get_mut(handle).ok_or_else(unknown)?;
         if !exposed.rights.contains(rights) {
             let message = format!("the region's rights are only: {}", exposed.rights);
             return Err(Error::new(ErrorKind::Forbidden, message));
@@ -107,6 +115,11 @@ impl<F: Fabric> Target<F> {
         !self.served.busy.is_empty()
     }
 
+    /// Whether a device may have work, whose end no descriptor will tell.
+    pub fn has_jobs(&self) -> bool {
+        !self.served.regions.jobs.is_empty()
+    }
+
     /// The origins that are gone, which the fabric may now forget.
     pub fn take_lost(&mut self) -> Vec<PeerId> {
         std::mem::take(&mut self.served.lost)
@@ -117,6 +130,9 @@ impl<F: Fabric> Target<F> {
     pub fn progress(&mut self, away: bool) -> bool {
         let mut worked = self.fabric.poll(&mut self.served);
         let Served { regions, clients, busy, .. } = &mut self.served;
+        if !regions.jobs.is_empty() {
+            regions.tend_jobs(&mut self.fabric);
+        }
         let mut at = 0;
         self.is_stalled = false;
         while let Some(&peer) = busy.get(at) {

@@ -128,6 +128,7 @@ impl Scene {
 
     fn open(&mut self, region: Handle) -> RemoteId {
         let key = RegionKey {
+            is_device: false,
             owner: [1; 16],
             pass: self.target.pass(region, Rights::ALL).unwrap().0,
             start: 0,

@@ -230,6 +230,8 @@ impl Buffer for Memory {
 pub struct Slate(pub Vec<u8>);
 
 impl Region for Slate {
+    type Buffer = Memory;
+
     fn length(&self) -> usize {
         self.0.len()
     }
@@ -257,17 +259,9 @@ impl Region for Slate {
         operands: &[u8],
         results: &mut [u8],
     ) -> Option<()> {
-        let (size, elements) = (update.element().size(), self.window(offset, length)?);
-        let word = |bytes: &[u8], at: usize| {
-            let bytes = bytes.get(at..at + size).unwrap_or_default();
-            bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
-        };
+        let elements = self.window(offset, length)?;
         results.iter_mut().zip(&*elements).for_each(|(result, &old)| *result = old);
-        for at in (0..length).step_by(size) {
-            let new =
-                update.combine(word(elements, at), word(operands, at), word(operands, at + size));
-            elements[at..at + size].copy_from_slice(&new.to_le_bytes()[..size]);
-        }
+        update.apply(elements, operands);
         Some(())
     }
 

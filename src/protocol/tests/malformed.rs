@@ -26,7 +26,14 @@ fn offer(send: u64) -> Vec<u8> {
 }
 
 fn accept(length: u64, address: u64, slot: u8) -> Vec<u8> {
-    Accept { length: length.into(), address: address.into(), slot, direct: 0 }.as_bytes().to_vec()
+    Accept {
+        length: length.into(),
+        address: address.into(),
+        slot,
+        ..zerocopy::FromZeros::new_zeroed()
+    }
+    .as_bytes()
+    .to_vec()
 }
 
 /// Node 0 with a send on offer and an accepted receive, neither of which has an address.

@@ -7,9 +7,9 @@ use super::door::{self, Doors};
 use super::shm::{self, Local};
 use super::tcp::{self, Network};
 use super::{Transports, route};
-use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::base::{Blocks, Error, ErrorKind, PeerId, Result};
 use crate::fabric::{
-    Copied, Costs, Direction, Fabric, Head, Lending, Reach, Refused, Sink, Witness,
+    Copied, Costs, Direction, Export, Fabric, Head, Lending, Reach, Refused, Sink, Witness,
 };
 use crate::memory::{Area, Data};
 use crate::sys::log::{Level, Log};
@@ -395,6 +395,18 @@ impl Fabric for Mesh {
 
     fn borrow(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Area> {
         self.local.borrow(peer, ticket, length)
+    }
+
+    fn export(&mut self, peer: PeerId, data: &Data) -> Option<Export> {
+        self.local.export(peer, data)
+    }
+
+    fn import(&mut self, peer: PeerId, data: &mut Data, from: &Export, wanted: &[Blocks]) -> bool {
+        self.local.import(peer, data, from, wanted).is_some()
+    }
+
+    fn is_intact(&self, peer: PeerId) -> bool {
+        self.local.is_intact(peer)
     }
 
     fn now(&self) -> u64 {

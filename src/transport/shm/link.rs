@@ -6,6 +6,7 @@ use super::ring::{LINE, Payload, Reader, Writer};
 use super::station::{Station, Wants};
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::fabric::{Head, Sink, Verdict};
+use crate::memory::cuda::Exporter;
 use crate::sys::poller::Watched;
 use crate::sys::process::Pid;
 use crate::sys::socket;
@@ -52,6 +53,7 @@ pub struct Link {
     pub access: Access,
     /// A region's memory that has come, and is not mapped yet.
     pub loan: Option<Loan>,
+    pub exporter: Exporter,
     /// Why the link is ending, once it is.
     pub ending: Option<Error>,
 }
@@ -76,6 +78,7 @@ impl Link {
             pidfd: None,
             access: Access::Untried,
             loan: None,
+            exporter: Exporter::default(),
             ending: None,
         }
     }

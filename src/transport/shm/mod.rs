@@ -2,6 +2,7 @@
 
 mod cma;
 mod connect;
+mod devices;
 mod lending;
 mod link;
 mod polling;

@@ -25,12 +25,12 @@ impl Local {
     pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let mut worked = false;
         for &index in &self.polled {
-            if let Some(Some(link)) = self.links.get_mut(index) {
-                if link.is_ready() {
-                    link.drain(sink, EFFORT);
-                    worked = true;
-                    self.has_endings |= link.rejected;
-                }
+            if let Some(Some(link)) = self.links.get_mut(index)
+                && link.is_ready()
+            {
+                link.drain(sink, EFFORT);
+                worked = true;
+                self.has_endings |= link.rejected;
             }
         }
         (self.station.is_rung() && self.answer_doorbell(sink)) | worked

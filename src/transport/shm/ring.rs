@@ -252,7 +252,7 @@ impl Reader {
         ring.header().setup.0.label.check(MAGIC, capacity + OVERHEAD)?;
         ring.position = ring.header().setup.0.start.load(Relaxed);
         if !capacity.is_power_of_two()
-            || ring.position % LINE as u64 != 0
+            || !ring.position.is_multiple_of(LINE as u64)
             || ring.position >> 62 != 1
         {
             return Err(damaged());

@@ -1,0 +1,33 @@
+/* Local copies where a side may be a GPU's memory, which Open MPI's own code cannot touch. */
+#include "datatype.h"
+
+bool pml_is_on_device(const void *pointer)
+{
+    uint64_t memory = TAGWIRE_MEMORY_HOST;
+    tagwire_memory_query(pml.worker, pointer, &memory);
+    return memory != TAGWIRE_MEMORY_HOST;
+}
+
+/* A message to this rank, under a context that no communicator has. */
+int pml_copy_by_message(const pml_buffer_t *from, const pml_buffer_t *to)
+{
+    tagwire_request receive = {0}, send = {0};
+    tagwire_endpoint self = pml_endpoint(MPI_COMM_SELF, 0);
+    if (!self) return MPI_ERR_OTHER;
+    const tagwire_selector selector = {
+        {UINT64_MAX, (uintptr_t)&receive}, {UINT64_MAX, UINT64_MAX}, self};
+    pml_layout_t source, target;
+    pml_packer_t *packer = pml_describe(&source, from->start, from->count, from->type, true);
+    pml_packer_t *unpacker = pml_describe(&target, to->start, to->count, to->type, false);
+    tagwire_status status = tagwire_receive_data(pml.worker, &selector, &target.data, &receive);
+    if (status == TAGWIRE_PENDING) {
+        status = tagwire_send_data(pml.worker, self, selector.key, &source.data, 0, &send);
+        if (status == TAGWIRE_PENDING) status = pml_wait_native(pml.worker, &send);
+        if (status != TAGWIRE_OK) tagwire_request_cancel(pml.worker, &receive);
+        tagwire_status received = pml_wait_native(pml.worker, &receive);
+        if (status == TAGWIRE_OK) status = received;
+    }
+    pml_packer_free(packer);
+    pml_packer_free(unpacker);
+    return status == TAGWIRE_OK ? MPI_SUCCESS : pml_error(status);
+}

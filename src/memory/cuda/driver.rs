@@ -1,0 +1,193 @@
+//! The driver: loading it, its contexts, and what it knows of a pointer.
+
+use super::MemoryKind;
+use crate::base::{Error, ErrorKind, Result};
+use cudarc::driver::sys::{self, CUpointer_attribute as Attribute, CUresult, CUstreamCaptureMode};
+use std::ffi::{CStr, c_void};
+use std::ops::Range;
+use std::ptr::{null, null_mut};
+use std::sync::LazyLock;
+
+/// Calls the driver, and names the function in any error.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::memory::cuda::driver::check(
+            stringify!($function),
+            cudarc::driver::sys::$function($($argument),*),
+        )
+    };
+}
+pub(super) use call;
+
+pub fn check(function: &str, result: CUresult) -> Result<()> {
+    if result == CUresult::CUDA_SUCCESS {
+        return Ok(());
+    }
+    let mut name = null();
+    // SAFETY: the name is null or a string that lasts.
+    let name = unsafe {
+        let _ = sys::cuGetErrorName(result, &mut name);
+        if name.is_null() { c"an unknown error" } else { CStr::from_ptr(name) }.to_string_lossy()
+    };
+    Err(Error::new(ErrorKind::Device, format_args!("the CUDA driver's {function} gave {name}")))
+}
+
+/// Why there is no driver to use, if there is none. Loading one does not start it.
+pub fn obstacle() -> Option<&'static str> {
+    static OBSTACLE: LazyLock<Option<&str>> = LazyLock::new(|| {
+        let mut version = 0;
+        // SAFETY: the library is NVIDIA's, and these calls need no initialisation.
+        unsafe {
+            if !sys::is_culib_present() {
+                Some("there is no libcuda.so.1")
+            } else if call!(cuDriverGetVersion(&mut version)).is_err() || version < 11_040 {
+                Some("libcuda is a stub, or older than CUDA 11.4")
+            } else {
+                None
+            }
+        }
+    });
+    *OBSTACLE
+}
+
+/// All zero for memory that the driver does not know, and until the program starts CUDA.
+fn attributes<const N: usize>(address: u64, mut names: [Attribute; N]) -> [u64; N] {
+    let mut values = [0; N];
+    let mut places = values.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
+    // SAFETY: no attribute has more than eight bytes, and the shorter ones are the low ones.
+    let result = unsafe {
+        sys::cuPointerGetAttributes(N as u32, names.as_mut_ptr(), places.as_mut_ptr(), address)
+    };
+    if result == CUresult::CUDA_SUCCESS { values } else { [0; N] }
+}
+
+pub fn memory_of(address: u64) -> MemoryKind {
+    use Attribute::*;
+    const DEVICE: u64 = sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u64;
+    match attributes(address, [CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_MEMORY_TYPE]) {
+        [is_managed, _] if is_managed != 0 => MemoryKind::Managed,
+        [_, DEVICE] => MemoryKind::Device,
+        _ => MemoryKind::Host,
+    }
+}
+
+/// What changes once the allocation at an address is freed.
+pub fn fingerprint(address: u64) -> [u64; 2] {
+    use Attribute::*;
+    attributes(address, [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID])
+}
+
+/// Device or managed memory.
+#[derive(Clone, Copy)]
+pub struct Allocation {
+    pub context: Context,
+    /// No other allocation of this process ever has it.
+    pub id: u64,
+    pub start: u64,
+    pub length: u64,
+    pub is_exportable: bool,
+}
+
+impl Allocation {
+    /// `None` for host memory.
+    pub fn at(address: u64) -> Result<Option<Self>> {
+        use Attribute::*;
+        if memory_of(address) == MemoryKind::Host {
+            return Ok(None);
+        }
+        let [context, device, id, start, length, exportable, synchronous] = attributes(
+            address,
+            [
+                CU_POINTER_ATTRIBUTE_CONTEXT,
+                CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                CU_POINTER_ATTRIBUTE_BUFFER_ID,
+                CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+                CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
+            ],
+        );
+        if synchronous == 0 && context != 0 {
+            // MPI programs take the return of a plain cuMemcpy for its end, which this makes true.
+            let (on, name) = (1u32, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+            // SAFETY: the value is of the attribute's type. Some memory lacks the attribute.
+            let _ = unsafe { sys::cuPointerSetAttribute((&raw const on).cast(), name, address) };
+        }
+        let context = match context {
+            0 => Context::of_device(device as i32)?,
+            owner => Context(owner as usize),
+        };
+        Ok(Some(Self { context, id, start, length, is_exportable: exportable != 0 }))
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.start..self.start + self.length
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Context(usize);
+
+/// Gives the thread its own context and capture mode back.
+pub struct Entered(CUstreamCaptureMode);
+
+impl Context {
+    fn current() -> Option<Self> {
+        let mut context = null_mut();
+        // SAFETY: it only writes the handle.
+        let _ = unsafe { sys::cuCtxGetCurrent(&mut context) };
+        (!context.is_null()).then_some(Self(context as usize))
+    }
+
+    /// For memory from a pool or mapped by hand, which belongs to a device and to no context.
+    fn of_device(ordinal: i32) -> Result<Self> {
+        let (mut device, mut flags, mut is_active, mut context) = (0, 0, 0, null_mut());
+        // SAFETY: each only writes its results. The program's own count keeps the context.
+        unsafe {
+            call!(cuDeviceGet(&mut device, ordinal))?;
+            call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut is_active))?;
+            if is_active == 0 {
+                return Self::current().ok_or_else(|| {
+                    Error::invalid("the device memory has no CUDA context; make one current")
+                });
+            }
+            call!(cuDevicePrimaryCtxRetain(&mut context, device))?;
+            call!(cuDevicePrimaryCtxRelease_v2(device))?;
+        }
+        Ok(Self(context as usize))
+    }
+
+    /// A default stream is that of the thread's context, or without one that of `otherwise`.
+    ///
+    /// # Safety
+    /// The stream is valid.
+    pub unsafe fn of_stream(stream: sys::CUstream, otherwise: Option<Self>) -> Result<Self> {
+        let _entered = otherwise.filter(|_| Self::current().is_none()).map(Self::enter);
+        let mut context = null_mut();
+        // SAFETY: the caller promises it.
+        unsafe { call!(cuStreamGetCtx(stream, &mut context)) }
+            .map_err(|error| Error::invalid(format_args!("the stream has no context: {error}")))?;
+        Ok(Self(context as usize))
+    }
+
+    /// Makes it current, and keeps this thread's calls from spoiling the capture of a graph.
+    pub fn enter(self) -> Result<Entered> {
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the context lasts while the program uses its memory.
+        unsafe {
+            call!(cuCtxPushCurrent_v2(self.0 as sys::CUcontext))?;
+            let _ = sys::cuThreadExchangeStreamCaptureMode(&mut mode);
+        }
+        Ok(Entered(mode))
+    }
+}
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        // SAFETY: this undoes `enter`.
+        unsafe {
+            let _ = sys::cuThreadExchangeStreamCaptureMode(&mut self.0);
+            let _ = sys::cuCtxPopCurrent_v2(&mut null_mut());
+        }
+    }
+}

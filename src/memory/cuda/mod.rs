@@ -1,0 +1,168 @@
+//! Data in a GPU's memory, and data that waits for a CUDA stream.
+//!
+//! Nothing here starts CUDA, and nothing that progress calls waits for a GPU: each copy is queued on
+//! a stream of Tagwire's own, and an event tells when it is over.
+
+mod driver;
+mod gate;
+mod imports;
+mod sharing;
+mod spread;
+mod staged;
+mod station;
+
+pub use driver::obstacle;
+pub use gate::Gated;
+pub use sharing::Exporter;
+pub use staged::DeviceData;
+
+use super::{Data, Layout, Piece, Strided};
+use crate::base::{Blocks, Error, Result};
+use crate::fabric::Buffer;
+use driver::{Allocation, Context};
+use spread::Spread;
+use station::Station;
+use std::ffi::c_void;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// The kind of memory that a pointer leads to.
+///
+/// cbindgen:rename-all=QualifiedScreamingSnakeCase
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u32)]
+pub enum MemoryKind {
+    /// The CUDA driver is asked, if there is one.
+    #[default]
+    Unknown = 0,
+    /// Ordinary or pinned.
+    Host = 1,
+    Device = 2,
+    Managed = 3,
+}
+
+/// What a caller says of its data beside the layout.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Placement {
+    pub memory: MemoryKind,
+    /// A `CUstream` whose work so far must be over before the data is touched.
+    pub after: Option<*mut c_void>,
+}
+
+/// One worker's use of the driver.
+pub struct Cuda {
+    stations: Mutex<Vec<Arc<Station>>>,
+    /// Has a count for each event that is awaited.
+    waits: Arc<()>,
+    uses_ipc: bool,
+}
+
+/// The device memory of a region.
+#[derive(Clone)]
+pub struct Site(Arc<Station>, Allocation);
+
+impl Site {
+    /// The blocks' offsets are addresses.
+    pub(super) fn data(&self, blocks: Vec<Blocks>) -> Data {
+        let length = blocks.iter().map(|blocks| blocks.bytes()).sum();
+        DeviceData::new(self.clone(), Spread::of_blocks(blocks), length).into()
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Cuda {
+    /// `None` where there is no driver.
+    pub fn new(uses_ipc: bool) -> Option<Self> {
+        let cuda = || Self { stations: Mutex::default(), waits: Arc::default(), uses_ipc };
+        obstacle().is_none().then(cuda)
+    }
+
+    pub fn memory_of(&self, pointer: *const u8) -> MemoryKind {
+        driver::memory_of(pointer as u64)
+    }
+
+    /// Whether a GPU has work whose end no descriptor will tell.
+    pub fn is_waiting(&self) -> bool {
+        Arc::strong_count(&self.waits) > 1
+    }
+
+    fn station(&self, context: Context) -> Result<Arc<Station>> {
+        let mut stations = locked(&self.stations);
+        // A context that was reset keeps its handle, and loses all that was made in it.
+        stations.retain(|station| station.context != context || station.is_alive());
+        if let Some(station) = stations.iter().find(|station| station.context == context) {
+            return Ok(station.clone());
+        }
+        let station = Arc::new(Station::new(context, Arc::downgrade(&self.waits), self.uses_ipc)?);
+        stations.push(station.clone());
+        Ok(station)
+    }
+
+    fn site_of(&self, allocation: Allocation) -> Result<Site> {
+        Ok(Site(self.station(allocation.context)?, allocation))
+    }
+
+    /// `None` for host memory.
+    pub fn site(&self, pointer: *const u8) -> Result<Option<Site>> {
+        Allocation::at(pointer as u64)?.map(|allocation| self.site_of(allocation)).transpose()
+    }
+
+    /// Each run may lie anywhere. The copies run in the context of the first on a device.
+    fn place_runs(&self, runs: &[Piece]) -> Result<Option<(Site, Spread)>> {
+        let (mut first, mut last, mut listed) = (None, None::<Allocation>, Vec::new());
+        for run in runs {
+            let address = run.start as u64;
+            let found = match last.filter(|last| last.range().contains(&address)) {
+                None => Allocation::at(address)?,
+                known => known,
+            };
+            (first, last) = (first.or(found), found.or(last));
+            let blocks = Blocks::run(address as usize, run.length as usize);
+            listed.push((blocks, found.map(|allocation| allocation.start)));
+        }
+        first.map(|first| Ok((self.site_of(first)?, Spread::listed(listed)))).transpose()
+    }
+
+    fn place(&self, data: &Data) -> Result<Option<(Site, Spread)>> {
+        let strided = match data.layout.as_deref() {
+            _ if data.length() == 0 => return Ok(None),
+            None => Strided::of_blocks(Blocks::run(data.bytes.start() as usize, data.length())),
+            Some(Layout::Strided(strided)) => *strided,
+            Some(Layout::Pieces(pieces)) => return self.place_runs(pieces.list()),
+            Some(_) => return Ok(None),
+        };
+        Ok(self.site(strided.start())?.map(|site| (site, Spread::Strided(strided))))
+    }
+
+    /// Turns data that was taken for the host's into what it is.
+    ///
+    /// # Safety
+    /// The stream, if there is one, is valid.
+    pub unsafe fn locate(&self, mut data: Data, placement: Placement) -> Result<Data> {
+        let (stated, mut context) = (placement.memory, None);
+        match if stated == MemoryKind::Host { None } else { self.place(&data)? } {
+            Some((site, spread)) => {
+                context = Some(site.0.context);
+                data = DeviceData::new(site, spread, data.length()).into();
+            }
+            None if matches!(stated, MemoryKind::Unknown | MemoryKind::Host)
+                || data.length() == 0 => {}
+            None => return Err(Error::invalid("the CUDA driver knows of no device memory there")),
+        }
+        let Some(stream) = placement.after else { return Ok(data) };
+        // SAFETY: the caller promises it.
+        let mark = unsafe {
+            self.station(Context::of_stream(stream.cast(), context)?)?
+                .mark_foreign(stream.cast())?
+        };
+        Ok(Data::laid_out(data.length(), Layout::Gated(Gated::new(mark, data))))
+    }
+}
+
+impl Drop for Cuda {
+    fn drop(&mut self) {
+        imports::await_closing();
+    }
+}

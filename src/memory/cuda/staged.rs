@@ -1,0 +1,215 @@
+//! Device data, which the host reads or writes in pinned pieces, once, front to back.
+//!
+//! Reading fetches a few pieces ahead, and writing sends each off when it is full, so the GPU copies
+//! some pieces while the host transfers others.
+
+use super::Site;
+use super::imports::Import;
+use super::spread::{Spread, Tile};
+use super::station::{LONGEST_PINNED, Mark, Pinned, Way};
+use crate::base::{Error, Result};
+use crate::fabric::{Copied, Refused};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// Pieces grow from this, so that a transfer starts early and a long one takes few calls.
+const FIRST_PIECE: usize = 64 << 10;
+const PIECES_AHEAD: usize = 4;
+/// How far writing should be ahead of the device.
+const WINDOW: usize = 8 * LONGEST_PINNED;
+
+struct Piece {
+    memory: Pinned,
+    /// The bytes of the data that it has.
+    range: Range<usize>,
+    /// The end of its copies, until that is reached.
+    mark: Option<Mark>,
+    /// Those of its copies that fetch their rows in reverse order.
+    reversed: Vec<Tile>,
+}
+
+pub struct DeviceData {
+    pub(super) site: Site,
+    pub(super) spread: Spread,
+    pub(super) length: usize,
+    pieces: VecDeque<Piece>,
+    /// The piece that is being written.
+    open: Option<Piece>,
+    /// Where the next piece begins.
+    next: usize,
+    /// A copy from another device buffer, and what keeps that mapped.
+    pub(super) direct: Option<(Mark, Option<Arc<Import>>)>,
+    failure: Option<Error>,
+}
+
+/// Turns the packed side of a tile upside down.
+///
+/// # Safety
+/// That side is valid, and no copy is using it.
+unsafe fn reverse(tile: Tile) {
+    for index in 0..tile.height / 2 {
+        let [upper, lower] = [index, tile.height - 1 - index].map(|at| tile.row(at).1 as *mut u8);
+        // SAFETY: the caller promises it, and packed rows do not overlap.
+        unsafe { std::ptr::swap_nonoverlapping(upper, lower, tile.width) };
+    }
+}
+
+impl DeviceData {
+    pub(super) fn new(site: Site, spread: Spread, length: usize) -> Self {
+        let pieces = VecDeque::new();
+        Self { site, spread, length, pieces, open: None, next: 0, direct: None, failure: None }
+    }
+
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    fn note<T>(&mut self, result: Result<T>) -> Option<T> {
+        result.map_err(|error| self.failure.get_or_insert(error)).ok()
+    }
+
+    /// Empty, at the offset where the last one ended.
+    fn new_piece(&mut self) -> Option<Piece> {
+        let length = self.next.clamp(FIRST_PIECE, LONGEST_PINNED).min(self.length - self.next);
+        let memory = self.note(self.site.0.pinned(length))?;
+        Some(Piece { memory, range: self.next..self.next, mark: None, reversed: Vec::new() })
+    }
+
+    fn launch(&mut self, mut piece: Piece, way: Way) {
+        let tiles = self.spread.packing(piece.range.clone(), piece.memory.as_mut_ptr() as usize);
+        let directed = |tile: Tile| if way == Way::ToHost { tile } else { tile.backwards() };
+        // SAFETY: one side is the caller's data and the other the piece, which waits for its mark.
+        let queue = |stream| unsafe {
+            for (mut tile, is_on_device) in tiles {
+                if !is_on_device {
+                    for (from, to) in (0..tile.height).map(|index| directed(tile).row(index)) {
+                        std::ptr::copy(from as *const u8, to as *mut u8, tile.width);
+                    }
+                    continue;
+                }
+                // No pitch is negative, so the host turns such rows round.
+                if tile.height > 1 && tile.from.1 <= -(tile.width as isize) {
+                    tile.from = (tile.row(tile.height - 1).0, -tile.from.1);
+                    if way == Way::ToHost { piece.reversed.push(tile) } else { reverse(tile) }
+                }
+                directed(tile).queue(stream, true)?;
+            }
+            Ok(())
+        };
+        let launched = self.site.0.launch(way, queue);
+        if let Some((mark, queued)) = self.note(launched) {
+            piece.mark = Some(mark);
+            self.note(queued);
+        }
+        self.next = piece.range.end;
+        self.pieces.push_back(piece);
+    }
+
+    /// Whether the copies of a piece are over.
+    fn has_arrived(&mut self, index: usize) -> bool {
+        let Some(piece) = self.pieces.get_mut(index) else { return false };
+        let Some(ended) = piece.mark.as_ref().map_or(Some(Ok(())), Mark::poll) else {
+            return false;
+        };
+        piece.mark = None;
+        // SAFETY: the rows are in the piece, whose copies are over.
+        piece.reversed.drain(..).for_each(|tile| unsafe { reverse(tile) });
+        self.note(ended);
+        true
+    }
+
+    fn let_go_before(&mut self, offset: usize) {
+        while self.pieces.front().is_some_and(|it| it.range.end <= offset) && self.has_arrived(0) {
+            self.pieces.pop_front();
+        }
+    }
+
+    pub fn readable(&mut self, offset: usize, least: usize) -> usize {
+        self.let_go_before(offset);
+        while self.failure.is_none() && self.next < self.length && self.pieces.len() < PIECES_AHEAD
+        {
+            if let Some(mut piece) = self.new_piece() {
+                piece.range.end = self.length.min(self.next + piece.memory.len());
+                self.launch(piece, Way::ToHost);
+            }
+        }
+        let (mut end, mut index) = (offset, 0);
+        while end < offset + least && self.has_arrived(index) {
+            (end, index) = (self.pieces[index].range.end, index + 1);
+        }
+        if self.failure.is_some() { self.length } else { end }
+    }
+
+    /// The bytes from an offset to the end of their piece, if that has arrived.
+    fn fetched(&self, offset: usize) -> Option<&[u8]> {
+        let piece = self.pieces.iter().find(|piece| piece.range.contains(&offset))?;
+        (piece.mark.is_none() && self.failure.is_none())
+            .then(|| &piece.memory[offset - piece.range.start..piece.range.len()])
+    }
+
+    pub fn view(&self, range: Range<usize>) -> Option<&[u8]> {
+        self.fetched(range.start)?.get(..range.len())
+    }
+
+    pub fn read(&self, mut offset: usize, mut into: &mut [u8]) -> Copied {
+        while !into.is_empty() {
+            let bytes = self.fetched(offset).ok_or(Refused)?;
+            let (part, rest) = into.split_at_mut(bytes.len().min(into.len()));
+            part.copy_from_slice(&bytes[..part.len()]);
+            (offset, into) = (offset + part.len(), rest);
+        }
+        Ok(())
+    }
+
+    pub fn writable(&mut self) -> usize {
+        self.let_go_before(self.length);
+        match self.failure {
+            Some(_) => self.length,
+            None => self.pieces.front().map_or(self.next, |piece| piece.range.start) + WINDOW,
+        }
+    }
+
+    pub fn write(&mut self, mut from: &[u8]) -> Copied {
+        while !from.is_empty() && self.failure.is_none() {
+            if self.open.is_none() {
+                self.let_go_before(self.length);
+            }
+            let Some(mut piece) = self.open.take().or_else(|| self.new_piece()) else { break };
+            let room = &mut piece.memory[piece.range.len()..];
+            let (part, rest) = from.split_at(from.len().min(room.len()));
+            room[..part.len()].copy_from_slice(part);
+            (piece.range.end, from) = (piece.range.end + part.len(), rest);
+            if piece.range.len() == piece.memory.len() || piece.range.end == self.length {
+                self.launch(piece, Way::ToDevice);
+            } else {
+                self.open = Some(piece);
+            }
+        }
+        if self.failure.is_some() { Err(Refused) } else { Ok(()) }
+    }
+
+    fn is_idle(&mut self) -> bool {
+        self.let_go_before(self.length);
+        if let Some(ended) = self.direct.as_ref().and_then(|direct| direct.0.poll()) {
+            self.direct = None;
+            self.note(ended);
+        }
+        self.pieces.is_empty() && self.direct.is_none()
+    }
+
+    pub fn settle(&mut self) -> Option<Result<()>> {
+        if let Some(piece) = self.open.take() {
+            self.launch(piece, Way::ToDevice);
+        }
+        self.is_idle().then(|| self.failure.clone().map_or(Ok(()), Err))
+    }
+}
+
+impl Drop for DeviceData {
+    fn drop(&mut self) {
+        if !self.is_idle() {
+            self.site.0.drain();
+        }
+    }
+}

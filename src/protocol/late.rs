@@ -1,0 +1,195 @@
+//! Messages whose data is late: a device copies it, or it waits for the caller's stream.
+//!
+//! Such a transfer is parked while it waits, so it holds up no other. Between two devices on one
+//! host the receiver copies the sender's export. Otherwise the sender streams, no further than the
+//! receiver says that it has room.
+
+use super::inbound::{Handled, MALFORMED};
+use super::peer::Control;
+use super::pull::Whereabouts;
+use super::receive::Receive;
+use super::send::{Send, Stage};
+use super::{Engine, Started, State, Ticket};
+use crate::base::{Blocks, ErrorKind, Handle, Outcome, PeerId};
+use crate::fabric::{Buffer, Completions, Export, Fabric, Head};
+use crate::wire::frame::{ACCEPT, Accept, Body, EXPORT, RETURNED, ROOM};
+use zerocopy::FromZeros;
+
+/// Each costs a call of the driver.
+const POLLS_A_TURN: usize = 32;
+
+pub enum Parked<B, T> {
+    /// Accepted, and not begun; with whether its receiver would take an export.
+    Send(Handle, bool),
+    Pull(Handle),
+    /// Over, but for a copy that still uses the caller's memory.
+    Ending(Receive<B, T>, Outcome),
+}
+
+/// What became of a parked transfer in one turn.
+#[derive(PartialEq, Eq)]
+enum Turn {
+    Waits,
+    Moved,
+    Left,
+}
+
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
+    /// Completes an operation, once its memory is free.
+    #[inline(always)]
+    pub(super) fn release(&mut self, held: Receive<B, C::Token>, outcome: Outcome) {
+        if held.buffer.is_late() {
+            self.release_late(held, outcome);
+        } else {
+            self.completions.complete(held.token, outcome);
+        }
+    }
+
+    /// Like [`Self::release`], in the call that starts the operation.
+    #[inline(always)]
+    pub(super) fn conclude(&mut self, held: Receive<B, C::Token>, outcome: Outcome) -> Started {
+        if !held.buffer.is_late() {
+            return Started::Done(outcome);
+        }
+        self.release_late(held, outcome);
+        Started::Pending(Ticket::Matched)
+    }
+
+    /// False where it is parked.
+    #[cold]
+    fn release_late(&mut self, mut held: Receive<B, C::Token>, mut outcome: Outcome) -> bool {
+        let Some(settled) = held.buffer.settle() else {
+            self.parked.push_back(Parked::Ending(held, outcome));
+            return false;
+        };
+        if let Err(cause) = settled {
+            outcome.error = Some(cause.kind());
+            if let Some(peer) = outcome.peer.and_then(|id| self.peers.get_mut(id)) {
+                peer.trouble = Some(cause);
+            }
+        }
+        self.completions.complete(held.token, outcome);
+        true
+    }
+
+    /// Completes what is parked. Dropping a buffer waits for its copies.
+    pub(super) fn abandon_parked(&mut self) {
+        for parked in std::mem::take(&mut self.parked) {
+            if let Parked::Ending(Receive { buffer, token }, outcome) = parked {
+                drop(buffer);
+                let error = Some(ErrorKind::Cancelled);
+                self.completions.complete(token, Outcome { error, ..outcome });
+            }
+        }
+    }
+
+    /// An export that could not go with its offer.
+    pub(super) fn exported(&mut self, peer: PeerId, receive: Handle, payload: &[u8]) -> Handled {
+        let export = Export::try_from(payload).map_err(|_| MALFORMED)?;
+        let pull = self.expecting(peer, receive, 0)?;
+        if pull.front > 0 || !std::mem::take(&mut pull.wants_export) {
+            return Err("an export that was not asked for");
+        }
+        pull.source = Whereabouts::Exported(export.into());
+        Ok(())
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    #[inline(never)]
+    pub(super) fn poll_parked(&mut self) -> bool {
+        let mut worked = false;
+        for _ in 0..self.state.parked.len().min(POLLS_A_TURN) {
+            let Some(parked) = self.state.parked.pop_front() else { break };
+            worked |= self.park(parked);
+        }
+        worked
+    }
+
+    /// Takes a transfer as far as it goes, and keeps it if it must wait. True if it moved.
+    pub(super) fn park(&mut self, parked: Parked<F::Buffer, C::Token>) -> bool {
+        let turn = match parked {
+            Parked::Ending(held, outcome) => return self.state.release_late(held, outcome),
+            Parked::Send(handle, wants_export) => self.begin_send(handle, wants_export),
+            Parked::Pull(handle) => self.advance_late_pull(handle),
+        };
+        if turn != Turn::Left {
+            self.state.parked.push_back(parked);
+        }
+        turn != Turn::Waits
+    }
+
+    fn begin_send(&mut self, handle: Handle, wants_export: bool) -> Turn {
+        let Some(Send { peer, source, stage: Stage::Accepted(push), .. }) =
+            self.state.sends.get_mut(handle).filter(|send| send.source.sent == 0)
+        else {
+            return Turn::Left;
+        };
+        if !source.buffer.has_begun() {
+            return Turn::Waits;
+        }
+        let (peer, head) = (*peer, Head { kind: EXPORT, words: [push.receive.bits(), 0] });
+        match wants_export.then(|| self.fabric.export(peer, &source.buffer)).flatten() {
+            None => self.state.returned(peer, handle),
+            Some(export) => {
+                let fill = |payload: &mut [u8]| {
+                    payload.copy_from_slice(&export);
+                    Some(head)
+                };
+                if !self.fabric.send(peer, export.len(), fill) {
+                    return Turn::Waits;
+                }
+            }
+        }
+        Turn::Left
+    }
+
+    fn advance_late_pull(&mut self, handle: Handle) -> Turn {
+        let (fabric, state) = (&mut self.fabric, &mut self.state);
+        let Some(pull) = state.pulls.get_mut(handle) else { return Turn::Left };
+        let (id, send, buffer) = (pull.envelope.peer, pull.send.bits(), &mut pull.writer.buffer);
+        if !buffer.has_begun() {
+            return Turn::Waits;
+        } else if !buffer.is_late() {
+            state.peers.enlist(id).matched.push_back(handle);
+            return Turn::Left;
+        } else if pull.back == 0 {
+            // A sender that has withdrawn may have changed its buffer. Its loss ends this pull.
+            if buffer.settle().is_none() || !fabric.is_intact(id) {
+                return Turn::Waits;
+            }
+            state.finish_pull(handle.slot(), None);
+            return Turn::Left;
+        }
+        let source = std::mem::take(&mut pull.source);
+        if let Whereabouts::Exported(export) = &source {
+            let wanted = [Blocks::run(0, pull.length)];
+            if pull.front == 0 && fabric.import(id, buffer, export, &wanted) {
+                pull.back = 0;
+                return Turn::Moved;
+            } else if pull.answered {
+                state.peers.tell(id, Control::words(RETURNED, send, 0));
+                return Turn::Moved;
+            }
+        }
+        if !std::mem::replace(&mut pull.answered, true) {
+            pull.wants_export = matches!(source, Whereabouts::At(0)) && state.peers[id].costs.local;
+            let accept = Accept {
+                length: (pull.length as u64).into(),
+                is_paced: 1,
+                wants_export: pull.wants_export.into(),
+                ..Accept::new_zeroed()
+            };
+            let head = Head { kind: ACCEPT, words: [send, handle.bits()] };
+            state.peers.tell(id, Control(head, Body::of(&accept)));
+            pull.room = 0;
+        }
+        let room = buffer.writable().min(pull.length);
+        if room <= pull.room {
+            return Turn::Waits;
+        }
+        pull.room = room;
+        state.peers.tell(id, Control::words(ROOM, send, room as u64));
+        Turn::Moved
+    }
+}
