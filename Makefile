@@ -5,6 +5,7 @@
 # make lint        check format, warnings, types and that the header is current
 # make header      regenerate include/tagwire.h
 # make conformance run outside MPI test suites on Tagwire
+# make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it
 # make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups
 # make microbench  time the matcher, the ring and packing
 # make clean       remove all that was built
@@ -34,13 +35,16 @@ PML_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)
 PML_INCLUDES = -Iinclude $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))
 
 STANDIN := build/cuda/standin/libcuda.so.1
-CUDA_TEST_FLAGS := -std=gnu11 -O2 -g -Wall -Wextra -Werror -pthread
+CUDA_TEST_FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread
+CUDA_TEST_OBJECTS := $(patsubst tests/%.c,build/%.o,$(wildcard tests/cuda/*.c))
+CUDA_TREE := $(STAGE)
+GPU_CHECK := build/gpu-check
 
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: all cargo check-mpi run test install lint header conformance bench microbench clean \
-        setup-build setup-test setup-bench
+.PHONY: all cargo check-mpi run test install lint header conformance gpu-check bench \
+        microbench clean setup-build setup-test setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
      $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML) $(OSC)
@@ -58,6 +62,7 @@ test: setup-test
 	@$(MAKE) all
 	cargo test --locked --workspace
 	$(WITH_STAGE) tests/c/run
+	$(WITH_STAGE) tests/cuda/run
 	$(WITH_STAGE) tests/install/run
 	$(WITH_STAGE) tests/network/run
 	$(WITH_STAGE) mpi-tests/run
@@ -75,6 +80,13 @@ header:
 conformance: setup-test
 	@$(MAKE) all
 	$(WITH_STAGE) conformance/run
+
+# It needs no MPI. The folder's `run` ends with status 2 where there is no driver.
+gpu-check: $(GPU_CHECK)/run $(GPU_CHECK)/cuda-tests $(GPU_CHECK)/$(SONAME)
+	@test "$$(du -sk --apparent-size $(GPU_CHECK) | cut -f 1)" -lt 51200 || \
+	    { echo "$(GPU_CHECK) is not under 50 MiB" >&2; exit 1; }
+	@$(GPU_CHECK)/run; status=$$?; test $$status -eq 2 || exit $$status; \
+	    echo "Nothing was tested. Copy $(GPU_CHECK) to a machine with an NVIDIA GPU, and start its ./run"
 
 # A missed target in the comparison does not keep the other figures from being taken.
 bench: setup-bench
@@ -148,5 +160,24 @@ $(STANDIN): $(wildcard tests/cuda/standin/*.[ch]) tests/cuda/api.h
 	$(CC) $(CUDA_TEST_FLAGS) -fPIC -fvisibility=hidden -shared -Wl,-soname,$(@F),-z,nodelete \
 	    -o $@ $(filter %.c,$^)
 	ln -sf $(@F) $(@D)/libcuda.so
+
+build/cuda/%.o: tests/cuda/%.c $(CUDA_TREE)/include/tagwire.h \
+                $(wildcard tests/c/*.h tests/cuda/*.h) tests/cuda/standin/controls.h
+	@mkdir -p $(@D)
+	$(CC) $(CUDA_TEST_FLAGS) -I$(CUDA_TREE)/include -c -o $@ $<
+
+# The program finds the library beside itself, unless LD_LIBRARY_PATH has one.
+build/cuda/cuda-tests: $(CUDA_TEST_OBJECTS) | $(CUDA_TREE)/lib/libtagwire.so
+	$(CC) $(CUDA_TEST_FLAGS) -o $@ $^ -L$(CUDA_TREE)/lib -ltagwire -ldl \
+	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
+
+$(GPU_CHECK)/run: tests/cuda/gpu-check
+	install -D $< $@
+
+$(GPU_CHECK)/cuda-tests: build/cuda/cuda-tests
+	install -D $< $@
+
+$(GPU_CHECK)/$(SONAME): $(CUDA_TREE)/lib/$(SONAME)
+	install -D $< $@
 
 -include $(PML_OBJECTS:.o=.d)
