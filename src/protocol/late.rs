@@ -184,7 +184,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             state.peers.tell(id, Control(head, Body::of(&accept)));
             pull.room = 0;
         }
-        let room = buffer.writable().min(pull.length);
+        // After a failure the data is dropped, and takes no room.
+        let room = if pull.writer.failed { usize::MAX } else { buffer.writable() }.min(pull.length);
         if room <= pull.room {
             return Turn::Waits;
         }

@@ -55,14 +55,25 @@ impl<B: Buffer> Source<B> {
         (kind, word): (u8, u64),
         end: usize,
     ) -> bool {
+        let heads = [0, 1].map(|damaged| Head { kind, words: [word, damaged] });
+        self.stream_as(fabric, peer, heads, end)
+    }
+
+    /// Like [`Self::stream`], with the heads of a sound frame and of a damaged one.
+    #[inline(always)]
+    pub fn stream_as(
+        &mut self,
+        fabric: &mut impl Fabric,
+        peer: PeerId,
+        heads: [Head; 2],
+        end: usize,
+    ) -> bool {
         let end = if self.damaged { end } else { end.min(self.buffer.readable(self.sent, 1)) };
         if end == self.sent {
             return false;
         }
         let whole = self.buffer.view(self.sent..end).filter(|_| !self.damaged);
-        if let Some(taken) = whole
-            .and_then(|bytes| fabric.stream_in_place(peer, Head { kind, words: [word, 0] }, bytes))
-        {
+        if let Some(taken) = whole.and_then(|bytes| fabric.stream_in_place(peer, heads[0], bytes)) {
             self.sent += taken;
             return taken > 0;
         }
@@ -72,7 +83,7 @@ impl<B: Buffer> Source<B> {
         let most = (end - self.sent).min(plain.max(SHORTEST_PIECE));
         let taken = fabric.stream(peer, most, |payload| {
             self.damaged = self.damaged || self.buffer.read(self.sent, payload).is_err();
-            Head { kind, words: [word, self.damaged.into()] }
+            heads[usize::from(self.damaged)]
         });
         self.sent += taken;
         taken > 0

@@ -101,11 +101,10 @@ impl Worker {
         fully: bool,
         record: NonNull<Record>,
     ) -> Result<Status> {
+        let data = self.located(bytes)?;
         // SAFETY: the caller promises it.
         unsafe {
-            self.start(record, |engine, token| {
-                engine.receive_stream(peer, bytes.into(), fully, token)
-            })
+            self.start(record, |engine, token| engine.receive_stream(peer, data, fully, token))
         }
     }
 }

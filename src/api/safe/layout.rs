@@ -1,12 +1,13 @@
 //! The data that a request can own.
 
-use crate::api::raw::{self, Bytes, Data, Piece, Pieces};
+use crate::api::raw::{self, Bytes, Data, Piece, Pieces, Placement};
 use crate::base::{Dimension, Error, Result, reach};
 use crate::memory::Packer;
+use std::ffi::c_void;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// `Vec<u8>`, `Vec<Vec<u8>>` (an iovec), [`Strided`] or [`Packed`].
+/// `Vec<u8>`, `Vec<Vec<u8>>` (an iovec), [`Strided`], [`Packed`] or [`Foreign`].
 ///
 /// A receive fills the data from its start and never changes a vector's length.
 pub trait Layout: Describe + Send + 'static {}
@@ -18,6 +19,11 @@ pub trait Describe {
     /// # Safety
     /// The value stays in place and untouched while the result is used.
     unsafe fn describe(&mut self) -> Result<Data>;
+
+    /// `None` for memory that is known to be the host's.
+    fn placement(&self) -> Option<Placement> {
+        None
+    }
 }
 
 impl Describe for Vec<u8> {
@@ -90,6 +96,44 @@ impl Describe for Strided {
         let start = self.bytes.as_mut_ptr().wrapping_add(self.start);
         // SAFETY: `new` checked the bounds. Blocks are copied one at a time, so they may overlap.
         unsafe { raw::Strided::new(start, self.block, &self.dimensions) }.map(Data::from)
+    }
+}
+
+/// A run of memory of any kind, such as a GPU's, that something else owns.
+#[derive(Debug)]
+pub struct Foreign<O> {
+    /// Whatever keeps the memory.
+    pub owner: O,
+    start: usize,
+    length: usize,
+    after: Option<usize>,
+}
+
+impl<O> Foreign<O> {
+    /// # Safety
+    /// While a request has the result, the memory is valid for its operation and is that one's alone.
+    pub unsafe fn new(owner: O, start: *mut u8, length: usize) -> Self {
+        Self { owner, start: start as usize, length, after: None }
+    }
+
+    /// The memory is not touched before the work that is in a `CUstream` at the start is over.
+    ///
+    /// # Safety
+    /// The stream is valid whenever an operation starts with the result.
+    pub unsafe fn after(self, stream: *mut c_void) -> Self {
+        Self { after: Some(stream as usize), ..self }
+    }
+}
+
+impl<O> Describe for Foreign<O> {
+    unsafe fn describe(&mut self) -> Result<Data> {
+        // SAFETY: `new` was promised it.
+        Ok(unsafe { Bytes::new(self.start as *const u8, self.length) }.into())
+    }
+
+    fn placement(&self) -> Option<Placement> {
+        let after = self.after.map(|stream| stream as *mut c_void);
+        Some(Placement { after, ..Placement::default() })
     }
 }
 

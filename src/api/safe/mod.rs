@@ -13,7 +13,7 @@ mod stream;
 mod worker;
 
 pub use active::{ActiveMessage, Payload};
-pub use layout::{Layout, Packed, Strided};
+pub use layout::{Foreign, Layout, Packed, Strided};
 pub use probe::Message;
 pub use region::Region;
 pub use remote::Remote;

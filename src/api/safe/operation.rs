@@ -49,7 +49,13 @@ impl<D: Layout> Operation<D> {
         // Counted first: another thread may complete the operation before `begin` returns.
         let held = Arc::into_raw(operation.clone());
         // SAFETY: nothing else has the data yet, and that count keeps it in place.
-        let described = unsafe { (*operation.data.get()).as_mut().expect("it is new").describe() };
+        let described = unsafe {
+            let data = (*operation.data.get()).as_mut().expect("it is new");
+            data.describe().and_then(|described| match data.placement() {
+                Some(placement) => worker.0.locate(described, placement),
+                None => Ok(described),
+            })
+        };
         let started = described.and_then(|data| begin(data, operation.record()));
         if started != Ok(Status::PENDING) {
             // SAFETY: the worker has kept neither the record nor the data, and will not call back.

@@ -56,7 +56,7 @@ pub struct Cuda {
     uses_ipc: bool,
 }
 
-/// The device memory of a region.
+/// An allocation on a device, and the station of its context.
 #[derive(Clone)]
 pub struct Site(Arc<Station>, Allocation);
 
@@ -64,7 +64,7 @@ impl Site {
     /// The blocks' offsets are addresses.
     pub(super) fn data(&self, blocks: Vec<Blocks>) -> Data {
         let length = blocks.iter().map(|blocks| blocks.bytes()).sum();
-        DeviceData::new(self.clone(), Spread::of_blocks(blocks), length).into()
+        DeviceData::new(vec![self.clone()], Spread::of_blocks(blocks), length).into()
     }
 }
 
@@ -100,32 +100,31 @@ impl Cuda {
         Ok(station)
     }
 
-    fn site_of(&self, allocation: Allocation) -> Result<Site> {
-        Ok(Site(self.station(allocation.context)?, allocation))
-    }
-
     /// `None` for host memory.
     pub fn site(&self, pointer: *const u8) -> Result<Option<Site>> {
-        Allocation::at(pointer as u64)?.map(|allocation| self.site_of(allocation)).transpose()
+        let Some(allocation) = Allocation::at(pointer as u64)? else { return Ok(None) };
+        Ok(Some(Site(self.station(allocation.context)?, allocation)))
     }
 
-    /// Each run may lie anywhere. The copies run in the context of the first on a device.
-    fn place_runs(&self, runs: &[Piece]) -> Result<Option<(Site, Spread)>> {
-        let (mut first, mut last, mut listed) = (None, None::<Allocation>, Vec::new());
+    /// Each run may lie anywhere.
+    fn place_runs(&self, runs: &[Piece]) -> Result<Option<(Vec<Site>, Spread)>> {
+        let (mut sites, mut listed) = (Vec::<Site>::new(), Vec::new());
         for run in runs {
-            let address = run.start as u64;
-            let found = match last.filter(|last| last.range().contains(&address)) {
-                None => Allocation::at(address)?,
-                known => known,
-            };
-            (first, last) = (first.or(found), found.or(last));
-            let blocks = Blocks::run(address as usize, run.length as usize);
-            listed.push((blocks, found.map(|allocation| allocation.start)));
+            let is_home = |site: &Site| site.1.range().contains(&(run.start as u64));
+            let mut recent = sites.iter().enumerate().rev().take(spread::LONGEST_PERIOD);
+            let mut home = recent.find(|(_, site)| is_home(site)).map(|found| found.0);
+            if home.is_none()
+                && let Some(site) = self.site(run.start.cast())?
+            {
+                home = Some(sites.len());
+                sites.push(site);
+            }
+            listed.push((Blocks::run(run.start as usize, run.length as usize), home));
         }
-        first.map(|first| Ok((self.site_of(first)?, Spread::listed(listed)))).transpose()
+        Ok((!sites.is_empty()).then(|| (sites, Spread::listed(listed))))
     }
 
-    fn place(&self, data: &Data) -> Result<Option<(Site, Spread)>> {
+    fn place(&self, data: &Data) -> Result<Option<(Vec<Site>, Spread)>> {
         let strided = match data.layout.as_deref() {
             _ if data.length() == 0 => return Ok(None),
             None => Strided::of_blocks(Blocks::run(data.bytes.start() as usize, data.length())),
@@ -133,7 +132,7 @@ impl Cuda {
             Some(Layout::Pieces(pieces)) => return self.place_runs(pieces.list()),
             Some(_) => return Ok(None),
         };
-        Ok(self.site(strided.start())?.map(|site| (site, Spread::Strided(strided))))
+        Ok(self.site(strided.start())?.map(|site| (vec![site], Spread::Strided(strided))))
     }
 
     /// Turns data that was taken for the host's into what it is.
@@ -143,9 +142,9 @@ impl Cuda {
     pub unsafe fn locate(&self, mut data: Data, placement: Placement) -> Result<Data> {
         let (stated, mut context) = (placement.memory, None);
         match if stated == MemoryKind::Host { None } else { self.place(&data)? } {
-            Some((site, spread)) => {
-                context = Some(site.0.context);
-                data = DeviceData::new(site, spread, data.length()).into();
+            Some((sites, spread)) => {
+                context = Some(sites[0].0.context);
+                data = DeviceData::new(sites, spread, data.length()).into();
             }
             None if matches!(stated, MemoryKind::Unknown | MemoryKind::Host)
                 || data.length() == 0 => {}

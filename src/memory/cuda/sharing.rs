@@ -45,7 +45,7 @@ impl DeviceData {
     pub fn export(&self, to_this_process: bool) -> Option<Export> {
         static PROCESS: LazyLock<Option<u64>> =
             LazyLock::new(|| host::random().ok().map(u64::from_ne_bytes));
-        let (station, allocation) = (&self.site.0, self.site.1);
+        let (station, allocation) = (&self.sites[0].0, self.sites[0].1);
         let Spread::Strided(strided) = &self.spread else { return None };
         let ((block, dimensions), mut handle) =
             (strided.shape(), CUipcMemHandle { reserved: [0; 64] });
@@ -79,9 +79,9 @@ impl DeviceData {
         let Description { origin, offset, block, dimensions } = transmute!(*export);
         let dimensions =
             dimensions.map(|[count, stride]| Dimension { count, stride: stride as i64 });
-        let (station, block) = (&self.site.0, block as usize);
+        let (station, block) = (&self.sites[0].0, block as usize);
         let (import, start, length) = match exporter {
-            _ if !station.uses_ipc => return Ok(false),
+            _ if !station.uses_ipc || self.stations().len() > 1 => return Ok(false),
             None => (None, origin.start, origin.length),
             Some(Exporter(process)) => {
                 let is_same = *process.get_or_insert(origin.process) == origin.process;

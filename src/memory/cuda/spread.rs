@@ -8,12 +8,12 @@ use std::ops::Range;
 use std::ptr::{null, null_mut};
 
 /// The most runs in a pattern that is found to repeat.
-const LONGEST_PERIOD: usize = 32;
+pub const LONGEST_PERIOD: usize = 32;
 /// The least that any device allows.
 const LONGEST_PITCH: isize = i32::MAX as isize;
 
-/// The start of the allocation that blocks lie in, or `None` on the host.
-type Home = Option<u64>;
+/// Which of the data's allocations blocks lie in, or `None` on the host.
+pub type Home = Option<usize>;
 
 /// The offsets of its blocks are addresses.
 pub enum Spread {
@@ -97,7 +97,7 @@ fn repeats(runs: &[Run], period: usize) -> (usize, isize) {
 }
 
 /// Makes a tile of each run in a pattern that repeats.
-fn fold(mut runs: &[Run], tiles: &mut Vec<(Tile, bool)>) {
+fn fold(mut runs: &[Run], tiles: &mut Vec<(Tile, Home)>) {
     while !runs.is_empty() {
         let (mut period, mut height, mut pitch) = (1, 1, 0);
         for tried in 1..=LONGEST_PERIOD {
@@ -112,7 +112,7 @@ fn fold(mut runs: &[Run], tiles: &mut Vec<(Tile, bool)>) {
         let packed_pitch = runs[..period].iter().map(|run| run.2 as isize).sum();
         tiles.extend(runs[..period].iter().map(|&(place, packed, width, home)| {
             let (from, to) = ((place, pitch), (packed, packed_pitch));
-            (Tile { from, to, width, height }, home.is_some())
+            (Tile { from, to, width, height }, home)
         }));
         runs = &runs[period * height..];
     }
@@ -148,9 +148,8 @@ impl Spread {
         (blocks.part(offset - before, most), home)
     }
 
-    /// The copies from a range of the data to its packed form at `packed`, each with whether it
-    /// starts on a device.
-    pub fn packing(&self, range: Range<usize>, packed: usize) -> Vec<(Tile, bool)> {
+    /// The copies from a range of the data to its packed form at `packed`.
+    pub fn packing(&self, range: Range<usize>, packed: usize) -> Vec<(Tile, Home)> {
         let (mut tiles, mut runs, mut done) = (Vec::new(), Vec::new(), 0);
         while done < range.len() {
             let (blocks, home) = self.blocks_at(range.start + done, range.len() - done);
@@ -159,7 +158,7 @@ impl Spread {
             let tile = Tile { from, to, width, height };
             if height > LONGEST_PERIOD {
                 fold(&std::mem::take(&mut runs), &mut tiles);
-                tiles.push((tile, home.is_some()));
+                tiles.push((tile, home));
             } else {
                 let rows = (0..height).map(|index| tile.row(index));
                 runs.extend(rows.map(|(from, to)| (from, to, width, home)));

@@ -6,7 +6,7 @@
 use super::Site;
 use super::imports::Import;
 use super::spread::{Spread, Tile};
-use super::station::{LONGEST_PINNED, Mark, Pinned, Way};
+use super::station::{LONGEST_PINNED, Mark, Pinned, Station, Way};
 use crate::base::{Error, Result};
 use crate::fabric::{Copied, Refused};
 use std::collections::VecDeque;
@@ -23,14 +23,15 @@ struct Piece {
     memory: Pinned,
     /// The bytes of the data that it has.
     range: Range<usize>,
-    /// The end of its copies, until that is reached.
-    mark: Option<Mark>,
+    /// The end of its copies in each context, until that is reached.
+    marks: Vec<Mark>,
     /// Those of its copies that fetch their rows in reverse order.
     reversed: Vec<Tile>,
 }
 
 pub struct DeviceData {
-    pub(super) site: Site,
+    /// One at least.
+    pub(super) sites: Vec<Site>,
     pub(super) spread: Spread,
     pub(super) length: usize,
     pieces: VecDeque<Piece>,
@@ -56,9 +57,9 @@ unsafe fn reverse(tile: Tile) {
 }
 
 impl DeviceData {
-    pub(super) fn new(site: Site, spread: Spread, length: usize) -> Self {
+    pub(super) fn new(sites: Vec<Site>, spread: Spread, length: usize) -> Self {
         let pieces = VecDeque::new();
-        Self { site, spread, length, pieces, open: None, next: 0, direct: None, failure: None }
+        Self { sites, spread, length, pieces, open: None, next: 0, direct: None, failure: None }
     }
 
     pub fn length(&self) -> usize {
@@ -72,35 +73,47 @@ impl DeviceData {
     /// Empty, at the offset where the last one ended.
     fn new_piece(&mut self) -> Option<Piece> {
         let length = self.next.clamp(FIRST_PIECE, LONGEST_PINNED).min(self.length - self.next);
-        let memory = self.note(self.site.0.pinned(length))?;
-        Some(Piece { memory, range: self.next..self.next, mark: None, reversed: Vec::new() })
+        let memory = self.note(self.sites[0].0.pinned(length))?;
+        Some(Piece { memory, range: self.next..self.next, marks: Vec::new(), reversed: Vec::new() })
+    }
+
+    pub(super) fn stations(&self) -> Vec<Arc<Station>> {
+        let mut stations = Vec::new();
+        for Site(station, _) in &self.sites {
+            if !stations.iter().any(|known| Arc::ptr_eq(known, station)) {
+                stations.push(station.clone());
+            }
+        }
+        stations
     }
 
     fn launch(&mut self, mut piece: Piece, way: Way) {
         let tiles = self.spread.packing(piece.range.clone(), piece.memory.as_mut_ptr() as usize);
         let directed = |tile: Tile| if way == Way::ToHost { tile } else { tile.backwards() };
-        // SAFETY: one side is the caller's data and the other the piece, which waits for its mark.
-        let queue = |stream| unsafe {
-            for (mut tile, is_on_device) in tiles {
-                if !is_on_device {
-                    for (from, to) in (0..tile.height).map(|index| directed(tile).row(index)) {
-                        std::ptr::copy(from as *const u8, to as *mut u8, tile.width);
-                    }
-                    continue;
-                }
-                // No pitch is negative, so the host turns such rows round.
-                if tile.height > 1 && tile.from.1 <= -(tile.width as isize) {
-                    tile.from = (tile.row(tile.height - 1).0, -tile.from.1);
-                    if way == Way::ToHost { piece.reversed.push(tile) } else { reverse(tile) }
-                }
-                directed(tile).queue(stream, true)?;
+        for tile in tiles.iter().filter(|tile| tile.1.is_none()).map(|tile| directed(tile.0)) {
+            for (from, to) in (0..tile.height).map(|index| tile.row(index)) {
+                // SAFETY: one side is the caller's data, and the other the piece.
+                unsafe { std::ptr::copy(from as *const u8, to as *mut u8, tile.width) };
             }
-            Ok(())
-        };
-        let launched = self.site.0.launch(way, queue);
-        if let Some((mark, queued)) = self.note(launched) {
-            piece.mark = Some(mark);
-            self.note(queued);
+        }
+        for station in self.stations() {
+            let is_here = |site: usize| Arc::ptr_eq(&self.sites[site].0, &station);
+            // SAFETY: as above, and the piece waits for its marks.
+            let launched = station.launch(way, |stream| unsafe {
+                for &(mut tile, _) in tiles.iter().filter(|tile| tile.1.is_some_and(is_here)) {
+                    // No pitch is negative, so the host turns such rows round.
+                    if tile.height > 1 && tile.from.1 <= -(tile.width as isize) {
+                        tile.from = (tile.row(tile.height - 1).0, -tile.from.1);
+                        if way == Way::ToHost { piece.reversed.push(tile) } else { reverse(tile) }
+                    }
+                    directed(tile).queue(stream, true)?;
+                }
+                Ok(())
+            });
+            if let Some((mark, queued)) = self.note(launched) {
+                piece.marks.push(mark);
+                self.note(queued);
+            }
         }
         self.next = piece.range.end;
         self.pieces.push_back(piece);
@@ -109,13 +122,13 @@ impl DeviceData {
     /// Whether the copies of a piece are over.
     fn has_arrived(&mut self, index: usize) -> bool {
         let Some(piece) = self.pieces.get_mut(index) else { return false };
-        let Some(ended) = piece.mark.as_ref().map_or(Some(Ok(())), Mark::poll) else {
-            return false;
-        };
-        piece.mark = None;
+        while let Some(mark) = piece.marks.last() {
+            let Some(ended) = mark.poll() else { return false };
+            self.failure = self.failure.take().or(ended.err());
+            piece.marks.pop();
+        }
         // SAFETY: the rows are in the piece, whose copies are over.
         piece.reversed.drain(..).for_each(|tile| unsafe { reverse(tile) });
-        self.note(ended);
         true
     }
 
@@ -144,7 +157,7 @@ impl DeviceData {
     /// The bytes from an offset to the end of their piece, if that has arrived.
     fn fetched(&self, offset: usize) -> Option<&[u8]> {
         let piece = self.pieces.iter().find(|piece| piece.range.contains(&offset))?;
-        (piece.mark.is_none() && self.failure.is_none())
+        (piece.marks.is_empty() && self.failure.is_none())
             .then(|| &piece.memory[offset - piece.range.start..piece.range.len()])
     }
 
@@ -209,7 +222,7 @@ impl DeviceData {
 impl Drop for DeviceData {
     fn drop(&mut self) {
         if !self.is_idle() {
-            self.site.0.drain();
+            self.stations().iter().for_each(|station| station.drain());
         }
     }
 }

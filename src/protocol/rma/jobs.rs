@@ -7,7 +7,7 @@ use super::target::Regions;
 use crate::base::{Blocks, ErrorKind, Handle, PeerId, Rights, Update};
 use crate::fabric::{Buffer, Export, Fabric, Region};
 use crate::protocol::send::Source;
-use crate::wire::access::{ACK, DECLINED, Pass, REPLY};
+use crate::wire::access::{ACK, DECLINED, Pass, REPLY, VOID};
 
 /// An update, which no other of its region overlaps.
 pub struct Modification<B> {
@@ -161,19 +161,17 @@ impl<F: Fabric> Line<'_, F> {
         let ended = match (task, bytes) {
             (_, None) => Err(ErrorKind::StaleKey),
             (Task::Load, Some(source)) => {
-                let (at, length) = (source.sent, source.buffer.length());
-                let end = source.buffer.readable(at, 1);
-                match source.buffer.view(at..end) {
-                    _ if end == at => return WAITS,
-                    None => Err(ErrorKind::Device),
-                    Some(ready) => {
-                        source.sent += self.pour(self.head(REPLY, number), ready);
-                        if source.sent < length {
-                            return if source.sent == at { WAITS } else { (Step::Partly, None) };
-                        }
-                        regions.jobs.take(handle);
-                        return (Step::Wholly, None);
-                    }
+                let heads = [REPLY, VOID].map(|kind| self.head(kind, number));
+                let length = source.buffer.length();
+                if !source.stream_as(self.fabric, self.peer, heads, length) {
+                    return WAITS;
+                } else if source.damaged {
+                    Err(ErrorKind::Device)
+                } else if source.sent < length {
+                    return (Step::Partly, None);
+                } else {
+                    regions.jobs.take(handle);
+                    return (Step::Wholly, None);
                 }
             }
             (task, Some(Source { buffer, .. })) => {

@@ -64,18 +64,6 @@ impl<F: Fabric> Line<'_, F> {
         if sent { Step::Wholly } else { Step::Blocked }
     }
 
-    /// Sends the first of some bytes, and returns how many.
-    pub(super) fn pour(&mut self, head: Head, bytes: &[u8]) -> usize {
-        let in_place = (bytes.len() >= FIRST_PIECE)
-            .then(|| self.fabric.stream_in_place(self.peer, head, bytes));
-        in_place.flatten().unwrap_or_else(|| {
-            self.fabric.stream(self.peer, bytes.len(), |payload| {
-                payload.copy_from_slice(&bytes[..payload.len()]);
-                head
-            })
-        })
-    }
-
     /// Sends the next bytes of a get, and returns how many. It fails at a sparse region's hole.
     #[inline(always)]
     fn read(
@@ -108,7 +96,11 @@ impl<F: Fabric> Line<'_, F> {
             Answer::Word(bytes, length) => return self.send(REPLY, number, &bytes[..*length]),
             Answer::Bare(kind) => return self.send(*kind, number, &[]),
             Answer::Values(bytes) => {
-                let sent = self.pour(self.head(REPLY, number), bytes);
+                let head = self.head(REPLY, number);
+                let sent = self.fabric.stream(self.peer, bytes.len(), |payload| {
+                    payload.copy_from_slice(&bytes[..payload.len()]);
+                    head
+                });
                 bytes.drain(..sent);
                 return match sent {
                     0 => Step::Blocked,

@@ -1,8 +1,9 @@
 //! One-sided access: requests that no origin sends, answers that no target gives, and orders of
 //! events that real transports rarely show.
 
-use super::fake::{Conditions, Dice, Layout, Network, Port, Slate, id};
+use super::fake::{Conditions, Dice, Network, Port, id};
 use super::for_seeds;
+use super::memory::{Layout, Slate};
 use crate::base::{
     Dimension, Element, ErrorKind, Handle, Operator, Outcome, Result, Rights, Selector, Shape,
     Update,
@@ -15,9 +16,9 @@ use crate::wire::address::{Address, Identity};
 use crate::wire::key::RegionKey;
 use zerocopy::{FromBytes, IntoBytes};
 
-const LENGTH: usize = 20_000;
+pub const LENGTH: usize = 20_000;
 const FRAME: usize = 4096;
-const ORIGIN: usize = 0;
+pub const ORIGIN: usize = 0;
 const SERVICE: usize = 1;
 /// The worker that the service belongs to.
 const OWNER: usize = 2;
@@ -56,40 +57,64 @@ fn refusal(number: u64, reason: u8) -> Frame {
 }
 
 /// An origin's engine, and a target with two regions of zeros. Nobody has a key of the second.
-struct Scene {
-    network: Network,
-    target: Target<Port>,
-    regions: [Handle; 2],
+pub struct Scene {
+    pub network: Network,
+    pub target: Target<Port>,
+    pub regions: [Handle; 2],
 }
 
 impl Scene {
     fn new(seed: u64, local: bool) -> Self {
+        Self::with(seed, local, false, true)
+    }
+
+    /// `on_device` is for the first region.
+    pub fn with(seed: u64, local: bool, on_device: bool, lying: bool) -> Self {
         let conditions = Conditions {
             costs: Costs { frame: FRAME, eager: FRAME, own: false, local },
             queue_length: 256,
             reach: Reach::None,
             no_room: 0,
             refused_copy: 0,
-            lying: true,
+            lying,
         };
         let config = Config { unexpected_budget: 1 << 20, always_single_copy: false };
         let network = Network::new(Dice::new(seed), conditions, config);
         let mut target = Target::new(network.port(SERVICE));
         let regions = [1, 2].map(|salt| Self::expose(&mut target, salt));
+        if on_device {
+            let block = network.memory(vec![0; LENGTH], Layout::Device).block;
+            *target.region(regions[0]).unwrap() =
+                Slate { bytes: Vec::new(), device: Some((network.world.clone(), block)) };
+        }
         Self { network, target, regions }
     }
 
     fn expose(target: &mut Target<Port>, salt: u64) -> Handle {
         let secrets = std::array::from_fn(|rights| 0x9e37_79b9 * (8 * salt + rights as u64));
-        target.expose(Slate(vec![0; LENGTH]), Rights::ALL, secrets).unwrap()
+        target.expose(Slate { bytes: vec![0; LENGTH], device: None }, Rights::ALL, secrets).unwrap()
     }
 
     fn pass(&mut self, rights: Rights) -> u64 {
         self.target.pass(self.regions[0], rights).unwrap().0
     }
 
+    pub fn contents(&mut self, region: usize) -> Vec<u8> {
+        match self.target.region(self.regions[region]).unwrap() {
+            Slate { device: Some((world, block)), .. } => {
+                world.blocks.borrow()[*block].bytes.clone()
+            }
+            Slate { bytes, .. } => bytes.clone(),
+        }
+    }
+
     fn is_untouched(&mut self, region: usize) -> bool {
-        self.target.region(self.regions[region]).unwrap().0 == [0; LENGTH]
+        self.contents(region) == [0; LENGTH]
+    }
+
+    pub fn turn(&mut self) {
+        self.network.node(ORIGIN).progress();
+        self.target.progress(false);
     }
 
     fn post(&self, from: usize, to: usize, frames: &[Frame]) {
@@ -126,9 +151,9 @@ impl Scene {
         self.network.world.wires[SERVICE][ORIGIN].frames.take().into()
     }
 
-    fn open(&mut self, region: Handle) -> RemoteId {
+    pub fn open(&mut self, region: Handle) -> RemoteId {
         let key = RegionKey {
-            is_device: false,
+            is_device: self.target.region(region).unwrap().device.is_some(),
             owner: [1; 16],
             pass: self.target.pass(region, Rights::ALL).unwrap().0,
             start: 0,
@@ -147,7 +172,7 @@ impl Scene {
     }
 
     /// Sees to it that an operation's block has an outcome unless it is pending.
-    fn note(&self, block: usize, started: Result<Started>) -> usize {
+    pub fn note(&self, block: usize, started: Result<Started>) -> usize {
         let unmatched = |kind| Outcome::unmatched(&Selector::key(0), kind);
         match started {
             Ok(Started::Pending(_)) => {}
@@ -157,14 +182,20 @@ impl Scene {
         block
     }
 
+    /// Beside a region on a device, some data is a device's too.
+    fn layout_or(&self, layout: Layout) -> Layout {
+        let has_device = self.target.regions().any(|region| region.device.is_some());
+        if has_device && self.network.world.dice.percent(50) { Layout::Device } else { layout }
+    }
+
     fn put(&self, at: Location, length: usize, signal: Option<Signal>) -> usize {
-        let data = self.network.memory(vec![1; length], Layout::Contiguous);
+        let data = self.network.memory(vec![1; length], self.layout_or(Layout::Contiguous));
         let block = data.block;
         self.note(block, self.network.node(ORIGIN).put(at, data, signal, Some(block)))
     }
 
     fn get(&self, at: Location, length: usize) -> usize {
-        let data = self.network.memory(vec![1; length], Layout::Packed);
+        let data = self.network.memory(vec![1; length], self.layout_or(Layout::Packed));
         let block = data.block;
         self.note(block, self.network.node(ORIGIN).get(at, data, Some(block)))
     }
@@ -178,13 +209,13 @@ impl Scene {
         self.note(block, engine.accumulate(at, update, operands, results, Some(block)))
     }
 
-    fn flush(&self) -> usize {
+    pub fn flush(&self) -> usize {
         let block = self.network.memory(Vec::new(), Layout::Contiguous).block;
         self.note(block, self.network.node(ORIGIN).flush(Some(id(OWNER)), false, block))
     }
 
     /// `None` while it is pending.
-    fn error(&self, block: usize) -> Option<Option<ErrorKind>> {
+    pub fn error(&self, block: usize) -> Option<Option<ErrorKind>> {
         self.network.outcome(block).map(|outcome| outcome.error)
     }
 }
@@ -299,7 +330,7 @@ fn a_pass_gives_its_own_rights_on_its_own_region_alone() {
 #[test]
 fn malformed_requests_cut_their_sender_off() {
     let (words, rows) = ([pass(Rights::ALL), 0], run(0, 8));
-    for kind in [0, 1, ASSIST + 1, ACK, REPLY, 255] {
+    for kind in [0, 1, FETCH + 1, ACK, REPLY, 255] {
         assert_cut_off(&[frame(kind, words, &rows)]);
     }
     for kind in [SCATTER, GET, CHECK] {
@@ -318,7 +349,7 @@ fn malformed_requests_cut_their_sender_off() {
     for payload in [
         vec![0; size_of::<Recipe>() - 1],
         with_byte(0, Operator::LogicalXor as u8 + 1),
-        with_byte(1, Element::Float64 as u8 + 1),
+        with_byte(1, Element::LongDoubleIndex as u8 + 1),
         with_byte(1, Element::Float32 as u8),
         with_byte(4, 1),
         recipe(Operator::Add, &[], &[1; 3]),
@@ -481,7 +512,7 @@ fn a_refusal_does_not_hide_one_that_is_past_a_flush() {
 
 fn damage(dice: &Dice, (head, payload): &mut Frame) {
     match dice.below(5) {
-        0 => head.kind = dice.pick(&[PUT, ACK]) + dice.below(9) as u8,
+        0 => head.kind = dice.pick(&[PUT, ACK]) + dice.below(13) as u8,
         1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 14, 21, 32, 63]),
         2 => payload.resize(dice.pick(&[0, 8, 9, 32, payload.len() + 1]), dice.pick(&[0, 1, 255])),
         _ if payload.is_empty() => {}
@@ -494,8 +525,8 @@ fn damage(dice: &Dice, (head, payload): &mut Frame) {
 
 #[test]
 fn damaged_accesses_never_panic_or_leak_a_request() {
-    for_seeds(400, |seed| {
-        let mut scene = Scene::new(seed, seed % 2 == 0);
+    for_seeds(800, |seed| {
+        let mut scene = Scene::with(seed, seed % 2 == 0, seed % 4 < 2, true);
         let (world, mut started) = (scene.network.world.clone(), Vec::new());
         let (dice, remote) = (&world.dice, scene.open(scene.regions[0]));
         for _ in 0..60 {

@@ -1,9 +1,10 @@
-//! Engines joined by short queues, with memory that knows when it was given back.
+//! Engines joined by short queues.
 
-use crate::base::{Error, ErrorKind, Outcome, PeerId, Result, Update};
+use super::memory::{Layout, Memory, Slate};
+use crate::base::{Blocks, Error, ErrorKind, Outcome, PeerId, Result};
 use crate::fabric::{
-    Buffer, CLAIM_SLOTS, Completions, Copied, Costs, Direction, Fabric, Head, Lending, Reach,
-    Refused, Region, Sink, Verdict, Witness,
+    Buffer, CLAIM_SLOTS, Completions, Copied, Costs, Direction, Export, Fabric, Head, Lending,
+    Reach, Refused, Sink, Verdict, Witness,
 };
 use crate::protocol::{Config, Engine};
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
@@ -133,9 +134,9 @@ impl Network {
 
     /// Memory for a new operation. The number of its block is also its token.
     pub fn memory(&self, bytes: Vec<u8>, layout: Layout) -> Memory {
-        let (mut blocks, length) = (self.world.blocks.borrow_mut(), bytes.len());
-        blocks.push(Block { bytes, outcome: None });
-        Memory { world: self.world.clone(), block: blocks.len() - 1, length, layout, position: 0 }
+        let block = self.world.blocks.borrow().len();
+        self.world.blocks.borrow_mut().push(Block { bytes, outcome: None });
+        Memory::new(self.world.clone(), block, layout)
     }
 
     pub fn outcome(&self, block: usize) -> Option<Outcome> {
@@ -150,7 +151,9 @@ impl Network {
                 let wire = &self.world.wires[from][node];
                 wire.ended.get() || wire.frames.borrow().is_empty() && living.contains(&from)
             };
-            !self.node(node).is_blocked() && (0..NODES).all(is_read)
+            !self.node(node).is_blocked()
+                && !self.node(node).has_parked()
+                && (0..NODES).all(is_read)
         };
         let settled = (0..200_000).any(|_| {
             self.node(self.world.dice.pick(&living)).progress();
@@ -175,109 +178,6 @@ impl Completions for Ledger {
     fn complete(&mut self, block: usize, outcome: Outcome) {
         self.0.complete(block, outcome);
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    Contiguous,
-    Packed,
-    /// Packed, by a callback that fails halfway.
-    Faulty,
-}
-
-pub struct Memory {
-    world: Rc<World>,
-    pub block: usize,
-    length: usize,
-    layout: Layout,
-    position: usize,
-}
-
-impl Memory {
-    fn touch(&mut self, offset: usize, length: usize, copy: impl FnOnce(&mut [u8])) -> Copied {
-        let in_order = self.layout == Layout::Contiguous || offset == self.position;
-        assert!(in_order || self.world.conditions.lying, "packing must go front to back, once");
-        self.position = offset + length;
-        if self.layout == Layout::Faulty && self.position > self.length / 2 {
-            return Err(Refused);
-        }
-        let block = &mut self.world.blocks.borrow_mut()[self.block];
-        assert!(block.outcome.is_none(), "the engine used a buffer that it gave back");
-        copy(&mut block.bytes[offset..offset + length]);
-        Ok(())
-    }
-}
-
-impl Buffer for Memory {
-    fn length(&self) -> usize {
-        self.length
-    }
-
-    fn address(&self) -> Option<u64> {
-        (self.layout == Layout::Contiguous).then_some(self.block as u64 + 1)
-    }
-
-    fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied {
-        self.touch(offset, into.len(), |bytes| into.copy_from_slice(bytes))
-    }
-
-    fn write(&mut self, offset: usize, from: &[u8]) -> Copied {
-        self.touch(offset, from.len(), |bytes| bytes.copy_from_slice(from))
-    }
-}
-
-/// A region that only requests reach.
-pub struct Slate(pub Vec<u8>);
-
-impl Region for Slate {
-    type Buffer = Memory;
-
-    fn length(&self) -> usize {
-        self.0.len()
-    }
-
-    fn is_live(&self) -> bool {
-        true
-    }
-
-    fn view(&self, offset: usize, length: usize) -> Option<&[u8]> {
-        self.0.get(offset..)?.get(..length)
-    }
-
-    fn window(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
-        self.0.get_mut(offset..)?.get_mut(..length)
-    }
-
-    fn can_update(&self, _: usize, _: Update) -> bool {
-        true
-    }
-
-    fn update(
-        &mut self,
-        (offset, length): (usize, usize),
-        update: Update,
-        operands: &[u8],
-        results: &mut [u8],
-    ) -> Option<()> {
-        let elements = self.window(offset, length)?;
-        results.iter_mut().zip(&*elements).for_each(|(result, &old)| *result = old);
-        update.apply(elements, operands);
-        Some(())
-    }
-
-    fn exclusively<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        work(self)
-    }
-
-    fn witness(&self) -> Option<Witness> {
-        None
-    }
-
-    fn is_watched(&self) -> bool {
-        false
-    }
-
-    fn set_watched(&self, _: bool) {}
 }
 
 /// One node's view of the world.
@@ -421,7 +321,7 @@ impl Fabric for Port {
         range: Range<usize>,
     ) -> Copied {
         assert!(
-            buffer.address().is_some() && range.start <= range.end && range.end <= buffer.length
+            buffer.address().is_some() && range.start <= range.end && range.end <= buffer.length()
         );
         if self.world.dead.get() == Some(peer.index()) {
             return Err(Refused);
@@ -461,12 +361,31 @@ impl Fabric for Port {
         Err(Refused)
     }
 
-    fn lend(&mut self, _: PeerId, _: u64, _: &Slate) -> Lending {
-        Lending::Never
+    fn lend(&mut self, _: PeerId, _: u64, region: &Slate) -> Lending {
+        if region.device.is_some() { Lending::Lent } else { Lending::Never }
     }
 
-    fn borrow(&mut self, _: PeerId, _: u64, _: usize) -> Option<Slate> {
-        None
+    fn borrow(&mut self, _: PeerId, _: u64, length: usize) -> Option<Slate> {
+        (length == 0).then(Slate::default)
+    }
+
+    fn export(&mut self, _: PeerId, buffer: &Memory) -> Option<Export> {
+        let Costs { local, frame, .. } = self.world.conditions.costs;
+        buffer.export().filter(|_| local && frame >= 256)
+    }
+
+    fn import(
+        &mut self,
+        peer: PeerId,
+        into: &mut Memory,
+        from: &Export,
+        wanted: &[Blocks],
+    ) -> bool {
+        !self.world.dice.percent(30) && into.import(peer.index(), from, wanted)
+    }
+
+    fn is_intact(&self, peer: PeerId) -> bool {
+        self.world.dead.get() != Some(peer.index())
     }
 
     fn now(&self) -> u64 {

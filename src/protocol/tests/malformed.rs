@@ -1,7 +1,8 @@
 //! Frames that no engine sends.
 
-use super::fake::{Conditions, Dice, Layout, NODES, Network, id};
+use super::fake::{Conditions, Dice, NODES, Network, id};
 use super::for_seeds;
+use super::memory::Layout;
 use super::traffic::Program;
 use crate::base::{ErrorKind, Selector};
 use crate::fabric::{CLAIM_SLOTS, Costs, Head, Reach};
@@ -176,6 +177,13 @@ fn a_write_to_a_buffer_that_was_not_lent_is_rejected() {
 }
 
 #[test]
+fn an_export_that_was_not_asked_for_is_rejected() {
+    for length in [0, 176] {
+        assert_rejected(PARTNER, &[frame(EXPORT, [Scene::new().receive, 0], &vec![0; length])]);
+    }
+}
+
+#[test]
 fn a_late_retract_or_return_is_ignored() {
     let scene = Scene::new();
     assert_eq!(scene.feed(PARTNER, frame(RETRACT, [0, 2], &UNKNOWN.to_le_bytes())), None);
@@ -185,9 +193,10 @@ fn a_late_retract_or_return_is_ignored() {
 
 fn damage(dice: &Dice, (head, payload): &mut Frame) {
     match dice.below(5) {
-        0 => head.kind = dice.below(usize::from(THROTTLE) + 2) as u8,
+        0 => head.kind = dice.pick(&[dice.below(usize::from(THROTTLE) + 2) as u8, EXPORT, ROOM]),
         1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 16, 32, 33, 63]),
-        2 => payload.resize(dice.pick(&[0, 8, 18, 24, payload.len() + 1]), dice.pick(&[0, 1, 255])),
+        2 => payload
+            .resize(dice.pick(&[0, 8, 20, 24, 176, payload.len() + 1]), dice.pick(&[0, 1, 255])),
         _ if payload.is_empty() => {}
         _ => {
             let at = dice.below(payload.len().min(24));

@@ -1,8 +1,10 @@
 //! The production engine on a fabric in memory, driven by seeded chance.
 
 mod access;
+mod devices;
 mod fake;
 mod malformed;
+mod memory;
 mod traffic;
 
 /// Runs a test for each seed, and names the seed at which it panics.

@@ -1,7 +1,8 @@
 //! Random programs, judged afterwards by MPI's rules.
 
-use super::fake::{Conditions, Dice, Layout, Memory, NODES, Network, id};
+use super::fake::{Conditions, Dice, NODES, Network, id};
 use super::for_seeds;
+use super::memory::{Layout, Memory};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, Result, Selector};
 use crate::fabric::Buffer;
 use crate::fabric::{Costs, Reach};
@@ -57,7 +58,7 @@ impl Program {
         let dice = Dice::new(seed);
         let conditions = Conditions {
             costs: Costs {
-                local: false,
+                local: dice.percent(70),
                 own: false,
                 frame: dice.pick(&[24, 64, 256]),
                 eager: dice.pick(&[256, 3000, 50_000]),
@@ -105,6 +106,8 @@ impl Program {
         let layout = match self.dice().below(20) {
             0 => Layout::Faulty,
             1..5 => Layout::Packed,
+            5..9 => Layout::Device,
+            9..11 => Layout::Gated { on_device: self.dice().percent(50) },
             _ => Layout::Contiguous,
         };
         let bytes = match role {
@@ -221,6 +224,8 @@ impl Program {
         for _ in 0..self.claimed.len() {
             self.receive_claimed();
         }
+        // Late receives of its claimed messages are pending again.
+        self.network.node(node).abandon();
     }
 
     /// Receives every message. Gives the receives that no message was left for, now cancelled.
@@ -247,6 +252,7 @@ impl Program {
             assert!(dead.is_none_or(|dead| source != Some(id(dead))), "{number} outlived its peer");
             self.cancel(number);
         }
+        self.network.settle();
         starved
     }
 
@@ -342,7 +348,7 @@ impl Program {
         for node in self.network.living() {
             let engine = self.network.node(node);
             assert_eq!(engine.counters().unexpected_bytes, 0);
-            assert!(!engine.is_blocked() && !engine.has_timers());
+            assert!(!engine.is_blocked() && !engine.has_timers() && !engine.has_parked());
             for peer in self.network.living() {
                 let peer = &engine.state.peers[id(peer)];
                 assert!(!peer.throttled && !peer.throttling && peer.claim_slots == 0);

@@ -1,0 +1,254 @@
+//! The fake's buffers and regions, which know when they were given back.
+
+use super::fake::World;
+use crate::base::{Blocks, Result, Update};
+use crate::fabric::{Buffer, Copied, Export, Refused, Region, Witness};
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::rc::Rc;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    Contiguous,
+    Packed,
+    /// Packed, by a callback that fails halfway.
+    Faulty,
+    /// Read and written some time after it is asked to be.
+    Device,
+    /// Not to be touched for a while, and then a device's or contiguous.
+    Gated {
+        on_device: bool,
+    },
+}
+
+/// A copy that has yet to be made.
+enum Queued {
+    Bytes(usize, Vec<u8>),
+    /// From the block of a node, by a list of offsets.
+    Import(usize, usize, Vec<usize>),
+}
+
+pub struct Memory {
+    world: Rc<World>,
+    pub block: usize,
+    length: usize,
+    layout: Layout,
+    /// Where each byte is in the block, unless they are all of it.
+    offsets: Option<Vec<usize>>,
+    position: usize,
+    fetched: usize,
+    queued: VecDeque<Queued>,
+}
+
+fn offsets_of(list: &[Blocks]) -> Vec<usize> {
+    let runs = |it: &Blocks| {
+        let it = *it;
+        (0..it.bytes()).map(move |before| it.part(before, 1).offset)
+    };
+    list.iter().flat_map(runs).collect()
+}
+
+impl Memory {
+    pub fn new(world: Rc<World>, block: usize, layout: Layout) -> Self {
+        let (length, queued) = (world.blocks.borrow()[block].bytes.len(), VecDeque::new());
+        Self { world, block, length, layout, offsets: None, position: 0, fetched: 0, queued }
+    }
+
+    fn take_turn(&mut self, offset: usize, length: usize) -> Copied {
+        let in_order = self.layout == Layout::Contiguous || offset == self.position;
+        assert!(in_order || self.world.conditions.lying, "packing must go front to back, once");
+        self.position = offset + length;
+        let fails = self.layout == Layout::Faulty && self.position > self.length / 2;
+        if fails { Err(Refused) } else { Ok(()) }
+    }
+
+    /// Calls `each` with runs of the block, and the part of the range that they are.
+    fn touch(&self, range: Range<usize>, mut each: impl FnMut(&mut [u8], Range<usize>)) {
+        let block = &mut self.world.blocks.borrow_mut()[self.block];
+        assert!(block.outcome.is_none(), "the engine used a buffer that it gave back");
+        assert!(!matches!(self.layout, Layout::Gated { .. }), "it was touched before its time");
+        match &self.offsets {
+            None => each(&mut block.bytes[range.clone()], 0..range.len()),
+            Some(offsets) => {
+                for (index, &at) in offsets[range].iter().enumerate() {
+                    each(&mut block.bytes[at..=at], index..index + 1);
+                }
+            }
+        }
+    }
+
+    fn store(&self, offset: usize, from: &[u8]) {
+        self.touch(offset..offset + from.len(), |bytes, part| bytes.copy_from_slice(&from[part]));
+    }
+
+    /// Lets the device do so many of its copies.
+    fn work(&mut self, copies: usize) {
+        for _ in 0..copies {
+            match self.queued.pop_front() {
+                None => break,
+                Some(Queued::Bytes(offset, bytes)) => self.store(offset, &bytes),
+                Some(Queued::Import(node, block, offsets)) => {
+                    let blocks = self.world.blocks.borrow();
+                    let is_excused =
+                        self.world.dead.get() == Some(node) || self.world.conditions.lying;
+                    assert!(blocks[block].outcome.is_none() || is_excused, "its export was over");
+                    let bytes: Vec<_> = offsets.iter().map(|&at| blocks[block].bytes[at]).collect();
+                    drop(blocks);
+                    self.store(0, &bytes);
+                }
+            }
+        }
+    }
+
+    pub fn export(&self) -> Option<Export> {
+        let mut export = [0; size_of::<Export>()];
+        export[..8].copy_from_slice(&self.block.to_le_bytes());
+        (self.layout == Layout::Device).then_some(export)
+    }
+
+    pub fn import(&mut self, node: usize, export: &Export, wanted: &[Blocks]) -> bool {
+        let (block, offsets) =
+            (usize::from_le_bytes(*export.first_chunk().unwrap()), offsets_of(wanted));
+        let length = self.world.blocks.borrow().get(block).map_or(0, |block| block.bytes.len());
+        let is_taken = self.layout == Layout::Device && offsets.iter().all(|&at| at < length);
+        assert!(self.position == 0 || self.world.conditions.lying, "it has been written");
+        self.queued.extend(is_taken.then_some(Queued::Import(node, block, offsets)));
+        is_taken
+    }
+}
+
+impl Buffer for Memory {
+    fn length(&self) -> usize {
+        self.length
+    }
+
+    fn address(&self) -> Option<u64> {
+        (self.layout == Layout::Contiguous).then_some(self.block as u64 + 1)
+    }
+
+    fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied {
+        let end = offset + into.len();
+        assert!(!self.is_late() || end <= self.fetched, "it was read before it was there");
+        self.take_turn(offset, into.len())?;
+        self.touch(offset..end, |bytes, part| into[part].copy_from_slice(bytes));
+        Ok(())
+    }
+
+    fn write(&mut self, offset: usize, from: &[u8]) -> Copied {
+        self.take_turn(offset, from.len())?;
+        if self.is_late() {
+            self.queued.push_back(Queued::Bytes(offset, from.into()));
+        } else {
+            self.store(offset, from);
+        }
+        Ok(())
+    }
+
+    fn is_late(&self) -> bool {
+        matches!(self.layout, Layout::Device | Layout::Gated { .. })
+    }
+
+    fn has_begun(&mut self) -> bool {
+        let Layout::Gated { on_device } = self.layout else { return true };
+        if self.world.dice.percent(95) {
+            return false;
+        }
+        self.layout = if on_device { Layout::Device } else { Layout::Contiguous };
+        self.work(if on_device { 0 } else { usize::MAX });
+        true
+    }
+
+    fn readable(&mut self, offset: usize, _: usize) -> usize {
+        if !self.has_begun() {
+            return offset;
+        } else if self.is_late() {
+            self.fetched = self.length.min(self.fetched + self.world.dice.pick(&[0, 0, 7, 9000]));
+        }
+        if self.is_late() { self.fetched } else { self.length }
+    }
+
+    fn writable(&mut self) -> usize {
+        if !self.has_begun() {
+            return 0;
+        }
+        self.work(self.world.dice.below(3));
+        match self.queued.front() {
+            _ if !self.is_late() => self.length,
+            Some(&Queued::Bytes(offset, _)) => offset + 10_000,
+            _ => self.position + 10_000,
+        }
+    }
+
+    fn settle(&mut self) -> Option<Result<()>> {
+        if !self.queued.is_empty() && self.has_begun() {
+            self.work(self.world.dice.pick(&[0, 1, usize::MAX]));
+        }
+        self.queued.is_empty().then_some(Ok(()))
+    }
+}
+
+/// A region that only requests reach, or a block that is a device's region.
+#[derive(Default)]
+pub struct Slate {
+    pub bytes: Vec<u8>,
+    pub device: Option<(Rc<World>, usize)>,
+}
+
+impl Region for Slate {
+    type Buffer = Memory;
+
+    fn length(&self) -> usize {
+        let on_device =
+            |(world, block): &(Rc<World>, usize)| world.blocks.borrow()[*block].bytes.len();
+        self.device.as_ref().map_or(self.bytes.len(), on_device)
+    }
+
+    fn is_live(&self) -> bool {
+        true
+    }
+
+    fn view(&self, offset: usize, length: usize) -> Option<&[u8]> {
+        self.bytes.get(offset..)?.get(..length)
+    }
+
+    fn window(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
+        self.bytes.get_mut(offset..)?.get_mut(..length)
+    }
+
+    fn can_update(&self, _: usize, _: Update) -> bool {
+        true
+    }
+
+    fn update(
+        &mut self,
+        (offset, length): (usize, usize),
+        update: Update,
+        operands: &[u8],
+        results: &mut [u8],
+    ) -> Option<()> {
+        let elements = self.window(offset, length)?;
+        results.iter_mut().zip(&*elements).for_each(|(result, &old)| *result = old);
+        update.apply(elements, operands);
+        Some(())
+    }
+
+    fn exclusively<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        work(self)
+    }
+
+    fn device_part(&self, blocks: Vec<Blocks>) -> Option<Memory> {
+        let ((world, block), offsets) = (self.device.clone()?, offsets_of(&blocks));
+        let whole = Memory::new(world, block, Layout::Device);
+        Some(Memory { length: offsets.len(), offsets: Some(offsets), ..whole })
+    }
+
+    fn witness(&self) -> Option<Witness> {
+        None
+    }
+
+    fn is_watched(&self) -> bool {
+        false
+    }
+
+    fn set_watched(&self, _: bool) {}
+}
