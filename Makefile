@@ -154,12 +154,12 @@ build/mpi_pingpong: examples/mpi_pingpong.c | check-mpi
 	@mkdir -p $(@D)
 	$(MPICC) -O2 -Wall -Wextra -Werror -o $@ $<
 
-# Loaders try the name without a version first.
+# Beside it lies a libcuda.so that is no driver, as the toolkit's stub is.
 $(STANDIN): $(wildcard tests/cuda/standin/*.[ch]) tests/cuda/api.h
 	@mkdir -p $(@D)
 	$(CC) $(CUDA_TEST_FLAGS) -fPIC -fvisibility=hidden -shared -Wl,-soname,$(@F),-z,nodelete \
 	    -o $@ $(filter %.c,$^)
-	ln -sf $(@F) $(@D)/libcuda.so
+	$(CC) -shared -Wl,-soname,$(@F) -o $(@D)/libcuda.so -x c /dev/null
 
 build/cuda/%.o: tests/cuda/%.c $(CUDA_TREE)/include/tagwire.h \
                 $(wildcard tests/c/*.h tests/cuda/*.h) tests/cuda/standin/controls.h

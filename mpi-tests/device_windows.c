@@ -88,9 +88,32 @@ static void updates(Place window_place, Place origin_place) {
     }
 }
 
+/* The owner's own accesses to a window on its device take another way than its locks do. */
+static void count_under_lock(void) {
+    describe("a counter under an exclusive lock");
+    enum { ROUNDS = 25 };
+    Placed exposed = placed_copy(&(Totals){0}, ON_DEVICE);
+    MPI_Win window;
+    MPI_Win_create(exposed.data, sizeof(Totals), 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    for (int round = 0; round < ROUNDS; round++) {
+        long count;
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);
+        MPI_Get(&count, 1, MPI_LONG, 0, offsetof(Totals, tickets), 1, MPI_LONG, window);
+        MPI_Win_flush(0, window);
+        count++;
+        MPI_Put(&count, 1, MPI_LONG, 0, offsetof(Totals, tickets), 1, MPI_LONG, window);
+        MPI_Win_unlock(0, window);
+    }
+    MPI_Win_free(&window);
+    Buffer found = fetched(exposed);
+    CHECK_EQ(((Totals *)found.data)->tickets, world_rank ? 0 : ROUNDS * world_size);
+    release(found);
+}
+
 int main(void) {
     start_device_test();
     right = (world_rank + 1) % world_size;
+    count_under_lock();
     for (int window = 0; window <= ALLOCATED; window++)
         for (Place origin = 0; origin < PLACES; origin++) {
             puts_and_gets(window, origin, 100);

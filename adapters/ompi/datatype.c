@@ -151,13 +151,6 @@ int pml_list_runs(tagwire_data *data, const pml_buffer_t *buffer, size_t length)
     return length ? MPI_ERR_NO_MEM : MPI_SUCCESS;
 }
 
-/* Absolute addresses may lead to several kinds of memory, and each run is then looked up. */
-static bool needs_runs(const pml_layout_t *layout, bool is_regular, const pml_buffer_t *buffer)
-{
-    if (!pml.has_cuda || layout->data.layout == TAGWIRE_LAYOUT_CONTIGUOUS) return false;
-    return buffer->start == MPI_BOTTOM || (!is_regular && pml_may_be_on_device(buffer));
-}
-
 pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t count,
                            ompi_datatype_t *type, bool sending)
 {
@@ -165,7 +158,7 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
     size_t length = pml_length_of(type, count);
     bool is_regular = pml_describe_regular(layout, buffer, count, type);
     pml_packer_t *packer = NULL;
-    if (needs_runs(layout, is_regular, &whole)) {
+    if (is_regular ? pml_may_be_mixed(layout, &whole) : pml_may_be_on_device(&whole)) {
         if (pml_list_runs(&layout->data, &whole, length) == MPI_SUCCESS &&
             (packer = calloc(1, sizeof *packer))) {
             packer->runs = (void *)layout->data.iovec;

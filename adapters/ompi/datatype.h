@@ -63,4 +63,13 @@ static inline bool pml_may_be_on_device(const pml_buffer_t *buffer)
            (buffer->start == MPI_BOTTOM || pml_is_on_device(pml_start_of(buffer->start, buffer->type)));
 }
 
+/* Absolute addresses on the host and on a device can make a type that looks strided. */
+static inline bool pml_may_be_mixed(const pml_layout_t *layout, const pml_buffer_t *buffer)
+{
+    return pml.has_cuda && buffer->start == MPI_BOTTOM &&
+           layout->data.layout == TAGWIRE_LAYOUT_STRIDED &&
+           (pml_is_on_device((void *)buffer->type->super.true_lb) ||
+            pml_is_on_device((void *)(buffer->type->super.true_ub - 1)));
+}
+
 #endif

@@ -15,6 +15,9 @@ use zerocopy::IntoBytes;
 /// A longer one is offered where its data would not leave at once.
 const ALWAYS_EAGER: usize = 32 << 10;
 
+/// Of the short sends from a device that wait to leave, so many are copied at once.
+const MOST_FETCHED: usize = 64;
+
 const SHORTEST_PIECE: usize = 8 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -218,8 +221,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         token: C::Token,
     ) -> Result<Started> {
         self.prepare_send(id, buffer.length())?;
-        if buffer.is_late() && buffer.length() <= ALWAYS_EAGER {
-            // The copies of a burst overlap.
+        let peer = &self.state.peers[id];
+        let is_eager = mode == SendMode::Standard && buffer.length() <= ALWAYS_EAGER;
+        if buffer.is_late() && is_eager && !peer.throttled && peer.backlog.len() < MOST_FETCHED {
             buffer.readable(0, 0);
         }
         let handle =
@@ -250,17 +254,17 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let answer_to = handle.bits().to_le_bytes();
             let prefix = if standard { &[] } else { &answer_to[..] };
             let header = send.header.as_ref().map_or(0, |header| header.len());
+            let fits = header + prefix.len() + length <= peer.costs.frame;
             let (buffer, mut may_be_eager) = (&mut send.source.buffer, !peer.throttled);
             if buffer.is_late() {
                 // Later sends wait for a short copy, and never for the caller's stream.
-                may_be_eager &= buffer.has_begun() && length <= ALWAYS_EAGER;
+                may_be_eager &=
+                    buffer.has_begun() && if standard { length <= ALWAYS_EAGER } else { fits };
                 if may_be_eager && buffer.readable(0, length) < length {
                     return Launch::Blocked;
                 }
             }
-            let whole = may_be_eager
-                && !send.source.damaged
-                && header + prefix.len() + length <= peer.costs.frame;
+            let whole = may_be_eager && !send.source.damaged && fits;
             let in_pieces = may_be_eager
                 && standard
                 && length <= peer.costs.eager

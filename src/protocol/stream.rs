@@ -90,8 +90,10 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 
     pub(super) fn stream_bytes(&mut self, id: PeerId, mut data: &[u8], damaged: bool) -> Handled {
         let stream = self.stream(id);
-        if damaged || stream.bytes.len() + stream.taken + data.len() > STREAM_WINDOW {
-            return Err("more of a stream than it may, or a damaged one");
+        if damaged {
+            return Err("a stream with a gap, since its device failed a copy");
+        } else if stream.bytes.len() + stream.taken + data.len() > STREAM_WINDOW {
+            return Err("more of a stream than it may");
         }
         while let Some(&handle) = self.stream(id).receives.front().filter(|_| !data.is_empty()) {
             // A receive that was cancelled leaves its handle behind.
@@ -119,7 +121,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 }
 
 impl<F: Fabric, C: Completions> Engine<F, C> {
-    /// Reading the buffer must not fail.
+    /// A failure to read the buffer ends the connection, since a stream can have no gap.
     pub fn send_stream(
         &mut self,
         id: PeerId,

@@ -144,6 +144,24 @@ static void closing_a_handle_does_not_block_progress(void)
     check_buffer(it, 2);
 }
 
+static void a_child_does_not_wait_for_its_parents_closing(void)
+{
+    pair();
+    pass(DEVICE, 1, LONG);
+    pass(DEVICE, 2, LONG);
+    pid_t child = fork_bound();
+    if (!child) {
+        alarm(10);
+        tagwire_region region;
+        tagwire_worker *own = new_worker("child"), *serving = new_worker("serving");
+        OK(tagwire_region_register(serving, &child, sizeof child, TAGWIRE_RIGHT_ALL, &region));
+        tagwire_worker_destroy(own);
+        tagwire_worker_destroy(serving);
+        _exit(0);
+    }
+    CHECK(wait_status(child, 0) == 0);
+}
+
 static void memory_that_cannot_be_exported_is_staged(enum kind kind)
 {
     pair();
@@ -181,6 +199,7 @@ void ipc_cases(void)
     CASE(DEFAULT, ANY_DRIVER, the_cache_is_bounded(true));
     CASE(WITH_IPC, ANY_DRIVER, handles_are_closed_when_their_peer_dies());
     CASE(DEFAULT, ANY_DRIVER, closing_a_handle_does_not_block_progress());
+    CASE(DEFAULT, STANDIN, a_child_does_not_wait_for_its_parents_closing());
     CASE(DEFAULT | TCP_ONLY, POOLS, memory_that_cannot_be_exported_is_staged(POOLED));
     CASE(DEFAULT | TCP_ONLY, VIRTUAL_MEMORY, memory_that_cannot_be_exported_is_staged(MAPPED));
     CASE(WITH_IPC, STANDIN, refused_ipc_falls_back_to_staging(REFUSE_EXPORT));

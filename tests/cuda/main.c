@@ -31,7 +31,7 @@ static unsigned examine_driver(void)
 {
     int count, version;
     char name[128];
-    if (!dlopen("libcuda.so.1", RTLD_NOW)) return dlopen("libcuda.so", RTLD_NOW) ? 0 : NO_DRIVER;
+    if (!dlopen("libcuda.so.1", RTLD_NOW)) return NO_DRIVER;
     if (!cuda_load() || cu.Init(0) || cu.DeviceGetCount(&count) || !count) return 0;
     CU(cu.DeviceGetName(name, sizeof name, 0));
     CU(cu.DriverGetVersion(&version));

@@ -152,6 +152,28 @@ static void a_worker_accesses_its_own_region(enum kind origin, enum kind target)
     CHECK(pointer == (target == DEVICE ? NULL : own.start));
 }
 
+static void a_flush_covers_own_regions_of_both_kinds(enum kind opened_first)
+{
+    use_device(0);
+    tagwire_endpoint self = alone();
+    struct buffer exposed[] = {filled(opened_first, 1, SHORT),
+                               filled(opened_first == DEVICE ? PAGEABLE : DEVICE, 1, SHORT)};
+    tagwire_remote remotes[2];
+    for (int i = 0; i < 2; i++) {
+        tagwire_region region;
+        OK(tagwire_region_register(worker, exposed[i].start, SHORT, TAGWIRE_RIGHT_ALL, &region));
+        remotes[i] = open_region(worker, region);
+    }
+    for (int i = 0; i < 2; i++) {
+        struct buffer back = zeroed(DEVICE, SHORT);
+        CHECK(tagwire_get(worker, remotes[i], 0, back.start, SHORT, &request) >= 0);
+        tagwire_request flushing = {0};
+        OK(finish(tagwire_endpoint_flush(worker, self, 0, &flushing), &flushing));
+        OK(tagwire_request_status(&request));
+        check_buffer(back, 1);
+    }
+}
+
 static void a_device_region_keeps_its_limits(void)
 {
     pair();
@@ -209,6 +231,8 @@ void one_sided_cases(void)
     CASE(EVERYWHERE, ANY_DRIVER, a_worker_accesses_its_own_region(DEVICE, DEVICE));
     CASE(both, ANY_DRIVER, a_worker_accesses_its_own_region(DEVICE, PAGEABLE));
     CASE(both, ANY_DRIVER, a_worker_accesses_its_own_region(PAGEABLE, DEVICE));
+    CASE(both, ANY_DRIVER, a_flush_covers_own_regions_of_both_kinds(DEVICE));
+    CASE(both, ANY_DRIVER, a_flush_covers_own_regions_of_both_kinds(PAGEABLE));
     CASE(EVERYWHERE, ANY_DRIVER, a_device_region_keeps_its_limits());
     CASE(DEFAULT, ANY_DRIVER, a_sparse_region_refuses_device_memory());
 }

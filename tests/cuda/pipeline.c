@@ -157,6 +157,21 @@ static void an_event_loop_is_woken_by_a_finished_copy(void)
     check_buffer(move.buffer, 1);
 }
 
+static void a_burst_of_short_sends_pins_little(void)
+{
+    enum { SENDS = 1000, LENGTH = 32 * KIB };
+    static tagwire_request sends[SENDS];
+    pair();
+    struct buffer it = filled(first ? DEVICE : PAGEABLE, 1, LENGTH);
+    for (int i = 0; first && i < SENDS; i++)
+        PENDING(tagwire_send(worker, peer.endpoint, KEY(1), it.start, LENGTH, &sends[i]));
+    first ? nudge(peer) : await_nudge(peer);
+    for (int i = 0; i < SENDS; i++)
+        OK(first ? tagwire_request_wait(worker, &sends[i], PATIENCE)
+                 : receive_into(it.start, 1, LENGTH));
+    CHECK_COUNT(standin->most_pinned_bytes, <=, PINNED_LIMIT);
+}
+
 void pipeline_cases(void)
 {
     const unsigned both = DEFAULT | TCP_ONLY;
@@ -174,6 +189,7 @@ void pipeline_cases(void)
     CASE(both, ANY_DRIVER, a_busy_default_stream_holds_nothing_up(GET));
     CASE(DEFAULT, ANY_DRIVER, a_send_sees_an_earlier_synchronous_copy(SHORT));
     CASE(both, ANY_DRIVER, a_send_sees_an_earlier_synchronous_copy(LONG));
+    CASE(DEFAULT, STANDIN, a_burst_of_short_sends_pins_little());
     CASE(both, STANDIN, a_sleeping_worker_notices_a_finished_copy());
     CASE(EVERYWHERE, ANY_DRIVER, an_event_loop_is_woken_by_a_finished_copy());
 }

@@ -24,11 +24,10 @@ static int describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t len
 
 int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length)
 {
-    /* Absolute addresses may lead to several kinds of memory, and each run is then looked up. */
-    if (pml.has_cuda && buffer->start == MPI_BOTTOM &&
-        length <= pml_length_of(buffer->type, buffer->count))
-        return pml_list_runs(&layout->data, buffer, length);
-    return describe(layout, buffer, length);
+    int error = describe(layout, buffer, length);
+    return error || !pml_may_be_mixed(layout, buffer)
+               ? error
+               : pml_list_runs(&layout->data, buffer, length);
 }
 
 void osc_forget(pml_layout_t *layout)

@@ -1,54 +1,12 @@
-//! The driver: loading it, its contexts, and what it knows of a pointer.
+//! The driver's contexts, and what it knows of a pointer.
 
 use super::MemoryKind;
-use crate::base::{Error, ErrorKind, Result};
+use super::library::{call, raw};
+use crate::base::{Error, Result};
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute, CUresult, CUstreamCaptureMode};
-use std::ffi::{CStr, c_void};
+use std::ffi::c_void;
 use std::ops::Range;
-use std::ptr::{null, null_mut};
-use std::sync::LazyLock;
-
-/// Calls the driver, and names the function in any error.
-macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::memory::cuda::driver::check(
-            stringify!($function),
-            cudarc::driver::sys::$function($($argument),*),
-        )
-    };
-}
-pub(super) use call;
-
-pub fn check(function: &str, result: CUresult) -> Result<()> {
-    if result == CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let mut name = null();
-    // SAFETY: the name is null or a string that lasts.
-    let name = unsafe {
-        let _ = sys::cuGetErrorName(result, &mut name);
-        if name.is_null() { c"an unknown error" } else { CStr::from_ptr(name) }.to_string_lossy()
-    };
-    Err(Error::new(ErrorKind::Device, format_args!("the CUDA driver's {function} gave {name}")))
-}
-
-/// Why there is no driver to use, if there is none. Loading one does not start it.
-pub fn obstacle() -> Option<&'static str> {
-    static OBSTACLE: LazyLock<Option<&str>> = LazyLock::new(|| {
-        let mut version = 0;
-        // SAFETY: the library is NVIDIA's, and these calls need no initialisation.
-        unsafe {
-            if !sys::is_culib_present() {
-                Some("there is no libcuda.so.1")
-            } else if call!(cuDriverGetVersion(&mut version)).is_err() || version < 11_040 {
-                Some("libcuda is a stub, or older than CUDA 11.4")
-            } else {
-                None
-            }
-        }
-    });
-    *OBSTACLE
-}
+use std::ptr::null_mut;
 
 /// All zero for memory that the driver does not know, and until the program starts CUDA.
 fn attributes<const N: usize>(address: u64, mut names: [Attribute; N]) -> [u64; N] {
@@ -56,7 +14,7 @@ fn attributes<const N: usize>(address: u64, mut names: [Attribute; N]) -> [u64; 
     let mut places = values.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
     // SAFETY: no attribute has more than eight bytes, and the shorter ones are the low ones.
     let result = unsafe {
-        sys::cuPointerGetAttributes(N as u32, names.as_mut_ptr(), places.as_mut_ptr(), address)
+        raw!(cuPointerGetAttributes(N as u32, names.as_mut_ptr(), places.as_mut_ptr(), address))
     };
     if result == CUresult::CUDA_SUCCESS { values } else { [0; N] }
 }
@@ -86,6 +44,8 @@ pub struct Allocation {
     pub start: u64,
     pub length: u64,
     pub is_exportable: bool,
+    /// Or cannot be made so.
+    is_synchronous: bool,
 }
 
 impl Allocation {
@@ -107,17 +67,28 @@ impl Allocation {
                 CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
             ],
         );
-        if synchronous == 0 && context != 0 {
-            // MPI programs take the return of a plain cuMemcpy for its end, which this makes true.
-            let (on, name) = (1u32, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
-            // SAFETY: the value is of the attribute's type. Some memory lacks the attribute.
-            let _ = unsafe { sys::cuPointerSetAttribute((&raw const on).cast(), name, address) };
-        }
+        let is_synchronous = synchronous != 0 || context == 0;
         let context = match context {
             0 => Context::of_device(device as i32)?,
             owner => Context(owner as usize),
         };
-        Ok(Some(Self { context, id, start, length, is_exportable: exportable != 0 }))
+        Ok(Some(Self {
+            context,
+            id,
+            start,
+            length,
+            is_exportable: exportable != 0,
+            is_synchronous,
+        }))
+    }
+
+    pub fn make_synchronous(&self) {
+        if let Some(Ok(_entered)) = (!self.is_synchronous).then(|| self.context.enter()) {
+            let (on, name) = (1u32, Attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+            // SAFETY: the value is of the attribute's type. Some memory lacks the attribute.
+            let _ =
+                unsafe { raw!(cuPointerSetAttribute((&raw const on).cast(), name, self.start)) };
+        }
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -135,7 +106,7 @@ impl Context {
     fn current() -> Option<Self> {
         let mut context = null_mut();
         // SAFETY: it only writes the handle.
-        let _ = unsafe { sys::cuCtxGetCurrent(&mut context) };
+        let _ = unsafe { raw!(cuCtxGetCurrent(&mut context)) };
         (!context.is_null()).then_some(Self(context as usize))
     }
 
@@ -176,7 +147,7 @@ impl Context {
         // SAFETY: the context lasts while the program uses its memory.
         unsafe {
             call!(cuCtxPushCurrent_v2(self.0 as sys::CUcontext))?;
-            let _ = sys::cuThreadExchangeStreamCaptureMode(&mut mode);
+            let _ = raw!(cuThreadExchangeStreamCaptureMode(&mut mode));
         }
         Ok(Entered(mode))
     }
@@ -186,8 +157,8 @@ impl Drop for Entered {
     fn drop(&mut self) {
         // SAFETY: this undoes `enter`.
         unsafe {
-            let _ = sys::cuThreadExchangeStreamCaptureMode(&mut self.0);
-            let _ = sys::cuCtxPopCurrent_v2(&mut null_mut());
+            let _ = raw!(cuThreadExchangeStreamCaptureMode(&mut self.0));
+            let _ = raw!(cuCtxPopCurrent_v2(&mut null_mut()));
         }
     }
 }

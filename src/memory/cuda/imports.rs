@@ -3,12 +3,13 @@
 //! Opening a handle takes far longer than a copy, so mappings are kept. The driver's rules for them
 //! are per process, and so is this cache. Closing one waits for the GPU, so a thread does that.
 
-use super::driver::call;
+use super::library::{call, raw};
 use super::locked;
 use super::station::Station;
 use crate::base::Result;
 use crate::sys::thread;
 use cudarc::driver::sys;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -54,6 +55,9 @@ struct Closing {
 }
 
 static CLOSING: Mutex<Closing> = Mutex::new(Closing { due: Vec::new(), thread: None });
+
+/// The process whose thread that is. A forked child inherits the handle, and perhaps a held lock.
+static CLOSER: AtomicU32 = AtomicU32::new(0);
 
 fn map(origin: &Origin, station: &Arc<Station>) -> Result<Import> {
     const WITH_PEER_ACCESS: u32 = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
@@ -115,7 +119,7 @@ fn close_all() {
     while let Some((start, station)) = next {
         if let Some(Ok(_entered)) = station.is_alive().then(|| station.context.enter()) {
             // SAFETY: whatever copied from it held a count of the import.
-            let _ = unsafe { sys::cuIpcCloseMemHandle(start) };
+            let _ = unsafe { raw!(cuIpcCloseMemHandle(start)) };
         }
         let due = &mut locked(&CLOSING).due;
         due.remove(0);
@@ -130,6 +134,7 @@ impl Drop for Import {
         if closing.due.len() > 1 {
             return;
         }
+        CLOSER.store(std::process::id(), Relaxed);
         let earlier = closing.thread.take();
         let close = move || {
             close_all();
@@ -145,6 +150,8 @@ impl Drop for Import {
 
 /// Returns once all that was given up so far is closed.
 pub fn await_closing() {
-    let thread = locked(&CLOSING).thread.take();
-    let _ = thread.map(JoinHandle::join);
+    if CLOSER.load(Relaxed) == std::process::id() {
+        let thread = locked(&CLOSING).thread.take();
+        let _ = thread.map(JoinHandle::join);
+    }
 }

@@ -6,13 +6,14 @@
 mod driver;
 mod gate;
 mod imports;
+mod library;
 mod sharing;
 mod spread;
 mod staged;
 mod station;
 
-pub use driver::obstacle;
 pub use gate::Gated;
+pub use library::obstacle;
 pub use sharing::Exporter;
 pub use staged::DeviceData;
 
@@ -61,6 +62,11 @@ pub struct Cuda {
 pub struct Site(Arc<Station>, Allocation);
 
 impl Site {
+    /// MPI programs take the return of a plain `cuMemcpy` for its end, which this makes true.
+    pub(super) fn make_synchronous(&self) {
+        self.1.make_synchronous();
+    }
+
     /// The blocks' offsets are addresses.
     pub(super) fn data(&self, blocks: Vec<Blocks>) -> Data {
         let length = blocks.iter().map(|blocks| blocks.bytes()).sum();
@@ -108,16 +114,20 @@ impl Cuda {
 
     /// Each run may lie anywhere.
     fn place_runs(&self, runs: &[Piece]) -> Result<Option<(Vec<Site>, Spread)>> {
-        let (mut sites, mut listed) = (Vec::<Site>::new(), Vec::new());
+        let (mut sites, mut listed, mut host_page) = (Vec::<Site>::new(), Vec::new(), None);
         for run in runs {
             let is_home = |site: &Site| site.1.range().contains(&(run.start as u64));
             let mut recent = sites.iter().enumerate().rev().take(spread::LONGEST_PERIOD);
             let mut home = recent.find(|(_, site)| is_home(site)).map(|found| found.0);
-            if home.is_none()
-                && let Some(site) = self.site(run.start.cast())?
-            {
-                home = Some(sites.len());
-                sites.push(site);
+            let page = Some(run.start as usize / 4096);
+            if home.is_none() && page != host_page {
+                match self.site(run.start.cast())? {
+                    Some(site) => {
+                        home = Some(sites.len());
+                        sites.push(site);
+                    }
+                    None => host_page = page,
+                }
             }
             listed.push((Blocks::run(run.start as usize, run.length as usize), home));
         }
@@ -144,6 +154,9 @@ impl Cuda {
         match if stated == MemoryKind::Host { None } else { self.place(&data)? } {
             Some((sites, spread)) => {
                 context = Some(sites[0].0.context);
+                if placement.after.is_none() {
+                    sites.iter().for_each(Site::make_synchronous);
+                }
                 data = DeviceData::new(sites, spread, data.length()).into();
             }
             None if matches!(stated, MemoryKind::Unknown | MemoryKind::Host)

@@ -2,8 +2,8 @@
 //! so no peer's GPU ever writes a buffer of this one.
 
 use super::DeviceData;
-use super::driver::call;
 use super::imports::{self, Origin};
+use super::library::call;
 use super::spread::Spread;
 use super::station::Way;
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result, reach};

@@ -1,6 +1,6 @@
 //! Where data lies on a device, and the fewest copies that move a part of it.
 
-use super::driver::{call, check};
+use super::library::{call, check, raw};
 use crate::base::{Blocks, Result};
 use crate::memory::Strided;
 use cudarc::driver::sys::{self, CUresult, CUstream};
@@ -72,7 +72,7 @@ impl Tile {
                 Height: self.height,
             };
             // SAFETY: the caller promises it.
-            let result = unsafe { sys::cuMemcpy2DAsync_v2(&copy, stream) };
+            let result = unsafe { raw!(cuMemcpy2DAsync_v2(&copy, stream)) };
             if !insists || result != CUresult::CUDA_ERROR_INVALID_VALUE {
                 return check("cuMemcpy2DAsync", result);
             }

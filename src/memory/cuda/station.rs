@@ -3,7 +3,8 @@
 //! Freeing pinned memory waits for the GPU, so the stock only grows. Each transfer bounds its own
 //! share, and none waits for another's.
 
-use super::driver::{self, Context, call};
+use super::driver::{self, Context};
+use super::library::{call, check, raw};
 use super::locked;
 use crate::base::{Error, Result};
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
@@ -151,7 +152,7 @@ impl Station {
         let Ok(_entered) = self.context.enter() else { return };
         for stream in self.streams {
             // SAFETY: the stream is this station's. After an error nothing runs in it.
-            let _ = unsafe { sys::cuStreamSynchronize(stream) };
+            let _ = unsafe { raw!(cuStreamSynchronize(stream)) };
         }
     }
 }
@@ -163,13 +164,13 @@ impl Drop for Station {
         // SAFETY: whatever used these held a count of the station.
         unsafe {
             for stream in self.streams.into_iter().filter(|stream| !stream.is_null()) {
-                let _ = sys::cuStreamDestroy_v2(stream);
+                let _ = raw!(cuStreamDestroy_v2(stream));
             }
             for &event in &stock.events {
-                let _ = sys::cuEventDestroy_v2(event);
+                let _ = raw!(cuEventDestroy_v2(event));
             }
             for &slab in &stock.slabs {
-                let _ = sys::cuMemFreeHost(slab as *mut _);
+                let _ = raw!(cuMemFreeHost(slab as *mut _));
             }
         }
     }
@@ -222,8 +223,8 @@ impl Mark {
             Err(error) => return Some(Err(error)),
         };
         // SAFETY: the event lasts as long as the station.
-        let result = unsafe { sys::cuEventQuery(self.event) };
-        (result != CUresult::CUDA_ERROR_NOT_READY).then(|| driver::check("cuEventQuery", result))
+        let result = unsafe { raw!(cuEventQuery(self.event)) };
+        (result != CUresult::CUDA_ERROR_NOT_READY).then(|| check("cuEventQuery", result))
     }
 }
 

@@ -147,6 +147,16 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         self.state.peers.add(service);
         self.peer_status(service)?;
         let (peers, origin) = (&mut self.state.peers, &mut self.state.origin);
+        // A worker's own regions share a lane, though only those on a device need its service.
+        let own_lane = peers[endpoint].lane.filter(|&lane| {
+            origin
+                .lanes
+                .get(lane)
+                .is_some_and(|lane| lane.service == endpoint && endpoint != service)
+        });
+        if let Some(lane) = own_lane {
+            (origin.lanes[lane].service, peers.enlist(service).lane) = (service, own_lane);
+        }
         let lane =
             *peers[service].lane.get_or_insert_with(|| origin.lanes.push(Lane::new(service)));
         peers[endpoint].lane = Some(lane);
