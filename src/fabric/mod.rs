@@ -1,11 +1,13 @@
 //! What the engine needs of transports and of the caller's memory. Imports `base`.
 #![forbid(unsafe_code)]
 
+mod export;
 mod region;
 
+pub use export::{Errand, Export, ExportKind, Flight, Hold, Takeoff};
 pub use region::{Lending, Region, Witness};
 
-use crate::base::{Blocks, Error, Outcome, PeerId, Result};
+use crate::base::{Blocks, Error, Outcome, PeerId, Result, Rights};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
@@ -75,9 +77,6 @@ pub trait Buffer {
     }
 }
 
-/// What a local peer needs to copy a device's buffer itself. The engine does not look inside.
-pub type Export = [u8; 176];
-
 /// Where the engine reports the end of each pending operation, exactly once.
 pub trait Completions {
     type Token: Copy;
@@ -96,6 +95,8 @@ pub struct Costs {
     pub own: bool,
     /// The peer is on this host, so its regions may be mapped or copied to.
     pub local: bool,
+    /// The peer may export its memory, though it is on another host.
+    pub exports: bool,
 }
 
 /// Whether this side can copy to and from a peer's memory.
@@ -246,13 +247,40 @@ pub trait Fabric {
     /// Maps what a peer lent last, if that has this ticket and length.
     fn borrow(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Self::Region>;
 
-    /// `None` unless the buffer is a device's, and the peer may be able to copy it.
-    fn export(&mut self, _peer: PeerId, _buffer: &Self::Buffer) -> Option<Export> {
+    /// Lets the peer read a buffer, where that is the best way for it to travel.
+    fn export(&mut self, _peer: PeerId, _buffer: &Self::Buffer) -> Option<(Export, Hold)> {
         None
     }
 
-    /// Starts to copy some bytes of a peer's export to the front of a buffer that has not been
-    /// written. It is over when the buffer settles. On false they must come another way.
+    /// How regions would be exported to a peer for its errands, if at all.
+    fn exhibits(&self, _peer: PeerId) -> Option<ExportKind> {
+        None
+    }
+
+    /// Exports a region with these rights, for any peer that takes this kind.
+    fn exhibit(
+        &mut self,
+        _kind: ExportKind,
+        _region: &Self::Region,
+        _rights: Rights,
+    ) -> Option<(Export, Hold)> {
+        None
+    }
+
+    /// Starts an errand between some bytes of a peer's export and the front of a buffer. An update
+    /// has a buffer only if it wants the old value.
+    fn transfer(
+        &mut self,
+        _peer: PeerId,
+        _errand: Errand,
+        _buffer: Option<&mut Self::Buffer>,
+        _place: (&Export, &[Blocks]),
+    ) -> Takeoff {
+        Takeoff::Never
+    }
+
+    /// Starts a device's copy of some bytes of a local peer's export to the front of a buffer that
+    /// has not been written. It is over when the buffer settles. On false they must come another way.
     fn import(
         &mut self,
         _peer: PeerId,

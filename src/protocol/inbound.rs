@@ -21,7 +21,7 @@ pub fn offered(payload: &[u8]) -> Handled<(usize, Handle, Whereabouts)> {
     let (offer, export) = Offer::read_from_prefix(payload).map_err(|_| MALFORMED)?;
     let source = match export {
         [] => Whereabouts::At(offer.address.get()),
-        _ => Whereabouts::Exported(Export::try_from(export).map_err(|_| MALFORMED)?.into()),
+        _ => Whereabouts::Exported(Export::read_from_bytes(export).map_err(|_| MALFORMED)?.into()),
     };
     let send = Handle::from_bits(offer.send.get()).ok_or(MALFORMED)?;
     Ok((offer.length.get() as usize, send, source))

@@ -1,19 +1,20 @@
-//! Messages whose data is late: a device copies it, or it waits for the caller's stream.
+//! Messages whose data is late: a card or a device copies it, or it waits for the caller's stream.
 //!
-//! Such a transfer is parked while it waits, so it holds up no other. Between two devices on one
-//! host the receiver copies the sender's export. Otherwise the sender streams, no further than the
-//! receiver says that it has room.
+//! Such a transfer is parked while it waits, so it holds up no other. The receiver reads the sender's
+//! export if it can. Otherwise the sender streams, to late data no further than the receiver says
+//! that it has room.
 
 use super::inbound::{Handled, MALFORMED};
 use super::peer::Control;
 use super::pull::Whereabouts;
+use super::push::Push;
 use super::receive::Receive;
 use super::send::{Send, Stage};
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Blocks, ErrorKind, Handle, Outcome, PeerId};
-use crate::fabric::{Buffer, Completions, Export, Fabric, Head};
+use crate::fabric::{Buffer, Completions, Errand, Export, Fabric, Head, Takeoff};
 use crate::wire::frame::{ACCEPT, Accept, Body, EXPORT, RETURNED, ROOM};
-use zerocopy::FromZeros;
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// Each costs a call of the driver.
 const POLLS_A_TURN: usize = 32;
@@ -85,7 +86,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 
     /// An export that could not go with its offer.
     pub(super) fn exported(&mut self, peer: PeerId, receive: Handle, payload: &[u8]) -> Handled {
-        let export = Export::try_from(payload).map_err(|_| MALFORMED)?;
+        let export = Export::read_from_bytes(payload).map_err(|_| MALFORMED)?;
         let pull = self.expecting(peer, receive, 0)?;
         if pull.front > 0 || !std::mem::take(&mut pull.wants_export) {
             return Err("an export that was not asked for");
@@ -120,60 +121,89 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     fn begin_send(&mut self, handle: Handle, wants_export: bool) -> Turn {
-        let Some(Send { peer, source, stage: Stage::Accepted(push), .. }) =
-            self.state.sends.get_mut(handle).filter(|send| send.source.sent == 0)
+        let send = self.state.sends.get_mut(handle).filter(|send| send.source.sent == 0);
+        let Some(send @ &mut Send { peer, stage: Stage::Accepted(Push { receive, .. }), .. }) =
+            send
         else {
             return Turn::Left;
         };
-        if !source.buffer.has_begun() {
+        if !send.source.buffer.has_begun() {
             return Turn::Waits;
         }
-        let (peer, head) = (*peer, Head { kind: EXPORT, words: [push.receive.bits(), 0] });
-        match wants_export.then(|| self.fabric.export(peer, &source.buffer)).flatten() {
-            None => self.state.returned(peer, handle),
-            Some(export) => {
-                let fill = |payload: &mut [u8]| {
-                    payload.copy_from_slice(&export);
-                    Some(head)
-                };
-                if !self.fabric.send(peer, export.len(), fill) {
-                    return Turn::Waits;
-                }
-            }
-        }
-        Turn::Left
+        let Some(export) = wants_export.then(|| send.export(&mut self.fabric)).flatten() else {
+            self.state.returned(peer, handle);
+            return Turn::Left;
+        };
+        let head = Head { kind: EXPORT, words: [receive.bits(), 0] };
+        let fill = |payload: &mut [u8]| export.write_to(payload).ok().map(|()| head);
+        if self.fabric.send(peer, size_of::<Export>(), fill) { Turn::Left } else { Turn::Waits }
     }
 
-    fn advance_late_pull(&mut self, handle: Handle) -> Turn {
+    /// Reads the sender's export, if there is one. `None` where the data must come another way.
+    fn read_export(&mut self, handle: Handle) -> Option<Turn> {
         let (fabric, state) = (&mut self.fabric, &mut self.state);
-        let Some(pull) = state.pulls.get_mut(handle) else { return Turn::Left };
-        let (id, send, buffer) = (pull.envelope.peer, pull.send.bits(), &mut pull.writer.buffer);
-        if !buffer.has_begun() {
-            return Turn::Waits;
-        } else if !buffer.is_late() {
-            state.peers.enlist(id).matched.push_back(handle);
-            return Turn::Left;
-        } else if pull.back == 0 {
-            // A sender that has withdrawn may have changed its buffer. Its loss ends this pull.
-            if buffer.settle().is_none() || !fabric.is_intact(id) {
-                return Turn::Waits;
+        let pull = &mut state.pulls[handle];
+        let (id, buffer) = (pull.envelope.peer, &mut pull.writer.buffer);
+        if let Some(flight) = &pull.flight {
+            let Some(copied) = flight.outcome() else { return Some(Turn::Waits) };
+            pull.flight = None;
+            if copied.is_ok() {
+                state.counters.bytes_read += pull.length as u64;
+                pull.back = 0;
+            } else {
+                state.counters.refused_copies += 1;
             }
-            state.finish_pull(handle.slot(), None);
-            return Turn::Left;
-        }
-        let source = std::mem::take(&mut pull.source);
-        if let Whereabouts::Exported(export) = &source {
+        } else if let Whereabouts::Exported(export) = &pull.source {
             let wanted = [Blocks::run(0, pull.length)];
             if pull.front == 0 && fabric.import(id, buffer, export, &wanted) {
                 pull.back = 0;
-                return Turn::Moved;
-            } else if pull.answered {
-                state.peers.tell(id, Control::words(RETURNED, send, 0));
-                return Turn::Moved;
+            } else if pull.front == 0 {
+                match fabric.transfer(id, Errand::Read, Some(buffer), (export, &wanted)) {
+                    Takeoff::Started(flight) => {
+                        pull.flight = Some(flight);
+                        return Some(Turn::Moved);
+                    }
+                    Takeoff::Later => return Some(Turn::Waits),
+                    Takeoff::Never => {}
+                }
             }
+        } else if pull.back > 0 {
+            return None;
+        }
+        if pull.back > 0 {
+            (pull.source, pull.has_tried_export) = (Whereabouts::At(0), true);
+            if pull.answered {
+                state.peers.tell(id, Control::words(RETURNED, pull.send.bits(), 0));
+            }
+            return Some(Turn::Moved);
+        }
+        pull.source = Whereabouts::At(0);
+        // A sender that has withdrawn may have changed its buffer. Its loss ends this pull.
+        if buffer.settle().is_none() || !fabric.is_intact(id) {
+            return Some(Turn::Waits);
+        }
+        state.finish_pull(handle.slot(), None);
+        Some(Turn::Left)
+    }
+
+    fn advance_late_pull(&mut self, handle: Handle) -> Turn {
+        let Some(pull) = self.state.pulls.get_mut(handle) else { return Turn::Left };
+        if !pull.writer.buffer.has_begun() {
+            return Turn::Waits;
+        } else if let Some(turn) = self.read_export(handle) {
+            return turn;
+        }
+        let state = &mut self.state;
+        let pull = &mut state.pulls[handle];
+        let (id, send, buffer) = (pull.envelope.peer, pull.send.bits(), &mut pull.writer.buffer);
+        if !buffer.is_late() {
+            state.peers.enlist(id).matched.push_back(handle);
+            return Turn::Left;
         }
         if !std::mem::replace(&mut pull.answered, true) {
-            pull.wants_export = matches!(source, Whereabouts::At(0)) && state.peers[id].costs.local;
+            let costs = state.peers[id].costs;
+            let is_unplaced = matches!(pull.source, Whereabouts::At(0)) && !pull.has_tried_export;
+            pull.wants_export = is_unplaced && (costs.local || costs.exports);
             let accept = Accept {
                 length: (pull.length as u64).into(),
                 is_paced: 1,

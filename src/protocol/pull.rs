@@ -11,7 +11,9 @@ use super::receive::{Receive, Writer};
 use super::tuning::Way;
 use super::{Engine, State};
 use crate::base::{Envelope, ErrorKind, Handle, PeerId};
-use crate::fabric::{Buffer, CLAIM_SLOTS, Completions, Direction, Export, Fabric, Head, Reach};
+use crate::fabric::{
+    Buffer, CLAIM_SLOTS, Completions, Direction, Export, Fabric, Flight, Head, Reach,
+};
 use crate::wire::frame::{ACCEPT, Accept, Body, DONE, RETURNED};
 use zerocopy::FromZeros;
 
@@ -51,6 +53,9 @@ pub struct Pull<B, T> {
     pub room: usize,
     pub answered: bool,
     pub wants_export: bool,
+    pub has_tried_export: bool,
+    /// This side's read of the export.
+    pub flight: Option<Flight>,
     shared: Option<Shared>,
 }
 
@@ -82,6 +87,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             room: length,
             answered: false,
             wants_export: false,
+            has_tried_export: false,
+            flight: None,
             shared: None,
         });
         self.peers.enlist(envelope.peer).matched.push_back(handle);
@@ -96,7 +103,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     ) -> Handled<&mut Pull<B, C::Token>> {
         (self.pulls.get_mut(handle))
             .filter(|pull| {
-                let is_wanted = bytes <= pull.back.min(pull.room) - pull.front;
+                let is_wanted =
+                    bytes <= pull.back.min(pull.room) - pull.front && pull.flight.is_none();
                 pull.envelope.peer == peer && pull.answered && is_wanted
             })
             .ok_or("data that was not asked for")
@@ -179,7 +187,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let (fabric, state) = (&mut self.fabric, &mut self.state);
             let peer = &mut state.peers[id];
             let pull = state.pulls.get_mut(handle).expect("an unanswered pull stays");
-            if pull.length > 0 && pull.writer.buffer.is_late() {
+            let is_exported = matches!(pull.source, Whereabouts::Exported(_));
+            if pull.length > 0 && (is_exported || pull.writer.buffer.is_late()) {
                 peer.matched.pop_front();
                 self.park(Parked::Pull(handle));
                 started = true;

@@ -7,7 +7,7 @@ use super::push::Push;
 use super::receive::Receive;
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
-use crate::fabric::{Buffer, Completions, Fabric, Head};
+use crate::fabric::{Buffer, Completions, Export, Fabric, Head, Hold};
 use crate::wire::frame::{self, Body, Offer};
 use zerocopy::IntoBytes;
 
@@ -101,6 +101,7 @@ pub struct Send<B, T> {
     pub source: Source<B>,
     token: T,
     pub stage: Stage,
+    exported: Option<Box<(Export, Hold)>>,
 }
 
 impl<B: Buffer, T> Send<B, T> {
@@ -112,7 +113,7 @@ impl<B: Buffer, T> Send<B, T> {
         token: T,
         stage: Stage,
     ) -> Self {
-        Self { peer, key, header, source: Source::new(buffer), token, stage }
+        Self { peer, key, header, source: Source::new(buffer), token, stage, exported: None }
     }
 
     fn finish(self, error: Option<ErrorKind>) -> (Receive<B, T>, Outcome) {
@@ -125,6 +126,14 @@ impl<B: Buffer, T> Send<B, T> {
     /// Whether this side has moved all of it, and only its completion is left.
     pub fn is_moved(&self) -> bool {
         matches!(&self.stage, Stage::Accepted(push) if self.source.sent == push.length)
+    }
+
+    /// Made once, however often its frame finds no room.
+    pub fn export(&mut self, fabric: &mut impl Fabric<Buffer = B>) -> Option<Export> {
+        if self.exported.is_none() {
+            self.exported = fabric.export(self.peer, &self.source.buffer).map(Box::new);
+        }
+        self.exported.as_ref().map(|exported| exported.0)
     }
 
     fn head(&self, kind: u8) -> Head {
@@ -284,10 +293,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     length: (length as u64).into(),
                     address: send.source.buffer.address().unwrap_or(0).into(),
                 };
-                let sent = match fabric.export(id, &send.source.buffer) {
+                let sent = match send.export(fabric) {
                     None => send.open(fabric, frame::OFFER, offer.as_bytes(), false),
                     Some(export) => {
-                        let body = [offer.as_bytes(), &export].concat();
+                        let body = [offer.as_bytes(), export.as_bytes()].concat();
                         send.open(fabric, frame::OFFER, &body, false)
                     }
                 };

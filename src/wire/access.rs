@@ -42,8 +42,8 @@ pub const FETCH: u8 = 44;
 pub const ACK: u8 = 48;
 /// The next bytes that the request asked for. After the last it is done.
 pub const REPLY: u8 = 49;
-/// Payload: [`Grant`]; or a device's export, where the descriptor of an empty region that lasts as
-/// long has been sent; or none where the region can be reached by requests alone.
+/// Payload: [`Grant`], an export, or none where the region can be reached by requests alone. With a
+/// local device's export goes the descriptor of an empty region that lasts as long.
 pub const GRANT: u8 = 50;
 /// The request failed. Payload: [`Refusal`].
 pub const REFUSED: u8 = 51;

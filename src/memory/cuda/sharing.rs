@@ -7,7 +7,7 @@ use super::library::call;
 use super::spread::Spread;
 use super::station::Way;
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result, reach};
-use crate::fabric::Export;
+use crate::fabric::{Export, ExportKind};
 use crate::memory::Strided;
 use crate::sys::host;
 use cudarc::driver::sys::CUipcMemHandle;
@@ -65,7 +65,8 @@ impl DeviceData {
             handle: transmute!(handle.reserved),
         };
         let dimensions = dimensions.map(|level| [level.count, level.stride as u64]);
-        Some(transmute!(Description { origin, offset, block: block as u64, dimensions }))
+        let description = Description { origin, offset, block: block as u64, dimensions };
+        Some(Export::new(ExportKind::Cuda, &description))
     }
 
     /// Starts to copy some of the exported bytes to the front of this data. `exporter` is `None` for
@@ -76,7 +77,10 @@ impl DeviceData {
         exporter: Option<&mut Exporter>,
         wanted: &[Blocks],
     ) -> Result<bool> {
-        let Description { origin, offset, block, dimensions } = transmute!(*export);
+        let Some(Description { origin, offset, block, dimensions }) = export.body(ExportKind::Cuda)
+        else {
+            return Ok(false);
+        };
         let dimensions =
             dimensions.map(|[count, stride]| Dimension { count, stride: stride as i64 });
         let (station, block) = (&self.sites[0].0, block as usize);

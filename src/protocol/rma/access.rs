@@ -10,7 +10,7 @@ use crate::base::{
     Element, Error, ErrorKind, Handle, Key, Operator, Outcome, PeerId, Result, Rights,
     SPARSE_LENGTH, Shape, Update,
 };
-use crate::fabric::{Buffer, Completions, Copied, Fabric};
+use crate::fabric::{Buffer, Completions, Copied, Fabric, Flight};
 use crate::protocol::send::Source;
 use crate::protocol::{Engine, Started, State, Ticket};
 use crate::wire::access::LONGEST_ROWS;
@@ -120,6 +120,7 @@ pub struct Access<B, T> {
     /// Whether any of its data is.
     pub is_late: bool,
     pub exchange: Exchange,
+    pub flight: Option<Flight>,
     pub role: Role,
     signal: Option<Box<(RemoteId, Rows, Work<B>)>>,
     /// Its awaited requests, and one more until all of it has left.
@@ -148,6 +149,7 @@ impl<B, T> Access<B, T> {
             has_sent: false,
             is_late: false,
             exchange: Exchange::Untried,
+            flight: None,
             role: Role::None,
             signal: None,
             parts: 1,
@@ -160,11 +162,6 @@ impl<B, T> Access<B, T> {
 
     pub fn has_signal(&self) -> bool {
         self.signal.is_some()
-    }
-
-    /// Whether it has not failed, and a direct copy has come to nothing.
-    pub fn is_to_be_staged(&self) -> bool {
-        self.error.is_none() && self.exchange == Exchange::Declined
     }
 
     /// Turns a put that has left into its signal. False if there is none to give.

@@ -103,7 +103,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 let (exchange, lane) =
                     (&mut origin.accesses[awaited.access].exchange, &mut origin.lanes[id]);
                 if *exchange == Exchange::Exported {
-                    *exchange = Exchange::Declined;
+                    *exchange = Exchange::Returned;
                 } else {
                     lane.share.iter_mut().for_each(Share::decline);
                     lane.can_share &= lane.away_credit > 0;
@@ -118,9 +118,14 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                     address: address.get(),
                     stamp,
                 });
-                let export = Export::try_from(payload).ok().filter(|_| remote.is_device);
+                let export = Export::read_from_bytes(payload).ok();
                 remote.exhibit = export.map(|export| Exhibit { export, token: None }.into());
-                if export.is_some() || grant.is_some_and(|grant| grant.lent != 0) {
+                let is_local = self.peers[origin.lanes[id].service].costs.local;
+                if export.is_some() && !is_local {
+                    remote.contact = Contact::Apart;
+                } else if export.is_some() && remote.is_device
+                    || grant.is_some_and(|grant| grant.lent != 0)
+                {
                     remote.contact = Contact::Lent;
                 } else {
                     remote.set_mapped(None);

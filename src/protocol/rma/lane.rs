@@ -41,8 +41,10 @@ pub struct Lane {
     /// The rows of its next request, once they are cut, and their bytes.
     pub segment: (Vec<Row>, usize),
     pub awaited: VecDeque<Awaited>,
-    /// Accesses with late data that have left. Each holds one of its parts.
+    /// Accesses with late data or a flight that have left. Each holds one of its parts.
     pub landings: VecDeque<Handle>,
+    /// Whether one of them may be an update, which no request may overtake.
+    pub has_updates_in_flight: bool,
     /// Each with the request that it waits for.
     flushes: Vec<(u64, Handle)>,
     /// The numbers of the last request sent, of the last known to be done, and of the last that
@@ -77,6 +79,7 @@ impl Lane {
             segment: (Vec::new(), 0),
             awaited: VecDeque::new(),
             landings: VecDeque::new(),
+            has_updates_in_flight: false,
             flushes: Vec::new(),
             sent: 0,
             done: 0,

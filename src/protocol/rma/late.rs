@@ -1,15 +1,19 @@
-//! The origin's part of accesses with late data, or to a region in a device's memory.
+//! The origin's part of accesses with late data, or to a region that is exported or a device's.
+//!
+//! An access to an exported region is a flight, which needs nothing of the target. One that fails
+//! goes again by requests, and those find out why.
 //!
 //! Between two devices on one host the destination's process copies: the origin reads a region's
 //! export for a get, and hands over its own for a put. An access that has left stays among its
 //! lane's landings until its copies are over, and no fence or flush passes before that.
 
-use super::access::{Access, Work};
+use super::Origin;
+use super::access::{Access, Operands, Role, Work};
 use super::lane::Entry;
 use super::launch::{Launch, Step};
 use super::rows::Rows;
-use crate::base::{ErrorKind, Handle, Result};
-use crate::fabric::{Buffer, Completions, Export, Fabric, Region};
+use crate::base::{Blocks, Element, ErrorKind, Handle, Operator, Result, Update};
+use crate::fabric::{Buffer, Completions, Errand, Export, Fabric, Region, Takeoff};
 use crate::protocol::State;
 use crate::wire::access::{FETCH, LONGEST_ROWS, MOST_ROWS, Row};
 use zerocopy::IntoBytes;
@@ -17,7 +21,7 @@ use zerocopy::IntoBytes;
 /// What the requests that are under way may make a target hold in pinned memory.
 const MOST_STAGED: usize = 2 * LONGEST_ROWS;
 
-/// How an access to a device's region stands with direct copies.
+/// How an access stands with direct copies.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Exchange {
     Untried,
@@ -25,13 +29,36 @@ pub enum Exchange {
     Exported,
     /// This side is copying.
     Imported,
+    Flying,
+    /// It has no use for one any more.
     Declined,
+    /// One has failed, and it has to start again.
+    Returned,
 }
 
-/// A device's region that this side can read directly.
+impl Exchange {
+    #[inline(always)]
+    pub fn is_under_way(self) -> bool {
+        matches!(self, Self::Exported | Self::Imported | Self::Flying)
+    }
+}
+
+fn errand_of(update: Update, operands: [u8; 16]) -> Option<Errand> {
+    let [operand, expected]: [u64; 2] = zerocopy::transmute!(operands);
+    match (update.element(), update.operator()) {
+        (Element::Int64 | Element::Uint64, Operator::Add) => Some(Errand::Add(operand)),
+        (Element::Int64 | Element::Uint64, Operator::Read) => Some(Errand::Add(0)),
+        (Element::Int64 | Element::Uint64, Operator::CompareSwap) => {
+            Some(Errand::CompareSwap { expected, new: operand })
+        }
+        _ => None,
+    }
+}
+
+/// A region that this side can reach directly.
 pub struct Exhibit<R> {
     pub export: Export,
-    /// Empty, and live as long as the region is.
+    /// Of a device's region on this host: empty, and live as long as the region is.
     pub token: Option<R>,
 }
 
@@ -65,7 +92,24 @@ impl<B: Buffer, T> Access<B, T> {
         (readable.min(writable) - at).max(least)
     }
 
+    /// Whether it has no flight under way.
+    fn has_landed(&mut self) -> bool {
+        match self.flight.as_ref().map(|flight| flight.outcome()) {
+            Some(None) => return false,
+            Some(Some(Err(_))) => self.exchange = Exchange::Returned,
+            _ => {}
+        }
+        self.flight = None;
+        true
+    }
+
+    /// Whether another access may not come between what it has sent and what it has yet to.
+    fn is_midway(&self) -> bool {
+        self.has_sent || self.position > 0 || self.role != Role::None
+    }
+
     fn settle(&mut self) -> Option<Result<()>> {
+        self.has_landed().then_some(())?;
         self.buffers().map(|buffer| buffer.settle()).collect()
     }
 }
@@ -84,34 +128,71 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         access.is_late && access.ready_bytes(needed) == 0
     }
 
-    /// `None` where the access goes by requests.
+    /// `None` where the access goes another way.
     pub fn exchange(&mut self) -> Option<Step> {
         let access = &mut *self.access;
-        if access.exchange != Exchange::Untried || !access.is_late || access.has_sent {
+        if access.exchange != Exchange::Untried || access.has_sent || access.role != Role::None {
             return None;
         }
-        let (service, mut rows) = (self.lane.service, access.rows.clone());
+        let mut rows = access.rows.clone();
         let blocks = rows.take_blocks(MOST_ROWS);
-        let exchanged = match (&mut access.work, &mut access.results) {
-            _ if rows.left() > 0 => None,
-            (Work::Put(source), _) => match self.fabric.export(service, &source.buffer) {
-                Some(export) => {
-                    let rows: Vec<Row> = blocks.into_iter().map(Row::from).collect();
-                    if !self.send_export(&[&export, rows.as_bytes()].concat()) {
-                        return Some(Step::Waits);
-                    }
-                    Some(Exchange::Exported)
-                }
-                None => None,
-            },
-            (Work::Get, Some(results)) => (self.remote.exhibit.as_ref())
-                .filter(|it| it.token.is_some())
-                .filter(|it| self.fabric.import(service, results, &it.export, &blocks))
-                .map(|_| Exchange::Imported),
-            _ => None,
+        let is_between_devices = access.is_late && self.remote.is_device && self.costs.local;
+        let exchange = match rows.left() {
+            0 if is_between_devices => self.between_devices(&blocks),
+            0 => self.fly(&blocks),
+            _ => Some(Exchange::Declined),
         };
-        self.access.exchange = exchanged.unwrap_or(Exchange::Declined);
-        exchanged.map(|_| Step::Moved)
+        let Some(exchange) = exchange else { return Some(Step::Waits) };
+        self.access.exchange = exchange;
+        exchange.is_under_way().then_some(Step::Moved)
+    }
+
+    /// This and the next give `None` where there is no room now.
+    fn between_devices(&mut self, blocks: &[Blocks]) -> Option<Exchange> {
+        let service = self.lane.service;
+        if let Work::Put(source) = &self.access.work
+            && let Some((export, _)) = self.fabric.export(service, &source.buffer)
+        {
+            let rows: Vec<Row> = blocks.iter().map(|&blocks| blocks.into()).collect();
+            let is_sent = self.send_export(&[export.as_bytes(), rows.as_bytes()].concat());
+            return is_sent.then_some(Exchange::Exported);
+        } else if let (Work::Get, Some(results)) = (&self.access.work, &mut self.access.results)
+            && let Some(Exhibit { export, token: Some(_) }) = self.remote.exhibit.as_deref()
+            && self.fabric.import(service, results, export, blocks)
+        {
+            return Some(Exchange::Imported);
+        }
+        Some(Exchange::Declined)
+    }
+
+    fn fly(&mut self, blocks: &[Blocks]) -> Option<Exchange> {
+        let (access, lane) = (&mut *self.access, &mut *self.lane);
+        let (errand, buffer) = match &mut access.work {
+            Work::Put(source) => (Some(Errand::Write), Some(&mut source.buffer)),
+            Work::Get => (Some(Errand::Read), access.results.as_mut()),
+            // It must not overtake an update that went by request.
+            Work::Update(update, Operands::Inline(operands)) if lane.done == lane.sent => {
+                (errand_of(*update, *operands), access.results.as_mut())
+            }
+            _ => (None, None),
+        };
+        let (Some(errand), Some(exhibit)) = (errand, &self.remote.exhibit) else {
+            return Some(Exchange::Declined);
+        };
+        match self.fabric.transfer(lane.service, errand, buffer, (&exhibit.export, blocks)) {
+            Takeoff::Started(flight) => {
+                let length = access.rows.left() as u64;
+                match errand {
+                    Errand::Read => self.counters.bytes_read += length,
+                    Errand::Write => self.counters.bytes_written += length,
+                    _ => lane.has_updates_in_flight = true,
+                }
+                access.flight = Some(flight);
+                Some(Exchange::Flying)
+            }
+            Takeoff::Later => None,
+            Takeoff::Never => Some(Exchange::Declined),
+        }
     }
 
     fn send_export(&mut self, payload: &[u8]) -> bool {
@@ -128,10 +209,11 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     pub fn after_exchange(&mut self) -> Step {
         if !self.access.has_signal() {
             return Step::Left;
-        } else if self.access.parts > 1 {
+        } else if self.access.parts > 1 || !self.access.has_landed() {
             return Step::Waits;
+        } else if self.access.exchange != Exchange::Returned {
+            (self.access.rows, self.access.exchange) = (Rows::default(), Exchange::Declined);
         }
-        (self.access.rows, self.access.exchange) = (Rows::default(), Exchange::Declined);
         Step::Moved
     }
 }
@@ -159,16 +241,34 @@ impl<B: Buffer, R: Region, C: Completions> State<B, R, C> {
                 Ok(()) if access.exchange == Exchange::Imported && is_stale => {
                     access.error = Some(ErrorKind::StaleKey);
                 }
-                Ok(()) if access.rows.left() > 0 && access.is_to_be_staged() => {
-                    // Before any fence or flush, and not into the middle of another access.
-                    let at = matches!(lane.waiting.front(), Some(Entry::Access(_)));
-                    lane.waiting.insert(at.into(), Entry::Access(handle));
+                Ok(())
+                    if access.exchange == Exchange::Returned
+                        && access.error.is_none()
+                        && access.rows.left() > 0 =>
+                {
+                    self.origin.start_again(id, handle);
                     continue;
                 }
                 Ok(()) => {}
             }
             self.end_part(id, handle, None);
         }
+        self.origin.lanes[id].has_updates_in_flight &= !self.origin.lanes[id].landings.is_empty();
         landed
+    }
+}
+
+impl<B: Buffer, R, T> Origin<B, R, T> {
+    /// Puts an access before all that began later, and not into the middle of another.
+    fn start_again(&mut self, id: Handle, handle: Handle) {
+        let lane = &mut self.lanes[id];
+        let is_cut = lane.segment.1 > 0 || lane.share.is_some();
+        let goes_first = |(index, entry): &(usize, &Entry)| {
+            let Entry::Access(other) = entry else { return false };
+            let other = &self.accesses[*other];
+            other.exchange == Exchange::Returned || *index == 0 && (is_cut || other.is_midway())
+        };
+        let at = lane.waiting.iter().enumerate().take_while(goes_first).count();
+        lane.waiting.insert(at, Entry::Access(handle));
     }
 }

@@ -4,7 +4,6 @@ use super::Origin;
 use super::access::{Access, Role, Work};
 use super::copies::SHORTEST_SHARED;
 use super::lane::Lane;
-use super::late::Exchange;
 use super::remote::{Contact, Remote};
 use crate::base::{ErrorKind, Handle};
 use crate::fabric::{Completions, Costs, Fabric, Head, Region};
@@ -63,10 +62,12 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     /// Finds out the ways to the region, unless they are known.
     fn make_contact(&mut self) -> Option<Step> {
         match self.remote.contact {
-            Contact::Made | Contact::OnDevice => return None,
+            Contact::Made | Contact::Apart => return None,
             // Nothing may come between a put's last request and its signal.
             _ if self.access.role == Role::FollowingSignal => return None,
-            Contact::Unasked if !self.costs.local => self.remote.set_mapped(None),
+            Contact::Unasked if !(self.costs.local || self.costs.exports) => {
+                self.remote.set_mapped(None)
+            }
             Contact::Unasked => {
                 if !(self.may_await() && self.send_bare(ATTACH)) {
                     return Some(Step::Waits);
@@ -106,12 +107,15 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     /// Uses loads and stores or a direct copy, if one may overtake the requests before it.
     fn go_directly(&mut self) -> Option<Step> {
         let (access, lane) = (&*self.access, &*self.lane);
+        let is_long = access.position + access.rows.left() >= SHORTEST_SHARED;
         if lane.segment.1 > 0 || lane.done < lane.fenced || access.role == Role::FollowingSignal {
             return None;
         } else if self.remote.is_device {
             return self.exchange();
+        } else if let Some(step) = self.remote.exhibit.is_some().then(|| self.exchange()).flatten()
+        {
+            return Some(step);
         }
-        let is_long = access.position + access.rows.left() >= SHORTEST_SHARED;
         if let Some(step) = (is_long || self.remote.mapped.is_none()).then(|| self.copy()).flatten()
         {
             return Some(step);
@@ -140,6 +144,9 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         let (access, lane, frame) = (&mut *self.access, &mut *self.lane, self.costs.frame);
         if lane.segment.1 == 0 {
             let has_operands = matches!(access.work, Work::Update(..));
+            if has_operands && lane.has_updates_in_flight {
+                return Step::Waits;
+            }
             lane.cut(&mut access.rows, frame, has_operands, access.work.grain());
         }
         if (fetches || on_device) && !self.may_await()
@@ -177,13 +184,11 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             return Step::Waits;
         }
         match self.access.work {
+            _ if self.access.exchange.is_under_way() => self.after_exchange(),
             _ if self.access.error.is_some() => {
                 self.lane.drop_segment();
                 self.lane.share = None;
                 Step::Left
-            }
-            _ if matches!(self.access.exchange, Exchange::Exported | Exchange::Imported) => {
-                self.after_exchange()
             }
             Work::Wake => {
                 if self.send_bare(WAKE) {
@@ -236,7 +241,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 Step::Moved => outcome = Step::Moved,
                 Step::Waits => return outcome,
                 Step::Left => {
-                    if access.is_late {
+                    if access.is_late || access.flight.is_some() {
                         access.parts += 1;
                         lane.landings.push_back(handle);
                     }

@@ -42,8 +42,8 @@ pub enum Contact {
     /// Its descriptor has come, and is not mapped yet.
     Lent,
     Made,
-    /// Made, with a region in a device's memory, for which there are no shortcuts.
-    OnDevice,
+    /// Made, with a region in a device's memory or behind a card. No shortcut sends it a request.
+    Apart,
 }
 
 pub struct Remote<R> {
@@ -89,12 +89,12 @@ impl<R> Remote<R> {
     }
 
     pub fn is_contacted(&self) -> bool {
-        matches!(self.contact, Contact::Made | Contact::OnDevice)
+        matches!(self.contact, Contact::Made | Contact::Apart)
     }
 
     /// Of a device's region, only the token is mapped.
     pub fn set_mapped(&mut self, mapped: Option<R>) {
-        self.contact = if self.is_device { Contact::OnDevice } else { Contact::Made };
+        self.contact = if self.is_device { Contact::Apart } else { Contact::Made };
         match &mut self.exhibit {
             Some(exhibit) => exhibit.token = mapped,
             None => self.mapped = mapped,

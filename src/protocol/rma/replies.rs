@@ -203,9 +203,13 @@ impl<F: Fabric> Line<'_, F> {
         if *lent == Some(true)
             && pass.rights().contains(Rights::READ)
             && let Some(whole) = exposed.region.device_part(whole)
-            && let Some(export) = self.fabric.export(self.peer, &whole)
+            && let Some((export, _)) = self.fabric.export(self.peer, &whole)
         {
-            return self.send(GRANT, number, &export);
+            return self.send(GRANT, number, export.as_bytes());
+        } else if *lent == Some(false)
+            && let Some(export) = exposed.exhibit(self.fabric, self.peer, pass.rights())
+        {
+            return self.send(GRANT, number, export.as_bytes());
         }
         let grant = exposed.region.witness().map(|witness| Grant {
             start: witness.start.into(),

@@ -4,8 +4,11 @@ use super::jobs::Job;
 use super::replies::Line;
 use super::serving::Served;
 use crate::base::{Error, ErrorKind, Handle, PeerId, Queue, Result, Rights};
-use crate::fabric::{Fabric, Region};
+use crate::fabric::{Export, ExportKind, Fabric, Hold, Region};
 use crate::wire::access::Pass;
+
+/// What was asked for, and the export unless it could not be made.
+type Made = ((ExportKind, Rights), Option<(Export, Hold)>);
 
 pub struct Exposed<R> {
     pub region: R,
@@ -16,6 +19,24 @@ pub struct Exposed<R> {
     pub is_granted: bool,
     /// The last job that updated it.
     pub modifier: Option<Handle>,
+    exports: Vec<Made>,
+}
+
+impl<R> Exposed<R> {
+    /// What lets a peer use these rights by itself, until the region is withdrawn.
+    pub fn exhibit(
+        &mut self,
+        fabric: &mut impl Fabric<Region = R>,
+        peer: PeerId,
+        rights: Rights,
+    ) -> Option<Export> {
+        let wanted = (fabric.exhibits(peer)?, rights);
+        let at = self.exports.iter().position(|made| made.0 == wanted).unwrap_or_else(|| {
+            self.exports.push((wanted, fabric.exhibit(wanted.0, &self.region, rights)));
+            self.exports.len() - 1
+        });
+        self.exports[at].1.as_ref().map(|made| made.0)
+    }
 }
 
 pub struct Regions<R: Region> {
@@ -70,7 +91,14 @@ impl<F: Fabric> Target<F> {
             return Err(Error::new(ErrorKind::Resource, message));
         }
         self.served.is_watching = false;
-        Ok(regions.push(Exposed { region, rights, secrets, is_granted: false, modifier: None }))
+        Ok(regions.push(Exposed {
+            region,
+            rights,
+            secrets,
+            is_granted: false,
+            modifier: None,
+            exports: Vec::new(),
+        }))
     }
 
     /// No request reaches the region any more. Also tells whether an origin may be copying into it.

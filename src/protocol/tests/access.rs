@@ -71,11 +71,17 @@ impl Scene {
     /// `on_device` is for the first region.
     pub fn with(seed: u64, local: bool, on_device: bool, lying: bool) -> Self {
         let conditions = Conditions {
-            costs: Costs { frame: FRAME, eager: FRAME, own: false, local },
+            costs: Costs {
+                frame: FRAME,
+                eager: FRAME,
+                own: false,
+                local,
+                exports: on_device && !local,
+            },
             queue_length: 256,
             reach: Reach::None,
             no_room: 0,
-            refused_copy: 0,
+            refused_copy: 25,
             lying,
         };
         let config = Config { unexpected_budget: 1 << 20, always_single_copy: false };

@@ -1,4 +1,4 @@
-//! Accesses with late data, to regions on the host and on a device, against a model.
+//! Accesses with late data, to regions on the host, on a device and behind a card, against a model.
 
 use super::access::{LENGTH, ORIGIN, Scene};
 use super::for_seeds;
@@ -9,7 +9,7 @@ use crate::protocol::rma::{Location, Signal};
 #[test]
 fn fenced_accesses_take_effect_in_order_and_a_flush_covers_them() {
     for_seeds(300, |seed| {
-        let mut scene = Scene::with(seed, seed % 3 > 0, seed % 4 > 0, false);
+        let mut scene = Scene::with(seed, seed % 2 > 0, seed % 5 > 0, false);
         let (world, remote) = (scene.network.world.clone(), scene.open(scene.regions[0]));
         let (dice, mut model, mut expected) = (&world.dice, vec![0u8; LENGTH], Vec::new());
         let add = Update::new(Operator::Add, Element::Uint8).unwrap();
@@ -23,7 +23,8 @@ fn fenced_accesses_take_effect_in_order_and_a_flush_covers_them() {
             let given: Vec<_> = old.iter().map(|_| dice.below(256) as u8).collect();
             let memory = || {
                 let gated = Layout::Gated { on_device: dice.percent(50) };
-                let layout = dice.pick(&[Layout::Packed, Layout::Device, Layout::Device, gated]);
+                let layout =
+                    dice.pick(&[Layout::Packed, Layout::Contiguous, Layout::Device, gated]);
                 scene.network.memory(given.clone(), layout)
             };
             let (data, mut engine) = (memory(), scene.network.node(ORIGIN));
@@ -62,6 +63,32 @@ fn fenced_accesses_take_effect_in_order_and_a_flush_covers_them() {
         for (token, bytes) in expected {
             assert_eq!(scene.error(token), Some(None));
             assert!(world.blocks.borrow()[token].bytes == bytes, "access {token}");
+        }
+    });
+}
+
+#[test]
+fn updates_keep_their_order_between_the_card_and_requests() {
+    for_seeds(300, |seed| {
+        let mut scene = Scene::with(seed, false, true, false);
+        let (world, remote) = (scene.network.world.clone(), scene.open(scene.regions[0]));
+        let (mut value, mut expected) = (0u64, Vec::new());
+        for _ in 0..60 {
+            let operator = world.dice.pick(&[Operator::Add, Operator::Add, Operator::Multiply]);
+            let update = Update::new(operator, Element::Uint64).unwrap();
+            let old = scene.network.memory(vec![0; 8], Layout::Contiguous);
+            let (token, operands) = (old.block, zerocopy::transmute!([3u64, 0]));
+            let mut engine = scene.network.node(ORIGIN);
+            let started = engine.atomic((remote, 8), update, operands, Some(old), Some(token));
+            drop(engine);
+            expected.push((scene.note(token, started), value));
+            value = update.combine(value, 3, 0);
+            (0..world.dice.pick(&[0, 0, 3, 40])).for_each(|_| scene.turn());
+        }
+        (0..3000).for_each(|_| scene.turn());
+        for (token, old) in expected {
+            assert_eq!(scene.error(token), Some(None));
+            assert_eq!(world.blocks.borrow()[token].bytes, old.to_le_bytes(), "update {token}");
         }
     });
 }

@@ -1,10 +1,10 @@
 //! Engines joined by short queues.
 
-use super::memory::{Layout, Memory, Slate};
-use crate::base::{Blocks, Error, ErrorKind, Outcome, PeerId, Result};
+use super::memory::{Layout, Memory, Slate, offsets_of};
+use crate::base::{Blocks, Error, ErrorKind, Outcome, PeerId, Result, Rights};
 use crate::fabric::{
-    Buffer, CLAIM_SLOTS, Completions, Copied, Costs, Direction, Export, Fabric, Head, Lending,
-    Reach, Refused, Sink, Verdict, Witness,
+    Buffer, CLAIM_SLOTS, Completions, Copied, Costs, Direction, Errand, Export, ExportKind, Fabric,
+    Flight, Head, Hold, Lending, Reach, Refused, Sink, Takeoff, Verdict, Witness,
 };
 use crate::protocol::{Config, Engine};
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
@@ -59,10 +59,22 @@ pub struct Block {
     pub outcome: Option<Outcome>,
 }
 
+/// An errand between two blocks that a card has yet to do.
+struct Trip {
+    errand: Errand,
+    ours: Option<usize>,
+    theirs: usize,
+    offsets: Vec<usize>,
+    flight: Flight,
+}
+
 /// Frames one way between two nodes.
 pub struct Wire {
     pub frames: RefCell<VecDeque<(Head, Vec<u8>)>>,
     pub rejection: Cell<Option<&'static str>>,
+    trips: RefCell<VecDeque<Trip>>,
+    /// Once one trip has failed, all do.
+    is_grounded: Cell<bool>,
     joined: Cell<bool>,
     ended: Cell<bool>,
     claims: [AtomicU64; CLAIM_SLOTS],
@@ -96,6 +108,8 @@ impl Network {
         let wire = |_| Wire {
             frames: RefCell::default(),
             rejection: Cell::new(None),
+            trips: RefCell::default(),
+            is_grounded: Cell::new(false),
             joined: Cell::new(false),
             ended: Cell::new(false),
             claims: [const { AtomicU64::new(0) }; CLAIM_SLOTS],
@@ -219,7 +233,45 @@ impl Port {
         }
     }
 
+    fn make_trip(&self, peer: PeerId) {
+        let (world, wire) = (&self.world, self.wire(peer, Direction::Outbound));
+        let Some(Trip { errand, ours, theirs, offsets, flight }) =
+            wire.trips.borrow_mut().pop_front()
+        else {
+            return;
+        };
+        let blocks = &mut world.blocks.borrow_mut();
+        let is_lent = |block: &Block| {
+            block.outcome.is_none() && offsets.iter().all(|&at| at < block.bytes.len())
+        };
+        let fails = world.dead.get() == Some(peer.index())
+            || world.dice.percent(world.conditions.refused_copy / 5)
+            || world.conditions.lying && !blocks.get(theirs).is_some_and(is_lent);
+        wire.is_grounded.set(wire.is_grounded.get() || fails);
+        if wire.is_grounded.get() {
+            return flight.end(Err(Refused));
+        }
+        let is_held = ours.is_none_or(|ours| blocks[ours].outcome.is_none());
+        assert!(is_held && is_lent(&blocks[theirs]), "a card used memory that was given back");
+        let old: Vec<_> = offsets.iter().map(|&at| blocks[theirs].bytes[at]).collect();
+        let word = || u64::from_le_bytes(old[..].try_into().unwrap());
+        let new = match errand {
+            Errand::Read => Vec::new(),
+            Errand::Write => blocks[ours.unwrap()].bytes.clone(),
+            Errand::Add(operand) => word().wrapping_add(operand).to_le_bytes().into(),
+            Errand::CompareSwap { .. } => unreachable!("these tests never compare"),
+        };
+        offsets.iter().zip(new).for_each(|(&at, byte)| blocks[theirs].bytes[at] = byte);
+        if let Some(ours) = ours.filter(|_| errand != Errand::Write) {
+            blocks[ours].bytes[..old.len()].copy_from_slice(&old);
+        }
+        flight.end(Ok(()));
+    }
+
     fn poll_peer(&self, peer: PeerId, sink: &mut impl Sink) -> bool {
+        if self.world.dice.percent(40) && self.world.dead.get() != Some(self.node) {
+            self.make_trip(peer);
+        }
         let (wire, mut worked) = (self.wire(peer, Direction::Inbound), false);
         for _ in 0..self.world.dice.below(5) {
             let Some((head, payload)) = wire.frames.borrow_mut().pop_front() else { break };
@@ -369,9 +421,39 @@ impl Fabric for Port {
         (length == 0).then(Slate::default)
     }
 
-    fn export(&mut self, _: PeerId, buffer: &Memory) -> Option<Export> {
-        let Costs { local, frame, .. } = self.world.conditions.costs;
-        buffer.export().filter(|_| local && frame >= 256)
+    fn export(&mut self, _: PeerId, buffer: &Memory) -> Option<(Export, Hold)> {
+        let Costs { local, exports, frame, .. } = self.world.conditions.costs;
+        let by_card = buffer.address().map(|_| Export::new(ExportKind::Verbs, &buffer.block));
+        let export = buffer.export().filter(|_| local).or(by_card.filter(|_| exports));
+        export.filter(|_| frame >= 256).map(|export| (export, None))
+    }
+
+    fn exhibits(&self, _: PeerId) -> Option<ExportKind> {
+        self.world.conditions.costs.exports.then_some(ExportKind::Verbs)
+    }
+
+    fn exhibit(&mut self, kind: ExportKind, region: &Slate, _: Rights) -> Option<(Export, Hold)> {
+        Some((Export::new(kind, &region.device.as_ref()?.1), None))
+    }
+
+    fn transfer(
+        &mut self,
+        peer: PeerId,
+        errand: Errand,
+        buffer: Option<&mut Memory>,
+        (export, blocks): (&Export, &[Blocks]),
+    ) -> Takeoff {
+        let ours = buffer.as_ref().map(|buffer| buffer.block);
+        match export.body(ExportKind::Verbs) {
+            Some(_) if self.world.dice.percent(20) => Takeoff::Later,
+            Some(theirs) if buffer.is_none_or(|buffer| buffer.address().is_some()) => {
+                let (flight, offsets) = (Flight::default(), offsets_of(blocks));
+                let trip = Trip { errand, ours, theirs, offsets, flight: flight.clone() };
+                self.wire(peer, Direction::Outbound).trips.borrow_mut().push_back(trip);
+                Takeoff::Started(flight)
+            }
+            _ => Takeoff::Never,
+        }
     }
 
     fn import(

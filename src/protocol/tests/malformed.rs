@@ -47,7 +47,7 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let conditions = Conditions {
-            costs: Costs { frame: 64, eager: 256, own: false, local: false },
+            costs: Costs { frame: 64, eager: 256, own: false, local: false, exports: false },
             queue_length: 64,
             reach: Reach::Shared,
             no_room: 0,
@@ -178,7 +178,7 @@ fn a_write_to_a_buffer_that_was_not_lent_is_rejected() {
 
 #[test]
 fn an_export_that_was_not_asked_for_is_rejected() {
-    for length in [0, 176] {
+    for length in [0, 177] {
         assert_rejected(PARTNER, &[frame(EXPORT, [Scene::new().receive, 0], &vec![0; length])]);
     }
 }
@@ -196,7 +196,7 @@ fn damage(dice: &Dice, (head, payload): &mut Frame) {
         0 => head.kind = dice.pick(&[dice.below(usize::from(THROTTLE) + 2) as u8, EXPORT, ROOM]),
         1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 16, 32, 33, 63]),
         2 => payload
-            .resize(dice.pick(&[0, 8, 20, 24, 176, payload.len() + 1]), dice.pick(&[0, 1, 255])),
+            .resize(dice.pick(&[0, 8, 20, 24, 177, payload.len() + 1]), dice.pick(&[0, 1, 255])),
         _ if payload.is_empty() => {}
         _ => {
             let at = dice.below(payload.len().min(24));

@@ -2,7 +2,7 @@
 
 use super::fake::World;
 use crate::base::{Blocks, Result, Update};
-use crate::fabric::{Buffer, Copied, Export, Refused, Region, Witness};
+use crate::fabric::{Buffer, Copied, Export, ExportKind, Refused, Region, Witness};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
@@ -40,7 +40,7 @@ pub struct Memory {
     queued: VecDeque<Queued>,
 }
 
-fn offsets_of(list: &[Blocks]) -> Vec<usize> {
+pub fn offsets_of(list: &[Blocks]) -> Vec<usize> {
     let runs = |it: &Blocks| {
         let it = *it;
         (0..it.bytes()).map(move |before| it.part(before, 1).offset)
@@ -101,15 +101,14 @@ impl Memory {
     }
 
     pub fn export(&self) -> Option<Export> {
-        let mut export = [0; size_of::<Export>()];
-        export[..8].copy_from_slice(&self.block.to_le_bytes());
-        (self.layout == Layout::Device).then_some(export)
+        (self.layout == Layout::Device).then(|| Export::new(ExportKind::Cuda, &self.block))
     }
 
     pub fn import(&mut self, node: usize, export: &Export, wanted: &[Blocks]) -> bool {
-        let (block, offsets) =
-            (usize::from_le_bytes(*export.first_chunk().unwrap()), offsets_of(wanted));
-        let length = self.world.blocks.borrow().get(block).map_or(0, |block| block.bytes.len());
+        let Some(block) = export.body(ExportKind::Cuda) else { return false };
+        let offsets = offsets_of(wanted);
+        let length =
+            self.world.blocks.borrow().get::<usize>(block).map_or(0, |block| block.bytes.len());
         let is_taken = self.layout == Layout::Device && offsets.iter().all(|&at| at < length);
         assert!(self.position == 0 || self.world.conditions.lying, "it has been written");
         self.queued.extend(is_taken.then_some(Queued::Import(node, block, offsets)));
@@ -187,7 +186,7 @@ impl Buffer for Memory {
     }
 }
 
-/// A region that only requests reach, or a block that is a device's region.
+/// A region that only requests reach, or a block that is a device's region, which a card may reach.
 #[derive(Default)]
 pub struct Slate {
     pub bytes: Vec<u8>,

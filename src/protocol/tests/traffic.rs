@@ -59,6 +59,7 @@ impl Program {
         let conditions = Conditions {
             costs: Costs {
                 local: dice.percent(70),
+                exports: dice.percent(40),
                 own: false,
                 frame: dice.pick(&[24, 64, 256]),
                 eager: dice.pick(&[256, 3000, 50_000]),

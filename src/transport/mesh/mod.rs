@@ -9,7 +9,7 @@ use super::tcp::{self, Network};
 use super::{Transports, route};
 use crate::base::{Blocks, Error, ErrorKind, PeerId, Result};
 use crate::fabric::{
-    Copied, Costs, Direction, Export, Fabric, Head, Lending, Reach, Refused, Sink, Witness,
+    Copied, Costs, Direction, Export, Fabric, Head, Hold, Lending, Reach, Refused, Sink, Witness,
 };
 use crate::memory::{Area, Data};
 use crate::sys::log::{Level, Log};
@@ -397,8 +397,8 @@ impl Fabric for Mesh {
         self.local.borrow(peer, ticket, length)
     }
 
-    fn export(&mut self, peer: PeerId, data: &Data) -> Option<Export> {
-        self.local.export(peer, data)
+    fn export(&mut self, peer: PeerId, data: &Data) -> Option<(Export, Hold)> {
+        Some((self.local.export(peer, data)?, None))
     }
 
     fn import(&mut self, peer: PeerId, data: &mut Data, from: &Export, wanted: &[Blocks]) -> bool {
@@ -406,7 +406,7 @@ impl Fabric for Mesh {
     }
 
     fn is_intact(&self, peer: PeerId) -> bool {
-        self.local.is_intact(peer)
+        self.directory[peer].route != Route::Local || self.local.is_intact(peer)
     }
 
     fn now(&self) -> u64 {

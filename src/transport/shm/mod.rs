@@ -30,8 +30,13 @@ use station::Station;
 
 use std::sync::Arc;
 
-pub const COSTS: Costs =
-    Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10, own: false, local: true };
+pub const COSTS: Costs = Costs {
+    frame: ring::LONGEST_PAYLOAD,
+    eager: 256 << 10,
+    own: false,
+    local: true,
+    exports: false,
+};
 
 /// Whose descriptor an event is about.
 enum Token {

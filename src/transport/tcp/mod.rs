@@ -33,7 +33,8 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub const COSTS: Costs = Costs { frame: LONGEST_WHOLE, eager: 256 << 10, own: false, local: false };
+pub const COSTS: Costs =
+    Costs { frame: LONGEST_WHOLE, eager: 256 << 10, own: false, local: false, exports: false };
 
 /// The longest frame that is packed, and the longest that is written from the caller's memory.
 const LONGEST_PACKED: usize = 64 << 10;
