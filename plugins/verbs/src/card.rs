@@ -1,0 +1,179 @@
+//! One port of a device: its memory, its receives and its completions.
+
+use crate::table::{BATCH, Completion, Ending, Errno, Handle, Keys, Limits, Slice};
+use crate::{attempt, done, made};
+use ibverbs_sys::*;
+use std::ffi::{CStr, c_char};
+use std::mem::MaybeUninit;
+use std::ptr::null_mut;
+
+/// What has not been made is null.
+pub struct Card {
+    pub port: u8,
+    context: *mut ibv_context,
+    pub domain: *mut ibv_pd,
+    channel: *mut ibv_comp_channel,
+    pub completions: *mut ibv_cq,
+    pub receives: *mut ibv_srq,
+}
+
+impl Drop for Card {
+    fn drop(&mut self) {
+        // SAFETY: each goes after all that uses it. Every event that was taken is acknowledged.
+        unsafe {
+            (!self.receives.is_null()).then(|| ibv_destroy_srq(self.receives));
+            (!self.completions.is_null()).then(|| ibv_destroy_cq(self.completions));
+            (!self.channel.is_null()).then(|| ibv_destroy_comp_channel(self.channel));
+            (!self.domain.is_null()).then(|| ibv_dealloc_pd(self.domain));
+            ibv_close_device(self.context);
+        }
+    }
+}
+
+unsafe fn open_context(name: &CStr) -> Result<*mut ibv_context, Errno> {
+    const ENODEV: Errno = 19;
+    // SAFETY: the list has `count` devices, and a context outlives it.
+    unsafe {
+        // Before Linux 5.12 a fork would otherwise take registered pages from the parent. It fails
+        // where the program has registered memory without it, and has so made its own choice.
+        ibv_fork_init();
+        let mut count = 0;
+        let list = made(ibv_get_device_list(&mut count))?;
+        let mut devices = std::slice::from_raw_parts(list, count as usize).iter();
+        let found = devices.find(|&&device| CStr::from_ptr(ibv_get_device_name(device)) == name);
+        let context = found.map_or(Err(ENODEV), |&device| made(ibv_open_device(device)));
+        ibv_free_device_list(list);
+        context
+    }
+}
+
+pub unsafe extern "C" fn open(
+    name: *const c_char,
+    port: u8,
+    limits: &mut Limits,
+    handle: &mut Handle,
+) -> Errno {
+    const GRH_REQUIRED: u8 = 1;
+    // SAFETY: the name is a C string. The short form of a port's attributes begins the long one.
+    attempt(|| unsafe {
+        let context = open_context(CStr::from_ptr(name))?;
+        let (domain, channel, completions, receives) =
+            (null_mut(), null_mut(), null_mut(), null_mut());
+        let mut card = Box::new(Card { port, context, domain, channel, completions, receives });
+        card.domain = made(ibv_alloc_pd(context))?;
+        let (mut device, mut link) = (ibv_device_attr::default(), ibv_port_attr::default());
+        done(ibv_query_device(context, &mut device))?;
+        done(ibv_query_port(context, port, (&raw mut link).cast()))?;
+        *limits = Limits {
+            completions: device.max_cqe as u32,
+            receives: device.max_srq_wr as u32,
+            longest_message: link.max_msg_sz,
+            lid: link.lid,
+            mtu: link.active_mtu as u8,
+            reads: device.max_qp_rd_atom.min(device.max_qp_init_rd_atom).min(16) as u8,
+            has_atomics: device.atomic_cap != IBV_ATOMIC_NONE,
+            has_global_atomics: device.atomic_cap == IBV_ATOMIC_GLOB,
+            needs_global_route: link.flags & GRH_REQUIRED != 0,
+        };
+        *handle = Box::into_raw(card).cast();
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn equip(card: Handle, completions: u32, receives: u32, file: &mut i32) -> Errno {
+    // SAFETY: the handle is a card's.
+    attempt(|| unsafe {
+        let card = &mut *card.cast::<Card>();
+        card.channel = made(ibv_create_comp_channel(card.context))?;
+        card.completions =
+            made(ibv_create_cq(card.context, completions as i32, null_mut(), card.channel, 0))?;
+        let attr = ibv_srq_attr { max_wr: receives, max_sge: 1, srq_limit: 0 };
+        let mut plan = ibv_srq_init_attr { srq_context: null_mut(), attr };
+        card.receives = made(ibv_create_srq(card.domain, &mut plan))?;
+        *file = (*card.channel).fd;
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn close(card: Handle) {
+    // SAFETY: it came from `open`.
+    drop(unsafe { Box::from_raw(card.cast::<Card>()) });
+}
+
+pub unsafe extern "C" fn register(
+    card: Handle,
+    start: u64,
+    length: u64,
+    access: u32,
+    keys: &mut Keys,
+    handle: &mut Handle,
+) -> Errno {
+    // SAFETY: the handle is a card's, and the kernel checks the range.
+    attempt(|| unsafe {
+        let domain = (*card.cast::<Card>()).domain;
+        let region = made(ibv_reg_mr(domain, start as *mut _, length as usize, access as i32))?;
+        (*keys, *handle) = (Keys { local: (*region).lkey, remote: (*region).rkey }, region.cast());
+        Ok(())
+    })
+}
+
+pub unsafe extern "C" fn deregister(region: Handle) {
+    // SAFETY: it came from `register`.
+    unsafe { ibv_dereg_mr(region.cast()) };
+}
+
+pub fn element(slice: Slice) -> ibv_sge {
+    ibv_sge { addr: slice.address, length: slice.length, lkey: slice.key }
+}
+
+pub unsafe extern "C" fn receive(card: Handle, slices: *const Slice, count: usize) -> Errno {
+    let mut all = [(ibv_recv_wr::default(), ibv_sge::default()); BATCH];
+    let mut next = null_mut();
+    // SAFETY: there are so many slices, and the list is used only within the call.
+    unsafe {
+        let card = &*card.cast::<Card>();
+        for ((work, part), &slice) in all.iter_mut().zip(std::slice::from_raw_parts(slices, count)) {
+            *part = element(slice);
+            *work = ibv_recv_wr { wr_id: slice.address, next, sg_list: part, num_sge: 1 };
+            next = work;
+        }
+        let post = (*card.context).ops.post_srq_recv.expect("it has a shared queue");
+        post(card.receives, next, &mut null_mut())
+    }
+}
+
+pub unsafe extern "C" fn poll(card: Handle, out: *mut Completion, most: usize) -> i32 {
+    use ibv_wc_status::*;
+    let mut found = [const { MaybeUninit::<ibv_wc>::uninit() }; BATCH];
+    // SAFETY: the call fills as many as it says, and `out` has room for `most`.
+    unsafe {
+        let card = &*card.cast::<Card>();
+        let poll = (*card.context).ops.poll_cq.expect("it has a completion queue");
+        let count = poll(card.completions, most.min(BATCH) as i32, found.as_mut_ptr().cast());
+        for (index, found) in found.iter().take(count.max(0) as usize).enumerate() {
+            let found = found.assume_init_ref();
+            let status = found.error().map_or(IBV_WC_SUCCESS, |error| error.0);
+            let ending = match status {
+                IBV_WC_SUCCESS => Ending::Done,
+                IBV_WC_WR_FLUSH_ERR | IBV_WC_REM_ACCESS_ERR => Ending::Denied,
+                _ => Ending::Failed,
+            };
+            let length = if ending == Ending::Done { found.len() as u32 } else { 0 };
+            let (id, pair) = (found.wr_id(), found.qp_num);
+            out.add(index).write(Completion { id, pair, length, status, ending });
+        }
+        count
+    }
+}
+
+/// The descriptor does not block.
+pub unsafe extern "C" fn arm(card: Handle) -> Errno {
+    // SAFETY: the handle is an equipped card's.
+    unsafe {
+        let card = &*card.cast::<Card>();
+        while ibv_get_cq_event(card.channel, &mut null_mut(), &mut null_mut()) == 0 {
+            ibv_ack_cq_events(card.completions, 1);
+        }
+        (*card.context).ops.req_notify_cq.expect("it has a completion queue")(card.completions, 0)
+    }
+}

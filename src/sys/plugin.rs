@@ -1,0 +1,34 @@
+//! Loads a plugin from the tree that this code was installed in.
+
+use libloading::Library;
+use std::ffi::{CStr, OsStr, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The shared library or the program that holds this function.
+fn own_file() -> Option<PathBuf> {
+    // SAFETY: zeros are a valid `Dl_info`, and a name that it is given lasts as long as this code.
+    let name = unsafe {
+        let mut found = std::mem::zeroed::<libc::Dl_info>();
+        (libc::dladdr(own_file as *const c_void, &mut found) != 0)
+            .then(|| CStr::from_ptr(found.dli_fname))
+    }?;
+    Path::new(OsStr::from_bytes(name.to_bytes())).canonicalize().ok()
+}
+
+/// The address of a symbol. The plugin is in `tagwire/` beside the library, in `lib/tagwire/` beside
+/// the program's folder, or else on the loader's path. It is never unloaded.
+pub fn load(file: &str, symbol: &str) -> Result<*const c_void, String> {
+    let places = [(own_file(), "tagwire"), (std::env::current_exe().ok(), "../lib/tagwire")];
+    let mut paths = places.into_iter().filter_map(|(own, way)| Some(own?.with_file_name(way).join(file)));
+    let path = paths.find(|path| path.exists()).unwrap_or(file.into());
+    let describe = |error: libloading::Error| {
+        let cause = std::error::Error::source(&error).map_or(error.to_string(), |it| it.to_string());
+        format!("the plugin cannot be loaded: {cause}")
+    };
+    // SAFETY: it is Tagwire's own, and a symbol is an address.
+    unsafe {
+        let library = Box::leak(Box::new(Library::new(&path).map_err(describe)?));
+        library.get::<*const c_void>(symbol).map(|found| *found).map_err(describe)
+    }
+}

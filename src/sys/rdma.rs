@@ -1,0 +1,76 @@
+//! The ports of RDMA adapters, as sysfs tells of them.
+
+use std::net::Ipv6Addr;
+use std::path::PathBuf;
+
+const ROOT: &str = "/sys/class/infiniband";
+
+#[derive(Clone, Debug)]
+pub struct Port {
+    pub device: String,
+    pub number: u8,
+    folder: PathBuf,
+}
+
+/// One of a port's addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct Gid {
+    pub index: u8,
+    pub value: Ipv6Addr,
+    /// Whether it is for RoCE v2, which routers pass on.
+    pub is_routable: bool,
+}
+
+impl std::fmt::Display for Port {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{}:{}", self.device, self.number)
+    }
+}
+
+pub fn ports(device: &str) -> Vec<Port> {
+    let folders = std::fs::read_dir(PathBuf::from(ROOT).join(device).join("ports"));
+    let port = |folder: std::fs::DirEntry| {
+        let number = folder.file_name().to_str()?.parse().ok()?;
+        Some(Port { device: device.into(), number, folder: folder.path() })
+    };
+    let mut ports: Vec<_> = folders.into_iter().flatten().flatten().filter_map(port).collect();
+    ports.sort_by_key(|port| port.number);
+    ports
+}
+
+impl Port {
+    fn read(&self, file: &str) -> String {
+        std::fs::read_to_string(self.folder.join(file)).unwrap_or_default().trim().into()
+    }
+
+    /// Why it cannot carry reliable connections now, if it cannot.
+    pub fn obstacle(&self) -> Option<String> {
+        let (kind, state) = (self.read("../../node_type"), self.read("state"));
+        if !kind.starts_with("1:") {
+            Some(format!("it is neither InfiniBand nor RoCE (its type is {kind})"))
+        } else {
+            (!state.starts_with("4:")).then(|| format!("it is not active (its state is {state})"))
+        }
+    }
+
+    pub fn is_ethernet(&self) -> bool {
+        self.read("link_layer") == "Ethernet"
+    }
+
+    /// `None` where the entry is empty, or another network namespace's.
+    pub fn gid(&self, index: u8) -> Option<Gid> {
+        let value: Ipv6Addr = self.read(&format!("gids/{index}")).parse().ok()?;
+        let is_routable = || self.read(&format!("gid_attrs/types/{index}")).ends_with("v2");
+        (value.to_bits() as u64 != 0).then(|| Gid { index, value, is_routable: is_routable() })
+    }
+
+    /// The place of a partition in the port's table. The top bit only tells of full membership.
+    pub fn partition_index(&self, key: u16) -> Option<u16> {
+        let entries = (0..).map_while(|index: u16| {
+            let text = self.read(&format!("pkeys/{index}"));
+            Some((index, u16::from_str_radix(text.strip_prefix("0x")?, 16).ok()?))
+        });
+        let members = entries.filter(|entry| (entry.1 ^ key) & 0x7fff == 0);
+        members.min_by_key(|&(index, found)| (!found, index)).map(|entry| entry.0)
+    }
+}

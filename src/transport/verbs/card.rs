@@ -1,0 +1,164 @@
+//! The plugin's handles, each destroyed after all that was made from it.
+
+use super::table::{BATCH, Completion, Handle, Keys, Limits, PairPlan, Path, Slice, Table, VERSION, Work};
+use crate::sys::plugin;
+use rustix::fd::{BorrowedFd, OwnedFd};
+use rustix::io::{Errno, Result};
+use std::ffi::{CStr, CString};
+use std::ptr::null_mut;
+use std::sync::{Arc, LazyLock};
+
+/// The error says why there is none.
+pub fn table() -> std::result::Result<&'static Table, &'static str> {
+    static TABLE: LazyLock<std::result::Result<&Table, String>> = LazyLock::new(|| {
+        let table = plugin::load("libtagwire-verbs.so", "TAGWIRE_VERBS")?.cast::<Table>();
+        // SAFETY: every version of the table begins with its number, and the plugin stays loaded.
+        match unsafe { table.cast::<u32>().read() } {
+            // SAFETY: as above.
+            VERSION => Ok(unsafe { &*table }),
+            _ => Err("libtagwire-verbs.so is of another release".into()),
+        }
+    });
+    TABLE.as_ref().copied().map_err(String::as_str)
+}
+
+fn checked(errno: i32) -> Result<()> {
+    if errno == 0 { Ok(()) } else { Err(Errno::from_raw_os_error(errno.abs())) }
+}
+
+pub struct Card {
+    table: &'static Table,
+    handle: Handle,
+    pub limits: Limits,
+}
+
+pub struct Registration {
+    card: Arc<Card>,
+    handle: Handle,
+    pub keys: Keys,
+}
+
+pub struct Pair {
+    card: Arc<Card>,
+    handle: Handle,
+    pub plan: PairPlan,
+}
+
+// SAFETY: libibverbs is thread-safe. The same holds for the four that follow.
+unsafe impl Send for Card {}
+// SAFETY: as above.
+unsafe impl Sync for Card {}
+// SAFETY: as above.
+unsafe impl Send for Registration {}
+// SAFETY: as above.
+unsafe impl Sync for Registration {}
+// SAFETY: as above.
+unsafe impl Send for Pair {}
+
+impl Card {
+    /// With at most so many completions and receives. Also gives the descriptor that `arm` is for.
+    pub fn open(
+        table: &'static Table,
+        (device, port): (&str, u8),
+        (completions, receives): (u32, u32),
+    ) -> Result<(Arc<Self>, OwnedFd)> {
+        let name = CString::new(device).map_err(|_| Errno::NODEV)?;
+        let (mut limits, mut handle, mut file) = (Limits::default(), null_mut(), -1);
+        // SAFETY: each call gets what the table asks for, and the card keeps the descriptor open.
+        unsafe {
+            checked((table.open)(name.as_ptr(), port, &mut limits, &mut handle))?;
+            limits.completions = limits.completions.min(completions);
+            limits.receives = limits.receives.min(receives);
+            let card = Arc::new(Self { table, handle, limits });
+            checked((table.equip)(handle, limits.completions, limits.receives, &mut file))?;
+            let file = BorrowedFd::borrow_raw(file);
+            rustix::io::ioctl_fionbio(file, true)?;
+            Ok((card, rustix::io::fcntl_dupfd_cloexec(file, 0)?))
+        }
+    }
+
+    /// # Safety
+    /// While the result lasts, cards may use the memory as `access` allows.
+    pub unsafe fn register(self: &Arc<Self>, start: u64, length: u64, access: u32) -> Result<Registration> {
+        let (mut keys, mut handle) = (Keys::default(), null_mut());
+        // SAFETY: the caller promises it.
+        checked(unsafe { (self.table.register)(self.handle, start, length, access, &mut keys, &mut handle) })?;
+        Ok(Registration { card: self.clone(), handle, keys })
+    }
+
+    /// # Safety
+    /// Each slice is registered, and is the card's until its completion.
+    pub unsafe fn receive(&self, slices: &[Slice]) -> Result<()> {
+        slices.chunks(BATCH).try_for_each(|batch| {
+            // SAFETY: the caller promises it.
+            checked(unsafe { (self.table.receive)(self.handle, batch.as_ptr(), batch.len()) })
+        })
+    }
+
+    /// `None` where the queue has failed.
+    #[inline(always)]
+    pub fn poll<'a>(&self, into: &'a mut [Completion; BATCH]) -> Option<&'a [Completion]> {
+        // SAFETY: there is room for so many.
+        let count = unsafe { (self.table.poll)(self.handle, into.as_mut_ptr(), BATCH) };
+        into.get(..usize::try_from(count).ok()?)
+    }
+
+    pub fn arm(&self) -> Result<()> {
+        // SAFETY: the card is equipped.
+        checked(unsafe { (self.table.arm)(self.handle) })
+    }
+
+    pub fn create_pair(self: &Arc<Self>, mut plan: PairPlan) -> Result<Pair> {
+        let mut handle = null_mut();
+        // SAFETY: the card is equipped.
+        checked(unsafe { (self.table.create_pair)(self.handle, &mut plan, &mut handle) })?;
+        Ok(Pair { card: self.clone(), handle, plan })
+    }
+
+    pub fn status_text(&self, status: u32) -> String {
+        // SAFETY: any status gives a string that lasts.
+        unsafe { CStr::from_ptr((self.table.status_text)(status)) }.to_string_lossy().into()
+    }
+}
+
+impl Pair {
+    pub fn connect(&self, path: &Path) -> Result<()> {
+        // SAFETY: the pair is live.
+        checked(unsafe { (self.card.table.connect)(self.handle, path) })
+    }
+
+    /// # Safety
+    /// The local slice is inline, or is registered and is the card's until the work completes or
+    /// the pair is dropped.
+    #[inline(always)]
+    pub unsafe fn post(&self, work: &Work) -> Result<()> {
+        // SAFETY: the caller promises it.
+        checked(unsafe { (self.card.table.post)(self.handle, work) })
+    }
+
+    pub fn halt(&self) {
+        // SAFETY: the pair is live.
+        unsafe { (self.card.table.halt)(self.handle) }
+    }
+}
+
+impl Drop for Card {
+    fn drop(&mut self) {
+        // SAFETY: its pairs and registrations each held a count.
+        unsafe { (self.table.close)(self.handle) }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        unsafe { (self.card.table.deregister)(self.handle) }
+    }
+}
+
+impl Drop for Pair {
+    fn drop(&mut self) {
+        // SAFETY: this is its last use.
+        unsafe { (self.card.table.destroy_pair)(self.handle) }
+    }
+}

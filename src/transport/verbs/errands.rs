@@ -1,0 +1,230 @@
+//! Exports, and the reads, writes and atomics on a peer's.
+//!
+//! Short data goes through a buffer of the adapter's. Longer data is registered where it lies, and
+//! is striped over the connection's rails.
+
+use super::queue::Cargo;
+use super::registrar::Registered;
+use super::table::{LOCAL_WRITE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Slice, Verb, Work};
+use super::{Stage, Verbs};
+use crate::base::{Blocks, PeerId, Rights};
+use crate::fabric::{Errand, Export, ExportKind, Flight, Hold, Refused, Takeoff};
+use crate::memory::{Data, Run};
+use crate::wire::verbs::{BUFFER_BYTES, Exported};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use zerocopy::FromZeros;
+
+/// Below these, frames are quicker than a registration that is kept, and than one that is not.
+const SHORTEST_EXPORT: u64 = 32 << 10;
+const SHORTEST_UNKEPT: u64 = 64 << 10;
+const SHORTEST_STRIPE: usize = 64 << 10;
+
+/// One errand. It ends when its last leg is dropped, and fails unless each was finished.
+struct Trip {
+    flight: Flight,
+    unfinished: AtomicUsize,
+    memory: Option<Arc<Registered>>,
+}
+
+impl Drop for Trip {
+    fn drop(&mut self) {
+        self.memory = None;
+        self.flight.end(if *self.unfinished.get_mut() == 0 { Ok(()) } else { Err(Refused) });
+    }
+}
+
+/// The part of a trip that one piece of work does.
+pub struct Leg {
+    trip: Arc<Trip>,
+    /// Where the bytes in its cargo's buffer belong.
+    delivery: Option<Run>,
+}
+
+impl Leg {
+    pub fn finish(self, buffer: Option<Slice>) {
+        if let Some((from, to)) = buffer.zip(self.delivery) {
+            // SAFETY: the buffer holds so many bytes, and the caller's is in use until the trip ends.
+            unsafe { (to.start as *mut u8).copy_from(from.address as *const u8, to.length as usize) };
+        }
+        self.trip.unfinished.fetch_sub(1, Relaxed);
+    }
+}
+
+fn export(run: Run, access: u32, registered: Arc<Registered>) -> (Export, Hold) {
+    let (address, length) = (run.start.into(), run.length.into());
+    let mut body = Exported { address, length, access: access.into(), ..Exported::new_zeroed() };
+    body.keys.iter_mut().zip(&registered.parts).for_each(|(key, it)| key.set(it.keys.remote));
+    (Export::new(ExportKind::Verbs, &body), Some(registered))
+}
+
+/// Each run's offset and length, unless they are too many for their bytes or outside the export.
+fn runs_of(blocks: &[Blocks], exported: &Exported) -> Option<Vec<(usize, usize)>> {
+    let length: usize = blocks.iter().map(|blocks| blocks.bytes()).sum();
+    let count: usize = blocks.iter().map(|blocks| blocks.count).sum();
+    let runs = blocks.iter().flat_map(|&blocks| {
+        (0..blocks.count).map(move |at| (blocks.part(at * blocks.length, 1).offset, blocks.length))
+    });
+    let is_inside = |run: &(usize, usize)| (run.0 + run.1) as u64 <= exported.length.get();
+    (count <= 4 + length / 4096).then(|| runs.map(|run| Some(run).filter(is_inside)).collect())?
+}
+
+impl Verbs {
+    pub fn can_fly(&self, peer: PeerId) -> bool {
+        self.connection(peer).is_some_and(|it| it.stage == Stage::Up && !it.is_grounded)
+    }
+
+    pub fn export(&mut self, peer: PeerId, data: &Data) -> Option<(Export, Hold)> {
+        let run = data.run().filter(|run| run.length >= SHORTEST_EXPORT && self.can_fly(peer))?;
+        // SAFETY: the data is a send's.
+        let registered = unsafe { self.registrar.find(&self.adapters, run, REMOTE_READ) }?;
+        Some(export(run, REMOTE_READ, registered))
+    }
+
+    /// A card updates a region only where that is atomic with what the processors do to it.
+    pub fn exhibit(&mut self, run: Run, rights: Rights) -> Option<(Export, Hold)> {
+        let are_global = self.adapters.iter().all(|it| it.card.limits.has_global_atomics);
+        let granted = [
+            (Rights::READ, REMOTE_READ),
+            (Rights::WRITE, REMOTE_WRITE | LOCAL_WRITE),
+            (Rights::ATOMIC, if are_global && run.allocation.is_none() { REMOTE_ATOMIC | LOCAL_WRITE } else { 0 }),
+        ];
+        let access = granted.iter().filter(|it| rights.contains(it.0)).fold(0, |all, it| all | it.1);
+        (access != 0 && run.length > 0).then_some(())?;
+        // SAFETY: the region is exposed with these rights for as long as it keeps the hold.
+        let registered = unsafe { self.registrar.register(&self.adapters, run, access) }?;
+        Some(export(run, access, registered))
+    }
+
+    pub fn transfer(
+        &mut self,
+        peer: PeerId,
+        errand: Errand,
+        data: Option<&mut Data>,
+        (export, blocks): (&Export, &[Blocks]),
+    ) -> Takeoff {
+        let started = || {
+            let exported: Exported = export.body(ExportKind::Verbs).filter(|_| self.can_fly(peer))?;
+            let runs = runs_of(blocks, &exported)?;
+            let length = runs.iter().map(|run| run.1 as u64).sum();
+            let local = match data {
+                Some(data) => Some(Run { length, ..data.run().filter(|it| it.length >= length)? }),
+                None => None,
+            };
+            let (verb, needed, operands) = match errand {
+                Errand::Read => (Verb::Read, REMOTE_READ, [0; 2]),
+                Errand::Write => (Verb::Write, REMOTE_WRITE, [0; 2]),
+                Errand::Add(operand) => (Verb::Add, REMOTE_ATOMIC, [operand, 0]),
+                Errand::CompareSwap { expected, new } => (Verb::CompareSwap, REMOTE_ATOMIC, [expected, new]),
+            };
+            let first = &self.adapters[self.connection(peer)?.rails[0].adapter];
+            let is_aligned = exported.address.get().wrapping_add(runs.first()?.0 as u64) % 8 == 0;
+            let suits = needed != REMOTE_ATOMIC || is_aligned && first.card.limits.has_atomics;
+            (suits && exported.access.get() & needed != 0).then_some(())?;
+            let work = Work { verb, operands, ..Work::default() };
+            match local {
+                Some(local) if local.allocation.is_some() || length > BUFFER_BYTES as u64 => {
+                    self.start_in_place(peer, work, local, (&exported, &runs))
+                }
+                _ => self.start_buffered(peer, work, local, (&exported, &runs)),
+            }
+        };
+        let takeoff = started().unwrap_or(Takeoff::Never);
+        self.pump(peer.index());
+        takeoff
+    }
+
+    /// All on the first rail, in order, so that the last leg stands for them all.
+    fn start_buffered(
+        &mut self,
+        peer: PeerId,
+        work: Work,
+        local: Option<Run>,
+        (exported, runs): (&Exported, &[(usize, usize)]),
+    ) -> Option<Takeoff> {
+        let rail = &mut self.connections[peer.index()].as_mut()?.rails[0];
+        let Some(buffer) = rail.waiting.is_empty().then(|| self.adapters[rail.adapter].borrow()).flatten()
+        else {
+            // With no buffer left, nothing of this peer's may be under way to bring one back.
+            return (!rail.bulk.is_idle()).then_some(Takeoff::Later);
+        };
+        if let Some(from) = local.filter(|_| work.verb == Verb::Write) {
+            // SAFETY: the data is an operation's own, and fits the buffer.
+            unsafe { (buffer.address as *mut u8).copy_from(from.start as *const u8, from.length as usize) };
+        }
+        let (flight, mut address) = (Flight::default(), buffer.address);
+        let trip = Arc::new(Trip { flight: flight.clone(), unfinished: runs.len().into(), memory: None });
+        for (index, &(offset, length)) in runs.iter().enumerate() {
+            let is_last = index + 1 == runs.len();
+            let work = Work {
+                local: Slice { address, length: length as u32, key: buffer.key },
+                remote_address: exported.address.get().wrapping_add(offset as u64),
+                remote_key: exported.keys[rail.their_port].get(),
+                ..work
+            };
+            let delivery = local.filter(|_| is_last && work.verb != Verb::Write);
+            let leg = Some(Leg { trip: trip.clone(), delivery });
+            rail.waiting.push_back((work, Cargo { buffer: is_last.then_some(buffer), leg }));
+            address += length as u64;
+        }
+        Some(Takeoff::Started(flight))
+    }
+
+    fn start_in_place(
+        &mut self,
+        peer: PeerId,
+        work: Work,
+        local: Run,
+        (exported, runs): (&Exported, &[(usize, usize)]),
+    ) -> Option<Takeoff> {
+        (local.length >= SHORTEST_UNKEPT || self.registrar.can_keep(local)).then_some(())?;
+        let access = if work.verb == Verb::Write { 0 } else { LOCAL_WRITE };
+        // SAFETY: the data is an operation's own, and is written only where that is its purpose.
+        let memory = unsafe { self.registrar.find(&self.adapters, local, access) }?;
+        let connection = self.connections[peer.index()].as_mut()?;
+        let (flight, mut address) = (Flight::default(), local.start);
+        let unfinished = 0.into();
+        let trip = Arc::new(Trip { flight: flight.clone(), unfinished, memory: Some(memory.clone()) });
+        let limits = self.adapters.iter().map(|it| it.card.limits.longest_message as usize);
+        let longest = limits.min()?.clamp(SHORTEST_STRIPE, 1 << 30);
+        for &(offset, length) in runs {
+            let stripe = length.div_ceil(connection.rails.len()).next_multiple_of(SHORTEST_STRIPE).min(longest);
+            for at in (0..length).step_by(stripe) {
+                let turn = trip.unfinished.fetch_add(1, Relaxed) % connection.rails.len();
+                let (rail, length) = (&mut connection.rails[turn], stripe.min(length - at) as u32);
+                let work = Work {
+                    local: Slice { address, length, key: memory.parts[rail.adapter].keys.local },
+                    remote_address: exported.address.get().wrapping_add((offset + at) as u64),
+                    remote_key: exported.keys[rail.their_port].get(),
+                    ..work
+                };
+                let leg = Some(Leg { trip: trip.clone(), delivery: None });
+                rail.waiting.push_back((work, Cargo { buffer: None, leg }));
+                address += u64::from(length);
+            }
+        }
+        Some(Takeoff::Started(flight))
+    }
+
+    /// Posts a connection's waiting work, as far as there is room.
+    pub(super) fn pump(&mut self, index: usize) {
+        let Some(Some(connection)) = self.connections.get_mut(index) else { return };
+        for rail in &mut connection.rails {
+            let adapter = &mut self.adapters[rail.adapter];
+            while (connection.is_grounded || rail.bulk.has_room(adapter))
+                && let Some((work, cargo)) = rail.waiting.pop_front()
+            {
+                // Work before it that is still posted may use its buffer, so that is not given back.
+                if !connection.is_grounded {
+                    // SAFETY: the cargo has the buffer, or the leg has the registration.
+                    connection.is_grounded = unsafe { rail.bulk.post(adapter, work, cargo) }.is_err();
+                } else if rail.bulk.is_idle() {
+                    adapter.spare.extend(cargo.buffer);
+                }
+            }
+            if !rail.waiting.is_empty() && !self.backlogged.contains(&index) {
+                self.backlogged.push(index);
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Sends frames over a connection's first rail, and takes the completions of every port.
+
+use super::queue::Cargo;
+use super::table::{BATCH, Completion, Ending, Slice, Work};
+use super::{Stage, Verbs, WorkId};
+use crate::base::{Error, ErrorKind, PeerId};
+use crate::fabric::{Head, Sink, Verdict};
+use crate::wire::verbs::{BUFFER_BYTES, FrameHeader, NOTE};
+use zerocopy::{FromBytes, IntoBytes};
+
+const HEADER_BYTES: usize = size_of::<FrameHeader>();
+pub const LONGEST_PAYLOAD: usize = BUFFER_BYTES - HEADER_BYTES;
+const LONGEST_INLINE: usize = 256;
+/// The buffers that one peer may hold.
+const MOST_BORROWED: usize = 32;
+
+/// # Safety
+/// The slice is a buffer that no card is using.
+unsafe fn bytes_of<'a>(buffer: Slice, length: usize) -> &'a mut [u8] {
+    // SAFETY: the caller promises it.
+    unsafe { std::slice::from_raw_parts_mut(buffer.address as *mut u8, length.min(BUFFER_BYTES)) }
+}
+
+impl Verbs {
+    /// Whether so many bytes would be taken now.
+    pub fn has_room(&self, peer: PeerId, length: usize) -> bool {
+        let rail = self.connection(peer).filter(|it| it.stage == Stage::Up).map(|it| &it.rails[0]);
+        rail.and_then(|rail| Some((rail.frames.as_ref()?, &self.adapters[rail.adapter]))).is_some_and(
+            |(queue, adapter)| {
+                queue.has_room(adapter) && queue.borrowed + length / LONGEST_PAYLOAD < MOST_BORROWED
+            },
+        )
+    }
+
+    pub fn send(
+        &mut self,
+        peer: PeerId,
+        length: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
+    ) -> Option<()> {
+        (length <= LONGEST_PAYLOAD && self.has_room(peer, 0)).then_some(())?;
+        let rail = &mut self.connections[peer.index()].as_mut()?.rails[0];
+        let (queue, adapter) = (rail.frames.as_mut()?, &mut self.adapters[rail.adapter]);
+        let (length, mut inline) = (HEADER_BYTES + length, [0; LONGEST_INLINE]);
+        let is_inline = length <= LONGEST_INLINE.min(queue.pair.plan.longest_inline as usize);
+        let buffer = if is_inline { None } else { Some(adapter.borrow()?) };
+        // SAFETY: it was spare.
+        let bytes = buffer.map_or_else(|| &mut inline[..length], |it| unsafe { bytes_of(it, length) });
+        let (front, payload) = bytes.split_at_mut(HEADER_BYTES);
+        let Some(Head { kind, words }) = fill(payload) else {
+            adapter.spare.extend(buffer);
+            return None;
+        };
+        front.copy_from_slice(FrameHeader { words: words.map(Into::into), kind, reserved: [0; 7] }.as_bytes());
+        let (address, key) = (bytes.as_ptr() as u64, buffer.map_or(0, |buffer| buffer.key));
+        let local = Slice { address, length: length as u32, key };
+        let work = Work { local, is_inline, is_signalled: kind == NOTE, ..Work::default() };
+        // SAFETY: it is inline, or in the cargo.
+        if let Err(errno) = unsafe { queue.post(adapter, work, Cargo { buffer, leg: None }) } {
+            // The data has been taken, so the frame is lost with its connection.
+            self.fail(peer.index(), ErrorKind::PeerLost, format_args!("is gone: a send was refused: {errno}"));
+        }
+        Some(())
+    }
+
+    #[cold]
+    fn fail(&mut self, index: usize, kind: ErrorKind, how: std::fmt::Arguments) {
+        if let Some(connection) = self.connections[index].as_mut().filter(|it| it.stage != Stage::Broken) {
+            self.up -= usize::from(connection.stage == Stage::Up);
+            connection.stage = Stage::Broken;
+            self.failures.push((connection.peer, Error::new(kind, format_args!("{} {how}", connection.name))));
+        }
+    }
+
+    /// Takes a batch from each port. True if there was any.
+    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+        let mut worked = false;
+        for at in 0..self.adapters.len() {
+            worked |= self.poll_adapter(at, sink);
+        }
+        if worked && !self.backlogged.is_empty() {
+            std::mem::take(&mut self.backlogged).into_iter().for_each(|index| self.pump(index));
+        }
+        worked
+    }
+
+    fn poll_adapter(&mut self, at: usize, sink: &mut impl Sink) -> bool {
+        let mut room = [Completion::default(); BATCH];
+        let completions = match self.adapters[at].card.poll(&mut room) {
+            Some([]) => return false,
+            Some(completions) => completions,
+            None => return self.fail_adapter(at, "its completion queue has failed"),
+        };
+        let (mut used, mut count) = ([Slice::default(); BATCH], 0);
+        for completion in completions {
+            match self.adapters[at].received(completion.id) {
+                Some(buffer) => {
+                    self.deliver(at, completion, buffer, sink);
+                    (used[count], count) = (buffer, count + 1);
+                }
+                None => self.retire(at, completion),
+            }
+        }
+        // SAFETY: their frames have been read.
+        let posted = unsafe { self.adapters[at].card.receive(&used[..count]) };
+        posted.is_ok() || self.fail_adapter(at, "it takes no more receives")
+    }
+
+    /// True if it had connections.
+    #[cold]
+    fn fail_adapter(&mut self, at: usize, why: &str) -> bool {
+        let (port, before) = (self.adapters[at].place.port.clone(), self.failures.len());
+        for index in 0..self.connections.len() {
+            if self.connections[index].iter().flat_map(|it| &it.rails).any(|rail| rail.adapter == at) {
+                self.fail(index, ErrorKind::PeerLost, format_args!("is gone with {port}: {why}"));
+            }
+        }
+        self.failures.len() > before
+    }
+
+    #[inline(always)]
+    fn deliver(&mut self, at: usize, completion: &Completion, buffer: Slice, sink: &mut impl Sink) {
+        let Some(&index) = self.adapters[at].owners.get(&completion.pair) else { return };
+        let Some(connection) = &self.connections[index] else { return };
+        // SAFETY: the card has given it back.
+        let frame = FrameHeader::ref_from_prefix(unsafe { bytes_of(buffer, completion.length as usize) });
+        let verdict = match frame {
+            // Its pair has been halted.
+            _ if completion.ending == Ending::Denied => return,
+            Ok((header, _)) if header.kind == NOTE => return,
+            Ok((header, payload)) => {
+                let head = Head { kind: header.kind, words: header.words.map(u64::from) };
+                sink.frame(connection.peer, head, payload)
+            }
+            Err(_) => Verdict::Reject("a frame that does not fit"),
+        };
+        if let Verdict::Reject(what) = verdict {
+            self.adapters[at].owners.remove(&completion.pair);
+            self.fail(index, ErrorKind::Protocol, format_args!("was cut off: it sent {what}"));
+        }
+    }
+
+    #[inline(always)]
+    fn retire(&mut self, at: usize, completion: &Completion) {
+        let WorkId { index, serial, is_bulk } = WorkId::from_bits(completion.id);
+        let connection = self.connections.get_mut(index).and_then(Option::as_mut);
+        let Some(connection) = connection.filter(|it| it.serial == serial) else { return };
+        let Some(number) = connection.rails.iter().position(|rail| rail.adapter == at) else { return };
+        let rail = &mut connection.rails[number];
+        let Some(queue) = (if is_bulk { Some(&mut rail.bulk) } else { rail.frames.as_mut() }) else { return };
+        queue.retire(&mut self.adapters[at], completion.ending);
+        if connection.stage == Stage::Talking {
+            self.end_trial(index, number, completion);
+        } else if is_bulk && completion.ending == Ending::Denied {
+            // A stale key has that effect. Frames still work, and carry everything from now on.
+            connection.is_grounded = true;
+        } else if completion.ending != Ending::Done {
+            let status = self.adapters[at].card.status_text(completion.status);
+            self.fail(index, ErrorKind::PeerLost, format_args!("is gone: its connection has failed: {status}"));
+        }
+    }
+}

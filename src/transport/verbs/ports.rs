@@ -1,0 +1,98 @@
+//! Which ports a worker uses, and with which address and partition.
+
+use super::card;
+use crate::base::{Error, ErrorKind, Result};
+use crate::sys::devices::{self, Device, DeviceKind};
+use crate::sys::rdma::{self, Gid, Port};
+use crate::wire::verbs::MOST_PORTS;
+use std::cmp::Reverse;
+
+/// Of ports that are equally good, a worker that names none uses so many.
+const USUAL_PORTS: usize = 2;
+
+/// What a site may set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub gid_index: Option<u8>,
+    pub partition_key: Option<u16>,
+    pub service_level: u8,
+    pub traffic_class: u8,
+}
+
+#[derive(Clone)]
+pub struct Place {
+    pub port: Port,
+    pub is_ethernet: bool,
+    pub gid: Gid,
+    pub partition_index: u16,
+}
+
+/// A port, and how it would be used or why it cannot be.
+pub struct Survey {
+    pub device: Device,
+    pub port: Port,
+    pub place: Result<Place>,
+}
+
+fn place_of(port: &Port, options: &Options) -> Result<Place> {
+    let unusable = |why: &str| Error::new(ErrorKind::Unreachable, why);
+    let unfit = |why: String| Error::new(ErrorKind::InvalidSetting, why);
+    port.obstacle().map_or(Ok(()), |why| Err(unusable(&why)))?;
+    card::table().map_err(unusable)?;
+    let is_ethernet = port.is_ethernet();
+    // On Ethernet, the address that most switches and routers carry.
+    let merit = |gid: &Gid| {
+        let is_mapped = gid.value.to_ipv4_mapped().is_some();
+        (gid.is_routable, is_mapped, !gid.value.is_unicast_link_local(), Reverse(gid.index))
+    };
+    let last = if is_ethernet { u8::MAX } else { 0 };
+    let gid = match options.gid_index {
+        Some(index) => port
+            .gid(index)
+            .ok_or_else(|| unfit(format!("TAGWIRE_GID_INDEX is {index}, and it has no such GID"))),
+        None => ((0..=last).filter_map(|index| port.gid(index)).max_by_key(merit))
+            .ok_or_else(|| unusable("it has no GID in this network namespace")),
+    }?;
+    let partition_index = options.partition_key.map_or(Ok(0), |key| {
+        port.partition_index(key)
+            .ok_or_else(|| unfit(format!("TAGWIRE_PKEY is {key:#x}, and it is not a member")))
+    })?;
+    Ok(Place { port: port.clone(), is_ethernet, gid, partition_index })
+}
+
+/// Every port, the fastest and then the nearest first. A name is a device's, or a port's as in
+/// `mlx5_0:1`; with none, all are meant.
+pub fn survey(names: &[String], options: &Options) -> Result<Vec<Survey>> {
+    let mut devices = devices::list()?;
+    devices.retain(|device| device.kind == DeviceKind::Rdma);
+    devices.sort_by_key(|device| (rank(device), device.name.clone()));
+    let ports = devices.iter().flat_map(|it| rdma::ports(&it.name).into_iter().map(move |port| (it, port)));
+    let survey = |(device, port): (&Device, Port)| {
+        let own = [device.name.clone(), port.to_string()];
+        let is_named = |name: &String| own.iter().any(|own| own.eq_ignore_ascii_case(name));
+        let place = match names.is_empty() || names.iter().any(is_named) {
+            true => place_of(&port, options),
+            false => Err(Error::new(ErrorKind::Unreachable, "TAGWIRE_DEVICES leaves it out")),
+        };
+        Survey { device: device.clone(), port, place }
+    };
+    Ok(ports.map(survey).collect())
+}
+
+fn rank(device: &Device) -> (Reverse<Option<u32>>, u32) {
+    (Reverse(device.speed), device.distance.unwrap_or(u32::MAX))
+}
+
+/// Fails where a site's setting suits no port.
+pub fn choose(surveys: &[Survey], are_named: bool) -> Result<Vec<Place>> {
+    let mut usable = surveys.iter().filter_map(|it| Some((rank(&it.device), it.place.clone().ok()?))).peekable();
+    let Some(&(best, _)) = usable.peek() else {
+        let unfit = surveys.iter().find_map(|Survey { port, place, .. }| {
+            let error = place.clone().err().filter(|it| it.kind() == ErrorKind::InvalidSetting)?;
+            Some(error.within(port))
+        });
+        return unfit.map_or(Ok(Vec::new()), Err);
+    };
+    let chosen = usable.filter(|(rank, _)| are_named || *rank == best).map(|it| it.1);
+    Ok(chosen.take(if are_named { MOST_PORTS } else { USUAL_PORTS }).collect())
+}

@@ -1,0 +1,114 @@
+//! How two workers move a connection from its socket to queue pairs, and what goes over those.
+//!
+//! Each side sends three notes over the socket, as frames of the kind [`NOTE`]: [`OFFER`],
+//! [`CONNECTED`] and [`PROVEN`]. A note's first word is its step. A side without ports only answers
+//! an offer, with an empty one, and that ends the exchange.
+
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+/// No engine sees a frame of this kind. Over a pair it is empty, and only there to be acknowledged.
+pub const NOTE: u8 = 0x7f;
+
+/// Second word: one where the socket may carry data. Payload: a [`PortOffer`] for each port.
+pub const OFFER: u64 = 1;
+/// Second word: a bit for each of [`rails`] whose pairs are ready for the peer's.
+pub const CONNECTED: u64 = 2;
+/// Second word: a bit for each rail that has carried a trial write.
+pub const PROVEN: u64 = 3;
+
+pub const MOST_PORTS: usize = 4;
+
+/// The bytes that a receive has room for, with its [`FrameHeader`].
+pub const BUFFER_BYTES: usize = 8 << 10;
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct FrameHeader {
+    pub words: [U64; 2],
+    pub kind: u8,
+    pub reserved: [u8; 7],
+}
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct PortOffer {
+    pub gid: [u8; 16],
+    /// The pair for frames, and the pair for reads, writes and atomics.
+    pub pairs: [U32; 2],
+    /// The number of each pair's first packet.
+    pub first_packet: U32,
+    pub lid: U16,
+    /// 128 bytes times two to this power.
+    pub mtu: u8,
+    pub reads: u8,
+    pub is_ethernet: u8,
+    pub needs_global_route: u8,
+}
+
+/// The body of an export.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Exported {
+    pub address: U64,
+    pub length: U64,
+    /// As libibverbs numbers it.
+    pub access: U32,
+    /// In the order of the offer's ports.
+    pub keys: [U32; MOST_PORTS],
+}
+
+/// Matches the ports of two offers, so that both sides find the same list: each entry has an index
+/// of ours and one of theirs. Ports whose addresses begin most alike go together.
+pub fn rails(ours: &[PortOffer], theirs: &[PortOffer]) -> Vec<(usize, usize)> {
+    if ours.as_bytes() > theirs.as_bytes() {
+        return rails(theirs, ours).into_iter().map(|(theirs, ours)| (ours, theirs)).collect();
+    }
+    let mut candidates = Vec::new();
+    for (left, own) in ours.iter().enumerate() {
+        for (right, other) in theirs.iter().enumerate().filter(|it| it.1.is_ethernet == own.is_ethernet) {
+            let differing = u128::from_be_bytes(own.gid) ^ u128::from_be_bytes(other.gid);
+            // On InfiniBand, only the first half names the subnet.
+            let differing = if own.is_ethernet != 0 { differing } else { differing >> 64 << 64 };
+            candidates.push((differing.checked_ilog2(), left, right));
+        }
+    }
+    candidates.sort();
+    let mut rails: Vec<(usize, usize)> = Vec::new();
+    for (_, left, right) in candidates {
+        if rails.iter().all(|rail| rail.0 != left && rail.1 != right) {
+            rails.push((left, right));
+        }
+    }
+    rails
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::net::Ipv6Addr;
+    use zerocopy::FromZeros;
+
+    fn offers(ports: &[(&str, u8)]) -> Vec<PortOffer> {
+        let offer = |&(gid, is_ethernet): &(&str, u8)| {
+            let gid = gid.parse::<Ipv6Addr>().unwrap().octets();
+            PortOffer { gid, is_ethernet, ..PortOffer::new_zeroed() }
+        };
+        ports.iter().map(offer).collect()
+    }
+
+    #[test]
+    fn both_sides_pair_ports_of_one_network() {
+        let ours = offers(&[("::ffff:10.1.0.5", 1), ("fe80::9", 0), ("::ffff:10.2.0.5", 1), ("fe80::1", 0)]);
+        let theirs = offers(&[("::ffff:10.2.0.6", 1), ("::ffff:10.1.0.7", 1), ("fe80::2", 0)]);
+        assert_eq!(rails(&ours, &theirs), [(1, 2), (0, 1), (2, 0)]);
+        assert_eq!(rails(&theirs, &ours), [(2, 1), (1, 0), (0, 2)]);
+        assert_eq!(rails(&ours[..1], &theirs[2..]), []);
+    }
+
+    #[test]
+    fn layouts_are_pinned() {
+        let sizes = [size_of::<FrameHeader>(), size_of::<PortOffer>(), size_of::<Exported>()];
+        assert_eq!(sizes, [24, 34, 36]);
+    }
+}
