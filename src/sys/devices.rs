@@ -1,5 +1,6 @@
 //! The network devices of this process's network namespace.
 
+use super::numa;
 use crate::base::{Error, ErrorKind, Result};
 use if_addrs::IfAddr;
 use std::net::IpAddr;
@@ -45,6 +46,9 @@ pub struct Device {
     pub name: String,
     pub kind: DeviceKind,
     pub numa_node: Option<u32>,
+    /// From the NUMA node of the thread that listed it: 10 for the same node, and more for another.
+    /// `None` where the device has no node, or the thread may run on several.
+    pub distance: Option<u32>,
     /// Megabits a second, where the driver tells.
     pub speed: Option<u32>,
     /// Without link-local ones, which mean nothing to another host.
@@ -70,6 +74,8 @@ pub fn list() -> Result<Vec<Device>> {
     let interfaces = if_addrs::get_if_addrs().map_err(|error| {
         Error::new(ErrorKind::Resource, format_args!("cannot list the network devices: {error}"))
     })?;
+    let home = numa::home_node();
+    let distance_to = |node: Option<u32>| numa::distance(home?, node?);
     let mut devices: Vec<Device> = Vec::new();
     for interface in interfaces
         .into_iter()
@@ -94,13 +100,22 @@ pub fn list() -> Result<Vec<Device>> {
         };
         let (numa_node, speed) =
             (number(&folder.join("device/numa_node")), number(&folder.join("speed")));
-        devices.push(Device { name: name.into(), kind, numa_node, speed, addresses: vec![subnet] });
+        devices.push(Device {
+            name: name.into(),
+            kind,
+            numa_node,
+            distance: distance_to(numa_node),
+            speed,
+            addresses: vec![subnet],
+        });
     }
     for folder in std::fs::read_dir("/sys/class/infiniband").into_iter().flatten().flatten() {
+        let numa_node = number(&folder.path().join("device/numa_node"));
         devices.push(Device {
             name: folder.file_name().to_string_lossy().into_owned(),
             kind: DeviceKind::Rdma,
-            numa_node: number(&folder.path().join("device/numa_node")),
+            numa_node,
+            distance: distance_to(numa_node),
             speed: number(&folder.path().join("ports/1/rate")).map(|gigabits| gigabits * 1000),
             addresses: Vec::new(),
         });

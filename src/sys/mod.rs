@@ -7,6 +7,7 @@ pub mod devices;
 pub mod host;
 pub mod log;
 pub mod mapping;
+pub mod numa;
 pub mod poller;
 pub mod process;
 pub mod socket;

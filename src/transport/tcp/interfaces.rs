@@ -7,6 +7,7 @@ use crate::sys::{refused, tcp};
 use crate::wire::address::{Address, Candidate, MOST_CANDIDATES};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
+use std::cmp::Reverse;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
@@ -36,7 +37,7 @@ impl Interfaces {
     pub fn open(options: &Options) -> Result<(Self, Vec<(OwnedFd, Candidate)>)> {
         let mut devices = devices::select(&options.devices)?;
         devices.sort_by_key(|device| {
-            std::cmp::Reverse((device.kind == DeviceKind::Loopback, merit(device)))
+            Reverse((device.kind == DeviceKind::Loopback, merit(device), nearness(device)))
         });
         let mut listeners = Vec::new();
         for device in &devices {
@@ -102,15 +103,19 @@ impl Interfaces {
         let same_stack =
             own.place.host == peer.place.host && own.place.network == peer.place.network;
         let mut ranked = Vec::new();
-        for &Candidate { address: to, merit } in &peer.tcp {
+        // Of its equally fast devices, a peer lists the nearest first.
+        for (listed, &Candidate { address: to, merit }) in peer.tcp.iter().enumerate() {
             // From elsewhere, an address that this host has too, like a container bridge's, leads here.
             let leads_here = self.leads_here(to.ip());
             let Some((on_link, from)) = self.way_to(to.ip()) else { continue };
             if leads_here && !same_stack && !unknown {
                 continue;
             }
+            let is_loopback = same_stack && to.ip().is_loopback();
+            let through = self.subnets().find(|(_, subnet)| subnet.contains(to.ip()));
+            let near = through.and_then(|(device, _)| nearness(device));
             ranked.push((
-                (same_stack && to.ip().is_loopback(), on_link, merit, to.is_ipv4()),
+                (is_loopback, on_link, merit, near, to.is_ipv4(), Reverse(listed)),
                 Attempt { to, from },
             ));
         }
@@ -125,6 +130,11 @@ impl Interfaces {
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked.into_iter().map(|(_, attempt)| attempt).collect()
     }
+}
+
+/// Greater for a nearer device, and least where the distance is unknown.
+fn nearness(device: &Device) -> Option<Reverse<u32>> {
+    device.distance.map(Reverse)
 }
 
 /// A virtual device's stated speed means nothing, so any hardware comes before it.
