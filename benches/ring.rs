@@ -6,7 +6,7 @@ use tagwire::internals::Head;
 use tagwire::internals::ring::{LONGEST_PAYLOAD, Payload, Reader, Writer};
 
 fn ring(criterion: &mut Criterion) {
-    let (mut writer, file) = Writer::create(64 << 10).unwrap();
+    let (mut writer, file) = Writer::create(64 << 10, None).unwrap();
     let mut reader = Reader::adopt(file).unwrap();
     let mut group = criterion.benchmark_group("ring");
     for length in [0, 8, 32, 33, 256, 1024, LONGEST_PAYLOAD] {

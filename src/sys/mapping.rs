@@ -1,6 +1,6 @@
 //! Shared memory that has no name, cannot shrink, and has all its pages.
 
-use super::refused;
+use super::{numa, refused};
 use crate::base::{Error, ErrorKind, Result};
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
@@ -20,9 +20,20 @@ impl Mapping {
     /// Zeroed memory, and the descriptor that shares it. Running out is an error here, not a
     /// SIGBUS later.
     pub fn create(name: &str, length: usize) -> Result<(Self, OwnedFd)> {
+        Self::create_on(None, name, length)
+    }
+
+    /// Like [`Self::create`], with the pages on a NUMA node if the kernel will put them there.
+    pub fn create_on(node: Option<u32>, name: &str, length: usize) -> Result<(Self, OwnedFd)> {
         let failed = refused("create shared memory");
         let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .map_err(&failed)?;
+        // A file takes a policy only through a mapping, and needs it before it has pages.
+        if let Some(node) = node
+            && let Ok(empty) = Self::map(file.as_fd(), length)
+        {
+            numa::prefer(empty.start(), length, node);
+        }
         retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, length as u64))
             .map_err(&failed)?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)

@@ -103,13 +103,15 @@ pub struct Address {
     pub place: Place,
     /// Whether the worker takes shared-memory connections.
     pub shm: bool,
+    /// The NUMA node on which it wants the rings that it reads.
+    pub node: Option<u32>,
     pub tcp: Vec<Candidate>,
 }
 
 impl Address {
     /// What is known of a worker that made contact first.
     pub fn of_caller(identity: Identity) -> Self {
-        Self { identity, place: Place::new_zeroed(), shm: false, tcp: Vec::new() }
+        Self { identity, place: Place::new_zeroed(), shm: false, node: None, tcp: Vec::new() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -121,7 +123,7 @@ impl Address {
             entries.extend_from_slice(value);
         };
         if self.shm {
-            add(SHARED_MEMORY_ENTRY, &[]);
+            add(SHARED_MEMORY_ENTRY, self.node.map(U32::new).as_slice().as_bytes());
         }
         for Candidate { address, merit } in &self.tcp {
             let wide = match address.ip() {
@@ -169,6 +171,7 @@ impl Address {
             let (value, rest) = rest.split_at_checked(entry.length.into()).ok_or_else(cut)?;
             if entry.kind == SHARED_MEMORY_ENTRY {
                 address.shm = true;
+                address.node = U32::read_from_prefix(value).ok().map(|(node, _)| node.get());
             } else if entry.kind == TCP_ENTRY && address.tcp.len() < MOST_CANDIDATES {
                 let (found, _) = TcpEntry::read_from_prefix(value).map_err(|_| cut())?;
                 let at =
@@ -190,6 +193,7 @@ mod tests {
             identity: Identity::new([1; 16], [2; 16], "rank 7").unwrap(),
             place: Place { host: [3; 16], network: 4.into(), user: 5.into() },
             shm: true,
+            node: Some(7),
             tcp: ["127.0.0.1:9", "[::1]:10"]
                 .map(|at| Candidate { address: at.parse().unwrap(), merit: 6 })
                 .into(),
@@ -199,7 +203,7 @@ mod tests {
     #[test]
     fn survives_padding_and_unknown_entries() {
         let mut bytes = sample().encode();
-        assert_eq!(bytes.len(), 156);
+        assert_eq!(bytes.len(), 160);
         bytes.extend([99, 0, 2, 0, 5, 5]);
         bytes[6] += 6;
         bytes.extend([0xff; 9]);

@@ -23,6 +23,8 @@ pub struct Hello {
     pub bell: U32,
     /// What the receiver calls this connection, if it came through a listener; or else zeros.
     pub alias: WorkerId,
+    /// One more than the sender's NUMA node, or zero.
+    node: U32,
     /// A MAC of all the above under the receiver's secret.
     proof: [u8; 16],
 }
@@ -34,6 +36,7 @@ impl Hello {
         probe: u64,
         bell: u32,
         alias: WorkerId,
+        node: Option<u32>,
     ) -> Self {
         let mut hello = Self {
             magic: MAGIC,
@@ -43,10 +46,16 @@ impl Hello {
             probe: probe.into(),
             bell: bell.into(),
             alias,
+            node: node.map_or(0, |node| node + 1).into(),
             proof: [0; 16],
         };
         hello.proof = hello.proof_for(receiver);
         hello
+    }
+
+    /// Where the sender wants the ring that it reads.
+    pub fn node(&self) -> Option<u32> {
+        self.node.get().checked_sub(1)
     }
 
     fn proof_for(&self, receiver: &Identity) -> [u8; 16] {
@@ -76,8 +85,8 @@ mod tests {
     #[test]
     fn only_an_intact_hello_under_the_right_secret_passes() {
         let worker = |seed| Identity::new([seed; 16], [seed + 1; 16], "").unwrap();
-        let hello = Hello::new(worker(1), &worker(3), 4096, 5, [6; 16]);
-        assert_eq!(hello.as_bytes().len(), 116);
+        let hello = Hello::new(worker(1), &worker(3), 4096, 5, [6; 16], Some(0));
+        assert_eq!((hello.as_bytes().len(), hello.node()), (120, Some(0)));
         assert!(Hello::check(hello.as_bytes(), &worker(3)).is_ok());
         assert!(Hello::check(hello.as_bytes(), &worker(5)).is_err());
         for at in 0..size_of::<Hello>() {

@@ -62,9 +62,11 @@ impl Mesh {
             network: host::network_namespace().into(),
             user: host::user().into(),
         };
-        let mut address = Address { identity, place, shm: allowed.shm, tcp: Vec::new() };
+        let mut address =
+            Address { identity, place, shm: allowed.shm, node: None, tcp: Vec::new() };
         let log = Log { level, worker: identity.name() };
         let local = Local::new(identity, allowed, poller.clone(), log.clone())?;
+        address.node = local.node;
         let network = match allowed
             .tcp
             .then(|| Network::new(&mut address, options, poller.clone(), log.clone()))
@@ -266,7 +268,7 @@ impl Fabric for Mesh {
         let identity = &entry.address.identity;
         let costs = match self.network.as_mut().filter(|_| route == Route::Network) {
             Some(network) => network.open(peer, &entry.address).map(|()| tcp::COSTS),
-            None => (self.local.open(peer, identity, entry.other_alias()))
+            None => (self.local.open(peer, &entry.address, entry.other_alias()))
                 .map(|()| Costs { own: identity.id == self.address.identity.id, ..shm::COSTS }),
         };
         let costs = costs

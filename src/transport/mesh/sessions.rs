@@ -101,9 +101,7 @@ impl Mesh {
             (None, _)
                 if self.allowed.shm && entry.address.identity.id != self.address.identity.id =>
             {
-                self.local
-                    .open(peer, &entry.address.identity, entry.other_alias())
-                    .map(|()| Route::Local)?
+                self.local.open(peer, &entry.address, entry.other_alias()).map(|()| Route::Local)?
             }
             (Some(socket), Some(network)) => {
                 network.adopt(peer, &entry.address, socket).map(|()| Route::Network)?

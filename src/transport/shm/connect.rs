@@ -86,13 +86,13 @@ fn adopt(hello: &Hello, [ring, station]: [OwnedFd; 2]) -> Result<Inbound> {
 
 impl Local {
     /// Fails only for want of this process's own resources, and can then be tried again.
-    pub fn open(&mut self, peer: PeerId, identity: &Identity, alias: WorkerId) -> Result<()> {
+    pub fn open(&mut self, peer: PeerId, address: &Address, alias: WorkerId) -> Result<()> {
         if self.link(peer).is_some() {
             return Ok(());
         }
-        let mut link = Link::new(peer, *identity, alias);
-        if identity.id == self.identity.id {
-            let (writer, file) = self.create_ring(peer)?;
+        let mut link = Link::new(peer, address.identity, address.node, alias);
+        if link.identity.id == self.identity.id {
+            let (writer, file) = self.create_ring(&link)?;
             let station = Station::adopt(&self.station_file)?;
             link.inbound =
                 Some(Inbound { reader: Reader::adopt(file)?, station, bell: peer.index() });
@@ -114,9 +114,9 @@ impl Local {
             .line(Level::Info, format_args!("path to {} is {}", link.identity.name(), link.path()));
     }
 
-    fn create_ring(&self, peer: PeerId) -> Result<(Writer, OwnedFd)> {
-        let (writer, file) =
-            Writer::create(if peer.index() < ROOMY_LINKS { ROOMY_RING } else { LEAN_RING })?;
+    fn create_ring(&self, link: &Link) -> Result<(Writer, OwnedFd)> {
+        let capacity = if link.peer.index() < ROOMY_LINKS { ROOMY_RING } else { LEAN_RING };
+        let (writer, file) = Writer::create(capacity, link.node)?;
         writer.header().writer.0.enrolled.store(self.enrolled.into(), Relaxed);
         Ok((writer, file))
     }
@@ -126,7 +126,7 @@ impl Local {
         if link.writer.is_some() || link.ending.is_some() {
             return Ok(());
         }
-        let (writer, ring) = link.unsent.take().map_or_else(|| self.create_ring(link.peer), Ok)?;
+        let (writer, ring) = link.unsent.take().map_or_else(|| self.create_ring(link), Ok)?;
         if link.sockets.is_empty() {
             self.dial(link)?;
         }
@@ -137,6 +137,7 @@ impl Local {
             probe,
             (link.peer.index() % BELLS) as u32,
             link.alias,
+            self.node,
         );
         let files = [ring.as_fd(), self.station_file.as_fd()];
         match link
@@ -325,8 +326,9 @@ impl Local {
         let Some(peer) = admitted else { return socket::hang_up(socket) };
         sink.joined(peer);
         let existing = self.links.get_mut(peer.index()).and_then(Option::take);
-        let mut link = existing
-            .unwrap_or_else(|| Link::new(peer, hello.sender, directory[peer].other_alias()));
+        let mut link = existing.unwrap_or_else(|| {
+            Link::new(peer, hello.sender, hello.node(), directory[peer].other_alias())
+        });
         let renamed = socket.rename(Token::Link(peer.index()).bits());
         if let Err(error) = self.attach(&mut link, socket).and(renamed) {
             self.log.line(

@@ -41,6 +41,8 @@ pub struct Link {
     /// The reader's position at the last sweep.
     pub swept_at: u64,
     pub identity: Identity,
+    /// The peer's NUMA node, on which the outbound ring is to lie.
+    pub node: Option<u32>,
     /// For this side's hello.
     pub alias: WorkerId,
     /// The outbound ring, while its hello waits.
@@ -59,7 +61,7 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn new(peer: PeerId, identity: Identity, alias: WorkerId) -> Self {
+    pub fn new(peer: PeerId, identity: Identity, node: Option<u32>, alias: WorkerId) -> Self {
         Self {
             peer,
             writer: None,
@@ -71,6 +73,7 @@ impl Link {
             traffic: (0, 0),
             swept_at: 0,
             identity,
+            node,
             alias,
             unsent: None,
             sockets: Vec::new(),

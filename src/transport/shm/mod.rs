@@ -20,7 +20,7 @@ use crate::fabric::{Costs, Head, Sink};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::{Poller, Watched};
-use crate::sys::{clock, refused, socket};
+use crate::sys::{clock, numa, refused, socket};
 use crate::wire::address::{Identity, WorkerId};
 
 use link::Link;
@@ -84,6 +84,8 @@ pub struct Local {
     /// This worker's id, where peers can read it.
     probe: Box<WorkerId>,
     identity: Identity,
+    /// The NUMA node on which peers are to put the rings that this worker reads.
+    pub node: Option<u32>,
     allowed: Transports,
     poller: Arc<Poller>,
     log: Log,
@@ -127,6 +129,7 @@ impl Local {
             stall: Stall::default(),
             probe: Box::new(identity.id),
             identity,
+            node: numa::home_among_several(),
             allowed,
             poller,
             log,

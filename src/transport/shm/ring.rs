@@ -145,12 +145,12 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// `capacity` is a power of two from 16 KiB to 1 MiB.
-    pub fn create(capacity: usize) -> Result<(Self, OwnedFd)> {
+    /// `capacity` is a power of two from 16 KiB to 1 MiB. `node` is the reader's.
+    pub fn create(capacity: usize, node: Option<u32>) -> Result<(Self, OwnedFd)> {
         assert!(capacity.is_power_of_two() && (SMALLEST..=LARGEST).contains(&capacity));
         // Never zero, which fresh memory holds, and centuries away from overflow.
         let position = (u64::from_ne_bytes(host::random()?) >> 2 | 1 << 62) & !(LINE as u64 - 1);
-        let (mapping, file) = Mapping::create("tagwire-ring", capacity + OVERHEAD)?;
+        let (mapping, file) = Mapping::create_on(node, "tagwire-ring", capacity + OVERHEAD)?;
         let ring = Ring { mapping, mask: (capacity - LINE) as u64, position };
         ring.header().setup.0.label.write(MAGIC, capacity + OVERHEAD);
         ring.header().setup.0.start.store(position, Relaxed);
@@ -355,7 +355,7 @@ mod tests {
     use memoffset::offset_of;
 
     fn pair() -> (Writer, Reader) {
-        let (writer, file) = Writer::create(SMALLEST).unwrap();
+        let (writer, file) = Writer::create(SMALLEST, None).unwrap();
         (writer, Reader::adopt(file).unwrap())
     }
 
