@@ -25,6 +25,7 @@ STAGE := build/stage
 LIBRARY := $(STAGE)/lib/libtagwire.so.$(VERSION)
 PML := $(STAGE)/lib/tagwire/openmpi-$(OMPI_SERIES)/mca_pml_tagwire.so
 OSC := $(dir $(PML))mca_osc_tagwire.so
+VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
 WITH_STAGE := PATH="$$PWD/$(STAGE)/bin:$$PATH"
 WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
@@ -43,11 +44,11 @@ GPU_CHECK := build/gpu-check
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: all cargo check-mpi run test install lint header conformance gpu-check bench \
+.PHONY: all cargo verbs check-mpi run test install lint header conformance gpu-check bench \
         microbench clean setup-build setup-test setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
-     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML) $(OSC)
+     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML) $(OSC) verbs
 
 setup-build setup-test setup-bench: setup-%:
 	@scripts/setup $*
@@ -106,6 +107,14 @@ clean:
 cargo:
 	cargo build --release --locked --workspace
 $(RELEASE)/tagwire $(RELEASE)/libtagwire.so $(RELEASE)/libtagwire.a: cargo ;
+
+# The library works without it.
+verbs:
+	@if scripts/check-verbs; then \
+	    cargo build --release --locked --manifest-path plugins/verbs/Cargo.toml \
+	        --target-dir $(CARGO_TARGET_DIR)/plugins && \
+	    install -C -D $(CARGO_TARGET_DIR)/plugins/release/libtagwire_verbs.so $(VERBS); \
+	fi
 
 # `install` unlinks a file before writing it, so a running job keeps the one that it mapped.
 $(STAGE)/bin/tagwire: $(RELEASE)/tagwire

@@ -128,6 +128,11 @@ enum tagwire_worker_flags
      * Several threads may call the worker at once. While only one does, this costs next to nothing.
      */
     TAGWIRE_WORKER_THREAD_SAFE = 1,
+    /**
+     * The process calls tagwire_memory_released for all pages that it unmaps or replaces while the
+     * worker lasts. The worker may then keep any memory registered with an RDMA adapter.
+     */
+    TAGWIRE_WORKER_RELEASES_ARE_REPORTED = 2,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -890,6 +895,12 @@ int32_t tagwire_worker_has_cuda(struct tagwire_worker *worker);
 tagwire_status tagwire_memory_query(struct tagwire_worker *worker,
                                     const void *pointer,
                                     uint64_t *memory);
+
+/**
+ * For a runtime that hooks munmap, brk and their kin: these pages are about to be unmapped or
+ * replaced. See TAGWIRE_WORKER_RELEASES_ARE_REPORTED. It takes no lock and allocates nothing.
+ */
+void tagwire_memory_released(const void *start, uint64_t length);
 
 /**
  * Writes up to `capacity` of the devices that a worker can be given, and sets `count` to how many

@@ -76,7 +76,8 @@ static struct {
     char *value;
 } parameters[] = {
     {"transports", NULL}, {"devices", NULL},           {"tcp_ports", NULL},   {"keepalive", NULL},
-    {"log", NULL},        {"unexpected_budget", NULL}, {"single_copy", NULL},
+    {"log", NULL},        {"unexpected_budget", NULL}, {"single_copy", NULL}, {"cuda", NULL},
+    {"gid_index", NULL},  {"pkey", NULL},              {"service_level", NULL}, {"traffic_class", NULL},
 };
 
 enum { PARAMETERS = sizeof parameters / sizeof *parameters };
@@ -124,7 +125,8 @@ tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker)
     snprintf(name, sizeof name, "rank %u (pid %d)", (unsigned)OMPI_PROC_MY_NAME->vpid, (int)getpid());
     tagwire_worker_options options = {
         .size = sizeof options,
-        .flags = pml.threads ? TAGWIRE_WORKER_THREAD_SAFE : 0,
+        .flags = (pml.threads ? TAGWIRE_WORKER_THREAD_SAFE : 0) |
+                 (pml_watch_releases(context) ? TAGWIRE_WORKER_RELEASES_ARE_REPORTED : 0),
         .name = name,
         .host_progress = pml_host_progress,
     };
@@ -141,6 +143,7 @@ static int finalize(void)
     pml_requests_close();
     tagwire_worker_destroy(pml.worker);
     pml.worker = NULL;
+    pml_unwatch_releases();
     return OMPI_SUCCESS;
 }
 
@@ -156,6 +159,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
     tagwire_status status = pml_create_worker(NULL, &pml.worker);
     if (status != TAGWIRE_OK) {
         pml_error(status);
+        pml_unwatch_releases();
         pml_requests_close();
         return NULL;
     }

@@ -7,6 +7,7 @@ use crate::memory::cuda;
 use crate::sys::devices::{self, Device, DeviceKind};
 use crate::sys::host;
 use crate::transport::shm;
+use crate::transport::verbs::ports;
 
 /// Holds the settings, and makes workers. A worker does not need its context to stay.
 #[derive(Clone, Debug)]
@@ -53,6 +54,18 @@ impl Context {
             info("shm", format!("memory of {}", host::name()), allowed.shm, shm::obstacle),
             info("cma", format!("processes of {}", host::name()), allowed.cma, shm::cma_obstacle),
         ];
+        let surveys =
+            ports::survey(&self.settings.tcp.devices, &self.settings.verbs).unwrap_or_default();
+        if surveys.is_empty() {
+            let obstacle = || Some("there is no RDMA adapter".into());
+            all.push(info("verbs", "no device".into(), allowed.verbs, obstacle));
+        }
+        for ports::Survey { device, port, place } in surveys {
+            let mut row =
+                info("verbs", format!("port {} of {device}", port.number), allowed.verbs, || None);
+            row.unusable = row.unusable.or(place.err().map(|error| error.to_string()));
+            all.push(row);
+        }
         match devices::select(&self.settings.tcp.devices)
             .and_then(|chosen| Ok((chosen, devices::list()?)))
         {

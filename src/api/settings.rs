@@ -4,7 +4,7 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::protocol::Config;
 use crate::sys::log::Level;
 use crate::sys::poller::Poller;
-use crate::transport::{Mesh, Transports, tcp};
+use crate::transport::{Mesh, Transports, tcp, verbs};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,7 @@ const LONGEST_VALUE: usize = 1024;
 pub struct Settings {
     pub(crate) transports: Transports,
     pub(crate) tcp: tcp::Options,
+    pub(crate) verbs: verbs::Options,
     pub(crate) log: Level,
     pub(crate) engine: Config,
     pub(crate) cuda: CudaUse,
@@ -56,17 +57,18 @@ const SINGLE_COPY: [(&str, bool); 2] = [("auto", false), ("always", true)];
 const CUDA: [(&str, CudaUse); 3] =
     [("on", CudaUse::On), ("staged", CudaUse::Staged), ("off", CudaUse::Off)];
 type Switch = fn(&mut Transports) -> &mut bool;
-const TRANSPORTS: [(&str, Switch); 4] = [
+const TRANSPORTS: [(&str, Switch); 5] = [
     ("self", |all| &mut all.own),
     ("shm", |all| &mut all.shm),
     ("cma", |all| &mut all.cma),
+    ("verbs", |all| &mut all.verbs),
     ("tcp", |all| &mut all.tcp),
 ];
 
-const CATALOGUE: [Setting; 8] = [
+const CATALOGUE: [Setting; 12] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
-        default: "self,shm,cma,tcp",
+        default: "self,shm,cma,verbs,tcp",
         help: "the transports that may be used, as a comma list",
         parse: |settings, value| parse_transports(value).map(|found| settings.transports = found),
         show: |settings| {
@@ -99,6 +101,44 @@ const CATALOGUE: [Setting; 8] = [
             (0, _) => "any".into(),
             (first, last) => format!("{first}-{last}"),
         },
+    },
+    Setting {
+        name: "TAGWIRE_GID_INDEX",
+        default: "auto",
+        help: "the entry of an RDMA port's GID table to use",
+        parse: |settings, value| {
+            parse_or_auto(value, 255).map(|found| settings.verbs.gid_index = found)
+        },
+        show: |settings| settings.verbs.gid_index.map_or("auto".into(), |index| index.to_string()),
+    },
+    Setting {
+        name: "TAGWIRE_PKEY",
+        default: "auto",
+        help: "the InfiniBand partition key, such as 0x8001; auto is the port's first",
+        parse: |settings, value| {
+            parse_or_auto(value, 0xffff).map(|found| settings.verbs.partition_key = found)
+        },
+        show: |settings| {
+            settings.verbs.partition_key.map_or("auto".into(), |key| format!("{key:#x}"))
+        },
+    },
+    Setting {
+        name: "TAGWIRE_SERVICE_LEVEL",
+        default: "0",
+        help: "the service level of RDMA traffic, from 0 to 15",
+        parse: |settings, value| {
+            parse_number(value, 15).map(|found| settings.verbs.service_level = found)
+        },
+        show: |settings| settings.verbs.service_level.to_string(),
+    },
+    Setting {
+        name: "TAGWIRE_TRAFFIC_CLASS",
+        default: "0",
+        help: "the traffic class of RDMA traffic, from 0 to 255; on RoCE v2, four times the DSCP",
+        parse: |settings, value| {
+            parse_number(value, 255).map(|found| settings.verbs.traffic_class = found)
+        },
+        show: |settings| settings.verbs.traffic_class.to_string(),
     },
     Setting {
         name: "TAGWIRE_KEEPALIVE",
@@ -175,6 +215,17 @@ fn parse_ports(text: &str) -> std::result::Result<RangeInclusive<u16>, String> {
     }
 }
 
+/// Decimal, or hexadecimal after `0x`.
+fn parse_number<T: TryFrom<u32>>(text: &str, most: u32) -> std::result::Result<T, String> {
+    let number = text.strip_prefix("0x").map_or(text.parse(), |it| u32::from_str_radix(it, 16));
+    (number.ok().filter(|&number| number <= most).and_then(|number| number.try_into().ok()))
+        .ok_or(format!("this is no number from 0 to {most}"))
+}
+
+fn parse_or_auto<T: TryFrom<u32>>(text: &str, most: u32) -> std::result::Result<Option<T>, String> {
+    (text != "auto").then(|| parse_number(text, most)).transpose().map_err(|why| why + ", nor auto")
+}
+
 /// A bare number is seconds.
 fn parse_patience(text: &str) -> std::result::Result<Duration, String> {
     let time = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
@@ -184,7 +235,7 @@ fn parse_patience(text: &str) -> std::result::Result<Duration, String> {
 }
 
 fn parse_transports(list: &str) -> std::result::Result<Transports, String> {
-    let mut found = Transports { own: false, shm: false, cma: false, tcp: false };
+    let mut found = Transports { own: false, shm: false, cma: false, verbs: false, tcp: false };
     for word in words(list) {
         *choose(word, &TRANSPORTS)?(&mut found) = true;
     }
@@ -192,8 +243,8 @@ fn parse_transports(list: &str) -> std::result::Result<Transports, String> {
         Transports { cma: true, shm: false, .. } => {
             Err("cma moves only the data of large messages, so add shm".into())
         }
-        Transports { own: false, shm: false, tcp: false, .. } => {
-            Err("it names no transport; the valid values are self, shm, cma, tcp".into())
+        Transports { own: false, shm: false, verbs: false, tcp: false, .. } => {
+            Err("it names no transport; the valid values are self, shm, cma, verbs, tcp".into())
         }
         _ => Ok(found),
     }
@@ -218,8 +269,9 @@ fn show_size(bytes: usize) -> String {
 impl Default for Settings {
     fn default() -> Self {
         let mut settings = Self {
-            transports: Transports { own: false, shm: false, cma: false, tcp: false },
+            transports: Transports { own: false, shm: false, cma: false, verbs: false, tcp: false },
             tcp: tcp::Options { devices: Vec::new(), ports: 0..=0, patience: Duration::ZERO },
+            verbs: verbs::Options::default(),
             log: Level::Off,
             engine: Config { unexpected_budget: 0, always_single_copy: false },
             cuda: CudaUse::Off,
@@ -262,7 +314,7 @@ impl Settings {
     }
 
     pub(crate) fn mesh(&self, name: &str, poller: Arc<Poller>) -> Result<Mesh> {
-        Mesh::new(name, self.transports, &self.tcp, self.log, poller)
+        Mesh::new(name, self.transports, (&self.tcp, self.verbs), self.log, poller)
     }
 
     pub fn describe(&self) -> Vec<SettingInfo> {
@@ -293,7 +345,7 @@ mod tests {
     fn values_work_as_people_type_them() {
         for (name, typed, meant) in [
             ("transports", " SHM , Self,", "self,shm"),
-            ("TAGWIRE_TRANSPORTS", "", "self,shm,cma,tcp"),
+            ("TAGWIRE_TRANSPORTS", "", "self,shm,cma,verbs,tcp"),
             ("devices", " ETH0, lo ", "eth0,lo"),
             ("tcp_ports", " 4000 - 4010", "4000-4010"),
             ("tcp_ports", "4000", "4000-4000"),
@@ -306,6 +358,8 @@ mod tests {
             ("unexpected_budget", "0", "0"),
             ("single_copy", "Always", "always"),
             ("cuda", " Staged ", "staged"),
+            ("pkey", "0X8001", "0x8001"),
+            ("gid_index", " 3", "3"),
         ] {
             assert_eq!(shown(name, typed).unwrap(), meant);
         }
@@ -324,6 +378,8 @@ mod tests {
             ("colour", "red", "TRANSPORTS, DEVICES"),
             ("tcp_ports", "9-8", "40000-40999"),
             ("tcp_ports", "70000", "40000-40999"),
+            ("service_level", "16", "from 0 to 15"),
+            ("pkey", "blue", "from 0 to 65535, nor auto"),
             ("keepalive", "1s", "from 4s"),
             ("log", &"x".repeat(2000), "longer than 1024"),
         ] {

@@ -2,7 +2,7 @@
 
 use super::boundary::{borrow, bytes, guard, invalid, non_null, sized, slice};
 use super::worker::tagwire_worker;
-use crate::api::raw::{Data, Piece, Pieces, Placement, Status, Strided, Worker};
+use crate::api::raw::{Data, Piece, Pieces, Placement, Status, Strided, Worker, report_release};
 use crate::api::{Dimension, MemoryKind, Packer, Result};
 use std::ffi::c_void;
 
@@ -150,4 +150,11 @@ pub unsafe extern "C" fn tagwire_memory_query(
             .write(borrow(worker, "worker")?.0.memory_of(pointer.cast()) as u64);
         Ok(Status::OK)
     })
+}
+
+/// For a runtime that hooks munmap, brk and their kin: these pages are about to be unmapped or
+/// replaced. See TAGWIRE_WORKER_RELEASES_ARE_REPORTED. It takes no lock and allocates nothing.
+#[unsafe(no_mangle)]
+pub extern "C" fn tagwire_memory_released(start: *const c_void, length: u64) {
+    report_release(start as usize, length as usize);
 }

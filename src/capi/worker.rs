@@ -13,6 +13,9 @@ pub struct tagwire_worker(pub(super) Worker);
 pub enum tagwire_worker_flags {
     /// Several threads may call the worker at once. While only one does, this costs next to nothing.
     WORKER_THREAD_SAFE = 1,
+    /// The process calls tagwire_memory_released for all pages that it unmaps or replaces while the
+    /// worker lasts. The worker may then keep any memory registered with an RDMA adapter.
+    WORKER_RELEASES_ARE_REPORTED = 2,
 }
 
 /// A function of the caller's that answers yes (not zero) or no. It may call the worker.
@@ -44,14 +47,18 @@ pub unsafe extern "C" fn tagwire_worker_create(
     // SAFETY: the header's contract.
     guard("tagwire_worker_create", || unsafe {
         let (out, options) = (non_null(worker, "worker")?, sized(options, "options")?);
-        known_flags(options.flags, tagwire_worker_flags::WORKER_THREAD_SAFE as u64)?;
+        use tagwire_worker_flags::*;
+        let [shared, reported] =
+            [WORKER_THREAD_SAFE, WORKER_RELEASES_ARE_REPORTED].map(|it| it as u64);
+        known_flags(options.flags, shared | reported)?;
         let argument = options.host_argument as usize;
         let host = options
             .host_progress
             .map(|progress| -> Host { Box::new(move || progress(argument as *mut c_void) != 0) });
         let options = WorkerOptions {
             name: text(options.name),
-            thread_safe: options.flags != 0,
+            thread_safe: options.flags & shared != 0,
+            releases_are_reported: options.flags & reported != 0,
             host,
             devices: text(options.devices),
         };

@@ -5,7 +5,7 @@
 
 use super::cuda::Site;
 use super::segment::{Label, damaged};
-use super::{Bytes, Data, atomics};
+use super::{Bytes, Data, Run, atomics};
 use crate::base::{Blocks, Error, Result, SPARSE_LENGTH, Update};
 use crate::fabric::{Region, Witness};
 use crate::sys::{host, mapping::Mapping};
@@ -93,6 +93,15 @@ impl Area {
 
     pub fn is_device(&self) -> bool {
         self.device.is_some()
+    }
+
+    /// `None` where it is not one run that stays in place.
+    pub(crate) fn run(&self) -> Option<Run> {
+        let (start, length) = (self.start as u64, self.length as u64);
+        match self.device_part(vec![Blocks::run(0, self.length)]) {
+            Some(whole) => whole.run(),
+            None => (!self.has_holes).then_some(Run { start, length, allocation: None }),
+        }
     }
 
     /// Maps what a peer allocated.

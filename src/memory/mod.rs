@@ -26,6 +26,21 @@ pub trait Packer: Send {
     fn unpack(&mut self, offset: usize, from: &[u8]) -> bool;
 }
 
+/// Contiguous memory that a card might reach.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub start: u64,
+    pub length: u64,
+    /// The driver's id of the allocation, where it is a device's.
+    pub allocation: Option<u64>,
+}
+
+impl Run {
+    pub fn range(self) -> Range<u64> {
+        self.start..self.start + self.length
+    }
+}
+
 enum Layout {
     Pieces(Pieces),
     Strided(Strided),
@@ -50,6 +65,11 @@ impl Data {
 
     fn laid_out(length: usize, layout: Layout) -> Self {
         Self { bytes: Bytes::unplaced(length), layout: Some(Box::new(layout)) }
+    }
+
+    pub(crate) fn run(&self) -> Option<Run> {
+        let on_host = |start| Run { start, length: self.length() as u64, allocation: None };
+        self.on_device().map_or_else(|| self.address().map(on_host), DeviceData::run)
     }
 
     #[inline(always)]

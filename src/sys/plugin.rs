@@ -20,10 +20,12 @@ fn own_file() -> Option<PathBuf> {
 /// the program's folder, or else on the loader's path. It is never unloaded.
 pub fn load(file: &str, symbol: &str) -> Result<*const c_void, String> {
     let places = [(own_file(), "tagwire"), (std::env::current_exe().ok(), "../lib/tagwire")];
-    let mut paths = places.into_iter().filter_map(|(own, way)| Some(own?.with_file_name(way).join(file)));
+    let mut paths =
+        places.into_iter().filter_map(|(own, way)| Some(own?.with_file_name(way).join(file)));
     let path = paths.find(|path| path.exists()).unwrap_or(file.into());
     let describe = |error: libloading::Error| {
-        let cause = std::error::Error::source(&error).map_or(error.to_string(), |it| it.to_string());
+        let cause =
+            std::error::Error::source(&error).map_or(error.to_string(), |it| it.to_string());
         format!("the plugin cannot be loaded: {cause}")
     };
     // SAFETY: it is Tagwire's own, and a symbol is an address.

@@ -8,6 +8,7 @@ mod route;
 pub mod shm;
 mod stall;
 pub mod tcp;
+pub mod verbs;
 
 pub use mesh::Mesh;
 
@@ -20,5 +21,7 @@ pub struct Transports {
     pub shm: bool,
     /// Cross-memory attach, for large messages between peers on shared memory.
     pub cma: bool,
+    /// InfiniBand and RoCE.
+    pub verbs: bool,
     pub tcp: bool,
 }

@@ -31,8 +31,8 @@ pub fn shm_obstacle(own: &Address, peer: &Address) -> Option<&'static str> {
 pub fn choose(own: &Address, peer: &Address) -> Result<Route, String> {
     let Some(not_shm) = shm_obstacle(own, peer) else { return Ok(Route::Local) };
     let not_tcp = match (own.tcp.is_empty(), peer.tcp.is_empty()) {
-        (true, _) => "TAGWIRE_TRANSPORTS or TAGWIRE_DEVICES leaves no way for tcp",
-        (_, true) => "its TAGWIRE_TRANSPORTS or TAGWIRE_DEVICES leaves no way for tcp",
+        (true, _) => "TAGWIRE_TRANSPORTS or TAGWIRE_DEVICES leaves no way for tcp or verbs",
+        (_, true) => "its TAGWIRE_TRANSPORTS or TAGWIRE_DEVICES leaves no way for tcp or verbs",
         _ => return Ok(Route::Network),
     };
     Err(format!("{not_shm}, and {not_tcp}"))

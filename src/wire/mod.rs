@@ -8,6 +8,7 @@ pub mod frame;
 pub mod greeting;
 pub mod hello;
 pub mod key;
+pub mod verbs;
 
 /// Changes when a frame or the handshake changes meaning.
 pub const WIRE_VERSION: u16 = 1;

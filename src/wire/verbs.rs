@@ -66,7 +66,9 @@ pub fn rails(ours: &[PortOffer], theirs: &[PortOffer]) -> Vec<(usize, usize)> {
     }
     let mut candidates = Vec::new();
     for (left, own) in ours.iter().enumerate() {
-        for (right, other) in theirs.iter().enumerate().filter(|it| it.1.is_ethernet == own.is_ethernet) {
+        for (right, other) in
+            theirs.iter().enumerate().filter(|it| it.1.is_ethernet == own.is_ethernet)
+        {
             let differing = u128::from_be_bytes(own.gid) ^ u128::from_be_bytes(other.gid);
             // On InfiniBand, only the first half names the subnet.
             let differing = if own.is_ethernet != 0 { differing } else { differing >> 64 << 64 };
@@ -99,7 +101,12 @@ mod tests {
 
     #[test]
     fn both_sides_pair_ports_of_one_network() {
-        let ours = offers(&[("::ffff:10.1.0.5", 1), ("fe80::9", 0), ("::ffff:10.2.0.5", 1), ("fe80::1", 0)]);
+        let ours = offers(&[
+            ("::ffff:10.1.0.5", 1),
+            ("fe80::9", 0),
+            ("::ffff:10.2.0.5", 1),
+            ("fe80::1", 0),
+        ]);
         let theirs = offers(&[("::ffff:10.2.0.6", 1), ("::ffff:10.1.0.7", 1), ("fe80::2", 0)]);
         assert_eq!(rails(&ours, &theirs), [(1, 2), (0, 1), (2, 0)]);
         assert_eq!(rails(&theirs, &ours), [(2, 1), (1, 0), (0, 2)]);

@@ -80,7 +80,12 @@ pub unsafe extern "C" fn open(
     })
 }
 
-pub unsafe extern "C" fn equip(card: Handle, completions: u32, receives: u32, file: &mut i32) -> Errno {
+pub unsafe extern "C" fn equip(
+    card: Handle,
+    completions: u32,
+    receives: u32,
+    file: &mut i32,
+) -> Errno {
     // SAFETY: the handle is a card's.
     attempt(|| unsafe {
         let card = &mut *card.cast::<Card>();
@@ -132,7 +137,8 @@ pub unsafe extern "C" fn receive(card: Handle, slices: *const Slice, count: usiz
     // SAFETY: there are so many slices, and the list is used only within the call.
     unsafe {
         let card = &*card.cast::<Card>();
-        for ((work, part), &slice) in all.iter_mut().zip(std::slice::from_raw_parts(slices, count)) {
+        for ((work, part), &slice) in all.iter_mut().zip(std::slice::from_raw_parts(slices, count))
+        {
             *part = element(slice);
             *work = ibv_recv_wr { wr_id: slice.address, next, sg_list: part, num_sge: 1 };
             next = work;

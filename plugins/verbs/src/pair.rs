@@ -48,7 +48,11 @@ pub unsafe extern "C" fn create(card: Handle, plan: &mut PairPlan, handle: &mut 
     })
 }
 
-unsafe fn modify(pair: *mut ibv_qp, to: &mut ibv_qp_attr, mask: ibv_qp_attr_mask) -> Result<(), Errno> {
+unsafe fn modify(
+    pair: *mut ibv_qp,
+    to: &mut ibv_qp_attr,
+    mask: ibv_qp_attr_mask,
+) -> Result<(), Errno> {
     // SAFETY: the pair is live.
     done(unsafe { ibv_modify_qp(pair, to, (mask | ibv_qp_attr_mask::IBV_QP_STATE).0 as i32) })
 }
@@ -126,7 +130,11 @@ pub unsafe extern "C" fn post(pair: Handle, work: &Work) -> Errno {
             (rdma.remote_addr, rdma.rkey) = (work.remote_address, work.remote_key);
         }
         let pair = pair.cast::<ibv_qp>();
-        (*(*pair).context).ops.post_send.expect("it has a pair")(pair, &mut request, &mut null_mut())
+        (*(*pair).context).ops.post_send.expect("it has a pair")(
+            pair,
+            &mut request,
+            &mut null_mut(),
+        )
     }
 }
 

@@ -20,6 +20,7 @@ mod worker;
 pub use crate::base::MOST_DIMENSIONS;
 pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, Strided};
+pub use crate::transport::verbs::report_release;
 pub use crate::wire::key::LONGEST_KEY;
 pub use channels::{ActiveMessage, Handler};
 pub use operations::Message;

@@ -38,7 +38,12 @@ impl Worker {
                 let service = Service::start(&name, &self.settings, self.sleepers.room.clone())?;
                 self.service.get_or_init(|| service);
             }
-            self.service()?.target().expose(area, rights, secrets).map(RegionId)
+            let run = area.run();
+            let region = self.service()?.target().expose(area, rights, secrets)?;
+            if let Some((verbs, run)) = engine.fabric.verbs().zip(run) {
+                verbs.registrar.vouch(run.range());
+            }
+            Ok(RegionId(region))
         })
     }
 
@@ -102,9 +107,13 @@ impl Worker {
 
     /// Afterwards no peer touches the memory. One that is stopped in mid-copy holds this up.
     pub fn destroy_region(&self, region: RegionId) -> Result<()> {
-        self.with_target(|target| {
+        self.with(|engine| {
+            let mut target = self.service()?.target();
             let (area, is_granted) = target.withdraw(region.0)?;
             area.retire();
+            if let Some((verbs, run)) = engine.fabric.verbs().zip(area.run()) {
+                verbs.registrar.retract(run.range());
+            }
             if is_granted {
                 target.fabric.await_copies();
             }

@@ -40,6 +40,9 @@ pub struct WorkerOptions {
     pub host: Option<Host>,
     /// The network devices that it uses, as a comma list. By default, those of `TAGWIRE_DEVICES`.
     pub devices: Option<String>,
+    /// Whether the process reports each release of pages to [`super::report_release`], so that the
+    /// registration of any memory can be used again.
+    pub releases_are_reported: bool,
 }
 
 /// Sends and receives for one process, which must be the one that made it.
@@ -71,7 +74,7 @@ pub(super) struct Turn {
 impl Worker {
     /// # Safety
     /// Unless the options make it thread-safe, no two threads call the worker at once, except
-    /// [`Self::wake`] and [`Self::address`].
+    /// [`Self::wake`] and [`Self::address`]. What they promise of releases is true.
     pub unsafe fn new(context: &Context, options: WorkerOptions) -> Result<Self> {
         let (mut settings, process) = (context.settings.clone(), std::process::id());
         let name = options.name.unwrap_or_else(|| format!("process {process}"));
@@ -79,7 +82,10 @@ impl Worker {
         if let Some(list) = &options.devices {
             settings.tcp.devices = parse_devices(list);
         }
-        let mesh = settings.mesh(&name, poller.clone())?;
+        let mut mesh = settings.mesh(&name, poller.clone())?;
+        if let Some(verbs) = mesh.verbs().filter(|_| options.releases_are_reported) {
+            verbs.registrar.trust_reports();
+        }
         let address = mesh.address().encode();
         let engine = Engine::new(mesh, Finished::default(), settings.engine);
         let cuda = (settings.cuda != CudaUse::Off)

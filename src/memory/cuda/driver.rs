@@ -43,6 +43,7 @@ pub struct Allocation {
     pub id: u64,
     pub start: u64,
     pub length: u64,
+    pub is_managed: bool,
     pub is_exportable: bool,
     /// Or cannot be made so.
     is_synchronous: bool,
@@ -52,9 +53,10 @@ impl Allocation {
     /// `None` for host memory.
     pub fn at(address: u64) -> Result<Option<Self>> {
         use Attribute::*;
-        if memory_of(address) == MemoryKind::Host {
-            return Ok(None);
-        }
+        let is_managed = match memory_of(address) {
+            MemoryKind::Host => return Ok(None),
+            kind => kind == MemoryKind::Managed,
+        };
         let [context, device, id, start, length, exportable, synchronous] = attributes(
             address,
             [
@@ -77,6 +79,7 @@ impl Allocation {
             id,
             start,
             length,
+            is_managed,
             is_exportable: exportable != 0,
             is_synchronous,
         }))

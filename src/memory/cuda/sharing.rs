@@ -8,7 +8,7 @@ use super::spread::Spread;
 use super::station::Way;
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result, reach};
 use crate::fabric::{Export, ExportKind};
-use crate::memory::Strided;
+use crate::memory::{Run, Strided};
 use crate::sys::host;
 use cudarc::driver::sys::CUipcMemHandle;
 use std::sync::LazyLock;
@@ -41,6 +41,14 @@ fn is_within(offset: u64, block: usize, dimensions: &[Dimension], length: u64) -
 }
 
 impl DeviceData {
+    /// Managed memory moves, so no card is given it.
+    pub fn run(&self) -> Option<Run> {
+        let (Spread::Strided(strided), site) = (&self.spread, &self.sites[0]) else { return None };
+        let (start, length) = (strided.start() as u64, self.length as u64);
+        let is_plain = strided.contiguous().is_some() && site.0.uses_ipc && !site.1.is_managed;
+        is_plain.then_some(Run { start, length, allocation: Some(site.1.id) })
+    }
+
     /// `None` where that process could not read it directly.
     pub fn export(&self, to_this_process: bool) -> Option<Export> {
         static PROCESS: LazyLock<Option<u64>> =

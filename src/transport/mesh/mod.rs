@@ -1,21 +1,25 @@
 //! The fabric of a real worker: gives each peer its transport, and shares out polling.
 
+mod remote;
 mod sessions;
 
 use super::directory::{Directory, Route};
 use super::door::{self, Doors};
 use super::shm::{self, Local};
 use super::tcp::{self, Network};
+use super::verbs::{self, Verbs};
 use super::{Transports, route};
-use crate::base::{Blocks, Error, ErrorKind, PeerId, Result};
+use crate::base::{Blocks, Error, ErrorKind, PeerId, Result, Rights};
 use crate::fabric::{
-    Copied, Costs, Direction, Export, Fabric, Head, Hold, Lending, Reach, Refused, Sink, Witness,
+    Copied, Costs, Direction, Errand, Export, ExportKind, Fabric, Head, Hold, Lending, Reach,
+    Refused, Sink, Takeoff, Witness,
 };
 use crate::memory::{Area, Data};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
 use crate::sys::{clock, host};
 use crate::wire::address::{Address, Identity, Place, WorkerId};
+use remote::Remote;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -28,9 +32,15 @@ const TURNS_WITH_BUSY_SOCKETS: u32 = 4;
 /// For how many ticks the sockets count as busy after a frame.
 const BUSY_TICKS: u32 = 4096;
 
+enum Carrier<'a> {
+    Local(&'a mut Local),
+    Socket(&'a mut Network),
+    Verbs(&'a mut Verbs),
+}
+
 pub struct Mesh {
     local: Local,
-    network: Option<Network>,
+    network: Option<Remote>,
     /// Whether the network has sockets to read or flush on every turn.
     network_is_active: bool,
     busy_ticks: u32,
@@ -52,7 +62,7 @@ impl Mesh {
     pub fn new(
         name: &str,
         allowed: Transports,
-        options: &tcp::Options,
+        options: (&tcp::Options, verbs::Options),
         level: Level,
         poller: Arc<Poller>,
     ) -> Result<Self> {
@@ -67,21 +77,21 @@ impl Mesh {
         let log = Log { level, worker: identity.name() };
         let local = Local::new(identity, allowed, poller.clone(), log.clone())?;
         address.node = local.node;
-        let network = match allowed
-            .tcp
-            .then(|| Network::new(&mut address, options, poller.clone(), log.clone()))
-        {
+        let network = match Remote::new(&mut address, allowed, options, &poller, &log) {
             // A sandbox without a network still has shared memory, and nobody asked for more.
-            Some(Err(error))
-                if allowed.shm && options.devices.is_empty() && options.ports == (0..=0) =>
+            Err(error)
+                if allowed.shm
+                    && options.0.devices.is_empty()
+                    && options.0.ports == (0..=0)
+                    && error.kind() != ErrorKind::InvalidSetting =>
             {
                 log.line(Level::Warn, error.within("tcp is off"));
                 None
             }
-            made => made.transpose()?,
+            made => made?,
         };
         let interfaces =
-            network.as_ref().map(|network| network.interfaces.clone()).unwrap_or_default();
+            network.as_ref().map(|network| network.sockets.interfaces.clone()).unwrap_or_default();
         Ok(Self {
             local,
             network,
@@ -89,7 +99,13 @@ impl Mesh {
             busy_ticks: 0,
             turns: 0,
             jiffy: 0,
-            doors: Doors::new(identity, interfaces, options.patience, poller.clone(), log.clone()),
+            doors: Doors::new(
+                identity,
+                interfaces,
+                options.0.patience,
+                poller.clone(),
+                log.clone(),
+            ),
             cuts: Vec::new(),
             directory: Directory::default(),
             address,
@@ -141,7 +157,7 @@ impl Mesh {
 
     /// Which path a peer has, and why it has no better.
     pub fn path(&self, peer: PeerId) -> String {
-        let network = || self.network.as_ref()?.path(peer);
+        let network = || self.network.as_ref()?.verbs.path(peer);
         self.local.path(peer).or_else(network).unwrap_or_else(|| "not connected yet".into())
     }
 
@@ -166,7 +182,7 @@ impl Mesh {
     }
 
     fn turns_a_tick(&self) -> u32 {
-        match self.network.as_ref().map_or(0, Network::unread_sockets)
+        match self.network.as_ref().map_or(0, Remote::unread_sockets)
             + usize::from(self.doors.is_busy())
         {
             0 => TURNS_A_TICK,
@@ -181,6 +197,7 @@ impl Mesh {
             self.poller.ready().into_iter().partition(|&token| tcp::owns_event(token));
         let (calls, local): (Vec<_>, Vec<_>) =
             local.into_iter().partition(|&token| door::owns_event(token));
+        let local: Vec<_> = local.into_iter().filter(|&it| it != verbs::EVENT_TOKEN).collect();
         let mut worked = self.tick_sessions(&calls, sink);
         worked |= self.local.tick(&local, &mut self.directory, sink);
         if let Some(network) = &mut self.network {
@@ -195,35 +212,43 @@ impl Mesh {
     #[inline(never)]
     fn poll_network(&mut self, sink: &mut impl Sink) -> bool {
         let Some(network) = &mut self.network else { return false };
-        let worked = network.poll(&mut self.directory, sink);
+        let (heard, completed) = network.poll(&mut self.directory, sink);
         self.network_is_active = network.is_active();
-        if worked {
+        if heard {
             self.busy_ticks = BUSY_TICKS;
         }
         self.turns = self.turns.min(self.turns_a_tick());
-        worked
+        heard || completed
     }
 
-    /// The network, about to be written, if it has the peer.
-    fn network_of(&mut self, peer: PeerId) -> Option<&mut Network> {
-        let network =
-            self.network.as_mut().filter(|_| self.directory[peer].route == Route::Network)?;
-        (self.network_is_active, self.busy_ticks) = (true, BUSY_TICKS);
-        Some(network)
+    /// What carries a peer's frames, which is about to be written.
+    fn carrier(&mut self, peer: PeerId) -> Carrier<'_> {
+        match self.network.as_mut().filter(|_| self.directory[peer].route == Route::Network) {
+            None => Carrier::Local(&mut self.local),
+            Some(Remote { sockets, verbs }) if verbs.is_on_socket(peer) => {
+                (self.network_is_active, self.busy_ticks) = (true, BUSY_TICKS);
+                Carrier::Socket(sockets)
+            }
+            Some(Remote { verbs, .. }) => Carrier::Verbs(verbs),
+        }
+    }
+
+    pub fn verbs(&mut self) -> Option<&mut Verbs> {
+        self.network.as_mut().map(|network| &mut network.verbs).filter(|verbs| verbs.has_ports)
     }
 
     /// Asks peers for a wake-up on the next frame, or on room where `blocked`. The caller must poll
     /// once more, and may then sleep for as many nanoseconds as [`Self::longest_sleep`] says.
     pub fn arm(&mut self, blocked: bool) -> Result<()> {
         self.hurry();
-        self.network.as_mut().map_or(Ok(()), Network::arm)?;
+        self.network.as_mut().map_or(Ok(()), Remote::arm)?;
         self.local.arm(blocked)
     }
 
     pub fn longest_sleep(&self) -> u64 {
         self.local
             .longest_sleep()
-            .min(self.network.as_ref().map_or(u64::MAX, Network::longest_sleep))
+            .min(self.network.as_ref().map_or(u64::MAX, Remote::longest_sleep))
             .min(self.doors.longest_sleep())
     }
 
@@ -246,7 +271,7 @@ impl Mesh {
     pub fn close(&mut self) {
         self.doors.close();
         self.local.close();
-        self.network.iter_mut().for_each(Network::close);
+        self.network.iter_mut().for_each(Remote::close);
     }
 }
 
@@ -267,7 +292,7 @@ impl Fabric for Mesh {
         }
         let identity = &entry.address.identity;
         let costs = match self.network.as_mut().filter(|_| route == Route::Network) {
-            Some(network) => network.open(peer, &entry.address).map(|()| tcp::COSTS),
+            Some(network) => network.sockets.open(peer, &entry.address).map(|()| network.costs()),
             None => (self.local.open(peer, &entry.address, entry.other_alias()))
                 .map(|()| Costs { own: identity.id == self.address.identity.id, ..shm::COSTS }),
         };
@@ -295,27 +320,31 @@ impl Fabric for Mesh {
         length: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> bool {
-        match self.network_of(peer) {
-            Some(network) => network.send(peer, length, fill),
-            None => self.local.send(peer, length, fill),
+        match self.carrier(peer) {
+            Carrier::Local(local) => local.send(peer, length, fill),
+            Carrier::Socket(sockets) => sockets.send(peer, length, fill),
+            Carrier::Verbs(verbs) => verbs.send(peer, length, fill).is_some(),
         }
     }
 
     fn stream(&mut self, peer: PeerId, most: usize, fill: impl FnOnce(&mut [u8]) -> Head) -> usize {
-        match self.network_of(peer) {
-            Some(network) => network.stream(peer, most, fill),
-            None => self.local.stream(peer, most, fill),
+        match self.carrier(peer) {
+            Carrier::Local(local) => local.stream(peer, most, fill),
+            Carrier::Socket(sockets) => sockets.stream(peer, most, fill),
+            Carrier::Verbs(verbs) => verbs.stream(peer, most, fill),
         }
     }
 
     fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> Option<usize> {
-        Some(self.network_of(peer)?.stream_in_place(peer, head, bytes))
+        let Carrier::Socket(sockets) = self.carrier(peer) else { return None };
+        Some(sockets.stream_in_place(peer, head, bytes))
     }
 
     fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
-        match self.network_of(peer) {
-            Some(network) => network.has_room(peer),
-            None => self.local.has_room(peer, length),
+        match self.carrier(peer) {
+            Carrier::Local(local) => local.has_room(peer, length),
+            Carrier::Socket(sockets) => sockets.has_room(peer),
+            Carrier::Verbs(verbs) => verbs.has_room(peer, length),
         }
     }
 
@@ -400,7 +429,32 @@ impl Fabric for Mesh {
     }
 
     fn export(&mut self, peer: PeerId, data: &Data) -> Option<(Export, Hold)> {
-        Some((self.local.export(peer, data)?, None))
+        match self.carrier(peer) {
+            Carrier::Local(local) => Some((local.export(peer, data)?, None)),
+            Carrier::Socket(_) => None,
+            Carrier::Verbs(verbs) => verbs.export(peer, data),
+        }
+    }
+
+    fn exhibits(&self, peer: PeerId) -> Option<ExportKind> {
+        self.network.as_ref()?.verbs.can_fly(peer).then_some(ExportKind::Verbs)
+    }
+
+    fn exhibit(&mut self, _: ExportKind, area: &Area, rights: Rights) -> Option<(Export, Hold)> {
+        self.verbs()?.exhibit(area.run()?, rights)
+    }
+
+    fn transfer(
+        &mut self,
+        peer: PeerId,
+        errand: Errand,
+        data: Option<&mut Data>,
+        place: (&Export, &[Blocks]),
+    ) -> Takeoff {
+        match self.carrier(peer) {
+            Carrier::Verbs(verbs) => verbs.transfer(peer, errand, data, place),
+            _ => Takeoff::Never,
+        }
     }
 
     fn import(&mut self, peer: PeerId, data: &mut Data, from: &Export, wanted: &[Blocks]) -> bool {

@@ -1,6 +1,6 @@
 //! Peers on the network: each has a socket, and its frames go over that or over verbs.
 
-use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::base::{Error, PeerId, Result};
 use crate::fabric::{Costs, Head, Sink, Verdict};
 use crate::sys::clock;
 use crate::sys::devices::{self, DeviceKind};
@@ -14,6 +14,7 @@ use crate::wire::address::Address;
 use crate::wire::verbs::NOTE;
 use std::sync::Arc;
 use std::time::Duration;
+use zerocopy::IntoBytes;
 
 pub struct Remote {
     pub sockets: Network,
@@ -31,7 +32,10 @@ impl<S: Sink> Sink for Escort<'_, S> {
     #[inline(always)]
     fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
         match head.kind {
-            NOTE => self.0.hear(peer, head.words, payload).map_or_else(Verdict::Reject, |()| Verdict::Continue),
+            NOTE => self
+                .0
+                .hear(peer, head.words, payload)
+                .map_or_else(Verdict::Reject, |()| Verdict::Continue),
             // The peer has no port, and both sides are about to find that they have no path.
             _ if !self.0.takes_tcp => Verdict::Continue,
             _ => self.1.frame(peer, head, payload),
@@ -42,7 +46,13 @@ impl<S: Sink> Sink for Escort<'_, S> {
         None
     }
 
-    fn land(&mut self, peer: PeerId, head: Head, most: usize, read: impl FnOnce(&mut [u8]) -> usize) -> Option<Verdict> {
+    fn land(
+        &mut self,
+        peer: PeerId,
+        head: Head,
+        most: usize,
+        read: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<Verdict> {
         self.1.land(peer, head, most, read)
     }
 
@@ -68,7 +78,13 @@ impl Sink for Nobody {
         None
     }
 
-    fn land(&mut self, _: PeerId, _: Head, _: usize, _: impl FnOnce(&mut [u8]) -> usize) -> Option<Verdict> {
+    fn land(
+        &mut self,
+        _: PeerId,
+        _: Head,
+        _: usize,
+        _: impl FnOnce(&mut [u8]) -> usize,
+    ) -> Option<Verdict> {
         None
     }
 
@@ -85,19 +101,33 @@ impl Remote {
         log: &Log,
     ) -> Result<Option<Self>> {
         let is_named = !options.devices.is_empty();
-        let surveys = if allowed.verbs { ports::survey(&options.devices, &site)? } else { Vec::new() };
+        let surveys =
+            if allowed.verbs { ports::survey(&options.devices, &site)? } else { Vec::new() };
         let places = ports::choose(&surveys, is_named)?;
-        if let (true, Some(ports::Survey { port, place: Err(why), .. })) = (places.is_empty(), surveys.first()) {
-            log.line(if is_named && allowed.tcp { Level::Info } else { Level::Warn }, format_args!("verbs is off: {port}: {why}"));
+        if let (true, Some(ports::Survey { port, place: Err(why), .. })) =
+            (places.is_empty(), surveys.first())
+        {
+            log.line(
+                if is_named && allowed.tcp { Level::Info } else { Level::Warn },
+                format_args!("verbs is off: {port}: {why}"),
+            );
         }
         if !allowed.tcp && places.is_empty() {
             return Ok(None);
         }
         // Where only adapters are named, sockets may use any interface, and carry no data.
-        let has_interface = !is_named || devices::select(&options.devices)?.iter().any(|it| it.kind != DeviceKind::Rdma);
-        let devices = if has_interface || places.is_empty() { options.devices.clone() } else { Vec::new() };
-        let sockets = Network::new(address, &tcp::Options { devices, ..options.clone() }, poller.clone(), log.clone())?;
-        let verbs = Verbs::new(places, site, allowed.tcp && has_interface, poller.clone(), log.clone());
+        let has_interface = !is_named
+            || devices::select(&options.devices)?.iter().any(|it| it.kind != DeviceKind::Rdma);
+        let devices =
+            if has_interface || places.is_empty() { options.devices.clone() } else { Vec::new() };
+        let sockets = Network::new(
+            address,
+            &tcp::Options { devices, ..options.clone() },
+            poller.clone(),
+            log.clone(),
+        )?;
+        let verbs =
+            Verbs::new(places, site, allowed.tcp && has_interface, poller.clone(), log.clone());
         Ok(Some(Self { sockets, verbs }))
     }
 
@@ -107,7 +137,7 @@ impl Remote {
 
     #[inline(always)]
     pub fn is_active(&self) -> bool {
-        self.sockets.is_active() || self.verbs.is_active()
+        self.sockets.is_active() || self.verbs.is_active() || !self.verbs.failures.is_empty()
     }
 
     /// How many sockets could have a frame that only a look at the descriptors would find.
@@ -117,42 +147,51 @@ impl Remote {
 
     /// Returns whether the sockets had anything, and whether the cards had.
     pub fn poll(&mut self, directory: &mut Directory, sink: &mut impl Sink) -> (bool, bool) {
-        for (peer, name, path) in self.sockets.take_newcomers() {
+        while let Some((peer, name, path)) = self.sockets.take_newcomer() {
             self.verbs.begin(peer, name, path);
         }
-        let mut heard = self.sockets.is_active() && self.sockets.poll(directory, &mut Escort(&mut self.verbs, sink));
+        let mut heard = self.sockets.is_active()
+            && self.sockets.poll(directory, &mut Escort(&mut self.verbs, sink));
         let completed = self.verbs.is_active() && self.verbs.poll(sink);
         if self.verbs.notes.len() | self.verbs.failures.len() != 0 {
-            self.act_for_verbs(directory, sink);
-            heard = true;
+            heard |= self.act_for_verbs(directory, sink);
         }
         (heard, completed)
     }
 
     #[cold]
-    fn act_for_verbs(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
-        for (peer, head, bytes) in std::mem::take(&mut self.verbs.notes) {
-            let fill = |payload: &mut [u8]| {
-                payload.copy_from_slice(&bytes);
-                Some(head)
-            };
-            // Only a socket that is full of frames has no room, and those never go beside notes.
-            if !self.sockets.send(peer, bytes.len(), fill) {
-                let cause = Error::new(ErrorKind::Unreachable, "the peer takes no data over tcp");
-                self.verbs.failures.extend(self.sockets.is_full(peer).then_some((peer, cause)));
-            }
-        }
+    fn act_for_verbs(&mut self, directory: &mut Directory, sink: &mut impl Sink) -> bool {
+        let (mut full, before) = (Vec::new(), self.verbs.notes.len());
+        self.verbs.notes.retain(|&(peer, head, ref bytes)| {
+            let fill = |payload: &mut [u8]| bytes.write_to(payload).ok().map(|()| head);
+            let is_sent = !full.contains(&peer) && self.sockets.send(peer, bytes.len(), fill);
+            full.extend((!is_sent).then_some(peer));
+            !is_sent
+        });
+        let acted = self.verbs.notes.len() < before || !self.verbs.failures.is_empty();
         while let Some((peer, cause)) = self.verbs.failures.pop() {
             self.cut(peer, cause, directory, sink);
         }
+        acted
     }
 
-    pub fn tick(&mut self, events: &[u64], directory: &mut Directory, sink: &mut impl Sink) -> bool {
+    pub fn tick(
+        &mut self,
+        events: &[u64],
+        directory: &mut Directory,
+        sink: &mut impl Sink,
+    ) -> bool {
         self.verbs.tick();
         self.sockets.tick(events, directory, &mut Escort(&mut self.verbs, sink))
     }
 
-    pub fn cut(&mut self, peer: PeerId, cause: Error, directory: &mut Directory, sink: &mut impl Sink) {
+    pub fn cut(
+        &mut self,
+        peer: PeerId,
+        cause: Error,
+        directory: &mut Directory,
+        sink: &mut impl Sink,
+    ) {
         self.sockets.cut(peer, cause, directory, &mut Escort(&mut self.verbs, sink));
     }
 
@@ -167,7 +206,12 @@ impl Remote {
     /// Returns once each living peer's host has all that was sent.
     pub fn close(&mut self) {
         let (began, mut nap) = (clock::now(), Duration::from_micros(10));
-        while self.verbs.unacknowledged().into_iter().any(|peer| self.sockets.may_yet_read(peer, began)) {
+        while self
+            .verbs
+            .unacknowledged()
+            .into_iter()
+            .any(|peer| self.sockets.may_yet_read(peer, began))
+        {
             // A peer that is closing too waits for this side's receives.
             if !self.verbs.poll(&mut Nobody) {
                 std::thread::sleep(nap);

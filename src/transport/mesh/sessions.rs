@@ -104,7 +104,7 @@ impl Mesh {
                 self.local.open(peer, &entry.address, entry.other_alias()).map(|()| Route::Local)?
             }
             (Some(socket), Some(network)) => {
-                network.adopt(peer, &entry.address, socket).map(|()| Route::Network)?
+                network.sockets.adopt(peer, &entry.address, socket).map(|()| Route::Network)?
             }
             _ => {
                 return Err(Error::new(

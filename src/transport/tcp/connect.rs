@@ -238,7 +238,6 @@ impl Network {
             socket,
             why.unwrap_or("the peer connected that way"),
         );
-        self.log.line(Level::Info, format_args!("path to {} is {}", link.name, link.path));
         self.put(link);
     }
 

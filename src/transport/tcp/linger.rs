@@ -22,12 +22,14 @@ pub fn move_in(worker: WorkerId) {
     residents().insert((std::process::id(), worker));
 }
 
+pub fn is_resident(worker: WorkerId) -> bool {
+    residents().contains(&(std::process::id(), worker))
+}
+
 pub fn move_out(worker: WorkerId, mut links: Vec<Link>, patience: Duration) {
-    let process = std::process::id();
-    residents().remove(&(process, worker));
+    residents().remove(&(std::process::id(), worker));
     release_delivered(&mut links, patience);
-    let (near, far): (Vec<_>, _) =
-        links.into_iter().partition(|link| residents().contains(&(process, link.worker)));
+    let (near, far): (Vec<_>, _) = links.into_iter().partition(|link| is_resident(link.worker));
     if !near.is_empty() {
         let _ = thread::spawn("tagwire-linger", move || linger(near, patience));
     }

@@ -90,6 +90,8 @@ pub struct Network {
     /// By the peer's index.
     links: Vec<Option<Link>>,
     link_count: usize,
+    /// The peers whose links are new.
+    newcomers: Vec<PeerId>,
     /// The links that are read, and those that are flushed, on every turn.
     reading: Vec<usize>,
     unflushed: Vec<usize>,
@@ -132,6 +134,7 @@ impl Network {
         Ok(Self {
             links: Vec::new(),
             link_count: 0,
+            newcomers: Vec::new(),
             reading: Vec::new(),
             unflushed: Vec::new(),
             scratch: vec![0; SCRATCH_BYTES],
@@ -161,6 +164,7 @@ impl Network {
         if self.links.len() <= index {
             self.links.resize_with(index + 1, || None);
         }
+        self.newcomers.push(link.peer);
         self.links[index] = Some(link);
         self.link_count += 1;
         self.start_reading(index);
@@ -177,8 +181,19 @@ impl Network {
         }
     }
 
-    pub fn path(&self, peer: PeerId) -> Option<String> {
-        self.link(peer).map(|link| link.path.clone())
+    /// A peer whose link is new, with its name and its path.
+    #[inline(always)]
+    pub fn take_newcomer(&mut self) -> Option<(PeerId, String, String)> {
+        let peer = self.newcomers.pop()?;
+        self.link(peer).map(|link| (peer, link.name.clone(), link.path.clone()))
+    }
+
+    /// Whether a worker that began to close at that time should still wait for a peer.
+    pub fn may_yet_read(&mut self, peer: PeerId, began: u64) -> bool {
+        let Some(Some(link)) = self.links.get(peer.index()) else { return false };
+        // One in this process may be waiting for this very thread.
+        tcp::receive(&link.outbox.socket, &mut self.scratch).is_ok()
+            && (clock::now() - began < 2 * SECOND || !linger::is_resident(link.worker))
     }
 
     /// The link, about to be written, and so to be flushed on the next turn.
@@ -284,6 +299,7 @@ impl Network {
     fn end(&mut self, index: usize, cause: Error, directory: &mut Directory, sink: &mut impl Sink) {
         let Some(link) = self.links[index].take() else { return };
         self.link_count -= 1;
+        self.newcomers.retain(|&other| other != link.peer);
         self.reading.retain(|&other| other != index);
         self.unflushed.retain(|&other| other != index);
         self.log.line(

@@ -37,7 +37,10 @@ impl Slab {
         // SAFETY: the memory is the slab's own, and outlives the registration.
         let registered =
             unsafe { card.register(mapping.start() as u64, mapping.length() as u64, LOCAL_WRITE) };
-        Ok(Self { registration: registered.map_err(|it| refused("register buffers", it))?, mapping })
+        Ok(Self {
+            registration: registered.map_err(|it| refused("register buffers", it))?,
+            mapping,
+        })
     }
 
     fn buffer(&self, address: u64) -> Slice {

@@ -1,6 +1,8 @@
 //! The plugin's handles, each destroyed after all that was made from it.
 
-use super::table::{BATCH, Completion, Handle, Keys, Limits, PairPlan, Path, Slice, Table, VERSION, Work};
+use super::table::{
+    BATCH, Completion, Handle, Keys, Limits, PairPlan, Path, Slice, Table, VERSION, Work,
+};
 use crate::sys::plugin;
 use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
@@ -79,10 +81,17 @@ impl Card {
 
     /// # Safety
     /// While the result lasts, cards may use the memory as `access` allows.
-    pub unsafe fn register(self: &Arc<Self>, start: u64, length: u64, access: u32) -> Result<Registration> {
+    pub unsafe fn register(
+        self: &Arc<Self>,
+        start: u64,
+        length: u64,
+        access: u32,
+    ) -> Result<Registration> {
         let (mut keys, mut handle) = (Keys::default(), null_mut());
         // SAFETY: the caller promises it.
-        checked(unsafe { (self.table.register)(self.handle, start, length, access, &mut keys, &mut handle) })?;
+        checked(unsafe {
+            (self.table.register)(self.handle, start, length, access, &mut keys, &mut handle)
+        })?;
         Ok(Registration { card: self.clone(), handle, keys })
     }
 

@@ -45,7 +45,9 @@ impl Leg {
     pub fn finish(self, buffer: Option<Slice>) {
         if let Some((from, to)) = buffer.zip(self.delivery) {
             // SAFETY: the buffer holds so many bytes, and the caller's is in use until the trip ends.
-            unsafe { (to.start as *mut u8).copy_from(from.address as *const u8, to.length as usize) };
+            unsafe {
+                (to.start as *mut u8).copy_from(from.address as *const u8, to.length as usize)
+            };
         }
         self.trip.unfinished.fetch_sub(1, Relaxed);
     }
@@ -87,9 +89,17 @@ impl Verbs {
         let granted = [
             (Rights::READ, REMOTE_READ),
             (Rights::WRITE, REMOTE_WRITE | LOCAL_WRITE),
-            (Rights::ATOMIC, if are_global && run.allocation.is_none() { REMOTE_ATOMIC | LOCAL_WRITE } else { 0 }),
+            (
+                Rights::ATOMIC,
+                if are_global && run.allocation.is_none() {
+                    REMOTE_ATOMIC | LOCAL_WRITE
+                } else {
+                    0
+                },
+            ),
         ];
-        let access = granted.iter().filter(|it| rights.contains(it.0)).fold(0, |all, it| all | it.1);
+        let access =
+            granted.iter().filter(|it| rights.contains(it.0)).fold(0, |all, it| all | it.1);
         (access != 0 && run.length > 0).then_some(())?;
         // SAFETY: the region is exposed with these rights for as long as it keeps the hold.
         let registered = unsafe { self.registrar.register(&self.adapters, run, access) }?;
@@ -104,7 +114,8 @@ impl Verbs {
         (export, blocks): (&Export, &[Blocks]),
     ) -> Takeoff {
         let started = || {
-            let exported: Exported = export.body(ExportKind::Verbs).filter(|_| self.can_fly(peer))?;
+            let exported: Exported =
+                export.body(ExportKind::Verbs).filter(|_| self.can_fly(peer))?;
             let runs = runs_of(blocks, &exported)?;
             let length = runs.iter().map(|run| run.1 as u64).sum();
             let local = match data {
@@ -115,10 +126,12 @@ impl Verbs {
                 Errand::Read => (Verb::Read, REMOTE_READ, [0; 2]),
                 Errand::Write => (Verb::Write, REMOTE_WRITE, [0; 2]),
                 Errand::Add(operand) => (Verb::Add, REMOTE_ATOMIC, [operand, 0]),
-                Errand::CompareSwap { expected, new } => (Verb::CompareSwap, REMOTE_ATOMIC, [expected, new]),
+                Errand::CompareSwap { expected, new } => {
+                    (Verb::CompareSwap, REMOTE_ATOMIC, [expected, new])
+                }
             };
             let first = &self.adapters[self.connection(peer)?.rails[0].adapter];
-            let is_aligned = exported.address.get().wrapping_add(runs.first()?.0 as u64) % 8 == 0;
+            let is_aligned = exported.address.get().wrapping_add(runs.first()?.0 as u64).is_multiple_of(8);
             let suits = needed != REMOTE_ATOMIC || is_aligned && first.card.limits.has_atomics;
             (suits && exported.access.get() & needed != 0).then_some(())?;
             let work = Work { verb, operands, ..Work::default() };
@@ -143,17 +156,21 @@ impl Verbs {
         (exported, runs): (&Exported, &[(usize, usize)]),
     ) -> Option<Takeoff> {
         let rail = &mut self.connections[peer.index()].as_mut()?.rails[0];
-        let Some(buffer) = rail.waiting.is_empty().then(|| self.adapters[rail.adapter].borrow()).flatten()
+        let Some(buffer) =
+            rail.waiting.is_empty().then(|| self.adapters[rail.adapter].borrow()).flatten()
         else {
             // With no buffer left, nothing of this peer's may be under way to bring one back.
             return (!rail.bulk.is_idle()).then_some(Takeoff::Later);
         };
         if let Some(from) = local.filter(|_| work.verb == Verb::Write) {
             // SAFETY: the data is an operation's own, and fits the buffer.
-            unsafe { (buffer.address as *mut u8).copy_from(from.start as *const u8, from.length as usize) };
+            unsafe {
+                (buffer.address as *mut u8).copy_from(from.start as *const u8, from.length as usize)
+            };
         }
         let (flight, mut address) = (Flight::default(), buffer.address);
-        let trip = Arc::new(Trip { flight: flight.clone(), unfinished: runs.len().into(), memory: None });
+        let trip =
+            Arc::new(Trip { flight: flight.clone(), unfinished: runs.len().into(), memory: None });
         for (index, &(offset, length)) in runs.iter().enumerate() {
             let is_last = index + 1 == runs.len();
             let work = Work {
@@ -184,11 +201,15 @@ impl Verbs {
         let connection = self.connections[peer.index()].as_mut()?;
         let (flight, mut address) = (Flight::default(), local.start);
         let unfinished = 0.into();
-        let trip = Arc::new(Trip { flight: flight.clone(), unfinished, memory: Some(memory.clone()) });
+        let trip =
+            Arc::new(Trip { flight: flight.clone(), unfinished, memory: Some(memory.clone()) });
         let limits = self.adapters.iter().map(|it| it.card.limits.longest_message as usize);
         let longest = limits.min()?.clamp(SHORTEST_STRIPE, 1 << 30);
         for &(offset, length) in runs {
-            let stripe = length.div_ceil(connection.rails.len()).next_multiple_of(SHORTEST_STRIPE).min(longest);
+            let stripe = length
+                .div_ceil(connection.rails.len())
+                .next_multiple_of(SHORTEST_STRIPE)
+                .min(longest);
             for at in (0..length).step_by(stripe) {
                 let turn = trip.unfinished.fetch_add(1, Relaxed) % connection.rails.len();
                 let (rail, length) = (&mut connection.rails[turn], stripe.min(length - at) as u32);
@@ -217,7 +238,8 @@ impl Verbs {
                 // Work before it that is still posted may use its buffer, so that is not given back.
                 if !connection.is_grounded {
                     // SAFETY: the cargo has the buffer, or the leg has the registration.
-                    connection.is_grounded = unsafe { rail.bulk.post(adapter, work, cargo) }.is_err();
+                    connection.is_grounded =
+                        unsafe { rail.bulk.post(adapter, work, cargo) }.is_err();
                 } else if rail.bulk.is_idle() {
                     adapter.spare.extend(cargo.buffer);
                 }

@@ -25,11 +25,10 @@ impl Verbs {
     /// Whether so many bytes would be taken now.
     pub fn has_room(&self, peer: PeerId, length: usize) -> bool {
         let rail = self.connection(peer).filter(|it| it.stage == Stage::Up).map(|it| &it.rails[0]);
-        rail.and_then(|rail| Some((rail.frames.as_ref()?, &self.adapters[rail.adapter]))).is_some_and(
-            |(queue, adapter)| {
+        rail.and_then(|rail| Some((rail.frames.as_ref()?, &self.adapters[rail.adapter])))
+            .is_some_and(|(queue, adapter)| {
                 queue.has_room(adapter) && queue.borrowed + length / LONGEST_PAYLOAD < MOST_BORROWED
-            },
-        )
+            })
     }
 
     pub fn send(
@@ -45,30 +44,52 @@ impl Verbs {
         let is_inline = length <= LONGEST_INLINE.min(queue.pair.plan.longest_inline as usize);
         let buffer = if is_inline { None } else { Some(adapter.borrow()?) };
         // SAFETY: it was spare.
-        let bytes = buffer.map_or_else(|| &mut inline[..length], |it| unsafe { bytes_of(it, length) });
+        let bytes =
+            buffer.map_or_else(|| &mut inline[..length], |it| unsafe { bytes_of(it, length) });
         let (front, payload) = bytes.split_at_mut(HEADER_BYTES);
         let Some(Head { kind, words }) = fill(payload) else {
             adapter.spare.extend(buffer);
             return None;
         };
-        front.copy_from_slice(FrameHeader { words: words.map(Into::into), kind, reserved: [0; 7] }.as_bytes());
+        front.copy_from_slice(
+            FrameHeader { words: words.map(Into::into), kind, reserved: [0; 7] }.as_bytes(),
+        );
         let (address, key) = (bytes.as_ptr() as u64, buffer.map_or(0, |buffer| buffer.key));
         let local = Slice { address, length: length as u32, key };
         let work = Work { local, is_inline, is_signalled: kind == NOTE, ..Work::default() };
         // SAFETY: it is inline, or in the cargo.
         if let Err(errno) = unsafe { queue.post(adapter, work, Cargo { buffer, leg: None }) } {
             // The data has been taken, so the frame is lost with its connection.
-            self.fail(peer.index(), ErrorKind::PeerLost, format_args!("is gone: a send was refused: {errno}"));
+            self.fail(
+                peer.index(),
+                ErrorKind::PeerLost,
+                format_args!("is gone: a send was refused: {errno}"),
+            );
         }
         Some(())
     }
 
+    pub fn stream(
+        &mut self,
+        peer: PeerId,
+        most: usize,
+        fill: impl FnOnce(&mut [u8]) -> Head,
+    ) -> usize {
+        let length = most.min(LONGEST_PAYLOAD);
+        self.send(peer, length, |payload| Some(fill(payload))).map_or(0, |()| length)
+    }
+
     #[cold]
     fn fail(&mut self, index: usize, kind: ErrorKind, how: std::fmt::Arguments) {
-        if let Some(connection) = self.connections[index].as_mut().filter(|it| it.stage != Stage::Broken) {
+        if let Some(connection) =
+            self.connections[index].as_mut().filter(|it| it.stage != Stage::Broken)
+        {
             self.up -= usize::from(connection.stage == Stage::Up);
             connection.stage = Stage::Broken;
-            self.failures.push((connection.peer, Error::new(kind, format_args!("{} {how}", connection.name))));
+            self.failures.push((
+                connection.peer,
+                Error::new(kind, format_args!("{} {how}", connection.name)),
+            ));
         }
     }
 
@@ -111,7 +132,11 @@ impl Verbs {
     fn fail_adapter(&mut self, at: usize, why: &str) -> bool {
         let (port, before) = (self.adapters[at].place.port.clone(), self.failures.len());
         for index in 0..self.connections.len() {
-            if self.connections[index].iter().flat_map(|it| &it.rails).any(|rail| rail.adapter == at) {
+            if self.connections[index]
+                .iter()
+                .flat_map(|it| &it.rails)
+                .any(|rail| rail.adapter == at)
+            {
                 self.fail(index, ErrorKind::PeerLost, format_args!("is gone with {port}: {why}"));
             }
         }
@@ -123,7 +148,8 @@ impl Verbs {
         let Some(&index) = self.adapters[at].owners.get(&completion.pair) else { return };
         let Some(connection) = &self.connections[index] else { return };
         // SAFETY: the card has given it back.
-        let frame = FrameHeader::ref_from_prefix(unsafe { bytes_of(buffer, completion.length as usize) });
+        let frame =
+            FrameHeader::ref_from_prefix(unsafe { bytes_of(buffer, completion.length as usize) });
         let verdict = match frame {
             // Its pair has been halted.
             _ if completion.ending == Ending::Denied => return,
@@ -145,9 +171,14 @@ impl Verbs {
         let WorkId { index, serial, is_bulk } = WorkId::from_bits(completion.id);
         let connection = self.connections.get_mut(index).and_then(Option::as_mut);
         let Some(connection) = connection.filter(|it| it.serial == serial) else { return };
-        let Some(number) = connection.rails.iter().position(|rail| rail.adapter == at) else { return };
+        let Some(number) = connection.rails.iter().position(|rail| rail.adapter == at) else {
+            return;
+        };
         let rail = &mut connection.rails[number];
-        let Some(queue) = (if is_bulk { Some(&mut rail.bulk) } else { rail.frames.as_mut() }) else { return };
+        let Some(queue) = (if is_bulk { Some(&mut rail.bulk) } else { rail.frames.as_mut() })
+        else {
+            return;
+        };
         queue.retire(&mut self.adapters[at], completion.ending);
         if connection.stage == Stage::Talking {
             self.end_trial(index, number, completion);
@@ -156,7 +187,11 @@ impl Verbs {
             connection.is_grounded = true;
         } else if completion.ending != Ending::Done {
             let status = self.adapters[at].card.status_text(completion.status);
-            self.fail(index, ErrorKind::PeerLost, format_args!("is gone: its connection has failed: {status}"));
+            self.fail(
+                index,
+                ErrorKind::PeerLost,
+                format_args!("is gone: its connection has failed: {status}"),
+            );
         }
     }
 }

@@ -13,9 +13,9 @@ mod queue;
 mod registrar;
 mod releases;
 mod setup;
+#[expect(dead_code, reason = "the plugin makes the rest")]
 mod table;
 
-pub use frames::LONGEST_PAYLOAD;
 pub use ports::Options;
 pub use releases::report_release;
 
@@ -26,6 +26,7 @@ use crate::sys::log::Log;
 use crate::sys::poller::Poller;
 use crate::wire::verbs::NOTE;
 use adapter::{Adapter, refused};
+use frames::LONGEST_PAYLOAD;
 use ports::Place;
 use queue::{Cargo, Queue};
 use registrar::Registrar;
@@ -92,7 +93,11 @@ impl WorkId {
     }
 
     fn from_bits(bits: u64) -> Self {
-        Self { index: bits as u32 as usize, serial: (bits >> 32) as u16, is_bulk: bits >> 48 & 1 != 0 }
+        Self {
+            index: bits as u32 as usize,
+            serial: (bits >> 32) as u16,
+            is_bulk: bits >> 48 & 1 != 0,
+        }
     }
 }
 
@@ -122,7 +127,13 @@ pub struct Verbs {
 }
 
 impl Verbs {
-    pub fn new(places: Vec<Place>, options: Options, takes_tcp: bool, poller: Arc<Poller>, log: Log) -> Self {
+    pub fn new(
+        places: Vec<Place>,
+        options: Options,
+        takes_tcp: bool,
+        poller: Arc<Poller>,
+        log: Log,
+    ) -> Self {
         Self {
             connections: Vec::new(),
             up: 0,
@@ -181,7 +192,10 @@ impl Verbs {
 
     /// Delivers a peer's last frames. Afterwards no card touches memory on its behalf.
     pub fn end(&mut self, peer: PeerId, sink: &mut impl Sink) {
-        let Some(connection) = self.connections.get_mut(peer.index()).and_then(Option::as_mut) else { return };
+        let Some(connection) = self.connections.get_mut(peer.index()).and_then(Option::as_mut)
+        else {
+            return;
+        };
         self.up -= usize::from(connection.stage == Stage::Up);
         (connection.stage, connection.talks) = (Stage::Broken, None);
         // Halted first, so that a receive that is half done gives its buffer back.
@@ -200,7 +214,9 @@ impl Verbs {
     /// The peers whose cards have not acknowledged every frame.
     pub fn unacknowledged(&mut self) -> Vec<PeerId> {
         let owed = self.connections.iter().flatten().filter(|it| it.stage == Stage::Up);
-        let owed = owed.filter_map(|it| Some((it.peer, it.rails[0].frames.as_ref().filter(|it| !it.is_idle())?)));
+        let owed = owed.filter_map(|it| {
+            Some((it.peer, it.rails[0].frames.as_ref().filter(|it| !it.is_idle())?))
+        });
         let owed: Vec<_> = owed.map(|(peer, queue)| (peer, queue.unsignalled > 0)).collect();
         for &(peer, _) in owed.iter().filter(|owed| owed.1) {
             self.send(peer, 0, |_| Some(Head { kind: NOTE, words: [0; 2] }));

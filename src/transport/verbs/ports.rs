@@ -66,7 +66,8 @@ pub fn survey(names: &[String], options: &Options) -> Result<Vec<Survey>> {
     let mut devices = devices::list()?;
     devices.retain(|device| device.kind == DeviceKind::Rdma);
     devices.sort_by_key(|device| (rank(device), device.name.clone()));
-    let ports = devices.iter().flat_map(|it| rdma::ports(&it.name).into_iter().map(move |port| (it, port)));
+    let ports =
+        devices.iter().flat_map(|it| rdma::ports(&it.name).into_iter().map(move |port| (it, port)));
     let survey = |(device, port): (&Device, Port)| {
         let own = [device.name.clone(), port.to_string()];
         let is_named = |name: &String| own.iter().any(|own| own.eq_ignore_ascii_case(name));
@@ -85,7 +86,8 @@ fn rank(device: &Device) -> (Reverse<Option<u32>>, u32) {
 
 /// Fails where a site's setting suits no port.
 pub fn choose(surveys: &[Survey], are_named: bool) -> Result<Vec<Place>> {
-    let mut usable = surveys.iter().filter_map(|it| Some((rank(&it.device), it.place.clone().ok()?))).peekable();
+    let mut usable =
+        surveys.iter().filter_map(|it| Some((rank(&it.device), it.place.clone().ok()?))).peekable();
     let Some(&(best, _)) = usable.peek() else {
         let unfit = surveys.iter().find_map(|Survey { port, place, .. }| {
             let error = place.clone().err().filter(|it| it.kind() == ErrorKind::InvalidSetting)?;

@@ -58,7 +58,12 @@ impl Queue {
     /// # Safety
     /// The work's local slice is inline, or is the cargo's buffer, or is kept by its leg.
     #[inline(always)]
-    pub unsafe fn post(&mut self, adapter: &mut Adapter, mut work: Work, cargo: Cargo) -> Result<()> {
+    pub unsafe fn post(
+        &mut self,
+        adapter: &mut Adapter,
+        mut work: Work,
+        cargo: Cargo,
+    ) -> Result<()> {
         work.id = self.id;
         work.is_signalled |= !work.is_inline
             || cargo.leg.is_some()

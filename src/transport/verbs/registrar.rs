@@ -77,9 +77,15 @@ impl Registrar {
 
     /// # Safety
     /// Cards may use the memory as `access` allows, while the result lasts.
-    unsafe fn make(&mut self, adapters: &[Adapter], run: Run, access: u32) -> Result<Arc<Registered>, Errno> {
+    unsafe fn make(
+        &mut self,
+        adapters: &[Adapter],
+        run: Run,
+        access: u32,
+    ) -> Result<Arc<Registered>, Errno> {
         // SAFETY: the caller promises it.
-        let each = |adapter: &Adapter| unsafe { adapter.card.register(run.start, run.length, access) };
+        let each =
+            |adapter: &Adapter| unsafe { adapter.card.register(run.start, run.length, access) };
         let parts = match adapters.iter().map(each).collect() {
             Err(Errno::NOMEM) if !self.kept.is_empty() => {
                 self.kept.clear();
@@ -94,7 +100,12 @@ impl Registrar {
     ///
     /// # Safety
     /// As for [`Self::make`].
-    pub unsafe fn register(&mut self, adapters: &[Adapter], run: Run, access: u32) -> Option<Arc<Registered>> {
+    pub unsafe fn register(
+        &mut self,
+        adapters: &[Adapter],
+        run: Run,
+        access: u32,
+    ) -> Option<Arc<Registered>> {
         let is_device = run.allocation.is_some();
         if is_device && self.refuses_devices {
             return None;
@@ -103,8 +114,10 @@ impl Registrar {
         let made = unsafe { self.make(adapters, run, access) };
         if let Err(errno) = made {
             self.refuses_devices |= is_device && errno == Errno::FAULT;
-            let is_news = !std::mem::replace(&mut self.has_complained, true) || is_device && self.refuses_devices;
-            let memory = if is_device { "device memory, which takes nvidia-peermem" } else { "memory" };
+            let is_news = !std::mem::replace(&mut self.has_complained, true)
+                || is_device && self.refuses_devices;
+            let memory =
+                if is_device { "device memory, which takes nvidia-peermem" } else { "memory" };
             let error = refused(&format!("register {} bytes of {memory}", run.length), errno);
             if is_news {
                 self.log.line(Level::Warn, error.within("data goes through buffers"));
@@ -117,13 +130,21 @@ impl Registrar {
     ///
     /// # Safety
     /// As for [`Self::make`], until the operation completes. Peers are trusted not to read it later.
-    pub unsafe fn find(&mut self, adapters: &[Adapter], run: Run, access: u32) -> Option<Arc<Registered>> {
+    pub unsafe fn find(
+        &mut self,
+        adapters: &[Adapter],
+        run: Run,
+        access: u32,
+    ) -> Option<Arc<Registered>> {
         self.catch_up();
         let serves = |kept: &Arc<Registered>| {
             covers(&kept.run.range(), run.range()) && kept.run.allocation == run.allocation
         };
         let mut found = self.kept.iter().rposition(serves).map(|at| self.kept.remove(at));
-        if found.is_none() && self.can_keep(run) && !(self.refuses_devices && run.allocation.is_some()) {
+        if found.is_none()
+            && self.can_keep(run)
+            && !(self.refuses_devices && run.allocation.is_some())
+        {
             self.kept.retain(|kept| !covers(&run.range(), kept.run.range()));
             // SAFETY: the caller promises it, and only an operation that may write does.
             found = unsafe { self.make(adapters, run, KEPT_ACCESS) }.ok();

@@ -13,6 +13,8 @@ const SLOTS: usize = 256;
 static REPORTS: [[AtomicU64; 3]; SLOTS] = [const { [const { AtomicU64::new(0) }; 3] }; SLOTS];
 static COUNT: AtomicU64 = AtomicU64::new(0);
 
+/// Tells every worker that was promised such reports that these pages are about to be unmapped or
+/// replaced.
 pub fn report_release(start: usize, length: usize) {
     let number = COUNT.fetch_add(1, SeqCst);
     let [stamp, first, end] = &REPORTS[number as usize % SLOTS];
@@ -37,12 +39,17 @@ impl Iterator for Reader {
         if self.0 == COUNT.load(SeqCst) {
             return None;
         }
-        let [stamp, start, end] = REPORTS[self.0 as usize % SLOTS].each_ref().map(|it| it.load(SeqCst));
+        let [stamp, start, end] =
+            REPORTS[self.0 as usize % SLOTS].each_ref().map(|it| it.load(SeqCst));
         let count = COUNT.load(SeqCst);
         let is_sound = stamp == self.0 + 1 && count - self.0 <= SLOTS as u64;
         self.0 = if is_sound { self.0 + 1 } else { count };
         // The kernel releases whole pages, of up to 64 KiB.
-        Some(if is_sound { start & !0xffff..end.saturating_add(0xffff) & !0xffff } else { 0..u64::MAX })
+        Some(if is_sound {
+            start & !0xffff..end.saturating_add(0xffff) & !0xffff
+        } else {
+            0..u64::MAX
+        })
     }
 }
 

@@ -5,7 +5,9 @@
 
 use super::adapter::{Adapter, refused};
 use super::queue::{Cargo, Queue};
-use super::table::{Completion, Ending, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Verb, Work};
+use super::table::{
+    Completion, Ending, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Verb, Work,
+};
 use super::{Connection, EVENT_TOKEN, Rail, Stage, Verbs, WorkId};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::Head;
@@ -68,7 +70,8 @@ impl Verbs {
         let id = |is_bulk| WorkId { index: peer.index(), serial: self.serial, is_bulk }.bits();
         let failed = |errno| refused("create a queue pair", errno).within(&place.port);
         let frames = Queue::new(adapter, id(false), 0, &INLINE_LENGTHS).map_err(failed)?;
-        let bulk = Queue::new(adapter, id(true), REMOTE_READ | REMOTE_WRITE | atomic, &[]).map_err(failed)?;
+        let bulk = Queue::new(adapter, id(true), REMOTE_READ | REMOTE_WRITE | atomic, &[])
+            .map_err(failed)?;
         let offer = PortOffer {
             gid: place.gid.value.octets(),
             pairs: [&frames, &bulk].map(|queue| queue.pair.plan.number.into()),
@@ -116,7 +119,12 @@ impl Verbs {
     }
 
     /// Takes a note. The error says what the peer sent.
-    pub fn hear(&mut self, peer: PeerId, [step, word]: [u64; 2], payload: &[u8]) -> std::result::Result<(), &'static str> {
+    pub fn hear(
+        &mut self,
+        peer: PeerId,
+        [step, word]: [u64; 2],
+        payload: &[u8],
+    ) -> std::result::Result<(), &'static str> {
         let connection = self.connections.get_mut(peer.index()).and_then(Option::as_mut);
         let talks = connection.and_then(|it| it.talks.as_mut()).filter(|it| it.heard + 1 == step);
         let talks = talks.ok_or("a note out of turn")?;
@@ -124,7 +132,8 @@ impl Verbs {
         match step {
             OFFER => {
                 let theirs = <[PortOffer]>::ref_from_bytes(payload).ok();
-                let theirs = theirs.filter(|it| it.len() <= MOST_PORTS).ok_or("a malformed offer")?;
+                let theirs =
+                    theirs.filter(|it| it.len() <= MOST_PORTS).ok_or("a malformed offer")?;
                 talks.peer_takes_tcp = word != 0;
                 if !self.has_ports {
                     self.tell(peer, [OFFER, 1], &[]);
@@ -145,7 +154,8 @@ impl Verbs {
         let mut unused: Vec<_> = made.drain(..).map(Some).collect();
         for (index, (own, other)) in rails(&talks.offer, theirs).into_iter().enumerate() {
             let rail = Rail { their_port: other, ..unused[own].take()? };
-            let (ours, theirs, place) = (talks.offer[own], theirs[other], &self.adapters[own].place);
+            let (ours, theirs, place) =
+                (talks.offer[own], theirs[other], &self.adapters[own].place);
             let is_routed = ours.needs_global_route | theirs.needs_global_route != 0;
             let path = |pair: usize| Path {
                 gid: theirs.gid,
@@ -160,16 +170,22 @@ impl Verbs {
                 traffic_class: self.options.traffic_class,
                 is_global: place.is_ethernet || is_routed || ours.gid[..8] != theirs.gid[..8],
             };
-            let mut queues = rail.frames.iter().chain([&rail.bulk]).enumerate();
-            match queues.try_for_each(|(pair, queue)| queue.pair.connect(&path(pair))) {
+            let frames = rail.frames.as_ref()?.pair.connect(&path(0));
+            match frames.and_then(|()| rail.bulk.pair.connect(&path(1))) {
                 Ok(()) => talks.connected |= 1 << index,
-                Err(errno) => talks.blame(refused("connect a queue pair", errno).within(&place.port)),
+                Err(errno) => {
+                    talks.blame(refused("connect a queue pair", errno).within(&place.port))
+                }
             }
             made.push(rail);
         }
         unused.into_iter().flatten().for_each(|rail| rail.destroy(&mut self.adapters));
         if made.is_empty() {
-            talks.blame(if theirs.is_empty() { "the peer has no port" } else { "no two ports are of one kind" });
+            talks.blame(if theirs.is_empty() {
+                "the peer has no port"
+            } else {
+                "no two ports are of one kind"
+            });
             (talks.heard, talks.has_told) = (PROVEN, true);
             return None;
         }
@@ -180,12 +196,16 @@ impl Verbs {
 
     /// An empty write needs no key, and nothing of the peer's threads.
     fn start_trials(&mut self, peer: PeerId, theirs: u64) {
-        let Some(Connection { rails, talks: Some(talks), .. }) = &mut self.connections[peer.index()] else {
+        let Some(Connection { rails, talks: Some(talks), .. }) =
+            &mut self.connections[peer.index()]
+        else {
             return;
         };
         for (index, rail) in rails.iter_mut().enumerate() {
-            let (adapter, trial) = (&mut self.adapters[rail.adapter], Work { verb: Verb::Write, ..Work::default() });
-            let is_ready = talks.connected & theirs & 1 << index != 0 && rail.bulk.has_room(adapter);
+            let (adapter, trial) =
+                (&mut self.adapters[rail.adapter], Work { verb: Verb::Write, ..Work::default() });
+            let is_ready =
+                talks.connected & theirs & 1 << index != 0 && rail.bulk.has_room(adapter);
             // SAFETY: it has no bytes.
             if is_ready && unsafe { rail.bulk.post(adapter, trial, Cargo::default()) }.is_ok() {
                 talks.on_trial |= 1 << index;
@@ -194,7 +214,8 @@ impl Verbs {
     }
 
     pub(super) fn end_trial(&mut self, index: usize, rail: usize, completion: &Completion) {
-        let Some(Connection { rails, talks: Some(talks), .. }) = &mut self.connections[index] else {
+        let Some(Connection { rails, talks: Some(talks), .. }) = &mut self.connections[index]
+        else {
             return;
         };
         talks.on_trial &= !(1 << rail);
@@ -212,7 +233,9 @@ impl Verbs {
     /// Tells of the trials once they are over, and decides once the peer has too.
     pub(super) fn conclude(&mut self, index: usize) {
         let Some(connection) = &mut self.connections[index] else { return };
-        let Some(talks) = connection.talks.as_mut().filter(|it| it.heard >= CONNECTED) else { return };
+        let Some(talks) = connection.talks.as_mut().filter(|it| it.heard >= CONNECTED) else {
+            return;
+        };
         let is_over = talks.on_trial == 0 || talks.deadline.is_some_and(|it| clock::now() >= it);
         if is_over && !std::mem::replace(&mut talks.has_told, true) {
             let words = [PROVEN, talks.passed];
@@ -231,14 +254,16 @@ impl Verbs {
             }
             connection.rails.push(rail);
         }
-        let (name, why) = (&connection.name, talks.trouble.unwrap_or("its trial failed at the peer".into()));
+        let (name, why) =
+            (&connection.name, talks.trouble.unwrap_or("its trial failed at the peer".into()));
         if !connection.rails.is_empty() {
             let describe = |rail: &Rail| {
                 let place = &self.adapters[rail.adapter].place;
                 format!("{}, GID {}", place.port, place.gid.index)
             };
             let ports: Vec<_> = connection.rails.iter().map(describe).collect();
-            (connection.stage, connection.path) = (Stage::Up, format!("verbs ({})", ports.join("; ")));
+            (connection.stage, connection.path) =
+                (Stage::Up, format!("verbs ({})", ports.join("; ")));
             self.up += 1;
             self.log.line(Level::Info, format_args!("path to {name} is {}", connection.path));
         } else if !(self.takes_tcp && talks.peer_takes_tcp) {
@@ -248,7 +273,8 @@ impl Verbs {
             self.failures.push((connection.peer, Error::new(ErrorKind::Unreachable, message)));
         } else if self.has_ports {
             connection.stage = Stage::OnSocket;
-            connection.path = format!("{}; verbs is off: {why})", connection.path.trim_end_matches(')'));
+            connection.path =
+                format!("{}; verbs is off: {why})", connection.path.trim_end_matches(')'));
             self.log.line(Level::Warn, format_args!("path to {name} is {}", connection.path));
         }
     }
