@@ -77,7 +77,7 @@ static struct {
 } parameters[] = {
     {"transports", NULL}, {"devices", NULL},           {"tcp_ports", NULL},   {"keepalive", NULL},
     {"log", NULL},        {"unexpected_budget", NULL}, {"single_copy", NULL}, {"cuda", NULL},
-    {"gid_index", NULL},  {"pkey", NULL},              {"service_level", NULL}, {"traffic_class", NULL},
+    {"gid_index", NULL},  {"pkey", NULL},              {"service_level", NULL}, {"traffic_class", NULL}, {"ptracer", NULL},
 };
 
 enum { PARAMETERS = sizeof parameters / sizeof *parameters };

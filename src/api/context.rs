@@ -49,10 +49,13 @@ impl Context {
                     Some("TAGWIRE_TRANSPORTS leaves it out".into())
                 },
             };
+        let mut cma =
+            info("cma", format!("processes of {}", host::name()), allowed.cma, shm::cma_obstacle);
+        cma.unusable = cma.unusable.or_else(|| shm::yama_obstacle(self.settings.ptracer));
         let mut all = vec![
             info("self", "this process".into(), allowed.own, || None),
             info("shm", format!("memory of {}", host::name()), allowed.shm, shm::obstacle),
-            info("cma", format!("processes of {}", host::name()), allowed.cma, shm::cma_obstacle),
+            cma,
         ];
         let surveys =
             ports::survey(&self.settings.tcp.devices, &self.settings.verbs).unwrap_or_default();

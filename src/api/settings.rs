@@ -22,6 +22,7 @@ pub struct Settings {
     pub(crate) log: Level,
     pub(crate) engine: Config,
     pub(crate) cuda: CudaUse,
+    pub(crate) ptracer: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +66,7 @@ const TRANSPORTS: [(&str, Switch); 5] = [
     ("tcp", |all| &mut all.tcp),
 ];
 
-const CATALOGUE: [Setting; 12] = [
+const CATALOGUE: [Setting; 13] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "self,shm,cma,verbs,tcp",
@@ -173,6 +174,13 @@ const CATALOGUE: [Setting; 12] = [
         show: |settings| name_of(settings.engine.always_single_copy, &SINGLE_COPY),
     },
     Setting {
+        name: "TAGWIRE_PTRACER",
+        default: "on",
+        help: "on (where Yama's ptrace_scope is 1, let local peers trace this process, for cma) or off",
+        parse: |settings, value| parse_switch(value).map(|found| settings.ptracer = found),
+        show: |settings| if settings.ptracer { "on" } else { "off" }.into(),
+    },
+    Setting {
         name: "TAGWIRE_CUDA",
         default: "on",
         help: "on (where there is a driver), staged (never copy from device to device), or off",
@@ -203,6 +211,14 @@ pub(crate) fn parse_devices(list: &str) -> Vec<String> {
         Vec::new()
     } else {
         words(list).map(String::from).collect()
+    }
+}
+
+fn parse_switch(word: &str) -> std::result::Result<bool, String> {
+    match word {
+        "1" | "yes" | "true" => Ok(true),
+        "0" | "no" | "false" => Ok(false),
+        _ => choose(word, &[("on", true), ("off", false)]),
     }
 }
 
@@ -275,6 +291,7 @@ impl Default for Settings {
             log: Level::Off,
             engine: Config { unexpected_budget: 0, always_single_copy: false },
             cuda: CudaUse::Off,
+            ptracer: false,
         };
         for setting in &CATALOGUE {
             (setting.parse)(&mut settings, &setting.default.to_lowercase())
@@ -315,6 +332,7 @@ impl Settings {
 
     pub(crate) fn mesh(&self, name: &str, poller: Arc<Poller>) -> Result<Mesh> {
         Mesh::new(name, self.transports, (&self.tcp, self.verbs), self.log, poller)
+            .map(|mesh| mesh.naming_ptracer(self.ptracer))
     }
 
     pub fn describe(&self) -> Vec<SettingInfo> {
@@ -357,6 +375,8 @@ mod tests {
             ("unexpected_budget", "1.5MB", "1536KiB"),
             ("unexpected_budget", "0", "0"),
             ("single_copy", "Always", "always"),
+            ("ptracer", " No", "off"),
+            ("ptracer", "1", "on"),
             ("cuda", " Staged ", "staged"),
             ("pkey", "0X8001", "0x8001"),
             ("gid_index", " 3", "3"),
@@ -380,6 +400,7 @@ mod tests {
             ("tcp_ports", "70000", "40000-40999"),
             ("service_level", "16", "from 0 to 15"),
             ("pkey", "blue", "from 0 to 65535, nor auto"),
+            ("ptracer", "any", "on, off"),
             ("keepalive", "1s", "from 4s"),
             ("log", &"x".repeat(2000), "longer than 1024"),
         ] {

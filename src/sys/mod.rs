@@ -15,6 +15,7 @@ pub mod rdma;
 pub mod socket;
 pub mod tcp;
 pub mod thread;
+pub mod yama;
 
 use crate::base::{Error, ErrorKind};
 use rustix::io::Errno;

@@ -262,6 +262,11 @@ impl Mesh {
         self.local.promotes = promotes;
     }
 
+    pub fn naming_ptracer(mut self, names: bool) -> Self {
+        self.local.names_ptracer = names;
+        self
+    }
+
     /// Returns once the copies that peers are making into this process now have ended.
     pub fn await_copies(&mut self) {
         self.local.await_copies();

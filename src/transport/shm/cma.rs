@@ -12,7 +12,7 @@ use crate::base::PeerId;
 use crate::fabric::{Buffer, Copied, Direction, Reach, Refused, Witness};
 use crate::memory::Data;
 use crate::sys::log::Level;
-use crate::sys::process;
+use crate::sys::{process, yama};
 use rustix::io::Errno;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -30,7 +30,13 @@ pub enum Access {
 /// Why the kernel might answer so.
 fn explain(errno: Errno) -> String {
     let hint = match errno {
-        Errno::PERM => "; a seccomp filter or kernel.yama.ptrace_scope forbids it",
+        Errno::PERM => match yama::scope() {
+            0 => "; a seccomp filter or a security module forbids it",
+            1 => {
+                "; kernel.yama.ptrace_scope is 1 (see the peer's TAGWIRE_PTRACER), or seccomp forbids it"
+            }
+            _ => "; kernel.yama.ptrace_scope is above 1, or seccomp forbids it",
+        },
         Errno::NOSYS => "; this kernel or sandbox lacks it",
         _ => "",
     };
@@ -43,6 +49,17 @@ pub fn obstacle() -> Option<String> {
     process::read_probe(std::process::id() as process::Pid, probe.as_ptr() as u64)
         .err()
         .map(explain)
+}
+
+/// Why Yama would keep the other processes of a job out of this one, if it would.
+pub fn yama_obstacle(names_ptracer: bool) -> Option<String> {
+    match yama::scope() {
+        0 => None,
+        1 if names_ptracer => None,
+        _ if yama::is_open_to_children() => None,
+        1 => Some("kernel.yama.ptrace_scope is 1, and TAGWIRE_PTRACER is off".into()),
+        scope => Some(format!("kernel.yama.ptrace_scope is {scope}")),
+    }
 }
 
 fn identify(probed: Result<[u8; 16], Errno>, expected: [u8; 16]) -> Result<(), Errno> {

@@ -14,7 +14,7 @@ use crate::fabric::Sink;
 
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
-use crate::sys::{refused, socket};
+use crate::sys::{refused, socket, yama};
 use crate::transport::directory::{Directory, Route};
 use crate::transport::stall::Stall;
 use crate::wire::address::{Address, Identity, WorkerId};
@@ -129,6 +129,10 @@ impl Local {
         let (writer, ring) = link.unsent.take().map_or_else(|| self.create_ring(link), Ok)?;
         if link.sockets.is_empty() {
             self.dial(link)?;
+        }
+        // The peer makes its trial read as soon as it has the hello.
+        if self.allowed.cma && self.names_ptracer {
+            yama::admit(link.pid);
         }
         let probe = if self.allowed.cma { self.probe.as_ptr() as u64 } else { 0 };
         let hello = Hello::new(

@@ -10,7 +10,7 @@ pub mod ring;
 mod staging;
 mod station;
 
-pub use cma::obstacle as cma_obstacle;
+pub use cma::{obstacle as cma_obstacle, yama_obstacle};
 
 use super::Transports;
 use super::directory::{Directory, Route};
@@ -74,6 +74,8 @@ pub struct Local {
     enrolled: bool,
     /// Whether a busy ring may get on the polled list, which a thread that soon sleeps must undo.
     pub promotes: bool,
+    /// Whether this process may name a ptracer, so that peers can copy its memory under Yama.
+    pub names_ptracer: bool,
     /// Whether some link may be ending.
     has_endings: bool,
     listener: Option<Watched>,
@@ -122,6 +124,7 @@ impl Local {
             swept: 0,
             enrolled: barrier::enrol(Scope::AllProcesses),
             promotes: true,
+            names_ptracer: false,
             has_endings: false,
             listener: listener.transpose()?,
             backlogged: false,
