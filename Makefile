@@ -1,6 +1,7 @@
 # make             build, and stage an install tree in build/stage
 # make run         install what is missing, build, and run an MPI example on Tagwire
 # make test        install what is missing, build, and run the tests
+# make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make install     copy the tree to PREFIX
 # make lint        check format, warnings, types and that the header is current
 # make header      regenerate include/tagwire.h
@@ -44,13 +45,13 @@ GPU_CHECK := build/gpu-check
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: all cargo verbs check-mpi run test install lint header conformance gpu-check bench \
-        microbench clean setup-build setup-test setup-bench
+.PHONY: all cargo verbs check-mpi run test test-guest install lint header conformance gpu-check \
+        bench microbench clean setup-build setup-test setup-guest setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
      $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML) $(OSC) verbs
 
-setup-build setup-test setup-bench: setup-%:
+setup-build setup-test setup-guest setup-bench: setup-%:
 	@scripts/setup $*
 
 # These targets build in a second make, so that under -j the set-up still comes first.
@@ -67,6 +68,12 @@ test: setup-test
 	$(WITH_STAGE) tests/install/run
 	$(WITH_STAGE) tests/network/run
 	$(WITH_STAGE) mpi-tests/run
+	@$(MAKE) setup-guest
+	$(WITH_STAGE) tests/guest/run --short
+
+test-guest: setup-guest
+	@$(MAKE) all
+	$(WITH_STAGE) tests/guest/run
 
 install: all
 	scripts/copy-tree $(STAGE) "$$DESTDIR$$PREFIX"
