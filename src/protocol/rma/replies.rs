@@ -209,6 +209,7 @@ impl<F: Fabric> Line<'_, F> {
         } else if *lent == Some(false)
             && let Some(export) = exposed.exhibit(self.fabric, self.peer, pass.rights())
         {
+            exposed.is_granted = true;
             return self.send(GRANT, number, export.as_bytes());
         }
         let grant = exposed.region.witness().map(|witness| Grant {
