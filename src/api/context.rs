@@ -5,7 +5,7 @@ use super::settings::CudaUse;
 use crate::base::Result;
 use crate::memory::cuda;
 use crate::sys::devices::{self, Device, DeviceKind};
-use crate::sys::host;
+use crate::sys::{host, knem};
 use crate::transport::shm;
 use crate::transport::verbs::ports;
 
@@ -56,6 +56,7 @@ impl Context {
             info("self", "this process".into(), allowed.own, || None),
             info("shm", format!("memory of {}", host::name()), allowed.shm, shm::obstacle),
             cma,
+            info("knem", knem::PATH.into(), allowed.knem, shm::knem_obstacle),
         ];
         let surveys =
             ports::survey(&self.settings.tcp.devices, &self.settings.verbs).unwrap_or_default();

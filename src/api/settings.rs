@@ -58,10 +58,11 @@ const SINGLE_COPY: [(&str, bool); 2] = [("auto", false), ("always", true)];
 const CUDA: [(&str, CudaUse); 3] =
     [("on", CudaUse::On), ("staged", CudaUse::Staged), ("off", CudaUse::Off)];
 type Switch = fn(&mut Transports) -> &mut bool;
-const TRANSPORTS: [(&str, Switch); 5] = [
+const TRANSPORTS: [(&str, Switch); 6] = [
     ("self", |all| &mut all.own),
     ("shm", |all| &mut all.shm),
     ("cma", |all| &mut all.cma),
+    ("knem", |all| &mut all.knem),
     ("verbs", |all| &mut all.verbs),
     ("tcp", |all| &mut all.tcp),
 ];
@@ -69,7 +70,7 @@ const TRANSPORTS: [(&str, Switch); 5] = [
 const CATALOGUE: [Setting; 13] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
-        default: "self,shm,cma,verbs,tcp",
+        default: "self,shm,cma,knem,verbs,tcp",
         help: "the transports that may be used, as a comma list",
         parse: |settings, value| parse_transports(value).map(|found| settings.transports = found),
         show: |settings| {
@@ -251,16 +252,16 @@ fn parse_patience(text: &str) -> std::result::Result<Duration, String> {
 }
 
 fn parse_transports(list: &str) -> std::result::Result<Transports, String> {
-    let mut found = Transports { own: false, shm: false, cma: false, verbs: false, tcp: false };
+    let mut found = Transports::default();
     for word in words(list) {
         *choose(word, &TRANSPORTS)?(&mut found) = true;
     }
     match found {
-        Transports { cma: true, shm: false, .. } => {
-            Err("cma moves only the data of large messages, so add shm".into())
+        Transports { shm: false, .. } if found.cma || found.knem => {
+            Err("cma and knem move only the data of large messages, so add shm".into())
         }
         Transports { own: false, shm: false, verbs: false, tcp: false, .. } => {
-            Err("it names no transport; the valid values are self, shm, cma, verbs, tcp".into())
+            Err("it names no transport; the valid values are self, shm, cma, knem, verbs, tcp".into())
         }
         _ => Ok(found),
     }
@@ -285,7 +286,7 @@ fn show_size(bytes: usize) -> String {
 impl Default for Settings {
     fn default() -> Self {
         let mut settings = Self {
-            transports: Transports { own: false, shm: false, cma: false, verbs: false, tcp: false },
+            transports: Transports::default(),
             tcp: tcp::Options { devices: Vec::new(), ports: 0..=0, patience: Duration::ZERO },
             verbs: verbs::Options::default(),
             log: Level::Off,
@@ -363,7 +364,7 @@ mod tests {
     fn values_work_as_people_type_them() {
         for (name, typed, meant) in [
             ("transports", " SHM , Self,", "self,shm"),
-            ("TAGWIRE_TRANSPORTS", "", "self,shm,cma,verbs,tcp"),
+            ("TAGWIRE_TRANSPORTS", "", "self,shm,cma,knem,verbs,tcp"),
             ("devices", " ETH0, lo ", "eth0,lo"),
             ("tcp_ports", " 4000 - 4010", "4000-4010"),
             ("tcp_ports", "4000", "4000-4000"),
@@ -391,6 +392,7 @@ mod tests {
         for (name, typed, hint) in [
             ("transports", "self,smh", "\"smh\" is unknown; the valid values are self, shm, cma"),
             ("transports", "self,cma", "add shm"),
+            ("transports", "tcp,knem", "add shm"),
             ("transports", ",", "self, shm, cma"),
             ("log", "loud", "off, warn, info"),
             ("unexpected_budget", "-1", "64MiB"),

@@ -5,6 +5,7 @@ pub mod cache;
 pub mod clock;
 pub mod devices;
 pub mod host;
+pub mod knem;
 pub mod log;
 pub mod mapping;
 pub mod numa;

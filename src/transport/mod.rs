@@ -13,7 +13,7 @@ pub mod verbs;
 pub use mesh::Mesh;
 
 /// Which transports a worker may use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, Debug, PartialEq, Eq)]
 pub struct Transports {
     /// A worker's messages to itself, large ones in one copy.
     pub own: bool,
@@ -21,6 +21,8 @@ pub struct Transports {
     pub shm: bool,
     /// Cross-memory attach, for large messages between peers on shared memory.
     pub cma: bool,
+    /// The KNEM driver, for the same where one of the two cannot use cross-memory attach.
+    pub knem: bool,
     /// InfiniBand and RoCE.
     pub verbs: bool,
     pub tcp: bool,

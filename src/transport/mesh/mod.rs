@@ -435,18 +435,22 @@ impl Fabric for Mesh {
 
     fn export(&mut self, peer: PeerId, data: &Data) -> Option<(Export, Hold)> {
         match self.carrier(peer) {
-            Carrier::Local(local) => Some((local.export(peer, data)?, None)),
+            Carrier::Local(local) => local.export(peer, data),
             Carrier::Socket(_) => None,
             Carrier::Verbs(verbs) => verbs.export(peer, data),
         }
     }
 
     fn exhibits(&self, peer: PeerId) -> Option<ExportKind> {
-        self.network.as_ref()?.verbs.can_fly(peer).then_some(ExportKind::Verbs)
+        let remote = || self.network.as_ref()?.verbs.can_fly(peer).then_some(ExportKind::Verbs);
+        self.local.exhibits(peer).or_else(remote)
     }
 
-    fn exhibit(&mut self, _: ExportKind, area: &Area, rights: Rights) -> Option<(Export, Hold)> {
-        self.verbs()?.exhibit(area.run()?, rights)
+    fn exhibit(&mut self, kind: ExportKind, area: &Area, rights: Rights) -> Option<(Export, Hold)> {
+        match kind {
+            ExportKind::Verbs => self.verbs()?.exhibit(area.run()?, rights),
+            _ => self.local.exhibit(area, rights),
+        }
     }
 
     fn transfer(
@@ -457,8 +461,9 @@ impl Fabric for Mesh {
         place: (&Export, &[Blocks]),
     ) -> Takeoff {
         match self.carrier(peer) {
+            Carrier::Local(local) => local.transfer(peer, errand, data, place),
+            Carrier::Socket(_) => Takeoff::Never,
             Carrier::Verbs(verbs) => verbs.transfer(peer, errand, data, place),
-            _ => Takeoff::Never,
         }
     }
 

@@ -193,9 +193,10 @@ impl Local {
         };
         if let Some(errno) = copied.err().filter(is_lasting) {
             link.access = Access::Denied(explain(errno));
+            self.knem.announce(link.writer.as_ref(), &link.access);
             self.log.line(
                 Level::Warn,
-                format_args!("path to {} is now {}", link.identity.name(), link.path()),
+                format_args!("path to {} is now {}", link.identity.name(), self.knem.path(link)),
             );
         }
         copied.map_err(|_| Refused)

@@ -110,8 +110,10 @@ impl Local {
     }
 
     fn log_path(&self, link: &Link) {
-        self.log
-            .line(Level::Info, format_args!("path to {} is {}", link.identity.name(), link.path()));
+        self.log.line(
+            Level::Info,
+            format_args!("path to {} is {}", link.identity.name(), self.knem.path(link)),
+        );
     }
 
     fn create_ring(&self, link: &Link) -> Result<(Writer, OwnedFd)> {
@@ -134,6 +136,7 @@ impl Local {
         if self.allowed.cma && self.names_ptracer {
             yama::admit(link.pid);
         }
+        self.knem.announce(Some(&writer), &link.access);
         let probe = if self.allowed.cma { self.probe.as_ptr() as u64 } else { 0 };
         let hello = Hello::new(
             self.identity,
@@ -209,6 +212,7 @@ impl Local {
         }
         link.inbound = Some(inbound);
         link.access = link.try_access(self.allowed.cma, hello.probe.get());
+        self.knem.announce(link.writer.as_ref(), &link.access);
         self.log_path(link);
     }
 

@@ -17,7 +17,7 @@ impl Link {
 }
 
 impl Local {
-    pub fn export(&self, peer: PeerId, data: &Data) -> Option<Export> {
+    pub(super) fn export_late(&self, peer: PeerId, data: &Data) -> Option<Export> {
         data.on_device()?.export(self.link(peer)?.is_of_this_process())
     }
 

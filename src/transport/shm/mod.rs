@@ -3,6 +3,7 @@
 mod cma;
 mod connect;
 mod devices;
+mod knem;
 mod lending;
 mod link;
 mod polling;
@@ -11,6 +12,7 @@ mod staging;
 mod station;
 
 pub use cma::{obstacle as cma_obstacle, yama_obstacle};
+pub use knem::obstacle as knem_obstacle;
 
 use super::Transports;
 use super::directory::{Directory, Route};
@@ -23,6 +25,7 @@ use crate::sys::poller::{Poller, Watched};
 use crate::sys::{clock, numa, refused, socket};
 use crate::wire::address::{Identity, WorkerId};
 
+use knem::Knem;
 use link::Link;
 use rustix::fd::OwnedFd;
 use staging::Loans;
@@ -85,6 +88,7 @@ pub struct Local {
     stall: Stall,
     /// This worker's id, where peers can read it.
     probe: Box<WorkerId>,
+    knem: Knem,
     identity: Identity,
     /// The NUMA node on which peers are to put the rings that this worker reads.
     pub node: Option<u32>,
@@ -131,6 +135,7 @@ impl Local {
             strangers: Vec::new(),
             stall: Stall::default(),
             probe: Box::new(identity.id),
+            knem: Knem::new(allowed),
             identity,
             node: numa::home_among_several(),
             allowed,
@@ -159,7 +164,7 @@ impl Local {
     }
 
     pub fn path(&self, peer: PeerId) -> Option<String> {
-        self.link(peer).map(Link::path)
+        self.link(peer).map(|link| self.knem.path(link))
     }
 
     #[inline(always)]
@@ -267,6 +272,7 @@ impl Local {
 
     /// Ends every link. A peer that is stopped in the middle of a copy holds this up.
     pub fn close(&mut self) {
+        self.knem.close();
         self.listener.take().iter().chain(&self.strangers).for_each(socket::hang_up);
         loop {
             let writing = self.indices_where(|link| !link.withdraw());

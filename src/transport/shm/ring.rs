@@ -57,6 +57,8 @@ pub struct WriterState {
     pub closed: AtomicU32,
     /// Counts the starts and ends of the writer's copies into the reader's process: odd during one.
     pub copying: AtomicU32,
+    /// Whether the writer has KNEM, and whether it needs it.
+    pub knem: AtomicU32,
 }
 
 #[repr(C)]

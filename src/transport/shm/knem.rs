@@ -1,0 +1,243 @@
+//! Direct copies through KNEM, between local peers of which one cannot use CMA.
+//!
+//! A message's cookie lasts until its receiver has answered or its sender has closed the link. A
+//! region's can go at any time, and then names the next region. So a region has a second cookie,
+//! for its stamp, which an origin reads before each copy with its `copying` flag up, as for CMA.
+
+use super::Local;
+use super::cma::{self, Access};
+use super::link::Link;
+use super::ring::Writer;
+use crate::base::{Blocks, PeerId, Rights};
+use crate::fabric::{Buffer, Errand, Export, ExportKind, Flight, Hold, Region, Takeoff};
+use crate::memory::{Area, Data};
+use crate::sys::knem::{self, Device, Span};
+use crate::sys::log::Level;
+use crate::transport::Transports;
+use rustix::io::Errno;
+use std::sync::Arc;
+use std::sync::atomic::{Ordering::Relaxed, Ordering::SeqCst, fence};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+/// Less than this goes through shared memory, which takes no system call.
+const SHORTEST: usize = 32 << 10;
+
+/// What a side says in its outbound ring: it has no device, has one, or has one and lacks CMA.
+const UNABLE: u32 = 0;
+const ABLE: u32 = 1;
+const IN_NEED: u32 = 2;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Description {
+    cookie: u64,
+    length: u64,
+    witness: u64,
+    /// What the witness holds while the cookie is good: the region's stamp, and its owner's fork
+    /// mark. Zeros for a message.
+    proof: [u8; 24],
+}
+
+pub struct Knem {
+    /// Or why there is none.
+    device: Result<Arc<Device>, String>,
+    /// Why it is given up. It is kept for the regions that are left.
+    refusal: Option<String>,
+    allows_cma: bool,
+}
+
+/// Why this process cannot use KNEM, if it cannot.
+pub fn obstacle() -> Option<String> {
+    Device::open().err()
+}
+
+impl Knem {
+    pub fn new(allowed: Transports) -> Self {
+        let left_out = || Err("TAGWIRE_TRANSPORTS leaves it out".into());
+        let device = allowed.knem.then(Device::open).unwrap_or_else(left_out);
+        Self { device, refusal: None, allows_cma: allowed.cma }
+    }
+
+    fn usable(&self) -> Result<&Arc<Device>, &String> {
+        self.refusal.as_ref().map_or(self.device.as_ref(), Err)
+    }
+
+    pub fn announce(&self, writer: Option<&Writer>, access: &Access) {
+        let stand = match access {
+            _ if self.usable().is_err() => UNABLE,
+            Access::Denied(_) => IN_NEED,
+            Access::Untried if !self.allows_cma || cma::obstacle().is_some() => IN_NEED,
+            _ => ABLE,
+        };
+        writer.inspect(|writer| writer.header().writer.0.knem.store(stand, Relaxed));
+    }
+
+    /// The device, if it is the way to this peer.
+    fn serving(&self, link: &Link) -> Option<&Arc<Device>> {
+        let device = self.usable().ok()?;
+        match link.inbound.as_ref()?.reader.header().writer.0.knem.load(Relaxed) {
+            IN_NEED => Some(device),
+            ABLE if matches!(link.access, Access::Denied(_)) => Some(device),
+            _ => None,
+        }
+    }
+
+    pub fn path(&self, link: &Link) -> String {
+        match (&link.access, self.serving(link)) {
+            (Access::Denied(why), Some(_)) => format!("shm+knem (same host; cma is off: {why})"),
+            (_, Some(_)) => "shm+knem (same host; cma is off for the peer)".into(),
+            (Access::Denied(_), None) => {
+                let why = self.usable().err().map_or("the peer has none", String::as_str);
+                format!("{}; knem: {why})", link.path().strip_suffix(')').unwrap_or_default())
+            }
+            _ => link.path(),
+        }
+    }
+
+    pub fn close(&mut self) {
+        if let Ok(device) = std::mem::replace(&mut self.device, Err("it is closed".into())) {
+            device.destroy_all();
+        }
+    }
+}
+
+impl Link {
+    /// Runs a copy on a peer's region, unless that is withdrawn. Its owner waits for the copy's end.
+    fn within_region(
+        &self,
+        (device, region): (&Device, &Description),
+        copy: impl FnOnce() -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        let (writer, inbound) =
+            self.writer.as_ref().zip(self.inbound.as_ref()).ok_or(Errno::AGAIN)?;
+        let (ours, theirs) = (&writer.header().writer.0, &inbound.reader.header().writer.0);
+        ours.copying.fetch_add(1, SeqCst);
+        // The driver's look at the witness must not come before the flag.
+        fence(SeqCst);
+        let copied = device.front(region.witness).and_then(|found| {
+            let lasts = found == region.proof && theirs.closed.load(SeqCst) == 0;
+            if lasts { copy() } else { Err(Errno::INVAL) }
+        });
+        ours.copying.fetch_add(1, SeqCst);
+        copied
+    }
+}
+
+impl Local {
+    fn knem_for(&self, peer: PeerId) -> Option<&Arc<Device>> {
+        self.knem.serving(self.link(peer).filter(|link| link.ending.is_none())?)
+    }
+
+    /// Gives the device up where it refuses. Memory that cannot be pinned, or a cookie that is stale
+    /// or another region's by now, says nothing about the next request.
+    fn knem_answer<T>(&mut self, answer: Result<T, Errno>) -> Option<T> {
+        const PASSING: [Errno; 6] =
+            [Errno::FAULT, Errno::NOMEM, Errno::AGAIN, Errno::INTR, Errno::INVAL, Errno::ACCESS];
+        if let Some(&errno) = answer.as_ref().err().filter(|errno| !PASSING.contains(errno)) {
+            self.log.line(Level::Warn, format_args!("knem is off: {}", knem::explain(errno)));
+            self.knem.refusal = Some(knem::explain(errno));
+            for link in self.links.iter().flatten() {
+                self.knem.announce(link.writer.as_ref(), &link.access);
+            }
+        }
+        answer.ok()
+    }
+
+    pub fn export(&mut self, peer: PeerId, data: &Data) -> Option<(Export, Hold)> {
+        if data.is_late() {
+            return Some((self.export_late(peer, data)?, None));
+        }
+        let device = self.knem_for(peer).filter(|_| data.length() >= SHORTEST)?;
+        let span = Span { start: data.address()?, length: data.length() as u64 };
+        // SAFETY: it is a send's buffer, which is there to be read while the hold lasts.
+        let region = self.knem_answer(unsafe { device.pin(&[span], libc::PROT_READ) })?;
+        let description =
+            Description { cookie: region.cookie, length: span.length, ..Description::new_zeroed() };
+        Some((Export::new(ExportKind::Knem, &description), Some(Arc::new(region))))
+    }
+
+    pub fn exhibits(&self, peer: PeerId) -> Option<ExportKind> {
+        self.knem_for(peer).map(|_| ExportKind::Knem)
+    }
+
+    pub fn exhibit(&mut self, area: &Area, rights: Rights) -> Option<(Export, Hold)> {
+        let bit = |right, bit| if rights.contains(right) { bit } else { 0 };
+        let protection = bit(Rights::READ, libc::PROT_READ) | bit(Rights::WRITE, libc::PROT_WRITE);
+        let witness = area.witness().filter(|_| area.length() >= SHORTEST && protection != 0)?;
+        let (device, (mark, forks)) = (self.knem.usable().ok()?, knem::fork_mark()?);
+        let data = Span { start: witness.start, length: area.length() as u64 };
+        let stamp = Span { start: witness.address, length: size_of_val(&witness.stamp) as u64 };
+        // SAFETY: the region is exposed with these rights, and has its stamp, while the hold lasts.
+        let pin = |spans: &[Span], protection| unsafe { device.pin_changing(spans, protection) };
+        let regions =
+            pin(&[stamp, mark], libc::PROT_READ).and_then(|it| Ok([it, pin(&[data], protection)?]));
+        let regions = self.knem_answer(regions)?;
+        let [witness_cookie, cookie] = regions.each_ref().map(|region| region.cookie);
+        let proof = [&witness.stamp[..], forks.as_bytes()].concat().try_into().ok()?;
+        let description =
+            Description { cookie, length: data.length, witness: witness_cookie, proof };
+        Some((Export::new(ExportKind::Knem, &description), Some(Arc::new(regions))))
+    }
+
+    /// The flight has ended when this returns.
+    pub fn transfer(
+        &mut self,
+        peer: PeerId,
+        errand: Errand,
+        data: Option<&mut Data>,
+        place: (&Export, &[Blocks]),
+    ) -> Takeoff {
+        let copied = data.and_then(|data| self.copy_by_knem(peer, errand, data, place));
+        copied.map_or(Takeoff::Never, |()| {
+            let flight = Flight::default();
+            flight.end(Ok(()));
+            Takeoff::Started(flight)
+        })
+    }
+
+    fn copy_by_knem(
+        &mut self,
+        peer: PeerId,
+        errand: Errand,
+        data: &mut Data,
+        (export, wanted): (&Export, &[Blocks]),
+    ) -> Option<()> {
+        let (Errand::Read | Errand::Write, &[Blocks { offset, length, count: 1, .. }]) =
+            (errand, wanted)
+        else {
+            return None;
+        };
+        let device =
+            self.knem.usable().ok().filter(|_| (SHORTEST..=data.length()).contains(&length))?;
+        let link = self.link(peer).filter(|link| link.ending.is_none())?;
+        let region: Description = export.body(ExportKind::Knem)?;
+        // The driver would cut the copy short, and report success.
+        offset.checked_add(length).filter(|&end| end as u64 <= region.length)?;
+        let span = Span { start: data.address()?, length: length as u64 };
+        // SAFETY: the span is within the buffer, which is there to be written if the errand reads.
+        let copy = || unsafe {
+            device.copy(span, (region.cookie, offset as u64), errand == Errand::Write)
+        };
+        let is_message = region.proof == [0; 24];
+        let copied = if is_message { copy() } else { link.within_region((device, &region), copy) };
+        self.knem_answer(copied)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use memoffset::offset_of;
+
+    #[test]
+    fn layout_is_pinned() {
+        let ends = [
+            offset_of!(Description, length),
+            offset_of!(Description, witness),
+            offset_of!(Description, proof),
+            size_of::<Description>(),
+        ];
+        assert_eq!(ends, [8, 16, 24, 48]);
+        assert_eq!(offset_of!(super::super::ring::WriterState, knem), 12);
+    }
+}
