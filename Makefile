@@ -65,6 +65,7 @@ test: setup-test
 	cargo test --locked --workspace
 	$(WITH_STAGE) tests/c/run
 	$(WITH_STAGE) tests/cuda/run
+	$(WITH_STAGE) tests/knem/run
 	$(WITH_STAGE) tests/install/run
 	$(WITH_STAGE) tests/network/run
 	$(WITH_STAGE) mpi-tests/run

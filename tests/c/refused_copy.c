@@ -1,27 +1,11 @@
 /* A transfer whose direct copies are forbidden halfway still arrives, and the path says why. */
 #include "rma.h"
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <stddef.h>
-#include <sys/syscall.h>
+#include "seccomp.h"
 
 enum { SENDER = 1, RECEIVER = 2 };
 /* A turn copies 2 MiB at most, so the turns below leave much of it. */
 static const size_t LARGE = 24 * MIB + 1;
 static int filtered;
-
-static void forbid_direct_copies(void) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-    };
-    struct sock_fprog program = {COUNT(rules), rules};
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
-}
 
 /* Copies a part, and then meets the filter while the other side stands still. */
 static void copy_some(int side, struct peer peer, tagwire_request *request) {
