@@ -261,7 +261,8 @@ fn parse_transports(list: &str) -> std::result::Result<Transports, String> {
             Err("cma and knem move only the data of large messages, so add shm".into())
         }
         Transports { own: false, shm: false, verbs: false, tcp: false, .. } => {
-            Err("it names no transport; the valid values are self, shm, cma, knem, verbs, tcp".into())
+            Err("it names no transport; the valid values are self, shm, cma, knem, verbs, tcp"
+                .into())
         }
         _ => Ok(found),
     }

@@ -131,7 +131,8 @@ impl Verbs {
                 }
             };
             let first = &self.adapters[self.connection(peer)?.rails[0].adapter];
-            let is_aligned = exported.address.get().wrapping_add(runs.first()?.0 as u64).is_multiple_of(8);
+            let is_aligned =
+                exported.address.get().wrapping_add(runs.first()?.0 as u64).is_multiple_of(8);
             let suits = needed != REMOTE_ATOMIC || is_aligned && first.card.limits.has_atomics;
             (suits && exported.access.get() & needed != 0).then_some(())?;
             let work = Work { verb, operands, ..Work::default() };
