@@ -52,7 +52,9 @@ static void every_way(MPI_Comm comm) {
     exchange(comm, "munmap", map_at(NULL, 0), unmap_and_map);
     exchange(comm, "MAP_FIXED", map_at(NULL, 0), map_over);
     exchange(comm, "madvise", map_at(NULL, 0), discard_one_page);
-    exchange(comm, "mremap", map_at(NULL, 0), move_over);
+    /* Open MPI's hooks report the source of a move, and not its destination. */
+    if (getenv("OMPI_MCA_mpi_leave_pinned"))
+        exchange(comm, "mremap", map_at(NULL, 0), move_over);
     mallopt(M_MMAP_THRESHOLD, SIZE / 2);
     exchange(comm, "free of a mapping", allocate(1, SIZE), free_and_allocate);
     mallopt(M_MMAP_THRESHOLD, 4 * SIZE);

@@ -33,6 +33,9 @@ struct standin {
     /* The next asynchronous copy is accepted and then faults, which ruins its context. */
     _Atomic long fault_next_copy;
     _Atomic long log; /* tell of each refused call on standard error; CUDA_STANDIN_LOG */
+
+    /* Where the host can reach the bytes of a pointer, for a stand-in for a card that does. */
+    char *(*backing)(const void *address);
 };
 
 #endif

@@ -1,0 +1,125 @@
+/* What the verbs tests share. A program that includes it, and is linked with -rdynamic, stands
+ * between the plugin and libibverbs: it counts the calls, and passes each on to the real device. */
+#ifndef VERBS_H
+#define VERBS_H
+
+#include "../c/rma.h"
+
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+#include <sys/mman.h>
+
+#undef ibv_reg_mr
+
+static struct {
+    _Atomic long pairs, registrations, live_registrations, receives;
+    _Atomic long sends, inline_sends, signalled_sends, atomics;
+    /* By the number in the device's name. */
+    _Atomic long read_bytes[2], written_bytes[2];
+    struct ibv_ah_attr route;
+    int mtu;
+    /* Switches. */
+    bool claims_global_atomics, refuses_pairs;
+    /* Where this answers with another address, that one's pages are registered in its place. */
+    void *(*peer_memory)(void *start);
+} spy;
+
+#define REAL(name) ((__typeof__(&name))dlsym(RTLD_NEXT, #name))
+
+static struct ibv_context_ops real_ops;
+
+static int post_send(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_send_wr **bad) {
+    int device = pair->context->device->name[3] - '0';
+    long length = work->num_sge ? work->sg_list->length : 0;
+    if (work->opcode == IBV_WR_SEND) {
+        spy.sends++;
+        spy.inline_sends += (work->send_flags & IBV_SEND_INLINE) != 0;
+        spy.signalled_sends += (work->send_flags & IBV_SEND_SIGNALED) != 0;
+    } else if (work->opcode == IBV_WR_RDMA_READ) {
+        spy.read_bytes[device] += length;
+    } else if (work->opcode == IBV_WR_RDMA_WRITE) {
+        spy.written_bytes[device] += length;
+    } else {
+        spy.atomics++;
+    }
+    return real_ops.post_send(pair, work, bad);
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device) {
+    struct ibv_context *context = REAL(ibv_open_device)(device);
+    if (context) {
+        real_ops = context->ops;
+        context->ops.post_send = post_send;
+    }
+    return context;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device) {
+    int error = REAL(ibv_query_device)(context, device);
+    if (spy.claims_global_atomics)
+        device->atomic_cap = IBV_ATOMIC_GLOB;
+    return error;
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *plan) {
+    if (spy.refuses_pairs)
+        return errno = EINVAL, NULL;
+    spy.pairs++;
+    spy.receives += !plan->srq;
+    return REAL(ibv_create_qp)(domain, plan);
+}
+
+int ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *to, int mask) {
+    if (mask & IBV_QP_AV) {
+        spy.route = to->ah_attr;
+        spy.mtu = to->path_mtu;
+    }
+    return REAL(ibv_modify_qp)(pair, to, mask);
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *start, size_t length, int access) {
+    void *pages = spy.peer_memory ? spy.peer_memory(start) : start;
+    struct ibv_mr *region = ibv_reg_mr_iova2(domain, pages, length, (uintptr_t)start, access);
+    spy.registrations += region != NULL;
+    spy.live_registrations += region != NULL;
+    return region;
+}
+
+int ibv_dereg_mr(struct ibv_mr *region) {
+    spy.live_registrations--;
+    return REAL(ibv_dereg_mr)(region);
+}
+
+static inline long bytes_read(void) { return spy.read_bytes[0] + spy.read_bytes[1]; }
+
+static inline long bytes_written(void) { return spy.written_bytes[0] + spy.written_bytes[1]; }
+
+/* The kernel's own count, for all processes. */
+static inline long packets_sent(int device) {
+    char name[80];
+    long count;
+    sprintf(name, "/sys/class/infiniband/rxe%d/ports/1/hw_counters/sent_pkts", device);
+    usleep(30000); /* The kernel keeps a reading for 10 ms. */
+    FILE *file = fopen(name, "r");
+    CHECK(file && fscanf(file, "%ld", &count) == 1 && fclose(file) == 0);
+    return count;
+}
+
+/* Its standard error goes to a file until then, and so does that of peers spawned meanwhile. */
+static int captured = -1, uncaptured;
+
+static inline void capture_log(void) {
+    set("TAGWIRE_LOG", "warn");
+    CHECK((captured = memfd_create("log", 0)) >= 0 && (uncaptured = dup(2)) >= 0);
+    CHECK(dup2(captured, 2) == 2);
+}
+
+static inline const char *captured_log(void) {
+    static char text[8192];
+    CHECK(dup2(uncaptured, 2) == 2 && pread(captured, text, sizeof text - 1, 0) >= 0);
+    return text;
+}
+
+#define RUN_ON_VERBS(call) RUN((set("TAGWIRE_TRANSPORTS", "verbs,self"), call))
+
+#endif

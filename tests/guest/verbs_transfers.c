@@ -1,0 +1,183 @@
+/* Which verbs carry the data, and when a registration is used again. */
+#include "verbs.h"
+
+static void send_large(struct peer parent) {
+    greet(parent);
+    send_pattern(parent, 1, 2 * MIB);
+}
+
+static void rendezvous_is_read_over_both_devices(void) {
+    struct peer sender = spawn("sender", send_large);
+    CHECK(spy.pairs == 0);
+    greet(sender);
+    CHECK_TEXT(path_to(sender), "verbs (rxe0:1, GID 1; rxe1:1, GID 1)");
+    CHECK(spy.receives == 0 && spy.mtu == IBV_MTU_1024 && spy.route.is_global);
+    long before[] = {packets_sent(0), packets_sent(1)};
+    receive_pattern(sender, 1, 2 * MIB);
+    for (int device = 0; device < 2; device++)
+        CHECK(spy.read_bytes[device] == MIB && packets_sent(device) - before[device] >= 1024);
+    join(sender);
+}
+
+static void a_worker_keeps_to_its_device(const char *name, int device) {
+    set("TAGWIRE_DEVICES", name);
+    long other = packets_sent(!device);
+    struct peer sender = spawn("sender", send_large);
+    greet(sender);
+    receive_pattern(sender, 1, 2 * MIB);
+    CHECK(spy.read_bytes[device] == 2 * MIB && packets_sent(!device) == other);
+    join(sender);
+}
+
+static void take_small_ones(struct peer parent) {
+    greet(parent);
+    for (int tag = 0; tag < 320; tag++)
+        receive_pattern(parent, tag, 8);
+}
+
+static void small_sends_are_inline_and_few_are_signalled(void) {
+    struct peer receiver = spawn("receiver", take_small_ones);
+    greet(receiver);
+    spy.sends = spy.inline_sends = spy.signalled_sends = 0;
+    for (int tag = 0; tag < 320; tag++)
+        send_pattern(receiver, tag, 8);
+    CHECK(spy.sends == 320 && spy.inline_sends == 320 && spy.signalled_sends == 20);
+    join(receiver);
+}
+
+static void greet_and_stand_by(struct peer parent) {
+    greet(parent);
+    work_until_nudged(parent);
+}
+
+static void registered_memory_does_not_grow_with_the_peers(void) {
+    struct peer peers[4];
+    long first = 0;
+    for (size_t i = 0; i < COUNT(peers); i++) {
+        greet(peers[i] = spawn("peer", greet_and_stand_by));
+        first = first ?: spy.registrations;
+    }
+    CHECK(spy.registrations == first);
+    for (size_t i = 0; i < COUNT(peers); i++)
+        dismiss(peers[i]);
+}
+
+enum knowledge { NONE, REGION, REPORTS };
+enum { ROUNDS = 4, SIZE = 256 * KIB };
+
+static void receive_rounds(struct peer parent) {
+    greet(parent);
+    for (int round = 0; round < 2 * ROUNDS; round++)
+        receive_pattern(parent, round, SIZE);
+    CHECK(bytes_read() == 2 * ROUNDS * SIZE);
+}
+
+static unsigned char *map_at(void *start) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (start ? MAP_FIXED : 0);
+    CHECK((start = mmap(start, SIZE, PROT_READ | PROT_WRITE, flags, -1, 0)) != MAP_FAILED);
+    return start;
+}
+
+/* Returns how many registrations it took on each device. */
+static long send_rounds(struct peer to, unsigned char *bytes, int first, int count) {
+    long before = spy.registrations;
+    for (int round = first; round < first + count; round++) {
+        for (size_t at = 0; at < SIZE; at++)
+            bytes[at] = byte_at(round, at);
+        OK(finish(tagwire_send(worker, to.endpoint, KEY(round), bytes, SIZE, &request), &request));
+    }
+    return (spy.registrations - before) / 2;
+}
+
+static void a_registration_is_kept_only_while_its_pages_stay(enum knowledge knowledge) {
+    tagwire_context *context;
+    tagwire_worker_options options = {.size = sizeof options};
+    options.flags = knowledge == REPORTS ? TAGWIRE_WORKER_RELEASES_ARE_REPORTED : 0;
+    OK(tagwire_context_create(NULL, &context));
+    OK(tagwire_worker_create(context, &options, &worker));
+    struct peer receiver = spawn("receiver", receive_rounds);
+    greet(receiver);
+    long idle = spy.live_registrations;
+    unsigned char *bytes = map_at(NULL);
+    for (int first = 0; first < 2 * ROUNDS; first += ROUNDS) {
+        tagwire_region region;
+        if (knowledge == REGION)
+            OK(tagwire_region_register(worker, bytes, SIZE, TAGWIRE_RIGHT_READ, &region));
+        CHECK(send_rounds(receiver, bytes, first, ROUNDS) == (knowledge == NONE ? ROUNDS : 1));
+        if (knowledge == REGION)
+            OK(tagwire_region_destroy(worker, region));
+        if (knowledge == REPORTS)
+            tagwire_memory_released(bytes + SIZE - 1, 1);
+        else
+            CHECK(spy.live_registrations == idle);
+        map_at(bytes);
+    }
+    join(receiver);
+}
+
+static void puts_and_gets_are_rdma(enum memory kind) {
+    memory = kind;
+    struct peer target = spawn("target", offer_and_stand_by);
+    tagwire_remote remote = take_offer(target);
+    put_and_get(remote, 0, 1, 8);
+    spy.read_bytes[0] = spy.read_bytes[1] = spy.written_bytes[0] = spy.written_bytes[1] = 0;
+    stop(target);
+    put_and_get(remote, 3, 2, 100);
+    put_and_get(remote, 5, 3, MIB);
+    CHECK(bytes_written() == MIB + 100 && bytes_read() == MIB + 100);
+    CHECK(spy.written_bytes[1] == MIB / 2 && spy.read_bytes[1] == MIB / 2);
+    resume(target);
+    dismiss(target);
+}
+
+/* Software RoCE is atomic only with itself, so the other answer is made up. */
+static void a_card_adds_only_where_that_is_atomic_with_processors(bool is_global) {
+    spy.claims_global_atomics = is_global;
+    struct peer target = spawn("target", offer_and_stand_by);
+    tagwire_remote remote = take_offer(target);
+    put_and_get(remote, 64, 1, 8);
+    for (uint64_t count = 0; count < 10; count++)
+        CHECK(fetch_and_add(remote, 8, 3) == 3 * count && fetch_and_add(remote, 17, 1) == count);
+    uint64_t expected = 30, new = 7, old;
+    OK(flushed(tagwire_atomic(worker, remote, 8, TAGWIRE_OP_COMPARE_SWAP, TAGWIRE_TYPE_UINT64, &new,
+                              &expected, &old, NULL)));
+    CHECK(old == 30 && fetch_and_add(remote, 8, 0) == 7 && spy.atomics == (is_global ? 12 : 0));
+    dismiss(target);
+}
+
+static void site_settings_reach_the_card(void) {
+    set("TAGWIRE_GID_INDEX", "1");
+    set("TAGWIRE_PKEY", "0xFFFF");
+    set("TAGWIRE_SERVICE_LEVEL", "3");
+    set("TAGWIRE_TRAFFIC_CLASS", "106");
+    struct peer peer = spawn("peer", respond);
+    converse(peer);
+    CHECK(spy.route.grh.sgid_index == 1 && spy.route.sl == 3 && spy.route.grh.traffic_class == 106);
+    join(peer);
+}
+
+static void a_setting_that_suits_no_port_is_refused(const char *name, const char *value) {
+    tagwire_context *context;
+    set(name, value);
+    OK(tagwire_context_create(NULL, &context));
+    REFUSED(tagwire_worker_create(context, NULL, &worker), TAGWIRE_INVALID_SETTING, name);
+}
+
+int main(void) {
+    RUN_ON_VERBS(rendezvous_is_read_over_both_devices());
+    RUN_ON_VERBS(a_worker_keeps_to_its_device("rxe0", 0));
+    RUN_ON_VERBS(a_worker_keeps_to_its_device("RXE1:1", 1));
+    RUN_ON_VERBS(small_sends_are_inline_and_few_are_signalled());
+    RUN_ON_VERBS(registered_memory_does_not_grow_with_the_peers());
+    RUN_ON_VERBS(a_registration_is_kept_only_while_its_pages_stay(NONE));
+    RUN_ON_VERBS(a_registration_is_kept_only_while_its_pages_stay(REGION));
+    RUN_ON_VERBS(a_registration_is_kept_only_while_its_pages_stay(REPORTS));
+    RUN_ON_VERBS(puts_and_gets_are_rdma(REGISTERED));
+    RUN_ON_VERBS(puts_and_gets_are_rdma(ALLOCATED));
+    RUN_ON_VERBS(a_card_adds_only_where_that_is_atomic_with_processors(false));
+    RUN_ON_VERBS(a_card_adds_only_where_that_is_atomic_with_processors(true));
+    RUN_ON_VERBS(site_settings_reach_the_card());
+    RUN_ON_VERBS(a_setting_that_suits_no_port_is_refused("TAGWIRE_GID_INDEX", "77"));
+    RUN_ON_VERBS(a_setting_that_suits_no_port_is_refused("TAGWIRE_PKEY", "0x8123"));
+    return failures != 0;
+}
