@@ -84,7 +84,7 @@ lint:
 	@$(WITH_TOOLS) scripts/lint
 
 header:
-	$(WITH_TOOLS) cbindgen --config cbindgen.toml --output include/tagwire.h
+	$(WITH_TOOLS) cbindgen --quiet --config cbindgen.toml --output include/tagwire.h
 
 conformance: setup-test
 	@$(MAKE) all

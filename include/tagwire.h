@@ -394,16 +394,6 @@ typedef uint32_t tagwire_memory;
 #endif // __cplusplus
 
 /**
- * Why a call or a request failed.
- */
-typedef struct ErrorKind ErrorKind;
-
-/**
- * A set, joined with `|`.
- */
-typedef struct Rights Rights;
-
-/**
  * A client that waits to be accepted or rejected. It belongs to no worker, and any one thread may
  * use it.
  */
@@ -1255,7 +1245,7 @@ tagwire_status tagwire_worker_create(const struct tagwire_context *context,
 
 /**
  * Completes what is pending, mostly as TAGWIRE_CANCELLED; those callbacks must not call the
- * worker. Messages whose sends had completed still arrive, so over TCP it waits for a living
+ * worker. Messages whose sends had completed still arrive, so on a network it waits for a living
  * peer to make room for them. No other call on the worker may be
  * running. Null is ignored, and so is a call in a forked child.
  */

@@ -71,7 +71,7 @@ pub unsafe extern "C" fn tagwire_worker_create(
 }
 
 /// Completes what is pending, mostly as TAGWIRE_CANCELLED; those callbacks must not call the
-/// worker. Messages whose sends had completed still arrive, so over TCP it waits for a living
+/// worker. Messages whose sends had completed still arrive, so on a network it waits for a living
 /// peer to make room for them. No other call on the worker may be
 /// running. Null is ignored, and so is a call in a forked child.
 #[unsafe(no_mangle)]

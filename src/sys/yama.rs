@@ -59,7 +59,8 @@ fn widen(own: Pid, named: Pid, peer: Pid) -> Option<Pid> {
         let covered = lineage(named);
         let common = lineage(peer).into_iter().find(|pid| covered.contains(pid))?;
         // Above a session are sshd, terminals and service managers, which start no one job.
-        Some(common).filter(|&pid| pid != named && session(pid) == session(peer))?
+        let is_of_job = |pid| session(pid) == session(peer) || is_hydra(pid);
+        Some(common).filter(|&pid| pid != named && is_of_job(pid))?
     };
     if !ours.contains(&named) && is_open_to_children() {
         return Some(NOT_OURS);
@@ -76,6 +77,11 @@ fn lineage(pid: Pid) -> Vec<Pid> {
         String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
     };
     std::iter::successors(Some(pid), parent).take_while(|&pid| pid > 1).take(DEEPEST_TREE).collect()
+}
+
+/// MPICH's launcher gives each rank a session of its own.
+fn is_hydra(pid: Pid) -> bool {
+    std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"hydra_pmi_proxy\n")
 }
 
 fn session(pid: Pid) -> Option<Pid> {

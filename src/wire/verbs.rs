@@ -46,13 +46,16 @@ pub struct PortOffer {
     pub needs_global_route: u8,
 }
 
+/// A write has taken effect only once a read behind it on the same pair has completed.
+pub const READ_BACK: u32 = 1 << 31;
+
 /// The body of an export.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Exported {
     pub address: U64,
     pub length: U64,
-    /// As libibverbs numbers it.
+    /// As libibverbs numbers it, and [`READ_BACK`].
     pub access: U32,
     /// In the order of the offer's ports.
     pub keys: [U32; MOST_PORTS],

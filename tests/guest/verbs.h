@@ -9,13 +9,16 @@
 #include <infiniband/verbs.h>
 #include <sys/mman.h>
 
-#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
 
 static struct {
     _Atomic long pairs, registrations, live_registrations, receives;
-    _Atomic long sends, inline_sends, signalled_sends, atomics;
+    _Atomic long sends, inline_sends, signalled_sends, atomics, read_backs;
     /* By the number in the device's name. */
     _Atomic long read_bytes[2], written_bytes[2];
+    /* The addresses by which peers name the regions that they may write. */
+    uint64_t aliases[4];
+    _Atomic size_t alias_count;
     struct ibv_ah_attr route;
     int mtu;
     /* Switches. */
@@ -35,6 +38,8 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_s
         spy.sends++;
         spy.inline_sends += (work->send_flags & IBV_SEND_INLINE) != 0;
         spy.signalled_sends += (work->send_flags & IBV_SEND_SIGNALED) != 0;
+    } else if (work->opcode == IBV_WR_RDMA_READ && length == 1) {
+        spy.read_backs++;
     } else if (work->opcode == IBV_WR_RDMA_READ) {
         spy.read_bytes[device] += length;
     } else if (work->opcode == IBV_WR_RDMA_WRITE) {
@@ -77,9 +82,12 @@ int ibv_modify_qp(struct ibv_qp *pair, struct ibv_qp_attr *to, int mask) {
     return REAL(ibv_modify_qp)(pair, to, mask);
 }
 
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *domain, void *start, size_t length, int access) {
+struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *domain, void *start, size_t length, uint64_t alias,
+                               int access) {
     void *pages = spy.peer_memory ? spy.peer_memory(start) : start;
-    struct ibv_mr *region = ibv_reg_mr_iova2(domain, pages, length, (uintptr_t)start, access);
+    struct ibv_mr *region = ibv_reg_mr_iova2(domain, pages, length, alias, access);
+    if (access & IBV_ACCESS_REMOTE_WRITE)
+        spy.aliases[spy.alias_count++ % COUNT(spy.aliases)] = alias;
     spy.registrations += region != NULL;
     spy.live_registrations += region != NULL;
     return region;

@@ -47,13 +47,13 @@ static void device_memory_travels(bool has_peer_memory, const char *use, bool is
                   &request));
         check_device(device, tag);
     }
-    CHECK(bytes_read() == (is_direct ? 2 * MIB : 0));
-    CHECK(standin->staged_bytes == (is_direct ? 0 : 2 * MIB));
+    CHECK(bytes_read() == (long)(is_direct ? 2 * MIB : 0));
+    CHECK(standin->staged_bytes == (long)(is_direct ? 0 : 2 * MIB));
     tagwire_remote remote = take_offer(peer);
     OK(flushed(tagwire_get(worker, remote, 0, fetched, MIB, NULL)));
     check_device(fetched, 9);
     OK(flushed(tagwire_put(worker, remote, 0, device, MIB, NULL)));
-    CHECK(bytes_written() == (is_direct ? MIB : 0) && standin->misuses == 0);
+    CHECK(bytes_written() == (long)(is_direct ? MIB : 0) && standin->misuses == 0);
     dismiss(peer);
 }
 

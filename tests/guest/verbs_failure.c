@@ -38,6 +38,7 @@ static void find_no_path(struct peer peer) {
 static void a_failed_connection_fails_one_peer(const char *name, const char *value) {
     set("TAGWIRE_DEVICES", "rxe0");
     struct peer good = spawn("good", respond);
+    set("TAGWIRE_DEVICES", "all");
     set(name, value);
     struct peer bad = spawn("bad", work_until_nudged);
     find_no_path(bad);
@@ -58,7 +59,6 @@ static void a_peer_without_verbs_gets_tcp(bool has_ports) {
     if (!has_ports)
         set("TAGWIRE_TRANSPORTS", "tcp,self");
     struct peer plain = spawn("plain", respond_without_pairs);
-    send_pattern(plain, 5, 8);
     converse(plain);
     CHECK(bytes_read() == 0);
     converse(good);

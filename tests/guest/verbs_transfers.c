@@ -121,11 +121,13 @@ static void puts_and_gets_are_rdma(enum memory kind) {
     tagwire_remote remote = take_offer(target);
     put_and_get(remote, 0, 1, 8);
     spy.read_bytes[0] = spy.read_bytes[1] = spy.written_bytes[0] = spy.written_bytes[1] = 0;
+    spy.read_backs = 0;
     stop(target);
     put_and_get(remote, 3, 2, 100);
     put_and_get(remote, 5, 3, MIB);
     CHECK(bytes_written() == MIB + 100 && bytes_read() == MIB + 100);
     CHECK(spy.written_bytes[1] == MIB / 2 && spy.read_bytes[1] == MIB / 2);
+    CHECK(spy.read_backs == 1 + 2);
     resume(target);
     dismiss(target);
 }
@@ -142,7 +144,36 @@ static void a_card_adds_only_where_that_is_atomic_with_processors(bool is_global
     OK(flushed(tagwire_atomic(worker, remote, 8, TAGWIRE_OP_COMPARE_SWAP, TAGWIRE_TYPE_UINT64, &new,
                               &expected, &old, NULL)));
     CHECK(old == 30 && fetch_and_add(remote, 8, 0) == 7 && spy.atomics == (is_global ? 12 : 0));
+    uint64_t words[2];
+    tagwire_location place = {.size = sizeof place, .remote = remote, .offset = 8};
+    OK(flushed(tagwire_accumulate(worker, &place, TAGWIRE_OP_READ, TAGWIRE_TYPE_UINT64, NULL,
+                                  DATA(.start = words, .length = sizeof words), NULL)));
+    CHECK(words[0] == 7 && words[1] == 10 << 8 && spy.atomics == (is_global ? 12 : 0));
     dismiss(target);
+}
+
+static void put_into_two(struct peer parent) {
+    for (int round = 0; round < 2; round++) {
+        put_and_get(take_offer(parent), 0, round, 8);
+        nudge(parent);
+    }
+    await_nudge(parent);
+}
+
+/* A card may give the second region the first one's key. */
+static void regions_at_one_address_differ_to_the_card(void) {
+    set("TAGWIRE_DEVICES", "rxe0");
+    struct peer origin = spawn("origin", put_into_two);
+    unsigned char *bytes = blank(MIB);
+    for (int round = 0; round < 2; round++) {
+        tagwire_region region;
+        OK(tagwire_region_register(worker, bytes, MIB, TAGWIRE_RIGHT_ALL, &region));
+        offer(origin, region);
+        await_nudge(origin);
+        OK(tagwire_region_destroy(worker, region));
+    }
+    CHECK(spy.alias_count == 2 && spy.aliases[0] != spy.aliases[1]);
+    dismiss(origin);
 }
 
 static void site_settings_reach_the_card(void) {
@@ -176,6 +207,7 @@ int main(void) {
     RUN_ON_VERBS(puts_and_gets_are_rdma(ALLOCATED));
     RUN_ON_VERBS(a_card_adds_only_where_that_is_atomic_with_processors(false));
     RUN_ON_VERBS(a_card_adds_only_where_that_is_atomic_with_processors(true));
+    RUN_ON_VERBS(regions_at_one_address_differ_to_the_card());
     RUN_ON_VERBS(site_settings_reach_the_card());
     RUN_ON_VERBS(a_setting_that_suits_no_port_is_refused("TAGWIRE_GID_INDEX", "77"));
     RUN_ON_VERBS(a_setting_that_suits_no_port_is_refused("TAGWIRE_PKEY", "0x8123"));

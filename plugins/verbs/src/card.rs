@@ -30,13 +30,26 @@ impl Drop for Card {
     }
 }
 
+/// Before Linux 5.12 a fork takes registered pages from the parent, unless they are kept from the
+/// child. libibverbs would do that on later kernels too, and before version 35 cannot tell.
+unsafe fn prepare_for_fork() {
+    const UNNEEDED: i32 = 2;
+    // SAFETY: that is the symbol's type.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_is_fork_initialized".as_ptr());
+        let ask: Option<extern "C" fn() -> i32> = std::mem::transmute(symbol);
+        if ask.is_none_or(|ask| ask() != UNNEEDED) {
+            // It fails where the program has registered memory without it, and so made its choice.
+            ibv_fork_init();
+        }
+    }
+}
+
 unsafe fn open_context(name: &CStr) -> Result<*mut ibv_context, Errno> {
     const ENODEV: Errno = 19;
     // SAFETY: the list has `count` devices, and a context outlives it.
     unsafe {
-        // Before Linux 5.12 a fork would otherwise take registered pages from the parent. It fails
-        // where the program has registered memory without it, and has so made its own choice.
-        ibv_fork_init();
+        prepare_for_fork();
         let mut count = 0;
         let list = made(ibv_get_device_list(&mut count))?;
         let mut devices = std::slice::from_raw_parts(list, count as usize).iter();
@@ -109,6 +122,7 @@ pub unsafe extern "C" fn register(
     card: Handle,
     start: u64,
     length: u64,
+    alias: u64,
     access: u32,
     keys: &mut Keys,
     handle: &mut Handle,
@@ -116,7 +130,8 @@ pub unsafe extern "C" fn register(
     // SAFETY: the handle is a card's, and the kernel checks the range.
     attempt(|| unsafe {
         let domain = (*card.cast::<Card>()).domain;
-        let region = made(ibv_reg_mr(domain, start as *mut _, length as usize, access as i32))?;
+        let region =
+            made(ibv_reg_mr_iova(domain, start as _, length as usize, alias, access as i32))?;
         (*keys, *handle) = (Keys { local: (*region).lkey, remote: (*region).rkey }, region.cast());
         Ok(())
     })

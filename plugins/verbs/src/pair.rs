@@ -8,7 +8,8 @@ use std::ptr::null_mut;
 
 /// A packet is sent again after 4 us times two to this power, about a second, and at most 7 times.
 const TIMEOUT: u8 = 18;
-const RETRIES: u8 = 7;
+/// Software RoCE takes seven to mean for ever.
+const RETRIES: u8 = 6;
 /// A receiver without a buffer is tried again after 0.64 ms, for ever: it may be computing.
 const NOT_READY_TIMER: u8 = 12;
 const FOR_EVER: u8 = 7;
@@ -141,7 +142,35 @@ pub unsafe extern "C" fn post(pair: Handle, work: &Work) -> Errno {
 pub unsafe extern "C" fn halt(pair: Handle) {
     let mut halted = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..Default::default() };
     // SAFETY: the handle is a pair's. It fails only where the device is gone.
-    let _ = unsafe { modify(pair.cast(), &mut halted, ibv_qp_attr_mask(0)) };
+    unsafe {
+        if modify(pair.cast(), &mut halted, ibv_qp_attr_mask(0)).is_ok() {
+            await_last_receive(pair.cast());
+        }
+    }
+}
+
+/// Until a halted pair has given back the shared receive that it was filling. Some devices never
+/// say so.
+unsafe fn await_last_receive(pair: *mut ibv_qp) {
+    const PATIENCE_MS: i32 = 5;
+    const MOST_EVENTS: usize = 4096;
+    // SAFETY: the pair is live, nothing else reads its context's events, and zeros are an event.
+    unsafe {
+        let context = (*pair).context;
+        let mut file = libc::pollfd { fd: (*context).async_fd, events: libc::POLLIN, revents: 0 };
+        let mut event: ibv_async_event = std::mem::zeroed();
+        for _ in 0..MOST_EVENTS {
+            if libc::poll(&mut file, 1, PATIENCE_MS) != 1
+                || ibv_get_async_event(context, &mut event) != 0
+            {
+                return;
+            }
+            ibv_ack_async_event(&mut event);
+            if event.event_type == IBV_EVENT_QP_LAST_WQE_REACHED && event.element.qp == pair {
+                return;
+            }
+        }
+    }
 }
 
 pub unsafe extern "C" fn destroy(pair: Handle) {

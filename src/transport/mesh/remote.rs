@@ -137,7 +137,8 @@ impl Remote {
 
     #[inline(always)]
     pub fn is_active(&self) -> bool {
-        self.sockets.is_active() || self.verbs.is_active() || !self.verbs.failures.is_empty()
+        let has_news = self.verbs.notes.len() | self.verbs.failures.len() != 0;
+        self.sockets.is_active() || self.verbs.is_active() || has_news
     }
 
     /// How many sockets could have a frame that only a look at the descriptors would find.

@@ -4,6 +4,8 @@ use super::card::{self, Card, Registration};
 use super::ports::Place;
 use super::table::{LOCAL_WRITE, Slice};
 use crate::base::{Error, ErrorKind, Result};
+use crate::sys::clock::{self, SECOND};
+use crate::sys::log::{Level, Log};
 use crate::sys::mapping::Mapping;
 use crate::sys::poller::{Poller, Watched};
 use crate::wire::verbs::BUFFER_BYTES;
@@ -14,6 +16,12 @@ use std::sync::Arc;
 
 /// Buffers for sending are added so many at a time.
 const GROWTH: usize = 16;
+/// And that is tried once so few are left.
+const RESERVE: usize = GROWTH / 2;
+
+pub fn lockable_bytes() -> u64 {
+    getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX)
+}
 
 /// Says what to do about a refusal of the kernel's or the card's.
 pub fn refused(doing: &str, errno: Errno) -> Error {
@@ -34,9 +42,9 @@ struct Slab {
 impl Slab {
     fn new(card: &Arc<Card>, buffers: usize) -> Result<Self> {
         let (mapping, _) = Mapping::create("tagwire-verbs", buffers * BUFFER_BYTES)?;
+        let (start, length) = (mapping.start() as u64, mapping.length() as u64);
         // SAFETY: the memory is the slab's own, and outlives the registration.
-        let registered =
-            unsafe { card.register(mapping.start() as u64, mapping.length() as u64, LOCAL_WRITE) };
+        let registered = unsafe { card.register(start, length, start, LOCAL_WRITE) };
         Ok(Self {
             registration: registered.map_err(|it| refused("register buffers", it))?,
             mapping,
@@ -59,8 +67,11 @@ pub struct Adapter {
     inbox: Slab,
     outboxes: Vec<Slab>,
     pub spare: Vec<Slice>,
-    /// Until a slab is refused.
-    can_grow: bool,
+    /// Where reads go whose bytes nobody wants.
+    pub sink: Slice,
+    /// When more buffers were refused, unless they have been granted since.
+    refused_at: Option<u64>,
+    log: Log,
     /// Work that is posted, and how much the completion queue has room for.
     pub posted: usize,
     pub room: usize,
@@ -70,9 +81,9 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    pub fn open(place: &Place, poller: &Arc<Poller>, token: u64) -> Result<Self> {
+    pub fn open(place: &Place, poller: &Arc<Poller>, token: u64, log: &Log) -> Result<Self> {
         // The queues are locked memory too, and a process may have several ports and workers.
-        let sizes = match getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX) >> 20 {
+        let sizes = match lockable_bytes() >> 20 {
             64.. => (8192, 512),
             4.. => (1024, 64),
             _ => (256, 8),
@@ -81,7 +92,8 @@ impl Adapter {
         let (card, events) = Card::open(table, (&place.port.device, place.port.number), sizes)
             .map_err(|errno| refused("open it", errno))?;
         let (completions, receives) = (card.limits.completions, card.limits.receives);
-        let (inbox, outbox) = (Slab::new(&card, receives as usize)?, Slab::new(&card, GROWTH)?);
+        let (inbox, outbox) = (Slab::new(&card, receives as usize)?, Slab::new(&card, GROWTH + 1)?);
+        let mut spare: Vec<_> = outbox.buffers().collect();
         let buffers: Vec<_> = inbox.buffers().collect();
         // SAFETY: nothing reads one before its completion.
         unsafe { card.receive(&buffers) }.map_err(|errno| refused("post receives", errno))?;
@@ -89,9 +101,11 @@ impl Adapter {
             card,
             place: place.clone(),
             inbox,
-            spare: outbox.buffers().collect(),
+            sink: spare.remove(GROWTH),
+            spare,
             outboxes: vec![outbox],
-            can_grow: true,
+            refused_at: None,
+            log: log.clone(),
             posted: 0,
             room: completions.saturating_sub(receives) as usize,
             owners: BTreeMap::new(),
@@ -110,17 +124,33 @@ impl Adapter {
     /// read cannot keep them all.
     #[inline(always)]
     pub fn borrow(&mut self) -> Option<Slice> {
-        if self.spare.is_empty() && self.can_grow {
+        if self.spare.len() <= RESERVE {
             self.grow();
         }
         self.spare.pop()
     }
 
+    /// Whether the buffers that are left are for peers that hold none.
+    #[inline(always)]
+    pub fn is_scarce(&self) -> bool {
+        self.refused_at.is_some() && self.spare.len() <= RESERVE
+    }
+
     #[cold]
     fn grow(&mut self) {
-        let slab = Slab::new(&self.card, GROWTH).ok();
-        self.can_grow = slab.is_some();
-        self.spare.extend(slab.iter().flat_map(Slab::buffers));
-        self.outboxes.extend(slab);
+        if self.refused_at.is_some_and(|time| clock::now() - time < SECOND) {
+            return;
+        }
+        match Slab::new(&self.card, GROWTH) {
+            Ok(slab) => {
+                self.refused_at = None;
+                self.spare.extend(slab.buffers());
+                self.outboxes.push(slab);
+            }
+            Err(error) if self.refused_at.replace(clock::now()).is_none() => {
+                self.log.line(Level::Warn, error.within("sends share few buffers"));
+            }
+            Err(_) => {}
+        }
     }
 }

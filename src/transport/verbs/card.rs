@@ -79,18 +79,21 @@ impl Card {
         }
     }
 
+    /// Work names `start` as `alias`, which has the same offset in its page.
+    ///
     /// # Safety
     /// While the result lasts, cards may use the memory as `access` allows.
     pub unsafe fn register(
         self: &Arc<Self>,
         start: u64,
         length: u64,
+        alias: u64,
         access: u32,
     ) -> Result<Registration> {
         let (mut keys, mut handle) = (Keys::default(), null_mut());
         // SAFETY: the caller promises it.
         checked(unsafe {
-            (self.table.register)(self.handle, start, length, access, &mut keys, &mut handle)
+            (self.table.register)(self.handle, start, length, alias, access, &mut keys, &mut handle)
         })?;
         Ok(Registration { card: self.clone(), handle, keys })
     }

@@ -6,11 +6,12 @@
 use super::queue::Cargo;
 use super::registrar::Registered;
 use super::table::{LOCAL_WRITE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Slice, Verb, Work};
-use super::{Stage, Verbs};
+use super::{Rail, Stage, Verbs};
 use crate::base::{Blocks, PeerId, Rights};
 use crate::fabric::{Errand, Export, ExportKind, Flight, Hold, Refused, Takeoff};
 use crate::memory::{Data, Run};
-use crate::wire::verbs::{BUFFER_BYTES, Exported};
+use crate::sys::host;
+use crate::wire::verbs::{BUFFER_BYTES, Exported, READ_BACK};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use zerocopy::FromZeros;
@@ -19,6 +20,7 @@ use zerocopy::FromZeros;
 const SHORTEST_EXPORT: u64 = 32 << 10;
 const SHORTEST_UNKEPT: u64 = 64 << 10;
 const SHORTEST_STRIPE: usize = 64 << 10;
+const LARGEST_PAGE: u64 = 1 << 30;
 
 /// One errand. It ends when its last leg is dropped, and fails unless each was finished.
 struct Trip {
@@ -54,7 +56,8 @@ impl Leg {
 }
 
 fn export(run: Run, access: u32, registered: Arc<Registered>) -> (Export, Hold) {
-    let (address, length) = (run.start.into(), run.length.into());
+    let address = registered.alias.wrapping_add(run.start - registered.run.start).into();
+    let length = run.length.into();
     let mut body = Exported { address, length, access: access.into(), ..Exported::new_zeroed() };
     body.keys.iter_mut().zip(&registered.parts).for_each(|(key, it)| key.set(it.keys.remote));
     (Export::new(ExportKind::Verbs, &body), Some(registered))
@@ -71,6 +74,24 @@ fn runs_of(blocks: &[Blocks], exported: &Exported) -> Option<Vec<(usize, usize)>
     (count <= 4 + length / 4096).then(|| runs.map(|run| Some(run).filter(is_inside)).collect())?
 }
 
+impl Rail {
+    /// Adds a leg behind the trip's writes on this rail, if there are any and they need it.
+    fn read_back(&mut self, trip: &Arc<Trip>, exported: &Exported, sink: Slice) {
+        if let Some((write, Cargo { leg: Some(leg), .. })) = self.waiting.back()
+            && exported.access.get() & READ_BACK != 0
+            && write.verb == Verb::Write
+            && Arc::ptr_eq(&leg.trip, trip)
+        {
+            let last = write.remote_address.wrapping_add(u64::from(write.local.length.max(1) - 1));
+            let local = Slice { length: 1, ..sink };
+            let read = Work { verb: Verb::Read, local, remote_address: last, ..*write };
+            trip.unfinished.fetch_add(1, Relaxed);
+            let leg = Some(Leg { trip: trip.clone(), delivery: None });
+            self.waiting.push_back((read, Cargo { buffer: None, leg }));
+        }
+    }
+}
+
 impl Verbs {
     pub fn can_fly(&self, peer: PeerId) -> bool {
         self.connection(peer).is_some_and(|it| it.stage == Stage::Up && !it.is_grounded)
@@ -84,11 +105,16 @@ impl Verbs {
     }
 
     /// A card updates a region only where that is atomic with what the processors do to it.
+    ///
+    /// It acknowledges a write before memory has it. What comes later through the same card waits
+    /// for host memory; otherwise the write must be read back, which takes the right to read.
     pub fn exhibit(&mut self, run: Run, rights: Rights) -> Option<(Export, Hold)> {
         let are_global = self.adapters.iter().all(|it| it.card.limits.has_global_atomics);
+        let reads_back = self.adapters.len() > 1 || run.allocation.is_some();
+        let to_write = if reads_back { Rights::WRITE | Rights::READ } else { Rights::WRITE };
         let granted = [
             (Rights::READ, REMOTE_READ),
-            (Rights::WRITE, REMOTE_WRITE | LOCAL_WRITE),
+            (to_write, REMOTE_WRITE | LOCAL_WRITE),
             (
                 Rights::ATOMIC,
                 if are_global && run.allocation.is_none() {
@@ -101,9 +127,12 @@ impl Verbs {
         let access =
             granted.iter().filter(|it| rights.contains(it.0)).fold(0, |all, it| all | it.1);
         (access != 0 && run.length > 0).then_some(())?;
+        // Cards give a key out again, so it is the address that makes a stale one miss.
+        let alias = u64::from(u32::from_ne_bytes(host::random().ok()?)) * LARGEST_PAGE;
+        let place = (run, alias + run.start % LARGEST_PAGE);
         // SAFETY: the region is exposed with these rights for as long as it keeps the hold.
-        let registered = unsafe { self.registrar.register(&self.adapters, run, access) }?;
-        Some(export(run, access, registered))
+        let registered = unsafe { self.registrar.register(&self.adapters, place, access) }?;
+        Some(export(run, access | if reads_back { READ_BACK } else { 0 }, registered))
     }
 
     pub fn transfer(
@@ -131,9 +160,10 @@ impl Verbs {
                 }
             };
             let first = &self.adapters[self.connection(peer)?.rails[0].adapter];
-            let is_aligned =
-                exported.address.get().wrapping_add(runs.first()?.0 as u64).is_multiple_of(8);
-            let suits = needed != REMOTE_ATOMIC || is_aligned && first.card.limits.has_atomics;
+            let is_word =
+                exported.address.get().wrapping_add(runs.first()?.0 as u64).is_multiple_of(8)
+                    && matches!(runs[..], [(_, 8)]);
+            let suits = needed != REMOTE_ATOMIC || is_word && first.card.limits.has_atomics;
             (suits && exported.access.get() & needed != 0).then_some(())?;
             let work = Work { verb, operands, ..Work::default() };
             match local {
@@ -185,6 +215,7 @@ impl Verbs {
             rail.waiting.push_back((work, Cargo { buffer: is_last.then_some(buffer), leg }));
             address += length as u64;
         }
+        rail.read_back(&trip, exported, self.adapters[rail.adapter].sink);
         Some(Takeoff::Started(flight))
     }
 
@@ -224,6 +255,9 @@ impl Verbs {
                 rail.waiting.push_back((work, Cargo { buffer: None, leg }));
                 address += u64::from(length);
             }
+        }
+        for rail in &mut connection.rails {
+            rail.read_back(&trip, exported, self.adapters[rail.adapter].sink);
         }
         Some(Takeoff::Started(flight))
     }

@@ -27,7 +27,8 @@ impl Verbs {
         let rail = self.connection(peer).filter(|it| it.stage == Stage::Up).map(|it| &it.rails[0]);
         rail.and_then(|rail| Some((rail.frames.as_ref()?, &self.adapters[rail.adapter])))
             .is_some_and(|(queue, adapter)| {
-                queue.has_room(adapter) && queue.borrowed + length / LONGEST_PAYLOAD < MOST_BORROWED
+                let most = if adapter.is_scarce() { 1 } else { MOST_BORROWED };
+                queue.has_room(adapter) && queue.borrowed + length / LONGEST_PAYLOAD < most
             })
     }
 

@@ -71,7 +71,8 @@ impl Queue {
             || adapter.posted >= adapter.room / 4;
         // SAFETY: the caller promises it, and the cargo is kept.
         if let Err(errno) = unsafe { self.pair.post(&work) } {
-            adapter.spare.extend(cargo.buffer);
+            // Earlier parts of one errand may be using it.
+            adapter.spare.extend(cargo.buffer.filter(|_| cargo.leg.is_none() || self.is_idle()));
             return Err(errno);
         }
         self.signalled += usize::from(work.is_signalled);

@@ -2,7 +2,7 @@
 //! operation only where its pages are known to stay: in a region of this worker's, in an allocation
 //! of a device that still has its id, or anywhere if the host reports what is released.
 
-use super::adapter::{Adapter, refused};
+use super::adapter::{Adapter, lockable_bytes, refused};
 use super::card::Registration;
 use super::releases::Reader;
 use super::table::{LOCAL_WRITE, REMOTE_READ};
@@ -18,7 +18,9 @@ const MOST_KEPT: usize = 256;
 const KEPT_ACCESS: u32 = LOCAL_WRITE | REMOTE_READ;
 
 pub struct Registered {
-    run: Run,
+    pub run: Run,
+    /// What work calls the run's start.
+    pub alias: u64,
     /// In the order of the adapters.
     pub parts: Vec<Registration>,
 }
@@ -28,6 +30,7 @@ pub struct Registrar {
     kept: Vec<Arc<Registered>>,
     vouched: Vec<Range<u64>>,
     releases: Option<Reader>,
+    lockable: u64,
     refuses_devices: bool,
     has_complained: bool,
     log: Log,
@@ -44,7 +47,16 @@ fn evict(kept: &mut Vec<Arc<Registered>>, range: Range<u64>) {
 impl Registrar {
     pub fn new(log: Log) -> Self {
         let (kept, vouched) = Default::default();
-        Self { kept, vouched, releases: None, refuses_devices: false, has_complained: false, log }
+        let lockable = lockable_bytes();
+        Self {
+            kept,
+            vouched,
+            lockable,
+            releases: None,
+            refuses_devices: false,
+            has_complained: false,
+            log,
+        }
     }
 
     pub fn trust_reports(&mut self) {
@@ -80,12 +92,13 @@ impl Registrar {
     unsafe fn make(
         &mut self,
         adapters: &[Adapter],
-        run: Run,
+        (run, alias): (Run, u64),
         access: u32,
     ) -> Result<Arc<Registered>, Errno> {
         // SAFETY: the caller promises it.
-        let each =
-            |adapter: &Adapter| unsafe { adapter.card.register(run.start, run.length, access) };
+        let each = |adapter: &Adapter| unsafe {
+            adapter.card.register(run.start, run.length, alias, access)
+        };
         let parts = match adapters.iter().map(each).collect() {
             Err(Errno::NOMEM) if !self.kept.is_empty() => {
                 self.kept.clear();
@@ -93,7 +106,7 @@ impl Registrar {
             }
             made => made,
         };
-        Ok(Arc::new(Registered { run, parts: parts? }))
+        Ok(Arc::new(Registered { run, alias, parts: parts? }))
     }
 
     /// One that is never shared. `None` where the data must go through buffers.
@@ -103,7 +116,7 @@ impl Registrar {
     pub unsafe fn register(
         &mut self,
         adapters: &[Adapter],
-        run: Run,
+        (run, alias): (Run, u64),
         access: u32,
     ) -> Option<Arc<Registered>> {
         let is_device = run.allocation.is_some();
@@ -111,7 +124,7 @@ impl Registrar {
             return None;
         }
         // SAFETY: the caller promises it.
-        let made = unsafe { self.make(adapters, run, access) };
+        let made = unsafe { self.make(adapters, (run, alias), access) };
         if let Err(errno) = made {
             self.refuses_devices |= is_device && errno == Errno::FAULT;
             let is_news = !std::mem::replace(&mut self.has_complained, true)
@@ -124,6 +137,18 @@ impl Registrar {
             }
         }
         made.ok()
+    }
+
+    /// Lets go of the oldest, so that most of the memory that may be locked stays free for queues and
+    /// buffers.
+    fn trim(&mut self, adapters: usize) {
+        let mut left = self.lockable / 4;
+        let fits = |kept: &&Arc<Registered>| {
+            let locked = if kept.run.allocation.is_some() { 0 } else { kept.run.length };
+            left.checked_sub(locked * adapters as u64).map(|rest| left = rest).is_some()
+        };
+        let staying = self.kept.iter().rev().take(MOST_KEPT).take_while(fits).count();
+        self.kept.drain(..self.kept.len() - staying);
     }
 
     /// Like [`Self::register`], for one operation's buffer. `access` is part of what a kept one has.
@@ -147,11 +172,11 @@ impl Registrar {
         {
             self.kept.retain(|kept| !covers(&run.range(), kept.run.range()));
             // SAFETY: the caller promises it, and only an operation that may write does.
-            found = unsafe { self.make(adapters, run, KEPT_ACCESS) }.ok();
+            found = unsafe { self.make(adapters, (run, run.start), KEPT_ACCESS) }.ok();
         }
         self.kept.extend(found.clone());
-        self.kept.drain(..self.kept.len().saturating_sub(MOST_KEPT));
+        self.trim(adapters.len());
         // SAFETY: the caller promises it.
-        found.or_else(|| unsafe { self.register(adapters, run, access) })
+        found.or_else(|| unsafe { self.register(adapters, (run, run.start), access) })
     }
 }

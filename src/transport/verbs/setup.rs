@@ -52,7 +52,7 @@ impl Verbs {
     /// Ports are opened for the first peer that could use them, and then stay as they are.
     fn open_adapters(&mut self) {
         for place in std::mem::take(&mut self.unopened) {
-            match Adapter::open(&place, &self.poller, EVENT_TOKEN) {
+            match Adapter::open(&place, &self.poller, EVENT_TOKEN, &self.log) {
                 Ok(adapter) => self.adapters.push(adapter),
                 Err(error) => {
                     let error = error.within(&place.port);

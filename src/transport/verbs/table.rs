@@ -133,7 +133,8 @@ pub struct Table {
     pub equip: unsafe extern "C" fn(Handle, u32, u32, &mut i32) -> Errno,
     /// After its pairs and registrations.
     pub close: unsafe extern "C" fn(Handle),
-    pub register: unsafe extern "C" fn(Handle, u64, u64, u32, &mut Keys, &mut Handle) -> Errno,
+    /// A start, a length, and the address by which work names that start.
+    pub register: unsafe extern "C" fn(Handle, u64, u64, u64, u32, &mut Keys, &mut Handle) -> Errno,
     pub deregister: unsafe extern "C" fn(Handle),
     /// Each receive's id is its address.
     pub receive: unsafe extern "C" fn(Handle, *const Slice, usize) -> Errno,
