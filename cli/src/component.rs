@@ -1,29 +1,56 @@
-//! Where the Open MPI components lie in the installed tree.
+//! Where the Open MPI components and libucp lie in the installed tree.
 
 use std::env;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use crate::failure::Failure;
 
-/// The Open MPI series that is assumed when the launcher does not tell.
-pub const DEFAULT_SERIES: &str = "4.1";
+const FOLDER_PREFIX: &str = "openmpi-";
+const PML: &str = "mca_pml_tagwire.so";
 
-/// The place of the components for one Open MPI series, whether or not they are installed.
-pub struct Components {
-    pub folder: PathBuf,
-}
+/// The tree's `lib/tagwire`.
+pub struct Components(PathBuf);
 
 impl Components {
     /// Starts from this program's real path, so the tree may be moved or reached through links.
-    pub fn locate(series: &str) -> Result<Self, Failure> {
+    pub fn locate() -> Result<Self, Failure> {
         let mut prefix = env::current_exe().map_err(Failure::OwnPath)?;
         prefix.pop();
         prefix.pop();
-        let folder = prefix.join(format!("lib/tagwire/openmpi-{series}"));
-        Ok(Self { folder })
+        Ok(Self(prefix.join("lib/tagwire")))
     }
 
-    pub fn pml(&self) -> PathBuf {
-        self.folder.join("mca_pml_tagwire.so")
+    /// Fails where no search path can name the tree.
+    pub fn check_path(&self) -> Result<(), Failure> {
+        match self.0.as_os_str().as_bytes().contains(&b':') {
+            true => Err(Failure::ColonInPath(self.0.clone())),
+            false => Ok(()),
+        }
+    }
+
+    /// Of one series of Open MPI, whether or not it is installed.
+    pub fn folder(&self, series: &str) -> PathBuf {
+        self.0.join(format!("{FOLDER_PREFIX}{series}"))
+    }
+
+    pub fn pml(&self, series: &str) -> PathBuf {
+        self.folder(series).join(PML)
+    }
+
+    /// The series that have a component, the oldest first.
+    pub fn series(&self) -> Vec<String> {
+        let folders = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        let series = folders.filter_map(|folder| {
+            folder.file_name().to_str()?.strip_prefix(FOLDER_PREFIX).map(String::from)
+        });
+        let mut installed: Vec<_> = series.filter(|series| self.pml(series).is_file()).collect();
+        installed.sort();
+        installed
+    }
+
+    pub fn libucp(&self) -> PathBuf {
+        self.0.join("ucx/libucp.so.0")
     }
 }

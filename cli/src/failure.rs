@@ -13,28 +13,17 @@ pub enum Failure {
     OwnPath(io::Error),
 
     #[error(
-        "the Open MPI component {0} is missing; \
-         run the bin/tagwire of a whole tree, as `make install` makes it"
+        "{why}{libucp} is missing; run the bin/tagwire of a whole tree, as `make install` makes it"
     )]
-    MissingComponent(PathBuf),
+    MissingLibucp { why: String, libucp: PathBuf },
 
-    #[error("Open MPI cannot load components from {0}, whose name has a ':'; move the tree")]
+    #[error("no search path can name {0}, whose name has a ':'; move the tree")]
     ColonInPath(PathBuf),
 
-    #[error("{0} conflicts with Tagwire's PML; remove it, or set it to `tagwire`")]
-    OtherPml(String),
-
     #[error(
-        "{0} is Hydra, the launcher of MPICH and its derivatives, which cannot load Tagwire's \
-         PML; use Open MPI's mpirun (mpirun.openmpi on Debian) and a program built with Open MPI"
+        "{origin} conflicts with the PML that runs on Tagwire; remove it, or set it to `{wanted}`"
     )]
-    Hydra(PathBuf),
-
-    #[error(
-        "{launcher} belongs to Open MPI {series}, for which there is no component ({component}); \
-         use the mpirun of the Open MPI that Tagwire was built for"
-    )]
-    OtherSeries { launcher: PathBuf, series: String, component: PathBuf },
+    OtherPml { origin: String, wanted: &'static str },
 
     #[error("cannot run {program}: {cause}")]
     Exec { program: PathBuf, cause: io::Error },

@@ -1,23 +1,21 @@
 //! `tagwire info`: what this machine offers and how Tagwire is set.
 
 use std::io::{self, Write};
-use std::path::Path;
 
 use tagwire::{Context, Settings};
 
-use crate::component::{Components, DEFAULT_SERIES};
+use crate::component::Components;
 use crate::failure::Failure;
 
 pub fn print(settings: Settings) -> Result<(), Failure> {
-    let pml = Components::locate(DEFAULT_SERIES)?.pml();
-    match report(&mut io::stdout().lock(), settings, &pml) {
+    match report(&mut io::stdout().lock(), settings, &Components::locate()?) {
         // A reader such as `head` has seen enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.map_err(Failure::Output),
     }
 }
 
-fn report(out: &mut impl Write, settings: Settings, pml: &Path) -> io::Result<()> {
+fn report(out: &mut impl Write, settings: Settings, components: &Components) -> io::Result<()> {
     writeln!(out, "Tagwire {}", env!("CARGO_PKG_VERSION"))?;
     let described = settings.describe();
 
@@ -40,7 +38,11 @@ fn report(out: &mut impl Write, settings: Settings, pml: &Path) -> io::Result<()
         writeln!(out, "      {}", info.help)?;
     }
 
-    let state = if pml.is_file() { "" } else { "  (missing)" };
-    writeln!(out, "\nOpen MPI {DEFAULT_SERIES} component")?;
-    writeln!(out, "  {}{state}", pml.display())
+    writeln!(out, "\nWays into an MPI")?;
+    for series in components.series() {
+        writeln!(out, "  Open MPI {series}  {}", components.pml(&series).display())?;
+    }
+    let libucp = components.libucp();
+    let state = if libucp.is_file() { "" } else { "  (missing)" };
+    writeln!(out, "  libucp        {}{state}", libucp.display())
 }

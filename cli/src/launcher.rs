@@ -1,43 +1,50 @@
 //! Tells which MPI a command's launcher belongs to.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 /// Launchers' names, less a suffix such as Debian's `.openmpi` or MPICH's `.hydra`.
 const NAMES: [&str; 4] = ["mpirun", "mpiexec", "orterun", "oshrun"];
 const HYDRA: &str = "mpiexec.hydra";
 
-pub enum Launcher {
-    OpenMpi { path: PathBuf, series: String },
-    Hydra { path: PathBuf },
+pub struct Launcher {
+    /// Its place among the command's words.
+    pub word: usize,
+    pub kind: Kind,
+}
+
+pub enum Kind {
+    OpenMpi { series: String },
+    Hydra,
 }
 
 impl Launcher {
     /// The launcher that `command` starts, directly or behind a prefix such as `time`.
     /// `None` where it is unknown, as for `srun`, a script or an MPI program on its own.
     pub fn of(command: &[OsString]) -> Option<Self> {
-        let mut words = command.iter().map(Path::new);
-        let program = words.next()?;
-        Self::at(program).or_else(|| Self::at(words.find(|word| has_launcher_name(word))?))
+        let at = |word| Some(Self { word, kind: Kind::of(Path::new(command.get(word)?))? });
+        at(0)
+            .or_else(|| at((1..command.len()).find(|&it| has_launcher_name(command[it].as_ref()))?))
     }
+}
 
-    fn at(program: &Path) -> Option<Self> {
+impl Kind {
+    fn of(program: &Path) -> Option<Self> {
         let path = which::which(program).ok()?;
         let real = path.canonicalize().ok()?;
         let is_beside = |name| real.with_file_name(name).exists();
         if !has_launcher_name(&real) {
             None
         } else if real.ends_with(HYDRA) {
-            Some(Self::Hydra { path })
+            Some(Self::Hydra)
         } else if is_beside("ompi_info") {
             // Only a launcher inside an Open MPI installation is run: a user's own script of
             // the same name might start a job whatever its arguments.
-            let series = series_of(&path)?;
-            Some(Self::OpenMpi { path, series })
+            Some(Self::OpenMpi { series: series_of(&path)? })
         } else {
             // Intel MPI's mpirun is a script around the Hydra next to it.
-            is_beside(HYDRA).then_some(Self::Hydra { path })
+            is_beside(HYDRA).then_some(Self::Hydra)
         }
     }
 }

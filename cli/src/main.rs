@@ -7,10 +7,13 @@ mod failure;
 mod info;
 mod launcher;
 mod mca;
+mod native;
 mod run;
+mod ucx;
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -25,16 +28,22 @@ const SETTING_PREFIX: &str = "TAGWIRE_";
 #[derive(Parser)]
 #[command(name = "tagwire", version)]
 enum Arguments {
-    /// List the transports, the settings and the Open MPI component
+    /// List the transports, the settings and the ways into an MPI
     Info,
-    /// Start a launcher or an MPI program with Tagwire as Open MPI's PML
+    /// Start a launcher or an MPI program on Tagwire
     #[command(after_help = "\
-Example:
+Examples:
   tagwire run mpirun -n 2 ./app
+  tagwire run --ucx ./ucp_program
+
+An Open MPI gets the component for its series. Any other MPI gets Tagwire's libucp.
 
 The exit status is that of COMMAND, or 125 if the job would not run on Tagwire,
 126 if COMMAND cannot be executed and 127 if it is not found.")]
     Run {
+        /// Put Tagwire's libucp in UCX's place, whatever the command is
+        #[arg(long)]
+        ucx: bool,
         /// The command and its arguments; no shell reads them
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -53,12 +62,23 @@ fn main() -> ExitCode {
 
 fn execute(arguments: Arguments) -> Result<(), Failure> {
     let settings = Settings::from_env().map_err(|error| Failure::Settings(error.to_string()))?;
-    let names: Vec<&str> = settings.describe().iter().map(|info| info.name).collect();
+    let described = settings.describe();
+    let names: Vec<&str> = described.iter().map(|info| info.name).collect();
     warn_of_unknown_settings(&names);
     match arguments {
         Arguments::Info => info::print(settings),
-        Arguments::Run { command } => match run::exec(&names, command)? {},
+        Arguments::Run { ucx, command } => match run::exec(&described, command, ucx)? {},
     }
+}
+
+/// A search path that starts with `first`.
+fn first_in_list(first: &Path, rest: &OsStr) -> OsString {
+    let mut list = OsString::from(first);
+    for entry in env::split_paths(rest).filter(|entry| entry != first && !rest.is_empty()) {
+        list.push(":");
+        list.push(entry);
+    }
+    list
 }
 
 fn warn_of_unknown_settings(known: &[&str]) {

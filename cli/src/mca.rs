@@ -4,6 +4,11 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use crate::failure::Failure;
+use crate::launcher::{Kind, Launcher};
+use crate::run::Job;
+
+const LIST_PARAMETER: &str = "mca_base_env_list";
 const OPTIONS: [&str; 6] = ["--mca", "-mca", "--gmca", "-gmca", "--omca", "-omca"];
 
 /// The environment variable that sets `parameter`.
@@ -13,6 +18,60 @@ pub fn variable(parameter: &str) -> String {
 
 pub fn from_environment(parameter: &str) -> Option<OsString> {
     env::var_os(variable(parameter)).filter(|value| !value.is_empty())
+}
+
+/// Whether the environment lets a component be a framework's only one.
+pub fn leaves_choice(framework: &str, component: &str) -> bool {
+    let inherited = from_environment(framework).unwrap_or_else(|| component.into());
+    let inherited = inherited.to_string_lossy();
+    // A site's `^ucx` is meant for UCX, and the variable is about to be replaced.
+    match inherited.strip_prefix('^') {
+        Some(excluded) => excluded.split(',').all(|name| name != "tagwire"),
+        None => inherited == component,
+    }
+}
+
+/// Fails where the user has named another.
+pub fn select_pml(job: &mut Job, wanted: &'static str) -> Result<(), Failure> {
+    if !leaves_choice("pml", wanted) {
+        let inherited = from_environment("pml").unwrap_or_default();
+        let origin = format!("{}={} in the environment", variable("pml"), inherited.display());
+        return Err(Failure::OtherPml { origin, wanted });
+    }
+    for assignment in Assignment::find_all(&job.words, "pml") {
+        let value = assignment.value(&job.words);
+        if value != wanted {
+            let origin = format!("the MCA parameter `pml {}` on the command line", value.display());
+            return Err(Failure::OtherPml { origin, wanted });
+        }
+    }
+    job.set(variable("pml"), wanted);
+    Ok(())
+}
+
+/// Has Open MPI's launcher give a variable to the ranks on every host: with a value, or its own.
+/// Other launchers forward the whole environment.
+pub fn forward(job: &mut Job, name: &str, value: Option<&OsStr>) {
+    let Some(Launcher { word, kind: Kind::OpenMpi { .. } }) = job.launcher else { return };
+    let entry = value.map_or(name.into(), |value| [name.as_ref(), value].join(OsStr::new("=")));
+    let extended = |list: &OsStr| [list, &entry].join(OsStr::new(";"));
+    let set = job.variables.iter().rfind(|it| it.0 == variable(LIST_PARAMETER));
+    // The launcher refuses `-x` beside a list.
+    if let Some(list) = Assignment::find_all(&job.words, LIST_PARAMETER).last() {
+        let longer = extended(list.value(&job.words));
+        list.replace(&mut job.words, &longer);
+    } else if let Some(list) =
+        set.map(|it| it.1.clone()).or_else(|| from_environment(LIST_PARAMETER))
+    {
+        job.set(variable(LIST_PARAMETER), extended(&list));
+    } else {
+        // Each program of a job has options of its own.
+        for at in (word..job.words.len()).rev() {
+            if at == word || job.words[at] == ":" {
+                job.words.splice(at + 1..at + 1, ["-x".into(), entry.clone()]);
+            }
+        }
+    }
 }
 
 /// A value that a command line gives to a parameter: the end of one of its words.

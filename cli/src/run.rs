@@ -1,117 +1,88 @@
-//! `tagwire run`: becomes the user's command, with Tagwire as Open MPI's only PML, and as its
-//! one-sided component unless the user names another.
+//! `tagwire run`: picks the way into the command's MPI, and becomes the command.
 
 use std::convert::Infallible;
-use std::env;
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
-use crate::SETTING_PREFIX;
-use crate::component::{Components, DEFAULT_SERIES};
+use tagwire::SettingInfo;
+
+use crate::component::Components;
 use crate::failure::Failure;
-use crate::launcher::Launcher;
-use crate::mca::{self, Assignment};
+use crate::launcher::{Kind, Launcher};
+use crate::{native, ucx};
 
-const PML_PARAMETER: &str = "pml";
-const OSC_PARAMETER: &str = "osc";
-const PML: &str = "tagwire";
-const PATH_PARAMETER: &str = "mca_base_component_path";
-/// Open MPI's own default. It stops at the first folder that is absent, as the user's often is.
-const DEFAULT_PATH: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
-
-/// Replaces this process with `command`, which is not empty.
-pub fn exec(setting_names: &[&str], mut command: Vec<OsString>) -> Result<Infallible, Failure> {
-    refuse_other_pml(&command)?;
-    let folder = component_folder(&command)?;
-    for assignment in Assignment::find_all(&command, PATH_PARAMETER) {
-        let path = search_path(&folder, assignment.value(&command));
-        assignment.replace(&mut command, &path);
-    }
-    let inherited = mca::from_environment(PATH_PARAMETER).unwrap_or_default();
-    let path = search_path(&folder, &inherited);
-
-    let cause = Command::new(&command[0])
-        .args(&command[1..])
-        .env(mca::variable(PML_PARAMETER), PML)
-        .envs(allows_tagwire(OSC_PARAMETER).then(|| (mca::variable(OSC_PARAMETER), PML)))
-        .env(mca::variable(PATH_PARAMETER), path)
-        .envs(setting_names.iter().copied().filter_map(as_pml_parameter))
-        .exec();
-    let program = PathBuf::from(&command[0]);
-    Err(Failure::Exec { program, cause })
+/// A command on its way to being run.
+pub struct Job {
+    /// Not empty.
+    pub words: Vec<OsString>,
+    pub variables: Vec<(String, OsString)>,
+    pub launcher: Option<Launcher>,
+    /// The names of the settings that the environment has.
+    pub settings: Vec<&'static str>,
 }
 
-/// Whether the environment leaves a framework to Tagwire.
-fn allows_tagwire(framework: &str) -> bool {
-    let inherited = mca::from_environment(framework).unwrap_or_else(|| PML.into());
-    let inherited = inherited.to_string_lossy();
-    // A site's `^ucx` only rules others out, and the variable is about to be replaced.
-    match inherited.strip_prefix('^') {
-        Some(excluded) => excluded.split(',').all(|name| name != PML),
-        None => inherited == PML,
+impl Job {
+    pub fn set(&mut self, variable: impl Into<String>, value: impl Into<OsString>) {
+        self.variables.push((variable.into(), value.into()));
     }
 }
 
-fn refuse_other_pml(command: &[OsString]) -> Result<(), Failure> {
-    if !allows_tagwire(PML_PARAMETER) {
-        let variable = mca::variable(PML_PARAMETER);
-        let inherited = mca::from_environment(PML_PARAMETER).unwrap_or_default();
-        let source = format!("{variable}={} in the environment", inherited.to_string_lossy());
-        return Err(Failure::OtherPml(source));
+/// The series of the component to use, or else why there is none.
+fn choose(components: &Components, launcher: Option<&Launcher>) -> Result<String, String> {
+    let installed = components.series();
+    let fitting = |launcher: &Launcher| match &launcher.kind {
+        Kind::OpenMpi { series } if installed.contains(series) => Ok(series.clone()),
+        Kind::OpenMpi { series } => Err(format!("there is no component for Open MPI {series}")),
+        Kind::Hydra => Err("the launcher is MPICH's".into()),
+    };
+    let oldest = || installed.first().cloned().ok_or_else(|| "there is no component".into());
+    match launcher {
+        Some(launcher) => fitting(launcher),
+        None if installed.len() < 2 => oldest(),
+        None => Launcher::of(&["mpirun".into()])
+            .and_then(|it| fitting(&it).ok())
+            .map_or_else(oldest, Ok),
     }
-    for assignment in Assignment::find_all(command, PML_PARAMETER) {
-        let value = assignment.value(command).to_string_lossy();
-        if value != PML {
-            let source = format!("the MCA parameter `pml {value}` on the command line");
-            return Err(Failure::OtherPml(source));
+}
+
+/// Replaces this process with `words`, which is not empty.
+pub fn exec(
+    settings: &[SettingInfo],
+    words: Vec<OsString>,
+    on_ucx: bool,
+) -> Result<Infallible, Failure> {
+    let components = Components::locate()?;
+    components.check_path()?;
+    let names = settings.iter().map(|setting| setting.name);
+    let given = names.filter(|name| std::env::var_os(name).is_some()).collect();
+    let mut job =
+        Job { launcher: Launcher::of(&words), words, variables: Vec::new(), settings: given };
+    let log = |levels: &[&str], route: String| {
+        if settings.iter().any(|it| it.name == "TAGWIRE_LOG" && levels.contains(&&*it.value)) {
+            eprintln!("tagwire: {route}");
+        }
+    };
+    let libucp = components.libucp();
+    match (!on_ucx).then(|| choose(&components, job.launcher.as_ref())) {
+        Some(Ok(series)) => {
+            native::prepare(&mut job, &components.folder(&series), &series)?;
+            log(&["info"], format!("the job gets the component for Open MPI {series}"));
+        }
+        unfit if !libucp.is_file() => {
+            let why = unfit.and_then(Result::err).map_or(String::new(), |why| why + ", and ");
+            return Err(Failure::MissingLibucp { why, libucp });
+        }
+        Some(Err(why)) => {
+            ucx::prepare(&mut job, &libucp)?;
+            log(&["warn", "info"], format!("the job gets Tagwire's libucp, since {why}"));
+        }
+        None => {
+            ucx::prepare(&mut job, &libucp)?;
+            log(&["info"], "the job gets Tagwire's libucp".into());
         }
     }
-    Ok(())
-}
-
-/// The folder of the components that fit the command's launcher.
-fn component_folder(command: &[OsString]) -> Result<PathBuf, Failure> {
-    let launcher = match Launcher::of(command) {
-        Some(Launcher::Hydra { path }) => return Err(Failure::Hydra(path)),
-        Some(Launcher::OpenMpi { path, series }) => Some((path, series)),
-        None => None,
-    };
-    let series = launcher.as_ref().map(|(_, series)| series.as_str());
-    let components = Components::locate(series.unwrap_or(DEFAULT_SERIES))?;
-    let component = components.pml();
-    if !component.is_file() {
-        return Err(match launcher {
-            Some((launcher, series)) if series != DEFAULT_SERIES => {
-                Failure::OtherSeries { launcher, series, component }
-            }
-            _ => Failure::MissingComponent(component),
-        });
-    }
-    if components.folder.as_os_str().as_bytes().contains(&b':') {
-        return Err(Failure::ColonInPath(components.folder));
-    }
-    Ok(components.folder)
-}
-
-/// `folder`, and after it the user's own path or else Open MPI's default.
-fn search_path(folder: &Path, own: &OsStr) -> OsString {
-    let rest = if own.is_empty() { OsStr::new(DEFAULT_PATH) } else { own };
-    let mut path = OsString::from(folder);
-    for entry in env::split_paths(rest).filter(|entry| entry != folder) {
-        path.push(":");
-        path.push(entry);
-    }
-    path
-}
-
-/// A setting from the environment, as the variable that the PML reads in its absence. mpirun
-/// forwards `OMPI_*` to remote and spawned ranks unasked, whereas `mca_base_env_list` would
-/// conflict with the user's `-x`.
-fn as_pml_parameter(setting: &str) -> Option<(String, OsString)> {
-    let name = setting.strip_prefix(SETTING_PREFIX)?.to_lowercase();
-    let variable = mca::variable(&format!("pml_tagwire_{name}"));
-    Some((variable, env::var_os(setting)?))
+    let cause = Command::new(&job.words[0]).args(&job.words[1..]).envs(job.variables).exec();
+    Err(Failure::Exec { program: PathBuf::from(&job.words[0]), cause })
 }

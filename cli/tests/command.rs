@@ -44,6 +44,15 @@ impl Tree {
         fs::write(folder + "/mca_pml_tagwire.so", "").unwrap();
     }
 
+    fn add_libucp(&self) -> String {
+        let libucp = self.path("lib/tagwire/ucx/libucp.so.0");
+        fs::create_dir_all(libucp.with_file_name("")).unwrap();
+        let empty_library = ["-shared", "-x", "c", "/dev/null", "-o"];
+        printed(Command::new("cc").args(empty_library).arg(&libucp));
+        symlink(&libucp, libucp.with_file_name("libtagwire-ucp.so")).unwrap();
+        libucp.to_str().unwrap().to_owned()
+    }
+
     /// A child makes the executable: a descriptor that this process held open for writing could
     /// leak into another test's fork and make the file busy.
     fn add_script(&self, relative: &str, body: &str) -> String {
@@ -57,7 +66,7 @@ impl Tree {
         self.add_script("ompi/ompi_info", "");
         let banner = format!("mpirun (Open MPI) {version}");
         let body =
-            format!(r#"[ "$1" = --version ] && echo "{banner}" || echo "${COMPONENT_PATH}""#);
+            format!(r#"[ "$1" = --version ] && echo "{banner}" || echo ${COMPONENT_PATH} "$@""#);
         self.add_script("ompi/mpirun", &body)
     }
 
@@ -216,7 +225,7 @@ fn refuses_another_pml_on_the_command_line() {
 fn refuses_a_tree_without_its_component() {
     let tree = Tree::new();
     fs::remove_dir_all(tree.path("lib")).unwrap();
-    assert_exits(&mut tree.run(&["true"]), 125, "tagwire.so is missing");
+    assert_exits(&mut tree.run(&["true"]), 125, "there is no component, and ");
     assert!(printed(&mut tree.info()).ends_with("(missing)"));
 }
 
@@ -226,14 +235,44 @@ fn refuses_a_tree_that_a_search_path_cannot_name() {
 }
 
 #[test]
-fn refuses_hydra_under_any_name() {
-    let tree = Tree::new();
-    let hydra = tree.add_script("mpich/mpiexec.hydra", "echo started");
-    let wrapper = tree.add_script("mpich/mpirun", "echo started");
+fn hydra_under_any_name_gets_libucp() {
+    let tree = Tree::named("tree");
+    let (libucp, body) = (tree.add_libucp(), "echo $LD_PRELOAD $MPIR_CVAR_NOLOCAL $@");
+    let hydra = tree.add_script("mpich/mpiexec.hydra", body);
+    let wrapper = tree.add_script("mpich/mpirun", body);
+    let path = format!("{}:/usr/bin", tree.path("bin").display());
     symlink(&hydra, tree.path("bin/launch")).unwrap();
     for words in [&["launch"][..], &[&wrapper], &["nice", &hydra]] {
-        assert_exits(tree.run(words).env("PATH", tree.path("bin")), 125, "Hydra");
+        assert_eq!(printed(tree.run(words).env("PATH", &path)), format!("{libucp} 1"));
     }
+    assert!(printed(tree.run(&[&hydra]).env("MPIR_CVAR_NOLOCAL", "0")).ends_with(" 0"));
+}
+
+#[test]
+fn libucp_goes_before_the_users_own_preloads() {
+    let tree = Tree::new();
+    assert_exits(&mut tree.run(&["--ucx", "true"]), 125, "libucp.so.0 is missing");
+    let folder = tree.add_libucp().replace("/libucp.so.0", "");
+    let mut command =
+        tree.run(&["--ucx", "printenv", "LD_PRELOAD", "LD_LIBRARY_PATH", "OMPI_MCA_pml"]);
+    assert_eq!(
+        printed(command.env("LD_PRELOAD", "libm.so.6").env("OMPI_MCA_pml", "^ucx")),
+        format!("libtagwire-ucp.so:libm.so.6\n{folder}\nucx")
+    );
+    assert_exits(tree.run(&["--ucx", "true"]).env("OMPI_MCA_pml", "ob1"), 125, "set it to `ucx`");
+}
+
+#[test]
+fn an_open_mpi_without_a_component_forwards_libucp_to_every_program() {
+    let tree = Tree::named("tree");
+    let mpirun = tree.add_open_mpi("6.0.0");
+    tree.add_libucp();
+    let output = tree.run(&[&mpirun, "a", ":", "b"]).env("TAGWIRE_LOG", "warn").output().unwrap();
+    let options = "-x TAGWIRE_LOG -x LD_PRELOAD";
+    assert_eq!(String::from_utf8_lossy(&output.stdout), format!("{options} a : {options} b\n"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("no component for Open MPI 6.0"));
+    let listed = printed(&mut tree.run(&[&mpirun, "--mca", "mca_base_env_list", "A=1"]));
+    assert_eq!(listed, "--mca mca_base_env_list A=1;LD_PRELOAD");
 }
 
 #[test]
@@ -242,7 +281,10 @@ fn takes_the_component_of_the_launchers_series() {
     let mpirun = tree.add_open_mpi("5.0.7");
     assert_exits(&mut tree.run(&[&mpirun]), 125, "Open MPI 5.0");
     tree.add_component("5.0");
-    assert!(printed(&mut tree.run(&[&mpirun])).starts_with(&tree.folder("5.0")));
+    let forwarded = format!("-x {COMPONENT_PATH}={}:", tree.folder("5.0"));
+    assert!(printed(&mut tree.run(&[&mpirun])).starts_with(&forwarded));
+    let mut unknown = tree.run(&["/usr/bin/printenv", COMPONENT_PATH]);
+    assert!(printed(unknown.env("PATH", tree.path("ompi"))).starts_with(&tree.folder("5.0")));
     tree.add_open_mpi("4.1.9a1");
     assert!(printed(&mut tree.run(&[&mpirun])).starts_with(&tree.folder("4.1")));
 }
@@ -267,5 +309,5 @@ fn info_lists_transports_settings_and_the_component() {
     assert!(row("self ").ends_with(" usable"), "{report}");
     assert!(row("shm ").contains("unusable: "), "{report}");
     assert!(row("TAGWIRE_TRANSPORTS=self ").contains("default"));
-    assert!(report.ends_with(&(tree.folder("4.1") + "/mca_pml_tagwire.so")));
+    assert!(row("Open MPI 4.1 ").ends_with(&(tree.folder("4.1") + "/mca_pml_tagwire.so")));
 }

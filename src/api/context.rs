@@ -22,6 +22,8 @@ pub struct TransportInfo {
     /// As `TAGWIRE_TRANSPORTS` spells it, or "cuda".
     pub name: &'static str,
     pub device: String,
+    /// Of a network device, as `TAGWIRE_DEVICES` spells it.
+    pub port: Option<String>,
     /// The reason, where it cannot be used.
     pub unusable: Option<String>,
 }
@@ -43,6 +45,7 @@ impl Context {
             |name, device: String, allowed: bool, obstacle: fn() -> Option<String>| TransportInfo {
                 name,
                 device,
+                port: None,
                 unusable: if allowed {
                     obstacle()
                 } else {
@@ -68,7 +71,7 @@ impl Context {
             let mut row =
                 info("verbs", format!("port {} of {device}", port.number), allowed.verbs, || None);
             row.unusable = row.unusable.or(place.err().map(|error| error.to_string()));
-            all.push(row);
+            all.push(TransportInfo { port: Some(port.to_string()), ..row });
         }
         match devices::select(&self.settings.tcp.devices)
             .and_then(|chosen| Ok((chosen, devices::list()?)))
@@ -76,12 +79,13 @@ impl Context {
             Err(error) => all.push(TransportInfo {
                 name: "tcp",
                 device: "no device".into(),
+                port: None,
                 unusable: Some(error.to_string()),
             }),
             Ok((chosen, found)) => all.extend(
                 found.iter().filter(|device| device.kind != DeviceKind::Rdma).map(|device| {
                     let is_chosen = chosen.iter().any(|other| other.name == device.name);
-                    info(
+                    let row = info(
                         "tcp",
                         device.to_string(),
                         allowed.tcp,
@@ -90,7 +94,8 @@ impl Context {
                         } else {
                             || Some("TAGWIRE_DEVICES leaves it out".into())
                         },
-                    )
+                    );
+                    TransportInfo { port: Some(device.name.clone()), ..row }
                 }),
             ),
         }
@@ -99,7 +104,7 @@ impl Context {
             _ => cuda::obstacle(),
         };
         let (device, unusable) = ("memory of GPUs".into(), obstacle.map(String::from));
-        all.push(TransportInfo { name: "cuda", device, unusable });
+        all.push(TransportInfo { name: "cuda", device, port: None, unusable });
         all
     }
 }

@@ -1,6 +1,7 @@
 //! The settings, as the API and the environment give them.
 
 use crate::base::{Error, ErrorKind, Result};
+use crate::memory::cuda::Cuda;
 use crate::protocol::Config;
 use crate::sys::log::Level;
 use crate::sys::poller::Poller;
@@ -306,13 +307,17 @@ impl Default for Settings {
 impl Settings {
     /// The defaults, changed by the `TAGWIRE_*` variables.
     pub fn from_env() -> Result<Self> {
-        let mut settings = Self::default();
+        Self::default().with_env()
+    }
+
+    /// These, changed by the `TAGWIRE_*` variables.
+    pub fn with_env(mut self) -> Result<Self> {
         for Setting { name, .. } in &CATALOGUE {
             if let Some(value) = std::env::var_os(name) {
-                settings.set(name, &value.to_string_lossy())?;
+                self.set(name, &value.to_string_lossy())?;
             }
         }
-        Ok(settings)
+        Ok(self)
     }
 
     /// Changes one setting. Letter case, surrounding spaces and the name's `TAGWIRE_` do not
@@ -335,6 +340,10 @@ impl Settings {
     pub(crate) fn mesh(&self, name: &str, poller: Arc<Poller>) -> Result<Mesh> {
         Mesh::new(name, self.transports, (&self.tcp, self.verbs), self.log, poller)
             .map(|mesh| mesh.naming_ptracer(self.ptracer))
+    }
+
+    pub(crate) fn cuda(&self) -> Option<Cuda> {
+        (self.cuda != CudaUse::Off).then(|| Cuda::new(self.cuda == CudaUse::On))?
     }
 
     pub fn describe(&self) -> Vec<SettingInfo> {

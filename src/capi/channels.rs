@@ -113,7 +113,7 @@ pub unsafe extern "C" fn tagwire_stream_send(
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(
             worker,
-            worker.send_stream(peer(endpoint)?, bytes(buffer, length)?, record)?,
+            worker.send_stream(peer(endpoint)?, worker.located(bytes(buffer, length)?)?, record)?,
             record,
         )
     })
@@ -138,7 +138,12 @@ pub unsafe extern "C" fn tagwire_stream_receive(
         known_flags(flags, tagwire_stream_flags::STREAM_FULLY as u64)?;
         started(
             worker,
-            worker.receive_stream(peer(endpoint)?, bytes(buffer, length)?, flags != 0, record)?,
+            worker.receive_stream(
+                peer(endpoint)?,
+                worker.located(bytes(buffer, length)?)?,
+                flags != 0,
+                record,
+            )?,
             record,
         )
     })

@@ -3,7 +3,7 @@
 //! Each has a header, which in shared memory comes before the data. Its stamp is random while the
 //! region is exposed and zero afterwards, so whoever can read it knows whether the region lasts.
 
-use super::cuda::Site;
+use super::cuda::{Cuda, Site};
 use super::segment::{Label, damaged};
 use super::{Bytes, Data, Run, atomics};
 use crate::base::{Blocks, Error, Result, SPARSE_LENGTH, Update};
@@ -64,6 +64,21 @@ impl Area {
         Self::new(start as usize, length, Backing::Private(Header::default(), None)).stamped()
     }
 
+    /// Host or device memory, as the driver says.
+    ///
+    /// # Safety
+    /// As for [`Self::register`].
+    pub unsafe fn anywhere(cuda: Option<&Cuda>, start: *mut u8, length: usize) -> Result<Self> {
+        let site = cuda.filter(|_| length > 0).map(|cuda| cuda.site(start)).transpose()?;
+        // SAFETY: the caller promises it.
+        unsafe {
+            match site.flatten() {
+                Some(site) => Self::on_device(site, start, length),
+                None => Self::register(start, length),
+            }
+        }
+    }
+
     /// The whole address space, of which only attached ranges can be reached.
     pub fn sparse() -> Result<Self> {
         let backing = Backing::Private(Header::default(), Some(Mutex::default()));
@@ -85,7 +100,7 @@ impl Area {
     ///
     /// # Safety
     /// As for [`Self::register`].
-    pub unsafe fn on_device(site: Site, start: *mut u8, length: usize) -> Result<Self> {
+    unsafe fn on_device(site: Site, start: *mut u8, length: usize) -> Result<Self> {
         site.make_synchronous();
         let start = start as usize;
         Ok(Self { start, length, has_holes: true, device: Some(site), ..Self::allocate(0)? })

@@ -31,6 +31,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         }
         self.peers.busy.retain(|&other| other != id);
         self.peers.lost.push(id);
+        self.peers.losses += 1;
         for slot in self.sends.slots_where(|send| send.peer == id) {
             // Its receiver may have had the last byte and left before this side took another turn.
             let moved = all_said && self.sends.at(slot).is_some_and(|send| send.is_moved());

@@ -185,7 +185,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// Makes sure that a peer is known and alive, and connects on its first use.
     #[inline(always)]
-    fn open(&mut self, id: PeerId) -> Result<()> {
+    pub fn open(&mut self, id: PeerId) -> Result<()> {
         if self.state.peers.is_open(id) { Ok(()) } else { self.open_slowly(id) }
     }
 
@@ -229,6 +229,21 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Whether a send failed because the peer was lost.
     pub fn dropped_sends(&self, id: PeerId) -> bool {
         self.state.peers.get(id).is_some_and(|peer| peer.dropped_sends)
+    }
+
+    /// Whether every message to a peer, or to any, has left, or at least its envelope has.
+    pub fn is_drained(&self, only: Option<PeerId>) -> bool {
+        let peers = &self.state.peers;
+        let mut busy = peers.busy.iter().filter(|&&id| only.is_none_or(|only| only == id));
+        busy.all(|&id| {
+            peers[id].backlog.is_empty()
+                && peers[id].stream.as_ref().is_none_or(|it| !it.can_send())
+        })
+    }
+
+    /// How many peers have been lost so far.
+    pub fn losses(&self) -> u64 {
+        self.state.peers.losses
     }
 
     /// Whether frames wait for room.

@@ -127,13 +127,14 @@ pub struct Peers<B, T> {
     pub busy: Vec<PeerId>,
     /// Lost peers that are not forgotten yet.
     pub lost: Vec<PeerId>,
+    pub losses: u64,
     /// How many chances to forget them are passed over, to pay for the last search.
     pub patience: usize,
 }
 
 impl<B, T> Default for Peers<B, T> {
     fn default() -> Self {
-        Self { table: Vec::new(), busy: Vec::new(), lost: Vec::new(), patience: 0 }
+        Self { table: Vec::new(), busy: Vec::new(), lost: Vec::new(), losses: 0, patience: 0 }
     }
 }
 

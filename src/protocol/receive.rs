@@ -246,6 +246,18 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         Ok(self.deliver(message, Receive { buffer, token }))
     }
 
+    /// Fills a buffer as a message of these bytes would. That may take a device's time.
+    pub fn receive_copy(
+        &mut self,
+        bytes: &[u8],
+        mut buffer: F::Buffer,
+        token: C::Token,
+    ) -> Started {
+        let error = fill(&mut buffer, bytes);
+        let outcome = Outcome { key: Key::default(), peer: None, length: bytes.len(), error };
+        self.state.conclude(Receive { buffer, token }, outcome)
+    }
+
     /// Asks for an operation to end early. It completes either way, as cancelled or as usual.
     pub fn cancel(&mut self, ticket: Ticket) {
         match ticket {

@@ -169,6 +169,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         worked
     }
 
+    pub fn stream_length(&self, id: PeerId) -> usize {
+        let stream = self.state.peers.get(id).and_then(|peer| peer.stream.as_ref());
+        stream.map_or(0, |stream| stream.bytes.len())
+    }
+
     /// What a lost peer had sent can still be read.
     pub fn receive_stream(
         &mut self,

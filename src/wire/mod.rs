@@ -12,3 +12,14 @@ pub mod verbs;
 
 /// Changes when a frame or the handshake changes meaning.
 pub const WIRE_VERSION: u16 = 1;
+
+/// An address and a key each tell their length within so many bytes.
+pub const STATED_LENGTH_BYTES: usize = 8;
+
+/// The length of the address or the key that begins so. Of anything else, only these bytes count.
+pub fn stated_length(start: [u8; STATED_LENGTH_BYTES]) -> usize {
+    match start {
+        [b'T', b'W', .., low, high] => u16::from_le_bytes([low, high]).into(),
+        _ => STATED_LENGTH_BYTES,
+    }
+}

@@ -4,7 +4,7 @@ use super::operations::Message;
 use super::record::{Record, Status};
 use super::worker::Worker;
 use crate::base::{Envelope, PeerId, Result};
-use crate::memory::{Bytes, Data};
+use crate::memory::Data;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -74,6 +74,20 @@ impl Worker {
         }
     }
 
+    /// Receives a payload that a handler was given whole, as if it were a message.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn receive_copy(
+        &self,
+        payload: &[u8],
+        data: Data,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller promises it.
+        unsafe { self.start(record, |engine, token| Ok(engine.receive_copy(payload, data, token))) }
+    }
+
     /// Adds bytes to the stream to a peer. The send cannot be cancelled.
     ///
     /// # Safety
@@ -81,10 +95,9 @@ impl Worker {
     pub unsafe fn send_stream(
         &self,
         peer: PeerId,
-        bytes: Bytes,
+        data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        let data = self.located(bytes)?;
         // SAFETY: the caller promises it.
         unsafe { self.start(record, |engine, token| engine.send_stream(peer, data, token)) }
     }
@@ -97,11 +110,10 @@ impl Worker {
     pub unsafe fn receive_stream(
         &self,
         peer: PeerId,
-        bytes: Bytes,
+        data: Data,
         fully: bool,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        let data = self.located(bytes)?;
         // SAFETY: the caller promises it.
         unsafe {
             self.start(record, |engine, token| engine.receive_stream(peer, data, fully, token))

@@ -6,6 +6,8 @@
 
 mod access;
 mod channels;
+mod commons;
+mod inquiries;
 mod lock;
 mod operations;
 mod placement;
@@ -21,8 +23,12 @@ pub use crate::base::MOST_DIMENSIONS;
 pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, Strided};
 pub use crate::transport::verbs::report_release;
+pub use crate::wire::frame::LONGEST_HEADER;
 pub use crate::wire::key::LONGEST_KEY;
+pub use crate::wire::{STATED_LENGTH_BYTES, stated_length};
 pub use channels::{ActiveMessage, Handler};
+pub use commons::Commons;
+pub use inquiries::worker_number;
 pub use operations::Message;
 pub use record::{Record, Report, Status};
 pub use regions::RegionId;

@@ -1,13 +1,11 @@
 //! A worker's own regions, their keys, and the keys of others.
 
 use super::service::Service;
-use super::worker::Worker;
+use super::worker::{Engine, Worker};
 use crate::base::{Error, Handle, PeerId, Result, Rights};
-use crate::fabric::Region;
 use crate::memory::Area;
 use crate::memory::cuda::MemoryKind;
 use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
-use crate::sys::host;
 use crate::transport::Mesh;
 use crate::wire::access::Pass;
 use crate::wire::key::RegionKey;
@@ -15,7 +13,7 @@ use std::ptr::NonNull;
 
 /// Memory that a worker exposes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RegionId(Handle);
+pub struct RegionId(pub(super) Handle);
 
 impl RegionId {
     /// Never zero.
@@ -28,10 +26,24 @@ impl RegionId {
     }
 }
 
+/// `own` is the key's service, where the endpoint is the worker itself.
+pub(super) fn open(
+    engine: &mut Engine,
+    endpoint: PeerId,
+    key: &RegionKey,
+    own: Option<&Service>,
+) -> Result<RemoteId> {
+    if let Some(service) = own.filter(|_| !key.is_device) {
+        let own = service.target().resolve(Pass(key.pass))?.share();
+        return engine.open_remote(endpoint, endpoint, key, Some(own));
+    }
+    let service = engine.fabric.add(key.service.clone())?;
+    engine.open_remote(endpoint, service, key, None)
+}
+
 /// The first region starts a thread, which serves peers while the worker's own are away.
 impl Worker {
     fn expose(&self, area: Area, rights: Rights) -> Result<RegionId> {
-        let secrets = zerocopy::transmute!(host::random::<64>()?);
         self.with(|engine| {
             if self.service.get().is_none() {
                 let name = engine.fabric.address().identity.name();
@@ -39,7 +51,7 @@ impl Worker {
                 self.service.get_or_init(|| service);
             }
             let run = area.run();
-            let region = self.service()?.target().expose(area, rights, secrets)?;
+            let region = self.service()?.expose(area, rights)?;
             if let Some((verbs, run)) = engine.fabric.verbs().zip(run) {
                 verbs.registrar.vouch(run.range());
             }
@@ -65,15 +77,8 @@ impl Worker {
         length: usize,
         rights: Rights,
     ) -> Result<RegionId> {
-        let cuda = self.cuda.as_ref().filter(|_| length > 0);
         // SAFETY: the caller promises it.
-        let area = unsafe {
-            match cuda.map(|cuda| cuda.site(start)).transpose()?.flatten() {
-                Some(site) => Area::on_device(site, start, length),
-                None => Area::register(start, length),
-            }
-        };
-        self.expose(area?, rights)
+        self.expose(unsafe { Area::anywhere(self.cuda.as_ref(), start, length) }?, rights)
     }
 
     /// Zeroed memory that local peers map. It lasts as long as the region, and takes a descriptor.
@@ -108,14 +113,9 @@ impl Worker {
     /// Afterwards no peer touches the memory. One that is stopped in mid-copy holds this up.
     pub fn destroy_region(&self, region: RegionId) -> Result<()> {
         self.with(|engine| {
-            let mut target = self.service()?.target();
-            let (area, is_granted) = target.withdraw(region.0)?;
-            area.retire();
+            let area = self.service()?.withdraw(region.0)?;
             if let Some((verbs, run)) = engine.fabric.verbs().zip(area.run()) {
                 verbs.registrar.retract(run.range());
-            }
-            if is_granted {
-                target.fabric.await_copies();
             }
             Ok(())
         })
@@ -124,12 +124,7 @@ impl Worker {
     /// What a peer needs for these of the region's rights. It holds a secret.
     pub fn key(&self, region: RegionId, rights: Rights) -> Result<Vec<u8>> {
         let owner = self.with(|engine| Ok(engine.fabric.address().identity.id))?;
-        self.with_target(|target| {
-            let (pass, area) = (target.pass(region.0, rights)?.0, target.region(region.0)?);
-            let (start, length) = (area.start() as u64, area.length() as u64);
-            let (is_device, service) = (area.is_device(), target.fabric.address().clone());
-            Ok(RegionKey { owner, pass, start, length, is_device, service }.encode())
-        })
+        self.with(|_| self.service()?.key(owner, region.0, rights))
     }
 
     /// Opens a key that the endpoint's worker made. The connection is made on first use.
@@ -142,12 +137,8 @@ impl Worker {
                     "the key was made by another worker than the endpoint's",
                 ));
             }
-            if key.owner == engine.fabric.address().identity.id && !key.is_device {
-                let own = self.service()?.target().resolve(Pass(key.pass))?.share();
-                return engine.open_remote(endpoint, endpoint, &key, Some(own));
-            }
-            let service = engine.fabric.add(key.service.clone())?;
-            engine.open_remote(endpoint, service, &key, None)
+            let is_own = key.owner == engine.fabric.address().identity.id;
+            open(engine, endpoint, &key, is_own.then(|| self.service()).transpose()?)
         })
     }
 

@@ -7,14 +7,16 @@
 
 use super::sleepers::Bedroom;
 use crate::api::Settings;
-use crate::base::{Error, ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Handle, Result, Rights};
+use crate::fabric::Region;
 use crate::memory::Area;
 use crate::protocol::rma::Target;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 use crate::sys::poller::Poller;
-use crate::sys::thread;
+use crate::sys::{host, thread};
 use crate::transport::Mesh;
-use crate::wire::address::LONGEST_NAME;
+use crate::wire::address::{LONGEST_NAME, WorkerId};
+use crate::wire::key::RegionKey;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -102,6 +104,29 @@ impl Service {
 
     pub fn target(&self) -> MutexGuard<'_, Target<Mesh>> {
         self.shared.target.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn expose(&self, area: Area, rights: Rights) -> Result<Handle> {
+        self.target().expose(area, rights, zerocopy::transmute!(host::random::<64>()?))
+    }
+
+    /// Afterwards no peer touches the memory. One that is stopped in mid-copy holds this up.
+    pub fn withdraw(&self, region: Handle) -> Result<Area> {
+        let mut target = self.target();
+        let (area, is_granted) = target.withdraw(region)?;
+        area.retire();
+        if is_granted {
+            target.fabric.await_copies();
+        }
+        Ok(area)
+    }
+
+    pub fn key(&self, owner: WorkerId, region: Handle, rights: Rights) -> Result<Vec<u8>> {
+        let mut target = self.target();
+        let (pass, area) = (target.pass(region, rights)?.0, target.region(region)?);
+        let (start, length) = (area.start() as u64, area.length() as u64);
+        let (is_device, service) = (area.is_device(), target.fabric.address().clone());
+        Ok(RegionKey { owner, pass, start, length, is_device, service }.encode())
     }
 
     /// The worker is about to sleep.

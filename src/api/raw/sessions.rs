@@ -28,6 +28,10 @@ fn places(address: &str) -> Result<Vec<SocketAddr>> {
     Ok(found.collect())
 }
 
+fn closed_by_force() -> Error {
+    Error::new(ErrorKind::Closed, "the connection was closed by force")
+}
+
 impl Worker {
     /// Listens on `HOST:PORT`, and gives the listener's number. Port zero means any.
     pub fn listen(&self, address: &str, secret: &[u8]) -> Result<u64> {
@@ -41,9 +45,12 @@ impl Worker {
 
     /// The next client that waits, within `timeout` nanoseconds.
     pub fn next_client(&self, listener: u64, timeout: u64) -> Result<Option<Request>> {
-        self.look(timeout, || {
-            self.engine.with(|engine| engine.fabric.doors.next_request(listener))?
-        })
+        self.look(timeout, || self.waiting_client(listener))
+    }
+
+    /// Like [`Self::next_client`], among those that progress has found.
+    pub fn waiting_client(&self, listener: u64) -> Result<Option<Request>> {
+        self.engine.with(|engine| engine.fabric.doors.next_request(listener))?
     }
 
     pub fn close_listener(&self, listener: u64) -> Result<()> {
@@ -101,6 +108,18 @@ impl Worker {
         self.close(peer).and(ended)
     }
 
+    /// Starts what [`Self::disconnect`] waits for, but for the accesses. It has ended once
+    /// [`Self::peer_status`] fails.
+    pub fn leave(&self, peer: PeerId, orderly: bool) -> Result<()> {
+        self.with(|engine| {
+            engine.leave(peer, orderly)?;
+            if !orderly {
+                engine.fabric.cut(peer, closed_by_force());
+            }
+            Ok(())
+        })
+    }
+
     fn end_connection(&self, peer: PeerId, timeout: u64) -> Result<bool> {
         let cause = || self.engine.with(|engine| engine.peer_status(peer).err());
         if cause()?.is_none() {
@@ -125,11 +144,7 @@ impl Worker {
                 return Ok(true);
             }
             Some(cause) => return Err(cause),
-            None => self.with(|engine| {
-                Ok(engine
-                    .fabric
-                    .cut(peer, Error::new(ErrorKind::Closed, "the connection was closed by force")))
-            })?,
+            None => self.with(|engine| Ok(engine.fabric.cut(peer, closed_by_force())))?,
         };
         until_ended(FOREVER).map(|_| false)
     }

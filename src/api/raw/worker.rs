@@ -5,7 +5,7 @@ use super::record::{Finished, Token};
 use super::service::Service;
 use super::sleepers::Sleepers;
 use super::wait::Host;
-use crate::api::settings::{CudaUse, parse_devices};
+use crate::api::settings::parse_devices;
 use crate::api::{Context, Settings};
 use crate::base::{PeerId, Result};
 use crate::memory::cuda::Cuda;
@@ -88,9 +88,7 @@ impl Worker {
         }
         let address = mesh.address().encode();
         let engine = Engine::new(mesh, Finished::default(), settings.engine);
-        let cuda = (settings.cuda != CudaUse::Off)
-            .then(|| Cuda::new(settings.cuda == CudaUse::On))
-            .flatten();
+        let cuda = settings.cuda();
         Ok(Self {
             // SAFETY: the caller promises it.
             engine: ManuallyDrop::new(unsafe { Lock::new(engine, options.thread_safe) }),

@@ -11,7 +11,9 @@ impl Worker {
         // SAFETY: the operation keeps the record and the vector, whose bytes do not move with it.
         let operation = unsafe {
             let bytes = Bytes::new(data.as_mut_ptr(), data.len());
-            Operation::start(self, data, |_, record| self.0.send_stream(peer, bytes, record))
+            Operation::start(self, data, |_, record| {
+                self.0.send_stream(peer, self.0.located(bytes)?, record)
+            })
         };
         Request::new(self, operation, false)
     }
@@ -29,7 +31,7 @@ impl Worker {
         let operation = unsafe {
             let bytes = Bytes::new(data.as_mut_ptr(), data.len());
             Operation::start(self, data, |_, record| {
-                self.0.receive_stream(peer, bytes, fully, record)
+                self.0.receive_stream(peer, self.0.located(bytes)?, fully, record)
             })
         };
         Request::new(self, operation, true)

@@ -157,6 +157,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if let Some(lane) = own_lane {
             (origin.lanes[lane].service, peers.enlist(service).lane) = (service, own_lane);
         }
+        let current = peers[endpoint].lane.and_then(|lane| origin.lanes.get(lane));
+        if own.is_none() && current.is_some_and(|lane| lane.service != service) {
+            return Err(Error::invalid("the key has another owner than the endpoint's other keys"));
+        }
         let lane =
             *peers[service].lane.get_or_insert_with(|| origin.lanes.push(Lane::new(service)));
         peers[endpoint].lane = Some(lane);

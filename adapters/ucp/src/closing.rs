@@ -1,0 +1,213 @@
+//! Flushing, and closing an endpoint, which begins with a flush.
+
+use crate::abi::*;
+use crate::boundary::{Result, attempt, given, guard};
+use crate::endpoint::Endpoint;
+use crate::request::{Handle, Kind};
+use crate::worker::Worker;
+use std::cell::{RefCell, UnsafeCell};
+use std::ptr::NonNull;
+use std::rc::Rc;
+use tagwire::PeerId;
+use tagwire::raw::{Record, Status};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    /// Messages are leaving.
+    Draining,
+    /// Tagwire has the record.
+    Flushing,
+    /// A connection that came through a listener is being ended.
+    Leaving,
+}
+
+/// A flush that takes more than Tagwire's own, which covers only accesses.
+struct Flush {
+    step: Step,
+    record: Box<UnsafeCell<Record>>,
+    peer: Option<PeerId>,
+    /// Whether it fails if the peer is lost.
+    minds_failure: bool,
+    closing: Option<Rc<Endpoint>>,
+    status: Status,
+}
+
+#[derive(Default)]
+pub struct Flushes(RefCell<Vec<(Flush, Handle)>>);
+
+impl Flushes {
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+}
+
+impl Flush {
+    fn new(ep: Option<&Endpoint>) -> Self {
+        Self {
+            step: Step::Draining,
+            record: Box::new(Record::new(None).into()),
+            peer: ep.map(|ep| ep.peer),
+            minds_failure: ep.is_some_and(|ep| ep.minds_failure),
+            closing: None,
+            status: Status::OK,
+        }
+    }
+
+    /// Gives how it ended, if it has.
+    fn advance(&mut self, worker: &Worker) -> Option<Status> {
+        self.proceed(&worker.raw).unwrap_or_else(|error| Some(error.kind().into())).inspect(|_| {
+            self.closing.take().inspect(|ep| _ = worker.raw.close(ep.peer));
+        })
+    }
+
+    fn proceed(&mut self, raw: &tagwire::raw::Worker) -> tagwire::Result<Option<Status>> {
+        let record = NonNull::new(self.record.get()).expect("it is boxed");
+        if self.step == Step::Draining {
+            if !raw.is_drained(self.peer)? {
+                return Ok(None);
+            }
+            // SAFETY: the record stays until this ends, which it does not while that is pending.
+            self.status = unsafe { raw.flush(self.peer, false, record) }?;
+            self.step = Step::Flushing;
+        }
+        if self.status == Status::PENDING {
+            // SAFETY: as above.
+            self.status = unsafe { Record::status(record) };
+        }
+        let cause = self.peer.and_then(|peer| raw.peer_status(peer).err());
+        match (&self.closing, cause) {
+            _ if self.status == Status::PENDING => Ok(None),
+            (None, Some(cause)) if self.minds_failure => Err(cause),
+            (Some(ep), None) if ep.places.is_some() => {
+                if std::mem::replace(&mut self.step, Step::Leaving) != Step::Leaving {
+                    raw.leave(ep.peer, true)?;
+                }
+                Ok(None)
+            }
+            _ => Ok(Some(self.status)),
+        }
+    }
+}
+
+/// The caller has entered the worker.
+impl Worker {
+    /// True if any has ended.
+    pub fn advance_flushes(&self) -> bool {
+        let mut ended = Vec::new();
+        self.flushes.0.borrow_mut().retain_mut(|(flush, request)| {
+            flush.advance(self).map(|status| ended.push((*request, status))).is_none()
+        });
+        ended.iter().for_each(|&(request, status)| request.complete_as(status));
+        !ended.is_empty()
+    }
+
+    /// # Safety
+    /// UCP's contract for `param`. So for all that follow.
+    unsafe fn start_flush(&self, mut flush: Flush, param: &RequestParam) -> Result<Started> {
+        // SAFETY: the caller promises it.
+        unsafe {
+            if let Some(status) = flush.advance(self) {
+                return self
+                    .launch((param, Kind::Plain), None, |request| Ok(request.end_as(status)));
+            }
+            let request = self.own_request(param);
+            self.flushes.0.borrow_mut().push((flush, request));
+            self.expect_chores();
+            Ok(request.outward())
+        }
+    }
+
+    /// Of an endpoint, or of all.
+    #[inline(always)]
+    pub unsafe fn flush(&self, ep: Option<&Endpoint>, param: &RequestParam) -> Result<Started> {
+        let (_inside, peer) = (self.enter(), ep.map(|ep| ep.peer));
+        // SAFETY: the caller promises it, and the request stays until it completes.
+        unsafe {
+            if ep.is_some_and(|ep| ep.minds_failure) || !self.raw.is_drained(peer)? {
+                self.start_flush(Flush::new(ep), param)
+            } else if !param.has(OP_NO_IMM_CMPL)
+                && peer.is_some_and(|it| self.raw.flush_quickly(it))
+            {
+                Ok(Started::DONE)
+            } else {
+                self.launch((param, Kind::Plain), None, |request| {
+                    Ok(self.raw.flush(peer, false, request.record())?)
+                })
+            }
+        }
+    }
+}
+
+/// # Safety
+/// UCP's contract for both. The endpoint may be freed.
+pub unsafe fn close(ep: *const Endpoint, by_force: bool, param: &RequestParam) -> Result<Started> {
+    // SAFETY: the caller promises it.
+    let worker = given(unsafe { ep.as_ref() }, "ep")?.worker();
+    let _inside = worker.enter();
+    // SAFETY: as above.
+    let ep = worker.endpoints.remove(unsafe { &*ep })?;
+    // A receive from the stream would wait for good.
+    let doomed = worker.requests.doom(ep.serial, |kind| by_force || kind == Kind::Counted);
+    if by_force && ep.places.is_some() && worker.raw.peer_status(ep.peer).is_ok() {
+        worker.raw.leave(ep.peer, false)?;
+    }
+    for request in doomed {
+        // Cancelling one runs callbacks, and so may end another.
+        if worker.requests.is_doomed(request) {
+            request.cancel()?;
+        }
+    }
+    // SAFETY: the caller promises it.
+    unsafe {
+        if by_force {
+            worker.raw.close(ep.peer)?;
+            return worker
+                .launch((param, Kind::Plain), None, |request| Ok(request.end_as(Status::OK)));
+        }
+        let flush = Flush::new(Some(&ep));
+        worker.start_flush(Flush { closing: Some(ep), ..flush }, param)
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucp_ep_close_nbx(
+    ep: *const Endpoint,
+    param: Option<&RequestParam>,
+) -> Started {
+    guard("ucp_ep_close_nbx", || {
+        let param = given(param, "param")?;
+        // SAFETY: UCP's contract.
+        unsafe { close(ep, has(param.flags(), EP_CLOSE_FLAG_FORCE), param) }
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucp_ep_flush_nbx(
+    ep: Option<&Endpoint>,
+    param: Option<&RequestParam>,
+) -> Started {
+    // SAFETY: UCP's contract.
+    guard("ucp_ep_flush_nbx", || unsafe {
+        given(ep, "ep")?.worker().flush(ep, given(param, "param")?)
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ucp_worker_flush_nbx(
+    worker: Option<&Worker>,
+    param: Option<&RequestParam>,
+) -> Started {
+    // SAFETY: UCP's contract.
+    guard("ucp_worker_flush_nbx", || unsafe {
+        given(worker, "worker")?.flush(None, given(param, "param")?)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucp_worker_fence(worker: Option<&Worker>) -> Code {
+    attempt("ucp_worker_fence", || {
+        let worker = given(worker, "worker")?;
+        let _inside = worker.enter();
+        Ok(worker.raw.fence(None)?)
+    })
+}

@@ -1,0 +1,24 @@
+//! libucp.so.0: UCX's UCP interface on Tagwire's raw API. See docs/ucx.md.
+//!
+//! Each exported function has the contract that UCX's headers give it. "UCP's contract" in a
+//! safety comment means that one.
+
+mod abi;
+mod active;
+mod boundary;
+mod closing;
+mod config;
+mod context;
+mod datatype;
+mod endpoint;
+mod legacy;
+mod listener;
+mod memory;
+mod request;
+mod rma;
+mod stream;
+mod tag;
+mod translate;
+mod unsupported;
+mod wakeup;
+mod worker;

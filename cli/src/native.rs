@@ -1,0 +1,47 @@
+//! Makes Tagwire Open MPI's only PML, and its one-sided component unless the user names another.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use crate::SETTING_PREFIX;
+use crate::failure::Failure;
+use crate::mca::{self, Assignment};
+use crate::run::Job;
+
+const NAME: &str = "tagwire";
+const PATH_PARAMETER: &str = "mca_base_component_path";
+/// Open MPI's own default. It stops at the first folder that is absent, as the user's often is.
+const DEFAULT_PATH: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
+
+pub fn prepare(job: &mut Job, folder: &Path, series: &str) -> Result<(), Failure> {
+    mca::select_pml(job, NAME)?;
+    if mca::leaves_choice("osc", NAME) {
+        job.set(mca::variable("osc"), NAME);
+    }
+    // The PML reads these in a setting's absence. mpirun forwards `OMPI_*` to remote and spawned
+    // ranks unasked, whereas `mca_base_env_list` would conflict with the user's `-x`.
+    for setting in job.settings.clone() {
+        let name = setting.trim_start_matches(SETTING_PREFIX).to_lowercase();
+        let value = env::var_os(setting).unwrap_or_default();
+        job.set(mca::variable(&format!("pml_tagwire_{name}")), value);
+    }
+    let assignments = Assignment::find_all(&job.words, PATH_PARAMETER);
+    for assignment in &assignments {
+        let path = search_path(folder, assignment.value(&job.words));
+        assignment.replace(&mut job.words, &path);
+    }
+    let path = search_path(folder, &mca::from_environment(PATH_PARAMETER).unwrap_or_default());
+    // Since 5.0 the launcher takes the variable for its own too, and warns of each file there.
+    if series.starts_with("4.") || job.launcher.is_none() {
+        job.set(mca::variable(PATH_PARAMETER), path);
+    } else if assignments.is_empty() {
+        mca::forward(job, &mca::variable(PATH_PARAMETER), Some(&path));
+    }
+    Ok(())
+}
+
+/// `folder`, and after it the user's own path or else Open MPI's default.
+fn search_path(folder: &Path, own: &OsStr) -> OsString {
+    crate::first_in_list(folder, if own.is_empty() { OsStr::new(DEFAULT_PATH) } else { own })
+}

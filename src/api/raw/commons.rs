@@ -1,0 +1,111 @@
+//! Regions that several workers of a process have in common.
+
+use super::regions::{RegionId, open};
+use super::service::Service;
+use super::sleepers::Sleepers;
+use super::worker::Worker;
+use crate::api::{Context, Settings};
+use crate::base::{Error, PeerId, Result, Rights};
+use crate::memory::Area;
+use crate::memory::cuda::{Cuda, MemoryKind};
+use crate::protocol::rma::RemoteId;
+use crate::sys::host;
+use crate::sys::poller::Poller;
+use crate::wire::address::WorkerId;
+use crate::wire::key::RegionKey;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+
+/// Their keys open through an endpoint to any of those workers, and outlast each of them. Any
+/// thread may call it. The methods are as [`Worker`]'s, except that an access wakes no worker.
+pub struct Commons {
+    id: WorkerId,
+    /// Started for the first region.
+    service: OnceLock<Service>,
+    cuda: Option<Cuda>,
+    settings: Settings,
+    process: u32,
+}
+
+impl Commons {
+    pub fn new(context: &Context) -> Result<Self> {
+        let (settings, process) = (context.settings.clone(), std::process::id());
+        let (service, cuda) = (OnceLock::new(), settings.cuda());
+        Ok(Self { id: host::random()?, service, cuda, settings, process })
+    }
+
+    fn expose(&self, area: Area, rights: Rights) -> Result<RegionId> {
+        if self.service.get().is_none() {
+            let nobody = Sleepers::new(Poller::new()?, false).room;
+            let name = format!("process {}", self.process);
+            drop(self.service.set(Service::start(&name, &self.settings, nobody)?));
+        }
+        self.service()?.expose(area, rights).map(RegionId)
+    }
+
+    fn service(&self) -> Result<&Service> {
+        self.service.get().ok_or_else(|| Error::invalid("there is no region"))
+    }
+
+    /// # Safety
+    /// As for [`Worker::register`].
+    pub unsafe fn register(
+        &self,
+        start: *mut u8,
+        length: usize,
+        rights: Rights,
+    ) -> Result<RegionId> {
+        // SAFETY: the caller promises it.
+        self.expose(unsafe { Area::anywhere(self.cuda.as_ref(), start, length) }?, rights)
+    }
+
+    pub fn allocate(&self, length: usize, rights: Rights) -> Result<(RegionId, NonNull<u8>)> {
+        let area = Area::allocate(length)?;
+        let start = NonNull::new(area.start()).expect("a mapping is not null");
+        Ok((self.expose(area, rights)?, start))
+    }
+
+    /// No worker of this process may be accessing it.
+    pub fn destroy_region(&self, region: RegionId) -> Result<()> {
+        self.service()?.withdraw(region.0).map(drop)
+    }
+
+    pub fn key(&self, region: RegionId, rights: Rights) -> Result<Vec<u8>> {
+        self.service()?.key(self.id, region.0, rights)
+    }
+
+    /// Opens for one of its workers a key of any commons, this one included.
+    pub fn open_remote(&self, worker: &Worker, endpoint: PeerId, key: &[u8]) -> Result<RemoteId> {
+        let key = RegionKey::decode(key)?;
+        worker.with(|engine| {
+            engine.peer_status(endpoint)?;
+            let is_self = engine.fabric.worker_id(endpoint) == engine.fabric.address().identity.id;
+            let own = (is_self && key.owner == self.id).then(|| self.service());
+            open(engine, endpoint, &key, own.transpose()?)
+        })
+    }
+
+    pub fn has_cuda(&self) -> bool {
+        self.cuda.is_some()
+    }
+
+    pub fn memory_of(&self, pointer: *const u8) -> MemoryKind {
+        self.cuda.as_ref().map_or(MemoryKind::Host, |cuda| cuda.memory_of(pointer))
+    }
+
+    /// Serves requests sooner than the helper thread would. Call it with each worker's progress.
+    /// True if a region may have changed.
+    #[inline(always)]
+    pub fn help(&self) -> bool {
+        self.service.get().is_some_and(Service::help)
+    }
+}
+
+impl Drop for Commons {
+    fn drop(&mut self) {
+        // A forked child has no helper thread, and must leave the memory to its parent.
+        if std::process::id() != self.process {
+            std::mem::forget((self.service.take(), self.cuda.take()));
+        }
+    }
+}
