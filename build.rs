@@ -1,4 +1,5 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libtagwire.so.0");
+    // Cargo would pass an argument for cdylibs on to libucp as well.
+    println!("cargo::rustc-link-arg=-Wl,-soname,libtagwire.so.0");
 }

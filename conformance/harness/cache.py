@@ -1,4 +1,4 @@
-"""The cache folder: builds, ob1 baselines and the logs of recent runs."""
+"""The cache folder: builds, baselines and the logs of recent runs."""
 
 import fcntl
 import json

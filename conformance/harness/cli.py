@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from . import cache, debian
+from . import cache
 from .launch import Launcher
 from .model import Result, Results, Status, Suite
 from .process import HarnessError
@@ -34,8 +34,8 @@ class Options:
 
 def _parse_options() -> Options:
     parser = argparse.ArgumentParser(
-        description="Run outside MPI test suites on stock ob1 and on Tagwire. "
-        "Whatever passes on ob1 must pass on Tagwire.",
+        description="Run outside MPI test suites on stock ob1 or UCX, and on Tagwire. "
+        "Whatever passes there must pass on Tagwire.",
         epilog=f"Builds, baselines and logs are kept in {cache.root()}.",
     )
     add = parser.add_argument
@@ -50,8 +50,8 @@ def _parse_options() -> Options:
         help="run the test of this name, or else those whose names contain this shell pattern; "
         "may be repeated",
     )
-    add("--baseline-only", action="store_true", help="run on ob1 alone")
-    add("--fresh", action="store_true", help="run on ob1 again, ignoring cached results")
+    add("--baseline-only", action="store_true", help="run on the stock transport alone")
+    add("--fresh", action="store_true", help="run on it again, ignoring cached results")
     add("--list", dest="list_only", action="store_true", help="name the tests and run none")
     options = Options(**vars(parser.parse_intermixed_args()))
     for name in options.suites:
@@ -80,7 +80,7 @@ def _run_pass(
         results[result.test] = result
         if result.status in (Status.FAILED, Status.TIMED_OUT):
             known = baseline.get(result.test)
-            note = f"; {known.status} on ob1" if known else ""
+            note = f"; {known.status} on {suite.route.stock_name}" if known else ""
             print(f"  {result.test}: {result.status} ({result.reason}){note}")
         if time.monotonic() - reported > PROGRESS_SECONDS:
             reported = time.monotonic()
@@ -90,11 +90,11 @@ def _run_pass(
 
 
 def _baseline(suite: Suite, folder: Path, tests: Sequence[str], fresh: bool) -> Results:
-    """Return ob1's results for `tests`, running those that the cache lacks."""
+    """Return the stock results for `tests`, running those that the cache lacks."""
     known = cache.load_results(folder)
     wanted = [test for test in tests if fresh or test not in known]
     if wanted:
-        known |= _run_pass(suite, "ob1", wanted, Launcher.ob1(folder), {})
+        known |= _run_pass(suite, suite.route.stock_name, wanted, suite.route.stock(folder), {})
         # Failure throughout means a broken machine, which would excuse every later regression.
         if any(known[test].status is Status.PASSED for test in wanted):
             cache.save_results(folder, known)
@@ -111,23 +111,33 @@ def _run_suite(suite: Suite, options: Options, logs: Path, report: Report) -> in
             return len(tests)
         if not tests and options.patterns and not options.suites:
             return 0
-        ob1 = _baseline(suite, suite.folder / f"baseline-{version}", tests, options.fresh)
+        route = suite.route
+        folder = suite.folder / f"baseline-{route.stock_name}-{version}"
+        # UCX spins, and takes hours where ranks outnumber cores. So it is asked only what matters.
+        is_lazy = route.on_ucx and not options.baseline_only
+        stock = {} if is_lazy else _baseline(suite, folder, tests, options.fresh)
     if options.baseline_only:
-        report.add_baseline(suite.name, ob1)
-    else:
-        tagwire = _run_pass(suite, "Tagwire", tests, Launcher.tagwire(logs), ob1)
-        cache.save_results(logs, tagwire)
-        report.add_comparison(suite.name, ob1, tagwire)
+        report.add_baseline(suite.name, route.stock_name, stock)
+        return len(tests)
+    tagwire = _run_pass(suite, "Tagwire", tests, route.tagwire(logs), stock)
+    cache.save_results(logs, tagwire)
+    if is_lazy:
+        # One test that passed comes along, to show that the stock side can pass any.
+        passed = [test for test in tests if tagwire[test].status is Status.PASSED]
+        unasked = set(passed[1:])
+        with cache.locked(suite.folder):
+            asked = [test for test in tests if test not in unasked]
+            stock = _baseline(suite, folder, asked, options.fresh)
+    report.add_comparison(suite.name, stock, tagwire)
     return len(tests)
 
 
 def _run(options: Options, report: Report) -> None:
-    open_mpi = debian.require("openmpi-bin", "libopenmpi-dev")
     logs = cache.new_run_folder()
     selected = 0
     for name in dict.fromkeys(options.suites or SUITES):
-        suite = SUITES[name](name, cache.root() / f"openmpi-{open_mpi}" / name)
         try:
+            suite = SUITES[name].suite(name, cache.root())
             selected += _run_suite(suite, options, logs / name, report)
         except _SETUP_ERRORS as error:
             report.add_error(name, str(error))

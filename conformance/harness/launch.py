@@ -1,4 +1,4 @@
-"""Starts MPI jobs on one PML, confined to this machine's loopback interface."""
+"""Starts MPI jobs on one transport, confined to this machine's loopback interface."""
 
 import hashlib
 import os
@@ -8,10 +8,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from .hosts import Host
 from .process import Command, Exit, supervise
-
-MPICC = "mpicc.openmpi"
-MPIRUN = "mpirun.openmpi"
 
 _OPTIONS = (
     *("--oversubscribe", "--bind-to", "none"),
@@ -22,26 +20,57 @@ _OPTIONS = (
     *("--mca", "mtl", "^ofi"),
     *("--mca", "odls_base_sigkill_timeout", "0"),
 )
+_HYDRA_OPTIONS = ("-launcher", "fork", "-iface", "lo")
+
+# Open MPI does not count spawned ranks when it decides whether to spin.
+_YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
+# Debian turns off osc/pt2pt, without which some kinds of window cannot be made.
+_ON_OB1 = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_osc": "^ucx"}
+# What `tagwire run --ucx` chooses too.
+_ON_UCX = {
+    "OMPI_MCA_pml": "ucx",
+    "OMPI_MCA_osc": "sm,ucx",
+    "OMPI_MCA_pml_ucx_tls": "any",
+    "OMPI_MCA_pml_ucx_devices": "any",
+    "MPIR_CVAR_CH4_NETMOD": "ucx",
+    "MPIR_CVAR_NOLOCAL": "1",
+}
+ON_LOOPBACK = {"UCX_NET_DEVICES": "lo"}
+
+
+@dataclass(frozen=True)
+class Route:
+    """An MPI, and whether Tagwire takes the place of UCX in it or of ob1."""
+
+    host: Host
+    on_ucx: bool
+
+    @property
+    def stock_name(self) -> str:
+        return "UCX" if self.on_ucx else "ob1"
+
+    def stock(self, logs: Path) -> "Launcher":
+        choices = _ON_UCX | ON_LOOPBACK if self.on_ucx else _ON_OB1
+        return Launcher(self.host, (), _YIELDING | choices, logs)
+
+    def tagwire(self, logs: Path) -> "Launcher":
+        if self.on_ucx:
+            return Launcher(self.host, ("tagwire", "run", "--ucx"), ON_LOOPBACK, logs)
+        return Launcher(self.host, ("tagwire", "run"), {}, logs)
 
 
 @dataclass(frozen=True)
 class Launcher:
-    """`prefix` is the command up to mpirun's options. Each job leaves a log in `logs`."""
+    """`wrapper` goes before the command. Each job leaves a log in `logs`."""
 
-    prefix: tuple[str, ...]
+    host: Host
+    wrapper: tuple[str, ...]
+    environment: Mapping[str, str]
     logs: Path
 
-    @classmethod
-    def ob1(cls, logs: Path) -> "Launcher":
-        # Open MPI does not count spawned ranks when it decides whether to spin.
-        yielding = ("--mca", "mpi_yield_when_idle", "1")
-        # Debian turns off osc/pt2pt, without which some kinds of window cannot be made.
-        windows = ("--mca", "osc", "^ucx")
-        return cls((MPIRUN, "--mca", "pml", "ob1", *yielding, *windows), logs)
-
-    @classmethod
-    def tagwire(cls, logs: Path) -> "Launcher":
-        return cls(("tagwire", "run", MPIRUN), logs)
+    def log_of(self, job: str) -> Path:
+        readable = re.sub(r"[^\w.]+", "-", job)[:80]
+        return self.logs / f"{readable}-{hashlib.sha256(job.encode()).hexdigest()[:6]}.log"
 
     def run(
         self,
@@ -54,15 +83,17 @@ class Launcher:
         environment: Mapping[str, str] | None = None,
     ) -> Exit:
         as_root = ("--allow-run-as-root",) if os.geteuid() == 0 else ()
+        options = (*as_root, *_OPTIONS) if self.host.family == "openmpi" else _HYDRA_OPTIONS
         with tempfile.TemporaryDirectory(prefix="tagwire-", ignore_cleanup_errors=True) as scratch:
             return supervise(
-                [*self.prefix, *as_root, *_OPTIONS, "-n", str(ranks), *program],
+                [*self.wrapper, self.host.tool("mpiexec"), *options, "-n", str(ranks), *program],
                 cwd=cwd,
-                log=self.logs / _log_name(job),
+                log=self.log_of(job),
                 environment={
                     "TMPDIR": scratch,
                     "OMP_NUM_THREADS": "1",
                     "OPENBLAS_NUM_THREADS": "1",
+                    **self.environment,
                     **(environment or {}),
                 },
                 overdue=overdue,
@@ -72,8 +103,3 @@ class Launcher:
 def after(limit: float) -> Callable[[float], bool]:
     """Return an `overdue` test for a fixed limit in seconds."""
     return lambda elapsed: elapsed > limit
-
-
-def _log_name(job: str) -> str:
-    readable = re.sub(r"[^\w.]+", "-", job)[:80]
-    return f"{readable}-{hashlib.sha256(job.encode()).hexdigest()[:6]}.log"

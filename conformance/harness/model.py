@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from .launch import Launcher
+from .launch import Launcher, Route
 from .process import Exit
 
 # A test that hangs on ob1 cannot regress, so Tagwire gets only a brief try at it.
@@ -48,9 +48,10 @@ Results = Mapping[str, Result]
 class Suite(ABC):
     """An outside suite. `folder` is its own part of the cache, and outlives the run."""
 
-    def __init__(self, name: str, folder: Path) -> None:
+    def __init__(self, name: str, folder: Path, route: Route) -> None:
         self.name = name
         self.folder = folder
+        self.route = route
 
     @abstractmethod
     def prepare(self) -> str:
@@ -62,7 +63,7 @@ class Suite(ABC):
 
     @abstractmethod
     def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
-        """Yield one result for each of `tests`. `baseline` is empty on the ob1 pass."""
+        """Yield one result for each of `tests`. `baseline` is empty until the stock pass."""
 
 
 def time_limit(usual: float, baseline: Result | None) -> float:

@@ -1,4 +1,4 @@
-"""The verdict: whatever passes on ob1 must pass on Tagwire."""
+"""The verdict: whatever passes on the stock transport must pass on Tagwire."""
 
 import os
 import shlex
@@ -12,6 +12,7 @@ from .model import Result, Results, Status
 
 
 class Verdict(StrEnum):
+    PASSED = "passed"
     BOTH = "passed on both"
     ONLY_TAGWIRE = "only on Tagwire"
     NEITHER = "on neither"
@@ -19,10 +20,14 @@ class Verdict(StrEnum):
     REGRESSED = "regressed"
 
 
-def judge(ob1: Status, tagwire: Status) -> Verdict:
+def judge(known: Result | None, tagwire: Status) -> Verdict:
+    """`known` is the stock result. A test that passes needs none."""
+    if known is None:
+        return Verdict.PASSED if tagwire is Status.PASSED else Verdict.REGRESSED
+    stock = known.status
     if tagwire is Status.PASSED:
-        return Verdict.BOTH if ob1 is Status.PASSED else Verdict.ONLY_TAGWIRE
-    if ob1 is Status.PASSED:
+        return Verdict.BOTH if stock is Status.PASSED else Verdict.ONLY_TAGWIRE
+    if stock is Status.PASSED:
         return Verdict.REGRESSED
     return Verdict.SKIPPED if tagwire is Status.SKIPPED else Verdict.NEITHER
 
@@ -33,21 +38,22 @@ class Report:
     lines: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
-    def add_baseline(self, suite: str, ob1: Results) -> None:
-        counts = Counter(result.status for result in ob1.values())
+    def add_baseline(self, suite: str, name: str, stock: Results) -> None:
+        counts = Counter(result.status for result in stock.values())
         summary = ", ".join(f"{counts[status]} {status}" for status in Status)
-        self._add_suite(suite, f"on ob1, {summary}", counts[Status.PASSED])
+        self._add_suite(suite, f"on {name}, {summary}", counts[Status.PASSED])
 
-    def add_comparison(self, suite: str, ob1: Results, tagwire: Results) -> None:
-        verdicts = {test: judge(ob1[test].status, tagwire[test].status) for test in ob1}
+    def add_comparison(self, suite: str, stock: Results, tagwire: Results) -> None:
+        verdicts = {test: judge(stock.get(test), tagwire[test].status) for test in tagwire}
         counts = Counter(verdicts.values())
         self.failures += [
             _regression(suite, tagwire[test])
             for test, verdict in verdicts.items()
             if verdict is Verdict.REGRESSED
         ]
-        summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in Verdict)
-        passed = counts[Verdict.BOTH] + counts[Verdict.ONLY_TAGWIRE]
+        shown = (verdict for verdict in Verdict if counts[verdict] or verdict is Verdict.REGRESSED)
+        summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in shown)
+        passed = counts[Verdict.PASSED] + counts[Verdict.BOTH] + counts[Verdict.ONLY_TAGWIRE]
         self._add_suite(suite, summary, passed, explained=counts[Verdict.REGRESSED] > 0)
 
     def add_error(self, subject: str, message: str) -> None:

@@ -6,6 +6,7 @@ use crate::endpoint::Endpoint;
 use crate::request::{Handle, Kind};
 use crate::worker::Worker;
 use std::cell::{RefCell, UnsafeCell};
+use std::num::NonZeroU64;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use tagwire::PeerId;
@@ -19,6 +20,8 @@ enum Step {
     Flushing,
     /// A connection that came through a listener is being ended.
     Leaving,
+    /// And its unmatched messages have been called back.
+    Left,
 }
 
 /// A flush that takes more than Tagwire's own, which covers only accesses.
@@ -79,7 +82,8 @@ impl Flush {
             _ if self.status == Status::PENDING => Ok(None),
             (None, Some(cause)) if self.minds_failure => Err(cause),
             (Some(ep), None) if ep.places.is_some() => {
-                if std::mem::replace(&mut self.step, Step::Leaving) != Step::Leaving {
+                if self.step == Step::Flushing {
+                    self.step = Step::Leaving;
                     raw.leave(ep.peer, true)?;
                 }
                 Ok(None)
@@ -92,13 +96,26 @@ impl Flush {
 /// The caller has entered the worker.
 impl Worker {
     /// True if any has ended.
-    pub fn advance_flushes(&self) -> bool {
-        let mut ended = Vec::new();
+    pub fn advance_flushes(&self) -> Result<bool> {
+        let (mut ended, mut leaving) = (Vec::new(), Vec::new());
         self.flushes.0.borrow_mut().retain_mut(|(flush, request)| {
-            flush.advance(self).map(|status| ended.push((*request, status))).is_none()
+            let status = flush.advance(self);
+            if flush.step == Step::Leaving {
+                flush.step = Step::Left;
+                leaving.extend(flush.closing.as_ref().map(|ep| ep.serial));
+            }
+            status.map(|status| ended.push((*request, status))).is_none()
         });
         ended.iter().for_each(|&(request, status)| request.complete_as(status));
-        !ended.is_empty()
+        // A message that no receive has matched would keep the connection for good.
+        leaving.into_iter().try_for_each(|endpoint| self.cancel_on(endpoint, |_| true))?;
+        Ok(!ended.is_empty())
+    }
+
+    fn cancel_on(&self, endpoint: NonZeroU64, wanted: impl Fn(Kind) -> bool) -> Result<()> {
+        let doomed = self.requests.doom(endpoint, wanted).into_iter();
+        // Cancelling one runs callbacks, and so may end another.
+        doomed.filter(|&request| self.requests.is_doomed(request)).try_for_each(Handle::cancel)
     }
 
     /// # Safety
@@ -146,17 +163,11 @@ pub unsafe fn close(ep: *const Endpoint, by_force: bool, param: &RequestParam) -
     let _inside = worker.enter();
     // SAFETY: as above.
     let ep = worker.endpoints.remove(unsafe { &*ep })?;
-    // A receive from the stream would wait for good.
-    let doomed = worker.requests.doom(ep.serial, |kind| by_force || kind == Kind::Counted);
     if by_force && ep.places.is_some() && worker.raw.peer_status(ep.peer).is_ok() {
         worker.raw.leave(ep.peer, false)?;
     }
-    for request in doomed {
-        // Cancelling one runs callbacks, and so may end another.
-        if worker.requests.is_doomed(request) {
-            request.cancel()?;
-        }
-    }
+    // A receive from the stream would wait for good.
+    worker.cancel_on(ep.serial, |kind| by_force || kind == Kind::Counted)?;
     // SAFETY: the caller promises it.
     unsafe {
         if by_force {

@@ -11,6 +11,8 @@ mod config;
 mod context;
 mod datatype;
 mod endpoint;
+#[cfg(test)]
+mod layout;
 mod legacy;
 mod listener;
 mod memory;

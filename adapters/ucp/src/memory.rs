@@ -78,9 +78,9 @@ unsafe fn allocate_at(
         }
         let (region, shared) = commons.allocate(length, rights)?;
         // An old length of zero asks for a second mapping of the same pages.
-        if mremap(shared.as_ptr().cast(), 0, length, MREMAP_MAYMOVE | MREMAP_FIXED, start)
-            != MAP_FAILED
-        {
+        // UCX's memory hooks, which the process may have, drop the last argument of `mremap`.
+        let moving = c_long::from(MREMAP_MAYMOVE | MREMAP_FIXED);
+        if syscall(SYS_mremap, shared.as_ptr(), 0usize, length, moving, start) != -1 {
             return Ok(region);
         }
         commons.destroy_region(region)?;

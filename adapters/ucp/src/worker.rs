@@ -94,7 +94,7 @@ impl Worker {
         let worked = self.requests.complete_deferred()
             | self.deliver_assembled()?
             | self.greet_clients()?
-            | self.advance_flushes()
+            | self.advance_flushes()?
             | self.report_losses()?;
         let is_idle = self.requests.has_none_deferred()
             && self.actives.is_idle()

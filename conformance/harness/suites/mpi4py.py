@@ -16,7 +16,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from .. import cache, debian
-from ..launch import MPICC, Launcher, after
+from ..hosts import COMPILERS
+from ..launch import Launcher, Route, after
 from ..model import Result, Results, Status, Suite, time_limit
 from ..process import HarnessError, build_step
 
@@ -71,8 +72,8 @@ class Journal:
 
 
 class Mpi4py(Suite):
-    def __init__(self, name: str, folder: Path) -> None:
-        super().__init__(name, folder)
+    def __init__(self, name: str, folder: Path, route: Route) -> None:
+        super().__init__(name, folder, route)
         self._build = folder / f"build-{VERSION}"
         self._python = self._build / "venv/bin/python"
         self._source = self._build / f"mpi4py-{VERSION}"
@@ -100,13 +101,20 @@ class Mpi4py(Suite):
             "install": [*pip, "install", str(self._source), "numpy", "cffi", "setuptools"],
         }
         # Optimising the bindings would only lengthen the build.
-        environment = {"MPI4PY_BUILD_MPICC": shutil.which(MPICC) or MPICC, "CFLAGS": "-O0 -g0"}
+        mpicc = self.route.host.tool("mpicc")
+        environment = COMPILERS | {
+            "MPI4PY_BUILD_MPICC": shutil.which(mpicc) or mpicc,
+            "CFLAGS": "-O0 -g0",
+            "LDFLAGS": " ".join(self.route.host.link_flags()),
+            # A wheel from the cache would be for another MPI.
+            "PIP_NO_CACHE_DIR": "1",
+        }
         for name, command in steps.items():
             build_step(command, cwd=build, log=build / f"{name}.log", environment=environment)
 
     def _discover(self, ranks: int) -> list[str]:
         listing = self._build / f"listing-{ranks}.json"
-        ended = Launcher.ob1(self._build).run(
+        ended = replace(self.route, on_ucx=False).stock(self._build).run(
             f"list-{ranks}",
             ranks,
             [self._python, DRIVER, "list", listing],

@@ -1,12 +1,14 @@
-"""One folder of MPICH's test/mpi, from Debian's source package, built on Open MPI."""
+"""One folder of MPICH's test/mpi, from Debian's source package, built on the route's MPI."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from .. import cache, debian
-from ..launch import MPICC, MPIRUN, Launcher, after
+from ..hosts import COMPILERS
+from ..launch import Launcher, Route, after
 from ..model import Result, Results, Status, Suite, time_limit
 from ..process import build_step
 
@@ -16,14 +18,10 @@ DEFAULT_LIMIT = 60.0
 
 CONFIGURE = (
     "./configure",
-    "--enable-strictmpi",
     "--disable-cxx",
     "--disable-fortran",
     "--disable-shared",
     "--disable-dependency-tracking",
-    f"CC={MPICC}",
-    f"MPICC={MPICC}",
-    f"MPIEXEC={MPIRUN}",
     # The suite's helpers name MPI-1 symbols that Open MPI's header hides by default.
     "CFLAGS=-O2 -DOMPI_OMIT_MPI1_COMPAT_DECLS=0 -DOMPI_REMOVED_USE_STATIC_ASSERT=0",
 )
@@ -63,8 +61,8 @@ class Entry:
 
 
 class Mpich(Suite):
-    def __init__(self, name: str, folder: Path, area: str) -> None:
-        super().__init__(name, folder)
+    def __init__(self, name: str, folder: Path, route: Route, area: str) -> None:
+        super().__init__(name, folder, route)
         self._build = folder / "build"
         self._programs = self._build / "test/mpi" / area
 
@@ -86,11 +84,20 @@ class Mpich(Suite):
         )
         top = self._programs.parent
         make = ["make", f"-j{len(os.sched_getaffinity(0))}"]
-        build_step(CONFIGURE, cwd=top, log=build / "configure.log")
+        host = self.route.host
+        configure = [
+            *CONFIGURE,
+            *["--enable-strictmpi"] * (host.family != "mpich"),
+            *(f"{variable}={host.tool('mpicc')}" for variable in ("CC", "MPICC")),
+            f"MPIEXEC={host.tool('mpiexec')}",
+            f"LDFLAGS={' '.join(host.link_flags())}",
+        ]
+        step = partial(build_step, environment=COMPILERS)
+        step(configure, cwd=top, log=build / "configure.log")
         for library in ("dtpools", "util"):
-            build_step(make, cwd=top / library, log=build / f"{library}.log")
-        # Programs that call MPI 4 functions do not link, and count as skipped.
-        build_step([*make, "-k"], cwd=self._programs, log=build / "make.log", check=False)
+            step(make, cwd=top / library, log=build / f"{library}.log")
+        # Programs that call a function which the MPI lacks do not link, and count as skipped.
+        step([*make, "-k"], cwd=self._programs, log=build / "make.log", check=False)
         return tarball.name.removeprefix("mpich_").partition(".orig.")[0]
 
     def _entries(self) -> dict[str, Entry]:
@@ -111,7 +118,7 @@ class Mpich(Suite):
         test = entry.name()
         if not (self._programs / entry.program).exists():
             log = str(self._build / "make.log")
-            return Result(test, Status.SKIPPED, reason="does not build on Open MPI", log=log)
+            return Result(test, Status.SKIPPED, reason="does not build on this MPI", log=log)
         if entry.gibibytes * 2**30 > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
             return Result(test, Status.SKIPPED, reason=f"needs {entry.gibibytes} GiB of memory")
 

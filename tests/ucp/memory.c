@@ -1,0 +1,135 @@
+/* Mapped memory, puts, gets and atomics. */
+#include "support.h"
+
+#include <sys/mman.h>
+
+struct window {
+    ucp_mem_h handle;
+    unsigned char *bytes;
+    uint64_t address;
+};
+
+static struct window map(void *address, size_t length, unsigned flags, unsigned prot) {
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | (prot ? UCP_MEM_MAP_PARAM_FIELD_PROT : 0),
+        .address = address,
+        .length = length,
+        .flags = flags,
+        .prot = prot};
+    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH};
+    ucp_mem_h handle;
+    FINE(ucp_mem_map(right.context, &params, &handle));
+    FINE(ucp_mem_query(handle, &attr));
+    CHECK(attr.length == length && (!address || attr.address == address));
+    return (struct window){handle, attr.address, (uintptr_t)attr.address};
+}
+
+static ucp_rkey_h key_for(ucp_ep_h ep, struct window window) {
+    void *packed;
+    size_t length;
+    ucp_rkey_h key;
+    FINE(ucp_rkey_pack(right.context, window.handle, &packed, &length));
+    CHECK(length <= 1024);
+    FINE(ucp_ep_rkey_unpack(ep, packed, &key));
+    ucp_rkey_buffer_release(packed);
+    return key;
+}
+
+static void puts_and_gets(ucp_ep_h ep, struct window window, ucp_rkey_h key) {
+    FOR_EACH_LENGTH(length) {
+        unsigned char *room = noise(2, length);
+        FINE(done(ucp_put_nbx(ep, noise(1, length), length, window.address + 3, key, PLAIN)));
+        FINE(done(ucp_ep_flush_nbx(ep, PLAIN)));
+        CHECK(is_noise(window.bytes + 3, 1, length));
+        CHECK(ucp_put_nbi(ep, noise(3, length), length, window.address + 3, key) >= 0);
+        FINE(ucp_worker_fence(ep == left.ep ? left.worker : right.worker));
+        FINE(ucp_get(ep, room, length, window.address + 3, key));
+        CHECK(is_noise(room, 3, length));
+    }
+}
+
+static void atomics(ucp_ep_h ep, uint64_t address, ucp_rkey_h key) {
+    uint64_t wide = 0, operand = 0x0f, old;
+    uint32_t narrow;
+    FINE(ucp_put(ep, &wide, 8, address, key));
+    FINE(ucp_ep_flush(ep));
+    FINE(ucp_atomic_add64(ep, 1UL << 40, address, key));
+    FINE(ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_OR, 0x36, 8, address, key));
+    FINE(ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_XOR, 0x05, 8, address, key));
+    ucp_request_param_t fetching = {.op_attr_mask =
+                                        UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REPLY_BUFFER,
+                                    .datatype = ucp_dt_make_contig(8),
+                                    .reply_buffer = &old};
+    FINE(done(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_AND, &operand, 1, address, key, &fetching)));
+    CHECK(old == (1UL << 40) + 0x33);
+    operand = 3, old = 9;
+    FINE(done(ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_CSWAP, &operand, 1, address, key, &fetching)));
+    CHECK(old == 3);
+    FINE(done(ucp_atomic_fetch_nb(ep, UCP_ATOMIC_FETCH_OP_SWAP, 0, &old, 8, address, key, NULL)));
+    CHECK(old == 9 && ucp_atomic_fadd32(ep, -1, address, key, &narrow) == UCS_OK && narrow == 0);
+    CHECK(ucp_atomic_cswap32(ep, 1, 5, address, key, &narrow) == UCS_OK && narrow == UINT32_MAX);
+    CHECK(ucp_atomic_cswap32(ep, -1, 6, address, key, &narrow) == UCS_OK && narrow == UINT32_MAX);
+    CHECK(ucp_atomic_swap32(ep, 0, address, key, &narrow) == UCS_OK && narrow == 6);
+    CHECK(ucp_atomic_fadd64(ep, 0, address, key, &old) == UCS_OK && old == 0);
+}
+
+static void memory_is_reached(void *address, unsigned flags) {
+    struct window window = map(address, LARGE + 3, flags, 0);
+    ucp_ep_h endpoints[] = {left.ep, link_to(right.worker, right.worker)};
+    for (int at = 0; at < 2; at++) {
+        ucp_rkey_h key = key_for(endpoints[at], window);
+        void *pointer;
+        puts_and_gets(endpoints[at], window, key);
+        atomics(endpoints[at], (window.address + 7) & ~7UL, key);
+        bool is_mapped = at == 1 || (flags && !getenv("UCX_TLS"));
+        CHECK((ucp_rkey_ptr(key, window.address + 99, &pointer) == UCS_OK) == is_mapped);
+        CHECK(!is_mapped || (*(char *)pointer = 50 + at, window.bytes[99] == 50 + at));
+        ucp_rkey_destroy(key);
+    }
+    FINE(ucp_mem_unmap(right.context, window.handle));
+}
+
+static void memory_belongs_to_the_context(void) {
+    struct window window = map(noise(0, LARGE + 3), LARGE + 3, 0, 0);
+    ucp_worker_h later = new_worker(right.context);
+    ucp_ep_h first = left.ep;
+    left.ep = link_to(left.worker, later);
+    ucp_rkey_h keys[] = {key_for(left.ep, window), key_for(first, window)};
+    puts_and_gets(left.ep, window, keys[0]);
+    ucp_ep_destroy(left.ep);
+    ucp_worker_destroy(later);
+    puts_and_gets(left.ep = first, window, keys[1]);
+    ucp_rkey_destroy(keys[0]);
+    ucp_rkey_destroy(keys[1]);
+    FINE(ucp_mem_unmap(right.context, window.handle));
+}
+
+static ucs_status_t put_and_flush(uint64_t address, ucp_rkey_h key) {
+    return ucp_put(left.ep, "x", 1, address, key) ?: ucp_ep_flush(left.ep);
+}
+
+static void bad_accesses_are_refused(void) {
+    struct window open = map(noise(1, 64), 64, 0, 0), empty = map(NULL, 0, UCP_MEM_MAP_ALLOCATE, 0);
+    struct window shut = map(noise(1, 64), 64, 0, UCP_MEM_MAP_PROT_REMOTE_READ);
+    ucp_rkey_h key = key_for(left.ep, open);
+    CHECK(put_and_flush(open.address - 1, key) == UCS_ERR_INVALID_ADDR);
+    CHECK(put_and_flush(open.address + 64, key) == UCS_ERR_INVALID_ADDR);
+    CHECK(put_and_flush(shut.address, key_for(left.ep, shut)) == UCS_ERR_INVALID_PARAM);
+    CHECK(put_and_flush(0, key_for(left.ep, empty)) == UCS_ERR_INVALID_ADDR);
+    CHECK(ucp_atomic_post(left.ep, 0, 1, 2, open.address, key) == UCS_ERR_INVALID_PARAM);
+    FINE(ucp_mem_unmap(right.context, open.handle));
+    CHECK(put_and_flush(open.address, key) == UCS_ERR_INVALID_PARAM);
+    CHECK(is_noise(open.bytes, 1, 64) && is_noise(shut.bytes, 1, 64));
+    CHECK(ucp_ep_rkey_unpack(left.ep, noise(1, 64), &key) == UCS_ERR_INVALID_PARAM);
+}
+
+int main(void) {
+    void *reserved = mmap(NULL, 2 * LARGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CASE(memory_is_reached(noise(0, LARGE + 4) + 1, 0));
+    CASE(memory_is_reached(NULL, UCP_MEM_MAP_ALLOCATE));
+    CASE(memory_is_reached(reserved, UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED));
+    CASE(memory_belongs_to_the_context());
+    CASE(bad_accesses_are_refused());
+    return 0;
+}
