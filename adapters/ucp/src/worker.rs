@@ -20,6 +20,7 @@ use tagwire::raw;
 
 /// UCP's callers wait by calling progress. After so many calls that found nothing, one yields.
 const IDLE_TURNS: u32 = 256;
+const IDLE_TURNS_IN_A_CROWD: u32 = 4;
 
 /// Only [`Self::enter`] makes its cells safe to use. None is borrowed while a callback runs.
 pub struct Worker {
@@ -73,14 +74,19 @@ impl Worker {
         if self.has_chores.get() && (worked || was_stirred) {
             worked |= self.do_chores()?;
         }
-        let idle_turns = if worked { 0 } else { self.idle_turns.get().wrapping_add(1) };
-        self.idle_turns.set(idle_turns);
-        if idle_turns % IDLE_TURNS == IDLE_TURNS - 1 {
+        if worked {
+            self.idle_turns.set(0);
+            return Ok(true);
+        }
+        self.idle_turns.set(self.idle_turns.get() + 1);
+        let patience = if self.raw.is_crowded() { IDLE_TURNS_IN_A_CROWD } else { IDLE_TURNS };
+        if self.idle_turns.get() >= patience {
+            self.idle_turns.set(0);
             self.dead_keys.bury(&self.raw);
             drop(inside);
-            std::thread::yield_now();
+            self.raw.give_way();
         }
-        Ok(worked)
+        Ok(false)
     }
 
     /// Has the next progress do the chores.

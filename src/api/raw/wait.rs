@@ -52,8 +52,9 @@ struct Pace {
 }
 
 impl Worker {
+    /// Whether other threads have lately been waiting for this one's processor.
     #[inline(always)]
-    pub(super) fn is_crowded(&self) -> bool {
+    pub fn is_crowded(&self) -> bool {
         self.crowding.load(Relaxed) > CROWD_STEP
     }
 
@@ -150,6 +151,11 @@ impl Worker {
             self.sleep(pace, longest, done)?;
         }
         Ok(true)
+    }
+
+    /// For a caller that waits in a loop of its own: yields, and learns whether it is crowded.
+    pub fn give_way(&self) {
+        self.yield_now(clock::now());
     }
 
     fn yield_now(&self, before: u64) {

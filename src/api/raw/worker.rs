@@ -74,7 +74,7 @@ pub(super) struct Turn {
 impl Worker {
     /// # Safety
     /// Unless the options make it thread-safe, no two threads call the worker at once, except
-    /// [`Self::wake`] and [`Self::address`]. What they promise of releases is true.
+    /// [`Self::wake`], [`Self::give_way`], [`Self::descriptor`] and [`Self::address`]. What they promise of releases is true.
     pub unsafe fn new(context: &Context, options: WorkerOptions) -> Result<Self> {
         let (mut settings, process) = (context.settings.clone(), std::process::id());
         let name = options.name.unwrap_or_else(|| format!("process {process}"));
