@@ -94,7 +94,8 @@ static void bad_accesses(tagwire_remote remote) {
 
     INVALID(tagwire_atomic(NULL, remote, 0, ADD, WORD, bytes, NULL, NULL, NULL), "`worker` is null");
     INVALID(tagwire_atomic(worker, remote, 0, 13, WORD, bytes, NULL, NULL, NULL), "unknown");
-    INVALID(tagwire_atomic(worker, remote, 0, ADD, 10, bytes, NULL, NULL, NULL), "unknown");
+    INVALID(tagwire_atomic(worker, remote, 0, ADD, 18, bytes, NULL, NULL, NULL), "unknown");
+    INVALID(tagwire_atomic(worker, remote, 0, ADD, 10, bytes, NULL, NULL, NULL), "compound");
     INVALID(tagwire_atomic(worker, remote, 0, ADD, WORD, NULL, NULL, NULL, NULL), "`operand`");
     INVALID(tagwire_atomic(worker, remote, 0, TAGWIRE_OP_COMPARE_SWAP, WORD, bytes, NULL, NULL, NULL),
             "`expected`");

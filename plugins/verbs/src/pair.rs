@@ -6,7 +6,7 @@ use crate::{attempt, done, made};
 use ibverbs_sys::*;
 use std::ptr::null_mut;
 
-/// A packet is sent again after 4 us times two to this power, about a second, and at most 7 times.
+/// A packet is sent again after 4 us times two to this power, about a second.
 const TIMEOUT: u8 = 18;
 /// Software RoCE takes seven to mean for ever.
 const RETRIES: u8 = 6;

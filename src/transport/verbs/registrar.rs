@@ -95,6 +95,9 @@ impl Registrar {
         (run, alias): (Run, u64),
         access: u32,
     ) -> Result<Arc<Registered>, Errno> {
+        // A device's addresses are an empty reservation to the kernel, which may register that for
+        // reading and send its zeros.
+        let access = access | if run.allocation.is_some() { LOCAL_WRITE } else { 0 };
         // SAFETY: the caller promises it.
         let each = |adapter: &Adapter| unsafe {
             adapter.card.register(run.start, run.length, alias, access)
