@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::failure::Failure;
+use crate::launcher::Kind;
 use crate::mca;
 use crate::run::Job;
 
@@ -22,7 +23,9 @@ const CHOICES: [(&str, &str); 4] = [
 ];
 
 pub fn prepare(job: &mut Job, libucp: &Path) -> Result<(), Failure> {
-    mca::select_pml(job, "ucx")?;
+    if !job.launcher.as_ref().is_some_and(|launcher| matches!(launcher.kind, Kind::Hydra)) {
+        mca::select_pml(job, "ucx")?;
+    }
     // Distributions turn osc/ucx off, and it cannot make every shared window.
     if mca::from_environment("osc").is_none_or(|osc| osc == "^ucx") {
         job.set(mca::variable("osc"), "sm,ucx");

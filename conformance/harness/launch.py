@@ -8,19 +8,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from .hosts import Host
+from .hosts import OPEN_MPI_4, Host
 from .process import Command, Exit, supervise
 
 _OPTIONS = (
     *("--oversubscribe", "--bind-to", "none"),
-    *("--mca", "oob_tcp_if_include", "lo"),
     *("--mca", "btl_tcp_if_include", "lo"),
-    # These components open network devices without regard to the two settings above.
+    # These components open network devices without regard to that setting.
     *("--mca", "btl", "^uct,openib,ofi,usnic"),
     *("--mca", "mtl", "^ofi"),
     *("--mca", "odls_base_sigkill_timeout", "0"),
 )
 _HYDRA_OPTIONS = ("-launcher", "fork", "-iface", "lo")
+
+# Open MPI 5's launcher refuses this, and has no traffic of its own within a host.
+_OPTIONS_OF_4 = ("--mca", "oob_tcp_if_include", "lo")
 
 # Open MPI does not count spawned ranks when it decides whether to spin.
 _YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
@@ -83,7 +85,9 @@ class Launcher:
         environment: Mapping[str, str] | None = None,
     ) -> Exit:
         as_root = ("--allow-run-as-root",) if os.geteuid() == 0 else ()
+        options: tuple[str, ...]
         options = (*as_root, *_OPTIONS) if self.host.family == "openmpi" else _HYDRA_OPTIONS
+        options += _OPTIONS_OF_4 if self.host is OPEN_MPI_4 else ()
         with tempfile.TemporaryDirectory(prefix="tagwire-", ignore_cleanup_errors=True) as scratch:
             return supervise(
                 [*self.wrapper, self.host.tool("mpiexec"), *options, "-n", str(ranks), *program],

@@ -19,7 +19,11 @@ fn own_file() -> Option<PathBuf> {
 /// The address of a symbol. The plugin is in `tagwire/` beside the library, above libucp's folder,
 /// in `lib/tagwire/` beside the program's, or else on the loader's path. It is never unloaded.
 pub fn load(file: &str, symbol: &str) -> Result<*const c_void, String> {
-    let places = [(own_file(), "tagwire"), (own_file(), "../../tagwire"), (std::env::current_exe().ok(), "../lib/tagwire")];
+    let places = [
+        (own_file(), "tagwire"),
+        (own_file(), "../../tagwire"),
+        (std::env::current_exe().ok(), "../lib/tagwire"),
+    ];
     let mut paths =
         places.into_iter().filter_map(|(own, way)| Some(own?.with_file_name(way).join(file)));
     let path = paths.find(|path| path.exists()).unwrap_or(file.into());

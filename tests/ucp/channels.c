@@ -66,7 +66,20 @@ static void a_stranger_gets_a_reply(void) {
     CHECK(done(sent) == UCS_OK && asked.param.recv_attr & UCP_AM_RECV_ATTR_FIELD_REPLY_EP);
     FINE(done(ucp_am_send_nbx(asked.param.reply_ep, 3, NULL, 0, "yes", 3, PLAIN)));
     UNTIL((ucp_worker_progress(stranger), answered.length == 3));
+    CHECK(link_to(right.worker, stranger) == asked.param.reply_ep);
     ucp_worker_destroy(stranger);
+}
+
+static void a_flush_covers_an_eager_message(void) {
+    struct delivery got = {.verdict = UCS_INPROGRESS};
+    unsigned char *data = noise(1, LARGE);
+    listen_on(right.worker, &got);
+    ucp_request_free(
+        ucp_am_send_nbx(left.ep, 3, NULL, 0, data, LARGE, FLAGS(UCP_AM_SEND_FLAG_EAGER)));
+    FINE(done(ucp_ep_flush_nbx(left.ep, PLAIN)));
+    memset(data, 0, LARGE);
+    UNTIL(got.count == 1);
+    CHECK(is_noise(got.data, 1, LARGE));
 }
 
 static ucs_status_t take_in_order(void *count, void *data, size_t length, ucp_ep_h ep,
@@ -121,6 +134,7 @@ int main(void) {
     CASE(a_dropped_payload_frees_its_sender(UCS_OK));
     CASE(a_dropped_payload_frees_its_sender(UCS_INPROGRESS));
     CASE(a_stranger_gets_a_reply());
+    CASE(a_flush_covers_an_eager_message());
     CASE(old_handlers_get_whole_messages_in_order());
     CASE(a_stream_is_read_in_any_pieces());
     return 0;

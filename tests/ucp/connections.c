@@ -144,6 +144,16 @@ static void a_killed_peer_wakes_a_sleeper(void) {
     CHECK(heard.calls == 1 && waitpid(child, NULL, 0) == child);
 }
 
+static void force_needs_no_answer(void) {
+    ucp_worker_h deaf = new_worker(right.context);
+    ucp_ep_h ep = link_to(left.worker, deaf);
+    void *sent = ucp_tag_send_nbx(ep, noise(1, LARGE), LARGE, 1, PLAIN);
+    turn();
+    FINE(done(ucp_ep_close_nbx(ep, FLAGS(UCP_EP_CLOSE_FLAG_FORCE))));
+    CHECK(done(sent) == UCS_ERR_CANCELED);
+    ucp_worker_destroy(deaf);
+}
+
 static void arm(ucp_worker_h worker) {
     UNTIL(!ucp_worker_progress(worker) && ucp_worker_arm(worker) == UCS_OK);
 }
@@ -184,6 +194,7 @@ int main(void) {
     CASE(a_client_is_turned_away(true));
     CASE(a_client_is_turned_away(false));
     CASE(a_killed_peer_wakes_a_sleeper());
+    CASE(force_needs_no_answer());
     CASE(the_callers_epoll_set_tells_of_events());
     return 0;
 }

@@ -105,6 +105,19 @@ static void memory_belongs_to_the_context(void) {
     FINE(ucp_mem_unmap(right.context, window.handle));
 }
 
+static void a_fence_keeps_a_message_behind_a_put(void) {
+    struct window window = map(noise(0, LARGE), LARGE, 0, 0);
+    ucp_rkey_h key = key_for(left.ep, window);
+    ucp_tag_recv_info_t info;
+    for (int round = 1; round <= 5; round++) {
+        CHECK(ucp_put_nbi(left.ep, noise(round, LARGE), LARGE, window.address, key) >= 0);
+        FINE(ucp_worker_fence(left.worker));
+        FINE(done(ucp_tag_send_nbx(left.ep, NULL, 0, round, PLAIN)));
+        UNTIL(ucp_tag_probe_nb(right.worker, round, EVERY_BIT, 0, &info));
+        CHECK(is_noise(window.bytes, round, LARGE));
+    }
+}
+
 static ucs_status_t put_and_flush(uint64_t address, ucp_rkey_h key) {
     return ucp_put(left.ep, "x", 1, address, key) ?: ucp_ep_flush(left.ep);
 }
@@ -130,6 +143,7 @@ int main(void) {
     CASE(memory_is_reached(NULL, UCP_MEM_MAP_ALLOCATE));
     CASE(memory_is_reached(reserved, UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED));
     CASE(memory_belongs_to_the_context());
+    CASE(a_fence_keeps_a_message_behind_a_put());
     CASE(bad_accesses_are_refused());
     return 0;
 }

@@ -23,7 +23,7 @@ static const char *resources(const char *prefix, const char *name, const char *v
 
 static void the_nearest_setting_wins(void) {
     setenv("UCX_TLS", " TCP, self", 1);
-    setenv("UCX_MPI_TLS", "^tcp", 1);
+    setenv("MPI_UCX_TLS", "^tcp", 1);
     setenv("UCX_RNDV_THRESH", "no size at all", 1);
     const char *text = resources(NULL, "ZCOPY_THRESH", "1k");
     CHECK(strstr(text, "UCX_TLS=tcp, self\n") && strstr(text, "flags -- tcp/lo\n"));

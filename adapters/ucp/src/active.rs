@@ -24,6 +24,8 @@ pub const LONGEST_HEADER: usize = 32 << 10;
 const LONGEST_EAGER: usize = 64 << 10;
 /// Beside UCP's flags: the payload is the next message's header.
 const PREFACE: u8 = 1 << 7;
+/// The header is the last preface. A message that is cancelled leaves its own behind.
+const HAS_PREFACE: u8 = 1 << 6;
 
 #[derive(Clone, Copy)]
 pub enum Handler {
@@ -226,7 +228,8 @@ impl Worker {
             actives.prefaces.borrow_mut().insert(peer, held);
             return Ok(());
         }
-        let preface = actives.prefaces.borrow_mut().remove(&peer);
+        let preface =
+            actives.prefaces.borrow_mut().remove(&peer).filter(|_| has(flags, HAS_PREFACE));
         let header = match &preface {
             Some(preface) => (preface.bytes.as_ptr().wrapping_add(preface.skip), preface.length),
             None => (header.as_ptr(), header.len()),
@@ -276,7 +279,8 @@ pub unsafe fn send(
 ) -> Result<Started> {
     let (worker, flags) =
         (ep.worker(), param.flags() as u8 & (AM_SEND_REPLY | AM_SEND_EAGER | AM_SEND_RNDV));
-    let _inside = worker.enter();
+    let _inside = worker.enter_to_send(ep.peer)?;
+    let kind = if has(flags, AM_SEND_EAGER) { Kind::Eager } else { Kind::Plain };
     param.refuse_haste()?;
     if header.len() > LONGEST_HEADER || id > u16::MAX.into() {
         return Err(Failure::invalid(format_args!(
@@ -285,7 +289,7 @@ pub unsafe fn send(
     }
     // SAFETY: the caller promises it, and the request stays until it completes.
     unsafe {
-        worker.launch((param, Kind::Plain), Some(ep.serial), |request| {
+        worker.launch((param, kind), Some(ep.serial), |request| {
             let data = worker.data((buffer, param), Direction::Out, request)?;
             let is_long = header.len() >= raw::LONGEST_HEADER;
             if is_long {
@@ -295,7 +299,8 @@ pub unsafe fn send(
                     worker.raw.send_active(ep.peer, id, &flags, preface, record)
                 })?;
             }
-            let header = [&[flags][..], if is_long { &[] } else { header }].concat();
+            let header =
+                if is_long { vec![flags | HAS_PREFACE] } else { [&[flags], header].concat() };
             Ok(worker.raw.send_active(ep.peer, id, &header, data, request.record())?)
         })
     }

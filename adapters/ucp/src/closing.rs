@@ -29,6 +29,7 @@ struct Flush {
     step: Step,
     record: Box<UnsafeCell<Record>>,
     peer: Option<PeerId>,
+    endpoint: Option<NonZeroU64>,
     /// Whether it fails if the peer is lost.
     minds_failure: bool,
     closing: Option<Rc<Endpoint>>,
@@ -50,7 +51,8 @@ impl Flush {
             step: Step::Draining,
             record: Box::new(Record::new(None).into()),
             peer: ep.map(|ep| ep.peer),
-            minds_failure: ep.is_some_and(|ep| ep.minds_failure),
+            endpoint: ep.map(|ep| ep.serial),
+            minds_failure: ep.is_some_and(|ep| ep.minds_failure.get()),
             closing: None,
             status: Status::OK,
         }
@@ -58,15 +60,16 @@ impl Flush {
 
     /// Gives how it ended, if it has.
     fn advance(&mut self, worker: &Worker) -> Option<Status> {
-        self.proceed(&worker.raw).unwrap_or_else(|error| Some(error.kind().into())).inspect(|_| {
+        self.proceed(worker).unwrap_or_else(|error| Some(error.kind().into())).inspect(|_| {
             self.closing.take().inspect(|ep| _ = worker.raw.close(ep.peer));
         })
     }
 
-    fn proceed(&mut self, raw: &tagwire::raw::Worker) -> tagwire::Result<Option<Status>> {
+    fn proceed(&mut self, worker: &Worker) -> tagwire::Result<Option<Status>> {
+        let raw = &worker.raw;
         let record = NonNull::new(self.record.get()).expect("it is boxed");
         if self.step == Step::Draining {
-            if !raw.is_drained(self.peer)? {
+            if !raw.is_drained(self.peer)? || worker.requests.has_eager(self.endpoint) {
                 return Ok(None);
             }
             // SAFETY: the record stays until this ends, which it does not while that is pending.
@@ -108,14 +111,10 @@ impl Worker {
         });
         ended.iter().for_each(|&(request, status)| request.complete_as(status));
         // A message that no receive has matched would keep the connection for good.
-        leaving.into_iter().try_for_each(|endpoint| self.cancel_on(endpoint, |_| true))?;
+        for endpoint in leaving {
+            self.requests.cancel_on(endpoint, |_| true)?;
+        }
         Ok(!ended.is_empty())
-    }
-
-    fn cancel_on(&self, endpoint: NonZeroU64, wanted: impl Fn(Kind) -> bool) -> Result<()> {
-        let doomed = self.requests.doom(endpoint, wanted).into_iter();
-        // Cancelling one runs callbacks, and so may end another.
-        doomed.filter(|&request| self.requests.is_doomed(request)).try_for_each(Handle::cancel)
     }
 
     /// # Safety
@@ -140,7 +139,10 @@ impl Worker {
         let (_inside, peer) = (self.enter(), ep.map(|ep| ep.peer));
         // SAFETY: the caller promises it, and the request stays until it completes.
         unsafe {
-            if ep.is_some_and(|ep| ep.minds_failure) || !self.raw.is_drained(peer)? {
+            if ep.is_some_and(|ep| ep.minds_failure.get())
+                || self.requests.has_eager(None)
+                || !self.raw.is_drained(peer)?
+            {
                 self.start_flush(Flush::new(ep), param)
             } else if !param.has(OP_NO_IMM_CMPL)
                 && peer.is_some_and(|it| self.raw.flush_quickly(it))
@@ -163,11 +165,14 @@ pub unsafe fn close(ep: *const Endpoint, by_force: bool, param: &RequestParam) -
     let _inside = worker.enter();
     // SAFETY: as above.
     let ep = worker.endpoints.remove(unsafe { &*ep })?;
-    if by_force && ep.places.is_some() && worker.raw.peer_status(ep.peer).is_ok() {
-        worker.raw.leave(ep.peer, false)?;
-    }
     // A receive from the stream would wait for good.
-    worker.cancel_on(ep.serial, |kind| by_force || kind == Kind::Counted)?;
+    let lingers = worker.requests.cancel_on(ep.serial, |kind| by_force || kind == Kind::Counted)?;
+    // What is left needs the peer's answer, which only the end of the connection makes needless.
+    let is_own = ep.places.is_some() || lingers && worker.endpoints.newest(ep.peer).is_none();
+    if by_force && is_own {
+        // It fails for a peer that is lost already, and for the worker itself.
+        let _ = worker.raw.leave(ep.peer, false);
+    }
     // SAFETY: the caller promises it.
     unsafe {
         if by_force {
@@ -219,6 +224,7 @@ extern "C" fn ucp_worker_fence(worker: Option<&Worker>) -> Code {
     attempt("ucp_worker_fence", || {
         let worker = given(worker, "worker")?;
         let _inside = worker.enter();
+        worker.is_fenced.set(true);
         Ok(worker.raw.fence(None)?)
     })
 }

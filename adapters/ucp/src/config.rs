@@ -10,13 +10,13 @@ use std::ffi::{c_char, c_uint};
 pub struct Config(pub Values);
 
 impl Config {
-    /// `UCX_PREFIX_NAME` outranks `UCX_NAME`, and both outrank the file.
+    /// `PREFIX_UCX_NAME` outranks `UCX_NAME`, and both outrank the file.
     pub fn read(prefix: Option<&str>, file: &str) -> Self {
         let mut config = Self::default();
         for (name, value) in file.lines().filter_map(|line| line.split_once('=')) {
             config.set(name.trim().strip_prefix("UCX_").unwrap_or_default(), value);
         }
-        let prefixes = [Some("UCX".into()), prefix.map(|prefix| format!("UCX_{prefix}"))];
+        let prefixes = [Some("UCX".into()), prefix.map(|prefix| format!("{prefix}_UCX"))];
         for prefix in prefixes.iter().flatten() {
             for name in NAMES {
                 if let Some(value) = std::env::var_os(format!("{prefix}_{name}")) {

@@ -287,8 +287,9 @@ unsafe extern "C" fn ucp_dt_query(datatype: u64, attr: Option<&mut DatatypeAttr>
             return Ok(());
         }
         let count = if named(DatatypeAttr::COUNT) { attr.count } else { 1 };
-        let buffer = || {
-            given(named(DatatypeAttr::BUFFER).then(|| Buffer(attr.buffer, count)), "attr.buffer")
+        let buffer = || match named(DatatypeAttr::BUFFER) {
+            true => Ok(Buffer(attr.buffer, count)),
+            false => Err(Failure::invalid("`attr` names no buffer")),
         };
         attr.packed_size = match datatype & CLASS {
             DATATYPE_CONTIG => count.saturating_mul((datatype >> DATATYPE_SHIFT) as usize),

@@ -27,11 +27,13 @@ pub struct Endpoint {
     /// The local and the remote address, where it was made through a listener.
     pub places: Option<[SocketAddr; 2]>,
     /// Whether the caller asked to hear of the peer's failure.
-    pub minds_failure: bool,
+    pub minds_failure: Cell<bool>,
     /// Until it has been called.
     handler: Cell<Option<ErrorHook>>,
-    pub user_data: Argument,
-    name: Name,
+    pub user_data: Cell<Argument>,
+    name: Cell<Name>,
+    /// It was made for a reply, and is the one that the caller gets for that address.
+    is_implicit: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -51,6 +53,11 @@ impl Endpoints {
 
     pub fn list(&self) -> Vec<Rc<Endpoint>> {
         self.all.borrow().values().cloned().collect()
+    }
+
+    pub fn newest(&self, peer: PeerId) -> Option<Rc<Endpoint>> {
+        let range = (peer, NonZeroU64::MIN)..=(peer, NonZeroU64::MAX);
+        self.all.borrow().range(range).next_back().map(|entry| entry.1.clone())
     }
 
     fn take_handler(&self, ep: &Endpoint) -> Option<ErrorHook> {
@@ -83,53 +90,57 @@ impl Endpoint {
 /// The caller has entered the worker.
 impl Worker {
     /// Takes over one hold on the peer.
-    ///
-    /// # Safety
-    /// UCP's contract for `params`.
-    pub unsafe fn add_endpoint(
-        &self,
-        (peer, places): (PeerId, Option<[SocketAddr; 2]>),
-        params: Option<&EpParams>,
-    ) -> *const Endpoint {
-        let named = |field| params.filter(|params| has(params.field_mask, field));
-        let user_data = named(EpParams::USER_DATA).map(|params| params.user_data);
-        let handler = named(EpParams::ERR_HANDLER).map(|params| params.err_handler);
-        // UCX keeps the two arguments in one place.
-        let handler = handler.map(|it| Hook { arg: user_data.unwrap_or(it.arg), ..it });
-        let handler = handler.filter(|handler| handler.cb.is_some());
-        let has_mode = named(EpParams::ERR_HANDLING_MODE).is_some_and(|it| it.err_mode != 0);
-        // SAFETY: the caller promises it.
-        let name = named(EpParams::NAME).and_then(|params| unsafe { text(params.name) });
-        let endpoints = &self.endpoints;
-        let serial =
-            NonZeroU64::MIN.saturating_add(endpoints.made.replace(endpoints.made.get() + 1));
+    pub fn add_endpoint(&self, (peer, places): (PeerId, Option<[SocketAddr; 2]>)) -> Rc<Endpoint> {
+        let made = &self.endpoints.made;
+        let serial = NonZeroU64::MIN.saturating_add(made.replace(made.get() + 1));
         let ep = Rc::new(Endpoint {
             worker: self,
             peer,
             serial,
             places,
-            minds_failure: has_mode || handler.is_some() || places.is_some(),
-            handler: handler.into(),
-            user_data: user_data.unwrap_or(null_mut()),
-            name: name_of(&name.unwrap_or_else(|| format!("endpoint {serial}"))),
+            minds_failure: places.is_some().into(),
+            handler: None.into(),
+            user_data: Cell::new(null_mut()),
+            name: name_of(&format!("endpoint {serial}")).into(),
+            is_implicit: false.into(),
         });
-        if handler.is_some() {
-            endpoints.watched.set(endpoints.watched.get() + 1);
-            endpoints.losses.set(None);
+        self.endpoints.all.borrow_mut().insert((peer, serial), ep.clone());
+        ep
+    }
+
+    /// # Safety
+    /// UCP's contract for `params`.
+    unsafe fn configure(&self, ep: &Endpoint, params: &EpParams) {
+        let named = |field| has(params.field_mask, field);
+        if named(EpParams::USER_DATA) {
+            ep.user_data.set(params.user_data);
+        }
+        if named(EpParams::ERR_HANDLING_MODE) && params.err_mode != 0 {
+            ep.minds_failure.set(true);
+        }
+        if named(EpParams::ERR_HANDLER) && params.err_handler.cb.is_some() {
+            // UCX keeps the two arguments in one place.
+            let arg =
+                if named(EpParams::USER_DATA) { params.user_data } else { params.err_handler.arg };
+            ep.handler.set(Some(Hook { arg, ..params.err_handler }));
+            ep.minds_failure.set(true);
+            self.endpoints.watched.set(self.endpoints.watched.get() + 1);
+            self.endpoints.losses.set(None);
             self.expect_chores();
         }
-        let handle = Rc::as_ptr(&ep);
-        endpoints.all.borrow_mut().insert((peer, serial), ep);
-        handle
+        // SAFETY: the caller promises it.
+        if let Some(name) = named(EpParams::NAME).then(|| unsafe { text(params.name) }).flatten() {
+            ep.name.set(name_of(&name));
+        }
     }
 
     /// The newest endpoint to a peer, or one that is made for it. Null where the peer is gone.
     pub fn reply_endpoint(&self, peer: PeerId) -> *const Endpoint {
-        let range = (peer, NonZeroU64::MIN)..=(peer, NonZeroU64::MAX);
-        let found = self.endpoints.all.borrow().range(range).next_back().map(|it| Rc::as_ptr(it.1));
-        // SAFETY: there are no parameters.
-        let make = |()| unsafe { self.add_endpoint((peer, None), None) };
-        found.unwrap_or_else(|| self.raw.hold(peer).map_or(null(), make))
+        let make = || {
+            let ep = self.raw.hold(peer).ok().map(|()| self.add_endpoint((peer, None)));
+            ep.inspect(|ep| ep.is_implicit.set(true))
+        };
+        self.endpoints.newest(peer).or_else(make).as_ref().map_or(null(), Rc::as_ptr)
     }
 
     /// Calls the handler of each endpoint whose peer is lost. True if there was any.
@@ -203,7 +214,13 @@ unsafe extern "C" fn ucp_ep_create(
         let (worker, params, ep_p) =
             (given(worker, "worker")?, given(params, "params")?, given(ep_p, "ep_p")?);
         let _inside = worker.enter();
-        *ep_p = worker.add_endpoint(worker.connect(params)?, Some(params));
+        let (peer, places) = worker.connect(params)?;
+        let ep = match worker.endpoints.newest(peer).filter(|ep| ep.is_implicit.take()) {
+            Some(implicit) => worker.raw.close(peer).map(|()| implicit)?,
+            None => worker.add_endpoint((peer, places)),
+        };
+        worker.configure(&ep, params);
+        *ep_p = Rc::as_ptr(&ep);
         Ok(())
     })
 }
@@ -215,7 +232,7 @@ unsafe extern "C" fn ucp_ep_query(ep: Option<&Endpoint>, attr: *mut EpAttr) -> C
         let (ep, mask) = (given(ep, "ep")?, *given(attr.cast::<u64>().as_ref(), "attr")?);
         let places = || ep.places.ok_or(Code::ERR_NOT_CONNECTED);
         if has(mask, EpAttr::NAME) {
-            (*attr).name = ep.name;
+            (*attr).name = ep.name.get();
         }
         if has(mask, EpAttr::LOCAL_SOCKADDR) {
             (*attr).local_sockaddr = storage_of(places()?[0]);
@@ -224,7 +241,7 @@ unsafe extern "C" fn ucp_ep_query(ep: Option<&Endpoint>, attr: *mut EpAttr) -> C
             (*attr).remote_sockaddr = storage_of(places()?[1]);
         }
         if has(mask, EpAttr::USER_DATA) {
-            (*attr).user_data = ep.user_data;
+            (*attr).user_data = ep.user_data.get();
         }
         if has(mask, EpAttr::TRANSPORTS) {
             let (path, list) = (ep.path()?, &mut (*attr).transports);

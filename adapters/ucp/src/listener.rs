@@ -7,6 +7,7 @@ use crate::worker::Worker;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use tagwire::{ConnectionRequest, ErrorKind, PeerId};
 
 #[derive(Clone, Copy)]
@@ -71,7 +72,7 @@ impl Worker {
                         cb(Box::into_raw(client.into()), arg)
                     }
                     Greeter::Accepting(Hook { cb: Some(cb), arg }) => match client.accept(self) {
-                        Ok(accepted) => cb(self.add_endpoint(accepted, None), arg),
+                        Ok(accepted) => cb(Rc::as_ptr(&self.add_endpoint(accepted)), arg),
                         Err(failure) => _ = failure.report("accepting a client"),
                     },
                     _ => {}

@@ -17,7 +17,7 @@ use tagwire::raw::{Bytes, Record};
 /// UCP's contract for the buffer and `param`.
 pub unsafe fn send(ep: &Endpoint, buffer: Buffer, param: &RequestParam) -> Result<Started> {
     let worker = ep.worker();
-    let _inside = worker.enter();
+    let _inside = worker.enter_to_send(ep.peer)?;
     param.refuse_haste()?;
     // SAFETY: the caller promises it, and the request stays until it completes.
     unsafe {
@@ -130,7 +130,7 @@ unsafe extern "C" fn ucp_stream_worker_poll(
         // SAFETY: UCP's contract.
         let entries = unsafe { std::slice::from_raw_parts_mut(list.as_ptr(), max_eps) };
         let filled = entries.iter_mut().zip(ready).map(|(entry, ep)| {
-            let (ep, user_data) = (Rc::as_ptr(&ep), ep.user_data);
+            let (ep, user_data) = (Rc::as_ptr(&ep), ep.user_data.get());
             entry.write(StreamPollEp { ep, user_data, flags: 0, reserved: [0; 16] });
         });
         Ok(filled.count() as isize)

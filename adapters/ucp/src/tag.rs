@@ -28,6 +28,7 @@ pub unsafe fn send(
     // SAFETY: the caller promises it.
     unsafe {
         if !worker.is_shared()
+            && !worker.is_fenced.get()
             && !param.has(OP_NO_IMM_CMPL)
             && param
                 .bytes(buffer)
@@ -47,7 +48,7 @@ pub unsafe fn send_in_full(
     param: &RequestParam,
 ) -> Result<Started> {
     let (worker, key) = (ep.worker(), tag.into());
-    let _inside = worker.enter();
+    let _inside = worker.enter_to_send(ep.peer)?;
     // SAFETY: the caller promises it, and the request stays until it completes.
     unsafe {
         if let Some(bytes) = param.bytes(buffer)
@@ -80,8 +81,10 @@ pub unsafe fn receive(
             None,
             #[inline(always)]
             |request| {
-                if let Some(bytes) = param.bytes(buffer).filter(|_| !param.has(OP_FORCE_IMM_CMPL)) {
-                    if worker.raw.post_quickly(&selector, bytes, request.record()) {
+                if let Some(bytes) = param.bytes(buffer) {
+                    if !param.has(OP_FORCE_IMM_CMPL)
+                        && worker.raw.post_quickly(&selector, bytes, request.record())
+                    {
                         return Ok(Status::PENDING);
                     } else if let Some(result) = worker.raw.collect_quickly(&selector, bytes) {
                         request.set_result(result);
@@ -102,9 +105,7 @@ unsafe fn receive_in_full(
     request: crate::request::Handle,
 ) -> Result<Status> {
     worker.is_stirred.set(true);
-    if param.has(OP_FORCE_IMM_CMPL) && worker.raw.peek(selector)?.is_none() {
-        return Err(Code::ERR_NO_RESOURCE.into());
-    }
+    param.refuse_haste()?;
     // SAFETY: the caller promises it.
     unsafe {
         let data = worker.data((buffer, param), Direction::In, request)?;

@@ -16,7 +16,7 @@ use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use std::cell::Cell;
 use std::ffi::c_uint;
 use std::sync::Arc;
-use tagwire::raw;
+use tagwire::{PeerId, raw};
 
 /// UCP's callers wait by calling progress. After so many calls that found nothing, one yields.
 const IDLE_TURNS: u32 = 256;
@@ -30,6 +30,8 @@ pub struct Worker {
     lock: Option<ReentrantMutex<()>>,
     /// A call other than progress may have taken an event, which must keep the caller from sleeping.
     pub is_stirred: Cell<bool>,
+    /// Accesses travel apart from messages. While this is set, a message must wait for them.
+    pub is_fenced: Cell<bool>,
     /// Whether progress may have more to do than Tagwire's.
     pub has_chores: Cell<bool>,
     idle_turns: Cell<u32>,
@@ -63,6 +65,16 @@ impl Worker {
         let inside = self.lock();
         self.is_stirred.set(true);
         inside
+    }
+
+    /// For a call that sends a message to a peer.
+    #[inline(always)]
+    pub fn enter_to_send(&self, peer: PeerId) -> Result<Option<ReentrantMutexGuard<'_, ()>>> {
+        let inside = self.enter();
+        if self.is_fenced.get() {
+            self.is_fenced.set(!self.raw.await_accesses(peer)?);
+        }
+        Ok(inside)
     }
 
     /// True if there was work, or may have been in another call.
@@ -154,6 +166,7 @@ unsafe extern "C" fn ucp_worker_create(
             raw: raw::Worker::new(&context.tagwire, raw::WorkerOptions::default())?,
             lock: (thread_mode == THREAD_MODE_MULTI).then(ReentrantMutex::default),
             is_stirred: false.into(),
+            is_fenced: false.into(),
             has_chores: false.into(),
             idle_turns: 0.into(),
             requests: Requests::new(context.requests),

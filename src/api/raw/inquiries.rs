@@ -1,8 +1,7 @@
-//! Questions and requests that make no progress and run no callback, for a front end that waits
-//! in a loop of its own.
+//! Questions and requests that run no callback, for a front end that waits in a loop of its own.
 
 use super::operations::Message;
-use super::worker::Worker;
+use super::worker::{Engine, Worker};
 use crate::base::{Envelope, PeerId, Result, Selector};
 use crate::wire::address::Address;
 
@@ -51,6 +50,21 @@ impl Worker {
                 |peer| engine.peer_status(peer).is_ok() && engine.fabric.is_calling(peer);
             engine.is_drained(peer) && !peer.is_some_and(is_calling)
         })
+    }
+
+    /// Waits until the accesses to an endpoint have taken effect, which needs nothing of the
+    /// target's own threads. Gives whether those to every other have too.
+    pub fn await_accesses(&self, endpoint: PeerId) -> Result<bool> {
+        let look = |engine: &mut Engine| {
+            engine.progress();
+            Ok(engine.accesses_are_done(endpoint).then(|| engine.flush_now(None)))
+        };
+        loop {
+            match self.with(look)? {
+                Some(are_all_done) => return Ok(are_all_done),
+                None => std::thread::yield_now(),
+            }
+        }
     }
 
     /// How many bytes of a peer's stream a receive would get at once.

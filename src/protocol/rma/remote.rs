@@ -154,11 +154,12 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 .get(lane)
                 .is_some_and(|lane| lane.service == endpoint && endpoint != service)
         });
-        if let Some(lane) = own_lane {
+        if let Some(lane) = own_lane.filter(|_| peers[service].lane.is_none()) {
             (origin.lanes[lane].service, peers.enlist(service).lane) = (service, own_lane);
         }
         let current = peers[endpoint].lane.and_then(|lane| origin.lanes.get(lane));
-        if own.is_none() && current.is_some_and(|lane| lane.service != service) {
+        if own.is_none() && current.is_some_and(|lane| ![service, endpoint].contains(&lane.service))
+        {
             return Err(Error::invalid("the key has another owner than the endpoint's other keys"));
         }
         let lane =
