@@ -2,12 +2,15 @@
 # make run         install what is missing, build, and run an MPI example on Tagwire
 # make test        install what is missing, build, and run the tests
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
-# make install     copy the tree to PREFIX
+# make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it
+# make install     copy the tree to PREFIX, with the components for the Open MPI that MPICC names;
+#                  OMPI_SOURCE names its configured source tree, if it has no internal headers
 # make lint        check format, warnings, types and that the header is current
 # make header      regenerate include/tagwire.h
 # make conformance run outside MPI test suites on Tagwire
 # make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it
-# make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups
+# make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups,
+#                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5
 # make microbench  time the matcher, the ring and packing
 # make clean       remove all that was built
 
@@ -15,11 +18,13 @@ PREFIX ?= /usr/local
 MPICC ?= $(if $(shell command -v mpicc.openmpi),mpicc.openmpi,mpicc)
 MPIRUN ?= $(if $(shell command -v mpirun.openmpi),mpirun.openmpi,mpirun)
 CARGO_TARGET_DIR ?= target
-export PREFIX DESTDIR MPICC MPIRUN
+PEERS ?= $(HOME)/.cache/mpi-peers
+export PREFIX DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 SONAME := libtagwire.so.0
-OMPI_SERIES := 4.1
+OMPI_SERIES := $(shell '$(MPICC)' --showme:version 2>/dev/null | \
+                       sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p')
 
 RELEASE := $(CARGO_TARGET_DIR)/release
 STAGE := build/stage
@@ -30,11 +35,16 @@ VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
 WITH_STAGE := PATH="$$PWD/$(STAGE)/bin:$$PATH"
 WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
-PML_OBJECTS := $(patsubst adapters/%.c,build/%.o,$(wildcard adapters/ompi/*.c adapters/ompi/osc/*.c))
+OMPI5 := $(PEERS)/ompi5/bin
+# conda-forge's wrapper would call the compiler that built it.
+WITH_OMPI5 := MPICC=$(OMPI5)/mpicc MPIRUN=$(OMPI5)/mpirun OMPI_CC='$(CC)'
+
+PML_BUILD := build/openmpi-$(OMPI_SERIES)
+PML_SOURCES := $(wildcard adapters/ompi/*.c adapters/ompi/osc/*.c)
+PML_OBJECTS := $(PML_SOURCES:adapters/ompi/%.c=$(PML_BUILD)/%.o)
 PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g
 # Open MPI's inline free lists use a 16-byte compare-and-swap, as its own build does.
 PML_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)
-PML_INCLUDES = -Iinclude $(addprefix -isystem ,$(shell $(MPICC) --showme:incdirs))
 
 STANDIN := build/cuda/standin/libcuda.so.1
 CUDA_TEST_FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread
@@ -45,11 +55,14 @@ GPU_CHECK := build/gpu-check
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: all cargo verbs check-mpi run test test-guest install lint header conformance gpu-check \
-        bench microbench clean setup-build setup-test setup-guest setup-bench
+.PHONY: all cargo verbs components mpi-flags ompi5 run test test-guest test-ompi5 install lint \
+        header conformance gpu-check bench microbench clean setup-build setup-test setup-guest \
+        setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
-     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(PML) $(OSC) verbs
+     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc components verbs
+
+components: $(PML) $(OSC)
 
 setup-build setup-test setup-guest setup-bench: setup-%:
 	@scripts/setup $*
@@ -76,8 +89,20 @@ test-guest: setup-guest
 	@$(MAKE) all
 	$(WITH_STAGE) tests/guest/run
 
+# Stages the components for conda-forge's Open MPI 5 beside the others.
+ompi5:
+	@bench/install-peers
+	@headers=$$(test -n "$$OMPI_SOURCE" || scripts/ompi5-headers) && \
+	    $(MAKE) components $(WITH_OMPI5) OMPI_HEADERS="$$headers"
+
+test-ompi5: setup-test
+	@$(MAKE) $(STAGE)/bin/tagwire components $(STANDIN)
+	@$(MAKE) ompi5
+	$(WITH_STAGE) tests/install/series $(OMPI5)
+	$(WITH_STAGE) $(WITH_OMPI5) mpi-tests/run
+
 install: all
-	scripts/copy-tree $(STAGE) "$$DESTDIR$$PREFIX"
+	scripts/copy-tree $(STAGE) "$$DESTDIR$$PREFIX" $(OMPI_SERIES)
 
 lint:
 	@$(WITH_TOOLS) scripts/setup lint
@@ -99,8 +124,8 @@ gpu-check: $(GPU_CHECK)/run $(GPU_CHECK)/cuda-tests $(GPU_CHECK)/$(SONAME)
 
 # A missed target in the comparison does not keep the other figures from being taken.
 bench: setup-bench
-	@bench/install-peers
 	@$(MAKE) all
+	@$(MAKE) ompi5
 	$(WITH_STAGE) bench/compare $(GROUPS); compared=$$?; \
 	    $(WITH_STAGE) bench/scaling && exit $$compared
 
@@ -146,7 +171,7 @@ $(STAGE)/lib/libtagwire.so: $(STAGE)/lib/$(SONAME)
 $(STAGE)/lib/pkgconfig/tagwire.pc: pkgconfig/tagwire.pc.in Cargo.toml
 	sed 's/@VERSION@/$(VERSION)/' $< | install -D -m 644 /dev/stdin $@
 
-$(PML): build/ompi/mca_pml_tagwire.so
+$(PML): $(PML_BUILD)/mca_pml_tagwire.so
 	install -D $< $@
 
 # One file holds both components, so that they share a worker.
@@ -155,19 +180,21 @@ $(OSC): $(PML)
 
 # The folder is a prerequisite so that removing a source file relinks. libmpi is named because
 # Python and other hosts load it outside the global scope.
-build/ompi/mca_pml_tagwire.so: $(PML_OBJECTS) adapters/ompi adapters/ompi/osc \
-                               | $(STAGE)/lib/libtagwire.so
+$(PML_BUILD)/mca_pml_tagwire.so: $(PML_OBJECTS) $(PML_BUILD)/link adapters/ompi adapters/ompi/osc \
+                                 | $(STAGE)/lib/libtagwire.so
 	$(CC) $(PML_FLAGS) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(PML_OBJECTS) -L$(STAGE)/lib -ltagwire \
-	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../..' $(shell $(MPICC) --showme:link)
+	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../..' @$(PML_BUILD)/link
 
-build/ompi/%.o: adapters/ompi/%.c Makefile | check-mpi
+$(PML_BUILD)/%.o: adapters/ompi/%.c $(PML_BUILD)/compile Makefile
 	@mkdir -p $(@D)
-	$(CC) $(PML_FLAGS) $(PML_INCLUDES) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+	$(CC) $(PML_FLAGS) -Iinclude @$(PML_BUILD)/compile $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
 
-check-mpi:
-	@scripts/check-mpi $(OMPI_SERIES)
+# The script leaves a file's time alone unless it changes.
+mpi-flags:
+	@CC='$(CC)' scripts/mpi-flags $(PML_BUILD)
+$(PML_BUILD)/compile $(PML_BUILD)/link: mpi-flags ;
 
-build/mpi_pingpong: examples/mpi_pingpong.c | check-mpi
+build/mpi_pingpong: examples/mpi_pingpong.c $(PML_BUILD)/link
 	@mkdir -p $(@D)
 	$(MPICC) -O2 -Wall -Wextra -Werror -o $@ $<
 

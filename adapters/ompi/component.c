@@ -1,8 +1,6 @@
 /* Loading, selection and shut-down. */
 #include "request.h"
 
-#include "ompi/message/message.h"
-#include "opal/datatype/opal_convertor.h"
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/output.h"
 
@@ -29,12 +27,6 @@ static int dump(ompi_communicator_t *comm, int verbose)
     return OMPI_SUCCESS;
 }
 
-static int checkpoint(int state)
-{
-    (void)state;
-    return OMPI_ERR_NOT_SUPPORTED;
-}
-
 static mca_pml_base_module_t module = {
     .pml_add_procs = pml_add_procs,
     .pml_del_procs = pml_del_procs,
@@ -56,19 +48,10 @@ static mca_pml_base_module_t module = {
     .pml_imrecv = pml_imrecv,
     .pml_mrecv = pml_mrecv,
     .pml_dump = dump,
-    .pml_ft_event = checkpoint,
     .pml_max_contextid = INT_MAX,
     .pml_max_tag = INT_MAX,
+    PML_SERIES_SLOTS,
 };
-
-/* These structs are Open MPI's internals, and differ between its builds. */
-static bool fits_this_open_mpi(void)
-{
-#define FITS(type) (OBJ_CLASS(type)->cls_sizeof == sizeof(type))
-    return FITS(ompi_request_t) && FITS(ompi_communicator_t) && FITS(ompi_datatype_t) &&
-           FITS(ompi_message_t) && FITS(opal_convertor_t) &&
-           ompi_proc_local()->super.super.super.obj_class->cls_sizeof == sizeof(ompi_proc_t);
-}
 
 /* Each setting is an MCA parameter too, which launchers carry to remote ranks. */
 static struct {
@@ -84,6 +67,7 @@ enum { PARAMETERS = sizeof parameters / sizeof *parameters };
 
 static int register_parameters(void)
 {
+    if (!pml_fits_this_open_mpi()) return OMPI_ERR_NOT_AVAILABLE;
     for (int i = 0; i < PARAMETERS; i++)
         mca_base_component_var_register(&mca_pml_tagwire_component.pmlm_version, parameters[i].name,
                                         "As the TAGWIRE_ variable of this name, which overrides it",
@@ -123,9 +107,10 @@ tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker)
     if (status != TAGWIRE_OK) return status;
     char name[33];
     snprintf(name, sizeof name, "rank %u (pid %d)", (unsigned)OMPI_PROC_MY_NAME->vpid, (int)getpid());
+    /* Any later session may ask for threads. */
     tagwire_worker_options options = {
         .size = sizeof options,
-        .flags = (pml.threads ? TAGWIRE_WORKER_THREAD_SAFE : 0) |
+        .flags = (pml.threads || PML_HAS_SESSIONS ? TAGWIRE_WORKER_THREAD_SAFE : 0) |
                  (pml_watch_releases(context) ? TAGWIRE_WORKER_RELEASES_ARE_REPORTED : 0),
         .name = name,
         .host_progress = pml_host_progress,
@@ -143,18 +128,15 @@ static int finalize(void)
     pml_requests_close();
     tagwire_worker_destroy(pml.worker);
     pml.worker = NULL;
+    pml_peers_close();
     pml_unwatch_releases();
     return OMPI_SUCCESS;
 }
 
 static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads)
 {
-    if (!fits_this_open_mpi()) {
-        opal_output(0, "tagwire: this component was built for another build of Open MPI; build "
-                       "Tagwire again with MPICC naming this one's mpicc");
-        return NULL;
-    }
-    pml.threads = mpi_threads || progress_threads;
+    if (!pml_serves_this_job()) return NULL;
+    pml = (pml_state_t){.threads = mpi_threads || progress_threads};
     if (pml_requests_open() != OMPI_SUCCESS) return NULL;
     tagwire_status status = pml_create_worker(NULL, &pml.worker);
     if (status != TAGWIRE_OK) {
@@ -164,7 +146,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
         return NULL;
     }
     pml.has_cuda = tagwire_worker_has_cuda(pml.worker);
-    if (pml_publish_address() != OMPI_SUCCESS) {
+    if (pml_peers_open() != OMPI_SUCCESS) {
         finalize();
         return NULL;
     }
@@ -174,7 +156,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
 
 __attribute__((visibility("default"))) mca_pml_base_component_t mca_pml_tagwire_component = {
     .pmlm_version = {
-        MCA_PML_BASE_VERSION_2_0_0,
+        PML_INTERFACE_VERSION,
         .mca_component_name = "tagwire",
         MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
         .mca_register_component_params = register_parameters,

@@ -12,7 +12,7 @@ bool pml_is_on_device(const void *pointer)
 int pml_copy_by_message(const pml_buffer_t *from, const pml_buffer_t *to)
 {
     tagwire_request receive = {0}, send = {0};
-    tagwire_endpoint self = pml_endpoint(MPI_COMM_SELF, 0);
+    tagwire_endpoint self = pml_process_endpoint(ompi_proc_local());
     if (!self) return MPI_ERR_OTHER;
     const tagwire_selector selector = {
         {UINT64_MAX, (uintptr_t)&receive}, {UINT64_MAX, UINT64_MAX}, self};

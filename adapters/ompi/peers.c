@@ -4,23 +4,48 @@
 
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/proc/proc.h"
-#include "ompi/runtime/mpiruntime.h"
-#include "opal/mca/pmix/pmix.h"
+#include "opal/class/opal_hash_table.h"
 #include "opal/util/output.h"
 
-#define PROC_ENDPOINT(proc) ((proc)->proc_endpoints[OMPI_PROC_ENDPOINT_TAG_PML])
+#include <pthread.h>
 
-_Static_assert(sizeof(void *) == sizeof(tagwire_endpoint), "an endpoint fits a process's slot");
+_Static_assert(sizeof(void *) == sizeof(tagwire_endpoint), "an endpoint fits a table's value");
 
-int pml_publish_address(void)
+/* Endpoints by process name. ompi_proc_t has a slot for the PML only where Open MPI was configured
+ * with one that wants it, and at a place that depends on the others. */
+static opal_hash_table_t *opened;
+static pthread_mutex_t opened_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static uint64_t name_of(const ompi_proc_t *proc)
 {
+    return (uint64_t)proc->super.proc_name.jobid << 32 | proc->super.proc_name.vpid;
+}
+
+static tagwire_endpoint find(const ompi_proc_t *proc)
+{
+    void *endpoint = NULL;
+    opal_hash_table_get_value_uint64(opened, name_of(proc), &endpoint);
+    return (uintptr_t)endpoint;
+}
+
+int pml_peers_open(void)
+{
+    opened = OBJ_NEW(opal_hash_table_t);
+    if (!opened || opal_hash_table_init(opened, 16) != OPAL_SUCCESS)
+        return OMPI_ERR_OUT_OF_RESOURCE;
     const void *address;
     uint64_t length;
     int error;
     tagwire_worker_address(pml.worker, &address, &length);
-    OPAL_MODEX_SEND(error, OPAL_PMIX_GLOBAL, &mca_pml_tagwire_component.pmlm_version, address,
+    OPAL_MODEX_SEND(error, PML_GLOBAL_SCOPE, &mca_pml_tagwire_component.pmlm_version, address,
                     length);
     return error;
+}
+
+void pml_peers_close(void)
+{
+    if (opened) OBJ_RELEASE(opened);
+    opened = NULL;
 }
 
 int pml_add_procs(ompi_proc_t **procs, size_t count)
@@ -31,28 +56,37 @@ int pml_add_procs(ompi_proc_t **procs, size_t count)
 int pml_del_procs(ompi_proc_t **procs, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        if (PROC_ENDPOINT(procs[i]))
-            tagwire_endpoint_close(pml.worker, (uintptr_t)PROC_ENDPOINT(procs[i]));
-        PROC_ENDPOINT(procs[i]) = NULL;
+        pthread_mutex_lock(&opened_lock);
+        tagwire_endpoint endpoint = find(procs[i]);
+        if (endpoint) opal_hash_table_remove_value_uint64(opened, name_of(procs[i]));
+        pthread_mutex_unlock(&opened_lock);
+        if (endpoint) tagwire_endpoint_close(pml.worker, endpoint);
     }
     return OMPI_SUCCESS;
 }
 
 int pml_add_comm(ompi_communicator_t *comm)
 {
-    comm->c_pml_comm = calloc(ompi_group_size(comm->c_remote_group), sizeof(tagwire_endpoint));
-    return comm->c_pml_comm ? OMPI_SUCCESS : OMPI_ERR_OUT_OF_RESOURCE;
+    /* A session may have asked for threads since. It can do nothing without a communicator. */
+    if (!pml.threads && opal_using_threads()) pml.threads = true;
+    tagwire_key context;
+    if (!pml_encode_context(comm, &context)) return OMPI_ERR_NOT_SUPPORTED;
+    size_t ranks = ompi_group_size(comm->c_remote_group);
+    comm->c_pml_comm = calloc(1, sizeof(pml_comm_t) + ranks * sizeof(tagwire_endpoint));
+    if (!comm->c_pml_comm) return OMPI_ERR_OUT_OF_RESOURCE;
+    pml_comm(comm)->context = context;
+    return OMPI_SUCCESS;
 }
 
 int pml_del_comm(ompi_communicator_t *comm)
 {
-    if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_STARTED) pml_discard_messages(comm);
+    if (!pml_is_ending()) pml_discard_messages(comm);
     free(comm->c_pml_comm);
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;
 }
 
-static tagwire_endpoint open_process(ompi_proc_t *proc, int rank)
+static tagwire_endpoint open_process(ompi_proc_t *proc)
 {
     void *address = NULL;
     size_t length = 0;
@@ -60,8 +94,10 @@ static tagwire_endpoint open_process(ompi_proc_t *proc, int rank)
     OPAL_MODEX_RECV(error, &mca_pml_tagwire_component.pmlm_version, &proc->super.proc_name,
                     &address, &length);
     if (error != OPAL_SUCCESS) {
-        opal_output(0, "tagwire: rank %d published no address (%s); every process must run under "
-                       "`tagwire run`", rank, opal_strerror(error));
+        opal_output(0,
+                    "tagwire: rank %u published no address (error %d); every process must run "
+                    "under `tagwire run`",
+                    (unsigned)proc->super.proc_name.vpid, error);
         return 0;
     }
     tagwire_endpoint endpoint = 0;
@@ -71,18 +107,29 @@ static tagwire_endpoint open_process(ompi_proc_t *proc, int rank)
         pml_error(status);
         return 0;
     }
-    /* Another thread may have opened the same endpoint meanwhile. */
-    if (__atomic_exchange_n(&PROC_ENDPOINT(proc), (void *)(uintptr_t)endpoint, __ATOMIC_RELAXED))
-        tagwire_endpoint_close(pml.worker, endpoint);
+    /* Another thread may have opened the same endpoint meanwhile. Without memory to note it, it
+     * stays open until the worker goes. */
+    pthread_mutex_lock(&opened_lock);
+    bool is_second = find(proc);
+    if (!is_second)
+        opal_hash_table_set_value_uint64(opened, name_of(proc), (void *)(uintptr_t)endpoint);
+    pthread_mutex_unlock(&opened_lock);
+    if (is_second) tagwire_endpoint_close(pml.worker, endpoint);
     return endpoint;
+}
+
+tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc)
+{
+    pthread_mutex_lock(&opened_lock);
+    tagwire_endpoint endpoint = find(proc);
+    pthread_mutex_unlock(&opened_lock);
+    return endpoint ? endpoint : open_process(proc);
 }
 
 __attribute__((cold, noinline)) tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm,
                                                                    int rank)
 {
-    ompi_proc_t *proc = ompi_comm_peer_lookup(comm, rank);
-    tagwire_endpoint endpoint = (uintptr_t)__atomic_load_n(&PROC_ENDPOINT(proc), __ATOMIC_RELAXED);
-    if (!endpoint) endpoint = open_process(proc, rank);
-    __atomic_store_n((tagwire_endpoint *)comm->c_pml_comm + rank, endpoint, __ATOMIC_RELAXED);
+    tagwire_endpoint endpoint = pml_process_endpoint(ompi_comm_peer_lookup(comm, rank));
+    __atomic_store_n(&pml_comm(comm)->endpoints[rank], endpoint, __ATOMIC_RELAXED);
     return endpoint;
 }

@@ -37,8 +37,7 @@ int pml_start(size_t count, ompi_request_t **handles)
     for (size_t i = 0; i < count; i++) {
         pml_request_t *request = (pml_request_t *)handles[i];
         if (!request || request->mpi.req_type != OMPI_REQUEST_PML) continue;
-        if (handles[i] == &pml_sent_request || !request->persistent ||
-            !(REQUEST_COMPLETE(handles[i]) || request->called_back))
+        if (!request->persistent || !(REQUEST_COMPLETE(handles[i]) || request->called_back))
             return MPI_ERR_REQUEST;
         request->mpi.req_state = OMPI_REQUEST_ACTIVE;
         request->mpi.req_complete = REQUEST_PENDING;

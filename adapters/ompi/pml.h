@@ -2,14 +2,10 @@
 #ifndef PML_TAGWIRE_H
 #define PML_TAGWIRE_H
 
-#include "ompi_config.h"
+#include "series.h"
 
-#include "ompi/communicator/communicator.h"
 #include "ompi/datatype/ompi_datatype.h"
-#include "ompi/mca/pml/pml.h"
 #include "ompi/request/request.h"
-
-#include <tagwire.h>
 
 typedef struct {
     tagwire_worker *worker;
@@ -24,11 +20,12 @@ typedef struct {
 extern __attribute__((visibility("hidden"))) pml_state_t pml;
 extern mca_pml_base_component_t mca_pml_tagwire_component;
 
-/* A key's high word is the context and the sender's rank; its low word is the tag. */
+/* Below the context, a key's high word has the sender's rank and its low word the tag. */
 
 static inline tagwire_key pml_key(const ompi_communicator_t *comm, int rank, int tag)
 {
-    return (tagwire_key){(uint64_t)comm->c_contextid << 32 | (uint32_t)rank, (uint32_t)tag};
+    tagwire_key context = pml_context(comm);
+    return (tagwire_key){context.high | (uint32_t)rank, context.low | (uint32_t)tag};
 }
 
 /* Fills all of a status but its error. */
@@ -53,19 +50,28 @@ int pml_error(tagwire_status status);
 /* Ends the job: the worker as a whole has failed, so there is no communicator to tell. */
 _Noreturn void pml_abort(void);
 
+/* fit.c */
+
+/* It says why not. Nothing else in this file may run in an Open MPI that it does not fit. */
+bool pml_fits_this_open_mpi(void);
+
 /* peers.c */
 
-int pml_publish_address(void);
+/* Publishes the worker's address. */
+int pml_peers_open(void);
+void pml_peers_close(void);
 int pml_add_procs(ompi_proc_t **procs, size_t count);
 int pml_del_procs(ompi_proc_t **procs, size_t count);
 int pml_add_comm(ompi_communicator_t *comm);
 int pml_del_comm(ompi_communicator_t *comm);
+/* These give zero as pml_endpoint does. */
+tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc);
 tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm, int rank);
 
 /* Zero until the rank's first use on this communicator. */
 static inline tagwire_endpoint pml_known_endpoint(const ompi_communicator_t *comm, int rank)
 {
-    return __atomic_load_n((tagwire_endpoint *)comm->c_pml_comm + rank, __ATOMIC_RELAXED);
+    return __atomic_load_n(&pml_comm(comm)->endpoints[rank], __ATOMIC_RELAXED);
 }
 
 /* Zero where the rank cannot be reached, which has then been reported. */

@@ -11,7 +11,7 @@ static inline bool select_known(tagwire_selector *selector, const ompi_communica
 {
     *selector = (tagwire_selector){pml_key(comm, rank, tag), {UINT64_MAX, UINT64_MAX}, 0};
     if (OPAL_UNLIKELY(tag == MPI_ANY_TAG)) {
-        selector->key.low = 0;
+        selector->key.low = pml_context(comm).low;
         selector->mask.low = UINT64_MAX << 31;
     }
     if (rank != MPI_ANY_SOURCE) return (selector->endpoint = pml_known_endpoint(comm, rank));
@@ -205,12 +205,13 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
 
 void pml_discard_messages(const ompi_communicator_t *comm)
 {
-    const tagwire_selector all = {.key = pml_key(comm, 0, 0), .mask.high = UINT64_MAX << 32};
+    const tagwire_selector all = {pml_context(comm), {UINT64_MAX << 32, UINT64_MAX << 32}, 0};
     const tagwire_data nowhere = {.size = sizeof nowhere};
     tagwire_result result;
     tagwire_message taken;
     while (tagwire_probe(pml.worker, &all, 0, &result, &taken) == TAGWIRE_OK) {
-        pml_request_t *request = pml_request_new(MPI_COMM_WORLD);
+        /* A session has no MPI_COMM_WORLD. */
+        pml_request_t *request = pml_request_new(MPI_COMM_NULL);
         if (!request) return;
         request->capacity = 0;
         pml_request_started(request, tagwire_receive_message(pml.worker, taken, &nowhere, &request->native));

@@ -236,8 +236,10 @@ static int forget(ompi_request_t **handle)
 
 int pml_requests_open(void)
 {
+    closed = false;
     OBJ_CONSTRUCT(&pml_sent_request, ompi_request_t);
-    pml_sent_request.req_type = OMPI_REQUEST_PML;
+    /* Only requests of this type may be waited for together with any session's. */
+    pml_sent_request.req_type = OMPI_REQUEST_NULL;
     pml_sent_request.req_state = OMPI_REQUEST_ACTIVE;
     pml_sent_request.req_status = (ompi_status_public_t){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
     pml_sent_request.req_free = forget;

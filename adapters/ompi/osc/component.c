@@ -38,10 +38,14 @@ static const ompi_osc_base_module_t module = {
     .osc_flush_local_all = osc_flush_local_all,
 };
 
+static int check_fit(void)
+{
+    return pml_fits_this_open_mpi() ? OMPI_SUCCESS : OMPI_ERR_NOT_AVAILABLE;
+}
+
 static int init(bool progress_threads, bool mpi_threads)
 {
     (void)progress_threads, (void)mpi_threads;
-    if (OBJ_CLASS(ompi_win_t)->cls_sizeof != sizeof(ompi_win_t)) return OMPI_ERR_NOT_SUPPORTED;
     return OMPI_SUCCESS;
 }
 
@@ -87,6 +91,7 @@ __attribute__((visibility("default"))) ompi_osc_base_component_t mca_osc_tagwire
             .mca_component_name = "tagwire",
             MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
                                   OMPI_RELEASE_VERSION),
+            .mca_register_component_params = check_fit,
         },
     .osc_init = init,
     .osc_query = query,

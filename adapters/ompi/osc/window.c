@@ -7,7 +7,6 @@
 
 #include "ompi/errhandler/errcode-internal.h"
 #include "ompi/mca/coll/coll.h"
-#include "ompi/runtime/mpiruntime.h"
 
 #include <string.h>
 
@@ -251,7 +250,7 @@ int osc_free(ompi_win_t *win)
 {
     osc_window_t *window = osc_window(win);
     /* A window that the program left behind is freed after every rank is in MPI_Finalize. */
-    if (ompi_mpi_state < OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT) {
+    if (!pml_is_ending()) {
         osc_finish(window, 0, 0);
         window->comm->c_coll->coll_barrier(window->comm, window->comm->c_coll->coll_barrier_module);
     }

@@ -1,0 +1,86 @@
+/* What differs between Open MPI 4.1 and 5.0. */
+#ifndef PML_TAGWIRE_SERIES_H
+#define PML_TAGWIRE_SERIES_H
+
+#include "ompi_config.h"
+
+#include "ompi/communicator/communicator.h"
+#include "ompi/mca/pml/pml.h"
+#include "ompi/runtime/mpiruntime.h"
+
+#include <tagwire.h>
+
+/* Each branch makes weak what only its series exports. The other series can then load the file as
+ * far as fit.c, where it would otherwise drop it without a word. */
+
+#if OMPI_MAJOR_VERSION == 4 && OMPI_MINOR_VERSION == 1
+
+#include "opal/mca/pmix/pmix.h"
+
+#define PML_HAS_SESSIONS 0
+#define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_0_0
+#define PML_GLOBAL_SCOPE OPAL_PMIX_GLOBAL
+#define PML_SERIES_SLOTS .pml_ft_event = pml_checkpoint
+
+int pml_checkpoint(int state);
+
+/* Whether the ranks are leaving, so that none may be waited for. */
+static inline bool pml_is_ending(void)
+{
+    return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
+}
+
+#elif OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0
+
+#include "ompi/instance/instance.h"
+#include "opal/mca/pmix/pmix-internal.h"
+
+#define PML_HAS_SESSIONS 1
+#define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_1_0
+#define PML_GLOBAL_SCOPE PMIX_GLOBAL
+#define PML_SERIES_SLOTS                                                                           \
+    .pml_revoke_comm = pml_revoke, .pml_get_transports = pml_get_transports,                       \
+    .pml_flags = MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
+
+int pml_revoke(ompi_communicator_t *comm, bool only_collectives);
+mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank);
+
+/* A session can outlast MPI_Finalize, and needs no MPI_Init. */
+static inline bool pml_is_ending(void)
+{
+    return ompi_instance_count == 0 ||
+           ompi_mpi_state == OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
+}
+
+#else
+#error "Tagwire's components build for Open MPI 4.1 and 5.0"
+#endif
+
+/* Gives the bits that a communicator has in each of its keys: the upper half of both words. They
+ * are the same on all of its ranks. False, with a message, where its id does not fit there. */
+bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context);
+
+/* False, with a message, where the job asks for something of this series that Tagwire lacks. */
+bool pml_serves_this_job(void);
+
+/* What c_pml_comm points to. */
+typedef struct {
+    tagwire_key context;
+    tagwire_endpoint endpoints[];
+} pml_comm_t;
+
+static inline pml_comm_t *pml_comm(const ompi_communicator_t *comm)
+{
+    return (pml_comm_t *)comm->c_pml_comm;
+}
+
+static inline tagwire_key pml_context(const ompi_communicator_t *comm)
+{
+#if PML_HAS_SESSIONS
+    return pml_comm(comm)->context;
+#else
+    return (tagwire_key){(uint64_t)comm->c_contextid << 32, 0};
+#endif
+}
+
+#endif
