@@ -1,0 +1,81 @@
+/* Sessions, and communicators made from their groups. */
+#ifndef MPI_TESTS_SESSION_H
+#define MPI_TESTS_SESSION_H
+
+#include "check.h"
+
+static inline MPI_Session open_session(bool threads) {
+    MPI_Info info;
+    MPI_Session session;
+    MPI_Group all;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "thread_level", threads ? "MPI_THREAD_MULTIPLE" : "MPI_THREAD_SINGLE");
+    CHECK_EQ(MPI_Session_init(info, MPI_ERRORS_ARE_FATAL, &session), MPI_SUCCESS);
+    MPI_Info_free(&info);
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &all);
+    MPI_Group_rank(all, &world_rank);
+    MPI_Group_size(all, &world_size);
+    MPI_Group_free(&all);
+    return session;
+}
+
+/* The job's ranks from `first` to `last`, `step` apart. */
+static inline MPI_Group group_of(MPI_Session session, int first, int last, int step) {
+    MPI_Group all, some;
+    MPI_Group_from_session_pset(session, "mpi://WORLD", &all);
+    MPI_Group_range_incl(all, 1, (int[][3]){{first, last, step}}, &some);
+    MPI_Group_free(&all);
+    return some;
+}
+
+/* It frees the group. */
+static inline MPI_Comm comm_from(MPI_Group group, const char *name) {
+    MPI_Comm comm;
+    MPI_Comm_create_from_group(group, name, MPI_INFO_NULL, MPI_ERRORS_ARE_FATAL, &comm);
+    MPI_Group_free(&group);
+    return comm;
+}
+
+static inline MPI_Comm comm_of_all(MPI_Session session, const char *name) {
+    return comm_from(group_of(session, 0, world_size - 1, 1), name);
+}
+
+/* Each size goes round the ring, with the send and the receive in one wait. */
+static inline void pass_round(MPI_Comm comm, int tag) {
+    int rank = rank_in(comm), ranks = size_of(comm), previous = (rank + ranks - 1) % ranks;
+    for (int i = 0; i < CLASSES; i++) {
+        int size = SIZE_CLASSES[i];
+        Buffer out = patterned(size, rank + tag), in = blank(size);
+        MPI_Request requests[2];
+        MPI_Status statuses[2];
+        MPI_Irecv(in.data, size, MPI_BYTE, previous, tag, comm, &requests[0]);
+        MPI_Isend(out.data, size, MPI_BYTE, (rank + 1) % ranks, tag, comm, &requests[1]);
+        CHECK_EQ(MPI_Waitall(2, requests, statuses), MPI_SUCCESS);
+        CHECK_STATUS(statuses[0], previous, tag, size);
+        VERIFY_AND_RELEASE(in, size, previous + tag);
+        release(out);
+    }
+}
+
+static inline void exercise(MPI_Comm comm) {
+    int rank = rank_in(comm), ranks = size_of(comm), total;
+    pass_round(comm, 0);
+    MPI_Allreduce(&rank, &total, 1, MPI_INT, MPI_SUM, comm);
+    CHECK_EQ(total, ranks * (ranks - 1) / 2);
+
+    int *slot;
+    MPI_Win window;
+    MPI_Win_allocate(sizeof *slot, sizeof *slot, MPI_INFO_NULL, comm, &slot, &window);
+    MPI_Win_fence(0, window);
+    MPI_Put(&rank, 1, MPI_INT, (rank + 1) % ranks, 0, 1, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    CHECK_EQ(*slot, (rank + ranks - 1) % ranks);
+    MPI_Win_free(&window);
+}
+
+static inline void exercise_and_free(MPI_Comm comm) {
+    exercise(comm);
+    MPI_Comm_free(&comm);
+}
+
+#endif
