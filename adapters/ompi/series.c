@@ -1,7 +1,6 @@
 /* The code that only one series of Open MPI needs. */
 #include "pml.h"
 
-#include "ompi/runtime/params.h"
 #include "opal/util/output.h"
 
 #include <inttypes.h>
@@ -15,10 +14,7 @@ bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context)
     return true;
 }
 
-bool pml_serves_this_job(void)
-{
-    return true;
-}
+bool pml_serves_this_job(void) { return true; }
 
 int pml_checkpoint(int state)
 {

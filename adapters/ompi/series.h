@@ -7,6 +7,7 @@
 #include "ompi/communicator/communicator.h"
 #include "ompi/mca/pml/pml.h"
 #include "ompi/runtime/mpiruntime.h"
+#include "ompi/runtime/params.h"
 
 #include <tagwire.h>
 
@@ -16,6 +17,10 @@
 #if OMPI_MAJOR_VERSION == 4 && OMPI_MINOR_VERSION == 1
 
 #include "opal/mca/pmix/pmix.h"
+
+#pragma weak opal_pmix
+#pragma weak opal_value_t_class
+#pragma weak orte_process_info
 
 #define PML_HAS_SESSIONS 0
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_0_0
@@ -34,6 +39,13 @@ static inline bool pml_is_ending(void)
 
 #include "ompi/instance/instance.h"
 #include "opal/mca/pmix/pmix-internal.h"
+
+#pragma weak PMIx_Get
+#pragma weak PMIx_Put
+#pragma weak PMIx_Value_free
+#pragma weak ompi_ftmpi_enabled
+#pragma weak ompi_instance_count
+#pragma weak opal_pmix_convert_jobid
 
 #define PML_HAS_SESSIONS 1
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_1_0
