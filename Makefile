@@ -71,7 +71,7 @@ setup-build setup-test setup-guest setup-bench: setup-%:
 run: setup-build
 	@$(MAKE) all build/mpi_pingpong
 	$(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root --oversubscribe \
-	    --mca oob_tcp_if_include lo -n 2 build/mpi_pingpong
+	    $(if $(filter 4.1,$(OMPI_SERIES)),--mca oob_tcp_if_include lo) -n 2 build/mpi_pingpong
 
 test: setup-test
 	@$(MAKE) all
@@ -92,11 +92,11 @@ test-guest: setup-guest
 # Stages the components for conda-forge's Open MPI 5 beside the others.
 ompi5:
 	@bench/install-peers
-	@headers=$$(test -n "$$OMPI_SOURCE" || scripts/ompi5-headers) && \
-	    $(MAKE) components $(WITH_OMPI5) OMPI_HEADERS="$$headers"
+	@headers=$$(scripts/ompi5-headers) && \
+	    $(MAKE) components $(WITH_OMPI5) OMPI_SOURCE= OMPI_HEADERS="$$headers"
 
 test-ompi5: setup-test
-	@$(MAKE) $(STAGE)/bin/tagwire components $(STANDIN)
+	@$(MAKE) all $(STANDIN)
 	@$(MAKE) ompi5
 	$(WITH_STAGE) tests/install/series $(OMPI5)
 	$(WITH_STAGE) $(WITH_OMPI5) mpi-tests/run

@@ -63,13 +63,13 @@ static void add_structs(void) {
     int lengths[] = {3, 1, 1, 2, 1};
     MPI_Aint places[] = {offsetof(Record, letters), offsetof(Record, wide), offsetof(Record, half),
                          offsetof(Record, pair), offsetof(Record, last)};
-    MPI_Datatype types[] = {MPI_CHAR, MPI_LONG_DOUBLE, MPI_SHORT, MPI_DOUBLE, MPI_INT};
+    MPI_Datatype types[] = {MPI_CHAR, WIDE_TYPE, MPI_SHORT, MPI_DOUBLE, MPI_INT};
     MPI_Datatype *record = add("struct", MPI_PACKED);
     MPI_Type_create_struct(5, lengths, places, types, record);
     MPI_Type_vector(3, 2, 3, *record, add("vector of structs", MPI_PACKED));
     MPI_Type_contiguous(2, MPI_SHORT_INT, add("predefined with a hole", MPI_PACKED));
     MPI_Type_dup(MPI_DOUBLE_INT, add("predefined with padding", MPI_PACKED));
-    MPI_Type_vector(3, 1, 2, MPI_LONG_DOUBLE, add("long double", MPI_LONG_DOUBLE));
+    MPI_Type_vector(3, 1, 2, WIDE_TYPE, add("wide", WIDE_TYPE));
 }
 
 static void add_arrays(void) {

@@ -124,7 +124,7 @@ static MPI_Datatype random_type(uint64_t *state, MPI_Datatype leaf, int depth) {
 static void one_seed(MPI_Comm comm, int seed) {
     describe("seed %d, %d ranks", seed, size_of(comm));
     const MPI_Datatype leaves[] = {MPI_CHAR,        MPI_SHORT,     MPI_INT,       MPI_DOUBLE,
-                                   MPI_LONG_DOUBLE, MPI_SHORT_INT, MPI_DOUBLE_INT};
+                                   WIDE_TYPE, MPI_SHORT_INT, MPI_DOUBLE_INT};
     uint64_t state = pattern_word(seed, 0);
     MPI_Datatype leaf = leaves[random_below(&state, LENGTH(leaves))], types[2];
     int bytes = 1 << (3 + random_below(&state, seed % 8 ? 14 : 19));

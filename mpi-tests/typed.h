@@ -4,6 +4,10 @@
 
 #include "check.h"
 
+/* A type of 16 bytes. Open MPI 5 packs a long double without its padding, so there MPI_Pack cannot
+ * judge every byte of one. */
+#define WIDE_TYPE (OMPI_MAJOR_VERSION < 5 ? MPI_LONG_DOUBLE : MPI_C_DOUBLE_COMPLEX)
+
 /* `count` items of a committed type. */
 typedef struct {
     MPI_Datatype type;

@@ -42,6 +42,7 @@ static inline bool pml_is_ending(void)
 
 #pragma weak PMIx_Get
 #pragma weak PMIx_Put
+#pragma weak PMIx_Value_destruct
 #pragma weak PMIx_Value_free
 #pragma weak ompi_ftmpi_enabled
 #pragma weak ompi_instance_count
