@@ -72,16 +72,18 @@ int pml_add_comm(ompi_communicator_t *comm)
     tagwire_key context;
     if (!pml_encode_context(comm, &context)) return OMPI_ERR_NOT_SUPPORTED;
     size_t ranks = ompi_group_size(comm->c_remote_group);
-    comm->c_pml_comm = calloc(1, sizeof(pml_comm_t) + ranks * sizeof(tagwire_endpoint));
-    if (!comm->c_pml_comm) return OMPI_ERR_OUT_OF_RESOURCE;
-    pml_comm(comm)->context = context;
+    pml_comm_t *own = calloc(1, sizeof *own + ranks * sizeof *own->endpoints);
+    if (!own) return OMPI_ERR_OUT_OF_RESOURCE;
+    own->context = context;
+    comm->c_pml_comm = (void *)own->endpoints;
     return OMPI_SUCCESS;
 }
 
 int pml_del_comm(ompi_communicator_t *comm)
 {
+    if (!comm->c_pml_comm) return OMPI_SUCCESS;
     if (!pml_is_ending()) pml_discard_messages(comm);
-    free(comm->c_pml_comm);
+    free(pml_comm(comm));
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;
 }
@@ -130,6 +132,6 @@ __attribute__((cold, noinline)) tagwire_endpoint pml_open_endpoint(ompi_communic
                                                                    int rank)
 {
     tagwire_endpoint endpoint = pml_process_endpoint(ompi_comm_peer_lookup(comm, rank));
-    __atomic_store_n(&pml_comm(comm)->endpoints[rank], endpoint, __ATOMIC_RELAXED);
+    __atomic_store_n((tagwire_endpoint *)comm->c_pml_comm + rank, endpoint, __ATOMIC_RELAXED);
     return endpoint;
 }

@@ -71,7 +71,7 @@ tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm, int rank);
 /* Zero until the rank's first use on this communicator. */
 static inline tagwire_endpoint pml_known_endpoint(const ompi_communicator_t *comm, int rank)
 {
-    return __atomic_load_n(&pml_comm(comm)->endpoints[rank], __ATOMIC_RELAXED);
+    return __atomic_load_n((tagwire_endpoint *)comm->c_pml_comm + rank, __ATOMIC_RELAXED);
 }
 
 /* Zero where the rank cannot be reached, which has then been reported. */

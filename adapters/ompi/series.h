@@ -76,7 +76,7 @@ bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context);
 /* False, with a message, where the job asks for something of this series that Tagwire lacks. */
 bool pml_serves_this_job(void);
 
-/* What c_pml_comm points to. */
+/* c_pml_comm points to the endpoints, which saves each call an addition. */
 typedef struct {
     tagwire_key context;
     tagwire_endpoint endpoints[];
@@ -84,7 +84,7 @@ typedef struct {
 
 static inline pml_comm_t *pml_comm(const ompi_communicator_t *comm)
 {
-    return (pml_comm_t *)comm->c_pml_comm;
+    return (pml_comm_t *)((char *)comm->c_pml_comm - offsetof(pml_comm_t, endpoints));
 }
 
 static inline tagwire_key pml_context(const ompi_communicator_t *comm)
