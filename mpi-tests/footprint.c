@@ -2,7 +2,9 @@
  * Usage: footprint MAX_MIB_A_RANK */
 #include "check.h"
 
+#include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 enum { DESCRIPTORS = 1024 };
 
@@ -61,9 +63,17 @@ static long segment_kib(void) {
     return total;
 }
 
+/* Either capability lifts the limit on descriptors in flight. */
+static bool is_exempt(void) {
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+    CHECK_EQ(syscall(SYS_capget, &header, sets), 0);
+    return sets[0].effective & (CAP_TO_MASK(CAP_SYS_RESOURCE) | CAP_TO_MASK(CAP_SYS_ADMIN));
+}
+
 int main(int argc, char **argv) {
     CHECK_EQ(argc, 2);
-    CHECK(geteuid() != 0); /* Root is exempt from the limit on descriptors in flight. */
+    CHECK(!is_exempt());
     limit_descriptors();
     start_test();
     for (int direct = 1; direct >= 0; direct--) {
