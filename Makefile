@@ -69,9 +69,10 @@ setup-build setup-test setup-guest setup-bench: setup-%:
 
 # These targets build in a second make, so that under -j the set-up still comes first.
 run: setup-build
-	@$(MAKE) all build/mpi_pingpong
+	@$(MAKE) all $(PML_BUILD)/mpi_pingpong
 	$(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root --oversubscribe \
-	    $(if $(filter 4.1,$(OMPI_SERIES)),--mca oob_tcp_if_include lo) -n 2 build/mpi_pingpong
+	    $(if $(filter 4.1,$(OMPI_SERIES)),--mca oob_tcp_if_include lo) \
+	    -n 2 $(PML_BUILD)/mpi_pingpong
 
 test: setup-test
 	@$(MAKE) all
@@ -194,7 +195,7 @@ mpi-flags:
 	@CC='$(CC)' scripts/mpi-flags $(PML_BUILD)
 $(PML_BUILD)/compile $(PML_BUILD)/link: mpi-flags ;
 
-build/mpi_pingpong: examples/mpi_pingpong.c $(PML_BUILD)/link
+$(PML_BUILD)/mpi_pingpong: examples/mpi_pingpong.c $(PML_BUILD)/link
 	@mkdir -p $(@D)
 	$(MPICC) -O2 -Wall -Wextra -Werror -o $@ $<
 
