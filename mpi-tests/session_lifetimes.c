@@ -1,0 +1,131 @@
+/* Sessions before, beside and after MPI_Init and one another. The argument names the order. */
+#include "session.h"
+
+#include <pthread.h>
+#include <sys/stat.h>
+
+enum { THREADS = 3, ROUNDS = 2000 };
+
+static void use_and_end(MPI_Session session, const char *name) {
+    exercise_and_free(comm_of_all(session, name));
+    CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
+}
+
+static void inside(void) {
+    start_test();
+    use_and_end(open_session(false), "first");
+    exercise(MPI_COMM_WORLD);
+    use_and_end(open_session(false), "second");
+    finish_test();
+}
+
+static void around(void) {
+    MPI_Session session = open_session(false);
+    MPI_Comm early = comm_of_all(session, "early");
+    start_test();
+    exercise(MPI_COMM_WORLD);
+    exercise(early);
+    finish_test();
+    exercise_and_free(early);
+    use_and_end(session, "late");
+}
+
+/* On any PML, Open MPI fails a start that overlaps another rank's end. MPI is gone by now, so the
+ * ranks meet by files in the job's folder. */
+static void wait_until_all_ended(int round) {
+    char name[40];
+    snprintf(name, sizeof name, "ended.%d.%d", round, world_rank);
+    CHECK_EQ(mkdir(name, 0700), 0);
+    for (int rank = 0; rank < world_size; rank++) {
+        snprintf(name, sizeof name, "ended.%d.%d", round, rank);
+        POLL_UNTIL(access(name, F_OK) == 0, sleep_ms(1));
+    }
+}
+
+static void again(void) {
+    for (int round = 0; round < 3; round++) {
+        describe("session %d", round);
+        use_and_end(open_session(false), current_case);
+        wait_until_all_ended(round);
+    }
+}
+
+static void after(void) {
+    start_test();
+    exercise(MPI_COMM_WORLD);
+    finish_test();
+    wait_until_all_ended(0);
+    use_and_end(open_session(false), "after");
+}
+
+/* MPI_Session_finalize waits for no other rank, so a sender can be gone before its receive. */
+static void leaving(void) {
+    MPI_Session session = open_session(false);
+    MPI_Comm comm = comm_of_all(session, "leaving");
+    if (world_rank != 0) {
+        send_pattern(100, world_rank, 0, 1, comm);
+    } else {
+        sleep_ms(500);
+        for (int source = 1; source < world_size; source++)
+            receive_pattern(100, source, source, 1, comm);
+    }
+    MPI_Comm_free(&comm);
+    CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
+}
+
+static MPI_Comm shared_comm;
+
+static void *chatter(void *argument) {
+    int tag = (intptr_t)argument, next = (world_rank + 1) % world_size;
+    for (int round = 0; round < ROUNDS; round++) {
+        int out = round * THREADS + tag, in;
+        MPI_Request requests[2];
+        MPI_Irecv(&in, 1, MPI_INT, MPI_ANY_SOURCE, tag, shared_comm, &requests[0]);
+        MPI_Isend(&out, 1, MPI_INT, next, tag, shared_comm, &requests[1]);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+        CHECK_EQ(in, out);
+    }
+    pass_round(shared_comm, tag);
+    return NULL;
+}
+
+static void threads(void) {
+    MPI_Session session = open_session(true);
+    pthread_t ids[THREADS];
+    shared_comm = comm_of_all(session, "threads");
+    for (intptr_t i = 0; i < THREADS; i++)
+        CHECK_EQ(pthread_create(&ids[i], NULL, chatter, (void *)i), 0);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(ids[i], NULL);
+    MPI_Comm_free(&shared_comm);
+    CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
+}
+
+/* A library's session has threads although the program asked for none. */
+static void late_threads(void) {
+    start_test();
+    exercise(MPI_COMM_WORLD);
+    threads();
+    finish_test();
+}
+
+int main(int argc, char **argv) {
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } ORDERS[] = {{"inside", inside},
+                  {"around", around},
+                  {"again", again},
+                  {"after", after},
+                  {"leaving", leaving},
+                  {"threads", threads},
+                  {"late-threads", late_threads}};
+    CHECK_EQ(argc, 2);
+    for (int i = 0; i < LENGTH(ORDERS); i++) {
+        if (strcmp(argv[1], ORDERS[i].name) == 0) {
+            ORDERS[i].run();
+            return 0;
+        }
+    }
+    FAIL("there is no order named %s", argv[1]);
+}
