@@ -2,7 +2,8 @@
 # make run         install what is missing, build, and run an MPI example on Tagwire
 # make test        install what is missing, build, and run the tests
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
-# make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it
+# make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
+#                  and test libucp against its UCX
 # make install     copy the tree to PREFIX, with the components for the Open MPI that MPICC names;
 #                  OMPI_SOURCE names its configured source tree, if it has no internal headers
 # make lint        check format, warnings, types and that the header is current
@@ -10,7 +11,7 @@
 # make conformance run outside MPI test suites on Tagwire
 # make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it
 # make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups,
-#                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5
+#                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5; GROUPS="--ucx ompi5" times libucp
 # make microbench  time the matcher, the ring and packing
 # make clean       remove all that was built
 
@@ -32,6 +33,8 @@ LIBRARY := $(STAGE)/lib/libtagwire.so.$(VERSION)
 PML := $(STAGE)/lib/tagwire/openmpi-$(OMPI_SERIES)/mca_pml_tagwire.so
 OSC := $(dir $(PML))mca_osc_tagwire.so
 VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
+# In a folder of its own, where it shadows UCX only for a program that is pointed there.
+LIBUCP := $(STAGE)/lib/tagwire/ucx/libucp.so.0
 WITH_STAGE := PATH="$$PWD/$(STAGE)/bin:$$PATH"
 WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
@@ -60,7 +63,7 @@ MAKEFLAGS += --no-print-directory
         setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
-     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc components verbs
+     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(LIBUCP) components verbs
 
 components: $(PML) $(OSC)
 
@@ -80,6 +83,7 @@ test: setup-test
 	$(WITH_STAGE) tests/c/run
 	$(WITH_STAGE) tests/cuda/run
 	$(WITH_STAGE) tests/knem/run
+	$(WITH_STAGE) tests/ucp/run
 	$(WITH_STAGE) tests/install/run
 	$(WITH_STAGE) tests/network/run
 	$(WITH_STAGE) mpi-tests/run
@@ -101,6 +105,8 @@ test-ompi5: setup-test
 	@$(MAKE) ompi5
 	$(WITH_STAGE) tests/install/series $(OMPI5)
 	$(WITH_STAGE) $(WITH_OMPI5) mpi-tests/run
+	UCX_INCLUDES=$(PEERS)/ompi5/include cargo test --locked --workspace --lib installed_headers
+	$(WITH_STAGE) UCX_PREFIX=$(PEERS)/ompi5 tests/ucp/run
 
 install: all
 	scripts/copy-tree $(STAGE) "$$DESTDIR$$PREFIX" $(OMPI_SERIES)
@@ -140,7 +146,7 @@ clean:
 # Cargo knows what is stale. The empty recipe makes make look at its files' times afresh.
 cargo:
 	cargo build --release --locked --workspace
-$(RELEASE)/tagwire $(RELEASE)/libtagwire.so $(RELEASE)/libtagwire.a: cargo ;
+$(RELEASE)/tagwire $(RELEASE)/libtagwire.so $(RELEASE)/libtagwire.a $(RELEASE)/libucp.so: cargo ;
 
 # The library works without it.
 verbs:
@@ -171,6 +177,11 @@ $(STAGE)/lib/libtagwire.so: $(STAGE)/lib/$(SONAME)
 
 $(STAGE)/lib/pkgconfig/tagwire.pc: pkgconfig/tagwire.pc.in Cargo.toml
 	sed 's/@VERSION@/$(VERSION)/' $< | install -D -m 644 /dev/stdin $@
+
+# `tagwire run` preloads it by the second name where its path has a space.
+$(LIBUCP): $(RELEASE)/libucp.so
+	install -D $< $@
+	ln -sf $(@F) $(@D)/libtagwire-ucp.so
 
 $(PML): $(PML_BUILD)/mca_pml_tagwire.so
 	install -D $< $@

@@ -49,11 +49,11 @@ pub fn select_pml(job: &mut Job, wanted: &'static str) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Has Open MPI's launcher give a variable to the ranks on every host: with a value, or its own.
+/// Has Open MPI's launcher give a variable to the ranks on every host.
 /// Other launchers forward the whole environment.
-pub fn forward(job: &mut Job, name: &str, value: Option<&OsStr>) {
+pub fn forward(job: &mut Job, name: &str) {
     let Some(Launcher { word, kind: Kind::OpenMpi { .. } }) = job.launcher else { return };
-    let entry = value.map_or(name.into(), |value| [name.as_ref(), value].join(OsStr::new("=")));
+    let entry = OsString::from(name);
     let extended = |list: &OsStr| [list, &entry].join(OsStr::new(";"));
     let set = job.variables.iter().rfind(|it| it.0 == variable(LIST_PARAMETER));
     // The launcher refuses `-x` beside a list.
@@ -99,6 +99,13 @@ impl Assignment {
 
     pub fn value<'a>(&self, command: &'a [OsString]) -> &'a OsStr {
         OsStr::from_bytes(&command[self.word].as_bytes()[self.start..])
+    }
+
+    /// Since 5.0, `--mca` gives a value to PMIx and the launcher as well.
+    pub fn keep_from_pmix(&self, command: &mut [OsString]) {
+        if self.start == 0 {
+            command[self.word - 2] = "--omca".into();
+        }
     }
 
     pub fn replace(&self, command: &mut [OsString], value: &OsStr) {

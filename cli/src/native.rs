@@ -11,6 +11,7 @@ use crate::run::Job;
 
 const NAME: &str = "tagwire";
 const PATH_PARAMETER: &str = "mca_base_component_path";
+const PMIX_PATH: &str = "PMIX_MCA_mca_base_component_path";
 /// Open MPI's own default. It stops at the first folder that is absent, as the user's often is.
 const DEFAULT_PATH: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
 
@@ -26,17 +27,19 @@ pub fn prepare(job: &mut Job, folder: &Path, series: &str) -> Result<(), Failure
         let value = env::var_os(setting).unwrap_or_default();
         job.set(mca::variable(&format!("pml_tagwire_{name}")), value);
     }
-    let assignments = Assignment::find_all(&job.words, PATH_PARAMETER);
-    for assignment in &assignments {
+    for assignment in Assignment::find_all(&job.words, PATH_PARAMETER) {
         let path = search_path(folder, assignment.value(&job.words));
         assignment.replace(&mut job.words, &path);
+        if !series.starts_with("4.") {
+            assignment.keep_from_pmix(&mut job.words);
+        }
     }
     let path = search_path(folder, &mca::from_environment(PATH_PARAMETER).unwrap_or_default());
-    // Since 5.0 the launcher takes the variable for its own too, and warns of each file there.
-    if series.starts_with("4.") || job.launcher.is_none() {
-        job.set(mca::variable(PATH_PARAMETER), path);
-    } else if assignments.is_empty() {
-        mca::forward(job, &mca::variable(PATH_PARAMETER), Some(&path));
+    job.set(mca::variable(PATH_PARAMETER), path);
+    // Without a path of its own, Open MPI 5's PMIx takes that one, and warns of each file there.
+    // An empty value would break a remote launch.
+    if env::var_os(PMIX_PATH).is_none() {
+        job.set(PMIX_PATH, ":");
     }
     Ok(())
 }

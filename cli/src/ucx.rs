@@ -46,7 +46,7 @@ pub fn prepare(job: &mut Job, libucp: &Path) -> Result<(), Failure> {
         job.set(variable, crate::first_in_list(first, &env::var_os(variable).unwrap_or_default()));
     }
     for variable in lists.iter().map(|list| list.0).chain(job.settings.clone()) {
-        mca::forward(job, variable, None);
+        mca::forward(job, variable);
     }
     Ok(())
 }

@@ -281,8 +281,8 @@ fn takes_the_component_of_the_launchers_series() {
     let mpirun = tree.add_open_mpi("5.0.7");
     assert_exits(&mut tree.run(&[&mpirun]), 125, "Open MPI 5.0");
     tree.add_component("5.0");
-    let forwarded = format!("-x {COMPONENT_PATH}={}:", tree.folder("5.0"));
-    assert!(printed(&mut tree.run(&[&mpirun])).starts_with(&forwarded));
+    let line = printed(&mut tree.run(&[&mpirun, "--mca", "mca_base_component_path", "/own"]));
+    assert!(line.starts_with(&tree.folder("5.0")) && line.contains(" --omca "), "{line}");
     let mut unknown = tree.run(&["/usr/bin/printenv", COMPONENT_PATH]);
     assert!(printed(unknown.env("PATH", tree.path("ompi"))).starts_with(&tree.folder("5.0")));
     tree.add_open_mpi("4.1.9a1");
