@@ -118,6 +118,18 @@ static void a_fence_keeps_a_message_behind_a_put(void) {
     }
 }
 
+static void a_put_stays_behind_a_get(void) {
+    struct window window = map(noise(0, LARGE), LARGE, 0, 0);
+    ucp_rkey_h key = key_for(left.ep, window);
+    for (int round = 0; round < 6; round++) {
+        unsigned char *old = noise(99, LARGE), *new = noise(round + 1, LARGE);
+        CHECK(ucp_get_nbi(left.ep, old, LARGE, window.address, key) >= 0);
+        CHECK(ucp_put_nbi(left.ep, new, LARGE, window.address, key) >= 0);
+        FINE(round % 2 ? ucp_ep_flush(left.ep) : done(ucp_ep_flush_nbx(left.ep, PLAIN)));
+        CHECK(is_noise(old, round, LARGE));
+    }
+}
+
 static ucs_status_t put_and_flush(uint64_t address, ucp_rkey_h key) {
     return ucp_put(left.ep, "x", 1, address, key) ?: ucp_ep_flush(left.ep);
 }
@@ -144,6 +156,7 @@ int main(void) {
     CASE(memory_is_reached(reserved, UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED));
     CASE(memory_belongs_to_the_context());
     CASE(a_fence_keeps_a_message_behind_a_put());
+    CASE(a_put_stays_behind_a_get());
     CASE(bad_accesses_are_refused());
     return 0;
 }

@@ -6,6 +6,7 @@ use crate::boundary::{
     text,
 };
 use crate::context::ucx_name;
+use crate::rma::Access;
 use crate::worker::Worker;
 use libc::FILE;
 use std::cell::{Cell, RefCell};
@@ -31,6 +32,8 @@ pub struct Endpoint {
     /// Until it has been called.
     handler: Cell<Option<ErrorHook>>,
     pub user_data: Cell<Argument>,
+    /// Of those that were not done at once.
+    pub last_access: Cell<Option<Access>>,
     name: Cell<Name>,
     /// It was made for a reply, and is the one that the caller gets for that address.
     is_implicit: Cell<bool>,
@@ -102,6 +105,7 @@ impl Worker {
             handler: None.into(),
             user_data: Cell::new(null_mut()),
             name: name_of(&format!("endpoint {serial}")).into(),
+            last_access: None.into(),
             is_implicit: false.into(),
         });
         self.endpoints.all.borrow_mut().insert((peer, serial), ep.clone());

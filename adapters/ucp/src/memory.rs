@@ -152,7 +152,8 @@ unsafe extern "C" fn ucp_mem_map(
 #[unsafe(no_mangle)]
 extern "C" fn ucp_mem_unmap(context: Option<&Context>, memh: Option<Box<Memory>>) -> Code {
     attempt("ucp_mem_unmap", || {
-        let memory = given(memh, "memh")?;
+        // Open MPI unmaps an empty window's handle, which it never made.
+        let Some(memory) = memh else { return Ok(()) };
         given(context, "context")?.commons.destroy_region(memory.region)?;
         // SAFETY: `allocate_at` mapped it, and no peer reaches it any more.
         if memory.is_placed && unsafe { libc::munmap(memory.start.cast(), memory.length) } != 0 {

@@ -12,21 +12,38 @@ use std::ptr::NonNull;
 use tagwire::raw::{Bytes, Record, Status};
 use tagwire::{Element, MemoryKind, Operator, RemoteId, Update};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Move(Direction),
+    Update,
+}
+
 /// Where an access goes.
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub worker: &'a Worker,
+    ep: &'a Endpoint,
     at: (RemoteId, u64),
 }
 
 impl<'a> Target<'a> {
     #[inline(always)]
-    pub fn new(ep: Option<&Endpoint>, address: u64, rkey: Option<&RemoteKey>) -> Result<Self> {
-        let (worker, key) = (given(ep, "ep")?.worker(), given(rkey, "rkey")?);
+    pub fn new(ep: Option<&'a Endpoint>, address: u64, rkey: Option<&RemoteKey>) -> Result<Self> {
+        let (ep, key) = (given(ep, "ep")?, given(rkey, "rkey")?);
+        let worker = ep.worker();
         if !std::ptr::eq(key.worker, worker) {
             return Err(Failure::invalid("the key was unpacked for another worker's endpoint"));
         }
-        Ok(Self { worker, at: key.at(address) })
+        Ok(Self { worker, ep, at: key.at(address) })
+    }
+
+    /// Keeps an access behind the endpoint's earlier ones of another kind. UCP does not promise that,
+    /// but UCX's transports do it, and Open MPI's accumulates count on it.
+    fn keep_order(self, access: Access) -> Result<()> {
+        if self.ep.last_access.replace(Some(access)).is_some_and(|last| last != access) {
+            self.worker.raw.fence(Some(self.ep.peer))?;
+        }
+        Ok(())
     }
 
     /// True if it is done. The caller has entered the worker, here and in the next.
@@ -47,6 +64,7 @@ impl<'a> Target<'a> {
         direction: Direction,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
+        self.keep_order(Access::Move(direction))?;
         // SAFETY: the caller promises it.
         Ok(unsafe {
             match direction {
@@ -83,6 +101,7 @@ impl<'a> Target<'a> {
                     return self.move_bytes(bytes, direction, record);
                 }
                 let data = worker.data((buffer, param), direction, request)?;
+                self.keep_order(Access::Move(direction))?;
                 Ok(match direction {
                     Direction::Out => worker.raw.put(self.at.into(), data, None, record),
                     Direction::In => worker.raw.get(self.at.into(), data, record),
@@ -158,6 +177,7 @@ impl<'a> Target<'a> {
         param: &RequestParam,
     ) -> Result<Started> {
         let raw = &self.worker.raw;
+        self.keep_order(Access::Update)?;
         // SAFETY: the caller promises it, and the request stays until it completes.
         unsafe {
             if result.is_none() && !param.has(OP_NO_IMM_CMPL) {
