@@ -203,8 +203,13 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         buffer.write(0, data).ok()?;
         let charge = arrival.charge(envelope.length);
-        let (_, arrival) = self.state.unexpected.remove(slot);
-        self.state.spares.keep(arrival.payload);
+        if matches!(arrival.payload, Payload::Small(_)) {
+            // It owns nothing, and moving it out would cost more than the copy above.
+            std::mem::forget(self.state.unexpected.remove(slot));
+        } else {
+            let (_, arrival) = self.state.unexpected.remove(slot);
+            self.state.spares.keep(arrival.payload);
+        }
         self.state.refund(charge);
         Some(Outcome::of(envelope, None))
     }

@@ -42,6 +42,13 @@ static void a_request_on_the_stack_holds_an_immediate_result(void) {
         CHECK(ucp_request_test(request, &info) == expected);
         CHECK(info.sender_tag == 9 && info.length == length);
     }
+    CHECK(ucp_tag_recv_nbx(right.worker, room, 4, 0, 0, &param) == request);
+    FINE(done(ucp_tag_send_nbx(left.ep, "hello", 5, 8, PLAIN)));
+    UNTIL(ucp_request_test(request, &info) == UCS_ERR_MESSAGE_TRUNCATED);
+    CHECK(info.sender_tag == 8 && info.length == 5);
+    CHECK(ucp_tag_recv_nbx(right.worker, room, 4, 0, 0, &param) == request);
+    ucp_request_cancel(right.worker, request);
+    CHECK(ucp_request_check_status(request) == UCS_ERR_CANCELED);
     FINE(ucp_tag_recv_nbr(right.worker, room, 1, ucp_dt_make_contig(4), 3, EVERY_BIT, request));
     FINE(done(ucp_tag_send_nbx(left.ep, "last", 4, 3, PLAIN)));
     UNTIL(ucp_tag_recv_request_test(request, &info) == UCS_OK);

@@ -15,6 +15,7 @@ mod endpoint;
 mod layout;
 mod legacy;
 mod listener;
+mod lock;
 mod memory;
 mod request;
 mod rma;

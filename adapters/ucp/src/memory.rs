@@ -7,10 +7,9 @@ use crate::boundary::{Failure, Result, attempt, given, hand_over, packed};
 use crate::context::Context;
 use crate::endpoint::Endpoint;
 use crate::worker::Worker;
-use parking_lot::Mutex;
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tagwire::raw::{self, FOREVER, RegionId};
 use tagwire::{MemoryKind, RemoteId, Rights};
 
@@ -46,9 +45,13 @@ impl RemoteKey {
 pub struct DeadKeys(Mutex<Vec<RemoteId>>);
 
 impl DeadKeys {
+    fn list(&self) -> MutexGuard<'_, Vec<RemoteId>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     #[inline(never)]
     pub fn bury(&self, worker: &raw::Worker) {
-        self.0.lock().drain(..).for_each(|remote| _ = worker.close_remote(remote));
+        self.list().drain(..).for_each(|remote| _ = worker.close_remote(remote));
     }
 }
 
@@ -272,7 +275,7 @@ unsafe extern "C" fn ucp_ep_rkey_unpack(
 
 #[unsafe(no_mangle)]
 extern "C" fn ucp_rkey_destroy(rkey: Option<Box<RemoteKey>>) {
-    rkey.inspect(|key| key.dead.0.lock().push(key.remote));
+    rkey.inspect(|key| key.dead.list().push(key.remote));
 }
 
 #[unsafe(no_mangle)]

@@ -16,7 +16,7 @@ fn selector(tag: u64, mask: u64) -> Selector {
 }
 
 /// # Safety
-/// UCP's contract for the buffer and `param`. So for the three that follow.
+/// UCP's contract for the buffer and `param`. So for all that follow.
 #[inline(always)]
 pub unsafe fn send(
     ep: &Endpoint,
@@ -73,7 +73,25 @@ pub unsafe fn receive(
     (tag, mask): (u64, u64),
     param: &RequestParam,
 ) -> Result<Started> {
-    let (_inside, selector) = (worker.lock(), selector(tag, mask));
+    let _inside = worker.lock();
+    // SAFETY: the caller promises it.
+    unsafe {
+        if let Some(bytes) = param.bytes(buffer)
+            && let Some(started) = worker.receive_plainly(selector(tag, mask), bytes, param)
+        {
+            return Ok(started);
+        }
+        receive_by_request(worker, buffer, (tag, mask), param)
+    }
+}
+
+#[inline(always)]
+unsafe fn receive_by_request(
+    worker: &Worker,
+    buffer: Buffer,
+    (tag, mask): (u64, u64),
+    param: &RequestParam,
+) -> Result<Started> {
     // SAFETY: the caller promises it, and the request stays until it completes.
     unsafe {
         worker.launch(
@@ -83,15 +101,17 @@ pub unsafe fn receive(
             |request| {
                 if let Some(bytes) = param.bytes(buffer) {
                     if !param.has(OP_FORCE_IMM_CMPL)
-                        && worker.raw.post_quickly(&selector, bytes, request.record())
+                        && worker.raw.post_quickly(&selector(tag, mask), bytes, request.record())
                     {
                         return Ok(Status::PENDING);
-                    } else if let Some(result) = worker.raw.collect_quickly(&selector, bytes) {
+                    } else if let Some(result) =
+                        worker.raw.collect_quickly(&selector(tag, mask), bytes)
+                    {
                         request.set_result(result);
                         return Ok(Status::OK);
                     }
                 }
-                receive_in_full(worker, (buffer, param), &selector, request)
+                receive_in_full(worker, (buffer, param), tag, mask, request)
             },
         )
     }
@@ -101,7 +121,8 @@ pub unsafe fn receive(
 unsafe fn receive_in_full(
     worker: &Worker,
     (buffer, param): (Buffer, &RequestParam),
-    selector: &Selector,
+    tag: u64,
+    mask: u64,
     request: crate::request::Handle,
 ) -> Result<Status> {
     worker.is_stirred.set(true);
@@ -109,7 +130,7 @@ unsafe fn receive_in_full(
     // SAFETY: the caller promises it.
     unsafe {
         let data = worker.data((buffer, param), Direction::In, request)?;
-        Ok(worker.raw.receive(selector, data, request.record())?)
+        Ok(worker.raw.receive(&selector(tag, mask), data, request.record())?)
     }
 }
 

@@ -9,10 +9,10 @@ use crate::closing::Flushes;
 use crate::context::Context;
 use crate::endpoint::Endpoints;
 use crate::listener::Listeners;
+use crate::lock::{Guard, Lock};
 use crate::memory::DeadKeys;
 use crate::request::Requests;
 use libc::FILE;
-use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use std::cell::Cell;
 use std::ffi::c_uint;
 use std::sync::Arc;
@@ -27,7 +27,7 @@ pub struct Worker {
     /// First, since it completes requests as it is dropped.
     pub raw: raw::Worker,
     /// As on UCX, callbacks run with it held, so no other thread sees a request half completed.
-    lock: Option<ReentrantMutex<()>>,
+    lock: Option<Lock>,
     /// A call other than progress may have taken an event, which must keep the caller from sleeping.
     pub is_stirred: Cell<bool>,
     /// Accesses travel apart from messages. While this is set, a message must wait for them.
@@ -55,13 +55,13 @@ impl Worker {
 
     /// For a call that reads nothing from peers.
     #[inline(always)]
-    pub fn lock(&self) -> Option<ReentrantMutexGuard<'_, ()>> {
-        self.lock.as_ref().map(ReentrantMutex::lock)
+    pub fn lock(&self) -> Option<Guard<'_>> {
+        self.lock.as_ref().map(Lock::lock)
     }
 
     /// For any other.
     #[inline(always)]
-    pub fn enter(&self) -> Option<ReentrantMutexGuard<'_, ()>> {
+    pub fn enter(&self) -> Option<Guard<'_>> {
         let inside = self.lock();
         self.is_stirred.set(true);
         inside
@@ -69,7 +69,7 @@ impl Worker {
 
     /// For a call that sends a message to a peer.
     #[inline(always)]
-    pub fn enter_to_send(&self, peer: PeerId) -> Result<Option<ReentrantMutexGuard<'_, ()>>> {
+    pub fn enter_to_send(&self, peer: PeerId) -> Result<Option<Guard<'_>>> {
         let inside = self.enter();
         if self.is_fenced.get() {
             self.is_fenced.set(!self.raw.await_accesses(peer)?);
@@ -164,7 +164,7 @@ unsafe extern "C" fn ucp_worker_create(
         let name = named(WorkerParams::NAME).then(|| text(params.name)).flatten();
         let worker = Box::new(Worker {
             raw: raw::Worker::new(&context.tagwire, raw::WorkerOptions::default())?,
-            lock: (thread_mode == THREAD_MODE_MULTI).then(ReentrantMutex::default),
+            lock: (thread_mode == THREAD_MODE_MULTI).then(Lock::default),
             is_stirred: false.into(),
             is_fenced: false.into(),
             has_chores: false.into(),

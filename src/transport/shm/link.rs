@@ -166,6 +166,10 @@ impl Link {
         if reader.advance(0) {
             self.publish();
         }
+        // An answer often follows the last receive, and its line can cross meanwhile.
+        if let (Verdict::Enough, Some(writer)) = (verdict, &self.writer) {
+            writer.warm(0);
+        }
         if let Verdict::Reject(what) = verdict {
             self.reject(format_args!("it sent {what}"));
         }

@@ -22,12 +22,11 @@ unsafe extern "C" fn ucp_request_is_completed(request: *mut c_void) -> c_int {
 /// The pointer is a request, and `out` is null or writable.
 #[inline(always)]
 unsafe fn test<T>(request: *mut c_void, out: *mut T, part: impl Fn(TagRecvInfo) -> T) -> Code {
-    // SAFETY: the caller promises it, and a complete request does not change.
+    // SAFETY: the caller promises it.
     unsafe {
-        let request = Handle::of(request);
-        let status = request.status();
+        let (status, info) = Handle::of(request).outcome();
         if status != Code::INPROGRESS && !out.is_null() {
-            out.write(part((*request.0.as_ptr()).info));
+            out.write(part(info()));
         }
         status
     }

@@ -1,12 +1,13 @@
 //! Starting an operation as a `ucp_request_param_t` asks.
 
-use super::{Handle, Kind, on_completion};
+use super::{Handle, IN_RECORD, Kind, info_of, on_completion};
 use crate::abi::*;
 use crate::boundary::{Answer, Failure, Result};
 use crate::worker::Worker;
 use std::num::NonZeroU64;
 use std::ptr::{NonNull, null_mut};
-use tagwire::raw::{Record, Status};
+use tagwire::Selector;
+use tagwire::raw::{Bytes, Record, Status};
 
 impl RequestParam {
     pub const NONE: Self = Self {
@@ -59,6 +60,36 @@ impl Worker {
             ((*new).is_released, (*new).is_posted) = (false, true);
             request
         }
+    }
+
+    /// The shortest way to receive, for a caller that tests a request of its own. It may do nothing.
+    ///
+    /// # Safety
+    /// As for [`Self::request`], and for the bytes.
+    #[inline(always)]
+    pub unsafe fn receive_plainly(
+        &self,
+        selector: Selector,
+        bytes: Bytes,
+        param: &RequestParam,
+    ) -> Option<Started> {
+        const MORE: u32 =
+            RequestParam::CALLBACK | RequestParam::RECV_INFO | OP_NO_IMM_CMPL | OP_FORCE_IMM_CMPL;
+        (param.op_attr_mask & (RequestParam::REQUEST | MORE) == RequestParam::REQUEST)
+            .then_some(())?;
+        // SAFETY: the caller promises it. These are all the fields that are read of such a request.
+        unsafe {
+            let request = Handle::of(param.request);
+            let new = request.0.as_ptr();
+            ((*new).record.callback, (*new).pool, (*new).worker) = (None, std::ptr::null(), self);
+            ((*new).status, (*new).is_posted) = (IN_RECORD.into(), true);
+            if self.raw.post_quickly(&selector, bytes, request.record()) {
+                return Some(request.outward());
+            }
+            (*new).info = info_of(&self.raw.collect_quickly(&selector, bytes)?);
+            request.publish(Code::OK);
+        }
+        Some(Started::DONE)
     }
 
     /// For an operation that this layer completes, with [`Handle::complete_as`].

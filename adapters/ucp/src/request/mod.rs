@@ -56,6 +56,14 @@ const _: () = assert!(size_of::<Request>().is_multiple_of(16));
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Handle(NonNull<Request>);
 
+#[inline(always)]
+fn info_of(result: &Report) -> TagRecvInfo {
+    TagRecvInfo { sender_tag: result.key.low, length: result.length as usize }
+}
+
+/// In place of a status: Tagwire's record has it, and nothing is to be done on completion.
+const IN_RECORD: i8 = 2;
+
 unsafe extern "C" fn on_completion(record: *mut Record) {
     // SAFETY: the record begins its request. The worker's requests outlive Tagwire's worker.
     unsafe {
@@ -100,8 +108,29 @@ impl Handle {
 
     #[inline(always)]
     pub fn status(self) -> Code {
-        // SAFETY: the request is valid. Acquire: pairs with `publish`.
-        Code(unsafe { (*self.0.as_ptr()).status.load(Acquire) })
+        self.outcome().0
+    }
+
+    /// The status, and unless that is pending, where a receive's tag and length are.
+    #[inline(always)]
+    fn outcome(self) -> (Code, impl FnOnce() -> TagRecvInfo) {
+        let request = self.0.as_ptr();
+        // SAFETY: the request is valid, and a complete one does not change. Acquire: pairs with
+        // `publish`.
+        unsafe {
+            let stated = (*request).status.load(Acquire);
+            let status = match (stated == IN_RECORD).then(|| Record::status(self.record())) {
+                None => Code(stated),
+                Some(Status::PENDING) => Code::INPROGRESS,
+                Some(Status::OK) => Code::OK,
+                Some(_) => (*request).record.result.error().map_or(Code::OK, code_of),
+            };
+            let info = move || match stated {
+                IN_RECORD => info_of(&(*request).record.result),
+                _ => (*request).info,
+            };
+            (status, info)
+        }
     }
 
     #[inline(always)]
@@ -118,16 +147,17 @@ impl Handle {
     #[inline(always)]
     fn settle(self) -> Code {
         let request = self.get();
-        let result = request.record.result;
-        request.info = TagRecvInfo { sender_tag: result.key.low, length: result.length as usize };
+        let result = &request.record.result;
+        request.info = info_of(result);
         request.is_posted = false;
         let is_plain =
             result.status == Status::OK && request.packing.is_none() && request.place == 0;
-        if is_plain { Code::OK } else { self.settle_in_full(result) }
+        if is_plain { Code::OK } else { self.settle_in_full() }
     }
 
     #[inline(never)]
-    fn settle_in_full(self, result: Report) -> Code {
+    fn settle_in_full(self) -> Code {
+        let result = self.get().record.result;
         let (packing, place) = (self.get().packing.take(), std::mem::take(&mut self.get().place));
         let is_doomed = place != 0 && self.worker().requests.strike(place);
         // SAFETY: Tagwire is done with the data.
