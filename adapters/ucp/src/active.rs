@@ -50,7 +50,9 @@ impl Held {
             bytes.reserve_exact(alignment);
         }
         let skip = bytes.as_ptr().align_offset(alignment);
-        bytes.splice(..0, std::iter::repeat_n(0, skip));
+        if skip > 0 {
+            bytes.splice(..0, std::iter::repeat_n(0, skip));
+        }
         Self { bytes, skip, length, offer: None.into() }
     }
 

@@ -20,7 +20,7 @@ use tagwire::{PeerId, raw};
 
 /// UCP's callers wait by calling progress. After so many calls that found nothing, one yields.
 const IDLE_TURNS: u32 = 256;
-const IDLE_TURNS_IN_A_CROWD: u32 = 4;
+const IDLE_TURNS_IN_A_CROWD: u32 = 32;
 
 /// Only [`Self::enter`] makes its cells safe to use. None is borrowed while a callback runs.
 pub struct Worker {
