@@ -1,6 +1,7 @@
 # make             build, and stage an install tree in build/stage
 # make run         install what is missing, build, and run an MPI example on Tagwire
 # make test        install what is missing, build, and run the tests
+# make test-mpi    run all the MPI tests; make test leaves out some on five ranks
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
 #                  and test libucp against its UCX
@@ -58,9 +59,9 @@ GPU_CHECK := build/gpu-check
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: all cargo verbs components mpi-flags ompi5 run test test-guest test-ompi5 install lint \
-        header conformance gpu-check bench microbench clean setup-build setup-test setup-guest \
-        setup-bench
+.PHONY: all cargo verbs components mpi-flags ompi5 run test test-mpi test-guest test-ompi5 \
+        install lint header conformance gpu-check bench microbench clean setup-build setup-test \
+        setup-guest setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
      $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(LIBUCP) components verbs
@@ -86,9 +87,13 @@ test: setup-test
 	$(WITH_STAGE) tests/ucp/run
 	$(WITH_STAGE) tests/install/run
 	$(WITH_STAGE) tests/network/run
-	$(WITH_STAGE) mpi-tests/run
+	$(WITH_STAGE) mpi-tests/run --short
 	@$(MAKE) setup-guest
 	$(WITH_STAGE) tests/guest/run --short
+
+test-mpi: setup-test
+	@$(MAKE) all $(STANDIN)
+	$(WITH_STAGE) mpi-tests/run
 
 test-guest: setup-guest
 	@$(MAKE) all

@@ -150,7 +150,7 @@ mod tests {
             ("NET_DEVICES", "ib7", "TRANSPORTS", "self,shm,cma,knem"),
             ("LOG_LEVEL", "diag", "LOG", "warn"),
             ("LOG_LEVEL", "debug", "LOG", "info"),
-            ("TCP_PORT_RANGE", "4000-4010", "PORTS", "4000-4010"),
+            ("TCP_PORT_RANGE", "4000-4010", "TCP_PORTS", "4000-4010"),
         ] {
             assert_eq!(meaning(name, value, of).unwrap(), meant, "{name}={value}");
         }
