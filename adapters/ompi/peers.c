@@ -93,8 +93,12 @@ static tagwire_endpoint open_process(ompi_proc_t *proc)
     void *address = NULL;
     size_t length = 0;
     int error;
+    /* One thread at a time: among several, PMIx has failed to find an address that it had. */
+    static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&asking);
     OPAL_MODEX_RECV(error, &mca_pml_tagwire_component.pmlm_version, &proc->super.proc_name,
                     &address, &length);
+    pthread_mutex_unlock(&asking);
     if (error != OPAL_SUCCESS) {
         opal_output(0,
                     "tagwire: rank %u published no address (error %d); every process must run "
