@@ -53,8 +53,7 @@ pub fn select_pml(job: &mut Job, wanted: &'static str) -> Result<(), Failure> {
 /// Other launchers forward the whole environment.
 pub fn forward(job: &mut Job, name: &str) {
     let Some(Launcher { word, kind: Kind::OpenMpi { .. } }) = job.launcher else { return };
-    let entry = OsString::from(name);
-    let extended = |list: &OsStr| [list, &entry].join(OsStr::new(";"));
+    let extended = |list: &OsStr| [list, name.as_ref()].join(OsStr::new(";"));
     let set = job.variables.iter().rfind(|it| it.0 == variable(LIST_PARAMETER));
     // The launcher refuses `-x` beside a list.
     if let Some(list) = Assignment::find_all(&job.words, LIST_PARAMETER).last() {
@@ -68,7 +67,7 @@ pub fn forward(job: &mut Job, name: &str) {
         // Each program of a job has options of its own.
         for at in (word..job.words.len()).rev() {
             if at == word || job.words[at] == ":" {
-                job.words.splice(at + 1..at + 1, ["-x".into(), entry.clone()]);
+                job.words.splice(at + 1..at + 1, ["-x".into(), name.into()]);
             }
         }
     }
