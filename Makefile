@@ -17,8 +17,11 @@
 # make clean       remove all that was built
 
 PREFIX ?= /usr/local
-MPICC ?= $(if $(shell command -v mpicc.openmpi),mpicc.openmpi,mpicc)
-MPIRUN ?= $(if $(shell command -v mpirun.openmpi),mpirun.openmpi,mpirun)
+# Debian gives the plain names to whichever MPI it prefers.
+OMPI_SUFFIX := $(if $(shell mpicc --showme:version 2>/dev/null),,.openmpi)
+OMPI_BIN := $(if $(OMPI_SOURCE),$(shell sed -n 's|^prefix = \(.*\)|\1/bin|p' '$(OMPI_SOURCE)/Makefile'))
+MPICC ?= $(if $(OMPI_BIN),$(OMPI_BIN)/mpicc,mpicc$(OMPI_SUFFIX))
+MPIRUN ?= $(if $(OMPI_BIN),$(OMPI_BIN)/mpirun,mpirun$(OMPI_SUFFIX))
 CARGO_TARGET_DIR ?= target
 PEERS ?= $(HOME)/.cache/mpi-peers
 export PREFIX DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS

@@ -71,6 +71,16 @@ static inline void exercise(MPI_Comm comm) {
     MPI_Win_fence(0, window);
     CHECK_EQ(*slot, (rank + ranks - 1) % ranks);
     MPI_Win_free(&window);
+
+    /* No processor adds these atomically, so they take another way than the others. */
+    long double *sum, one = 1;
+    MPI_Win_allocate(sizeof *sum, sizeof *sum, MPI_INFO_NULL, comm, &sum, &window);
+    *sum = 0;
+    MPI_Win_fence(0, window);
+    MPI_Accumulate(&one, 1, MPI_LONG_DOUBLE, 0, 0, 1, MPI_LONG_DOUBLE, MPI_SUM, window);
+    MPI_Win_fence(0, window);
+    CHECK_EQ((int)*sum, rank ? 0 : ranks);
+    MPI_Win_free(&window);
 }
 
 static inline void exercise_and_free(MPI_Comm comm) {

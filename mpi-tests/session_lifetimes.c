@@ -31,7 +31,8 @@ static void around(void) {
 }
 
 /* On any PML, Open MPI fails a start that overlaps another rank's end. MPI is gone by now, so the
- * ranks meet by files in the job's folder. */
+ * ranks meet by files in the job's folder. The pause lets the launcher see the old connections
+ * close: a PMIx 5.0 server that sees it later drops the rank from the next start's fence. */
 static void wait_until_all_ended(int round) {
     char name[40];
     snprintf(name, sizeof name, "ended.%d.%d", round, world_rank);
@@ -40,6 +41,7 @@ static void wait_until_all_ended(int round) {
         snprintf(name, sizeof name, "ended.%d.%d", round, rank);
         POLL_UNTIL(access(name, F_OK) == 0, sleep_ms(1));
     }
+    sleep_ms(500);
 }
 
 static void again(void) {

@@ -12,7 +12,8 @@ __attribute__((cold)) int pml_error(tagwire_status status)
 {
     if (status == TAGWIRE_TRUNCATED) return MPI_ERR_TRUNCATE;
     /* Peers leave MPI_Finalize at different times, which fails any receive that was left over. */
-    if (!pml_is_ending()) report();
+    if (!pml_is_ending() && ompi_mpi_state != OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT)
+        report();
     switch (status) {
     case TAGWIRE_INVALID_ARGUMENT: return MPI_ERR_ARG;
     case TAGWIRE_OUT_OF_BOUNDS: return MPI_ERR_RMA_RANGE;

@@ -93,7 +93,8 @@ static tagwire_endpoint open_process(ompi_proc_t *proc)
     void *address = NULL;
     size_t length = 0;
     int error;
-    /* One thread at a time: among several, PMIx has failed to find an address that it had. */
+    /* One thread at a time: PMIx 5.0 merges lookups of one rank, and serves the later ones from
+     * memory that the first has freed. */
     static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&asking);
     OPAL_MODEX_RECV(error, &mca_pml_tagwire_component.pmlm_version, &proc->super.proc_name,
@@ -101,9 +102,9 @@ static tagwire_endpoint open_process(ompi_proc_t *proc)
     pthread_mutex_unlock(&asking);
     if (error != OPAL_SUCCESS) {
         opal_output(0,
-                    "tagwire: rank %u published no address (error %d); every process must run "
-                    "under `tagwire run`",
-                    (unsigned)proc->super.proc_name.vpid, error);
+                    "tagwire: rank %u published no address; every process must run under "
+                    "`tagwire run`",
+                    (unsigned)proc->super.proc_name.vpid);
         return 0;
     }
     tagwire_endpoint endpoint = 0;

@@ -61,8 +61,7 @@ mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank);
 /* A session can outlast MPI_Finalize, and needs no MPI_Init. */
 static inline bool pml_is_ending(void)
 {
-    return ompi_instance_count == 0 ||
-           ompi_mpi_state == OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
+    return ompi_instance_count == 0;
 }
 
 #else

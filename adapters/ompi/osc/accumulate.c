@@ -143,8 +143,11 @@ static int combine(osc_window_t *window, const update_t *update, pml_buffer_t ol
     int error = update->result.type ? copy(&old, &update->result) : MPI_SUCCESS;
     if (error || !length || (error = copy(&update->origin, &given))) return error;
     old.count = given.count = length / given.type->super.size;
+    /* MPI_Reduce_local would go through MPI_COMM_SELF, which a program with only sessions lacks. */
+    const mca_coll_base_comm_coll_t *coll = window->comm->c_coll;
     if (update->op != MPI_REPLACE)
-        error = PMPI_Reduce_local(given.start, (void *)old.start, old.count, old.type, update->op);
+        error = coll->coll_reduce_local(given.start, (void *)old.start, old.count, old.type,
+                                        update->op, coll->coll_reduce_local_module);
     return error ? error
                  : osc_transfer(window, true, update->op == MPI_REPLACE ? &given : &old,
                                 &update->target, NULL, &(bool){false});
