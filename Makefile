@@ -5,6 +5,7 @@
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
 #                  and test libucp against its UCX
+# make soak        the long runs of docs/reliability.md; PARTS="fuzz asan" picks some
 # make install     copy the tree to PREFIX, with the components for the Open MPI that MPICC names;
 #                  OMPI_SOURCE names its configured source tree, if it has no internal headers
 # make lint        check format, warnings, types and that the header is current
@@ -51,7 +52,10 @@ PML_SOURCES := $(wildcard adapters/ompi/*.c adapters/ompi/osc/*.c)
 PML_OBJECTS := $(PML_SOURCES:adapters/ompi/%.c=$(PML_BUILD)/%.o)
 PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g
 # Open MPI's inline free lists use a 16-byte compare-and-swap, as its own build does.
-PML_FLAGS += $(if $(filter x86_64-%,$(shell $(CC) -dumpmachine)),-mcx16)
+IS_X86 := $(filter x86_64-%,$(shell $(CC) -dumpmachine))
+PML_FLAGS += $(if $(IS_X86),-mcx16)
+
+QUICK_C_TESTS := tagged one_sided bad_input rma_bad_input session_bad_input layouts
 
 STANDIN := build/cuda/standin/libcuda.so.1
 CUDA_TEST_FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread
@@ -63,15 +67,15 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: all cargo verbs components mpi-flags ompi5 run test test-mpi test-guest test-ompi5 \
-        install lint header conformance gpu-check bench microbench clean setup-build setup-test \
-        setup-guest setup-bench
+        soak install lint header conformance gpu-check bench microbench clean setup-build setup-test \
+        setup-guest setup-soak setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
      $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(LIBUCP) components verbs
 
 components: $(PML) $(OSC)
 
-setup-build setup-test setup-guest setup-bench: setup-%:
+setup-build setup-test setup-guest setup-soak setup-bench: setup-%:
 	@scripts/setup $*
 
 # These targets build in a second make, so that under -j the set-up still comes first.
@@ -85,6 +89,9 @@ test: setup-test
 	@$(MAKE) all
 	cargo test --locked --workspace
 	$(WITH_STAGE) tests/c/run
+	$(WITH_STAGE) tests/c/run --under valgrind $(QUICK_C_TESTS)
+	$(WITH_STAGE) tests/c/run --under asan $(QUICK_C_TESTS)
+	$(if $(IS_X86),$(WITH_STAGE) tests/c/run --under nehalem $(QUICK_C_TESTS))
 	$(WITH_STAGE) tests/cuda/run
 	$(WITH_STAGE) tests/knem/run
 	$(WITH_STAGE) tests/ucp/run
@@ -115,6 +122,10 @@ test-ompi5: setup-test
 	$(WITH_STAGE) $(WITH_OMPI5) mpi-tests/run
 	UCX_INCLUDES=$(PEERS)/ompi5/include cargo test --locked --workspace --lib installed_headers
 	$(WITH_STAGE) UCX_PREFIX=$(PEERS)/ompi5 tests/ucp/run
+
+soak: setup-test setup-soak
+	@$(MAKE) all
+	PATH="$$PWD/$(STAGE)/bin:$$PWD/build/tools/bin:$$PATH" tests/soak/run $(PARTS)
 
 install: all
 	scripts/copy-tree $(STAGE) "$$DESTDIR$$PREFIX" $(OMPI_SERIES)

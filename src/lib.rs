@@ -36,10 +36,12 @@ mod wire;
 
 pub use api::*;
 
-/// The parts that benches/ times. They change without notice.
+/// The parts that benches/ times and tests/hostile uses. They change without notice.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::fabric::{Buffer, Head};
     pub use crate::protocol::matching::{Posted, Unexpected};
-    pub use crate::transport::shm::ring;
+    pub use crate::sys::{mapping::Mapping, socket};
+    pub use crate::transport::shm::{ring, socket_of, station::Station};
+    pub use crate::wire::{access, address, call, frame, greeting, hello, key, verbs};
 }

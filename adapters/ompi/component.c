@@ -60,7 +60,8 @@ static struct {
 } parameters[] = {
     {"transports", NULL}, {"devices", NULL},           {"tcp_ports", NULL},   {"keepalive", NULL},
     {"log", NULL},        {"unexpected_budget", NULL}, {"single_copy", NULL}, {"cuda", NULL},
-    {"gid_index", NULL},  {"pkey", NULL},              {"service_level", NULL}, {"traffic_class", NULL}, {"ptracer", NULL},
+    {"gid_index", NULL},  {"pkey", NULL},              {"service_level", NULL}, {"traffic_class", NULL},
+    {"ptracer", NULL},    {"socket_dir", NULL},
 };
 
 enum { PARAMETERS = sizeof parameters / sizeof *parameters };

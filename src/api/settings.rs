@@ -7,12 +7,16 @@ use crate::sys::log::Level;
 use crate::sys::poller::Poller;
 use crate::transport::{Mesh, Transports, tcp, verbs};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 const PREFIX: &str = "TAGWIRE_";
 /// Longer values are refused unread.
 const LONGEST_VALUE: usize = 1024;
+/// The envelopes of eight million sends.
+const OVERDRAFT: usize = 1 << 30;
+const SOCKET_DIR: &str = "TAGWIRE_SOCKET_DIR";
 
 /// What a context's workers may use and how much they say. No setting is needed for a correct run.
 #[derive(Clone, Debug)]
@@ -24,6 +28,7 @@ pub struct Settings {
     pub(crate) engine: Config,
     pub(crate) cuda: CudaUse,
     pub(crate) ptracer: bool,
+    socket_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +53,7 @@ struct Setting {
     name: &'static str,
     default: &'static str,
     help: &'static str,
-    /// Gets the value trimmed and in lower case. The error says what is wrong with it.
+    /// Gets the value trimmed and, but for a path, in lower case. The error says what is wrong with it.
     parse: fn(&mut Settings, &str) -> std::result::Result<(), String>,
     show: fn(&Settings) -> String,
 }
@@ -68,7 +73,7 @@ const TRANSPORTS: [(&str, Switch); 6] = [
     ("tcp", |all| &mut all.tcp),
 ];
 
-const CATALOGUE: [Setting; 13] = [
+const CATALOGUE: [Setting; 14] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "self,shm,cma,knem,verbs,tcp",
@@ -103,6 +108,18 @@ const CATALOGUE: [Setting; 13] = [
         show: |settings| match settings.tcp.ports.clone().into_inner() {
             (0, _) => "any".into(),
             (first, last) => format!("{first}-{last}"),
+        },
+    },
+    Setting {
+        name: SOCKET_DIR,
+        default: "none",
+        help: "a folder through which containers with networks of their own share memory",
+        parse: |settings, value| {
+            settings.socket_folder = (!value.eq_ignore_ascii_case("none")).then(|| value.into());
+            Ok(())
+        },
+        show: |settings| {
+            settings.socket_folder.as_ref().map_or("none".into(), |it| it.display().to_string())
         },
     },
     Setting {
@@ -292,9 +309,14 @@ impl Default for Settings {
             tcp: tcp::Options { devices: Vec::new(), ports: 0..=0, patience: Duration::ZERO },
             verbs: verbs::Options::default(),
             log: Level::Off,
-            engine: Config { unexpected_budget: 0, always_single_copy: false },
+            engine: Config {
+                unexpected_budget: 0,
+                overdraft: OVERDRAFT,
+                always_single_copy: false,
+            },
             cuda: CudaUse::Off,
             ptracer: false,
+            socket_folder: None,
         };
         for setting in &CATALOGUE {
             (setting.parse)(&mut settings, &setting.default.to_lowercase())
@@ -332,13 +354,15 @@ impl Settings {
             return Err(invalid(format!("{} is longer than {LONGEST_VALUE} bytes", setting.name)));
         }
         let text = Some(value.trim()).filter(|text| !text.is_empty()).unwrap_or(setting.default);
-        (setting.parse)(self, &text.to_lowercase())
+        let text = if setting.name == SOCKET_DIR { text.into() } else { text.to_lowercase() };
+        (setting.parse)(self, &text)
             .map_err(|why| invalid(format!("{}={value:?}: {why}", setting.name)))?;
         Ok(self)
     }
 
     pub(crate) fn mesh(&self, name: &str, poller: Arc<Poller>) -> Result<Mesh> {
-        Mesh::new(name, self.transports, (&self.tcp, self.verbs), self.log, poller)
+        let folder = self.socket_folder.as_deref();
+        Mesh::new(name, self.transports, (&self.tcp, self.verbs), folder, self.log, poller)
             .map(|mesh| mesh.naming_ptracer(self.ptracer))
     }
 
@@ -380,6 +404,8 @@ mod tests {
             ("tcp_ports", "4000", "4000-4000"),
             ("keepalive", "2 min", "120s"),
             ("keepalive", "45", "45s"),
+            ("socket_dir", " /run/My Job ", "/run/My Job"),
+            ("socket_dir", "None", "none"),
             (" Log ", "INFO\r\n", "info"),
             ("unexpected_budget", "64k", "64KiB"),
             ("unexpected_budget", "64 KiB", "64KiB"),

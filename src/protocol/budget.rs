@@ -2,11 +2,12 @@
 //!
 //! Past the budget a receiver keeps reading, since the message it wants may be the last. It tells
 //! each peer that adds to the pile to send offers alone, until half of the pile is gone.
+//! Offers take memory too, and a peer may not obey, so one that adds too much more is cut off.
 
 use super::State;
 use super::peer::Control;
 use crate::base::PeerId;
-use crate::fabric::Completions;
+use crate::fabric::{Completions, Verdict};
 use crate::wire::frame::THROTTLE;
 
 /// How much a sender may send eagerly before it looks for a throttle.
@@ -16,13 +17,14 @@ pub const MESSAGE_CHARGE: usize = 160;
 
 pub struct Budget {
     limit: usize,
+    overdraft: usize,
     held: usize,
     throttled: Vec<PeerId>,
 }
 
 impl Budget {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, held: 0, throttled: Vec::new() }
+    pub fn new(limit: usize, overdraft: usize) -> Self {
+        Self { limit, overdraft, held: 0, throttled: Vec::new() }
     }
 
     pub fn held(&self) -> usize {
@@ -35,16 +37,32 @@ impl<B, R, C: Completions> State<B, R, C> {
     pub(super) fn charge(&mut self, source: PeerId, bytes: usize) {
         self.budget.held += bytes;
         if self.budget.held > self.budget.limit {
-            self.throttle(source);
+            self.throttle(source, bytes);
         }
     }
 
     #[cold]
-    fn throttle(&mut self, source: PeerId) {
+    fn throttle(&mut self, source: PeerId, bytes: usize) {
+        self.peers[source].overdrawn += bytes;
         if !std::mem::replace(&mut self.peers[source].throttling, true) {
             self.peers.tell(source, Control::words(THROTTLE, 1, 0));
             self.budget.throttled.push(source);
         }
+    }
+
+    /// What to make of a peer whose frame may have added to the pile.
+    #[inline(always)]
+    pub(super) fn judge_pile(&self, source: PeerId) -> Verdict {
+        let Budget { held, limit, overdraft, .. } = self.budget;
+        if held > limit && held - limit > overdraft && self.peers[source].overdrawn > overdraft {
+            return Verdict::Reject("far more unexpected messages than TAGWIRE_UNEXPECTED_BUDGET");
+        }
+        Verdict::Continue
+    }
+
+    /// Whether the answers that a peer has not read take more memory than it may.
+    pub(super) fn owes_too_much(&self, peer: PeerId) -> bool {
+        self.peers[peer].control.len() * size_of::<Control>() > self.budget.overdraft
     }
 
     #[inline(always)]
@@ -59,7 +77,7 @@ impl<B, R, C: Completions> State<B, R, C> {
     fn lift_throttles(&mut self) {
         for id in self.budget.throttled.drain(..) {
             if let Some(peer) = self.peers.get_mut(id) {
-                peer.throttling = false;
+                (peer.throttling, peer.overdrawn) = (false, 0);
                 self.peers.tell(id, Control::words(THROTTLE, 0, 0));
             }
         }

@@ -40,7 +40,7 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
         }
         let Some(mut receive) = self.posted.take_match(key, peer) else {
             self.keep_eager(peer, key, payload);
-            return Verdict::Continue;
+            return self.judge_pile(peer);
         };
         let envelope = Envelope { key, peer, length: payload.len() };
         let error = fill(&mut receive.buffer, payload);
@@ -124,7 +124,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         }
         match self.dispatch(peer, kind, words, payload) {
             Ok(true) => self.after_receive(),
-            Ok(false) => Verdict::Continue,
+            Ok(false) => self.judge_pile(peer),
             Err(what) => Verdict::Reject(what),
         }
     }
@@ -164,6 +164,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             frame::ROOM => self.make_room(peer, handle(first)?, second as usize),
             frame::DONE => self.answered(peer, handle(first)?, None)?,
             frame::RETRACTED => self.answered(peer, handle(first)?, Some(ErrorKind::Cancelled))?,
+            frame::RETRACT if self.owes_too_much(peer) => return Err("more requests than it may"),
             frame::RETRACT => self.retract(peer, handle(word()?.0)?),
             frame::THROTTLE => {
                 let peer = &mut self.peers[peer];

@@ -44,6 +44,8 @@ use stream::Reading;
 pub struct Config {
     /// Bytes of unexpected messages past which senders are told to keep their data.
     pub unexpected_budget: usize,
+    /// What one peer may add to that before it is cut off.
+    pub overdraft: usize,
     /// Copy large messages directly wherever that is possible, and not only where it is faster.
     pub always_single_copy: bool,
 }
@@ -117,7 +119,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             claimed: Queue::default(),
             sends: Queue::default(),
             pulls: Queue::default(),
-            budget: Budget::new(config.unexpected_budget),
+            budget: Budget::new(config.unexpected_budget, config.overdraft),
             spares: Spares::default(),
             readings: Queue::default(),
             parked: VecDeque::new(),
@@ -161,7 +163,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// Sends what is queued for one peer and moves its transfers on.
     fn serve(&mut self, id: PeerId) -> bool {
-        if self.open(id).is_err() {
+        if let Some(cause) = self.closure(id) {
+            return self.fabric.cut(id, cause);
+        } else if self.open(id).is_err() {
             return false;
         }
         // Accepts go out before this side starts to copy, so that both sides copy at once.

@@ -48,6 +48,8 @@ pub struct Peer<B, T> {
     pub throttled: bool,
     /// This side asked the peer for offers alone.
     pub throttling: bool,
+    /// What the peer has added to the pile since.
+    pub overdrawn: usize,
     listed: bool,
     /// Goes before everything else.
     pub control: VecDeque<Control>,
@@ -92,6 +94,7 @@ impl<B, T> Peer<B, T> {
             holders: 0,
             throttled: false,
             throttling: false,
+            overdrawn: 0,
             listed: false,
             control: VecDeque::new(),
             backlog: VecDeque::new(),

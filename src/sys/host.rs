@@ -15,8 +15,16 @@ pub fn network_namespace() -> u64 {
     rustix::fs::stat("/proc/thread-self/ns/net").map_or(0, |file| file.st_ino)
 }
 
+/// The number that this process's user has outside its user namespace.
 pub fn user() -> u32 {
-    rustix::process::geteuid().as_raw()
+    let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let user = rustix::process::geteuid().as_raw();
+    let outside = |line: &str| {
+        let mut numbers = line.split_whitespace().map(str::parse::<u32>);
+        let [inner, outer, count] = [(); 3].map(|()| numbers.next()?.ok());
+        outer?.checked_add(user.checked_sub(inner?).filter(|&offset| Some(offset) < count)?)
+    };
+    map.lines().find_map(outside).unwrap_or(user)
 }
 
 pub fn name() -> String {

@@ -1,5 +1,6 @@
 //! A worker's descriptors, and sleeping on them.
 
+use super::fork::Unshared;
 use super::refused;
 use crate::base::Result;
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec, epoll};
@@ -26,18 +27,22 @@ impl Poller {
     }
 
     /// Reports `token` once each time the descriptor gets something to read.
-    pub fn watch(self: &Arc<Self>, file: OwnedFd, token: u64) -> Result<Watched> {
-        self.add(file, token, INTEREST)
+    pub fn watch(self: &Arc<Self>, file: impl Into<Unshared>, token: u64) -> Result<Watched> {
+        self.add(file.into(), token, INTEREST)
     }
 
     /// Like [`Self::watch`], and also when it connects or gets room to write.
-    pub fn watch_both_ways(self: &Arc<Self>, file: OwnedFd, token: u64) -> Result<Watched> {
-        self.add(file, token, INTEREST | epoll::EventFlags::OUT)
+    pub fn watch_both_ways(
+        self: &Arc<Self>,
+        file: impl Into<Unshared>,
+        token: u64,
+    ) -> Result<Watched> {
+        self.add(file.into(), token, INTEREST | epoll::EventFlags::OUT)
     }
 
     fn add(
         self: &Arc<Self>,
-        file: OwnedFd,
+        file: Unshared,
         token: u64,
         interest: epoll::EventFlags,
     ) -> Result<Watched> {
@@ -131,7 +136,7 @@ const INTEREST: epoll::EventFlags = epoll::EventFlags::IN.union(epoll::EventFlag
 /// A descriptor in the set. Closing alone would leave it there while a forked child has it.
 pub struct Watched {
     /// Until it is released.
-    file: Option<OwnedFd>,
+    file: Option<Unshared>,
     interest: epoll::EventFlags,
     poller: Arc<Poller>,
 }
@@ -143,12 +148,12 @@ impl Watched {
             .map_err(refused("watch a descriptor"))
     }
 
-    fn unwatch(&mut self) -> Option<OwnedFd> {
+    fn unwatch(&mut self) -> Option<Unshared> {
         self.file.take().inspect(|file| _ = epoll::delete(&self.poller.epoll, file))
     }
 
     /// Takes the descriptor out of the set, open.
-    pub fn release(mut self) -> OwnedFd {
+    pub fn release(mut self) -> Unshared {
         self.unwatch().expect("it is released once")
     }
 

@@ -1,4 +1,4 @@
-//! Unix packet sockets in the abstract namespace. Nothing here blocks or raises SIGPIPE.
+//! Unix packet sockets. Nothing here blocks or raises SIGPIPE.
 
 use super::process::Pid;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -9,8 +9,10 @@ use rustix::net::{
 use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use std::io::{IoSlice, IoSliceMut};
+use std::io::{ErrorKind, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 /// The most descriptors in one packet.
@@ -20,18 +22,24 @@ fn socket() -> Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
 }
 
-pub fn listen(name: &str) -> Result<OwnedFd> {
+pub fn listen(address: &SocketAddrUnix) -> Result<OwnedFd> {
     let socket = socket()?;
-    net::bind(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+    net::bind(&socket, address)?;
     net::listen(&socket, i32::MAX)?;
     Ok(socket)
 }
 
 /// Succeeds without the listener's help while its backlog has room.
-pub fn connect(name: &str) -> Result<OwnedFd> {
+pub fn connect(address: &SocketAddrUnix) -> Result<OwnedFd> {
     let socket = socket()?;
-    net::connect(&socket, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+    net::connect(&socket, address)?;
     Ok(socket)
+}
+
+/// Whether no process has a socket's file. One that has hears nothing: the probe is of another type.
+pub fn is_abandoned(path: &Path) -> bool {
+    let probed = UnixDatagram::unbound().and_then(|probe| probe.connect(path));
+    probed.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
 pub fn accept(listener: impl AsFd) -> Result<OwnedFd> {
@@ -54,7 +62,7 @@ pub fn peer_of_same_user(socket: impl AsFd) -> Option<Pid> {
             &mut length,
         )
     };
-    (failed == 0 && peer.uid == super::host::user()).then_some(peer.pid)
+    (failed == 0 && peer.uid == rustix::process::geteuid().as_raw()).then_some(peer.pid)
 }
 
 pub fn send(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd]) -> Result<()> {

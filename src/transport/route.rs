@@ -9,18 +9,19 @@ pub fn shm_obstacle(own: &Address, peer: &Address) -> Option<&'static str> {
     let differ = |ours: u128, theirs: u128| ours != theirs && ours != 0 && theirs != 0;
     let (here, there) = (&own.place, &peer.place);
     let has_other_way = !own.tcp.is_empty() && !peer.tcp.is_empty();
+    let shares_folder = own.folder.is_some() && own.folder == peer.folder;
     if !own.shm {
         Some("TAGWIRE_TRANSPORTS leaves out shm")
     } else if !peer.shm {
         Some("its TAGWIRE_TRANSPORTS leaves out shm")
     } else if differ(u128::from_be_bytes(here.host), u128::from_be_bytes(there.host)) {
         Some("it is on another host")
-    } else if differ(here.network.get().into(), there.network.get().into()) {
-        Some("it is in another network namespace")
+    } else if differ(here.network.get().into(), there.network.get().into()) && !shares_folder {
+        Some("it is in another network namespace, and the two share no TAGWIRE_SOCKET_DIR")
     } else if has_other_way && (here.host == [0; 16] || there.host == [0; 16]) {
         Some("/proc does not tell whether it is on this host")
     } else if has_other_way && here.user != there.user {
-        // Across user namespaces the numbers may differ for one user, so shm is still worth a try.
+        // In nested user namespaces the numbers may differ for one user, so shm is worth a try.
         Some("it is another user's")
     } else {
         None

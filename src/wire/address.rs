@@ -9,6 +9,7 @@ const MAGIC: [u8; 4] = *b"TWad";
 const VERSION: u16 = 1;
 const SHARED_MEMORY_ENTRY: u16 = 1;
 const TCP_ENTRY: u16 = 2;
+const FOLDER_ENTRY: u16 = 3;
 
 /// The most places that an address lists for TCP.
 pub const MOST_CANDIDATES: usize = 32;
@@ -21,6 +22,8 @@ pub type WorkerId = [u8; 16];
 pub type Secret = [u8; 16];
 /// Equal for workers under one running kernel.
 pub type HostId = [u8; 16];
+/// A device and an inode.
+pub type FolderId = [U64; 2];
 
 /// What a peer needs to know of a worker, whatever the transport.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -105,13 +108,16 @@ pub struct Address {
     pub shm: bool,
     /// The NUMA node on which it wants the rings that it reads.
     pub node: Option<u32>,
+    /// Where it also takes them from other network namespaces.
+    pub folder: Option<FolderId>,
     pub tcp: Vec<Candidate>,
 }
 
 impl Address {
     /// What is known of a worker that made contact first.
     pub fn of_caller(identity: Identity) -> Self {
-        Self { identity, place: Place::new_zeroed(), shm: false, node: None, tcp: Vec::new() }
+        let place = Place::new_zeroed();
+        Self { identity, place, shm: false, node: None, folder: None, tcp: Vec::new() }
     }
 
     pub fn encode(&self) -> Vec<u8> {
@@ -125,6 +131,7 @@ impl Address {
         if self.shm {
             add(SHARED_MEMORY_ENTRY, self.node.map(U32::new).as_slice().as_bytes());
         }
+        self.folder.inspect(|folder| add(FOLDER_ENTRY, folder.as_bytes()));
         for Candidate { address, merit } in &self.tcp {
             let wide = match address.ip() {
                 IpAddr::V4(narrow) => narrow.to_ipv6_mapped(),
@@ -172,6 +179,8 @@ impl Address {
             if entry.kind == SHARED_MEMORY_ENTRY {
                 address.shm = true;
                 address.node = U32::read_from_prefix(value).ok().map(|(node, _)| node.get());
+            } else if entry.kind == FOLDER_ENTRY {
+                address.folder = Some(FolderId::read_from_prefix(value).map_err(|_| cut())?.0);
             } else if entry.kind == TCP_ENTRY && address.tcp.len() < MOST_CANDIDATES {
                 let (found, _) = TcpEntry::read_from_prefix(value).map_err(|_| cut())?;
                 let at =
@@ -194,6 +203,7 @@ mod tests {
             place: Place { host: [3; 16], network: 4.into(), user: 5.into() },
             shm: true,
             node: Some(7),
+            folder: Some([8.into(), 9.into()]),
             tcp: ["127.0.0.1:9", "[::1]:10"]
                 .map(|at| Candidate { address: at.parse().unwrap(), merit: 6 })
                 .into(),
@@ -203,7 +213,7 @@ mod tests {
     #[test]
     fn survives_padding_and_unknown_entries() {
         let mut bytes = sample().encode();
-        assert_eq!(bytes.len(), 160);
+        assert_eq!(bytes.len(), 180);
         bytes.extend([99, 0, 2, 0, 5, 5]);
         bytes[6] += 6;
         bytes.extend([0xff; 9]);

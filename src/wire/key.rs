@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn the_longest_key_fits_and_any_damage_shows() {
         let mut service = Address::of_caller(Identity::new([1; 16], [2; 16], "rank 7").unwrap());
-        service.shm = true;
+        (service.shm, service.node, service.folder) = (true, Some(7), Some([8.into(); 2]));
         service.tcp =
             vec![Candidate { address: "[::1]:10".parse().unwrap(), merit: 6 }; MOST_CANDIDATES];
         let key =

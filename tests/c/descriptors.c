@@ -1,29 +1,8 @@
-/* Descriptors and mappings: none leaks, and running out of them loses nothing. */
-#include "harness.h"
-#include <fcntl.h>
+/* Descriptors: none passes to another program, and running out of them loses nothing. */
+#include "usage.h"
 #include <sys/resource.h>
 
 enum { LIMIT = 256 };
-
-static int count_descriptors(bool inheritable_only) {
-    int count = 0;
-    for (int descriptor = 0; descriptor < 4 * LIMIT; descriptor++) {
-        int flags = fcntl(descriptor, F_GETFD);
-        count += flags >= 0 && !(inheritable_only && flags & FD_CLOEXEC);
-    }
-    return count;
-}
-
-static int count_shared_mappings(void) {
-    char line[8192], modes[5];
-    int count = 0;
-    FILE *maps = fopen("/proc/self/maps", "re");
-    CHECK(maps);
-    while (fgets(line, sizeof line, maps))
-        count += sscanf(line, "%*s %4s", modes) == 1 && modes[3] == 's';
-    fclose(maps);
-    return count;
-}
 
 /* Connects a second worker in this process to the first, which learns of it from its message. */
 static tagwire_worker *new_visitor(tagwire_endpoint *seen_as) {
@@ -39,38 +18,10 @@ static tagwire_worker *new_visitor(tagwire_endpoint *seen_as) {
 
 static void all_close_on_exec(void) {
     tagwire_endpoint endpoint;
-    int all = count_descriptors(false), inheritable = count_descriptors(true);
+    struct usage before = usage();
     greet((struct peer){.endpoint = alone()});
     new_visitor(&endpoint);
-    CHECK(count_descriptors(false) > all && count_descriptors(true) == inheritable);
-}
-
-static void destroying_returns_everything(void) {
-    int descriptors = count_descriptors(false), mappings = count_shared_mappings();
-    for (int cycle = 0; cycle < 60; cycle++) {
-        tagwire_endpoint endpoint;
-        greet((struct peer){.endpoint = alone()});
-        tagwire_worker *visitor = new_visitor(&endpoint);
-        CHECK(count_shared_mappings() > mappings);
-        tagwire_worker_destroy(cycle % 2 ? worker : visitor);
-        tagwire_worker_destroy(cycle % 2 ? visitor : worker);
-        worker = NULL;
-    }
-    CHECK(count_descriptors(false) == descriptors && count_shared_mappings() == mappings);
-}
-
-static void departed_peers_leave_nothing(void) {
-    alone();
-    int descriptors = count_descriptors(false), mappings = count_shared_mappings();
-    for (int cycle = 0; cycle < 60; cycle++) {
-        tagwire_endpoint endpoint;
-        tagwire_request request = {0};
-        tagwire_worker *visitor = new_visitor(&endpoint);
-        PENDING(tagwire_receive(worker, FROM(endpoint, 3), NULL, 0, &request));
-        tagwire_worker_destroy(visitor);
-        EXPECT(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_PEER_LOST);
-    }
-    CHECK(count_descriptors(false) == descriptors && count_shared_mappings() == mappings);
+    CHECK(usage().descriptors > before.descriptors && usage().inheritable == before.inheritable);
 }
 
 static void send_and_leave(struct peer parent) { send_pattern(parent, 1, 8); }
@@ -114,8 +65,6 @@ static void running_out_loses_nothing(int spare, bool sender_stays) {
 
 int main(void) {
     RUN(all_close_on_exec());
-    RUN(destroying_returns_everything());
-    RUN(departed_peers_leave_nothing());
     RUN(running_out_loses_nothing(0, true));
     RUN(running_out_loses_nothing(2, false));
     return failures;

@@ -17,6 +17,9 @@
 #include <tagwire.h>
 #include <time.h>
 #include <unistd.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
@@ -67,6 +70,21 @@ static inline int wait_status(pid_t child, int options) {
     return status;
 }
 
+/* How often to repeat a case: `make soak` sets SOAK. */
+static inline int rounds(int quick, int in_a_soak) { return getenv("SOAK") ? in_a_soak : quick; }
+
+static inline void skip(const char *reason) {
+    fprintf(stderr, "skipped a case: %s\n", reason);
+    _exit(0);
+}
+
+/* `_exit` passes over the sanitizer's own check. */
+static inline void check_for_leaks(void) {
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_do_leak_check();
+#endif
+}
+
 /* The prctl lets a case's peers reach its memory under Yama. */
 #define RUN(call)                                                 \
     do {                                                          \
@@ -75,6 +93,7 @@ static inline int wait_status(pid_t child, int options) {
             prctl(PR_SET_PTRACER, getpid());                      \
             call;                                                 \
             tagwire_worker_destroy(worker);                       \
+            check_for_leaks();                                    \
             _exit(0);                                             \
         }                                                         \
         int status_ = wait_status(case_, 0);                      \
@@ -89,10 +108,8 @@ static inline void need_direct_copies(void) {
         struct iovec span = {&failures, sizeof failures};
         _exit(process_vm_readv(getppid(), &span, 1, &span, 1, 0) < 0);
     }
-    if (wait_status(child, 0) != 0) {
-        fputs("skipped a case: this system forbids process_vm_readv\n", stderr);
-        _exit(0);
-    }
+    if (wait_status(child, 0) != 0)
+        skip("this system forbids process_vm_readv");
 }
 
 static inline uint64_t now(void) {
@@ -105,15 +122,17 @@ static inline void doze(void) { usleep(DOZE / 1000); }
 
 /* Workers and peers */
 
-static inline tagwire_worker *new_worker(const char *name) {
+static inline tagwire_worker *new_worker_with(const char *name, uint64_t flags) {
     tagwire_context *context;
     tagwire_worker *made;
-    tagwire_worker_options options = {.size = sizeof options, .name = name};
+    tagwire_worker_options options = {.size = sizeof options, .flags = flags, .name = name};
     OK(tagwire_context_create(NULL, &context));
     OK(tagwire_worker_create(context, &options, &made));
     tagwire_context_destroy(context);
     return made;
 }
+
+static inline tagwire_worker *new_worker(const char *name) { return new_worker_with(name, 0); }
 
 static inline tagwire_endpoint endpoint_to(tagwire_worker *from, tagwire_worker *to) {
     const void *address;
@@ -149,13 +168,16 @@ static inline struct peer meet(pid_t pid, int channel) {
     return peer;
 }
 
-/* Runs `body` in a new process. The two have endpoints for each other, and no connection yet. */
-static inline struct peer spawn(const char *name, void (*body)(struct peer parent)) {
+/* Like `spawn`. The new process calls `prepare` before it makes its worker. */
+static inline struct peer spawn_after(void (*prepare)(int), int argument, const char *name,
+                                      void (*body)(struct peer parent)) {
     int ends[2];
     CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends) == 0);
     pid_t child = fork_bound();
     close(ends[child != 0]);
     if (child == 0) {
+        if (prepare)
+            prepare(argument);
         worker = new_worker(name);
         body(meet(getppid(), ends[1]));
         tagwire_worker_destroy(worker);
@@ -164,6 +186,11 @@ static inline struct peer spawn(const char *name, void (*body)(struct peer paren
     if (!worker)
         worker = new_worker("parent");
     return meet(child, ends[0]);
+}
+
+/* Runs `body` in a new process. The two have endpoints for each other, and no connection yet. */
+static inline struct peer spawn(const char *name, void (*body)(struct peer parent)) {
+    return spawn_after(NULL, 0, name, body);
 }
 
 static inline void join(struct peer peer) {
@@ -196,6 +223,9 @@ static inline unsigned char byte_at(uint64_t tag, size_t offset) {
 static inline unsigned char *blank(size_t length) {
     unsigned char *bytes = calloc(length + 1, 1);
     CHECK(bytes);
+#ifdef __SANITIZE_ADDRESS__
+    __lsan_ignore_object(bytes);
+#endif
     return bytes;
 }
 

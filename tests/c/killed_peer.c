@@ -127,7 +127,8 @@ static void while_the_survivor_sleeps(void) {
 static void leave_an_orphan(struct peer parent) {
     char byte;
     greet(parent);
-    pid_t orphan = fork();
+    /* It runs no fork handlers, and so keeps the socket. */
+    pid_t orphan = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
     CHECK(orphan >= 0);
     if (orphan == 0)
         _exit(read(parent.channel, &byte, 1) != 1);
@@ -135,10 +136,8 @@ static void leave_an_orphan(struct peer parent) {
 }
 
 static void while_its_child_holds_the_socket(void) {
-    if (syscall(SYS_pidfd_open, getpid(), 0) < 0) {
-        fputs("skipped a case: this system lacks pidfd_open\n", stderr);
-        return;
-    }
+    if (syscall(SYS_pidfd_open, getpid(), 0) < 0)
+        skip("this system lacks pidfd_open");
     CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
     begin_connected(leave_an_orphan);
     bury_victim();

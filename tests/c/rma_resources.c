@@ -1,47 +1,9 @@
 /* Regions leak no descriptor, mapping or thread; running out of descriptors and forking do no harm. */
 #include "rma.h"
-#include <dirent.h>
-#include <fcntl.h>
+#include "usage.h"
 #include <sys/resource.h>
 
 enum { LIMIT = 256 };
-
-struct usage {
-    int descriptors, inheritable, mappings, threads;
-};
-
-static struct usage usage(void) {
-    struct usage found = {0};
-    for (int descriptor = 0; descriptor < 4 * LIMIT; descriptor++) {
-        int flags = fcntl(descriptor, F_GETFD);
-        found.descriptors += flags >= 0;
-        found.inheritable += flags >= 0 && !(flags & FD_CLOEXEC);
-    }
-    char line[8192], modes[5];
-    FILE *maps = fopen("/proc/self/maps", "re");
-    DIR *tasks = opendir("/proc/self/task");
-    CHECK(maps && tasks);
-    while (fgets(line, sizeof line, maps))
-        found.mappings += sscanf(line, "%*s %4s", modes) == 1 && modes[3] == 's';
-    for (struct dirent *task; (task = readdir(tasks));)
-        found.threads += task->d_name[0] != '.';
-    fclose(maps);
-    closedir(tasks);
-    return found;
-}
-
-/* A target's thread lets go of an origin in its own time. */
-static void await_usage(struct usage wanted) {
-    for (uint64_t end = now() + PATIENCE;; usleep(1000)) {
-        struct usage found = usage();
-        if (!memcmp(&found, &wanted, sizeof found))
-            return;
-        if (now() > end)
-            FAIL("%d descriptors, %d mappings and %d threads too many",
-                 found.descriptors - wanted.descriptors, found.mappings - wanted.mappings,
-                 found.threads - wanted.threads);
-    }
-}
 
 static struct exposed expose_on(tagwire_worker *owner) {
     tagwire_worker *origin = worker;

@@ -1,5 +1,5 @@
 /* Interrupted system calls and forked children do no harm. */
-#include "harness.h"
+#include "rma.h"
 #include <sys/time.h>
 
 enum { ROUNDS = 20 };
@@ -25,6 +25,7 @@ static void fork_a_child(bool destroys) {
 
 static void respond_and_fork(struct peer parent) {
     start_timer();
+    offer(parent, expose(MIB).region);
     for (int round = 0; round < ROUNDS; round++) {
         respond(parent);
         await_message(parent, 1);
@@ -33,14 +34,14 @@ static void respond_and_fork(struct peer parent) {
     }
 }
 
-static void traffic_goes_on(const char *single_copy) {
-    setenv("TAGWIRE_SINGLE_COPY", single_copy, 1);
+static void traffic_goes_on(void) {
     start_timer();
     struct peer peer = spawn("peer", respond_and_fork);
+    tagwire_remote remote = take_offer(peer);
     unsigned char *bytes = pattern(1, MIB);
     for (int round = 0; round < ROUNDS; round++) {
-        tagwire_request request = {0};
         converse(peer);
+        put_and_get(remote, 0, round, MIB);
         PENDING(tagwire_send(worker, peer.endpoint, KEY(1), bytes, MIB, &request));
         fork_a_child(round % 2);
         OK(tagwire_request_wait(worker, &request, PATIENCE));
@@ -55,7 +56,6 @@ static void traffic_goes_on(const char *single_copy) {
 }
 
 int main(void) {
-    RUN(traffic_goes_on("auto"));
-    RUN(traffic_goes_on("always"));
+    RUN_EVERYWHERE(traffic_goes_on());
     return failures;
 }

@@ -1,12 +1,11 @@
 /* A stopped peer is not dead, and holds up nobody else. */
-#include "harness.h"
+#include "rma.h"
 
 /* Enough for the stopped peers to hold every staging block of the sender. */
 enum { SLEEPERS = 4 };
 static const size_t LARGE = 4 * MIB;
 
 static void accept_and_stop(struct peer parent) {
-    tagwire_request request = {0};
     unsigned char *bytes = blank(LARGE);
     await_message(parent, 1);
     PENDING(tagwire_receive(worker, FROM(0, 1), bytes, LARGE, &request));
@@ -43,7 +42,6 @@ static void others_go_on(void) {
 }
 
 static void offer_and_stop(struct peer parent) {
-    tagwire_request request = {0};
     greet(parent);
     PENDING(tagwire_send(worker, parent.endpoint, KEY(1), pattern(1, LARGE), LARGE, &request));
     raise(SIGSTOP);
@@ -60,7 +58,38 @@ static void a_receiver_finishes_alone(void) {
     join(sender);
 }
 
+static void stop_and_receive(struct peer parent) {
+    greet(parent);
+    raise(SIGSTOP);
+    for (size_t sent = 0; sent < OVERFLOWING; sent += 32 * KIB)
+        receive_pattern(parent, 1, 32 * KIB);
+}
+
+/* Its socket is full meanwhile, so that its host answers nothing but probes. */
+static void it_outlasts_the_keepalive(void) {
+    set("TAGWIRE_KEEPALIVE", "4s");
+    struct peer sleeper = spawn("sleeper", stop_and_receive);
+    greet(sleeper);
+    CHECK(WIFSTOPPED(wait_status(sleeper.pid, WUNTRACED)));
+    unsigned char *bytes = pattern(1, 32 * KIB);
+    bool is_stopped = true;
+    for (size_t sent = 0; sent < OVERFLOWING; sent += 32 * KIB) {
+        tagwire_status status = tagwire_send(worker, sleeper.endpoint, KEY(1), bytes, 32 * KIB, &request);
+        if (status == TAGWIRE_PENDING && is_stopped &&
+            tagwire_request_wait(worker, &request, 6 * SECOND) == TAGWIRE_TIMED_OUT) {
+            resume(sleeper);
+            is_stopped = false;
+        }
+        OK(finish(status, &request));
+    }
+    CHECK(!is_stopped);
+    tagwire_worker_destroy(worker);
+    worker = NULL;
+    join(sleeper);
+}
+
 int main(void) {
+    RUN_ON(TCP, REGISTERED, it_outlasts_the_keepalive());
     RUN(others_go_on());
     RUN(a_receiver_finishes_alone());
     return failures;

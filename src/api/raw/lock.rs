@@ -10,10 +10,10 @@
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::host::thread_id;
+use crate::sys::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, compiler_fence, yield_now};
 use std::cell::UnsafeCell;
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize, compiler_fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// How many threads can ever be the favourite.
 const SEATS: usize = 16;
@@ -194,7 +194,7 @@ impl<T: Failsafe> Lock<T> {
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
         while self.inside[favourite % SEATS].load(Acquire) && !self.poisoned.load(SeqCst) {
-            std::thread::yield_now();
+            yield_now();
         }
     }
 
@@ -214,7 +214,7 @@ impl<T: Failsafe> Lock<T> {
 
     /// The value, and whether no panic has left it half changed.
     pub fn get_mut(&mut self) -> (&mut T, bool) {
-        (self.value.get_mut(), !*self.poisoned.get_mut())
+        (self.value.get_mut(), !self.poisoned.load(Relaxed))
     }
 }
 

@@ -6,10 +6,10 @@
 
 use crate::base::Result;
 use crate::sys::poller::{Beacon, Poller};
+use crate::sys::sync::{AtomicU8, Condvar, Mutex, MutexGuard};
 use crate::transport::Mesh;
-use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 #[derive(Default)]

@@ -63,7 +63,7 @@ pub struct Lane {
     pub mapped_tuner: Option<Box<Tuner>>,
     /// For the next flush: what went wrong with an access that could not tell its caller.
     pub failure: Option<ErrorKind>,
-    /// Why its service is to be cut off: the last endpoint was closed with accesses pending.
+    /// Why its service is to be cut off: its last endpoint is lost, or closed with accesses pending.
     pub closure: Option<Error>,
     pub is_lost: bool,
     /// Its place among the unsettled.
@@ -225,14 +225,16 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 }
 
 impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Why a peer is to be cut off, if it is a service that no endpoint needs any more.
+    pub(in crate::protocol) fn closure(&self, peer: PeerId) -> Option<Error> {
+        let lane = self.state.origin.lanes.get(self.state.peers[peer].lane?)?;
+        lane.closure.clone().filter(|_| lane.service == peer)
+    }
+
     /// Starts what waits in a service's lane. True if anything moved.
     pub(in crate::protocol) fn advance_lane(&mut self, service: PeerId) -> bool {
         /// Between these, other work gets its turn.
         const MOST_A_TURN: usize = 256;
-        let lane = self.state.peers[service].lane.and_then(|id| self.state.origin.lanes.get(id));
-        if let Some(cause) = lane.and_then(|lane| lane.closure.clone()) {
-            return self.fabric.cut(service, cause);
-        }
         let has_work = |&id: &Handle| self.state.origin.has_work(id, service);
         let Some(id) = self.state.peers[service].lane.filter(has_work) else { return false };
         let mut moved = !self.state.origin.lanes[id].landings.is_empty() && self.state.land(id);

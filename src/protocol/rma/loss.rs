@@ -48,11 +48,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         if lane.is_lost || is_open && !is_cut_short || peers.ids().into_iter().any(is_user) {
             return;
         }
-        if is_open {
-            lane.closure = Some(cause.clone());
-            peers.enlist(service);
-        } else {
-            self.lose(service, cause.clone());
-        }
+        // Only the fabric may report it lost, even if it is unused: it may have connected itself.
+        lane.closure = Some(cause.clone());
+        peers.enlist(service);
     }
 }

@@ -1,16 +1,14 @@
 //! One-sided access: requests that no origin sends, answers that no target gives, and orders of
 //! events that real transports rarely show.
 
-use super::fake::{Conditions, Dice, Network, Port, id};
-use super::for_seeds;
+use super::fake::{Conditions, Dice, Faults, Network, id};
 use super::memory::{Layout, Slate};
-use crate::base::{
-    Dimension, Element, ErrorKind, Handle, Operator, Outcome, Result, Rights, Selector, Shape,
-    Update,
-};
+use super::port::Port;
+use super::{CONFIG, for_seeds};
+use crate::base::{Dimension, Element, ErrorKind, Handle, Operator, Result, Rights, Shape, Update};
 use crate::fabric::{Costs, Head, Reach};
+use crate::protocol::Started;
 use crate::protocol::rma::{Location, RemoteId, Signal, Target};
-use crate::protocol::{Config, Started};
 use crate::wire::access::*;
 use crate::wire::address::{Address, Identity};
 use crate::wire::key::RegionKey;
@@ -80,25 +78,21 @@ impl Scene {
             },
             queue_length: 256,
             reach: Reach::None,
-            no_room: 0,
-            refused_copy: 25,
+            faults: Faults { refused_copy: 25, ..Faults::default() },
             lying,
         };
-        let config = Config { unexpected_budget: 1 << 20, always_single_copy: false };
-        let network = Network::new(Dice::new(seed), conditions, config);
+        let network = Network::small(Dice::new(seed), conditions, CONFIG);
         let mut target = Target::new(network.port(SERVICE));
         let regions = [1, 2].map(|salt| Self::expose(&mut target, salt));
         if on_device {
-            let block = network.memory(vec![0; LENGTH], Layout::Device).block;
-            *target.region(regions[0]).unwrap() =
-                Slate { bytes: Vec::new(), device: Some((network.world.clone(), block)) };
+            *target.region(regions[0]).unwrap() = Slate::on_device(&network, LENGTH);
         }
         Self { network, target, regions }
     }
 
     fn expose(target: &mut Target<Port>, salt: u64) -> Handle {
         let secrets = std::array::from_fn(|rights| 0x9e37_79b9 * (8 * salt + rights as u64));
-        target.expose(Slate { bytes: vec![0; LENGTH], device: None }, Rights::ALL, secrets).unwrap()
+        target.expose(Slate::on_host(LENGTH), Rights::ALL, secrets).unwrap()
     }
 
     fn pass(&mut self, rights: Rights) -> u64 {
@@ -106,12 +100,7 @@ impl Scene {
     }
 
     pub fn contents(&mut self, region: usize) -> Vec<u8> {
-        match self.target.region(self.regions[region]).unwrap() {
-            Slate { device: Some((world, block)), .. } => {
-                world.blocks.borrow()[*block].bytes.clone()
-            }
-            Slate { bytes, .. } => bytes.clone(),
-        }
+        self.target.region(self.regions[region]).unwrap().contents()
     }
 
     fn is_untouched(&mut self, region: usize) -> bool {
@@ -124,11 +113,11 @@ impl Scene {
     }
 
     fn post(&self, from: usize, to: usize, frames: &[Frame]) {
-        self.network.world.wires[from][to].frames.borrow_mut().extend(frames.iter().cloned());
+        self.network.world.wire(from, to).frames.borrow_mut().extend(frames.iter().cloned());
     }
 
     fn rejection(&self, from: usize, to: usize) -> Option<&'static str> {
-        self.network.world.wires[from][to].rejection.get()
+        self.network.world.wire(from, to).rejection.get()
     }
 
     fn serve(&mut self) {
@@ -154,7 +143,7 @@ impl Scene {
     fn ask(&mut self, frames: &[Frame]) -> Vec<Frame> {
         self.post(ORIGIN, SERVICE, frames);
         self.serve();
-        self.network.world.wires[SERVICE][ORIGIN].frames.take().into()
+        self.network.world.wire(SERVICE, ORIGIN).frames.take().into()
     }
 
     pub fn open(&mut self, region: Handle) -> RemoteId {
@@ -177,14 +166,8 @@ impl Scene {
         start_of(remote)
     }
 
-    /// Sees to it that an operation's block has an outcome unless it is pending.
     pub fn note(&self, block: usize, started: Result<Started>) -> usize {
-        let unmatched = |kind| Outcome::unmatched(&Selector::key(0), kind);
-        match started {
-            Ok(Started::Pending(_)) => {}
-            Ok(Started::Done(outcome)) => self.network.world.complete(block, outcome),
-            Err(error) => self.network.world.complete(block, unmatched(error.kind())),
-        }
+        self.network.note(block, started);
         block
     }
 
@@ -470,7 +453,7 @@ fn a_first_refusal_that_names_another_pass_leaves_nothing_waiting() {
     let mut scene = Scene::new(0, true);
     let at = start_of(scene.open(scene.regions[0]));
     let gets = [scene.get(at, 8), scene.get(at, 8)];
-    scene.network.world.wires[ORIGIN][SERVICE].frames.take();
+    scene.network.world.wire(ORIGIN, SERVICE).frames.take();
     scene.post(SERVICE, ORIGIN, &[refusal(1, 0)]);
     scene.listen();
     assert!(gets.iter().all(|&get| scene.error(get).is_some()));
@@ -531,7 +514,7 @@ fn damage(dice: &Dice, (head, payload): &mut Frame) {
 
 #[test]
 fn damaged_accesses_never_panic_or_leak_a_request() {
-    for_seeds(800, |seed| {
+    for_seeds(0..800, |seed| {
         let mut scene = Scene::with(seed, seed % 2 == 0, seed % 4 < 2, true);
         let (world, mut started) = (scene.network.world.clone(), Vec::new());
         let (dice, remote) = (&world.dice, scene.open(scene.regions[0]));
@@ -548,7 +531,8 @@ fn damaged_accesses_never_panic_or_leak_a_request() {
                 _ => scene.flush(),
             });
             for (from, to) in [(ORIGIN, SERVICE), (SERVICE, ORIGIN)] {
-                let mut frames = world.wires[from][to].frames.borrow_mut();
+                let wire = world.wire(from, to);
+                let mut frames = wire.frames.borrow_mut();
                 if let Some(frame) = frames.back_mut().filter(|_| dice.percent(6)) {
                     damage(dice, frame);
                     let repeat = dice.percent(20).then(|| frame.clone());
@@ -558,7 +542,7 @@ fn damaged_accesses_never_panic_or_leak_a_request() {
             scene.network.node(ORIGIN).progress();
             scene.target.progress(dice.percent(50));
         }
-        world.dead.set(Some(SERVICE));
+        world.dead.borrow_mut().insert(SERVICE);
         assert!((0..100).any(|_| {
             scene.listen();
             started.iter().all(|&block| scene.error(block).is_some())

@@ -8,7 +8,7 @@ use crate::protocol::rma::{Location, Signal};
 
 #[test]
 fn fenced_accesses_take_effect_in_order_and_a_flush_covers_them() {
-    for_seeds(300, |seed| {
+    for_seeds(0..300, |seed| {
         let mut scene = Scene::with(seed, seed % 2 > 0, seed % 5 > 0, false);
         let (world, remote) = (scene.network.world.clone(), scene.open(scene.regions[0]));
         let (dice, mut model, mut expected) = (&world.dice, vec![0u8; LENGTH], Vec::new());
@@ -69,7 +69,7 @@ fn fenced_accesses_take_effect_in_order_and_a_flush_covers_them() {
 
 #[test]
 fn updates_keep_their_order_between_the_card_and_requests() {
-    for_seeds(300, |seed| {
+    for_seeds(0..300, |seed| {
         let mut scene = Scene::with(seed, false, true, false);
         let (world, remote) = (scene.network.world.clone(), scene.open(scene.regions[0]));
         let (mut value, mut expected) = (0u64, Vec::new());

@@ -1,9 +1,9 @@
 //! Frames that no engine sends.
 
-use super::fake::{Conditions, Dice, NODES, Network, id};
-use super::for_seeds;
+use super::fake::{Conditions, Dice, Faults, NODES, Network, id};
 use super::memory::Layout;
-use super::traffic::Program;
+use super::simulation::Job;
+use super::{CONFIG, for_seeds};
 use crate::base::{ErrorKind, Selector};
 use crate::fabric::{CLAIM_SLOTS, Costs, Head, Reach};
 use crate::protocol::{Config, SendMode};
@@ -11,6 +11,8 @@ use crate::wire::frame::*;
 use zerocopy::IntoBytes;
 
 const LENGTH: u64 = 1000;
+const BUDGET: usize = 10_000;
+const OVERDRAFT: usize = 50_000;
 const UNKNOWN: u64 = 0x7777_0000_7777;
 /// The peer that node 0 has business with, and one that it has none with.
 const PARTNER: usize = 1;
@@ -50,18 +52,17 @@ impl Scene {
             costs: Costs { frame: 64, eager: 256, own: false, local: false, exports: false },
             queue_length: 64,
             reach: Reach::Shared,
-            no_room: 0,
-            refused_copy: 0,
+            faults: Faults::default(),
             lying: true,
         };
-        let config = Config { unexpected_budget: 1 << 20, always_single_copy: false };
-        let network = Network::new(Dice::new(0), conditions, config);
+        let config = Config { unexpected_budget: BUDGET, overdraft: OVERDRAFT, ..CONFIG };
+        let network = Network::small(Dice::new(0), conditions, config);
         let memory = || network.memory(vec![0; LENGTH as usize], Layout::Packed);
         network.node(0).send(id(PARTNER), 1.into(), memory(), SendMode::Standard, 0).unwrap();
         network.node(0).receive(&Selector::key(2), memory(), 1).unwrap();
         let mut scene = Self { network, send: 0, receive: 0 };
         assert_eq!(scene.feed(PARTNER, frame(OFFER, [0, 2], &offer(UNKNOWN))), None);
-        let sent = scene.network.world.wires[0][PARTNER].frames.take();
+        let sent = scene.network.world.wire(0, PARTNER).frames.take();
         assert_eq!([sent[0].0.kind, sent[1].0.kind], [OFFER, ACCEPT]);
         (scene.send, scene.receive) = (leading_word(&sent[0].1).unwrap().0, sent[1].0.words[1]);
         scene
@@ -69,7 +70,7 @@ impl Scene {
 
     /// Gives the engine's reason for rejecting the frame, if it did.
     fn feed(&self, from: usize, frame: Frame) -> Option<&'static str> {
-        let wire = &self.network.world.wires[from][0];
+        let wire = self.network.world.wire(from, 0);
         wire.frames.borrow_mut().push_back(frame);
         assert!((0..1000).any(|_| {
             self.network.node(0).progress();
@@ -191,6 +192,29 @@ fn a_late_retract_or_return_is_ignored() {
     assert_eq!([0, 1].map(|block| scene.network.outcome(block)), [None; 2]);
 }
 
+/// The peer sends these frames again and again, and reads nothing.
+#[track_caller]
+fn assert_flood_is_cut_off(frames: &[Frame]) {
+    let scene = Scene::new();
+    let mut flood = frames.iter().cycle().take(10_000).map(|it| scene.feed(STRANGER, it.clone()));
+    assert!(flood.position(|rejection| rejection.is_some()) > Some(100));
+    assert!(scene.network.node(0).counters().unexpected_bytes < (BUDGET + OVERDRAFT + 1000) as u64);
+    assert_eq!(scene.feed(PARTNER, frame(EAGER, [0, 9], &[1; 60])), None);
+}
+
+#[test]
+fn a_peer_cannot_pile_up_memory_without_bound() {
+    let offered = frame(OFFER, [0, 9], &offer(UNKNOWN));
+    assert_flood_is_cut_off(&[frame(EAGER, [0, 9], &[1; 60])]);
+    assert_flood_is_cut_off(&[frame(EAGER | ACTIVE, [0, 9], &[1; 60])]);
+    assert_flood_is_cut_off(&[
+        frame(BEGIN, [0, 9], &9u64.to_le_bytes()),
+        frame(PIECE, [0; 2], &[1; 9]),
+    ]);
+    assert_flood_is_cut_off(std::slice::from_ref(&offered));
+    assert_flood_is_cut_off(&[offered, frame(RETRACT, [0, 9], &UNKNOWN.to_le_bytes())]);
+}
+
 fn damage(dice: &Dice, (head, payload): &mut Frame) {
     match dice.below(5) {
         0 => head.kind = dice.pick(&[dice.below(usize::from(THROTTLE) + 2) as u8, EXPORT, ROOM]),
@@ -207,13 +231,13 @@ fn damage(dice: &Dice, (head, payload): &mut Frame) {
 
 #[test]
 fn damaged_traffic_never_panics_or_leaks_a_request() {
-    for_seeds(300, |seed| {
-        let mut program = Program::new(seed, true);
-        let world = program.network.world.clone();
-        for _ in 0..400 {
-            program.step();
-            let mut frames =
-                world.wires[world.dice.below(NODES)][world.dice.below(NODES)].frames.borrow_mut();
+    for_seeds(0..300, |seed| {
+        let mut job = Job::new(Dice::new(seed), NODES, true);
+        let world = job.network.world.clone();
+        for _ in 0..500 {
+            job.step();
+            let wire = world.wire(world.dice.below(NODES), world.dice.below(NODES));
+            let mut frames = wire.frames.borrow_mut();
             if let Some(frame) = frames.back_mut().filter(|_| world.dice.percent(10)) {
                 damage(&world.dice, frame);
                 if world.dice.percent(20) {
@@ -222,7 +246,7 @@ fn damaged_traffic_never_panics_or_leaks_a_request() {
                 }
             }
         }
-        (0..NODES).for_each(|node| program.kill(node));
-        assert_eq!(program.pending(), [0; 0]);
+        (0..NODES).for_each(|node| job.kill(node));
+        assert_eq!(job.pending(), [0; 0]);
     });
 }

@@ -1,11 +1,11 @@
 //! The fake's buffers and regions, which know when they were given back.
 
-use super::fake::World;
-use crate::base::{Blocks, Result, Update};
+use super::fake::{Network, World};
+use crate::base::{Blocks, Handle, Key, Outcome, Result, Update};
 use crate::fabric::{Buffer, Copied, Export, ExportKind, Refused, Region, Witness};
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -24,12 +24,13 @@ pub enum Layout {
 /// A copy that has yet to be made.
 enum Queued {
     Bytes(usize, Vec<u8>),
-    /// From the block of a node, by a list of offsets.
-    Import(usize, usize, Vec<usize>),
+    /// From a block, by a list of offsets.
+    Import(usize, Vec<usize>),
 }
 
 pub struct Memory {
-    world: Rc<World>,
+    /// Only buffers hold it so, which counts them.
+    world: Weak<World>,
     pub block: usize,
     length: usize,
     layout: Layout,
@@ -48,15 +49,34 @@ pub fn offsets_of(list: &[Blocks]) -> Vec<usize> {
     list.iter().flat_map(runs).collect()
 }
 
+/// The block and the offset that an address names.
+pub fn place_of(address: u64) -> (usize, usize) {
+    (((address >> 32) as usize).wrapping_sub(1), address as u32 as usize)
+}
+
 impl Memory {
-    pub fn new(world: Rc<World>, block: usize, layout: Layout) -> Self {
+    pub fn new(world: &Rc<World>, block: usize, layout: Layout) -> Self {
         let (length, queued) = (world.blocks.borrow()[block].bytes.len(), VecDeque::new());
+        let world = Rc::downgrade(world);
         Self { world, block, length, layout, offsets: None, position: 0, fetched: 0, queued }
+    }
+
+    fn world(&self) -> Rc<World> {
+        self.world.upgrade().expect("the engine used a buffer that it gave back")
+    }
+
+    /// The same memory, for a shortcut that may decline it.
+    pub fn again(&self) -> Self {
+        Self::new(&self.world(), self.block, self.layout)
+    }
+
+    pub fn success(&self) -> Outcome {
+        Outcome { key: Key::default(), peer: None, length: self.length, error: None }
     }
 
     fn take_turn(&mut self, offset: usize, length: usize) -> Copied {
         let in_order = self.layout == Layout::Contiguous || offset == self.position;
-        assert!(in_order || self.world.conditions.lying, "packing must go front to back, once");
+        assert!(in_order || self.world().conditions.lying, "packing must go front to back, once");
         self.position = offset + length;
         let fails = self.layout == Layout::Faulty && self.position > self.length / 2;
         if fails { Err(Refused) } else { Ok(()) }
@@ -64,7 +84,8 @@ impl Memory {
 
     /// Calls `each` with runs of the block, and the part of the range that they are.
     fn touch(&self, range: Range<usize>, mut each: impl FnMut(&mut [u8], Range<usize>)) {
-        let block = &mut self.world.blocks.borrow_mut()[self.block];
+        let world = self.world();
+        let block = &mut world.blocks.borrow_mut()[self.block];
         assert!(block.outcome.is_none(), "the engine used a buffer that it gave back");
         assert!(!matches!(self.layout, Layout::Gated { .. }), "it was touched before its time");
         match &self.offsets {
@@ -87,11 +108,12 @@ impl Memory {
             match self.queued.pop_front() {
                 None => break,
                 Some(Queued::Bytes(offset, bytes)) => self.store(offset, &bytes),
-                Some(Queued::Import(node, block, offsets)) => {
-                    let blocks = self.world.blocks.borrow();
-                    let is_excused =
-                        self.world.dead.get() == Some(node) || self.world.conditions.lying;
-                    assert!(blocks[block].outcome.is_none() || is_excused, "its export was over");
+                Some(Queued::Import(block, offsets)) => {
+                    let world = self.world();
+                    let blocks = world.blocks.borrow();
+                    // A sender that has failed cannot wait for its reader.
+                    let is_over = blocks[block].outcome.is_some_and(|it| it.error.is_none());
+                    assert!(!is_over || world.conditions.lying, "its export was over");
                     let bytes: Vec<_> = offsets.iter().map(|&at| blocks[block].bytes[at]).collect();
                     drop(blocks);
                     self.store(0, &bytes);
@@ -104,14 +126,14 @@ impl Memory {
         (self.layout == Layout::Device).then(|| Export::new(ExportKind::Cuda, &self.block))
     }
 
-    pub fn import(&mut self, node: usize, export: &Export, wanted: &[Blocks]) -> bool {
+    pub fn import(&mut self, export: &Export, wanted: &[Blocks]) -> bool {
         let Some(block) = export.body(ExportKind::Cuda) else { return false };
         let offsets = offsets_of(wanted);
         let length =
-            self.world.blocks.borrow().get::<usize>(block).map_or(0, |block| block.bytes.len());
+            self.world().blocks.borrow().get::<usize>(block).map_or(0, |block| block.bytes.len());
         let is_taken = self.layout == Layout::Device && offsets.iter().all(|&at| at < length);
-        assert!(self.position == 0 || self.world.conditions.lying, "it has been written");
-        self.queued.extend(is_taken.then_some(Queued::Import(node, block, offsets)));
+        assert!(self.position == 0 || self.world().conditions.lying, "it has been written");
+        self.queued.extend(is_taken.then_some(Queued::Import(block, offsets)));
         is_taken
     }
 }
@@ -122,7 +144,7 @@ impl Buffer for Memory {
     }
 
     fn address(&self) -> Option<u64> {
-        (self.layout == Layout::Contiguous).then_some(self.block as u64 + 1)
+        (self.layout == Layout::Contiguous).then_some((self.block as u64 + 1) << 32)
     }
 
     fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied {
@@ -143,13 +165,22 @@ impl Buffer for Memory {
         Ok(())
     }
 
+    fn fill_plainly(&mut self, message: &[u8]) -> bool {
+        let is_plain = self.layout == Layout::Contiguous && message.len() <= self.length;
+        if is_plain {
+            self.store(0, message);
+            self.world = Weak::new();
+        }
+        is_plain
+    }
+
     fn is_late(&self) -> bool {
         matches!(self.layout, Layout::Device | Layout::Gated { .. })
     }
 
     fn has_begun(&mut self) -> bool {
         let Layout::Gated { on_device } = self.layout else { return true };
-        if self.world.dice.percent(95) {
+        if self.world().dice.percent(95) {
             return false;
         }
         self.layout = if on_device { Layout::Device } else { Layout::Contiguous };
@@ -161,7 +192,7 @@ impl Buffer for Memory {
         if !self.has_begun() {
             return offset;
         } else if self.is_late() {
-            self.fetched = self.length.min(self.fetched + self.world.dice.pick(&[0, 0, 7, 9000]));
+            self.fetched = self.length.min(self.fetched + self.world().dice.pick(&[0, 0, 7, 9000]));
         }
         if self.is_late() { self.fetched } else { self.length }
     }
@@ -170,7 +201,7 @@ impl Buffer for Memory {
         if !self.has_begun() {
             return 0;
         }
-        self.work(self.world.dice.below(3));
+        self.work(self.world().dice.below(3));
         match self.queued.front() {
             _ if !self.is_late() => self.length,
             Some(&Queued::Bytes(offset, _)) => offset + 10_000,
@@ -180,17 +211,37 @@ impl Buffer for Memory {
 
     fn settle(&mut self) -> Option<Result<()>> {
         if !self.queued.is_empty() && self.has_begun() {
-            self.work(self.world.dice.pick(&[0, 1, usize::MAX]));
+            self.work(self.world().dice.pick(&[0, 1, usize::MAX]));
         }
         self.queued.is_empty().then_some(Ok(()))
     }
 }
 
-/// A region that only requests reach, or a block that is a device's region, which a card may reach.
+/// A region on the host, or a block that is a device's region, which a card may reach.
 #[derive(Default)]
 pub struct Slate {
     pub bytes: Vec<u8>,
     pub device: Option<(Rc<World>, usize)>,
+    /// Its handle, where origins may copy it directly.
+    pub name: Option<Handle>,
+}
+
+impl Slate {
+    pub fn on_host(length: usize) -> Self {
+        Self { bytes: vec![0; length], ..Self::default() }
+    }
+
+    pub fn on_device(network: &Network, length: usize) -> Self {
+        let block = network.memory(vec![0; length], Layout::Device).block;
+        Self { device: Some((network.world.clone(), block)), ..Self::default() }
+    }
+
+    pub fn contents(&self) -> Vec<u8> {
+        match &self.device {
+            Some((world, block)) => world.blocks.borrow()[*block].bytes.clone(),
+            None => self.bytes.clone(),
+        }
+    }
 }
 
 impl Region for Slate {
@@ -237,12 +288,12 @@ impl Region for Slate {
 
     fn device_part(&self, blocks: Vec<Blocks>) -> Option<Memory> {
         let ((world, block), offsets) = (self.device.clone()?, offsets_of(&blocks));
-        let whole = Memory::new(world, block, Layout::Device);
+        let whole = Memory::new(&world, block, Layout::Device);
         Some(Memory { length: offsets.len(), offsets: Some(offsets), ..whole })
     }
 
     fn witness(&self) -> Option<Witness> {
-        None
+        self.name.map(|name| Witness { start: 0, address: name.bits(), stamp: [0; 16] })
     }
 
     fn is_watched(&self) -> bool {

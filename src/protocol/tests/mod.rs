@@ -5,11 +5,17 @@ mod devices;
 mod fake;
 mod malformed;
 mod memory;
-mod traffic;
+mod port;
+mod simulation;
+
+use crate::protocol::Config;
+
+const CONFIG: Config =
+    Config { unexpected_budget: 1 << 20, overdraft: 1 << 30, always_single_copy: false };
 
 /// Runs a test for each seed, and names the seed at which it panics.
-fn for_seeds(count: u64, test: fn(u64)) {
-    for seed in 0..count {
+fn for_seeds(seeds: impl IntoIterator<Item = u64>, test: fn(u64)) {
+    for seed in seeds {
         assert!(std::panic::catch_unwind(|| test(seed)).is_ok(), "failed with seed {seed}");
     }
 }

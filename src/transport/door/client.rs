@@ -2,12 +2,12 @@
 
 use super::{Doors, TOKENS, read_call};
 use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::sys::fork::Unshared;
 use crate::sys::{clock, host, refused, tcp};
 use crate::transport::tcp::handshake::{Handshake, News, REDIALS, Stage, lacks_resources};
 use crate::wire::address::{Address, Identity, Secret};
 use crate::wire::call::{self, Call};
 use crate::wire::greeting::Step;
-use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use std::net::SocketAddr;
 
@@ -26,7 +26,7 @@ pub struct Caller {
 pub struct Answered {
     pub address: Address,
     /// Absent where the two move to shared memory.
-    pub socket: Option<OwnedFd>,
+    pub socket: Option<Unshared>,
 }
 
 enum Setback {

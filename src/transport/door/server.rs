@@ -2,6 +2,7 @@
 
 use super::{Doors, TOKENS, read_call};
 use crate::base::{Error, ErrorKind, Result};
+use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
 use crate::sys::{clock, host, refused, socket, tcp};
@@ -35,7 +36,7 @@ pub struct Visitor {
 /// A client that waits to be accepted. Dropping it rejects the client.
 pub struct Request {
     /// Until it is answered.
-    socket: Option<OwnedFd>,
+    socket: Option<Unshared>,
     pub(in crate::transport) address: Address,
     pub(in crate::transport) alias: WorkerId,
     place: SocketAddr,
@@ -69,7 +70,7 @@ impl Request {
     }
 
     /// A client that has gone shows as the end of its link.
-    pub(in crate::transport) fn reply(&mut self, reply: &Call) -> Option<OwnedFd> {
+    pub(in crate::transport) fn reply(&mut self, reply: &Call) -> Option<Unshared> {
         self.socket.take().inspect(|socket| _ = tcp::send(socket, [&reply.encode(), &[]]))
     }
 }

@@ -21,6 +21,7 @@ use crate::sys::{clock, host};
 use crate::wire::address::{Address, Identity, Place, WorkerId};
 use remote::Remote;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -63,6 +64,7 @@ impl Mesh {
         name: &str,
         allowed: Transports,
         options: (&tcp::Options, verbs::Options),
+        folder: Option<&Path>,
         level: Level,
         poller: Arc<Poller>,
     ) -> Result<Self> {
@@ -72,11 +74,10 @@ impl Mesh {
             network: host::network_namespace().into(),
             user: host::user().into(),
         };
-        let mut address =
-            Address { identity, place, shm: allowed.shm, node: None, tcp: Vec::new() };
+        let mut address = Address { place, shm: allowed.shm, ..Address::of_caller(identity) };
         let log = Log { level, worker: identity.name() };
-        let local = Local::new(identity, allowed, poller.clone(), log.clone())?;
-        address.node = local.node;
+        let local = Local::new(identity, allowed, folder, poller.clone(), log.clone())?;
+        (address.node, address.folder) = (local.node, local.folder_id());
         let network = match Remote::new(&mut address, allowed, options, &poller, &log) {
             // A sandbox without a network still has shared memory, and nobody asked for more.
             Err(error)

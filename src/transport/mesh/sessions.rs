@@ -3,6 +3,7 @@
 use super::Mesh;
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::Sink;
+use crate::sys::fork::Unshared;
 use crate::sys::host;
 use crate::sys::log::Level;
 use crate::transport::directory::Route;
@@ -10,7 +11,6 @@ use crate::transport::door::{Answered, Request};
 use crate::transport::route;
 use crate::wire::address::{Address, Identity};
 use crate::wire::call::{self, Call, LONGEST_NOTE};
-use rustix::fd::OwnedFd;
 use std::net::SocketAddr;
 
 impl Mesh {
@@ -94,7 +94,7 @@ impl Mesh {
     }
 
     /// Gives a peer its link: the socket, or else shared memory.
-    fn join(&mut self, peer: PeerId, socket: Option<OwnedFd>) -> Result<()> {
+    fn join(&mut self, peer: PeerId, socket: Option<Unshared>) -> Result<()> {
         self.hurry();
         let entry = &mut self.directory[peer];
         entry.route = match (socket, &mut self.network) {

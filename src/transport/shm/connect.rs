@@ -11,7 +11,6 @@ use super::station::{BELLS, Station};
 use super::{Local, Token};
 use crate::base::{ErrorKind, PeerId, Result};
 use crate::fabric::Sink;
-
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
 use crate::sys::{refused, socket, yama};
@@ -21,6 +20,7 @@ use crate::wire::address::{Address, Identity, WorkerId};
 use crate::wire::hello::Hello;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
+use rustix::net::SocketAddrUnix;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
@@ -33,8 +33,9 @@ const LEAN_RING: usize = 32 << 10;
 const MOST_PACKETS: usize = 1024;
 const MOST_NEWCOMERS: usize = 64;
 
-pub fn socket_name(worker: &WorkerId) -> String {
-    format!("tagwire-{:032x}", u128::from_be_bytes(*worker))
+pub fn socket_of(worker: &WorkerId) -> rustix::io::Result<SocketAddrUnix> {
+    let name = format!("tagwire-{:032x}", u128::from_be_bytes(*worker));
+    SocketAddrUnix::new_abstract_name(name.as_bytes())
 }
 
 /// What a socket holds, apart from knocks.
@@ -91,6 +92,7 @@ impl Local {
             return Ok(());
         }
         let mut link = Link::new(peer, address.identity, address.node, alias);
+        link.is_in_folder = address.folder == self.folder_id();
         if link.identity.id == self.identity.id {
             let (writer, file) = self.create_ring(&link)?;
             let station = Station::adopt(&self.station_file)?;
@@ -166,16 +168,20 @@ impl Local {
     }
 
     fn dial(&mut self, link: &mut Link) -> Result<()> {
-        match socket::connect(&socket_name(&link.identity.id)) {
+        let address = match self.folder.as_ref().filter(|_| link.is_in_folder) {
+            Some(folder) => folder.socket_of(&link.identity.id),
+            None => socket_of(&link.identity.id),
+        };
+        match address.and_then(|address| socket::connect(&address)) {
             Ok(socket) if socket::peer_of_same_user(&socket).is_some() => {
                 let socket = self.poller.watch(socket, Token::Link(link.peer.index()).bits())?;
                 self.attach(link, socket)?;
             }
-            Ok(_) => link.mourn(
+            Ok(_) | Err(Errno::ACCESS) => link.mourn(
                 ErrorKind::Unreachable,
                 "belongs to another user, and shares no memory with this one",
             ),
-            Err(Errno::CONNREFUSED) => {
+            Err(Errno::CONNREFUSED | Errno::NOENT) => {
                 link.mourn(ErrorKind::PeerLost, "does not answer: it has ended");
             }
             Err(Errno::AGAIN | Errno::INTR) => {}
@@ -264,7 +270,8 @@ impl Local {
 
     /// Takes new connections, and the hellos on those that have not said who they are.
     pub(super) fn admit(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
-        if let Err(error) = self.accept_all() {
+        self.backlogged = false;
+        if let Err(error) = (0..self.listeners.len()).try_for_each(|at| self.accept_all(at)) {
             self.stall.lack(error);
         }
         for socket in std::mem::take(&mut self.strangers) {
@@ -295,9 +302,8 @@ impl Local {
         }
     }
 
-    fn accept_all(&mut self) -> Result<()> {
-        let Some(listener) = &self.listener else { return Ok(()) };
-        self.backlogged = false;
+    fn accept_all(&mut self, listener: usize) -> Result<()> {
+        let listener = &self.listeners[listener];
         for _ in 0..MOST_NEWCOMERS {
             match socket::accept(listener) {
                 Ok(socket) if socket::peer_of_same_user(&socket).is_some() => {

@@ -43,6 +43,8 @@ pub struct Link {
     pub identity: Identity,
     /// The peer's NUMA node, on which the outbound ring is to lie.
     pub node: Option<u32>,
+    /// Whether it is dialled in the shared folder.
+    pub is_in_folder: bool,
     /// For this side's hello.
     pub alias: WorkerId,
     /// The outbound ring, while its hello waits.
@@ -74,6 +76,7 @@ impl Link {
             swept_at: 0,
             identity,
             node,
+            is_in_folder: false,
             alias,
             unsent: None,
             sockets: Vec::new(),

@@ -3,15 +3,17 @@
 mod cma;
 mod connect;
 mod devices;
+mod folder;
 mod knem;
 mod lending;
 mod link;
 mod polling;
 pub mod ring;
 mod staging;
-mod station;
+pub mod station;
 
 pub use cma::{obstacle as cma_obstacle, yama_obstacle};
+pub use connect::socket_of;
 pub use knem::obstacle as knem_obstacle;
 
 use super::Transports;
@@ -23,14 +25,14 @@ use crate::sys::barrier::{self, Scope};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::{Poller, Watched};
 use crate::sys::{clock, numa, refused, socket};
-use crate::wire::address::{Identity, WorkerId};
-
+use crate::wire::address::{FolderId, Identity, WorkerId};
+use folder::Folder;
 use knem::Knem;
 use link::Link;
 use rustix::fd::OwnedFd;
 use staging::Loans;
 use station::Station;
-
+use std::path::Path;
 use std::sync::Arc;
 
 pub const COSTS: Costs = Costs {
@@ -81,8 +83,9 @@ pub struct Local {
     pub names_ptracer: bool,
     /// Whether some link may be ending.
     has_endings: bool,
-    listener: Option<Watched>,
-    /// Whether the listener had more connections than one tick takes.
+    listeners: Vec<Watched>,
+    folder: Option<Folder>,
+    /// Whether a listener had more connections than one tick takes.
     backlogged: bool,
     strangers: Vec<Watched>,
     stall: Stall,
@@ -104,19 +107,22 @@ pub fn obstacle() -> Option<String> {
 }
 
 fn listen(worker: &WorkerId) -> Result<OwnedFd> {
-    socket::listen(&connect::socket_name(worker)).map_err(refused("listen on a Unix socket"))
+    socket_of(worker).and_then(|at| socket::listen(&at)).map_err(refused("listen on a Unix socket"))
 }
 
 impl Local {
     pub fn new(
         identity: Identity,
         allowed: Transports,
+        folder: Option<&Path>,
         poller: Arc<Poller>,
         log: Log,
     ) -> Result<Self> {
         let (station, station_file) = Station::create()?;
-        let listener =
-            allowed.shm.then(|| poller.watch(listen(&identity.id)?, Token::Newcomers.bits()));
+        let folder = folder.filter(|_| allowed.shm).map(|path| Folder::enter(path, identity.id));
+        let (folder, in_folder) = folder.transpose()?.unzip();
+        let listeners = [allowed.shm.then(|| listen(&identity.id)).transpose()?, in_folder];
+        let watch = |listener| poller.watch(listener, Token::Newcomers.bits());
         Ok(Self {
             links: Vec::new(),
             polled: Vec::new(),
@@ -130,7 +136,8 @@ impl Local {
             promotes: true,
             names_ptracer: false,
             has_endings: false,
-            listener: listener.transpose()?,
+            listeners: listeners.into_iter().flatten().map(watch).collect::<Result<_>>()?,
+            folder,
             backlogged: false,
             strangers: Vec::new(),
             stall: Stall::default(),
@@ -142,6 +149,10 @@ impl Local {
             poller,
             log,
         })
+    }
+
+    pub fn folder_id(&self) -> Option<FolderId> {
+        self.folder.as_ref().map(|folder| folder.id)
     }
 
     #[inline(always)]
@@ -273,7 +284,9 @@ impl Local {
     /// Ends every link. A peer that is stopped in the middle of a copy holds this up.
     pub fn close(&mut self) {
         self.knem.close();
-        self.listener.take().iter().chain(&self.strangers).for_each(socket::hang_up);
+        self.folder = None;
+        self.listeners.drain(..).for_each(socket::hang_up);
+        self.strangers.iter().for_each(socket::hang_up);
         loop {
             let writing = self.indices_where(|link| !link.withdraw());
             if writing.is_empty() {

@@ -12,10 +12,10 @@
 use crate::base::Result;
 use crate::fabric::{CLAIM_SLOTS, Head};
 use crate::memory::segment::{Label, Line, damaged};
+use crate::sys::sync::{AtomicU32, AtomicU64, compiler_fence};
 use crate::sys::{cache, host, mapping::Mapping};
 use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, compiler_fence};
 
 const MAGIC: [u8; 4] = *b"TWrg";
 pub const LINE: usize = 64;
@@ -40,7 +40,7 @@ pub struct Header {
     consumed: Line<AtomicU64>,
     pub writer: Line<WriterState>,
     /// For rendezvous transfers that go this way.
-    pub claims: [AtomicU64; CLAIM_SLOTS],
+    pub claims: [std::sync::atomic::AtomicU64; CLAIM_SLOTS],
 }
 
 #[repr(C)]

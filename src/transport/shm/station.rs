@@ -7,9 +7,9 @@
 use crate::base::Result;
 use crate::memory::segment::{Label, Line};
 use crate::sys::mapping::Mapping;
+use crate::sys::sync::{AtomicU32, AtomicU64, fence};
 use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 const MAGIC: [u8; 4] = *b"TWst";
 /// Peers past this many share bits.

@@ -13,6 +13,7 @@ use super::{Network, Token};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::Sink;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
 use crate::sys::{host, refused, socket, tcp};
@@ -242,7 +243,7 @@ impl Network {
     }
 
     /// Makes a link of a socket that came through a listener.
-    pub fn adopt(&mut self, peer: PeerId, address: &Address, socket: OwnedFd) -> Result<()> {
+    pub fn adopt(&mut self, peer: PeerId, address: &Address, socket: Unshared) -> Result<()> {
         let socket = self.poller.watch_both_ways(socket, Token::Link(peer.index()).bits())?;
         self.link_up(peer, address, socket);
         Ok(())

@@ -1,0 +1,238 @@
+//! One-sided access, against a model of each region.
+//!
+//! Each origin has a region of its own on each target, and all add to one counter there.
+
+use super::{Job, payload};
+use crate::base::{Dimension, Element, Handle, Operator, Result, Rights, Shape, Update};
+use crate::fabric::Buffer;
+use crate::protocol::Started;
+use crate::protocol::rma::{Location, RemoteId};
+use crate::protocol::tests::memory::{Layout, Slate};
+use crate::wire::address::{Address, Identity};
+use crate::wire::key::RegionKey;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+struct Window {
+    region: Handle,
+    remote: RemoteId,
+    counter: RemoteId,
+    model: Vec<u8>,
+    /// What accesses have used since the last fence.
+    unfenced: Vec<Range<usize>>,
+    /// Each with what it must fetch, if it does.
+    accesses: Vec<(usize, Option<Vec<u8>>)>,
+    additions: Vec<usize>,
+}
+
+/// The pairs are of an origin and a target.
+#[derive(Default)]
+pub struct Accesses {
+    windows: BTreeMap<(usize, usize), Window>,
+    counters: BTreeMap<usize, Handle>,
+    /// The pending ones. Nothing more is written through their windows until they complete.
+    flushes: BTreeMap<(usize, usize), usize>,
+}
+
+impl Job {
+    fn expose(&self, target: usize, slate: Slate) -> Handle {
+        let mut service = self.network.service(target);
+        let region = service.expose(slate, Rights::ALL, [1; 8]).unwrap();
+        let slate = service.region(region).unwrap();
+        let can_be_copied = slate.device.is_none() && self.dice().percent(70);
+        slate.name = can_be_copied.then_some(region);
+        region
+    }
+
+    fn open(&self, (origin, target): (usize, usize), region: Handle) -> Result<RemoteId> {
+        let mut service = self.network.service(target);
+        let slate = service.region(region)?;
+        let key = RegionKey {
+            is_device: slate.device.is_some(),
+            length: slate.contents().len() as u64,
+            owner: [1; 16],
+            pass: service.pass(region, Rights::ALL)?.0,
+            start: 0,
+            service: Address::of_caller(Identity::new([2; 16], [3; 16], "service")?),
+        };
+        let endpoint = self.network.endpoint(origin, target);
+        let mut engine = self.network.node(origin);
+        engine.peer_status(endpoint)?;
+        let service = engine.fabric.name(target + self.network.world.workers);
+        engine.open_remote(endpoint, service, &key, None)
+    }
+
+    fn new_window(&mut self, pair @ (_, target): (usize, usize)) -> Option<Window> {
+        if self.network.world.is_dead(target) {
+            return None;
+        }
+        let on_device = self.dice().percent(30);
+        let model = vec![0; if on_device { 3000 } else { self.longest }];
+        let slate = match on_device {
+            true => Slate::on_device(&self.network, model.len()),
+            false => Slate::on_host(model.len()),
+        };
+        let region = self.expose(target, slate);
+        let counter = self.accesses.counters.get(&target).copied();
+        let counter = counter.unwrap_or_else(|| self.expose(target, Slate::on_host(8)));
+        self.accesses.counters.insert(target, counter);
+        let (remote, counter) = (self.open(pair, region).ok()?, self.open(pair, counter).ok()?);
+        let (unfenced, accesses, additions) = Default::default();
+        Some(Window { region, remote, counter, model, unfenced, accesses, additions })
+    }
+
+    fn add_to_counter(&mut self, origin: usize, window: &mut Window) {
+        let add = Update::new(Operator::Add, Element::Uint64).unwrap();
+        let old = self.memory(vec![0; 8], Layout::Contiguous);
+        let (number, at, one) = (old.block, (window.counter, 0), zerocopy::transmute!([1u64, 0]));
+        let mut engine = self.network.node(origin);
+        let prompt = engine.atomic_now(at, (add, &one), Some(old.again()), Some(number));
+        let started =
+            prompt.map_or_else(|| engine.atomic(at, add, one, Some(old), Some(number)), Ok);
+        self.note(number, started);
+        window.additions.push(number);
+    }
+
+    /// Fences it from the earlier ones that it overlaps, and from no others.
+    fn access(&mut self, pair @ (origin, target): (usize, usize), window: &mut Window) {
+        let (dice, room) = (self.dice(), window.model.len());
+        let (block, count) = match dice.below(4) {
+            0 => (1 + dice.below(40), 1 + dice.below(36)),
+            1 => (room - dice.below(100), 1),
+            _ => (self.any_length().clamp(1, room), 1),
+        };
+        let (length, span) = (block * count, block * (2 * count - 1));
+        let offset = dice.below(room - span + 1);
+        let dimensions = &[Dimension { count: count as u64, stride: 2 * block as i64 }];
+        let shape =
+            if count > 1 { Shape::Strided { block, dimensions } } else { Shape::Contiguous };
+        let at = Location { remote: window.remote, offset: offset as u64, shape };
+        let runs = (0..count).map(|run| offset + 2 * run * block).map(|start| start..start + block);
+        let old = runs.clone().map(|run| &window.model[run]).collect::<Vec<_>>().concat();
+
+        let endpoint = self.network.endpoint(origin, target);
+        if window.unfenced.iter().any(|used| used.start < offset + span && offset < used.end) {
+            self.network.node(origin).fence(Some(endpoint)).unwrap();
+            window.unfenced.clear();
+        }
+        window.unfenced.push(offset..offset + span);
+
+        let choice = if self.accesses.flushes.contains_key(&pair) { 0 } else { dice.below(5) };
+        let (number, given) = (self.next_number(), payload(self.next_number(), length));
+        let mut data = self.memory(given.into(), self.any_layout());
+        let (place, is_plain) = ((at.remote, at.offset), count == 1 && data.address().is_some());
+        let mut engine = self.network.node(origin);
+        let (started, new, fetched) = if choice < 2 {
+            let prompt = is_plain.then(|| engine.get_now(place, data.again(), Some(number)));
+            let started = prompt.flatten().map_or_else(|| engine.get(at, data, Some(number)), Ok);
+            (started, None, Some(old))
+        } else if choice < 4 || length > 20_000 {
+            let started = match is_plain && engine.put_now(place, &mut data) {
+                true => Ok(Started::Done(data.success())),
+                false => engine.put(at, data, None, Some(number)),
+            };
+            (started, Some(given.to_vec()), None)
+        } else {
+            let add = Update::new(Operator::Add, Element::Uint8).unwrap();
+            let sums = old.iter().zip(given).map(|(old, given)| old.wrapping_add(*given)).collect();
+            let operands = self.network.memory(given.into(), self.any_layout());
+            let started = engine.accumulate(at, add, Some(operands), Some(data), Some(number));
+            (started, Some(sums), Some(old))
+        };
+        if let Some(new) = new.filter(|_| started.is_ok()) {
+            runs.zip(new.chunks(block))
+                .for_each(|(run, new)| window.model[run].copy_from_slice(new));
+        }
+        self.note(number, started);
+        window.accesses.push((number, fetched));
+    }
+
+    fn flush(&mut self, pair @ (origin, target): (usize, usize)) {
+        let number = self.memory(Vec::new(), Layout::Contiguous).block;
+        let endpoint = self.network.endpoint(origin, target);
+        self.note(number, self.network.node(origin).flush(Some(endpoint), false, number));
+        self.accesses.flushes.insert(pair, number);
+    }
+
+    pub(super) fn use_accesses(&mut self, origin: usize) {
+        let pair = (origin, self.any_peer(origin));
+        let window = self.accesses.windows.remove(&pair).or_else(|| self.new_window(pair));
+        let Some(mut window) = window else { return };
+        match self.dice().below(6) {
+            0 if !self.accesses.flushes.contains_key(&pair) => self.flush(pair),
+            1 => self.add_to_counter(origin, &mut window),
+            _ => self.access(pair, &mut window),
+        }
+        self.accesses.windows.insert(pair, window);
+    }
+
+    pub(super) fn flush_everything(&mut self) {
+        let is_due = |pair: &(usize, usize)| {
+            !self.network.world.is_dead(pair.0) && !self.accesses.flushes.contains_key(pair)
+        };
+        let due: Vec<_> = self.accesses.windows.keys().copied().filter(is_due).collect();
+        due.into_iter().for_each(|pair| self.flush(pair));
+        self.check_flushes();
+    }
+
+    /// What a flush covers is in the target's memory as soon as it completes.
+    pub(super) fn check_flushes(&mut self) {
+        let mut flushes = std::mem::take(&mut self.accesses.flushes);
+        flushes.retain(|&pair @ (origin, target), &mut number| {
+            let Some(outcome) = self.network.outcome(number) else { return true };
+            assert!(self.is_explained(number, origin, Some(target)), "{outcome:?}");
+            let window = &self.accesses.windows[&pair];
+            let both_live = ![origin, target].iter().any(|&it| self.network.world.is_dead(it));
+            if outcome.error.is_none() && both_live {
+                let has_failed = |access: &(usize, _)| {
+                    self.network.outcome(access.0).is_some_and(|it| it.error.is_some())
+                };
+                let was_cut_off = self.parted.contains(&pair)
+                    && (window.accesses.iter().any(has_failed)
+                        || !self.network.node(origin).state.peers.is_alive(outcome.peer.unwrap()));
+                let found = self.network.service(target).region(window.region).unwrap().contents();
+                assert!(was_cut_off || found == window.model, "flush {number} came too early");
+            }
+            false
+        });
+        self.accesses.flushes = flushes;
+    }
+
+    pub(super) fn check_accesses(&self) {
+        // By target: the values that additions fetched, and how many more may have been made.
+        let mut counts = BTreeMap::<usize, (Vec<u64>, u64)>::new();
+        for (&(origin, target), window) in &self.accesses.windows {
+            let succeeded = |number: usize| {
+                assert!(
+                    self.is_explained(number, origin, Some(target)),
+                    "{:?}",
+                    self.error(number)
+                );
+                self.error(number).is_none()
+            };
+            for (number, fetched) in window.accesses.iter().filter(|access| succeeded(access.0)) {
+                let is_right = fetched.as_ref().is_none_or(|bytes| *bytes == *self.bytes(*number));
+                assert!(is_right, "access {number} fetched wrong bytes");
+            }
+            let value =
+                |&number: &usize| u64::from_le_bytes((*self.bytes(number)).try_into().unwrap());
+            let seen: Vec<_> =
+                window.additions.iter().filter(|&&it| succeeded(it)).map(value).collect();
+            assert!(seen.is_sorted(), "{origin}'s additions overtook each other");
+            let (all, unsure) = counts.entry(target).or_default();
+            *unsure += (window.additions.len() - seen.len()) as u64;
+            all.extend(seen);
+        }
+        for (target, (mut seen, unsure)) in counts {
+            seen.sort();
+            assert!(seen.is_sorted_by(|one, next| one < next), "an addition was lost");
+            if !self.network.world.is_dead(target) {
+                let mut service = self.network.service(target);
+                let total = service.region(self.accesses.counters[&target]).unwrap().contents();
+                let (total, sure) =
+                    (u64::from_le_bytes(total.try_into().unwrap()), seen.len() as u64);
+                assert!((sure..=sure + unsure).contains(&total));
+            }
+        }
+    }
+}

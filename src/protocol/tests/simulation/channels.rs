@@ -1,0 +1,160 @@
+//! Active messages and streams: each arrives whole, once, and in the order sent.
+
+use super::{Job, UNTOUCHED, payload};
+use crate::base::ErrorKind;
+use crate::protocol::Ticket;
+use crate::protocol::active::Active;
+use std::collections::BTreeMap;
+
+/// Its handler's number is its own.
+struct Sent {
+    from: usize,
+    to: usize,
+    header: usize,
+    length: usize,
+    has_arrived: bool,
+    /// The receive of a payload that came after its handler ran.
+    receive: Option<usize>,
+}
+
+#[derive(Default)]
+struct Stream {
+    sends: Vec<usize>,
+    readings: Vec<(usize, Option<Ticket>)>,
+}
+
+/// The pairs are of a sender and a receiver.
+#[derive(Default)]
+pub struct Channels {
+    active: BTreeMap<usize, Sent>,
+    last_handled: BTreeMap<(usize, usize), usize>,
+    streams: BTreeMap<(usize, usize), Stream>,
+}
+
+impl Job {
+    fn send_active(&mut self, from: usize, to: usize) {
+        let (number, length) = (self.next_number(), self.any_length());
+        let room = self.network.world.conditions.costs.frame - 24;
+        let header = self.dice().below(1 + room.min(40));
+        let memory = self.memory(payload(number, length).into(), self.any_layout());
+        let (peer, bytes) = (self.network.endpoint(from, to), payload(!number, header));
+        let started =
+            self.network.node(from).send_active(peer, number as u32, bytes, memory, number);
+        self.note(number, started);
+        let sent = Sent { from, to, header, length, has_arrived: false, receive: None };
+        self.channels.active.insert(number, sent);
+    }
+
+    /// False where no message waits.
+    fn handle_active(&mut self, node: usize) -> bool {
+        let next = self.network.node(node).next_active(|_, handler| Some(handler as usize));
+        let Some((number, Active { envelope, header, payload: data })) = next else { return false };
+        let from = self.network.node(node).fabric.node_of(envelope.peer);
+        let earlier = self.channels.last_handled.insert((from, node), number);
+        assert!(earlier < Some(number), "{number} was overtaken, or came twice");
+        let receive = match data {
+            Ok(bytes) => {
+                assert!(bytes == payload(number, envelope.length), "{number} was garbled");
+                None
+            }
+            Err(message) => {
+                let memory = self.memory(vec![UNTOUCHED; envelope.length], self.any_layout());
+                let receive = memory.block;
+                self.note(
+                    receive,
+                    self.network.node(node).receive_claimed(message, memory, receive),
+                );
+                Some(receive)
+            }
+        };
+        let sent = self.channels.active.get_mut(&number).expect("it was sent");
+        assert_eq!((sent.from, sent.to, sent.length), (from, node, envelope.length));
+        assert_eq!(header, payload(!number, sent.header));
+        (sent.has_arrived, sent.receive) = (true, receive);
+        true
+    }
+
+    fn send_stream(&mut self, from: usize, to: usize) {
+        let (number, peer) = (self.next_number(), self.network.endpoint(from, to));
+        let memory = self.memory(payload(number, self.any_length()).into(), self.any_layout());
+        let started = self.network.node(from).send_stream(peer, memory, number);
+        if self.note(number, started).is_some() {
+            self.channels.streams.entry((from, to)).or_default().sends.push(number);
+        } else {
+            assert!(self.is_explained(number, from, Some(to)));
+        }
+    }
+
+    fn read_stream(&mut self, from: usize, to: usize, length: usize) {
+        let (number, peer) = (self.next_number(), self.network.endpoint(to, from));
+        let (memory, fully) =
+            (self.memory(vec![UNTOUCHED; length], self.any_layout()), self.dice().percent(30));
+        let started = self.network.node(to).receive_stream(peer, memory, fully, number);
+        let reading = (number, self.note(number, started));
+        self.channels.streams.entry((from, to)).or_default().readings.push(reading);
+    }
+
+    pub(super) fn use_channels(&mut self, node: usize) {
+        let peer = self.any_peer(node);
+        match self.dice().below(4) {
+            0 => self.send_active(node, peer),
+            1 => drop(self.handle_active(node)),
+            2 => self.send_stream(node, peer),
+            _ => self.read_stream(peer, node, self.any_length()),
+        }
+    }
+
+    pub(super) fn empty_channels(&mut self, node: usize) {
+        while self.handle_active(node) {}
+        let peers = self.network.node(node).state.peers.ids();
+        for peer in peers {
+            let engine = self.network.node(node);
+            let (from, length) = (engine.fabric.node_of(peer), engine.stream_length(peer));
+            drop(engine);
+            if length > 0 {
+                self.read_stream(from, node, length);
+            }
+        }
+    }
+
+    pub(super) fn cancel_starved_readings(&self) {
+        for (&(_, to), stream) in &self.channels.streams {
+            let tickets = stream.readings.iter().filter_map(|reading| reading.1);
+            tickets.for_each(|ticket| self.network.node(to).cancel(ticket));
+        }
+    }
+
+    fn check_stream(&self, (from, to): (usize, usize), stream: &Stream) {
+        let (mut sent, mut sure, mut read) = (Vec::new(), 0, Vec::new());
+        for &number in &stream.sends {
+            assert!(self.is_explained(number, from, Some(to)), "{:?}", self.error(number));
+            sent.extend_from_slice(&self.bytes(number));
+            sure = if self.error(number).is_none() { sent.len() } else { sure };
+        }
+        // A dead worker's device may not have written what it took.
+        for &(number, _) in stream.readings.iter().take_while(|it| !self.abandoned.contains(&it.0))
+        {
+            let is_starved = self.error(number) == Some(ErrorKind::Cancelled);
+            assert!(is_starved || self.is_explained(number, to, Some(from)));
+            let length = self.network.outcome(number).expect("it completed").length;
+            read.extend_from_slice(&self.bytes(number)[..length]);
+        }
+        assert!(sent.starts_with(&read), "the stream from {from} to {to} was garbled");
+        assert!(read.len() >= sure || self.is_severed(from, to), "a stream lost its end");
+    }
+
+    pub(super) fn check_channels(&self) {
+        for (&number, sent) in &self.channels.active {
+            assert!(self.is_explained(number, sent.from, Some(sent.to)));
+            let is_whole = sent.receive.is_none_or(|receive| {
+                assert!(self.is_explained(receive, sent.to, Some(sent.from)));
+                let is_whole = self.error(receive).is_none();
+                assert!(!is_whole || *self.bytes(receive) == *payload(number, sent.length));
+                is_whole
+            });
+            let is_owed = self.error(number).is_none() && !self.is_severed(sent.from, sent.to);
+            assert!(!is_owed || sent.has_arrived && is_whole, "{number} was lost");
+        }
+        self.channels.streams.iter().for_each(|(&pair, stream)| self.check_stream(pair, stream));
+    }
+}

@@ -1,0 +1,246 @@
+//! A real worker among three impostors: a peer, an origin of accesses, and the peer's service.
+//!
+//! Whatever they send, the worker keeps to its buffers, and completes every request once they leave.
+
+use super::impostor::{Impostor, until};
+use arbitrary::{Arbitrary, Unstructured};
+use std::net::TcpListener;
+use std::time::Duration;
+use tagwire::internals::address::{Address, Candidate, Identity};
+use tagwire::internals::key::RegionKey;
+use tagwire::internals::{Head, access, frame};
+use tagwire::*;
+
+const MOST_ACTIONS: usize = 200;
+const REGION_BYTES: usize = 100_000;
+const SEALED: u8 = 0x5e;
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+enum Role {
+    Peer,
+    Origin,
+    Service,
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+enum Word {
+    Zero,
+    Small(u8),
+    /// Counting back among those that the worker has sent, which has its handles.
+    Heard(u8),
+    Length(Length),
+    Pass(u8),
+    Negative(u8),
+    Any(u64),
+}
+
+#[derive(Arbitrary, Clone, Copy, Debug)]
+struct Length(u8);
+
+impl Length {
+    fn get(self) -> usize {
+        [0, 8, 1, 32, 1000, 4096, 20_000, REGION_BYTES, 300_000][usize::from(self.0) % 9]
+    }
+}
+
+#[derive(Arbitrary, Debug)]
+enum Action {
+    Frame { from: Role, kind: u8, words: [Word; 2], body: Vec<Word>, tail: Tail },
+    Send { key: u8, length: Length, is_synchronous: bool },
+    Receive { key: u8, length: Length },
+    Access { kind: u8, length: Length },
+    Stream { is_sent: bool, length: Length },
+    Listen(Role),
+    Cancel(u8),
+    Bytes { from: Role, bytes: Vec<u8>, memory: Option<Length> },
+    Scribble { from: Role, segment: u8, line: u16, within: u8, bytes: Vec<u8> },
+}
+
+#[derive(Arbitrary, Debug)]
+enum Tail {
+    None,
+    Bytes(Vec<u8>),
+    Filler { length: Length, in_parts: bool },
+}
+
+struct Scene {
+    impostors: Vec<Impostor>,
+    heard: [Vec<u64>; 3],
+    requests: Vec<Request<Vec<u8>>>,
+    remote: Remote,
+    peer: Endpoint,
+    /// The last may only be read.
+    regions: [Region; 3],
+    passes: [u64; 3],
+    /// An impostor has written the worker's own doorbell, and may so have silenced the others.
+    is_deafened: bool,
+    victim: Worker,
+    /// Where the impostors' addresses lead.
+    _port: TcpListener,
+}
+
+fn worker(transport: &str) -> Worker {
+    let mut settings = Settings::from_env().unwrap();
+    settings.set("transports", transport).unwrap().set("devices", "lo").unwrap();
+    settings.set("unexpected_budget", "64k").unwrap().set("cuda", "off").unwrap();
+    Context::new(settings).worker().unwrap()
+}
+
+impl Scene {
+    fn new(transport: &str) -> Self {
+        let victim = worker(transport);
+        victim.set_handler(0, |_, _| ()).unwrap();
+        let regions = [
+            victim.register(vec![0; REGION_BYTES], Rights::ALL).unwrap(),
+            victim.allocate(REGION_BYTES, Rights::ALL).unwrap(),
+            victim.register(vec![SEALED; REGION_BYTES], Rights::ALL).unwrap(),
+        ];
+        let key = |index: usize, rights| RegionKey::decode(&regions[index].key(rights).unwrap());
+        let keys = [key(0, Rights::ALL), key(1, Rights::ALL), key(2, Rights::READ)];
+        let keys = keys.map(Result::unwrap);
+
+        let (own, port) =
+            (Address::decode(victim.address()).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        let address = |role: Role| Address {
+            identity: Identity::new([role as u8 + 1; 16], [0; 16], "impostor").unwrap(),
+            tcp: vec![Candidate { address: port.local_addr().unwrap(), merit: 0 }],
+            ..own.clone()
+        };
+        let impostors =
+            [(Role::Peer, &own), (Role::Origin, &keys[0].service), (Role::Service, &own)]
+                .map(|(role, to)| Impostor::connect(address(role).identity, to, &victim));
+        let [peer, service] = [Role::Peer, Role::Service].map(|role| {
+            let endpoint = victim.connect(&address(role).encode()).unwrap();
+            until(&victim, || endpoint.path().unwrap().starts_with(transport).then_some(()));
+            endpoint
+        });
+        let (owner, length) = (address(Role::Peer).identity.id, 1 << 20);
+        let forged = RegionKey { owner, length, service: address(Role::Service), ..keys[0] };
+        let remote = peer.open(&forged.encode()).unwrap();
+        drop(service);
+        Self {
+            impostors: impostors.into(),
+            heard: [(); 3].map(|()| vec![1]),
+            requests: Vec::new(),
+            remote,
+            peer,
+            regions,
+            passes: keys.map(|key| key.pass),
+            is_deafened: false,
+            victim,
+            _port: port,
+        }
+    }
+
+    fn word(&self, role: Role, word: Word) -> u64 {
+        let heard = &self.heard[role as usize];
+        match word {
+            Word::Zero => 0,
+            Word::Small(number) => number.into(),
+            Word::Heard(back) => heard[heard.len() - 1 - usize::from(back) % heard.len()],
+            Word::Length(length) => length.get() as u64,
+            Word::Pass(index) => self.passes[usize::from(index) % 3],
+            Word::Negative(number) => !u64::from(number),
+            Word::Any(number) => number,
+        }
+    }
+
+    fn send_frame(&mut self, from: Role, kind: u8, words: [Word; 2], body: &[Word], tail: Tail) {
+        let kind = match from {
+            _ if kind >= 64 => kind,
+            Role::Peer => frame::EAGER + kind % frame::ROOM,
+            Role::Origin => access::PUT + kind % 13,
+            Role::Service => access::ACK + kind % 6,
+        };
+        let mut payload: Vec<_> =
+            body.iter().flat_map(|&word| self.word(from, word).to_le_bytes()).collect();
+        match &tail {
+            Tail::None => {}
+            Tail::Bytes(bytes) => payload.extend(bytes),
+            Tail::Filler { length, .. } => payload.resize(payload.len() + length.get(), 1),
+        }
+        let head = Head { kind, words: words.map(|word| self.word(from, word)) };
+        let in_parts = matches!(tail, Tail::Filler { in_parts: true, .. });
+        self.impostors[from as usize].send(head, &payload, in_parts);
+    }
+
+    fn access(&self, kind: u8, data: Vec<u8>) -> Request<Vec<u8>> {
+        let (victim, at) = (&self.victim, self.remote.at(0));
+        let add = Update::new(Operator::Add, Element::Uint8).unwrap();
+        match kind % 5 {
+            0 => victim.start_get(at, data),
+            1 => victim.start_put(at, data, None),
+            2 => victim.start_fetch_accumulate(at, add, data),
+            3 => victim.start_accumulate(at, add, data),
+            _ => victim.start_put(at, data, Some(self.remote.signal(0, Operator::Add, 1))),
+        }
+    }
+
+    fn act(&mut self, action: Action) {
+        let (victim, peer, data) = (&self.victim, self.peer.id(), |it: Length| vec![0; it.get()]);
+        let request = match action {
+            Action::Send { key, length, is_synchronous: false } => {
+                victim.start_send(peer, u64::from(key), data(length))
+            }
+            Action::Send { key, length, .. } => {
+                victim.start_send_synchronous(peer, u64::from(key), data(length))
+            }
+            Action::Receive { key, length } => {
+                let selector = Selector::key(u64::from(key)).masked(u64::from(key / 4).into());
+                victim.start_receive(selector.from(peer), data(length))
+            }
+            Action::Access { kind, length } => self.access(kind, data(length)),
+            Action::Stream { is_sent: true, length } => {
+                victim.start_send_stream(peer, data(length))
+            }
+            Action::Stream { length, .. } => victim.start_receive_stream(peer, data(length), true),
+            Action::Cancel(back) => {
+                return drop(self.requests.iter().rev().nth(back.into()).map(Request::cancel));
+            }
+            Action::Frame { from, kind, words, body, tail } => {
+                return self.send_frame(from, kind, words, &body, tail);
+            }
+            Action::Listen(role) => {
+                return self.heard[role as usize].extend(self.impostors[role as usize].listen());
+            }
+            Action::Bytes { from, bytes, memory } => {
+                let memory = memory.map(|length| 4096 + length.get().next_multiple_of(1 << 20));
+                return self.impostors[from as usize].send_raw(&bytes, memory);
+            }
+            Action::Scribble { from, segment, line, within, bytes } => {
+                self.is_deafened |= segment % 4 == 3;
+                let line = if line % 2 == 0 { line / 2 % 64 } else { line / 2 };
+                let offset = usize::from(line) * 64 + usize::from(within % 64);
+                return self.impostors[from as usize].scribble(segment.into(), offset, &bytes);
+            }
+        };
+        self.requests.push(request);
+    }
+
+    fn finish(mut self, transport: &str) {
+        self.impostors.clear();
+        until(&self.victim, || self.requests.iter().all(Request::is_complete).then_some(()));
+        assert!(self.regions[2].read(0, REGION_BYTES).unwrap() == [SEALED; REGION_BYTES]);
+        if self.is_deafened {
+            return;
+        }
+        let honest = worker(transport);
+        let [to, from] = [(&honest, &self.victim), (&self.victim, &honest)]
+            .map(|(one, other)| one.connect(other.address()).unwrap());
+        let receive = self.victim.start_receive(Selector::key(1).from(from.id()), vec![0; 2]);
+        let _send = honest.start_send(to.id(), 1, b"hi".to_vec());
+        until(&honest, || receive.wait(Duration::ZERO).unwrap().then_some(()));
+        assert_eq!(receive.finish().unwrap().data, b"hi");
+    }
+}
+
+pub fn play(transport: &str, input: &[u8]) {
+    let (mut scene, mut choices) = (Scene::new(transport), Unstructured::new(input));
+    for _ in 0..MOST_ACTIONS {
+        let Some(action) = choices.arbitrary().ok().filter(|_| !choices.is_empty()) else { break };
+        scene.act(action);
+        // Arming looks at the sockets too.
+        scene.victim.arm().and_then(|_| scene.victim.progress()).unwrap();
+    }
+    scene.finish(transport);
+}

@@ -1,0 +1,209 @@
+//! Stands in for the library's `sys`.
+
+use loom::sync::atomic::AtomicU64;
+use std::cell::{Cell, RefCell};
+use std::os::fd::RawFd;
+use std::rc::Rc;
+
+thread_local! {
+    /// Behind the words of shared memory. They are made before any thread, as zeroed pages are.
+    static WORDS: RefCell<Vec<AtomicU64>> = const { RefCell::new(Vec::new()) };
+    static WORDS_TAKEN: Cell<u32> = const { Cell::new(0) };
+    static SEGMENTS: RefCell<Vec<(RawFd, mapping::Mapping)>> = const { RefCell::new(Vec::new()) };
+}
+
+pub fn start_afresh() {
+    WORDS.set((0..96).map(|_| AtomicU64::new(0)).collect());
+    WORDS_TAKEN.set(0);
+    SEGMENTS.take();
+}
+
+pub mod sync {
+    pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
+    pub use loom::sync::{Mutex, MutexGuard};
+    pub use loom::thread::yield_now;
+    // A `membarrier` turns the other side's compiler fence into a real one.
+    pub use loom::sync::atomic::fence as compiler_fence;
+
+    use super::{Cell, WORDS, WORDS_TAKEN};
+    use std::sync::LockResult;
+    use std::sync::atomic::Ordering;
+    use std::time::Duration;
+
+    /// loom's atomics cannot lie in zeroed memory, so a word there holds the number of one.
+    macro_rules! shared_word {
+        ($name:ident, $value:ty) => {
+            #[repr(transparent)]
+            pub struct $name(Cell<$value>);
+
+            impl $name {
+                fn with<T>(&self, access: impl FnOnce(&super::AtomicU64) -> T) -> T {
+                    if self.0.get() == 0 {
+                        WORDS_TAKEN.set(WORDS_TAKEN.get() + 1);
+                        self.0.set(WORDS_TAKEN.get().into());
+                    }
+                    WORDS.with_borrow(|words| access(&words[self.0.get() as usize]))
+                }
+
+                pub fn load(&self, order: Ordering) -> $value {
+                    self.with(|word| word.load(order)) as $value
+                }
+
+                pub fn store(&self, value: $value, order: Ordering) {
+                    self.with(|word| word.store(value.into(), order))
+                }
+
+                pub fn swap(&self, value: $value, order: Ordering) -> $value {
+                    self.with(|word| word.swap(value.into(), order)) as $value
+                }
+
+                pub fn fetch_or(&self, value: $value, order: Ordering) -> $value {
+                    self.with(|word| word.fetch_or(value.into(), order)) as $value
+                }
+            }
+        };
+    }
+    shared_word!(AtomicU32, u32);
+    shared_word!(AtomicU64, u64);
+
+    /// It never times out.
+    #[derive(Default)]
+    pub struct Condvar(loom::sync::Condvar);
+
+    impl Condvar {
+        pub fn wait_timeout_while<'a, T>(
+            &self,
+            mut guard: MutexGuard<'a, T>,
+            _: Duration,
+            mut condition: impl FnMut(&mut T) -> bool,
+        ) -> LockResult<(MutexGuard<'a, T>, ())> {
+            while condition(&mut guard) {
+                guard = self.0.wait(guard).unwrap();
+            }
+            Ok((guard, ()))
+        }
+
+        pub fn notify_all(&self) {
+            self.0.notify_all();
+        }
+    }
+}
+
+pub mod barrier {
+    pub enum Scope {
+        ThisProcess,
+        AllProcesses,
+    }
+
+    pub fn enrol(_: Scope) -> bool {
+        true
+    }
+
+    pub fn fence(_: Scope) -> bool {
+        super::sync::fence(std::sync::atomic::Ordering::SeqCst);
+        true
+    }
+}
+
+pub mod mapping {
+    use super::{Cell, Rc, SEGMENTS};
+    use crate::base::Result;
+    use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+    const ALIGNMENT: usize = 128;
+
+    #[derive(Clone)]
+    pub struct Mapping(Rc<[Cell<u8>]>);
+
+    impl Mapping {
+        pub fn create(_: &str, length: usize) -> Result<(Self, OwnedFd)> {
+            let mapping = Self(std::iter::repeat_n(Cell::new(0), length + ALIGNMENT).collect());
+            let file = OwnedFd::from(std::fs::File::open("/dev/null").unwrap());
+            SEGMENTS.with_borrow_mut(|all| all.push((file.as_raw_fd(), mapping.clone())));
+            Ok((mapping, file))
+        }
+
+        pub fn create_on(_: Option<u32>, name: &str, length: usize) -> Result<(Self, OwnedFd)> {
+            Self::create(name, length)
+        }
+
+        pub fn adopt(file: impl AsFd, _: std::ops::RangeInclusive<usize>) -> Result<Self> {
+            let number = file.as_fd().as_raw_fd();
+            Ok(SEGMENTS.with_borrow(|all| all.iter().rfind(|it| it.0 == number).unwrap().1.clone()))
+        }
+
+        pub fn start(&self) -> *mut u8 {
+            let start = self.0.as_ptr() as *mut u8;
+            start.wrapping_add(start.align_offset(ALIGNMENT))
+        }
+
+        pub fn length(&self) -> usize {
+            self.0.len() - ALIGNMENT
+        }
+    }
+}
+
+pub mod poller {
+    use super::sync::{Condvar, Mutex};
+    use std::time::Duration;
+
+    /// A sleep lasts until a wake-up, which is kept where nobody sleeps.
+    #[derive(Default)]
+    pub struct Poller(Mutex<bool>, Condvar);
+
+    impl Poller {
+        pub fn sleep(&self, longest: Duration) {
+            let woken = self.1.wait_timeout_while(self.0.lock().unwrap(), longest, |it| !*it);
+            *woken.unwrap().0 = false;
+        }
+
+        pub fn wake(&self) {
+            *self.0.lock().unwrap() = true;
+            self.1.notify_all();
+        }
+    }
+
+    /// A socket, by the poller at its other end.
+    pub type Watched = std::sync::Arc<Poller>;
+
+    pub struct Beacon;
+
+    impl Beacon {
+        pub fn new(_: &Poller) -> crate::base::Result<Self> {
+            Ok(Self)
+        }
+
+        pub fn light(&self) {}
+    }
+}
+
+pub mod socket {
+    use super::poller::Watched;
+
+    pub fn send(socket: &Watched, _: &[u8], _: &[()]) -> Option<()> {
+        socket.wake();
+        None
+    }
+
+    pub fn hang_up(_: &Watched) {}
+}
+
+pub mod host {
+    pub fn random() -> crate::base::Result<[u8; 8]> {
+        Ok([0; 8])
+    }
+
+    pub fn thread_id() -> usize {
+        loom::thread_local!(static PLACE: Box<u8> = Box::new(0));
+        PLACE.with(|place| &raw const **place as usize)
+    }
+}
+
+#[path = "../../src/sys/cache.rs"]
+pub mod cache;
+#[path = "../../src/sys/clock.rs"]
+pub mod clock;
+
+pub mod process {
+    pub type Pid = i32;
+}

@@ -1,0 +1,108 @@
+//! The worker's lock, and sleep and wake-up between its threads.
+
+#[path = "../../src/api/raw/lock.rs"]
+mod lock;
+#[path = "../../src/api/raw/sleepers.rs"]
+mod sleepers;
+
+use crate::transport::Mesh;
+use lock::{Failsafe, Lock};
+use loom::cell::UnsafeCell;
+use loom::sync::Mutex;
+use loom::sync::atomic::AtomicBool;
+use loom::thread::spawn;
+use sleepers::Sleepers;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+struct Count(UnsafeCell<u32>);
+
+impl Failsafe for Count {
+    fn make_safe(&mut self) {}
+}
+
+fn new_lock() -> Rc<Lock<Count>> {
+    // SAFETY: it is thread-safe.
+    Rc::new(unsafe { Lock::new(Count(UnsafeCell::new(0)), true) })
+}
+
+fn add(lock: &Lock<Count>) -> u32 {
+    // SAFETY: loom fails the model where another access is not ordered with this one.
+    let add = |count: *mut u32| unsafe { std::ptr::replace(count, *count + 1) };
+    lock.with(|count| count.0.with_mut(add)).unwrap()
+}
+
+/// Gives the entries that it took.
+fn win_favour(lock: &Lock<Count>) -> u32 {
+    while lock.with_favour(|_| Some(())).is_none() {
+        add(lock);
+    }
+    add(lock)
+}
+
+fn contend(lock: Rc<Lock<Count>>) {
+    let (before, theirs) = (add(&lock), lock.clone());
+    let other = spawn(move || [add(&theirs), add(&theirs)]);
+    let ours = [add(&lock), add(&lock)];
+    let mut all = [ours, other.join().unwrap()].concat();
+    all.sort();
+    assert_eq!(all, [1, 2, 3, 4].map(|more| before + more));
+}
+
+pub fn a_favourite_is_deposed_outside_the_lock() {
+    let lock = new_lock();
+    win_favour(&lock);
+    contend(lock);
+}
+
+pub fn a_favourite_is_made_while_another_waits() {
+    let (entries, lock) = (win_favour(&new_lock()), new_lock());
+    (2..entries).for_each(|_| _ = add(&lock));
+    contend(lock);
+}
+
+struct Worker {
+    mesh: Mutex<Mesh>,
+    sleepers: Sleepers,
+    is_done: AtomicBool,
+}
+
+impl Worker {
+    /// In the steps of a worker's wait.
+    fn wait(&self) {
+        while !self.is_done.load(Relaxed) {
+            let bed = self.mesh.lock().map(|_mesh| self.sleepers.join()).unwrap();
+            if !self.is_done.load(Relaxed) {
+                self.sleepers.room.sleep(bed, Duration::MAX);
+            }
+            self.sleepers.leave(bed, &mut self.mesh.lock().unwrap());
+        }
+    }
+}
+
+fn with_two_waiting(finish: fn(&Worker)) {
+    let worker = Rc::new(Worker {
+        mesh: Mutex::new(Mesh),
+        sleepers: Sleepers::new(Default::default(), false),
+        is_done: AtomicBool::new(false),
+    });
+    let waiting = [worker.clone(), worker.clone()].map(|worker| spawn(move || worker.wait()));
+    finish(&worker);
+    waiting.into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+pub fn work_wakes_every_sleeper() {
+    with_two_waiting(|worker| {
+        let mut mesh = worker.mesh.lock().unwrap();
+        worker.is_done.store(true, Relaxed);
+        worker.sleepers.disturb(&mut mesh);
+    });
+}
+
+pub fn a_wake_without_the_lock_is_not_lost() {
+    with_two_waiting(|worker| {
+        worker.is_done.store(true, Relaxed);
+        worker.sleepers.room.wake();
+    });
+}
