@@ -1,5 +1,6 @@
 /* Refuses cross-memory attach, as containers do. */
-#pragma once
+#ifndef MPI_TESTS_SECCOMP_H
+#define MPI_TESTS_SECCOMP_H
 
 #include "check.h"
 
@@ -12,7 +13,7 @@
 #include <sys/uio.h>
 
 /* Covers every thread of this process. */
-static void refuse_cma(void) {
+static inline void refuse_cma(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
@@ -26,3 +27,5 @@ static void refuse_cma(void) {
     CHECK(process_vm_readv(getpid(), NULL, 0, NULL, 0, 0) == -1 && errno == EPERM);
     CHECK(process_vm_writev(getpid(), NULL, 0, NULL, 0, 0) == -1 && errno == EPERM);
 }
+
+#endif

@@ -19,6 +19,13 @@ pub fn prepare(job: &mut Job, folder: &Path, series: &str) -> Result<(), Failure
     mca::select_pml(job, NAME)?;
     if mca::leaves_choice("osc", NAME) {
         job.set(mca::variable("osc"), NAME);
+        // Nothing uses a BTL then, yet each would start, take room in /dev/shm and warn of its lack.
+        // A launcher that is not in sight may be given another OSC.
+        let keeps_osc =
+            job.launcher.is_some() && Assignment::find_all(&job.words, "osc").is_empty();
+        if keeps_osc && mca::leaves_choice("btl", "self") {
+            job.set(mca::variable("btl"), "self");
+        }
     }
     // The PML reads these in a setting's absence. mpirun forwards `OMPI_*` to remote and spawned
     // ranks unasked, whereas `mca_base_env_list` would conflict with the user's `-x`.

@@ -195,6 +195,25 @@ fn selects_the_osc_unless_another_is_named() {
 }
 
 #[test]
+fn turns_the_btls_off_where_nothing_can_need_them() {
+    let tree = Tree::new();
+    tree.add_open_mpi("4.1.4");
+    let body =
+        r#"[ "$1" = --version ] && echo "mpirun (Open MPI) 4.1.4" || echo "<$OMPI_MCA_btl>""#;
+    let mpirun = tree.add_script("ompi/mpirun", body);
+    let script = tree.add_script("job", body);
+    for (words, (variable, value), btl) in [
+        (&[&mpirun[..]][..], ("OMPI_MCA_btl", "^openib"), "<self>"),
+        (&[&mpirun], ("OMPI_MCA_btl", "tcp,self"), "<tcp,self>"),
+        (&[&mpirun], ("OMPI_MCA_osc", "rdma"), "<>"),
+        (&[&mpirun, "--mca", "osc", "rdma"], ("OMPI_MCA_btl", ""), "<>"),
+        (&[&script], ("OMPI_MCA_btl", ""), "<>"),
+    ] {
+        assert_eq!(printed(tree.run(words).env(variable, value)), btl);
+    }
+}
+
+#[test]
 fn refuses_another_pml_in_the_environment() {
     let tree = Tree::new();
     for value in ["ob1", "tagwire,ob1", "^ucx,tagwire"] {
