@@ -92,7 +92,8 @@ int main(void) {
         }
         if (child == 0) {
             be_client(address, id);
-            return 0;
+            fflush(stdout);
+            _exit(0);
         }
         serve_one(worker, listener);
         waitpid(child, &status, 0);

@@ -48,6 +48,7 @@ static void null_pointers(void) {
     INVALID(tagwire_result_explain(worker, NULL), "`result` is null");
     tagwire_worker_destroy(NULL);
     tagwire_context_destroy(NULL);
+    tagwire_context_destroy(context);
     CHECK(*tagwire_status_text(-9999) && *tagwire_status_text(9999));
     greet((struct peer){.endpoint = self});
 }
@@ -71,6 +72,7 @@ static void bad_options(void) {
     INVALID(tagwire_worker_create(context, &options.known, &worker), "32 bytes");
     options.known.name++;
     OK(tagwire_worker_create(context, &options.known, &worker));
+    tagwire_context_destroy(context);
 }
 
 static void bad_data(void) {

@@ -82,10 +82,7 @@ static int32_t meddle(void *calls, uint64_t offset, void *into, uint64_t length)
 }
 
 static void a_pack_callback_is_refused_the_worker(uint64_t flags) {
-    tagwire_context *context;
-    tagwire_worker_options options = {.size = sizeof options, .flags = flags};
-    OK(tagwire_context_create(NULL, &context));
-    OK(tagwire_worker_create(context, &options, &worker));
+    worker = new_worker_with("parent", flags);
     partner = endpoint_to(worker, worker);
     for (size_t i = 0; i < COUNT(LENGTHS); i++) {
         int calls = 0;

@@ -22,7 +22,7 @@ static void contain(int kinds) {
     write_file("/proc/self/gid_map", "77 %d 1", group);
     if (kinds & CLONE_NEWNS) {
         CHECK(chdir(folder) == 0 && mount("none", "/tmp", "tmpfs", 0, NULL) == 0);
-        CHECK(mount(".", "/dev/shm", NULL, MS_BIND, NULL) == 0);
+        CHECK(mount(".", "/dev/shm", "none", MS_BIND, NULL) == 0);
         set("TAGWIRE_SOCKET_DIR", "/dev/shm");
     }
     /* The first process of a PID namespace takes the others with it, so the second is the peer. */
@@ -37,6 +37,7 @@ static void contain(int kinds) {
 }
 
 static void need_namespaces(void) {
+    skip_under("qemu", "a process of qemu's cannot enter a user namespace");
     pid_t child = fork_bound();
     if (child == 0)
         _exit(unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0);

@@ -85,7 +85,7 @@ static void leaves_nothing(void (*cycle)(void)) {
     idle_for(DOZE);
     struct usage warm = usage();
     size_t heap = mallinfo2().uordblks;
-    for (int round = WARMING; round < rounds(100, 10000); round++)
+    for (int round = WARMING; round < repeats(100, 10000); round++)
         cycle();
     await_usage(warm);
     CHECK(mallinfo2().uordblks < heap + 64 * KIB);

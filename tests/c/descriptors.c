@@ -20,8 +20,9 @@ static void all_close_on_exec(void) {
     tagwire_endpoint endpoint;
     struct usage before = usage();
     greet((struct peer){.endpoint = alone()});
-    new_visitor(&endpoint);
+    tagwire_worker *visitor = new_visitor(&endpoint);
     CHECK(usage().descriptors > before.descriptors && usage().inheritable == before.inheritable);
+    tagwire_worker_destroy(visitor);
 }
 
 static void send_and_leave(struct peer parent) { send_pattern(parent, 1, 8); }
@@ -34,6 +35,7 @@ static void send_and_respond(struct peer parent) {
 
 /* With none to spare the connection cannot be taken; with two, the memory that it brings. */
 static void running_out_loses_nothing(int spare, bool sender_stays) {
+    NEED_DESCRIPTOR_LIMITS();
     struct peer sender = spawn("sender", sender_stays ? send_and_respond : send_and_leave);
     sender_stays ? await_nudge(sender) : join(sender);
 

@@ -19,6 +19,8 @@
 #include <unistd.h>
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/lsan_interface.h>
+#elif defined UNDER_VALGRIND
+#include <valgrind/memcheck.h>
 #endif
 
 #define KIB ((size_t)1 << 10)
@@ -71,17 +73,32 @@ static inline int wait_status(pid_t child, int options) {
 }
 
 /* How often to repeat a case: `make soak` sets SOAK. */
-static inline int rounds(int quick, int in_a_soak) { return getenv("SOAK") ? in_a_soak : quick; }
+static inline int repeats(int quick, int in_a_soak) { return getenv("SOAK") ? in_a_soak : quick; }
 
 static inline void skip(const char *reason) {
     fprintf(stderr, "skipped a case: %s\n", reason);
     _exit(0);
 }
 
-/* `_exit` passes over the sanitizer's own check. */
+/* The tool is valgrind or qemu. */
+static inline void skip_under(const char *tool, const char *reason) {
+    if (getenv("UNDER") && !strcmp(getenv("UNDER"), tool))
+        skip(reason);
+}
+
+#define NEED_DESCRIPTOR_LIMITS() skip_under("valgrind", "valgrind only pretends to limit descriptors")
+#define NEED_THREADS_AFTER_FORK() skip_under("qemu", "qemu starts no thread in a threaded process's child")
+
+/* For a case's own process: a forked child cannot free what it has inherited. */
 static inline void check_for_leaks(void) {
 #ifdef __SANITIZE_ADDRESS__
     __lsan_do_leak_check();
+#elif defined UNDER_VALGRIND
+    unsigned long lost, other;
+    VALGRIND_DO_LEAK_CHECK;
+    VALGRIND_COUNT_LEAKS(lost, other, other, other);
+    (void)other;
+    CHECK(lost == 0);
 #endif
 }
 

@@ -138,6 +138,7 @@ static void leave_an_orphan(struct peer parent) {
 static void while_its_child_holds_the_socket(void) {
     if (syscall(SYS_pidfd_open, getpid(), 0) < 0)
         skip("this system lacks pidfd_open");
+    skip_under("qemu", "qemu refuses to adopt orphans");
     CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
     begin_connected(leave_an_orphan);
     bury_victim();

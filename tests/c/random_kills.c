@@ -68,12 +68,13 @@ static void outlive_one(struct peer bystander, tagwire_region own) {
 }
 
 static void survive_kills(void) {
+    NEED_THREADS_AFTER_FORK();
     out = pattern(1, REGION), in = blank(REGION);
     struct peer bystander = spawn("bystander", echo);
     tagwire_region own = expose(REGION).region;
     OK(trade(bystander, 8));
     struct usage before = usage();
-    for (int round = 0; round < rounds(25, 1000); round++) {
+    for (int round = 0; round < repeats(25, 1000); round++) {
         srandom(round + 1);
         outlive_one(bystander, own);
     }

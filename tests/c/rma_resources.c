@@ -89,6 +89,7 @@ static void offer_three(struct peer origin) {
 }
 
 static void memory_that_cannot_be_mapped_is_still_reached(void) {
+    NEED_DESCRIPTOR_LIMITS();
     struct peer target = spawn("target", offer_three);
     tagwire_remote first = take_offer(target), second = take_offer(target), third = take_offer(target);
     void *pointer;
@@ -122,6 +123,7 @@ static void a_region_that_cannot_be_made_leaves_nothing(void) {
 }
 
 static void a_target_that_ran_out_serves_again(void) {
+    NEED_DESCRIPTOR_LIMITS();
     struct peer origin = spawn("origin", visit);
     struct exposed it = expose(MIB);
     take_all_descriptors();
@@ -177,6 +179,7 @@ static void update_misaligned_elements(struct peer target) {
 
 /* The parent's thread is in the middle of such updates, and is not there in the child. */
 static void a_child_can_update_misaligned_elements(void) {
+    NEED_THREADS_AFTER_FORK();
     struct peer origin = spawn("origin", update_misaligned_elements);
     struct exposed it = expose(2 * MIB);
     offer(origin, it.region);

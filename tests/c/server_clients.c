@@ -109,10 +109,8 @@ static void call_in_a_group(struct peer parent) {
 static void holds_a_thousand_clients(void) {
     static struct peer clients[CROWD];
     struct peer groups[GROUPS];
-    if (!limit_descriptors(4 * CROWD)) {
-        fputs("skipped a case: the hard descriptor limit is too low\n", stderr);
-        return;
-    }
+    if (!limit_descriptors(4 * CROWD))
+        skip("the hard descriptor limit is too low");
     listen_at("127.0.0.1:0");
     for (int i = 0; i < GROUPS; i++, first_id += GROUP)
         groups[i] = launch(call_in_a_group);
@@ -150,6 +148,7 @@ static void call_in_two_waves(struct peer parent) {
 }
 
 static void serves_on_at_the_descriptor_limit(void) {
+    NEED_DESCRIPTOR_LIMITS();
     struct peer seated[SEATED], queued[QUEUED];
     tagwire_client *client;
     listen_at("127.0.0.1:0");

@@ -19,6 +19,8 @@ static void every_length_arrives(bool is_expected) {
         void *received =
             ucp_tag_recv_nbx(right.worker, room, length, 7, 0xff,
                              HEARING(recv, hear_receive, &heard, UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
+        /* With a mask, never within the call: MPICH 5 is not ready for that. */
+        CHECK(heard.calls == 0);
         if (is_expected)
             sent = ucp_tag_send_nbx(left.ep, data, length, 0xab07, PLAIN);
         CHECK(UCS_PTR_IS_PTR(received) && done(received) == UCS_OK && done(sent) == UCS_OK);

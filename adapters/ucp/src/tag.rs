@@ -95,7 +95,7 @@ unsafe fn receive_by_request(
     // SAFETY: the caller promises it, and the request stays until it completes.
     unsafe {
         worker.launch(
-            (param, Kind::Tagged),
+            (param, if mask == !0 { Kind::Tagged } else { Kind::Wildcard }),
             None,
             #[inline(always)]
             |request| {

@@ -168,7 +168,9 @@ impl Worker {
             // SAFETY: the caller promises it.
             unsafe {
                 match kind {
-                    Kind::Tagged => param.recv_info.cast::<TagRecvInfo>().write(info),
+                    Kind::Tagged | Kind::Wildcard => {
+                        param.recv_info.cast::<TagRecvInfo>().write(info)
+                    }
                     Kind::Counted => param.recv_info.cast::<usize>().write(info.length),
                     Kind::Plain | Kind::Eager => {}
                 }

@@ -25,6 +25,9 @@ pub enum Kind {
     /// As `Plain`. On UCX it needs no answer, and so a flush covers all of it.
     Eager,
     Tagged,
+    /// As `Tagged`, with a mask. Its callback never runs within the call that starts it: MPICH 5
+    /// would then lose an `MPI_ANY_SOURCE` receive.
+    Wildcard,
     /// A receive that gives a length.
     Counted,
 }
@@ -192,9 +195,11 @@ impl Handle {
                     Kind::Plain | Kind::Eager => {
                         transmute::<Any, Plain>(callback)(outward, status, user_data)
                     }
-                    Kind::Tagged => transmute::<Any, With<&mut TagRecvInfo>>(callback)(
-                        outward, status, &mut info, user_data,
-                    ),
+                    Kind::Tagged | Kind::Wildcard => {
+                        transmute::<Any, With<&mut TagRecvInfo>>(callback)(
+                            outward, status, &mut info, user_data,
+                        )
+                    }
                     Kind::Counted => transmute::<Any, With<usize>>(callback)(
                         outward,
                         status,
