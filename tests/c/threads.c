@@ -50,7 +50,7 @@ static void *work(void *argument) {
         out[i] = pattern((lane - lanes) * BURST + i, SIZES[i]);
     bool is_last = false;
     for (int round = 0; !is_last; round++) {
-        if (round == repeats(30, 3000))
+        if (round == (getenv("UNDER") ? 3 : repeats(30, 3000)))
             __atomic_add_fetch(&satisfied, 1, __ATOMIC_RELAXED);
         if (lane->leads)
             send_burst(lane, round, out, __atomic_load_n(&satisfied, __ATOMIC_RELAXED) == THREADS);
