@@ -61,7 +61,7 @@ static struct {
     {"transports", NULL}, {"devices", NULL},           {"tcp_ports", NULL},   {"keepalive", NULL},
     {"log", NULL},        {"unexpected_budget", NULL}, {"single_copy", NULL}, {"cuda", NULL},
     {"gid_index", NULL},  {"pkey", NULL},              {"service_level", NULL}, {"traffic_class", NULL},
-    {"ptracer", NULL},    {"socket_dir", NULL},
+    {"ptracer", NULL},    {"socket_dir", NULL},        {"summary", NULL},
 };
 
 enum { PARAMETERS = sizeof parameters / sizeof *parameters };

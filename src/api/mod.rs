@@ -12,7 +12,7 @@ pub use crate::base::{
 pub use crate::memory::Packer;
 pub use crate::memory::cuda::MemoryKind;
 pub use crate::protocol::rma::{Location, RemoteId, RemoteInfo, Signal};
-pub use crate::protocol::{Counters, SendMode};
+pub use crate::protocol::{Counters, SendMode, Tally, Traffic};
 pub use crate::sys::devices::{Device, DeviceKind, Subnet};
 pub use crate::transport::door::Request as ConnectionRequest;
 pub use context::{Context, TransportInfo};

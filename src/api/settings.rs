@@ -28,6 +28,7 @@ pub struct Settings {
     pub(crate) engine: Config,
     pub(crate) cuda: CudaUse,
     pub(crate) ptracer: bool,
+    pub(crate) summary: bool,
     socket_folder: Option<PathBuf>,
 }
 
@@ -73,7 +74,7 @@ const TRANSPORTS: [(&str, Switch); 6] = [
     ("tcp", |all| &mut all.tcp),
 ];
 
-const CATALOGUE: [Setting; 14] = [
+const CATALOGUE: [Setting; 15] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "self,shm,cma,knem,verbs,tcp",
@@ -173,6 +174,13 @@ const CATALOGUE: [Setting; 14] = [
         help: "off, warn (fallbacks and refusals) or info (also each peer's path), on standard error",
         parse: |settings, value| choose(value, &LEVELS).map(|found| settings.log = found),
         show: |settings| name_of(settings.log, &LEVELS),
+    },
+    Setting {
+        name: "TAGWIRE_SUMMARY",
+        default: "off",
+        help: "on (print each worker's traffic and counters at its end, on standard error) or off",
+        parse: |settings, value| parse_switch(value).map(|found| settings.summary = found),
+        show: |settings| if settings.summary { "on" } else { "off" }.into(),
     },
     Setting {
         name: "TAGWIRE_UNEXPECTED_BUDGET",
@@ -316,6 +324,7 @@ impl Default for Settings {
             },
             cuda: CudaUse::Off,
             ptracer: false,
+            summary: false,
             socket_folder: None,
         };
         for setting in &CATALOGUE {

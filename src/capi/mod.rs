@@ -7,6 +7,7 @@ mod access;
 mod boundary;
 mod channels;
 mod context;
+mod counters;
 mod data;
 mod device;
 mod endpoint;

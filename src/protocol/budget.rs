@@ -36,6 +36,8 @@ impl<B, R, C: Completions> State<B, R, C> {
     #[inline(always)]
     pub(super) fn charge(&mut self, source: PeerId, bytes: usize) {
         self.budget.held += bytes;
+        let peak = &mut self.counters.peak_unexpected_bytes;
+        *peak = (*peak).max(self.budget.held as u64);
         if self.budget.held > self.budget.limit {
             self.throttle(source, bytes);
         }
@@ -47,6 +49,7 @@ impl<B, R, C: Completions> State<B, R, C> {
         if !std::mem::replace(&mut self.peers[source].throttling, true) {
             self.peers.tell(source, Control::words(THROTTLE, 1, 0));
             self.budget.throttled.push(source);
+            self.counters.throttles += 1;
         }
     }
 

@@ -1,7 +1,7 @@
 //! What becomes of requests when a peer is lost or the worker closes.
 
 use super::peer::{Peer, Status};
-use super::{Engine, State};
+use super::{Engine, State, Traffic};
 use crate::base::{Error, ErrorKind, Outcome, PeerId, Selector};
 use crate::fabric::{Buffer, Completions, Fabric};
 use std::collections::BTreeSet;
@@ -23,7 +23,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         let (peer, all_said) = (&mut self.peers[id], before.control.is_empty());
         (peer.status, peer.holders, peer.released) =
             (Status::Lost(cause), before.holders, before.released);
-        (peer.lane, peer.trouble) = (before.lane, before.trouble);
+        (peer.lane, peer.trouble, peer.traffic) = (before.lane, before.trouble, before.traffic);
         peer.stream =
             before.stream.filter(|stream| stream.has_bytes()).map(|stream| stream.into_remains());
         for slot in self.readings.slots_where(|reading| reading.peer == id) {
@@ -62,7 +62,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     /// Forgets the lost peers that nothing names any more, and says which.
-    pub fn forget_lost_peers(&mut self) -> Vec<PeerId> {
+    pub fn forget_lost_peers(&mut self) -> Vec<(PeerId, Traffic)> {
         let peers = &mut self.state.peers;
         peers.patience = peers.patience.saturating_sub(1);
         if peers.lost.is_empty() || peers.patience > 0 {
@@ -78,9 +78,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 || !peer.released && peer.stream.as_ref().is_some_and(|stream| stream.has_bytes())
         });
         peers.lost = held;
-        for &id in &forgotten {
-            peers[id] = Peer::new(None);
-        }
-        forgotten
+        let forget = |id| {
+            let Peer { traffic, .. } = std::mem::replace(&mut peers[id], Peer::new(None));
+            self.state.counters.traffic.add(&traffic);
+            (id, traffic)
+        };
+        forgotten.into_iter().map(forget).collect()
     }
 }

@@ -7,6 +7,7 @@ mod arrival;
 mod budget;
 mod claims;
 mod closing;
+mod counters;
 mod eager;
 mod failure;
 mod inbound;
@@ -39,6 +40,8 @@ pub use send::SendMode;
 use std::collections::VecDeque;
 use stream::Reading;
 
+pub use counters::{Counters, Tally, Traffic};
+
 /// How the engine is set up.
 #[derive(Clone, Copy, Debug)]
 pub struct Config {
@@ -48,22 +51,6 @@ pub struct Config {
     pub overdraft: usize,
     /// Copy large messages directly wherever that is possible, and not only where it is faster.
     pub always_single_copy: bool,
-}
-
-/// What a worker has done so far.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// Bytes of large messages and of gets that this worker copied from other workers' memory.
-    pub bytes_read: u64,
-    /// Bytes of large messages and of puts that this worker copied into other workers' memory.
-    pub bytes_written: u64,
-    /// Rendezvous bytes that this worker sent as frames.
-    pub bytes_streamed: u64,
-    /// Direct copies that were refused and finished another way.
-    pub refused_copies: u64,
-    /// Memory that unexpected messages hold now.
-    pub unexpected_bytes: u64,
 }
 
 /// Names a pending operation, for cancelling.
@@ -135,10 +122,6 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     #[inline(always)]
     pub fn completions(&mut self) -> &mut C {
         &mut self.state.completions
-    }
-
-    pub fn counters(&self) -> Counters {
-        Counters { unexpected_bytes: self.state.budget.held() as u64, ..self.state.counters }
     }
 
     /// Does a bounded amount of work. True if there was any.

@@ -1,6 +1,7 @@
 //! What the engine keeps for each peer.
 
 use super::closing::Closing;
+use super::counters::Traffic;
 use super::eager::Assembly;
 use super::rma::Origin;
 use super::stream::Stream;
@@ -40,6 +41,7 @@ pub struct Peer<B, T> {
     /// What may still be sent eagerly before this side must listen for a throttle. It is zero
     /// whenever a send may not go straight out, so the fast path checks nothing else.
     pub allowance: usize,
+    pub traffic: Traffic,
     pub status: Status,
     pub costs: Costs,
     /// The caller's open endpoints.
@@ -89,6 +91,7 @@ impl<B, T> Peer<B, T> {
         Self {
             id,
             allowance: 0,
+            traffic: Traffic::default(),
             status: Status::Idle,
             costs: Costs::default(),
             holders: 0,

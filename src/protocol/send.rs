@@ -181,7 +181,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         peer.allowance = left;
         let head = Head { kind: frame::EAGER, words: [key.high, key.low] };
         let length = data.length();
-        if QUICKLY {
+        let is_sent = if QUICKLY {
             self.fabric.send_quickly(
                 id,
                 length,
@@ -190,7 +190,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             )
         } else {
             self.fabric.send(id, length, |payload| data.read(0, payload).ok().map(|()| head))
+        };
+        if is_sent {
+            peer.traffic.short_messages.add(length);
         }
+        is_sent
     }
 
     /// Connects and listens for a throttle, as needed before sending `length` bytes.
@@ -309,6 +313,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 } else {
                     Launch::Blocked
                 };
+            }
+            match (whole, in_pieces) {
+                (true, _) => peer.traffic.short_messages.add(length),
+                (_, true) => peer.traffic.eager_messages.add(length),
+                _ => peer.traffic.rendezvous_messages.add(length),
             }
             let carried = if whole || in_pieces { length } else { 0 };
             peer.allowance = peer.allowance.saturating_sub(header + carried + MESSAGE_CHARGE);

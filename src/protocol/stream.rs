@@ -129,6 +129,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         token: C::Token,
     ) -> Result<Started> {
         self.open_for_sending(id)?;
+        self.state.peers[id].traffic.stream_sends.add(buffer.length());
         let handle = self.state.add_send(Send::new(
             id,
             Key::default(),

@@ -20,6 +20,8 @@ pub struct Entry {
     /// Of a peer that made contact first, only what its handshake told.
     pub address: Address,
     pub route: Route,
+    /// The name of the path that it last had.
+    pub path: &'static str,
     /// Its worker's id, or the alias of a connection through a listener.
     name: WorkerId,
 }
@@ -51,7 +53,7 @@ impl Directory {
 
     pub fn add_as(&mut self, name: WorkerId, address: Address) -> PeerId {
         *self.ids.entry(name).or_insert_with(|| {
-            let entry = Entry { address, route: Route::Undecided, name };
+            let entry = Entry { address, route: Route::Undecided, path: "none", name };
             match self.spare.pop() {
                 Some(id) => {
                     self.entries[id.index()] = entry;

@@ -39,10 +39,13 @@ impl Worker {
         self.plainly(
             #[inline(always)]
             |engine| {
-                let region = engine
-                    .mapped(remote, Rights::WRITE)
-                    .filter(|_| bytes.length() < SHORTEST_SHARED)?;
-                bytes.read(0, region.window(offset as usize, bytes.length())?).ok()
+                let length = Some(bytes.length()).filter(|&length| length < SHORTEST_SHARED)?;
+                engine.access_mapped(
+                    (remote, length),
+                    Rights::WRITE,
+                    #[inline(always)]
+                    |region| bytes.read(0, region.window(offset as usize, length)?).ok(),
+                )
             },
         )
         .is_some()
@@ -94,10 +97,13 @@ impl Worker {
         self.plainly(
             #[inline(always)]
             |engine| {
-                let region = engine
-                    .mapped(remote, Rights::READ)
-                    .filter(|_| bytes.length() < SHORTEST_SHARED)?;
-                bytes.write(0, region.view(offset as usize, bytes.length())?).ok()
+                let length = Some(bytes.length()).filter(|&length| length < SHORTEST_SHARED)?;
+                engine.access_mapped(
+                    (remote, length),
+                    Rights::READ,
+                    #[inline(always)]
+                    |region| bytes.write(0, region.view(offset as usize, length)?).ok(),
+                )
             },
         )
         .is_some()
@@ -148,10 +154,16 @@ impl Worker {
             #[inline(always)]
             |engine| {
                 let (mut old, place) = ([0; 8], (offset as usize, update.element().size()));
-                let region = engine.mapped(remote, Rights::ATOMIC)?;
-                (!update.element().is_compound() && region.can_update(place.0, update))
-                    .then_some(())?;
-                region.update(place, update, operands, &mut old).map(|()| old)
+                engine.access_mapped(
+                    (remote, place.1),
+                    Rights::ATOMIC,
+                    #[inline(always)]
+                    |region| {
+                        (!update.element().is_compound() && region.can_update(place.0, update))
+                            .then_some(())?;
+                        region.update(place, update, operands, &mut old).map(|()| old)
+                    },
+                )
             },
         )
     }

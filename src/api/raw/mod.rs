@@ -16,6 +16,7 @@ mod regions;
 mod service;
 mod sessions;
 mod sleepers;
+mod summary;
 mod wait;
 mod worker;
 

@@ -289,6 +289,7 @@ pub struct Finished {
     last: Option<Token>,
     /// Of active messages, by number. They are here to be under the worker's lock.
     pub(super) handlers: BTreeMap<u32, Handler>,
+    pub(super) summary: Option<super::summary::Summary>,
 }
 
 impl Finished {

@@ -4,12 +4,13 @@ use super::lock::{Failsafe, Lock};
 use super::record::{Finished, Token};
 use super::service::Service;
 use super::sleepers::Sleepers;
+use super::summary::Summary;
 use super::wait::Host;
 use crate::api::settings::parse_devices;
 use crate::api::{Context, Settings};
 use crate::base::{PeerId, Result};
 use crate::memory::cuda::Cuda;
-use crate::protocol::{self, Counters};
+use crate::protocol::{self, Counters, Traffic};
 use crate::sys::clock::SECOND;
 use crate::sys::poller::Poller;
 use crate::transport::Mesh;
@@ -87,7 +88,8 @@ impl Worker {
             verbs.registrar.trust_reports();
         }
         let address = mesh.address().encode();
-        let engine = Engine::new(mesh, Finished::default(), settings.engine);
+        let mut engine = Engine::new(mesh, Finished::default(), settings.engine);
+        engine.completions().summary = settings.summary.then(|| Summary::new(name));
         let cuda = settings.cuda();
         Ok(Self {
             // SAFETY: the caller promises it.
@@ -157,6 +159,10 @@ impl Worker {
         self.engine.with(|engine| engine.counters())
     }
 
+    pub fn traffic(&self, peer: PeerId) -> Result<Traffic> {
+        self.engine.with(|engine| engine.traffic(peer))?
+    }
+
     /// Does a bounded amount of work without blocking. True if there was any.
     #[inline]
     pub fn progress(&self) -> Result<bool> {
@@ -219,9 +225,12 @@ impl Worker {
 fn forget_lost_peers(engine: &mut Engine) {
     // A callback that is due may still ask why its peer was lost.
     if engine.completions().is_empty() {
-        for peer in engine.forget_lost_peers() {
+        let mut summary = engine.completions().summary.take();
+        for (peer, traffic) in engine.forget_lost_peers() {
+            summary.iter_mut().for_each(|summary| summary.add(&engine.fabric, peer, &traffic));
             engine.fabric.forget(peer);
         }
+        engine.completions().summary = summary;
     }
 }
 
@@ -240,6 +249,9 @@ impl Drop for Worker {
             self.wait(LINGER, || self.engine.with(|engine| !engine.owes_frames()).unwrap_or(true));
         drop(self.service.take());
         let (engine, sound) = self.engine.get_mut();
+        if let Some(summary) = engine.completions().summary.take().filter(|_| sound) {
+            summary.finish(engine);
+        }
         engine.fabric.close();
         if sound {
             engine.abandon();

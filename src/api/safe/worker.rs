@@ -80,6 +80,11 @@ impl Worker {
     pub fn counters(&self) -> Result<Counters> {
         self.0.counters()
     }
+
+    /// What has gone to one peer.
+    pub fn traffic(&self, peer: PeerId) -> Result<crate::Traffic> {
+        self.0.traffic(peer)
+    }
 }
 
 impl std::fmt::Debug for Worker {

@@ -253,6 +253,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if !is_mapped {
             self.open(service)?;
         }
+        if !matches!(access.work, Work::Attach) {
+            let endpoint = self.state.origin.remotes[access.remote].endpoint;
+            self.state.peers[endpoint].traffic.accesses.add(access.rows.left());
+        }
         let handle = self.state.origin.accesses.push(access);
         let has_left = is_first && self.launch_access(id, handle) == Step::Left;
         let origin = &mut self.state.origin;

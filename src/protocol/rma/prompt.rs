@@ -40,6 +40,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             return None;
         }
         lane.sent += 1;
+        self.state.peers[remote.endpoint].traffic.accesses.add(length);
         if kind == GET {
             lane.last_get = lane.sent;
         }

@@ -222,12 +222,19 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         Ok(remote.is_contacted().then_some(remote.mapped.as_ref()))
     }
 
-    /// The fast path of an access: the memory, where it is mapped and nothing need come first.
+    /// The fast path of an access: does it in memory that is mapped, if nothing need come first.
     #[inline(always)]
-    pub fn mapped(&mut self, id: RemoteId, needed: Rights) -> Option<&mut F::Region> {
+    pub fn access_mapped<T>(
+        &mut self,
+        (id, length): (RemoteId, usize),
+        needed: Rights,
+        access: impl FnOnce(&mut F::Region) -> Option<T>,
+    ) -> Option<T> {
         let origin = &mut self.state.origin;
         let remote = origin.remotes.get_mut(id.0)?;
         let allowed = remote.allows(needed) && origin.unsettled.is_empty();
-        remote.mapped.as_mut().filter(|region| allowed && region.is_live())
+        let done = access(remote.mapped.as_mut().filter(|region| allowed && region.is_live())?)?;
+        self.state.peers[remote.endpoint].traffic.accesses.add(length);
+        Some(done)
     }
 }

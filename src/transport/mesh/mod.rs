@@ -162,6 +162,15 @@ impl Mesh {
         self.local.path(peer).or_else(network).unwrap_or_else(|| "not connected yet".into())
     }
 
+    pub fn name(&self, peer: PeerId) -> String {
+        self.directory[peer].address.identity.name()
+    }
+
+    /// The name of the path that a peer has, or had until it was lost.
+    pub fn last_path(&self, peer: PeerId) -> &'static str {
+        self.local.path_name(peer).unwrap_or(self.directory[peer].path)
+    }
+
     /// Makes the next poll look at the descriptors.
     #[inline(always)]
     pub fn hurry(&mut self) {
@@ -228,9 +237,13 @@ impl Mesh {
             None => Carrier::Local(&mut self.local),
             Some(Remote { sockets, verbs }) if verbs.is_on_socket(peer) => {
                 (self.network_is_active, self.busy_ticks) = (true, BUSY_TICKS);
+                self.directory[peer].path = "tcp";
                 Carrier::Socket(sockets)
             }
-            Some(Remote { verbs, .. }) => Carrier::Verbs(verbs),
+            Some(Remote { verbs, .. }) => {
+                self.directory[peer].path = "verbs";
+                Carrier::Verbs(verbs)
+            }
         }
     }
 

@@ -178,6 +178,11 @@ impl Local {
         self.link(peer).map(|link| self.knem.path(link))
     }
 
+    pub fn path_name(&self, peer: PeerId) -> Option<&'static str> {
+        let path = self.path(peer)?;
+        ["self", "shm+cma", "shm+knem", "shm"].into_iter().find(|name| path.starts_with(name))
+    }
+
     #[inline(always)]
     pub fn send(
         &mut self,
@@ -273,6 +278,7 @@ impl Local {
             if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info },
             &cause,
         );
+        directory[peer].path = self.path_name(peer).unwrap_or_default();
         self.links[index] = None;
         self.polled.retain(|&other| other != index);
         self.recall_blocks();

@@ -1,0 +1,54 @@
+//! The lines that `TAGWIRE_SUMMARY` asks for.
+
+use super::worker::Engine;
+use crate::base::PeerId;
+use crate::protocol::{Counters, Traffic};
+use crate::sys::log::{Level, Log};
+use crate::transport::Mesh;
+use std::collections::BTreeMap;
+
+pub struct Summary {
+    log: Log,
+    by_path: BTreeMap<&'static str, Traffic>,
+}
+
+fn describe(traffic: &Traffic) -> String {
+    let used = traffic.by_name().into_iter().filter(|(_, tally)| tally.count > 0);
+    let parts = used.map(|(name, tally)| format!("{} {name} ({} B)", tally.count, tally.bytes));
+    parts.collect::<Vec<_>>().join(", ")
+}
+
+impl Summary {
+    pub fn new(worker: String) -> Self {
+        Self { log: Log { level: Level::Info, worker }, by_path: BTreeMap::new() }
+    }
+
+    fn line(&self, text: std::fmt::Arguments) {
+        self.log.line(Level::Info, text);
+    }
+
+    /// For a peer that is about to be forgotten.
+    pub fn add(&mut self, mesh: &Mesh, peer: PeerId, traffic: &Traffic) {
+        if *traffic != Traffic::default() {
+            let (name, path) = (mesh.name(peer), mesh.last_path(peer));
+            self.line(format_args!("sent to {name} by {path}: {}", describe(traffic)));
+            self.by_path.entry(path).or_default().add(traffic);
+        }
+    }
+
+    pub fn finish(mut self, engine: &Engine) {
+        engine.traffic_by_peer().for_each(|(peer, it)| self.add(&engine.fabric, peer, &it));
+        for (path, traffic) in &self.by_path {
+            self.line(format_args!("sent in all by {path}: {}", describe(traffic)));
+        }
+        let Counters { bytes_read, bytes_written, bytes_streamed, .. } = engine.counters();
+        let Counters { refused_copies, throttles, peak_unexpected_bytes, .. } = engine.counters();
+        self.line(format_args!(
+            "large data: {bytes_read} B read directly, {bytes_written} B written directly, {bytes_streamed} B streamed"
+        ));
+        self.line(format_args!("unexpected messages: {peak_unexpected_bytes} B at most"));
+        self.line(format_args!(
+            "fallbacks: {refused_copies} refused copies, {throttles} throttles"
+        ));
+    }
+}
