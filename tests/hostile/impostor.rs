@@ -1,5 +1,6 @@
 //! A peer that connects as it should, and from then on does as it is told.
 
+use rustix::event::{PollFd, PollFlags, poll};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::fd::{AsFd, OwnedFd};
@@ -113,6 +114,14 @@ impl Impostor {
             }
             Self::Network { socket, .. } => _ = socket.write(bytes),
         }
+    }
+
+    pub fn is_cut_off(&self) -> bool {
+        let socket = match self {
+            Self::Local { socket, .. } => socket.as_fd(),
+            Self::Network { socket, .. } => socket.as_fd(),
+        };
+        poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Default::default())) == Ok(1)
     }
 
     pub fn scribble(&mut self, segment: usize, offset: usize, bytes: &[u8]) {

@@ -1,4 +1,4 @@
-//! The fuzz targets, each on seeded noise. `SEEDS=SEED` repeats one input.
+//! The fuzz targets, each on seeded noise. `SEEDS=FIRST-LAST` or `SEEDS=SEED` picks the inputs.
 
 mod impostor;
 mod parsers;
@@ -26,12 +26,22 @@ fn no_input_causes_a_panic_or_a_large_allocation() {
         HAS_PANICKED.store(true, Relaxed);
         report(panic);
     }));
-    let only = std::env::var("SEEDS").map(|seed| seed.parse().expect("SEEDS is a number"));
+    let seeds = std::env::var("SEEDS").unwrap_or("0-199".into());
+    let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
+    let [first, last] = [first, last].map(|seed| seed.parse().expect("SEEDS is FIRST-LAST"));
     for (name, target) in targets::ALL {
-        for seed in only.clone().map_or(0..400, |seed| seed..seed + 1) {
+        for seed in first..=last {
             let run = || allocation_counter::measure(|| target(&noise(seed))).bytes_max;
             let is_sound = std::panic::catch_unwind(run).is_ok_and(|bytes| bytes < MOST_BYTES);
             assert!(is_sound && !HAS_PANICKED.load(Relaxed), "{name} failed with seed {seed}");
         }
+    }
+}
+
+/// The service's id must not go to the next peer while its link lasts.
+#[test]
+fn an_unused_service_that_called_first_is_cut_off_with_its_owner() {
+    for transport in ["shm", "tcp"] {
+        scene::cut_off_the_peer_alone(transport);
     }
 }

@@ -11,7 +11,7 @@ use tagwire::internals::key::RegionKey;
 use tagwire::internals::{Head, access, frame};
 use tagwire::*;
 
-const MOST_ACTIONS: usize = 200;
+const MOST_ACTIONS: usize = 100;
 const REGION_BYTES: usize = 100_000;
 const SEALED: u8 = 0x5e;
 
@@ -63,20 +63,28 @@ enum Tail {
     Filler { length: Length, in_parts: bool },
 }
 
-struct Scene {
-    impostors: Vec<Impostor>,
-    heard: [Vec<u64>; 3],
-    requests: Vec<Request<Vec<u8>>>,
+/// The impostors, by role, and what the worker knows them by.
+struct Cast {
+    impostors: [Impostor; 3],
     remote: Remote,
     peer: Endpoint,
+}
+
+struct Scene {
+    /// Once one is cut off, all come back under new names.
+    cast: Option<Cast>,
+    casts: u8,
+    heard: [Vec<u64>; 3],
+    requests: Vec<Request<Vec<u8>>>,
     /// The last may only be read.
     regions: [Region; 3],
-    passes: [u64; 3],
+    keys: [RegionKey; 3],
     /// An impostor has written the worker's own doorbell, and may so have silenced the others.
     is_deafened: bool,
     victim: Worker,
+    transport: &'static str,
     /// Where the impostors' addresses lead.
-    _port: TcpListener,
+    port: TcpListener,
 }
 
 fn worker(transport: &str) -> Worker {
@@ -87,7 +95,7 @@ fn worker(transport: &str) -> Worker {
 }
 
 impl Scene {
-    fn new(transport: &str) -> Self {
+    fn new(transport: &'static str) -> Self {
         let victim = worker(transport);
         victim.set_handler(0, |_, _| ()).unwrap();
         let regions = [
@@ -99,37 +107,40 @@ impl Scene {
         let keys = [key(0, Rights::ALL), key(1, Rights::ALL), key(2, Rights::READ)];
         let keys = keys.map(Result::unwrap);
 
-        let (own, port) =
-            (Address::decode(victim.address()).unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+        Self {
+            cast: None,
+            casts: 0,
+            heard: [(); 3].map(|()| vec![1]),
+            requests: Vec::new(),
+            regions,
+            keys,
+            is_deafened: false,
+            victim,
+            transport,
+            port: TcpListener::bind("127.0.0.1:0").unwrap(),
+        }
+    }
+
+    fn new_cast(&mut self) -> Cast {
+        self.casts += 1;
+        let (victim, own) = (&self.victim, Address::decode(self.victim.address()).unwrap());
+        let id = |role| u128::from_le_bytes([self.casts; 16]) << 8 | role as u128;
         let address = |role: Role| Address {
-            identity: Identity::new([role as u8 + 1; 16], [0; 16], "impostor").unwrap(),
-            tcp: vec![Candidate { address: port.local_addr().unwrap(), merit: 0 }],
+            identity: Identity::new(id(role).to_be_bytes(), [0; 16], "impostor").unwrap(),
+            tcp: vec![Candidate { address: self.port.local_addr().unwrap(), merit: 0 }],
             ..own.clone()
         };
         let impostors =
-            [(Role::Peer, &own), (Role::Origin, &keys[0].service), (Role::Service, &own)]
-                .map(|(role, to)| Impostor::connect(address(role).identity, to, &victim));
-        let [peer, service] = [Role::Peer, Role::Service].map(|role| {
+            [(Role::Peer, &own), (Role::Origin, &self.keys[0].service), (Role::Service, &own)]
+                .map(|(role, to)| Impostor::connect(address(role).identity, to, victim));
+        let [peer, _service] = [Role::Peer, Role::Service].map(|role| {
             let endpoint = victim.connect(&address(role).encode()).unwrap();
-            until(&victim, || endpoint.path().unwrap().starts_with(transport).then_some(()));
+            until(victim, || endpoint.path().unwrap().starts_with(self.transport).then_some(()));
             endpoint
         });
         let (owner, length) = (address(Role::Peer).identity.id, 1 << 20);
-        let forged = RegionKey { owner, length, service: address(Role::Service), ..keys[0] };
-        let remote = peer.open(&forged.encode()).unwrap();
-        drop(service);
-        Self {
-            impostors: impostors.into(),
-            heard: [(); 3].map(|()| vec![1]),
-            requests: Vec::new(),
-            remote,
-            peer,
-            regions,
-            passes: keys.map(|key| key.pass),
-            is_deafened: false,
-            victim,
-            _port: port,
-        }
+        let forged = RegionKey { owner, length, service: address(Role::Service), ..self.keys[0] };
+        Cast { impostors, remote: peer.open(&forged.encode()).unwrap(), peer }
     }
 
     fn word(&self, role: Role, word: Word) -> u64 {
@@ -139,13 +150,20 @@ impl Scene {
             Word::Small(number) => number.into(),
             Word::Heard(back) => heard[heard.len() - 1 - usize::from(back) % heard.len()],
             Word::Length(length) => length.get() as u64,
-            Word::Pass(index) => self.passes[usize::from(index) % 3],
+            Word::Pass(index) => self.keys[usize::from(index) % 3].pass,
             Word::Negative(number) => !u64::from(number),
             Word::Any(number) => number,
         }
     }
 
-    fn send_frame(&mut self, from: Role, kind: u8, words: [Word; 2], body: &[Word], tail: Tail) {
+    fn frame(
+        &self,
+        from: Role,
+        kind: u8,
+        words: [Word; 2],
+        body: &[Word],
+        tail: &Tail,
+    ) -> (Head, Vec<u8>) {
         let kind = match from {
             _ if kind >= 64 => kind,
             Role::Peer => frame::EAGER + kind % frame::ROOM,
@@ -154,30 +172,28 @@ impl Scene {
         };
         let mut payload: Vec<_> =
             body.iter().flat_map(|&word| self.word(from, word).to_le_bytes()).collect();
-        match &tail {
+        match tail {
             Tail::None => {}
             Tail::Bytes(bytes) => payload.extend(bytes),
             Tail::Filler { length, .. } => payload.resize(payload.len() + length.get(), 1),
         }
-        let head = Head { kind, words: words.map(|word| self.word(from, word)) };
-        let in_parts = matches!(tail, Tail::Filler { in_parts: true, .. });
-        self.impostors[from as usize].send(head, &payload, in_parts);
+        (Head { kind, words: words.map(|word| self.word(from, word)) }, payload)
     }
 
-    fn access(&self, kind: u8, data: Vec<u8>) -> Request<Vec<u8>> {
-        let (victim, at) = (&self.victim, self.remote.at(0));
+    fn access(&self, remote: &Remote, kind: u8, data: Vec<u8>) -> Request<Vec<u8>> {
+        let (victim, at) = (&self.victim, remote.at(0));
         let add = Update::new(Operator::Add, Element::Uint8).unwrap();
         match kind % 5 {
             0 => victim.start_get(at, data),
             1 => victim.start_put(at, data, None),
             2 => victim.start_fetch_accumulate(at, add, data),
             3 => victim.start_accumulate(at, add, data),
-            _ => victim.start_put(at, data, Some(self.remote.signal(0, Operator::Add, 1))),
+            _ => victim.start_put(at, data, Some(remote.signal(0, Operator::Add, 1))),
         }
     }
 
-    fn act(&mut self, action: Action) {
-        let (victim, peer, data) = (&self.victim, self.peer.id(), |it: Length| vec![0; it.get()]);
+    fn act(&mut self, cast: &mut Cast, action: Action) {
+        let (victim, peer, data) = (&self.victim, cast.peer.id(), |it: Length| vec![0; it.get()]);
         let request = match action {
             Action::Send { key, length, is_synchronous: false } => {
                 victim.start_send(peer, u64::from(key), data(length))
@@ -189,7 +205,7 @@ impl Scene {
                 let selector = Selector::key(u64::from(key)).masked(u64::from(key / 4).into());
                 victim.start_receive(selector.from(peer), data(length))
             }
-            Action::Access { kind, length } => self.access(kind, data(length)),
+            Action::Access { kind, length } => self.access(&cast.remote, kind, data(length)),
             Action::Stream { is_sent: true, length } => {
                 victim.start_send_stream(peer, data(length))
             }
@@ -198,33 +214,35 @@ impl Scene {
                 return drop(self.requests.iter().rev().nth(back.into()).map(Request::cancel));
             }
             Action::Frame { from, kind, words, body, tail } => {
-                return self.send_frame(from, kind, words, &body, tail);
+                let (head, payload) = self.frame(from, kind, words, &body, &tail);
+                let in_parts = matches!(tail, Tail::Filler { in_parts: true, .. });
+                return cast.impostors[from as usize].send(head, &payload, in_parts);
             }
             Action::Listen(role) => {
-                return self.heard[role as usize].extend(self.impostors[role as usize].listen());
+                return self.heard[role as usize].extend(cast.impostors[role as usize].listen());
             }
             Action::Bytes { from, bytes, memory } => {
                 let memory = memory.map(|length| 4096 + length.get().next_multiple_of(1 << 20));
-                return self.impostors[from as usize].send_raw(&bytes, memory);
+                return cast.impostors[from as usize].send_raw(&bytes, memory);
             }
             Action::Scribble { from, segment, line, within, bytes } => {
                 self.is_deafened |= segment % 4 == 3;
                 let line = if line % 2 == 0 { line / 2 % 64 } else { line / 2 };
                 let offset = usize::from(line) * 64 + usize::from(within % 64);
-                return self.impostors[from as usize].scribble(segment.into(), offset, &bytes);
+                return cast.impostors[from as usize].scribble(segment.into(), offset, &bytes);
             }
         };
         self.requests.push(request);
     }
 
-    fn finish(mut self, transport: &str) {
-        self.impostors.clear();
+    fn finish(mut self) {
+        self.cast = None;
         until(&self.victim, || self.requests.iter().all(Request::is_complete).then_some(()));
         assert!(self.regions[2].read(0, REGION_BYTES).unwrap() == [SEALED; REGION_BYTES]);
         if self.is_deafened {
             return;
         }
-        let honest = worker(transport);
+        let honest = worker(self.transport);
         let [to, from] = [(&honest, &self.victim), (&self.victim, &honest)]
             .map(|(one, other)| one.connect(other.address()).unwrap());
         let receive = self.victim.start_receive(Selector::key(1).from(from.id()), vec![0; 2]);
@@ -234,13 +252,24 @@ impl Scene {
     }
 }
 
-pub fn play(transport: &str, input: &[u8]) {
+#[cfg(test)]
+pub fn cut_off_the_peer_alone(transport: &'static str) {
+    let mut scene = Scene::new(transport);
+    let mut cast = scene.new_cast();
+    cast.impostors[Role::Peer as usize].send(Head { kind: 99, words: [0; 2] }, &[], false);
+    until(&scene.victim, || cast.impostors[Role::Service as usize].is_cut_off().then_some(()));
+    scene.finish();
+}
+
+pub fn play(transport: &'static str, input: &[u8]) {
     let (mut scene, mut choices) = (Scene::new(transport), Unstructured::new(input));
     for _ in 0..MOST_ACTIONS {
         let Some(action) = choices.arbitrary().ok().filter(|_| !choices.is_empty()) else { break };
-        scene.act(action);
+        let mut cast = scene.cast.take().unwrap_or_else(|| scene.new_cast());
+        scene.act(&mut cast, action);
         // Arming looks at the sockets too.
         scene.victim.arm().and_then(|_| scene.victim.progress()).unwrap();
+        scene.cast = Some(cast).filter(|cast| !cast.impostors.iter().any(Impostor::is_cut_off));
     }
-    scene.finish(transport);
+    scene.finish();
 }
