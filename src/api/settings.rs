@@ -115,7 +115,8 @@ const CATALOGUE: [Setting; 14] = [
         default: "none",
         help: "a folder through which containers with networks of their own share memory",
         parse: |settings, value| {
-            settings.socket_folder = (!value.eq_ignore_ascii_case("none")).then(|| value.into());
+            let folder = (!value.eq_ignore_ascii_case("none")).then(|| std::path::absolute(value));
+            settings.socket_folder = folder.transpose().map_err(|error| error.to_string())?;
             Ok(())
         },
         show: |settings| {

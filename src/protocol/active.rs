@@ -12,6 +12,7 @@ use crate::wire::frame::{self, LONGEST_HEADER};
 use std::collections::VecDeque;
 
 struct Waiting {
+    peer: PeerId,
     handler: u32,
     header: Vec<u8>,
     message: Handle,
@@ -69,7 +70,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         if kind == frame::BEGIN {
             self.begin_claimed(envelope, message);
         }
-        let waiting = Waiting { handler, header: header.to_vec(), message };
+        let waiting = Waiting { peer, handler, header: header.to_vec(), message };
         self.charge(peer, waiting.charge());
         self.actives.due.push_back(waiting);
         Ok(())
@@ -108,7 +109,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 state.actives.parked.push_back(waiting);
                 continue;
             };
-            state.refund(waiting.charge());
+            state.refund(waiting.peer, waiting.charge());
             let Some((envelope, arrival)) = state.claimed.get_mut(waiting.message) else {
                 continue;
             };
@@ -117,7 +118,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             if let Payload::Large(bytes) = &mut arrival.payload {
                 payload = Ok(std::mem::take(bytes));
                 state.claimed.take(waiting.message);
-                state.refund(charge);
+                state.refund(waiting.peer, charge);
             }
             return Some((handler, Active { envelope, header: waiting.header, payload }));
         }

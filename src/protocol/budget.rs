@@ -66,15 +66,21 @@ impl<B, R, C: Completions> State<B, R, C> {
     }
 
     #[inline(always)]
-    pub(super) fn refund(&mut self, bytes: usize) {
+    pub(super) fn refund(&mut self, source: PeerId, bytes: usize) {
         self.budget.held -= bytes;
-        if !self.budget.throttled.is_empty() && self.budget.held <= self.budget.limit / 2 {
-            self.lift_throttles();
+        if !self.budget.throttled.is_empty() {
+            self.relieve(source, bytes);
         }
     }
 
     #[cold]
-    fn lift_throttles(&mut self) {
+    fn relieve(&mut self, source: PeerId, bytes: usize) {
+        if let Some(peer) = self.peers.get_mut(source) {
+            peer.overdrawn = peer.overdrawn.saturating_sub(bytes);
+        }
+        if self.budget.held > self.budget.limit / 2 {
+            return;
+        }
         for id in self.budget.throttled.drain(..) {
             if let Some(peer) = self.peers.get_mut(id) {
                 (peer.throttling, peer.overdrawn) = (false, 0);

@@ -123,6 +123,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             return self.answer(peer, Head { kind, words: [words.high, words.low] }, payload);
         }
         match self.dispatch(peer, kind, words, payload) {
+            Ok(_) if self.owes_too_much(peer) => Verdict::Reject("requests, and read no answers"),
             Ok(true) => self.after_receive(),
             Ok(false) => self.judge_pile(peer),
             Err(what) => Verdict::Reject(what),
@@ -164,7 +165,6 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             frame::ROOM => self.make_room(peer, handle(first)?, second as usize),
             frame::DONE => self.answered(peer, handle(first)?, None)?,
             frame::RETRACTED => self.answered(peer, handle(first)?, Some(ErrorKind::Cancelled))?,
-            frame::RETRACT if self.owes_too_much(peer) => return Err("more requests than it may"),
             frame::RETRACT => self.retract(peer, handle(word()?.0)?),
             frame::THROTTLE => {
                 let peer = &mut self.peers[peer];
@@ -203,7 +203,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             .find_labelled(peer, send.bits(), |kept| kept.send.map_or(0, Handle::bits))
         {
             let (envelope, arrival) = self.unexpected.remove(slot);
-            self.refund(arrival.charge(envelope.length));
+            self.refund(peer, arrival.charge(envelope.length));
             self.peers.tell(peer, Control::words(frame::RETRACTED, send.bits(), 0));
         }
     }

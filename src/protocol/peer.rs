@@ -48,7 +48,7 @@ pub struct Peer<B, T> {
     pub throttled: bool,
     /// This side asked the peer for offers alone.
     pub throttling: bool,
-    /// What the peer has added to the pile since.
+    /// What the peer has added to the pile since, less what has been received.
     pub overdrawn: usize,
     listed: bool,
     /// Goes before everything else.

@@ -64,7 +64,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         (envelope, mut arrival): (Envelope, Arrival),
         mut receive: Receive<B, C::Token>,
     ) -> Started {
-        self.refund(arrival.charge(envelope.length));
+        self.refund(envelope.peer, arrival.charge(envelope.length));
         let error = match (&mut arrival.payload, arrival.send) {
             (Payload::Small(bytes), _) => fill(&mut receive.buffer, &bytes.0[..envelope.length]),
             (Payload::Large(bytes), _) => fill(&mut receive.buffer, bytes),
@@ -210,7 +210,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let (_, arrival) = self.state.unexpected.remove(slot);
             self.state.spares.keep(arrival.payload);
         }
-        self.state.refund(charge);
+        self.state.refund(envelope.peer, charge);
         Some(Outcome::of(envelope, None))
     }
 

@@ -76,6 +76,8 @@ static void by_listener(void) {
     OK(tagwire_endpoint_close(worker, from));
 }
 
+static size_t heap(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
 static void leaves_nothing(void (*cycle)(void)) {
     enum { WARMING = 20 };
     struct usage at_first = usage();
@@ -84,11 +86,11 @@ static void leaves_nothing(void (*cycle)(void)) {
         cycle();
     idle_for(DOZE);
     struct usage warm = usage();
-    size_t heap = mallinfo2().uordblks;
+    size_t before = heap();
     for (int round = WARMING; round < repeats(100, 10000); round++)
         cycle();
     await_usage(warm);
-    CHECK(mallinfo2().uordblks < heap + 64 * KIB);
+    CHECK(heap() < before + 64 * KIB);
     if (listener)
         tagwire_worker_destroy(visitor);
     tagwire_worker_destroy(worker);

@@ -19,6 +19,12 @@ static void echo_until_killed(struct peer survivor) {
     timer_t timer;
     long delay = 1 + random() % (MILLISECOND / 4 << random() % 8);
     struct sigevent death = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL};
+    const void *address;
+    char name[64] = "@tagwire-";
+    OK(tagwire_worker_address(worker, &address, &(uint64_t){0}));
+    for (int at = 0; at < 16; at++)
+        sprintf(name + strlen(name), "%02x", ((const unsigned char *)address)[8 + at]);
+    CHECK(write(survivor.channel, name, strlen(name)) > 0);
     offer(survivor, expose(REGION).region);
     tagwire_remote theirs = take_offer(survivor);
     CHECK(timer_create(CLOCK_MONOTONIC, &death, &timer) == 0);
@@ -48,8 +54,25 @@ static tagwire_status write_and_read(tagwire_remote remote, size_t size) {
     return status;
 }
 
+/* A worker's socket is the only name that it has on the machine. */
+static bool is_listening(const char *name) {
+    char line[512];
+    bool found = false;
+    FILE *sockets = fopen("/proc/net/unix", "re");
+    CHECK(sockets);
+    while (fgets(line, sizeof line, sockets))
+        found |= strstr(line, name) != NULL;
+    fclose(sockets);
+    return found;
+}
+
 static void outlive_one(struct peer bystander, tagwire_region own) {
+    tagwire_request named = {0}, unnamed = {0};
+    PENDING(tagwire_receive(worker, FROM(bystander.endpoint, ECHO + 1), NULL, 0, &named));
+    PENDING(tagwire_receive(worker, FROM(0, ECHO + 1), NULL, 0, &unnamed));
     struct peer victim = spawn("victim", echo_until_killed);
+    char name[64] = "";
+    CHECK(read(victim.channel, name, sizeof name - 1) > 0 && is_listening(name) == (path != TCP));
     tagwire_remote remote = take_offer(victim);
     offer(victim, own);
     tagwire_status status = TAGWIRE_OK;
@@ -60,11 +83,18 @@ static void outlive_one(struct peer bystander, tagwire_region own) {
     EXPECT(status, TAGWIRE_PEER_LOST);
     REFUSED(trade(victim, 8), TAGWIRE_PEER_LOST, "victim");
     OK(trade(bystander, SIZES[random() % COUNT(SIZES)]));
+    for (tagwire_request **each = (tagwire_request *[]){&named, &unnamed, NULL}; *each; each++) {
+        PENDING(tagwire_request_status(*each));
+        OK(tagwire_request_cancel(worker, *each));
+        EXPECT(tagwire_request_status(*each), TAGWIRE_CANCELLED);
+    }
     status = wait_status(victim.pid, 0);
     CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
     OK(tagwire_remote_close(worker, remote));
     OK(tagwire_endpoint_close(worker, victim.endpoint));
     close(victim.channel);
+    for (uint64_t end = now() + PATIENCE; is_listening(name); usleep(1000))
+        CHECK(now() < end);
 }
 
 static void survive_kills(void) {

@@ -178,6 +178,7 @@ pub fn a_sleeping_reader_is_woken() {
 }
 
 pub fn a_ring_leaves_the_polled_list_with_no_loss() {
+    crate::sys::EXPECTS_MEMBARRIER.set(true);
     let mut receiver = Receiver::new();
     send_two_to_a_sleeper(receiver.busy_sender(SHORT), receiver);
 }

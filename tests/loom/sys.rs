@@ -9,12 +9,15 @@ thread_local! {
     /// Behind the words of shared memory. They are made before any thread, as zeroed pages are.
     static WORDS: RefCell<Vec<AtomicU64>> = const { RefCell::new(Vec::new()) };
     static WORDS_TAKEN: Cell<u32> = const { Cell::new(0) };
+    /// Set by the models that have one, so that the others get no fence from it.
+    pub static EXPECTS_MEMBARRIER: Cell<bool> = const { Cell::new(false) };
     static SEGMENTS: RefCell<Vec<(RawFd, mapping::Mapping)>> = const { RefCell::new(Vec::new()) };
 }
 
 pub fn start_afresh() {
     WORDS.set((0..96).map(|_| AtomicU64::new(0)).collect());
     WORDS_TAKEN.set(0);
+    EXPECTS_MEMBARRIER.set(false);
     SEGMENTS.take();
 }
 
@@ -22,13 +25,18 @@ pub mod sync {
     pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
     pub use loom::sync::{Mutex, MutexGuard};
     pub use loom::thread::yield_now;
-    // A `membarrier` turns the other side's compiler fence into a real one.
-    pub use loom::sync::atomic::fence as compiler_fence;
 
     use super::{Cell, WORDS, WORDS_TAKEN};
     use std::sync::LockResult;
     use std::sync::atomic::Ordering;
     use std::time::Duration;
+
+    /// A `membarrier` turns the other side's compiler fence into a real one.
+    pub fn compiler_fence(order: Ordering) {
+        if super::EXPECTS_MEMBARRIER.get() {
+            fence(order);
+        }
+    }
 
     /// loom's atomics cannot lie in zeroed memory, so a word there holds the number of one.
     macro_rules! shared_word {
@@ -100,6 +108,7 @@ pub mod barrier {
     }
 
     pub fn fence(_: Scope) -> bool {
+        assert!(super::EXPECTS_MEMBARRIER.get());
         super::sync::fence(std::sync::atomic::Ordering::SeqCst);
         true
     }

@@ -23,6 +23,7 @@ impl Failsafe for Count {
 }
 
 fn new_lock() -> Rc<Lock<Count>> {
+    crate::sys::EXPECTS_MEMBARRIER.set(true);
     // SAFETY: it is thread-safe.
     Rc::new(unsafe { Lock::new(Count(UnsafeCell::new(0)), true) })
 }

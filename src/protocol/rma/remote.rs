@@ -146,6 +146,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     ) -> Result<RemoteId> {
         self.state.peers.add(service);
         self.peer_status(service)?;
+        self.closure(service).map_or(Ok(()), Err)?;
         let (peers, origin) = (&mut self.state.peers, &mut self.state.origin);
         // A worker's own regions share a lane, though only those on a device need its service.
         let own_lane = peers[endpoint].lane.filter(|&lane| {

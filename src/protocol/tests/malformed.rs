@@ -215,6 +215,32 @@ fn a_peer_cannot_pile_up_memory_without_bound() {
     assert_flood_is_cut_off(&[offered, frame(RETRACT, [0, 9], &UNKNOWN.to_le_bytes())]);
 }
 
+#[test]
+fn a_peer_that_reads_no_answers_is_cut_off() {
+    let scene = Scene::new();
+    let is_cut_off = |_| {
+        let memory = scene.network.memory(Vec::new(), Layout::Contiguous);
+        let block = memory.block;
+        scene.network.node(0).receive(&Selector::key(9), memory, block).unwrap();
+        scene.feed(STRANGER, frame(SYNCHRONOUS, [0, 9], &UNKNOWN.to_le_bytes())).is_some()
+    };
+    assert!((0..10_000).position(is_cut_off) > Some(100));
+}
+
+#[test]
+fn a_peer_whose_messages_are_received_pays_for_no_pile_of_others() {
+    let scene = Scene::new();
+    let message = |key| frame(EAGER, [0, key], &[1; 60]);
+    while scene.network.node(0).counters().unexpected_bytes < (BUDGET + OVERDRAFT) as u64 {
+        assert_eq!([0, PARTNER].map(|from| scene.feed(from, message(8))), [None; 2]);
+    }
+    for _ in 0..1000 {
+        assert_eq!(scene.feed(STRANGER, message(9)), None);
+        let memory = scene.network.memory(vec![0; 60], Layout::Contiguous);
+        scene.network.node(0).receive(&Selector::key(9), memory, 0).unwrap();
+    }
+}
+
 fn damage(dice: &Dice, (head, payload): &mut Frame) {
     match dice.below(5) {
         0 => head.kind = dice.pick(&[dice.below(usize::from(THROTTLE) + 2) as u8, EXPORT, ROOM]),

@@ -92,7 +92,7 @@ impl Local {
             return Ok(());
         }
         let mut link = Link::new(peer, address.identity, address.node, alias);
-        link.is_in_folder = address.folder == self.folder_id();
+        link.is_in_folder = self.folder.as_ref().is_some_and(|folder| folder.leads_to(address));
         if link.identity.id == self.identity.id {
             let (writer, file) = self.create_ring(&link)?;
             let station = Station::adopt(&self.station_file)?;

@@ -4,7 +4,7 @@
 
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::{host, socket};
-use crate::wire::address::{FolderId, WorkerId};
+use crate::wire::address::{Address, FolderId, WorkerId};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::net::SocketAddrUnix;
@@ -13,6 +13,7 @@ use std::path::Path;
 
 pub struct Folder {
     pub id: FolderId,
+    network: u64,
     /// Other hosts may use the folder too, and their sockets look dead from here.
     prefix: String,
     handle: OwnedFd,
@@ -28,18 +29,24 @@ impl Folder {
             let status = fs::fstat(&handle)?;
             let id = [status.st_dev.into(), status.st_ino.into()];
             let prefix = format!("tagwire-{:016x}-", u128::from_be_bytes(host::boot_id()) >> 64);
-            let folder = Self { id, prefix, handle, own };
+            let folder = Self { id, network: host::network_namespace(), prefix, handle, own };
             folder.sweep()?;
             // A socket that is only half made looks dead, so it gets its name afterwards.
             let draft = folder.path(&format!(".{}", folder.name(&own)));
             let listener = socket::listen(&SocketAddrUnix::new(&draft)?)?;
-            fs::rename(draft, folder.path(&folder.name(&own)))?;
+            fs::rename(&draft, folder.path(&folder.name(&own)))
+                .inspect_err(|_| _ = fs::unlink(&draft))?;
             Ok((folder, listener))
         };
         enter().map_err(|error| {
             let cause = format_args!("TAGWIRE_SOCKET_DIR={path:?}: cannot listen there: {error}");
             Error::new(ErrorKind::InvalidSetting, cause)
         })
+    }
+
+    /// Within one network namespace the abstract socket serves, which nobody can remove.
+    pub fn leads_to(&self, peer: &Address) -> bool {
+        peer.folder == Some(self.id) && peer.place.network != self.network
     }
 
     fn name(&self, worker: &WorkerId) -> String {
