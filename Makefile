@@ -5,9 +5,11 @@
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
 #                  and test libucp against its UCX
+# make test-slurm  install Slurm, start it on loopback, and run a job under srun; needs root
 # make soak        the long runs of docs/reliability.md; PARTS="fuzz asan" picks some
-# make install     copy the tree to PREFIX, with the components for the Open MPI that MPICC names;
-#                  OMPI_SOURCE names its configured source tree, if it has no internal headers
+# make install     copy the tree to PREFIX and LIBDIR, below DESTDIR, with the components for the
+#                  Open MPI that MPICC names; OMPI_SOURCE names its configured source tree, if it
+#                  has no internal headers
 # make lint        check format, warnings, types and that the header is current
 # make header      regenerate include/tagwire.h
 # make conformance run outside MPI test suites on Tagwire
@@ -25,7 +27,7 @@ MPICC ?= $(if $(OMPI_BIN),$(OMPI_BIN)/mpicc,mpicc$(OMPI_SUFFIX))
 MPIRUN ?= $(if $(OMPI_BIN),$(OMPI_BIN)/mpirun,mpirun$(OMPI_SUFFIX))
 CARGO_TARGET_DIR ?= target
 PEERS ?= $(HOME)/.cache/mpi-peers
-export PREFIX DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS
+export PREFIX LIBDIR DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 SONAME := libtagwire.so.0
@@ -40,6 +42,10 @@ OSC := $(dir $(PML))mca_osc_tagwire.so
 VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
 # In a folder of its own, where it shadows UCX only for a program that is pointed there.
 LIBUCP := $(STAGE)/lib/tagwire/ucx/libucp.so.0
+CMAKE := $(STAGE)/lib/cmake/Tagwire
+PAPERS := $(STAGE)/lib/pkgconfig/tagwire.pc $(CMAKE)/TagwireConfig.cmake \
+          $(CMAKE)/TagwireConfigVersion.cmake $(STAGE)/share/man/man1/tagwire.1 \
+          $(addprefix $(STAGE)/share/doc/tagwire/,LICENSE-APACHE LICENSE-MIT)
 WITH_STAGE := PATH="$$PWD/$(STAGE)/bin:$$PATH"
 WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
@@ -66,16 +72,16 @@ GPU_CHECK := build/gpu-check
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: all cargo verbs components mpi-flags ompi5 run test test-mpi test-guest test-ompi5 \
+.PHONY: all cargo verbs components mpi-flags ompi5 run test test-mpi test-guest test-ompi5 test-slurm \
         soak install lint header conformance gpu-check bench microbench clean setup-build setup-test \
-        setup-guest setup-soak setup-bench
+        setup-guest setup-slurm setup-soak setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
-     $(STAGE)/lib/libtagwire.a $(STAGE)/lib/pkgconfig/tagwire.pc $(LIBUCP) components verbs
+     $(STAGE)/lib/libtagwire.a $(PAPERS) $(LIBUCP) components verbs
 
 components: $(PML) $(OSC)
 
-setup-build setup-test setup-guest setup-soak setup-bench: setup-%:
+setup-build setup-test setup-guest setup-slurm setup-soak setup-bench: setup-%:
 	@scripts/setup $*
 
 # These targets build in a second make, so that under -j the set-up still comes first.
@@ -100,6 +106,10 @@ test: setup-test
 	$(WITH_STAGE) mpi-tests/run --short
 	@$(MAKE) setup-guest
 	$(WITH_STAGE) tests/guest/run --short
+
+test-slurm: setup-slurm
+	@$(MAKE) all
+	$(WITH_STAGE) tests/install/slurm
 
 test-mpi: setup-test
 	@$(MAKE) all $(STANDIN)
@@ -128,7 +138,7 @@ soak: setup-test setup-soak
 	PATH="$$PWD/$(STAGE)/bin:$$PWD/build/tools/bin:$$PATH" tests/soak/run $(PARTS)
 
 install: all
-	scripts/copy-tree $(STAGE) "$$DESTDIR$$PREFIX" $(OMPI_SERIES)
+	scripts/copy-tree $(STAGE) $(OMPI_SERIES)
 
 lint:
 	@$(WITH_TOOLS) scripts/setup lint
@@ -194,8 +204,14 @@ $(STAGE)/lib/$(SONAME): $(LIBRARY)
 $(STAGE)/lib/libtagwire.so: $(STAGE)/lib/$(SONAME)
 	ln -sf $(<F) $@
 
-$(STAGE)/lib/pkgconfig/tagwire.pc: pkgconfig/tagwire.pc.in Cargo.toml
-	sed 's/@VERSION@/$(VERSION)/' $< | install -D -m 644 /dev/stdin $@
+$(STAGE)/lib/pkgconfig/tagwire.pc: pkgconfig/tagwire.pc.in
+$(CMAKE)/TagwireConfig.cmake: packaging/TagwireConfig.cmake
+$(CMAKE)/TagwireConfigVersion.cmake: packaging/TagwireConfigVersion.cmake.in
+$(STAGE)/share/man/man1/tagwire.1: packaging/tagwire.1.in
+$(STAGE)/share/doc/tagwire/LICENSE-APACHE: LICENSE-APACHE
+$(STAGE)/share/doc/tagwire/LICENSE-MIT: LICENSE-MIT
+$(PAPERS): Cargo.toml
+	sed 's/@VERSION@/$(VERSION)/' $(filter-out Cargo.toml,$^) | install -D -m 644 /dev/stdin $@
 
 # `tagwire run` preloads it by the second name where its path has a space.
 $(LIBUCP): $(RELEASE)/libucp.so

@@ -618,6 +618,73 @@ typedef struct tagwire_context_options {
     uint64_t setting_count;
 } tagwire_context_options;
 
+/**
+ * A number of operations, and the bytes of their data.
+ */
+typedef struct tagwire_tally {
+    uint64_t count;
+    uint64_t bytes;
+} tagwire_tally;
+
+/**
+ * What a worker has started, by protocol. A message counts once its envelope has left.
+ */
+typedef struct tagwire_traffic {
+    /**
+     * sizeof this struct, set by the caller.
+     */
+    uint64_t size;
+    /**
+     * Tagged and active messages that left in one frame.
+     */
+    struct tagwire_tally short_messages;
+    /**
+     * Those that left in pieces, with no wait for their receive.
+     */
+    struct tagwire_tally eager_messages;
+    /**
+     * Those whose data waited for their receive.
+     */
+    struct tagwire_tally rendezvous_messages;
+    struct tagwire_tally stream_sends;
+    /**
+     * Puts, gets and updates.
+     */
+    struct tagwire_tally accesses;
+} tagwire_traffic;
+
+/**
+ * How a worker has moved large data, and where it has had to fall back.
+ */
+typedef struct tagwire_counters {
+    /**
+     * sizeof this struct, set by the caller.
+     */
+    uint64_t size;
+    /**
+     * Copied by this worker straight from, and straight into, other workers' memory.
+     */
+    uint64_t bytes_read;
+    uint64_t bytes_written;
+    /**
+     * Of rendezvous messages, sent as frames instead.
+     */
+    uint64_t bytes_streamed;
+    /**
+     * Direct copies that were refused and finished another way.
+     */
+    uint64_t refused_copies;
+    /**
+     * How often it was past its budget, and told a peer to keep its data.
+     */
+    uint64_t throttles;
+    /**
+     * The memory that unexpected messages hold now, and the most that they have held.
+     */
+    uint64_t unexpected_bytes;
+    uint64_t peak_unexpected_bytes;
+} tagwire_counters;
+
 typedef struct tagwire_device {
     char name[64];
     /**
@@ -871,6 +938,25 @@ tagwire_status tagwire_context_create(const struct tagwire_context_options *opti
  * Its workers go on. Null is ignored.
  */
 void tagwire_context_destroy(struct tagwire_context *context);
+
+/**
+ * What has gone to one peer. tagwire_endpoint_path tells by which path.
+ */
+tagwire_status tagwire_endpoint_traffic(struct tagwire_worker *worker,
+                                        tagwire_endpoint endpoint,
+                                        struct tagwire_traffic *traffic);
+
+/**
+ * What has gone to all peers, living or not.
+ */
+tagwire_status tagwire_worker_traffic(struct tagwire_worker *worker,
+                                      struct tagwire_traffic *traffic);
+
+/**
+ * They count from the worker's start. TAGWIRE_SUMMARY prints them, and the traffic, at its end.
+ */
+tagwire_status tagwire_worker_counters(struct tagwire_worker *worker,
+                                       struct tagwire_counters *counters);
 
 /**
  * One if the worker takes device memory: there is a CUDA driver, and TAGWIRE_CUDA is not off. That

@@ -50,6 +50,19 @@ impl Components {
         installed
     }
 
+    /// The variables that lead to the command and the library, each with its folder.
+    pub fn search_paths(&self) -> Vec<(&'static str, PathBuf)> {
+        let mut libraries = self.0.canonicalize().unwrap_or(self.0.clone());
+        libraries.pop();
+        let prefix = self.0.ancestors().nth(2).unwrap_or(&self.0);
+        vec![
+            ("PATH", prefix.join("bin")),
+            ("PKG_CONFIG_PATH", libraries.join("pkgconfig")),
+            ("CMAKE_PREFIX_PATH", prefix.into()),
+            ("LD_LIBRARY_PATH", libraries),
+        ]
+    }
+
     pub fn libucp(&self) -> PathBuf {
         self.0.join("ucx/libucp.so.0")
     }

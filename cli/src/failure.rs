@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("{0}")]
-    Settings(String),
+    #[error(transparent)]
+    Library(#[from] tagwire::Error),
 
     #[error("cannot find the path of this program, which leads to the components: {0}")]
     OwnPath(io::Error),
@@ -27,6 +27,24 @@ pub enum Failure {
 
     #[error("cannot run {program}: {cause}")]
     Exec { program: PathBuf, cause: io::Error },
+
+    #[error("{0} is not the launcher of an Open MPI or an MPICH")]
+    NoLauncher(PathBuf),
+
+    #[error("{0}; use --format shell or module")]
+    Format(&'static str),
+
+    #[error("cannot start the other side: {0}")]
+    Server(io::Error),
+
+    #[error("the server says: {0}")]
+    Refused(String),
+
+    #[error("the other side is not `tagwire perf` of this version")]
+    Stranger,
+
+    #[error("cannot use device memory: {0}")]
+    Device(String),
 
     #[error("cannot write to standard output: {0}")]
     Output(io::Error),

@@ -1,48 +1,86 @@
 //! `tagwire info`: what this machine offers and how Tagwire is set.
 
-use std::io::{self, Write};
+use std::fmt::{self, Display};
+use std::path::PathBuf;
 
-use tagwire::{Context, Settings};
+use serde_json::{Value, json};
+use tagwire::{Context, SettingInfo, Settings, TransportInfo};
 
+use crate::advice::{self, Advice};
 use crate::component::Components;
 use crate::failure::Failure;
 
-pub fn print(settings: Settings) -> Result<(), Failure> {
-    match report(&mut io::stdout().lock(), settings, &Components::locate()?) {
-        // A reader such as `head` has seen enough.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.map_err(Failure::Output),
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub struct Report {
+    transports: Vec<TransportInfo>,
+    settings: Vec<SettingInfo>,
+    /// By Open MPI's series.
+    components: Vec<(String, PathBuf)>,
+    libucp: PathBuf,
+    advice: Vec<Advice>,
+}
+
+impl Report {
+    pub fn gather(settings: Settings) -> Result<Self, Failure> {
+        let (tree, described) = (Components::locate()?, settings.describe());
+        let transports = Context::new(settings).transports();
+        Ok(Self {
+            advice: advice::gather(&transports, &tree),
+            transports,
+            settings: described,
+            components: tree.series().into_iter().map(|it| (it.clone(), tree.pml(&it))).collect(),
+            libucp: tree.libucp(),
+        })
+    }
+
+    pub fn json(&self) -> Value {
+        let transport = |it: &TransportInfo| json!({"name": it.name, "device": it.device, "port": it.port, "unusable": it.unusable});
+        let setting = |it: &SettingInfo| json!({"name": it.name, "value": it.value, "default": it.default, "help": it.help});
+        let component = |(series, path): &(String, PathBuf)| json!({"series": series, "path": path.to_string_lossy()});
+        json!({
+            "version": VERSION,
+            "transports": Value::from_iter(self.transports.iter().map(transport)),
+            "settings": Value::from_iter(self.settings.iter().map(setting)),
+            "components": Value::from_iter(self.components.iter().map(component)),
+            "libucp": self.libucp.is_file().then(|| self.libucp.to_string_lossy()),
+            "advice": self.advice,
+        })
     }
 }
 
-fn report(out: &mut impl Write, settings: Settings, components: &Components) -> io::Result<()> {
-    writeln!(out, "Tagwire {}", env!("CARGO_PKG_VERSION"))?;
-    let described = settings.describe();
+impl Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "Tagwire {VERSION}\n\nTransports and devices")?;
+        let width = self.transports.iter().map(|it| it.device.len()).max().unwrap_or(0);
+        for transport in &self.transports {
+            write!(out, "  {:6} {:width$}  ", transport.name, transport.device)?;
+            match &transport.unusable {
+                Some(reason) => writeln!(out, "unusable: {reason}")?,
+                None => writeln!(out, "usable")?,
+            }
+        }
 
-    writeln!(out, "\nTransports and devices")?;
-    let transports = Context::new(settings).transports();
-    let widths = transports.iter().map(|transport| transport.device.len());
-    let width = widths.max().unwrap_or(0);
-    for transport in transports {
-        write!(out, "  {:6} {:width$}  ", transport.name, transport.device)?;
-        match transport.unusable {
-            Some(reason) => writeln!(out, "unusable: {reason}")?,
-            None => writeln!(out, "usable")?,
+        writeln!(out, "\nSettings")?;
+        for SettingInfo { name, value, default, help, .. } in &self.settings {
+            writeln!(out, "  {name}={value}  (default: {default})\n      {help}")?;
+        }
+
+        writeln!(out, "\nWays into an MPI")?;
+        for (series, path) in &self.components {
+            writeln!(out, "  Open MPI {series}  {}", path.display())?;
+        }
+        let state = if self.libucp.is_file() { "" } else { "  (missing)" };
+        writeln!(out, "  libucp        {}{state}", self.libucp.display())?;
+
+        writeln!(out, "\nWhat would make this machine faster")?;
+        for Advice { problem, remedy } in &self.advice {
+            writeln!(out, "  {problem}\n      {remedy}")?;
+        }
+        if self.advice.is_empty() {
+            writeln!(out, "  nothing that Tagwire knows of")
+        } else {
+            Ok(())
         }
     }
-
-    writeln!(out, "\nSettings")?;
-    for info in described {
-        let (name, value, default) = (info.name, info.value, info.default);
-        writeln!(out, "  {name}={value}  (default: {default})")?;
-        writeln!(out, "      {}", info.help)?;
-    }
-
-    writeln!(out, "\nWays into an MPI")?;
-    for series in components.series() {
-        writeln!(out, "  Open MPI {series}  {}", components.pml(&series).display())?;
-    }
-    let libucp = components.libucp();
-    let state = if libucp.is_file() { "" } else { "  (missing)" };
-    writeln!(out, "  libucp        {}{state}", libucp.display())
 }

@@ -8,12 +8,14 @@ use std::process::Command;
 const NAMES: [&str; 4] = ["mpirun", "mpiexec", "orterun", "oshrun"];
 const HYDRA: &str = "mpiexec.hydra";
 
+#[derive(Clone)]
 pub struct Launcher {
     /// Its place among the command's words.
     pub word: usize,
     pub kind: Kind,
 }
 
+#[derive(Clone)]
 pub enum Kind {
     OpenMpi { series: String },
     Hydra,

@@ -1,6 +1,5 @@
 //! Open MPI's MCA parameters, as the environment and a command line give them.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
@@ -16,13 +15,13 @@ pub fn variable(parameter: &str) -> String {
     format!("OMPI_MCA_{parameter}")
 }
 
-pub fn from_environment(parameter: &str) -> Option<OsString> {
-    env::var_os(variable(parameter)).filter(|value| !value.is_empty())
+pub fn from_environment(job: &Job, parameter: &str) -> Option<OsString> {
+    job.inherited(&variable(parameter)).filter(|value| !value.is_empty())
 }
 
 /// Whether the environment lets a component be a framework's only one.
-pub fn leaves_choice(framework: &str, component: &str) -> bool {
-    let inherited = from_environment(framework).unwrap_or_else(|| component.into());
+pub fn leaves_choice(job: &Job, framework: &str, component: &str) -> bool {
+    let inherited = from_environment(job, framework).unwrap_or_else(|| component.into());
     let inherited = inherited.to_string_lossy();
     // A site's `^ucx` is meant for UCX, and the variable is about to be replaced.
     match inherited.strip_prefix('^') {
@@ -33,8 +32,8 @@ pub fn leaves_choice(framework: &str, component: &str) -> bool {
 
 /// Fails where the user has named another.
 pub fn select_pml(job: &mut Job, wanted: &'static str) -> Result<(), Failure> {
-    if !leaves_choice("pml", wanted) {
-        let inherited = from_environment("pml").unwrap_or_default();
+    if !leaves_choice(job, "pml", wanted) {
+        let inherited = from_environment(job, "pml").unwrap_or_default();
         let origin = format!("{}={} in the environment", variable("pml"), inherited.display());
         return Err(Failure::OtherPml { origin, wanted });
     }
@@ -60,7 +59,7 @@ pub fn forward(job: &mut Job, name: &str) {
         let longer = extended(list.value(&job.words));
         list.replace(&mut job.words, &longer);
     } else if let Some(list) =
-        set.map(|it| it.1.clone()).or_else(|| from_environment(LIST_PARAMETER))
+        set.map(|it| it.1.clone()).or_else(|| from_environment(job, LIST_PARAMETER))
     {
         job.set(variable(LIST_PARAMETER), extended(&list));
     } else {

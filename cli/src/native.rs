@@ -1,6 +1,5 @@
 //! Makes Tagwire Open MPI's only PML, and its one-sided component unless the user names another.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
@@ -17,13 +16,13 @@ const DEFAULT_PATH: &str = "SYSTEM_DEFAULT:USER_DEFAULT";
 
 pub fn prepare(job: &mut Job, folder: &Path, series: &str) -> Result<(), Failure> {
     mca::select_pml(job, NAME)?;
-    if mca::leaves_choice("osc", NAME) {
+    if mca::leaves_choice(job, "osc", NAME) {
         job.set(mca::variable("osc"), NAME);
         // Nothing uses a BTL then, yet each would start, take room in /dev/shm and warn of its lack.
         // A launcher that is not in sight may be given another OSC.
         let keeps_osc =
             job.launcher.is_some() && Assignment::find_all(&job.words, "osc").is_empty();
-        if keeps_osc && mca::leaves_choice("btl", "self") {
+        if keeps_osc && mca::leaves_choice(job, "btl", "self") {
             job.set(mca::variable("btl"), "self");
         }
     }
@@ -31,7 +30,7 @@ pub fn prepare(job: &mut Job, folder: &Path, series: &str) -> Result<(), Failure
     // ranks unasked, whereas `mca_base_env_list` would conflict with the user's `-x`.
     for setting in job.settings.clone() {
         let name = setting.trim_start_matches(SETTING_PREFIX).to_lowercase();
-        let value = env::var_os(setting).unwrap_or_default();
+        let value = job.inherited(setting).unwrap_or_default();
         job.set(mca::variable(&format!("pml_tagwire_{name}")), value);
     }
     for assignment in Assignment::find_all(&job.words, PATH_PARAMETER) {
@@ -41,11 +40,11 @@ pub fn prepare(job: &mut Job, folder: &Path, series: &str) -> Result<(), Failure
             assignment.keep_from_pmix(&mut job.words);
         }
     }
-    let path = search_path(folder, &mca::from_environment(PATH_PARAMETER).unwrap_or_default());
+    let path = search_path(folder, &mca::from_environment(job, PATH_PARAMETER).unwrap_or_default());
     job.set(mca::variable(PATH_PARAMETER), path);
     // Without a path of its own, Open MPI 5's PMIx takes that one, and warns of each file there.
     // An empty value would break a remote launch.
-    if env::var_os(PMIX_PATH).is_none() {
+    if job.inherited(PMIX_PATH).is_none() {
         job.set(PMIX_PATH, ":");
     }
     Ok(())

@@ -1,6 +1,5 @@
 //! Puts Tagwire's libucp in UCX's place, and has the MPI select it.
 
-use std::env;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -27,11 +26,13 @@ pub fn prepare(job: &mut Job, libucp: &Path) -> Result<(), Failure> {
         mca::select_pml(job, "ucx")?;
     }
     // Distributions turn osc/ucx off, and it cannot make every shared window.
-    if mca::from_environment("osc").is_none_or(|osc| osc == "^ucx") {
+    if mca::from_environment(job, "osc").is_none_or(|osc| osc == "^ucx") {
         job.set(mca::variable("osc"), "sm,ucx");
     }
-    for (variable, value) in CHOICES.into_iter().filter(|it| env::var_os(it.0).is_none()) {
-        job.set(variable, value);
+    for (variable, value) in CHOICES {
+        if job.inherited(variable).is_none() {
+            job.set(variable, value);
+        }
     }
     // It is preloaded, since a program's own search path comes before LD_LIBRARY_PATH. The loader
     // splits that list at spaces too.
@@ -43,7 +44,10 @@ pub fn prepare(job: &mut Job, libucp: &Path) -> Result<(), Failure> {
         false => vec![("LD_PRELOAD", libucp)],
     };
     for &(variable, first) in &lists {
-        job.set(variable, crate::first_in_list(first, &env::var_os(variable).unwrap_or_default()));
+        job.set(
+            variable,
+            crate::first_in_list(first, &job.inherited(variable).unwrap_or_default()),
+        );
     }
     for variable in lists.iter().map(|list| list.0).chain(job.settings.clone()) {
         mca::forward(job, variable);

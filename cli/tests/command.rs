@@ -330,3 +330,55 @@ fn info_lists_transports_settings_and_the_component() {
     assert!(row("TAGWIRE_TRANSPORTS=self ").contains("default"));
     assert!(row("Open MPI 4.1 ").ends_with(&(tree.folder("4.1") + "/mca_pml_tagwire.so")));
 }
+
+#[test]
+fn env_gives_a_shell_what_run_would_set() {
+    let tree = Tree::named("it's a $tree `id` ");
+    let script = r#"eval "$("$0" env)"; eval "$("$0" env)"; printenv OMPI_MCA_pml "$1""#;
+    let mut shell = Command::new("sh");
+    shell.env_clear().args(["-c", script]).arg(tree.path("bin/tagwire")).arg(COMPONENT_PATH);
+    let expected = format!("tagwire\n{}:/own", tree.folder("4.1"));
+    assert_eq!(printed(shell.env("PATH", "/usr/bin:/bin").env(COMPONENT_PATH, "/own")), expected);
+}
+
+#[test]
+fn env_writes_files_that_keep_the_settings_and_no_other_variable() {
+    let tree = Tree::named("[a] $tree ");
+    let libucp = tree.add_libucp();
+    let env = |words: &[&str]| {
+        let mut command = tree.program("bin/tagwire");
+        command.arg("env").args(words).env(COMPONENT_PATH, "/own").env("TAGWIRE_LOG", "warn");
+        command
+    };
+    let path = format!("{}:SYSTEM_DEFAULT:USER_DEFAULT", tree.folder("4.1"));
+    assert_eq!(
+        printed(&mut env(&["--format", "MCA"])),
+        format!(
+            "pml = tagwire\nosc = tagwire\npml_tagwire_log = warn\nmca_base_component_path = {path}"
+        )
+    );
+    let module = printed(&mut env(&["--format", "module", "--ucx"]));
+    assert!(module.contains("setenv TAGWIRE_LOG \"warn\"\n") && !module.contains(&libucp));
+    assert!(module.contains(r"/\[a\] \$tree ") && module.contains("prepend-path LD_PRELOAD "));
+    assert_exits(&mut env(&["--format", "mca", "--ucx"]), 125, "LD_PRELOAD");
+    assert_exits(&mut env(&["--mpi", "echo"]), 125, "echo is not the launcher");
+}
+
+#[test]
+fn info_says_what_would_be_faster_as_text_and_as_json() {
+    let tree = Tree::new();
+    tree.add_open_mpi("3.1.6");
+    let mut info = tree.info();
+    info.env("PATH", tree.path("ompi")).env("TAGWIRE_TRANSPORTS", "shm");
+    let text = printed(&mut info);
+    let json: serde_json::Value = serde_json::from_str(&printed(info.arg("--json"))).unwrap();
+    assert_eq!(json["components"][0]["series"], "4.1");
+    assert_eq!(json["settings"][0]["value"], "shm");
+    assert!(json["transports"][1]["name"] == "shm" && json["transports"][1]["unusable"].is_null());
+    let advice = json["advice"].as_array().unwrap();
+    for (advice, wanted) in [(&advice[0], "copied twice"), (advice.last().unwrap(), "Open MPI 3.1")]
+    {
+        let [problem, remedy] = ["problem", "remedy"].map(|part| advice[part].as_str().unwrap());
+        assert!(problem.contains(wanted) && text.contains(&format!("{problem}\n      {remedy}")));
+    }
+}

@@ -1,0 +1,96 @@
+//! `tagwire env`: what `tagwire run` would set, as lines for a shell or a site's files.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use tagwire::SettingInfo;
+
+use crate::component::Components;
+use crate::failure::Failure;
+use crate::launcher::Launcher;
+use crate::run::Job;
+use crate::{SETTING_PREFIX, mca};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For `eval` in sh, bash or zsh
+    Shell,
+    /// A Tcl module file, for Environment Modules or Lmod
+    Module,
+    /// For openmpi-mca-params.conf
+    Mca,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    #[arg(long, value_enum, ignore_case = true, default_value = "shell")]
+    format: Format,
+    /// Put Tagwire's libucp in UCX's place, whatever the MPI is
+    #[arg(long)]
+    ucx: bool,
+    /// The launcher of the MPI that the lines are for [default: the mpirun on PATH]
+    #[arg(long, value_name = "LAUNCHER")]
+    mpi: Option<OsString>,
+}
+
+fn shell_line(name: &str, value: &OsStr) -> Vec<u8> {
+    let quoted = shlex::bytes::try_quote(value.as_bytes()).expect("a variable has no NUL");
+    [b"export ", name.as_bytes(), b"=", &quoted, b"\n"].concat()
+}
+
+fn module_line(command: &str, name: &str, value: &OsStr) -> Vec<u8> {
+    let mut line = format!("{command} {name} \"").into_bytes();
+    for &byte in value.as_bytes() {
+        line.extend(br#"\"$[]"#.contains(&byte).then_some(b'\\').into_iter().chain([byte]));
+    }
+    [&line[..], b"\"\n"].concat()
+}
+
+fn module(job: &Job, components: &Components) -> Vec<u8> {
+    let mut text = b"#%Module\nmodule-whatis \"Runs MPI programs on Tagwire\"\n".to_vec();
+    for (name, folder) in components.search_paths() {
+        text.extend(module_line("prepend-path", name, folder.as_os_str()));
+    }
+    let settings =
+        job.settings.iter().filter_map(|&name| Some((name.into(), job.inherited(name)?)));
+    for (name, value) in settings.chain(job.variables.iter().cloned()) {
+        let command = if name.starts_with("LD_") { "prepend-path" } else { "setenv" };
+        text.extend(module_line(command, &name, &value));
+    }
+    text
+}
+
+fn parameters(job: &Job) -> Result<Vec<u8>, Failure> {
+    let mut text = Vec::new();
+    for (name, value) in &job.variables {
+        if name == "LD_PRELOAD" {
+            return Err(Failure::Format("libucp needs LD_PRELOAD, which is no MCA parameter"));
+        } else if value.as_bytes().contains(&b'\n') {
+            return Err(Failure::Format("a value has a line break"));
+        } else if let Some(parameter) = name.strip_prefix(&mca::variable("")) {
+            text.extend([parameter.as_bytes(), b" = ", value.as_bytes(), b"\n"].concat());
+        }
+    }
+    Ok(text)
+}
+
+pub fn lines(settings: &[SettingInfo], options: Options) -> Result<Vec<u8>, Failure> {
+    let components = Components::locate()?;
+    let launcher = Launcher::of(&[options.mpi.clone().unwrap_or("mpirun".into())]);
+    if let (None, Some(name)) = (&launcher, options.mpi) {
+        return Err(Failure::NoLauncher(name.into()));
+    }
+    let mut job = Job::new(settings, Vec::new(), None);
+    if options.format != Format::Shell {
+        // A file is read by other users, in other environments.
+        job.environment.retain(|name, _| name.as_bytes().starts_with(SETTING_PREFIX.as_bytes()));
+    }
+    job.prepare(&components, launcher.as_ref(), options.ucx)?;
+    match options.format {
+        Format::Shell => {
+            Ok(job.variables.iter().flat_map(|(name, value)| shell_line(name, value)).collect())
+        }
+        Format::Module => Ok(module(&job, &components)),
+        Format::Mca => parameters(&job),
+    }
+}

@@ -1,0 +1,253 @@
+//! One side of a measurement: its operations, through the shortcuts that the C API takes.
+
+use std::ptr::NonNull;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tagwire::raw::{ActiveMessage, Bytes, FOREVER, Record, Report, Status, Worker, WorkerOptions};
+use tagwire::{
+    Context, Element, ErrorKind, Operator, PeerId, RemoteId, Selector, SendMode, Update,
+};
+
+use super::memory::Slots;
+use super::{Memory, Operation, PATIENCE};
+use crate::failure::Failure;
+
+type Result<T = ()> = std::result::Result<T, Failure>;
+
+const CONTROL: u64 = 1;
+const DATA: u64 = 2;
+/// A window, and its answer.
+const RECORDS: usize = 65;
+
+pub struct Side {
+    worker: Rc<Worker>,
+    peer: Option<PeerId>,
+    slots: Option<Slots>,
+    remote: Option<RemoteId>,
+    arrivals: mpsc::Receiver<ActiveMessage>,
+    /// They last as long as the process, so an error may leave operations pending.
+    records: NonNull<[Record; RECORDS]>,
+    old_values: NonNull<[u64; RECORDS]>,
+    /// The first so many records.
+    pending: usize,
+}
+
+impl Side {
+    pub fn new(context: &Context) -> Result<Self> {
+        // SAFETY: `Rc` keeps it on this thread.
+        let worker = Rc::new(unsafe { Worker::new(context, WorkerOptions::default()) }?);
+        let (arrive, arrivals) = mpsc::channel();
+        worker.set_handler(0, Some(Arc::new(move |message| _ = arrive.send(message))))?;
+        Ok(Self {
+            worker,
+            peer: None,
+            slots: None,
+            remote: None,
+            arrivals,
+            records: Box::leak(Box::new([const { Record::new(None) }; RECORDS])).into(),
+            old_values: Box::leak(Box::new([0; RECORDS])).into(),
+            pending: 0,
+        })
+    }
+
+    pub fn worker(&self) -> Rc<Worker> {
+        self.worker.clone()
+    }
+
+    fn peer(&self) -> PeerId {
+        self.peer.expect("the two sides have met")
+    }
+
+    fn slots(&self) -> Result<&Slots> {
+        self.slots.as_ref().ok_or(Failure::Stranger)
+    }
+
+    pub fn path(&self) -> Result<String> {
+        Ok(self.worker.path(self.peer())?)
+    }
+
+    /// Both sides say their version.
+    pub fn meet(&mut self, peer: PeerId) -> Result {
+        self.peer = Some(peer);
+        self.tell(&env!("CARGO_PKG_VERSION"))?;
+        let theirs: String = self.hear(PATIENCE)?;
+        if theirs == env!("CARGO_PKG_VERSION") { Ok(()) } else { Err(Failure::Stranger) }
+    }
+
+    pub fn meet_caller(&mut self) -> Result {
+        let first = self.worker.probe(&Selector::key(CONTROL), PATIENCE)?;
+        let peer = first.ok_or(tagwire::Error::from(ErrorKind::TimedOut))?.peer;
+        self.worker.hold(peer)?;
+        self.meet(peer)
+    }
+
+    fn check(&self, report: Report) -> Result<Report> {
+        let error = report.error().map(|kind| self.worker.explain(&report).unwrap_or(kind.into()));
+        error.map_or(Ok(report), |error| Err(error.into()))
+    }
+
+    pub fn tell(&self, value: &impl Serialize) -> Result {
+        let text = serde_json::to_vec(value).expect("it is plain data");
+        // SAFETY: the send is over when the call ends.
+        let report = unsafe {
+            let data = Bytes::new(text.as_ptr(), text.len()).into();
+            self.worker.run_blocking(FOREVER, |record| {
+                self.worker.send(self.peer(), CONTROL.into(), data, SendMode::Standard, record)
+            })
+        };
+        self.check(report?).map(drop)
+    }
+
+    pub fn hear<T: DeserializeOwned>(&self, timeout: u64) -> Result<T> {
+        let (mut text, selector) = ([0; 8192], Selector::key(CONTROL).from(self.peer()));
+        // SAFETY: the receive is over when the call ends.
+        let data = unsafe { Bytes::new(text.as_mut_ptr(), text.len()) }.into();
+        let length = self.check(self.worker.receive_blocking(&selector, data, timeout)?)?.length;
+        serde_json::from_slice(&text[..length as usize]).map_err(|_| Failure::Stranger)
+    }
+
+    /// Replaces its buffers, and gives their key.
+    pub fn prepare(&mut self, size: usize, memory: Memory) -> Result<Vec<u8>> {
+        self.finish()?;
+        if let Some(slots) = self.slots.take() {
+            // SAFETY: all has just finished.
+            unsafe { slots.free(&self.worker) }?;
+        }
+        let slots = self.slots.insert(Slots::new(&self.worker, size, memory)?);
+        Ok(self.worker.key(slots.region, tagwire::Rights::ALL)?)
+    }
+
+    pub fn open(&mut self, key: &[u8]) -> Result {
+        let before = self.remote.replace(self.worker.open_remote(self.peer(), key)?);
+        Ok(before.map_or(Ok(()), |remote| self.worker.close_remote(remote))?)
+    }
+
+    fn record(&self, index: usize) -> NonNull<Record> {
+        assert!(index < RECORDS);
+        // SAFETY: it is within the array.
+        unsafe { self.records.cast().add(index) }
+    }
+
+    /// Starts an operation with the next record.
+    #[inline(always)]
+    fn start(
+        &mut self,
+        start: impl FnOnce(&Worker, NonNull<Record>) -> tagwire::Result<Status>,
+    ) -> Result {
+        let record = self.record(self.pending);
+        match start(&self.worker, record)? {
+            Status::OK => {}
+            Status::PENDING => self.pending += 1,
+            // SAFETY: the operation is over.
+            _ => drop(self.check(unsafe { record.as_ref().result })?),
+        }
+        Ok(())
+    }
+
+    /// Waits for all that was started.
+    pub fn finish(&mut self) -> Result {
+        for index in 0..self.pending {
+            // SAFETY: the operation was pending, and is over after the wait.
+            self.check(unsafe {
+                self.worker.wait_for(self.record(index), FOREVER)?;
+                self.record(index).as_ref().result
+            })?;
+        }
+        self.pending = 0;
+        Ok(())
+    }
+
+    /// Sends a slot, or accesses its like on the other side.
+    pub fn issue(&mut self, operation: Operation, slot: usize) -> Result {
+        let (bytes, offset) = (self.slots()?.bytes(slot), self.slots()?.offset(slot));
+        let (peer, remote) = (self.peer(), self.remote);
+        let old_value = self.old_values.cast::<u64>().as_ptr().wrapping_add(self.pending);
+        let at = || (remote.expect("only the client accesses"), offset);
+        // SAFETY: slots and records last until the operation has finished.
+        self.start(|worker, record| unsafe {
+            match operation {
+                Operation::Tag if worker.send_quickly(peer, DATA.into(), bytes) => Ok(Status::OK),
+                Operation::Tag => worker.send(
+                    peer,
+                    DATA.into(),
+                    worker.located(bytes)?,
+                    SendMode::Standard,
+                    record,
+                ),
+                Operation::Active => {
+                    worker.send_active(peer, 0, &[], worker.located(bytes)?, record)
+                }
+                Operation::Put if worker.put_quickly(at().0, offset, bytes) => Ok(Status::OK),
+                Operation::Put => worker.put_bytes(at(), bytes, Some(record)),
+                Operation::Get if worker.get_quickly(at().0, offset, bytes) => Ok(Status::OK),
+                Operation::Get => worker.get_bytes(at(), bytes, Some(record)),
+                Operation::Atomic => {
+                    let (add, one) =
+                        (Update::new(Operator::Add, Element::Uint64)?, 1u128.to_le_bytes());
+                    let old = Bytes::new(old_value.cast(), 8);
+                    match worker.atomic_quickly(at(), add, &one) {
+                        Some(_) => Ok(Status::OK),
+                        None => worker.atomic(at(), add, one, Some(old), Some(record)),
+                    }
+                }
+            }
+        })
+    }
+
+    pub fn flush(&mut self) -> Result {
+        let peer = self.peer();
+        if !self.worker.flush_quickly(peer) {
+            // SAFETY: as in `issue`.
+            self.start(|worker, record| unsafe { worker.flush(Some(peer), false, record) })?;
+        }
+        self.finish()
+    }
+
+    /// Takes so many messages into the first slots, and finishes all that was started.
+    pub fn take(&mut self, operation: Operation, count: usize) -> Result {
+        let selector = Selector::key(DATA).from(self.peer());
+        for slot in 0..count {
+            let bytes = self.slots()?.bytes(slot);
+            if operation == Operation::Active {
+                self.take_active(bytes)?;
+            } else if count == 1
+                && let Some(report) = self.worker.receive_promptly(&selector, bytes)?
+            {
+                self.check(report)?;
+            } else {
+                // SAFETY: as in `issue`.
+                self.start(|worker, record| unsafe {
+                    match worker.post_quickly(&selector, bytes, record) {
+                        true => Ok(Status::PENDING),
+                        false => worker.receive(&selector, worker.located(bytes)?, record),
+                    }
+                })?;
+            }
+        }
+        self.finish()
+    }
+
+    fn take_active(&mut self, bytes: Bytes) -> Result {
+        const LOOK_AT_THE_PEER: u64 = 100_000_000;
+        let mut arrived = self.arrivals.try_recv().ok();
+        while arrived.is_none() {
+            let has_come = || {
+                arrived = arrived.take().or_else(|| self.arrivals.try_recv().ok());
+                arrived.is_some()
+            };
+            if !self.worker.wait(LOOK_AT_THE_PEER, has_come)? {
+                self.worker.peer_status(self.peer())?;
+            }
+        }
+        // SAFETY: as in `issue`.
+        self.start(|worker, record| unsafe {
+            match arrived.expect("it has come").payload {
+                Ok(whole) => worker.receive_copy(&whole, worker.located(bytes)?, record),
+                Err(message) => worker.receive_message(message, worker.located(bytes)?, record),
+            }
+        })
+    }
+}

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.13)
+project(version C)
+find_package(Tagwire 0.1 REQUIRED)
+add_executable(shared version.c)
+target_link_libraries(shared Tagwire::tagwire)
+add_executable(static version.c)
+target_link_libraries(static Tagwire::static)
