@@ -40,7 +40,7 @@ pub mod sync {
 
     /// loom's atomics cannot lie in zeroed memory, so a word there holds the number of one.
     macro_rules! shared_word {
-        ($name:ident, $value:ty) => {
+        ($name:ident, $value:ty, $store:ident) => {
             #[repr(transparent)]
             pub struct $name(Cell<$value>);
 
@@ -58,7 +58,7 @@ pub mod sync {
                 }
 
                 pub fn store(&self, value: $value, order: Ordering) {
-                    self.with(|word| word.store(value.into(), order))
+                    self.with(|word| _ = word.$store(value.into(), order))
                 }
 
                 pub fn swap(&self, value: $value, order: Ordering) -> $value {
@@ -71,8 +71,10 @@ pub mod sync {
             }
         };
     }
-    shared_word!(AtomicU32, u32);
-    shared_word!(AtomicU64, u64);
+    // Both sides write a sleeper's wish. loom gives a store no order with another thread's swap of
+    // the value before it, though the memory model does; two swaps it orders.
+    shared_word!(AtomicU32, u32, swap);
+    shared_word!(AtomicU64, u64, store);
 
     /// It never times out.
     #[derive(Default)]
