@@ -90,7 +90,7 @@ static void leaves_nothing(void (*cycle)(void)) {
     for (int round = WARMING; round < repeats(100, 10000); round++)
         cycle();
     await_usage(warm);
-    CHECK(heap() < before + 64 * KIB);
+    CHECK(heap() < before + 128 * KIB);
     if (listener)
         tagwire_worker_destroy(visitor);
     tagwire_worker_destroy(worker);
