@@ -30,8 +30,11 @@ mod capi;
 mod fabric;
 mod memory;
 mod protocol;
+/// cbindgen:ignore
 mod sys;
+/// cbindgen:ignore
 mod transport;
+/// cbindgen:ignore
 mod wire;
 
 pub use api::*;
