@@ -10,6 +10,8 @@
 # make install     copy the tree to PREFIX and LIBDIR, below DESTDIR, with the components for the
 #                  Open MPI that MPICC names; OMPI_SOURCE names its configured source tree, if it
 #                  has no internal headers
+# make dist        build an archive, a Debian package and a source archive in build/dist
+# make test-dist   try those, and a clone, as a new user would
 # make lint        check format, warnings, types and that the header is current
 # make header      regenerate include/tagwire.h
 # make conformance run outside MPI test suites on Tagwire
@@ -73,7 +75,7 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: all cargo verbs components mpi-flags ompi5 run test test-mpi test-guest test-ompi5 test-slurm \
-        soak install lint header conformance gpu-check bench microbench clean setup-build setup-test \
+        test-dist soak install dist lint header conformance gpu-check bench microbench clean setup-build setup-test \
         setup-guest setup-slurm setup-soak setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
@@ -139,6 +141,12 @@ soak: setup-test setup-soak
 
 install: all
 	scripts/copy-tree $(STAGE) $(OMPI_SERIES)
+
+dist: setup-test
+	scripts/dist $(VERSION) $(OMPI_SERIES)
+
+test-dist: dist
+	tests/dist/run
 
 lint:
 	@$(WITH_TOOLS) scripts/setup lint

@@ -6,6 +6,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include <poll.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -49,7 +50,7 @@ static tagwire_selector selector_of(struct rank *self, uint32_t context, int sou
 
 struct request {
     tagwire_request record;
-    bool is_done;
+    atomic_bool is_done;
 };
 
 static void complete(tagwire_request *record) { ((struct request *)record)->is_done = true; }
@@ -59,7 +60,8 @@ static void start_receive(struct rank *self, int source, int tag, int *value, st
     *it = (struct request){.record.callback = complete};
     tagwire_status status = tagwire_receive(self->worker, &wanted, value, sizeof *value, &it->record);
     check(status);
-    it->is_done = status != TAGWIRE_PENDING;
+    if (status != TAGWIRE_PENDING)
+        it->is_done = true;
 }
 
 static void send_now(struct rank *self, int to, int tag, int value) {

@@ -21,6 +21,8 @@ fn on_direct_copies(transports: &[TransportInfo]) -> Option<Advice> {
     let why = obstacle("cma").filter(|_| obstacle("knem").is_some())?;
     let remedy = if why.contains("TAGWIRE_") && !why.contains("refused") {
         "unset that variable"
+    } else if why.ends_with("ptrace_scope is 3") {
+        "set kernel.yama.ptrace_scope to 1 in /etc/sysctl.d and restart, as 3 cannot be lowered"
     } else if why.contains("ptrace_scope") {
         "run `sysctl kernel.yama.ptrace_scope=1`, and let any seccomp filter pass process_vm_readv and process_vm_writev"
     } else {

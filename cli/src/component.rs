@@ -55,6 +55,10 @@ impl Components {
         let mut libraries = self.0.canonicalize().unwrap_or(self.0.clone());
         libraries.pop();
         let prefix = self.0.ancestors().nth(2).unwrap_or(&self.0);
+        // The system's folders would come before those of a site's MPI.
+        if prefix == std::path::Path::new("/usr") {
+            return Vec::new();
+        }
         vec![
             ("PATH", prefix.join("bin")),
             ("PKG_CONFIG_PATH", libraries.join("pkgconfig")),

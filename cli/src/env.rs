@@ -46,14 +46,18 @@ fn module_line(command: &str, name: &str, value: &OsStr) -> Vec<u8> {
     [&line[..], b"\"\n"].concat()
 }
 
+fn variables(job: &Job) -> impl Iterator<Item = (String, OsString)> {
+    let settings =
+        job.settings.iter().filter_map(|&name| Some((name.into(), job.inherited(name)?)));
+    settings.chain(job.variables.iter().cloned())
+}
+
 fn module(job: &Job, components: &Components) -> Vec<u8> {
     let mut text = b"#%Module\nmodule-whatis \"Runs MPI programs on Tagwire\"\n".to_vec();
     for (name, folder) in components.search_paths() {
         text.extend(module_line("prepend-path", name, folder.as_os_str()));
     }
-    let settings =
-        job.settings.iter().filter_map(|&name| Some((name.into(), job.inherited(name)?)));
-    for (name, value) in settings.chain(job.variables.iter().cloned()) {
+    for (name, value) in variables(job) {
         let command = if name.starts_with("LD_") { "prepend-path" } else { "setenv" };
         text.extend(module_line(command, &name, &value));
     }
@@ -88,7 +92,7 @@ pub fn lines(settings: &[SettingInfo], options: Options) -> Result<Vec<u8>, Fail
     job.prepare(&components, launcher.as_ref(), options.ucx)?;
     match options.format {
         Format::Shell => {
-            Ok(job.variables.iter().flat_map(|(name, value)| shell_line(name, value)).collect())
+            Ok(variables(&job).flat_map(|(name, value)| shell_line(&name, &value)).collect())
         }
         Format::Module => Ok(module(&job, &components)),
         Format::Mca => parameters(&job),

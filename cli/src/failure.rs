@@ -43,6 +43,9 @@ pub enum Failure {
     #[error("the other side is not `tagwire perf` of this version")]
     Stranger,
 
+    #[error("cannot allocate {0} bytes; choose smaller --sizes")]
+    NoMemory(usize),
+
     #[error("cannot use device memory: {0}")]
     Device(String),
 

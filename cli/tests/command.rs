@@ -360,6 +360,7 @@ fn env_writes_files_that_keep_the_settings_and_no_other_variable() {
     let module = printed(&mut env(&["--format", "module", "--ucx"]));
     assert!(module.contains("setenv TAGWIRE_LOG \"warn\"\n") && !module.contains(&libucp));
     assert!(module.contains(r"/\[a\] \$tree ") && module.contains("prepend-path LD_PRELOAD "));
+    assert!(printed(&mut env(&["--ucx"])).starts_with("export TAGWIRE_LOG=warn\n"));
     assert_exits(&mut env(&["--format", "mca", "--ucx"]), 125, "LD_PRELOAD");
     assert_exits(&mut env(&["--mpi", "echo"]), 125, "echo is not the launcher");
 }

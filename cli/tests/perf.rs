@@ -41,7 +41,8 @@ fn measures_every_operation_and_size_on_each_path() {
         assert!(report["path"].as_str().unwrap().starts_with(transports));
         let rows = report["results"].as_array().unwrap();
         let sizes: Vec<_> = rows.iter().map(|row| row["size"].as_u64().unwrap()).collect();
-        assert_eq!(sizes, [[0, 8, 64 << 10, 1 << 20].repeat(4), vec![8]].concat());
+        let all = [0, 8, 64 << 10, 1 << 20];
+        assert_eq!(sizes, [all.repeat(2), all[1..].repeat(2), vec![8]].concat());
         for row in rows {
             let times = ["p50", "p90", "p99", "max"].map(|it| row["latency_ns"][it].as_u64());
             assert!(times[0] > Some(0) && times.is_sorted(), "{row}");
@@ -87,6 +88,15 @@ fn a_client_reports_the_death_of_its_server() {
         server.kill().and(server.wait()).unwrap();
         assert_fails(client.wait_with_output().unwrap(), 125, "tagwire: ");
     }
+}
+
+#[test]
+fn a_side_that_cannot_start_is_reported() {
+    let output = perf("").env("TAGWIRE_TRANSPORTS", "self").output().unwrap();
+    assert_fails(output, 125, "cannot start the other side");
+    let mut limited = Command::new("prlimit");
+    limited.args(["--as=1500000000", env!("CARGO_BIN_EXE_tagwire"), "perf", "--sizes", "1G"]);
+    assert_fails(limited.output().unwrap(), 125, "choose smaller --sizes");
 }
 
 #[test]

@@ -77,8 +77,10 @@ pub fn measure(side: &mut Side, options: &Options) -> Result<String, Failure> {
     let all = Operation::value_variants();
     let operations = if options.operations.is_empty() { all } else { &options.operations };
     let sizes = |it| if it == Operation::Atomic { &[8] } else { &options.sizes[..] };
-    let cases: Vec<_> =
+    let mut cases: Vec<_> =
         operations.iter().flat_map(|&it| sizes(it).iter().map(move |&size| (it, size))).collect();
+    // An empty access never leaves its origin.
+    cases.retain(|&(operation, size)| size > 0 || !is_one_sided(operation));
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}").expect("it is valid");
     let bar = ProgressBar::new(cases.len() as u64).with_style(style);
     let mut results = Vec::new();

@@ -59,7 +59,12 @@ impl Slots {
     pub fn new(worker: &Worker, size: usize, memory: Memory) -> Result<Self, Failure> {
         let length = Self::length(size);
         let start = match memory {
-            Memory::Host => vec![1u8; length].leak().as_mut_ptr(),
+            Memory::Host => {
+                let mut bytes = Vec::new();
+                bytes.try_reserve_exact(length).map_err(|_| Failure::NoMemory(length))?;
+                bytes.resize(length, 1u8);
+                Box::into_raw(bytes.into_boxed_slice()).cast()
+            }
             Memory::Device if worker.has_cuda() => allocate_on_device(length)?,
             Memory::Device => {
                 return Err(Failure::Device(

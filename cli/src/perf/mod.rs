@@ -146,7 +146,7 @@ pub fn run(settings: Settings, options: Options) -> Result<String, Failure> {
         let mut child = command.spawn().map_err(Failure::Server)?;
         let told = child.stdin.take().expect("it is piped").write_all(worker.address());
         let report = (told.map_err(Failure::Server))
-            .and_then(|()| side.meet_caller())
+            .and_then(|()| side.meet_child(&mut child))
             .and_then(|()| client::measure(&mut side, &options));
         if report.is_err() {
             let _ = child.kill();

@@ -1,5 +1,6 @@
 //! One side of a measurement: its operations, through the shortcuts that the C API takes.
 
+use std::process::Child;
 use std::ptr::NonNull;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
@@ -7,9 +8,7 @@ use std::sync::{Arc, mpsc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tagwire::raw::{ActiveMessage, Bytes, FOREVER, Record, Report, Status, Worker, WorkerOptions};
-use tagwire::{
-    Context, Element, ErrorKind, Operator, PeerId, RemoteId, Selector, SendMode, Update,
-};
+use tagwire::{Context, Element, Operator, PeerId, RemoteId, Selector, SendMode, Update};
 
 use super::memory::Slots;
 use super::{Memory, Operation, PATIENCE};
@@ -17,6 +16,8 @@ use crate::failure::Failure;
 
 type Result<T = ()> = std::result::Result<T, Failure>;
 
+/// Nanoseconds between two looks at whether the other side lives.
+const GLANCE: u64 = 100_000_000;
 const CONTROL: u64 = 1;
 const DATA: u64 = 2;
 /// A window, and its answer.
@@ -77,11 +78,14 @@ impl Side {
         if theirs == env!("CARGO_PKG_VERSION") { Ok(()) } else { Err(Failure::Stranger) }
     }
 
-    pub fn meet_caller(&mut self) -> Result {
-        let first = self.worker.probe(&Selector::key(CONTROL), PATIENCE)?;
-        let peer = first.ok_or(tagwire::Error::from(ErrorKind::TimedOut))?.peer;
-        self.worker.hold(peer)?;
-        self.meet(peer)
+    pub fn meet_child(&mut self, child: &mut Child) -> Result {
+        while child.try_wait().map_err(Failure::Server)?.is_none() {
+            if let Some(first) = self.worker.probe(&Selector::key(CONTROL), GLANCE)? {
+                self.worker.hold(first.peer)?;
+                return self.meet(first.peer);
+            }
+        }
+        Err(Failure::Server(std::io::Error::other("it has ended")))
     }
 
     fn check(&self, report: Report) -> Result<Report> {
@@ -231,14 +235,13 @@ impl Side {
     }
 
     fn take_active(&mut self, bytes: Bytes) -> Result {
-        const LOOK_AT_THE_PEER: u64 = 100_000_000;
         let mut arrived = self.arrivals.try_recv().ok();
         while arrived.is_none() {
             let has_come = || {
                 arrived = arrived.take().or_else(|| self.arrivals.try_recv().ok());
                 arrived.is_some()
             };
-            if !self.worker.wait(LOOK_AT_THE_PEER, has_come)? {
+            if !self.worker.wait(GLANCE, has_come)? {
                 self.worker.peer_status(self.peer())?;
             }
         }

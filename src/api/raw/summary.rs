@@ -44,8 +44,9 @@ impl Summary {
         let Counters { bytes_read, bytes_written, bytes_streamed, .. } = engine.counters();
         let Counters { refused_copies, throttles, peak_unexpected_bytes, .. } = engine.counters();
         self.line(format_args!(
-            "large data: {bytes_read} B read directly, {bytes_written} B written directly, {bytes_streamed} B streamed"
+            "copied directly, of messages and accesses: {bytes_read} B read, {bytes_written} B written"
         ));
+        self.line(format_args!("streamed instead, of rendezvous messages: {bytes_streamed} B"));
         self.line(format_args!("unexpected messages: {peak_unexpected_bytes} B at most"));
         self.line(format_args!(
             "fallbacks: {refused_copies} refused copies, {throttles} throttles"
