@@ -245,7 +245,7 @@ fn refuses_a_tree_without_its_component() {
     let tree = Tree::new();
     fs::remove_dir_all(tree.path("lib")).unwrap();
     assert_exits(&mut tree.run(&["true"]), 125, "there is no component, and ");
-    assert!(printed(&mut tree.info()).ends_with("(missing)"));
+    assert!(printed(&mut tree.info()).contains("libucp.so.0  (missing)\n"));
 }
 
 #[test]
