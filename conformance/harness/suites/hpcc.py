@@ -12,46 +12,7 @@ from ..model import Result, Results, Suite, time_limit
 RANKS = 4
 LIMIT = 300.0
 RESIDUAL_THRESHOLD = 16.0
-
-# hpcc reads the first word of each line, and knows the lines by position.
-INPUT = f"""\
-title
-subtitle
-unused output file
-8 output device
-1 problem size
-1000
-1 block size
-80
-0 row-major ranks
-1 process grid
-2 rows
-2 columns
-{RESIDUAL_THRESHOLD} residual threshold
-1 panel factorisation
-2 right-looking
-1 recursion cut-off
-4
-1 recursion fan-out
-2
-1 recursive factorisation
-1 Crout
-6 broadcasts
-0 1 2 3 4 5
-1 look-ahead depth
-1
-2 mixed swapping
-64 swapping threshold
-0 transposed L1
-0 transposed U
-1 equilibrate
-8 alignment
-separator
-0 more PTRANS sizes
-0
-0 more PTRANS block sizes
-0
-"""
+INPUT = Path(__file__).parents[2] / "hpccinf.txt"
 
 # The range that each field of the summary must lie in. Success alone would tolerate
 # RandomAccess losing 1% of its updates.
@@ -92,7 +53,7 @@ class Hpcc(Suite):
         for test in tests:
             with tempfile.TemporaryDirectory(prefix="tagwire-hpcc-") as name:
                 folder = Path(name)
-                (folder / "hpccinf.txt").write_text(INPUT)
+                (folder / "hpccinf.txt").write_text(INPUT.read_text())
                 (folder / "hpccoutf.txt").touch()
                 limit = time_limit(LIMIT, baseline.get(test))
                 ended = launcher.run(test, RANKS, ["hpcc"], cwd=folder, overdue=after(limit))
