@@ -9,7 +9,7 @@
 # make soak        the long runs of docs/reliability.md; PARTS="fuzz asan" picks some
 # make install     copy the tree to PREFIX and LIBDIR, below DESTDIR, with the components for the
 #                  Open MPI that MPICC names; OMPI_SOURCE names its configured source tree, if it
-#                  has no internal headers
+#                  has no internal headers; MPICC=none, here or for make, leaves them out
 # make dist        build an archive, a Debian package and a source archive in build/dist
 # make test-dist   try those, and a clone, as a new user would
 # make lint        check format, warnings, types and that the header is current
@@ -33,8 +33,9 @@ export PREFIX LIBDIR DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 SONAME := libtagwire.so.0
-OMPI_SERIES := $(shell '$(MPICC)' --showme:version 2>/dev/null | \
-                       sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p')
+WANTS_COMPONENTS := $(if $(filter none,$(MPICC)),,yes)
+OMPI_SERIES := $(if $(WANTS_COMPONENTS),$(shell '$(MPICC)' --showme:version 2>/dev/null | \
+                       sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p'),none)
 
 RELEASE := $(CARGO_TARGET_DIR)/release
 STAGE := build/stage
@@ -75,13 +76,13 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: all cargo verbs components mpi-flags ompi5 run test test-mpi test-guest test-ompi5 test-slurm \
-        test-dist soak install dist lint header conformance gpu-check bench microbench clean setup-build setup-test \
-        setup-guest setup-slurm setup-soak setup-bench
+        test-dist soak install dist lint header conformance gpu-check bench microbench clean \
+        setup-build setup-test setup-guest setup-slurm setup-soak setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
      $(STAGE)/lib/libtagwire.a $(PAPERS) $(LIBUCP) components verbs
 
-components: $(PML) $(OSC)
+components: $(if $(WANTS_COMPONENTS),$(PML) $(OSC))
 
 setup-build setup-test setup-guest setup-slurm setup-soak setup-bench: setup-%:
 	@scripts/setup $*
@@ -246,7 +247,8 @@ $(PML_BUILD)/%.o: adapters/ompi/%.c $(PML_BUILD)/compile Makefile
 
 # The script leaves a file's time alone unless it changes.
 mpi-flags:
-	@CC='$(CC)' scripts/mpi-flags $(PML_BUILD)
+	@CC='$(CC)' scripts/mpi-flags $(PML_BUILD) || \
+	    { echo 'MPICC=none builds without the components; every MPI then gets libucp.' >&2; exit 1; }
 $(PML_BUILD)/compile $(PML_BUILD)/link: mpi-flags ;
 
 $(PML_BUILD)/mpi_pingpong: examples/mpi_pingpong.c $(PML_BUILD)/link
