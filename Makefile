@@ -12,6 +12,7 @@
 #                  has no internal headers; MPICC=none, here or for make, leaves them out
 # make dist        build an archive, a Debian package and a source archive in build/dist
 # make test-dist   try those, and a clone, as a new user would
+# make conda       build and test a conda package in build/dist/conda
 # make lint        check format, warnings, types and that the header is current
 # make header      regenerate include/tagwire.h
 # make conformance run outside MPI test suites on Tagwire
@@ -76,7 +77,7 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: all cargo verbs components mpi-flags ompi5 run test test-mpi test-guest test-ompi5 test-slurm \
-        test-dist soak install dist lint header conformance gpu-check bench microbench clean \
+        test-dist soak install dist conda lint header conformance gpu-check bench microbench clean \
         setup-build setup-test setup-guest setup-slurm setup-soak setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
@@ -148,6 +149,9 @@ dist: setup-test
 
 test-dist: dist
 	tests/dist/run
+
+conda:
+	scripts/conda-package
 
 lint:
 	@$(WITH_TOOLS) scripts/setup lint
