@@ -99,6 +99,7 @@ test: setup-test
 	@$(MAKE) all
 	cargo test --locked --workspace
 	$(WITH_STAGE) tests/c/run
+	$(WITH_STAGE) tests/released/run
 	$(WITH_STAGE) tests/c/run --under valgrind $(QUICK_C_TESTS)
 	$(WITH_STAGE) tests/c/run --under asan $(QUICK_C_TESTS)
 	$(if $(IS_X86),$(WITH_STAGE) tests/c/run --under nehalem $(QUICK_C_TESTS))

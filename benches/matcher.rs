@@ -51,7 +51,7 @@ fn unexpected(criterion: &mut Criterion) {
     let mut queue = Unexpected::default();
     cases(criterion, "unexpected", |selectors, order| {
         for (number, selector) in selectors.iter().enumerate() {
-            queue.push(Envelope { key: selector.key, peer: peer(), length: 8 }, number);
+            queue.push(Envelope::new(selector.key, peer(), 8), number);
         }
         for &number in order {
             let slot = queue.find(&selectors[number]).unwrap();

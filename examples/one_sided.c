@@ -19,7 +19,7 @@ struct board {
 
 /* What a peer needs. Bytes past the end of an address or a key are ignored. */
 struct invitation {
-    char address[1024], key[TAGWIRE_LONGEST_KEY];
+    char address[TAGWIRE_LONGEST_ADDRESS], key[TAGWIRE_LONGEST_REGION_KEY];
 };
 
 static void check(tagwire_status status) {
@@ -71,7 +71,7 @@ static void be_origin(tagwire_worker *worker, int channel) {
     check(status);
     printf("visitor %d read: %s\n", (int)visits + 1, question);
 
-    if (tagwire_put(worker, board, sizeof(struct board), "!", 1, NULL) == TAGWIRE_OUT_OF_BOUNDS)
+    if (tagwire_put(worker, board, sizeof(struct board), "!", 1, NULL) == TAGWIRE_ERROR_OUT_OF_BOUNDS)
         printf("refused: %s\n", tagwire_last_error());
     fflush(stdout);
 }

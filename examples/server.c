@@ -49,7 +49,7 @@ static void be_client(const char *address, int id) {
     tagwire_endpoint server;
     check(tagwire_endpoint_connect(worker, address, &options, &server));
     tagwire_status answer = tagwire_endpoint_wait(worker, server, LIMIT_NS);
-    if (answer == TAGWIRE_REJECTED) {
+    if (answer == TAGWIRE_ERROR_REJECTED) {
         printf("client %d was turned away: %s\n", id, tagwire_last_error());
     } else {
         check(answer);

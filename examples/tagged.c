@@ -25,7 +25,7 @@ static tagwire_endpoint meet(tagwire_worker *worker, int channel) {
     const void *mine;
     uint64_t length;
     check(tagwire_worker_address(worker, &mine, &length));
-    char theirs[1024];
+    char theirs[TAGWIRE_LONGEST_ADDRESS];
     ssize_t got = write(channel, mine, length) < 0 ? -1 : read(channel, theirs, sizeof theirs);
     if (got < 0) {
         perror("exchanging addresses");

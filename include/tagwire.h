@@ -2,15 +2,34 @@
  *
  * A context makes workers. A worker opens an endpoint from a peer's address, sends messages to it
  * under a 128-bit key, and receives those that a selector accepts. It can also expose a region of
- * memory, which peers that have the region's key put to, get from and update.
+ * memory, which peers that have the region key put to, get from and update.
  *
+ * A function is named tagwire_SUBJECT_VERB, and a transfer by its verb alone. These rules hold for
+ * each one that does not say otherwise.
+ *
+ * Ownership
+ * - What `create`, `register` or `allocate` makes needs its `destroy`, and what `open`, `connect`
+ *   or `accept` makes needs its `close`. Destroying a worker ends all that it holds.
  * - An operation is done at once, fails at once, or returns TAGWIRE_PENDING. A pending one holds
  *   its data and its request until it completes, which it does exactly once.
- * - Work happens inside calls on the worker. Callbacks run only in those that wait, probe, cancel,
- *   make progress or destroy; never in a send or a receive that does not block.
+ * - Every other pointer is the caller's again when the call returns.
+ *
+ * Threads
  * - One thread at a time may call a worker, unless it is made with TAGWIRE_WORKER_THREAD_SAFE.
- * - An error is a negative status, and tagwire_last_error() then says why.
- * - Zero a struct that begins with `size`, then set `size` to its sizeof. Zero is the default.
+ *   Different workers need no care. A forked child must not call its parent's.
+ * - Work happens inside calls on the worker. Requests' callbacks and handlers run, with the worker
+ *   unlocked, only in calls that wait, probe, cancel, make progress or destroy. The pack and unpack
+ *   callbacks of any pending operation may run in any call.
+ *
+ * Errors
+ * - An error is a negative status, and tagwire_last_error() then says why. A call that fails
+ *   leaves its out parameters alone. For a request that failed later, see tagwire_result_explain.
+ * - A null pointer, a stale handle or an unknown flag gives TAGWIRE_ERROR_INVALID_ARGUMENT.
+ *
+ * Later releases
+ * - They may add functions, errors, flags, enum values, and fields at the end of a struct that
+ *   begins with `size`. Zero such a struct, then set `size` to its sizeof. Zero is the default.
+ * - A field that an older library lacks must be zero in an input, and is set to zero in an output.
  */
 
 #ifndef TAGWIRE_H
@@ -18,11 +37,15 @@
 
 #include <stdint.h>
 
+/** This header's release. tagwire_version_number() gives the library's. */
+#define TAGWIRE_VERSION_NUMBER 1000
+
 /** As a time limit in nanoseconds: none. */
 #define TAGWIRE_FOREVER UINT64_MAX
 
-/** The most bytes of a region's key. */
-#define TAGWIRE_LONGEST_KEY 1024
+/** The most bytes of a worker's address, and of a region key, in this and every later release. */
+#define TAGWIRE_LONGEST_ADDRESS 1536
+#define TAGWIRE_LONGEST_REGION_KEY 2048
 
 /**
  * How a call or a request stands. Errors are negative.
@@ -40,76 +63,76 @@ enum tagwire_status
     /**
      * An argument is null, stale, out of range or malformed.
      */
-    TAGWIRE_INVALID_ARGUMENT = -1,
+    TAGWIRE_ERROR_INVALID_ARGUMENT = -1,
     /**
      * A setting has a value that means nothing.
      */
-    TAGWIRE_INVALID_SETTING = -2,
+    TAGWIRE_ERROR_INVALID_SETTING = -2,
     /**
      * The message was longer than the buffer, which holds its start.
      */
-    TAGWIRE_TRUNCATED = -3,
+    TAGWIRE_ERROR_TRUNCATED = -3,
     /**
      * The request was cancelled, or its worker destroyed.
      */
-    TAGWIRE_CANCELLED = -4,
+    TAGWIRE_ERROR_CANCELLED = -4,
     /**
      * No permitted transport reaches the peer.
      */
-    TAGWIRE_UNREACHABLE = -5,
+    TAGWIRE_ERROR_UNREACHABLE = -5,
     /**
      * The peer died or destroyed its worker.
      */
-    TAGWIRE_PEER_LOST = -6,
+    TAGWIRE_ERROR_PEER_LOST = -6,
     /**
      * The peer broke the protocol and was cut off.
      */
-    TAGWIRE_PROTOCOL = -7,
+    TAGWIRE_ERROR_PROTOCOL = -7,
     /**
      * The system refused memory, a descriptor or a call.
      */
-    TAGWIRE_RESOURCE = -8,
+    TAGWIRE_ERROR_RESOURCE = -8,
     /**
      * The sender's pack callback or device failed, which fails both sides; or this receive's unpack did.
      */
-    TAGWIRE_PACKING = -9,
+    TAGWIRE_ERROR_PACKING = -9,
     /**
      * The time limit passed.
      */
-    TAGWIRE_TIMED_OUT = -10,
+    TAGWIRE_ERROR_TIMED_OUT = -10,
     /**
      * The send cannot finish at once and was given no request. Nothing was sent.
      */
-    TAGWIRE_WOULD_BLOCK = -11,
+    TAGWIRE_ERROR_WOULD_BLOCK = -11,
     /**
      * A fault in Tagwire. The worker has let go of its peers, requests and buffers, and can only
-     * be destroyed.
+     * be destroyed. Its pending requests never complete.
      */
-    TAGWIRE_INTERNAL = -12,
+    TAGWIRE_ERROR_INTERNAL = -12,
     /**
      * The server did not accept this client.
      */
-    TAGWIRE_REJECTED = -13,
+    TAGWIRE_ERROR_REJECTED = -13,
     /**
      * One side closed the connection.
      */
-    TAGWIRE_CLOSED = -14,
+    TAGWIRE_ERROR_CLOSED = -14,
     /**
      * The access reaches outside its region.
      */
-    TAGWIRE_OUT_OF_BOUNDS = -15,
+    TAGWIRE_ERROR_OUT_OF_BOUNDS = -15,
     /**
-     * The key lacks the right.
+     * The region key lacks the right.
      */
-    TAGWIRE_FORBIDDEN = -16,
+    TAGWIRE_ERROR_FORBIDDEN = -16,
     /**
-     * The key's region has been destroyed.
+     * The region key's region has been destroyed.
      */
-    TAGWIRE_STALE_KEY = -17,
+    TAGWIRE_ERROR_STALE_KEY = -17,
     /**
      * The CUDA driver failed a call or a copy.
      */
-    TAGWIRE_DEVICE = -18,
+    TAGWIRE_ERROR_DEVICE = -18,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -119,9 +142,37 @@ typedef int32_t tagwire_status;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-enum tagwire_worker_flags
+/**
+ * The kind of memory that a pointer leads to.
+ *
+ */
+enum tagwire_memory
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * The CUDA driver is asked, if there is one.
+     */
+    TAGWIRE_MEMORY_UNKNOWN = 0,
+    /**
+     * Ordinary or pinned.
+     */
+    TAGWIRE_MEMORY_HOST = 1,
+    TAGWIRE_MEMORY_DEVICE = 2,
+    TAGWIRE_MEMORY_MANAGED = 3,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_memory tagwire_memory;
+#else
+typedef uint32_t tagwire_memory;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+enum tagwire_worker_flags
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint64_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
     /**
@@ -138,13 +189,13 @@ enum tagwire_worker_flags
 #if __STDC_VERSION__ >= 202311L
 typedef enum tagwire_worker_flags tagwire_worker_flags;
 #else
-typedef uint32_t tagwire_worker_flags;
+typedef uint64_t tagwire_worker_flags;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
 enum tagwire_send_flags
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
+  : uint64_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
     /**
@@ -156,13 +207,13 @@ enum tagwire_send_flags
 #if __STDC_VERSION__ >= 202311L
 typedef enum tagwire_send_flags tagwire_send_flags;
 #else
-typedef uint32_t tagwire_send_flags;
+typedef uint64_t tagwire_send_flags;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
 enum tagwire_layout
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
+  : uint64_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
     /**
@@ -187,58 +238,58 @@ enum tagwire_layout
 #if __STDC_VERSION__ >= 202311L
 typedef enum tagwire_layout tagwire_layout;
 #else
-typedef uint32_t tagwire_layout;
+typedef uint64_t tagwire_layout;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-enum tagwire_device_kind
+enum tagwire_network_device_kind
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
   : uint32_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
-    TAGWIRE_DEVICE_LOOPBACK = 1,
+    TAGWIRE_NETWORK_LOOPBACK = 1,
     /**
      * A network interface with hardware behind it.
      */
-    TAGWIRE_DEVICE_PHYSICAL = 2,
+    TAGWIRE_NETWORK_PHYSICAL = 2,
     /**
      * A bridge, veth pair, tunnel or the like.
      */
-    TAGWIRE_DEVICE_VIRTUAL = 3,
+    TAGWIRE_NETWORK_VIRTUAL = 3,
     /**
      * An InfiniBand or RoCE adapter, under its verbs name. It carries no TCP.
      */
-    TAGWIRE_DEVICE_RDMA = 4,
+    TAGWIRE_NETWORK_RDMA = 4,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
-typedef enum tagwire_device_kind tagwire_device_kind;
+typedef enum tagwire_network_device_kind tagwire_network_device_kind;
 #else
-typedef uint32_t tagwire_device_kind;
+typedef uint32_t tagwire_network_device_kind;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
 enum tagwire_stream_flags
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
+  : uint64_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
     /**
      * Complete only when the buffer is full.
      */
-    TAGWIRE_STREAM_FULLY = 1,
+    TAGWIRE_STREAM_WAIT_ALL = 1,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
 typedef enum tagwire_stream_flags tagwire_stream_flags;
 #else
-typedef uint32_t tagwire_stream_flags;
+typedef uint64_t tagwire_stream_flags;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-enum tagwire_rights
+enum tagwire_right_flags
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
+  : uint64_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
     /**
@@ -253,19 +304,22 @@ enum tagwire_rights
      * Atomics, accumulates and signals, fetching or not.
      */
     TAGWIRE_RIGHT_ATOMIC = 4,
+    /**
+     * The three above.
+     */
     TAGWIRE_RIGHT_ALL = 7,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
-typedef enum tagwire_rights tagwire_rights;
+typedef enum tagwire_right_flags tagwire_right_flags;
 #else
-typedef uint32_t tagwire_rights;
+typedef uint64_t tagwire_right_flags;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
 enum tagwire_flush_flags
 #if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
+  : uint64_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
     /**
@@ -277,7 +331,7 @@ enum tagwire_flush_flags
 #if __STDC_VERSION__ >= 202311L
 typedef enum tagwire_flush_flags tagwire_flush_flags;
 #else
-typedef uint32_t tagwire_flush_flags;
+typedef uint64_t tagwire_flush_flags;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
@@ -366,34 +420,6 @@ typedef uint32_t tagwire_type;
 #endif // __cplusplus
 
 /**
- * The kind of memory that a pointer leads to.
- *
- */
-enum tagwire_memory
-#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
-  : uint32_t
-#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
- {
-    /**
-     * The CUDA driver is asked, if there is one.
-     */
-    TAGWIRE_MEMORY_UNKNOWN = 0,
-    /**
-     * Ordinary or pinned.
-     */
-    TAGWIRE_MEMORY_HOST = 1,
-    TAGWIRE_MEMORY_DEVICE = 2,
-    TAGWIRE_MEMORY_MANAGED = 3,
-};
-#ifndef __cplusplus
-#if __STDC_VERSION__ >= 202311L
-typedef enum tagwire_memory tagwire_memory;
-#else
-typedef uint32_t tagwire_memory;
-#endif // __STDC_VERSION__ >= 202311L
-#endif // __cplusplus
-
-/**
  * A client that waits to be accepted or rejected. It belongs to no worker, and any one thread may
  * use it.
  */
@@ -409,10 +435,106 @@ typedef struct tagwire_context tagwire_context;
  */
 typedef struct tagwire_worker tagwire_worker;
 
+typedef struct tagwire_context_options {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * Texts like "TRANSPORTS=self,shm", each of which overrides its TAGWIRE_* variable.
+     */
+    const char *const *settings;
+    uint64_t setting_count;
+} tagwire_context_options;
+
+typedef struct tagwire_network_device {
+    char name[64];
+    /**
+     * One of tagwire_network_device_kind.
+     */
+    uint32_t kind;
+    /**
+     * -1 where it has none.
+     */
+    int32_t numa_node;
+    /**
+     * Megabits a second; zero where the driver does not tell.
+     */
+    uint64_t speed;
+    uint64_t reserved[6];
+} tagwire_network_device;
+
 /**
- * One worker's name for a region whose key it has opened. Never zero; a stale one is refused.
+ * A function of the caller's that answers yes (not zero) or no. It may call the worker.
  */
-typedef uint64_t tagwire_remote;
+typedef int32_t (*tagwire_predicate)(void *argument);
+
+typedef struct tagwire_worker_options {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * Any of tagwire_worker_flags.
+     */
+    uint64_t flags;
+    /**
+     * What logs and errors call the worker, in 32 bytes at most. By default, its process id.
+     */
+    const char *name;
+    /**
+     * The progress function of a runtime around the worker. Blocking calls run it now and then,
+     * and sleep no longer than 10 ms between. It answers yes to forbid sleep. Each thread that
+     * waits runs it, so several may at once.
+     */
+    tagwire_predicate host_progress;
+    void *host_argument;
+    /**
+     * The network devices that it uses, as a comma list. By default, those of TAGWIRE_DEVICES.
+     */
+    const char *devices;
+} tagwire_worker_options;
+
+/**
+ * One worker's name for a peer. It is never zero, and a stale one is refused.
+ */
+typedef uint64_t tagwire_endpoint;
+
+/**
+ * One worker's name for a listener of its own. It is never zero, and a stale one is refused.
+ */
+typedef uint64_t tagwire_listener;
+
+/**
+ * What a server sees of a client. The pointers last as long as the client does.
+ */
+typedef struct tagwire_client_info {
+    uint64_t client_id;
+    /**
+     * The socket address that it called from.
+     */
+    const char *address;
+    const void *data;
+    uint64_t data_length;
+    uint64_t reserved[4];
+} tagwire_client_info;
+
+typedef struct tagwire_connect_options {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    uint64_t client_id;
+    /**
+     * Up to 256 bytes for the server to see.
+     */
+    const void *data;
+    uint64_t data_length;
+    /**
+     * The listener's secret, if it has one. It is never sent.
+     */
+    const char *secret;
+} tagwire_connect_options;
 
 /**
  * The 128 bits that a message is matched on.
@@ -450,10 +572,12 @@ typedef struct tagwire_request {
     /**
      * Set before the operation starts; may be null. It is called once, with the worker unlocked,
      * and only if the operation was pending. From its start the record is the caller's again.
+     * Another thread may call it before the starting call has returned.
      */
     void (*callback)(struct tagwire_request *request);
     /**
-     * Valid once the operation has completed.
+     * Valid once a pending operation has completed. Of those that end at once, only a receive
+     * that matched is sure to set it.
      */
     struct tagwire_result result;
     /**
@@ -463,15 +587,12 @@ typedef struct tagwire_request {
 } tagwire_request;
 
 /**
- * One run of a region's bytes.
+ * One run of an iovec.
  */
-typedef struct tagwire_span {
-    /**
-     * From the location's own offset. May be negative.
-     */
-    int64_t offset;
+typedef struct tagwire_iovec {
+    void *start;
     uint64_t length;
-} tagwire_span;
+} tagwire_iovec;
 
 /**
  * One level of repetition.
@@ -485,41 +606,12 @@ typedef struct tagwire_dimension {
 } tagwire_dimension;
 
 /**
- * Bytes of a remote region, as many as the data has. The struct and its arrays are copied.
- */
-typedef struct tagwire_location {
-    /**
-     * sizeof this struct.
-     */
-    uint64_t size;
-    tagwire_remote remote;
-    uint64_t offset;
-    /**
-     * TAGWIRE_LAYOUT_CONTIGUOUS; TAGWIRE_LAYOUT_IOVEC, for the `count` `spans`; or
-     * TAGWIRE_LAYOUT_STRIDED, for blocks of `block` bytes repeated by the `count` `dimensions`.
-     */
-    uint64_t layout;
-    uint64_t block;
-    uint64_t count;
-    const struct tagwire_span *spans;
-    const struct tagwire_dimension *dimensions;
-} tagwire_location;
-
-/**
- * One run of an iovec.
- */
-typedef struct tagwire_iovec {
-    void *start;
-    uint64_t length;
-} tagwire_iovec;
-
-/**
  * Where an operation's bytes are. The struct and its arrays are copied; the memory that they
  * describe, and `argument`, must last until the operation completes.
  *
  * The callbacks get each byte once, front to back, cut at any offset, and must deal with all
  * `length` of a call. They return zero, or anything else to fail the operation with
- * TAGWIRE_PACKING. They run with the worker locked, on any thread that calls it, and must not
+ * TAGWIRE_ERROR_PACKING. They run with the worker locked, on any thread that calls it, and must not
  * call it.
  */
 typedef struct tagwire_data {
@@ -554,27 +646,20 @@ typedef struct tagwire_data {
 } tagwire_data;
 
 /**
- * An update of a 64-bit unsigned word that takes effect after all of a put's data, and only if that
- * does. Its region may be another of the same owner. It has the owner's waits ask again.
+ * Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
+ * goes to the first receive posted that accepts it.
  */
-typedef struct tagwire_signal {
+typedef struct tagwire_selector {
+    struct tagwire_key key;
     /**
-     * sizeof this struct.
+     * The bits of the key that must match.
      */
-    uint64_t size;
-    tagwire_remote remote;
-    uint64_t offset;
+    struct tagwire_key mask;
     /**
-     * A tagwire_op that neither only reads nor compares.
+     * The only peer to accept, whose loss fails the receive; or zero for any peer.
      */
-    uint64_t op;
-    uint64_t value;
-} tagwire_signal;
-
-/**
- * One worker's name for a peer. It is never zero, and a stale one is refused.
- */
-typedef uint64_t tagwire_endpoint;
+    tagwire_endpoint endpoint;
+} tagwire_selector;
 
 /**
  * A message that tagwire_probe took out of matching. It is never zero.
@@ -585,6 +670,10 @@ typedef uint64_t tagwire_message;
  * What a handler gets. The pointers last until it returns.
  */
 typedef struct tagwire_active_message {
+    /**
+     * sizeof this struct in the library, which may have been built with fewer or more fields.
+     */
+    uint64_t size;
     tagwire_endpoint endpoint;
     const void *header;
     uint64_t header_length;
@@ -606,17 +695,65 @@ typedef struct tagwire_active_message {
  */
 typedef void (*tagwire_handler)(void *argument, const struct tagwire_active_message *message);
 
-typedef struct tagwire_context_options {
+/**
+ * Memory that a worker exposes to its peers. It is never zero, and a stale one is refused.
+ */
+typedef uint64_t tagwire_region;
+
+/**
+ * One worker's name for a region whose key it has opened. Never zero; a stale one is refused.
+ */
+typedef uint64_t tagwire_remote;
+
+/**
+ * One run of a region's bytes.
+ */
+typedef struct tagwire_span {
+    /**
+     * From the location's own offset. May be negative.
+     */
+    int64_t offset;
+    uint64_t length;
+} tagwire_span;
+
+/**
+ * Bytes of a remote region, as many as the data has. The struct and its arrays are copied.
+ */
+typedef struct tagwire_location {
     /**
      * sizeof this struct.
      */
     uint64_t size;
+    tagwire_remote remote;
+    uint64_t offset;
     /**
-     * Texts like "TRANSPORTS=self,shm", each of which overrides its TAGWIRE_* variable.
+     * TAGWIRE_LAYOUT_CONTIGUOUS; TAGWIRE_LAYOUT_IOVEC, for the `count` `spans`; or
+     * TAGWIRE_LAYOUT_STRIDED, for blocks of `block` bytes repeated by the `count` `dimensions`.
      */
-    const char *const *settings;
-    uint64_t setting_count;
-} tagwire_context_options;
+    uint64_t layout;
+    uint64_t block;
+    uint64_t count;
+    const struct tagwire_span *spans;
+    const struct tagwire_dimension *dimensions;
+} tagwire_location;
+
+/**
+ * An update of a 64-bit unsigned word that takes effect after all of a put's data, and only if that
+ * does. Its region may be another of the same owner. It has the owner's waits ask again.
+ */
+typedef struct tagwire_signal {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    tagwire_remote remote;
+    uint64_t offset;
+    /**
+     * A tagwire_op that neither only reads nor compares.
+     */
+    uint64_t op;
+    uint64_t value;
+} tagwire_signal;
 
 /**
  * A number of operations, and the bytes of their data.
@@ -685,110 +822,6 @@ typedef struct tagwire_counters {
     uint64_t peak_unexpected_bytes;
 } tagwire_counters;
 
-typedef struct tagwire_device {
-    char name[64];
-    /**
-     * One of tagwire_device_kind.
-     */
-    uint32_t kind;
-    /**
-     * -1 where it has none.
-     */
-    int32_t numa_node;
-    /**
-     * Megabits a second; zero where the driver does not tell.
-     */
-    uint64_t speed;
-    uint64_t reserved[6];
-} tagwire_device;
-
-/**
- * One worker's name for a listener of its own. It is never zero, and a stale one is refused.
- */
-typedef uint64_t tagwire_listener;
-
-/**
- * What a server sees of a client. The pointers last as long as the client does.
- */
-typedef struct tagwire_client_info {
-    uint64_t client_id;
-    /**
-     * The socket address that it called from.
-     */
-    const char *address;
-    const void *data;
-    uint64_t data_length;
-    uint64_t reserved[4];
-} tagwire_client_info;
-
-typedef struct tagwire_connect_options {
-    /**
-     * sizeof this struct.
-     */
-    uint64_t size;
-    uint64_t client_id;
-    /**
-     * Up to 256 bytes for the server to see.
-     */
-    const void *data;
-    uint64_t data_length;
-    /**
-     * The listener's secret, if it has one. It is never sent.
-     */
-    const char *secret;
-} tagwire_connect_options;
-
-/**
- * Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
- * goes to the first receive posted that accepts it.
- */
-typedef struct tagwire_selector {
-    struct tagwire_key key;
-    /**
-     * The bits of the key that must match.
-     */
-    struct tagwire_key mask;
-    /**
-     * The only peer to accept, whose loss fails the receive; or zero for any peer.
-     */
-    tagwire_endpoint endpoint;
-} tagwire_selector;
-
-/**
- * Memory that a worker exposes to its peers. It is never zero, and a stale one is refused.
- */
-typedef uint64_t tagwire_region;
-
-/**
- * A function of the caller's that answers yes (not zero) or no. It may call the worker.
- */
-typedef int32_t (*tagwire_predicate)(void *argument);
-
-typedef struct tagwire_worker_options {
-    /**
-     * sizeof this struct.
-     */
-    uint64_t size;
-    /**
-     * Any of tagwire_worker_flags.
-     */
-    uint64_t flags;
-    /**
-     * What logs and errors call the worker, in 32 bytes at most. By default, its process id.
-     */
-    const char *name;
-    /**
-     * The progress function of a runtime around the worker. Blocking calls run it now and then,
-     * and sleep no longer than 10 ms between. It answers yes to forbid sleep.
-     */
-    tagwire_predicate host_progress;
-    void *host_argument;
-    /**
-     * The network devices that it uses, as a comma list. By default, those of TAGWIRE_DEVICES.
-     */
-    const char *devices;
-} tagwire_worker_options;
-
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -799,16 +832,457 @@ extern "C" {
 const char *tagwire_version(void);
 
 /**
+ * The library's version, as MAJOR * 1000000 + MINOR * 1000 + PATCH.
+ */
+uint64_t tagwire_version_number(void);
+
+/**
  * A few constant words for a status.
  */
 const char *tagwire_status_text(int32_t status);
 
 /**
  * The operation, peer and cause of the last error that a call returned on this thread.
- * TAGWIRE_TIMED_OUT and TAGWIRE_WOULD_BLOCK leave it alone. Never null; valid until the thread's
+ * TAGWIRE_ERROR_TIMED_OUT and TAGWIRE_ERROR_WOULD_BLOCK leave it alone. Never null; valid until the thread's
  * next failing call.
  */
 const char *tagwire_last_error(void);
+
+/**
+ * Reads the TAGWIRE_* variables and the options, which may be null.
+ */
+tagwire_status tagwire_context_create(const struct tagwire_context_options *options,
+                                      struct tagwire_context **context);
+
+/**
+ * Its workers go on. Null is ignored.
+ */
+void tagwire_context_destroy(struct tagwire_context *context);
+
+/**
+ * Writes up to `capacity` of the devices that a worker can be given, and sets `count` to how many
+ * there are. `devices` may be null where `capacity` is zero.
+ */
+tagwire_status tagwire_context_network_devices(const struct tagwire_context *context,
+                                               struct tagwire_network_device *devices,
+                                               uint64_t capacity,
+                                               uint64_t *count);
+
+/**
+ * Makes a worker, which peers can reach from now on. The options may be null.
+ */
+tagwire_status tagwire_worker_create(const struct tagwire_context *context,
+                                     const struct tagwire_worker_options *options,
+                                     struct tagwire_worker **worker);
+
+/**
+ * Completes what is pending, mostly as TAGWIRE_ERROR_CANCELLED; those callbacks must not call the
+ * worker. Messages whose sends had completed still arrive, so on a network it waits for a living
+ * peer to make room for them. No other call on the worker may be running. Null is ignored, and so
+ * is a call in a forked child.
+ */
+void tagwire_worker_destroy(struct tagwire_worker *worker);
+
+/**
+ * The bytes that a peer passes to tagwire_endpoint_open. They are the worker's, and last as long.
+ * They hold a secret, so give them to peers alone. Any thread may call this.
+ */
+tagwire_status tagwire_worker_address(const struct tagwire_worker *worker,
+                                      const void **address,
+                                      uint64_t *length);
+
+/**
+ * Does a bounded amount of work without blocking, and runs the callbacks that are due.
+ * Returns 1 if there was work, 0 if not, or a negative tagwire_status.
+ */
+int32_t tagwire_worker_progress(struct tagwire_worker *worker);
+
+/**
+ * Makes progress until `done` answers yes (TAGWIRE_OK) or `timeout_ns` passes (TAGWIRE_ERROR_TIMED_OUT).
+ * It spins, then yields, then sleeps. Any other error is the worker's, not a request's.
+ * TAGWIRE_ERROR_RESOURCE means that peers cannot connect for now, and the wait may be repeated.
+ */
+tagwire_status tagwire_worker_wait(struct tagwire_worker *worker,
+                                   tagwire_predicate done,
+                                   void *argument,
+                                   uint64_t timeout_ns);
+
+/**
+ * Has each thread in tagwire_worker_wait ask `done` again, after a change that the worker cannot
+ * see, and makes the worker's descriptor readable. Any thread may call this, even on a worker
+ * that is not thread-safe.
+ */
+tagwire_status tagwire_worker_wake(struct tagwire_worker *worker);
+
+/**
+ * A descriptor for poll, epoll or an async runtime. It is the worker's, and is only to be watched
+ * for reading. It becomes readable, after tagwire_worker_arm, when the worker needs progress or
+ * is woken.
+ */
+tagwire_status tagwire_worker_descriptor(struct tagwire_worker *worker, int32_t *descriptor);
+
+/**
+ * Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
+ * work or a wake-up, so make progress, look at what has completed, and arm again.
+ * Look for a put's signal after arming: only a later one makes the descriptor readable.
+ */
+tagwire_status tagwire_worker_arm(struct tagwire_worker *worker);
+
+/**
+ * Names the worker at an address, which may be this one. The connection is made on first use.
+ * An address gives the same endpoint as long as that is open, and each open needs its own close.
+ */
+tagwire_status tagwire_endpoint_open(struct tagwire_worker *worker,
+                                     const void *address,
+                                     uint64_t length,
+                                     tagwire_endpoint *endpoint);
+
+/**
+ * Gives up the name. Its requests go on, and so does the connection; tagwire_endpoint_disconnect
+ * ends that. An endpoint that is not open, such as one from a result, works as long as its peer
+ * lives.
+ */
+tagwire_status tagwire_endpoint_close(struct tagwire_worker *worker, tagwire_endpoint endpoint);
+
+/**
+ * Writes which path the peer has and why it has no better, cut to `capacity` bytes with the
+ * terminator. Once connected it reads "NAME (WHY)", with a name like "shm+cma" or "tcp". If the
+ * peer is known to be lost, returns that error instead.
+ */
+tagwire_status tagwire_endpoint_path(struct tagwire_worker *worker,
+                                     tagwire_endpoint endpoint,
+                                     char *text,
+                                     uint64_t capacity);
+
+/**
+ * Listens on "HOST:PORT" or "[IPV6]:PORT"; port 0 means any. With a `secret`, which may be null,
+ * only clients that know it get through. It should be long and random.
+ */
+tagwire_status tagwire_listener_open(struct tagwire_worker *worker,
+                                     const char *address,
+                                     const char *secret,
+                                     tagwire_listener *listener);
+
+/**
+ * Writes where it listens, with the port that it got, cut to `capacity` bytes with the terminator.
+ */
+tagwire_status tagwire_listener_address(struct tagwire_worker *worker,
+                                        tagwire_listener listener,
+                                        char *text,
+                                        uint64_t capacity);
+
+/**
+ * Takes the next client that waits, making progress for up to `timeout_ns` (which may be zero)
+ * until there is one. Otherwise returns TAGWIRE_ERROR_TIMED_OUT. TAGWIRE_ERROR_RESOURCE means that clients are
+ * queued for want of descriptors; the listener goes on. `info` may be null.
+ */
+tagwire_status tagwire_listener_next(struct tagwire_worker *worker,
+                                     tagwire_listener listener,
+                                     uint64_t timeout_ns,
+                                     struct tagwire_client **client,
+                                     struct tagwire_client_info *info);
+
+/**
+ * Rejects the clients that have not been taken. Accepted ones go on.
+ */
+tagwire_status tagwire_listener_close(struct tagwire_worker *worker, tagwire_listener listener);
+
+/**
+ * Accepts a client onto any worker, and opens an endpoint that is this connection's alone. It
+ * frees the client whatever it returns; on an error the client is rejected.
+ */
+tagwire_status tagwire_client_accept(struct tagwire_client *client,
+                                     struct tagwire_worker *worker,
+                                     tagwire_endpoint *endpoint);
+
+/**
+ * Rejects a client and frees it. The client's error has the first 256 bytes of `reason`, which
+ * may be null. A null client is ignored.
+ */
+void tagwire_client_reject(struct tagwire_client *client, const char *reason);
+
+/**
+ * Starts to connect to a listener, and opens an endpoint that is this connection's alone. It can
+ * be used at once: sends wait for the server, and fail as TAGWIRE_ERROR_REJECTED if it says no.
+ * The options may be null. A host name is looked up first, which may block.
+ */
+tagwire_status tagwire_endpoint_connect(struct tagwire_worker *worker,
+                                        const char *address,
+                                        const struct tagwire_connect_options *options,
+                                        tagwire_endpoint *endpoint);
+
+/**
+ * Makes progress for up to `timeout_ns` until the server has accepted. Returns TAGWIRE_ERROR_TIMED_OUT
+ * while it has not, or else why the connection failed or has ended; after TAGWIRE_ERROR_REJECTED,
+ * tagwire_last_error ends with the server's reason.
+ */
+tagwire_status tagwire_endpoint_wait(struct tagwire_worker *worker,
+                                     tagwire_endpoint endpoint,
+                                     uint64_t timeout_ns);
+
+/**
+ * Ends the connection for both sides. It finishes this side's transfers, and returns TAGWIRE_OK
+ * once the peer has them all. After `timeout_ns` it closes by force and returns TAGWIRE_ERROR_TIMED_OUT;
+ * with zero it does so at once and returns TAGWIRE_OK. Requests that are left complete as
+ * TAGWIRE_ERROR_CLOSED. An endpoint that was opened still needs tagwire_endpoint_close.
+ */
+tagwire_status tagwire_endpoint_disconnect(struct tagwire_worker *worker,
+                                           tagwire_endpoint endpoint,
+                                           uint64_t timeout_ns);
+
+/**
+ * Sends `length` bytes. The send completes when the buffer may be used again, which for a long
+ * message, or a receiver past its budget, is only after the message is matched. Messages to one
+ * endpoint are matched in the order sent.
+ *
+ * Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
+ * With a null `request` it sends only a short message that can leave at once, and otherwise
+ * returns TAGWIRE_ERROR_WOULD_BLOCK.
+ */
+tagwire_status tagwire_send(struct tagwire_worker *worker,
+                            tagwire_endpoint endpoint,
+                            struct tagwire_key key,
+                            const void *buffer,
+                            uint64_t length,
+                            struct tagwire_request *request);
+
+/**
+ * Like tagwire_send, for data in any layout and with any of tagwire_send_flags.
+ * It always needs a request.
+ */
+tagwire_status tagwire_send_data(struct tagwire_worker *worker,
+                                 tagwire_endpoint endpoint,
+                                 struct tagwire_key key,
+                                 const struct tagwire_data *data,
+                                 uint64_t flags,
+                                 struct tagwire_request *request);
+
+/**
+ * Receives into `length` bytes.
+ *
+ * Returns TAGWIRE_PENDING if `request` will complete. Otherwise it is over: `request->result` is
+ * set where a message was matched, which TAGWIRE_OK and TAGWIRE_ERROR_TRUNCATED always mean.
+ */
+tagwire_status tagwire_receive(struct tagwire_worker *worker,
+                               const struct tagwire_selector *selector,
+                               void *buffer,
+                               uint64_t length,
+                               struct tagwire_request *request);
+
+/**
+ * Like tagwire_receive, for data in any layout.
+ */
+tagwire_status tagwire_receive_data(struct tagwire_worker *worker,
+                                    const struct tagwire_selector *selector,
+                                    const struct tagwire_data *data,
+                                    struct tagwire_request *request);
+
+/**
+ * Receives and waits, which is quicker than tagwire_receive and a wait. If nothing matches within
+ * `timeout_ns` it returns TAGWIRE_ERROR_TIMED_OUT and leaves nothing posted; a matched message is
+ * received to its end. It sets `result` as tagwire_receive does.
+ */
+tagwire_status tagwire_receive_blocking(struct tagwire_worker *worker,
+                                        const struct tagwire_selector *selector,
+                                        void *buffer,
+                                        uint64_t length,
+                                        uint64_t timeout_ns,
+                                        struct tagwire_result *result);
+
+/**
+ * Describes the message that a receive with this selector would get, making progress for up to
+ * `timeout_ns` (which may be zero) until there is one. Otherwise returns TAGWIRE_ERROR_TIMED_OUT.
+ *
+ * If `message` is not null, the probe takes the message: only tagwire_receive_message gets it.
+ */
+tagwire_status tagwire_probe(struct tagwire_worker *worker,
+                             const struct tagwire_selector *selector,
+                             uint64_t timeout_ns,
+                             struct tagwire_result *result,
+                             tagwire_message *message);
+
+/**
+ * Like tagwire_receive_data, for a message that tagwire_probe took.
+ */
+tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
+                                       tagwire_message message,
+                                       const struct tagwire_data *data,
+                                       struct tagwire_request *request);
+
+/**
+ * TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
+ * Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING.
+ * It leaves tagwire_last_error alone. A request with a callback is in use until that is called,
+ * whatever this says.
+ */
+tagwire_status tagwire_request_status(const struct tagwire_request *request);
+
+/**
+ * Waits for a request that has no callback, and returns how it ended. After TAGWIRE_ERROR_TIMED_OUT, or
+ * an error of the worker's, the request is still pending, as tagwire_request_status tells.
+ */
+tagwire_status tagwire_request_wait(struct tagwire_worker *worker,
+                                    struct tagwire_request *request,
+                                    uint64_t timeout_ns);
+
+/**
+ * Asks for the operation to end early, and runs the callbacks that are due. The request still
+ * completes: as TAGWIRE_ERROR_CANCELLED if its message was not matched and now never will be, or else
+ * as it would have. A send whose envelope has left for another worker needs its answer first.
+ */
+tagwire_status tagwire_request_cancel(struct tagwire_worker *worker,
+                                      struct tagwire_request *request);
+
+/**
+ * Returns a completed operation's status, and puts the reason for a failure in tagwire_last_error.
+ */
+tagwire_status tagwire_result_explain(struct tagwire_worker *worker,
+                                      const struct tagwire_result *result);
+
+/**
+ * Sets the handler of a number, or with null removes it. Messages for a number that has no
+ * handler wait for one, and count as unexpected. It does not wait for a run of the old handler on
+ * another thread.
+ */
+tagwire_status tagwire_active_set_handler(struct tagwire_worker *worker,
+                                          uint32_t number,
+                                          tagwire_handler handler,
+                                          void *argument);
+
+/**
+ * Like tagwire_send_data, to the peer's handler of this number. The header has at most 1,024
+ * bytes, and is copied. The send can be cancelled only until its header has left.
+ */
+tagwire_status tagwire_active_send(struct tagwire_worker *worker,
+                                   tagwire_endpoint endpoint,
+                                   uint32_t number,
+                                   const void *header,
+                                   uint64_t header_length,
+                                   const struct tagwire_data *data,
+                                   struct tagwire_request *request);
+
+/**
+ * Adds bytes to the endpoint's stream, which is apart from its messages. The sender can be 1 MiB
+ * ahead of the receiver. The send is always pending, and cannot be cancelled.
+ */
+tagwire_status tagwire_stream_send(struct tagwire_worker *worker,
+                                   tagwire_endpoint endpoint,
+                                   const void *buffer,
+                                   uint64_t length,
+                                   struct tagwire_request *request);
+
+/**
+ * Takes bytes from the endpoint's stream as soon as there are any. `request->result.length` says
+ * how many, even after an error. Past the last byte of a peer that disconnected in order, the
+ * status is TAGWIRE_ERROR_CLOSED. `flags` are any of tagwire_stream_flags.
+ */
+tagwire_status tagwire_stream_receive(struct tagwire_worker *worker,
+                                      tagwire_endpoint endpoint,
+                                      void *buffer,
+                                      uint64_t length,
+                                      uint64_t flags,
+                                      struct tagwire_request *request);
+
+/**
+ * Exposes host or device memory, at any alignment, with any of tagwire_right_flags. It must stay valid
+ * until the region or the worker is destroyed. A worker's first region starts a thread, which
+ * serves peers while the caller is outside the library.
+ */
+tagwire_status tagwire_region_register(struct tagwire_worker *worker,
+                                       void *start,
+                                       uint64_t length,
+                                       uint64_t rights,
+                                       tagwire_region *region);
+
+/**
+ * Like tagwire_region_register, with new memory that peers on this host map and reach by loads and
+ * stores. It is zeroed and aligned to 4,096 bytes, lasts as long as the region, and takes a
+ * descriptor.
+ */
+tagwire_status tagwire_region_allocate(struct tagwire_worker *worker,
+                                       uint64_t length,
+                                       uint64_t rights,
+                                       void **start,
+                                       tagwire_region *region);
+
+/**
+ * Like tagwire_region_register, for memory that comes and goes under one key. The region's offsets
+ * are addresses, and it holds only the ranges that are attached. Its owner checks each access, so
+ * one that meets a hole may fail only when it completes or is flushed. It changes nothing.
+ */
+tagwire_status tagwire_region_create_sparse(struct tagwire_worker *worker,
+                                            uint64_t rights,
+                                            tagwire_region *region);
+
+/**
+ * Adds a range of host memory to a sparse region. It must overlap no other, and stay valid while
+ * it is attached.
+ */
+tagwire_status tagwire_region_attach(struct tagwire_worker *worker,
+                                     tagwire_region region,
+                                     void *start,
+                                     uint64_t length);
+
+/**
+ * Takes out the range that begins at `start`. Afterwards no peer touches it.
+ */
+tagwire_status tagwire_region_detach(struct tagwire_worker *worker,
+                                     tagwire_region region,
+                                     void *start);
+
+/**
+ * Afterwards no peer touches the memory, and the region's keys are stale. It waits for a peer that
+ * is in the middle of a copy.
+ */
+tagwire_status tagwire_region_destroy(struct tagwire_worker *worker, tagwire_region region);
+
+/**
+ * Writes the bytes that a peer passes to tagwire_remote_open, for some or all of the region's
+ * rights. They hold a secret, so give them to peers alone. A capacity of TAGWIRE_LONGEST_REGION_KEY always
+ * does; with too little the status is TAGWIRE_ERROR_TRUNCATED, and only `length` is written.
+ */
+tagwire_status tagwire_region_key(struct tagwire_worker *worker,
+                                  tagwire_region region,
+                                  uint64_t rights,
+                                  void *key,
+                                  uint64_t capacity,
+                                  uint64_t *length);
+
+/**
+ * Opens a key that the endpoint's worker made, which may be this one. Bytes past the key's own
+ * length are ignored, and a damaged key is refused. The connection is made on first use.
+ */
+tagwire_status tagwire_remote_open(struct tagwire_worker *worker,
+                                   tagwire_endpoint endpoint,
+                                   const void *key,
+                                   uint64_t length,
+                                   tagwire_remote *remote);
+
+/**
+ * Gives up the name and any pointer from it. Its accesses go on.
+ */
+tagwire_status tagwire_remote_close(struct tagwire_worker *worker, tagwire_remote remote);
+
+/**
+ * What the key says: the region's address in its owner's memory, its length, and the rights.
+ * Each pointer may be null.
+ */
+tagwire_status tagwire_remote_query(struct tagwire_worker *worker,
+                                    tagwire_remote remote,
+                                    uint64_t *address,
+                                    uint64_t *length,
+                                    uint64_t *rights);
+
+/**
+ * Where loads and stores reach the region until `remote` is closed; null where they do not. They
+ * do for this worker's own regions, and for those that a peer on shared memory allocated, but never
+ * for device memory. Nothing checks them against the rights. The first call may wait for the
+ * owner's thread to answer, and returns TAGWIRE_ERROR_TIMED_OUT after `timeout_ns`.
+ */
+tagwire_status tagwire_remote_pointer(struct tagwire_worker *worker,
+                                      tagwire_remote remote,
+                                      uint64_t timeout_ns,
+                                      void **pointer);
 
 /**
  * Writes `length` bytes at an offset of a remote region.
@@ -886,58 +1360,32 @@ tagwire_status tagwire_accumulate(struct tagwire_worker *worker,
                                   struct tagwire_request *request);
 
 /**
- * Sets the handler of a number, or with null removes it. Messages for a number that has no
- * handler wait for one, and count as unexpected.
+ * Has later accesses to the endpoint take effect after those that have started. It does not wait.
  */
-tagwire_status tagwire_worker_set_handler(struct tagwire_worker *worker,
-                                          uint32_t number,
-                                          tagwire_handler handler,
-                                          void *argument);
+tagwire_status tagwire_endpoint_fence(struct tagwire_worker *worker, tagwire_endpoint endpoint);
 
 /**
- * Like tagwire_send_data, to the peer's handler of this number. The header has at most 1,024
- * bytes, and is copied. The send can be cancelled only until its header has left.
+ * tagwire_endpoint_fence for each endpoint. It does not order one endpoint against another.
  */
-tagwire_status tagwire_send_active(struct tagwire_worker *worker,
-                                   tagwire_endpoint endpoint,
-                                   uint32_t number,
-                                   const void *header,
-                                   uint64_t header_length,
-                                   const struct tagwire_data *data,
-                                   struct tagwire_request *request);
+tagwire_status tagwire_worker_fence(struct tagwire_worker *worker);
 
 /**
- * Adds bytes to the endpoint's stream, which is apart from its messages. The sender can be 1 MiB
- * ahead of the receiver. The send is always pending, and cannot be cancelled.
+ * Completes when the accesses to the endpoint that have started have taken effect, and so have
+ * this thread's stores through a pointer. It fails with the first error since the last flush that
+ * no call and no request has reported. `flags` are any of tagwire_flush_flags. It can be cancelled;
+ * the accesses go on.
  */
-tagwire_status tagwire_stream_send(struct tagwire_worker *worker,
-                                   tagwire_endpoint endpoint,
-                                   const void *buffer,
-                                   uint64_t length,
-                                   struct tagwire_request *request);
-
-/**
- * Takes bytes from the endpoint's stream as soon as there are any. `request->result.length` says
- * how many, even after an error. Past the last byte of a peer that disconnected in order, the
- * status is TAGWIRE_CLOSED. `flags` are any of tagwire_stream_flags.
- */
-tagwire_status tagwire_stream_receive(struct tagwire_worker *worker,
+tagwire_status tagwire_endpoint_flush(struct tagwire_worker *worker,
                                       tagwire_endpoint endpoint,
-                                      void *buffer,
-                                      uint64_t length,
                                       uint64_t flags,
                                       struct tagwire_request *request);
 
 /**
- * Reads the TAGWIRE_* variables and the options, which may be null.
+ * tagwire_endpoint_flush for all endpoints at once. After a failure, the result names one.
  */
-tagwire_status tagwire_context_create(const struct tagwire_context_options *options,
-                                      struct tagwire_context **context);
-
-/**
- * Its workers go on. Null is ignored.
- */
-void tagwire_context_destroy(struct tagwire_context *context);
+tagwire_status tagwire_worker_flush(struct tagwire_worker *worker,
+                                    uint64_t flags,
+                                    struct tagwire_request *request);
 
 /**
  * What has gone to one peer. tagwire_endpoint_path tells by which path.
@@ -970,415 +1418,13 @@ int32_t tagwire_worker_has_cuda(struct tagwire_worker *worker);
  */
 tagwire_status tagwire_memory_query(struct tagwire_worker *worker,
                                     const void *pointer,
-                                    uint64_t *memory);
+                                    tagwire_memory *kind);
 
 /**
  * For a runtime that hooks munmap, brk and their kin: these pages are about to be unmapped or
  * replaced. See TAGWIRE_WORKER_RELEASES_ARE_REPORTED. It takes no lock and allocates nothing.
  */
 void tagwire_memory_released(const void *start, uint64_t length);
-
-/**
- * Writes up to `capacity` of the devices that a worker can be given, and sets `count` to how many
- * there are. `devices` may be null where `capacity` is zero.
- */
-tagwire_status tagwire_context_devices(const struct tagwire_context *context,
-                                       struct tagwire_device *devices,
-                                       uint64_t capacity,
-                                       uint64_t *count);
-
-/**
- * Names the worker at an address, which may be this one. The connection is made on first use.
- * An address gives the same endpoint as long as that is open, and each open needs its own close.
- */
-tagwire_status tagwire_endpoint_open(struct tagwire_worker *worker,
-                                     const void *address,
-                                     uint64_t length,
-                                     tagwire_endpoint *endpoint);
-
-/**
- * Its requests go on. An endpoint that is not open, such as one from a result, works as long as
- * its peer lives.
- */
-tagwire_status tagwire_endpoint_close(struct tagwire_worker *worker, tagwire_endpoint endpoint);
-
-/**
- * Writes which path the peer has and why it has no better, cut to `capacity` bytes with the
- * terminator. If the peer is known to be lost, returns that error instead.
- */
-tagwire_status tagwire_endpoint_path(struct tagwire_worker *worker,
-                                     tagwire_endpoint endpoint,
-                                     char *text,
-                                     uint64_t capacity);
-
-/**
- * Has later accesses to the endpoint take effect after those that have started. It does not wait.
- */
-tagwire_status tagwire_endpoint_fence(struct tagwire_worker *worker, tagwire_endpoint endpoint);
-
-/**
- * tagwire_endpoint_fence for each endpoint. It does not order one endpoint against another.
- */
-tagwire_status tagwire_worker_fence(struct tagwire_worker *worker);
-
-/**
- * Completes when the accesses to the endpoint that have started have taken effect, and so have
- * this thread's stores through a pointer. It fails with the first error since the last flush that
- * no call and no request has reported. `flags` are any of tagwire_flush_flags. It can be cancelled;
- * the accesses go on.
- */
-tagwire_status tagwire_endpoint_flush(struct tagwire_worker *worker,
-                                      tagwire_endpoint endpoint,
-                                      uint64_t flags,
-                                      struct tagwire_request *request);
-
-/**
- * tagwire_endpoint_flush for all endpoints at once. After a failure, the result names one.
- */
-tagwire_status tagwire_worker_flush(struct tagwire_worker *worker,
-                                    uint64_t flags,
-                                    struct tagwire_request *request);
-
-/**
- * Listens on "HOST:PORT" or "[IPV6]:PORT"; port 0 means any. With a `secret`, which may be null,
- * only clients that know it get through. It should be long and random.
- */
-tagwire_status tagwire_listener_open(struct tagwire_worker *worker,
-                                     const char *address,
-                                     const char *secret,
-                                     tagwire_listener *listener);
-
-/**
- * Writes where it listens, with the port that it got, cut to `capacity` bytes with the terminator.
- */
-tagwire_status tagwire_listener_address(struct tagwire_worker *worker,
-                                        tagwire_listener listener,
-                                        char *text,
-                                        uint64_t capacity);
-
-/**
- * Takes the next client that waits, making progress for up to `timeout_ns` (which may be zero)
- * until there is one. Otherwise returns TAGWIRE_TIMED_OUT. TAGWIRE_RESOURCE means that clients are
- * queued for want of descriptors; the listener goes on. `info` may be null.
- */
-tagwire_status tagwire_listener_next(struct tagwire_worker *worker,
-                                     tagwire_listener listener,
-                                     uint64_t timeout_ns,
-                                     struct tagwire_client **client,
-                                     struct tagwire_client_info *info);
-
-/**
- * Rejects the clients that have not been taken. Accepted ones go on.
- */
-tagwire_status tagwire_listener_close(struct tagwire_worker *worker, tagwire_listener listener);
-
-/**
- * Accepts a client onto any worker, and opens an endpoint that is this connection's alone. It
- * frees the client whatever it returns; on an error the client is rejected.
- */
-tagwire_status tagwire_client_accept(struct tagwire_client *client,
-                                     struct tagwire_worker *worker,
-                                     tagwire_endpoint *endpoint);
-
-/**
- * Rejects a client and frees it. The client's error has the first 256 bytes of `reason`, which
- * may be null. A null client is ignored.
- */
-void tagwire_client_reject(struct tagwire_client *client, const char *reason);
-
-/**
- * Starts to connect to a listener, and opens an endpoint that is this connection's alone. It can
- * be used at once: sends wait for the server, and fail as TAGWIRE_REJECTED if it says no.
- * The options may be null. A host name is looked up first, which may block.
- */
-tagwire_status tagwire_endpoint_connect(struct tagwire_worker *worker,
-                                        const char *address,
-                                        const struct tagwire_connect_options *options,
-                                        tagwire_endpoint *endpoint);
-
-/**
- * Makes progress for up to `timeout_ns` until the server has accepted. Returns TAGWIRE_TIMED_OUT
- * while it has not, or else why the connection failed or has ended; after TAGWIRE_REJECTED,
- * tagwire_last_error ends with the server's reason.
- */
-tagwire_status tagwire_endpoint_wait(struct tagwire_worker *worker,
-                                     tagwire_endpoint endpoint,
-                                     uint64_t timeout_ns);
-
-/**
- * Ends the connection for both sides. It finishes this side's transfers, and returns TAGWIRE_OK
- * once the peer has them all. After `timeout_ns` it closes by force and returns TAGWIRE_TIMED_OUT;
- * with zero it does so at once and returns TAGWIRE_OK. Requests that are left complete as
- * TAGWIRE_CLOSED. An endpoint that was opened still needs tagwire_endpoint_close.
- */
-tagwire_status tagwire_endpoint_disconnect(struct tagwire_worker *worker,
-                                           tagwire_endpoint endpoint,
-                                           uint64_t timeout_ns);
-
-/**
- * Receives into `length` bytes.
- *
- * Returns TAGWIRE_PENDING if `request` will complete. Otherwise it is over: `request->result` is
- * set where a message was matched, which TAGWIRE_OK and TAGWIRE_TRUNCATED always mean.
- */
-tagwire_status tagwire_receive(struct tagwire_worker *worker,
-                               const struct tagwire_selector *selector,
-                               void *buffer,
-                               uint64_t length,
-                               struct tagwire_request *request);
-
-/**
- * Like tagwire_receive, for data in any layout.
- */
-tagwire_status tagwire_receive_data(struct tagwire_worker *worker,
-                                    const struct tagwire_selector *selector,
-                                    const struct tagwire_data *data,
-                                    struct tagwire_request *request);
-
-/**
- * Receives and waits, which is quicker than tagwire_receive and a wait. If nothing matches within
- * `timeout_ns` it returns TAGWIRE_TIMED_OUT and leaves nothing posted; a matched message is
- * received to its end. It sets `result` as tagwire_receive does.
- */
-tagwire_status tagwire_receive_blocking(struct tagwire_worker *worker,
-                                        const struct tagwire_selector *selector,
-                                        void *buffer,
-                                        uint64_t length,
-                                        uint64_t timeout_ns,
-                                        struct tagwire_result *result);
-
-/**
- * Describes the message that a receive with this selector would get, making progress for up to
- * `timeout_ns` (which may be zero) until there is one. Otherwise returns TAGWIRE_TIMED_OUT.
- *
- * If `message` is not null, the probe takes the message: only tagwire_receive_message gets it.
- */
-tagwire_status tagwire_probe(struct tagwire_worker *worker,
-                             const struct tagwire_selector *selector,
-                             uint64_t timeout_ns,
-                             struct tagwire_result *result,
-                             tagwire_message *message);
-
-/**
- * Like tagwire_receive_data, for a message that tagwire_probe took.
- */
-tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
-                                       tagwire_message message,
-                                       const struct tagwire_data *data,
-                                       struct tagwire_request *request);
-
-/**
- * Exposes host or device memory, at any alignment, with any of tagwire_rights. It must stay valid
- * until the region or the worker is destroyed. A worker's first region starts a thread, which
- * serves peers while the caller is outside the library.
- */
-tagwire_status tagwire_region_register(struct tagwire_worker *worker,
-                                       void *start,
-                                       uint64_t length,
-                                       uint64_t rights,
-                                       tagwire_region *region);
-
-/**
- * Like tagwire_region_register, with new memory that peers on this host map and reach by loads and
- * stores. It is zeroed and aligned to 4,096 bytes, lasts as long as the region, and takes a
- * descriptor.
- */
-tagwire_status tagwire_region_allocate(struct tagwire_worker *worker,
-                                       uint64_t length,
-                                       uint64_t rights,
-                                       void **start,
-                                       tagwire_region *region);
-
-/**
- * Like tagwire_region_register, for memory that comes and goes under one key. The region's offsets
- * are addresses, and it holds only the ranges that are attached. Its owner checks each access, so
- * one that meets a hole may fail only when it completes or is flushed. It changes nothing.
- */
-tagwire_status tagwire_region_create_sparse(struct tagwire_worker *worker,
-                                            uint64_t rights,
-                                            tagwire_region *region);
-
-/**
- * Adds a range of host memory to a sparse region. It must overlap no other, and stay valid while
- * it is attached.
- */
-tagwire_status tagwire_region_attach(struct tagwire_worker *worker,
-                                     tagwire_region region,
-                                     void *start,
-                                     uint64_t length);
-
-/**
- * Takes out the range that begins at `start`. Afterwards no peer touches it.
- */
-tagwire_status tagwire_region_detach(struct tagwire_worker *worker,
-                                     tagwire_region region,
-                                     void *start);
-
-/**
- * Afterwards no peer touches the memory, and the region's keys are stale. It waits for a peer that
- * is in the middle of a copy.
- */
-tagwire_status tagwire_region_destroy(struct tagwire_worker *worker, tagwire_region region);
-
-/**
- * Writes the bytes that a peer passes to tagwire_remote_open, for some or all of the region's
- * rights. They hold a secret, so give them to peers alone. A capacity of TAGWIRE_LONGEST_KEY always
- * does; with too little the status is TAGWIRE_TRUNCATED, and only `length` is written.
- */
-tagwire_status tagwire_region_key(struct tagwire_worker *worker,
-                                  tagwire_region region,
-                                  uint64_t rights,
-                                  void *key,
-                                  uint64_t capacity,
-                                  uint64_t *length);
-
-/**
- * Opens a key that the endpoint's worker made, which may be this one. Bytes past the key's own
- * length are ignored, and a damaged key is refused. The connection is made on first use.
- */
-tagwire_status tagwire_remote_open(struct tagwire_worker *worker,
-                                   tagwire_endpoint endpoint,
-                                   const void *key,
-                                   uint64_t length,
-                                   tagwire_remote *remote);
-
-/**
- * Its accesses go on.
- */
-tagwire_status tagwire_remote_close(struct tagwire_worker *worker, tagwire_remote remote);
-
-/**
- * What the key says: the region's address in its owner's memory, its length, and the rights.
- * Each pointer may be null.
- */
-tagwire_status tagwire_remote_query(struct tagwire_worker *worker,
-                                    tagwire_remote remote,
-                                    uint64_t *address,
-                                    uint64_t *length,
-                                    uint64_t *rights);
-
-/**
- * Where loads and stores reach the region until `remote` is closed; null where they do not. They
- * do for this worker's own regions, and for those that a peer on shared memory allocated, but never
- * for device memory. Nothing checks them against the rights. The first call may wait for the owner's thread to answer.
- */
-tagwire_status tagwire_remote_pointer(struct tagwire_worker *worker,
-                                      tagwire_remote remote,
-                                      uint64_t timeout_ns,
-                                      void **pointer);
-
-/**
- * TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
- * Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING.
- */
-tagwire_status tagwire_request_status(const struct tagwire_request *request);
-
-/**
- * Waits for a request that has no callback, and returns how it ended. After TAGWIRE_TIMED_OUT, or
- * an error of the worker's, the request is still pending, as tagwire_request_status tells.
- */
-tagwire_status tagwire_request_wait(struct tagwire_worker *worker,
-                                    struct tagwire_request *request,
-                                    uint64_t timeout_ns);
-
-/**
- * Asks for the operation to end early, and runs the callbacks that are due. The request still
- * completes: as TAGWIRE_CANCELLED if its message was not matched and now never will be, or else
- * as it would have. A send whose envelope has left for another worker needs its answer first.
- */
-tagwire_status tagwire_request_cancel(struct tagwire_worker *worker,
-                                      struct tagwire_request *request);
-
-/**
- * Returns a completed operation's status, and puts the reason for a failure in tagwire_last_error.
- */
-tagwire_status tagwire_result_explain(struct tagwire_worker *worker,
-                                      const struct tagwire_result *result);
-
-/**
- * Sends `length` bytes. The send completes when the buffer may be used again, which for a long
- * message, or a receiver past its budget, is only after the message is matched. Messages to one
- * endpoint are matched in the order sent.
- *
- * Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
- * With a null `request` it sends only a short message that can leave at once, and otherwise
- * returns TAGWIRE_WOULD_BLOCK.
- */
-tagwire_status tagwire_send(struct tagwire_worker *worker,
-                            tagwire_endpoint endpoint,
-                            struct tagwire_key key,
-                            const void *buffer,
-                            uint64_t length,
-                            struct tagwire_request *request);
-
-/**
- * Like tagwire_send, for data in any layout and with any of tagwire_send_flags.
- * It always needs a request.
- */
-tagwire_status tagwire_send_data(struct tagwire_worker *worker,
-                                 tagwire_endpoint endpoint,
-                                 struct tagwire_key key,
-                                 const struct tagwire_data *data,
-                                 uint64_t flags,
-                                 struct tagwire_request *request);
-
-/**
- * The options may be null.
- */
-tagwire_status tagwire_worker_create(const struct tagwire_context *context,
-                                     const struct tagwire_worker_options *options,
-                                     struct tagwire_worker **worker);
-
-/**
- * Completes what is pending, mostly as TAGWIRE_CANCELLED; those callbacks must not call the
- * worker. Messages whose sends had completed still arrive, so on a network it waits for a living
- * peer to make room for them. No other call on the worker may be
- * running. Null is ignored, and so is a call in a forked child.
- */
-void tagwire_worker_destroy(struct tagwire_worker *worker);
-
-/**
- * The bytes that a peer passes to tagwire_endpoint_open. They are the worker's, and last as long.
- * They hold a secret, so give them to peers alone. Any thread may call this.
- */
-tagwire_status tagwire_worker_address(const struct tagwire_worker *worker,
-                                      const void **address,
-                                      uint64_t *length);
-
-/**
- * Does a bounded amount of work without blocking, and runs the callbacks that are due.
- * Returns 1 if there was work, 0 if not, or a negative tagwire_status.
- */
-int32_t tagwire_worker_progress(struct tagwire_worker *worker);
-
-/**
- * Makes progress until `done` answers yes (TAGWIRE_OK) or `timeout_ns` passes (TAGWIRE_TIMED_OUT).
- * It spins, then yields, then sleeps. Any other error is the worker's, not a request's.
- */
-tagwire_status tagwire_worker_wait(struct tagwire_worker *worker,
-                                   tagwire_predicate done,
-                                   void *argument,
-                                   uint64_t timeout_ns);
-
-/**
- * Has each thread in tagwire_worker_wait ask `done` again, after a change that the worker cannot
- * see, and makes the worker's descriptor readable. Any thread may call this, even on a worker that is not thread-safe.
- */
-tagwire_status tagwire_worker_wake(struct tagwire_worker *worker);
-
-/**
- * A descriptor for poll, epoll or an async runtime. It is the worker's, and is only to be watched
- * for reading. It becomes readable, after tagwire_worker_arm, when the worker needs progress or
- * is woken.
- */
-tagwire_status tagwire_worker_descriptor(struct tagwire_worker *worker, int32_t *descriptor);
-
-/**
- * Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
- * work or a wake-up, so make progress, look at what has completed, and arm again.
- * Look for a put's signal after arming: only a later one makes the descriptor readable.
- */
-tagwire_status tagwire_worker_arm(struct tagwire_worker *worker);
 
 #ifdef __cplusplus
 }  // extern "C"

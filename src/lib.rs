@@ -39,10 +39,11 @@ mod wire;
 
 pub use api::*;
 
-/// The parts that benches/ times and tests/hostile uses. They change without notice.
+/// The parts that benches/ times and tests of formats use. They change without notice.
 #[doc(hidden)]
 pub mod internals {
     pub use crate::fabric::{Buffer, Head};
+    pub use crate::memory::Area;
     pub use crate::protocol::matching::{Posted, Unexpected};
     pub use crate::sys::{mapping::Mapping, socket};
     pub use crate::transport::shm::{ring, socket_of, station::Station};

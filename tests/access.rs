@@ -38,7 +38,7 @@ fn round_trip<D: Layout>(
     wrap: impl Fn(Vec<u8>) -> D,
     unwrap: impl Fn(D) -> Vec<u8>,
 ) {
-    let (data, mut expected) = (pattern(length), vec![0; region.cells().len()]);
+    let (data, mut expected) = (pattern(length), vec![0; region.length()]);
     region.write(0, &expected).unwrap();
     offsets(at, length).into_iter().zip(&data).for_each(|(offset, &byte)| expected[offset] = byte);
     link.put(at, wrap(data.clone())).unwrap();
@@ -111,7 +111,7 @@ fn a_pointer_is_given_where_memory_is_mapped() {
     on_each_link(|link| {
         let (region, remote) = link.expose(100);
         let RemoteInfo { address, length, rights, .. } = remote.info().unwrap();
-        assert_eq!((address, length, rights), (region.cells().as_ptr() as u64, 100, Rights::ALL));
+        assert_eq!((address, length, rights), (region.as_ptr() as u64, 100, Rights::ALL));
         assert!(link.memory == Memory::Registered || address % 4096 == 0);
         let pointer = remote.pointer(Duration::MAX).unwrap();
         assert_eq!(pointer.is_some(), link.is_mapped());
@@ -562,4 +562,34 @@ fn a_disconnect_finishes_accesses_and_allows_no_more() {
         assert_eq!(kind(link.to.open(&region.key(Rights::ALL).unwrap())), ErrorKind::Closed);
         assert!(contents(&region) == data);
     });
+}
+
+#[test]
+fn a_remote_of_another_worker_is_refused() {
+    let [one, other] = [(); 2].map(|()| Link::new(Path::Shm, Memory::Allocated, "auto"));
+    let ((_region, foreign), (region, _remote)) = (one.expose(8), other.expose(8));
+    let refused = other.put(foreign.at(0), vec![1; 8]).unwrap_err();
+    assert_eq!((refused.kind(), word(&region, 0)), (ErrorKind::InvalidArgument, 0));
+}
+
+/// Writes the region that it is being unpacked from.
+struct Meddler(std::sync::Arc<Region>);
+
+impl Packer for Meddler {
+    fn pack(&mut self, _: usize, _: &mut [u8]) -> bool {
+        false
+    }
+
+    fn unpack(&mut self, _: usize, _: &[u8]) -> bool {
+        self.0.write(0, &[1]).is_err_and(|error| error.kind() == ErrorKind::InvalidArgument)
+    }
+}
+
+#[test]
+fn a_packer_cannot_change_the_bytes_that_it_is_lent() {
+    let link = Link::new(Path::Own, Memory::Registered, "auto");
+    let (region, remote) = link.expose(8);
+    let packer = Meddler(region.into());
+    let done = link.get(remote.at(0), Packed { length: 8, packer }).unwrap();
+    assert_eq!(word(&done.packer.0, 0), 0);
 }

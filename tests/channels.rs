@@ -166,3 +166,34 @@ fn the_descriptor_is_readable_for_a_message_and_for_a_wake() {
         }
     });
 }
+
+#[test]
+fn messages_wait_again_once_their_handler_is_removed() {
+    on_each(BOTH, |pair| {
+        let first = collect(&pair.receiver, 1);
+        pair.receiver.remove_handler(1).unwrap();
+        let _send = pair.sender.start_send_active(pair.to.id(), 1, b"kept", Vec::<u8>::new());
+        pair.settle();
+        assert!(first.try_recv().is_err());
+        assert_eq!(next(&pair, &collect(&pair.receiver, 1)).header, b"kept");
+    });
+}
+
+#[test]
+fn a_panic_in_a_raw_handler_takes_back_a_blocking_receive() {
+    let mut options = raw::WorkerOptions::default();
+    options.thread_safe = true;
+    let context = Context::new(Settings::default());
+    // SAFETY: it is thread-safe.
+    let worker = unsafe { raw::Worker::new(&context, options) }.unwrap();
+    worker.set_handler(1, Some(std::sync::Arc::new(|_| panic!("planted")))).unwrap();
+    let sender = context.worker_on("sender", "lo").unwrap();
+    let to = sender.connect(worker.address()).unwrap();
+    let _send = sender.start_send_active(to.id(), 1, b"", Vec::<u8>::new());
+    // SAFETY: it is empty.
+    let nowhere = || unsafe { raw::Bytes::new(std::ptr::null(), 0) }.into();
+    let receive = || worker.receive_blocking(&Selector::ANY, nowhere(), 10_000_000_000);
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(receive)).is_err());
+    sender.send(to.id(), 7, b"").unwrap();
+    assert_eq!(receive().unwrap().key, Key::from(7));
+}

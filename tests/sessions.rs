@@ -74,7 +74,7 @@ fn exchange(pair: &Pair) {
 fn the_server_sees_the_client_and_shares_memory_where_it_may() {
     on_both(b"", |site| {
         assert!(site.listener.next(NOW).unwrap().is_none());
-        let to = site.call(Introduction { client_id: u64::MAX - 5, data: b"hello", secret: b"" });
+        let to = site.call(Introduction::new(u64::MAX - 5, b"hello"));
         let request = site.request();
         assert_eq!((request.client_id(), request.data()), (u64::MAX - 5, &b"hello"[..]));
         assert!(request.client_address().ip().is_loopback());
@@ -117,12 +117,12 @@ fn a_rejection_reaches_the_client_and_its_sends() {
 fn only_the_right_secret_gets_in() {
     on_both(b"sesame", |site| {
         for secret in [&b"barley"[..], b""] {
-            let to = site.call(Introduction { secret, ..Default::default() });
+            let to = site.call(Introduction::default().with_secret(secret));
             let error = site.refusal(&to);
             assert_eq!(error.kind(), ErrorKind::Rejected, "{error}");
             assert!(site.listener.next(NOW).unwrap().is_none());
         }
-        let to = site.call(Introduction { secret: b"sesame", ..Default::default() });
+        let to = site.call(Introduction::default().with_secret(b"sesame"));
         site.accept(&site.server, to, site.request());
     });
 }

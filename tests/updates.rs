@@ -92,7 +92,7 @@ fn guarded(offset: usize, bytes: &[u8]) -> Vec<u8> {
 
 /// All of a region that has these bytes at a location, and a filler elsewhere.
 fn laid_out(region: &Region, at: Location, bytes: &[u8]) -> Vec<u8> {
-    let mut all = vec![0xaa; region.cells().len()];
+    let mut all = vec![0xaa; region.length()];
     offsets(at, bytes.len()).into_iter().zip(bytes).for_each(|(at, &it)| all[at] = it);
     all
 }

@@ -3,7 +3,7 @@
 
 bool pml_is_on_device(const void *pointer)
 {
-    uint64_t memory = TAGWIRE_MEMORY_HOST;
+    tagwire_memory memory = TAGWIRE_MEMORY_HOST;
     tagwire_memory_query(pml.worker, pointer, &memory);
     return memory != TAGWIRE_MEMORY_HOST;
 }

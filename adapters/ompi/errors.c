@@ -10,17 +10,17 @@ static void report(void)
 
 __attribute__((cold)) int pml_error(tagwire_status status)
 {
-    if (status == TAGWIRE_TRUNCATED) return MPI_ERR_TRUNCATE;
+    if (status == TAGWIRE_ERROR_TRUNCATED) return MPI_ERR_TRUNCATE;
     /* Peers leave MPI_Finalize at different times, which fails any receive that was left over. */
     if (!pml_is_ending() && ompi_mpi_state != OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT)
         report();
     switch (status) {
-    case TAGWIRE_INVALID_ARGUMENT: return MPI_ERR_ARG;
-    case TAGWIRE_OUT_OF_BOUNDS: return MPI_ERR_RMA_RANGE;
-    case TAGWIRE_PACKING: return MPI_ERR_TYPE;
-    case TAGWIRE_DEVICE: return MPI_ERR_BUFFER;
-    case TAGWIRE_PROTOCOL:
-    case TAGWIRE_INTERNAL: return MPI_ERR_INTERN;
+    case TAGWIRE_ERROR_INVALID_ARGUMENT: return MPI_ERR_ARG;
+    case TAGWIRE_ERROR_OUT_OF_BOUNDS: return MPI_ERR_RMA_RANGE;
+    case TAGWIRE_ERROR_PACKING: return MPI_ERR_TYPE;
+    case TAGWIRE_ERROR_DEVICE: return MPI_ERR_BUFFER;
+    case TAGWIRE_ERROR_PROTOCOL:
+    case TAGWIRE_ERROR_INTERNAL: return MPI_ERR_INTERN;
     default: return MPI_ERR_OTHER;
     }
 }

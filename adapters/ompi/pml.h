@@ -35,7 +35,7 @@ static inline void pml_set_status(ompi_status_public_t *status, const tagwire_re
     status->MPI_SOURCE = (int)result->key.high;
     status->MPI_TAG = (int)result->key.low;
     status->_ucount = result->length < capacity ? result->length : capacity;
-    status->_cancelled = result->status == TAGWIRE_CANCELLED;
+    status->_cancelled = result->status == TAGWIRE_ERROR_CANCELLED;
 }
 
 /* component.c */

@@ -83,7 +83,7 @@ __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype
 static inline int received(tagwire_status outcome, const tagwire_result *result, size_t capacity,
                            ompi_status_public_t *status)
 {
-    if (status != MPI_STATUS_IGNORE && (outcome == TAGWIRE_OK || outcome == TAGWIRE_TRUNCATED))
+    if (status != MPI_STATUS_IGNORE && (outcome == TAGWIRE_OK || outcome == TAGWIRE_ERROR_TRUNCATED))
         pml_set_status(status, result, capacity);
     return OPAL_LIKELY(outcome == TAGWIRE_OK) ? OMPI_SUCCESS : pml_error(outcome);
 }
@@ -134,7 +134,7 @@ static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout,
             ompi_message_return(*message);
             *message = MPI_MESSAGE_NULL;
         }
-        if (outcome != TAGWIRE_TIMED_OUT) return pml_error(outcome);
+        if (outcome != TAGWIRE_ERROR_TIMED_OUT) return pml_error(outcome);
         opal_progress();
         return OMPI_SUCCESS;
     }

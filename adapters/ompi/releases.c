@@ -19,13 +19,13 @@ static void released(void *start, size_t length, void *unused, bool from_allocat
 static bool has_adapter(const tagwire_context *context)
 {
     uint64_t count = 0;
-    tagwire_context_devices(context, NULL, 0, &count);
-    tagwire_device *devices = calloc(count, sizeof *devices);
+    tagwire_context_network_devices(context, NULL, 0, &count);
+    tagwire_network_device *devices = calloc(count, sizeof *devices);
     uint64_t room = devices ? count : 0;
     bool found = false;
-    if (tagwire_context_devices(context, devices, room, &count) == TAGWIRE_OK)
+    if (tagwire_context_network_devices(context, devices, room, &count) == TAGWIRE_OK)
         for (uint64_t i = 0; i < count && i < room; i++)
-            found |= devices[i].kind == TAGWIRE_DEVICE_RDMA;
+            found |= devices[i].kind == TAGWIRE_NETWORK_RDMA;
     free(devices);
     return found;
 }

@@ -154,7 +154,7 @@ static __attribute__((noinline)) void complete_in_full(pml_request_t *request)
     if (closed) return;
     const tagwire_result *result = &request->native.result;
     int error = MPI_SUCCESS;
-    if (result->status != TAGWIRE_OK && result->status != TAGWIRE_CANCELLED)
+    if (result->status != TAGWIRE_OK && result->status != TAGWIRE_ERROR_CANCELLED)
         error = pml_error(tagwire_result_explain(pml.worker, result));
     pml_set_status(&request->mpi.req_status, result, request->capacity);
     pml_request_complete(request, error);
@@ -175,7 +175,7 @@ static inline void on_completion(tagwire_request *native)
 static __attribute__((noinline)) void end_at_start(pml_request_t *request, tagwire_status status)
 {
     /* A send that is done at once, and a call that fails outright, may leave no result. */
-    if (request->capacity != SIZE_MAX && status == TAGWIRE_TRUNCATED)
+    if (request->capacity != SIZE_MAX && status == TAGWIRE_ERROR_TRUNCATED)
         pml_set_status(&request->mpi.req_status, &request->native.result, request->capacity);
     else
         request->mpi.req_status = ompi_status_empty;

@@ -4,6 +4,7 @@ mod context;
 pub mod raw;
 mod safe;
 mod settings;
+mod values;
 
 pub use crate::base::{
     Dimension, Element, Envelope, Error, ErrorKind, Key, Operator, PeerId, Result, Rights,

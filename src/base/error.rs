@@ -47,6 +47,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
+    #[doc(hidden)]
     pub const fn text(self) -> &'static std::ffi::CStr {
         match self {
             Self::InvalidArgument => c"invalid argument",
@@ -68,6 +69,12 @@ impl ErrorKind {
             Self::Device => c"the CUDA driver failed a copy",
             Self::Internal => c"internal error",
         }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.text().to_string_lossy())
     }
 }
 

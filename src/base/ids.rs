@@ -60,6 +60,7 @@ impl From<u64> for Key {
 
 /// Which messages a receive or a probe accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Selector {
     pub key: Key,
     /// The bits of the key that must match.
@@ -99,12 +100,19 @@ impl Selector {
 
 /// A message without its payload.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Envelope {
     pub key: Key,
     /// The other side: the sender of a received message, the receiver of a sent one.
     pub peer: PeerId,
     /// The length as sent, whatever the receiver's buffer holds.
     pub length: usize,
+}
+
+impl Envelope {
+    pub const fn new(key: Key, peer: PeerId, length: usize) -> Self {
+        Self { key, peer, length }
+    }
 }
 
 /// How an operation ended.

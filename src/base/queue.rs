@@ -58,6 +58,10 @@ impl<T> Queue<T> {
     /// The memory that one entry takes.
     pub const ENTRY_BYTES: usize = size_of::<Node<T>>();
 
+    pub fn starting_at(order: u64) -> Self {
+        Self { next_order: order, ..Self::default() }
+    }
+
     #[inline(always)]
     pub fn len(&self) -> usize {
         self.len

@@ -70,6 +70,7 @@ pub struct Span {
 
 /// Which bytes of a region an access takes, from its offset.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub enum Shape<'a> {
     /// As many in a row as the data has.
     #[default]

@@ -8,6 +8,7 @@ use super::{Error, Result};
 /// cbindgen:rename-all=QualifiedScreamingSnakeCase
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
+#[non_exhaustive]
 pub enum Operator {
     Add = 0,
     Multiply = 1,
@@ -36,6 +37,7 @@ pub enum Operator {
 /// cbindgen:rename-all=QualifiedScreamingSnakeCase
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
+#[non_exhaustive]
 pub enum Element {
     Int8 = 0,
     Int16 = 1,

@@ -46,7 +46,7 @@ unsafe fn located<'a>(location: *const tagwire_location) -> Result<Location<'a>>
     use tagwire_layout::*;
     // SAFETY: the caller promises it.
     unsafe {
-        let at = sized(non_null(location.cast_mut(), "location")?.as_ptr(), "location")?;
+        let at = sized(non_null(location.cast_mut(), "location")?.as_ptr(), 64, "location")?;
         let is = |layout: tagwire_layout| at.layout == layout as u64;
         let shape = if is(LAYOUT_CONTIGUOUS) {
             Shape::Contiguous
@@ -136,7 +136,7 @@ pub unsafe extern "C" fn tagwire_put_data(
     // SAFETY: the header's contract.
     unsafe {
         let signalled = || {
-            let tagwire_signal { remote, offset, op, value, .. } = sized(signal, "signal")?;
+            let tagwire_signal { remote, offset, op, value, .. } = sized(signal, 40, "signal")?;
             let operator = Update::from_codes(op.try_into().unwrap_or(u32::MAX), 0)?.operator();
             Ok(Signal { remote: remote_of(remote)?, offset, operator, value })
         };

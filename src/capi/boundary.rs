@@ -148,9 +148,9 @@ pub fn known_flags(flags: u64, known: u64) -> Result<()> {
 }
 
 #[inline(always)]
-fn check_size(size: u64, name: &str) -> Result<()> {
+fn check_size(size: u64, first_size: u64, name: &str) -> Result<()> {
     const LARGEST: u64 = 4096;
-    if !(8..=LARGEST).contains(&size) || !size.is_multiple_of(8) {
+    if !(first_size..=LARGEST).contains(&size) || !size.is_multiple_of(8) {
         return Err(invalid(format_args!(
             "`{name}.size` is {size}; set it to the size of the struct"
         )));
@@ -159,14 +159,15 @@ fn check_size(size: u64, name: &str) -> Result<()> {
 }
 
 /// Fills in a struct that begins with its size. What a newer caller's adds becomes zero.
+/// `first_size` is the struct's size in the first release that had it.
 ///
 /// # Safety
 /// The pointer is null or writable for the size it states, and `T` has no padding.
-pub unsafe fn write_sized<T>(value: T, out: *mut T, name: &str) -> Result<Status> {
+pub unsafe fn write_sized<T>(value: T, out: *mut T, first_size: u64, name: &str) -> Result<Status> {
     // SAFETY: the caller promises both.
     unsafe {
         let out = non_null(out, name)?.cast::<u64>();
-        check_size(out.read(), name)?;
+        check_size(out.read(), first_size, name)?;
         let words = std::slice::from_raw_parts((&raw const value).cast(), size_of::<T>() / 8);
         (1..out.read() as usize / 8).for_each(|at| out.add(at).write(*words.get(at).unwrap_or(&0)));
     }
@@ -174,16 +175,16 @@ pub unsafe fn write_sized<T>(value: T, out: *mut T, name: &str) -> Result<Status
 }
 
 /// Reads a struct that begins with its size. What an older caller's lacks is zero, and what a
-/// newer caller's adds must be. Null is all zeros.
+/// newer caller's adds must be. Null is all zeros. `first_size` is as for [`write_sized`].
 ///
 /// # Safety
 /// The pointer is null or valid for the size it states, and zeros are a valid `T`.
-pub unsafe fn sized<T>(pointer: *const T, name: &str) -> Result<T> {
+pub unsafe fn sized<T>(pointer: *const T, first_size: u64, name: &str) -> Result<T> {
     // SAFETY: the caller promises both.
     unsafe {
         let mut value = std::mem::zeroed::<T>();
         let Some(&size) = pointer.cast::<u64>().as_ref() else { return Ok(value) };
-        check_size(size, name)?;
+        check_size(size, first_size, name)?;
         let given = std::slice::from_raw_parts(pointer.cast::<u8>(), size as usize);
         let (known, newer) = given.split_at(given.len().min(size_of::<T>()));
         if newer.iter().any(|&byte| byte != 0) {
@@ -200,7 +201,7 @@ pub unsafe fn sized<T>(pointer: *const T, name: &str) -> Result<T> {
 #[inline(always)]
 pub fn judge(worker: &Worker, result: &Report) -> Result<Status> {
     match result.status {
-        Status::OK | Status::TIMED_OUT => Ok(result.status),
+        Status::OK | Status::ERROR_TIMED_OUT => Ok(result.status),
         status => worker.explain(result).map_or(Ok(status), Err),
     }
 }

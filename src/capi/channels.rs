@@ -12,6 +12,8 @@ use std::sync::Arc;
 /// What a handler gets. The pointers last until it returns.
 #[repr(C)]
 pub struct tagwire_active_message {
+    /// sizeof this struct in the library, which may have been built with fewer or more fields.
+    pub size: u64,
     pub endpoint: tagwire_endpoint,
     pub header: *const c_void,
     pub header_length: u64,
@@ -28,16 +30,17 @@ pub struct tagwire_active_message {
 pub type tagwire_handler =
     Option<unsafe extern "C" fn(argument: *mut c_void, message: *const tagwire_active_message)>;
 
-#[repr(u32)]
+#[repr(u64)]
 pub enum tagwire_stream_flags {
     /// Complete only when the buffer is full.
-    STREAM_FULLY = 1,
+    STREAM_WAIT_ALL = 1,
 }
 
 /// Sets the handler of a number, or with null removes it. Messages for a number that has no
-/// handler wait for one, and count as unexpected.
+/// handler wait for one, and count as unexpected. It does not wait for a run of the old handler on
+/// another thread.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tagwire_worker_set_handler(
+pub unsafe extern "C" fn tagwire_active_set_handler(
     worker: *mut tagwire_worker,
     number: u32,
     handler: tagwire_handler,
@@ -51,6 +54,7 @@ pub unsafe extern "C" fn tagwire_worker_set_handler(
                 Err(message) => (std::ptr::null(), message.into_bits()),
             };
             let message = tagwire_active_message {
+                size: size_of::<tagwire_active_message>() as u64,
                 endpoint: envelope.peer.bits(),
                 header: header.as_ptr().cast(),
                 header_length: header.len() as u64,
@@ -63,7 +67,7 @@ pub unsafe extern "C" fn tagwire_worker_set_handler(
         })
     };
     // SAFETY: the header's contract.
-    guard("tagwire_worker_set_handler", || unsafe {
+    guard("tagwire_active_set_handler", || unsafe {
         borrow(worker, "worker")?.0.set_handler(number, handler.map(wrap)).map(|()| Status::OK)
     })
 }
@@ -71,7 +75,7 @@ pub unsafe extern "C" fn tagwire_worker_set_handler(
 /// Like tagwire_send_data, to the peer's handler of this number. The header has at most 1,024
 /// bytes, and is copied. The send can be cancelled only until its header has left.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tagwire_send_active(
+pub unsafe extern "C" fn tagwire_active_send(
     worker: *mut tagwire_worker,
     endpoint: tagwire_endpoint,
     number: u32,
@@ -81,7 +85,7 @@ pub unsafe extern "C" fn tagwire_send_active(
     request: *mut Record,
 ) -> Status {
     // SAFETY: the header's contract.
-    guard("tagwire_send_active", || unsafe {
+    guard("tagwire_active_send", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         let header = slice(header.cast(), header_length, "header")?;
         started(
@@ -121,7 +125,7 @@ pub unsafe extern "C" fn tagwire_stream_send(
 
 /// Takes bytes from the endpoint's stream as soon as there are any. `request->result.length` says
 /// how many, even after an error. Past the last byte of a peer that disconnected in order, the
-/// status is TAGWIRE_CLOSED. `flags` are any of tagwire_stream_flags.
+/// status is TAGWIRE_ERROR_CLOSED. `flags` are any of tagwire_stream_flags.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_stream_receive(
     worker: *mut tagwire_worker,
@@ -135,7 +139,7 @@ pub unsafe extern "C" fn tagwire_stream_receive(
     guard("tagwire_stream_receive", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         (*request).result.length = 0;
-        known_flags(flags, tagwire_stream_flags::STREAM_FULLY as u64)?;
+        known_flags(flags, tagwire_stream_flags::STREAM_WAIT_ALL as u64)?;
         started(
             worker,
             worker.receive_stream(

@@ -25,7 +25,7 @@ pub unsafe extern "C" fn tagwire_context_create(
 ) -> Status {
     // SAFETY: the header's contract.
     guard("tagwire_context_create", || unsafe {
-        let (out, options) = (non_null(context, "context")?, sized(options, "options")?);
+        let (out, options) = (non_null(context, "context")?, sized(options, 24, "options")?);
         let mut settings = Settings::from_env()?;
         for &setting in slice(options.settings, options.setting_count, "settings")? {
             let setting = text(setting).ok_or_else(|| invalid("one of `settings` is null"))?;

@@ -56,7 +56,7 @@ unsafe fn write_traffic(it: Traffic, out: *mut tagwire_traffic) -> crate::api::R
         accesses,
     };
     // SAFETY: the caller promises it.
-    unsafe { write_sized(traffic, out, "traffic") }
+    unsafe { write_sized(traffic, out, 88, "traffic") }
 }
 
 /// What has gone to one peer. tagwire_endpoint_path tells by which path.
@@ -112,6 +112,6 @@ pub unsafe extern "C" fn tagwire_worker_counters(
             unexpected_bytes,
             peak_unexpected_bytes,
         };
-        write_sized(found, counters, "counters")
+        write_sized(found, counters, 64, "counters")
     })
 }

@@ -6,7 +6,7 @@ use crate::api::raw::{Data, Piece, Pieces, Placement, Status, Strided, Worker, r
 use crate::api::{Dimension, MemoryKind, Packer, Result};
 use std::ffi::c_void;
 
-#[repr(u32)]
+#[repr(u64)]
 pub enum tagwire_layout {
     /// `length` bytes at `start`.
     LAYOUT_CONTIGUOUS = 0,
@@ -24,7 +24,7 @@ pub enum tagwire_layout {
 ///
 /// The callbacks get each byte once, front to back, cut at any offset, and must deal with all
 /// `length` of a call. They return zero, or anything else to fail the operation with
-/// TAGWIRE_PACKING. They run with the worker locked, on any thread that calls it, and must not
+/// TAGWIRE_ERROR_PACKING. They run with the worker locked, on any thread that calls it, and must not
 /// call it.
 #[repr(C)]
 pub struct tagwire_data {
@@ -88,7 +88,7 @@ impl Packer for Callbacks {
 pub unsafe fn described(worker: &Worker, data: *const tagwire_data, sending: bool) -> Result<Data> {
     use MemoryKind::*;
     // SAFETY: the caller promises it.
-    let data = unsafe { sized(non_null(data.cast_mut(), "data")?.as_ptr(), "data") }?;
+    let data = unsafe { sized(non_null(data.cast_mut(), "data")?.as_ptr(), 104, "data") }?;
     let Some(&memory) = [Unknown, Host, Device, Managed].get(data.memory as usize) else {
         return Err(invalid(format_args!("`data.memory` is {}, which is unknown", data.memory)));
     };
@@ -142,12 +142,11 @@ pub unsafe extern "C" fn tagwire_worker_has_cuda(worker: *mut tagwire_worker) ->
 pub unsafe extern "C" fn tagwire_memory_query(
     worker: *mut tagwire_worker,
     pointer: *const c_void,
-    memory: *mut u64,
+    kind: *mut MemoryKind,
 ) -> Status {
     // SAFETY: the header's contract.
     guard("tagwire_memory_query", || unsafe {
-        non_null(memory, "memory")?
-            .write(borrow(worker, "worker")?.0.memory_of(pointer.cast()) as u64);
+        non_null(kind, "kind")?.write(borrow(worker, "worker")?.0.memory_of(pointer.cast()));
         Ok(Status::OK)
     })
 }

@@ -7,20 +7,20 @@ use crate::api::raw::Status;
 use std::ffi::c_char;
 
 #[repr(u32)]
-pub enum tagwire_device_kind {
-    DEVICE_LOOPBACK = 1,
+pub enum tagwire_network_device_kind {
+    NETWORK_LOOPBACK = 1,
     /// A network interface with hardware behind it.
-    DEVICE_PHYSICAL = 2,
+    NETWORK_PHYSICAL = 2,
     /// A bridge, veth pair, tunnel or the like.
-    DEVICE_VIRTUAL = 3,
+    NETWORK_VIRTUAL = 3,
     /// An InfiniBand or RoCE adapter, under its verbs name. It carries no TCP.
-    DEVICE_RDMA = 4,
+    NETWORK_RDMA = 4,
 }
 
 #[repr(C)]
-pub struct tagwire_device {
+pub struct tagwire_network_device {
     pub name: [c_char; 64],
-    /// One of tagwire_device_kind.
+    /// One of tagwire_network_device_kind.
     pub kind: u32,
     /// -1 where it has none.
     pub numa_node: i32,
@@ -32,15 +32,15 @@ pub struct tagwire_device {
 /// Writes up to `capacity` of the devices that a worker can be given, and sets `count` to how many
 /// there are. `devices` may be null where `capacity` is zero.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn tagwire_context_devices(
+pub unsafe extern "C" fn tagwire_context_network_devices(
     context: *const tagwire_context,
-    devices: *mut tagwire_device,
+    devices: *mut tagwire_network_device,
     capacity: u64,
     count: *mut u64,
 ) -> Status {
-    use tagwire_device_kind::*;
+    use tagwire_network_device_kind::*;
     // SAFETY: the header's contract.
-    guard("tagwire_context_devices", || unsafe {
+    guard("tagwire_context_network_devices", || unsafe {
         let (found, count) = (borrow(context, "context")?.0.devices()?, non_null(count, "count")?);
         if devices.is_null() && capacity > 0 {
             return Err(invalid("`devices` is null"));
@@ -52,14 +52,14 @@ pub unsafe extern "C" fn tagwire_context_devices(
                 .zip(device.name.bytes())
                 .for_each(|(to, from)| *to = from as c_char);
             let kind = match device.kind {
-                DeviceKind::Loopback => DEVICE_LOOPBACK,
-                DeviceKind::Physical => DEVICE_PHYSICAL,
-                DeviceKind::Virtual => DEVICE_VIRTUAL,
-                DeviceKind::Rdma => DEVICE_RDMA,
+                DeviceKind::Loopback => NETWORK_LOOPBACK,
+                DeviceKind::Physical => NETWORK_PHYSICAL,
+                DeviceKind::Virtual => NETWORK_VIRTUAL,
+                DeviceKind::Rdma => NETWORK_RDMA,
             };
             let (numa_node, speed) =
                 (device.numa_node.map_or(-1, |node| node as i32), device.speed.unwrap_or(0).into());
-            devices.add(at).write(tagwire_device {
+            devices.add(at).write(tagwire_network_device {
                 name,
                 kind: kind as u32,
                 numa_node,

@@ -27,8 +27,9 @@ pub unsafe extern "C" fn tagwire_endpoint_open(
     })
 }
 
-/// Its requests go on. An endpoint that is not open, such as one from a result, works as long as
-/// its peer lives.
+/// Gives up the name. Its requests go on, and so does the connection; tagwire_endpoint_disconnect
+/// ends that. An endpoint that is not open, such as one from a result, works as long as its peer
+/// lives.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_endpoint_close(
     worker: *mut tagwire_worker,
@@ -41,7 +42,8 @@ pub unsafe extern "C" fn tagwire_endpoint_close(
 }
 
 /// Writes which path the peer has and why it has no better, cut to `capacity` bytes with the
-/// terminator. If the peer is known to be lost, returns that error instead.
+/// terminator. Once connected it reads "NAME (WHY)", with a name like "shm+cma" or "tcp". If the
+/// peer is known to be lost, returns that error instead.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_endpoint_path(
     worker: *mut tagwire_worker,

@@ -6,7 +6,7 @@ use super::worker::tagwire_worker;
 use crate::api::raw::{Record, Status};
 use crate::api::{PeerId, Result};
 
-#[repr(u32)]
+#[repr(u64)]
 pub enum tagwire_flush_flags {
     /// Wait only until the accesses are complete here: buffers free, and results in them.
     FLUSH_LOCAL = 1,

@@ -84,7 +84,7 @@ pub unsafe extern "C" fn tagwire_listener_address(
 }
 
 /// Takes the next client that waits, making progress for up to `timeout_ns` (which may be zero)
-/// until there is one. Otherwise returns TAGWIRE_TIMED_OUT. TAGWIRE_RESOURCE means that clients are
+/// until there is one. Otherwise returns TAGWIRE_ERROR_TIMED_OUT. TAGWIRE_ERROR_RESOURCE means that clients are
 /// queued for want of descriptors; the listener goes on. `info` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_listener_next(
@@ -98,7 +98,7 @@ pub unsafe extern "C" fn tagwire_listener_next(
     guard("tagwire_listener_next", || unsafe {
         let out = non_null(client, "client")?;
         let Some(request) = borrow(worker, "worker")?.0.next_client(listener, timeout_ns)? else {
-            return Ok(Status::TIMED_OUT);
+            return Ok(Status::ERROR_TIMED_OUT);
         };
         let address = CString::new(request.client_address().to_string()).unwrap_or_default();
         if !info.is_null() {
@@ -163,7 +163,7 @@ pub unsafe extern "C" fn tagwire_client_reject(client: *mut tagwire_client, reas
 }
 
 /// Starts to connect to a listener, and opens an endpoint that is this connection's alone. It can
-/// be used at once: sends wait for the server, and fail as TAGWIRE_REJECTED if it says no.
+/// be used at once: sends wait for the server, and fail as TAGWIRE_ERROR_REJECTED if it says no.
 /// The options may be null. A host name is looked up first, which may block.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_endpoint_connect(
@@ -174,7 +174,7 @@ pub unsafe extern "C" fn tagwire_endpoint_connect(
 ) -> Status {
     // SAFETY: the header's contract.
     guard("tagwire_endpoint_connect", || unsafe {
-        let (out, options) = (non_null(endpoint, "endpoint")?, sized(options, "options")?);
+        let (out, options) = (non_null(endpoint, "endpoint")?, sized(options, 40, "options")?);
         let address = text(address).ok_or_else(|| invalid("`address` is null"))?;
         let data = slice(options.data.cast(), options.data_length, "options.data")?;
         let introduction = Introduction {
@@ -187,8 +187,8 @@ pub unsafe extern "C" fn tagwire_endpoint_connect(
     })
 }
 
-/// Makes progress for up to `timeout_ns` until the server has accepted. Returns TAGWIRE_TIMED_OUT
-/// while it has not, or else why the connection failed or has ended; after TAGWIRE_REJECTED,
+/// Makes progress for up to `timeout_ns` until the server has accepted. Returns TAGWIRE_ERROR_TIMED_OUT
+/// while it has not, or else why the connection failed or has ended; after TAGWIRE_ERROR_REJECTED,
 /// tagwire_last_error ends with the server's reason.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_endpoint_wait(
@@ -199,14 +199,14 @@ pub unsafe extern "C" fn tagwire_endpoint_wait(
     // SAFETY: the header's contract.
     guard("tagwire_endpoint_wait", || unsafe {
         let accepted = borrow(worker, "worker")?.0.wait_accepted(peer(endpoint)?, timeout_ns)?;
-        Ok(if accepted { Status::OK } else { Status::TIMED_OUT })
+        Ok(if accepted { Status::OK } else { Status::ERROR_TIMED_OUT })
     })
 }
 
 /// Ends the connection for both sides. It finishes this side's transfers, and returns TAGWIRE_OK
-/// once the peer has them all. After `timeout_ns` it closes by force and returns TAGWIRE_TIMED_OUT;
+/// once the peer has them all. After `timeout_ns` it closes by force and returns TAGWIRE_ERROR_TIMED_OUT;
 /// with zero it does so at once and returns TAGWIRE_OK. Requests that are left complete as
-/// TAGWIRE_CLOSED. An endpoint that was opened still needs tagwire_endpoint_close.
+/// TAGWIRE_ERROR_CLOSED. An endpoint that was opened still needs tagwire_endpoint_close.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_endpoint_disconnect(
     worker: *mut tagwire_worker,
@@ -216,6 +216,6 @@ pub unsafe extern "C" fn tagwire_endpoint_disconnect(
     // SAFETY: the header's contract.
     guard("tagwire_endpoint_disconnect", || unsafe {
         let orderly = borrow(worker, "worker")?.0.disconnect(peer(endpoint)?, timeout_ns)?;
-        Ok(if orderly || timeout_ns == 0 { Status::OK } else { Status::TIMED_OUT })
+        Ok(if orderly || timeout_ns == 0 { Status::OK } else { Status::ERROR_TIMED_OUT })
     })
 }

@@ -3,21 +3,28 @@
 //! The header's comments are the safety contract of every function here.
 #![allow(non_camel_case_types, clippy::missing_safety_doc)]
 
-mod access;
+// The header lists the functions in this order.
 mod boundary;
-mod channels;
 mod context;
+mod device;
+mod worker;
+
+mod endpoint;
+mod listener;
+
+mod send;
+
+mod receive;
+mod request;
+
+mod channels;
+mod region;
+
+mod access;
+mod flush;
+
 mod counters;
 mod data;
-mod device;
-mod endpoint;
-mod flush;
-mod listener;
-mod receive;
-mod region;
-mod request;
-mod send;
-mod worker;
 
 use crate::api::raw::Status;
 use std::ffi::c_char;
@@ -26,6 +33,13 @@ use std::ffi::c_char;
 #[unsafe(no_mangle)]
 pub extern "C" fn tagwire_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
+}
+
+/// The library's version, as MAJOR * 1000000 + MINOR * 1000 + PATCH.
+#[unsafe(no_mangle)]
+pub extern "C" fn tagwire_version_number() -> u64 {
+    let parts = env!("CARGO_PKG_VERSION").split('.');
+    parts.take(3).fold(0, |number, part| 1000 * number + part.parse().unwrap_or(0))
 }
 
 /// A few constant words for a status.
@@ -41,9 +55,21 @@ pub extern "C" fn tagwire_status_text(status: i32) -> *const c_char {
 }
 
 /// The operation, peer and cause of the last error that a call returned on this thread.
-/// TAGWIRE_TIMED_OUT and TAGWIRE_WOULD_BLOCK leave it alone. Never null; valid until the thread's
+/// TAGWIRE_ERROR_TIMED_OUT and TAGWIRE_ERROR_WOULD_BLOCK leave it alone. Never null; valid until the thread's
 /// next failing call.
 #[unsafe(no_mangle)]
 pub extern "C" fn tagwire_last_error() -> *const c_char {
     boundary::last_error()
+}
+
+#[test]
+fn the_header_has_the_numbers_of_the_library() {
+    use crate::api::raw::{LONGEST_ADDRESS, LONGEST_KEY};
+    for definition in [
+        format!("TAGWIRE_VERSION_NUMBER {}\n", tagwire_version_number()),
+        format!("TAGWIRE_LONGEST_ADDRESS {LONGEST_ADDRESS}\n"),
+        format!("TAGWIRE_LONGEST_REGION_KEY {LONGEST_KEY}\n"),
+    ] {
+        assert!(include_str!("../../include/tagwire.h").contains(&definition), "{definition}");
+    }
 }

@@ -49,7 +49,7 @@ pub type tagwire_message = u64;
 /// Receives into `length` bytes.
 ///
 /// Returns TAGWIRE_PENDING if `request` will complete. Otherwise it is over: `request->result` is
-/// set where a message was matched, which TAGWIRE_OK and TAGWIRE_TRUNCATED always mean.
+/// set where a message was matched, which TAGWIRE_OK and TAGWIRE_ERROR_TRUNCATED always mean.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_receive(
     worker: *mut tagwire_worker,
@@ -123,7 +123,7 @@ pub unsafe extern "C" fn tagwire_receive_data(
 }
 
 /// Receives and waits, which is quicker than tagwire_receive and a wait. If nothing matches within
-/// `timeout_ns` it returns TAGWIRE_TIMED_OUT and leaves nothing posted; a matched message is
+/// `timeout_ns` it returns TAGWIRE_ERROR_TIMED_OUT and leaves nothing posted; a matched message is
 /// received to its end. It sets `result` as tagwire_receive does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_receive_blocking(
@@ -195,7 +195,7 @@ unsafe extern "C" fn receive_in_full(
 }
 
 /// Describes the message that a receive with this selector would get, making progress for up to
-/// `timeout_ns` (which may be zero) until there is one. Otherwise returns TAGWIRE_TIMED_OUT.
+/// `timeout_ns` (which may be zero) until there is one. Otherwise returns TAGWIRE_ERROR_TIMED_OUT.
 ///
 /// If `message` is not null, the probe takes the message: only tagwire_receive_message gets it.
 #[unsafe(no_mangle)]
@@ -217,7 +217,7 @@ pub unsafe extern "C" fn tagwire_probe(
                 envelope
             }),
         };
-        let Some(envelope) = found else { return Ok(Status::TIMED_OUT) };
+        let Some(envelope) = found else { return Ok(Status::ERROR_TIMED_OUT) };
         out.write(envelope.into());
         Ok(Status::OK)
     })

@@ -13,21 +13,24 @@ pub type tagwire_region = u64;
 /// One worker's name for a region whose key it has opened. Never zero; a stale one is refused.
 pub type tagwire_remote = u64;
 
-#[repr(u32)]
+#[repr(u64)]
 #[expect(dead_code, reason = "it names the bits of `Rights` for C")]
-pub enum tagwire_rights {
+pub enum tagwire_right_flags {
     /// Get.
     RIGHT_READ = 1,
     /// Put.
     RIGHT_WRITE = 2,
     /// Atomics, accumulates and signals, fetching or not.
     RIGHT_ATOMIC = 4,
+    /// The three above.
     RIGHT_ALL = 7,
 }
 
 fn rights_of(bits: u64) -> Result<Rights> {
     Rights::from_bits(bits).filter(|&rights| rights != Rights::NONE).ok_or_else(|| {
-        invalid(format_args!("`rights` is {bits:#x}; it must be one or more of tagwire_rights"))
+        invalid(format_args!(
+            "`rights` is {bits:#x}; it must be one or more of tagwire_right_flags"
+        ))
     })
 }
 
@@ -40,7 +43,7 @@ pub fn remote_of(bits: u64) -> Result<RemoteId> {
     RemoteId::from_bits(bits).ok_or_else(|| invalid("`remote` is zero"))
 }
 
-/// Exposes host or device memory, at any alignment, with any of tagwire_rights. It must stay valid
+/// Exposes host or device memory, at any alignment, with any of tagwire_right_flags. It must stay valid
 /// until the region or the worker is destroyed. A worker's first region starts a thread, which
 /// serves peers while the caller is outside the library.
 #[unsafe(no_mangle)]
@@ -143,8 +146,8 @@ pub unsafe extern "C" fn tagwire_region_destroy(
 }
 
 /// Writes the bytes that a peer passes to tagwire_remote_open, for some or all of the region's
-/// rights. They hold a secret, so give them to peers alone. A capacity of TAGWIRE_LONGEST_KEY always
-/// does; with too little the status is TAGWIRE_TRUNCATED, and only `length` is written.
+/// rights. They hold a secret, so give them to peers alone. A capacity of TAGWIRE_LONGEST_REGION_KEY always
+/// does; with too little the status is TAGWIRE_ERROR_TRUNCATED, and only `length` is written.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_region_key(
     worker: *mut tagwire_worker,
@@ -185,7 +188,7 @@ pub unsafe extern "C" fn tagwire_remote_open(
     })
 }
 
-/// Its accesses go on.
+/// Gives up the name and any pointer from it. Its accesses go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_remote_close(
     worker: *mut tagwire_worker,
@@ -220,7 +223,8 @@ pub unsafe extern "C" fn tagwire_remote_query(
 
 /// Where loads and stores reach the region until `remote` is closed; null where they do not. They
 /// do for this worker's own regions, and for those that a peer on shared memory allocated, but never
-/// for device memory. Nothing checks them against the rights. The first call may wait for the owner's thread to answer.
+/// for device memory. Nothing checks them against the rights. The first call may wait for the
+/// owner's thread to answer, and returns TAGWIRE_ERROR_TIMED_OUT after `timeout_ns`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_remote_pointer(
     worker: *mut tagwire_worker,
@@ -233,6 +237,6 @@ pub unsafe extern "C" fn tagwire_remote_pointer(
         let out = non_null(pointer, "pointer")?;
         let found = borrow(worker, "worker")?.0.remote_pointer(remote_of(remote)?, timeout_ns)?;
         out.write(found.unwrap_or(std::ptr::null_mut()).cast());
-        Ok(found.map_or(Status::TIMED_OUT, |_| Status::OK))
+        Ok(found.map_or(Status::ERROR_TIMED_OUT, |_| Status::OK))
     })
 }

@@ -6,6 +6,8 @@ use crate::api::raw::{Record, Report, Status};
 
 /// TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
 /// Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING.
+/// It leaves tagwire_last_error alone. A request with a callback is in use until that is called,
+/// whatever this says.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_request_status(request: *const Record) -> Status {
     guard("tagwire_request_status", || {
@@ -14,7 +16,7 @@ pub unsafe extern "C" fn tagwire_request_status(request: *const Record) -> Statu
     })
 }
 
-/// Waits for a request that has no callback, and returns how it ended. After TAGWIRE_TIMED_OUT, or
+/// Waits for a request that has no callback, and returns how it ended. After TAGWIRE_ERROR_TIMED_OUT, or
 /// an error of the worker's, the request is still pending, as tagwire_request_status tells.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_request_wait(
@@ -33,13 +35,13 @@ pub unsafe extern "C" fn tagwire_request_wait(
         if worker.wait_for(record, timeout_ns)? {
             judge(worker, &(*request).result)
         } else {
-            Ok(Status::TIMED_OUT)
+            Ok(Status::ERROR_TIMED_OUT)
         }
     })
 }
 
 /// Asks for the operation to end early, and runs the callbacks that are due. The request still
-/// completes: as TAGWIRE_CANCELLED if its message was not matched and now never will be, or else
+/// completes: as TAGWIRE_ERROR_CANCELLED if its message was not matched and now never will be, or else
 /// as it would have. A send whose envelope has left for another worker needs its answer first.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_request_cancel(

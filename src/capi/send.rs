@@ -11,7 +11,7 @@ use crate::api::{Key, PeerId, SendMode};
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
-#[repr(u32)]
+#[repr(u64)]
 pub enum tagwire_send_flags {
     /// Complete only after a receive has matched the message.
     SEND_SYNCHRONOUS = 1,
@@ -23,7 +23,7 @@ pub enum tagwire_send_flags {
 ///
 /// Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
 /// With a null `request` it sends only a short message that can leave at once, and otherwise
-/// returns TAGWIRE_WOULD_BLOCK.
+/// returns TAGWIRE_ERROR_WOULD_BLOCK.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_send(
     worker: *mut tagwire_worker,
@@ -105,7 +105,7 @@ unsafe extern "C" fn send_in_full(
         if worker.try_send(peer, key, bytes)? {
             return Ok(Status::OK);
         }
-        let Some(record) = NonNull::new(request) else { return Ok(Status::WOULD_BLOCK) };
+        let Some(record) = NonNull::new(request) else { return Ok(Status::ERROR_WOULD_BLOCK) };
         started(
             worker,
             worker.send(peer, key, worker.located(bytes)?, SendMode::Standard, record)?,

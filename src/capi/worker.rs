@@ -9,7 +9,7 @@ use std::os::fd::AsRawFd;
 /// Sends and receives for the process that made it.
 pub struct tagwire_worker(pub(super) Worker);
 
-#[repr(u32)]
+#[repr(u64)]
 pub enum tagwire_worker_flags {
     /// Several threads may call the worker at once. While only one does, this costs next to nothing.
     WORKER_THREAD_SAFE = 1,
@@ -30,14 +30,15 @@ pub struct tagwire_worker_options {
     /// What logs and errors call the worker, in 32 bytes at most. By default, its process id.
     pub name: *const c_char,
     /// The progress function of a runtime around the worker. Blocking calls run it now and then,
-    /// and sleep no longer than 10 ms between. It answers yes to forbid sleep.
+    /// and sleep no longer than 10 ms between. It answers yes to forbid sleep. Each thread that
+    /// waits runs it, so several may at once.
     pub host_progress: tagwire_predicate,
     pub host_argument: *mut c_void,
     /// The network devices that it uses, as a comma list. By default, those of TAGWIRE_DEVICES.
     pub devices: *const c_char,
 }
 
-/// The options may be null.
+/// Makes a worker, which peers can reach from now on. The options may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_create(
     context: *const tagwire_context,
@@ -46,7 +47,7 @@ pub unsafe extern "C" fn tagwire_worker_create(
 ) -> Status {
     // SAFETY: the header's contract.
     guard("tagwire_worker_create", || unsafe {
-        let (out, options) = (non_null(worker, "worker")?, sized(options, "options")?);
+        let (out, options) = (non_null(worker, "worker")?, sized(options, 48, "options")?);
         use tagwire_worker_flags::*;
         let [shared, reported] =
             [WORKER_THREAD_SAFE, WORKER_RELEASES_ARE_REPORTED].map(|it| it as u64);
@@ -70,10 +71,10 @@ pub unsafe extern "C" fn tagwire_worker_create(
     })
 }
 
-/// Completes what is pending, mostly as TAGWIRE_CANCELLED; those callbacks must not call the
+/// Completes what is pending, mostly as TAGWIRE_ERROR_CANCELLED; those callbacks must not call the
 /// worker. Messages whose sends had completed still arrive, so on a network it waits for a living
-/// peer to make room for them. No other call on the worker may be
-/// running. Null is ignored, and so is a call in a forked child.
+/// peer to make room for them. No other call on the worker may be running. Null is ignored, and so
+/// is a call in a forked child.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_destroy(worker: *mut tagwire_worker) {
     guard("tagwire_worker_destroy", || {
@@ -115,8 +116,9 @@ pub unsafe extern "C" fn tagwire_worker_progress(worker: *mut tagwire_worker) ->
     if worked { 1 } else { status as i32 }
 }
 
-/// Makes progress until `done` answers yes (TAGWIRE_OK) or `timeout_ns` passes (TAGWIRE_TIMED_OUT).
+/// Makes progress until `done` answers yes (TAGWIRE_OK) or `timeout_ns` passes (TAGWIRE_ERROR_TIMED_OUT).
 /// It spins, then yields, then sleeps. Any other error is the worker's, not a request's.
+/// TAGWIRE_ERROR_RESOURCE means that peers cannot connect for now, and the wait may be repeated.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_wait(
     worker: *mut tagwire_worker,
@@ -128,12 +130,13 @@ pub unsafe extern "C" fn tagwire_worker_wait(
     guard("tagwire_worker_wait", || unsafe {
         let done = done.ok_or_else(|| invalid("`done` is null"))?;
         let in_time = borrow(worker, "worker")?.0.wait(timeout_ns, || done(argument) != 0)?;
-        Ok(if in_time { Status::OK } else { Status::TIMED_OUT })
+        Ok(if in_time { Status::OK } else { Status::ERROR_TIMED_OUT })
     })
 }
 
 /// Has each thread in tagwire_worker_wait ask `done` again, after a change that the worker cannot
-/// see, and makes the worker's descriptor readable. Any thread may call this, even on a worker that is not thread-safe.
+/// see, and makes the worker's descriptor readable. Any thread may call this, even on a worker
+/// that is not thread-safe.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_wake(worker: *mut tagwire_worker) -> Status {
     guard("tagwire_worker_wake", || {

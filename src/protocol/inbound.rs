@@ -165,7 +165,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             frame::ROOM => self.make_room(peer, handle(first)?, second as usize),
             frame::DONE => self.answered(peer, handle(first)?, None)?,
             frame::RETRACTED => self.answered(peer, handle(first)?, Some(ErrorKind::Cancelled))?,
-            frame::RETRACT => self.retract(peer, handle(word()?.0)?),
+            frame::RETRACT => self.retract(peer, handle(first)?),
             frame::THROTTLE => {
                 let peer = &mut self.peers[peer];
                 (peer.throttled, peer.allowance) = (first != 0, 0);

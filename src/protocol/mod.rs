@@ -19,6 +19,7 @@ mod push;
 mod receive;
 pub mod rma;
 mod send;
+mod source;
 mod stream;
 #[cfg(test)]
 mod tests;

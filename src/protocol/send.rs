@@ -5,6 +5,7 @@ use super::inbound::Handled;
 use super::peer::Control;
 use super::push::Push;
 use super::receive::Receive;
+use super::source::Source;
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::fabric::{Buffer, Completions, Export, Fabric, Head, Hold};
@@ -18,9 +19,8 @@ const ALWAYS_EAGER: usize = 32 << 10;
 /// Of the short sends from a device that wait to leave, so many are copied at once.
 const MOST_FETCHED: usize = 64;
 
-const SHORTEST_PIECE: usize = 8 << 10;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum SendMode {
     /// Completes when the buffer may be used again.
     Standard,
@@ -35,62 +35,6 @@ pub enum Stage {
     /// The receiver has the envelope, and will answer.
     Offered,
     Accepted(Push),
-}
-
-/// The data of a send, read once from front to back.
-pub struct Source<B> {
-    pub buffer: B,
-    pub sent: usize,
-    /// Packing failed. The frames still go, marked, so that the receive ends too.
-    pub damaged: bool,
-}
-
-impl<B: Buffer> Source<B> {
-    pub fn new(buffer: B) -> Self {
-        Self { buffer, sent: 0, damaged: false }
-    }
-
-    /// Sends one frame of the bytes before `end`. False where there is no room, or they are late.
-    pub fn stream(
-        &mut self,
-        fabric: &mut impl Fabric,
-        peer: PeerId,
-        (kind, word): (u8, u64),
-        end: usize,
-    ) -> bool {
-        let heads = [0, 1].map(|damaged| Head { kind, words: [word, damaged] });
-        self.stream_as(fabric, peer, heads, end)
-    }
-
-    /// Like [`Self::stream`], with the heads of a sound frame and of a damaged one.
-    #[inline(always)]
-    pub fn stream_as(
-        &mut self,
-        fabric: &mut impl Fabric,
-        peer: PeerId,
-        heads: [Head; 2],
-        end: usize,
-    ) -> bool {
-        let end = if self.damaged { end } else { end.min(self.buffer.readable(self.sent, 1)) };
-        if end == self.sent {
-            return false;
-        }
-        let whole = self.buffer.view(self.sent..end).filter(|_| !self.damaged);
-        if let Some(taken) = whole.and_then(|bytes| fabric.stream_in_place(peer, heads[0], bytes)) {
-            self.sent += taken;
-            return taken > 0;
-        }
-        // The receiver starts after the first piece. Plain copies are quick and gain from long
-        // pieces; packing is slow, and both sides should be at it at once.
-        let plain = if whole.is_some() { self.sent.max(end / 4) } else { 0 };
-        let most = (end - self.sent).min(plain.max(SHORTEST_PIECE));
-        let taken = fabric.stream(peer, most, |payload| {
-            self.damaged = self.damaged || self.buffer.read(self.sent, payload).is_err();
-            heads[usize::from(self.damaged)]
-        });
-        self.sent += taken;
-        taken > 0
-    }
 }
 
 pub struct Send<B, T> {
@@ -359,8 +303,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         match send.stage {
             Stage::Queued(_) => self.state.finish_send(handle.slot(), Some(ErrorKind::Cancelled)),
             Stage::Offered => {
-                let (id, head) = (send.peer, send.head(frame::RETRACT));
-                self.state.peers.tell(id, Control(head, Body::word(handle.bits())));
+                let id = send.peer;
+                self.state.peers.tell(id, Control::words(frame::RETRACT, handle.bits(), 0));
                 self.flush_control(id);
                 let undecided = |state: &mut State<_, _, _>| {
                     state

@@ -21,6 +21,7 @@ pub enum DeviceKind {
 
 /// An address of a device, and how many of its leading bits name the subnet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Subnet {
     pub address: IpAddr,
     pub prefix: u8,

@@ -14,6 +14,9 @@ const FOLDER_ENTRY: u16 = 3;
 /// The most places that an address lists for TCP.
 pub const MOST_CANDIDATES: usize = 32;
 
+/// Of any release, with room for entries to come.
+pub const LONGEST_ADDRESS: usize = 1536;
+
 /// The longest name of a worker, in bytes.
 pub const LONGEST_NAME: usize = 32;
 

@@ -26,7 +26,7 @@ pub const WROTE: u8 = 8;
 pub const RETURNED: u8 = 9;
 /// The receiver has no more use for the sender's buffer. Words: `send`.
 pub const DONE: u8 = 10;
-/// The sender wants an unmatched message back. Words: the key. Payload: `send`.
+/// The sender wants an unmatched message back. Words: `send`.
 pub const RETRACT: u8 = 11;
 /// The message was still unmatched, and is gone. Words: `send`.
 pub const RETRACTED: u8 = 12;

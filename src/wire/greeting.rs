@@ -4,8 +4,8 @@
 //! nonce and a MAC under the listener's secret that covers the nonce before it. So both prove that
 //! they know the secret, neither sends it, and a recorded handshake is of no use.
 
-use super::WIRE_VERSION;
 use super::address::{Identity, Secret};
+use super::{FEATURES, WIRE_VERSION};
 use siphasher::sip128::SipHasher24;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -33,6 +33,8 @@ pub struct Greeting {
     /// Without its secret.
     pub sender: Identity,
     pub nonce: Nonce,
+    /// See [`FEATURES`].
+    features: U64,
     proof: [u8; 16],
 }
 
@@ -54,6 +56,7 @@ impl Greeting {
             step: U32::new(step as u32),
             sender: sender.without_secret(),
             nonce,
+            features: FEATURES.into(),
             proof: [0; 16],
         };
         greeting.proof = greeting.proof_for(secret, previous).to_le_bytes();
@@ -104,7 +107,7 @@ mod tests {
     fn a_greeting_hides_the_secret_and_fits_one_place_in_one_handshake() {
         let sender = Identity::new([1; 16], [0xee; 16], "dialler").unwrap();
         let greeting = Greeting::new(Step::Confirm, &sender, [3; 16], &[4; 16], &[5; 16]);
-        assert_eq!((GREETING_BYTES, HEADER_BYTES), (108, 24));
+        assert_eq!((GREETING_BYTES, HEADER_BYTES), (116, 24));
         assert_eq!(greeting.sender.secret, [0; 16]);
         assert!(greeting.check(Step::Confirm, &[4; 16], &[5; 16]).is_ok());
         assert!(greeting.check(Step::Answer, &[4; 16], &[5; 16]).is_err());

@@ -2,8 +2,8 @@
 //!
 //! The socket only ever joins two processes of one user, so a hello may carry its sender's secret.
 
-use super::WIRE_VERSION;
 use super::address::{Identity, WorkerId};
+use super::{FEATURES, WIRE_VERSION};
 use siphasher::sip128::SipHasher24;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -25,6 +25,8 @@ pub struct Hello {
     pub alias: WorkerId,
     /// One more than the sender's NUMA node, or zero.
     node: U32,
+    /// See [`FEATURES`].
+    features: U64,
     /// A MAC of all the above under the receiver's secret.
     proof: [u8; 16],
 }
@@ -47,6 +49,7 @@ impl Hello {
             bell: bell.into(),
             alias,
             node: node.map_or(0, |node| node + 1).into(),
+            features: FEATURES.into(),
             proof: [0; 16],
         };
         hello.proof = hello.proof_for(receiver);
@@ -86,7 +89,7 @@ mod tests {
     fn only_an_intact_hello_under_the_right_secret_passes() {
         let worker = |seed| Identity::new([seed; 16], [seed + 1; 16], "").unwrap();
         let hello = Hello::new(worker(1), &worker(3), 4096, 5, [6; 16], Some(0));
-        assert_eq!((hello.as_bytes().len(), hello.node()), (120, Some(0)));
+        assert_eq!((hello.as_bytes().len(), hello.node()), (128, Some(0)));
         assert!(Hello::check(hello.as_bytes(), &worker(3)).is_ok());
         assert!(Hello::check(hello.as_bytes(), &worker(5)).is_err());
         for at in 0..size_of::<Hello>() {

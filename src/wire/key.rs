@@ -9,7 +9,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 const MAGIC: [u8; 4] = *b"TWky";
 const VERSION: u16 = 1;
 
-pub const LONGEST_KEY: usize = 1024;
+pub const LONGEST_KEY: usize = 2048;
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -90,7 +90,7 @@ impl RegionKey {
 
 #[cfg(test)]
 mod tests {
-    use super::super::address::{Candidate, Identity, MOST_CANDIDATES};
+    use super::super::address::{Candidate, Identity, LONGEST_ADDRESS, MOST_CANDIDATES};
     use super::*;
 
     #[test]
@@ -102,7 +102,7 @@ mod tests {
         let key =
             RegionKey { owner: [3; 16], pass: 4, start: 5, length: 6, is_device: true, service };
         let bytes = key.encode();
-        assert!(bytes.len() <= LONGEST_KEY);
+        assert!(bytes.len() <= LONGEST_KEY && key.service.encode().len() <= LONGEST_ADDRESS);
         assert!(RegionKey::decode(&[&bytes[..], &[0xff; 9]].concat()).unwrap() == key);
         for at in 0..bytes.len() {
             let mut damaged = bytes.clone();

@@ -13,6 +13,10 @@ pub mod verbs;
 /// Changes when a frame or the handshake changes meaning.
 pub const WIRE_VERSION: u16 = 1;
 
+/// A bit for each addition to that version which this release understands. Each handshake carries
+/// it. Unknown bits are ignored, and an addition is used only with a peer that has its bit.
+const FEATURES: u64 = 0;
+
 /// An address and a key each tell their length within so many bytes.
 pub const STATED_LENGTH_BYTES: usize = 8;
 

@@ -1,7 +1,7 @@
 /* A caller's mistake gets an error that names it, and leaves the worker usable. */
 #include "harness.h"
 
-#define INVALID(call, explanation) REFUSED(call, TAGWIRE_INVALID_ARGUMENT, explanation)
+#define INVALID(call, explanation) REFUSED(call, TAGWIRE_ERROR_INVALID_ARGUMENT, explanation)
 
 static tagwire_request request;
 static tagwire_result result;
@@ -56,7 +56,8 @@ static void null_pointers(void) {
 static void bad_options(void) {
     tagwire_context *context;
     INVALID(tagwire_context_create(&(tagwire_context_options){0}, &context), "size` is 0");
-    OK(tagwire_context_create(&(tagwire_context_options){.size = 8}, &context));
+    INVALID(tagwire_context_create(&(tagwire_context_options){.size = 8}, &context), "size` is 8");
+    OK(tagwire_context_create(NULL, &context));
     struct {
         tagwire_worker_options known;
         uint64_t newer;
@@ -107,7 +108,7 @@ static void bad_data(void) {
     greet((struct peer){.endpoint = self});
     INVALID(tagwire_send(worker, self, KEY(1), bytes, UINT64_MAX, &request), "2^63");
     INVALID(tagwire_send_data(worker, self, KEY(1), DATA(), 7, &request), "unknown bits: 0x6");
-    EXPECT(tagwire_probe(worker, FROM(0, 1), MILLISECOND, &result, NULL), TAGWIRE_TIMED_OUT);
+    EXPECT(tagwire_probe(worker, FROM(0, 1), MILLISECOND, &result, NULL), TAGWIRE_ERROR_TIMED_OUT);
 }
 
 /* A changed byte is refused, does not matter, or names a worker that does not exist. */
@@ -128,7 +129,7 @@ static void damaged_addresses(void) {
             INVALID(status, "address");
         else if (endpoint != self)
             REFUSED(tagwire_probe(worker, FROM(endpoint, 1), PATIENCE, &result, NULL),
-                    TAGWIRE_PEER_LOST, "does not answer");
+                    TAGWIRE_ERROR_PEER_LOST, "does not answer");
     }
     greet((struct peer){.endpoint = self});
 }
@@ -147,7 +148,7 @@ static void stale_endpoints(void) {
     greet(first);
     join(first);
     REFUSED(tagwire_probe(worker, FROM(first.endpoint, 1), PATIENCE, &result, NULL),
-            TAGWIRE_PEER_LOST, "first");
+            TAGWIRE_ERROR_PEER_LOST, "first");
     OK(tagwire_endpoint_close(worker, first.endpoint));
     idle_for(DOZE);
     struct peer second = spawn("second", respond);
@@ -182,16 +183,16 @@ static tagwire_status create_with(const char *setting) {
 }
 
 static void bad_settings(void) {
-    REFUSED(create_with("TRANSPORTS=self,smh"), TAGWIRE_INVALID_SETTING, "self, shm, cma");
+    REFUSED(create_with("TRANSPORTS=self,smh"), TAGWIRE_ERROR_INVALID_SETTING, "self, shm, cma");
     CHECK_TEXT(tagwire_last_error(), "\"smh\"");
-    REFUSED(create_with("LOG=loud"), TAGWIRE_INVALID_SETTING, "off, warn, info");
-    REFUSED(create_with("SINGLE_COPY=\xff"), TAGWIRE_INVALID_SETTING, "auto, always");
-    REFUSED(create_with("UNEXPECTED_BUDGET=lots"), TAGWIRE_INVALID_SETTING, "64MiB");
-    REFUSED(create_with("COLOUR=red"), TAGWIRE_INVALID_SETTING, "TRANSPORTS, DEVICES");
+    REFUSED(create_with("LOG=loud"), TAGWIRE_ERROR_INVALID_SETTING, "off, warn, info");
+    REFUSED(create_with("SINGLE_COPY=\xff"), TAGWIRE_ERROR_INVALID_SETTING, "auto, always");
+    REFUSED(create_with("UNEXPECTED_BUDGET=lots"), TAGWIRE_ERROR_INVALID_SETTING, "64MiB");
+    REFUSED(create_with("COLOUR=red"), TAGWIRE_ERROR_INVALID_SETTING, "TRANSPORTS, DEVICES");
     INVALID(create_with("LOG"), "NAME=VALUE");
     INVALID(create_with(NULL), "null");
     setenv("TAGWIRE_TRANSPORTS", "pigeon", 1);
-    REFUSED(create_with("LOG=off"), TAGWIRE_INVALID_SETTING, "TAGWIRE_TRANSPORTS=\"pigeon\"");
+    REFUSED(create_with("LOG=off"), TAGWIRE_ERROR_INVALID_SETTING, "TAGWIRE_TRANSPORTS=\"pigeon\"");
     CHECK_TEXT(tagwire_last_error(), "self, shm, cma");
 }
 

@@ -38,7 +38,7 @@ static void wait_and_cancel(tagwire_request *request) {
     free(request);
     OK(await_counted(&later));
     OK(tagwire_request_cancel(worker, &doomed.request));
-    EXPECT(await_counted(&doomed), TAGWIRE_CANCELLED);
+    EXPECT(await_counted(&doomed), TAGWIRE_ERROR_CANCELLED);
     finished = 1;
 }
 
@@ -64,17 +64,17 @@ static void destroying_cancels_once(void) {
     tagwire_worker_destroy(worker);
     worker = NULL;
     CHECK(send.completions == 1 && receive.completions == 1);
-    EXPECT(send.request.result.status, TAGWIRE_CANCELLED);
-    EXPECT(receive.request.result.status, TAGWIRE_CANCELLED);
+    EXPECT(send.request.result.status, TAGWIRE_ERROR_CANCELLED);
+    EXPECT(receive.request.result.status, TAGWIRE_ERROR_CANCELLED);
 }
 
 static int32_t meddle(void *calls, uint64_t offset, void *into, uint64_t length) {
     tagwire_result result;
-    REFUSED(tagwire_worker_progress(worker), TAGWIRE_INVALID_ARGUMENT, "callback");
-    REFUSED(tagwire_send(worker, partner, KEY(2), "", 1, NULL), TAGWIRE_INVALID_ARGUMENT,
+    REFUSED(tagwire_worker_progress(worker), TAGWIRE_ERROR_INVALID_ARGUMENT, "callback");
+    REFUSED(tagwire_send(worker, partner, KEY(2), "", 1, NULL), TAGWIRE_ERROR_INVALID_ARGUMENT,
             "callback");
     REFUSED(tagwire_receive_blocking(worker, FROM(partner, 2), NULL, 0, 0, &result),
-            TAGWIRE_INVALID_ARGUMENT, "callback");
+            TAGWIRE_ERROR_INVALID_ARGUMENT, "callback");
     for (uint64_t at = 0; at < length; at++)
         ((unsigned char *)into)[at] = byte_at(1, offset + at);
     ++*(int *)calls;
@@ -108,8 +108,8 @@ static void failed_packing_fails_both_sides(size_t length) {
                               .pack = fail_late, .argument = &length);
     PENDING(tagwire_receive(worker, FROM(0, 1), blank(length), length, &receive));
     REFUSED(finish(tagwire_send_data(worker, self.endpoint, KEY(1), data, 0, &send), &send),
-            TAGWIRE_PACKING, "callback failed");
-    EXPECT(tagwire_request_wait(worker, &receive, PATIENCE), TAGWIRE_PACKING);
+            TAGWIRE_ERROR_PACKING, "callback failed");
+    EXPECT(tagwire_request_wait(worker, &receive, PATIENCE), TAGWIRE_ERROR_PACKING);
     greet(self);
 }
 

@@ -96,7 +96,7 @@ static void a_death_is_seen_while_its_child_lives(int kinds) {
     struct peer peer = spawn_contained(kinds, leave_an_orphan);
     greet(peer);
     REFUSED(tagwire_probe(worker, FROM(peer.endpoint, 1), PATIENCE, &result, NULL),
-            TAGWIRE_PEER_LOST, "contained");
+            TAGWIRE_ERROR_PEER_LOST, "contained");
     dismiss(peer);
 }
 
@@ -108,7 +108,7 @@ static void the_next_worker_removes_a_dead_socket(void) {
     tagwire_worker_destroy(new_worker("next"));
     CHECK(files_in_folder() == 2);
     REFUSED(tagwire_probe(worker, FROM(dead.endpoint, 1), PATIENCE, &result, NULL),
-            TAGWIRE_PEER_LOST, "dead");
+            TAGWIRE_ERROR_PEER_LOST, "dead");
     converse(living);
     join(living);
 }
@@ -117,7 +117,7 @@ static void a_missing_folder_is_named(void) {
     tagwire_context *context;
     set("TAGWIRE_SOCKET_DIR", "/no/Such folder");
     OK(tagwire_context_create(NULL, &context));
-    REFUSED(tagwire_worker_create(context, NULL, &worker), TAGWIRE_INVALID_SETTING,
+    REFUSED(tagwire_worker_create(context, NULL, &worker), TAGWIRE_ERROR_INVALID_SETTING,
             "TAGWIRE_SOCKET_DIR=\"/no/Such folder\"");
     tagwire_context_destroy(context);
 }

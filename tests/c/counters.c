@@ -52,21 +52,21 @@ static void unexpected_memory_has_a_peak(void) {
     CHECK(counters.peak_unexpected_bytes > 3 * KIB && counters.peak_unexpected_bytes < 4 * KIB);
 }
 
-static void older_and_newer_structs_work(void) {
+static void newer_structs_work_and_cut_ones_do_not(void) {
     greet((struct peer){.endpoint = alone()});
     struct {
         tagwire_traffic known;
         uint64_t newer;
     } longer = {{.size = sizeof longer}, 7};
-    tagwire_traffic shorter = {.size = 16, .short_messages.bytes = 7};
+    tagwire_traffic shorter = {.size = 16};
     OK(tagwire_worker_traffic(worker, &longer.known));
-    OK(tagwire_worker_traffic(worker, &shorter));
+    REFUSED(tagwire_worker_traffic(worker, &shorter), TAGWIRE_ERROR_INVALID_ARGUMENT, "size` is 16");
     CHECK(longer.known.size == sizeof longer && longer.newer == 0);
-    TALLY(shorter.short_messages, 1, 7);
-    REFUSED(tagwire_worker_counters(worker, &(tagwire_counters){0}), TAGWIRE_INVALID_ARGUMENT, "size");
-    REFUSED(tagwire_worker_counters(worker, NULL), TAGWIRE_INVALID_ARGUMENT, "`counters` is null");
-    REFUSED(tagwire_worker_traffic(NULL, &shorter), TAGWIRE_INVALID_ARGUMENT, "`worker` is null");
-    REFUSED(tagwire_endpoint_traffic(worker, 99, &shorter), TAGWIRE_INVALID_ARGUMENT, "endpoint");
+    TALLY(longer.known.short_messages, 1, 8);
+    REFUSED(tagwire_worker_counters(worker, &(tagwire_counters){0}), TAGWIRE_ERROR_INVALID_ARGUMENT, "size");
+    REFUSED(tagwire_worker_counters(worker, NULL), TAGWIRE_ERROR_INVALID_ARGUMENT, "`counters` is null");
+    REFUSED(tagwire_worker_traffic(NULL, &shorter), TAGWIRE_ERROR_INVALID_ARGUMENT, "`worker` is null");
+    REFUSED(tagwire_endpoint_traffic(worker, 99, &longer.known), TAGWIRE_ERROR_INVALID_ARGUMENT, "endpoint");
 }
 
 /* The peer has gone by then. */
@@ -88,7 +88,7 @@ static void the_summary_names_peer_and_path(const char *wanted) {
 int main(void) {
     RUN_EVERYWHERE(traffic_is_counted());
     RUN(unexpected_memory_has_a_peak());
-    RUN(older_and_newer_structs_work());
+    RUN(newer_structs_work_and_cut_ones_do_not());
     RUN_ON(SHM, ALLOCATED, the_summary_names_peer_and_path("parent: sent to partner by shm:"));
     RUN_ON(TCP, REGISTERED, the_summary_names_peer_and_path("parent: sent in all by tcp:"));
     return failures;

@@ -52,7 +52,7 @@ static void running_out_loses_nothing(int spare, bool sender_stays) {
     tagwire_request request = {0};
     unsigned char bytes[8];
     PENDING(tagwire_receive(worker, FROM(0, 1), bytes, 8, &request));
-    REFUSED(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_RESOURCE, "ulimit -n");
+    REFUSED(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_ERROR_RESOURCE, "ulimit -n");
     PENDING(tagwire_request_status(&request));
 
     while (held > 0)

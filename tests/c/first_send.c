@@ -19,7 +19,7 @@ static void arrives_after_exit(bool destroy_first, bool by_name) {
         OK(tagwire_probe(worker, FROM(0, 3), PATIENCE, &result, NULL));
     receive_pattern(sender, 3, 100);
     REFUSED(tagwire_probe(worker, FROM(sender.endpoint, 4), PATIENCE, &result, NULL),
-            TAGWIRE_PEER_LOST, "sender");
+            TAGWIRE_ERROR_PEER_LOST, "sender");
     receive_pattern(sender, 1, 100);
     receive_pattern(sender, 2, 100);
 }

@@ -335,7 +335,7 @@ static inline tagwire_status await_counted(struct counted *counted) {
 }
 
 static inline void idle_for(uint64_t nanoseconds) {
-    EXPECT(tagwire_worker_wait(worker, is_positive, &(int){0}, nanoseconds), TAGWIRE_TIMED_OUT);
+    EXPECT(tagwire_worker_wait(worker, is_positive, &(int){0}, nanoseconds), TAGWIRE_ERROR_TIMED_OUT);
 }
 
 static inline void take_turns(int count) {

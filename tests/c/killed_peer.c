@@ -2,7 +2,7 @@
 #include "harness.h"
 #include <sys/syscall.h>
 
-#define LOST(call) REFUSED(call, TAGWIRE_PEER_LOST, "victim")
+#define LOST(call) REFUSED(call, TAGWIRE_ERROR_PEER_LOST, "victim")
 
 enum { TRANSFER = 1, NEVER_SENT, NEVER_RECEIVED, LAST_WORD };
 static const size_t LARGE = 16 * MIB;

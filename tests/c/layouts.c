@@ -88,7 +88,7 @@ static void every_pair(const char *transports) {
         size_t sent = ROWS[tag / 2 / LAYOUTS / LAYOUTS], rows = tag % 2 ? sent / 2 : sent;
         lay_out(&spread, tag / 2 / LAYOUTS % LAYOUTS, rows);
         EXPECT(finish(tagwire_receive_data(worker, FROM(0, tag), &spread.data, &request), &request),
-               rows < sent ? TAGWIRE_TRUNCATED : TAGWIRE_OK);
+               rows < sent ? TAGWIRE_ERROR_TRUNCATED : TAGWIRE_OK);
         CHECK(request.result.length == sent * ROW_BYTES);
         for (size_t at = 0; at < spread.length; at++)
             *place(&spread, at) ^= byte_at(tag, at);

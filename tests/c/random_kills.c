@@ -42,7 +42,7 @@ static tagwire_status trade(struct peer with, size_t size) {
         finish(tagwire_send(worker, with.endpoint, KEY(ECHO), out, size, &request), &request);
     tagwire_status received = finish(awaited, &reply);
     CHECK(received || !memcmp(in, out, size));
-    CHECK(sent != TAGWIRE_TIMED_OUT);
+    CHECK(sent != TAGWIRE_ERROR_TIMED_OUT);
     return received;
 }
 
@@ -80,13 +80,13 @@ static void outlive_one(struct peer bystander, tagwire_region own) {
         size_t size = SIZES[random() % COUNT(SIZES)];
         status = random() % 3 ? trade(victim, size) : write_and_read(remote, size);
     }
-    EXPECT(status, TAGWIRE_PEER_LOST);
-    REFUSED(trade(victim, 8), TAGWIRE_PEER_LOST, "victim");
+    EXPECT(status, TAGWIRE_ERROR_PEER_LOST);
+    REFUSED(trade(victim, 8), TAGWIRE_ERROR_PEER_LOST, "victim");
     OK(trade(bystander, SIZES[random() % COUNT(SIZES)]));
     for (tagwire_request **each = (tagwire_request *[]){&named, &unnamed, NULL}; *each; each++) {
         PENDING(tagwire_request_status(*each));
         OK(tagwire_request_cancel(worker, *each));
-        EXPECT(tagwire_request_status(*each), TAGWIRE_CANCELLED);
+        EXPECT(tagwire_request_status(*each), TAGWIRE_ERROR_CANCELLED);
     }
     status = wait_status(victim.pid, 0);
     CHECK(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);

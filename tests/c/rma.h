@@ -58,14 +58,14 @@ static inline struct exposed expose(size_t length) {
 }
 
 static inline void offer(struct peer to, tagwire_region region) {
-    char key[TAGWIRE_LONGEST_KEY];
+    char key[TAGWIRE_LONGEST_REGION_KEY];
     uint64_t length;
     OK(tagwire_region_key(worker, region, TAGWIRE_RIGHT_ALL, key, sizeof key, &length));
     CHECK(TEMP_FAILURE_RETRY(write(to.channel, key, length)) > 0);
 }
 
 static inline tagwire_remote take_offer(struct peer from) {
-    char key[TAGWIRE_LONGEST_KEY];
+    char key[TAGWIRE_LONGEST_REGION_KEY];
     tagwire_remote remote;
     ssize_t got = TEMP_FAILURE_RETRY(read(from.channel, key, sizeof key));
     CHECK(got > 0);
@@ -75,7 +75,7 @@ static inline tagwire_remote take_offer(struct peer from) {
 
 /* A region of `owner`, which is in this process. */
 static inline tagwire_remote open_region(tagwire_worker *owner, tagwire_region region) {
-    char key[TAGWIRE_LONGEST_KEY];
+    char key[TAGWIRE_LONGEST_REGION_KEY];
     uint64_t length;
     tagwire_remote remote;
     OK(tagwire_region_key(owner, region, TAGWIRE_RIGHT_ALL, key, sizeof key, &length));

@@ -1,10 +1,10 @@
 /* A mistake in a one-sided call gets an error that names it, and changes nothing. */
 #include "rma.h"
 
-#define INVALID(call, explanation) REFUSED(call, TAGWIRE_INVALID_ARGUMENT, explanation)
+#define INVALID(call, explanation) REFUSED(call, TAGWIRE_ERROR_INVALID_ARGUMENT, explanation)
 
 enum { ALL = TAGWIRE_RIGHT_ALL, ADD = TAGWIRE_OP_ADD, WORD = TAGWIRE_TYPE_UINT64 };
-static char bytes[TAGWIRE_LONGEST_KEY] = "not zeros";
+static char bytes[TAGWIRE_LONGEST_REGION_KEY] = "not zeros";
 
 static void regions_and_keys(void) {
     tagwire_endpoint self = alone();
@@ -31,8 +31,8 @@ static void regions_and_keys(void) {
     INVALID(tagwire_region_key(worker, region, 0, bytes, sizeof bytes, &length), "`rights`");
     INVALID(tagwire_region_key(worker, region, ALL, NULL, sizeof bytes, &length), "`key` is null");
     INVALID(tagwire_region_key(worker, region, ALL, bytes, sizeof bytes, NULL), "`length` is null");
-    EXPECT(tagwire_region_key(worker, region, ALL, NULL, 0, &needed), TAGWIRE_TRUNCATED);
-    EXPECT(tagwire_region_key(worker, region, ALL, bytes, needed - 1, &length), TAGWIRE_TRUNCATED);
+    EXPECT(tagwire_region_key(worker, region, ALL, NULL, 0, &needed), TAGWIRE_ERROR_TRUNCATED);
+    EXPECT(tagwire_region_key(worker, region, ALL, bytes, needed - 1, &length), TAGWIRE_ERROR_TRUNCATED);
     CHECK(!strcmp(bytes, "not zeros"));
     INVALID(tagwire_remote_open(worker, self, bytes, sizeof bytes, &remote), "not the key");
     OK(tagwire_region_key(worker, region, ALL, bytes, needed, &length));
@@ -58,7 +58,7 @@ static void regions_and_keys(void) {
     INVALID(tagwire_remote_query(worker, remote, NULL, NULL, NULL), "closed");
     INVALID(tagwire_remote_pointer(worker, remote, 0, &start), "closed");
     INVALID(tagwire_put(worker, remote, 0, bytes, 1, NULL), "closed");
-    REFUSED(tagwire_remote_open(worker, self, bytes, length, &remote), TAGWIRE_STALE_KEY, "stale");
+    REFUSED(tagwire_remote_open(worker, self, bytes, length, &remote), TAGWIRE_ERROR_STALE_KEY, "stale");
 }
 
 /* Once with a remote that is new, and once with one that the shortcuts may take. */
@@ -72,8 +72,8 @@ static void bad_accesses(tagwire_remote remote) {
     INVALID(tagwire_get(NULL, remote, 0, bytes, 8, NULL), "`worker` is null");
     INVALID(tagwire_get(worker, remote, 0, NULL, 8, &request), "null");
     INVALID(tagwire_get(worker, remote, 0, bytes, UINT64_MAX, &request), "longer");
-    REFUSED(tagwire_put(worker, remote, 57, bytes, 8, NULL), TAGWIRE_OUT_OF_BOUNDS, "57 to 65");
-    REFUSED(tagwire_get(worker, remote, -4, bytes, 8, NULL), TAGWIRE_OUT_OF_BOUNDS, "has 64");
+    REFUSED(tagwire_put(worker, remote, 57, bytes, 8, NULL), TAGWIRE_ERROR_OUT_OF_BOUNDS, "57 to 65");
+    REFUSED(tagwire_get(worker, remote, -4, bytes, 8, NULL), TAGWIRE_ERROR_OUT_OF_BOUNDS, "has 64");
 
     INVALID(tagwire_put_data(worker, NULL, data, NULL, NULL), "`location` is null");
     INVALID(tagwire_put_data(worker, at, NULL, NULL, NULL), "`data` is null");
@@ -103,7 +103,7 @@ static void bad_accesses(tagwire_remote remote) {
                            NULL),
             "integers");
     EXPECT(tagwire_atomic(worker, remote, 64, ADD, WORD, bytes, NULL, NULL, NULL),
-           TAGWIRE_OUT_OF_BOUNDS);
+           TAGWIRE_ERROR_OUT_OF_BOUNDS);
     INVALID(tagwire_accumulate(worker, NULL, ADD, WORD, data, NULL, NULL), "`location` is null");
     INVALID(tagwire_accumulate(worker, at, ADD, WORD, NULL, data, NULL), "missing");
     INVALID(tagwire_accumulate(worker, at, ADD, WORD, data, DATA(), NULL), "differ");

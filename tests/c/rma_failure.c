@@ -32,7 +32,7 @@ static void the_target_is_killed(bool after_first_use) {
     CHECK(kill(target.pid, SIGKILL) == 0);
     for (int i = 0; i < ACCESSES - 1; i++) {
         tagwire_status status = await_counted(&all[i]);
-        CHECK(status == TAGWIRE_PEER_LOST || (!after_first_use && status == TAGWIRE_UNREACHABLE));
+        CHECK(status == TAGWIRE_ERROR_PEER_LOST || (!after_first_use && status == TAGWIRE_ERROR_UNREACHABLE));
         CHECK_TEXT(tagwire_last_error(), "target");
     }
     await_counted(&all[ACCESSES - 1]);
@@ -49,7 +49,7 @@ static void a_flush_reports_a_put_that_died_with_its_target(void) {
     stop(target);
     OK(tagwire_put(worker, remote, 0, "", 1, NULL));
     CHECK(kill(target.pid, SIGKILL) == 0);
-    REFUSED(flush(), TAGWIRE_PEER_LOST, "target");
+    REFUSED(flush(), TAGWIRE_ERROR_PEER_LOST, "target");
     CHECK(request.result.endpoint == target.endpoint);
     OK(flush());
 }
@@ -64,7 +64,7 @@ static void a_forced_disconnect_ends_what_is_pending(void) {
     OK(tagwire_endpoint_disconnect(worker, target.endpoint, 0));
     OK(tagwire_worker_wait(worker, is_positive, &all[0].completions, 2 * SECOND));
     for (int i = 0; i < ACCESSES - 1; i++)
-        EXPECT(await_counted(&all[i]), TAGWIRE_CLOSED);
+        EXPECT(await_counted(&all[i]), TAGWIRE_ERROR_CLOSED);
     await_counted(&all[ACCESSES - 1]);
     resume(target);
     dismiss(target);
@@ -80,7 +80,7 @@ static void destroying_the_origin_cancels_what_is_pending(void) {
     tagwire_worker_destroy(worker);
     worker = NULL;
     for (int i = 0; i < ACCESSES; i++)
-        CHECK(all[i].completions == 1 && all[i].request.result.status == TAGWIRE_CANCELLED);
+        CHECK(all[i].completions == 1 && all[i].request.result.status == TAGWIRE_ERROR_CANCELLED);
     resume(target);
     dismiss(target);
 }
@@ -140,12 +140,12 @@ enum { LIVES = 24 };
 static void hammer_each(struct peer target) {
     for (int life = 0; life < LIVES; life++) {
         tagwire_remote remote = take_offer(target);
-        REFUSED(hammer(remote, life % 3 ? MIB : 64), TAGWIRE_STALE_KEY, "stale");
+        REFUSED(hammer(remote, life % 3 ? MIB : 64), TAGWIRE_ERROR_STALE_KEY, "stale");
         OK(tagwire_remote_close(worker, remote));
         nudge(target);
     }
     tagwire_status status = hammer(take_offer(target), MIB);
-    CHECK(status == TAGWIRE_STALE_KEY || status == TAGWIRE_PEER_LOST);
+    CHECK(status == TAGWIRE_ERROR_STALE_KEY || status == TAGWIRE_ERROR_PEER_LOST);
     nudge(target);
 }
 

@@ -70,9 +70,9 @@ static void only_a_full_flush_waits_for_a_put(void) {
     CHECK(tagwire_put(worker, remote, 0, &(uint64_t){7}, 8, NULL) >= 0);
     OK(finish(tagwire_worker_flush(worker, TAGWIRE_FLUSH_LOCAL, &request), &request));
     PENDING(tagwire_worker_flush(worker, 0, &request));
-    EXPECT(tagwire_request_wait(worker, &request, 20 * MILLISECOND), TAGWIRE_TIMED_OUT);
+    EXPECT(tagwire_request_wait(worker, &request, 20 * MILLISECOND), TAGWIRE_ERROR_TIMED_OUT);
     OK(tagwire_request_cancel(worker, &request));
-    EXPECT(tagwire_request_status(&request), TAGWIRE_CANCELLED);
+    EXPECT(tagwire_request_status(&request), TAGWIRE_ERROR_CANCELLED);
     resume(target);
     OK(flush());
     CHECK(fetch_and_add(remote, 0, 0) == 7);

@@ -7,7 +7,7 @@ enum { SECOND_RANGE = 4096, HOLE = 5 << 20, LAST_RANGE = HOLE + 64, END = LAST_R
 static unsigned char *arena;
 
 #define ADDRESS(offset) ((uintptr_t)arena + (offset))
-#define MISSES(call) EXPECT(flushed(call), TAGWIRE_OUT_OF_BOUNDS)
+#define MISSES(call) EXPECT(flushed(call), TAGWIRE_ERROR_OUT_OF_BOUNDS)
 
 static tagwire_region expose_arena(void) {
     tagwire_region region;
@@ -110,7 +110,7 @@ static void of_its_own(void) {
 static void ranges_must_make_sense(void) {
     alone();
     tagwire_region region = expose_arena(), dense = expose(8).region;
-    const tagwire_status invalid = TAGWIRE_INVALID_ARGUMENT;
+    const tagwire_status invalid = TAGWIRE_ERROR_INVALID_ARGUMENT;
     REFUSED(tagwire_region_attach(worker, region, arena, 1), invalid, "overlaps");
     REFUSED(tagwire_region_attach(worker, region, arena + HOLE - 1, 2), invalid, "overlaps");
     REFUSED(tagwire_region_attach(worker, region, arena + HOLE, 65), invalid, "overlaps");

@@ -159,19 +159,19 @@ static void serves_on_at_the_descriptor_limit(void) {
     CHECK(limit_descriptors(descriptors() + 8));
     while (dup(child.channel) >= 0) {}
     nudge(child);
-    REFUSED(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL), TAGWIRE_RESOURCE,
+    REFUSED(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL), TAGWIRE_ERROR_RESOURCE,
             "descriptor");
     converse(seated[0]);
     for (int i = 1; i < SEATED; i++) {
         tagwire_result result;
         EXPECT(tagwire_probe(worker, FROM(seated[i].endpoint, 1), PATIENCE, &result, NULL),
-               TAGWIRE_CLOSED);
+               TAGWIRE_ERROR_CLOSED);
         OK(tagwire_endpoint_close(worker, seated[i].endpoint));
     }
     for (int taken = 0, tries = 0; taken < QUEUED; tries++) {
         tagwire_client_info info;
         tagwire_status status = tagwire_listener_next(worker, listener, PATIENCE, &client, &info);
-        if (status == TAGWIRE_RESOURCE && tries < 100) {
+        if (status == TAGWIRE_ERROR_RESOURCE && tries < 100) {
             idle_for(10 * MILLISECOND);
             continue;
         }
@@ -201,8 +201,8 @@ static void slay_with_requests_pending(struct peer child, struct peer peer) {
     start_send(&send, peer, 1, OVERFLOWING / 8);
     start_receive(&receive, peer, 2, 8);
     slay(child);
-    EXPECT(outcome(&send), TAGWIRE_PEER_LOST);
-    EXPECT(outcome(&receive), TAGWIRE_PEER_LOST);
+    EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
+    EXPECT(outcome(&receive), TAGWIRE_ERROR_PEER_LOST);
 }
 
 static void killed_server_restarts_on_its_port(void) {
@@ -251,7 +251,7 @@ static void call_wrongly_then_rightly(struct peer parent) {
     const char *right = secret, *wrong[] = {"another", NULL};
     for (size_t i = 0; i < COUNT(wrong); i++) {
         secret = wrong[i];
-        REFUSED(tagwire_endpoint_wait(worker, dial(9).endpoint, PATIENCE), TAGWIRE_REJECTED,
+        REFUSED(tagwire_endpoint_wait(worker, dial(9).endpoint, PATIENCE), TAGWIRE_ERROR_REJECTED,
                 "secret");
     }
     secret = right;
@@ -270,7 +270,7 @@ static void strays_do_not_disturb(void) {
     struct peer child = launch(call_wrongly_then_rightly), client = admit(&id);
     CHECK(id == 1);
     converse(client);
-    EXPECT(tagwire_listener_next(worker, listener, DOZE, &none, NULL), TAGWIRE_TIMED_OUT);
+    EXPECT(tagwire_listener_next(worker, listener, DOZE, &none, NULL), TAGWIRE_ERROR_TIMED_OUT);
     nudge(child);
     receive_pattern(client, 3, 8);
     work_and_join(child);
@@ -292,7 +292,7 @@ static void send_everything(struct peer parent) {
     for (size_t i = 0; i < COUNT(ACTIVE); i++) {
         doze();
         tagwire_data *data = DATA(.start = pattern(i, ACTIVE[i]), .length = ACTIVE[i]);
-        OK(finish(tagwire_send_active(worker, to, 7, &i, sizeof i, data, &request), &request));
+        OK(finish(tagwire_active_send(worker, to, 7, &i, sizeof i, data, &request), &request));
     }
     idle_for(DOZE);
     OK(finish(tagwire_stream_send(worker, to, pattern(5, 3 * MIB), 3 * MIB, &request), &request));
@@ -339,13 +339,13 @@ static void epoll_loop_serves(void) {
     pthread_t thread;
     listen_at("127.0.0.1:0");
     struct peer child = launch(send_everything);
-    OK(tagwire_worker_set_handler(worker, 7, handle, &handled));
+    OK(tagwire_active_set_handler(worker, 7, handle, &handled));
     OK(tagwire_worker_descriptor(worker, &descriptor));
     CHECK(!epoll_ctl(poller, EPOLL_CTL_ADD, descriptor, &(struct epoll_event){.events = EPOLLIN}));
     LOOP_UNTIL(poller, tagwire_listener_next(worker, listener, 0, &client, NULL) == TAGWIRE_OK);
     OK(tagwire_client_accept(client, worker, &from));
     unsigned char *bytes = blank(3 * MIB);
-    PENDING(tagwire_stream_receive(worker, from, bytes, 3 * MIB, TAGWIRE_STREAM_FULLY, &stream));
+    PENDING(tagwire_stream_receive(worker, from, bytes, 3 * MIB, TAGWIRE_STREAM_WAIT_ALL, &stream));
     LOOP_UNTIL(poller, payload.completions);
     OK(payload.request.result.status);
     check_pattern(picked, 1, ACTIVE[1]);
@@ -376,8 +376,8 @@ static void orderly_disconnect_delivers(void) {
     listen_at("127.0.0.1:0");
     struct peer child = launch(send_and_disconnect);
     tagwire_endpoint from = admit(NULL).endpoint;
-    EXPECT(finish(tagwire_stream_receive(worker, from, bytes, 4 * MIB, TAGWIRE_STREAM_FULLY,
-                                         &request), &request), TAGWIRE_CLOSED);
+    EXPECT(finish(tagwire_stream_receive(worker, from, bytes, 4 * MIB, TAGWIRE_STREAM_WAIT_ALL,
+                                         &request), &request), TAGWIRE_ERROR_CLOSED);
     CHECK(request.result.length == 3 * MIB);
     check_pattern(bytes, 5, 3 * MIB);
     work_and_join(child);
@@ -391,7 +391,7 @@ static void compute_then_find_it_closed(struct peer parent) {
     nudge(parent);
     await_nudge(parent);
     tagwire_status status = outcome(&receive);
-    CHECK(status == TAGWIRE_CLOSED || status == TAGWIRE_PEER_LOST);
+    CHECK(status == TAGWIRE_ERROR_CLOSED || status == TAGWIRE_ERROR_PEER_LOST);
 }
 
 static void forced_disconnect(uint64_t limit) {
@@ -403,9 +403,9 @@ static void forced_disconnect(uint64_t limit) {
     start_send(&send, client, 1, 4 * MIB);
     start_receive(&receive, client, 2, 8);
     EXPECT(tagwire_endpoint_disconnect(worker, client.endpoint, limit),
-           limit ? TAGWIRE_TIMED_OUT : TAGWIRE_OK);
-    EXPECT(outcome(&send), TAGWIRE_CLOSED);
-    EXPECT(outcome(&receive), TAGWIRE_CLOSED);
+           limit ? TAGWIRE_ERROR_TIMED_OUT : TAGWIRE_OK);
+    EXPECT(outcome(&send), TAGWIRE_ERROR_CLOSED);
+    EXPECT(outcome(&receive), TAGWIRE_ERROR_CLOSED);
     nudge(child);
     work_and_join(child);
 }
@@ -428,7 +428,7 @@ static void cycle(struct peer other, bool as_server) {
         } else {
             send_pattern(peer, 1, 8);
             tagwire_status end = tagwire_probe(worker, FROM(peer.endpoint, 2), PATIENCE, &result, NULL);
-            CHECK(end == TAGWIRE_CLOSED || (end == TAGWIRE_PEER_LOST && !(round & 2)));
+            CHECK(end == TAGWIRE_ERROR_CLOSED || (end == TAGWIRE_ERROR_PEER_LOST && !(round & 2)));
         }
         OK(tagwire_endpoint_close(worker, peer.endpoint));
     }
@@ -451,7 +451,7 @@ static void cycles_leak_nothing(void) {
     join(child);
 }
 
-#define INVALID(call, explanation) REFUSED(call, TAGWIRE_INVALID_ARGUMENT, explanation)
+#define INVALID(call, explanation) REFUSED(call, TAGWIRE_ERROR_INVALID_ARGUMENT, explanation)
 
 static void bad_input_is_explained(void) {
     static char big[1025];
@@ -465,7 +465,7 @@ static void bad_input_is_explained(void) {
         INVALID(tagwire_listener_open(worker, malformed[i], NULL, &other), "address");
         INVALID(tagwire_endpoint_connect(worker, malformed[i], NULL, &to), "address");
     }
-    REFUSED(tagwire_listener_open(worker, place, NULL, &other), TAGWIRE_RESOURCE, place);
+    REFUSED(tagwire_listener_open(worker, place, NULL, &other), TAGWIRE_ERROR_RESOURCE, place);
     INVALID(tagwire_listener_open(NULL, place, NULL, &other), "null");
     INVALID(tagwire_listener_open(worker, "127.0.0.1:0", NULL, NULL), "null");
     INVALID(tagwire_listener_address(worker, listener, NULL, 8), "null");
@@ -483,15 +483,15 @@ static void bad_input_is_explained(void) {
     INVALID(tagwire_endpoint_connect(worker, place, &options, &to), "null");
 
     to = dial(1).endpoint;
-    INVALID(tagwire_send_active(worker, to, 1, big, 1025, DATA(.length = 0), &request), "header");
-    INVALID(tagwire_send_active(worker, to, 1, NULL, 8, DATA(.length = 0), &request), "null");
-    INVALID(tagwire_send_active(worker, to, 1, big, 8, NULL, &request), "null");
+    INVALID(tagwire_active_send(worker, to, 1, big, 1025, DATA(.length = 0), &request), "header");
+    INVALID(tagwire_active_send(worker, to, 1, NULL, 8, DATA(.length = 0), &request), "null");
+    INVALID(tagwire_active_send(worker, to, 1, big, 8, NULL, &request), "null");
     INVALID(tagwire_stream_send(worker, to, NULL, 8, &request), "null");
     INVALID(tagwire_stream_send(worker, to, big, 8, NULL), "null");
     INVALID(tagwire_stream_receive(worker, to, big, 8, 64, &request), "flag");
     OK(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
     tagwire_client_reject(client, "not today");
-    REFUSED(tagwire_endpoint_wait(worker, to, PATIENCE), TAGWIRE_REJECTED, "not today");
+    REFUSED(tagwire_endpoint_wait(worker, to, PATIENCE), TAGWIRE_ERROR_REJECTED, "not today");
     OK(tagwire_listener_close(worker, listener));
     INVALID(tagwire_listener_next(worker, listener, 0, &client, NULL), "listener");
 }
@@ -543,7 +543,7 @@ static void client_that_gave_up_is_lost(void) {
     tagwire_status status = tagwire_client_accept(client, worker, &from);
     if (status == TAGWIRE_OK)
         status = tagwire_probe(worker, FROM(from, 1), 3 * SECOND, &result, NULL);
-    CHECK(status == TAGWIRE_PEER_LOST || status == TAGWIRE_CLOSED);
+    CHECK(status == TAGWIRE_ERROR_PEER_LOST || status == TAGWIRE_ERROR_CLOSED);
     nudge(child);
     work_and_join(child);
 }

@@ -1,7 +1,7 @@
 /* A mistake in a call on listeners, streams, active messages or devices gets an error that names it. */
 #include "tcp.h"
 
-#define INVALID(call, explanation) REFUSED(call, TAGWIRE_INVALID_ARGUMENT, explanation)
+#define INVALID(call, explanation) REFUSED(call, TAGWIRE_ERROR_INVALID_ARGUMENT, explanation)
 #define OPTIONS(...) (&(tagwire_connect_options){.size = sizeof(tagwire_connect_options), __VA_ARGS__})
 
 static tagwire_request request;
@@ -55,19 +55,19 @@ static void clients(void) {
     OK(tagwire_endpoint_connect(worker, at, NULL, &endpoint));
     OK(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
     INVALID(tagwire_client_accept(client, worker, NULL), "`endpoint` is null");
-    EXPECT(tagwire_endpoint_wait(worker, endpoint, PATIENCE), TAGWIRE_REJECTED);
+    EXPECT(tagwire_endpoint_wait(worker, endpoint, PATIENCE), TAGWIRE_ERROR_REJECTED);
 }
 
 static void channels(void) {
     tagwire_endpoint self = alone();
-    INVALID(tagwire_worker_set_handler(NULL, 1, NULL, NULL), "`worker` is null");
-    INVALID(tagwire_send_active(NULL, self, 1, NULL, 0, DATA(), &request), "`worker` is null");
-    INVALID(tagwire_send_active(worker, 0, 1, NULL, 0, DATA(), &request), "`endpoint` is zero");
-    INVALID(tagwire_send_active(worker, self, 1, NULL, 1, DATA(), &request), "`header` is null");
-    INVALID(tagwire_send_active(worker, self, 1, bytes, 1025, DATA(), &request), "header");
-    INVALID(tagwire_send_active(worker, self, 1, bytes, -1, DATA(), &request), "long");
-    INVALID(tagwire_send_active(worker, self, 1, NULL, 0, NULL, &request), "`data` is null");
-    INVALID(tagwire_send_active(worker, self, 1, NULL, 0, DATA(), NULL), "`request` is null");
+    INVALID(tagwire_active_set_handler(NULL, 1, NULL, NULL), "`worker` is null");
+    INVALID(tagwire_active_send(NULL, self, 1, NULL, 0, DATA(), &request), "`worker` is null");
+    INVALID(tagwire_active_send(worker, 0, 1, NULL, 0, DATA(), &request), "`endpoint` is zero");
+    INVALID(tagwire_active_send(worker, self, 1, NULL, 1, DATA(), &request), "`header` is null");
+    INVALID(tagwire_active_send(worker, self, 1, bytes, 1025, DATA(), &request), "header");
+    INVALID(tagwire_active_send(worker, self, 1, bytes, -1, DATA(), &request), "long");
+    INVALID(tagwire_active_send(worker, self, 1, NULL, 0, NULL, &request), "`data` is null");
+    INVALID(tagwire_active_send(worker, self, 1, NULL, 0, DATA(), NULL), "`request` is null");
     INVALID(tagwire_stream_send(NULL, self, bytes, 1, &request), "`worker` is null");
     INVALID(tagwire_stream_send(worker, self + 99, bytes, 1, &request), "endpoint");
     INVALID(tagwire_stream_send(worker, self, NULL, 1, &request), "null");
@@ -87,13 +87,13 @@ static void devices_and_descriptors(void) {
     uint64_t count;
     int32_t descriptor;
     OK(tagwire_context_create(NULL, &context));
-    INVALID(tagwire_context_devices(NULL, NULL, 0, &count), "`context` is null");
-    INVALID(tagwire_context_devices(context, NULL, 1, &count), "`devices` is null");
-    INVALID(tagwire_context_devices(context, NULL, 0, NULL), "`count` is null");
+    INVALID(tagwire_context_network_devices(NULL, NULL, 0, &count), "`context` is null");
+    INVALID(tagwire_context_network_devices(context, NULL, 1, &count), "`devices` is null");
+    INVALID(tagwire_context_network_devices(context, NULL, 0, NULL), "`count` is null");
     tagwire_context_destroy(context);
     CHECK(tagwire_worker_has_cuda(NULL) <= 0);
-    INVALID(tagwire_memory_query(NULL, bytes, &count), "`worker` is null");
-    INVALID(tagwire_memory_query(worker, bytes, NULL), "`memory` is null");
+    INVALID(tagwire_memory_query(NULL, bytes, &(tagwire_memory){0}), "`worker` is null");
+    INVALID(tagwire_memory_query(worker, bytes, NULL), "`kind` is null");
     tagwire_memory_released(NULL, 0);
     tagwire_memory_released(bytes, UINT64_MAX);
     INVALID(tagwire_worker_descriptor(NULL, &descriptor), "`worker` is null");

@@ -30,7 +30,7 @@ static void check_handed_back(struct peer writer, unsigned char *bytes) {
 }
 
 static void end_writing(struct peer owner, tagwire_status started) {
-    CHECK(finish(started, &request) != TAGWIRE_TIMED_OUT && !stops);
+    CHECK(finish(started, &request) != TAGWIRE_ERROR_TIMED_OUT && !stops);
     nudge(owner);
     await_nudge(owner);
 }
@@ -58,7 +58,7 @@ static void in_a_message(enum ending ending) {
         worker = NULL;
     } else if (ending == DISCONNECTION) {
         OK(tagwire_endpoint_disconnect(worker, sender.endpoint, 0));
-        EXPECT(await_counted(&receive), TAGWIRE_CLOSED);
+        EXPECT(await_counted(&receive), TAGWIRE_ERROR_CLOSED);
     } else {
         OK(await_counted(&receive));
         check_pattern(bytes, 1, LARGE);

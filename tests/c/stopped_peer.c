@@ -76,7 +76,7 @@ static void it_outlasts_the_keepalive(void) {
     for (size_t sent = 0; sent < OVERFLOWING; sent += 32 * KIB) {
         tagwire_status status = tagwire_send(worker, sleeper.endpoint, KEY(1), bytes, 32 * KIB, &request);
         if (status == TAGWIRE_PENDING && is_stopped &&
-            tagwire_request_wait(worker, &request, 6 * SECOND) == TAGWIRE_TIMED_OUT) {
+            tagwire_request_wait(worker, &request, 6 * SECOND) == TAGWIRE_ERROR_TIMED_OUT) {
             resume(sleeper);
             is_stopped = false;
         }

@@ -52,11 +52,11 @@ static void killed_peer_fails_alone_and_restarts(void) {
         if (life > 0)
             start_send(&send, doomed, 2, MIB);
         CHECK(kill(doomed.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(doomed.pid, 0)));
-        REFUSED(outcome(&receive), TAGWIRE_PEER_LOST, "doomed");
+        REFUSED(outcome(&receive), TAGWIRE_ERROR_PEER_LOST, "doomed");
         if (life > 0)
-            EXPECT(outcome(&send), TAGWIRE_PEER_LOST);
+            EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
         start_send(&send, doomed, 3, 8);
-        EXPECT(outcome(&send), TAGWIRE_PEER_LOST);
+        EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
         send_pattern(third, 2000, LENGTHS[life]);
         receive_pattern(third, 2001, LENGTHS[life]);
     }

@@ -27,7 +27,7 @@ static void port_range_is_kept_and_runs_out(void) {
     CHECK(port == first || port == first + 1);
     tagwire_worker *two = new_worker("two");
 
-    REFUSED(try_worker(NULL), TAGWIRE_RESOURCE, "TAGWIRE_TCP_PORTS");
+    REFUSED(try_worker(NULL), TAGWIRE_ERROR_RESOURCE, "TAGWIRE_TCP_PORTS");
     char number[16];
     snprintf(number, sizeof number, "%d", first + 1);
     CHECK_TEXT(tagwire_last_error(), number);
@@ -42,7 +42,7 @@ static void port_range_is_kept_and_runs_out(void) {
 static void unknown_device_lists_the_usable(bool by_variable) {
     if (by_variable)
         set("TAGWIRE_DEVICES", "lo,nosuch0");
-    REFUSED(try_worker(by_variable ? NULL : "lo,nosuch0"), TAGWIRE_INVALID_SETTING, "nosuch0");
+    REFUSED(try_worker(by_variable ? NULL : "lo,nosuch0"), TAGWIRE_ERROR_INVALID_SETTING, "nosuch0");
     CHECK_TEXT(strstr(tagwire_last_error(), "nosuch0"), " lo");
 }
 
@@ -50,12 +50,12 @@ static void devices_include_loopback(void) {
     tagwire_context *context;
     uint64_t capacity, count, found = 0;
     OK(tagwire_context_create(NULL, &context));
-    OK(tagwire_context_devices(context, NULL, 0, &capacity));
-    tagwire_device *devices = (tagwire_device *)blank(capacity * sizeof *devices);
-    OK(tagwire_context_devices(context, devices, capacity, &count));
+    OK(tagwire_context_network_devices(context, NULL, 0, &capacity));
+    tagwire_network_device *devices = (tagwire_network_device *)blank(capacity * sizeof *devices);
+    OK(tagwire_context_network_devices(context, devices, capacity, &count));
     for (uint64_t i = 0; i < count && i < capacity; i++)
         if (strcmp(devices[i].name, "lo") == 0) {
-            CHECK(devices[i].kind == TAGWIRE_DEVICE_LOOPBACK && devices[i].numa_node == -1);
+            CHECK(devices[i].kind == TAGWIRE_NETWORK_LOOPBACK && devices[i].numa_node == -1);
             found++;
         }
     CHECK(found == 1);

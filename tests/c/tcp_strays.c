@@ -89,8 +89,8 @@ static void wrong_secret(void) {
         CHECK(now() < end && tagwire_worker_progress(outsider) >= 0);
         idle_for(MILLISECOND);
     }
-    EXPECT(tagwire_request_status(&request), TAGWIRE_UNREACHABLE);
-    EXPECT(tagwire_probe(worker, FROM(0, 7), DOZE, &result, NULL), TAGWIRE_TIMED_OUT);
+    EXPECT(tagwire_request_status(&request), TAGWIRE_ERROR_UNREACHABLE);
+    EXPECT(tagwire_probe(worker, FROM(0, 7), DOZE, &result, NULL), TAGWIRE_ERROR_TIMED_OUT);
     tagwire_worker_destroy(outsider);
 }
 

@@ -6,7 +6,7 @@
 #define TIMES_OUT(call, limit)           \
     do {                                 \
         uint64_t began = now();          \
-        EXPECT(call, TAGWIRE_TIMED_OUT); \
+        EXPECT(call, TAGWIRE_ERROR_TIMED_OUT); \
         CHECK(now() - began >= (limit)); \
     } while (0)
 
@@ -36,7 +36,7 @@ static void a_receive_of_a_waiting_offer_ends(size_t room) {
     PENDING(tagwire_send(worker, self.endpoint, KEY(1), pattern(1, MIB), MIB, &send));
     await_message(self, 1);
     EXPECT(finish(tagwire_receive(worker, FROM(0, 1), bytes, room, &receive), &receive),
-           room < MIB ? TAGWIRE_TRUNCATED : TAGWIRE_OK);
+           room < MIB ? TAGWIRE_ERROR_TRUNCATED : TAGWIRE_OK);
     check_pattern(bytes, 1, room);
     OK(tagwire_request_wait(worker, &send, PATIENCE));
 }
@@ -97,13 +97,13 @@ static void count_messages(struct peer parent) {
 static void a_send_without_a_request_sends_all_or_nothing(void) {
     struct peer peer = spawn("counter", count_messages);
     tagwire_request request = {0};
-    EXPECT(tagwire_send(worker, peer.endpoint, KEY(3), blank(MIB), MIB, NULL), TAGWIRE_WOULD_BLOCK);
+    EXPECT(tagwire_send(worker, peer.endpoint, KEY(3), blank(MIB), MIB, NULL), TAGWIRE_ERROR_WOULD_BLOCK);
     int sent = 0;
     tagwire_status status = TAGWIRE_OK;
     while (sent < 1000000 &&
            !(status = tagwire_send(worker, peer.endpoint, KEY(1), &sent, sizeof sent, NULL)))
         sent++;
-    EXPECT(status, TAGWIRE_WOULD_BLOCK);
+    EXPECT(status, TAGWIRE_ERROR_WOULD_BLOCK);
     CHECK(sent > 0 && *tagwire_last_error() == 0);
     PENDING(tagwire_send(worker, peer.endpoint, KEY(2), &sent, sizeof sent, &request));
     nudge(peer);

@@ -245,7 +245,7 @@ impl Link {
 }
 
 pub fn contents(region: &Region) -> Vec<u8> {
-    region.read(0, region.cells().len()).unwrap()
+    region.read(0, region.length()).unwrap()
 }
 
 pub fn word(region: &Region, offset: usize) -> u64 {
@@ -273,6 +273,7 @@ pub fn offsets(at: Location, length: usize) -> Vec<usize> {
                 (0..level.count as i64).flat_map(repeat).collect()
             })
         }
+        _ => unreachable!(),
     };
     assert_eq!(from_start.len(), length);
     from_start.into_iter().map(|offset| (at.offset as i64 + offset) as usize).collect()

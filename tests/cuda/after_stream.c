@@ -149,11 +149,11 @@ static void an_active_message_reads_after_the_stream(void)
     if (first) {
         hold_before_writing(&hold, new_stream(), it, WANTED);
         PENDING(
-            tagwire_send_active(worker, peer.endpoint, 1, "", 0, AFTER(it, hold.stream), &request));
+            tagwire_active_send(worker, peer.endpoint, 1, "", 0, AFTER(it, hold.stream), &request));
         check_held(&request);
         release_and_finish(&hold, &request);
     } else {
-        OK(tagwire_worker_set_handler(worker, 1, take_payload, &message));
+        OK(tagwire_active_set_handler(worker, 1, take_payload, &message));
         OK(tagwire_worker_wait(worker, is_taken, &message, PATIENCE));
         OK(finish(tagwire_receive_message(worker, message, WHOLE(it), &request), &request));
     }
@@ -247,8 +247,8 @@ static void held_operations_can_be_ended(bool by_destroying)
         OK(tagwire_worker_wait(worker, is_positive, &sent->completions, PATIENCE));
     }
     CHECK(sent->completions == 1 && received->completions == 1);
-    EXPECT(sent->request.result.status, TAGWIRE_CANCELLED);
-    EXPECT(received->request.result.status, TAGWIRE_CANCELLED);
+    EXPECT(sent->request.result.status, TAGWIRE_ERROR_CANCELLED);
+    EXPECT(received->request.result.status, TAGWIRE_ERROR_CANCELLED);
     end_hold(&hold);
     check_buffer(it, WANTED);
 }
@@ -262,9 +262,9 @@ static void a_capturing_stream_is_refused(void)
     CUstream stream = new_stream();
     CU(cu.StreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     REFUSED(tagwire_send_data(worker, self, KEY(1), AFTER(it, stream), 0, &request),
-            TAGWIRE_INVALID_ARGUMENT, "captur");
+            TAGWIRE_ERROR_INVALID_ARGUMENT, "captur");
     REFUSED(tagwire_receive_data(worker, FROM(self, 1), AFTER(it, stream), &request),
-            TAGWIRE_INVALID_ARGUMENT, "captur");
+            TAGWIRE_ERROR_INVALID_ARGUMENT, "captur");
     CU(cu.StreamEndCapture(stream, &graph));
     CU(cu.GraphDestroy(graph));
     CU(cu.StreamDestroy(stream));

@@ -5,7 +5,7 @@
 
 static uint64_t kind_at(const void *pointer)
 {
-    uint64_t kind = 99;
+    tagwire_memory kind = 99;
     OK(tagwire_memory_query(worker, pointer, &kind));
     return kind;
 }
@@ -13,9 +13,9 @@ static uint64_t kind_at(const void *pointer)
 static void check_refused(const tagwire_data *data)
 {
     EXPECT(tagwire_send_data(worker, peer.endpoint, KEY(1), data, 0, &request),
-           TAGWIRE_INVALID_ARGUMENT);
+           TAGWIRE_ERROR_INVALID_ARGUMENT);
     EXPECT(tagwire_receive_data(worker, FROM(peer.endpoint, 1), data, &request),
-           TAGWIRE_INVALID_ARGUMENT);
+           TAGWIRE_ERROR_INVALID_ARGUMENT);
 }
 
 static void check_false_claims_are_refused(void)
@@ -103,7 +103,7 @@ static void the_query_tells_each_kind(enum kind kind, uint64_t wanted)
     struct buffer it = zeroed(kind, SHORT);
     CHECK(kind_at(it.start) == wanted && kind_at(it.start + SHORT - 1) == wanted);
     CHECK(kind_at(NULL) == TAGWIRE_MEMORY_HOST);
-    EXPECT(tagwire_memory_query(worker, it.start, NULL), TAGWIRE_INVALID_ARGUMENT);
+    EXPECT(tagwire_memory_query(worker, it.start, NULL), TAGWIRE_ERROR_INVALID_ARGUMENT);
     discard(it);
 }
 
@@ -153,7 +153,7 @@ static void the_setting_turns_cuda_off(void)
 {
     tagwire_context *context;
     set("TAGWIRE_CUDA", "maybe");
-    REFUSED(tagwire_context_create(NULL, &context), TAGWIRE_INVALID_SETTING, "staged");
+    REFUSED(tagwire_context_create(NULL, &context), TAGWIRE_ERROR_INVALID_SETTING, "staged");
     set("TAGWIRE_CUDA", "off");
     pair();
     CHECK(tagwire_worker_has_cuda(worker) == 0);

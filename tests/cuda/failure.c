@@ -35,9 +35,9 @@ static void a_failed_copy_fails_both_sides_of_a_send(enum fault fault)
     struct buffer it = zeroed(first ? DEVICE : PAGEABLE, LONG);
     if (first) {
         const char *name = cause(fault);
-        REFUSED(send_from(it.start, 1, LONG), TAGWIRE_DEVICE, name);
+        REFUSED(send_from(it.start, 1, LONG), TAGWIRE_ERROR_DEVICE, name);
     } else {
-        EXPECT(receive_into(it.start, 1, LONG), TAGWIRE_PACKING);
+        EXPECT(receive_into(it.start, 1, LONG), TAGWIRE_ERROR_PACKING);
     }
     recover(fault);
 }
@@ -48,14 +48,14 @@ static void a_failed_short_send_delivers_no_bytes(enum fault fault)
     struct buffer it = zeroed(DEVICE, SHORT);
     if (first) {
         const char *name = cause(fault);
-        REFUSED(send_from(it.start, 1, SHORT), TAGWIRE_DEVICE, name);
+        REFUSED(send_from(it.start, 1, SHORT), TAGWIRE_ERROR_DEVICE, name);
         send_pattern(peer, 2, 8);
     } else {
         PENDING(tagwire_receive(worker, FROM(peer.endpoint, 1), it.start, SHORT, &request));
         receive_pattern(peer, 2, 8);
         OK(tagwire_request_cancel(worker, &request));
         tagwire_status status = tagwire_request_wait(worker, &request, PATIENCE);
-        CHECK(status == TAGWIRE_PACKING || status == TAGWIRE_CANCELLED);
+        CHECK(status == TAGWIRE_ERROR_PACKING || status == TAGWIRE_ERROR_CANCELLED);
     }
     recover(fault);
 }
@@ -66,10 +66,10 @@ static void a_failed_copy_fails_a_receive(enum fault fault, size_t length)
     struct buffer it = zeroed(DEVICE, length);
     if (first) {
         tagwire_status status = send_from(it.start, 1, length);
-        CHECK(status == TAGWIRE_OK || status == TAGWIRE_PACKING);
+        CHECK(status == TAGWIRE_OK || status == TAGWIRE_ERROR_PACKING);
     } else {
         const char *name = cause(fault);
-        REFUSED(receive_into(it.start, 1, length), TAGWIRE_DEVICE, name);
+        REFUSED(receive_into(it.start, 1, length), TAGWIRE_ERROR_DEVICE, name);
     }
     recover(fault);
 }
@@ -84,7 +84,7 @@ static void a_failed_copy_fails_an_access(bool at_origin, bool put)
     if (first)
         EXPECT(flushed(put ? tagwire_put(worker, window.remote, 0, it.start, LONG, NULL)
                            : tagwire_get(worker, window.remote, 0, it.start, LONG, NULL)),
-               TAGWIRE_DEVICE);
+               TAGWIRE_ERROR_DEVICE);
     close_window(window);
     recover(REFUSED_COPY);
 }
@@ -96,7 +96,7 @@ static void a_lack_of_pinned_memory_is_an_error(void)
     standin->refuse_pinned = true;
     if (first) {
         tagwire_status status = send_from(it.start, 1, LONG);
-        CHECK(status == TAGWIRE_DEVICE || status == TAGWIRE_RESOURCE);
+        CHECK(status == TAGWIRE_ERROR_DEVICE || status == TAGWIRE_ERROR_RESOURCE);
         CHECK_TEXT(tagwire_last_error(), "CUDA_ERROR_OUT_OF_MEMORY");
     } else {
         PENDING(tagwire_receive(worker, FROM(peer.endpoint, 1), it.start, LONG, &request));
@@ -105,7 +105,7 @@ static void a_lack_of_pinned_memory_is_an_error(void)
     if (!first) {
         OK(tagwire_request_cancel(worker, &request));
         tagwire_status status = tagwire_request_wait(worker, &request, PATIENCE);
-        CHECK(status == TAGWIRE_PACKING || status == TAGWIRE_CANCELLED);
+        CHECK(status == TAGWIRE_ERROR_PACKING || status == TAGWIRE_ERROR_CANCELLED);
     }
     standin->refuse_pinned = false;
     recover(REFUSED_COPY);
@@ -120,7 +120,7 @@ static void a_range_past_its_allocation_is_an_error(void)
     PENDING(tagwire_receive(worker, FROM(self, 1), blank(8 * MIB), 8 * MIB, &got));
     tagwire_status status =
         finish(tagwire_send(worker, self, KEY(1), start, 8 * MIB, &request), &request);
-    CHECK(status == TAGWIRE_INVALID_ARGUMENT || status == TAGWIRE_DEVICE);
+    CHECK(status == TAGWIRE_ERROR_INVALID_ARGUMENT || status == TAGWIRE_ERROR_DEVICE);
     destroy_worker();
 }
 
@@ -158,7 +158,7 @@ static void no_copy_outlives_its_request(enum ending ending, bool sending)
     if (ending == PEER_DIES) {
         kill_peer();
         tagwire_status status = await_counted(&own);
-        CHECK(status == TAGWIRE_PEER_LOST || (status == TAGWIRE_OK && uses_ipc() && !sending));
+        CHECK(status == TAGWIRE_ERROR_PEER_LOST || (status == TAGWIRE_OK && uses_ipc() && !sending));
     } else {
         destroy_worker();
         CHECK(own.completions == 1);
@@ -177,7 +177,7 @@ static void no_copy_outlives_its_region(void)
         struct buffer it = zeroed(DEVICE, 8 * MIB);
         tagwire_status status =
             flushed(tagwire_put(worker, window.remote, 0, it.start, it.length, NULL));
-        CHECK(status == TAGWIRE_OK || status == TAGWIRE_STALE_KEY);
+        CHECK(status == TAGWIRE_OK || status == TAGWIRE_ERROR_STALE_KEY);
         return;
     }
     AWAIT_COUNT(standin->queued_copies, >, 0);

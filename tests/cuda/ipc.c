@@ -121,7 +121,7 @@ static void handles_are_closed_when_their_peer_dies(void)
     if (standin) CHECK_COUNT(standin->open_handles, ==, 2);
     work_until_nudged(peer);
     kill_peer();
-    EXPECT(receive_into(it.start, 2, LONG), TAGWIRE_PEER_LOST);
+    EXPECT(receive_into(it.start, 2, LONG), TAGWIRE_ERROR_PEER_LOST);
     if (standin) AWAIT_COUNT(standin->open_handles, ==, 0);
     check_start(it, 0, 0);
 }

@@ -102,7 +102,7 @@ static void a_truncated_message_may_end_within_a_row(void)
     tagwire_data data = data_of(&shape, it);
     if (first) return pass_data(&data);
     EXPECT(finish(tagwire_receive_data(worker, FROM(peer.endpoint, 1), &data, &request), &request),
-           TAGWIRE_TRUNCATED);
+           TAGWIRE_ERROR_TRUNCATED);
     check_shape(it, &shape, 1);
 }
 

@@ -63,7 +63,7 @@ static void a_blocking_receive_fills_or_truncates(enum kind from)
         struct buffer it = zeroed(DEVICE, room[i]);
         EXPECT(tagwire_receive_blocking(worker, FROM(peer.endpoint, i), it.start, room[i], PATIENCE,
                                         &result),
-               (room[i] < sent[i] ? TAGWIRE_TRUNCATED : TAGWIRE_OK));
+               (room[i] < sent[i] ? TAGWIRE_ERROR_TRUNCATED : TAGWIRE_OK));
         CHECK(result.length == sent[i]);
         check_start(it, i, room[i] < sent[i] ? room[i] : sent[i]);
     }
@@ -111,7 +111,7 @@ static void a_device_send_needs_a_request(void)
     pair();
     greet(peer);
     struct buffer it = filled(DEVICE, 1, 8);
-    EXPECT(tagwire_send(worker, peer.endpoint, KEY(1), it.start, 8, NULL), TAGWIRE_WOULD_BLOCK);
+    EXPECT(tagwire_send(worker, peer.endpoint, KEY(1), it.start, 8, NULL), TAGWIRE_ERROR_WOULD_BLOCK);
     send_pattern(peer, 2, 8);
     receive_next(peer, 2, 8);
 }
@@ -145,7 +145,7 @@ static void unmatched_operations_can_be_cancelled(void)
     if (!first) await_message(peer, 1);
     barrier();
     OK(tagwire_request_cancel(worker, &request));
-    EXPECT(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_CANCELLED);
+    EXPECT(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_ERROR_CANCELLED);
     barrier();
     check_buffer(it, 1);
     pass(DEVICE, 2, LONG);
@@ -205,12 +205,12 @@ static void active_messages_carry_device_data(enum kind from, enum kind to)
     static const size_t lengths[] = {8, SHORT, EAGER_LIMIT, LONG};
     struct arrival arrival = {0};
     pair();
-    OK(tagwire_worker_set_handler(worker, 7, note_arrival, &arrival));
+    OK(tagwire_active_set_handler(worker, 7, note_arrival, &arrival));
     for (uint64_t tag = 0; tag < COUNT(lengths); tag++, arrival.count = 0) {
         struct buffer it = first ? filled(from, tag, lengths[tag]) : zeroed(to, lengths[tag]);
         barrier();
         if (first) {
-            OK(finish(tagwire_send_active(worker, peer.endpoint, 7, &tag, sizeof tag, WHOLE(it),
+            OK(finish(tagwire_active_send(worker, peer.endpoint, 7, &tag, sizeof tag, WHOLE(it),
                                           &request),
                       &request));
             continue;
@@ -237,7 +237,7 @@ static void a_stream_carries_device_data(enum kind from, enum kind to)
         OK(finish(first
                       ? tagwire_stream_send(worker, peer.endpoint, it.start + at, length, &request)
                       : tagwire_stream_receive(worker, peer.endpoint, it.start + at, length,
-                                               fully ? TAGWIRE_STREAM_FULLY : 0, &request),
+                                               fully ? TAGWIRE_STREAM_WAIT_ALL : 0, &request),
                   &request));
         CHECK(first || (fully ? request.result.length == length : request.result.length > 0));
         at += first ? length : request.result.length;

@@ -183,16 +183,16 @@ static void a_device_region_keeps_its_limits(void)
         void *pointer = &it;
         OK(tagwire_remote_pointer(worker, window.remote, PATIENCE, &pointer));
         CHECK(!pointer);
-        EXPECT(tagwire_put(worker, window.remote, 1, it.start, LONG, NULL), TAGWIRE_OUT_OF_BOUNDS);
+        EXPECT(tagwire_put(worker, window.remote, 1, it.start, LONG, NULL), TAGWIRE_ERROR_OUT_OF_BOUNDS);
     }
     put_then_get(window, DEVICE, 2, LONG);
     if (!first) OK(tagwire_region_destroy(worker, window.region));
     barrier();
     if (first) {
         EXPECT(flushed(tagwire_get(worker, window.remote, 0, it.start, LONG, NULL)),
-               TAGWIRE_STALE_KEY);
+               TAGWIRE_ERROR_STALE_KEY);
         EXPECT(flushed(tagwire_put(worker, window.remote, 0, it.start, LONG, NULL)),
-               TAGWIRE_STALE_KEY);
+               TAGWIRE_ERROR_STALE_KEY);
         check_buffer(it, 1);
     }
     barrier();
@@ -206,7 +206,7 @@ static void a_sparse_region_refuses_device_memory(void)
     alone();
     OK(tagwire_region_create_sparse(worker, TAGWIRE_RIGHT_ALL, &region));
     EXPECT(tagwire_region_attach(worker, region, cuda_allocate(KIB), KIB),
-           TAGWIRE_INVALID_ARGUMENT);
+           TAGWIRE_ERROR_INVALID_ARGUMENT);
 }
 
 void one_sided_cases(void)

@@ -31,7 +31,7 @@ static void find_no_path(struct peer peer) {
     tagwire_status started =
         tagwire_send_data(worker, peer.endpoint, KEY(1), data, TAGWIRE_SEND_SYNCHRONOUS, &request);
     tagwire_status status = finish(started, &request);
-    CHECK(status == TAGWIRE_UNREACHABLE || status == TAGWIRE_PEER_LOST);
+    CHECK(status == TAGWIRE_ERROR_UNREACHABLE || status == TAGWIRE_ERROR_PEER_LOST);
 }
 
 /* The parent has rxe0 alone, which does not reach rxe1. */
@@ -82,8 +82,8 @@ static void a_killed_peer_fails_alone(void) {
     CHECK(kill(doomed.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(doomed.pid, 0)));
     tagwire_status started =
         tagwire_receive(worker, FROM(doomed.endpoint, 1), blank(8 * MIB), 8 * MIB, &reading.request);
-    EXPECT(started == TAGWIRE_PENDING ? await_counted(&reading) : started, TAGWIRE_PEER_LOST);
-    EXPECT(await_counted(&waiting), TAGWIRE_PEER_LOST);
+    EXPECT(started == TAGWIRE_PENDING ? await_counted(&reading) : started, TAGWIRE_ERROR_PEER_LOST);
+    EXPECT(await_counted(&waiting), TAGWIRE_ERROR_PEER_LOST);
     converse(good);
     join(good);
 }
@@ -108,7 +108,7 @@ static void a_stale_key_fails_and_the_peer_goes_on(void) {
     put_and_get(stale, 0, 1, MIB);
     nudge(target);
     await_nudge(target);
-    EXPECT(flushed(tagwire_put(worker, stale, 0, pattern(2, MIB), MIB, NULL)), TAGWIRE_STALE_KEY);
+    EXPECT(flushed(tagwire_put(worker, stale, 0, pattern(2, MIB), MIB, NULL)), TAGWIRE_ERROR_STALE_KEY);
     put_and_get(good, 0, 3, MIB);
     converse(target);
     dismiss(target);

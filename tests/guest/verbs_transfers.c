@@ -191,7 +191,7 @@ static void a_setting_that_suits_no_port_is_refused(const char *name, const char
     tagwire_context *context;
     set(name, value);
     OK(tagwire_context_create(NULL, &context));
-    REFUSED(tagwire_worker_create(context, NULL, &worker), TAGWIRE_INVALID_SETTING, name);
+    REFUSED(tagwire_worker_create(context, NULL, &worker), TAGWIRE_ERROR_INVALID_SETTING, name);
 }
 
 int main(void) {

@@ -154,7 +154,7 @@ static void received_without_the_sender(size_t room)
 {
     struct peer sender = sender_that_is_away();
     unsigned char *bytes = blank(LARGE);
-    EXPECT(receive_into(bytes, room), room < LARGE ? TAGWIRE_TRUNCATED : TAGWIRE_OK);
+    EXPECT(receive_into(bytes, room), room < LARGE ? TAGWIRE_ERROR_TRUNCATED : TAGWIRE_OK);
     check_pattern(bytes, 1, room);
     CHECK(is_blank(bytes + room, LARGE + 1 - room) && device->bytes_read == room);
     dismiss(sender);
@@ -166,13 +166,13 @@ static void sender_ends(bool is_killed)
     (is_killed ? slay : dismiss)(sender);
     orphans = is_killed;
     CHECK(knem_standin_regions(ANY) == 0);
-    EXPECT(receive_into(blank(LARGE), LARGE), TAGWIRE_PEER_LOST);
+    EXPECT(receive_into(blank(LARGE), LARGE), TAGWIRE_ERROR_PEER_LOST);
 }
 
 static void receive_halfway(struct peer sender)
 {
     greet(sender);
-    EXPECT(receive_into(blank(LARGE), LARGE), TAGWIRE_PEER_LOST);
+    EXPECT(receive_into(blank(LARGE), LARGE), TAGWIRE_ERROR_PEER_LOST);
 }
 
 static struct peer receiver_in_mid_copy(void)
@@ -188,7 +188,7 @@ static struct peer receiver_in_mid_copy(void)
 static void receiver_dies_in_mid_copy(void)
 {
     slay(receiver_in_mid_copy());
-    EXPECT(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_PEER_LOST);
+    EXPECT(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_ERROR_PEER_LOST);
     CHECK(knem_standin_regions(ANY) == 0);
 }
 
@@ -215,7 +215,7 @@ static void cancelled(void)
     PENDING(tagwire_send(worker, peer.endpoint, KEY(1), pattern(1, LARGE), LARGE, &request));
     CHECK(knem_standin_regions(ANY) == 1);
     OK(tagwire_request_cancel(worker, &request));
-    EXPECT(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_CANCELLED);
+    EXPECT(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_ERROR_CANCELLED);
     CHECK(knem_standin_regions(ANY) == 0);
     send_pattern(peer, 2, 8);
     join(peer);

@@ -63,7 +63,7 @@ static void cookie_has_the_rights_of_the_key(uint64_t rights, int readable, int 
     alone();
     tagwire_worker *owner = new_worker("owner");
     unsigned char *bytes = pattern(1, LARGE);
-    char key[TAGWIRE_LONGEST_KEY];
+    char key[TAGWIRE_LONGEST_REGION_KEY];
     uint64_t length;
     tagwire_remote remote;
     tagwire_region region = enrol(owner, bytes, TAGWIRE_RIGHT_ALL);
@@ -71,7 +71,7 @@ static void cookie_has_the_rights_of_the_key(uint64_t rights, int readable, int 
     OK(tagwire_remote_open(worker, endpoint_to(worker, owner), key, length, &remote));
     if (rights == TAGWIRE_RIGHT_READ) get(remote, 1);
     if (rights == TAGWIRE_RIGHT_ATOMIC) CHECK(fetch_and_add(remote, 0, 0) == load(bytes));
-    EXPECT(put(remote, 2), writable ? TAGWIRE_OK : TAGWIRE_FORBIDDEN);
+    EXPECT(put(remote, 2), writable ? TAGWIRE_OK : TAGWIRE_ERROR_FORBIDDEN);
     check_pattern(bytes, writable ? 2 : 1, LARGE);
     CHECK(device->bytes_read + device->bytes_written == (readable ? LARGE : 0));
     CHECK(knem_standin_regions(PROT_READ) == readable &&
@@ -92,7 +92,7 @@ static void stale_cookie_misses_the_next_region(void)
     OK(tagwire_region_destroy(owner, first));
     unsigned char *bytes = blank(LARGE);
     OK(put(open_region(owner, enrol(owner, bytes, TAGWIRE_RIGHT_ALL)), 2));
-    EXPECT(put(stale, 3), TAGWIRE_STALE_KEY);
+    EXPECT(put(stale, 3), TAGWIRE_ERROR_STALE_KEY);
     check_pattern(bytes, 2, LARGE);
     CHECK(device->bytes_written == 2 * LARGE);
     tagwire_worker_destroy(owner);
@@ -101,7 +101,7 @@ static void stale_cookie_misses_the_next_region(void)
 static void put_once(struct peer target)
 {
     tagwire_status status = put(take_offer(target), 1);
-    CHECK(status == TAGWIRE_OK || status == TAGWIRE_PEER_LOST);
+    CHECK(status == TAGWIRE_OK || status == TAGWIRE_ERROR_PEER_LOST);
 }
 
 /* The regions go before the wait, so no new copy begins. */
@@ -143,7 +143,7 @@ static void target_dies(void)
     OK(put(remote, 1));
     orphans = 2;
     slay(target);
-    EXPECT(put(remote, 2), TAGWIRE_PEER_LOST);
+    EXPECT(put(remote, 2), TAGWIRE_ERROR_PEER_LOST);
 }
 
 static void refusal_falls_back(_Atomic int *control, int value)

@@ -120,13 +120,13 @@ static void silent_host(enum load load) {
         send_pattern(peer, 3, 8 * KIB);
         start_send(&send, peer, 1, MIB);
     }
-    EXPECT(outcome(&receive), TAGWIRE_PEER_LOST);
+    EXPECT(outcome(&receive), TAGWIRE_ERROR_PEER_LOST);
     printf("after %.1f s: %s\n", (double)(now() - began) / SECOND, tagwire_last_error());
     fflush(stdout);
     CHECK(now() - began < 8 * SECOND);
     CHECK_TEXT(tagwire_last_error(), "far");
     if (load != IDLE)
-        EXPECT(outcome(&send), TAGWIRE_PEER_LOST);
+        EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
     CHECK(kill(peer.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(peer.pid, 0)));
 }
 

@@ -31,7 +31,7 @@ static int free_request(ompi_request_t **handle)
 static void on_completion(tagwire_request *native)
 {
     /* The worker is being destroyed, and Open MPI's tables are gone. */
-    if (native->result.status == TAGWIRE_CANCELLED) return;
+    if (native->result.status == TAGWIRE_ERROR_CANCELLED) return;
     osc_request_t *request = request_of(native);
     request->mpi.req_status.MPI_ERROR =
         osc_error(tagwire_result_explain(pml.worker, &native->result));

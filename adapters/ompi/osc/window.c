@@ -14,7 +14,7 @@
     (window)->comm->c_coll->coll_##name(__VA_ARGS__, (window)->comm, \
                                         (window)->comm->c_coll->coll_##name##_module)
 
-enum { PAGE = 4096, LONGEST_ADDRESS = 4096 };
+enum { PAGE = 4096 };
 
 static uint64_t whole_pages(uint64_t bytes)
 {
@@ -57,7 +57,7 @@ static tagwire_status allocate_control(osc_window_t *window, uint64_t length, ch
 {
     tagwire_status status = tagwire_region_allocate(window->worker, length, TAGWIRE_RIGHT_ALL,
                                                     (void **)start, &window->control);
-    if (status != TAGWIRE_RESOURCE || posix_memalign(&window->plain_memory, PAGE, length))
+    if (status != TAGWIRE_ERROR_RESOURCE || posix_memalign(&window->plain_memory, PAGE, length))
         return status;
     *start = memset(window->plain_memory, 0, OSC_CONTROL_BYTES);
     return tagwire_region_register(window->worker, *start, length, TAGWIRE_RIGHT_ALL,
@@ -85,14 +85,14 @@ static int make_key(osc_window_t *window, tagwire_region region, char *key, size
 {
     uint64_t length = 0;
     int error = osc_error(tagwire_region_key(window->worker, region, TAGWIRE_RIGHT_ALL, key,
-                                             TAGWIRE_LONGEST_KEY, &length));
+                                             TAGWIRE_LONGEST_REGION_KEY, &length));
     if (length > *longest) *longest = length;
     return error;
 }
 
 static int create_separate(osc_window_t *window, void **base, size_t size)
 {
-    char control[TAGWIRE_LONGEST_KEY] = {0}, data[TAGWIRE_LONGEST_KEY] = {0};
+    char control[TAGWIRE_LONGEST_REGION_KEY] = {0}, data[TAGWIRE_LONGEST_REGION_KEY] = {0};
     size_t length = 0;
     int error = expose(window, base, size);
     if (!error) error = make_key(window, window->control, control, &length);
@@ -108,7 +108,7 @@ static int create_separate(osc_window_t *window, void **base, size_t size)
 }
 
 typedef struct {
-    char key[TAGWIRE_LONGEST_KEY], address[LONGEST_ADDRESS];
+    char key[TAGWIRE_LONGEST_REGION_KEY], address[TAGWIRE_LONGEST_ADDRESS];
 } offer_t;
 
 static int offer_shared(osc_window_t *window, offer_t *offer)
@@ -118,7 +118,7 @@ static int offer_shared(osc_window_t *window, offer_t *offer)
     uint64_t length;
     void *start;
     tagwire_worker_address(window->worker, &address, &length);
-    memcpy(offer->address, address, length < LONGEST_ADDRESS ? length : LONGEST_ADDRESS);
+    memcpy(offer->address, address, length);
     int error = osc_error(tagwire_region_allocate(window->worker, last->data_offset + last->size,
                                                   TAGWIRE_RIGHT_ALL, &start, &window->control));
     return error ? MPI_ERR_NO_MEM : make_key(window, window->control, offer->key, &(size_t){0});

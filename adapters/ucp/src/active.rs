@@ -152,7 +152,7 @@ impl Worker {
         Ok(self.raw.set_handler(id, handler.map(|_| Arc::new(forward) as raw::Handler))?)
     }
 
-    fn arrive(&self, ActiveMessage { envelope, header, payload }: ActiveMessage) -> Result<()> {
+    fn arrive(&self, ActiveMessage { envelope, header, payload, .. }: ActiveMessage) -> Result<()> {
         let (actives, length, handler) = (&self.actives, envelope.length, envelope.key.low as u32);
         let flags = header.first().copied().unwrap_or(0);
         let is_old = matches!(actives.handlers.borrow().get(&handler), Some(Handler::Old(..)));

@@ -206,7 +206,7 @@ impl Worker {
                 Some(bytes) => bytes.into(),
                 None => scattered(param.datatype(), buffer, direction, request)?,
             };
-            Ok(self.raw.locate(data, Placement { memory, after: None })?)
+            Ok(self.raw.locate(data, Placement::from(memory))?)
         }
     }
 }

@@ -177,9 +177,8 @@ impl Worker {
                 let sends_id = named(EpParams::FLAGS) && has(params.flags, EP_SEND_CLIENT_ID);
                 let (client_id, data) =
                     if sends_id { (self.client_id, WITH_CLIENT_ID) } else { (0, &[][..]) };
-                let peer = self
-                    .raw
-                    .call(&server.to_string(), Introduction { client_id, data, secret: &[] })?;
+                let peer =
+                    self.raw.call(&server.to_string(), Introduction::new(client_id, data))?;
                 let any = if server.is_ipv4() {
                     Ipv4Addr::UNSPECIFIED.into()
                 } else {

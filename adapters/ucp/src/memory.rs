@@ -157,7 +157,8 @@ extern "C" fn ucp_mem_unmap(context: Option<&Context>, memh: Option<Box<Memory>>
     attempt("ucp_mem_unmap", || {
         // Open MPI unmaps an empty window's handle, which it never made.
         let Some(memory) = memh else { return Ok(()) };
-        given(context, "context")?.commons.destroy_region(memory.region)?;
+        // SAFETY: UCP has the caller finish its own accesses first.
+        unsafe { given(context, "context")?.commons.destroy_region(memory.region) }?;
         // SAFETY: `allocate_at` mapped it, and no peer reaches it any more.
         if memory.is_placed && unsafe { libc::munmap(memory.start.cast(), memory.length) } != 0 {
             return Err(refused("unmap memory"));

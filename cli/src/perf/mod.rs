@@ -137,7 +137,7 @@ pub fn run(settings: Settings, options: Options) -> Result<String, Failure> {
         side.meet(peer)?;
         server::serve(&mut side)?;
     } else if let Some(address) = &options.connect {
-        side.meet(worker.call(address, Introduction { secret, ..Introduction::default() })?)?;
+        side.meet(worker.call(address, Introduction::default().with_secret(secret))?)?;
         return client::measure(&mut side, &options);
     } else {
         let program = std::env::current_exe().map_err(Failure::OwnPath)?;

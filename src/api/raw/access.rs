@@ -1,7 +1,8 @@
 //! Puts, gets, updates, fences and flushes.
 
 use super::operations::note;
-use super::record::{Record, Status, Token};
+use super::record::{Record, Token};
+use super::status::Status;
 use super::worker::{Engine, Worker};
 use crate::base::{PeerId, Result, Rights, Update};
 use crate::fabric::{Buffer, Region};
@@ -34,6 +35,7 @@ impl Worker {
         })
     }
 
+    #[doc(hidden)]
     #[inline(always)]
     pub fn put_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
         self.plainly(
@@ -92,6 +94,7 @@ impl Worker {
         unsafe { self.access(record, |engine, token| engine.put(at, data, signal, token)) }
     }
 
+    #[doc(hidden)]
     #[inline(always)]
     pub fn get_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
         self.plainly(
@@ -143,6 +146,7 @@ impl Worker {
     }
 
     /// Gives the old value, in the first bytes.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn atomic_quickly(
         &self,
@@ -218,6 +222,7 @@ impl Worker {
     }
 
     /// Whether a flush would be done at once, and succeed. It may always say no.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn flush_quickly(&self, endpoint: PeerId) -> bool {
         self.quickly(

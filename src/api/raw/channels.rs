@@ -1,7 +1,8 @@
 //! Active messages and byte streams.
 
 use super::operations::Message;
-use super::record::{Record, Status};
+use super::record::Record;
+use super::status::Status;
 use super::worker::Worker;
 use crate::base::{Envelope, PeerId, Result};
 use crate::memory::Data;
@@ -9,6 +10,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 /// What a handler gets.
+#[non_exhaustive]
 pub struct ActiveMessage {
     /// The key's low word is the handler's number.
     pub envelope: Envelope,

@@ -65,8 +65,9 @@ impl Commons {
         Ok((self.expose(area, rights)?, start))
     }
 
-    /// No worker of this process may be accessing it.
-    pub fn destroy_region(&self, region: RegionId) -> Result<()> {
+    /// # Safety
+    /// No worker of this process is accessing it.
+    pub unsafe fn destroy_region(&self, region: RegionId) -> Result<()> {
         self.service()?.withdraw(region.0).map(drop)
     }
 

@@ -10,6 +10,7 @@ pub fn worker_number(address: &[u8]) -> Result<u64> {
     Ok(u128::from_le_bytes(Address::decode(address)?.identity.id) as u64)
 }
 
+#[doc(hidden)]
 impl Worker {
     /// Like [`Self::probe`], among the messages that progress has found.
     pub fn peek(&self, selector: &Selector) -> Result<Option<Envelope>> {

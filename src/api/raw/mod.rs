@@ -3,6 +3,8 @@
 //! An operation is done at once, fails at once, or is pending. A pending one holds its data and its
 //! [`Record`] until it completes, which happens exactly once, inside a call that makes progress.
 //! Callbacks run there with the worker unlocked, so they may call it.
+//!
+//! What this manual hides serves the C ABI and libucp, and changes without notice.
 
 mod access;
 mod channels;
@@ -16,6 +18,7 @@ mod regions;
 mod service;
 mod sessions;
 mod sleepers;
+mod status;
 mod summary;
 mod wait;
 mod worker;
@@ -25,14 +28,18 @@ pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, Strided};
 pub use crate::transport::verbs::report_release;
 pub use crate::wire::frame::LONGEST_HEADER;
-pub use crate::wire::key::LONGEST_KEY;
-pub use crate::wire::{STATED_LENGTH_BYTES, stated_length};
+pub use crate::wire::{address::LONGEST_ADDRESS, key::LONGEST_KEY};
 pub use channels::{ActiveMessage, Handler};
-pub use commons::Commons;
-pub use inquiries::worker_number;
 pub use operations::Message;
-pub use record::{Record, Report, Status};
+pub use record::{Record, Report};
 pub use regions::RegionId;
 pub use sessions::Introduction;
+pub use status::Status;
 pub use wait::{FOREVER, Host};
 pub use worker::{Worker, WorkerOptions};
+#[doc(hidden)]
+pub use {
+    crate::wire::{STATED_LENGTH_BYTES, stated_length},
+    commons::Commons,
+    inquiries::worker_number,
+};

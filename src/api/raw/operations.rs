@@ -1,6 +1,7 @@
 //! Sends, receives, probes and cancelling.
 
-use super::record::{Record, Report, Status, Token};
+use super::record::{Record, Report, Token};
+use super::status::Status;
 use super::wait::FOREVER;
 use super::worker::{Engine, Worker};
 use crate::base::{Envelope, Error, ErrorKind, Handle, Key, PeerId, Result, Selector};
@@ -24,6 +25,21 @@ impl Message {
 
     pub fn from_bits(bits: u64) -> Option<Self> {
         Handle::from_bits(bits).map(Self)
+    }
+}
+
+/// A pending operation whose record is on the stack. Dropping it, as a panic in a handler or in the
+/// host's progress does, ends the operation.
+struct Loan<'a>(&'a Worker, NonNull<Record>);
+
+impl Drop for Loan<'_> {
+    #[cold]
+    fn drop(&mut self) {
+        // SAFETY: the record outlives the loan, and its operation was pending on this worker.
+        let pending = || unsafe { Record::status(self.1) } == Status::PENDING;
+        // It fails only on a worker that has failed for good, which has let go of all memory.
+        // SAFETY: likewise.
+        while pending() && unsafe { self.0.cancel_and_finish(self.1) }.is_ok() {}
     }
 }
 
@@ -59,6 +75,7 @@ impl Worker {
 
     /// The shortest way to send a short message. It does nothing, and returns false, wherever the
     /// message or the worker needs more thought; then use another call.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn send_quickly(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> bool {
         self.plainly(
@@ -98,6 +115,7 @@ impl Worker {
     ///
     /// # Safety
     /// As for [`Self::send`].
+    #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn post_quickly(
         &self,
@@ -142,6 +160,7 @@ impl Worker {
 
     /// The shortest way to receive a short message that has come, or soon will from a named peer. Like
     /// [`Self::send_quickly`], it may do nothing; otherwise it has succeeded.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn receive_quickly(&self, selector: &Selector, mut bytes: Bytes) -> Option<Report> {
         let spins = if self.is_crowded() { 0 } else { DIRECT_SPINS };
@@ -153,6 +172,7 @@ impl Worker {
     }
 
     /// Like [`Self::receive_quickly`], without waiting at all.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn collect_quickly(&self, selector: &Selector, mut bytes: Bytes) -> Option<Report> {
         self.plainly(
@@ -164,6 +184,7 @@ impl Worker {
 
     /// Like [`Self::receive_quickly`], where there is a CUDA driver or threads take turns at the
     /// worker. It keeps the others out, so among threads it waits less.
+    #[doc(hidden)]
     pub fn receive_promptly(
         &self,
         selector: &Selector,
@@ -205,11 +226,18 @@ impl Worker {
         // SAFETY: the record stays until it completes, or until the worker can never touch it.
         unsafe {
             if start(place)? == Status::PENDING {
+                let loan = Loan(self, place);
                 let waited = self.wait_for(place, timeout);
-                if waited != Ok(true) {
-                    self.cancel_and_finish(place)?;
-                    if record.result.status == Status::CANCELLED {
-                        record.result.status = waited.map(|_| Status::TIMED_OUT)?;
+                if waited == Ok(true) {
+                    std::mem::forget(loan);
+                } else {
+                    drop(loan);
+                    match Record::status(place) {
+                        Status::PENDING => return waited.and(Err(ErrorKind::Internal.into())),
+                        Status::ERROR_CANCELLED => {
+                            record.result.status = waited.map(|_| Status::ERROR_TIMED_OUT)?
+                        }
+                        _ => {}
                     }
                 }
             }

@@ -1,5 +1,6 @@
 //! The completion record, which lives in the caller's storage.
 
+use super::Status;
 use super::channels::Handler;
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId};
 use crate::fabric::Completions;
@@ -8,92 +9,6 @@ use std::collections::BTreeMap;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-
-/// How a call or a request stands. Errors are negative.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(i32)]
-#[allow(non_camel_case_types, reason = "these are the C names, less their prefix")]
-pub enum Status {
-    OK = 0,
-    /// The operation has begun, and its request will complete.
-    PENDING = 1,
-    /// An argument is null, stale, out of range or malformed.
-    INVALID_ARGUMENT = -1,
-    /// A setting has a value that means nothing.
-    INVALID_SETTING = -2,
-    /// The message was longer than the buffer, which holds its start.
-    TRUNCATED = -3,
-    /// The request was cancelled, or its worker destroyed.
-    CANCELLED = -4,
-    /// No permitted transport reaches the peer.
-    UNREACHABLE = -5,
-    /// The peer died or destroyed its worker.
-    PEER_LOST = -6,
-    /// The peer broke the protocol and was cut off.
-    PROTOCOL = -7,
-    /// The system refused memory, a descriptor or a call.
-    RESOURCE = -8,
-    /// The sender's pack callback or device failed, which fails both sides; or this receive's unpack did.
-    PACKING = -9,
-    /// The time limit passed.
-    TIMED_OUT = -10,
-    /// The send cannot finish at once and was given no request. Nothing was sent.
-    WOULD_BLOCK = -11,
-    /// A fault in Tagwire. The worker has let go of its peers, requests and buffers, and can only
-    /// be destroyed.
-    INTERNAL = -12,
-    /// The server did not accept this client.
-    REJECTED = -13,
-    /// One side closed the connection.
-    CLOSED = -14,
-    /// The access reaches outside its region.
-    OUT_OF_BOUNDS = -15,
-    /// The key lacks the right.
-    FORBIDDEN = -16,
-    /// The key's region has been destroyed.
-    STALE_KEY = -17,
-    /// The CUDA driver failed a call or a copy.
-    DEVICE = -18,
-}
-
-macro_rules! error_statuses {
-    ($($name:ident => $status:ident,)*) => {
-        impl From<ErrorKind> for Status {
-            #[inline]
-            fn from(kind: ErrorKind) -> Self {
-                match kind { $(ErrorKind::$name => Self::$status,)* }
-            }
-        }
-
-        impl Status {
-            /// The kind of error that a status code stands for, if any.
-            pub fn error_of(code: i32) -> Option<ErrorKind> {
-                [$(ErrorKind::$name,)*].into_iter().find(|&kind| Self::from(kind) as i32 == code)
-            }
-        }
-    };
-}
-
-error_statuses! {
-    InvalidArgument => INVALID_ARGUMENT,
-    InvalidSetting => INVALID_SETTING,
-    Truncated => TRUNCATED,
-    Cancelled => CANCELLED,
-    Unreachable => UNREACHABLE,
-    PeerLost => PEER_LOST,
-    Protocol => PROTOCOL,
-    Resource => RESOURCE,
-    Packing => PACKING,
-    TimedOut => TIMED_OUT,
-    WouldBlock => WOULD_BLOCK,
-    Internal => INTERNAL,
-    Rejected => REJECTED,
-    Closed => CLOSED,
-    OutOfBounds => OUT_OF_BOUNDS,
-    Forbidden => FORBIDDEN,
-    StaleKey => STALE_KEY,
-    Device => DEVICE,
-}
 
 /// How an operation ended, or what a probe found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,8 +59,10 @@ impl From<Envelope> for Report {
 pub struct Record {
     /// Set before the operation starts; may be null. It is called once, with the worker unlocked,
     /// and only if the operation was pending. From its start the record is the caller's again.
+    /// Another thread may call it before the starting call has returned.
     pub callback: Option<unsafe extern "C" fn(request: *mut Record)>,
-    /// Valid once the operation has completed.
+    /// Valid once a pending operation has completed. Of those that end at once, only a receive
+    /// that matched is sure to set it.
     pub result: Report,
     /// The library's own. It needs no initial value.
     pub(super) opaque: [u64; 6],

@@ -68,6 +68,14 @@ impl Worker {
         self.with(|_| work(&mut self.service()?.target()))
     }
 
+    /// Runs `work` while neither this worker nor its service touches any of its regions.
+    pub(crate) fn with_regions_still<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
+        self.engine.with(|_| {
+            let _target = self.service()?.target();
+            Ok(work())
+        })?
+    }
+
     /// # Safety
     /// Until the region or the worker is destroyed, the memory stays valid, and is writable unless
     /// the only right is to read. Other threads and processes may change it at any time.

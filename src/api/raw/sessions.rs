@@ -10,12 +10,23 @@ use std::net::{SocketAddr, ToSocketAddrs};
 
 /// What a client tells a server before it is accepted.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Introduction<'a> {
     pub client_id: u64,
     /// At most 256 bytes.
     pub data: &'a [u8],
     /// The listener's, if it has one. It is never sent.
     pub secret: &'a [u8],
+}
+
+impl<'a> Introduction<'a> {
+    pub fn new(client_id: u64, data: &'a [u8]) -> Self {
+        Self { client_id, data, secret: &[] }
+    }
+
+    pub fn with_secret(self, secret: &'a [u8]) -> Self {
+        Self { secret, ..self }
+    }
 }
 
 /// A host name is looked up here, which may block.

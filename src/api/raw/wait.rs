@@ -53,6 +53,7 @@ struct Pace {
 
 impl Worker {
     /// Whether other threads have lately been waiting for this one's processor.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn is_crowded(&self) -> bool {
         self.crowding.load(Relaxed) > CROWD_STEP

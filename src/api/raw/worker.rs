@@ -6,7 +6,7 @@ use super::service::Service;
 use super::sleepers::Sleepers;
 use super::summary::Summary;
 use super::wait::Host;
-use crate::api::settings::parse_devices;
+use crate::api::values::parse_devices;
 use crate::api::{Context, Settings};
 use crate::base::{PeerId, Result};
 use crate::memory::cuda::Cuda;
@@ -89,6 +89,7 @@ impl Worker {
         }
         let address = mesh.address().encode();
         let mut engine = Engine::new(mesh, Finished::default(), settings.engine);
+        engine.start_remotes_at(u32::from_ne_bytes(crate::sys::host::random()?));
         engine.completions().summary = settings.summary.then(|| Summary::new(name));
         let cuda = settings.cuda();
         Ok(Self {

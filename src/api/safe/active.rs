@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 /// What a handler gets.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct ActiveMessage {
     /// The key's low word is the handler's number, and the length is the payload's.
     pub envelope: Envelope,

@@ -18,9 +18,11 @@ impl<T: Describe + Send + 'static> Layout for T {}
 pub trait Describe {
     /// # Safety
     /// The value stays in place and untouched while the result is used.
+    #[doc(hidden)]
     unsafe fn describe(&mut self) -> Result<Data>;
 
     /// `None` for memory that is known to be the host's.
+    #[doc(hidden)]
     fn placement(&self) -> Option<Placement> {
         None
     }
@@ -82,10 +84,6 @@ impl Strided {
         &self.bytes
     }
 
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.bytes
-    }
-
     pub fn into_bytes(self) -> Vec<u8> {
         self.bytes
     }
@@ -103,7 +101,7 @@ impl Describe for Strided {
 #[derive(Debug)]
 pub struct Foreign<O> {
     /// Whatever keeps the memory.
-    pub owner: O,
+    owner: O,
     start: usize,
     length: usize,
     after: Option<usize>,
@@ -114,6 +112,14 @@ impl<O> Foreign<O> {
     /// While a request has the result, the memory is valid for its operation and is that one's alone.
     pub unsafe fn new(owner: O, start: *mut u8, length: usize) -> Self {
         Self { owner, start: start as usize, length, after: None }
+    }
+
+    pub fn owner(&self) -> &O {
+        &self.owner
+    }
+
+    pub fn into_owner(self) -> O {
+        self.owner
     }
 
     /// The memory is not touched before the work that is in a `CUstream` at the start is over.

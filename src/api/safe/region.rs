@@ -20,7 +20,7 @@ pub struct Region {
     bytes: Option<Vec<u8>>,
 }
 
-// SAFETY: the memory is reached through atomics alone.
+// SAFETY: the memory is reached only under the locks of the worker and its service.
 unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
@@ -47,29 +47,43 @@ impl Region {
         self.worker.0.key(self.id, rights)
     }
 
-    /// The memory, which peers may change at any time.
-    pub fn cells(&self) -> &[AtomicU8] {
-        // SAFETY: it lasts as long as the region.
-        unsafe { std::slice::from_raw_parts(self.start.cast(), self.length) }
+    pub fn length(&self) -> usize {
+        self.length
     }
 
-    fn part(&self, offset: usize, length: usize) -> Result<&[AtomicU8]> {
-        let part = self.cells().get(offset..).and_then(|rest| rest.get(..length));
-        part.ok_or_else(|| ErrorKind::OutOfBounds.into())
+    /// The memory, which peers and the worker's helper thread may change at any time.
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start
+    }
+
+    /// Lends out some of the bytes while the worker's threads keep away. Those who have the memory
+    /// mapped do not.
+    fn with<R>(
+        &self,
+        offset: usize,
+        length: usize,
+        work: impl FnOnce(&[AtomicU8]) -> R,
+    ) -> Result<R> {
+        // SAFETY: it lasts as long as the region.
+        let cells = unsafe { std::slice::from_raw_parts(self.start.cast(), self.length) };
+        let part = cells.get(offset..).and_then(|rest| rest.get(..length));
+        let part = part.ok_or(ErrorKind::OutOfBounds)?;
+        self.worker.0.with_regions_still(|| work(part))
     }
 
     /// Copies bytes out. Those that a peer is writing may be old or new.
     pub fn read(&self, offset: usize, length: usize) -> Result<Vec<u8>> {
-        let bytes = self.part(offset, length)?.iter().map(|cell| cell.load(Relaxed)).collect();
+        let bytes =
+            self.with(offset, length, |cells| cells.iter().map(|it| it.load(Relaxed)).collect());
         fence(Acquire);
-        Ok(bytes)
+        bytes
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
         fence(Release);
-        let cells = self.part(offset, bytes.len())?;
-        cells.iter().zip(bytes).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
-        Ok(())
+        self.with(offset, bytes.len(), |cells| {
+            cells.iter().zip(bytes).for_each(|(cell, &byte)| cell.store(byte, Relaxed))
+        })
     }
 
     /// Makes progress until the aligned word at `offset` is as wanted, and says whether it was in
@@ -80,12 +94,13 @@ impl Region {
         timeout: Duration,
         wanted: impl Fn(u64) -> bool,
     ) -> Result<bool> {
-        let word = self.part(offset, 8)?.as_ptr().cast::<AtomicU64>();
+        let word = self.with(offset, 8, |cells| cells.as_ptr().cast::<AtomicU64>())?;
         if !word.is_aligned() {
             return Err(Error::invalid("the signal's word is not aligned"));
         }
         // SAFETY: it is within the region.
-        self.worker.0.wait(super::nanoseconds(timeout), || wanted(unsafe { &*word }.load(Acquire)))
+        let load = || self.with(offset, 8, |_| unsafe { &*word }.load(Acquire));
+        self.worker.0.wait(super::nanoseconds(timeout), || load().is_ok_and(&wanted))
     }
 
     /// Ends the region, and gives its bytes: the vector that was registered, or a copy.

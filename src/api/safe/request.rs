@@ -19,6 +19,7 @@ pub struct Request<D> {
 
 /// The data of a request, and how it ended.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Completion<D> {
     pub data: D,
     pub result: Result<Envelope>,

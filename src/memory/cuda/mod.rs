@@ -31,6 +31,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 /// cbindgen:rename-all=QualifiedScreamingSnakeCase
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(u32)]
+#[non_exhaustive]
 pub enum MemoryKind {
     /// The CUDA driver is asked, if there is one.
     #[default]
@@ -43,10 +44,17 @@ pub enum MemoryKind {
 
 /// What a caller says of its data beside the layout.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Placement {
     pub memory: MemoryKind,
     /// A `CUstream` whose work so far must be over before the data is touched.
     pub after: Option<*mut c_void>,
+}
+
+impl From<MemoryKind> for Placement {
+    fn from(memory: MemoryKind) -> Self {
+        Self { memory, after: None }
+    }
 }
 
 /// One worker's use of the driver.

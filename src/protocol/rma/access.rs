@@ -11,7 +11,7 @@ use crate::base::{
     SPARSE_LENGTH, Shape, Update,
 };
 use crate::fabric::{Buffer, Completions, Copied, Fabric, Flight};
-use crate::protocol::send::Source;
+use crate::protocol::source::Source;
 use crate::protocol::{Engine, Started, State, Ticket};
 use crate::wire::access::LONGEST_ROWS;
 
@@ -20,6 +20,7 @@ const SURELY_ONE_UPDATE: usize = 2 << 10;
 
 /// Bytes of a remote region.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Location<'a> {
     pub remote: RemoteId,
     pub offset: u64,
@@ -35,6 +36,7 @@ impl From<(RemoteId, u64)> for Location<'static> {
 
 /// An update of a 64-bit word that follows a put's data. Its region has the same owner.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Signal {
     pub remote: RemoteId,
     pub offset: u64,

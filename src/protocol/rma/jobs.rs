@@ -6,7 +6,7 @@ use super::rows::Rows;
 use super::target::Regions;
 use crate::base::{Blocks, ErrorKind, Handle, PeerId, Rights, Update};
 use crate::fabric::{Buffer, Export, Fabric, Region};
-use crate::protocol::send::Source;
+use crate::protocol::source::Source;
 use crate::wire::access::{ACK, DECLINED, Pass, REPLY, VOID};
 
 /// An update, which no other of its region overlaps.

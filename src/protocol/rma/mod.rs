@@ -8,6 +8,7 @@
 mod access;
 mod answers;
 mod copies;
+mod execution;
 mod jobs;
 mod lane;
 mod late;
@@ -27,7 +28,9 @@ pub use copies::SHORTEST_SHARED;
 pub use remote::{RemoteId, RemoteInfo};
 pub use target::Target;
 
+use super::Engine;
 use crate::base::{Handle, Queue};
+use crate::fabric::{Completions, Fabric};
 use access::Access;
 use lane::{Flush, Lane};
 use remote::Remote;
@@ -42,6 +45,13 @@ pub struct Origin<B, R, T> {
     unsettled: Vec<Handle>,
     /// For data on its way between two layouts.
     scratch: Vec<u8>,
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Numbers the remotes from here on, so that another engine's ids are refused.
+    pub fn start_remotes_at(&mut self, number: u32) {
+        self.state.origin.remotes = Queue::starting_at(number.into());
+    }
 }
 
 impl<B, R, T> Default for Origin<B, R, T> {

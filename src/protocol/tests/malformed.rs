@@ -103,7 +103,7 @@ fn unknown_kinds_are_rejected() {
 fn bodies_of_the_wrong_length_are_rejected() {
     let Scene { send, .. } = Scene::new();
     for length in 0..8 {
-        for kind in [SYNCHRONOUS, BEGIN, RETRACT] {
+        for kind in [SYNCHRONOUS, BEGIN] {
             assert_rejected(PARTNER, &[frame(kind, [0, 0], &1u64.to_le_bytes()[..length])]);
         }
     }
@@ -132,7 +132,7 @@ fn null_and_unknown_handles_are_rejected() {
         assert_rejected(STRANGER, &[frame(kind, [handle, 1], body)]);
     }
     for (kind, body) in
-        [(SYNCHRONOUS, vec![0; 8]), (RETRACT, vec![0; 8]), (OFFER, offer(0)), (RETURNED, vec![])]
+        [(SYNCHRONOUS, vec![0; 8]), (RETRACT, vec![]), (OFFER, offer(0)), (RETURNED, vec![])]
     {
         assert_rejected(PARTNER, &[frame(kind, [0, 0], &body)]);
     }
@@ -187,7 +187,7 @@ fn an_export_that_was_not_asked_for_is_rejected() {
 #[test]
 fn a_late_retract_or_return_is_ignored() {
     let scene = Scene::new();
-    assert_eq!(scene.feed(PARTNER, frame(RETRACT, [0, 2], &UNKNOWN.to_le_bytes())), None);
+    assert_eq!(scene.feed(PARTNER, frame(RETRACT, [UNKNOWN, 0], &[])), None);
     assert_eq!(scene.feed(PARTNER, frame(RETURNED, [UNKNOWN, 0], &[])), None);
     assert_eq!([0, 1].map(|block| scene.network.outcome(block)), [None; 2]);
 }
@@ -212,7 +212,7 @@ fn a_peer_cannot_pile_up_memory_without_bound() {
         frame(PIECE, [0; 2], &[1; 9]),
     ]);
     assert_flood_is_cut_off(std::slice::from_ref(&offered));
-    assert_flood_is_cut_off(&[offered, frame(RETRACT, [0, 9], &UNKNOWN.to_le_bytes())]);
+    assert_flood_is_cut_off(&[offered, frame(RETRACT, [UNKNOWN, 0], &[])]);
 }
 
 #[test]

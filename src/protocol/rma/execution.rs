@@ -1,0 +1,103 @@
+//! Checks a request against its region, and does the gets and updates that are quick.
+
+use super::replies::Answer;
+use super::rows::Rows;
+use super::target::Regions;
+use crate::base::{ErrorKind, Operator, PeerId, Rights, SPARSE_LENGTH, Update};
+use crate::fabric::Region;
+use crate::protocol::inbound::{Handled, MALFORMED};
+use crate::wire::access::{LONGEST_ROWS, LONGEST_UPDATE, MOST_ROWS, Pass, Recipe, Row};
+use zerocopy::FromBytes;
+
+/// The error is why a request that is well formed is refused.
+pub type Judged<T = ()> = Result<T, ErrorKind>;
+
+pub(super) fn rows_in(bytes: &[u8]) -> Handled<&[Row]> {
+    let rows = <[Row]>::ref_from_bytes(bytes).ok();
+    rows.filter(|rows| (1..=MOST_ROWS).contains(&rows.len())).ok_or(MALFORMED)
+}
+
+#[inline(always)]
+pub(super) fn update_of(recipe: Recipe) -> Handled<Update> {
+    Update::from_codes(recipe.operator.into(), recipe.element.into())
+        .map_err(|_| "an unknown update")
+}
+
+impl<R: Region> Regions<R> {
+    #[inline(never)]
+    pub(super) fn rows(&mut self, pass: Pass, needed: Rights, rows: &[Row]) -> Judged<Rows> {
+        let region = &self.find(pass, needed)?.region;
+        let is_there = |rows: &Rows| {
+            (1..=LONGEST_ROWS).contains(&rows.left())
+                && (region.length() != SPARSE_LENGTH || rows.clone().find(region).is_some())
+        };
+        Rows::decode(rows, region.length()).ok().filter(is_there).ok_or(ErrorKind::OutOfBounds)
+    }
+
+    /// The answer to a get of one run. A word is read at once.
+    #[inline(always)]
+    pub(super) fn run(&mut self, pass: Pass, offset: usize, length: usize) -> Judged<Answer> {
+        let region = &self.find(pass, Rights::READ)?.region;
+        let bytes =
+            region.view(offset, length).filter(|_| length > 0).ok_or(ErrorKind::OutOfBounds)?;
+        Ok(match bytes.try_into() {
+            Ok(word) => Answer::Word(word, length),
+            Err(_) => Answer::Run(pass, offset, length),
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn update(
+        &mut self,
+        pass: Pass,
+        offset: usize,
+        recipe: Recipe,
+        rest: &[u8],
+    ) -> Handled<Judged<Answer>> {
+        let update = update_of(recipe)?;
+        let size = update.element().size();
+        if recipe.rows != 0 {
+            return self.update_rows((pass, None), (recipe, update), rest);
+        } else if rest.len() < update.operand_bytes(size) || update.element().is_compound() {
+            return Err(MALFORMED);
+        }
+        Ok(self.find(pass, Rights::ATOMIC).and_then(|exposed| {
+            let mut old = [0; 8];
+            let updated = exposed.region.update((offset, size), update, rest, &mut old);
+            updated.map(|()| Answer::Word(old, size)).ok_or(ErrorKind::OutOfBounds)
+        }))
+    }
+
+    #[inline(never)]
+    pub(super) fn update_rows(
+        &mut self,
+        (pass, modifier): (Pass, Option<PeerId>),
+        (recipe, update): (Recipe, Update),
+        rest: &[u8],
+    ) -> Handled<Judged<Answer>> {
+        let (rows, operands) =
+            rest.split_at_checked(usize::from(recipe.rows) * size_of::<Row>()).ok_or(MALFORMED)?;
+        let mut rows = match self.rows(pass, Rights::ATOMIC, rows_in(rows)?) {
+            Ok(rows) => rows,
+            Err(reason) => return Ok(Err(reason)),
+        };
+        let length = rows.left();
+        if length > LONGEST_UPDATE
+            || operands.len() != update.operand_bytes(length)
+            || !update.divides(length, rows.lengths)
+            || update.operator() == Operator::CompareSwap && length != update.element().size()
+        {
+            return Err(MALFORMED);
+        } else if let Some(peer) = modifier {
+            let task = self.modification((pass, &rows), (update, operands), recipe.fetches != 0);
+            return Ok(task
+                .and_then(|task| self.add_job((peer, pass), rows, task))
+                .map(Answer::Job));
+        }
+        let mut old = vec![0; if recipe.fetches != 0 { length } else { 0 }];
+        Ok(self.find(pass, Rights::ATOMIC).and_then(|exposed| {
+            let updated = rows.update(&mut exposed.region, (length, update), operands, &mut old);
+            updated.map(|()| Answer::Values(old)).ok_or(ErrorKind::OutOfBounds)
+        }))
+    }
+}
