@@ -149,6 +149,9 @@ pub trait Sink {
     fn lost(&mut self, peer: PeerId, cause: Error);
 }
 
+/// From here on, how a payload is copied matters more than the calls around it.
+pub const LONG_FRAME: usize = 3 << 10;
+
 /// Ordered, reliable frames to each peer and, where the path has them, remote reads and writes.
 pub trait Fabric {
     type Buffer: Buffer;
@@ -177,8 +180,23 @@ pub trait Fabric {
         self.send(peer, length, fill)
     }
 
-    /// Like `stream`, where the path can take the bytes from where they are.
-    fn stream_in_place(&mut self, _peer: PeerId, _head: Head, _bytes: &[u8]) -> Option<usize> {
+    /// Like `send`, for [`LONG_FRAME`] bytes or more, which the path may copy in its own way.
+    fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+        self.send(peer, bytes.len(), |payload| {
+            payload.copy_from_slice(bytes);
+            Some(head)
+        })
+    }
+
+    /// Like `stream`, where the path can take the bytes from where they are. One on which the
+    /// receiver waits for each whole frame takes `piece` of them at most.
+    fn stream_in_place(
+        &mut self,
+        _peer: PeerId,
+        _head: Head,
+        _bytes: &[u8],
+        _piece: usize,
+    ) -> Option<usize> {
         None
     }
 

@@ -8,7 +8,7 @@ use super::receive::Receive;
 use super::source::Source;
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
-use crate::fabric::{Buffer, Completions, Export, Fabric, Head, Hold};
+use crate::fabric::{Buffer, Completions, Export, Fabric, Head, Hold, LONG_FRAME};
 use crate::wire::frame::{self, Body, Offer};
 use zerocopy::IntoBytes;
 
@@ -125,7 +125,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         peer.allowance = left;
         let head = Head { kind: frame::EAGER, words: [key.high, key.low] };
         let length = data.length();
-        let is_sent = if QUICKLY {
+        let is_sent = if length >= LONG_FRAME
+            && let Some(bytes) = data.view(0..length)
+        {
+            self.fabric.send_long(id, head, bytes)
+        } else if QUICKLY {
             self.fabric.send_quickly(
                 id,
                 length,

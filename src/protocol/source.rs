@@ -44,14 +44,16 @@ impl<B: Buffer> Source<B> {
             return false;
         }
         let whole = self.buffer.view(self.sent..end).filter(|_| !self.damaged);
-        if let Some(taken) = whole.and_then(|bytes| fabric.stream_in_place(peer, heads[0], bytes)) {
-            self.sent += taken;
-            return taken > 0;
-        }
         // The receiver starts after the first piece. Plain copies are quick and gain from long
         // pieces; packing is slow, and both sides should be at it at once.
         let plain = if whole.is_some() { self.sent.max(end / 4) } else { 0 };
         let most = (end - self.sent).min(plain.max(SHORTEST_PIECE));
+        if let Some(taken) =
+            whole.and_then(|bytes| fabric.stream_in_place(peer, heads[0], bytes, most))
+        {
+            self.sent += taken;
+            return taken > 0;
+        }
         let taken = fabric.stream(peer, most, |payload| {
             self.damaged = self.damaged || self.buffer.read(self.sent, payload).is_err();
             heads[usize::from(self.damaged)]

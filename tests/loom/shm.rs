@@ -10,6 +10,8 @@ mod ring;
 mod stall;
 #[path = "../../src/transport/shm/station.rs"]
 mod station;
+#[path = "../../src/transport/shm/stores.rs"]
+mod stores;
 
 mod cma {
     pub enum Access {

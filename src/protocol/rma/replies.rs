@@ -74,13 +74,14 @@ impl<F: Fabric> Line<'_, F> {
         sent: usize,
     ) -> Option<usize> {
         let (head, left, (offset, run)) = (self.head(REPLY, number), rows.left(), rows.next_run());
+        let most = left.min(sent.max(left / 4).max(FIRST_PIECE));
         if run >= FIRST_PIECE
             && let Some(taken) =
-                self.fabric.stream_in_place(self.peer, head, region.view(offset, run)?)
+                self.fabric.stream_in_place(self.peer, head, region.view(offset, run)?, most)
         {
             return rows.walk(taken, |_, _| Some(())).map(|()| taken);
         }
-        let (mut gathered, most) = (Some(()), left.min(sent.max(left / 4).max(FIRST_PIECE)));
+        let mut gathered = Some(());
         let length = self.fabric.stream(self.peer, most, |payload| {
             gathered = rows.gather(region, payload);
             gathered.map_or(Head { kind: VOID, ..head }, |()| head)

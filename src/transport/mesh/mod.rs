@@ -354,9 +354,31 @@ impl Fabric for Mesh {
         }
     }
 
-    fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> Option<usize> {
-        let Carrier::Socket(sockets) = self.carrier(peer) else { return None };
-        Some(sockets.stream_in_place(peer, head, bytes))
+    fn stream_in_place(
+        &mut self,
+        peer: PeerId,
+        head: Head,
+        bytes: &[u8],
+        piece: usize,
+    ) -> Option<usize> {
+        match self.carrier(peer) {
+            Carrier::Local(local) => {
+                Some(local.stream_in_place(peer, head, &bytes[..piece.min(bytes.len())]))
+            }
+            Carrier::Socket(sockets) => Some(sockets.stream_in_place(peer, head, bytes)),
+            Carrier::Verbs(_) => None,
+        }
+    }
+
+    #[inline(never)]
+    fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+        match self.carrier(peer) {
+            Carrier::Local(local) => local.send_long(peer, head, bytes),
+            _ => self.send(peer, bytes.len(), |payload| {
+                payload.copy_from_slice(bytes);
+                Some(head)
+            }),
+        }
     }
 
     fn has_room(&mut self, peer: PeerId, length: usize) -> bool {

@@ -4,6 +4,7 @@ use super::cma::Access;
 use super::lending::Loan;
 use super::ring::{LINE, Payload, Reader, Writer};
 use super::station::{Station, Wants};
+use super::stores::Stores;
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::fabric::{Head, Sink, Verdict};
 use crate::memory::cuda::Exporter;
@@ -36,6 +37,7 @@ pub struct Link {
     pub gone: bool,
     /// Staging blocks lent to it.
     pub borrowed: usize,
+    pub stores: Stores,
     /// A sweep's number, and the frames that came by doorbell since that sweep.
     pub traffic: (u32, u32),
     /// The reader's position at the last sweep.
@@ -72,6 +74,7 @@ impl Link {
             rejected: false,
             gone: false,
             borrowed: 0,
+            stores: Stores::default(),
             traffic: (0, 0),
             swept_at: 0,
             identity,

@@ -11,6 +11,7 @@ mod polling;
 pub mod ring;
 mod staging;
 pub mod station;
+mod stores;
 
 pub use cma::{obstacle as cma_obstacle, yama_obstacle};
 pub use connect::socket_of;

@@ -6,6 +6,7 @@
 use super::Local;
 use super::ring::LONGEST_PAYLOAD;
 use super::station::{BLOCK_BYTES, BLOCKS, bits};
+use super::stores::Stores;
 use crate::base::PeerId;
 use crate::fabric::Head;
 
@@ -94,6 +95,37 @@ impl Local {
             link.ring();
         }
         true
+    }
+
+    /// Has `send` copy with the link's stores.
+    fn with_stores<R>(
+        &mut self,
+        peer: PeerId,
+        send: impl FnOnce(&mut Self, &mut Stores) -> R,
+    ) -> R {
+        let mut stores = self.link(peer).map(|link| link.stores).unwrap_or_default();
+        let sent = send(self, &mut stores);
+        self.link_mut(peer).into_iter().for_each(|link| link.stores = stores);
+        sent
+    }
+
+    #[inline(never)]
+    pub fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+        self.with_stores(peer, |local, stores| {
+            local.send(peer, bytes.len(), |payload| {
+                stores.copy(bytes, payload);
+                Some(head)
+            })
+        })
+    }
+
+    pub fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> usize {
+        self.with_stores(peer, |local, stores| {
+            local.stream(peer, bytes.len(), |payload| {
+                stores.copy(&bytes[..payload.len()], payload);
+                head
+            })
+        })
     }
 
     pub fn stream(
