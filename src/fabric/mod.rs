@@ -35,6 +35,11 @@ pub trait Buffer {
     fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied;
     fn write(&mut self, offset: usize, from: &[u8]) -> Copied;
 
+    /// Adds to a message that has no buffer yet, with the copy that buffers use.
+    fn append(kept: &mut Vec<u8>, more: &[u8]) {
+        kept.extend_from_slice(more);
+    }
+
     /// The bytes in a range, in place, if they are contiguous.
     fn view(&self, _range: Range<usize>) -> Option<&[u8]> {
         None

@@ -1,6 +1,7 @@
 //! Contiguous data.
 
 use crate::fabric::{Buffer, Copied};
+use crate::sys::copy::{LONG, long};
 use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
 
@@ -61,7 +62,11 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
         if (8..=16).contains(&length) {
             ends::<8>(from, to, length);
         } else if length > 64 {
-            copy_nonoverlapping(from, to, length);
+            if length < LONG {
+                copy_nonoverlapping(from, to, length)
+            } else {
+                long(from, to, length)
+            }
         } else if length > 32 {
             ends::<32>(from, to, length);
         } else if length > 16 {

@@ -144,6 +144,15 @@ impl Layout {
 }
 
 impl Buffer for Data {
+    fn append(kept: &mut Vec<u8>, more: &[u8]) {
+        kept.reserve(more.len());
+        // SAFETY: there is room, and the copy fills it.
+        unsafe {
+            bytes::copy(more.as_ptr(), kept.as_mut_ptr().add(kept.len()), more.len());
+            kept.set_len(kept.len() + more.len());
+        }
+    }
+
     #[inline(always)]
     fn length(&self) -> usize {
         self.bytes.length()

@@ -60,7 +60,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         assembly.damaged |= damaged;
         match &mut assembly.target {
             _ if assembly.damaged => {}
-            Target::Held(_, bytes) => bytes.extend_from_slice(data),
+            Target::Held(_, bytes) => B::append(bytes, data),
             Target::Receive(writer) => writer.write(assembly.received, data),
         }
         assembly.received += data.len();

@@ -3,6 +3,7 @@
 pub mod barrier;
 pub mod cache;
 pub mod clock;
+pub mod copy;
 pub mod devices;
 pub mod fork;
 pub mod host;

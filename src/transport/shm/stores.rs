@@ -5,7 +5,7 @@
 //! is faster for both. The writer's own time tells which holds, so it tries both now and then.
 
 use crate::fabric::LONG_FRAME;
-use crate::sys::{cache, clock};
+use crate::sys::{clock, copy};
 
 /// A trial's copies take the two ways in turn.
 const TRIAL: u32 = 8;
@@ -31,10 +31,13 @@ impl Default for Stores {
 impl Stores {
     pub fn copy(&mut self, from: &[u8], into: &mut [u8]) {
         let store = |around, into: &mut [u8]| match around {
-            true => cache::copy_around(from, into),
-            false => into.copy_from_slice(from),
+            true => copy::around_cache(from, into),
+            // SAFETY: the part has the same length.
+            false => unsafe {
+                copy::long(from.as_ptr(), into[..from.len()].as_mut_ptr(), from.len())
+            },
         };
-        if from.len() < LONG_FRAME || !cache::CAN_COPY_AROUND {
+        if from.len() < LONG_FRAME || !copy::CAN_GO_AROUND {
             return store(false, into);
         }
         self.left -= 1;
