@@ -173,7 +173,7 @@ impl Link {
             self.publish();
         }
         // An answer often follows the last receive, and its line can cross meanwhile.
-        if let (Verdict::Enough, Some(writer)) = (verdict, &self.writer) {
+        if let (Verdict::Enough, Some(writer)) = (verdict, &mut self.writer) {
             writer.warm(0);
         }
         if let Verdict::Reject(what) = verdict {

@@ -92,7 +92,7 @@ impl Local {
             reader.look_ahead(length);
         }
         // An answer often follows, and its line can cross while the caller works it out.
-        if let Some(writer) = &link.writer {
+        if let Some(writer) = &mut link.writer {
             writer.warm(length);
         }
         let (taken, size) = match reader.peek_line() {

@@ -24,6 +24,8 @@ const BESIDE_HEAD: usize = LINE - size_of::<RecordHead>();
 /// The longest payload in a record.
 pub const LONGEST_PAYLOAD: usize = 4096;
 const LONGEST_HINTED: usize = 1024;
+/// How far ahead a burst takes its lines: past those that a reader close behind is fetching.
+const RECORDS_AHEAD: usize = 3;
 /// The header and the spare space past the end.
 const OVERHEAD: usize = 8192;
 const SMALLEST: usize = 16 << 10;
@@ -144,6 +146,8 @@ pub struct Writer {
     ring: Ring,
     /// The position at which the ring is full, as last heard.
     limit: u64,
+    /// Whether it has written since it was last warmed for an answer.
+    is_in_burst: bool,
 }
 
 impl Writer {
@@ -157,7 +161,7 @@ impl Writer {
         ring.header().setup.0.label.write(MAGIC, capacity + OVERHEAD);
         ring.header().setup.0.start.store(position, Relaxed);
         ring.header().consumed.0.store(position, Relaxed);
-        Ok((Self { ring, limit: position + capacity as u64 }, file))
+        Ok((Self { ring, limit: position + capacity as u64, is_in_burst: false }, file))
     }
 
     #[inline(always)]
@@ -205,7 +209,12 @@ impl Writer {
         let Some(head) = fill(payload) else { return false };
         record.commit(position, head, 0, length);
         self.ring.position = position + size;
-
+        // Stores leave in order, so few lines would otherwise be on their way from the reader at once.
+        if std::mem::replace(&mut self.is_in_burst, true) && length <= LONGEST_HINTED {
+            let ahead = place.wrapping_add(LINE + RECORDS_AHEAD * size as usize);
+            (0..size as usize / LINE)
+                .for_each(|line| cache::will_write(ahead.wrapping_add(line * LINE)));
+        }
         true
     }
 
@@ -217,7 +226,8 @@ impl Writer {
 
     /// Starts to take the next record's lines from the reader, for a record that may follow soon.
     #[inline(always)]
-    pub fn warm(&self, length: usize) {
+    pub fn warm(&mut self, length: usize) {
+        self.is_in_burst = false;
         cache::will_write(self.ring.place());
         self.ring.payload_lines(length).for_each(cache::will_write);
     }
