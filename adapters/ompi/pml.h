@@ -127,6 +127,8 @@ int pml_start(size_t count, ompi_request_t **requests);
 /* wait.c */
 
 int pml_progress(void);
+/* opal_progress, for a caller that has just made progress on the worker. */
+void pml_progress_others(void);
 /* Waits for a pending request that has no callback, and returns how it ended. */
 tagwire_status pml_wait_native(tagwire_worker *worker, tagwire_request *native);
 int32_t pml_host_progress(void *unused);

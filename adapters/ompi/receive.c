@@ -2,7 +2,6 @@
 #include "request.h"
 
 #include "ompi/message/message.h"
-#include "opal/runtime/opal_progress.h"
 
 /* False where the rank has no endpoint yet. Collectives use negative tags, so MPI_ANY_TAG leaves
  * the tag's sign in the mask. */
@@ -135,7 +134,7 @@ static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout,
             *message = MPI_MESSAGE_NULL;
         }
         if (outcome != TAGWIRE_ERROR_TIMED_OUT) return pml_error(outcome);
-        opal_progress();
+        pml_progress_others();
         return OMPI_SUCCESS;
     }
     *found = 1;

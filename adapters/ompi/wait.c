@@ -7,8 +7,22 @@
 
 static ompi_request_fns_t stock;
 
+static __thread __attribute__((tls_model("initial-exec"))) bool has_had_its_turn;
+
+void pml_progress_others(void)
+{
+    has_had_its_turn = true;
+    opal_progress();
+    has_had_its_turn = false;
+}
+
 int pml_progress(void)
 {
+    if (has_had_its_turn) {
+        /* Another component may wait in an opal_progress of its own. */
+        has_had_its_turn = false;
+        return 0;
+    }
     int32_t worked = tagwire_worker_progress(pml.worker);
     if (OPAL_UNLIKELY(worked < 0)) pml_abort();
     return worked;

@@ -214,6 +214,13 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         Some(Outcome::of(envelope, None))
     }
 
+    /// Whether it is plain at a glance that a probe would find nothing, and not fail.
+    #[inline(always)]
+    pub fn has_nothing_for(&self, selector: &Selector) -> bool {
+        self.state.unexpected.is_empty()
+            && selector.source.is_none_or(|source| self.state.peers.is_open(source))
+    }
+
     /// Fails only where no such message has arrived and none can any more.
     fn find(&mut self, selector: &Selector) -> Result<Option<u32>> {
         match (self.state.unexpected.find(selector), selector.source) {

@@ -289,25 +289,49 @@ impl Worker {
 
     /// The first message that a receive with this selector would get, within `timeout` nanoseconds.
     pub fn probe(&self, selector: &Selector, timeout: u64) -> Result<Option<Envelope>> {
-        self.look(timeout, || self.engine.with(|engine| engine.probe(selector))?)
+        self.look(timeout, || self.search(selector, |engine| engine.probe(selector)))
     }
 
     /// Like [`Self::probe`], and no other receive can get the message.
     pub fn claim(&self, selector: &Selector, timeout: u64) -> Result<Option<(Envelope, Message)>> {
-        let found = self.look(timeout, || self.engine.with(|engine| engine.claim(selector))?)?;
+        let found =
+            self.look(timeout, || self.search(selector, |engine| engine.claim(selector)))?;
         Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
     }
 
+    /// Most probes find nothing, and should not pay for more.
+    #[inline(always)]
+    fn search<T>(
+        &self,
+        selector: &Selector,
+        find: impl FnOnce(&mut Engine) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        match self.engine.with_favour(|engine| engine.has_nothing_for(selector).then_some(())) {
+            Some(()) => Ok(None),
+            None => self.engine.with(find)?,
+        }
+    }
+
+    #[inline(always)]
     pub(super) fn look<T>(
         &self,
         timeout: u64,
         search: impl Fn() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let mut found = search()?.map(Ok);
-        if found.is_none() && timeout == 0 {
-            self.progress()?;
-            return search();
+        match search()? {
+            None if timeout > 0 => self.keep_looking(timeout, search),
+            None => self.progress().and_then(|_| search()),
+            found => Ok(found),
         }
+    }
+
+    #[inline(never)]
+    fn keep_looking<T>(
+        &self,
+        timeout: u64,
+        search: impl Fn() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let mut found = None;
         self.wait(timeout, || {
             found = found.take().or_else(|| search().transpose());
             found.is_some()
