@@ -19,6 +19,7 @@
 # make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it
 # make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups,
 #                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5; GROUPS="--ucx ompi5" times libucp
+# make plot        draw latency and bandwidth by size, beside the peers, in docs/speed.svg
 # make microbench  time the matcher, the ring and packing
 # make clean       remove all that was built
 
@@ -77,7 +78,7 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: all cargo verbs components mpi-flags ompi5 run test test-mpi test-guest test-ompi5 test-slurm \
-        test-dist soak install dist conda lint header conformance gpu-check bench microbench clean \
+        test-dist soak install dist conda lint header conformance gpu-check bench plot microbench clean \
         setup-build setup-test setup-guest setup-slurm setup-soak setup-bench
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
@@ -176,8 +177,14 @@ gpu-check: $(GPU_CHECK)/run $(GPU_CHECK)/cuda-tests $(GPU_CHECK)/$(SONAME)
 bench: setup-bench
 	@$(MAKE) all
 	@$(MAKE) ompi5
-	$(WITH_STAGE) bench/compare $(GROUPS); compared=$$?; \
-	    $(WITH_STAGE) bench/scaling && exit $$compared
+	missed=0; $(WITH_STAGE) bench/compare $(GROUPS) || missed=1; \
+	    $(if $(GROUPS),,$(WITH_STAGE) bench/applications || missed=1;) \
+	    $(WITH_STAGE) bench/scaling && exit $$missed
+
+plot: setup-bench
+	@$(MAKE) all
+	@bench/install-peers
+	$(WITH_STAGE) bench/plot docs/speed.svg
 
 microbench:
 	cargo bench --locked

@@ -91,9 +91,7 @@ def contenders(job: Job, subject: Mpi | None) -> Field:
             ],
         )
     if subject:
-        transports = (
-            ["env", "TAGWIRE_TRANSPORTS=tcp,self", "TAGWIRE_DEVICES=lo"] if job.tcp else []
-        )
+        transports = ["env", "TAGWIRE_TRANSPORTS=tcp,self", "TAGWIRE_DEVICES=lo"] if job.tcp else []
         osc = {"osc": "tagwire"} if job.one_sided else {}
         found["tagwire"] = (
             subject,
