@@ -12,7 +12,8 @@
  *   or `accept` makes needs its `close`. Destroying a worker ends all that it holds.
  * - An operation is done at once, fails at once, or returns TAGWIRE_PENDING. A pending one holds
  *   its data and its request until it completes, which it does exactly once.
- * - Every other pointer is the caller's again when the call returns.
+ * - A callback's argument must last while the callback can run. Every other pointer is the caller's
+ *   again when the call returns.
  *
  * Threads
  * - One thread at a time may call a worker, unless it is made with TAGWIRE_WORKER_THREAD_SAFE.
@@ -23,7 +24,8 @@
  *
  * Errors
  * - An error is a negative status, and tagwire_last_error() then says why. A call that fails
- *   leaves its out parameters alone. For a request that failed later, see tagwire_result_explain.
+ *   makes no object, and what it has written to its out parameters means nothing.
+ * - For a request that failed later, see tagwire_result_explain.
  * - A null pointer, a stale handle or an unknown flag gives TAGWIRE_ERROR_INVALID_ARGUMENT.
  *
  * Later releases
@@ -1291,7 +1293,8 @@ tagwire_status tagwire_remote_pointer(struct tagwire_worker *worker,
  * flush tells when it has taken effect. It returns TAGWIRE_OK if it is complete, TAGWIRE_PENDING if
  * it will be, or an error. With a null `request` only a flush tells when, and reports a failure.
  * It cannot be cancelled. Accesses may take effect in any order, except across a fence, and except
- * that one worker's updates of an element keep theirs.
+ * that one worker's updates of an element keep theirs. Its buffers must not overlap the bytes that
+ * it accesses.
  */
 tagwire_status tagwire_put(struct tagwire_worker *worker,
                            tagwire_remote remote,
@@ -1408,7 +1411,7 @@ tagwire_status tagwire_worker_counters(struct tagwire_worker *worker,
 
 /**
  * One if the worker takes device memory: there is a CUDA driver, and TAGWIRE_CUDA is not off. That
- * never changes, and says nothing of whether there is a GPU. Otherwise zero.
+ * never changes, and says nothing of whether there is a GPU. Otherwise, and for null, zero.
  */
 int32_t tagwire_worker_has_cuda(struct tagwire_worker *worker);
 

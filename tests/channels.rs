@@ -40,7 +40,7 @@ fn active_messages_come_in_order_whenever_their_handler_is_set() {
             let inbox = inbox.unwrap_or_else(|| collect(&pair.receiver, number));
             for (send, (header, length)) in sends.into_iter().zip(cases()) {
                 let message = next(&pair, &inbox);
-                let Envelope { key, peer, length: found } = message.envelope;
+                let Envelope { key, peer, length: found, .. } = message.envelope;
                 assert_eq!((key.low, peer, found), (number.into(), pair.from.id(), length));
                 assert_eq!(message.header, pattern(header));
                 let bytes = match message.payload {

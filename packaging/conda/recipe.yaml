@@ -32,8 +32,7 @@ requirements:
     from_package:
       - libnl
   run_exports:
-    # The ABI may still change.
-    - ${{ pin_subpackage('tagwire', upper_bound='x.x') }}
+    - ${{ pin_subpackage('tagwire', upper_bound='x') }}
 
 tests:
   - package_contents:

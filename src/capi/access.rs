@@ -86,7 +86,8 @@ unsafe fn access(
 /// flush tells when it has taken effect. It returns TAGWIRE_OK if it is complete, TAGWIRE_PENDING if
 /// it will be, or an error. With a null `request` only a flush tells when, and reports a failure.
 /// It cannot be cancelled. Accesses may take effect in any order, except across a fence, and except
-/// that one worker's updates of an element keep theirs.
+/// that one worker's updates of an element keep theirs. Its buffers must not overlap the bytes that
+/// it accesses.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_put(
     worker: *mut tagwire_worker,

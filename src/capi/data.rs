@@ -129,7 +129,7 @@ unsafe fn laid_out(data: tagwire_data, sending: bool) -> Result<Data> {
 }
 
 /// One if the worker takes device memory: there is a CUDA driver, and TAGWIRE_CUDA is not off. That
-/// never changes, and says nothing of whether there is a GPU. Otherwise zero.
+/// never changes, and says nothing of whether there is a GPU. Otherwise, and for null, zero.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_has_cuda(worker: *mut tagwire_worker) -> i32 {
     // SAFETY: the header's contract.

@@ -29,22 +29,25 @@ pub fn around_cache(from: &[u8], into: &mut [u8]) {
 /// From about here glibc's `memcpy` uses `rep movsb`.
 pub const LONG: usize = 2048;
 
-/// Like `memcpy`, for [`LONG`] bytes or more.
+/// Like `memmove`, for [`LONG`] bytes or more.
 ///
 /// On Zen 3 and 4 `rep movsb` is several times slower where the destination lies just past the
 /// source within a page, as a large block from `malloc` does against shared memory.
 ///
 /// # Safety
-/// As for `copy_nonoverlapping`.
+/// As for `ptr::copy`.
 #[inline(never)]
 pub unsafe fn long(from: *const u8, to: *mut u8, length: usize) {
     #[cfg(target_arch = "x86_64")]
-    if *zen::IS_3_OR_4 && (zen::STEP..=1 << 20).contains(&length) {
+    if *zen::IS_3_OR_4
+        && (zen::STEP..=1 << 20).contains(&length)
+        && from.addr().abs_diff(to.addr()) >= length
+    {
         // SAFETY: the caller promises it, and the processor has AVX2.
         return unsafe { zen::copy(from, to, length) };
     }
     // SAFETY: the caller promises it.
-    unsafe { std::ptr::copy_nonoverlapping(from, to, length) }
+    unsafe { std::ptr::copy(from, to, length) }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -90,12 +93,28 @@ mod zen {
 
     #[test]
     fn it_copies_just_its_bytes() {
+        if !is_x86_feature_detected!("avx2") {
+            return eprintln!("skipped: there is no AVX2");
+        }
         let from: Vec<_> = (0..1000).map(|at| (at % 251 + 1) as u8).collect();
         for (length, start) in (STEP..600).flat_map(|length| (0..65).map(move |it| (length, it))) {
             let (bytes, mut into) = (&from[start % 7..][..length], vec![0; 700]);
-            // SAFETY: both have that length.
-            unsafe { super::long(bytes.as_ptr(), into[start..].as_mut_ptr(), length) };
+            // SAFETY: both have that length, and there is AVX2.
+            unsafe { copy(bytes.as_ptr(), into[start..].as_mut_ptr(), length) };
             assert_eq!(into, [&vec![0; start], bytes, &vec![0; 700 - start - length]].concat());
         }
+    }
+}
+
+#[test]
+fn a_long_copy_may_overlap() {
+    for (from, to) in [(0, 8), (8, 0)] {
+        let mut bytes: Vec<_> = (0..5000).map(|at| (at % 251) as u8).collect();
+        let mut expected = bytes.clone();
+        expected.copy_within(from..from + 4096, to);
+        let start = bytes.as_mut_ptr();
+        // SAFETY: both runs are in the vector.
+        unsafe { long(start.add(from), start.add(to), 4096) };
+        assert_eq!(bytes, expected);
     }
 }

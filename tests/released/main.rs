@@ -3,8 +3,5 @@
 
 #[path = "../common/mod.rs"]
 mod common;
-#[allow(dead_code, reason = "only its handshake is used")]
-#[path = "../hostile/impostor.rs"]
-mod impostor;
 mod samples;
 mod wire;

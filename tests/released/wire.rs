@@ -1,14 +1,17 @@
 //! A peer that speaks wire format 1 over TCP. It uses numbers, not the library's names for them.
 
 use super::common::{LIMIT, pattern, worker};
-use super::impostor::{Impostor, until};
-use std::io::Read;
-use tagwire::internals::address::{Address, Identity};
+use siphasher::sip128::SipHasher24;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Instant;
+use tagwire::internals::address::Address;
 use tagwire::internals::key::RegionKey;
 use tagwire::*;
 
 struct Old {
-    link: Impostor,
+    socket: TcpStream,
+    unread: Vec<u8>,
     worker: Worker,
 }
 
@@ -24,10 +27,38 @@ fn new_worker() -> Worker {
     worker(&[("transports", "tcp"), ("devices", "lo")])
 }
 
+/// Makes progress until `step` gives something.
+fn until<T>(worker: &Worker, mut step: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + LIMIT;
+    loop {
+        if let Some(found) = step() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "the worker hangs");
+        worker.progress().unwrap();
+    }
+}
+
 impl Old {
     fn connect(worker: Worker, to: &Address) -> Self {
-        let identity = Identity::new([1; 16], [0; 16], "release 0.1").unwrap();
-        Self { link: Impostor::connect(identity, to, &worker), worker }
+        let proof = |signed: &[u8], previous: &[u8]| {
+            let hasher = SipHasher24::new_with_key(&to.identity.secret);
+            hasher.hash(&[signed, previous].concat()).as_bytes()
+        };
+        let greeting = |step: u8, previous: &[u8]| {
+            let front = [&b"TWtc"[..], &[1, 0, 116, 0, step, 0, 0, 0]].concat();
+            let signed = [&front[..], &[1; 16], &[0; 48], &[7; 16], &[0; 8]].concat();
+            [&signed[..], &proof(&signed, previous)].concat()
+        };
+        let mut socket = TcpStream::connect(to.tcp[0].address).unwrap();
+        socket.set_nodelay(true).and(socket.set_nonblocking(true)).unwrap();
+        socket.write_all(&greeting(1, &[0; 16])).unwrap();
+        let mut answer = [0; 116];
+        until(&worker, || socket.read_exact(&mut answer).ok());
+        assert_eq!(answer[..12], greeting(2, &[])[..12]);
+        assert_eq!(answer[100..], proof(&answer[..100], &[7; 16]));
+        socket.write_all(&greeting(3, &answer[76..92])).unwrap();
+        Self { socket, unread: Vec::new(), worker }
     }
 
     /// Also gives the worker's name for it.
@@ -40,13 +71,14 @@ impl Old {
 
     fn say(&mut self, kind: u8, head: [u64; 2], payload: &[u8]) {
         let length = (payload.len() as u32).to_le_bytes();
-        self.link.send_raw(&[&[kind, 0, 0, 0], &length[..], &words(&head), payload].concat(), None);
+        let frame = [&[kind, 0, 0, 0], &length[..], &words(&head), payload].concat();
+        self.socket.write_all(&frame).unwrap();
     }
 
     /// The next frame's kind, words and payload.
     fn hear(&mut self) -> (u8, [u64; 2], Vec<u8>) {
-        let Impostor::Network { socket, unread } = &mut self.link else { unreachable!() };
-        until(&self.worker, || {
+        let Self { socket, unread, worker } = self;
+        until(worker, || {
             _ = socket.read_to_end(unread);
             let length = 24 + (word(unread.get(..24)?, 0) >> 32) as usize;
             unread.get(..length)?;
@@ -64,6 +96,22 @@ impl Old {
             bytes.extend(payload);
         }
         bytes
+    }
+
+    /// A standard send's key and data, by whichever protocol it comes.
+    fn receive(&mut self) -> ([u64; 2], Vec<u8>) {
+        let (kind, key, payload) = self.hear();
+        let bytes = match kind {
+            1 => payload,
+            3 => self.gather(4, 0, word(&payload, 0) as usize),
+            5 => {
+                let (send, length) = (word(&payload, 0), word(&payload, 1));
+                self.say(6, [send, 83], &[words(&[length, 0]), vec![0; 4]].concat());
+                self.gather(7, 83, length as usize)
+            }
+            _ => panic!("a message opens with a frame of kind {kind}"),
+        };
+        (key, bytes)
     }
 }
 
@@ -118,25 +166,16 @@ fn it_understands_what_is_sent() {
     let (mut old, peer) = Old::greet();
     let (worker, key) = (old.worker.clone(), Key::new(5, 6));
 
-    worker.send(peer, key, b"tiny").unwrap();
-    assert_eq!(old.hear(), (1, [5, 6], b"tiny".into()));
+    for length in [4, 30_000, 2 << 20] {
+        let send = worker.start_send(peer, key, pattern(length));
+        assert!(old.receive() == ([5, 6], data(send)), "{length} bytes");
+    }
 
     let send = worker.start_send_synchronous(peer, key, b"sync".to_vec());
     let (kind, head, payload) = old.hear();
     assert_eq!((kind, head, &payload[8..]), (2, [5, 6], &b"sync"[..]));
     old.say(10, [word(&payload, 0), 0], b"");
     data(send);
-
-    let send = worker.start_send(peer, key, pattern(30_000));
-    assert_eq!(old.hear(), (3, [5, 6], words(&[30_000])));
-    assert!(old.gather(4, 0, 30_000) == data(send));
-
-    let length = 2 << 20;
-    let send = worker.start_send(peer, key, pattern(length));
-    let (kind, head, offer) = old.hear();
-    assert_eq!((kind, head, offer.len(), word(&offer, 1)), (5, [5, 6], 24, length as u64));
-    old.say(6, [word(&offer, 0), 83], &[words(&[length as u64, 0]), vec![0; 4]].concat());
-    assert!(old.gather(7, 83, length) == data(send));
 
     data(worker.start_send_active(peer, 9, b"head", b"body".to_vec()));
     assert_eq!(old.hear(), (0x81, [4, 9], b"headbody".into()));
