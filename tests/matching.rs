@@ -63,7 +63,7 @@ fn a_probe_leaves_the_message_and_a_matched_probe_takes_it() {
             assert_eq!(probe(), None);
             let send = pair.send(1, pattern(length));
             pair.settle();
-            let envelope = Envelope { key: 1.into(), peer: pair.from.id(), length };
+            let envelope = Envelope::new(1.into(), pair.from.id(), length);
             assert_eq!([probe(), probe()], [Some(envelope); 2]);
             let message = pair.receiver.claim(Selector::ANY, LIMIT).unwrap().unwrap();
             assert_eq!((message.envelope(), probe()), (envelope, None));
