@@ -82,7 +82,7 @@ impl Worker {
     }
 
     /// What has gone to one peer.
-    pub fn traffic(&self, peer: PeerId) -> Result<crate::Traffic> {
+    pub fn traffic(&self, peer: PeerId) -> Result<crate::api::Traffic> {
         self.0.traffic(peer)
     }
 }
