@@ -114,6 +114,13 @@ impl Link {
         if queued.refused || queued.failure.is_some() || cramped() {
             return false;
         }
+        // An idle socket takes bytes at the start of a page, and on Zen 3 and 4 the kernel's copy is
+        // slow to a place just past its source's. Empty frames move the data on.
+        if payload.len() > MOST_QUEUED
+            && HEADER_BYTES.wrapping_sub(payload.as_ptr().addr()) % 4096 < 32
+        {
+            queued.bytes.extend_from_slice([header(head, 0, true); 2].as_bytes());
+        }
         queued.bytes.extend_from_slice(header(head, payload.len(), true).as_bytes());
         queued.write(&self.outbox.socket, payload);
         if queued.refused {
