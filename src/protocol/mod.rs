@@ -129,7 +129,13 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
         let arrived = self.fabric.poll(&mut self.state);
-        (self.state.peers.busy.len() | self.state.parked.len() != 0 && self.serve_busy()) | arrived
+        (self.is_busy() && self.serve_busy()) | arrived
+    }
+
+    /// Whether progress has more to do than to poll.
+    #[inline(always)]
+    pub fn is_busy(&self) -> bool {
+        self.state.peers.busy.len() | self.state.parked.len() != 0
     }
 
     #[inline(never)]

@@ -137,7 +137,12 @@ impl Service {
     /// The service's part of one of the worker's turns. True if a region may have changed.
     #[inline(always)]
     pub fn help(&self) -> bool {
-        self.shared.is_warm.load(Relaxed) && self.shared.poll()
+        self.wants_help() && self.shared.poll()
+    }
+
+    #[inline(always)]
+    pub fn wants_help(&self) -> bool {
+        self.shared.is_warm.load(Relaxed)
     }
 }
 

@@ -167,6 +167,21 @@ impl Worker {
     /// Does a bounded amount of work without blocking. True if there was any.
     #[inline]
     pub fn progress(&self) -> Result<bool> {
+        let is_idle = |engine: &mut Engine| {
+            let has_work =
+                engine.is_busy() || engine.has_active() || !engine.completions().is_empty();
+            (!has_work && engine.fabric.glance()).then_some(())
+        };
+        if !self.service.get().is_some_and(Service::wants_help)
+            && self.engine.with_favour(is_idle).is_some()
+        {
+            return Ok(false);
+        }
+        self.progress_in_full()
+    }
+
+    #[inline(never)]
+    fn progress_in_full(&self) -> Result<bool> {
         Ok(self.turn(Mesh::hurry_if_stale)?.worked)
     }
 

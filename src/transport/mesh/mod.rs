@@ -49,6 +49,8 @@ pub struct Mesh {
     turns: u32,
     /// The coarse clock at the last tick.
     jiffy: u64,
+    /// Glances since the last poll.
+    glances: u32,
     pub doors: Doors,
     /// Peers to end in the next tick, and why.
     cuts: Vec<(PeerId, Error)>,
@@ -100,6 +102,7 @@ impl Mesh {
             busy_ticks: 0,
             turns: 0,
             jiffy: 0,
+            glances: 0,
             doors: Doors::new(
                 identity,
                 interfaces,
@@ -183,6 +186,21 @@ impl Mesh {
         if clock::jiffy() != self.jiffy {
             self.hurry();
         }
+    }
+
+    /// Takes the place of a poll, and says so, where that would plainly find nothing. A caller that
+    /// has long done nothing else reads the clock on every eighth call alone.
+    #[inline(always)]
+    pub fn glance(&mut self) -> bool {
+        let is_spinning = self.glances >= 64 && !self.glances.is_multiple_of(8);
+        let is_idle = self.turns > 0
+            && !self.network_is_active
+            && self.local.is_silent()
+            && (is_spinning || clock::jiffy() == self.jiffy);
+        if is_idle {
+            (self.turns, self.glances) = (self.turns - 1, self.glances + 1);
+        }
+        is_idle
     }
 
     /// Whether the next poll is a tick, and so a good time for the owner's own housekeeping.
@@ -392,7 +410,7 @@ impl Fabric for Mesh {
     #[inline(always)]
     fn poll(&mut self, sink: &mut impl Sink) -> bool {
         let ticked = self.turns == 0 && self.tick(sink);
-        self.turns -= 1;
+        (self.turns, self.glances) = (self.turns - 1, 0);
         self.local.poll(sink) | ticked | (self.network_is_active && self.poll_network(sink))
     }
 

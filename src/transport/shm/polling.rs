@@ -5,6 +5,7 @@
 //! `membarrier`, which interrupts other processes, so it happens only in a sweep or before sleep.
 
 use super::Local;
+use super::link::Link;
 use super::ring::{LINE, Payload};
 use super::station::{BELLS, Wants};
 use crate::base::{PeerId, Result};
@@ -34,6 +35,13 @@ impl Local {
             }
         }
         (self.station.is_rung() && self.answer_doorbell(sink)) | worked
+    }
+
+    /// Whether a poll would find nothing.
+    #[inline(always)]
+    pub fn is_silent(&self) -> bool {
+        let is_ready = |&index: &usize| matches!(self.links.get(index), Some(Some(link)) if Link::is_ready(link));
+        !self.station.is_rung() && !self.polled.iter().any(is_ready)
     }
 
     #[inline(never)]
