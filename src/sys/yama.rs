@@ -34,7 +34,9 @@ pub fn scope() -> u32 {
 pub fn admit(peer: Pid) {
     let own = std::process::id() as Pid;
     // The /proc of another PID namespace would name strangers.
-    let is_own_proc = || std::fs::read_link("/proc/self").is_ok_and(|to| to == *own.to_string());
+    let is_own_proc = || {
+        std::fs::read_link("/proc/self").is_ok_and(|to| to.as_os_str() == own.to_string().as_str())
+    };
     if scope() != 1 || !is_own_proc() {
         return;
     }

@@ -181,7 +181,7 @@ impl Worker {
         let (mut bytes, alignment) = (Vec::<u8>::new(), self.actives.alignment);
         if bytes.try_reserve_exact(length.saturating_add(alignment)).is_err() {
             self.discard(message)?;
-            let message = format_args!("there is no memory for its {length} bytes");
+            let message = format!("there is no memory for its {length} bytes");
             return Err(Failure::new(Code::ERR_NO_MEMORY, message));
         }
         // The payload lies in the vector's spare room, and is read only through the caller's pointer.

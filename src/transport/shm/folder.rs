@@ -39,7 +39,7 @@ impl Folder {
             Ok((folder, listener))
         };
         enter().map_err(|error| {
-            let cause = format_args!("TAGWIRE_SOCKET_DIR={path:?}: cannot listen there: {error}");
+            let cause = format!("TAGWIRE_SOCKET_DIR={path:?}: cannot listen there: {error}");
             Error::new(ErrorKind::InvalidSetting, cause)
         })
     }
