@@ -185,12 +185,18 @@ pub trait Fabric {
         self.send(peer, length, fill)
     }
 
-    /// Like `send`, for [`LONG_FRAME`] bytes or more, which the path may copy in its own way.
-    fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+    /// `send`, for a payload that is ready.
+    #[inline(always)]
+    fn send_bytes(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
         self.send(peer, bytes.len(), |payload| {
             payload.copy_from_slice(bytes);
             Some(head)
         })
+    }
+
+    /// Like `send_bytes`, for [`LONG_FRAME`] or more, which the path may copy in its own way.
+    fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+        self.send_bytes(peer, head, bytes)
     }
 
     /// Like `stream`, where the path can take the bytes from where they are. One on which the

@@ -118,14 +118,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         buffer: impl Into<F::Buffer>,
         token: C::Token,
     ) -> Option<Ticket> {
-        let state = &mut self.state;
-        let ready = state.unexpected.is_empty()
-            && state.posted.has_room()
-            && selector.source.is_none_or(|source| state.peers.is_open(source));
-        if !ready {
+        if !(self.has_nothing_for(selector) && self.state.posted.has_room()) {
             return None;
         }
-        Some(Ticket::Receive(state.posted.push(selector, Receive { buffer: buffer.into(), token })))
+        let receive = Receive { buffer: buffer.into(), token };
+        Some(Ticket::Receive(self.state.posted.push(selector, receive)))
     }
 
     #[inline(never)]

@@ -54,7 +54,8 @@ pub unsafe fn send_in_full(
         if let Some(bytes) = param.bytes(buffer)
             && mode == SendMode::Standard
             && !param.has(OP_NO_IMM_CMPL)
-            && (worker.raw.send_quickly(ep.peer, key, bytes)
+            // `send` has tried the shortcut, unless it needed the lock.
+            && (worker.is_shared() && worker.raw.send_quickly(ep.peer, key, bytes)
                 || worker.raw.try_send(ep.peer, key, bytes)?)
         {
             return Ok(Started::DONE);

@@ -57,11 +57,7 @@ impl<F: Fabric> Line<'_, F> {
     #[inline(always)]
     fn send(&mut self, kind: u8, number: u64, bytes: &[u8]) -> Step {
         let head = self.head(kind, number);
-        let sent = self.fabric.send(self.peer, bytes.len(), |payload| {
-            payload.copy_from_slice(bytes);
-            Some(head)
-        });
-        if sent { Step::Wholly } else { Step::Blocked }
+        if self.fabric.send_bytes(self.peer, head, bytes) { Step::Wholly } else { Step::Blocked }
     }
 
     /// Sends the next bytes of a get, and returns how many. It fails at a sparse region's hole.

@@ -392,10 +392,7 @@ impl Fabric for Mesh {
     fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
         match self.carrier(peer) {
             Carrier::Local(local) => local.send_long(peer, head, bytes),
-            _ => self.send(peer, bytes.len(), |payload| {
-                payload.copy_from_slice(bytes);
-                Some(head)
-            }),
+            _ => self.send_bytes(peer, head, bytes),
         }
     }
 
