@@ -1,0 +1,143 @@
+# The rules that build the staged tree and the test programs. The Makefile includes this file, and
+# has the targets that people type.
+
+SONAME := libtagwire.so.0
+WANTS_COMPONENTS := $(if $(filter none,$(MPICC)),,yes)
+OMPI_SERIES := $(if $(WANTS_COMPONENTS),$(shell '$(MPICC)' --showme:version 2>/dev/null | \
+                       sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p'),none)
+
+RELEASE := $(CARGO_TARGET_DIR)/release
+STAGE := build/stage
+LIBRARY := $(STAGE)/lib/libtagwire.so.$(VERSION)
+PML := $(STAGE)/lib/tagwire/openmpi-$(OMPI_SERIES)/mca_pml_tagwire.so
+OSC := $(dir $(PML))mca_osc_tagwire.so
+VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
+# In a folder of its own, where it shadows UCX only for a program that is pointed there.
+LIBUCP := $(STAGE)/lib/tagwire/ucx/libucp.so.0
+CMAKE := $(STAGE)/lib/cmake/Tagwire
+PAPERS := $(STAGE)/lib/pkgconfig/tagwire.pc $(CMAKE)/TagwireConfig.cmake \
+          $(CMAKE)/TagwireConfigVersion.cmake $(STAGE)/share/man/man1/tagwire.1 \
+          $(addprefix $(STAGE)/share/doc/tagwire/,LICENSE-APACHE LICENSE-MIT)
+
+PML_BUILD := build/openmpi-$(OMPI_SERIES)
+PML_SOURCES := $(wildcard adapters/ompi/*.c adapters/ompi/osc/*.c)
+PML_OBJECTS := $(PML_SOURCES:adapters/ompi/%.c=$(PML_BUILD)/%.o)
+PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g
+# Open MPI's inline free lists use a 16-byte compare-and-swap, as its own build does.
+IS_X86 := $(filter x86_64-%,$(shell $(CC) -dumpmachine))
+PML_FLAGS += $(if $(IS_X86),-mcx16)
+
+STANDIN := build/cuda/standin/libcuda.so.1
+CUDA_TEST_FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread
+CUDA_TEST_OBJECTS := $(patsubst tests/%.c,build/%.o,$(wildcard tests/cuda/*.c))
+CUDA_TREE := $(STAGE)
+GPU_CHECK := build/gpu-check
+
+.PHONY: all cargo verbs components mpi-flags
+
+all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
+     $(STAGE)/lib/libtagwire.a $(PAPERS) $(LIBUCP) components verbs
+
+components: $(if $(WANTS_COMPONENTS),$(PML) $(OSC))
+
+# Cargo knows what is stale. The empty recipe makes make look at its files' times afresh.
+cargo:
+	cargo build --release --locked --workspace
+$(RELEASE)/tagwire $(RELEASE)/libtagwire.so $(RELEASE)/libtagwire.a $(RELEASE)/libucp.so: cargo ;
+
+# The library works without it.
+verbs:
+	@if scripts/check-verbs; then \
+	    cargo build --release --locked --manifest-path plugins/verbs/Cargo.toml \
+	        --target-dir $(CARGO_TARGET_DIR)/plugins && \
+	    install -C -D $(CARGO_TARGET_DIR)/plugins/release/libtagwire_verbs.so $(VERBS); \
+	fi
+
+# `install` unlinks a file before writing it, so a running job keeps the one that it mapped.
+$(STAGE)/bin/tagwire: $(RELEASE)/tagwire
+	install -D $< $@
+
+$(STAGE)/include/tagwire.h: include/tagwire.h
+	install -D -m 644 $< $@
+
+$(STAGE)/lib/libtagwire.a: $(RELEASE)/libtagwire.a
+	install -D -m 644 $< $@
+
+$(LIBRARY): $(RELEASE)/libtagwire.so
+	install -D $< $@
+
+$(STAGE)/lib/$(SONAME): $(LIBRARY)
+	ln -sf $(<F) $@
+
+$(STAGE)/lib/libtagwire.so: $(STAGE)/lib/$(SONAME)
+	ln -sf $(<F) $@
+
+$(STAGE)/lib/pkgconfig/tagwire.pc: pkgconfig/tagwire.pc.in
+$(CMAKE)/TagwireConfig.cmake: packaging/TagwireConfig.cmake
+$(CMAKE)/TagwireConfigVersion.cmake: packaging/TagwireConfigVersion.cmake.in
+$(STAGE)/share/man/man1/tagwire.1: packaging/tagwire.1.in
+$(STAGE)/share/doc/tagwire/LICENSE-APACHE: LICENSE-APACHE
+$(STAGE)/share/doc/tagwire/LICENSE-MIT: LICENSE-MIT
+$(PAPERS): Cargo.toml
+	sed 's/@VERSION@/$(VERSION)/' $(filter-out Cargo.toml,$^) | install -D -m 644 /dev/stdin $@
+
+# `tagwire run` preloads it by the second name where its path has a space.
+$(LIBUCP): $(RELEASE)/libucp.so
+	install -D $< $@
+	ln -sf $(@F) $(@D)/libtagwire-ucp.so
+
+$(PML): $(PML_BUILD)/mca_pml_tagwire.so
+	install -D $< $@
+
+# One file holds both components, so that they share a worker.
+$(OSC): $(PML)
+	ln -sf $(<F) $@
+
+# The folder is a prerequisite so that removing a source file relinks. libmpi is named because
+# Python and other hosts load it outside the global scope.
+$(PML_BUILD)/mca_pml_tagwire.so: $(PML_OBJECTS) $(PML_BUILD)/link adapters/ompi adapters/ompi/osc \
+                                 | $(STAGE)/lib/libtagwire.so
+	$(CC) $(PML_FLAGS) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(PML_OBJECTS) -L$(STAGE)/lib -ltagwire \
+	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../..' @$(PML_BUILD)/link
+
+$(PML_BUILD)/%.o: adapters/ompi/%.c $(PML_BUILD)/compile build.mk
+	@mkdir -p $(@D)
+	$(CC) $(PML_FLAGS) -Iinclude @$(PML_BUILD)/compile $(CPPFLAGS) $(CFLAGS) -MMD -MP -c -o $@ $<
+
+# The script leaves a file's time alone unless it changes.
+mpi-flags:
+	@CC='$(CC)' scripts/mpi-flags $(PML_BUILD) || \
+	    { echo 'MPICC=none builds without the components; every MPI then gets libucp.' >&2; exit 1; }
+$(PML_BUILD)/compile $(PML_BUILD)/link: mpi-flags ;
+
+$(PML_BUILD)/mpi_pingpong: examples/mpi_pingpong.c $(PML_BUILD)/link
+	@mkdir -p $(@D)
+	$(MPICC) -O2 -Wall -Wextra -Werror -o $@ $<
+
+# Beside it lies a libcuda.so that is no driver, as the toolkit's stub is.
+$(STANDIN): $(wildcard tests/cuda/standin/*.[ch]) tests/cuda/api.h
+	@mkdir -p $(@D)
+	$(CC) $(CUDA_TEST_FLAGS) -fPIC -fvisibility=hidden -shared -Wl,-soname,$(@F),-z,nodelete \
+	    -o $@ $(filter %.c,$^)
+	$(CC) -shared -Wl,-soname,$(@F) -o $(@D)/libcuda.so -x c /dev/null
+
+build/cuda/%.o: tests/cuda/%.c $(CUDA_TREE)/include/tagwire.h \
+                $(wildcard tests/c/*.h tests/cuda/*.h) tests/cuda/standin/controls.h
+	@mkdir -p $(@D)
+	$(CC) $(CUDA_TEST_FLAGS) -I$(CUDA_TREE)/include -c -o $@ $<
+
+# The program finds the library beside itself, unless LD_LIBRARY_PATH has one.
+build/cuda/cuda-tests: $(CUDA_TEST_OBJECTS) | $(CUDA_TREE)/lib/libtagwire.so
+	$(CC) $(CUDA_TEST_FLAGS) -o $@ $^ -L$(CUDA_TREE)/lib -ltagwire -ldl \
+	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
+
+$(GPU_CHECK)/run: tests/cuda/gpu-check
+	install -D $< $@
+
+$(GPU_CHECK)/cuda-tests: build/cuda/cuda-tests
+	install -D $< $@
+
+$(GPU_CHECK)/$(SONAME): $(CUDA_TREE)/lib/$(SONAME)
+	install -D $< $@
+
+-include $(PML_OBJECTS:.o=.d)
