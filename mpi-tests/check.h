@@ -216,6 +216,23 @@ static inline void receive_pattern(int size, uint64_t seed, int from, int tag, M
     VERIFY_AND_RELEASE(in, size, seed);
 }
 
+/* Each size goes round the ring, with the send and the receive in one wait. */
+static inline void pass_round(MPI_Comm comm, int tag) {
+    int rank = rank_in(comm), ranks = size_of(comm), previous = (rank + ranks - 1) % ranks;
+    for (int i = 0; i < CLASSES; i++) {
+        int size = SIZE_CLASSES[i];
+        Buffer out = patterned(size, rank + tag), in = blank(size);
+        MPI_Request requests[2];
+        MPI_Status statuses[2];
+        MPI_Irecv(in.data, size, MPI_BYTE, previous, tag, comm, &requests[0]);
+        MPI_Isend(out.data, size, MPI_BYTE, (rank + 1) % ranks, tag, comm, &requests[1]);
+        CHECK_EQ(MPI_Waitall(2, requests, statuses), MPI_SUCCESS);
+        CHECK_STATUS(statuses[0], previous, tag, size);
+        VERIFY_AND_RELEASE(in, size, previous + tag);
+        release(out);
+    }
+}
+
 static inline void start_test_at(int thread_level) {
     int provided;
     MPI_Init_thread(NULL, NULL, thread_level, &provided);

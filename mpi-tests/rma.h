@@ -148,4 +148,21 @@ static inline void reset_window(Window w, int byte) {
     MPI_Barrier(w.comm);
 }
 
+/* Makes a window, in which each rank puts to the next under a lock. */
+static inline void put_round(Kind kind, MPI_Comm comm) {
+    enum { SIZE = 100 * KIB };
+    describe("a put into a %s window", KIND_NAMES[kind]);
+    Window w = open_window(kind, comm, SIZE);
+    Buffer out = patterned(SIZE, w.rank);
+    MPI_Win_lock(MPI_LOCK_EXCLUSIVE, w.next, 0, w.win);
+    put_bytes(w, out.data, SIZE, w.next, 0);
+    MPI_Win_unlock(w.next, w.win);
+    MPI_Barrier(w.comm);
+    MPI_Win_lock(MPI_LOCK_SHARED, w.rank, 0, w.win);
+    CHECK_EQ(first_mismatch(w.base, SIZE, w.previous), -1);
+    MPI_Win_unlock(w.rank, w.win);
+    release(out);
+    close_window(w);
+}
+
 #endif
