@@ -45,6 +45,14 @@ static void a_payload_outlasts_its_handler(size_t header_length, unsigned flags)
     }
 }
 
+/* MPICH 5 sizes its eager messages by the limit, and aborts if they outgrow its 16 KiB buffers. */
+static void the_longest_header_is_about_8_kib(void) {
+    ucp_worker_attr_t attr = {.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER};
+    FINE(ucp_worker_query(left.worker, &attr));
+    CHECK(attr.max_am_header > 7000 && attr.max_am_header < 9000);
+    a_payload_outlasts_its_handler(attr.max_am_header, UCP_AM_SEND_FLAG_EAGER);
+}
+
 static void a_dropped_payload_frees_its_sender(ucs_status_t verdict) {
     struct delivery got = {.verdict = verdict};
     listen_on(right.worker, &got);
@@ -131,6 +139,7 @@ int main(void) {
     CASE(a_payload_outlasts_its_handler(1023, UCP_AM_SEND_FLAG_EAGER));
     CASE(a_payload_outlasts_its_handler(1024, UCP_AM_SEND_FLAG_RNDV));
     CASE(a_payload_outlasts_its_handler(32768, 0));
+    CASE(the_longest_header_is_about_8_kib());
     CASE(a_dropped_payload_frees_its_sender(UCS_OK));
     CASE(a_dropped_payload_frees_its_sender(UCS_INPROGRESS));
     CASE(a_stranger_gets_a_reply());

@@ -19,7 +19,11 @@ use std::sync::Arc;
 use tagwire::raw::{self, ActiveMessage, Bytes, Data, Message, Record, Status};
 use tagwire::{Packer, PeerId};
 
-pub const LONGEST_HEADER: usize = 32 << 10;
+/// What a worker reports as `max_am_header`. It is about what UCX reports, since MPICH 5 sizes its eager
+/// messages by it and aborts where they outgrow its 16 KiB buffers.
+pub const REPORTED_HEADER: usize = 8000;
+/// A longer one still goes, up to here: some of UCX's transports take that much.
+const LONGEST_HEADER: usize = 32 << 10;
 /// Handlers that know nothing of rendezvous get payloads of up to this length on UCX too.
 const LONGEST_EAGER: usize = 64 << 10;
 /// Beside UCP's flags: the payload is the next message's header.

@@ -213,7 +213,7 @@ extern "C" fn ucp_worker_query(worker: Option<&Worker>, attr: Option<&mut Worker
             (attr.address, attr.address_length) = (hand_over(address)?, address.len());
         }
         if has(attr.field_mask, WorkerAttr::MAX_AM_HEADER) {
-            attr.max_am_header = crate::active::LONGEST_HEADER;
+            attr.max_am_header = crate::active::REPORTED_HEADER;
         }
         if has(attr.field_mask, WorkerAttr::NAME) {
             attr.name = worker.name;
