@@ -3,7 +3,7 @@
 
 #include <pthread.h>
 
-enum fault { REFUSED_COPY, REFUSED_SECOND_COPY, LATE_FAULT };
+enum fault { REFUSED_COPY, REFUSED_SECOND_COPY, NEW_CODE, LATE_FAULT };
 
 static const char *cause(enum fault fault)
 {
@@ -12,7 +12,10 @@ static const char *cause(enum fault fault)
         return "CUDA_ERROR_ILLEGAL_ADDRESS";
     }
     standin->refuse_copies_from = standin->async_copies + (fault == REFUSED_SECOND_COPY);
-    return "CUDA_ERROR_UNKNOWN";
+    if (fault != NEW_CODE) return "CUDA_ERROR_UNKNOWN";
+    /* No driver has this code yet. */
+    standin->refusal = 31337;
+    return "error 31337";
 }
 
 /* A fault ruins the context, which only a reset mends. */
@@ -193,6 +196,7 @@ void failure_cases(void)
     CASE(both, STANDIN, a_failed_copy_fails_both_sides_of_a_send(REFUSED_COPY));
     CASE(both, STANDIN, a_failed_copy_fails_both_sides_of_a_send(REFUSED_SECOND_COPY));
     CASE(both, STANDIN, a_failed_copy_fails_both_sides_of_a_send(LATE_FAULT));
+    CASE(DEFAULT, STANDIN, a_failed_copy_fails_both_sides_of_a_send(NEW_CODE));
     CASE(both, STANDIN, a_failed_short_send_delivers_no_bytes(REFUSED_COPY));
     CASE(DEFAULT, STANDIN, a_failed_short_send_delivers_no_bytes(LATE_FAULT));
     CASE(both, STANDIN, a_failed_copy_fails_a_receive(REFUSED_COPY, SHORT));

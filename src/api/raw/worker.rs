@@ -25,6 +25,7 @@ pub(super) type Engine = protocol::Engine<Mesh, Finished>;
 impl Failsafe for Engine {
     fn make_safe(&mut self) {
         self.fabric.close();
+        crate::memory::cuda::await_copies();
     }
 }
 

@@ -103,7 +103,7 @@ impl Allocation {
 pub struct Context(usize);
 
 /// Gives the thread its own context and capture mode back.
-pub struct Entered(CUstreamCaptureMode);
+pub struct Entered(u32);
 
 impl Context {
     fn current() -> Option<Self> {
@@ -146,11 +146,11 @@ impl Context {
 
     /// Makes it current, and keeps this thread's calls from spoiling the capture of a graph.
     pub fn enter(self) -> Result<Entered> {
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
         // SAFETY: the context lasts while the program uses its memory.
         unsafe {
             call!(cuCtxPushCurrent_v2(self.0 as sys::CUcontext))?;
-            let _ = raw!(cuThreadExchangeStreamCaptureMode(&mut mode));
+            let _ = raw!(cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()));
         }
         Ok(Entered(mode))
     }
@@ -160,7 +160,7 @@ impl Drop for Entered {
     fn drop(&mut self) {
         // SAFETY: this undoes `enter`.
         unsafe {
-            let _ = raw!(cuThreadExchangeStreamCaptureMode(&mut self.0));
+            let _ = raw!(cuThreadExchangeStreamCaptureMode((&raw mut self.0).cast()));
             let _ = raw!(cuCtxPopCurrent_v2(&mut null_mut()));
         }
     }

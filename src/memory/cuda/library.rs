@@ -6,12 +6,24 @@
 use crate::base::{Error, ErrorKind, Result};
 use cudarc::driver::sys::CUresult;
 use libloading::Library;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::sync::{LazyLock, OnceLock};
 
 // SAFETY: the library is NVIDIA's, and loading it does not start CUDA.
 static LIBRARY: LazyLock<Option<Library>> =
     LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
+
+/// What a call of the driver returns. A newer driver may give a code that cudarc's enum lacks, which
+/// no value of that enum may hold. For the same reason no call is given an enum to write into.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Status(u32);
+
+impl PartialEq<CUresult> for Status {
+    fn eq(&self, known: &CUresult) -> bool {
+        self.0 == *known as u32
+    }
+}
 
 /// The type of one of cudarc's functions.
 pub trait Declared {
@@ -21,19 +33,23 @@ pub trait Declared {
 macro_rules! declare {
     ($(($($argument:ident),*))*) => {$(
         impl<$($argument),*> Declared for unsafe fn($($argument),*) -> CUresult {
-            type Native = unsafe extern "C" fn($($argument),*) -> CUresult;
+            type Native = unsafe extern "C" fn($($argument),*) -> Status;
         }
     )*};
 }
 declare!((A)(A, B)(A, B, C)(A, B, C, D));
 
+/// The address of a function, if the driver has it.
+pub fn look_up(name: &str) -> Option<usize> {
+    // SAFETY: a symbol is an address.
+    Some(*unsafe { LIBRARY.as_ref()?.get::<usize>(name) }.ok()?)
+}
+
 /// # Safety
 /// The first argument is cudarc's function of this name, and `found` is used for no other.
 #[inline(always)]
 pub unsafe fn native<F: Declared>(_: F, name: &str, found: &OnceLock<usize>) -> F::Native {
-    // SAFETY: a symbol is an address.
-    let look_up = || Some(*unsafe { LIBRARY.as_ref()?.get::<usize>(name) }.ok()?);
-    let address = found.get_or_init(|| look_up().expect("CUDA 11.4 has every function in use"));
+    let address = found.get_or_init(|| look_up(name).expect("CUDA 11.4 has every function in use"));
     // SAFETY: the caller promises that it is a function of this type.
     unsafe { std::mem::transmute_copy(address) }
 }
@@ -60,16 +76,23 @@ macro_rules! call {
 }
 pub(super) use {call, raw};
 
-pub fn check(function: &str, result: CUresult) -> Result<()> {
-    if result == CUresult::CUDA_SUCCESS {
+fn error_name(status: Status) -> Option<String> {
+    let mut name = std::ptr::null();
+    // SAFETY: this is cudarc's declaration with an integer for its enum. The name is left null, or
+    // is a string that lasts.
+    unsafe {
+        let get: unsafe extern "C" fn(Status, *mut *const c_char) -> Status =
+            std::mem::transmute(look_up("cuGetErrorName")?);
+        get(status, &mut name);
+        (!name.is_null()).then(|| CStr::from_ptr(name).to_string_lossy().into())
+    }
+}
+
+pub fn check(function: &str, status: Status) -> Result<()> {
+    if status == CUresult::CUDA_SUCCESS {
         return Ok(());
     }
-    let mut name = std::ptr::null();
-    // SAFETY: the name is null or a string that lasts.
-    let name = unsafe {
-        let _ = raw!(cuGetErrorName(result, &mut name));
-        if name.is_null() { c"an unknown error" } else { CStr::from_ptr(name) }.to_string_lossy()
-    };
+    let name = error_name(status).unwrap_or_else(|| format!("error {}", status.0));
     Err(Error::new(ErrorKind::Device, format_args!("the CUDA driver's {function} gave {name}")))
 }
 

@@ -16,6 +16,7 @@ pub use gate::Gated;
 pub use library::obstacle;
 pub use sharing::Exporter;
 pub use staged::DeviceData;
+pub use station::await_copies;
 
 use super::{Data, Layout, Piece, Strided};
 use crate::base::{Blocks, Error, Result};
@@ -109,7 +110,7 @@ impl Cuda {
         if let Some(station) = stations.iter().find(|station| station.context == context) {
             return Ok(station.clone());
         }
-        let station = Arc::new(Station::new(context, Arc::downgrade(&self.waits), self.uses_ipc)?);
+        let station = Station::new(context, Arc::downgrade(&self.waits), self.uses_ipc)?;
         stations.push(station.clone());
         Ok(station)
     }

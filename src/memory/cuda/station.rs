@@ -48,6 +48,16 @@ unsafe impl Send for Station {}
 // SAFETY: as above.
 unsafe impl Sync for Station {}
 
+/// The stations of every worker.
+static ALL: Mutex<Vec<Weak<Station>>> = Mutex::new(Vec::new());
+
+/// Blocks until the copies that Tagwire has queued in this process are over. It is for a worker
+/// that has panicked, whose own records of its copies cannot be trusted.
+pub fn await_copies() {
+    let stations: Vec<_> = locked(&ALL).iter().filter_map(Weak::upgrade).collect();
+    stations.iter().filter(|station| station.is_alive()).for_each(|station| station.drain());
+}
+
 impl Stock {
     /// The context is current.
     fn grow(&mut self) -> Result<usize> {
@@ -61,7 +71,7 @@ impl Stock {
 }
 
 impl Station {
-    pub fn new(context: Context, waits: Weak<()>, uses_ipc: bool) -> Result<Self> {
+    pub fn new(context: Context, waits: Weak<()>, uses_ipc: bool) -> Result<Arc<Self>> {
         let (_entered, mut stock) = (context.enter()?, Stock::default());
         let slab = stock.grow()? as u64;
         let (streams, witness) = ([null_mut(); 2], (slab, driver::fingerprint(slab)));
@@ -71,6 +81,9 @@ impl Station {
             // SAFETY: it only writes the handle.
             unsafe { call!(cuStreamCreate(stream, apart)) }?;
         }
+        let (station, mut all) = (Arc::new(station), locked(&ALL));
+        all.retain(|other| other.strong_count() > 0);
+        all.push(Arc::downgrade(&station));
         Ok(station)
     }
 
@@ -132,12 +145,11 @@ impl Station {
     /// # Safety
     /// The stream is valid and of this context.
     pub unsafe fn mark_foreign(self: &Arc<Self>, stream: CUstream) -> Result<Mark> {
-        const NONE: sys::CUstreamCaptureStatus =
-            sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+        const NONE: u32 = sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE as u32;
         let (_entered, mut capture) = (self.context.enter()?, NONE);
         // SAFETY: the caller promises it.
         unsafe {
-            call!(cuStreamIsCapturing(stream, &mut capture))?;
+            call!(cuStreamIsCapturing(stream, (&raw mut capture).cast()))?;
             if capture != NONE {
                 return Err(Error::invalid(
                     "the stream is capturing a graph, so its work never ends",

@@ -27,9 +27,9 @@ struct standin {
     _Atomic long stalled;    /* copies wait, except those on the default stream */
     _Atomic long refuse_ipc; /* any of REFUSE_*; CUDA_STANDIN_REFUSE_IPC */
     _Atomic long refuse_pinned;
-    /* Asynchronous copies are refused with CUDA_ERROR_UNKNOWN once `async_copies` has reached this.
+    /* Asynchronous copies are refused with `refusal` once `async_copies` has reached this.
      * Negative for never. */
-    _Atomic long refuse_copies_from;
+    _Atomic long refuse_copies_from, refusal;
     /* The next asynchronous copy is accepted and then faults, which ruins its context. */
     _Atomic long fault_next_copy;
     _Atomic long log; /* tell of each refused call on standard error; CUDA_STANDIN_LOG */

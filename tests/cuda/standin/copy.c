@@ -77,7 +77,8 @@ static uint64_t queue(struct work copy, CUstream stream, struct sides sides)
 static CUresult queue_asynchronous(struct work copy, CUstream stream, struct sides sides)
 {
     long refused_from = cuda_standin.refuse_copies_from;
-    REQUIRE(refused_from < 0 || cuda_standin.async_copies < refused_from, UNKNOWN);
+    if (refused_from >= 0 && cuda_standin.async_copies >= refused_from)
+        return refuse(cuda_standin.refusal, "copies are refused");
     cuda_standin.async_copies++;
     if (on_device(sides.to) != on_device(sides.from))
         cuda_standin.staged_bytes += copy.width * copy.height;

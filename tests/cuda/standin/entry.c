@@ -3,8 +3,11 @@
 
 #include <stdio.h>
 
-struct standin cuda_standin = {
-    .version = 12040, .delay_us = 100, .refuse_copies_from = -1, .backing = backing};
+struct standin cuda_standin = {.version = 12040,
+                               .delay_us = 100,
+                               .refuse_copies_from = -1,
+                               .refusal = CUDA_ERROR_UNKNOWN,
+                               .backing = backing};
 pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 _Thread_local bool started_here, in_host_function;
 
