@@ -73,6 +73,7 @@ fn number(file: &Path) -> Option<u32> {
 
 /// The interfaces that are up and have an address, and the RDMA adapters.
 pub fn list() -> Result<Vec<Device>> {
+    let _stdio = super::stdio::guard();
     let interfaces = if_addrs::get_if_addrs().map_err(|error| {
         Error::new(ErrorKind::Resource, format_args!("cannot list the network devices: {error}"))
     })?;

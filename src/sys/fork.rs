@@ -1,9 +1,36 @@
-//! Descriptors that a forked child does not keep, so that a peer sees their owner's death.
+//! What a forked child does not keep: the descriptors that tell a peer of their owner's death, and
+//! the process's own state.
 
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::sync::Once;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+/// A static value behind a mutex. A forked child starts with a new value and a free mutex, since the
+/// thread that held its parent's does not exist there.
+pub struct PerProcess<T>(AtomicPtr<(u32, Mutex<T>)>);
+
+impl<T: Default + Send> PerProcess<T> {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(std::ptr::null_mut()))
+    }
+
+    pub fn lock(&'static self) -> MutexGuard<'static, T> {
+        let process = std::process::id();
+        loop {
+            let current = self.0.load(SeqCst);
+            // SAFETY: the pointer is null or from a box that is never freed once it is stored.
+            if let Some((_, value)) = unsafe { current.as_ref() }.filter(|it| it.0 == process) {
+                return value.lock().unwrap_or_else(PoisonError::into_inner);
+            }
+            let fresh = Box::into_raw(Box::new((process, Mutex::default())));
+            if self.0.compare_exchange(current, fresh, SeqCst, SeqCst).is_err() {
+                // SAFETY: another thread was first, so nobody else has seen this box.
+                drop(unsafe { Box::from_raw(fresh) });
+            }
+        }
+    }
+}
 
 /// A bit for each descriptor up to the kernel's usual ceiling. A child can take no lock.
 static MARKS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];

@@ -1,12 +1,13 @@
 //! Facts about this machine and thread.
 
+use super::stdio;
 use crate::base::Result;
 use rustix::io::retry_on_intr;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 /// The id of the running kernel, or zeros where /proc does not tell.
 pub fn boot_id() -> [u8; 16] {
-    let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let text = stdio::read_text("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     u128::from_str_radix(&text.trim().replace('-', ""), 16).unwrap_or(0).to_be_bytes()
 }
 
@@ -17,7 +18,7 @@ pub fn network_namespace() -> u64 {
 
 /// The number that this process's user has outside its user namespace.
 pub fn user() -> u32 {
-    let map = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    let map = stdio::read_text("/proc/self/uid_map").unwrap_or_default();
     let user = rustix::process::geteuid().as_raw();
     let outside = |line: &str| {
         let mut numbers = line.split_whitespace().map(str::parse::<u32>);

@@ -78,6 +78,7 @@ pub struct Region {
 impl Device {
     /// Opens the device and tries a copy. The error says why it is of no use.
     pub fn open() -> Result<Arc<Self>, String> {
+        let _stdio = super::stdio::guard();
         let file = rustix::fs::open(PATH, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())
             .map_err(|errno| format!("cannot open {PATH}: {errno}"))?;
         let device =

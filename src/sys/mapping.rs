@@ -26,6 +26,7 @@ impl Mapping {
     /// Like [`Self::create`], with the pages on a NUMA node if the kernel will put them there.
     pub fn create_on(node: Option<u32>, name: &str, length: usize) -> Result<(Self, OwnedFd)> {
         let failed = refused("create shared memory");
+        let _stdio = super::stdio::guard();
         let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .map_err(&failed)?;
         // A file takes a policy only through a mapping, and needs it before it has pages.

@@ -1,4 +1,5 @@
-//! System calls. Imports `base`. Every descriptor made here is close-on-exec.
+//! System calls. Imports `base`. Every descriptor made here is close-on-exec, and is made under a
+//! [`stdio::guard`].
 
 pub mod barrier;
 pub mod cache;
@@ -16,6 +17,7 @@ pub mod poller;
 pub mod process;
 pub mod rdma;
 pub mod socket;
+pub mod stdio;
 pub mod sync;
 pub mod tcp;
 pub mod thread;

@@ -1,5 +1,6 @@
 //! NUMA nodes, as sysfs describes them, and a wish for where memory lies.
 
+use super::stdio;
 use libc::c_ulong;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -7,7 +8,7 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 const MOST_NODES: usize = 1024;
 
 fn read(file: &str) -> Option<String> {
-    std::fs::read_to_string(format!("/sys/devices/system/node/{file}")).ok()
+    stdio::read_text(format!("/sys/devices/system/node/{file}")).ok()
 }
 
 /// The numbers in a list such as `0-3,8`.

@@ -1,5 +1,6 @@
 //! Loads a plugin from the tree that this code was installed in.
 
+use super::stdio;
 use libloading::Library;
 use std::ffi::{CStr, OsStr, c_void};
 use std::os::unix::ffi::OsStrExt;
@@ -32,6 +33,7 @@ pub fn load(file: &str, symbol: &str) -> Result<*const c_void, String> {
             std::error::Error::source(&error).map_or(error.to_string(), |it| it.to_string());
         format!("the plugin cannot be loaded: {cause}")
     };
+    let _stdio = stdio::guard();
     // SAFETY: it is Tagwire's own, and a symbol is an address.
     unsafe {
         let library = Box::leak(Box::new(Library::new(&path).map_err(describe)?));

@@ -1,7 +1,7 @@
 //! A worker's descriptors, and sleeping on them.
 
 use super::fork::Unshared;
-use super::refused;
+use super::{refused, stdio};
 use crate::base::Result;
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec, epoll};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -18,6 +18,7 @@ pub struct Poller {
 
 impl Poller {
     pub fn new() -> Result<Arc<Self>> {
+        let _stdio = stdio::guard();
         let failed = refused("create an event queue");
         Ok(Arc::new(Self {
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).map_err(&failed)?,
@@ -84,6 +85,7 @@ pub struct Beacon {
 
 impl Beacon {
     pub fn new(poller: &Poller) -> Result<Self> {
+        let _stdio = stdio::guard();
         let made = || -> rustix::io::Result<Self> {
             let beacon = Self {
                 epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,

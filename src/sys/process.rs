@@ -1,9 +1,18 @@
-//! Another process's memory: cross-memory attach.
+//! Another process: its end, and its memory by cross-memory attach.
 
+use super::stdio;
+use rustix::fd::OwnedFd;
 use rustix::io::Errno;
+use rustix::process::{PidfdFlags, pidfd_open};
 
 /// A process id as this process's namespace numbers it.
 pub type Pid = libc::pid_t;
+
+/// A descriptor that is readable once the process has ended.
+pub fn watch(pid: Pid) -> Result<OwnedFd, Errno> {
+    let _stdio = stdio::guard();
+    pidfd_open(rustix::process::Pid::from_raw(pid).ok_or(Errno::INVAL)?, PidfdFlags::empty())
+}
 
 fn span(address: u64, length: usize) -> libc::iovec {
     libc::iovec { iov_base: address as *mut _, iov_len: length }

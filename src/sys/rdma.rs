@@ -28,6 +28,7 @@ impl std::fmt::Display for Port {
 }
 
 pub fn ports(device: &str) -> Vec<Port> {
+    let _stdio = super::stdio::guard();
     let folders = std::fs::read_dir(PathBuf::from(ROOT).join(device).join("ports"));
     let port = |folder: std::fs::DirEntry| {
         let number = folder.file_name().to_str()?.parse().ok()?;
@@ -40,7 +41,7 @@ pub fn ports(device: &str) -> Vec<Port> {
 
 impl Port {
     fn read(&self, file: &str) -> String {
-        std::fs::read_to_string(self.folder.join(file)).unwrap_or_default().trim().into()
+        super::stdio::read_text(self.folder.join(file)).unwrap_or_default().trim().into()
     }
 
     /// Why it cannot carry reliable connections now, if it cannot.

@@ -1,6 +1,7 @@
 //! Unix packet sockets. Nothing here blocks or raises SIGPIPE.
 
 use super::process::Pid;
+use super::stdio;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::{
@@ -19,6 +20,7 @@ const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const FILES: usize = 2;
 
 fn socket() -> Result<OwnedFd> {
+    let _stdio = stdio::guard();
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
 }
 
@@ -38,11 +40,13 @@ pub fn connect(address: &SocketAddrUnix) -> Result<OwnedFd> {
 
 /// Whether no process has a socket's file. One that has hears nothing: the probe is of another type.
 pub fn is_abandoned(path: &Path) -> bool {
+    let _stdio = stdio::guard();
     let probed = UnixDatagram::unbound().and_then(|probe| probe.connect(path));
     probed.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
 }
 
 pub fn accept(listener: impl AsFd) -> Result<OwnedFd> {
+    let _stdio = stdio::guard();
     net::accept_with(listener, FLAGS)
 }
 
@@ -81,6 +85,7 @@ pub fn peek(socket: impl AsFd) -> Result<(Vec<u8>, Result<Vec<OwnedFd>>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC;
+    let _stdio = stdio::guard();
     let packet = net::recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut control, flags)?;
     let mut files = Vec::new();
     for message in control.drain() {

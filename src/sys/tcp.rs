@@ -1,5 +1,6 @@
 //! TCP sockets. Nothing here blocks or raises SIGPIPE.
 
+use super::stdio;
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::{
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 fn socket(address: IpAddr) -> Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let _stdio = stdio::guard();
     net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 

@@ -4,29 +4,25 @@
 //! descendants. The ptracer is the first peer itself, and moves up the process tree only as far as
 //! each later peer needs.
 
+use super::fork::PerProcess;
 use super::process::Pid;
-use super::thread;
+use super::{stdio, thread};
 use rustix::fd::AsRawFd;
 use rustix::io::retry_on_intr;
 use rustix::process::{self, WaitOptions};
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::AtomicI32;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 const DEEPEST_TREE: usize = 256;
 const NOBODY: Pid = 0;
 /// The program has opened this process by itself.
 const NOT_OURS: Pid = -1;
 
-/// The process in which a thread is changing the rest. Unlike a mutex, it is free after a fork.
-static HOLDER: AtomicI32 = AtomicI32::new(NOBODY);
-/// The process that named `PTRACER`. A forked child inherits no ptracer.
-static OWNER: AtomicI32 = AtomicI32::new(NOBODY);
-static PTRACER: AtomicI32 = AtomicI32::new(NOBODY);
+/// The process that this one has named. A forked child inherits no ptracer.
+static PTRACER: PerProcess<Pid> = PerProcess::new();
 
 /// `kernel.yama.ptrace_scope`, or zero without Yama.
 pub fn scope() -> u32 {
-    let text = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope");
+    let text = stdio::read_text("/proc/sys/kernel/yama/ptrace_scope");
     text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
 }
 
@@ -40,12 +36,8 @@ pub fn admit(peer: Pid) {
     if scope() != 1 || !is_own_proc() {
         return;
     }
-    while HOLDER.swap(own, Acquire) == own {
-        std::thread::sleep(std::time::Duration::from_micros(50));
-    }
-    let named = if OWNER.swap(own, Relaxed) == own { PTRACER.load(Relaxed) } else { NOBODY };
-    PTRACER.store(widen(own, named, peer).unwrap_or(named), Relaxed);
-    HOLDER.store(NOBODY, Release);
+    let mut named = PTRACER.lock();
+    *named = widen(own, *named, peer).unwrap_or(*named);
 }
 
 /// Names a ptracer that covers the peer as well as `named` does its own, and returns it.
@@ -75,15 +67,15 @@ fn widen(own: Pid, named: Pid, peer: Pid) -> Option<Pid> {
 fn lineage(pid: Pid) -> Vec<Pid> {
     let parent = |pid: &Pid| {
         // The state and the parent follow the name, which may hold any bytes.
-        let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
-        String::from_utf8_lossy(&stat).rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+        let stat = stdio::read_text(format!("/proc/{pid}/stat")).ok()?;
+        stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
     };
     std::iter::successors(Some(pid), parent).take_while(|&pid| pid > 1).take(DEEPEST_TREE).collect()
 }
 
 /// MPICH's launcher gives each rank a session of its own.
 fn is_hydra(pid: Pid) -> bool {
-    std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"hydra_pmi_proxy\n")
+    stdio::read_text(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "hydra_pmi_proxy\n")
 }
 
 fn session(pid: Pid) -> Option<Pid> {
@@ -100,6 +92,7 @@ pub fn is_open_to_children() -> bool {
         // SAFETY: the byte is writable. Unlike `read`, this is no cancellation point.
         (unsafe { libc::syscall(libc::SYS_read, file, &raw mut byte, 1usize) } != 1).into()
     }
+    let _stdio = stdio::guard();
     let Ok(file) = std::fs::File::open("/proc/self/personality") else { return false };
     let mut stack = vec![0u128; 4096];
     let (top, flags) =

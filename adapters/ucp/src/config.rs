@@ -47,7 +47,7 @@ unsafe extern "C" fn ucp_config_read(
         // SAFETY: UCP's contract.
         let (prefix, filename) = unsafe { (text(env_prefix), text(filename)) };
         // As on UCX, a file that is not there has no settings.
-        let file = filename.and_then(|name| std::fs::read_to_string(name).ok()).unwrap_or_default();
+        let file = filename.and_then(|name| tagwire::raw::read_text(name).ok()).unwrap_or_default();
         *given(config_p, "config_p")? =
             Box::into_raw(Config::read(prefix.as_deref(), &file).into());
         Ok(())

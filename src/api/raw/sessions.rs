@@ -31,6 +31,7 @@ impl<'a> Introduction<'a> {
 
 /// A host name is looked up here, which may block.
 fn places(address: &str) -> Result<Vec<SocketAddr>> {
+    let _stdio = crate::sys::stdio::guard();
     let found = address.trim().to_socket_addrs().map_err(|error| {
         Error::invalid(format_args!(
             "{address:?} is no socket address like host:port or [::1]:port: {error}"

@@ -63,6 +63,7 @@ fn map(origin: &Origin, station: &Arc<Station>) -> Result<Import> {
     const WITH_PEER_ACCESS: u32 = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
     let handle = sys::CUipcMemHandle { reserved: zerocopy::transmute!(origin.handle) };
     let (_entered, mut start, mut base, mut length) = (station.context.enter()?, 0, 0, 0);
+    let _stdio = crate::sys::stdio::guard();
     // SAFETY: the driver checks the handle, and each call only writes its results.
     unsafe {
         call!(cuIpcOpenMemHandle_v2(&mut start, handle, WITH_PEER_ACCESS))?;

@@ -9,9 +9,11 @@ use libloading::Library;
 use std::ffi::{CStr, c_char};
 use std::sync::{LazyLock, OnceLock};
 
-// SAFETY: the library is NVIDIA's, and loading it does not start CUDA.
-static LIBRARY: LazyLock<Option<Library>> =
-    LazyLock::new(|| unsafe { Library::new("libcuda.so.1") }.ok());
+static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
+    let _stdio = crate::sys::stdio::guard();
+    // SAFETY: the library is NVIDIA's, and loading it does not start CUDA.
+    unsafe { Library::new("libcuda.so.1") }.ok()
+});
 
 /// What a call of the driver returns. A newer driver may give a code that cudarc's enum lacks, which
 /// no value of that enum may hold. For the same reason no call is given an enum to write into.

@@ -61,6 +61,7 @@ pub fn await_copies() {
 impl Stock {
     /// The context is current.
     fn grow(&mut self) -> Result<usize> {
+        let _stdio = crate::sys::stdio::guard();
         let mut slab = null_mut();
         // SAFETY: it only writes the pointer.
         unsafe { call!(cuMemHostAlloc(&mut slab, SLAB, sys::CU_MEMHOSTALLOC_PORTABLE)) }?;

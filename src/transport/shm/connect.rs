@@ -13,7 +13,7 @@ use crate::base::{ErrorKind, PeerId, Result};
 use crate::fabric::Sink;
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
-use crate::sys::{refused, socket, yama};
+use crate::sys::{process, refused, socket, yama};
 use crate::transport::directory::{Directory, Route};
 use crate::transport::stall::Stall;
 use crate::wire::address::{Address, Identity, WorkerId};
@@ -21,7 +21,6 @@ use crate::wire::hello::Hello;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::IntoBytes;
 
@@ -195,10 +194,7 @@ impl Local {
         link.pid = socket::peer_of_same_user(&socket).unwrap_or(0);
         link.sockets.push(socket);
         // A forked child can keep the socket open. Before Linux 5.3 the socket is all there is.
-        match Pid::from_raw(link.pid)
-            .filter(|_| link.pidfd.is_none())
-            .map(|pid| pidfd_open(pid, PidfdFlags::empty()))
-        {
+        match link.pidfd.is_none().then(|| process::watch(link.pid)) {
             Some(Ok(pidfd)) => {
                 link.pidfd = Some(self.poller.watch(pidfd, Token::Link(link.peer.index()).bits())?)
             }

@@ -3,7 +3,7 @@
 //! A socket's file outlives a killed process, so each new worker removes those that are dead.
 
 use crate::base::{Error, ErrorKind, Result};
-use crate::sys::{host, socket};
+use crate::sys::{host, socket, stdio};
 use crate::wire::address::{Address, FolderId, WorkerId};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
@@ -23,6 +23,7 @@ pub struct Folder {
 impl Folder {
     /// Also gives the worker's listener there.
     pub fn enter(path: &Path, own: WorkerId) -> Result<(Self, OwnedFd)> {
+        let _stdio = stdio::guard();
         let enter = || -> io::Result<_> {
             let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
             let handle = fs::open(path, flags, Mode::empty())?;

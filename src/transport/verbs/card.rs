@@ -64,6 +64,7 @@ impl Card {
         (device, port): (&str, u8),
         (completions, receives): (u32, u32),
     ) -> Result<(Arc<Self>, OwnedFd)> {
+        let _stdio = crate::sys::stdio::guard();
         let name = CString::new(device).map_err(|_| Errno::NODEV)?;
         let (mut limits, mut handle, mut file) = (Limits::default(), null_mut(), -1);
         // SAFETY: each call gets what the table asks for, and the card keeps the descriptor open.
