@@ -101,7 +101,6 @@ impl Area {
     /// # Safety
     /// As for [`Self::register`].
     unsafe fn on_device(site: Site, start: *mut u8, length: usize) -> Result<Self> {
-        site.make_synchronous();
         let start = start as usize;
         Ok(Self { start, length, has_holes: true, device: Some(site), ..Self::allocate(0)? })
     }

@@ -54,6 +54,9 @@ enum {
     CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
     CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
 
+    CU_CTX_SCHED_YIELD = 2,
+    CU_CTX_SYNC_MEMOPS = 0x80,
+
     CU_STREAM_NON_BLOCKING = 1,
     CU_STREAM_CAPTURE_MODE_GLOBAL = 0,
     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
@@ -124,6 +127,7 @@ struct cuda_access {
     X(CtxSetCurrent, , (CUcontext))                                                            \
     X(CtxGetCurrent, , (CUcontext *))                                                          \
     X(CtxGetDevice, , (int *))                                                                 \
+    X(CtxGetFlags, , (unsigned *))                                                             \
     X(CtxSynchronize, , (void))                                                                \
     X(MemAlloc, _v2, (void **, size_t))                                                        \
     X(MemAllocManaged, , (void **, size_t, unsigned))                                          \
@@ -145,6 +149,7 @@ struct cuda_access {
     X(PointerGetAttributes, , (unsigned, const int *, void **, const void *))                  \
     X(PointerSetAttribute, , (const void *, int, const void *))                                \
     X(Memcpy, , (void *, const void *, size_t))                                                \
+    X(Memcpy_ptds, , (void *, const void *, size_t))                                           \
     X(MemcpyAsync, , (void *, const void *, size_t, CUstream))                                 \
     X(Memcpy2DAsync, _v2, (const struct cuda_copy_2d *, CUstream))                             \
     X(StreamCreate, , (CUstream *, unsigned))                                                  \

@@ -110,6 +110,7 @@ static void driver_cases(void)
     one_sided_cases();
     ipc_cases();
     pipeline_cases();
+    plain_copy_cases();
     context_cases();
     after_stream_cases();
     failure_cases();

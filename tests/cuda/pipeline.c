@@ -109,21 +109,6 @@ static void a_busy_default_stream_holds_nothing_up(enum operation operation)
     check_buffer(move.buffer, 1);
 }
 
-/* cuMemcpy may return before its bytes are in device memory. */
-static void a_send_sees_an_earlier_synchronous_copy(size_t length)
-{
-    pair();
-    struct buffer it = zeroed(DEVICE, length);
-    for (uint64_t tag = 1; tag <= 2; tag++) {
-        long delay = standin ? standin->delay_us : 0;
-        if (standin) standin->delay_us = A_WHILE / 1000;
-        if (first) CU(cu.Memcpy(it.start, pattern(tag, length), length));
-        if (standin) standin->delay_us = delay;
-        pass_bytes(it.start, tag, length);
-        check_buffer(it, tag);
-    }
-}
-
 static void a_sleeping_worker_notices_a_finished_copy(void)
 {
     pair();
@@ -187,8 +172,6 @@ void pipeline_cases(void)
     CASE(both, ANY_DRIVER, a_busy_default_stream_holds_nothing_up(SEND));
     CASE(both, ANY_DRIVER, a_busy_default_stream_holds_nothing_up(PUT));
     CASE(both, ANY_DRIVER, a_busy_default_stream_holds_nothing_up(GET));
-    CASE(DEFAULT, ANY_DRIVER, a_send_sees_an_earlier_synchronous_copy(SHORT));
-    CASE(both, ANY_DRIVER, a_send_sees_an_earlier_synchronous_copy(LONG));
     CASE(DEFAULT, STANDIN, a_burst_of_short_sends_pins_little());
     CASE(both, STANDIN, a_sleeping_worker_notices_a_finished_copy());
     CASE(EVERYWHERE, ANY_DRIVER, an_event_loop_is_woken_by_a_finished_copy());

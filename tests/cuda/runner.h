@@ -40,6 +40,7 @@ void layout_cases(void);
 void one_sided_cases(void);
 void ipc_cases(void);
 void pipeline_cases(void);
+void plain_copy_cases(void);
 void context_cases(void);
 void after_stream_cases(void);
 void failure_cases(void);

@@ -45,7 +45,8 @@ pub struct Allocation {
     pub length: u64,
     pub is_managed: bool,
     pub is_exportable: bool,
-    /// Or cannot be made so.
+    /// False for memory from a pool or `cuMemMap`, whose `context` is only one that can reach it.
+    pub has_context: bool,
     is_synchronous: bool,
 }
 
@@ -69,7 +70,7 @@ impl Allocation {
                 CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
             ],
         );
-        let is_synchronous = synchronous != 0 || context == 0;
+        let has_context = context != 0;
         let context = match context {
             0 => Context::of_device(device as i32)?,
             owner => Context(owner as usize),
@@ -81,17 +82,19 @@ impl Allocation {
             length,
             is_managed,
             is_exportable: exportable != 0,
-            is_synchronous,
+            has_context,
+            is_synchronous: synchronous != 0,
         }))
     }
 
-    pub fn make_synchronous(&self) {
-        if let Some(Ok(_entered)) = (!self.is_synchronous).then(|| self.context.enter()) {
-            let (on, name) = (1u32, Attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
-            // SAFETY: the value is of the attribute's type. Some memory lacks the attribute.
-            let _ =
-                unsafe { raw!(cuPointerSetAttribute((&raw const on).cast(), name, self.start)) };
-        }
+    /// Sets the attribute `SYNC_MEMOPS`. False where the driver refuses that.
+    pub fn make_synchronous(&self) -> bool {
+        let (on, name) = (1u32, Attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+        // SAFETY: the value is of the attribute's type.
+        let set = |_entered| unsafe {
+            call!(cuPointerSetAttribute((&raw const on).cast(), name, self.start))
+        };
+        self.is_synchronous || self.context.enter().and_then(set).is_ok()
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -106,7 +109,7 @@ pub struct Context(usize);
 pub struct Entered(u32);
 
 impl Context {
-    fn current() -> Option<Self> {
+    pub fn current() -> Option<Self> {
         let mut context = null_mut();
         // SAFETY: it only writes the handle.
         let _ = unsafe { raw!(cuCtxGetCurrent(&mut context)) };

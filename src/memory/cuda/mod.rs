@@ -7,6 +7,7 @@ mod driver;
 mod gate;
 mod imports;
 mod library;
+mod order;
 mod sharing;
 mod spread;
 mod staged;
@@ -68,18 +69,21 @@ pub struct Cuda {
 
 /// An allocation on a device, and the station of its context.
 #[derive(Clone)]
-pub struct Site(Arc<Station>, Allocation);
+pub struct Site {
+    station: Arc<Station>,
+    allocation: Allocation,
+    /// The contexts whose plain copies may still be using it after they have returned.
+    unordered: Vec<Arc<Station>>,
+}
 
 impl Site {
-    /// MPI programs take the return of a plain `cuMemcpy` for its end, which this makes true.
-    pub(super) fn make_synchronous(&self) {
-        self.1.make_synchronous();
-    }
-
-    /// The blocks' offsets are addresses.
+    /// A part of a region. The blocks' offsets are addresses.
     pub(super) fn data(&self, blocks: Vec<Blocks>) -> Data {
         let length = blocks.iter().map(|blocks| blocks.bytes()).sum();
-        DeviceData::new(vec![self.clone()], Spread::of_blocks(blocks), length).into()
+        let mut data = DeviceData::new(vec![self.clone()], Spread::of_blocks(blocks), length);
+        // A peer keeps a region's export, and its later accesses would wait for no barrier.
+        data.may_export &= data.barriers.iter().all(|barrier| barrier.is_last);
+        data.into()
     }
 }
 
@@ -116,21 +120,42 @@ impl Cuda {
     }
 
     /// `None` for host memory.
-    pub fn site(&self, pointer: *const u8) -> Result<Option<Site>> {
+    fn find(&self, pointer: *const u8) -> Result<Option<Site>> {
         let Some(allocation) = Allocation::at(pointer as u64)? else { return Ok(None) };
-        Ok(Some(Site(self.station(allocation.context)?, allocation)))
+        let station = self.station(allocation.context)?;
+        Ok(Some(Site { station, allocation, unordered: Vec::new() }))
+    }
+
+    /// Has what is done with a site come after the program's plain copies, which may have been made
+    /// in the memory's context or in the calling thread's.
+    fn order(&self, site: &mut Site) -> Result<()> {
+        if !site.station.order.make_synchronous(&site.allocation) {
+            site.unordered.push(site.station.clone());
+            if let Some(other) = Context::current().filter(|&it| it != site.station.context) {
+                site.unordered.push(self.station(other)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// The site of a new region. `None` for host memory.
+    pub fn site(&self, pointer: *const u8) -> Result<Option<Site>> {
+        let Some(mut site) = self.find(pointer)? else { return Ok(None) };
+        self.order(&mut site)?;
+        site.unordered.iter().for_each(order::await_synchronous);
+        Ok(Some(site))
     }
 
     /// Each run may lie anywhere.
     fn place_runs(&self, runs: &[Piece]) -> Result<Option<(Vec<Site>, Spread)>> {
         let (mut sites, mut listed, mut host_page) = (Vec::<Site>::new(), Vec::new(), None);
         for run in runs {
-            let is_home = |site: &Site| site.1.range().contains(&(run.start as u64));
+            let is_home = |site: &Site| site.allocation.range().contains(&(run.start as u64));
             let mut recent = sites.iter().enumerate().rev().take(spread::LONGEST_PERIOD);
             let mut home = recent.find(|(_, site)| is_home(site)).map(|found| found.0);
             let page = Some(run.start as usize / 4096);
             if home.is_none() && page != host_page {
-                match self.site(run.start.cast())? {
+                match self.find(run.start.cast())? {
                     Some(site) => {
                         home = Some(sites.len());
                         sites.push(site);
@@ -151,7 +176,7 @@ impl Cuda {
             Some(Layout::Pieces(pieces)) => return self.place_runs(pieces.list()),
             Some(_) => return Ok(None),
         };
-        Ok(self.site(strided.start())?.map(|site| (vec![site], Spread::Strided(strided))))
+        Ok(self.find(strided.start())?.map(|site| (vec![site], Spread::Strided(strided))))
     }
 
     /// Turns data that was taken for the host's into what it is.
@@ -161,10 +186,10 @@ impl Cuda {
     pub unsafe fn locate(&self, mut data: Data, placement: Placement) -> Result<Data> {
         let (stated, mut context) = (placement.memory, None);
         match if stated == MemoryKind::Host { None } else { self.place(&data)? } {
-            Some((sites, spread)) => {
-                context = Some(sites[0].0.context);
+            Some((mut sites, spread)) => {
+                context = Some(sites[0].station.context);
                 if placement.after.is_none() {
-                    sites.iter().for_each(Site::make_synchronous);
+                    sites.iter_mut().try_for_each(|site| self.order(site))?;
                 }
                 data = DeviceData::new(sites, spread, data.length()).into();
             }

@@ -1,11 +1,11 @@
 //! Copies from one device buffer to another on the same host. The destination's process makes them,
 //! so no peer's GPU ever writes a buffer of this one.
 
-use super::DeviceData;
 use super::imports::{self, Origin};
 use super::library::call;
 use super::spread::Spread;
 use super::station::Way;
+use super::{DeviceData, Site};
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result, reach};
 use crate::fabric::{Export, ExportKind};
 use crate::memory::{Run, Strided};
@@ -41,24 +41,35 @@ fn is_within(offset: u64, block: usize, dimensions: &[Dimension], length: u64) -
 }
 
 impl DeviceData {
+    /// A peer or a card waits for no barrier, so it is given the data only once they have passed.
+    fn is_exportable(&self) -> bool {
+        self.may_export && self.barriers.iter().all(|it| matches!(it.poll(), Some(Ok(()))))
+    }
+
     /// Managed memory moves, so no card is given it.
     pub fn run(&self) -> Option<Run> {
         let (Spread::Strided(strided), site) = (&self.spread, &self.sites[0]) else { return None };
         let (start, length) = (strided.start() as u64, self.length as u64);
-        let is_plain = strided.contiguous().is_some() && site.0.uses_ipc && !site.1.is_managed;
-        is_plain.then_some(Run { start, length, allocation: Some(site.1.id) })
+        let is_plain =
+            strided.contiguous().is_some() && site.station.uses_ipc && !site.allocation.is_managed;
+        (is_plain && self.is_exportable()).then_some(Run {
+            start,
+            length,
+            allocation: Some(site.allocation.id),
+        })
     }
 
     /// `None` where that process could not read it directly.
     pub fn export(&self, to_this_process: bool) -> Option<Export> {
         static PROCESS: LazyLock<Option<u64>> =
             LazyLock::new(|| host::random().ok().map(u64::from_ne_bytes));
-        let (station, allocation) = (&self.sites[0].0, self.sites[0].1);
+        let Site { station, allocation, .. } = &self.sites[0];
         let Spread::Strided(strided) = &self.spread else { return None };
         let ((block, dimensions), mut handle) =
             (strided.shape(), CUipcMemHandle { reserved: [0; 64] });
         let offset = (strided.start() as u64).wrapping_sub(allocation.start);
-        if !station.uses_ipc || !is_within(offset, block, &dimensions, allocation.length) {
+        let is_inside = is_within(offset, block, &dimensions, allocation.length);
+        if !(station.uses_ipc && is_inside && self.is_exportable()) {
             return None;
         } else if !to_this_process {
             let _entered = allocation.is_exportable.then(|| station.context.enter())?.ok()?;
@@ -91,7 +102,10 @@ impl DeviceData {
         };
         let dimensions =
             dimensions.map(|[count, stride]| Dimension { count, stride: stride as i64 });
-        let (station, block) = (&self.sites[0].0, block as usize);
+        if !self.may_copy() {
+            return Ok(false);
+        }
+        let (station, block) = (&self.sites[0].station, block as usize);
         let (import, start, length) = match exporter {
             _ if !station.uses_ipc || self.stations().len() > 1 => return Ok(false),
             None => (None, origin.start, origin.length),

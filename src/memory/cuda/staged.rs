@@ -5,6 +5,7 @@
 
 use super::Site;
 use super::imports::Import;
+use super::order::Barrier;
 use super::spread::{Spread, Tile};
 use super::station::{LONGEST_PINNED, Mark, Pinned, Station, Way};
 use crate::base::{Error, Result};
@@ -34,6 +35,11 @@ pub struct DeviceData {
     pub(super) sites: Vec<Site>,
     pub(super) spread: Spread,
     pub(super) length: usize,
+    /// The program's earlier copies, which must be over before the memory is touched.
+    pub(super) barriers: Vec<Barrier>,
+    pub(super) may_export: bool,
+    /// Pieces that were written while there were barriers, and are not launched yet.
+    held: Vec<Piece>,
     pieces: VecDeque<Piece>,
     /// The piece that is being written.
     open: Option<Piece>,
@@ -56,10 +62,34 @@ unsafe fn reverse(tile: Tile) {
     }
 }
 
+fn distinct<'a>(all: impl Iterator<Item = &'a Arc<Station>>) -> Vec<Arc<Station>> {
+    let mut stations = Vec::new();
+    for station in all {
+        if !stations.iter().any(|known| Arc::ptr_eq(known, station)) {
+            stations.push(station.clone());
+        }
+    }
+    stations
+}
+
 impl DeviceData {
     pub(super) fn new(sites: Vec<Site>, spread: Spread, length: usize) -> Self {
-        let pieces = VecDeque::new();
-        Self { sites, spread, length, pieces, open: None, next: 0, direct: None, failure: None }
+        let unordered = distinct(sites.iter().flat_map(|site| &site.unordered));
+        let barriers: Result<_> =
+            unordered.iter().filter_map(|station| Barrier::new(station).transpose()).collect();
+        Self {
+            sites,
+            spread,
+            length,
+            may_export: barriers.is_ok(),
+            failure: barriers.as_ref().err().cloned(),
+            barriers: barriers.unwrap_or_default(),
+            held: Vec::new(),
+            pieces: VecDeque::new(),
+            open: None,
+            next: 0,
+            direct: None,
+        }
     }
 
     pub fn length(&self) -> usize {
@@ -73,18 +103,12 @@ impl DeviceData {
     /// Empty, at the offset where the last one ended.
     fn new_piece(&mut self) -> Option<Piece> {
         let length = self.next.clamp(FIRST_PIECE, LONGEST_PINNED).min(self.length - self.next);
-        let memory = self.note(self.sites[0].0.pinned(length))?;
+        let memory = self.note(self.sites[0].station.pinned(length))?;
         Some(Piece { memory, range: self.next..self.next, marks: Vec::new(), reversed: Vec::new() })
     }
 
     pub(super) fn stations(&self) -> Vec<Arc<Station>> {
-        let mut stations = Vec::new();
-        for Site(station, _) in &self.sites {
-            if !stations.iter().any(|known| Arc::ptr_eq(known, station)) {
-                stations.push(station.clone());
-            }
-        }
-        stations
+        distinct(self.sites.iter().map(|site| &site.station))
     }
 
     fn launch(&mut self, mut piece: Piece, way: Way) {
@@ -97,7 +121,7 @@ impl DeviceData {
             }
         }
         for station in self.stations() {
-            let is_here = |site: usize| Arc::ptr_eq(&self.sites[site].0, &station);
+            let is_here = |site: usize| Arc::ptr_eq(&self.sites[site].station, &station);
             // SAFETY: as above, and the piece waits for its marks.
             let launched = station.launch(way, |stream| unsafe {
                 for &(mut tile, _) in tiles.iter().filter(|tile| tile.1.is_some_and(is_here)) {
@@ -117,6 +141,29 @@ impl DeviceData {
         }
         self.next = piece.range.end;
         self.pieces.push_back(piece);
+    }
+
+    /// Whether the barriers have passed. The pieces that waited for that are then launched.
+    pub(super) fn may_copy(&mut self) -> bool {
+        while let Some(barrier) = self.barriers.last() {
+            let Some(passed) = barrier.poll() else { return false };
+            self.barriers.pop();
+            self.may_export &= self.note(passed).is_some();
+        }
+        for piece in std::mem::take(&mut self.held) {
+            self.launch(piece, Way::ToDevice);
+        }
+        true
+    }
+
+    /// Sends a written piece to the device, now or after the barriers.
+    fn store(&mut self, piece: Piece) {
+        if self.may_copy() {
+            self.launch(piece, Way::ToDevice);
+        } else {
+            self.next = piece.range.end;
+            self.held.push(piece);
+        }
     }
 
     /// Whether the copies of a piece are over.
@@ -139,6 +186,9 @@ impl DeviceData {
     }
 
     pub fn readable(&mut self, offset: usize, least: usize) -> usize {
+        if !self.may_copy() {
+            return offset;
+        }
         self.let_go_before(offset);
         while self.failure.is_none() && self.next < self.length && self.pieces.len() < PIECES_AHEAD
         {
@@ -176,9 +226,11 @@ impl DeviceData {
     }
 
     pub fn writable(&mut self) -> usize {
+        let may_copy = self.may_copy();
         self.let_go_before(self.length);
         match self.failure {
             Some(_) => self.length,
+            None if !may_copy => WINDOW,
             None => self.pieces.front().map_or(self.next, |piece| piece.range.start) + WINDOW,
         }
     }
@@ -194,7 +246,7 @@ impl DeviceData {
             room[..part.len()].copy_from_slice(part);
             (piece.range.end, from) = (piece.range.end + part.len(), rest);
             if piece.range.len() == piece.memory.len() || piece.range.end == self.length {
-                self.launch(piece, Way::ToDevice);
+                self.store(piece);
             } else {
                 self.open = Some(piece);
             }
@@ -213,7 +265,10 @@ impl DeviceData {
 
     pub fn settle(&mut self) -> Option<Result<()>> {
         if let Some(piece) = self.open.take() {
-            self.launch(piece, Way::ToDevice);
+            self.store(piece);
+        }
+        if !self.held.is_empty() && !self.may_copy() {
+            return None;
         }
         self.is_idle().then(|| self.failure.clone().map_or(Ok(()), Err))
     }

@@ -6,6 +6,7 @@
 use super::driver::{self, Context};
 use super::library::{call, check, raw};
 use super::locked;
+use super::order::CopyOrder;
 use crate::base::{Error, Result};
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use std::ops::{Deref, DerefMut, Range};
@@ -36,6 +37,7 @@ struct Stock {
 pub struct Station {
     pub context: Context,
     pub uses_ipc: bool,
+    pub order: CopyOrder,
     streams: [CUstream; 2],
     /// The first slab and its fingerprint, which tell whether the context was reset.
     witness: (u64, [u64; 2]),
@@ -76,7 +78,8 @@ impl Station {
         let (_entered, mut stock) = (context.enter()?, Stock::default());
         let slab = stock.grow()? as u64;
         let (streams, witness) = ([null_mut(); 2], (slab, driver::fingerprint(slab)));
-        let mut station = Self { context, uses_ipc, streams, witness, stock: stock.into(), waits };
+        let (order, stock) = (CopyOrder::new(), stock.into());
+        let mut station = Self { context, uses_ipc, order, streams, witness, stock, waits };
         for stream in &mut station.streams {
             let apart = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
             // SAFETY: it only writes the handle.
@@ -116,7 +119,7 @@ impl Station {
 
     /// # Safety
     /// The stream is valid and of this context, which is current.
-    unsafe fn record(self: &Arc<Self>, stream: CUstream) -> Result<Mark> {
+    pub unsafe fn record(self: &Arc<Self>, stream: CUstream) -> Result<Mark> {
         let mut event = locked(&self.stock).events.pop().unwrap_or(null_mut());
         // SAFETY: the caller promises it.
         unsafe {

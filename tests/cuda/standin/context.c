@@ -44,6 +44,7 @@ static void tear_down(CUcontext context)
     destroy_events_of(context);
     release_memory_of(context);
     context->alive = false;
+    context->flags = 0;
     context->ruined = CUDA_SUCCESS;
 }
 
@@ -122,7 +123,7 @@ CUresult cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     REQUIRE(flags && active, INVALID_VALUE);
-    *flags = 0;
+    *flags = contexts[device].flags;
     *active = contexts[device].alive;
     return CUDA_SUCCESS;
 }
@@ -130,12 +131,11 @@ CUresult cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
 CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, int device)
 {
     ENTER;
-    (void)flags;
     REQUIRE(is_device(device), INVALID_DEVICE);
     int slot = DEVICES;
     while (slot < CONTEXTS && contexts[slot].alive) slot++;
     REQUIRE(slot < CONTEXTS && depth < DEEPEST, OUT_OF_MEMORY);
-    contexts[slot] = (struct cuda_context){.alive = true, .device = device};
+    contexts[slot] = (struct cuda_context){.alive = true, .device = device, .flags = flags};
     *context = stack[depth++] = &contexts[slot];
     return CUDA_SUCCESS;
 }
@@ -190,6 +190,30 @@ CUresult cuCtxGetDevice(int *device)
     CUcontext context;
     TRY(current_context(&context));
     *device = context->device;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetFlags(unsigned *flags)
+{
+    ENTER;
+    CUcontext context;
+    TRY(current_context(&context));
+    *flags = context->flags;
+    return CUDA_SUCCESS;
+}
+
+/* It does not wait for the copies that have begun. */
+CUresult cuCtxSetFlags(unsigned flags)
+{
+    ENTER;
+    CUcontext context;
+    TRY(current_context(&context));
+    REQUIRE(cuda_standin.version >= 12010, NOT_SUPPORTED);
+    for (CUstream it = streams; it; it = it->next)
+        if (it->context == context && it->origin == LEGACY && it->first)
+            misuse(CUDA_SUCCESS, "flags are set while the default stream is busy");
+    cuda_standin.flag_changes++;
+    context->flags = flags;
     return CUDA_SUCCESS;
 }
 

@@ -11,6 +11,7 @@ struct standin {
     _Atomic long staged_bytes;   /* by asynchronous copies between host and device memory */
     _Atomic long imported_bytes; /* by copies out of opened handles */
     _Atomic long ipc_opens;
+    _Atomic long flag_changes; /* by cuCtxSetFlags, which a `version` below 12010 refuses */
     /* Calls that can wait for a device, which an asynchronous copy of pageable memory is.
      * cuIpcCloseMemHandle counts only on the thread that called cuInit. */
     _Atomic long blocking_calls;
@@ -27,6 +28,7 @@ struct standin {
     _Atomic long stalled;    /* copies wait, except those on the default stream */
     _Atomic long refuse_ipc; /* any of REFUSE_*; CUDA_STANDIN_REFUSE_IPC */
     _Atomic long refuse_pinned;
+    _Atomic long refuse_pool_attribute; /* pool memory refuses SYNC_MEMOPS, as mapped memory does */
     /* Asynchronous copies are refused with `refusal` once `async_copies` has reached this.
      * Negative for never. */
     _Atomic long refuse_copies_from, refusal;

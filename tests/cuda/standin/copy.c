@@ -52,7 +52,8 @@ static CUresult check(const struct work *copy, CUstream *stream, struct sides *s
     TRY(locate(copy->to, copy->to_pitch, copy, &sides->to));
     TRY(locate(copy->from, copy->from_pitch, copy, &sides->from));
     if (on_device(sides->to) || on_device(sides->from))
-        REQUIRE(belongs_to(sides->to, context) || belongs_to(sides->from, context),
+        REQUIRE(copy->synchronous || belongs_to(sides->to, context) ||
+                    belongs_to(sides->from, context),
                 INVALID_CONTEXT);
     return CUDA_SUCCESS;
 }
@@ -91,20 +92,31 @@ static CUresult queue_asynchronous(struct work copy, CUstream stream, struct sid
 }
 
 /* A copy to a device, from a device or from pageable memory, may still be under way on return,
- * unless one of its sides has the attribute SYNC_MEMOPS. */
-CUresult cuMemcpy(void *to, const void *from, size_t length)
+ * unless one of its sides has the attribute SYNC_MEMOPS or the context has that flag. */
+static CUresult copy_plainly(void *to, const void *from, size_t length, CUstream stream)
 {
-    ENTER;
     struct work copy = {.to = to, .from = from, .width = length, .height = 1, .synchronous = true};
-    CUstream stream = NULL;
     struct sides sides;
     TRY(check(&copy, &stream, &sides));
     cuda_standin.blocking_calls++;
     bool returns_early = in_device_space(to) && sides.to && !sides.to->sync_memops &&
                          (!sides.from || (in_device_space(from) && !sides.from->sync_memops));
     uint64_t number = queue(copy, stream, sides);
-    if (!returns_early) await_stream(stream, number);
+    if (!returns_early || stream->context->flags & CU_CTX_SYNC_MEMOPS) await_stream(stream, number);
     return stream->context->ruined;
+}
+
+CUresult cuMemcpy(void *to, const void *from, size_t length)
+{
+    ENTER;
+    return copy_plainly(to, from, length, CU_STREAM_LEGACY);
+}
+
+/* What cuMemcpy is in a program that was compiled for per-thread default streams. */
+CUresult cuMemcpy_ptds(void *to, const void *from, size_t length)
+{
+    ENTER;
+    return copy_plainly(to, from, length, CU_STREAM_PER_THREAD);
 }
 
 CUresult cuMemcpyAsync(void *to, const void *from, size_t length, CUstream stream)

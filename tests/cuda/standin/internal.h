@@ -16,6 +16,8 @@
 #pragma GCC visibility push(default)
 #define DECLARE(name, suffix, parameters) CUresult cu##name##suffix parameters;
 CUDA_FUNCTIONS(DECLARE)
+/* Drivers before CUDA 12.1 lack it, so the tests do not load it with the others. */
+CUresult cuCtxSetFlags(unsigned flags);
 extern struct standin cuda_standin;
 #pragma GCC visibility pop
 
@@ -55,6 +57,7 @@ void *zeroed(size_t size);
 struct cuda_context {
     bool alive;
     int device, references;
+    unsigned flags;
     /* After a fault on the device, what every call in the context returns. */
     CUresult ruined;
 };

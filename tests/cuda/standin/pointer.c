@@ -59,6 +59,7 @@ CUresult cuPointerSetAttribute(const void *value, int attribute, const void *add
     struct allocation *it = find(address);
     REQUIRE(it && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, INVALID_VALUE);
     REQUIRE(it->kind != MAPPED, NOT_SUPPORTED);
+    REQUIRE(it->kind != POOLED || !cuda_standin.refuse_pool_attribute, NOT_SUPPORTED);
     it->sync_memops = *(const unsigned *)value;
     struct allocation range = *it;
     if (range.sync_memops) await_synchronous_copies(&range);
