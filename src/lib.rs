@@ -11,7 +11,8 @@
 //! use std::time::Duration;
 //! use tagwire::{Context, Selector, Settings};
 //!
-//! let context = Context::new(Settings::default());
+//! // The `TAGWIRE_*` variables let users and their site choose the transports and devices.
+//! let context = Context::new(Settings::from_env()?);
 //! let (sender, receiver) = (context.worker()?, context.worker()?);
 //! // Between processes, the address travels by a launcher, a file or a pipe.
 //! let endpoint = sender.connect(receiver.address())?;

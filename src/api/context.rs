@@ -1,10 +1,12 @@
 //! What the workers of one program share.
 
 use super::Settings;
-use super::settings::CudaUse;
+use super::settings::{CudaUse, SingleCopy};
 use crate::base::Result;
 use crate::memory::cuda;
 use crate::sys::devices::{self, Device, DeviceKind};
+use crate::sys::log::Level;
+use crate::sys::poller::Poller;
 use crate::sys::{host, knem};
 use crate::transport::shm;
 use crate::transport::verbs::ports;
@@ -38,9 +40,18 @@ impl Context {
         devices::list()
     }
 
+    /// Fails where a worker on this host would refuse the settings: a device list that leaves no
+    /// device, a socket folder that cannot be used, ports that cannot be had, or a GID or partition
+    /// that no RDMA port has. It opens what a worker would open and closes it again, in silence.
+    pub fn check(&self) -> Result<()> {
+        let mut settings = self.settings.clone();
+        settings.log = Level::Off;
+        settings.mesh("check", Poller::new()?).map(drop)
+    }
+
     /// Tries each transport within this process. A particular peer may still refuse one.
     pub fn transports(&self) -> Vec<TransportInfo> {
-        let allowed = self.settings.transports;
+        let allowed = self.settings.transports.allowed;
         let info =
             |name, device: String, allowed: bool, obstacle: fn() -> Option<String>| TransportInfo {
                 name,
@@ -55,11 +66,16 @@ impl Context {
         let mut cma =
             info("cma", format!("processes of {}", host::name()), allowed.cma, shm::cma_obstacle);
         cma.unusable = cma.unusable.or_else(|| shm::yama_obstacle(self.settings.ptracer));
+        let mut knem = info("knem", knem::PATH.into(), allowed.knem, shm::knem_obstacle);
+        if self.settings.single_copy == SingleCopy::Off {
+            let why = Some("TAGWIRE_SINGLE_COPY is off".to_string());
+            (cma.unusable, knem.unusable) = (why.clone(), why);
+        }
         let mut all = vec![
             info("self", "this process".into(), allowed.own, || None),
             info("shm", format!("memory of {}", host::name()), allowed.shm, shm::obstacle),
             cma,
-            info("knem", knem::PATH.into(), allowed.knem, shm::knem_obstacle),
+            knem,
         ];
         let surveys =
             ports::survey(&self.settings.tcp.devices, &self.settings.verbs).unwrap_or_default();
@@ -73,9 +89,7 @@ impl Context {
             row.unusable = row.unusable.or(place.err().map(|error| error.to_string()));
             all.push(TransportInfo { port: Some(port.to_string()), ..row });
         }
-        match devices::select(&self.settings.tcp.devices)
-            .and_then(|chosen| Ok((chosen, devices::list()?)))
-        {
+        match self.settings.tcp.devices.select().and_then(|chosen| Ok((chosen, devices::list()?))) {
             Err(error) => all.push(TransportInfo {
                 name: "tcp",
                 device: "no device".into(),

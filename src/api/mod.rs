@@ -4,6 +4,7 @@ mod context;
 pub mod raw;
 mod safe;
 mod settings;
+mod transport_list;
 mod values;
 
 pub use crate::base::{

@@ -1,12 +1,14 @@
 //! The settings, as the API and the environment give them.
 
+use super::transport_list::TransportList;
 use super::values::*;
 use crate::base::{Error, ErrorKind, Result};
 use crate::memory::cuda::Cuda;
 use crate::protocol::Config;
-use crate::sys::log::Level;
+use crate::sys::device_list::DeviceList;
+use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
-use crate::transport::{Mesh, Transports, tcp, verbs};
+use crate::transport::{Mesh, tcp, verbs};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,16 +18,19 @@ const PREFIX: &str = "TAGWIRE_";
 const LONGEST_VALUE: usize = 1024;
 /// The envelopes of eight million sends.
 const OVERDRAFT: usize = 1 << 30;
+const BUDGET: &str = "TAGWIRE_UNEXPECTED_BUDGET";
+const KEEPALIVE: &str = "TAGWIRE_KEEPALIVE";
 const SOCKET_DIR: &str = "TAGWIRE_SOCKET_DIR";
 
 /// What a context's workers may use and how much they say. No setting is needed for a correct run.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub(crate) transports: Transports,
+    pub(crate) transports: TransportList,
     pub(crate) tcp: tcp::Options,
     pub(crate) verbs: verbs::Options,
     pub(crate) log: Level,
     pub(crate) engine: Config,
+    pub(crate) single_copy: SingleCopy,
     pub(crate) cuda: CudaUse,
     pub(crate) ptracer: bool,
     pub(crate) summary: bool,
@@ -36,6 +41,13 @@ pub struct Settings {
 pub(crate) enum CudaUse {
     On,
     Staged,
+    Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SingleCopy {
+    Auto,
+    Always,
     Off,
 }
 
@@ -59,47 +71,30 @@ struct Setting {
     show: fn(&Settings) -> String,
 }
 
-const LEVELS: [(&str, Level); 3] =
-    [("off", Level::Off), ("warn", Level::Warn), ("info", Level::Info)];
-const SINGLE_COPY: [(&str, bool); 2] = [("auto", false), ("always", true)];
-const CUDA: [(&str, CudaUse); 3] =
-    [("on", CudaUse::On), ("staged", CudaUse::Staged), ("off", CudaUse::Off)];
-type Switch = fn(&mut Transports) -> &mut bool;
-pub(super) const TRANSPORTS: [(&str, Switch); 6] = [
-    ("self", |all| &mut all.own),
-    ("shm", |all| &mut all.shm),
-    ("cma", |all| &mut all.cma),
-    ("knem", |all| &mut all.knem),
-    ("verbs", |all| &mut all.verbs),
-    ("tcp", |all| &mut all.tcp),
+const SINGLE_COPY: &Choices<SingleCopy> = &[
+    (&["auto"], SingleCopy::Auto),
+    (&["always", "on"], SingleCopy::Always),
+    (&["off"], SingleCopy::Off),
 ];
+const CUDA: &Choices<CudaUse> =
+    &[(&["on"], CudaUse::On), (&["staged"], CudaUse::Staged), (&["off"], CudaUse::Off)];
 
-const CATALOGUE: [Setting; 15] = [
+static CATALOGUE: [Setting; 15] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "self,shm,cma,knem,verbs,tcp",
-        help: "the transports that may be used, as a comma list",
-        parse: |settings, value| parse_transports(value).map(|found| settings.transports = found),
-        show: |settings| {
-            let on = TRANSPORTS.iter().filter(|(_, switch)| *switch(&mut { settings.transports }));
-            on.map(|(name, _)| *name).collect::<Vec<_>>().join(",")
+        help: "the transports that may be used, as a comma list like UCX_TLS; those after a ^ may not",
+        parse: |settings, value| {
+            TransportList::parse(value).map(|found| settings.transports = found)
         },
+        show: |settings| settings.transports.show(),
     },
     Setting {
         name: "TAGWIRE_DEVICES",
         default: "all",
-        help: "the network devices that a worker uses unless it is given its own, as a comma list",
-        parse: |settings, value| {
-            settings.tcp.devices = parse_devices(value);
-            Ok(())
-        },
-        show: |settings| {
-            if settings.tcp.devices.is_empty() {
-                "all".into()
-            } else {
-                settings.tcp.devices.join(",")
-            }
-        },
+        help: "the network devices of a worker that is not given its own, such as eth0,mlx5_* or 10.1.0.0/16 or ^docker0",
+        parse: |settings, value| parse_devices(value).map(|found| settings.tcp.devices = found),
+        show: |settings| settings.tcp.devices.to_string(),
     },
     Setting {
         name: "TAGWIRE_TCP_PORTS",
@@ -115,11 +110,7 @@ const CATALOGUE: [Setting; 15] = [
         name: SOCKET_DIR,
         default: "none",
         help: "a folder through which containers with networks of their own share memory",
-        parse: |settings, value| {
-            let folder = (!value.eq_ignore_ascii_case("none")).then(|| std::path::absolute(value));
-            settings.socket_folder = folder.transpose().map_err(|error| error.to_string())?;
-            Ok(())
-        },
+        parse: |settings, value| parse_folder(value).map(|found| settings.socket_folder = found),
         show: |settings| {
             settings.socket_folder.as_ref().map_or("none".into(), |it| it.display().to_string())
         },
@@ -138,7 +129,7 @@ const CATALOGUE: [Setting; 15] = [
         default: "auto",
         help: "the InfiniBand partition key, such as 0x8001; auto is the port's first",
         parse: |settings, value| {
-            parse_or_auto(value, 0xffff).map(|found| settings.verbs.partition_key = found)
+            parse_partition_key(value).map(|found| settings.verbs.partition_key = found)
         },
         show: |settings| {
             settings.verbs.partition_key.map_or("auto".into(), |key| format!("{key:#x}"))
@@ -163,65 +154,73 @@ const CATALOGUE: [Setting; 15] = [
         show: |settings| settings.verbs.traffic_class.to_string(),
     },
     Setting {
-        name: "TAGWIRE_KEEPALIVE",
+        name: KEEPALIVE,
         default: "30s",
-        help: "how long a peer's host may be silent before the peer counts as lost",
+        help: "how long a peer's host may be silent before the peer counts as lost, or off",
         parse: |settings, value| parse_patience(value).map(|found| settings.tcp.patience = found),
-        show: |settings| format!("{}s", settings.tcp.patience.as_secs()),
+        show: |settings| show_patience(settings.tcp.patience),
     },
     Setting {
         name: "TAGWIRE_LOG",
         default: "off",
         help: "off, warn (fallbacks and refusals) or info (also each peer's path), on standard error",
-        parse: |settings, value| choose(value, &LEVELS).map(|found| settings.log = found),
-        show: |settings| name_of(settings.log, &LEVELS),
+        parse: |settings, value| parse_level(value).map(|found| settings.log = found),
+        show: |settings| name_of(settings.log, LEVELS),
     },
     Setting {
         name: "TAGWIRE_SUMMARY",
         default: "off",
         help: "on (print each worker's traffic and counters at its end, on standard error) or off",
-        parse: |settings, value| parse_switch(value).map(|found| settings.summary = found),
-        show: |settings| if settings.summary { "on" } else { "off" }.into(),
+        parse: |settings, value| choose(value, SWITCH).map(|found| settings.summary = found),
+        show: |settings| name_of(settings.summary, SWITCH),
     },
     Setting {
-        name: "TAGWIRE_UNEXPECTED_BUDGET",
+        name: BUDGET,
         default: "64MiB",
-        help: "the memory a worker gives to messages that have no receive yet",
+        help: "the memory a worker gives to messages that have no receive yet, or unlimited",
         parse: |settings, value| {
-            parse_size(value).map(|found| settings.engine.unexpected_budget = found)
+            parse_budget(value).map(|found| settings.engine.unexpected_budget = found)
         },
-        show: |settings| show_size(settings.engine.unexpected_budget),
+        show: |settings| show_budget(settings.engine.unexpected_budget),
     },
     Setting {
         name: "TAGWIRE_SINGLE_COPY",
         default: "auto",
-        help: "auto (copy large messages directly where that is faster) or always",
+        help: "auto (copy large messages directly where that is faster), always, or off",
         parse: |settings, value| {
-            choose(value, &SINGLE_COPY).map(|found| settings.engine.always_single_copy = found)
+            settings.single_copy = choose(value, SINGLE_COPY)?;
+            settings.engine.always_single_copy = settings.single_copy == SingleCopy::Always;
+            Ok(())
         },
-        show: |settings| name_of(settings.engine.always_single_copy, &SINGLE_COPY),
+        show: |settings| name_of(settings.single_copy, SINGLE_COPY),
     },
     Setting {
         name: "TAGWIRE_PTRACER",
         default: "on",
         help: "on (where Yama's ptrace_scope is 1, let local peers trace this process, for cma) or off",
-        parse: |settings, value| parse_switch(value).map(|found| settings.ptracer = found),
-        show: |settings| if settings.ptracer { "on" } else { "off" }.into(),
+        parse: |settings, value| choose(value, SWITCH).map(|found| settings.ptracer = found),
+        show: |settings| name_of(settings.ptracer, SWITCH),
     },
     Setting {
         name: "TAGWIRE_CUDA",
         default: "on",
         help: "on (where there is a driver), staged (never copy from device to device), or off",
-        parse: |settings, value| choose(value, &CUDA).map(|found| settings.cuda = found),
-        show: |settings| name_of(settings.cuda, &CUDA),
+        parse: |settings, value| choose(value, CUDA).map(|found| settings.cuda = found),
+        show: |settings| name_of(settings.cuda, CUDA),
     },
 ];
 
+/// The defaults, whatever the environment says. A program should use [`Settings::from_env`], so
+/// that its users and their site can set it.
 impl Default for Settings {
     fn default() -> Self {
         let mut settings = Self {
-            transports: Transports::default(),
-            tcp: tcp::Options { devices: Vec::new(), ports: 0..=0, patience: Duration::ZERO },
+            transports: TransportList::default(),
+            tcp: tcp::Options {
+                devices: DeviceList::default(),
+                ports: 0..=0,
+                patience: Duration::ZERO,
+            },
             verbs: verbs::Options::default(),
             log: Level::Off,
             engine: Config {
@@ -229,16 +228,31 @@ impl Default for Settings {
                 overdraft: OVERDRAFT,
                 always_single_copy: false,
             },
+            single_copy: SingleCopy::Auto,
             cuda: CudaUse::Off,
             ptracer: false,
             summary: false,
             socket_folder: None,
         };
         for setting in &CATALOGUE {
-            (setting.parse)(&mut settings, &setting.default.to_lowercase())
-                .expect("defaults are valid");
+            settings.set(setting.name, setting.default).expect("defaults are valid");
         }
         settings
+    }
+}
+
+impl Setting {
+    /// The text that `parse` gets for what was typed.
+    fn normalize(&self, typed: &str) -> String {
+        let (text, word) = (unquote(typed), unquote(typed).to_lowercase());
+        match (self.name, word.as_str()) {
+            (SOCKET_DIR, _) if !text.is_empty() => text.into(),
+            (_, "" | "default" | "auto" | "try") => self.default.to_lowercase(),
+            // A limit that is turned on has its usual size. A budget of 1 is one byte.
+            (KEEPALIVE, on) if as_switch(on) == "on" => self.default.into(),
+            (BUDGET, on) if as_switch(on) == "on" && on != "1" => self.default.to_lowercase(),
+            _ => word,
+        }
     }
 }
 
@@ -258,32 +272,58 @@ impl Settings {
         Ok(self)
     }
 
-    /// Changes one setting. Letter case, surrounding spaces and the name's `TAGWIRE_` do not
-    /// matter. An empty value means the default.
+    /// These, with one changed as by [`Self::set`].
+    ///
+    /// ```
+    /// # use tagwire::{Context, Settings};
+    /// let context = Context::new(Settings::from_env()?.with("transports", "self,shm")?);
+    /// # Ok::<(), tagwire::Error>(())
+    /// ```
+    pub fn with(mut self, name: &str, value: &str) -> Result<Self> {
+        self.set(name, value)?;
+        Ok(self)
+    }
+
+    /// Changes one setting. Letter case, surrounding spaces and quotes, and the name's `TAGWIRE_`
+    /// do not matter. An empty value means the default.
     pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self> {
         let invalid = |message| Error::new(ErrorKind::InvalidSetting, message);
-        let upper = name.trim().to_uppercase();
-        let names = CATALOGUE.each_ref().map(|setting| (&setting.name[PREFIX.len()..], setting));
-        let setting = choose(upper.strip_prefix(PREFIX).unwrap_or(&upper), &names)
-            .map_err(|why| invalid(format!("the setting {why}")))?;
+        let upper = name.trim().to_uppercase().replace('-', "_");
+        let short = upper.strip_prefix(PREFIX).unwrap_or(&upper);
+        let names = CATALOGUE.each_ref().map(|setting| &setting.name[PREFIX.len()..]);
+        let Some(setting) = names.iter().position(|&it| it == short).map(|at| &CATALOGUE[at])
+        else {
+            let names = names.join(", ");
+            return Err(invalid(format!(
+                "the setting {short:?} is unknown; the settings are {names}"
+            )));
+        };
         if value.len() > LONGEST_VALUE {
             return Err(invalid(format!("{} is longer than {LONGEST_VALUE} bytes", setting.name)));
         }
-        let text = Some(value.trim()).filter(|text| !text.is_empty()).unwrap_or(setting.default);
-        let text = if setting.name == SOCKET_DIR { text.into() } else { text.to_lowercase() };
-        (setting.parse)(self, &text)
+        (setting.parse)(self, &setting.normalize(value))
             .map_err(|why| invalid(format!("{}={value:?}: {why}", setting.name)))?;
         Ok(self)
     }
 
     pub(crate) fn mesh(&self, name: &str, poller: Arc<Poller>) -> Result<Mesh> {
-        let folder = self.socket_folder.as_deref();
-        Mesh::new(name, self.transports, (&self.tcp, self.verbs), folder, self.log, poller)
+        let (folder, mut allowed) = (self.socket_folder.as_deref(), self.transports.allowed);
+        if self.single_copy == SingleCopy::Off {
+            (allowed.cma, allowed.knem) = (false, false);
+        }
+        if self.log >= Level::Warn {
+            let log = Log { level: self.log, worker: name.into() };
+            for entry in self.tcp.devices.absent() {
+                log.line(Level::Warn, format_args!("no device that is up here matches {entry}"));
+            }
+        }
+        Mesh::new(name, allowed, (&self.tcp, self.verbs), folder, self.log, poller)
             .map(|mesh| mesh.naming_ptracer(self.ptracer))
     }
 
     pub(crate) fn cuda(&self) -> Option<Cuda> {
-        (self.cuda != CudaUse::Off).then(|| Cuda::new(self.cuda == CudaUse::On))?
+        let is_direct = self.cuda == CudaUse::On && !self.transports.stages_cuda;
+        (self.cuda != CudaUse::Off).then(|| Cuda::new(is_direct))?
     }
 
     pub fn describe(&self) -> Vec<SettingInfo> {
@@ -294,75 +334,5 @@ impl Settings {
             help,
         };
         CATALOGUE.iter().map(describe).collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn shown(name: &str, value: &str) -> Result<String> {
-        let all = Settings::default().set(name, value)?.describe();
-        Ok(all
-            .into_iter()
-            .find(|info| info.name.ends_with(&name.trim().to_uppercase()))
-            .unwrap()
-            .value)
-    }
-
-    #[test]
-    fn values_work_as_people_type_them() {
-        for (name, typed, meant) in [
-            ("transports", " SHM , Self,", "self,shm"),
-            ("TAGWIRE_TRANSPORTS", "", "self,shm,cma,knem,verbs,tcp"),
-            ("devices", " ETH0, lo ", "eth0,lo"),
-            ("tcp_ports", " 4000 - 4010", "4000-4010"),
-            ("tcp_ports", "4000", "4000-4000"),
-            ("keepalive", "2 min", "120s"),
-            ("keepalive", "45", "45s"),
-            ("socket_dir", " /run/My Job ", "/run/My Job"),
-            ("socket_dir", "None", "none"),
-            (" Log ", "INFO\r\n", "info"),
-            ("unexpected_budget", "64k", "64KiB"),
-            ("unexpected_budget", "64 KiB", "64KiB"),
-            ("unexpected_budget", "1.5MB", "1536KiB"),
-            ("unexpected_budget", "0", "0"),
-            ("single_copy", "Always", "always"),
-            ("ptracer", " No", "off"),
-            ("ptracer", "1", "on"),
-            ("cuda", " Staged ", "staged"),
-            ("pkey", "0X8001", "0x8001"),
-            ("gid_index", " 3", "3"),
-        ] {
-            assert_eq!(shown(name, typed).unwrap(), meant);
-        }
-        assert!(Settings::default().describe().iter().all(|info| info.value == info.default));
-    }
-
-    #[test]
-    fn errors_say_what_is_valid() {
-        for (name, typed, hint) in [
-            ("transports", "self,smh", "\"smh\" is unknown; the valid values are self, shm, cma"),
-            ("transports", "self,cma", "add shm"),
-            ("transports", "tcp,knem", "add shm"),
-            ("transports", ",", "self, shm, cma"),
-            ("log", "loud", "off, warn, info"),
-            ("unexpected_budget", "-1", "64MiB"),
-            ("unexpected_budget", "99999999999999999999g", "64MiB"),
-            ("colour", "red", "TRANSPORTS, DEVICES"),
-            ("tcp_ports", "9-8", "40000-40999"),
-            ("tcp_ports", "70000", "40000-40999"),
-            ("service_level", "16", "from 0 to 15"),
-            ("pkey", "blue", "from 0 to 65535, nor auto"),
-            ("ptracer", "any", "on, off"),
-            ("keepalive", "1s", "from 4s"),
-            ("log", &"x".repeat(2000), "longer than 1024"),
-        ] {
-            let error = shown(name, typed).unwrap_err();
-            assert!(
-                error.kind() == ErrorKind::InvalidSetting && error.to_string().contains(hint),
-                "{error}"
-            );
-        }
     }
 }

@@ -1,7 +1,6 @@
 //! The network devices of this process's network namespace.
 
 use super::numa;
-use super::rdma;
 use crate::base::{Error, ErrorKind, Result};
 use if_addrs::IfAddr;
 use std::net::IpAddr;
@@ -123,29 +122,5 @@ pub fn list() -> Result<Vec<Device>> {
             addresses: Vec::new(),
         });
     }
-    Ok(devices)
-}
-
-/// The named devices, or all of them where none is named. An adapter may be named by a port.
-pub fn select(names: &[String]) -> Result<Vec<Device>> {
-    let mut devices = list()?;
-    let is = |device: &Device, name: &String| {
-        let ports =
-            if device.kind == DeviceKind::Rdma { rdma::ports(&device.name) } else { Vec::new() };
-        let mut names = ports.iter().map(rdma::Port::to_string).chain([device.name.clone()]);
-        names.any(|own| own.eq_ignore_ascii_case(name))
-    };
-    if let Some(missing) = names.iter().find(|name| !devices.iter().any(|device| is(device, name)))
-    {
-        let valid: Vec<_> = devices.iter().map(|device| &device.name[..]).collect();
-        return Err(Error::new(
-            ErrorKind::InvalidSetting,
-            format_args!(
-                "the device {missing:?} is unknown, down or has no address; the usable ones are {}",
-                valid.join(", ")
-            ),
-        ));
-    }
-    devices.retain(|device| names.is_empty() || names.iter().any(|name| is(device, name)));
     Ok(devices)
 }

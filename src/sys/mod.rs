@@ -5,6 +5,7 @@ pub mod barrier;
 pub mod cache;
 pub mod clock;
 pub mod copy;
+pub mod device_list;
 pub mod devices;
 pub mod fork;
 pub mod host;

@@ -11,6 +11,9 @@ use std::io::IoSlice;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+/// Turns the keepalive off. It is a century, so that a deadline in nanoseconds still fits 64 bits.
+pub const ENDLESS_PATIENCE: Duration = Duration::from_secs(100 * 365 * 86_400);
+
 fn socket(address: IpAddr) -> Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let _stdio = stdio::guard();
@@ -49,6 +52,9 @@ pub fn dial(to: SocketAddr, from: Option<(IpAddr, &str)>) -> Result<OwnedFd> {
 /// Sends without delay, and ends an idle connection whose other host is silent for `patience`.
 pub fn tune(socket: impl AsFd, patience: Duration) -> Result<()> {
     const PROBES: u32 = 3;
+    if patience == ENDLESS_PATIENCE {
+        return sockopt::set_tcp_nodelay(&socket, true);
+    }
     let step = Duration::from_secs((patience.as_secs() / u64::from(PROBES + 1)).max(1));
     // Probes of a full socket otherwise back off to two minutes. Linux before 6.15 lacks this.
     const TCP_RTO_MAX_MS: libc::c_int = 44;

@@ -1,5 +1,6 @@
-/* Where a worker listens: the transports, the port range and the devices. */
+/* Where a worker listens: the transports, the port range and the devices; and its keepalive. */
 #include "tcp.h"
+#include <netinet/tcp.h>
 
 static tagwire_status try_worker(const char *devices) {
     tagwire_context *context;
@@ -41,9 +42,42 @@ static void port_range_is_kept_and_runs_out(void) {
 
 static void unknown_device_lists_the_usable(bool by_variable) {
     if (by_variable)
-        set("TAGWIRE_DEVICES", "lo,nosuch0");
-    REFUSED(try_worker(by_variable ? NULL : "lo,nosuch0"), TAGWIRE_ERROR_INVALID_SETTING, "nosuch0");
+        set("TAGWIRE_DEVICES", "nosuch0,nosuch1");
+    REFUSED(try_worker(by_variable ? NULL : "nosuch0,nosuch1"), TAGWIRE_ERROR_INVALID_SETTING, "nosuch0");
     CHECK_TEXT(strstr(tagwire_last_error(), "nosuch0"), " lo");
+}
+
+static void a_list_that_leaves_loopback_works(const char *devices) {
+    set("TAGWIRE_DEVICES", devices);
+    struct peer child = spawn("child", respond);
+    converse(child);
+    CHECK_TEXT(path_to(child), "tcp");
+    join(child);
+}
+
+static void greet_and_respond(struct peer parent) {
+    greet(parent);
+    respond(parent);
+}
+
+static void keepalive_reaches_the_socket(const char *value, bool is_on) {
+    set("TAGWIRE_KEEPALIVE", value);
+    struct peer child = spawn("child", greet_and_respond);
+    greet(child);
+    int connections = 0;
+    for (int file = 0; file < 256; file++) {
+        int no_delay, probes, listens;
+        socklen_t length = sizeof(int);
+        if (getsockopt(file, IPPROTO_TCP, TCP_NODELAY, &no_delay, &length) != 0 ||
+            getsockopt(file, SOL_SOCKET, SO_ACCEPTCONN, &listens, &length) != 0 || listens)
+            continue;
+        CHECK(getsockopt(file, SOL_SOCKET, SO_KEEPALIVE, &probes, &length) == 0);
+        CHECK(no_delay && probes == is_on);
+        connections++;
+    }
+    CHECK(connections > 0);
+    converse(child);
+    join(child);
 }
 
 static void devices_include_loopback(void) {
@@ -69,6 +103,11 @@ int main(void) {
     RUN(port_range_is_kept_and_runs_out());
     RUN(unknown_device_lists_the_usable(true));
     RUN(unknown_device_lists_the_usable(false));
+    RUN(a_list_that_leaves_loopback_works("lo,nosuch0"));
+    RUN(a_list_that_leaves_loopback_works("l[o]*,^nosuch0"));
+    RUN(a_list_that_leaves_loopback_works("127.0.0.0/8"));
+    RUN(keepalive_reaches_the_socket("on", true));
+    RUN(keepalive_reaches_the_socket("off", false));
     RUN(devices_include_loopback());
     return failures != 0;
 }

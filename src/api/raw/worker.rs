@@ -6,7 +6,6 @@ use super::service::Service;
 use super::sleepers::Sleepers;
 use super::summary::Summary;
 use super::wait::Host;
-use crate::api::values::parse_devices;
 use crate::api::{Context, Settings};
 use crate::base::{PeerId, Result};
 use crate::memory::cuda::Cuda;
@@ -82,7 +81,7 @@ impl Worker {
         let name = options.name.unwrap_or_else(|| format!("process {process}"));
         let poller = Poller::new()?;
         if let Some(list) = &options.devices {
-            settings.tcp.devices = parse_devices(list);
+            settings.set("devices", list)?;
         }
         let mut mesh = settings.mesh(&name, poller.clone())?;
         if let Some(verbs) = mesh.verbs().filter(|_| options.releases_are_reported) {

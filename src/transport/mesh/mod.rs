@@ -84,7 +84,7 @@ impl Mesh {
             // A sandbox without a network still has shared memory, and nobody asked for more.
             Err(error)
                 if allowed.shm
-                    && options.0.devices.is_empty()
+                    && options.0.devices.is_all()
                     && options.0.ports == (0..=0)
                     && error.kind() != ErrorKind::InvalidSetting =>
             {

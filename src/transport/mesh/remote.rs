@@ -3,7 +3,7 @@
 use crate::base::{Error, PeerId, Result};
 use crate::fabric::{Costs, Head, Sink, Verdict};
 use crate::sys::clock;
-use crate::sys::devices::{self, DeviceKind};
+use crate::sys::devices::DeviceKind;
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
 use crate::transport::Transports;
@@ -100,7 +100,7 @@ impl Remote {
         poller: &Arc<Poller>,
         log: &Log,
     ) -> Result<Option<Self>> {
-        let is_named = !options.devices.is_empty();
+        let is_named = !options.devices.wanted.is_empty();
         let surveys =
             if allowed.verbs { ports::survey(&options.devices, &site)? } else { Vec::new() };
         let places = ports::choose(&surveys, is_named)?;
@@ -116,10 +116,12 @@ impl Remote {
             return Ok(None);
         }
         // Where only adapters are named, sockets may use any interface, and carry no data.
-        let has_interface = !is_named
-            || devices::select(&options.devices)?.iter().any(|it| it.kind != DeviceKind::Rdma);
-        let devices =
-            if has_interface || places.is_empty() { options.devices.clone() } else { Vec::new() };
+        let has_interface =
+            !is_named || options.devices.select()?.iter().any(|it| it.kind != DeviceKind::Rdma);
+        let mut devices = options.devices.clone();
+        if !has_interface && !places.is_empty() {
+            devices.wanted.clear();
+        }
         let sockets = Network::new(
             address,
             &tcp::Options { devices, ..options.clone() },

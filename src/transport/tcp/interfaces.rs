@@ -2,11 +2,12 @@
 
 use super::Options;
 use crate::base::{Error, ErrorKind, Result};
-use crate::sys::devices::{self, Device, DeviceKind, Subnet};
+use crate::sys::devices::{Device, DeviceKind, Subnet};
 use crate::sys::{refused, tcp};
 use crate::wire::address::{Address, Candidate, MOST_CANDIDATES};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 use std::cmp::Reverse;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
@@ -20,7 +21,7 @@ pub struct Attempt {
 #[derive(Clone, Default)]
 pub struct Interfaces {
     devices: Vec<Device>,
-    /// Whether the devices were named, so that no other may be used.
+    /// Whether there is a device list, so that no other device may be used.
     confined: bool,
 }
 
@@ -35,7 +36,8 @@ fn listen_in(
 impl Interfaces {
     /// Listens on each address of each device, the best first.
     pub fn open(options: &Options) -> Result<(Self, Vec<(OwnedFd, Candidate)>)> {
-        let mut devices = devices::select(&options.devices)?;
+        let mut devices = options.devices.select()?;
+        let confined = !options.devices.is_all();
         devices.sort_by_key(|device| {
             Reverse((device.kind == DeviceKind::Loopback, merit(device), nearness(device)))
         });
@@ -44,7 +46,7 @@ impl Interfaces {
             for subnet in device.addresses.iter().take(MOST_CANDIDATES - listeners.len()) {
                 match listen_in(subnet.address, &options.ports) {
                     Ok((socket, address)) => {
-                        if !options.devices.is_empty() {
+                        if confined {
                             tcp::confine(&socket, &device.name);
                         }
                         listeners.push((socket, Candidate { address, merit: merit(device) }))
@@ -63,7 +65,7 @@ impl Interfaces {
                 }
             }
         }
-        Ok((Self { devices, confined: !options.devices.is_empty() }, listeners))
+        Ok((Self { devices, confined }, listeners))
     }
 
     fn subnets(&self) -> impl Iterator<Item = (&Device, &Subnet)> {
@@ -83,12 +85,15 @@ impl Interfaces {
         if !self.confined {
             return Some((on_link.is_some(), None));
         }
+        // The device that the kernel routes through is best, and else the first that might do.
         let routed = || {
-            self.subnets().find(|(_, own)| {
+            let source = routed_source(to);
+            let usable = self.subnets().filter(|(_, own)| {
                 own.address.is_ipv4() == to.is_ipv4()
                     && !own.address.is_loopback()
                     && !to.is_loopback()
-            })
+            });
+            usable.min_by_key(|(_, own)| Some(own.address) != source)
         };
         let (device, subnet) = on_link.or_else(routed)?;
         Some((
@@ -130,6 +135,14 @@ impl Interfaces {
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked.into_iter().map(|(_, attempt)| attempt).collect()
     }
+}
+
+/// The address from which the kernel would send to a host. Connecting a UDP socket sends nothing.
+fn routed_source(to: IpAddr) -> Option<IpAddr> {
+    let family = if to.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None).ok()?;
+    net::connect(&socket, &SocketAddr::new(to, 1)).ok()?;
+    SocketAddr::try_from(net::getsockname(&socket).ok()?).ok().map(|own| own.ip())
 }
 
 /// Greater for a nearer device, and least where the distance is unknown.

@@ -16,6 +16,7 @@ use super::stall::Stall;
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::{Costs, Head, Sink};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::sys::device_list::DeviceList;
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::{Poller, Watched};
 use crate::sys::{socket, tcp};
@@ -45,8 +46,7 @@ const HOPEFUL_TURNS: u32 = 1024;
 
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// Empty for all.
-    pub devices: Vec<String>,
+    pub devices: DeviceList,
     /// Zero alone lets the kernel pick.
     pub ports: RangeInclusive<u16>,
     /// How long a silent host is waited for.

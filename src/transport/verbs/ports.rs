@@ -2,6 +2,7 @@
 
 use super::card;
 use crate::base::{Error, ErrorKind, Result};
+use crate::sys::device_list::DeviceList;
 use crate::sys::devices::{self, Device, DeviceKind};
 use crate::sys::rdma::{self, Gid, Port};
 use crate::wire::verbs::MOST_PORTS;
@@ -60,18 +61,15 @@ fn place_of(port: &Port, options: &Options) -> Result<Place> {
     Ok(Place { port: port.clone(), is_ethernet, gid, partition_index })
 }
 
-/// Every port, the fastest and then the nearest first. A name is a device's, or a port's as in
-/// `mlx5_0:1`; with none, all are meant.
-pub fn survey(names: &[String], options: &Options) -> Result<Vec<Survey>> {
+/// Every port, the fastest and then the nearest first.
+pub fn survey(allowed: &DeviceList, options: &Options) -> Result<Vec<Survey>> {
     let mut devices = devices::list()?;
     devices.retain(|device| device.kind == DeviceKind::Rdma);
     devices.sort_by_key(|device| (rank(device), device.name.clone()));
     let ports =
         devices.iter().flat_map(|it| rdma::ports(&it.name).into_iter().map(move |port| (it, port)));
     let survey = |(device, port): (&Device, Port)| {
-        let own = [device.name.clone(), port.to_string()];
-        let is_named = |name: &String| own.iter().any(|own| own.eq_ignore_ascii_case(name));
-        let place = match names.is_empty() || names.iter().any(is_named) {
+        let place = match allowed.allows_port(&port) {
             true => place_of(&port, options),
             false => Err(Error::new(ErrorKind::Unreachable, "TAGWIRE_DEVICES leaves it out")),
         };
