@@ -35,8 +35,9 @@ impl Mapping {
         {
             numa::prefer(empty.start(), length, node);
         }
-        retry_on_intr(|| fs::fallocate(&file, FallocateFlags::empty(), 0, length as u64))
-            .map_err(&failed)?;
+        // A signal makes the kernel give back all that the call has allocated so far.
+        let allocate = || fs::fallocate(&file, FallocateFlags::empty(), 0, length as u64);
+        super::thread::without_signals(|| retry_on_intr(allocate)).map_err(&failed)?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
             .map_err(&failed)?;
         Ok((Self::map(file.as_fd(), length)?, file))

@@ -99,7 +99,9 @@ pub fn peek(socket: impl AsFd) -> Result<(Vec<u8>, Result<Vec<OwnedFd>>)> {
 
 pub fn discard(socket: impl AsFd) {
     // A reset that came after the peek is reported first, once.
-    while net::recv(&socket, &mut [0; 1], RecvFlags::empty()) == Err(Errno::CONNRESET) {}
+    while let Err(Errno::CONNRESET | Errno::INTR) =
+        net::recv(&socket, &mut [0; 1], RecvFlags::empty())
+    {}
 }
 
 /// Ends the connection for the peer, even while a forked child holds the descriptor.

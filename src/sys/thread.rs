@@ -10,7 +10,8 @@ pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<Joi
     without_signals(|| Builder::new().name(name.into()).spawn(work))
 }
 
-/// What `start` starts inherits a mask that blocks every signal.
+/// Blocks every signal while `start` runs, and a thread that it starts inherits that. It is also for
+/// a long system call that a signal sends back to its start, which a timer would do for ever.
 pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
     let (mut all, mut before) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each set is written before it is read.

@@ -1,5 +1,6 @@
 /* The cases of tests/network/run. Usage: hosts CASE NEAR FAR, with two namespace files. */
 #include "../c/tcp.h"
+#include "../c/timer.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -115,6 +116,8 @@ static void silent_host(enum load load) {
     enter(far);
     CHECK(system("ip link set dev wire0 down") == 0);
     enter(near);
+    /* No signal puts the time limit off. */
+    start_timer(load == IDLE ? 10000 : load == IN_FLIGHT ? 100 : 1000);
     uint64_t began = now();
     if (load == IN_FLIGHT) {
         send_pattern(peer, 3, 8 * KIB);

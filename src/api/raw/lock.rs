@@ -9,6 +9,7 @@
 
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::barrier::{self, Scope};
+use crate::sys::clock;
 use crate::sys::host::thread_id;
 use crate::sys::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, compiler_fence, yield_now};
 use std::cell::UnsafeCell;
@@ -191,7 +192,7 @@ impl<T: Failsafe> Lock<T> {
         if !barrier::fence(Scope::ThisProcess) {
             // A filter was installed since. No store stays in a processor's buffer this long.
             court.run_needed = None;
-            std::thread::sleep(std::time::Duration::from_millis(10));
+            clock::sleep(10 * clock::MILLISECOND);
         }
         while self.inside[favourite % SEATS].load(Acquire) && !self.poisoned.load(SeqCst) {
             yield_now();

@@ -147,7 +147,7 @@ impl Worker {
         let longest = limit.min(pace.deadline - now);
         if pace.disturbed >= 2 {
             pace.disturbed = 1;
-            std::thread::sleep(Duration::from_nanos(NAP.min(longest)));
+            clock::sleep(NAP.min(longest));
         } else {
             self.sleep(pace, longest, done)?;
         }

@@ -13,7 +13,6 @@ use crate::transport::verbs::{self, Verbs, ports};
 use crate::wire::address::Address;
 use crate::wire::verbs::NOTE;
 use std::sync::Arc;
-use std::time::Duration;
 use zerocopy::IntoBytes;
 
 pub struct Remote {
@@ -208,7 +207,7 @@ impl Remote {
 
     /// Returns once each living peer's host has all that was sent.
     pub fn close(&mut self) {
-        let (began, mut nap) = (clock::now(), Duration::from_micros(10));
+        let (began, mut nap) = (clock::now(), 10 * clock::MICROSECOND);
         while self
             .verbs
             .unacknowledged()
@@ -217,8 +216,8 @@ impl Remote {
         {
             // A peer that is closing too waits for this side's receives.
             if !self.verbs.poll(&mut Nobody) {
-                std::thread::sleep(nap);
-                nap = (nap * 2).min(Duration::from_millis(2));
+                clock::sleep(nap);
+                nap = (nap * 2).min(2 * clock::MILLISECOND);
             }
         }
         self.verbs.close();

@@ -12,7 +12,7 @@ use crate::base::PeerId;
 use crate::fabric::{Buffer, Copied, Direction, Reach, Refused, Witness};
 use crate::memory::Data;
 use crate::sys::log::Level;
-use crate::sys::{process, yama};
+use crate::sys::{clock, process, yama};
 use rustix::io::Errno;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -152,7 +152,7 @@ impl Local {
             let under_way = |local: &Self| local.links[index].as_ref()?.copy_under_way();
             let Some(copy) = under_way(self) else { continue };
             while under_way(self) == Some(copy) {
-                std::thread::sleep(std::time::Duration::from_micros(50));
+                clock::sleep(50 * clock::MICROSECOND);
                 self.attend(index);
             }
         }

@@ -299,7 +299,7 @@ impl Local {
             if writing.is_empty() {
                 break;
             }
-            std::thread::sleep(std::time::Duration::from_micros(100));
+            clock::sleep(100 * clock::MICROSECOND);
             writing.into_iter().for_each(|index| self.attend(index));
         }
         self.links.clear();

@@ -6,7 +6,7 @@
 
 use super::inbox::SCRATCH_BYTES;
 use super::link::Link;
-use crate::sys::{tcp, thread};
+use crate::sys::{clock, tcp, thread};
 use crate::wire::address::WorkerId;
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -49,10 +49,10 @@ fn release_delivered(links: &mut Vec<Link>, patience: Duration) {
 }
 
 fn linger(mut links: Vec<Link>, patience: Duration) {
-    let mut nap = Duration::from_micros(50);
+    let mut nap = 50 * clock::MICROSECOND;
     while !links.is_empty() {
-        std::thread::sleep(nap);
-        nap = (nap * 2).min(Duration::from_millis(2));
+        clock::sleep(nap);
+        nap = (nap * 2).min(2 * clock::MILLISECOND);
         release_delivered(&mut links, patience);
     }
 }
