@@ -4,7 +4,7 @@ use crate::base::{Error, ErrorKind, Result};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// Changes when the layout of a ring, a station or a region does.
-pub const SEGMENT_VERSION: u32 = 1;
+pub const SEGMENT_VERSION: u32 = 2;
 
 /// Keeps words with different writers on different cache lines, and off adjacent-line prefetches.
 #[repr(C, align(128))]
@@ -36,7 +36,7 @@ impl Label {
             Err(Error::new(
                 ErrorKind::Protocol,
                 format_args!(
-                    "its shared memory has format {version}, and this Tagwire reads format {SEGMENT_VERSION}"
+                    "its shared memory has format {version}, and this Tagwire reads format {SEGMENT_VERSION}; all peers must run the same release"
                 ),
             ))
         } else {

@@ -6,7 +6,7 @@ use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 const MAGIC: [u8; 4] = *b"TWad";
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 const SHARED_MEMORY_ENTRY: u16 = 1;
 const TCP_ENTRY: u16 = 2;
 const FOLDER_ENTRY: u16 = 3;
@@ -170,7 +170,7 @@ impl Address {
         let (header, _) = Header::read_from_prefix(bytes).map_err(|_| cut())?;
         if header.version != VERSION {
             return Err(Error::invalid(format_args!(
-                "the address has format {}, and this Tagwire reads format {VERSION}",
+                "the address has format {}, and this Tagwire reads format {VERSION}; all peers must run the same release",
                 header.version
             )));
         }

@@ -70,7 +70,7 @@ impl Greeting {
 
     pub fn check(&self, step: Step, secret: &Secret, previous: &Nonce) -> Result<(), &'static str> {
         if self.version != WIRE_VERSION || usize::from(self.length) != GREETING_BYTES {
-            Err("it speaks another version of the protocol")
+            Err("it speaks another version of the protocol; all peers must run the same release")
         } else if self.step == Step::Refuse as u32 {
             Err("another worker listens there")
         } else if self.step != step as u32

@@ -71,7 +71,7 @@ impl Hello {
         if hello.magic != MAGIC || usize::from(hello.length) != bytes.len() {
             Err("it sent no handshake")
         } else if hello.version != WIRE_VERSION {
-            Err("it speaks another version of the protocol")
+            Err("it speaks another version of the protocol; all peers must run the same release")
         } else if u128::from_ne_bytes(hello.proof) != u128::from_ne_bytes(hello.proof_for(receiver))
         {
             Err("it does not know this worker's secret")

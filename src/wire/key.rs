@@ -7,7 +7,7 @@ use zerocopy::little_endian::{U16, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 const MAGIC: [u8; 4] = *b"TWky";
-const VERSION: u16 = 1;
+const VERSION: u16 = 2;
 
 pub const LONGEST_KEY: usize = 2048;
 
@@ -68,7 +68,7 @@ impl RegionKey {
         let (header, _) = Header::read_from_prefix(bytes).map_err(|_| damaged())?;
         if header.version != VERSION {
             return Err(Error::invalid(format_args!(
-                "the key has format {}, and this Tagwire reads format {VERSION}",
+                "the key has format {}, and this Tagwire reads format {VERSION}; all peers must run the same release",
                 header.version
             )));
         }

@@ -11,7 +11,7 @@ pub mod key;
 pub mod verbs;
 
 /// Changes when a frame or the handshake changes meaning.
-pub const WIRE_VERSION: u16 = 1;
+pub const WIRE_VERSION: u16 = 2;
 
 /// A bit for each addition to that version which this release understands. Each handshake carries
 /// it. Unknown bits are ignored, and an addition is used only with a peer that has its bit.
