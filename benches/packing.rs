@@ -23,10 +23,13 @@ fn cases(
         let mut data = describe(memory.as_mut_ptr(), block);
         let offsets = || (0..LENGTH).step_by(FRAME);
         group.bench_function(BenchmarkId::new("pack", block), |bencher| {
-            bencher.iter(|| offsets().for_each(|at| data.read(at, black_box(&mut frame)).unwrap()))
+            bencher.iter(|| {
+                offsets().for_each(|at| data.read(at, black_box(&mut frame).into()).unwrap())
+            })
         });
         group.bench_function(BenchmarkId::new("unpack", block), |bencher| {
-            bencher.iter(|| offsets().for_each(|at| data.write(at, black_box(&frame)).unwrap()))
+            bencher
+                .iter(|| offsets().for_each(|at| data.write(at, black_box(&frame).into()).unwrap()))
         });
     }
 }

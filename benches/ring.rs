@@ -22,7 +22,7 @@ fn ring(criterion: &mut Criterion) {
                 let (head, Payload::Here(payload), size) = reader.peek() else {
                     panic!("the payload is not in the record")
                 };
-                black_box(&mut into).copy_from_slice(payload);
+                payload.copy_to(black_box(&mut into));
                 if reader.advance(size) {
                     reader.publish();
                 }

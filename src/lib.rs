@@ -40,7 +40,9 @@ mod wire;
 
 pub use api::*;
 
-/// The parts that benches/ times and tests of formats use. They change without notice.
+/// The parts that benches/ times and tests of formats use. They change without notice, and misusing
+/// them is unsound, so no other crate should turn this feature on.
+#[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
     pub use crate::fabric::{Buffer, Head};

@@ -1,12 +1,16 @@
-//! Errors, identifiers, pools and plain values. Imports nothing.
-#![forbid(unsafe_code)]
+//! Errors, identifiers, pools, plain values and raw spans. Imports nothing.
+#![deny(unsafe_code)]
 
 mod compound;
+#[allow(unsafe_code)]
+pub mod copy;
 mod error;
 mod ids;
 mod queue;
 mod rights;
 mod shape;
+#[allow(unsafe_code)]
+mod span;
 mod update;
 
 pub use error::{Error, ErrorKind, Result};
@@ -14,4 +18,5 @@ pub use ids::{Envelope, Key, Outcome, PeerId, Selector};
 pub use queue::{Handle, NONE, Queue};
 pub use rights::Rights;
 pub use shape::{Blocks, Dimension, MOST_DIMENSIONS, SPARSE_LENGTH, Shape, Span, reach};
+pub use span::{RawSpan, RawSpanMut};
 pub use update::{Element, Operator, Update};

@@ -2,8 +2,11 @@
 
 use super::boundary::{borrow, bytes, guard, invalid, non_null, sized, slice};
 use super::worker::tagwire_worker;
-use crate::api::raw::{Data, Piece, Pieces, Placement, Status, Strided, Worker, report_release};
-use crate::api::{Dimension, MemoryKind, Packer, Result};
+use crate::api::raw::{
+    Data, Piece, Pieces, Placement, RawPacker, RawSpan, RawSpanMut, Status, Strided, Worker,
+    report_release,
+};
+use crate::api::{Dimension, MemoryKind, Result};
 use std::ffi::c_void;
 
 #[repr(u64)]
@@ -67,15 +70,15 @@ struct Callbacks(tagwire_data);
 // SAFETY: the header says that the callbacks run on any thread.
 unsafe impl Send for Callbacks {}
 
-impl Packer for Callbacks {
-    fn pack(&mut self, offset: usize, into: &mut [u8]) -> bool {
+impl RawPacker for Callbacks {
+    fn pack(&mut self, offset: usize, mut into: RawSpanMut) -> bool {
         // SAFETY: the caller's own function and argument, and a valid buffer.
         self.0.pack.is_some_and(|pack| unsafe {
             pack(self.0.argument, offset as u64, into.as_mut_ptr().cast(), into.len() as u64) == 0
         })
     }
 
-    fn unpack(&mut self, offset: usize, from: &[u8]) -> bool {
+    fn unpack(&mut self, offset: usize, from: RawSpan) -> bool {
         // SAFETY: as in `pack`.
         self.0.unpack.is_some_and(|unpack| unsafe {
             unpack(self.0.argument, offset as u64, from.as_ptr().cast(), from.len() as u64) == 0
@@ -123,7 +126,7 @@ unsafe fn laid_out(data: tagwire_data, sending: bool) -> Result<Data> {
         } else if data.length > isize::MAX as u64 {
             Err(invalid("`data.length` is more than 2^63 - 1"))
         } else {
-            Ok(Data::packed(data.length as usize, Box::new(Callbacks(data))))
+            Ok(Data::packed_raw(data.length as usize, Box::new(Callbacks(data))))
         }
     }
 }

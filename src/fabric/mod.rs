@@ -7,7 +7,7 @@ mod region;
 pub use export::{Errand, Export, ExportKind, Flight, Hold, Takeoff};
 pub use region::{Lending, Region, Witness};
 
-use crate::base::{Blocks, Error, Outcome, PeerId, Result, Rights};
+use crate::base::{Blocks, Error, Outcome, PeerId, RawSpan, RawSpanMut, Result, Rights};
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 
@@ -32,27 +32,22 @@ pub trait Buffer {
     fn length(&self) -> usize;
     /// Where the bytes lie, if they are contiguous and a peer may copy them itself.
     fn address(&self) -> Option<u64>;
-    fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied;
-    fn write(&mut self, offset: usize, from: &[u8]) -> Copied;
-
-    /// Adds to a message that has no buffer yet, with the copy that buffers use.
-    fn append(kept: &mut Vec<u8>, more: &[u8]) {
-        kept.extend_from_slice(more);
-    }
+    fn read(&mut self, offset: usize, into: RawSpanMut) -> Copied;
+    fn write(&mut self, offset: usize, from: RawSpan) -> Copied;
 
     /// The bytes in a range, in place, if they are contiguous.
-    fn view(&self, _range: Range<usize>) -> Option<&[u8]> {
+    fn view(&self, _range: Range<usize>) -> Option<RawSpan<'_>> {
         None
     }
 
     /// Like `view`, of a receive's buffer.
-    fn window(&mut self, _range: Range<usize>) -> Option<&mut [u8]> {
+    fn window(&mut self, _range: Range<usize>) -> Option<RawSpanMut<'_>> {
         None
     }
 
     /// A shortcut for writing a whole message that fits, after which the buffer is forgotten, not
     /// dropped. It may decline, and then writes nothing.
-    fn fill_plainly(&mut self, _message: &[u8]) -> bool {
+    fn fill_plainly(&mut self, _message: RawSpan) -> bool {
         false
     }
 
@@ -138,9 +133,9 @@ pub enum Verdict {
 pub trait Sink {
     /// A peer that this side has not named made contact. Comes before its first frame.
     fn joined(&mut self, peer: PeerId);
-    fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict;
+    fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict;
     /// A shortcut for `frame` that calls nothing. It may decline, and then changes nothing.
-    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Option<Verdict>;
+    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict>;
     /// Lets `read` put up to `most` bytes of a streamed frame straight where they belong, and say
     /// how many it did. It may decline, and then `read` is not called.
     fn land(
@@ -148,7 +143,7 @@ pub trait Sink {
         peer: PeerId,
         head: Head,
         most: usize,
-        read: impl FnOnce(&mut [u8]) -> usize,
+        read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<Verdict>;
     /// Comes after the peer's last frame, once it can no longer write this side's memory.
     fn lost(&mut self, peer: PeerId, cause: Error);
@@ -187,15 +182,15 @@ pub trait Fabric {
 
     /// `send`, for a payload that is ready.
     #[inline(always)]
-    fn send_bytes(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+    fn send_bytes(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> bool {
         self.send(peer, bytes.len(), |payload| {
-            payload.copy_from_slice(bytes);
+            bytes.copy_to(payload);
             Some(head)
         })
     }
 
     /// Like `send_bytes`, for [`LONG_FRAME`] or more, which the path may copy in its own way.
-    fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+    fn send_long(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> bool {
         self.send_bytes(peer, head, bytes)
     }
 
@@ -205,7 +200,7 @@ pub trait Fabric {
         &mut self,
         _peer: PeerId,
         _head: Head,
-        _bytes: &[u8],
+        _bytes: RawSpan,
         _piece: usize,
     ) -> Option<usize> {
         None
@@ -229,7 +224,7 @@ pub trait Fabric {
         peer: PeerId,
         length: usize,
         spins: u32,
-        take: impl FnOnce(Head, &[u8]) -> Option<T>,
+        take: impl FnOnce(Head, RawSpan) -> Option<T>,
     ) -> Option<T>;
 
     /// Ends the link to a peer, which is then reported lost with this cause. False where its end

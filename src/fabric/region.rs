@@ -1,7 +1,7 @@
 //! Memory that is exposed to one-sided access.
 
 use super::Buffer;
-use crate::base::{Blocks, Update};
+use crate::base::{Blocks, RawSpan, RawSpanMut, Update};
 
 /// Where a region lies in its owner's process, and what shows there that it still does.
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +30,8 @@ pub trait Region {
     fn length(&self) -> usize;
     /// False once its owner has withdrawn it.
     fn is_live(&self) -> bool;
-    fn view(&self, offset: usize, length: usize) -> Option<&[u8]>;
-    fn window(&mut self, offset: usize, length: usize) -> Option<&mut [u8]>;
+    fn view(&self, offset: usize, length: usize) -> Option<RawSpan<'_>>;
+    fn window(&mut self, offset: usize, length: usize) -> Option<RawSpanMut<'_>>;
 
     /// Whether this process can update elements at this offset atomically with all others.
     fn can_update(&self, offset: usize, update: Update) -> bool;

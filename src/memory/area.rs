@@ -6,7 +6,7 @@
 use super::cuda::{Cuda, Site};
 use super::segment::{Label, damaged};
 use super::{Bytes, Data, Run, atomics};
-use crate::base::{Blocks, Error, Result, SPARSE_LENGTH, Update};
+use crate::base::{Blocks, Error, RawSpan, RawSpanMut, Result, SPARSE_LENGTH, Update};
 use crate::fabric::{Region, Witness};
 use crate::sys::{host, mapping::Mapping};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -252,16 +252,15 @@ impl Region for Area {
     }
 
     #[inline(always)]
-    fn view(&self, offset: usize, length: usize) -> Option<&[u8]> {
-        // SAFETY: the range is exposed. Its bytes are only copied, since others may change them.
-        self.place(offset, length).map(|place| unsafe { std::slice::from_raw_parts(place, length) })
+    fn view(&self, offset: usize, length: usize) -> Option<RawSpan<'_>> {
+        // SAFETY: the range is exposed, and stays so until the region is retired.
+        self.place(offset, length).map(|place| unsafe { RawSpan::new(place, length) })
     }
 
     #[inline(always)]
-    fn window(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
-        let place = self.place(offset, length)?;
-        // SAFETY: as in `view`, and only a key with the right leads here.
-        Some(unsafe { std::slice::from_raw_parts_mut(place, length) })
+    fn window(&mut self, offset: usize, length: usize) -> Option<RawSpanMut<'_>> {
+        // SAFETY: as in `view`, and only a key with the right to write leads here.
+        self.place(offset, length).map(|place| unsafe { RawSpanMut::new(place, length) })
     }
 
     #[inline(always)]
@@ -336,8 +335,9 @@ mod tests {
         let mut area = Area::allocate(100).unwrap();
         assert!(Area::adopt(area.file().unwrap(), 101).is_err());
         let peer = Area::adopt(area.file().unwrap(), 100).unwrap();
-        area.window(99, 1).unwrap()[0] = 7;
-        assert_eq!((peer.view(99, 1), peer.view(99, 2)), (Some(&[7][..]), None));
+        RawSpan::from(&[7]).copy_to(area.window(99, 1).unwrap());
+        assert_eq!(peer.view(99, 1).unwrap().to_vec(), [7]);
+        assert!(peer.view(99, 2).is_none());
         area.retire();
         assert!(!peer.is_live());
     }

@@ -1,9 +1,8 @@
 //! Contiguous data.
 
+use crate::base::{RawSpan, RawSpanMut};
 use crate::fabric::{Buffer, Copied};
-use crate::sys::copy::{LONG, long};
 use std::ops::Range;
-use std::ptr::copy_nonoverlapping;
 
 /// A run of the caller's memory.
 #[derive(Clone, Copy)]
@@ -40,44 +39,17 @@ impl Bytes {
         assert!(offset <= self.length && length <= self.length - offset);
         self.start.wrapping_add(offset)
     }
-}
 
-/// Like `memcpy`, without the call where that would cost more than the copy.
-///
-/// # Safety
-/// As for `copy_nonoverlapping`.
-#[inline(always)]
-pub(super) unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
-    /// Both ends, which overlap unless the length is `2 * N`.
     #[inline(always)]
-    unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, length: usize) {
-        // SAFETY: the caller passes a length of at least `N`.
-        unsafe {
-            copy_nonoverlapping(from, to, N);
-            copy_nonoverlapping(from.add(length - N), to.add(length - N), N);
-        }
+    fn span(&self, offset: usize, length: usize) -> RawSpan<'_> {
+        // SAFETY: `at` keeps the range within the memory that was given to `new`.
+        unsafe { RawSpan::new(self.at(offset, length), length) }
     }
-    // SAFETY: each arm stays within `length`.
-    unsafe {
-        if (8..=16).contains(&length) {
-            ends::<8>(from, to, length);
-        } else if length > 64 {
-            if length < LONG {
-                copy_nonoverlapping(from, to, length)
-            } else {
-                long(from, to, length)
-            }
-        } else if length > 32 {
-            ends::<32>(from, to, length);
-        } else if length > 16 {
-            ends::<16>(from, to, length);
-        } else if length >= 4 {
-            ends::<4>(from, to, length);
-        } else if length >= 2 {
-            ends::<2>(from, to, length);
-        } else if length == 1 {
-            copy_nonoverlapping(from, to, 1);
-        }
+
+    #[inline(always)]
+    fn span_mut(&mut self, offset: usize, length: usize) -> RawSpanMut<'_> {
+        // SAFETY: as in `span`, and the engine writes only the buffer of a receive or a get.
+        unsafe { RawSpanMut::new(self.at(offset, length), length) }
     }
 }
 
@@ -91,31 +63,23 @@ impl Buffer for Bytes {
         (!self.start.is_null()).then_some(self.start as u64)
     }
 
-    fn view(&self, range: Range<usize>) -> Option<&[u8]> {
-        // SAFETY: `at` keeps the range within what `new` was promised.
-        self.address().map(|_| unsafe {
-            std::slice::from_raw_parts(self.at(range.start, range.len()), range.len())
-        })
+    fn view(&self, range: Range<usize>) -> Option<RawSpan<'_>> {
+        self.address().map(|_| self.span(range.start, range.len()))
     }
 
-    fn window(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
-        // SAFETY: as in `view`, and only receives ask.
-        self.address().map(|_| unsafe {
-            std::slice::from_raw_parts_mut(self.at(range.start, range.len()), range.len())
-        })
+    fn window(&mut self, range: Range<usize>) -> Option<RawSpanMut<'_>> {
+        self.address().map(|_| self.span_mut(range.start, range.len()))
     }
 
     #[inline(always)]
-    fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied {
-        // SAFETY: `at` keeps the range within what `new` was promised.
-        unsafe { copy(self.at(offset, into.len()), into.as_mut_ptr(), into.len()) };
+    fn read(&mut self, offset: usize, into: RawSpanMut) -> Copied {
+        self.span(offset, into.len()).copy_to(into);
         Ok(())
     }
 
     #[inline(always)]
-    fn write(&mut self, offset: usize, from: &[u8]) -> Copied {
-        // SAFETY: as in `read`, and only receives write.
-        unsafe { copy(from.as_ptr(), self.at(offset, from.len()), from.len()) };
+    fn write(&mut self, offset: usize, from: RawSpan) -> Copied {
+        from.copy_to(self.span_mut(offset, from.len()));
         Ok(())
     }
 }

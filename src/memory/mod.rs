@@ -4,27 +4,21 @@ mod area;
 mod atomics;
 mod bytes;
 pub mod cuda;
+mod packer;
 mod pieces;
 pub mod segment;
 mod strided;
 
 pub use area::Area;
 pub use bytes::Bytes;
+pub use packer::{Packer, RawPacker};
 pub use pieces::{Piece, Pieces};
 pub use strided::Strided;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, RawSpan, RawSpanMut, Result};
 use crate::fabric::{Buffer, Copied, Refused};
 use cuda::{DeviceData, Gated};
 use std::ops::Range;
-
-/// Data that the caller's own code lays out. It is packed or unpacked once, front to back, while
-/// the worker is locked. An implementation returns false on failure.
-pub trait Packer: Send {
-    /// Fills all of `into` with the bytes from `offset` on.
-    fn pack(&mut self, offset: usize, into: &mut [u8]) -> bool;
-    fn unpack(&mut self, offset: usize, from: &[u8]) -> bool;
-}
 
 /// Contiguous memory that a card might reach.
 #[derive(Clone, Copy)]
@@ -44,7 +38,7 @@ impl Run {
 enum Layout {
     Pieces(Pieces),
     Strided(Strided),
-    Packed(Box<dyn Packer>),
+    Packed(Box<dyn RawPacker>),
     Device(Box<DeviceData>),
     Gated(Gated),
     /// What became of gated data.
@@ -60,6 +54,10 @@ pub struct Data {
 
 impl Data {
     pub fn packed(length: usize, packer: Box<dyn Packer>) -> Self {
+        Self::packed_raw(length, Box::new(packer::Bounced { packer, buffer: Vec::new() }))
+    }
+
+    pub fn packed_raw(length: usize, packer: Box<dyn RawPacker>) -> Self {
         Self::laid_out(length, Layout::Packed(packer))
     }
 
@@ -114,7 +112,7 @@ impl From<Strided> for Data {
 
 impl Layout {
     #[inline(never)]
-    fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied {
+    fn read(&mut self, offset: usize, into: RawSpanMut) -> Copied {
         match self {
             _ if into.is_empty() => {}
             Self::Pieces(pieces) => pieces.read(offset, into),
@@ -127,7 +125,7 @@ impl Layout {
     }
 
     #[inline(never)]
-    fn write(&mut self, offset: usize, from: &[u8]) -> Copied {
+    fn write(&mut self, offset: usize, from: RawSpan) -> Copied {
         match self {
             _ if from.is_empty() => {}
             Self::Pieces(pieces) => pieces.write(offset, from),
@@ -144,15 +142,6 @@ impl Layout {
 }
 
 impl Buffer for Data {
-    fn append(kept: &mut Vec<u8>, more: &[u8]) {
-        kept.reserve(more.len());
-        // SAFETY: there is room, and the copy fills it.
-        unsafe {
-            bytes::copy(more.as_ptr(), kept.as_mut_ptr().add(kept.len()), more.len());
-            kept.set_len(kept.len() + more.len());
-        }
-    }
-
     #[inline(always)]
     fn length(&self) -> usize {
         self.bytes.length()
@@ -162,19 +151,19 @@ impl Buffer for Data {
         self.bytes.address()
     }
 
-    fn view(&self, range: Range<usize>) -> Option<&[u8]> {
+    fn view(&self, range: Range<usize>) -> Option<RawSpan<'_>> {
         match self.on_device() {
             None => self.bytes.view(range),
-            Some(device) => device.view(range),
+            Some(device) => device.view(range).map(RawSpan::from),
         }
     }
 
-    fn window(&mut self, range: Range<usize>) -> Option<&mut [u8]> {
+    fn window(&mut self, range: Range<usize>) -> Option<RawSpanMut<'_>> {
         self.bytes.window(range)
     }
 
     #[inline(always)]
-    fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied {
+    fn read(&mut self, offset: usize, into: RawSpanMut) -> Copied {
         match &mut self.layout {
             None => self.bytes.read(offset, into),
             Some(layout) => layout.read(offset, into),
@@ -182,7 +171,7 @@ impl Buffer for Data {
     }
 
     #[inline(always)]
-    fn write(&mut self, offset: usize, from: &[u8]) -> Copied {
+    fn write(&mut self, offset: usize, from: RawSpan) -> Copied {
         match &mut self.layout {
             None => self.bytes.write(offset, from),
             Some(layout) => layout.write(offset, from),
@@ -190,7 +179,7 @@ impl Buffer for Data {
     }
 
     #[inline(always)]
-    fn fill_plainly(&mut self, message: &[u8]) -> bool {
+    fn fill_plainly(&mut self, message: RawSpan) -> bool {
         self.layout.is_none()
             && message.len() <= self.length()
             && self.bytes.write(0, message).is_ok()

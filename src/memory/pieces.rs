@@ -1,7 +1,8 @@
 //! Data in a list of runs.
 
-use super::bytes::{Bytes, copy};
-use crate::base::{Error, Result};
+use super::bytes::Bytes;
+use crate::base::copy::copy;
+use crate::base::{Error, RawSpan, RawSpanMut, Result};
 use std::ffi::c_void;
 
 /// One run of an iovec.
@@ -68,7 +69,7 @@ impl Pieces {
         self.cursor = (at, start);
     }
 
-    pub(super) fn read(&mut self, offset: usize, into: &mut [u8]) {
+    pub(super) fn read(&mut self, offset: usize, mut into: RawSpanMut) {
         let packed = into.as_mut_ptr();
         // SAFETY: `walk` stays within the pieces and within the length given.
         self.walk(offset, into.len(), |place, done, run| unsafe {
@@ -76,7 +77,7 @@ impl Pieces {
         });
     }
 
-    pub(super) fn write(&mut self, offset: usize, from: &[u8]) {
+    pub(super) fn write(&mut self, offset: usize, from: RawSpan) {
         // SAFETY: as in `read`.
         self.walk(offset, from.len(), |place, done, run| unsafe {
             copy(from.as_ptr().add(done), place, run)

@@ -1,7 +1,8 @@
 //! Equal blocks at regular distances, in up to four dimensions.
 
-use super::bytes::{Bytes, copy};
-use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result};
+use super::bytes::Bytes;
+use crate::base::copy::copy;
+use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, RawSpan, RawSpanMut, Result};
 use std::mem::MaybeUninit;
 
 const LINE: usize = 64;
@@ -106,7 +107,7 @@ impl Strided {
         (self.dimensions[0] == ONCE).then(|| unsafe { Bytes::new(self.start, self.length) })
     }
 
-    pub(super) fn read(&self, offset: usize, into: &mut [u8]) {
+    pub(super) fn read(&self, offset: usize, mut into: RawSpanMut) {
         if self.block >= LINE || into.len() < STAGE / 2 {
             // SAFETY: `into` is writable.
             return unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) };
@@ -115,16 +116,17 @@ impl Strided {
         // it, and one long copy does not.
         let mut stage = MaybeUninit::<Stage>::uninit();
         let stage = stage.as_mut_ptr().cast::<u8>();
-        for (number, part) in into.chunks_mut(STAGE).enumerate() {
+        for at in (0..into.len()).step_by(STAGE) {
+            let mut part = into.part(at..into.len().min(at + STAGE));
             // SAFETY: the stage holds a part, and the first line fills what the second reads.
             unsafe {
-                self.transfer::<true>(offset + number * STAGE, stage, part.len());
+                self.transfer::<true>(offset + at, stage, part.len());
                 copy(stage, part.as_mut_ptr(), part.len());
             }
         }
     }
 
-    pub(super) fn write(&self, offset: usize, from: &[u8]) {
+    pub(super) fn write(&self, offset: usize, from: RawSpan) {
         // SAFETY: `from` is only read.
         unsafe { self.transfer::<false>(offset, from.as_ptr().cast_mut(), from.len()) }
     }
@@ -273,8 +275,8 @@ mod tests {
             let mut data = Data::from(unsafe { Strided::new(start, block, &dimensions) }.unwrap());
             let mut again = vec![0; data.length()];
             for (part, (from, into)) in packed.chunks(step).zip(again.chunks_mut(step)).enumerate() {
-                data.write(part * step, from).unwrap();
-                data.read(part * step, into).unwrap();
+                data.write(part * step, from.into()).unwrap();
+                data.read(part * step, into.into()).unwrap();
             }
             assert_eq!((memory, again), (expected, packed));
         }

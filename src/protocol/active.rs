@@ -6,7 +6,7 @@ use super::arrival::{Arrival, Payload};
 use super::inbound::Handled;
 use super::send::SendMode;
 use super::{Engine, Started, State};
-use crate::base::{Envelope, Error, Handle, Key, PeerId, Result};
+use crate::base::{Envelope, Error, Handle, Key, PeerId, RawSpan, Result};
 use crate::fabric::{Buffer, Completions, Fabric};
 use crate::wire::frame::{self, LONGEST_HEADER};
 use std::collections::VecDeque;
@@ -45,11 +45,11 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         peer: PeerId,
         kind: u8,
         words: Key,
-        payload: &[u8],
+        payload: RawSpan,
     ) -> Handled {
         let handler = u32::try_from(words.low).map_err(|_| "an impossible handler")?;
-        let (header, rest) = (payload.split_at_checked(words.high as usize))
-            .filter(|(header, _)| header.len() <= LONGEST_HEADER)
+        let (header, rest) = Some(payload.split(LONGEST_HEADER.min(words.high as usize)))
+            .filter(|(header, _)| header.len() as u64 == words.high)
             .ok_or("an impossible header")?;
         let (length, arrival) = match kind {
             frame::EAGER => {

@@ -3,7 +3,7 @@
 use super::State;
 use super::matching::Unexpected;
 use super::pull::Whereabouts;
-use crate::base::{Envelope, ErrorKind, Handle};
+use crate::base::{Envelope, ErrorKind, Handle, RawSpan};
 use crate::fabric::{Completions, Export};
 
 const SMALL: usize = 32;
@@ -27,26 +27,14 @@ pub enum Payload {
 
 impl Payload {
     #[inline(always)]
-    pub fn copy_of(data: &[u8]) -> Self {
+    pub fn copy_of(data: RawSpan) -> Self {
         if data.len() > SMALL {
             return Self::Large(data.to_vec());
         }
         let mut bytes = [0; SMALL];
-        // Fixed lengths for the usual cases: a call to copy a few bytes costs more than all the rest.
-        match data.len() {
-            8..=16 => copy_ends::<8>(&mut bytes, data),
-            17.. => copy_ends::<16>(&mut bytes, data),
-            length => bytes[..length].copy_from_slice(data),
-        }
+        data.copy_to(&mut bytes[..data.len()]);
         Self::Small(Small(bytes))
     }
-}
-
-/// Copies data of `N` to `2 * N` bytes.
-#[inline(always)]
-fn copy_ends<const N: usize>(into: &mut [u8; SMALL], data: &[u8]) {
-    into[..N].copy_from_slice(&data[..N]);
-    into[data.len() - N..data.len()].copy_from_slice(&data[data.len() - N..]);
 }
 
 /// A few long buffers, kept because an allocator gives such memory back to the kernel, and then

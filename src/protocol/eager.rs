@@ -4,7 +4,7 @@ use super::State;
 use super::arrival::{Arrival, Payload};
 use super::inbound::Handled;
 use super::receive::{Receive, Writer};
-use crate::base::{Envelope, ErrorKind, Handle, PeerId};
+use crate::base::{Envelope, ErrorKind, Handle, PeerId, RawSpan, RawSpanMut};
 use crate::fabric::{Buffer, Completions};
 
 /// The queue entry of a message that has no receive yet.
@@ -52,7 +52,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     /// Returns whether the piece completed a receive.
-    pub(super) fn piece(&mut self, source: PeerId, data: &[u8], damaged: bool) -> Handled<bool> {
+    pub(super) fn piece(&mut self, source: PeerId, data: RawSpan, damaged: bool) -> Handled<bool> {
         let assembly = self.peers[source].assembly.as_mut().ok_or("a piece of no message")?;
         if data.len() > assembly.envelope.length - assembly.received {
             return Err("more data than it announced");
@@ -60,7 +60,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         assembly.damaged |= damaged;
         match &mut assembly.target {
             _ if assembly.damaged => {}
-            Target::Held(_, bytes) => B::append(bytes, data),
+            Target::Held(_, bytes) => data.append_to(bytes),
             Target::Receive(writer) => writer.write(assembly.received, data),
         }
         assembly.received += data.len();
@@ -73,7 +73,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         &mut self,
         source: PeerId,
         most: usize,
-        read: impl FnOnce(&mut [u8]) -> usize,
+        read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<()> {
         let assembly = self.peers[source].assembly.as_mut().filter(|assembly| !assembly.damaged)?;
         let Target::Receive(writer) = &mut assembly.target else { return None };
@@ -124,7 +124,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn redirect_assembly(&mut self, source: PeerId, receive: Receive<B, C::Token>) {
         let (target, mut writer) = (self.arriving_from(source), Writer::new(receive));
         if let Target::Held(_, bytes) = target {
-            writer.write(0, bytes);
+            writer.write(0, (&*bytes).into());
         }
         *target = Target::Receive(writer);
     }

@@ -5,11 +5,10 @@ use super::arrival::{Arrival, Payload};
 use super::peer::Control;
 use super::pull::Whereabouts;
 use super::receive::fill;
-use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId};
+use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId, RawSpan, RawSpanMut};
 use crate::fabric::{Buffer, Completions, Export, Head, Sink, Verdict};
 use crate::wire::access;
 use crate::wire::frame::{self, Accept, Offer, leading_word};
-use zerocopy::FromBytes;
 
 /// The error says what the peer sent.
 pub type Handled<T = ()> = Result<T, &'static str>;
@@ -17,11 +16,11 @@ pub type Handled<T = ()> = Result<T, &'static str>;
 pub const MALFORMED: &str = "a malformed frame";
 
 /// An offer's length, send and source.
-pub fn offered(payload: &[u8]) -> Handled<(usize, Handle, Whereabouts)> {
-    let (offer, export) = Offer::read_from_prefix(payload).map_err(|_| MALFORMED)?;
-    let source = match export {
-        [] => Whereabouts::At(offer.address.get()),
-        _ => Whereabouts::Exported(Export::read_from_bytes(export).map_err(|_| MALFORMED)?.into()),
+pub fn offered(payload: RawSpan) -> Handled<(usize, Handle, Whereabouts)> {
+    let (offer, export) = payload.load_prefix::<Offer>().ok_or(MALFORMED)?;
+    let source = match export.len() {
+        0 => Whereabouts::At(offer.address.get()),
+        _ => Whereabouts::Exported(export.load::<Export>().ok_or(MALFORMED)?.into()),
     };
     let send = Handle::from_bits(offer.send.get()).ok_or(MALFORMED)?;
     Ok((offer.length.get() as usize, send, source))
@@ -33,7 +32,7 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
     }
 
     #[inline(always)]
-    fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
+    fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
         let key = Key::new(head.words[0], head.words[1]);
         if head.kind != frame::EAGER {
             return self.other_frame(peer, key, payload, head.kind);
@@ -49,7 +48,7 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
     }
 
     #[inline(always)]
-    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Option<Verdict> {
+    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
         let key = Key::new(head.words[0], head.words[1]);
         if head.kind != frame::EAGER {
             return None;
@@ -70,7 +69,7 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
         peer: PeerId,
         head: Head,
         most: usize,
-        read: impl FnOnce(&mut [u8]) -> usize,
+        read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
         match head {
             Head { kind: frame::PIECE, words: [_, 0] } => self.land_piece(peer, most, read)?,
@@ -96,7 +95,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     #[inline(always)]
-    fn keep_eager(&mut self, peer: PeerId, key: Key, data: &[u8]) {
+    fn keep_eager(&mut self, peer: PeerId, key: Key, data: RawSpan) {
         self.keep(
             Envelope { key, peer, length: data.len() },
             Arrival { payload: Payload::copy_of(data), send: None },
@@ -104,7 +103,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     /// Returns whether a receive was waiting.
-    fn synchronous(&mut self, peer: PeerId, key: Key, data: &[u8], send: Handle) -> bool {
+    fn synchronous(&mut self, peer: PeerId, key: Key, data: RawSpan, send: Handle) -> bool {
         let envelope = Envelope { key, peer, length: data.len() };
         let Some(mut receive) = self.posted.take_match(key, peer) else {
             self.keep(envelope, Arrival { payload: Payload::copy_of(data), send: Some(send) });
@@ -118,7 +117,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 
     /// Takes the head's words as a key, which keeps them in registers.
     #[inline(never)]
-    fn other_frame(&mut self, peer: PeerId, words: Key, payload: &[u8], kind: u8) -> Verdict {
+    fn other_frame(&mut self, peer: PeerId, words: Key, payload: RawSpan, kind: u8) -> Verdict {
         if (access::ACK..=access::DECLINED).contains(&kind) {
             return self.answer(peer, Head { kind, words: [words.high, words.low] }, payload);
         }
@@ -131,7 +130,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     /// Returns whether the frame completed a receive.
-    fn dispatch(&mut self, peer: PeerId, kind: u8, key: Key, payload: &[u8]) -> Handled<bool> {
+    fn dispatch(&mut self, peer: PeerId, kind: u8, key: Key, payload: RawSpan) -> Handled<bool> {
         let Key { high: first, low: second } = key;
         let handle = |bits| Handle::from_bits(bits).ok_or(MALFORMED);
         let word = || leading_word(payload).ok_or(MALFORMED);
@@ -157,7 +156,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             frame::FAREWELL => self.farewell(peer)?,
             frame::ACTIVE.. => self.active_frame(peer, kind - frame::ACTIVE, key, payload)?,
             frame::ACCEPT => {
-                let accept = Accept::read_from_bytes(payload).map_err(|_| MALFORMED)?;
+                let accept = payload.load::<Accept>().ok_or(MALFORMED)?;
                 self.accepted(peer, handle(first)?, handle(second)?, accept)?;
             }
             frame::RETURNED => self.returned(peer, handle(first)?),
@@ -176,7 +175,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     /// The length of a message that is about to come in pieces.
-    pub(super) fn announced(&self, peer: PeerId, payload: &[u8]) -> Handled<usize> {
+    pub(super) fn announced(&self, peer: PeerId, payload: RawSpan) -> Handled<usize> {
         match leading_word(payload).ok_or(MALFORMED)?.0 as usize {
             _ if self.peers[peer].assembly.is_some() => Err("a message in the middle of another"),
             length @ 1..=frame::LONGEST_EAGER => Ok(length),

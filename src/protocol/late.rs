@@ -11,10 +11,10 @@ use super::push::Push;
 use super::receive::Receive;
 use super::send::{Send, Stage};
 use super::{Engine, Started, State, Ticket};
-use crate::base::{Blocks, ErrorKind, Handle, Outcome, PeerId};
+use crate::base::{Blocks, ErrorKind, Handle, Outcome, PeerId, RawSpan};
 use crate::fabric::{Buffer, Completions, Errand, Export, Fabric, Head, Takeoff};
 use crate::wire::frame::{ACCEPT, Accept, Body, EXPORT, RETURNED, ROOM};
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
 /// Each costs a call of the driver.
 const POLLS_A_TURN: usize = 32;
@@ -85,8 +85,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     /// An export that could not go with its offer.
-    pub(super) fn exported(&mut self, peer: PeerId, receive: Handle, payload: &[u8]) -> Handled {
-        let export = Export::read_from_bytes(payload).map_err(|_| MALFORMED)?;
+    pub(super) fn exported(&mut self, peer: PeerId, receive: Handle, payload: RawSpan) -> Handled {
+        let export = payload.load::<Export>().ok_or(MALFORMED)?;
         let pull = self.expecting(peer, receive, 0)?;
         if pull.front > 0 || !std::mem::take(&mut pull.wants_export) {
             return Err("an export that was not asked for");

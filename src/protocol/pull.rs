@@ -10,7 +10,7 @@ use super::peer::Control;
 use super::receive::{Receive, Writer};
 use super::tuning::Way;
 use super::{Engine, State};
-use crate::base::{Envelope, ErrorKind, Handle, PeerId};
+use crate::base::{Envelope, ErrorKind, Handle, PeerId, RawSpan, RawSpanMut};
 use crate::fabric::{
     Buffer, CLAIM_SLOTS, Completions, Direction, Export, Fabric, Flight, Head, Reach,
 };
@@ -115,7 +115,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         &mut self,
         peer: PeerId,
         handle: Handle,
-        data: &[u8],
+        data: RawSpan,
         damaged: bool,
     ) -> Handled<bool> {
         let pull = self.expecting(peer, handle, data.len())?;
@@ -138,7 +138,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         peer: PeerId,
         handle: Handle,
         most: usize,
-        read: impl FnOnce(&mut [u8]) -> usize,
+        read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<()> {
         let pull = self.expecting(peer, handle, most).ok()?;
         let got = read(pull.writer.window(pull.front, most)?);

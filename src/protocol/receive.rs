@@ -4,7 +4,9 @@ use super::arrival::{Arrival, Payload};
 use super::eager::Place;
 use super::peer::{Control, Status};
 use super::{Engine, Started, State, Ticket};
-use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, Result, Selector};
+use crate::base::{
+    Envelope, Error, ErrorKind, Handle, Key, Outcome, RawSpan, RawSpanMut, Result, Selector,
+};
 use crate::fabric::{Buffer, Completions, Fabric};
 use crate::wire::frame::{DONE, EAGER};
 
@@ -15,9 +17,9 @@ pub struct Receive<B, T> {
 
 /// Copies a whole message into a buffer.
 #[inline(always)]
-pub fn fill(buffer: &mut impl Buffer, data: &[u8]) -> Option<ErrorKind> {
+pub fn fill(buffer: &mut impl Buffer, data: RawSpan) -> Option<ErrorKind> {
     let fits = data.len().min(buffer.length());
-    match buffer.write(0, &data[..fits]) {
+    match buffer.write(0, data.part(0..fits)) {
         Ok(()) => (fits < data.len()).then_some(ErrorKind::Truncated),
         Err(_) => Some(ErrorKind::Packing),
     }
@@ -36,15 +38,15 @@ impl<B: Buffer, T> Writer<B, T> {
         Self { buffer, token, failed: false }
     }
 
-    pub fn write(&mut self, offset: usize, data: &[u8]) {
+    pub fn write(&mut self, offset: usize, data: RawSpan) {
         let fits = data.len().min(self.buffer.length().saturating_sub(offset));
         if fits > 0 && !self.failed {
-            self.failed = self.buffer.write(offset, &data[..fits]).is_err();
+            self.failed = self.buffer.write(offset, data.part(0..fits)).is_err();
         }
     }
 
     /// As many of these bytes as fit, in place, if that is any.
-    pub fn window(&mut self, offset: usize, most: usize) -> Option<&mut [u8]> {
+    pub fn window(&mut self, offset: usize, most: usize) -> Option<RawSpanMut<'_>> {
         let fits = most.min(self.buffer.length().saturating_sub(offset));
         (fits > 0 && !self.failed).then(|| self.buffer.window(offset..offset + fits))?
     }
@@ -66,8 +68,10 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     ) -> Started {
         self.refund(envelope.peer, arrival.charge(envelope.length));
         let error = match (&mut arrival.payload, arrival.send) {
-            (Payload::Small(bytes), _) => fill(&mut receive.buffer, &bytes.0[..envelope.length]),
-            (Payload::Large(bytes), _) => fill(&mut receive.buffer, bytes),
+            (Payload::Small(bytes), _) => {
+                fill(&mut receive.buffer, (&bytes.0[..envelope.length]).into())
+            }
+            (Payload::Large(bytes), _) => fill(&mut receive.buffer, (&*bytes).into()),
             (Payload::Broken(error), _) => Some(*error),
             (Payload::Arriving, _) => {
                 self.redirect_assembly(envelope.peer, receive);
@@ -198,7 +202,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if arrival.send.is_some() || data.len() > buffer.length() {
             return None;
         }
-        buffer.write(0, data).ok()?;
+        buffer.write(0, data.into()).ok()?;
         let charge = arrival.charge(envelope.length);
         if matches!(arrival.payload, Payload::Small(_)) {
             // It owns nothing, and moving it out would cost more than the copy above.
@@ -262,7 +266,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         mut buffer: F::Buffer,
         token: C::Token,
     ) -> Started {
-        let error = fill(&mut buffer, bytes);
+        let error = fill(&mut buffer, bytes.into());
         let outcome = Outcome { key: Key::default(), peer: None, length: bytes.len(), error };
         self.state.conclude(Receive { buffer, token }, outcome)
     }

@@ -93,7 +93,7 @@ impl<B: Buffer, T> Send<B, T> {
             let (front, data) = payload.split_at_mut(header.len() + body.len());
             front[..header.len()].copy_from_slice(header);
             front[header.len()..].copy_from_slice(body);
-            let failed = whole && source.buffer.read(0, data).is_err();
+            let failed = whole && source.buffer.read(0, data.into()).is_err();
             source.damaged |= failed;
             (!failed).then_some(head)
         })
@@ -134,10 +134,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 id,
                 length,
                 #[inline(always)]
-                |payload| data.read(0, payload).ok().map(|()| head),
+                |payload| data.read(0, payload.into()).ok().map(|()| head),
             )
         } else {
-            self.fabric.send(id, length, |payload| data.read(0, payload).ok().map(|()| head))
+            self.fabric.send(id, length, |payload| data.read(0, payload.into()).ok().map(|()| head))
         };
         if is_sent {
             peer.traffic.short_messages.add(length);

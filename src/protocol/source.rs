@@ -55,7 +55,7 @@ impl<B: Buffer> Source<B> {
             return taken > 0;
         }
         let taken = fabric.stream(peer, most, |payload| {
-            self.damaged = self.damaged || self.buffer.read(self.sent, payload).is_err();
+            self.damaged = self.damaged || self.buffer.read(self.sent, payload.into()).is_err();
             heads[usize::from(self.damaged)]
         });
         self.sent += taken;

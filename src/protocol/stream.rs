@@ -8,7 +8,7 @@ use super::peer::Control;
 use super::receive::{Receive, Writer};
 use super::send::{Send, Stage};
 use super::{Engine, Started, State, Ticket};
-use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, Result};
+use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, RawSpan, Result};
 use crate::fabric::{Buffer, Completions, Fabric};
 use crate::wire::frame::{BYTES, CREDIT, STREAM_WINDOW};
 use std::collections::VecDeque;
@@ -50,9 +50,9 @@ pub struct Reading<B, T> {
 
 impl<B: Buffer, T> Reading<B, T> {
     /// Returns how much of `data` it took.
-    fn take(&mut self, data: &[u8]) -> usize {
+    fn take(&mut self, data: RawSpan) -> usize {
         let fits = data.len().min(self.writer.buffer.length() - self.filled);
-        self.writer.write(self.filled, &data[..fits]);
+        self.writer.write(self.filled, data.part(0..fits));
         self.filled += fits;
         fits
     }
@@ -88,7 +88,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         self.release(receive, outcome);
     }
 
-    pub(super) fn stream_bytes(&mut self, id: PeerId, mut data: &[u8], damaged: bool) -> Handled {
+    pub(super) fn stream_bytes(&mut self, id: PeerId, mut data: RawSpan, damaged: bool) -> Handled {
         let stream = self.stream(id);
         if damaged {
             return Err("a stream with a gap, since its device failed a copy");
@@ -99,7 +99,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             // A receive that was cancelled leaves its handle behind.
             if let Some(reading) = self.readings.get_mut(handle) {
                 let (taken, satisfied) = (reading.take(data), reading.is_satisfied());
-                data = &data[taken..];
+                data = data.part(taken..data.len());
                 self.note_taken(id, taken);
                 if !satisfied {
                     break;
@@ -108,7 +108,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             }
             self.stream(id).receives.pop_front();
         }
-        self.stream(id).bytes.extend(data);
+        self.stream(id).bytes.extend(data.to_vec());
         Ok(())
     }
 
@@ -197,7 +197,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             Reading { peer: id, writer: Writer::new(Receive { buffer, token }), filled: 0, fully };
         let bytes = &mut self.state.stream(id).bytes;
         let (front, back) = bytes.as_slices();
-        let taken = reading.take(front) + reading.take(back);
+        let taken = reading.take(front.into()) + reading.take(back.into());
         bytes.drain(..taken);
         if bytes.is_empty() {
             bytes.shrink_to(4096);

@@ -4,7 +4,6 @@
 pub mod barrier;
 pub mod cache;
 pub mod clock;
-pub mod copy;
 pub mod device_list;
 pub mod devices;
 pub mod fork;

@@ -1,13 +1,10 @@
 //! TCP sockets. Nothing here blocks or raises SIGPIPE.
 
 use super::stdio;
+use crate::base::{RawSpan, RawSpanMut};
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::io::{Errno, Result};
-use rustix::net::{
-    self, AddressFamily, RecvFlags, SendAncillaryBuffer, SendFlags, SocketFlags, SocketType,
-    sockopt,
-};
-use std::io::IoSlice;
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -76,27 +73,41 @@ pub fn tune(socket: impl AsFd, patience: Duration) -> Result<()> {
     sockopt::set_socket_keepalive(&socket, true)
 }
 
-/// How many bytes the kernel took: zero where it has no room, or is still connecting.
-pub fn send(socket: impl AsFd, parts: [&[u8]; 2]) -> Result<usize> {
-    let sent = match parts {
-        [only, []] => net::send(socket, only, SendFlags::NOSIGNAL),
-        _ => net::sendmsg(
-            socket,
-            &parts.map(IoSlice::new),
-            &mut SendAncillaryBuffer::default(),
-            SendFlags::NOSIGNAL,
-        ),
-    };
-    if matches!(sent, Err(Errno::AGAIN | Errno::INTR)) { Ok(0) } else { sent }
+/// The result of a system call that moves bytes. One that would block has moved none.
+fn moved(result: isize) -> Result<usize> {
+    usize::try_from(result).or_else(|_| {
+        match Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO) {
+            Errno::AGAIN | Errno::INTR => Ok(0),
+            errno => Err(errno),
+        }
+    })
+}
+
+/// Sends `first` and then `second`, and returns how many bytes the kernel took. That is zero where
+/// it has no room, or is still connecting.
+pub fn send<'a>(socket: impl AsFd, first: &[u8], second: impl Into<RawSpan<'a>>) -> Result<usize> {
+    let (socket, second) = (socket.as_fd().as_raw_fd(), second.into());
+    let part = |span: RawSpan| libc::iovec { iov_base: span.as_ptr() as _, iov_len: span.len() };
+    // SAFETY: the kernel only reads the two spans, and zeros are a valid message header.
+    moved(unsafe {
+        if second.is_empty() {
+            libc::send(socket, first.as_ptr().cast(), first.len(), libc::MSG_NOSIGNAL)
+        } else {
+            let mut parts = [part(first.into()), part(second)];
+            let mut message = std::mem::zeroed::<libc::msghdr>();
+            (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), parts.len());
+            libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL)
+        }
+    })
 }
 
 /// How many bytes there were, which may be none. The end of the stream is `PIPE`.
-pub fn receive(socket: impl AsFd, into: &mut [u8]) -> Result<usize> {
-    match net::recv(socket, into, RecvFlags::empty()) {
-        Ok((0, _)) => Err(Errno::PIPE),
-        Ok((length, _)) => Ok(length),
-        Err(Errno::AGAIN | Errno::INTR) => Ok(0),
-        Err(errno) => Err(errno),
+pub fn receive<'a>(socket: impl AsFd, into: impl Into<RawSpanMut<'a>>) -> Result<usize> {
+    let (socket, mut into) = (socket.as_fd().as_raw_fd(), into.into());
+    // SAFETY: the span is writable for its length.
+    match unsafe { libc::recv(socket, into.as_mut_ptr().cast(), into.len(), 0) } {
+        0 => Err(Errno::PIPE),
+        result => moved(result),
     }
 }
 

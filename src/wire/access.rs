@@ -149,6 +149,8 @@ pub struct Grant {
     pub start: U64,
     pub address: U64,
     pub stamp: [u8; 16],
+    /// The region's true length. An origin whose key states another may make no direct copy.
+    pub length: U64,
     /// One where the memory's descriptor has been sent.
     pub lent: u8,
 }

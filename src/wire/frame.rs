@@ -2,6 +2,7 @@
 //!
 //! `send` and `receive` are the handles under which each side keeps a transfer.
 
+use crate::base::RawSpan;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
@@ -105,6 +106,6 @@ impl Body {
 }
 
 /// Splits the leading word off a payload.
-pub fn leading_word(payload: &[u8]) -> Option<(u64, &[u8])> {
-    payload.split_first_chunk().map(|(word, rest)| (u64::from_le_bytes(*word), rest))
+pub fn leading_word(payload: RawSpan) -> Option<(u64, RawSpan)> {
+    payload.load_prefix::<U64>().map(|(word, rest)| (word.get(), rest))
 }

@@ -148,7 +148,9 @@ impl Impostor {
                 while reader.is_ready() {
                     let size = match reader.peek() {
                         (_, Payload::Impossible, _) => break,
-                        (head, Payload::Here(payload), size) => (note(head.words, payload), size).1,
+                        (head, Payload::Here(payload), size) => {
+                            (note(head.words, &payload.to_vec()), size).1
+                        }
                         (head, Payload::Block(..), size) => (note(head.words, &[]), size).1,
                     };
                     reader.advance(size);

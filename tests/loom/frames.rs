@@ -1,6 +1,6 @@
 //! The ring, the doorbell, and sleep and wake-up between processes.
 
-use crate::base::{Error, PeerId};
+use crate::base::{Error, PeerId, RawSpan, RawSpanMut};
 use crate::fabric::{Head, Sink, Verdict};
 use crate::shm::{Local, RING_BYTES};
 use loom::cell::UnsafeCell;
@@ -46,17 +46,17 @@ impl Sender {
 struct Tally(Vec<(Shadows, u64)>);
 
 impl Sink for Tally {
-    fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
+    fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
         let (shadows, count) = &mut self.0[peer.index()];
         // SAFETY: as in `try_send`.
         let number = shadows[*count as usize % shadows.len()].with(|cell| unsafe { *cell });
         assert_eq!((number, head), (*count, Head { kind: 1, words: [number, !number] }));
-        assert_eq!(payload.last(), Some(&(number as u8)));
+        assert_eq!(payload.to_vec().last(), Some(&(number as u8)));
         *count += 1;
         Verdict::Continue
     }
 
-    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Option<Verdict> {
+    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
         Some(self.frame(peer, head, payload))
     }
 
@@ -65,7 +65,7 @@ impl Sink for Tally {
         _: PeerId,
         _: Head,
         _: usize,
-        _: impl FnOnce(&mut [u8]) -> usize,
+        _: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
         None
     }

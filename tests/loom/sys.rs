@@ -214,8 +214,6 @@ pub mod host {
 pub mod cache;
 #[path = "../../src/sys/clock.rs"]
 pub mod clock;
-#[path = "../../src/sys/copy.rs"]
-pub mod copy;
 
 pub mod process {
     pub type Pid = i32;

@@ -6,8 +6,8 @@ use crate::request::Handle;
 use crate::worker::Worker;
 use std::ffi::{c_uint, c_void};
 use std::ptr::NonNull;
-use tagwire::raw::{Bytes, Data, Piece, Pieces, Placement};
-use tagwire::{MemoryKind, Packer};
+use tagwire::MemoryKind;
+use tagwire::raw::{Bytes, Data, Piece, Pieces, Placement, RawPacker, RawSpan, RawSpanMut};
 
 const CLASS: u64 = (1 << DATATYPE_SHIFT) - 1;
 /// Room for an element that a pack function will not split. It doubles until one fits.
@@ -60,30 +60,35 @@ impl Packing {
         }
     }
 
-    fn pack(&self, offset: usize, into: &mut [u8]) -> Option<usize> {
+    fn pack(&self, offset: usize, mut into: RawSpanMut) -> Option<usize> {
         // SAFETY: the caller's own function and state, and a valid buffer.
         let packed = unsafe { self.ops.pack?(self.state, offset, into.as_mut_ptr(), into.len()) };
         (packed <= into.len()).then_some(packed)
     }
 
-    fn unpack(&self, offset: usize, from: &[u8]) -> Code {
+    fn unpack(&self, offset: usize, from: RawSpan) -> Code {
         // SAFETY: as in `pack`.
         self.ops.unpack.map_or(Code::ERR_INVALID_PARAM, |unpack| unsafe {
             unpack(self.state, offset, from.as_ptr(), from.len())
         })
     }
 
-    fn fill(&mut self, mut offset: usize, mut into: &mut [u8]) -> Option<()> {
-        while !into.is_empty() {
+    fn fill(&mut self, start: usize, mut into: RawSpanMut) -> Option<()> {
+        let mut done = 0;
+        while done < into.len() {
+            let (offset, mut rest) = (start + done, into.part(done..into.len()));
             let kept = offset.checked_sub(self.kept_at).and_then(|skip| self.kept.get(skip..));
-            let done = match kept.filter(|kept| !kept.is_empty()) {
-                Some(mut kept) => std::io::Read::read(&mut kept, into).ok()?,
-                None => match self.pack(offset, into)? {
+            done += match kept.filter(|kept| !kept.is_empty()) {
+                Some(kept) => {
+                    let (part, _) = RawSpan::from(kept).split(rest.len());
+                    part.copy_to(rest.part(0..part.len()));
+                    part.len()
+                }
+                None => match self.pack(offset, rest)? {
                     0 => self.spill(offset).map(|()| 0)?,
                     packed => packed,
                 },
             };
-            (offset, into) = (offset + done, &mut into[done..]);
         }
         Some(())
     }
@@ -92,7 +97,7 @@ impl Packing {
         let (mut room, left) = (std::mem::take(&mut self.kept), self.length - offset);
         room.resize(FIRST_SPILL.min(left), 0);
         loop {
-            match self.pack(offset, &mut room)? {
+            match self.pack(offset, (&mut room).into())? {
                 0 if room.len() == left => return None,
                 0 => room.resize(left.min(2 * room.len()), 0),
                 packed => {
@@ -106,7 +111,8 @@ impl Packing {
 
     fn end(self) -> Code {
         let has_rest = self.direction == Direction::In && !self.kept.is_empty();
-        let status = if has_rest { self.unpack(self.kept_at, &self.kept) } else { Code::OK };
+        let status =
+            if has_rest { self.unpack(self.kept_at, (&self.kept).into()) } else { Code::OK };
         // SAFETY: as in `pack`.
         self.ops.finish.inspect(|finish| unsafe { finish(self.state) });
         status
@@ -125,13 +131,13 @@ struct Lent(NonNull<Packing>);
 // SAFETY: it is used only inside its worker.
 unsafe impl Send for Lent {}
 
-impl Packer for Lent {
-    fn pack(&mut self, offset: usize, into: &mut [u8]) -> bool {
+impl RawPacker for Lent {
+    fn pack(&mut self, offset: usize, into: RawSpanMut) -> bool {
         // SAFETY: the request keeps it until the operation is over.
         unsafe { self.0.as_mut() }.fill(offset, into).is_some()
     }
 
-    fn unpack(&mut self, offset: usize, from: &[u8]) -> bool {
+    fn unpack(&mut self, offset: usize, from: RawSpan) -> bool {
         // SAFETY: as in `pack`.
         let packing = unsafe { self.0.as_mut() };
         if packing.kept.is_empty() {
@@ -140,7 +146,7 @@ impl Packer for Lent {
             }
             packing.kept_at = offset;
         }
-        packing.kept.try_reserve(from.len()).map(|()| packing.kept.extend(from)).is_ok()
+        packing.kept.try_reserve(from.len()).map(|()| from.append_to(&mut packing.kept)).is_ok()
     }
 }
 
@@ -247,7 +253,7 @@ unsafe fn scattered(
                 let (length, packing) = (packing.length, NonNull::from(packing));
                 request.keep(packing);
                 match length <= isize::MAX as usize {
-                    true => Ok(Data::packed(length, Box::new(Lent(packing)))),
+                    true => Ok(Data::packed_raw(length, Box::new(Lent(packing)))),
                     false => Err(Failure::invalid("the packed size is impossibly long")),
                 }
             }

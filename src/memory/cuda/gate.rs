@@ -3,7 +3,7 @@
 //! Tagwire's own streams never wait for it, since one operation would then hold up the others.
 
 use super::station::Mark;
-use crate::base::{ErrorKind, Result};
+use crate::base::{ErrorKind, RawSpan, Result};
 use crate::fabric::Buffer;
 use crate::memory::Data;
 
@@ -19,8 +19,8 @@ impl Gated {
         Self { mark, data: Some(data), held: Vec::new() }
     }
 
-    pub fn hold(&mut self, bytes: &[u8]) {
-        self.held.extend_from_slice(bytes);
+    pub fn hold(&mut self, bytes: RawSpan) {
+        bytes.append_to(&mut self.held);
     }
 
     pub fn holds_any(&self) -> bool {
@@ -32,7 +32,7 @@ impl Gated {
         let (reached, mut data) = (self.mark.poll()?, self.data.take()?);
         Some(reached.and_then(|()| {
             // Late data keeps its own failure.
-            let is_sound = data.write(0, &self.held).is_ok() || data.is_late();
+            let is_sound = data.write(0, (&self.held).into()).is_ok() || data.is_late();
             if is_sound { Ok(data) } else { Err(ErrorKind::Packing.into()) }
         }))
     }

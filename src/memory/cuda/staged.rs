@@ -8,7 +8,7 @@ use super::imports::Import;
 use super::order::Barrier;
 use super::spread::{Spread, Tile};
 use super::station::{LONGEST_PINNED, Mark, Pinned, Station, Way};
-use crate::base::{Error, Result};
+use crate::base::{Error, RawSpan, RawSpanMut, Result};
 use crate::fabric::{Copied, Refused};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -215,12 +215,13 @@ impl DeviceData {
         self.fetched(range.start)?.get(..range.len())
     }
 
-    pub fn read(&self, mut offset: usize, mut into: &mut [u8]) -> Copied {
-        while !into.is_empty() {
-            let bytes = self.fetched(offset).ok_or(Refused)?;
-            let (part, rest) = into.split_at_mut(bytes.len().min(into.len()));
-            part.copy_from_slice(&bytes[..part.len()]);
-            (offset, into) = (offset + part.len(), rest);
+    pub fn read(&self, offset: usize, mut into: RawSpanMut) -> Copied {
+        let mut done = 0;
+        while done < into.len() {
+            let fetched = self.fetched(offset + done).ok_or(Refused)?;
+            let (part, _) = RawSpan::from(fetched).split(into.len() - done);
+            part.copy_to(into.part(done..done + part.len()));
+            done += part.len();
         }
         Ok(())
     }
@@ -235,15 +236,15 @@ impl DeviceData {
         }
     }
 
-    pub fn write(&mut self, mut from: &[u8]) -> Copied {
+    pub fn write(&mut self, mut from: RawSpan) -> Copied {
         while !from.is_empty() && self.failure.is_none() {
             if self.open.is_none() {
                 self.let_go_before(self.length);
             }
             let Some(mut piece) = self.open.take().or_else(|| self.new_piece()) else { break };
             let room = &mut piece.memory[piece.range.len()..];
-            let (part, rest) = from.split_at(from.len().min(room.len()));
-            room[..part.len()].copy_from_slice(part);
+            let (part, rest) = from.split(room.len());
+            part.copy_to(&mut room[..part.len()]);
             (piece.range.end, from) = (piece.range.end + part.len(), rest);
             if piece.range.len() == piece.memory.len() || piece.range.end == self.length {
                 self.store(piece);

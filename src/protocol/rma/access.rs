@@ -57,7 +57,7 @@ impl<B: Buffer> Operands<B> {
         match self {
             _ if into.is_empty() => {}
             Self::Inline(bytes) => into.copy_from_slice(&bytes[..into.len()]),
-            Self::Array(buffer) => return buffer.read(at, into),
+            Self::Array(buffer) => return buffer.read(at, into.into()),
         }
         Ok(())
     }

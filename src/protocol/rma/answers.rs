@@ -4,12 +4,11 @@ use super::copies::{AWAY_CREDIT, Share};
 use super::lane::Awaited;
 use super::late::{Exchange, Exhibit};
 use super::remote::{Contact, Remote};
-use crate::base::{ErrorKind, Handle, PeerId};
+use crate::base::{ErrorKind, Handle, PeerId, RawSpan, RawSpanMut};
 use crate::fabric::{Buffer, Completions, Export, Head, Verdict, Witness};
 use crate::protocol::State;
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{ACK, DECLINED, GRANT, Grant, REASONS, REPLY, Refusal, VOID};
-use zerocopy::FromBytes;
 
 const UNASKED: &str = "an answer to no request";
 
@@ -54,7 +53,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         &mut self,
         peer: PeerId,
         head: Head,
-        payload: &[u8],
+        payload: RawSpan,
     ) -> Verdict {
         let handled =
             self.answered_lane(peer, head.words).and_then(|(id, is_awaited)| match head.kind {
@@ -68,7 +67,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     #[inline(always)]
-    fn reply(&mut self, id: Handle, number: u64, payload: &[u8]) -> Handled {
+    fn reply(&mut self, id: Handle, number: u64, payload: RawSpan) -> Handled {
         let fits = |awaited: &&mut Awaited| (1..=awaited.bytes.len()).contains(&payload.len());
         let awaited = self.origin.lanes[id].awaited.front_mut().filter(fits).ok_or(UNASKED)?;
         let access = &mut self.origin.accesses[awaited.access];
@@ -88,7 +87,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         &mut self,
         (id, is_awaited): (Handle, bool),
         head: Head,
-        payload: &[u8],
+        payload: RawSpan,
     ) -> Handled {
         let origin = &mut self.origin;
         let awaited = origin.lanes[id].awaited.front_mut().filter(|_| is_awaited);
@@ -112,13 +111,16 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             (VOID, _) => return Ok(()),
             (GRANT, Some(awaited)) if is_attach => {
                 let remote = &mut origin.remotes[origin.accesses[awaited.access].remote];
-                let grant = Grant::read_from_bytes(payload).ok().filter(|_| !remote.is_device);
+                // The key's length bounds direct copies, and anyone can edit a key. Requests are
+                // checked by the target.
+                let is_true = |grant: &Grant| grant.length.get() == remote.info.length as u64;
+                let grant = payload.load::<Grant>().filter(|it| !remote.is_device && is_true(it));
                 remote.witness = grant.map(|Grant { start, address, stamp, .. }| Witness {
                     start: start.get(),
                     address: address.get(),
                     stamp,
                 });
-                let export = Export::read_from_bytes(payload).ok();
+                let export = payload.load::<Export>();
                 remote.exhibit = export.map(|export| Exhibit { export, token: None }.into());
                 let is_local = self.peers[origin.lanes[id].service].costs.local;
                 if export.is_some() && !is_local {
@@ -135,7 +137,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             (_, awaited) => {
                 let attached =
                     awaited.filter(|_| is_attach).map(|it| origin.accesses[it.access].remote);
-                let refusal = Refusal::read_from_bytes(payload).map_err(|_| MALFORMED)?;
+                let refusal = payload.load::<Refusal>().ok_or(MALFORMED)?;
                 return self.refused((id, head.words[0]), refusal, attached);
             }
         }
@@ -182,7 +184,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         peer: PeerId,
         words: [u64; 2],
         most: usize,
-        read: impl FnOnce(&mut [u8]) -> usize,
+        read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<()> {
         let (id, _) = self.answered_lane(peer, words).ok().filter(|found| found.1)?;
         let awaited =

@@ -67,12 +67,12 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         else {
             return 0;
         };
-        if let Some(window) = self.remote.mapped.as_mut().and_then(|it| it.window(offset, length)) {
+        if let Some(region) = &mut self.remote.mapped {
             let copied = match direction {
-                Direction::Outbound => buffer.read(at, window),
-                Direction::Inbound => buffer.write(at, window),
+                Direction::Outbound => region.window(offset, length).map(|to| buffer.read(at, to)),
+                Direction::Inbound => region.view(offset, length).map(|it| buffer.write(at, it)),
             };
-            return copied.map_or(0, |()| length);
+            return if copied == Some(Ok(())) { length } else { 0 };
         }
         let (service, place) = (self.lane.service, (&witness, offset));
         if self.fabric.copy_region(service, direction, buffer, at..at + length, place).is_err() {

@@ -3,18 +3,24 @@
 use super::replies::Answer;
 use super::rows::Rows;
 use super::target::Regions;
-use crate::base::{ErrorKind, Operator, PeerId, Rights, SPARSE_LENGTH, Update};
+use crate::base::{ErrorKind, Operator, PeerId, RawSpan, Rights, SPARSE_LENGTH, Update};
 use crate::fabric::Region;
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{LONGEST_ROWS, LONGEST_UPDATE, MOST_ROWS, Pass, Recipe, Row};
-use zerocopy::FromBytes;
+use zerocopy::{FromZeros, IntoBytes};
 
 /// The error is why a request that is well formed is refused.
 pub type Judged<T = ()> = Result<T, ErrorKind>;
 
-pub(super) fn rows_in(bytes: &[u8]) -> Handled<&[Row]> {
-    let rows = <[Row]>::ref_from_bytes(bytes).ok();
-    rows.filter(|rows| (1..=MOST_ROWS).contains(&rows.len())).ok_or(MALFORMED)
+/// A private copy of a request's rows.
+pub(super) fn rows_in(bytes: RawSpan) -> Handled<Vec<Row>> {
+    let count = bytes.len() / size_of::<Row>();
+    if !(1..=MOST_ROWS).contains(&count) || bytes.len() != count * size_of::<Row>() {
+        return Err(MALFORMED);
+    }
+    let mut rows = vec![Row::new_zeroed(); count];
+    bytes.copy_to(rows.as_mut_bytes());
+    Ok(rows)
 }
 
 #[inline(always)]
@@ -40,9 +46,9 @@ impl<R: Region> Regions<R> {
         let region = &self.find(pass, Rights::READ)?.region;
         let bytes =
             region.view(offset, length).filter(|_| length > 0).ok_or(ErrorKind::OutOfBounds)?;
-        Ok(match bytes.try_into() {
-            Ok(word) => Answer::Word(word, length),
-            Err(_) => Answer::Run(pass, offset, length),
+        Ok(match bytes.load() {
+            Some(word) => Answer::Word(word, length),
+            None => Answer::Run(pass, offset, length),
         })
     }
 
@@ -52,7 +58,7 @@ impl<R: Region> Regions<R> {
         pass: Pass,
         offset: usize,
         recipe: Recipe,
-        rest: &[u8],
+        rest: RawSpan,
     ) -> Handled<Judged<Answer>> {
         let update = update_of(recipe)?;
         let size = update.element().size();
@@ -61,9 +67,11 @@ impl<R: Region> Regions<R> {
         } else if rest.len() < update.operand_bytes(size) || update.element().is_compound() {
             return Err(MALFORMED);
         }
+        let (mut operands, (given, _)) = ([0; 16], rest.split(16));
+        given.copy_to(&mut operands[..given.len()]);
         Ok(self.find(pass, Rights::ATOMIC).and_then(|exposed| {
             let mut old = [0; 8];
-            let updated = exposed.region.update((offset, size), update, rest, &mut old);
+            let updated = exposed.region.update((offset, size), update, &operands, &mut old);
             updated.map(|()| Answer::Word(old, size)).ok_or(ErrorKind::OutOfBounds)
         }))
     }
@@ -73,11 +81,14 @@ impl<R: Region> Regions<R> {
         &mut self,
         (pass, modifier): (Pass, Option<PeerId>),
         (recipe, update): (Recipe, Update),
-        rest: &[u8],
+        rest: RawSpan,
     ) -> Handled<Judged<Answer>> {
-        let (rows, operands) =
-            rest.split_at_checked(usize::from(recipe.rows) * size_of::<Row>()).ok_or(MALFORMED)?;
-        let mut rows = match self.rows(pass, Rights::ATOMIC, rows_in(rows)?) {
+        let row_bytes = usize::from(recipe.rows) * size_of::<Row>();
+        let (rows, operands) = rest.split(row_bytes);
+        if rows.len() < row_bytes {
+            return Err(MALFORMED);
+        }
+        let mut rows = match self.rows(pass, Rights::ATOMIC, &rows_in(rows)?) {
             Ok(rows) => rows,
             Err(reason) => return Ok(Err(reason)),
         };
@@ -88,7 +99,9 @@ impl<R: Region> Regions<R> {
             || update.operator() == Operator::CompareSwap && length != update.element().size()
         {
             return Err(MALFORMED);
-        } else if let Some(peer) = modifier {
+        }
+        let operands = &operands.to_vec();
+        if let Some(peer) = modifier {
             let task = self.modification((pass, &rows), (update, operands), recipe.fetches != 0);
             return Ok(task
                 .and_then(|task| self.add_job((peer, pass), rows, task))

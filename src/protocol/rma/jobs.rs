@@ -4,7 +4,7 @@
 use super::replies::{Answer, Line, Step};
 use super::rows::Rows;
 use super::target::Regions;
-use crate::base::{Blocks, ErrorKind, Handle, PeerId, Rights, Update};
+use crate::base::{Blocks, ErrorKind, Handle, PeerId, RawSpan, Rights, Update};
 use crate::fabric::{Buffer, Export, Fabric, Region};
 use crate::protocol::source::Source;
 use crate::wire::access::{ACK, DECLINED, Pass, REPLY, VOID};
@@ -39,7 +39,7 @@ pub struct Job<B> {
 }
 
 impl<B: Buffer> Job<B> {
-    pub fn store(&mut self, data: &[u8]) {
+    pub fn store(&mut self, data: RawSpan) {
         if let (Task::Store(at), Some(Source { buffer, .. })) = (&mut self.task, &mut self.bytes) {
             // The buffer keeps its failure.
             let _ = buffer.write(*at, data);
@@ -56,12 +56,12 @@ impl<B: Buffer> Modification<B> {
             return Ok(false);
         }
         self.old = vec![0; length];
-        unread.read(0, &mut self.old).map_err(|_| ErrorKind::Device)?;
+        unread.read(0, (&mut self.old).into()).map_err(|_| ErrorKind::Device)?;
         self.unread = None;
         let mut new = self.old.clone();
         self.update.apply(&mut new, &self.operands);
         if new != self.old {
-            elements.write(0, &new).map_err(|_| ErrorKind::Device)?;
+            elements.write(0, (&new).into()).map_err(|_| ErrorKind::Device)?;
         }
         Ok(true)
     }

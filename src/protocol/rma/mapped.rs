@@ -52,8 +52,8 @@ impl<B: Buffer, T> Access<B, T> {
             let fetched = &mut inward[..if self.results.is_some() { piece } else { 0 }];
             let done = match &mut self.work {
                 Work::Put(source) => {
-                    source.buffer.read(at, &mut outward[..piece]).map_err(packing)?;
-                    rows.scatter(region, &outward[..piece])
+                    source.buffer.read(at, (&mut outward[..piece]).into()).map_err(packing)?;
+                    rows.scatter(region, (&outward[..piece]).into())
                 }
                 Work::Update(update, operands) => {
                     let given = &mut outward[..update.operand_bytes(piece)];
@@ -65,7 +65,7 @@ impl<B: Buffer, T> Access<B, T> {
             done.ok_or(HOLE)?;
             self.results
                 .as_mut()
-                .map_or(Ok(()), |into| into.write(at, fetched))
+                .map_or(Ok(()), |into| into.write(at, (&*fetched).into()))
                 .map_err(packing)?;
         }
         Ok(())

@@ -66,8 +66,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     #[inline(always)]
     pub fn put_now(&mut self, (remote, offset): (RemoteId, u64), data: &mut impl Buffer) -> bool {
         let (length, request) = (data.length(), (PUT, Rights::WRITE));
-        self.request_now((remote, offset, length), request, length, |into| data.read(0, into).ok())
-            .is_some()
+        self.request_now((remote, offset, length), request, length, |into| {
+            data.read(0, into.into()).ok()
+        })
+        .is_some()
     }
 
     #[inline(always)]

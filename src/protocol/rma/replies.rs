@@ -3,7 +3,7 @@
 use super::rows::Rows;
 use super::serving::Client;
 use super::target::{Exposed, Regions};
-use crate::base::{Blocks, ErrorKind, Handle, PeerId, Rights};
+use crate::base::{Blocks, ErrorKind, Handle, PeerId, RawSpan, Rights};
 use crate::fabric::{Direction, Fabric, Head, Lending, Region};
 use crate::wire::access::{
     ACK, Assist, DECLINED, GRANT, Grant, LONGEST_ROWS, Pass, REASONS, REFUSED, REPLY, Refusal, VOID,
@@ -55,9 +55,13 @@ impl<F: Fabric> Line<'_, F> {
     }
 
     #[inline(always)]
-    fn send(&mut self, kind: u8, number: u64, bytes: &[u8]) -> Step {
+    fn send<'b>(&mut self, kind: u8, number: u64, bytes: impl Into<RawSpan<'b>>) -> Step {
         let head = self.head(kind, number);
-        if self.fabric.send_bytes(self.peer, head, bytes) { Step::Wholly } else { Step::Blocked }
+        if self.fabric.send_bytes(self.peer, head, bytes.into()) {
+            Step::Wholly
+        } else {
+            Step::Blocked
+        }
     }
 
     /// Sends the next bytes of a get, and returns how many. It fails at a sparse region's hole.
@@ -89,7 +93,7 @@ impl<F: Fabric> Line<'_, F> {
     fn step(&mut self, number: u64, answer: &mut Answer, regions: &mut Regions<F::Region>) -> Step {
         let (pass, reason) = match answer {
             // With a constant length the copy takes no call.
-            Answer::Word(bytes, 8) => return self.send(REPLY, number, bytes),
+            Answer::Word(bytes, 8) => return self.send(REPLY, number, &*bytes),
             Answer::Word(bytes, length) => return self.send(REPLY, number, &bytes[..*length]),
             Answer::Bare(kind) => return self.send(*kind, number, &[]),
             Answer::Values(bytes) => {
@@ -213,10 +217,11 @@ impl<F: Fabric> Line<'_, F> {
             start: witness.start.into(),
             address: witness.address.into(),
             stamp: witness.stamp,
+            length: (exposed.region.length() as u64).into(),
             lent: (*lent == Some(true)).into(),
         });
         exposed.is_granted |= grant.is_some();
-        self.send(GRANT, number, grant.as_ref().map_or(&[], IntoBytes::as_bytes))
+        self.send(GRANT, number, grant.as_ref().map_or(&[][..], IntoBytes::as_bytes))
     }
 }
 

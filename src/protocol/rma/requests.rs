@@ -97,7 +97,8 @@ impl<B: Buffer, T> Access<B, T> {
             Work::Put(_) if on_device => lane.request_rows(fabric, head(access::STORE)),
             Work::Get if on_device => lane.request_rows(fabric, head(access::LOAD)),
             Work::Put(source) if is_one_run && !self.has_sent && bytes <= frame => {
-                let fill = |_: &_, payload: &mut _| packed(source.buffer.read(at, payload));
+                let fill =
+                    |_: &_, payload: &mut [u8]| packed(source.buffer.read(at, payload.into()));
                 let sent = lane.request(fabric, head(access::PUT), bytes, fill);
                 source.sent += if sent { bytes } else { 0 };
                 sent

@@ -1,8 +1,8 @@
 //! Walks the bytes of a region that an access takes, in order.
 
 use crate::base::{
-    Blocks, Dimension, Element, Error, ErrorKind, MOST_DIMENSIONS, Operator, Result, Shape, Update,
-    reach,
+    Blocks, Dimension, Element, Error, ErrorKind, MOST_DIMENSIONS, Operator, RawSpan, Result,
+    Shape, Update, reach,
 };
 use crate::fabric::Region;
 use crate::wire::access::Row;
@@ -161,7 +161,6 @@ impl Rows {
     #[inline]
     pub fn decode(rows: &[Row], size: usize) -> Result<Self> {
         let mut survey = Survey::default();
-        // Each is read once, since the peer may still be writing there.
         let mut rows = rows.iter().map(Blocks::from).inspect(|row| {
             let level = Dimension { count: row.count as u64, stride: row.stride as i64 };
             survey.add(row.offset as i128, row.length, &[level]);
@@ -248,15 +247,15 @@ impl Rows {
         self.walk(self.left, |offset, part| region.view(offset, part.len()).map(drop))
     }
 
-    pub fn scatter(&mut self, region: &mut impl Region, bytes: &[u8]) -> Option<()> {
+    pub fn scatter(&mut self, region: &mut impl Region, bytes: RawSpan) -> Option<()> {
         self.walk(bytes.len(), |offset, part| {
-            region.window(offset, part.len()).map(|window| window.copy_from_slice(&bytes[part]))
+            region.window(offset, part.len()).map(|window| bytes.part(part).copy_to(window))
         })
     }
 
     pub fn gather(&mut self, region: &impl Region, bytes: &mut [u8]) -> Option<()> {
         self.walk(bytes.len(), |offset, part| {
-            region.view(offset, part.len()).map(|view| bytes[part].copy_from_slice(view))
+            region.view(offset, part.len()).map(|view| view.copy_to(&mut bytes[part]))
         })
     }
 
@@ -297,14 +296,14 @@ impl Rows {
         let element = &mut room[..update.element().size()];
         self.walk(element.len(), |offset, part| {
             runs[part.start] = (offset, part.len());
-            region.view(offset, part.len()).map(|view| element[part].copy_from_slice(view))
+            region.view(offset, part.len()).map(|view| view.copy_to(&mut element[part]))
         })?;
         result.copy_from_slice(&element[..result.len()]);
         update.combine_compound(element, operand);
         let mut at = 0;
         while at < element.len() && update.operator() != Operator::Read {
             let (offset, length) = runs[at];
-            region.window(offset, length)?.copy_from_slice(&element[at..at + length]);
+            RawSpan::from(&element[at..at + length]).copy_to(region.window(offset, length)?);
             at += length;
         }
         Some(())

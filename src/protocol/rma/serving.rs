@@ -5,13 +5,12 @@ use super::jobs::Task;
 use super::replies::Answer;
 use super::rows::Rows;
 use super::target::Regions;
-use crate::base::{Error, ErrorKind, Handle, PeerId, Rights};
+use crate::base::{Error, ErrorKind, Handle, PeerId, RawSpan, RawSpanMut, Rights};
 use crate::fabric::{Export, Head, Region, Sink, Verdict};
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{self, Assist, MOST_AWAITED, Pass, Recipe};
 use crate::wire::frame::leading_word;
 use std::collections::VecDeque;
-use zerocopy::FromBytes;
 
 /// Nothing bounds the requests that are not awaited. Past this many unsent answers, one refusal
 /// stands for those behind it and for what lies between them.
@@ -115,7 +114,7 @@ impl<R: Region> Served<R> {
     }
 
     #[inline(never)]
-    fn pour(&mut self, peer: PeerId, bytes: &[u8], damaged: bool) -> Handled {
+    fn pour(&mut self, peer: PeerId, bytes: RawSpan, damaged: bool) -> Handled {
         let client = self.clients[peer.index()].as_mut();
         let pour = client.and_then(|client| client.pour.as_mut()).ok_or("data of no put")?;
         pour.left = pour.left.checked_sub(bytes.len()).ok_or("more data than it announced")?;
@@ -145,7 +144,7 @@ impl<R: Region> Served<R> {
     }
 
     #[inline(always)]
-    fn request(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Handled {
+    fn request(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Handled {
         let (pass, offset) = (Pass(head.words[0]), head.words[1] as usize);
         if head.kind == access::POUR {
             return self.pour(peer, payload, offset != 0);
@@ -156,13 +155,12 @@ impl<R: Region> Served<R> {
             access::PUT => {
                 let written = self.regions.find(pass, Rights::WRITE).and_then(|exposed| {
                     let window = exposed.region.window(offset, payload.len());
-                    window.map(|into| into.copy_from_slice(payload)).ok_or(ErrorKind::OutOfBounds)
+                    window.map(|into| payload.copy_to(into)).ok_or(ErrorKind::OutOfBounds)
                 });
                 (written.map(|()| None), false)
             }
             access::SCATTER | access::STORE => {
-                // A copy, so that the length and the rows cannot be made to differ.
-                let rows = rows_in(payload)?.to_vec();
+                let rows = rows_in(payload)?;
                 let left = Rows::decode(&rows, isize::MAX as usize).map_err(|_| MALFORMED)?.left();
                 let rows = match self
                     .client(peer)
@@ -184,11 +182,11 @@ impl<R: Region> Served<R> {
                 (self.regions.run(pass, offset, length).map(Some), true)
             }
             access::GET => {
-                let rows = self.regions.rows(pass, Rights::READ, rows_in(payload)?);
+                let rows = self.regions.rows(pass, Rights::READ, &rows_in(payload)?);
                 (rows.map(|rows| Some(Answer::Read(Box::new((pass, rows, 0))))), true)
             }
             access::UPDATE => {
-                let (recipe, rest) = Recipe::read_from_prefix(payload).map_err(|_| MALFORMED)?;
+                let (recipe, rest) = payload.load_prefix::<Recipe>().ok_or(MALFORMED)?;
                 if let Some((put, reason)) =
                     self.client(peer).refusal.filter(|_| recipe.follows != 0)
                 {
@@ -197,11 +195,11 @@ impl<R: Region> Served<R> {
                 (self.regions.update(pass, offset, recipe, rest)?.map(Some), recipe.fetches != 0)
             }
             access::CHECK => {
-                let rows = self.regions.rows(pass, Rights::NONE, rows_in(payload)?);
+                let rows = self.regions.rows(pass, Rights::NONE, &rows_in(payload)?);
                 (rows.map(|_| Some(Answer::Bare(access::ACK))), true)
             }
             access::ASSIST => {
-                let assist = Assist::read_from_bytes(payload).map_err(|_| MALFORMED)?;
+                let assist = payload.load::<Assist>().ok_or(MALFORMED)?;
                 (Ok(Some(Answer::Assist(Box::new((pass, offset, assist))))), true)
             }
             access::ATTACH => (Ok(Some(Answer::Grant(pass, None))), true),
@@ -221,21 +219,21 @@ impl<R: Region> Served<R> {
         &mut self,
         (peer, pass): (PeerId, Pass),
         kind: u8,
-        payload: &[u8],
+        payload: RawSpan,
     ) -> Handled {
         let (rows, task) = match kind {
-            access::LOAD => (self.regions.rows(pass, Rights::READ, rows_in(payload)?), Task::Load),
+            access::LOAD => (self.regions.rows(pass, Rights::READ, &rows_in(payload)?), Task::Load),
             access::FETCH => {
-                let (export, rows) = Export::read_from_prefix(payload).map_err(|_| MALFORMED)?;
+                let (export, rows) = payload.load_prefix::<Export>().ok_or(MALFORMED)?;
                 let rows = rows_in(rows)?;
                 let rows = self.regions.find(pass, Rights::WRITE).and_then(|exposed| {
-                    let rows = Rows::decode(rows, exposed.region.length()).ok();
+                    let rows = Rows::decode(&rows, exposed.region.length()).ok();
                     rows.filter(|rows| rows.left() > 0).ok_or(ErrorKind::OutOfBounds)
                 });
                 (rows, Task::Fetch(Some(export.into())))
             }
             access::MODIFY => {
-                let (recipe, rest) = Recipe::read_from_prefix(payload).map_err(|_| MALFORMED)?;
+                let (recipe, rest) = payload.load_prefix::<Recipe>().ok_or(MALFORMED)?;
                 if let Some((put, why)) = self.client(peer).refusal.filter(|_| recipe.follows != 0)
                 {
                     return self.finish(peer, put, Err(why), true);
@@ -259,16 +257,16 @@ impl<R: Region> Sink for Served<R> {
         self.clients[peer.index()].get_or_insert_default();
     }
 
-    fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
+    fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
         // Its answer should not wait for a look at the next record, which may be in another cache.
         let is_alone = head.kind == access::UPDATE
-            && Recipe::ref_from_prefix(payload).is_ok_and(|(recipe, _)| recipe.is_alone != 0);
+            && payload.load_prefix::<Recipe>().is_some_and(|(recipe, _)| recipe.is_alone != 0);
         let verdict = if is_alone { Verdict::Enough } else { Verdict::Continue };
         self.request(peer, head, payload).map_or_else(Verdict::Reject, |()| verdict)
     }
 
     #[inline(always)]
-    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Option<Verdict> {
+    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
         Some(self.frame(peer, head, payload))
     }
 
@@ -277,7 +275,7 @@ impl<R: Region> Sink for Served<R> {
         peer: PeerId,
         head: Head,
         most: usize,
-        read: impl FnOnce(&mut [u8]) -> usize,
+        read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
         let is_sound = head.kind == access::POUR && head.words[1] == 0;
         let pour = self.clients[peer.index()].as_mut()?.pour.as_mut().filter(|_| is_sound)?;

@@ -64,7 +64,8 @@ impl Scene {
         assert_eq!(scene.feed(PARTNER, frame(OFFER, [0, 2], &offer(UNKNOWN))), None);
         let sent = scene.network.world.wire(0, PARTNER).frames.take();
         assert_eq!([sent[0].0.kind, sent[1].0.kind], [OFFER, ACCEPT]);
-        (scene.send, scene.receive) = (leading_word(&sent[0].1).unwrap().0, sent[1].0.words[1]);
+        (scene.send, scene.receive) =
+            (leading_word((&sent[0].1).into()).unwrap().0, sent[1].0.words[1]);
         scene
     }
 

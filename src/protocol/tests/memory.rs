@@ -1,7 +1,7 @@
 //! The fake's buffers and regions, which know when they were given back.
 
 use super::fake::{Network, World};
-use crate::base::{Blocks, Handle, Key, Outcome, Result, Update};
+use crate::base::{Blocks, Handle, Key, Outcome, RawSpan, RawSpanMut, Result, Update};
 use crate::fabric::{Buffer, Copied, Export, ExportKind, Refused, Region, Witness};
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -147,28 +147,28 @@ impl Buffer for Memory {
         (self.layout == Layout::Contiguous).then_some((self.block as u64 + 1) << 32)
     }
 
-    fn read(&mut self, offset: usize, into: &mut [u8]) -> Copied {
+    fn read(&mut self, offset: usize, mut into: RawSpanMut) -> Copied {
         let end = offset + into.len();
         assert!(!self.is_late() || end <= self.fetched, "it was read before it was there");
         self.take_turn(offset, into.len())?;
-        self.touch(offset..end, |bytes, part| into[part].copy_from_slice(bytes));
+        self.touch(offset..end, |bytes, part| RawSpan::from(&*bytes).copy_to(into.part(part)));
         Ok(())
     }
 
-    fn write(&mut self, offset: usize, from: &[u8]) -> Copied {
+    fn write(&mut self, offset: usize, from: RawSpan) -> Copied {
         self.take_turn(offset, from.len())?;
         if self.is_late() {
-            self.queued.push_back(Queued::Bytes(offset, from.into()));
+            self.queued.push_back(Queued::Bytes(offset, from.to_vec()));
         } else {
-            self.store(offset, from);
+            self.store(offset, &from.to_vec());
         }
         Ok(())
     }
 
-    fn fill_plainly(&mut self, message: &[u8]) -> bool {
+    fn fill_plainly(&mut self, message: RawSpan) -> bool {
         let is_plain = self.layout == Layout::Contiguous && message.len() <= self.length;
         if is_plain {
-            self.store(0, message);
+            self.store(0, &message.to_vec());
             self.world = Weak::new();
         }
         is_plain
@@ -257,12 +257,12 @@ impl Region for Slate {
         true
     }
 
-    fn view(&self, offset: usize, length: usize) -> Option<&[u8]> {
-        self.bytes.get(offset..)?.get(..length)
+    fn view(&self, offset: usize, length: usize) -> Option<RawSpan<'_>> {
+        self.bytes.get(offset..)?.get(..length).map(RawSpan::from)
     }
 
-    fn window(&mut self, offset: usize, length: usize) -> Option<&mut [u8]> {
-        self.bytes.get_mut(offset..)?.get_mut(..length)
+    fn window(&mut self, offset: usize, length: usize) -> Option<RawSpanMut<'_>> {
+        self.bytes.get_mut(offset..)?.get_mut(..length).map(RawSpanMut::from)
     }
 
     fn can_update(&self, _: usize, _: Update) -> bool {
@@ -276,7 +276,7 @@ impl Region for Slate {
         operands: &[u8],
         results: &mut [u8],
     ) -> Option<()> {
-        let elements = self.window(offset, length)?;
+        let elements = self.bytes.get_mut(offset..)?.get_mut(..length)?;
         results.iter_mut().zip(&*elements).for_each(|(result, &old)| *result = old);
         update.apply(elements, operands);
         Some(())

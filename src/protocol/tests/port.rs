@@ -2,7 +2,7 @@
 
 use super::fake::{Block, Wire, World};
 use super::memory::{Memory, Slate, offsets_of, place_of};
-use crate::base::{Blocks, Error, ErrorKind, Handle, PeerId, Result, Rights};
+use crate::base::{Blocks, Error, ErrorKind, Handle, PeerId, RawSpan, Result, Rights};
 use crate::fabric::{
     Buffer, Copied, Costs, Direction, Errand, Export, ExportKind, Fabric, Flight, Head, Hold,
     Lending, Reach, Refused, Region, Sink, Takeoff, Verdict, Witness,
@@ -224,8 +224,9 @@ impl Port {
         for _ in 0..most {
             let Some((head, payload)) = wire.frames.borrow_mut().pop_front() else { break };
             self.join(peer, sink);
-            let quickly = world.dice.percent(50).then(|| sink.frame_quickly(peer, head, &payload));
-            match quickly.flatten().unwrap_or_else(|| sink.frame(peer, head, &payload)) {
+            let quickly =
+                world.dice.percent(50).then(|| sink.frame_quickly(peer, head, (&payload).into()));
+            match quickly.flatten().unwrap_or_else(|| sink.frame(peer, head, (&payload).into())) {
                 Verdict::Continue => {}
                 Verdict::Enough => break,
                 Verdict::Reject(what) => {
@@ -301,11 +302,11 @@ impl Fabric for Port {
         peer: PeerId,
         _: usize,
         _: u32,
-        take: impl FnOnce(Head, &[u8]) -> Option<T>,
+        take: impl FnOnce(Head, RawSpan) -> Option<T>,
     ) -> Option<T> {
         let link = self.links.get(peer.index()).filter(|link| !link.has_ended())?;
         let mut frames = link.inbound.frames.borrow_mut();
-        let taken = frames.front().and_then(|(head, payload)| take(*head, payload))?;
+        let taken = frames.front().and_then(|(head, payload)| take(*head, payload.into()))?;
         frames.pop_front();
         Some(taken)
     }
@@ -331,10 +332,11 @@ impl Fabric for Port {
         self.begin_copy(peer)?;
         let (theirs, length) = (address.wrapping_add(range.start as u64), range.len());
         if direction == Direction::Inbound {
-            return buffer.write(range.start, &self.with_lent(theirs, length, |it| it.to_vec())?);
+            let bytes = self.with_lent(theirs, length, |it| it.to_vec())?;
+            return buffer.write(range.start, (&bytes).into());
         }
         let mut bytes = vec![0; length];
-        buffer.read(range.start, &mut bytes)?;
+        buffer.read(range.start, (&mut bytes).into())?;
         self.with_lent(theirs, length, |into| into.copy_from_slice(&bytes))
     }
 
@@ -351,10 +353,10 @@ impl Fabric for Port {
         let owner = self.node_of(peer).checked_sub(self.world.workers).ok_or(Refused)?;
         let mut service = nodes.services[owner].borrow_mut();
         let region = service.region(Handle::from_bits(witness.address).unwrap()).unwrap();
-        let window = region.window(offset, range.len()).expect("a copy is within its region");
+        let window = &mut region.bytes[offset..offset + range.len()];
         match direction {
-            Direction::Inbound => buffer.write(range.start, window),
-            Direction::Outbound => buffer.read(range.start, window),
+            Direction::Inbound => buffer.write(range.start, (&*window).into()),
+            Direction::Outbound => buffer.read(range.start, window.into()),
         }
     }
 
@@ -369,7 +371,7 @@ impl Fabric for Port {
         self.begin_copy(peer)?;
         let bytes = region.view(offset, length).filter(|_| direction == Direction::Outbound);
         let bytes = bytes.ok_or(Refused)?;
-        self.with_lent(address, length, |into| into.copy_from_slice(bytes))
+        self.with_lent(address, length, |into| bytes.copy_to(into))
     }
 
     fn lend(&mut self, _: PeerId, _: u64, region: &Slate) -> Lending {

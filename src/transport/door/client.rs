@@ -70,7 +70,7 @@ impl Caller {
             handshake
                 .say(Step::Confirm, own, &self.key, &greeting.nonce)
                 .map_err(Setback::Socket)?;
-            if tcp::send(&handshake.socket, [&self.request, &[]]).map_err(Setback::Socket)?
+            if tcp::send(&handshake.socket, &self.request, &[]).map_err(Setback::Socket)?
                 < self.request.len()
             {
                 return Err(Setback::Socket(Errno::NOBUFS));

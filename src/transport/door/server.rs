@@ -71,7 +71,7 @@ impl Request {
 
     /// A client that has gone shows as the end of its link.
     pub(in crate::transport) fn reply(&mut self, reply: &Call) -> Option<Unshared> {
-        self.socket.take().inspect(|socket| _ = tcp::send(socket, [&reply.encode(), &[]]))
+        self.socket.take().inspect(|socket| _ = tcp::send(socket, &reply.encode(), &[]))
     }
 }
 

@@ -9,7 +9,7 @@ use super::shm::{self, Local};
 use super::tcp::{self, Network};
 use super::verbs::{self, Verbs};
 use super::{Transports, route};
-use crate::base::{Blocks, Error, ErrorKind, PeerId, Result, Rights};
+use crate::base::{Blocks, Error, ErrorKind, PeerId, RawSpan, Result, Rights};
 use crate::fabric::{
     Copied, Costs, Direction, Errand, Export, ExportKind, Fabric, Head, Hold, Lending, Reach,
     Refused, Sink, Takeoff, Witness,
@@ -376,20 +376,18 @@ impl Fabric for Mesh {
         &mut self,
         peer: PeerId,
         head: Head,
-        bytes: &[u8],
+        bytes: RawSpan,
         piece: usize,
     ) -> Option<usize> {
         match self.carrier(peer) {
-            Carrier::Local(local) => {
-                Some(local.stream_in_place(peer, head, &bytes[..piece.min(bytes.len())]))
-            }
+            Carrier::Local(local) => Some(local.stream_in_place(peer, head, bytes.split(piece).0)),
             Carrier::Socket(sockets) => Some(sockets.stream_in_place(peer, head, bytes)),
             Carrier::Verbs(_) => None,
         }
     }
 
     #[inline(never)]
-    fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+    fn send_long(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> bool {
         match self.carrier(peer) {
             Carrier::Local(local) => local.send_long(peer, head, bytes),
             _ => self.send_bytes(peer, head, bytes),
@@ -417,7 +415,7 @@ impl Fabric for Mesh {
         peer: PeerId,
         length: usize,
         spins: u32,
-        take: impl FnOnce(Head, &[u8]) -> Option<T>,
+        take: impl FnOnce(Head, RawSpan) -> Option<T>,
     ) -> Option<T> {
         self.turns = self.turns.checked_sub(1)?;
         self.local.take_next(peer, length, spins, take)

@@ -1,6 +1,6 @@
 //! Peers on the network: each has a socket, and its frames go over that or over verbs.
 
-use crate::base::{Error, PeerId, Result};
+use crate::base::{Error, PeerId, RawSpan, RawSpanMut, Result};
 use crate::fabric::{Costs, Head, Sink, Verdict};
 use crate::sys::clock;
 use crate::sys::devices::DeviceKind;
@@ -29,11 +29,11 @@ impl<S: Sink> Sink for Escort<'_, S> {
     }
 
     #[inline(always)]
-    fn frame(&mut self, peer: PeerId, head: Head, payload: &[u8]) -> Verdict {
+    fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
         match head.kind {
             NOTE => self
                 .0
-                .hear(peer, head.words, payload)
+                .hear(peer, head.words, &payload.to_vec())
                 .map_or_else(Verdict::Reject, |()| Verdict::Continue),
             // The peer has no port, and both sides are about to find that they have no path.
             _ if !self.0.takes_tcp => Verdict::Continue,
@@ -41,7 +41,7 @@ impl<S: Sink> Sink for Escort<'_, S> {
         }
     }
 
-    fn frame_quickly(&mut self, _: PeerId, _: Head, _: &[u8]) -> Option<Verdict> {
+    fn frame_quickly(&mut self, _: PeerId, _: Head, _: RawSpan) -> Option<Verdict> {
         None
     }
 
@@ -50,7 +50,7 @@ impl<S: Sink> Sink for Escort<'_, S> {
         peer: PeerId,
         head: Head,
         most: usize,
-        read: impl FnOnce(&mut [u8]) -> usize,
+        read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
         self.1.land(peer, head, most, read)
     }
@@ -69,11 +69,11 @@ struct Nobody;
 impl Sink for Nobody {
     fn joined(&mut self, _: PeerId) {}
 
-    fn frame(&mut self, _: PeerId, _: Head, _: &[u8]) -> Verdict {
+    fn frame(&mut self, _: PeerId, _: Head, _: RawSpan) -> Verdict {
         Verdict::Continue
     }
 
-    fn frame_quickly(&mut self, _: PeerId, _: Head, _: &[u8]) -> Option<Verdict> {
+    fn frame_quickly(&mut self, _: PeerId, _: Head, _: RawSpan) -> Option<Verdict> {
         None
     }
 
@@ -82,7 +82,7 @@ impl Sink for Nobody {
         _: PeerId,
         _: Head,
         _: usize,
-        _: impl FnOnce(&mut [u8]) -> usize,
+        _: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
         None
     }

@@ -8,7 +8,7 @@ use super::Local;
 use super::link::Link;
 use super::ring::{LINE, Payload};
 use super::station::{BELLS, Wants};
-use crate::base::{PeerId, Result};
+use crate::base::{PeerId, RawSpan, Result};
 use crate::fabric::{Head, Sink};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::clock::{MILLISECOND, SECOND};
@@ -88,7 +88,7 @@ impl Local {
         peer: PeerId,
         length: usize,
         mut spins: u32,
-        take: impl FnOnce(Head, &[u8]) -> Option<T>,
+        take: impl FnOnce(Head, RawSpan) -> Option<T>,
     ) -> Option<T> {
         let link = self
             .link_mut(peer)

@@ -7,9 +7,9 @@
 //!
 //! A record that would cross the end runs on into spare space, so every record is contiguous.
 //! The reader returns space in batches. The peer can write anything anywhere at any time: each
-//! value is loaded once and checked, and payload is only ever copied.
+//! value is loaded once and checked, and payload is handed on as a raw span.
 
-use crate::base::Result;
+use crate::base::{RawSpan, Result};
 use crate::fabric::{CLAIM_SLOTS, Head};
 use crate::memory::segment::{Label, Line, damaged};
 use crate::sys::sync::{AtomicU32, AtomicU64, compiler_fence};
@@ -244,7 +244,7 @@ impl Writer {
 
 /// Where a record's payload is.
 pub enum Payload<'a> {
-    Here(&'a [u8]),
+    Here(RawSpan<'a>),
     /// The block's number and the length, both unchecked.
     Block(u8, usize),
     Impossible,
@@ -302,7 +302,7 @@ impl Reader {
     /// The next record, if it is ready and takes just its one line, which is the size to
     /// [`Self::advance`] by.
     #[inline(always)]
-    pub fn peek_line(&self) -> Option<(Head, &[u8])> {
+    pub fn peek_line(&self) -> Option<(Head, RawSpan<'_>)> {
         // Loaded first, so that the acquire below does not have them loaded again.
         let (place, position) = (self.ring.place(), self.ring.position);
         // SAFETY: as in `Ring::record`; the payload lies in the same line, and stays until `advance`.
@@ -322,7 +322,7 @@ impl Reader {
                 words: [record.words[0].load(Relaxed), record.words[1].load(Relaxed)],
             };
 
-            Some((head, std::slice::from_raw_parts(place.add(size_of::<RecordHead>()), length)))
+            Some((head, RawSpan::new(place.add(size_of::<RecordHead>()), length)))
         }
     }
 
@@ -343,7 +343,7 @@ impl Reader {
         }
         let (offset, size) = extent(length);
         // SAFETY: the longest record fits at any place, and stays until `advance`.
-        let payload = unsafe { std::slice::from_raw_parts(self.ring.place().add(offset), length) };
+        let payload = unsafe { RawSpan::new(self.ring.place().add(offset), length) };
         (head, Payload::Here(payload), size)
     }
 
@@ -381,7 +381,7 @@ mod tests {
     fn read(reader: &mut Reader, number: u64, length: usize) {
         let (head, Payload::Here(payload), size) = reader.peek() else { panic!("no payload") };
         assert_eq!(head, Head { kind: number as u8, words: [number, !number] });
-        assert_eq!(payload, vec![number as u8; length]);
+        assert_eq!(payload.to_vec(), vec![number as u8; length]);
         if reader.advance(size) {
             reader.publish();
         }

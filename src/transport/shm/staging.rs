@@ -7,7 +7,7 @@ use super::Local;
 use super::ring::LONGEST_PAYLOAD;
 use super::station::{BLOCK_BYTES, BLOCKS, bits};
 use super::stores::Stores;
-use crate::base::PeerId;
+use crate::base::{PeerId, RawSpan};
 use crate::fabric::Head;
 
 const MOST_BORROWED: usize = BLOCKS / 2;
@@ -110,7 +110,7 @@ impl Local {
     }
 
     #[inline(never)]
-    pub fn send_long(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> bool {
+    pub fn send_long(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> bool {
         self.with_stores(peer, |local, stores| {
             local.send(peer, bytes.len(), |payload| {
                 stores.copy(bytes, payload);
@@ -119,10 +119,10 @@ impl Local {
         })
     }
 
-    pub fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> usize {
+    pub fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> usize {
         self.with_stores(peer, |local, stores| {
             local.stream(peer, bytes.len(), |payload| {
-                stores.copy(&bytes[..payload.len()], payload);
+                stores.copy(bytes.part(0..payload.len()), payload);
                 head
             })
         })

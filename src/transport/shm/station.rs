@@ -4,7 +4,7 @@
 //! peers cost the owner one load in all. The owner copies large payloads into its blocks, and the
 //! receivers copy them out.
 
-use crate::base::Result;
+use crate::base::{RawSpan, Result};
 use crate::memory::segment::{Label, Line};
 use crate::sys::mapping::Mapping;
 use crate::sys::sync::{AtomicU32, AtomicU64, fence};
@@ -105,9 +105,9 @@ impl Station {
 
     /// The start of a block that a record names, if there is such a thing.
     #[inline(always)]
-    pub fn block(&self, block: u8, length: usize) -> Option<&[u8]> {
-        // SAFETY: `place` keeps it in the mapping; the owner leaves it alone until it is consumed.
-        self.place(block, length).map(|place| unsafe { std::slice::from_raw_parts(place, length) })
+    pub fn block(&self, block: u8, length: usize) -> Option<RawSpan<'_>> {
+        // SAFETY: `place` keeps it in the mapping, which lasts as long as `self`.
+        self.place(block, length).map(|place| unsafe { RawSpan::new(place, length) })
     }
 
     /// The start of a block that is not lent out.

@@ -4,8 +4,9 @@
 //! and the peer must fetch it back. Between cores that share no cache, going through main memory
 //! is faster for both. The writer's own time tells which holds, so it tries both now and then.
 
+use crate::base::{RawSpan, copy};
 use crate::fabric::LONG_FRAME;
-use crate::sys::{clock, copy};
+use crate::sys::clock;
 
 /// A trial's copies take the two ways in turn.
 const TRIAL: u32 = 8;
@@ -29,13 +30,10 @@ impl Default for Stores {
 }
 
 impl Stores {
-    pub fn copy(&mut self, from: &[u8], into: &mut [u8]) {
+    pub fn copy(&mut self, from: RawSpan, into: &mut [u8]) {
         let store = |around, into: &mut [u8]| match around {
             true => copy::around_cache(from, into),
-            // SAFETY: the part has the same length.
-            false => unsafe {
-                copy::long(from.as_ptr(), into[..from.len()].as_mut_ptr(), from.len())
-            },
+            false => from.copy_to(into),
         };
         if from.len() < LONG_FRAME || !copy::CAN_GO_AROUND {
             return store(false, into);
@@ -72,7 +70,7 @@ mod tests {
             stores.goes_around = turn % 3 != 0;
             let (start, length, mut into) = (turn % 67, 3000 + turn % 200, vec![0; 4000]);
             let bytes = &from[turn % 13..][..length];
-            stores.copy(bytes, &mut into[start..][..length]);
+            stores.copy(bytes.into(), &mut into[start..][..length]);
             assert_eq!(into, [&vec![0; start], bytes, &vec![0; 4000 - start - length]].concat());
         }
     }

@@ -90,7 +90,7 @@ impl Handshake {
         previous: &Nonce,
     ) -> Result<bool, Errno> {
         let greeting = Greeting::new(step, own, self.nonce, secret, previous);
-        match tcp::send(&self.socket, [greeting.as_bytes(), &[]])? {
+        match tcp::send(&self.socket, greeting.as_bytes(), &[])? {
             0 => Ok(false),
             GREETING_BYTES => Ok(true),
             _ => Err(Errno::NOBUFS),

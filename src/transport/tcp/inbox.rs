@@ -87,7 +87,7 @@ impl Inbox {
                 let (part, rest) = bytes.split_at(left.min(bytes.len()));
                 (self.open, bytes) =
                     (Some((head, left - part.len())).filter(|open| open.1 > 0), rest);
-                judge(sink.frame(peer, head, part))?;
+                judge(sink.frame(peer, head, part.into()))?;
                 continue;
             }
             let Ok((header, rest)) = FrameHeader::read_from_prefix(bytes) else { break };
@@ -98,7 +98,7 @@ impl Inbox {
             } else if length > LONGEST_WHOLE {
                 return Err(Trouble::Protocol("a frame that is too long"));
             } else if let Some((payload, rest)) = rest.split_at_checked(length) {
-                judge(sink.frame(peer, head, payload))?;
+                judge(sink.frame(peer, head, payload.into()))?;
                 bytes = rest;
             } else {
                 break;

@@ -2,7 +2,7 @@
 
 use super::inbox::Inbox;
 use super::outbox::{Helper, Outbox, Queued};
-use crate::base::PeerId;
+use crate::base::{PeerId, RawSpan};
 use crate::fabric::Head;
 use crate::sys::clock::{self, MICROSECOND};
 use crate::sys::poller::Watched;
@@ -107,7 +107,7 @@ impl Link {
     }
 
     /// Writes a divisible frame from the caller's memory. Only what the socket refuses is copied.
-    pub fn send_in_place(&mut self, helper: &mut Helper, head: Head, payload: &[u8]) -> bool {
+    pub fn send_in_place(&mut self, helper: &mut Helper, head: Head, payload: RawSpan) -> bool {
         let mut queued = self.outbox.lock();
         // A socket that is nearly full would take little, and leave the rest to be copied.
         let cramped = || payload.len() > MOST_QUEUED && !self.outbox.socket.is_writable();

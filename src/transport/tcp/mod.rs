@@ -13,7 +13,7 @@ mod outbox;
 
 use super::directory::{Directory, Route};
 use super::stall::Stall;
-use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
 use crate::fabric::{Costs, Head, Sink};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::device_list::DeviceList;
@@ -230,8 +230,8 @@ impl Network {
         if sent { length } else { 0 }
     }
 
-    pub fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: &[u8]) -> usize {
-        let part = &bytes[..bytes.len().min(LONGEST_IN_PLACE)];
+    pub fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> usize {
+        let (part, _) = bytes.split(LONGEST_IN_PLACE);
         if self.writable(peer).is_some_and(|(link, helper)| link.send_in_place(helper, head, part))
         {
             part.len()

@@ -4,6 +4,7 @@
 //! when there are enough or the worker next polls. If the caller goes off to compute instead, a
 //! helper thread writes them within a millisecond. It does nothing else.
 
+use crate::base::RawSpan;
 use crate::sys::poller::Watched;
 use crate::sys::{tcp, thread};
 use rustix::io::Errno;
@@ -38,12 +39,13 @@ impl Queued {
     }
 
     /// Writes what is queued and then `more`, and queues what is left of that.
-    pub fn write(&mut self, socket: &Watched, more: &[u8]) {
+    pub fn write<'a>(&mut self, socket: &Watched, more: impl Into<RawSpan<'a>>) {
+        let more = more.into();
         let waiting = self.len();
         if waiting + more.len() == 0 || self.failure.is_some() {
             return;
         }
-        let taken = tcp::send(socket, [&self.bytes[self.sent..], more]).unwrap_or_else(|errno| {
+        let taken = tcp::send(socket, &self.bytes[self.sent..], more).unwrap_or_else(|errno| {
             self.failure = Some(errno);
             waiting + more.len()
         });
@@ -51,7 +53,7 @@ impl Queued {
         if self.sent >= self.len() {
             self.bytes.drain(..std::mem::take(&mut self.sent));
         }
-        self.bytes.extend_from_slice(&more[taken.saturating_sub(waiting)..]);
+        more.split(taken.saturating_sub(waiting)).1.append_to(&mut self.bytes);
         self.refused = self.len() > 0;
     }
 }

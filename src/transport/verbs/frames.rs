@@ -157,7 +157,7 @@ impl Verbs {
             Ok((header, _)) if header.kind == NOTE => return,
             Ok((header, payload)) => {
                 let head = Head { kind: header.kind, words: header.words.map(u64::from) };
-                sink.frame(connection.peer, head, payload)
+                sink.frame(connection.peer, head, payload.into())
             }
             Err(_) => Verdict::Reject("a frame that does not fit"),
         };

@@ -1,33 +1,80 @@
-//! Long copies, where `memcpy` is not the fastest way.
+//! Copies of the lengths at which `memcpy` is not the fastest way.
+
+use super::RawSpan;
+use std::ptr::copy_nonoverlapping;
+
+/// Like `memcpy`, without the call where that would cost more than the copy.
+///
+/// # Safety
+/// As for `copy_nonoverlapping`.
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
+    /// Copies both ends, which may overlap. A single word is stored once, so that a second store
+    /// cannot undo what a reader of the first has written there since.
+    #[inline(always)]
+    unsafe fn ends<const N: usize>(from: *const u8, to: *mut u8, length: usize) {
+        // SAFETY: the caller passes a length of at least `N`.
+        unsafe {
+            copy_nonoverlapping(from, to, N);
+            if length > N {
+                copy_nonoverlapping(from.add(length - N), to.add(length - N), N);
+            }
+        }
+    }
+    // SAFETY: each arm stays within `length`.
+    unsafe {
+        if (8..=16).contains(&length) {
+            ends::<8>(from, to, length);
+        } else if length > 64 {
+            if length < LONG {
+                copy_nonoverlapping(from, to, length)
+            } else {
+                long(from, to, length)
+            }
+        } else if length > 32 {
+            ends::<32>(from, to, length);
+        } else if length > 16 {
+            ends::<16>(from, to, length);
+        } else if length >= 4 {
+            ends::<4>(from, to, length);
+        } else if length >= 2 {
+            ends::<2>(from, to, length);
+        } else if length == 1 {
+            copy_nonoverlapping(from, to, 1);
+        }
+    }
+}
 
 pub const CAN_GO_AROUND: bool = cfg!(target_arch = "x86_64");
 
-/// Copies straight to main memory, where the processor can. The slices are equally long.
-pub fn around_cache(from: &[u8], into: &mut [u8]) {
+/// Copies straight to main memory, where the processor can. Both sides are equally long.
+pub fn around_cache(from: RawSpan, into: &mut [u8]) {
     assert_eq!(from.len(), into.len());
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: any bytes are a vector, SSE2 is part of x86-64, and each load stays in its chunk.
+    // SAFETY: any bytes are a vector, SSE2 is part of x86-64, and the sides are equally long.
     unsafe {
         use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
         #[repr(C, align(64))]
         struct Line([__m128i; 4]);
         let (front, lines, back) = into.align_to_mut::<Line>();
-        front.copy_from_slice(&from[..front.len()]);
-        back.copy_from_slice(&from[from.len() - back.len()..]);
-        for (line, bytes) in lines.iter_mut().zip(from[front.len()..].chunks_exact(64)) {
-            for (place, part) in line.0.iter_mut().zip(bytes.chunks_exact(16)) {
-                _mm_stream_si128(place, _mm_loadu_si128(part.as_ptr().cast()));
+        let mut next = from.as_ptr().add(front.len()).cast::<__m128i>();
+        from.part(0..front.len()).copy_to(front);
+        from.part(from.len() - back.len()..from.len()).copy_to(back);
+        for line in lines {
+            for place in &mut line.0 {
+                _mm_stream_si128(place, _mm_loadu_si128(next));
+                next = next.add(1);
             }
         }
         // No release store orders these.
         _mm_sfence();
     }
     #[cfg(not(target_arch = "x86_64"))]
-    into.copy_from_slice(from);
+    from.copy_to(into);
 }
 
 /// From about here glibc's `memcpy` uses `rep movsb`.
-pub const LONG: usize = 2048;
+const LONG: usize = 2048;
 
 /// Like `memmove`, for [`LONG`] bytes or more.
 ///
@@ -37,7 +84,7 @@ pub const LONG: usize = 2048;
 /// # Safety
 /// As for `ptr::copy`.
 #[inline(never)]
-pub unsafe fn long(from: *const u8, to: *mut u8, length: usize) {
+unsafe fn long(from: *const u8, to: *mut u8, length: usize) {
     #[cfg(target_arch = "x86_64")]
     if *zen::IS_3_OR_4
         && (zen::STEP..=1 << 20).contains(&length)
