@@ -3,7 +3,7 @@
 //! One is never matched. It arrives already claimed, and waits in order for its handler.
 
 use super::arrival::{Arrival, Payload};
-use super::inbound::Handled;
+use super::inbound::{Handled, MALFORMED};
 use super::send::SendMode;
 use super::{Engine, Started, State};
 use crate::base::{Envelope, Error, Handle, Key, PeerId, RawSpan, Result};
@@ -55,6 +55,11 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             frame::EAGER => {
                 (rest.len(), Arrival { payload: Payload::Large(rest.to_vec()), send: None })
             }
+            frame::SYNCHRONOUS => {
+                let (send, data) = frame::leading_word(rest).ok_or(MALFORMED)?;
+                let send = Some(Handle::from_bits(send).ok_or(MALFORMED)?);
+                (data.len(), Arrival { payload: Payload::Large(data.to_vec()), send })
+            }
             frame::BEGIN => {
                 (self.announced(peer, rest)?, Arrival { payload: Payload::Arriving, send: None })
             }
@@ -86,13 +91,26 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         buffer: F::Buffer,
         token: C::Token,
     ) -> Result<Started> {
+        self.send_active_as(SendMode::Standard, id, handler, header, buffer, token)
+    }
+
+    /// The handler of a synchronous one always gets a claim, which the sender waits for.
+    pub fn send_active_as(
+        &mut self,
+        mode: SendMode,
+        id: PeerId,
+        handler: u32,
+        header: &[u8],
+        buffer: F::Buffer,
+        token: C::Token,
+    ) -> Result<Started> {
         if header.len() > LONGEST_HEADER {
             return Err(Error::invalid(format_args!(
                 "a header has at most {LONGEST_HEADER} bytes"
             )));
         }
         let key = Key::new(header.len() as u64, handler.into());
-        self.start_send(id, key, Some(header.into()), buffer, SendMode::Standard, token)
+        self.start_send(id, key, Some(header.into()), buffer, mode, token)
     }
 
     #[inline(always)]
@@ -115,7 +133,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             };
             let (envelope, charge) = (*envelope, arrival.charge(envelope.length));
             let mut payload = Err(waiting.message);
-            if let Payload::Large(bytes) = &mut arrival.payload {
+            if let Arrival { payload: Payload::Large(bytes), send: None } = arrival {
                 payload = Ok(std::mem::take(bytes));
                 state.claimed.take(waiting.message);
                 state.refund(waiting.peer, charge);

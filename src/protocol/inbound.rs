@@ -150,7 +150,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 let (length, send, source) = offered(payload)?;
                 self.offer(Envelope { key, peer, length }, send, source);
             }
-            frame::BYTES => self.stream_bytes(peer, payload, second != 0)?,
+            frame::BYTES => self.stream_bytes(peer, first, payload, second != 0)?,
             frame::CREDIT => self.stream_credit(peer, first as usize)?,
             frame::GOODBYE => self.goodbye(peer),
             frame::FAREWELL => self.farewell(peer)?,

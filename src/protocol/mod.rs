@@ -40,6 +40,7 @@ use send::Send;
 pub use send::SendMode;
 use std::collections::VecDeque;
 use stream::Reading;
+pub use stream::StreamId;
 
 pub use counters::{Counters, Tally, Traffic};
 
@@ -91,6 +92,8 @@ struct State<B, R, C: Completions> {
     completions: C,
     counters: Counters,
     always_single_copy: bool,
+    /// Whether the bytes of streams are credited as they arrive, and not as they are read.
+    credits_arrivals: bool,
 }
 
 pub struct Engine<F: Fabric, C: Completions> {
@@ -116,6 +119,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             completions,
             counters: Counters::default(),
             always_single_copy: config.always_single_copy,
+            credits_arrivals: false,
         };
         Self { fabric, state }
     }

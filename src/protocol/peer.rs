@@ -82,6 +82,8 @@ pub struct Peer<B, T> {
     pub released: bool,
     /// Of the accesses to this peer, be it an endpoint or the service of one.
     pub lane: Option<Handle>,
+    /// The last message fence: the flush that new sends must wait for while it is pending.
+    pub fence: Option<Handle>,
     /// Why its service was lost.
     pub trouble: Option<Error>,
 }
@@ -115,6 +117,7 @@ impl<B, T> Peer<B, T> {
             released: false,
             dropped_sends: false,
             lane: None,
+            fence: None,
             trouble: None,
         }
     }

@@ -39,13 +39,15 @@ pub enum Stage {
 
 pub struct Send<B, T> {
     pub peer: PeerId,
-    key: Key,
+    pub key: Key,
     /// An active message's.
     header: Option<Box<[u8]>>,
     pub source: Source<B>,
     token: T,
     pub stage: Stage,
     exported: Option<Box<(Export, Hold)>>,
+    /// The peer's message fence when the send started.
+    pub fence: Option<Handle>,
 }
 
 impl<B: Buffer, T> Send<B, T> {
@@ -57,7 +59,16 @@ impl<B: Buffer, T> Send<B, T> {
         token: T,
         stage: Stage,
     ) -> Self {
-        Self { peer, key, header, source: Source::new(buffer), token, stage, exported: None }
+        Self {
+            peer,
+            key,
+            header,
+            source: Source::new(buffer),
+            token,
+            stage,
+            exported: None,
+            fence: None,
+        }
     }
 
     fn finish(self, error: Option<ErrorKind>) -> (Receive<B, T>, Outcome) {
@@ -154,7 +165,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             self.progress();
             self.open_for_sending(id)?;
             let peer = &mut self.state.peers[id];
-            if !peer.throttled && peer.backlog.is_empty() {
+            if !peer.throttled
+                && peer.backlog.is_empty()
+                && !self.state.origin.holds_back(peer.fence)
+            {
                 peer.allowance = ALLOWANCE;
             }
         }
@@ -209,6 +223,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let (fabric, peer) = (&mut self.fabric, &mut self.state.peers[id]);
         // A send that was cancelled in the backlog leaves its handle behind.
         let Some(send) = self.state.sends.get_mut(handle) else { return Launch::AwaitsAnswer };
+        if self.state.origin.holds_back(send.fence) {
+            return Launch::Blocked;
+        }
         let length = send.source.buffer.length();
         if let Stage::Queued(mode) = send.stage {
             let standard = mode == SendMode::Standard;
@@ -327,7 +344,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 }
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
-    pub(super) fn add_send(&mut self, send: Send<B, C::Token>) -> Handle {
+    pub(super) fn add_send(&mut self, mut send: Send<B, C::Token>) -> Handle {
+        send.fence = self.peers[send.peer].fence;
         self.peers[send.peer].unfinished += 1;
         self.sends.push(send)
     }

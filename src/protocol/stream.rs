@@ -1,7 +1,7 @@
-//! A stream of bytes each way between two peers, beside their messages.
+//! Numbered streams of bytes each way between two peers, beside their messages.
 //!
-//! A sender may be one window ahead of what the receiver's caller has taken, so a stream that is
-//! not read holds up nothing else.
+//! A sender may be one window ahead of what the receiver has credited, so a stream that is not read
+//! holds up no message. A peer's streams share that window.
 
 use super::inbound::Handled;
 use super::peer::Control;
@@ -11,18 +11,40 @@ use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, RawSpan, Result};
 use crate::fabric::{Buffer, Completions, Fabric};
 use crate::wire::frame::{BYTES, CREDIT, STREAM_WINDOW};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+
+/// One of the streams to or from a peer. The peer's id alone names stream zero.
+#[derive(Clone, Copy, Debug)]
+pub struct StreamId {
+    pub peer: PeerId,
+    pub number: u64,
+}
+
+impl From<PeerId> for StreamId {
+    fn from(peer: PeerId) -> Self {
+        Self { peer, number: 0 }
+    }
+}
 
 #[derive(Default)]
-pub struct Stream {
-    sends: VecDeque<Handle>,
-    /// Sent, and not yet credited.
-    ahead: usize,
+struct Inbound {
     receives: VecDeque<Handle>,
     /// What no receive has taken.
     bytes: VecDeque<u8>,
-    /// Taken, and not yet credited.
-    taken: usize,
+}
+
+/// All of one peer's streams.
+#[derive(Default)]
+pub struct Stream {
+    /// The low word of a send's key is its stream's number.
+    sends: VecDeque<Handle>,
+    /// Sent, and not yet credited.
+    ahead: usize,
+    inbound: BTreeMap<u64, Inbound>,
+    /// Arrived, and not yet credited.
+    owed: usize,
+    /// The part of that which the next credit will cover.
+    earned: usize,
 }
 
 impl Stream {
@@ -31,12 +53,13 @@ impl Stream {
     }
 
     /// What can still be read of a lost peer.
-    pub fn into_remains(self) -> Box<Self> {
-        Box::new(Self { bytes: self.bytes, ..Self::default() })
+    pub fn into_remains(mut self) -> Box<Self> {
+        self.inbound.values_mut().for_each(|inbound| inbound.receives.clear());
+        Box::new(Self { sends: VecDeque::new(), ..self })
     }
 
     pub fn has_bytes(&self) -> bool {
-        !self.bytes.is_empty()
+        self.inbound.values().any(|inbound| !inbound.bytes.is_empty())
     }
 }
 
@@ -67,16 +90,23 @@ impl<B: Buffer, T> Reading<B, T> {
 }
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
-    fn stream(&mut self, id: PeerId) -> &mut Stream {
-        self.peers[id].stream.get_or_insert_default()
+    fn inbound(&mut self, id: StreamId) -> &mut Inbound {
+        self.peers[id.peer].stream.get_or_insert_default().inbound.entry(id.number).or_default()
     }
 
-    fn note_taken(&mut self, id: PeerId, bytes: usize) {
-        let stream = self.stream(id);
-        stream.taken += bytes;
-        if stream.taken >= STREAM_WINDOW / 4 {
-            let credit = std::mem::take(&mut stream.taken);
-            self.peers.tell(id, Control::words(CREDIT, credit as u64, 0));
+    /// Counts bytes that have arrived, and bytes that receives have taken, towards a credit.
+    fn account(&mut self, id: StreamId, arrived: usize, taken: usize) {
+        let stream = self.peers[id.peer].stream.get_or_insert_default();
+        let is_spent = |inbound: &Inbound| inbound.bytes.is_empty() && inbound.receives.is_empty();
+        if id.number != 0 && stream.inbound.get(&id.number).is_some_and(is_spent) {
+            stream.inbound.remove(&id.number);
+        }
+        stream.owed += arrived;
+        stream.earned += if self.credits_arrivals { arrived } else { taken };
+        if stream.earned >= STREAM_WINDOW / 4 {
+            let credit = std::mem::take(&mut stream.earned);
+            stream.owed -= credit;
+            self.peers.tell(id.peer, Control::words(CREDIT, credit as u64, 0));
         }
     }
 
@@ -88,27 +118,33 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         self.release(receive, outcome);
     }
 
-    pub(super) fn stream_bytes(&mut self, id: PeerId, mut data: RawSpan, damaged: bool) -> Handled {
-        let stream = self.stream(id);
+    pub(super) fn stream_bytes(
+        &mut self,
+        peer: PeerId,
+        number: u64,
+        data: RawSpan,
+        damaged: bool,
+    ) -> Handled {
+        let (id, mut rest) = (StreamId { peer, number }, data);
         if damaged {
             return Err("a stream with a gap, since its device failed a copy");
-        } else if stream.bytes.len() + stream.taken + data.len() > STREAM_WINDOW {
+        } else if self.peers[peer].stream.get_or_insert_default().owed + data.len() > STREAM_WINDOW
+        {
             return Err("more of a stream than it may");
         }
-        while let Some(&handle) = self.stream(id).receives.front().filter(|_| !data.is_empty()) {
+        while let Some(&handle) = self.inbound(id).receives.front().filter(|_| !rest.is_empty()) {
             // A receive that was cancelled leaves its handle behind.
             if let Some(reading) = self.readings.get_mut(handle) {
-                let (taken, satisfied) = (reading.take(data), reading.is_satisfied());
-                data = data.part(taken..data.len());
-                self.note_taken(id, taken);
-                if !satisfied {
+                rest = rest.part(reading.take(rest)..rest.len());
+                if !reading.is_satisfied() {
                     break;
                 }
                 self.finish_reading(handle.slot(), None);
             }
-            self.stream(id).receives.pop_front();
+            self.inbound(id).receives.pop_front();
         }
-        self.stream(id).bytes.extend(data.to_vec());
+        self.inbound(id).bytes.extend(rest.to_vec());
+        self.account(id, data.len(), data.len() - rest.len());
         Ok(())
     }
 
@@ -121,18 +157,25 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 }
 
 impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Lets peers send without waiting for receives: all that progress finds is buffered. Call it
+    /// before any stream has bytes.
+    pub fn credit_arrivals(&mut self) {
+        self.state.credits_arrivals = true;
+    }
+
     /// A failure to read the buffer ends the connection, since a stream can have no gap.
     pub fn send_stream(
         &mut self,
-        id: PeerId,
+        stream: impl Into<StreamId>,
         buffer: F::Buffer,
         token: C::Token,
     ) -> Result<Started> {
+        let StreamId { peer: id, number } = stream.into();
         self.open_for_sending(id)?;
         self.state.peers[id].traffic.stream_sends.add(buffer.length());
         let handle = self.state.add_send(Send::new(
             id,
-            Key::default(),
+            number.into(),
             None,
             buffer,
             token,
@@ -149,15 +192,13 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             self.state.peers[id].stream.as_mut().filter(|stream| stream.can_send())
         {
             let handle = stream.sends[0];
-            let source = &mut self
-                .state
-                .sends
-                .get_mut(handle)
-                .expect("a stream's send is not cancelled")
-                .source;
+            let Send { source, key, fence, .. } =
+                self.state.sends.get_mut(handle).expect("a stream's send is not cancelled");
             let (start, length) = (source.sent, source.buffer.length());
             let end = length.min(start + STREAM_WINDOW - stream.ahead);
-            if start < end && !source.stream(&mut self.fabric, id, (BYTES, 0), end) {
+            if self.state.origin.holds_back(*fence)
+                || start < end && !source.stream(&mut self.fabric, id, (BYTES, key.low), end)
+            {
                 break;
             }
             stream.ahead += source.sent - start;
@@ -170,40 +211,36 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         worked
     }
 
-    pub fn stream_length(&self, id: PeerId) -> usize {
-        let stream = self.state.peers.get(id).and_then(|peer| peer.stream.as_ref());
-        stream.map_or(0, |stream| stream.bytes.len())
+    pub fn stream_length(&self, id: impl Into<StreamId>) -> usize {
+        let StreamId { peer, number } = id.into();
+        let stream = self.state.peers.get(peer).and_then(|peer| peer.stream.as_ref());
+        stream.and_then(|stream| stream.inbound.get(&number)).map_or(0, |it| it.bytes.len())
     }
 
     /// What a lost peer had sent can still be read.
     pub fn receive_stream(
         &mut self,
-        id: PeerId,
+        id: impl Into<StreamId>,
         buffer: F::Buffer,
         fully: bool,
         token: C::Token,
     ) -> Result<Started> {
-        let opened = self.open(id);
-        if !self
-            .state
-            .peers
-            .get(id)
-            .and_then(|peer| peer.stream.as_ref())
-            .is_some_and(|stream| stream.has_bytes())
-        {
+        let id @ StreamId { peer, .. } = id.into();
+        let opened = self.open(peer);
+        if self.stream_length(id) == 0 {
             opened.clone()?;
         }
         let mut reading =
-            Reading { peer: id, writer: Writer::new(Receive { buffer, token }), filled: 0, fully };
-        let bytes = &mut self.state.stream(id).bytes;
+            Reading { peer, writer: Writer::new(Receive { buffer, token }), filled: 0, fully };
+        let bytes = &mut self.state.inbound(id).bytes;
         let (front, back) = bytes.as_slices();
         let taken = reading.take(front.into()) + reading.take(back.into());
         bytes.drain(..taken);
         if bytes.is_empty() {
             bytes.shrink_to(4096);
         }
-        self.state.note_taken(id, taken);
-        self.flush_control(id);
+        self.state.account(id, 0, taken);
+        self.flush_control(peer);
         if reading.is_satisfied() || opened.is_err() {
             let error = opened.err().filter(|_| !reading.is_satisfied()).map(|error| error.kind());
             let envelope = reading.envelope();
@@ -211,7 +248,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             return Ok(self.state.conclude(receive, outcome));
         }
         let handle = self.state.readings.push(reading);
-        self.state.stream(id).receives.push_back(handle);
+        self.state.inbound(id).receives.push_back(handle);
         Ok(Started::Pending(Ticket::Reading(handle)))
     }
 }

@@ -33,7 +33,7 @@ pub const RETRACT: u8 = 11;
 pub const RETRACTED: u8 = 12;
 /// Whether the receiver is past its budget and wants offers alone. Words: one or zero.
 pub const THROTTLE: u8 = 13;
-/// The next bytes of the stream.
+/// The next bytes of a stream. Words: its number, and whether packing failed.
 pub const BYTES: u8 = 14;
 /// The receiver's caller has taken bytes of the stream. Words: how many.
 pub const CREDIT: u8 = 15;
@@ -45,8 +45,8 @@ pub const FAREWELL: u8 = 17;
 pub const EXPORT: u8 = 18;
 /// How far the data of a paced accept may go. Words: `send`, the offset.
 pub const ROOM: u8 = 19;
-/// Added to [`EAGER`], [`BEGIN`] or [`OFFER`] for an active message. Words: the header's length and
-/// the handler's number. The header comes first in the payload.
+/// Added to [`EAGER`], [`SYNCHRONOUS`], [`BEGIN`] or [`OFFER`] for an active message. Words: the
+/// header's length and the handler's number. The header comes first in the payload.
 pub const ACTIVE: u8 = 0x80;
 
 pub const LONGEST_HEADER: usize = 1024;

@@ -37,7 +37,7 @@ pub unsafe fn receive(
     param: &RequestParam,
 ) -> Result<Started> {
     let worker = ep.worker();
-    let (_inside, waiting) = (worker.enter(), worker.raw.stream_length(ep.peer)?);
+    let (_inside, waiting) = (worker.enter(), worker.raw.stream_length(ep.peer.into())?);
     let mut fully = has(param.flags(), STREAM_RECV_WAITALL);
     // Only whole elements are received.
     if let Some(element) = param.element().filter(|&element| element > 1 && !fully) {
@@ -95,7 +95,7 @@ extern "C" fn ucp_stream_recv_data_nb(
         let (ep, length) = (given(ep, "ep")?, given(length, "length")?);
         let (worker, mut record) = (ep.worker(), Record::new(None));
         let _inside = worker.enter();
-        let mut bytes = vec![0u8; worker.raw.stream_length(ep.peer)?];
+        let mut bytes = vec![0u8; worker.raw.stream_length(ep.peer.into())?];
         if bytes.is_empty() {
             return Ok(Started::DONE);
         }
@@ -125,7 +125,7 @@ unsafe extern "C" fn ucp_stream_worker_poll(
         let (worker, list) = (given(worker, "worker")?, given(NonNull::new(poll_eps), "poll_eps")?);
         let _inside = worker.lock();
         let has_bytes =
-            |ep: &Rc<Endpoint>| worker.raw.stream_length(ep.peer).is_ok_and(|it| it > 0);
+            |ep: &Rc<Endpoint>| worker.raw.stream_length(ep.peer.into()).is_ok_and(|it| it > 0);
         let ready = worker.endpoints.list().into_iter().filter(has_bytes);
         // SAFETY: UCP's contract.
         let entries = unsafe { std::slice::from_raw_parts_mut(list.as_ptr(), max_eps) };

@@ -72,7 +72,7 @@ impl Worker {
     pub fn enter_to_send(&self, peer: PeerId) -> Result<Option<Guard<'_>>> {
         let inside = self.enter();
         if self.is_fenced.get() {
-            self.is_fenced.set(!self.raw.await_accesses(peer)?);
+            self.is_fenced.set(!self.raw.fence_messages(peer)?);
         }
         Ok(inside)
     }

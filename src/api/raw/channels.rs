@@ -6,6 +6,7 @@ use super::status::Status;
 use super::worker::Worker;
 use crate::base::{Envelope, PeerId, Result};
 use crate::memory::Data;
+use crate::protocol::{SendMode, StreamId};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -76,6 +77,35 @@ impl Worker {
         }
     }
 
+    /// Like [`Self::send_active`]. The handler of a synchronous message never gets it whole.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    #[doc(hidden)]
+    pub unsafe fn send_active_as(
+        &self,
+        mode: SendMode,
+        peer: PeerId,
+        handler: u32,
+        header: &[u8],
+        data: Data,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the caller keeps the record and the data valid until the send completes.
+        unsafe {
+            self.start(record, |engine, token| {
+                engine.send_active_as(mode, peer, handler, header, data, token)
+            })
+        }
+    }
+
+    /// Lets peers send on streams without waiting for receives: all that progress finds is
+    /// buffered. Call it before the worker's address is given out.
+    #[doc(hidden)]
+    pub fn buffer_streams(&self) -> Result<()> {
+        self.engine.with(|engine| engine.credit_arrivals())
+    }
+
     /// Receives a payload that a handler was given whole, as if it were a message.
     ///
     /// # Safety
@@ -96,7 +126,7 @@ impl Worker {
     /// As for [`Self::send`].
     pub unsafe fn send_stream(
         &self,
-        peer: PeerId,
+        peer: impl Into<StreamId>,
         data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
@@ -111,7 +141,7 @@ impl Worker {
     /// As for [`Self::send`].
     pub unsafe fn receive_stream(
         &self,
-        peer: PeerId,
+        peer: impl Into<StreamId>,
         data: Data,
         fully: bool,
         record: NonNull<Record>,

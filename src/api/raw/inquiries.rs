@@ -3,11 +3,30 @@
 use super::operations::Message;
 use super::worker::{Engine, Worker};
 use crate::base::{Envelope, PeerId, Result, Selector};
+use crate::fabric::{Costs, Fabric};
+use crate::memory::Area;
+use crate::protocol::StreamId;
+use crate::protocol::rma::RemoteId;
+use crate::sys::clock;
+use crate::sys::log::{Level, Log};
 use crate::wire::address::Address;
+
+/// The kinds of path between two workers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Medium {
+    SharedMemory,
+    Rdma,
+    Tcp,
+}
 
 /// A number that all but surely differs for every worker.
 pub fn worker_number(address: &[u8]) -> Result<u64> {
     Ok(u128::from_le_bytes(Address::decode(address)?.identity.id) as u64)
+}
+
+/// Prints a line on standard error, in a way that harms no program that has closed it.
+pub fn notice(source: &str, text: &str) {
+    Log { level: Level::Off, worker: source.into() }.notice(text);
 }
 
 #[doc(hidden)]
@@ -23,9 +42,23 @@ impl Worker {
         Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
     }
 
-    /// Connects to a peer now, so that its end is noticed before any traffic.
+    /// Connects to a peer now, so that its end is noticed before any traffic. It fails for a peer
+    /// on this host that has ended already.
     pub fn open(&self, peer: PeerId) -> Result<()> {
-        self.with(|engine| engine.open(peer))
+        self.with(|engine| {
+            engine.open(peer)?;
+            engine.progress();
+            engine.peer_status(peer)
+        })
+    }
+
+    /// Whether the peer is this worker itself.
+    pub fn is_self(&self, peer: PeerId) -> bool {
+        let is_self = |engine: &mut Engine| {
+            engine.peer_status(peer).is_ok()
+                && engine.fabric.worker_id(peer) == engine.fabric.address().identity.id
+        };
+        self.engine.with(is_self).unwrap_or(false)
     }
 
     /// Keeps the id of a message's sender valid until a `close`.
@@ -53,23 +86,49 @@ impl Worker {
         })
     }
 
-    /// Waits until the accesses to an endpoint have taken effect, which needs nothing of the
-    /// target's own threads. Gives whether those to every other have too.
-    pub fn await_accesses(&self, endpoint: PeerId) -> Result<bool> {
+    /// Later messages and stream bytes to an endpoint are queued until the accesses to it that have
+    /// started have taken effect. Gives whether no endpoint has any such access.
+    pub fn fence_messages(&self, endpoint: PeerId) -> Result<bool> {
+        self.with(|engine| engine.fence_messages(endpoint))
+    }
+
+    /// Like [`Self::remote_pointer`]. It needs nothing of the owner but its helper thread.
+    pub fn map_remote(&self, remote: RemoteId, timeout: u64) -> Result<Option<*mut u8>> {
+        const PAUSE: u64 = 50 * clock::MICROSECOND;
+        let began = clock::now();
         let look = |engine: &mut Engine| {
+            engine.fabric.hurry();
             engine.progress();
-            Ok(engine.accesses_are_done(endpoint).then(|| engine.flush_now(None)))
+            let mapping = engine.mapping(remote)?;
+            Ok(mapping.map(|area| area.map_or(std::ptr::null_mut(), Area::start)))
         };
+        self.with(|engine| engine.attach(remote))?;
         loop {
             match self.with(look)? {
-                Some(are_all_done) => return Ok(are_all_done),
-                None => std::thread::yield_now(),
+                None if clock::now() - began < timeout => clock::sleep(PAUSE),
+                found => return Ok(found),
             }
         }
     }
 
+    /// What carries a peer's messages. It connects to the peer, and has no answer for a server that
+    /// has yet to accept.
+    pub fn medium(&self, peer: PeerId) -> Result<Option<Medium>> {
+        self.with(|engine| {
+            engine.open(peer)?;
+            if engine.fabric.is_calling(peer) {
+                return Ok(None);
+            }
+            Ok(Some(match engine.fabric.open(peer)? {
+                Costs { local: true, .. } => Medium::SharedMemory,
+                Costs { exports: true, .. } => Medium::Rdma,
+                _ => Medium::Tcp,
+            }))
+        })
+    }
+
     /// How many bytes of a peer's stream a receive would get at once.
-    pub fn stream_length(&self, peer: PeerId) -> Result<usize> {
-        self.engine.with(|engine| engine.stream_length(peer))
+    pub fn stream_length(&self, stream: StreamId) -> Result<usize> {
+        self.engine.with(|engine| engine.stream_length(stream))
     }
 }

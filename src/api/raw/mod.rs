@@ -39,8 +39,9 @@ pub use wait::{FOREVER, Host};
 pub use worker::{Worker, WorkerOptions};
 #[doc(hidden)]
 pub use {
+    crate::protocol::StreamId,
     crate::sys::stdio::read_text,
     crate::wire::{STATED_LENGTH_BYTES, stated_length},
     commons::Commons,
-    inquiries::worker_number,
+    inquiries::{Medium, notice, worker_number},
 };

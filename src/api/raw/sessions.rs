@@ -51,6 +51,12 @@ impl Worker {
         self.with(|engine| engine.fabric.doors.listen(&places, secret))
     }
 
+    /// Like [`Self::listen`] with no secret. It gives `None` where the port is in use.
+    #[doc(hidden)]
+    pub fn try_listen(&self, place: SocketAddr) -> Result<Option<u64>> {
+        self.with(|engine| engine.fabric.doors.try_listen(place, &[]))
+    }
+
     pub fn listener_address(&self, listener: u64) -> Result<SocketAddr> {
         self.with(|engine| engine.fabric.doors.place(listener))
     }
@@ -83,6 +89,12 @@ impl Worker {
                 .call(&places, secret, client_id, data)
                 .inspect(|&peer| engine.hold_peer(peer))
         })
+    }
+
+    /// This side's socket address, until the server has answered the call.
+    #[doc(hidden)]
+    pub fn calling_from(&self, peer: PeerId) -> Result<Option<SocketAddr>> {
+        self.engine.with(|engine| engine.fabric.doors.calling_from(peer))
     }
 
     /// Waits until the server has accepted, and says whether it has. An error is why it never will,

@@ -113,7 +113,8 @@ impl Lane {
 }
 
 pub struct Flush<T> {
-    token: T,
+    /// A message fence has none, and leaves failures to the next flush.
+    token: Option<T>,
     /// Whether it waits only until the origin's buffers are free.
     local: bool,
     /// The lanes that it waits for.
@@ -162,13 +163,15 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             lane.flushes.swap_remove(at);
             // A flush that was cancelled leaves its handle behind.
             let Some(flush) = flushes.get_mut(handle) else { continue };
-            if let Some(error) = lane.failure.take_if(|_| flush.outcome.error.is_none()) {
+            let reports = flush.token.is_some() && flush.outcome.error.is_none();
+            if let Some(error) = lane.failure.take_if(|_| reports) {
                 (flush.outcome.peer, flush.outcome.error) = (Some(lane.endpoint), Some(error));
             }
             flush.left -= 1;
-            if flush.left == 0 {
-                let flush = flushes.remove(handle.slot());
-                self.completions.complete(flush.token, flush.outcome);
+            if flush.left == 0
+                && let Flush { token: Some(token), outcome, .. } = flushes.remove(handle.slot())
+            {
+                self.completions.complete(token, outcome);
             }
         }
         self.origin.review(id);
@@ -201,7 +204,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     pub(in crate::protocol) fn cancel_flush(&mut self, handle: Handle) {
-        if let Some(Flush { token, outcome, .. }) = self.origin.flushes.take(handle) {
+        if let Some(Flush { token: Some(token), outcome, .. }) = self.origin.flushes.take(handle) {
             let error = outcome.error.or(Some(ErrorKind::Cancelled));
             self.completions.complete(token, Outcome { error, ..outcome });
         }
@@ -282,9 +285,18 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         token: C::Token,
     ) -> Result<Started> {
         endpoint.map_or(Ok(()), |endpoint| self.state.peers.check(endpoint))?;
+        Ok(self.start_flush(endpoint, local, Some(token)))
+    }
+
+    pub(super) fn start_flush(
+        &mut self,
+        endpoint: Option<PeerId>,
+        local: bool,
+        token: Option<C::Token>,
+    ) -> Started {
         let outcome = Outcome { key: Key::default(), peer: endpoint, length: 0, error: None };
         if self.flush_now(endpoint) {
-            return Ok(Started::Done(outcome));
+            return Started::Done(outcome);
         }
         // The first count keeps it from completing before every lane has it.
         let handle = self.state.origin.flushes.push(Flush { token, local, left: 1, outcome });
@@ -295,10 +307,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         fence(SeqCst);
         let flushes = &mut self.state.origin.flushes;
         flushes[handle].left -= 1;
-        Ok(match flushes[handle].left {
+        match flushes[handle].left {
             0 => Started::Done(flushes.remove(handle.slot()).outcome),
             _ => Started::Pending(Ticket::Flush(handle)),
-        })
+        }
     }
 
     /// Whether every access to an endpoint is done, or goes on for another endpoint's sake.

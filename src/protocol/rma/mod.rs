@@ -15,6 +15,7 @@ mod late;
 mod launch;
 mod loss;
 mod mapped;
+mod ordering;
 mod prompt;
 mod remote;
 mod replies;

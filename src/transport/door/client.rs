@@ -1,6 +1,6 @@
 //! Calls to a server's listener.
 
-use super::{Doors, TOKENS, read_call};
+use super::{Doors, TOKENS, local_address, read_call};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::sys::fork::Unshared;
 use crate::sys::{clock, host, refused, tcp};
@@ -148,6 +148,13 @@ impl Doors {
             Caller { peer, places, key, request, handshake, requested: false, redials: 0 },
         );
         Ok(())
+    }
+
+    /// The socket address that a call under way comes from.
+    pub fn calling_from(&self, peer: PeerId) -> Option<SocketAddr> {
+        // The call that is asked about is usually the newest.
+        let caller = self.callers.values().rev().find(|caller| caller.peer == peer)?;
+        local_address(&caller.handshake.socket)
     }
 
     pub fn give_up(&mut self, peer: PeerId) {

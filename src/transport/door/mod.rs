@@ -18,9 +18,11 @@ use crate::sys::log::Log;
 use crate::sys::poller::Poller;
 use crate::wire::address::Identity;
 use crate::wire::call::{Call, LENGTH_BYTES, LONGEST_CALL};
+use rustix::fd::AsFd;
 use rustix::io::Errno;
 use server::{Door, Visitor};
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,6 +46,10 @@ pub struct Doors {
     patience: Duration,
     poller: Arc<Poller>,
     log: Log,
+}
+
+fn local_address(socket: impl AsFd) -> Option<SocketAddr> {
+    rustix::net::getsockname(socket).ok()?.try_into().ok()
 }
 
 /// Reads a request or a reply, and nothing behind it. `PROTO` means a malformed one.

@@ -1,6 +1,6 @@
 //! Listeners, and the clients that wait at them.
 
-use super::{Doors, TOKENS, read_call};
+use super::{Doors, TOKENS, local_address, read_call};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
@@ -54,6 +54,12 @@ impl Request {
         self.place
     }
 
+    /// The socket address that the client called, which is no wildcard even if the listener's is.
+    #[doc(hidden)]
+    pub fn server_address(&self) -> Option<SocketAddr> {
+        self.socket.as_ref().and_then(local_address)
+    }
+
     /// The client's own bytes.
     pub fn data(&self) -> &[u8] {
         &self.data
@@ -81,6 +87,14 @@ impl Drop for Request {
     }
 }
 
+/// Callers try again on `Resource`, which would not help with another host's address or a
+/// privileged port.
+fn cannot_listen(place: SocketAddr, errno: Errno) -> Error {
+    let is_wrong = [Errno::ADDRNOTAVAIL, Errno::INVAL, Errno::ACCESS].contains(&errno);
+    let kind = if is_wrong { ErrorKind::InvalidArgument } else { ErrorKind::Resource };
+    Error::new(kind, format_args!("{place}: {}", refused("listen")(errno)))
+}
+
 fn no_such_listener() -> Error {
     Error::invalid("the listener is not one of this worker's, or was closed")
 }
@@ -90,30 +104,26 @@ impl Doors {
     pub fn listen(&mut self, places: &[SocketAddr], secret: &[u8]) -> Result<u64> {
         let mut failure = Error::invalid("the address to listen on names no place");
         for &place in places {
-            match tcp::listen(place) {
-                Ok((socket, place)) => {
-                    let number = self.next_number();
-                    let socket = self.poller.watch(socket, TOKENS | number)?;
-                    self.doors.insert(
-                        number,
-                        Door {
-                            socket,
-                            place,
-                            key: call::key_of(secret),
-                            requests: VecDeque::new(),
-                        },
-                    );
-                    return Ok(number);
-                }
-                Err(errno) => {
-                    failure = Error::new(
-                        ErrorKind::Resource,
-                        format_args!("cannot listen on {place}: {errno}"),
-                    )
-                }
+            match self.try_listen(place, secret) {
+                Ok(Some(number)) => return Ok(number),
+                Ok(None) => failure = cannot_listen(place, Errno::ADDRINUSE),
+                Err(error) => failure = error,
             }
         }
         Err(failure)
+    }
+
+    /// Gives `None` where the port is in use.
+    pub fn try_listen(&mut self, place: SocketAddr, secret: &[u8]) -> Result<Option<u64>> {
+        let (socket, place) = match tcp::listen(place) {
+            Err(Errno::ADDRINUSE) => return Ok(None),
+            bound => bound.map_err(|errno| cannot_listen(place, errno))?,
+        };
+        let number = self.next_number();
+        let socket = self.poller.watch(socket, TOKENS | number)?;
+        let door = Door { socket, place, key: call::key_of(secret), requests: VecDeque::new() };
+        self.doors.insert(number, door);
+        Ok(Some(number))
     }
 
     pub fn place(&self, door: u64) -> Result<SocketAddr> {

@@ -1,0 +1,32 @@
+//! Keeps messages behind accesses, which travel on another connection.
+//!
+//! A message fence is a flush that no caller waits for. Each later send to that endpoint holds its
+//! handle, and stays queued for as long as that flush is pending.
+
+use super::Origin;
+use crate::base::{Handle, PeerId, Result};
+use crate::fabric::{Completions, Fabric};
+use crate::protocol::{Engine, Started, Ticket};
+
+impl<B, R, T> Origin<B, R, T> {
+    /// Whether a send that follows this fence must still wait.
+    #[inline(always)]
+    pub fn holds_back(&self, fence: Option<Handle>) -> bool {
+        fence.is_some_and(|flush| self.flushes.get(flush).is_some())
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Later messages and stream bytes to the endpoint leave only after the accesses to it that
+    /// have started have taken effect. Gives whether no endpoint has any such access.
+    pub fn fence_messages(&mut self, endpoint: PeerId) -> Result<bool> {
+        self.state.peers.check(endpoint)?;
+        if let Started::Pending(Ticket::Flush(flush)) =
+            self.start_flush(Some(endpoint), false, None)
+        {
+            let peer = &mut self.state.peers[endpoint];
+            (peer.fence, peer.allowance) = (Some(flush), 0);
+        }
+        Ok(self.state.origin.unsettled.is_empty())
+    }
+}
