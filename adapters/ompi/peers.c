@@ -7,8 +7,6 @@
 #include "opal/class/opal_hash_table.h"
 #include "opal/util/output.h"
 
-#include <pthread.h>
-
 _Static_assert(sizeof(void *) == sizeof(tagwire_endpoint), "an endpoint fits a table's value");
 
 /* Endpoints by process name. ompi_proc_t has a slot for the PML only where Open MPI was configured

@@ -12,6 +12,7 @@ static int create(pml_operation_t operation, ompi_communicator_t *comm, ompi_req
     OMPI_DATATYPE_RETAIN(operation.type);
     *kept = operation;
     request->persistent = kept;
+    request->needs_reset = true;
     OMPI_REQUEST_INIT(&request->mpi, true);
     request->mpi.req_status = ompi_status_empty;
     *handle = &request->mpi;

@@ -7,6 +7,8 @@
 #include "ompi/datatype/ompi_datatype.h"
 #include "ompi/request/request.h"
 
+#include <pthread.h>
+
 typedef struct {
     tagwire_worker *worker;
     /* MPI_THREAD_MULTIPLE. */
@@ -19,6 +21,18 @@ typedef struct {
 
 extern __attribute__((visibility("hidden"))) pml_state_t pml;
 extern mca_pml_base_component_t mca_pml_tagwire_component;
+
+/* Not null, and different for each living thread. */
+static inline void *pml_thread(void)
+{
+#ifdef __x86_64__
+    void *thread;
+    __asm__("mov %%fs:0, %0" : "=r"(thread));
+    return thread;
+#else
+    return (void *)pthread_self();
+#endif
+}
 
 /* Below the context, a key's high word has the sender's rank and its low word the tag. */
 

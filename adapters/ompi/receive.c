@@ -66,12 +66,13 @@ __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype
                                        int tag, ompi_communicator_t *comm, ompi_request_t **handle)
 {
     tagwire_selector selector;
+    pml_request_t *request;
     if (OPAL_UNLIKELY(!select_known(&selector, comm, rank, tag) || !pml_is_contiguous(type, count) ||
-                      !pml_request_is_pooled()))
+                      !(request = pml_pool_try_take())))
         return irecv_in_full(buffer, count, type, rank, tag, comm, handle);
     void *start = pml_start_of(buffer, type);
     size_t capacity = pml_length_of(type, count);
-    pml_request_t *request = pml_request_new(comm);
+    pml_request_activate(request, comm);
     *handle = &request->mpi;
     request->capacity = capacity;
     pml_request_started(request, tagwire_receive(pml.worker, &selector, start, capacity, &request->native));

@@ -1,56 +1,15 @@
-/* A request's life. Each thread pools its own, so that taking one needs no atomic operation. */
+/* A request's life. */
 #include "request.h"
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
-#include <limits.h>
-#include <pthread.h>
-
 /* In req_complete: freed while pending, so its completion releases it. */
 #define REQUEST_ORPHANED ((void *)2L)
 
-/* For a thread that frees what others start. A lone thread keeps all that it has needed. */
-enum { MOST_POOLED_WITH_THREADS = 65536 };
-
-static __thread __attribute__((tls_model("initial-exec"))) struct {
-    pml_request_t *first;
-    /* How many more it takes. Zero until the thread's exit is set to empty it. */
-    unsigned room;
-} pool;
-
-static pthread_key_t pool_key;
 static bool closed;
 
 pml_tally_t pml_tally;
 ompi_request_t pml_sent_request;
-
-static void destroy(pml_request_t *request)
-{
-    OBJ_DESTRUCT(&request->mpi);
-    free(request);
-}
-
-static void empty_pool(void *unused)
-{
-    (void)unused;
-    for (pml_request_t *request; (request = pool.first); destroy(request))
-        pool.first = request->next_pooled;
-    pool.room = 0;
-}
-
-static inline void add_to_pool(pml_request_t *request)
-{
-    request->next_pooled = pool.first;
-    pool.first = request;
-    pool.room--;
-}
-
-static __attribute__((noinline)) void pool_or_destroy(pml_request_t *request)
-{
-    if (pool.first || pthread_setspecific(pool_key, &pool)) return destroy(request);
-    pool.room = opal_using_threads() ? MOST_POOLED_WITH_THREADS : INT_MAX;
-    add_to_pool(request);
-}
 
 static __attribute__((noinline)) void release_rarities(pml_request_t *request)
 {
@@ -62,21 +21,17 @@ static __attribute__((noinline)) void release_rarities(pml_request_t *request)
     request->persistent = NULL;
     request->mpi.req_persistent = false;
     request->mpi.req_complete_cb = NULL;
-    request->called_back = false;
+    request->called_back = request->needs_reset = false;
 }
 
 inline void pml_request_release(pml_request_t *request)
 {
     ompi_communicator_t *comm = request->mpi.req_mpi_object.comm;
     if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RELEASE(comm);
-    if (OPAL_UNLIKELY(request->mpi.req_persistent || request->called_back ||
-                      request->mpi.req_f_to_c_index != MPI_UNDEFINED))
+    if (OPAL_UNLIKELY(request->needs_reset || request->mpi.req_f_to_c_index != MPI_UNDEFINED))
         release_rarities(request);
     request->mpi.req_state = OMPI_REQUEST_INVALID;
-    if (OPAL_LIKELY(pool.room))
-        add_to_pool(request);
-    else
-        pool_or_destroy(request);
+    pml_pool_put(request);
 }
 
 int pml_request_free(ompi_request_t **handle)
@@ -112,7 +67,7 @@ static __attribute__((noinline)) bool call_back(pml_request_t *request)
 {
     ompi_request_complete_fn_t callback = request->mpi.req_complete_cb;
     request->mpi.req_complete_cb = NULL;
-    request->called_back = true;
+    request->called_back = request->needs_reset = true;
     return callback(&request->mpi) != 0;
 }
 
@@ -168,7 +123,6 @@ static inline void on_completion(tagwire_request *native)
                        (uintptr_t)request->mpi.req_complete_cb)))
         return complete_in_full(request);
     pml_set_status(&request->mpi.req_status, &native->result, SIZE_MAX);
-    request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
     mark_complete(request, MPI_SUCCESS);
 }
 
@@ -191,7 +145,7 @@ inline void pml_request_started(pml_request_t *request, tagwire_status status)
         end_at_start(request, status);
 }
 
-static __attribute__((noinline)) pml_request_t *allocate(void)
+pml_request_t *pml_request_allocate(void)
 {
     pml_request_t *request = calloc(1, sizeof *request);
     if (!request) return NULL;
@@ -204,20 +158,8 @@ static __attribute__((noinline)) pml_request_t *allocate(void)
     return request;
 }
 
-inline bool pml_request_is_pooled(void)
+inline void pml_request_activate(pml_request_t *request, ompi_communicator_t *comm)
 {
-    return pool.first;
-}
-
-inline pml_request_t *pml_request_new(ompi_communicator_t *comm)
-{
-    pml_request_t *request = pool.first;
-    if (OPAL_LIKELY(request)) {
-        pool.first = request->next_pooled;
-        pool.room++;
-    } else if (!(request = allocate())) {
-        return NULL;
-    }
     /* The predefined communicators outlive every request. */
     if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RETAIN(comm);
     request->mpi.req_mpi_object.comm = comm;
@@ -225,6 +167,12 @@ inline pml_request_t *pml_request_new(ompi_communicator_t *comm)
     request->mpi.req_complete = REQUEST_PENDING;
     /* Open MPI's error path frees any request that has an error, complete or not. */
     request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
+}
+
+pml_request_t *pml_request_new(ompi_communicator_t *comm)
+{
+    pml_request_t *request = pml_pool_try_take();
+    if (OPAL_LIKELY(request) || (request = pml_pool_take())) pml_request_activate(request, comm);
     return request;
 }
 
@@ -244,13 +192,11 @@ int pml_requests_open(void)
     pml_sent_request.req_status = (ompi_status_public_t){.MPI_SOURCE = MPI_ANY_SOURCE, .MPI_TAG = MPI_ANY_TAG};
     pml_sent_request.req_free = forget;
     pml_sent_request.req_mpi_object.comm = MPI_COMM_WORLD;
-    return pthread_key_create(&pool_key, empty_pool) ? OMPI_ERR_OUT_OF_RESOURCE : OMPI_SUCCESS;
+    return pml_pools_open();
 }
 
 void pml_requests_close(void)
 {
     closed = true;
-    /* Threads that outlive this component must not run its code on their way out. */
-    pthread_key_delete(pool_key);
-    empty_pool(NULL);
+    pml_pools_close();
 }

@@ -14,6 +14,8 @@ typedef struct {
     mca_pml_base_send_mode_t mode;
 } pml_operation_t;
 
+typedef struct pml_pool pml_pool_t;
+
 typedef struct pml_request {
     ompi_request_t mpi;
     tagwire_request native;
@@ -25,6 +27,9 @@ typedef struct pml_request {
     pml_operation_t *persistent;
     /* Its req_complete_cb has been called, and may free it before it is marked complete. */
     bool called_back;
+    /* It is persistent or has been called back, so its release has more to undo. */
+    bool needs_reset;
+    pml_pool_t *pool;
     struct pml_request *next_pooled;
 } pml_request_t;
 
@@ -41,10 +46,12 @@ int pml_requests_open(void);
 /* From here on, completions are ignored: what they would release is gone. */
 void pml_requests_close(void);
 
-/* Whether the next new request needs no allocation. */
-bool pml_request_is_pooled(void);
+/* A request for a pool; null without memory. */
+pml_request_t *pml_request_allocate(void);
 /* Active and pending; null without memory. It holds the communicator. */
 pml_request_t *pml_request_new(ompi_communicator_t *comm);
+/* Makes a request from a pool into a new one. */
+void pml_request_activate(pml_request_t *request, ompi_communicator_t *comm);
 void pml_request_release(pml_request_t *request);
 int pml_request_free(ompi_request_t **request);
 
@@ -52,6 +59,17 @@ int pml_request_free(ompi_request_t **request);
 void pml_request_started(pml_request_t *request, tagwire_status status);
 /* Completes a request that has no operation under way. */
 void pml_request_complete(pml_request_t *request, int error);
+
+/* pool.c */
+
+int pml_pools_open(void);
+void pml_pools_close(void);
+/* Null where it would take more than a few instructions. */
+pml_request_t *pml_pool_try_take(void);
+/* Null without memory. */
+pml_request_t *pml_pool_take(void);
+/* Any thread may call this. */
+void pml_pool_put(pml_request_t *request);
 
 /* In send.c and receive.c. An error becomes the request's. */
 void pml_start_send(pml_request_t *request, const pml_operation_t *send);

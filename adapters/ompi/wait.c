@@ -7,20 +7,21 @@
 
 static ompi_request_fns_t stock;
 
-static __thread __attribute__((tls_model("initial-exec"))) bool has_had_its_turn;
+/* The thread that is in pml_progress_others. Where several are, some make progress twice. */
+static void *has_had_its_turn;
 
 void pml_progress_others(void)
 {
-    has_had_its_turn = true;
+    __atomic_store_n(&has_had_its_turn, pml_thread(), __ATOMIC_RELAXED);
     opal_progress();
-    has_had_its_turn = false;
+    __atomic_store_n(&has_had_its_turn, NULL, __ATOMIC_RELAXED);
 }
 
 int pml_progress(void)
 {
-    if (has_had_its_turn) {
+    if (__atomic_load_n(&has_had_its_turn, __ATOMIC_RELAXED) == pml_thread()) {
         /* Another component may wait in an opal_progress of its own. */
-        has_had_its_turn = false;
+        __atomic_store_n(&has_had_its_turn, NULL, __ATOMIC_RELAXED);
         return 0;
     }
     int32_t worked = tagwire_worker_progress(pml.worker);
@@ -68,7 +69,9 @@ static inline bool has_failed(const ompi_request_t *request)
 static inline int32_t one_is_done(void *argument)
 {
     const ompi_request_t *request = argument;
-    if (OPAL_UNLIKELY(request->req_type != OMPI_REQUEST_PML)) opal_progress();
+    if (is_complete(request)) return true;
+    if (OPAL_LIKELY(request->req_type == OMPI_REQUEST_PML)) return false;
+    opal_progress();
     return is_complete(request);
 }
 
@@ -90,7 +93,13 @@ static __attribute__((flatten)) int wait_one(ompi_request_t **handle, ompi_statu
     ompi_request_t *request = *handle;
     if (!is_complete(request)) wait_until(one_is_done, request);
     if (!ends_plainly(request)) return stock.req_wait(handle, status);
-    if (status != MPI_STATUS_IGNORE) OMPI_COPY_STATUS(status, request->req_status, false);
+    if (status != MPI_STATUS_IGNORE) {
+        /* A wait for one request leaves MPI_ERROR alone. */
+        status->MPI_SOURCE = request->req_status.MPI_SOURCE;
+        status->MPI_TAG = request->req_status.MPI_TAG;
+        status->_ucount = request->req_status._ucount;
+        status->_cancelled = request->req_status._cancelled;
+    }
     end_plainly(request);
     *handle = MPI_REQUEST_NULL;
     return OMPI_SUCCESS;

@@ -1,8 +1,6 @@
 /* Selection. This component is in the PML's file, to which mca_osc_tagwire.so is a link. */
 #include "access.h"
 
-#include <pthread.h>
-
 /* Above every stock component's. */
 enum { PRIORITY = 150 };
 
