@@ -1,4 +1,5 @@
 /* Sessions before, beside and after MPI_Init and one another. The argument names the order. */
+#include "departed.h"
 #include "session.h"
 
 #include <pthread.h>
@@ -75,6 +76,47 @@ static void leaving(void) {
     CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
 }
 
+/* Rank 0 probes and posts for ranks that end meanwhile. */
+static void outliving(void) {
+    MPI_Session session = open_session(false);
+    MPI_Comm comm = comm_of_all(session, "outliving"), alone;
+    MPI_Comm_split(comm, world_rank, 0, &alone);
+    if (world_rank != 0)
+        take_leave(comm, 0);
+    for (int peer = 1; world_rank == 0 && peer < world_size; peer++)
+        outlive(comm, peer, alone);
+    MPI_Comm_free(&alone);
+    MPI_Comm_free(&comm);
+    CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
+}
+
+static void *cancel_later(void *request) {
+    sleep_ms(500);
+    MPI_Cancel(request);
+    return NULL;
+}
+
+/* A thread waits on ranks that end without ever having talked to it, until another cancels. */
+static void listening(void) {
+    MPI_Session session = open_session(true);
+    MPI_Comm comm = comm_of_all(session, "listening");
+    for (int peer = 1; world_rank == 0 && peer < world_size; peer++) {
+        pthread_t canceller;
+        MPI_Request request;
+        MPI_Status status;
+        int is_cancelled;
+        MPI_Irecv(NULL, 0, MPI_INT, peer, 0, comm, &request);
+        MPI_Request copy = request;
+        CHECK_EQ(pthread_create(&canceller, NULL, cancel_later, &copy), 0);
+        MPI_Wait(&request, &status);
+        pthread_join(canceller, NULL);
+        MPI_Test_cancelled(&status, &is_cancelled);
+        CHECK(is_cancelled);
+    }
+    MPI_Comm_free(&comm);
+    CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
+}
+
 static MPI_Comm shared_comm;
 
 static void *chatter(void *argument) {
@@ -120,6 +162,8 @@ int main(int argc, char **argv) {
                   {"again", again},
                   {"after", after},
                   {"leaving", leaving},
+                  {"outliving", outliving},
+                  {"listening", listening},
                   {"threads", threads},
                   {"late-threads", late_threads}};
     CHECK_EQ(argc, 2);

@@ -149,20 +149,42 @@ static int cancel_nothing(void *state, int complete) {
     return MPI_SUCCESS;
 }
 
-static void complete_later(int delay_ms) {
-    sleep_ms(delay_ms);
-    MPI_Grequest_complete(handed[0]);
+static atomic_bool has_woken;
+static int rounds_asleep;
+
+static bool main_thread_is_asleep(void) {
+    char state;
+    FILE *file = fopen("/proc/self/stat", "r");
+    CHECK(file != NULL && fscanf(file, "%*d (%*[^)]) %c", &state) == 1);
+    fclose(file);
+    return state == 'S';
 }
 
-/* No message comes to wake the waiter: another thread completes its request. */
-static void wake_by_generalized_request(void) {
-    describe("generalized request completed by another thread");
-    Thread completer;
-    MPI_Grequest_start(empty_status, free_nothing, cancel_nothing, NULL, &handed[0]);
-    MPI_Request request = handed[0];
-    launch(&completer, complete_later, 20);
-    MPI_Wait(&request, MPI_STATUS_IGNORE);
-    join(&completer);
+static void complete_once_asleep(int unused) {
+    (void)unused;
+    POLL_UNTIL(main_thread_is_asleep() || on_ob1(), sleep_ms(20));
+    MPI_Grequest_complete(handed[0]);
+    rounds_asleep += main_thread_is_asleep() && !has_woken;
+}
+
+/* No message comes to wake the waiter: another thread completes its request, and that must wake it.
+ * A waiter that has been woken may still block for a moment, so one round proves nothing. */
+static void wake_by_generalized_request(bool for_any) {
+    enum { ROUNDS = 4 };
+    describe("generalized request completed by another thread, for any %d", for_any);
+    rounds_asleep = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        Thread completer;
+        MPI_Grequest_start(empty_status, free_nothing, cancel_nothing, NULL, &handed[0]);
+        MPI_Request request = handed[0];
+        has_woken = false;
+        launch(&completer, complete_once_asleep, 0);
+        for_any ? MPI_Waitany(1, &request, &(int){0}, MPI_STATUS_IGNORE)
+                : MPI_Wait(&request, MPI_STATUS_IGNORE);
+        has_woken = true;
+        join(&completer);
+    }
+    CHECK(rounds_asleep < ROUNDS - 1);
 }
 
 static void every_case(MPI_Comm pair) {
@@ -171,7 +193,8 @@ static void every_case(MPI_Comm pair) {
     hand_over_requests();
     run_threads(compete_for_messages);
     talk_past_blocked_threads();
-    wake_by_generalized_request();
+    wake_by_generalized_request(false);
+    wake_by_generalized_request(true);
     for (int i = 0; i < THREADS; i++)
         MPI_Comm_dup(pair, &private_comms[i]);
     run_threads(private_collectives);

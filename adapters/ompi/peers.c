@@ -12,25 +12,41 @@ _Static_assert(sizeof(void *) == sizeof(tagwire_endpoint), "an endpoint fits a t
 /* Endpoints by process name. ompi_proc_t has a slot for the PML only where Open MPI was configured
  * with one that wants it, and at a place that depends on the others. */
 static opal_hash_table_t *opened;
+/* For each process of another job, how many communicators reach it. Its endpoint is closed with the
+ * last: a server meets ever more clients, and a later job may have the same id as an earlier one. */
+static opal_hash_table_t *reached;
+/* Guards both tables. */
 static pthread_mutex_t opened_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static uint64_t name_of(const ompi_proc_t *proc)
+static uint64_t key_of(opal_process_name_t name)
 {
-    return (uint64_t)proc->super.proc_name.jobid << 32 | proc->super.proc_name.vpid;
+    return (uint64_t)name.jobid << 32 | name.vpid;
 }
 
-static tagwire_endpoint find(const ompi_proc_t *proc)
+/* Zero where the table has no entry. */
+static uint64_t get(opal_hash_table_t *table, opal_process_name_t name)
 {
-    void *endpoint = NULL;
-    opal_hash_table_get_value_uint64(opened, name_of(proc), &endpoint);
-    return (uintptr_t)endpoint;
+    void *value = NULL;
+    opal_hash_table_get_value_uint64(table, key_of(name), &value);
+    return (uintptr_t)value;
+}
+
+static void set(opal_hash_table_t *table, opal_process_name_t name, uint64_t value)
+{
+    if (value)
+        opal_hash_table_set_value_uint64(table, key_of(name), (void *)(uintptr_t)value);
+    else
+        opal_hash_table_remove_value_uint64(table, key_of(name));
+}
+
+static bool make_table(opal_hash_table_t **table)
+{
+    return (*table = OBJ_NEW(opal_hash_table_t)) && opal_hash_table_init(*table, 16) == OPAL_SUCCESS;
 }
 
 int pml_peers_open(void)
 {
-    opened = OBJ_NEW(opal_hash_table_t);
-    if (!opened || opal_hash_table_init(opened, 16) != OPAL_SUCCESS)
-        return OMPI_ERR_OUT_OF_RESOURCE;
+    if (!make_table(&opened) || !make_table(&reached)) return OMPI_ERR_OUT_OF_RESOURCE;
     const void *address;
     uint64_t length;
     int error;
@@ -43,7 +59,8 @@ int pml_peers_open(void)
 void pml_peers_close(void)
 {
     if (opened) OBJ_RELEASE(opened);
-    opened = NULL;
+    if (reached) OBJ_RELEASE(reached);
+    opened = reached = NULL;
 }
 
 int pml_add_procs(ompi_proc_t **procs, size_t count)
@@ -51,16 +68,39 @@ int pml_add_procs(ompi_proc_t **procs, size_t count)
     return mca_pml_base_pml_check_selected("tagwire", procs, count);
 }
 
+/* The caller holds the lock. */
+static void close_process(opal_process_name_t name)
+{
+    tagwire_endpoint endpoint = get(opened, name);
+    set(opened, name, 0);
+    if (endpoint) tagwire_endpoint_close(pml.worker, endpoint);
+}
+
 int pml_del_procs(ompi_proc_t **procs, size_t count)
 {
-    for (size_t i = 0; i < count; i++) {
-        pthread_mutex_lock(&opened_lock);
-        tagwire_endpoint endpoint = find(procs[i]);
-        if (endpoint) opal_hash_table_remove_value_uint64(opened, name_of(procs[i]));
-        pthread_mutex_unlock(&opened_lock);
-        if (endpoint) tagwire_endpoint_close(pml.worker, endpoint);
-    }
+    pthread_mutex_lock(&opened_lock);
+    for (size_t i = 0; i < count; i++) close_process(procs[i]->super.proc_name);
+    pthread_mutex_unlock(&opened_lock);
     return OMPI_SUCCESS;
+}
+
+bool pml_is_of_another_job(const ompi_communicator_t *comm, int rank)
+{
+    return ompi_group_get_proc_name(comm->c_remote_group, rank).jobid != OMPI_PROC_MY_NAME->jobid;
+}
+
+/* `change` is 1 for a communicator that is new, and -1 for one that ends. */
+static void count_other_jobs(const ompi_communicator_t *comm, int change)
+{
+    for (int rank = 0; rank < ompi_group_size(comm->c_remote_group); rank++) {
+        if (!pml_is_of_another_job(comm, rank)) continue;
+        opal_process_name_t name = ompi_group_get_proc_name(comm->c_remote_group, rank);
+        pthread_mutex_lock(&opened_lock);
+        uint64_t count = get(reached, name) + change;
+        set(reached, name, count);
+        if (!count) close_process(name);
+        pthread_mutex_unlock(&opened_lock);
+    }
 }
 
 int pml_add_comm(ompi_communicator_t *comm)
@@ -74,13 +114,17 @@ int pml_add_comm(ompi_communicator_t *comm)
     if (!own) return OMPI_ERR_OUT_OF_RESOURCE;
     own->context = context;
     comm->c_pml_comm = (void *)own->endpoints;
+    count_other_jobs(comm, 1);
     return OMPI_SUCCESS;
 }
 
 int pml_del_comm(ompi_communicator_t *comm)
 {
     if (!comm->c_pml_comm) return OMPI_SUCCESS;
-    if (!pml_is_ending()) pml_discard_messages(comm);
+    if (!pml_is_ending()) {
+        pml_discard_messages(comm);
+        count_other_jobs(comm, -1);
+    }
     free(pml_comm(comm));
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;
@@ -115,9 +159,8 @@ static tagwire_endpoint open_process(ompi_proc_t *proc)
     /* Another thread may have opened the same endpoint meanwhile. Without memory to note it, it
      * stays open until the worker goes. */
     pthread_mutex_lock(&opened_lock);
-    bool is_second = find(proc);
-    if (!is_second)
-        opal_hash_table_set_value_uint64(opened, name_of(proc), (void *)(uintptr_t)endpoint);
+    bool is_second = get(opened, proc->super.proc_name);
+    if (!is_second) set(opened, proc->super.proc_name, endpoint);
     pthread_mutex_unlock(&opened_lock);
     if (is_second) tagwire_endpoint_close(pml.worker, endpoint);
     return endpoint;
@@ -126,7 +169,7 @@ static tagwire_endpoint open_process(ompi_proc_t *proc)
 tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc)
 {
     pthread_mutex_lock(&opened_lock);
-    tagwire_endpoint endpoint = find(proc);
+    tagwire_endpoint endpoint = get(opened, proc->super.proc_name);
     pthread_mutex_unlock(&opened_lock);
     return endpoint ? endpoint : open_process(proc);
 }

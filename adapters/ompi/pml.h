@@ -15,6 +15,10 @@ typedef struct {
     bool threads;
     /* Whether a buffer may be a GPU's memory. */
     bool has_cuda;
+    /* The same for an accelerator that only Open MPI can reach, such as ROCm's; and for either. */
+    bool has_accelerator, has_devices;
+    /* The flags of a datatype that open the fast paths: PML_GAPLESS, or none with an accelerator. */
+    uint16_t fast_flags;
     /* How many windows are Tagwire's. */
     int windows;
 } pml_state_t;
@@ -57,6 +61,11 @@ static inline void pml_set_status(ompi_status_public_t *status, const tagwire_re
 /* `setting`, unless it is null, is a NAME=VALUE that overrides the user's. */
 tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker);
 
+/* device.c */
+
+/* Notes in `pml` what kinds of memory a buffer may be in. */
+void pml_find_devices(void);
+
 /* errors.c */
 
 /* The MPI error class of a failed call. It prints the cause, which a class cannot carry. */
@@ -78,6 +87,8 @@ int pml_add_procs(ompi_proc_t **procs, size_t count);
 int pml_del_procs(ompi_proc_t **procs, size_t count);
 int pml_add_comm(ompi_communicator_t *comm);
 int pml_del_comm(ompi_communicator_t *comm);
+/* Whether a rank of the remote group is one that was spawned, or connected to, or the reverse. */
+bool pml_is_of_another_job(const ompi_communicator_t *comm, int rank);
 /* These give zero as pml_endpoint does. */
 tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc);
 tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm, int rank);

@@ -8,13 +8,15 @@
 static inline bool select_known(tagwire_selector *selector, const ompi_communicator_t *comm, int rank,
                                 int tag)
 {
-    *selector = (tagwire_selector){pml_key(comm, rank, tag), {UINT64_MAX, UINT64_MAX}, 0};
+    selector->key = pml_key(comm, rank, tag);
+    selector->mask = (tagwire_key){UINT64_MAX, UINT64_MAX};
     if (OPAL_UNLIKELY(tag == MPI_ANY_TAG)) {
         selector->key.low = pml_context(comm).low;
         selector->mask.low = UINT64_MAX << 31;
     }
     if (rank != MPI_ANY_SOURCE) return (selector->endpoint = pml_known_endpoint(comm, rank));
     selector->mask.high = UINT64_MAX << 32;
+    selector->endpoint = 0;
     return true;
 }
 
@@ -36,6 +38,22 @@ static __attribute__((noinline)) tagwire_status post_laid_out(const tagwire_sele
     return tagwire_receive_data(pml.worker, selector, &layout.data, native);
 }
 
+static __attribute__((cold, noinline)) void sender_is_lost(pml_request_t *request,
+                                                           const tagwire_selector *selector)
+{
+    request->native.result =
+        (tagwire_result){selector->key, selector->endpoint, .status = TAGWIRE_ERROR_PEER_LOST};
+    if (!pml_strand(request)) pml_request_started(request, TAGWIRE_ERROR_PEER_LOST);
+}
+
+/* Takes the answer of the call that posted a receive. */
+static inline void posted(pml_request_t *request, const tagwire_selector *selector, tagwire_status status)
+{
+    if (OPAL_LIKELY(status == TAGWIRE_PENDING)) return;
+    if (OPAL_UNLIKELY(status == TAGWIRE_ERROR_PEER_LOST)) return sender_is_lost(request, selector);
+    pml_request_started(request, status);
+}
+
 void pml_start_receive(pml_request_t *request, const pml_operation_t *receive)
 {
     tagwire_selector selector;
@@ -44,7 +62,7 @@ void pml_start_receive(pml_request_t *request, const pml_operation_t *receive)
         return pml_request_complete(request, MPI_ERR_OTHER);
     }
     request->capacity = pml_length_of(receive->type, receive->count);
-    pml_request_started(request, pml_is_contiguous(receive->type, receive->count)
+    posted(request, &selector, pml_is_contiguous(receive->type, receive->count)
         ? tagwire_receive(pml.worker, &selector, pml_start_of(receive->buffer, receive->type),
                           request->capacity, &request->native)
         : post_laid_out(&selector, receive->buffer, receive->count, receive->type, &request->native,
@@ -75,7 +93,7 @@ __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype
     pml_request_activate(request, comm);
     *handle = &request->mpi;
     request->capacity = capacity;
-    pml_request_started(request, tagwire_receive(pml.worker, &selector, start, capacity, &request->native));
+    posted(request, &selector, tagwire_receive(pml.worker, &selector, start, capacity, &request->native));
     return OMPI_SUCCESS;
 }
 
@@ -134,7 +152,11 @@ static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout,
             ompi_message_return(*message);
             *message = MPI_MESSAGE_NULL;
         }
-        if (outcome != TAGWIRE_ERROR_TIMED_OUT) return pml_error(outcome);
+        if (OPAL_UNLIKELY(outcome != TAGWIRE_ERROR_TIMED_OUT)) {
+            if (timeout || !pml_may_have_left(outcome, comm, rank)) return pml_error(outcome);
+            /* A probe that fails has made no progress. */
+            pml_progress();
+        }
         pml_progress_others();
         return OMPI_SUCCESS;
     }

@@ -30,7 +30,6 @@ inline void pml_request_release(pml_request_t *request)
     if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RELEASE(comm);
     if (OPAL_UNLIKELY(request->needs_reset || request->mpi.req_f_to_c_index != MPI_UNDEFINED))
         release_rarities(request);
-    request->mpi.req_state = OMPI_REQUEST_INVALID;
     pml_pool_put(request);
 }
 
@@ -39,6 +38,7 @@ int pml_request_free(ompi_request_t **handle)
     pml_request_t *request = (pml_request_t *)*handle;
     void *pending = REQUEST_PENDING;
     *handle = MPI_REQUEST_NULL;
+    if (pml_is_stranded(&request->mpi)) pml_cancel_stranded(request);
     if (__atomic_load_n(&request->mpi.req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED ||
         request->called_back ||
         !__atomic_compare_exchange_n(&request->mpi.req_complete, &pending, REQUEST_ORPHANED, false,
@@ -50,8 +50,14 @@ int pml_request_free(ompi_request_t **handle)
 static int cancel(ompi_request_t *handle, int unused)
 {
     (void)unused;
-    if (REQUEST_COMPLETE(handle)) return OMPI_SUCCESS;
-    tagwire_status status = tagwire_request_cancel(pml.worker, &((pml_request_t *)handle)->native);
+    pml_request_t *request = (pml_request_t *)handle;
+    if (REQUEST_COMPLETE(handle) || pml_cancel_stranded(request)) return OMPI_SUCCESS;
+    tagwire_status status = tagwire_request_cancel(pml.worker, &request->native);
+    /* The peer was lost first, and another thread may be about to strand the request. */
+    while (status == TAGWIRE_OK && !pml_cancel_stranded(request) && !request->called_back &&
+           !REQUEST_COMPLETE(handle) &&
+           tagwire_request_status(&request->native) == TAGWIRE_ERROR_PEER_LOST)
+        pml_progress();
     return status == TAGWIRE_OK ? OMPI_SUCCESS : pml_error(status);
 }
 
@@ -107,6 +113,11 @@ __attribute__((noinline)) void pml_request_complete(pml_request_t *request, int 
 static __attribute__((noinline)) void complete_in_full(pml_request_t *request)
 {
     if (closed) return;
+    bool is_orphaned = request->mpi.req_complete == REQUEST_ORPHANED;
+    if (pml_strand(request)) {
+        if (is_orphaned) pml_cancel_stranded(request);
+        return;
+    }
     const tagwire_result *result = &request->native.result;
     int error = MPI_SUCCESS;
     if (result->status != TAGWIRE_OK && result->status != TAGWIRE_ERROR_CANCELLED)
@@ -169,7 +180,7 @@ inline void pml_request_activate(pml_request_t *request, ompi_communicator_t *co
     request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
 }
 
-pml_request_t *pml_request_new(ompi_communicator_t *comm)
+inline pml_request_t *pml_request_new(ompi_communicator_t *comm)
 {
     pml_request_t *request = pml_pool_try_take();
     if (OPAL_LIKELY(request) || (request = pml_pool_take())) pml_request_activate(request, comm);

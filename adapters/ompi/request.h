@@ -4,6 +4,8 @@
 
 #include "datatype.h"
 
+#include <time.h>
+
 /* What a persistent request does each time it is started. */
 typedef struct {
     void *buffer;
@@ -31,6 +33,8 @@ typedef struct pml_request {
     bool needs_reset;
     pml_pool_t *pool;
     struct pml_request *next_pooled;
+    /* See stranded.c. */
+    time_t stranded_at;
 } pml_request_t;
 
 /* Counts that let a wait skip looking at a long array. Completions count only while watched. */
@@ -70,6 +74,33 @@ pml_request_t *pml_pool_try_take(void);
 pml_request_t *pml_pool_take(void);
 /* Any thread may call this. */
 void pml_pool_put(pml_request_t *request);
+
+/* stranded.c */
+
+/* Whether a call's failure may mean only that the rank has ended in order. */
+bool pml_may_have_left(tagwire_status status, const ompi_communicator_t *comm, int rank);
+/* Strands a request if that is what its result calls for, and returns whether it did. */
+bool pml_strand(pml_request_t *request);
+/* Returns whether the request was stranded, and so is complete now. */
+bool pml_cancel_stranded(pml_request_t *request);
+/* For a wait that only this request can end. It fails it, unless another thread could cancel it. */
+void pml_wait_for_stranded(pml_request_t *request);
+
+static inline bool pml_is_own(const ompi_request_t *request)
+{
+    return request->req_free == pml_request_free;
+}
+
+static inline bool pml_has_own_type(const ompi_request_t *request)
+{
+    return OPAL_LIKELY(request->req_type == OMPI_REQUEST_PML);
+}
+
+/* A stranded request has another type, so that waits find it by the check that they make anyway. */
+static inline bool pml_is_stranded(const ompi_request_t *request)
+{
+    return !pml_has_own_type(request) && pml_is_own(request);
+}
 
 /* In send.c and receive.c. An error becomes the request's. */
 void pml_start_send(pml_request_t *request, const pml_operation_t *send);

@@ -2,8 +2,11 @@
  * leave all but the commonest endings to Open MPI's once there is nothing more to wait for. */
 #include "request.h"
 
+#include "ompi/request/grequest.h"
 #include "ompi/win/win.h"
 #include "opal/runtime/opal_progress.h"
+
+#include <string.h>
 
 static ompi_request_fns_t stock;
 
@@ -29,12 +32,19 @@ int pml_progress(void)
     return worked;
 }
 
+/* A wait has just looked at a request whose completion would not wake it. */
+static bool must_poll;
+
 /* A stock component serves one-sided calls from opal_progress alone, and nothing would wake a
  * sleeping target. So a rank with such a window stays awake. MPI_WIN_NULL is always in the table. */
 int32_t pml_host_progress(void *unused)
 {
     (void)unused;
     opal_progress();
+    if (__atomic_load_n(&must_poll, __ATOMIC_RELAXED)) {
+        __atomic_store_n(&must_poll, false, __ATOMIC_RELAXED);
+        return true;
+    }
     return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1 + pml.windows;
 }
 
@@ -65,22 +75,72 @@ static inline bool has_failed(const ompi_request_t *request)
     return is_active(request) && is_complete(request) && request->req_status.MPI_ERROR;
 }
 
-/* Other components' requests move only in opal_progress. */
+/* Open MPI calls back before it marks a request complete, which is too early to wake a waiter. So
+ * this marks it, and tells Open MPI that it has. */
+static int complete_and_wake(ompi_request_t *request)
+{
+    request->req_complete_cb = NULL;
+    ompi_request_complete(request, true);
+    tagwire_worker_wake(pml.worker);
+    return 1;
+}
+
+/* Whether a collective is coll/libnbc's. That is a plugin, so its class is known only by name. */
+static bool is_made_of_messages(const ompi_request_t *request)
+{
+    static const opal_class_t *libnbc;
+    const opal_class_t *class = ((const opal_object_t *)request)->obj_class;
+    if (class == __atomic_load_n(&libnbc, __ATOMIC_RELAXED)) return true;
+    if (strcmp(class->cls_name, "ompi_coll_libnbc_request_t")) return false;
+    __atomic_store_n(&libnbc, class, __ATOMIC_RELAXED);
+    return true;
+}
+
+/* Has the end of another component's request wake this rank. False where only polling finds it, as
+ * with file I/O and the collectives of a library with a network of its own. */
+static bool arrange_wake_up(ompi_request_t *request)
+{
+    switch (request->req_type) {
+    case OMPI_REQUEST_GEN:
+#if OMPI_ENABLE_GREQUEST_EXTENSIONS
+        if (((ompi_grequest_t *)request)->greq_poll.c_poll) return false;
+#endif
+        if (!request->req_complete_cb) request->req_complete_cb = complete_and_wake;
+        return true;
+    case OMPI_REQUEST_COLL: return is_made_of_messages(request);
+    default: return request->req_type != OMPI_REQUEST_IO;
+    }
+}
+
+static void watch_foreign(ompi_request_t *request)
+{
+    if (!arrange_wake_up(request)) __atomic_store_n(&must_poll, true, __ATOMIC_RELAXED);
+}
+
+/* For a pending request that the worker will not complete: a stranded one, or another component's,
+ * which moves only in opal_progress. */
+static __attribute__((noinline)) bool help(ompi_request_t *request)
+{
+    if (pml_is_own(request)) {
+        pml_wait_for_stranded((pml_request_t *)request);
+    } else {
+        watch_foreign(request);
+        opal_progress();
+    }
+    return is_complete(request);
+}
+
 static inline int32_t one_is_done(void *argument)
 {
-    const ompi_request_t *request = argument;
-    if (is_complete(request)) return true;
-    if (OPAL_LIKELY(request->req_type == OMPI_REQUEST_PML)) return false;
-    opal_progress();
-    return is_complete(request);
+    ompi_request_t *request = argument;
+    return is_complete(request) || (!pml_has_own_type(request) && help(request));
 }
 
 /* Whether a complete request is ours, succeeded, and needs only to be freed. */
 static inline bool ends_plainly(const ompi_request_t *request)
 {
     return request == &pml_sent_request ||
-           (request->req_free == pml_request_free && !request->req_persistent &&
-            request->req_status.MPI_ERROR == MPI_SUCCESS);
+           (pml_is_own(request) && !request->req_persistent && request->req_status.MPI_ERROR == MPI_SUCCESS);
 }
 
 static inline void end_plainly(ompi_request_t *request)
@@ -150,7 +210,7 @@ static __attribute__((flatten)) int32_t plain_ones_are_done(void *argument)
     end_plain_ones(all);
     if (all->next == all->count) return true;
     const ompi_request_t *request = all->handles[all->next];
-    return request->req_type != OMPI_REQUEST_PML || is_complete(request) || failure_is_news(all);
+    return !pml_has_own_type(request) || is_complete(request) || failure_is_news(all);
 }
 
 static int32_t the_rest_are_done(void *argument)
@@ -196,27 +256,37 @@ typedef struct {
     size_t count;
     /* The tally at the last look, which is news until there has been one. */
     unsigned completions_seen;
-    bool foreign;
+    /* Whether the tally does not tell of all that could end the wait. */
+    bool must_look;
 } some_t;
 
 static int32_t some_are_done(void *argument)
 {
     some_t *some = argument;
     unsigned completions = __atomic_load_n(&pml_tally.completions, __ATOMIC_SEQ_CST);
-    if (some->foreign)
+    if (some->must_look)
         opal_progress();
     else if (completions == some->completions_seen)
         return false;
     some->completions_seen = completions;
-    bool any_active = false;
+    ompi_request_t *stranded = NULL;
+    bool can_complete = false;
     for (size_t i = 0; i < some->count; i++) {
-        const ompi_request_t *request = some->handles[i];
+        ompi_request_t *request = some->handles[i];
         if (!is_active(request)) continue;
         if (is_complete(request)) return true;
-        any_active = true;
-        some->foreign |= request->req_type != OMPI_REQUEST_PML;
+        if (pml_has_own_type(request)) {
+            can_complete = true;
+        } else if (pml_is_own(request)) {
+            stranded = request;
+        } else {
+            can_complete = some->must_look = true;
+            watch_foreign(request);
+        }
     }
-    return !any_active;
+    if (can_complete) return false;
+    some->must_look = true;
+    return !stranded || help(stranded);
 }
 
 static void wait_for_some(size_t count, ompi_request_t **handles)
