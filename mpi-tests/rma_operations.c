@@ -327,6 +327,42 @@ static void ordering(Window w, int count) {
     free(values), free(reads);
 }
 
+/* One swap that finds what it expects, and one that differs only in the last byte. */
+static void swaps_of(Window w, MPI_Datatype type, const char *name) {
+    describe("%s, swaps of %s", w.name, name);
+    int size, target = w.ranks - 1;
+    MPI_Type_size(type, &size);
+    unsigned char first[16], second[16], other[16], found[2][16];
+    fill(first, size, 1), fill(second, size, 2), fill(other, size, 2);
+    other[size - 1] ^= 1;
+    store(w, first, size, target, 16);
+    MPI_Compare_and_swap(second, first, found[0], type, target, at(w, target, 16), w.win);
+    MPI_Compare_and_swap(first, other, found[1], type, target, at(w, target, 16), w.win);
+    MPI_Win_flush(target, w.win);
+    load(w, other, size, target, 16);
+    CHECK(!memcmp(found[0], first, size) && !memcmp(found[1], second, size));
+    CHECK(!memcmp(other, second, size));
+}
+
+static void swaps_of_rare_types(Window w) {
+    MPI_Datatype type;
+    for (int digits = 2; digits <= 18; digits += digits / 2 + 1) {
+        MPI_Type_create_f90_integer(digits, &type);
+        swaps_of(w, type, "an integer of Fortran 90");
+    }
+    MPI_Type_dup(MPI_INT, &type);
+    swaps_of(w, type, "a duplicate of MPI_INT");
+    MPI_Type_free(&type);
+#if OMPI_HAVE_FORTRAN_LOGICAL1 && OMPI_HAVE_FORTRAN_LOGICAL8
+    swaps_of(w, MPI_LOGICAL1, "MPI_LOGICAL1");
+    swaps_of(w, MPI_LOGICAL8, "MPI_LOGICAL8");
+#endif
+#if OMPI_HAVE_FORTRAN_INTEGER16
+    swaps_of(w, MPI_INTEGER16, "MPI_INTEGER16");
+#endif
+    swaps_of(w, MPI_LONG_DOUBLE, "16 bytes");
+}
+
 static void every_case(MPI_Comm comm) {
     for (Kind kind = 0; kind < SHARED; kind++) {
         Window w = open_window(kind, comm, WINDOW);
@@ -339,6 +375,8 @@ static void every_case(MPI_Comm comm) {
                 if (TYPES[i].extent > 8 || TYPES[i].type == MPI_INT)
                     large_arrays(w, TYPES[i]);
             }
+            if (!on_ob1() || kind == ALLOCATED)
+                swaps_of_rare_types(w);
             ordering(w, 1);
             ordering(w, 3);
             ordering(w, LARGE / sizeof(long));

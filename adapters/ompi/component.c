@@ -146,7 +146,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
         pml_requests_close();
         return NULL;
     }
-    pml.has_cuda = tagwire_worker_has_cuda(pml.worker);
+    pml_find_devices();
     if (pml_peers_open() != OMPI_SUCCESS) {
         finalize();
         return NULL;

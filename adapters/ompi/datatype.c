@@ -116,7 +116,7 @@ bool pml_describe_regular(pml_layout_t *layout, const void *buffer, size_t count
 {
     size_t length = pml_length_of(type, count);
     layout->data = (tagwire_data){.size = sizeof layout->data};
-    if (length == 0 || pml_is_contiguous(type, count)) {
+    if (length == 0 || pml_flags_give_one_run(type->super.flags & PML_GAPLESS, count)) {
         layout->data.start = pml_start_of(buffer, type);
         layout->data.length = length;
         return true;
@@ -158,7 +158,9 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
     size_t length = pml_length_of(type, count);
     bool is_regular = pml_describe_regular(layout, buffer, count, type);
     pml_packer_t *packer = NULL;
-    if (is_regular ? pml_may_be_mixed(layout, &whole) : pml_may_be_on_device(&whole)) {
+    if (length && pml_is_on_accelerator(&whole)) {
+        packer = new_packer(buffer, count, type, sending);
+    } else if (is_regular ? pml_may_be_mixed(layout, &whole) : pml_may_be_on_device(&whole)) {
         if (pml_list_runs(&layout->data, &whole, length) == MPI_SUCCESS &&
             (packer = calloc(1, sizeof *packer))) {
             packer->runs = (void *)layout->data.iovec;

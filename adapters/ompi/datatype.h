@@ -20,11 +20,17 @@ typedef struct {
     tagwire_dimension dimensions[PML_MOST_DIMENSIONS];
 } pml_layout_t;
 
+enum { PML_GAPLESS = OPAL_DATATYPE_FLAG_CONTIGUOUS | OPAL_DATATYPE_FLAG_NO_GAPS };
+
+static inline bool pml_flags_give_one_run(uint16_t flags, size_t count)
+{
+    return OPAL_LIKELY(flags == PML_GAPLESS) || (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS && count == 1);
+}
+
+/* Whether a buffer can go to Tagwire as one run of bytes, with no look at where it is. */
 static inline bool pml_is_contiguous(const ompi_datatype_t *type, size_t count)
 {
-    const unsigned gapless = OPAL_DATATYPE_FLAG_CONTIGUOUS | OPAL_DATATYPE_FLAG_NO_GAPS;
-    return OPAL_LIKELY((type->super.flags & gapless) == gapless) ||
-           (type->super.flags & OPAL_DATATYPE_FLAG_CONTIGUOUS && count == 1);
+    return pml_flags_give_one_run(type->super.flags & pml.fast_flags, count);
 }
 
 static inline void *pml_start_of(const void *buffer, const ompi_datatype_t *type)
@@ -54,8 +60,15 @@ bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t 
 
 /* device.c */
 
+/* On a GPU or an accelerator. */
 bool pml_is_on_device(const void *pointer);
 int pml_copy_by_message(const pml_buffer_t *from, const pml_buffer_t *to);
+
+/* Such a buffer goes through Open MPI's convertor, which copies with the accelerator's own calls. */
+static inline bool pml_is_on_accelerator(const pml_buffer_t *buffer)
+{
+    return OPAL_UNLIKELY(pml.has_accelerator) && pml_accelerator_owns(buffer->start);
+}
 
 static inline bool pml_may_be_on_device(const pml_buffer_t *buffer)
 {

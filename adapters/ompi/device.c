@@ -1,8 +1,17 @@
-/* Local copies where a side may be a GPU's memory, which Open MPI's own code cannot touch. */
+/* Memory that is not the host's, and local copies where Open MPI's own code cannot touch it. */
 #include "datatype.h"
+
+void pml_find_devices(void)
+{
+    pml.has_cuda = tagwire_worker_has_cuda(pml.worker);
+    pml.has_accelerator = pml_accelerator_exists();
+    pml.has_devices = pml.has_cuda || pml.has_accelerator;
+    pml.fast_flags = pml.has_accelerator ? 0 : PML_GAPLESS;
+}
 
 bool pml_is_on_device(const void *pointer)
 {
+    if (OPAL_UNLIKELY(pml.has_accelerator) && pml_accelerator_owns(pointer)) return true;
     tagwire_memory memory = TAGWIRE_MEMORY_HOST;
     tagwire_memory_query(pml.worker, pointer, &memory);
     return memory != TAGWIRE_MEMORY_HOST;

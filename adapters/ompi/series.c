@@ -16,6 +16,22 @@ bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context)
 
 bool pml_serves_this_job(void) { return true; }
 
+bool pml_accelerator_exists(void) { return false; }
+
+bool pml_accelerator_owns(const void *pointer)
+{
+    (void)pointer;
+    return false;
+}
+
+long long pml_info_number(opal_info_t *info, const char *key)
+{
+    char text[32];
+    int found;
+    opal_info_get(info, key, sizeof text - 1, text, &found);
+    return found ? atoll(text) : 0;
+}
+
 int pml_checkpoint(int state)
 {
     (void)state;
@@ -58,6 +74,28 @@ bool pml_serves_this_job(void)
     }
 #endif
     return true;
+}
+
+bool pml_accelerator_exists(void)
+{
+    const char *name = opal_accelerator_base_selected_component.base_version.mca_component_name;
+    return opal_accelerator.check_addr && strcmp(name, "null") && strcmp(name, "cuda");
+}
+
+bool pml_accelerator_owns(const void *pointer)
+{
+    return opal_accelerator.check_addr(pointer, &(int){0}, &(uint64_t){0}) > 0;
+}
+
+long long pml_info_number(opal_info_t *info, const char *key)
+{
+    opal_cstring_t *text;
+    int found;
+    opal_info_get(info, key, &text, &found);
+    if (!found) return 0;
+    long long number = atoll(text->string);
+    OBJ_RELEASE(text);
+    return number;
 }
 
 /* Without fault tolerance nobody else is told, and pending requests go on. Open MPI's bindings

@@ -38,6 +38,7 @@ static inline bool pml_is_ending(void)
 #elif OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0
 
 #include "ompi/instance/instance.h"
+#include "opal/mca/accelerator/base/base.h"
 #include "opal/mca/pmix/pmix-internal.h"
 
 #pragma weak PMIx_Get
@@ -46,6 +47,8 @@ static inline bool pml_is_ending(void)
 #pragma weak PMIx_Value_free
 #pragma weak ompi_ftmpi_enabled
 #pragma weak ompi_instance_count
+#pragma weak opal_accelerator
+#pragma weak opal_accelerator_base_selected_component
 #pragma weak opal_pmix_convert_jobid
 
 #define PML_HAS_SESSIONS 1
@@ -74,6 +77,13 @@ bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context);
 
 /* False, with a message, where the job asks for something of this series that Tagwire lacks. */
 bool pml_serves_this_job(void);
+
+/* Whether Open MPI has found an accelerator other than CUDA's, and whether memory is that one's. */
+bool pml_accelerator_exists(void);
+bool pml_accelerator_owns(const void *pointer);
+
+/* The number that an info key has; zero where it has none. */
+long long pml_info_number(opal_info_t *info, const char *key);
 
 /* c_pml_comm points to the endpoints, which saves each call an addition. */
 typedef struct {

@@ -29,10 +29,11 @@ static inline bool osc_offset(const osc_peer_t *peer, ptrdiff_t displacement, pt
 
 /* These describe the first `length` bytes. Once the access has started, or after an error, the
  * layout is given to osc_forget. The location also makes the target ready, and checks its range. */
-int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length);
+int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length, bool is_source);
 int osc_locate(tagwire_location *location, pml_layout_t *layout, osc_window_t *window,
                const osc_target_t *target, size_t length);
-void osc_forget(pml_layout_t *layout);
+/* Waits for an access that packs an accelerator's memory. Returns `error`, or else that wait's. */
+int osc_forget(osc_window_t *window, pml_layout_t *layout, int error);
 
 /* request.c */
 

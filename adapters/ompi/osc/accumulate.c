@@ -46,6 +46,10 @@ void osc_list_types(void)
                           MPI_WCHAR,
                           MPI_CHARACTER,
                           MPI_LOGICAL,
+                          &ompi_mpi_logical1.dt,
+                          &ompi_mpi_logical2.dt,
+                          &ompi_mpi_logical4.dt,
+                          &ompi_mpi_logical8.dt,
                           MPI_INTEGER,
                           &ompi_mpi_integer1.dt,
                           &ompi_mpi_integer2.dt,
@@ -108,6 +112,8 @@ typedef struct {
     pml_buffer_t origin, result;
     osc_target_t target;
     MPI_Op op;
+    /* Of a compare-and-swap: what the target must hold for the update to happen. */
+    const void *expected;
 } update_t;
 
 static int copy(const pml_buffer_t *from, const pml_buffer_t *to)
@@ -140,7 +146,12 @@ static int combine(osc_window_t *window, const update_t *update, pml_buffer_t ol
     /* The origin's data may be shorter than the target's. */
     size_t length =
         update->origin.type ? pml_length_of(update->origin.type, update->origin.count) : 0;
-    int error = update->result.type ? copy(&old, &update->result) : MPI_SUCCESS;
+    int error = MPI_SUCCESS;
+    if (update->expected) {
+        error = copy(&(pml_buffer_t){update->expected, 1, given.type}, &given);
+        if (!error && memcmp(old.start, given.start, length)) length = 0;
+    }
+    if (!error && update->result.type) error = copy(&old, &update->result);
     if (error || !length || (error = copy(&update->origin, &given))) return error;
     old.count = given.count = length / given.type->super.size;
     /* MPI_Reduce_local would go through MPI_COMM_SELF, which a program with only sessions lacks. */
@@ -187,8 +198,8 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
         /* Open MPI lets MPI_REPLACE and MPI_NO_OP have mixed types. */
         error = update_under_lock(window, &update, basic ? basic : MPI_PACKED);
     } else if (!error && length) {
-        if (update.origin.type) error = osc_describe(&operands, &update.origin, length);
-        if (update.result.type && !error) error = osc_describe(&results, &update.result, length);
+        if (update.origin.type) error = osc_describe(&operands, &update.origin, length, true);
+        if (update.result.type && !error) error = osc_describe(&results, &update.result, length, false);
         if (!error) {
             tagwire_status status = tagwire_accumulate(
                 window->worker, &location, op, element, update.origin.type ? &operands.data : NULL,
@@ -197,16 +208,15 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
             error = osc_error(status);
         }
     }
-    osc_forget(&operands);
-    osc_forget(&results);
-    osc_forget(&there);
-    return error;
+    error = osc_forget(window, &operands, error);
+    error = osc_forget(window, &results, error);
+    return osc_forget(window, &there, error);
 }
 
 /* An atomic's own arguments are host memory. Null is none. */
 static inline bool any_is_on_device(const void *operand, const void *expected, const void *result)
 {
-    return OPAL_UNLIKELY(pml.has_cuda) &&
+    return OPAL_UNLIKELY(pml.has_devices) &&
            (pml_is_on_device(operand) || (expected && pml_is_on_device(expected)) ||
             (result && pml_is_on_device(result)));
 }
@@ -233,7 +243,8 @@ static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
     ((update_t){{origin, origin_count, origin_type}, \
                 {result, result_count, result_type}, \
                 {rank, displacement, count, type},   \
-                op})
+                op,                                  \
+                NULL})
 
 int osc_accumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win)
 {
@@ -304,6 +315,15 @@ int osc_compare_and_swap(const void *origin, const void *expected, void *result,
     if (error || update_one(win, rank, displacement, type, TAGWIRE_OP_COMPARE_SWAP, origin,
                             expected, result, &error))
         return error;
+    ompi_datatype_t *basic = ompi_datatype_get_single_predefined_type_from_args(type);
+    if (!basic || basic->super.size != type->super.size || type->super.true_lb) return MPI_ERR_TYPE;
+    if (basic != type)
+        return osc_compare_and_swap(origin, expected, result, basic, rank, displacement, win);
+    if (element_of(type) == NONE) {
+        const update_t swap = {
+            {origin, 1, type}, {result, 1, type}, {rank, displacement, 1, type}, MPI_REPLACE, expected};
+        return start_update(osc_window(win), swap, NULL, &(bool){false});
+    }
     if (!is_simple(element_of(type))) return MPI_ERR_TYPE;
     return any_is_on_device(origin, expected, result)
                ? swap_on_device(origin, expected, result, type, rank, displacement, win)

@@ -22,17 +22,27 @@ static int describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t len
     return MPI_SUCCESS;
 }
 
-int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length)
+int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length, bool is_source)
 {
+    if (pml_is_on_accelerator(buffer) && length <= pml_length_of(buffer->type, buffer->count)) {
+        /* The layout keeps the packer, as its callbacks' argument. */
+        pml_describe(layout, buffer->start, buffer->count, buffer->type, is_source);
+        layout->data.length = length;
+        return MPI_SUCCESS;
+    }
     int error = describe(layout, buffer, length);
     return error || !pml_may_be_mixed(layout, buffer)
                ? error
                : pml_list_runs(&layout->data, buffer, length);
 }
 
-void osc_forget(pml_layout_t *layout)
+int osc_forget(osc_window_t *window, pml_layout_t *layout, int error)
 {
     free((void *)layout->data.iovec);
+    if (OPAL_LIKELY(!layout->data.argument)) return error;
+    int flushed = osc_finish(window, 0, TAGWIRE_FLUSH_LOCAL);
+    pml_packer_free(layout->data.argument);
+    return error ? error : flushed;
 }
 
 /* Gives where displacement zero of the datatype is, if all its items are in the target's part. */

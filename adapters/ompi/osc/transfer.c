@@ -15,16 +15,15 @@ __attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put,
     pml_layout_t here = {0}, there = {0};
     tagwire_location location;
     int error = osc_locate(&location, &there, window, target, length);
-    if (!error && length && !(error = osc_describe(&here, origin, length))) {
+    if (!error && length && !(error = osc_describe(&here, origin, length, is_put))) {
         tagwire_status status =
             is_put ? tagwire_put_data(window->worker, &location, &here.data, NULL, native)
                    : tagwire_get_data(window->worker, &location, &here.data, native);
         *is_pending = status == TAGWIRE_PENDING;
         error = osc_error(status);
     }
-    osc_forget(&here);
-    osc_forget(&there);
-    return error;
+    error = osc_forget(window, &here, error);
+    return osc_forget(window, &there, error);
 }
 
 static __attribute__((noinline)) int transfer_in_full(bool is_put, OSC_ORIGIN(const), OSC_TARGET,
