@@ -140,6 +140,28 @@ static void outside_an_epoch(Window w) {
     no_access_to(w, w.next, "after the last fence");
 }
 
+/* Open MPI's own check, where it is on, refuses MPI_PROC_NULL in a lock and an unlock. */
+static void ranks_outside_the_group(Window w) {
+    const char *setting = getenv("OMPI_MCA_mpi_param_check");
+    bool is_checked = !setting || atoi(setting);
+    const int ranks[] = {MPI_PROC_NULL, MPI_ANY_SOURCE, w.ranks, INT32_MAX, INT32_MIN};
+    for (int i = 0; i < LENGTH(ranks); i++) {
+        describe("%s, synchronising with rank %d", w.name, ranks[i]);
+        int class = ranks[i] == MPI_PROC_NULL ? MPI_SUCCESS : MPI_ERR_RANK;
+        int locked = MPI_Win_lock(MPI_LOCK_EXCLUSIVE, ranks[i], 0, w.win);
+        CHECK(error_class(locked) == class || (is_checked && error_class(locked) == MPI_ERR_RANK));
+        CHECK_CLASS(MPI_Win_flush(ranks[i], w.win), class);
+        CHECK_CLASS(MPI_Win_unlock(ranks[i], w.win), error_class(locked));
+        CHECK_CLASS(MPI_Win_lock_all(0, w.win), MPI_SUCCESS);
+        CHECK_CLASS(MPI_Win_flush(ranks[i], w.win), class);
+        CHECK_CLASS(MPI_Win_flush_local(ranks[i], w.win), class);
+        CHECK_CLASS(MPI_Win_unlock_all(w.win), MPI_SUCCESS);
+        if (w.kind != DYNAMIC)
+            CHECK_CLASS(MPI_Win_shared_query(w.win, ranks[i], &(MPI_Aint){0}, &(int){0}, &(void *){0}),
+                        class);
+    }
+}
+
 static void after_detaching(Window w) {
     Place first = {"detached", at(w, w.next, 0), 1, 1, MPI_LONG};
     MPI_Barrier(w.comm);
@@ -184,6 +206,7 @@ int main(void) {
         Window w = open_window_at(kind, MPI_COMM_WORLD, size, kind == DYNAMIC ? 1 : UNIT, 0);
         MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
         outside_an_epoch(w);
+        ranks_outside_the_group(w);
         outside_the_window(w, w.next);
         outside_the_window(w, w.rank);
         untouched_and_working(w);

@@ -162,6 +162,68 @@ static void shared_queries(MPI_Comm host, bool contiguous, int empty_parity) {
     MPI_Win_free(&w.win);
 }
 
+/* A part that loads and stores do not reach has no size. Those of this host's allocated windows are
+ * reached, unless the settings rule out shared memory. */
+static void separate_queries(Kind kind, MPI_Comm comm) {
+    describe("shared query of a %s window", KIND_NAMES[kind]);
+    Window w = open_window(kind, comm, shared_size(rank_in(comm), 0));
+    MPI_Comm host = same_host_as(comm);
+    MPI_Win_lock_all(0, w.win);
+    if (w.size > 0)
+        fill(w.base, w.size, w.rank);
+    meet(w);
+    unsigned char *base, *first = NULL;
+    MPI_Aint size;
+    int unit, reached = 0;
+    for (int rank = 0; rank < w.ranks; rank++) {
+        MPI_Win_shared_query(w.win, rank, &size, &unit, &base);
+        CHECK(rank != w.rank || (size == (MPI_Aint)w.size && (!size || base == w.base)));
+        if (size == 0)
+            continue;
+        CHECK(size == shared_size(rank, 0) && unit == 1 && first_mismatch(base, size, rank) == -1);
+        first = reached++ ? first : base;
+    }
+    if (kind == ALLOCATED && size_of(host) == w.ranks && !getenv("TAGWIRE_DEVICES") &&
+        !getenv("TAGWIRE_TRANSPORTS"))
+        CHECK_EQ(reached, w.ranks / 2);
+    MPI_Win_shared_query(w.win, MPI_PROC_NULL, &size, &unit, &base);
+    CHECK(first ? base == first : size == 0);
+    MPI_Win_unlock_all(w.win);
+    MPI_Comm_free(&host);
+    close_window(w);
+}
+
+/* Each rank asks for another alignment, and rank 0 gives no memory. In a row of parts, only the first
+ * that has some is aligned. */
+static void alignments(Kind kind, MPI_Comm comm, bool in_row) {
+    describe("alignment of a %s window, in a row %d", KIND_NAMES[kind], in_row);
+    Window w = {.comm = comm, .rank = rank_in(comm), .ranks = size_of(comm)};
+    int alignment = 16 * MIB >> 4 * (w.rank % 4), next = (w.rank + 1) % w.ranks;
+    char text[16];
+    MPI_Info info;
+    snprintf(text, sizeof text, "%d", alignment);
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "mpi_minimum_memory_alignment", text);
+    MPI_Info_set(info, "alloc_shared_noncontig", in_row ? "false" : "true");
+    w.size = 1001 * w.rank;
+    (kind == SHARED ? MPI_Win_allocate_shared : MPI_Win_allocate)(w.size, 1, info, comm, &w.base, &w.win);
+    MPI_Info_free(&info);
+    if (w.rank == 1 || (w.rank > 1 && !in_row))
+        CHECK_EQ((uintptr_t)w.base % alignment, 0);
+    Buffer out = patterned(1001 * next, next);
+    MPI_Win_fence(0, w.win);
+    MPI_Put(out.data, out.size, MPI_BYTE, next, 0, out.size, MPI_BYTE, w.win);
+    MPI_Win_fence(0, w.win);
+    CHECK(w.size == 0 || first_mismatch(w.base, w.size, w.rank) == -1);
+    if (in_row && w.rank && next) {
+        unsigned char *base;
+        MPI_Win_shared_query(w.win, next, &(MPI_Aint){0}, &(int){0}, &base);
+        CHECK(base == w.base + w.size);
+    }
+    MPI_Win_free(&w.win);
+    release(out);
+}
+
 static int region_size(int region, int round) { return 1 + (region * 7 + round * 40) % 80; }
 
 /* Even regions change size from round to round, and odd ones stay attached. */
@@ -250,6 +312,13 @@ int main(void) {
     for (int empty_parity = 0; empty_parity <= 2; empty_parity++) {
         shared_queries(host, true, empty_parity);
         shared_queries(host, false, empty_parity);
+    }
+    if (!on_ob1()) { /* The stock components have neither. */
+        separate_queries(CREATED, reversed);
+        separate_queries(ALLOCATED, reversed);
+        alignments(ALLOCATED, reversed, false);
+        alignments(SHARED, host, false);
+        alignments(SHARED, host, true);
     }
     many_attachments(reversed);
     many_windows(reversed);

@@ -69,7 +69,11 @@ static int select_window(ompi_win_t *win, void **base, size_t size, int unit,
     pthread_once(&listed, osc_list_types);
     osc_window_t *window = calloc(1, sizeof *window);
     if (!window) return MPI_ERR_NO_MEM;
-    *window = (osc_window_t){.module = module, .worker = pml.worker, .flavor = flavor};
+    *window = (osc_window_t){.module = module,
+                             .ranks = ompi_comm_size(comm),
+                             .worker = pml.worker,
+                             .flavor = flavor,
+                             .has_shown_peers = flavor == MPI_WIN_FLAVOR_SHARED};
     int error = ompi_comm_dup(comm, &window->comm);
     if (!error) error = osc_create(window, base, size, unit, info);
     if (error) {

@@ -28,6 +28,7 @@ typedef struct {
 typedef struct {
     ompi_osc_base_module_t module;
     osc_peer_t *peers;
+    int ranks;
     /* The PML's, except in a shared window where that may not use shared memory. */
     tagwire_worker *worker;
     /* Every rank may be accessed with no more ado: after a fence, or an unchecked lock_all. */
@@ -39,6 +40,8 @@ typedef struct {
     int flavor;
     /* Of a shared window: whether its parts need not follow one another. */
     bool is_apart;
+    /* Whether the program may have pointers to other ranks' parts. */
+    bool has_shown_peers;
     ompi_communicator_t *comm;
     /* This rank's regions, of which either may be zero. */
     tagwire_region data, control;
@@ -74,16 +77,22 @@ int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *b
 int osc_attach(ompi_win_t *win, void *base, size_t size);
 int osc_detach(ompi_win_t *win, const void *base);
 
-/* passive.c */
+/* lock.c */
 
 /* Takes or gives back one of a target's locks. Giving it back also flushes the target, with
  * `flags`. */
 int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold);
 int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold,
                   uint64_t flags);
+/* The lock is free once what came before has taken effect. */
+int osc_start_giving_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock,
+                          osc_hold_t hold);
 /* Starts one try for an exclusive lock, ahead of later accesses. After a flush, `word` is zero if
  * it won. */
 int osc_try_lock(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, uint64_t *word);
+
+/* passive.c */
+
 /* Flushes one endpoint, or with zero all. */
 int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags);
 int osc_enter_slowly(osc_window_t *window, int rank);

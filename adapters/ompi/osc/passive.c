@@ -1,15 +1,12 @@
-/* Locks and flushes.
+/* Passive-target epochs, and flushes.
  *
- * A lock is a word at the target: the number of shared holders, and a bit for an exclusive one.
- * Shared holders never wait for a waiter, so MPI_Win_lock_all can take each lock on first use, in
- * any order. */
+ * A reader waits for a writer that does not hold the lock only for a time, so MPI_Win_lock_all can
+ * take each lock on first use, in any order. */
 #include "osc.h"
 
 #include "opal/runtime/opal_progress.h"
 
-#define EXCLUSIVE_BIT ((uint64_t)1 << 62)
-
-enum { SHORTEST_PAUSE_NS = 500, LONGEST_PAUSE_NS = 200000, FLUSHES_A_PROGRESS = 256 };
+enum { FLUSHES_A_PROGRESS = 256 };
 
 int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags)
 {
@@ -25,69 +22,15 @@ int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags)
     return osc_error(status);
 }
 
-/* Updates a lock's word, and waits for its old value. */
-static int fetch(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, tagwire_op op,
-                 uint64_t operand, uint64_t *old)
+static inline bool is_member(const osc_window_t *window, int rank)
 {
-    tagwire_request native;
-    native.callback = NULL;
-    tagwire_status status =
-        tagwire_atomic(window->worker, peer->control, peer->control_offset + lock, op,
-                       TAGWIRE_TYPE_UINT64, &operand, &(uint64_t){0}, old, &native);
-    return osc_error(status == TAGWIRE_PENDING ? pml_wait_native(window->worker, &native) : status);
+    return OPAL_LIKELY((unsigned)rank < (unsigned)window->ranks);
 }
 
-int osc_try_lock(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, uint64_t *word)
+/* Open MPI checks no rank for a flush, and none at all without mpi_param_check. */
+static int answer_for_stranger(int rank)
 {
-    tagwire_status status = tagwire_atomic(
-        window->worker, peer->control, peer->control_offset + lock, TAGWIRE_OP_COMPARE_SWAP,
-        TAGWIRE_TYPE_UINT64, &(uint64_t){EXCLUSIVE_BIT}, &(uint64_t){0}, word, NULL);
-    return osc_error(status < TAGWIRE_OK ? status
-                                         : tagwire_endpoint_fence(window->worker, peer->endpoint));
-}
-
-static int32_t never(void *unused)
-{
-    (void)unused;
-    return false;
-}
-
-int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold)
-{
-    uint64_t old, pause = SHORTEST_PAUSE_NS;
-    /* A shared holder keeps its count while it waits, so that it is next. */
-    int error = hold == OSC_EXCLUSIVE
-                    ? fetch(window, peer, lock, TAGWIRE_OP_COMPARE_SWAP, EXCLUSIVE_BIT, &old)
-                    : fetch(window, peer, lock, TAGWIRE_OP_ADD, 1, &old);
-    while (!error && (hold == OSC_EXCLUSIVE ? old : old & EXCLUSIVE_BIT)) {
-        tagwire_worker_wait(window->worker, never, NULL, pause);
-        if (pause < LONGEST_PAUSE_NS) pause *= 2;
-        error = fetch(window, peer, lock,
-                      hold == OSC_EXCLUSIVE ? TAGWIRE_OP_COMPARE_SWAP : TAGWIRE_OP_READ,
-                      EXCLUSIVE_BIT, &old);
-    }
-    return error;
-}
-
-/* The lock is free once what came before has taken effect. */
-static int start_giving_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock,
-                             osc_hold_t hold)
-{
-    if (hold != OSC_SHARED && hold != OSC_EXCLUSIVE) return MPI_SUCCESS;
-    uint64_t change = hold == OSC_EXCLUSIVE ? -EXCLUSIVE_BIT : (uint64_t)-1;
-    tagwire_status status = tagwire_endpoint_fence(window->worker, peer->endpoint);
-    if (status == TAGWIRE_OK)
-        status = tagwire_atomic(window->worker, peer->control, peer->control_offset + lock,
-                                TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, &change, NULL, NULL, NULL);
-    return osc_error(status);
-}
-
-int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold,
-                  uint64_t flags)
-{
-    int error = start_giving_back(window, peer, lock, hold),
-        flushed = osc_finish(window, peer->endpoint, flags);
-    return error ? error : flushed;
+    return rank == MPI_PROC_NULL ? MPI_SUCCESS : MPI_ERR_RANK;
 }
 
 static int take_hold(osc_window_t *window, int rank, osc_hold_t hold)
@@ -99,7 +42,7 @@ static int take_hold(osc_window_t *window, int rank, osc_hold_t hold)
     /* Under MPI_Win_lock_all, another thread may have come first. */
     if (!error && !__atomic_compare_exchange_n(&peer->hold, &none, hold, false, __ATOMIC_ACQ_REL,
                                                __ATOMIC_ACQUIRE))
-        error = start_giving_back(window, peer, OSC_EPOCH_LOCK, hold);
+        error = osc_start_giving_back(window, peer, OSC_EPOCH_LOCK, hold);
     return error;
 }
 
@@ -112,6 +55,7 @@ __attribute__((cold, noinline)) int osc_enter_slowly(osc_window_t *window, int r
 int osc_lock(int type, int rank, int assertion, ompi_win_t *win)
 {
     osc_window_t *window = osc_window(win);
+    if (!is_member(window, rank)) return answer_for_stranger(rank);
     if (window->is_all_locked || window->targets || window->peers[rank].hold)
         return MPI_ERR_RMA_SYNC;
     window->is_open = false;
@@ -128,6 +72,7 @@ int osc_lock(int type, int rank, int assertion, ompi_win_t *win)
 int osc_unlock(int rank, ompi_win_t *win)
 {
     osc_window_t *window = osc_window(win);
+    if (!is_member(window, rank)) return answer_for_stranger(rank);
     osc_peer_t *peer = &window->peers[rank];
     if (window->is_all_locked || peer->hold < OSC_UNCHECKED) return MPI_ERR_RMA_SYNC;
     __atomic_sub_fetch(&window->locks, 1, __ATOMIC_RELAXED);
@@ -142,11 +87,11 @@ int osc_lock_all(int assertion, ompi_win_t *win)
     window->is_all_locked = true;
     if ((window->is_open = assertion & MPI_MODE_NOCHECK)) return MPI_SUCCESS;
     /* What loads and stores reach is locked now. */
-    if (window->flavor != MPI_WIN_FLAVOR_SHARED)
-        return take_hold(window, ompi_comm_rank(window->comm), OSC_SHARED);
+    if (!window->has_shown_peers) return take_hold(window, ompi_comm_rank(window->comm), OSC_SHARED);
     int error = MPI_SUCCESS;
-    for (int rank = 0; !error && rank < ompi_comm_size(window->comm); rank++)
-        error = take_hold(window, rank, OSC_SHARED);
+    for (int rank = 0; !error && rank < window->ranks; rank++)
+        if (window->peers[rank].memory || rank == ompi_comm_rank(window->comm))
+            error = take_hold(window, rank, OSC_SHARED);
     return error;
 }
 
@@ -155,9 +100,8 @@ int osc_unlock_all(ompi_win_t *win)
     osc_window_t *window = osc_window(win);
     if (!window->is_all_locked) return MPI_ERR_RMA_SYNC;
     int error = MPI_SUCCESS;
-    for (osc_peer_t *peer = window->peers; peer < window->peers + ompi_comm_size(window->comm);
-         peer++) {
-        int given = start_giving_back(window, peer, OSC_EPOCH_LOCK, peer->hold);
+    for (osc_peer_t *peer = window->peers; peer < window->peers + window->ranks; peer++) {
+        int given = osc_start_giving_back(window, peer, OSC_EPOCH_LOCK, peer->hold);
         error = error ? error : given;
         peer->hold = OSC_NOT_HELD;
     }
@@ -177,6 +121,7 @@ int osc_sync(ompi_win_t *win)
 static inline int flush_one(int rank, ompi_win_t *win, uint64_t flags)
 {
     osc_window_t *window = osc_window(win);
+    if (!is_member(window, rank)) return answer_for_stranger(rank);
     const osc_peer_t *peer = &window->peers[rank];
     if (!window->is_all_locked && peer->hold < OSC_UNCHECKED) return MPI_ERR_RMA_SYNC;
     tagwire_endpoint endpoint = __atomic_load_n(&peer->endpoint, __ATOMIC_RELAXED);

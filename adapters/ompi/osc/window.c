@@ -7,6 +7,7 @@
 
 #include "ompi/errhandler/errcode-internal.h"
 #include "ompi/mca/coll/coll.h"
+#include "opal/util/output.h"
 
 #include <string.h>
 
@@ -30,26 +31,76 @@ static int agree(osc_window_t *window, int error, size_t *value)
     return error ? error : (int)both[0];
 }
 
-static int share_parts(osc_window_t *window, uint64_t size, int unit)
+/* What a rank tells the others of its part. */
+typedef struct {
+    uint64_t size, unit, is_apart;
+    /* What the start of the part must be a multiple of. */
+    uint64_t alignment;
+    /* How far the rank has moved that start to make it so. */
+    uint64_t shift;
+} part_t;
+
+static int gather_parts(osc_window_t *window, part_t *parts)
 {
-    int ranks = ompi_comm_size(window->comm);
-    uint64_t own[3] = {size, unit, window->is_apart}, (*parts)[3] = calloc(ranks, sizeof own);
-    window->peers = calloc(ranks, sizeof *window->peers);
-    int error = parts && window->peers ? MPI_SUCCESS : MPI_ERR_NO_MEM;
-    if (!error) error = COLLECTIVE(window, allgather, own, 3, MPI_UINT64_T, parts, 3, MPI_UINT64_T);
-    uint64_t end = whole_pages((uint64_t)ranks * OSC_CONTROL_BYTES);
-    for (int rank = 0; !error && rank < ranks; rank++) {
+    return COLLECTIVE(window, allgather, MPI_IN_PLACE, 0, MPI_BYTE, parts, sizeof *parts, MPI_BYTE);
+}
+
+/* Mappings are aligned to a page. A greater alignment takes spare room, in which the part can move. */
+static uint64_t spare_room(const part_t *part)
+{
+    return part->alignment > PAGE ? part->alignment - PAGE : 0;
+}
+
+/* Places each part in its region, and gives the end of the last. Parts that follow one another in a
+ * shared window move as one, so only the first of them that is not empty keeps its alignment. */
+static int lay_out(osc_window_t *window, part_t *parts, uint64_t *end)
+{
+    bool is_shared = window->flavor == MPI_WIN_FLAVOR_SHARED, is_in_row = false;
+    *end = whole_pages((uint64_t)window->ranks * OSC_CONTROL_BYTES);
+    for (int rank = 0; rank < window->ranks; rank++) {
         osc_peer_t *peer = &window->peers[rank];
-        *peer = (osc_peer_t){.size = parts[rank][0], .unit = parts[rank][1]};
+        part_t *part = &parts[rank];
+        if (!part->size || (is_in_row && !part->is_apart)) part->alignment = 0;
+        *peer = (osc_peer_t){.size = part->size, .unit = part->unit};
         if (window->flavor == MPI_WIN_FLAVOR_ALLOCATE) peer->data_offset = PAGE;
-        if (window->flavor != MPI_WIN_FLAVOR_SHARED) continue;
+        if (!is_shared) continue;
+        is_in_row |= part->size != 0;
         peer->control_offset = (uint64_t)rank * OSC_CONTROL_BYTES;
-        peer->data_offset = parts[rank][2] ? whole_pages(end) : end;
-        end = peer->data_offset + peer->size;
-        if (end > INT64_MAX) error = MPI_ERR_NO_MEM;
+        peer->data_offset = part->is_apart ? whole_pages(*end) : *end;
+        *end = peer->data_offset + spare_room(part);
+        if (*end > INT64_MAX || (*end += part->size) > INT64_MAX) return MPI_ERR_NO_MEM;
     }
-    free(parts);
+    return MPI_SUCCESS;
+}
+
+/* Once each rank knows where its part is mapped, moves the parts that need it into alignment. */
+static int align_parts(osc_window_t *window, part_t *parts, void **base)
+{
+    int own = ompi_comm_rank(window->comm);
+    bool any_moves = false;
+    for (int rank = 0; rank < window->ranks; rank++) any_moves |= spare_room(&parts[rank]) != 0;
+    if (!any_moves) return MPI_SUCCESS;
+    if (spare_room(&parts[own])) parts[own].shift = -(uintptr_t)*base % parts[own].alignment;
+    int error = gather_parts(window, parts);
+    /* A part that is in a row closes up to the one before. */
+    uint64_t gap = 0;
+    for (int rank = 0; !error && rank < window->ranks; rank++) {
+        const part_t *part = &parts[rank];
+        if (window->flavor != MPI_WIN_FLAVOR_SHARED || part->is_apart) gap = 0;
+        int64_t move = part->shift - gap;
+        gap += spare_room(part) - part->shift;
+        window->peers[rank].data_offset += move;
+        if (rank == own && *base) *base = (char *)*base + move;
+    }
     return error;
+}
+
+static int check_reach(const void *base, size_t size)
+{
+    if (!size || !pml_is_on_accelerator(&(pml_buffer_t){.start = base})) return MPI_SUCCESS;
+    opal_output(0, "tagwire: a window can expose host memory and CUDA's, but not this accelerator's; "
+                   "run with --mca osc ^tagwire");
+    return MPI_ERR_BUFFER;
 }
 
 /* Shared memory takes a descriptor, and a window can do without. */
@@ -67,6 +118,8 @@ static tagwire_status allocate_control(osc_window_t *window, uint64_t length, ch
 static int expose(osc_window_t *window, void **base, size_t size)
 {
     bool is_allocated = window->flavor == MPI_WIN_FLAVOR_ALLOCATE;
+    int error = window->flavor == MPI_WIN_FLAVOR_CREATE ? check_reach(*base, size) : MPI_SUCCESS;
+    if (error) return error;
     char *start = NULL;
     tagwire_status status =
         allocate_control(window, is_allocated ? PAGE + size : OSC_CONTROL_BYTES, &start);
@@ -78,7 +131,8 @@ static int expose(osc_window_t *window, void **base, size_t size)
         /* Programs give MPI_BOTTOM and a size to expose nothing. */
         status = tagwire_region_register(window->worker, *base, *base ? size : 0, TAGWIRE_RIGHT_ALL,
                                          &window->data);
-    return osc_error(status);
+    error = osc_error(status);
+    return is_allocated && status == TAGWIRE_ERROR_RESOURCE ? MPI_ERR_NO_MEM : error;
 }
 
 static int make_key(osc_window_t *window, tagwire_region region, char *key, size_t *longest)
@@ -98,7 +152,7 @@ static int create_separate(osc_window_t *window, void **base, size_t size)
     if (!error) error = make_key(window, window->control, control, &length);
     if (!error && window->data) error = make_key(window, window->data, data, &length);
     if ((error = agree(window, error, &length))) return error;
-    if (!(window->keys = calloc(ompi_comm_size(window->comm), 2 * length))) return MPI_ERR_NO_MEM;
+    if (!(window->keys = calloc(window->ranks, 2 * length))) return MPI_ERR_NO_MEM;
     window->key_length = length;
     char *own = window->keys + 2 * length * ompi_comm_rank(window->comm);
     memcpy(own, control, length);
@@ -111,25 +165,24 @@ typedef struct {
     char key[TAGWIRE_LONGEST_REGION_KEY], address[TAGWIRE_LONGEST_ADDRESS];
 } offer_t;
 
-static int offer_shared(osc_window_t *window, offer_t *offer)
+static int offer_shared(osc_window_t *window, uint64_t bytes, offer_t *offer)
 {
-    const osc_peer_t *last = &window->peers[ompi_comm_size(window->comm) - 1];
     const void *address;
     uint64_t length;
     void *start;
     tagwire_worker_address(window->worker, &address, &length);
     memcpy(offer->address, address, length);
-    int error = osc_error(tagwire_region_allocate(window->worker, last->data_offset + last->size,
-                                                  TAGWIRE_RIGHT_ALL, &start, &window->control));
+    int error = osc_error(
+        tagwire_region_allocate(window->worker, bytes, TAGWIRE_RIGHT_ALL, &start, &window->control));
     return error ? MPI_ERR_NO_MEM : make_key(window, window->control, offer->key, &(size_t){0});
 }
 
 /* Maps rank 0's region, or gives MPI_ERR_RMA_SHARED where some rank cannot. */
-static int map_shared(osc_window_t *window)
+static int map_shared(osc_window_t *window, uint64_t bytes)
 {
     offer_t offer = {0};
     osc_peer_t *first = window->peers;
-    int error = ompi_comm_rank(window->comm) == 0 ? offer_shared(window, &offer) : MPI_SUCCESS;
+    int error = ompi_comm_rank(window->comm) == 0 ? offer_shared(window, bytes, &offer) : MPI_SUCCESS;
     if ((error = agree(window, error, NULL)) ||
         (error = COLLECTIVE(window, bcast, &offer, sizeof offer, MPI_BYTE, 0)))
         return error;
@@ -162,17 +215,17 @@ static void *shared_part(const osc_window_t *window, int rank)
     return window->is_apart && !peer->size ? NULL : peer->memory + peer->data_offset;
 }
 
-static int create_shared(osc_window_t *window, void **base)
+static int create_shared(osc_window_t *window, void **base, uint64_t bytes)
 {
-    int error = map_shared(window);
+    int error = map_shared(window, bytes);
     if (error == MPI_ERR_RMA_SHARED) {
         /* The settings keep messages off shared memory, which this window needs all the same. */
         unmap_shared(window);
         error = osc_error(pml_create_worker("transports=self,shm", &window->worker));
-        if (!(error = agree(window, error, NULL))) error = map_shared(window);
+        if (!(error = agree(window, error, NULL))) error = map_shared(window, bytes);
     }
     if (error) return error;
-    for (int rank = 0; rank < ompi_comm_size(window->comm); rank++) {
+    for (int rank = 0; rank < window->ranks; rank++) {
         osc_peer_t *peer = &window->peers[rank];
         peer->data = peer->control = window->peers[0].data;
         peer->endpoint = window->peers[0].endpoint;
@@ -182,14 +235,36 @@ static int create_shared(osc_window_t *window, void **base)
     return MPI_SUCCESS;
 }
 
+/* Open MPI ignores a value that it cannot use, and so does this. */
+static uint64_t alignment_in(opal_info_t *info)
+{
+    long long alignment = info ? pml_info_number(info, "mpi_minimum_memory_alignment") : 0;
+    return alignment > 0 && !(alignment & (alignment - 1)) ? alignment : 0;
+}
+
 int osc_create(osc_window_t *window, void **base, size_t size, int unit, opal_info_t *info)
 {
+    bool is_shared = window->flavor == MPI_WIN_FLAVOR_SHARED;
     if (info) opal_info_get_bool(info, "alloc_shared_noncontig", &window->is_apart, &(int){0});
-    int error =
-        share_parts(window, window->flavor == MPI_WIN_FLAVOR_DYNAMIC ? INT64_MAX : size, unit);
-    if (error) return error;
-    return window->flavor == MPI_WIN_FLAVOR_SHARED ? create_shared(window, base)
-                                                   : create_separate(window, base, size);
+    part_t *parts = calloc(window->ranks, sizeof *parts);
+    if (!parts || !(window->peers = calloc(window->ranks, sizeof *window->peers))) {
+        free(parts);
+        return MPI_ERR_NO_MEM;
+    }
+    part_t *own = &parts[ompi_comm_rank(window->comm)];
+    *own = (part_t){.size = window->flavor == MPI_WIN_FLAVOR_DYNAMIC ? INT64_MAX : size,
+                    .unit = unit,
+                    .is_apart = window->is_apart};
+    if (is_shared || window->flavor == MPI_WIN_FLAVOR_ALLOCATE) own->alignment = alignment_in(info);
+    uint64_t end;
+    int error = gather_parts(window, parts);
+    if (!error) error = lay_out(window, parts, &end);
+    if (!error)
+        error = is_shared ? create_shared(window, base, end)
+                          : create_separate(window, base, size + spare_room(own));
+    if (!error) error = align_parts(window, parts, base);
+    free(parts);
+    return error;
 }
 
 /* Opens a key into a place that another thread may fill first. */
@@ -228,7 +303,7 @@ int osc_open_peer(osc_window_t *window, int rank)
 void osc_release(osc_window_t *window)
 {
     if (window->peers && window->flavor == MPI_WIN_FLAVOR_SHARED) unmap_shared(window);
-    for (int rank = 0; window->keys && rank < ompi_comm_size(window->comm); rank++) {
+    for (int rank = 0; window->keys && rank < window->ranks; rank++) {
         const osc_peer_t *peer = &window->peers[rank];
         if (peer->control) tagwire_remote_close(window->worker, peer->control);
         if (peer->data && peer->data != peer->control)
@@ -259,17 +334,46 @@ int osc_free(ompi_win_t *win)
     return OMPI_SUCCESS;
 }
 
+/* Where loads and stores reach a rank's part of an allocated or created window, or null. */
+static int find_separate_part(osc_window_t *window, int rank, void **start)
+{
+    const osc_peer_t *peer = &window->peers[rank];
+    bool is_own = rank == ompi_comm_rank(window->comm);
+    bool may_be_mapped = window->flavor == MPI_WIN_FLAVOR_ALLOCATE &&
+                         OPAL_PROC_ON_LOCAL_NODE(ompi_comm_peer_lookup(window->comm, rank)->super.proc_flags);
+    *start = NULL;
+    if (!peer->size || !(is_own || may_be_mapped)) return MPI_SUCCESS;
+    int error = osc_open_peer(window, rank);
+    if (!error)
+        error = osc_error(tagwire_remote_pointer(window->worker, peer->data, TAGWIRE_FOREVER, start));
+    if (error || !*start) return error;
+    *start = (char *)*start + peer->data_offset;
+    window->has_shown_peers |= !is_own;
+    /* MPI_Win_lock_all may not have taken this rank's lock yet. */
+    return window->is_all_locked ? osc_enter(window, rank) : MPI_SUCCESS;
+}
+
+/* A part that loads and stores do not reach has size zero, as MPI 4.1 says. */
 int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *base)
 {
-    const osc_window_t *window = osc_window(win);
-    if (window->flavor != MPI_WIN_FLAVOR_SHARED) return MPI_ERR_RMA_FLAVOR;
-    if (rank == MPI_PROC_NULL)
-        for (rank = 0; rank < ompi_comm_size(window->comm) - 1 && !window->peers[rank].size;)
-            rank++;
-    *size = window->peers[rank].size;
+    osc_window_t *window = osc_window(win);
+    if (window->flavor == MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
+    int error = MPI_SUCCESS;
+    if (rank == MPI_PROC_NULL) {
+        *size = 0;
+        for (rank = 0; !error && !*size && rank < window->ranks; rank++)
+            error = osc_shared_query(win, rank, size, unit, base);
+        return error;
+    }
+    if (rank < 0 || rank >= window->ranks) return MPI_ERR_RANK;
+    void **start = base;
+    if (window->flavor == MPI_WIN_FLAVOR_SHARED)
+        *start = shared_part(window, rank);
+    else
+        error = find_separate_part(window, rank, start);
+    *size = *start ? window->peers[rank].size : 0;
     *unit = window->peers[rank].unit;
-    *(void **)base = shared_part(window, rank);
-    return MPI_SUCCESS;
+    return error;
 }
 
 int osc_attach(ompi_win_t *win, void *base, size_t size)
@@ -277,7 +381,8 @@ int osc_attach(ompi_win_t *win, void *base, size_t size)
     const osc_window_t *window = osc_window(win);
     if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
     if (!base && !size) return MPI_SUCCESS;
-    return osc_error(tagwire_region_attach(window->worker, window->data, base, size))
+    return check_reach(base, size) ||
+                   osc_error(tagwire_region_attach(window->worker, window->data, base, size))
                ? MPI_ERR_RMA_ATTACH
                : MPI_SUCCESS;
 }
