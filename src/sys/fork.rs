@@ -10,21 +10,30 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 /// thread that held its parent's does not exist there.
 pub struct PerProcess<T>(AtomicPtr<(u32, Mutex<T>)>);
 
-impl<T: Default + Send> PerProcess<T> {
+impl<T: Default + Send + 'static> PerProcess<T> {
     pub const fn new() -> Self {
         Self(AtomicPtr::new(std::ptr::null_mut()))
     }
 
+    /// `None` until this process first locks it.
+    pub fn get(&'static self) -> Option<&'static Mutex<T>> {
+        Self::own(self.0.load(SeqCst))
+    }
+
+    fn own(stored: *mut (u32, Mutex<T>)) -> Option<&'static Mutex<T>> {
+        // SAFETY: what is stored is null, or from a box that is never freed.
+        let (process, value) = unsafe { stored.as_ref() }?;
+        (*process == std::process::id()).then_some(value)
+    }
+
     pub fn lock(&'static self) -> MutexGuard<'static, T> {
-        let process = std::process::id();
         loop {
-            let current = self.0.load(SeqCst);
-            // SAFETY: the pointer is null or from a box that is never freed once it is stored.
-            if let Some((_, value)) = unsafe { current.as_ref() }.filter(|it| it.0 == process) {
+            let stored = self.0.load(SeqCst);
+            if let Some(value) = Self::own(stored) {
                 return value.lock().unwrap_or_else(PoisonError::into_inner);
             }
-            let fresh = Box::into_raw(Box::new((process, Mutex::default())));
-            if self.0.compare_exchange(current, fresh, SeqCst, SeqCst).is_err() {
+            let fresh = Box::into_raw(Box::new((std::process::id(), Mutex::default())));
+            if self.0.compare_exchange(stored, fresh, SeqCst, SeqCst).is_err() {
                 // SAFETY: another thread was first, so nobody else has seen this box.
                 drop(unsafe { Box::from_raw(fresh) });
             }

@@ -6,6 +6,7 @@ pub mod cache;
 pub mod clock;
 pub mod device_list;
 pub mod devices;
+pub mod exit;
 pub mod fork;
 pub mod host;
 pub mod knem;

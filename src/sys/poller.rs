@@ -168,6 +168,11 @@ impl Watched {
         self.is_ready(PollFlags::OUT)
     }
 
+    /// Whether the other end has closed or reset the connection.
+    pub fn is_hung_up(&self) -> bool {
+        self.is_ready(PollFlags::RDHUP)
+    }
+
     fn is_ready(&self, flags: PollFlags) -> bool {
         let mut file = [PollFd::new(self, flags)];
         rustix::io::retry_on_intr(|| event::poll(&mut file, Some(&Timespec::default()))) == Ok(1)

@@ -5,6 +5,7 @@ use crate::base::{RawSpan, RawSpanMut};
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+use std::mem::MaybeUninit;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -56,16 +57,7 @@ pub fn tune(socket: impl AsFd, patience: Duration) -> Result<()> {
     // Probes of a full socket otherwise back off to two minutes. Linux before 6.15 lacks this.
     const TCP_RTO_MAX_MS: libc::c_int = 44;
     let longest = step.as_millis().min(120_000) as libc::c_int;
-    // SAFETY: the option is one int.
-    unsafe {
-        libc::setsockopt(
-            socket.as_fd().as_raw_fd(),
-            libc::IPPROTO_TCP,
-            TCP_RTO_MAX_MS,
-            (&raw const longest).cast(),
-            size_of_val(&longest) as libc::socklen_t,
-        )
-    };
+    set_option(&socket, libc::IPPROTO_TCP, TCP_RTO_MAX_MS, longest);
     sockopt::set_tcp_nodelay(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, step)?;
     sockopt::set_tcp_keepintvl(&socket, step)?;
@@ -115,13 +107,43 @@ pub fn peer_address(socket: impl AsFd) -> Option<SocketAddr> {
     net::getpeername(socket).ok()??.try_into().ok()
 }
 
-/// Whether the other host has yet to acknowledge some bytes.
-pub fn has_unacknowledged(socket: impl AsFd) -> bool {
+/// Throws away what has arrived.
+pub fn discard(socket: impl AsFd) {
+    // With this flag the kernel copies nothing, but tools that check system calls want a buffer.
+    let (mut bytes, flags) = ([MaybeUninit::<u8>::uninit(); 4096], net::RecvFlags::TRUNC);
+    let _ = (0..1024).all(|_| matches!(net::recv(&socket, &mut bytes, flags), Ok((_, 1..))));
+}
+
+/// How many bytes the other host has yet to acknowledge.
+pub fn unacknowledged(socket: impl AsFd) -> usize {
+    queue_length(socket, libc::TIOCOUTQ)
+}
+
+/// How many of those have not even left this host.
+pub fn unsent(socket: impl AsFd) -> usize {
+    queue_length(socket, libc::SIOCOUTQNSD as _)
+}
+
+fn queue_length(socket: impl AsFd, request: libc::Ioctl) -> usize {
     let mut bytes: libc::c_int = 0;
-    // SAFETY: this request writes one int.
-    unsafe {
-        libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) == 0 && bytes > 0
+    // SAFETY: both requests write one int.
+    unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), request, &raw mut bytes) };
+    bytes as usize
+}
+
+/// Lets the kernel take in about this many bytes that nobody reads. `SO_RCVBUF` is capped far lower,
+/// and would stop the buffer from growing further. A low-water mark enlarges it for good.
+pub fn make_room(socket: impl AsFd, bytes: libc::c_int) {
+    for mark in [bytes, 1] {
+        set_option(&socket, libc::SOL_SOCKET, libc::SO_RCVLOWAT, mark);
     }
+}
+
+/// For the options that rustix lacks. A refusal is no error.
+fn set_option(socket: impl AsFd, level: libc::c_int, name: libc::c_int, value: libc::c_int) {
+    let (socket, length) = (socket.as_fd().as_raw_fd(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the kernel reads one int.
+    unsafe { libc::setsockopt(socket, level, name, (&raw const value).cast(), length) };
 }
 
 /// How long the other host has left this one's packets unanswered. A peer that only computes

@@ -4,6 +4,7 @@
 mod directory;
 pub mod door;
 mod mesh;
+mod residents;
 mod route;
 pub mod shm;
 mod stall;

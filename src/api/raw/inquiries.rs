@@ -82,7 +82,9 @@ impl Worker {
         self.engine.with(|engine| {
             let is_calling =
                 |peer| engine.peer_status(peer).is_ok() && engine.fabric.is_calling(peer);
-            engine.is_drained(peer) && !peer.is_some_and(is_calling)
+            engine.is_drained(peer)
+                && !peer.is_some_and(is_calling)
+                && engine.fabric.is_drained(peer)
         })
     }
 

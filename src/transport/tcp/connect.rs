@@ -9,6 +9,7 @@
 use super::handshake::{Handshake, News, REDIALS, STRANGER_TIME, Stage, lacks_resources};
 use super::interfaces::Attempt;
 use super::link::Link;
+use super::outbox::Outbox;
 use super::{Network, Token};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::Sink;
@@ -31,6 +32,9 @@ const HEAD_START: u64 = 50 * MILLISECOND;
 const MOST_STRANGERS: usize = 64;
 /// Connections taken from one listener in one tick.
 const MOST_AT_ONCE: usize = 256;
+/// What a peer can send while this process does not read. Its exit need not wait for that much,
+/// which is all that Linux lets a send buffer hold by default.
+const UNREAD_BYTES: i32 = 4 << 20;
 
 /// A peer that this side wants and has no connection to.
 pub struct Quest {
@@ -233,13 +237,9 @@ impl Network {
 
     fn link_up(&mut self, peer: PeerId, address: &Address, socket: Watched) {
         let why = route::shm_obstacle(&self.address, address).filter(|_| !address.tcp.is_empty());
-        let link = Link::new(
-            peer,
-            &address.identity,
-            socket,
-            why.unwrap_or("the peer connected that way"),
-        );
-        self.put(link);
+        tcp::make_room(&socket, UNREAD_BYTES);
+        let outbox = Outbox::new(socket, address.identity, self.patience, self.log.clone());
+        self.put(Link::new(peer, outbox, why.unwrap_or("the peer connected that way")));
     }
 
     /// Makes a link of a socket that came through a listener.

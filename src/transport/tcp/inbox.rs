@@ -4,10 +4,9 @@
 //! that is not whole yet. The data of a long message goes on to its receive as it comes, and is
 //! read straight into the receive's buffer where there is much of it.
 
+use super::outbox::Outbox;
 use crate::base::PeerId;
 use crate::fabric::{Head, Sink, Verdict};
-use crate::sys::poller::Watched;
-use crate::sys::tcp;
 use crate::wire::greeting::{FrameHeader, HEADER_BYTES, LONGEST_WHOLE};
 use rustix::io::Errno;
 use zerocopy::FromBytes;
@@ -41,14 +40,14 @@ impl Inbox {
     pub fn read(
         &mut self,
         peer: PeerId,
-        socket: &Watched,
+        socket: &Outbox,
         scratch: &mut [u8],
         sink: &mut impl Sink,
     ) -> Result<bool, Trouble> {
         if let Some((head, left)) = self.open.filter(|open| open.1 >= WORTH_LANDING) {
             let mut got = Ok(0);
             let landed = sink.land(peer, head, left, |window| {
-                got = tcp::receive(socket, window);
+                got = socket.receive(window);
                 got.unwrap_or(0)
             });
             if let Some(verdict) = landed {
@@ -64,7 +63,7 @@ impl Inbox {
         } else {
             scratch.len()
         };
-        let got = tcp::receive(socket, &mut scratch[kept..end]).map_err(Trouble::Socket)?;
+        let got = socket.receive(&mut scratch[kept..end]).map_err(Trouble::Socket)?;
         if got > 0 {
             scratch[..kept].copy_from_slice(&self.partial);
             let rest = self.deliver(peer, &scratch[..kept + got], sink)?;

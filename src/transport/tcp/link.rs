@@ -5,9 +5,7 @@ use super::outbox::{Helper, Outbox, Queued};
 use crate::base::{PeerId, RawSpan};
 use crate::fabric::Head;
 use crate::sys::clock::{self, MICROSECOND};
-use crate::sys::poller::Watched;
-use crate::sys::{socket, tcp};
-use crate::wire::address::{Identity, WorkerId};
+use crate::sys::tcp;
 use crate::wire::greeting::{FrameHeader, HEADER_BYTES};
 use std::sync::Arc;
 use zerocopy::IntoBytes;
@@ -23,8 +21,6 @@ const MOST_QUEUED: usize = 32 << 10;
 
 pub struct Link {
     pub peer: PeerId,
-    pub worker: WorkerId,
-    pub name: String,
     pub path: String,
     pub outbox: Arc<Outbox>,
     pub inbox: Inbox,
@@ -32,9 +28,13 @@ pub struct Link {
     pub misses: Option<u32>,
     /// Whether it is on the list of those with queued bytes.
     pub unflushed: bool,
+    /// Whether it has been written since it was last known to have nothing left to send.
+    pub is_dirty: bool,
     /// Frames since the worker last polled or paused.
     pub burst: u32,
     written_at: u64,
+    /// Whether the last frame left room for another, which spares a look under the lock.
+    had_room: bool,
 }
 
 fn header(head: Head, length: usize, divisible: bool) -> FrameHeader {
@@ -48,53 +48,59 @@ fn header(head: Head, length: usize, divisible: bool) -> FrameHeader {
 }
 
 impl Link {
-    pub fn new(peer: PeerId, identity: &Identity, socket: Watched, why: &str) -> Self {
-        let place =
-            tcp::peer_address(&socket).map_or(String::new(), |address| format!("at {address}; "));
+    pub fn new(peer: PeerId, outbox: Arc<Outbox>, why: &str) -> Self {
+        let place = tcp::peer_address(&outbox.socket)
+            .map_or(String::new(), |address| format!("at {address}; "));
         Self {
             peer,
-            worker: identity.id,
-            name: identity.name(),
             path: format!("tcp ({place}{why})"),
-            outbox: Outbox::new(socket),
+            outbox,
             inbox: Inbox::default(),
             misses: None,
             unflushed: false,
+            is_dirty: false,
             burst: 0,
             written_at: 0,
+            had_room: true,
         }
+    }
+
+    /// Whether every frame has left this host, so that not even `_exit` takes it back.
+    pub fn is_drained(&mut self) -> bool {
+        self.is_dirty =
+            self.is_dirty && !(self.outbox.flush().1 && tcp::unsent(&self.outbox.socket) == 0);
+        !self.is_dirty
     }
 
     pub fn has_room(&self) -> bool {
-        has_room(&self.outbox.lock())
+        self.had_room || has_room(&self.outbox.lock())
     }
 
-    /// Queues a frame whose payload `fill` writes, and writes it out unless it can wait.
+    /// Queues a frame whose payload `fill` writes into `payload`, and writes it out unless it can
+    /// wait. `fill` may run the program's code, so it runs unlocked: an exit must reach the earlier
+    /// frames meanwhile.
     pub fn send(
         &mut self,
         helper: &mut Helper,
-        length: usize,
+        payload: &mut [u8],
         divisible: bool,
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> bool {
+        let Some(head) = self.has_room().then(|| fill(payload)).flatten() else { return false };
         let mut queued = self.outbox.lock();
-        if !has_room(&queued) {
-            return false;
+        queued.bytes.extend_from_slice(header(head, payload.len(), divisible).as_bytes());
+        if payload.len() >= BATCH_BYTES && !queued.refused {
+            queued.write(&self.outbox.socket, &*payload);
+        } else {
+            queued.bytes.extend_from_slice(payload);
         }
-        let start = queued.bytes.len();
-        queued.bytes.resize(start + HEADER_BYTES + length, 0);
-        let (front, payload) = queued.bytes[start..].split_at_mut(HEADER_BYTES);
-        let Some(head) = fill(payload) else {
-            queued.bytes.truncate(start);
-            return false;
-        };
-        front.copy_from_slice(header(head, length, divisible).as_bytes());
         if self.burst >= PROMPT_FRAMES && clock::now() - self.written_at > BURST_GAP {
             self.burst = 0;
         }
         self.burst = self.burst.saturating_add(1);
         let due = self.burst <= PROMPT_FRAMES || queued.len() >= BATCH_BYTES;
-        if due && !queued.refused || !helper.entrust(&self.outbox, &mut queued) {
+        if due && !queued.refused || queued.len() == 0 || !helper.entrust(&self.outbox, &mut queued)
+        {
             queued.write(&self.outbox.socket, &[]);
             if self.burst >= PROMPT_FRAMES {
                 self.written_at = clock::now();
@@ -103,6 +109,7 @@ impl Link {
         if queued.refused {
             helper.entrust(&self.outbox, &mut queued);
         }
+        self.had_room = has_room(&queued);
         true
     }
 
@@ -126,16 +133,11 @@ impl Link {
         if queued.refused {
             helper.entrust(&self.outbox, &mut queued);
         }
+        self.had_room = has_room(&queued);
         true
     }
 }
 
 fn has_room(queued: &Queued) -> bool {
     queued.len() < MOST_QUEUED && queued.failure.is_none()
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        socket::hang_up(&self.outbox.socket);
-    }
 }

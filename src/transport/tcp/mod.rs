@@ -12,6 +12,7 @@ mod link;
 mod outbox;
 
 use super::directory::{Directory, Route};
+use super::residents;
 use super::stall::Stall;
 use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
 use crate::fabric::{Costs, Head, Sink};
@@ -29,7 +30,7 @@ use interfaces::{Attempt, Interfaces};
 use link::Link;
 use outbox::Helper;
 use rustix::io::Errno;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +39,7 @@ pub const COSTS: Costs =
     Costs { frame: LONGEST_WHOLE, eager: 256 << 10, own: false, local: false, exports: false };
 
 /// The longest frame that is packed, and the longest that is written from the caller's memory.
-const LONGEST_PACKED: usize = 64 << 10;
+const LONGEST_PACKED: usize = SCRATCH_BYTES;
 const LONGEST_IN_PLACE: usize = 512 << 10;
 /// Up to this many sockets are read on the chance of data, for this many turns after the last.
 const MOST_HOPEFUL: usize = 2;
@@ -95,6 +96,8 @@ pub struct Network {
     /// The links that are read, and those that are flushed, on every turn.
     reading: Vec<usize>,
     unflushed: Vec<usize>,
+    /// The links that a caller waits to see drained. No event tells of that.
+    draining: BTreeSet<usize>,
     scratch: Vec<u8>,
     helper: Helper,
     listeners: Vec<Watched>,
@@ -130,13 +133,14 @@ impl Network {
             .map(|socket| poller.watch(socket, Token::Listener.bits()))
             .collect::<Result<_>>()?;
         address.tcp = candidates;
-        linger::move_in(address.identity.id);
+        residents::add(address.identity.id);
         Ok(Self {
             links: Vec::new(),
             link_count: 0,
             newcomers: Vec::new(),
             reading: Vec::new(),
             unflushed: Vec::new(),
+            draining: BTreeSet::new(),
             scratch: vec![0; SCRATCH_BYTES],
             helper: Helper::default(),
             listeners,
@@ -185,7 +189,7 @@ impl Network {
     #[inline(always)]
     pub fn take_newcomer(&mut self) -> Option<(PeerId, String, String)> {
         let peer = self.newcomers.pop()?;
-        self.link(peer).map(|link| (peer, link.name.clone(), link.path.clone()))
+        self.link(peer).map(|link| (peer, link.outbox.identity.name(), link.path.clone()))
     }
 
     /// Whether a worker that began to close at that time should still wait for a peer.
@@ -193,16 +197,18 @@ impl Network {
         let Some(Some(link)) = self.links.get(peer.index()) else { return false };
         // One in this process may be waiting for this very thread.
         tcp::receive(&link.outbox.socket, &mut self.scratch).is_ok()
-            && (clock::now() - began < 2 * SECOND || !linger::is_resident(link.worker))
+            && (clock::now() - began < 2 * SECOND || !residents::contains(link.outbox.identity.id))
     }
 
-    /// The link, about to be written, and so to be flushed on the next turn.
-    fn writable(&mut self, peer: PeerId) -> Option<(&mut Link, &mut Helper)> {
+    /// The link, about to be written, and so to be flushed on the next turn. Also gives the place
+    /// to pack a frame in.
+    fn writable(&mut self, peer: PeerId) -> Option<(&mut Link, &mut Helper, &mut [u8])> {
         let link = self.links.get_mut(peer.index())?.as_mut()?;
+        link.is_dirty = true;
         if !std::mem::replace(&mut link.unflushed, true) {
             self.unflushed.push(peer.index());
         }
-        Some((link, &mut self.helper))
+        Some((link, &mut self.helper, &mut self.scratch))
     }
 
     pub fn send(
@@ -212,9 +218,9 @@ impl Network {
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> bool {
         length <= LONGEST_WHOLE
-            && self
-                .writable(peer)
-                .is_some_and(|(link, helper)| link.send(helper, length, false, fill))
+            && self.writable(peer).is_some_and(|(link, helper, scratch)| {
+                link.send(helper, &mut scratch[..length], false, fill)
+            })
     }
 
     pub fn stream(
@@ -224,15 +230,21 @@ impl Network {
         fill: impl FnOnce(&mut [u8]) -> Head,
     ) -> usize {
         let length = most.min(LONGEST_PACKED);
-        let sent = self.writable(peer).is_some_and(|(link, helper)| {
-            link.send(helper, length, true, |payload| Some(fill(payload)))
+        let sent = self.writable(peer).is_some_and(|(link, helper, scratch)| {
+            link.send(helper, &mut scratch[..length], true, |payload| {
+                // The frame leaves even if packing fails, and must not carry another peer's bytes.
+                payload.fill(0);
+                Some(fill(payload))
+            })
         });
         if sent { length } else { 0 }
     }
 
     pub fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> usize {
         let (part, _) = bytes.split(LONGEST_IN_PLACE);
-        if self.writable(peer).is_some_and(|(link, helper)| link.send_in_place(helper, head, part))
+        if self
+            .writable(peer)
+            .is_some_and(|(link, helper, _)| link.send_in_place(helper, head, part))
         {
             part.len()
         } else {
@@ -242,6 +254,18 @@ impl Network {
 
     pub fn has_room(&self, peer: PeerId) -> bool {
         self.link(peer).is_some_and(Link::has_room)
+    }
+
+    /// Whether every frame to a peer, or to any, has left this host. If not, a tick counts as work
+    /// when that changes.
+    pub fn is_drained(&mut self, only: Option<PeerId>) -> bool {
+        let wanted = only.map_or(0..self.links.len(), |peer| peer.index()..peer.index() + 1);
+        let Some(index) = wanted.into_iter().find(|&index| !is_drained(&mut self.links, index))
+        else {
+            return true;
+        };
+        self.draining.insert(index);
+        false
     }
 
     /// Whether a poll has anything to do.
@@ -261,17 +285,16 @@ impl Network {
         let mut at = 0;
         while let Some(&index) = self.reading.get(at) {
             let link = self.links[index].as_mut().expect("a link that is read exists");
-            let misses =
-                match link.inbox.read(link.peer, &link.outbox.socket, &mut self.scratch, sink) {
-                    Ok(true) => 0,
-                    Ok(false) => link.misses.unwrap_or(0) + 1,
-                    Err(trouble) => {
-                        let cause = explain(link, trouble);
-                        self.end(index, cause, directory, sink);
-                        worked = true;
-                        continue;
-                    }
-                };
+            let misses = match link.inbox.read(link.peer, &link.outbox, &mut self.scratch, sink) {
+                Ok(true) => 0,
+                Ok(false) => link.misses.unwrap_or(0) + 1,
+                Err(trouble) => {
+                    let cause = explain(link, trouble);
+                    self.end(index, cause, directory, sink);
+                    worked = true;
+                    continue;
+                }
+            };
             worked |= misses == 0;
             let allowed = if self.reading.len() > MOST_HOPEFUL { 0 } else { HOPEFUL_TURNS };
             link.misses = Some(misses).filter(|_| misses <= allowed);
@@ -310,14 +333,16 @@ impl Network {
         sink.lost(link.peer, cause);
     }
 
-    /// All that is off the fast path. True if a connection came or went.
+    /// All that is off the fast path. True if a connection came, went or was drained.
     pub fn tick(
         &mut self,
         events: &[u64],
         directory: &mut Directory,
         sink: &mut impl Sink,
     ) -> bool {
-        let (now, before) = (clock::now(), (self.link_count, self.quests.len()));
+        let counts = |it: &Self| (it.link_count, it.quests.len(), it.draining.len());
+        let (now, before) = (clock::now(), counts(self));
+        self.draining.retain(|&index| !is_drained(&mut self.links, index));
         let mut newcomers = self.stall.take_due(now);
         for &event in events {
             match Token::from_bits(event) {
@@ -336,7 +361,7 @@ impl Network {
             self.swept = now;
             self.sweep(directory, sink);
         }
-        newcomers && !self.stall.is_stalled() || before != (self.link_count, self.quests.len())
+        newcomers && !self.stall.is_stalled() || before != counts(self)
     }
 
     /// Ends the links whose host is silent, and frees the buffers of those that are idle.
@@ -346,7 +371,10 @@ impl Network {
             if link.misses.is_none() {
                 link.outbox.lock().bytes.shrink_to(0);
             }
-            if tcp::silence(&link.outbox.socket) > self.patience {
+            // What the host sent before it fell silent is read first.
+            if tcp::silence(&link.outbox.socket) > self.patience
+                && !link.outbox.socket.is_readable()
+            {
                 let cause = explain(link, Trouble::Socket(Errno::TIMEDOUT));
                 self.end(index, cause, directory, sink);
             }
@@ -366,17 +394,22 @@ impl Network {
     pub fn longest_sleep(&self) -> u64 {
         let until_due = self.due_at.saturating_sub(clock::now());
         let chores = if self.link_count > 0 { SECOND } else { u64::MAX };
-        if self.stall.is_stalled() { MILLISECOND } else { until_due.min(chores) }
+        let is_polling = self.stall.is_stalled() || !self.draining.is_empty();
+        if is_polling { MILLISECOND } else { until_due.min(chores) }
     }
 
     /// Ends every link once its host has all that was sent.
     pub fn close(&mut self) {
         self.listeners.drain(..).for_each(socket::hang_up);
         std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
-        let links = self.links.drain(..).flatten().collect();
+        let outboxes = self.links.drain(..).flatten().map(|link| link.outbox).collect();
         (self.reading, self.unflushed, self.link_count) = Default::default();
-        linger::move_out(self.address.identity.id, links, self.patience);
+        linger::close(self.address.identity.id, outboxes);
     }
+}
+
+fn is_drained(links: &mut [Option<Link>], index: usize) -> bool {
+    links.get_mut(index).and_then(Option::as_mut).is_none_or(Link::is_drained)
 }
 
 fn explain(link: &Link, trouble: Trouble) -> Error {
@@ -396,5 +429,5 @@ fn explain(link: &Link, trouble: Trouble) -> Error {
             },
         ),
     };
-    Error::new(kind, format_args!("{} {how}", link.name))
+    Error::new(kind, format_args!("{} {how}", link.outbox.identity.name()))
 }

@@ -2,12 +2,19 @@
 //!
 //! The first few frames of a burst are written at once. Later ones are held, and leave together
 //! when there are enough or the worker next polls. If the caller goes off to compute instead, a
-//! helper thread writes them within a millisecond. It does nothing else.
+//! helper thread writes them within a millisecond. It does nothing else. If the caller exits, the
+//! exit waits for them.
 
-use crate::base::RawSpan;
+use crate::base::{RawSpan, RawSpanMut};
+use crate::sys::exit::{self, Delivery};
+use crate::sys::log::Log;
 use crate::sys::poller::Watched;
-use crate::sys::{tcp, thread};
+use crate::sys::{socket, tcp, thread};
+use crate::transport::residents;
+use crate::wire::address::Identity;
 use rustix::io::Errno;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -31,6 +38,10 @@ pub struct Queued {
     pub failure: Option<Errno>,
     /// Whether the helper has it on its list.
     listed: bool,
+    /// How many bytes the kernel has taken in all.
+    written: u64,
+    /// How many the peer must get before the process or the worker ends, once that has begun.
+    owed: Option<u64>,
 }
 
 impl Queued {
@@ -49,6 +60,7 @@ impl Queued {
             self.failure = Some(errno);
             waiting + more.len()
         });
+        self.written += taken as u64;
         self.sent += taken.min(waiting);
         if self.sent >= self.len() {
             self.bytes.drain(..std::mem::take(&mut self.sent));
@@ -60,12 +72,27 @@ impl Queued {
 
 pub struct Outbox {
     pub socket: Watched,
+    pub identity: Identity,
     queued: Mutex<Queued>,
+    /// Set before any input is thrown away. What the worker reads after that has gaps.
+    is_discarding: AtomicBool,
+    patience: Duration,
+    log: Log,
 }
 
 impl Outbox {
-    pub fn new(socket: Watched) -> Arc<Self> {
-        Arc::new(Self { socket, queued: Mutex::default() })
+    pub fn new(socket: Watched, identity: Identity, patience: Duration, log: Log) -> Arc<Self> {
+        let (queued, is_discarding) = Default::default();
+        let outbox = Arc::new(Self { socket, identity, queued, is_discarding, patience, log });
+        exit::register(Arc::<Self>::downgrade(&outbox));
+        outbox
+    }
+
+    /// Reads the socket, which seems to stay empty once another thread's exit discards from it.
+    #[inline(always)]
+    pub fn receive<'a>(&self, into: impl Into<RawSpanMut<'a>>) -> Result<usize, Errno> {
+        let got = tcp::receive(&self.socket, into);
+        if self.is_discarding.load(SeqCst) { Ok(0) } else { got }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Queued> {
@@ -78,6 +105,43 @@ impl Outbox {
         let before = queued.len();
         queued.write(&self.socket, &[]);
         (before - queued.len(), queued.len() == 0)
+    }
+}
+
+impl Delivery for Outbox {
+    fn is_pending(&self) -> bool {
+        let is_owed = match exit::lock_briefly(&self.queued) {
+            Some(mut queued) => {
+                let all = queued.written + queued.len() as u64;
+                let owed = *queued.owed.get_or_insert(all);
+                queued.write(&self.socket, &[]);
+                queued.written < owed + tcp::unacknowledged(&self.socket) as u64
+            }
+            None => tcp::unacknowledged(&self.socket) > 0,
+        };
+        is_owed && !self.socket.is_hung_up() && tcp::silence(&self.socket) <= self.patience
+    }
+
+    fn discard_input(&self) {
+        if self.socket.is_readable() {
+            self.is_discarding.store(true, SeqCst);
+            tcp::discard(&self.socket);
+        }
+    }
+
+    fn report_wait(&self) {
+        let name = self.identity.name();
+        self.log.notice(format_args!("cannot end until {name} reads the messages sent to it"));
+    }
+
+    fn is_within_process(&self) -> bool {
+        residents::contains(self.identity.id)
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        socket::hang_up(&self.socket);
     }
 }
 
