@@ -1,4 +1,4 @@
-"""The command line, and the course of a run: prepare, baseline, Tagwire, verdict."""
+"""The command line, and the course of a run: prepare, Tagwire, baseline, verdict."""
 
 import argparse
 import io
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from . import cache
 from .launch import Launcher
-from .model import Result, Results, Status, Suite
+from .model import Results, Status, Suite
 from .process import HarnessError
 from .report import Report
 from .suites import SUITES
@@ -70,18 +70,14 @@ def _select(tests: Sequence[str], patterns: Sequence[str]) -> list[str]:
     return [test for test in tests if test in exact or any(fnmatchcase(test, g) for g in globs)]
 
 
-def _run_pass(
-    suite: Suite, pml: str, tests: Sequence[str], launcher: Launcher, baseline: Results
-) -> dict[str, Result]:
+def _run_pass(suite: Suite, pml: str, tests: Sequence[str], launcher: Launcher) -> Results:
     print(f"{suite.name} on {pml}: {len(tests)} to run, logs in {launcher.logs}")
     results = {}
     started = reported = time.monotonic()
-    for result in suite.run(tests, launcher, baseline):
+    for result in suite.run(tests, launcher):
         results[result.test] = result
         if result.status in (Status.FAILED, Status.TIMED_OUT):
-            known = baseline.get(result.test)
-            note = f"; {known.status} on {suite.route.stock_name}" if known else ""
-            print(f"  {result.test}: {result.status} ({result.reason}){note}")
+            print(f"  {result.test}: {result.status} ({result.reason})")
         if time.monotonic() - reported > PROGRESS_SECONDS:
             reported = time.monotonic()
             print(f"  {len(results)} of {len(tests)} done")
@@ -91,13 +87,14 @@ def _run_pass(
 
 def _baseline(suite: Suite, folder: Path, tests: Sequence[str], fresh: bool) -> Results:
     """Return the stock results for `tests`, running those that the cache lacks."""
-    known = cache.load_results(folder)
-    wanted = [test for test in tests if fresh or test not in known]
-    if wanted:
-        known |= _run_pass(suite, suite.route.stock_name, wanted, suite.route.stock(folder), {})
-        # Failure throughout means a broken machine, which would excuse every later regression.
-        if any(known[test].status is Status.PASSED for test in wanted):
-            cache.save_results(folder, known)
+    with cache.locked(suite.folder):
+        known = cache.load_results(folder)
+        wanted = [test for test in tests if fresh or test not in known]
+        if wanted:
+            known |= _run_pass(suite, suite.route.stock_name, wanted, suite.route.stock(folder))
+            # Failure throughout means a broken machine, which would excuse every later regression.
+            if any(known[test].status is Status.PASSED for test in wanted):
+                cache.save_results(folder, known)
     return {test: known[test] for test in tests}
 
 
@@ -105,29 +102,23 @@ def _run_suite(suite: Suite, options: Options, logs: Path, report: Report) -> in
     """Add one suite to `report`, and return how many of its tests were selected."""
     with cache.locked(suite.folder):
         version = suite.prepare()
-        tests = _select(suite.tests(), options.patterns)
-        if options.list_only:
-            print("".join(f"{suite.name}: {test}\n" for test in tests), end="")
-            return len(tests)
-        if not tests and options.patterns and not options.suites:
-            return 0
-        route = suite.route
-        folder = suite.folder / f"baseline-{route.stock_name}-{version}"
-        # UCX spins, and takes hours where ranks outnumber cores. So it is asked only what matters.
-        is_lazy = route.on_ucx and not options.baseline_only
-        stock = {} if is_lazy else _baseline(suite, folder, tests, options.fresh)
-    if options.baseline_only:
-        report.add_baseline(suite.name, route.stock_name, stock)
+    tests = _select(suite.tests(), options.patterns)
+    if options.list_only:
+        print("".join(f"{suite.name}: {test}\n" for test in tests), end="")
         return len(tests)
-    tagwire = _run_pass(suite, "Tagwire", tests, route.tagwire(logs), stock)
+    if not tests and options.patterns and not options.suites:
+        return 0
+    folder = suite.folder / f"baseline-{suite.name}-{version}"
+    if options.baseline_only:
+        stock = _baseline(suite, folder, tests, options.fresh)
+        report.add_baseline(suite.name, suite.route.stock_name, stock)
+        return len(tests)
+    tagwire = _run_pass(suite, "Tagwire", tests, suite.route.tagwire(logs))
     cache.save_results(logs, tagwire)
-    if is_lazy:
-        # One test that passed comes along, to show that the stock side can pass any.
-        passed = [test for test in tests if tagwire[test].status is Status.PASSED]
-        unasked = set(passed[1:])
-        with cache.locked(suite.folder):
-            asked = [test for test in tests if test not in unasked]
-            stock = _baseline(suite, folder, asked, options.fresh)
+    # The stock side takes hours where ranks outnumber cores, so it gets only the tests that did not
+    # pass. One that passed comes along, to show that the stock side can pass any.
+    unasked = set([test for test in tests if tagwire[test].status is Status.PASSED][1:])
+    stock = _baseline(suite, folder, [test for test in tests if test not in unasked], options.fresh)
     report.add_comparison(suite.name, stock, tagwire)
     return len(tests)
 

@@ -35,8 +35,9 @@ _ON_UCX = {
     "OMPI_MCA_pml_ucx_tls": "any",
     "OMPI_MCA_pml_ucx_devices": "any",
     "MPIR_CVAR_CH4_NETMOD": "ucx",
-    "MPIR_CVAR_NOLOCAL": "1",
 }
+# MPICH would keep the traffic within a host on its own shared memory, and never call libucp.
+_ALL_THROUGH_UCX = {"MPIR_CVAR_NOLOCAL": "1"}
 ON_LOOPBACK = {"UCX_NET_DEVICES": "lo"}
 
 
@@ -52,12 +53,13 @@ class Route:
         return "UCX" if self.on_ucx else "ob1"
 
     def stock(self, logs: Path) -> "Launcher":
-        choices = _ON_UCX | ON_LOOPBACK if self.on_ucx else _ON_OB1
+        choices = _ON_UCX | _ALL_THROUGH_UCX | ON_LOOPBACK if self.on_ucx else _ON_OB1
         return Launcher(self.host, (), _YIELDING | choices, logs)
 
     def tagwire(self, logs: Path) -> "Launcher":
         if self.on_ucx:
-            return Launcher(self.host, ("tagwire", "run", "--ucx"), ON_LOOPBACK, logs)
+            choices = _ALL_THROUGH_UCX | ON_LOOPBACK
+            return Launcher(self.host, ("tagwire", "run", "--ucx"), choices, logs)
         return Launcher(self.host, ("tagwire", "run"), {}, logs)
 
 

@@ -2,15 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 from .launch import Launcher, Route
 from .process import Exit
-
-# A test that hangs on ob1 cannot regress, so Tagwire gets only a brief try at it.
-KNOWN_HANG_LIMIT = 15.0
 
 
 class Status(StrEnum):
@@ -27,8 +24,6 @@ class Result:
     seconds: float = 0.0
     reason: str = ""
     log: str = ""
-    # Numbers that the program printed, for a test that is judged against its ob1 run.
-    values: list[float] = field(default_factory=list)
 
     @classmethod
     def of_job(cls, test: str, ended: Exit, fault: str | None) -> "Result":
@@ -62,14 +57,5 @@ class Suite(ABC):
         """Name every test, in running order."""
 
     @abstractmethod
-    def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
-        """Yield one result for each of `tests`. `baseline` is empty until the stock pass."""
-
-
-def time_limit(usual: float, baseline: Result | None) -> float:
-    """Return the seconds a test may take, given how it went on ob1."""
-    if baseline is None:
-        return usual
-    if baseline.status is Status.TIMED_OUT:
-        return KNOWN_HANG_LIMIT
-    return max(usual, 5 * baseline.seconds)
+    def run(self, tests: Sequence[str], launcher: Launcher) -> Iterator[Result]:
+        """Yield one result for each of `tests`."""

@@ -28,13 +28,14 @@ _KINDS: dict[str, Callable[[str, Path, Route], Suite]] = {
 
 @dataclass(frozen=True)
 class Plan:
-    """A kind of suite on a route. Those of one kind and one host share a build."""
+    """A kind of suite on a route. Those of one source and one host share a build."""
 
     kind: str
     route: Route
 
     def suite(self, name: str, cache: Path) -> Suite:
-        return _KINDS[self.kind](name, cache / self.route.host.install() / self.kind, self.route)
+        source = self.kind.partition("-")[0]
+        return _KINDS[self.kind](name, cache / self.route.host.install() / source, self.route)
 
 
 _MPICH = ("mpich-pt2pt", "mpich-rma")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .. import debian
 from ..launch import Launcher, after
-from ..model import Result, Results, Suite, time_limit
+from ..model import Result, Suite
 
 RANKS = 4
 LIMIT = 300.0
@@ -49,14 +49,13 @@ class Hpcc(Suite):
     def tests(self) -> list[str]:
         return [f"n{RANKS}/hpcc"]
 
-    def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
+    def run(self, tests: Sequence[str], launcher: Launcher) -> Iterator[Result]:
         for test in tests:
             with tempfile.TemporaryDirectory(prefix="tagwire-hpcc-") as name:
                 folder = Path(name)
                 (folder / "hpccinf.txt").write_text(INPUT.read_text())
                 (folder / "hpccoutf.txt").touch()
-                limit = time_limit(LIMIT, baseline.get(test))
-                ended = launcher.run(test, RANKS, ["hpcc"], cwd=folder, overdue=after(limit))
+                ended = launcher.run(test, RANKS, ["hpcc"], cwd=folder, overdue=after(LIMIT))
                 output = (folder / "hpccoutf.txt").read_text(errors="replace")
             with ended.log.open("a") as log:
                 log.write(output)

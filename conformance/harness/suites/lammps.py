@@ -1,6 +1,6 @@
 """LAMMPS examples on 4 ranks, judged by their thermodynamic output.
 
-Debian ships the examples without their reference logs, so the ob1 run is the reference.
+Debian ships the examples without their reference logs, so each test makes one on ob1.
 """
 
 import math
@@ -8,12 +8,12 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from .. import debian
 from ..launch import Launcher, after
-from ..model import Result, Results, Status, Suite, time_limit
+from ..model import Result, Suite
+from ..process import Exit
 
 RANKS = 4
 LIMIT = 300.0
@@ -43,20 +43,19 @@ def thermo_values(output: str) -> list[float]:
     return values
 
 
-def first_fault(values: Sequence[float], baseline: Result | None) -> str | None:
+def first_fault(run: Exit, reference: Exit) -> str | None:
+    values, wanted = (thermo_values(it.log.read_text(errors="replace")) for it in (run, reference))
     if not values:
         return f"no completed run on {RANKS} ranks"
     if not all(map(math.isfinite, values)):
         return "a thermo value is not finite"
-    if baseline is None or baseline.status is not Status.PASSED:
-        return None
-    if len(values) != len(baseline.values):
-        return f"{len(values)} thermo values, but {len(baseline.values)} on ob1"
-    for value, expected in zip(values, baseline.values, strict=True):
+    if len(values) != len(wanted):
+        return f"{len(values)} thermo values, but {len(wanted)} in {reference.log}"
+    for value, expected in zip(values, wanted, strict=True):
         if not math.isclose(
             value, expected, rel_tol=RELATIVE_TOLERANCE, abs_tol=ABSOLUTE_TOLERANCE
         ):
-            return f"thermo value {value}, but {expected} in {baseline.log}"
+            return f"thermo value {value}, but {expected} in {reference.log}"
     return None
 
 
@@ -67,18 +66,16 @@ class Lammps(Suite):
     def tests(self) -> list[str]:
         return [f"n{RANKS}/{example}" for example in EXAMPLES]
 
-    def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
+    def run(self, tests: Sequence[str], launcher: Launcher) -> Iterator[Result]:
         for test in tests:
-            example = test.partition("/")[2]
-            with tempfile.TemporaryDirectory(prefix="tagwire-lammps-") as folder:
-                shutil.copytree(EXAMPLES_FOLDER / example, folder, dirs_exist_ok=True)
-                ended = launcher.run(
-                    test,
-                    RANKS,
-                    ["lmp", "-in", f"in.{example}", "-log", "none"],
-                    cwd=Path(folder),
-                    overdue=after(time_limit(LIMIT, baseline.get(test))),
-                )
-            values = thermo_values(ended.log.read_text(errors="replace"))
-            result = Result.of_job(test, ended, first_fault(values, baseline.get(test)))
-            yield replace(result, values=values)
+            reference = _run_example(test, self.route.stock(launcher.logs / "reference"))
+            ended = _run_example(test, launcher)
+            yield Result.of_job(test, ended, first_fault(ended, reference))
+
+
+def _run_example(test: str, launcher: Launcher) -> Exit:
+    example = test.partition("/")[2]
+    with tempfile.TemporaryDirectory(prefix="tagwire-lammps-") as folder:
+        shutil.copytree(EXAMPLES_FOLDER / example, folder, dirs_exist_ok=True)
+        program = ["lmp", "-in", f"in.{example}", "-log", "none"]
+        return launcher.run(test, RANKS, program, cwd=Path(folder), overdue=after(LIMIT))

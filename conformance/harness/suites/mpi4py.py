@@ -9,7 +9,6 @@ import shutil
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
@@ -18,15 +17,13 @@ from pathlib import Path
 from .. import cache, debian
 from ..hosts import COMPILERS
 from ..launch import Launcher, Route, after
-from ..model import Result, Results, Status, Suite, time_limit
+from ..model import Result, Status, Suite
 from ..process import HarnessError, build_step
 
 VERSION = "4.1.2"
 RANK_COUNTS = (1, 2, 3)
 TEST_LIMIT = 60.0
 START_LIMIT = 120.0
-# Once this many tests of a file have regressed by hanging, its others fail unrun.
-HANGS_PER_FILE = 3
 # On any PML, an mpirun that has served many spawns is liable to hang in a later one, so
 # each test that spawns gets a job to itself.
 SPAWNING = ("/test_spawn.", "/test_util_pool.TestProcessPool.")
@@ -38,9 +35,8 @@ FINALIZE = "MPI_Finalize"
 class Journal:
     """The files in which a job's ranks record that they began, and then each test's outcome."""
 
-    def __init__(self, folder: Path, ranks: int, limits: Sequence[float]) -> None:
+    def __init__(self, folder: Path, ranks: int) -> None:
         self._paths = [folder / f"rank-{rank}" for rank in range(ranks)]
-        self._limits = [START_LIMIT, *limits, TEST_LIMIT]
         self._step = 0
         self._step_began = time.monotonic()
         for path in self._paths:
@@ -51,7 +47,7 @@ class Journal:
         step = min(path.read_bytes().count(b"\n") for path in self._paths)
         if step > self._step:
             self._step, self._step_began = step, time.monotonic()
-        return time.monotonic() - self._step_began > self._limits[step]
+        return time.monotonic() - self._step_began > (TEST_LIMIT if step else START_LIMIT)
 
     def began(self) -> bool:
         return all(path.stat().st_size > 0 for path in self._paths)
@@ -128,32 +124,21 @@ class Mpi4py(Suite):
     def tests(self) -> list[str]:
         return list(json.loads(self._index.read_text()))
 
-    def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
+    def run(self, tests: Sequence[str], launcher: Launcher) -> Iterator[Result]:
         for ranks in RANK_COUNTS:
             pending = [test for test in tests if test.startswith(f"n{ranks}/")]
-            hangs: Counter[str] = Counter()
             while pending:
-                results = self._run_job(ranks, _next_job(pending), launcher, baseline)
+                results = self._run_job(ranks, _next_job(pending), launcher)
                 yield from results
                 pending = pending[len(results) :]
-                last = results[-1]
-                known = baseline.get(last.test)
-                if last.status is Status.TIMED_OUT and known and known.status is Status.PASSED:
-                    hangs[_file_of(last.test)] += 1
-                while pending and hangs[_file_of(pending[0])] >= HANGS_PER_FILE:
-                    reason = f"not run, after {HANGS_PER_FILE} hangs in its file"
-                    yield Result(pending.pop(0), Status.FAILED, reason=reason, log=last.log)
 
-    def _run_job(
-        self, ranks: int, tests: Sequence[str], launcher: Launcher, baseline: Results
-    ) -> list[Result]:
+    def _run_job(self, ranks: int, tests: Sequence[str], launcher: Launcher) -> list[Result]:
         """Run `tests` until one goes wrong, and return the results so far: at least one."""
         cases = [test for test in tests if not test.endswith(f"/{FINALIZE}")]
         with tempfile.TemporaryDirectory(prefix="tagwire-mpi4py-") as name:
             folder = Path(name)
             (folder / "plan.json").write_text(json.dumps([c.partition("/")[2] for c in cases]))
-            limits = [time_limit(TEST_LIMIT, baseline.get(case)) for case in cases]
-            journal = Journal(folder, ranks, limits)
+            journal = Journal(folder, ranks)
             ended = launcher.run(
                 f"from {tests[0]}",
                 ranks,
@@ -180,7 +165,3 @@ class Mpi4py(Suite):
 def _next_job(pending: Sequence[str]) -> Sequence[str]:
     shared = takewhile(lambda test: not any(mark in test for mark in SPAWNING), pending)
     return list(shared) or pending[:1]
-
-
-def _file_of(test: str) -> str:
-    return test.partition(".")[0]

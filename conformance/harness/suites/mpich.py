@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import cache, debian
 from ..hosts import COMPILERS
 from ..launch import Launcher, Route, after
-from ..model import Result, Results, Status, Suite, time_limit
+from ..model import Result, Status, Suite
 from ..process import build_step
 
 # testlist.dtp, which configure generates, holds the derived-datatype cases.
@@ -25,6 +25,8 @@ CONFIGURE = (
     # The suite's helpers name MPI-1 symbols that Open MPI's header hides by default.
     "CFLAGS=-O2 -DOMPI_OMIT_MPI1_COMPAT_DECLS=0 -DOMPI_REMOVED_USE_STATIC_ASSERT=0",
 )
+MAKE = ("make", f"-j{len(os.sched_getaffinity(0))}")
+_step = partial(build_step, environment=COMPILERS)
 
 
 @dataclass
@@ -69,12 +71,18 @@ class Mpich(Suite):
     def prepare(self) -> str:
         stamp = self._build / "version"
         if not stamp.exists():
-            stamp.write_text(self._fetch_and_build())
+            stamp.write_text(self._fetch_and_configure())
+        if not (built := self._programs / "built").exists():
+            print(f"{self.name}: building in {self._programs}")
+            # Programs that call a function which the MPI lacks do not link, and count as skipped.
+            _step([*MAKE, "-k"], cwd=self._programs, log=self._programs / "make.log", check=False)
+            built.touch()
         return stamp.read_text()
 
-    def _fetch_and_build(self) -> str:
+    def _fetch_and_configure(self) -> str:
+        """Do what every folder of the suite needs, and return the source's version."""
         debian.require("gcc", "make", "xz-utils")
-        print(f"{self.name}: fetching and building in {self._build}")
+        print(f"{self.name}: fetching and configuring in {self._build}")
         build = cache.emptied(self._build)
         tarball = debian.fetch_source("mpich", build)
         build_step(
@@ -83,7 +91,6 @@ class Mpich(Suite):
             log=build / "unpack.log",
         )
         top = self._programs.parent
-        make = ["make", f"-j{len(os.sched_getaffinity(0))}"]
         host = self.route.host
         configure = [
             *CONFIGURE,
@@ -92,12 +99,9 @@ class Mpich(Suite):
             f"MPIEXEC={host.tool('mpiexec')}",
             f"LDFLAGS={' '.join(host.link_flags())}",
         ]
-        step = partial(build_step, environment=COMPILERS)
-        step(configure, cwd=top, log=build / "configure.log")
+        _step(configure, cwd=top, log=build / "configure.log")
         for library in ("dtpools", "util"):
-            step(make, cwd=top / library, log=build / f"{library}.log")
-        # Programs that call a function which the MPI lacks do not link, and count as skipped.
-        step([*make, "-k"], cwd=self._programs, log=build / "make.log", check=False)
+            _step(MAKE, cwd=top / library, log=build / f"{library}.log")
         return tarball.name.removeprefix("mpich_").partition(".orig.")[0]
 
     def _entries(self) -> dict[str, Entry]:
@@ -109,15 +113,15 @@ class Mpich(Suite):
     def tests(self) -> list[str]:
         return list(self._entries())
 
-    def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
+    def run(self, tests: Sequence[str], launcher: Launcher) -> Iterator[Result]:
         entries = self._entries()
         for test in tests:
-            yield self._run_entry(entries[test], launcher, baseline.get(test))
+            yield self._run_entry(entries[test], launcher)
 
-    def _run_entry(self, entry: Entry, launcher: Launcher, baseline: Result | None) -> Result:
+    def _run_entry(self, entry: Entry, launcher: Launcher) -> Result:
         test = entry.name()
         if not (self._programs / entry.program).exists():
-            log = str(self._build / "make.log")
+            log = str(self._programs / "make.log")
             return Result(test, Status.SKIPPED, reason="does not build on this MPI", log=log)
         if entry.gibibytes * 2**30 > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
             return Result(test, Status.SKIPPED, reason=f"needs {entry.gibibytes} GiB of memory")
@@ -127,7 +131,7 @@ class Mpich(Suite):
             entry.ranks,
             [f"./{entry.program}", *entry.arguments],
             cwd=self._programs,
-            overdue=after(time_limit(entry.limit, baseline)),
+            overdue=after(entry.limit),
             environment=entry.environment,
         )
         printed = [line.strip() for line in ended.log.read_text(errors="replace").splitlines()]

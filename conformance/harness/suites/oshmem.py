@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..hosts import COMPILERS
 from ..launch import Launcher, after
-from ..model import Result, Results, Suite
+from ..model import Result, Suite
 from ..process import build_step
 
 SOURCE = Path(__file__).resolve().parents[2] / "shmem.c"
@@ -27,7 +27,7 @@ class Oshmem(Suite):
     def tests(self) -> list[str]:
         return ["n1", "n2", "n4"]
 
-    def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
+    def run(self, tests: Sequence[str], launcher: Launcher) -> Iterator[Result]:
         for test in tests:
             ended = launcher.run(
                 test,

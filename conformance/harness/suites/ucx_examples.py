@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import debian
 from ..launch import ON_LOOPBACK, Launcher
-from ..model import Result, Results, Suite
+from ..model import Result, Suite
 from ..process import Command, Exit, build_step, supervise
 
 EXAMPLES = Path("/usr/share/doc/libucx-dev/examples")
@@ -69,7 +69,7 @@ class UcxExamples(Suite):
             *(f"{CLIENT_SERVER} -c {k}{s}" for k, s in product(("stream", "tag", "am"), shapes)),
         ]
 
-    def run(self, tests: Sequence[str], launcher: Launcher, baseline: Results) -> Iterator[Result]:
+    def run(self, tests: Sequence[str], launcher: Launcher) -> Iterator[Result]:
         for test in tests:
             program, *options = test.split()
             ends = self._run_pair(test, launcher)
