@@ -1,11 +1,13 @@
 # make             build, and stage an install tree in build/stage
 # make run         install what is missing, build, and run an MPI example on Tagwire
-# make test        install what is missing, build, and run the tests
+# make test        install what is missing, build, and run the tests; SUITES="c ucp" picks some
 # make test-mpi    run all the MPI tests; make test leaves out some on five ranks
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
 #                  and test libucp against its UCX
 # make test-slurm  install Slurm, start it on loopback, and run a job under srun; needs root
+# make test-fresh  run `make run` and `make test` in throw-away roots of Debian 12 and 13; needs root;
+#                  RELEASES=13 picks one, and 13-user or 13-root also who runs them
 # make soak        the long runs of docs/reliability.md; PARTS="fuzz asan" picks some
 # make install     copy the tree to PREFIX and LIBDIR, below DESTDIR, with the components for the
 #                  Open MPI that MPICC names; OMPI_SOURCE names its configured source tree, if it
@@ -14,6 +16,8 @@
 # make test-dist   try those, and a clone, as a new user would
 # make conda       build and test a conda package in build/dist/conda
 # make lint        check format, warnings, types and that the header is current
+# make check-oldest-rust
+#                  check the code with the oldest Rust that Cargo.toml names; needs micromamba
 # make header      regenerate include/tagwire.h
 # make conformance run outside MPI test suites on Tagwire
 # make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it
@@ -41,43 +45,62 @@ OMPI5 := $(PEERS)/ompi5/bin
 # conda-forge's wrapper would call the compiler that built it.
 WITH_OMPI5 := MPICC=$(OMPI5)/mpicc MPIRUN=$(OMPI5)/mpirun OMPI_CC='$(CC)'
 
+SUITES := rust c released valgrind asan nehalem cuda knem ucp install network mpi first-run guest
 QUICK_C_TESTS := tagged one_sided bad_input rma_bad_input session_bad_input layouts
 
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: ompi5 run test test-mpi test-guest test-ompi5 test-slurm \
-        test-dist soak install dist conda lint header conformance gpu-check bench plot microbench clean \
-        setup-build setup-test setup-guest setup-slurm setup-soak setup-bench
+.PHONY: ompi5 run test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
+        dist conda lint check-oldest-rust header conformance gpu-check bench plot microbench clean \
+        run-example archives
 
 include build.mk
 
-setup-build setup-test setup-guest setup-slurm setup-soak setup-bench: setup-%:
+# make asks for the compiler's and the MPI's versions as it reads build.mk, before any set-up has
+# installed them. So a target that has a set-up leaves whatever depends on them to a second make.
+setup-%: always
 	@scripts/setup $*
 
-# These targets build in a second make, so that under -j the set-up still comes first.
+.PHONY: always
+always:
+
 run: setup-build
-	@$(MAKE) all $(PML_BUILD)/mpi_pingpong
+	@$(MAKE) run-example
+
+run-example: all $(PML_BUILD)/mpi_pingpong
 	$(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root --oversubscribe \
 	    $(if $(filter 4.1,$(OMPI_SERIES)),--mca oob_tcp_if_include lo) \
 	    -n 2 $(PML_BUILD)/mpi_pingpong
 
+# The suites run one at a time, also under -j.
 test: setup-test
 	@$(MAKE) all
+	@for suite in $(SUITES); do $(MAKE) "suite-$$suite" || exit; done
+
+suite-rust: always
 	cargo test --locked --workspace
-	$(WITH_STAGE) tests/c/run
-	$(WITH_STAGE) tests/released/run
-	$(WITH_STAGE) tests/c/run --under valgrind $(QUICK_C_TESTS)
-	$(WITH_STAGE) tests/c/run --under asan $(QUICK_C_TESTS)
+
+suite-c suite-released suite-cuda suite-knem suite-ucp suite-install suite-network: suite-%: always
+	$(WITH_STAGE) tests/$*/run
+
+suite-valgrind suite-asan: suite-%: always
+	$(WITH_STAGE) tests/c/run --under $* $(QUICK_C_TESTS)
+
+suite-nehalem: always
 	$(if $(IS_X86),$(WITH_STAGE) tests/c/run --under nehalem $(QUICK_C_TESTS))
-	$(WITH_STAGE) tests/cuda/run
-	$(WITH_STAGE) tests/knem/run
-	$(WITH_STAGE) tests/ucp/run
-	$(WITH_STAGE) tests/install/run
-	$(WITH_STAGE) tests/network/run
+
+suite-mpi: always
 	$(WITH_STAGE) mpi-tests/run --short
-	@$(MAKE) setup-guest
+
+suite-first-run: always
+	tests/fresh/recipes
+
+suite-guest: setup-guest
 	$(WITH_STAGE) tests/guest/run --short
+
+test-fresh:
+	tests/fresh/run $(RELEASES)
 
 test-slurm: setup-slurm
 	@$(MAKE) all
@@ -92,7 +115,7 @@ test-guest: setup-guest
 	$(WITH_STAGE) tests/guest/run
 
 # Stages the components for conda-forge's Open MPI 5 beside the others.
-ompi5:
+ompi5: setup-build
 	@bench/install-peers
 	@headers=$$(scripts/ompi5-headers) && \
 	    $(MAKE) components $(WITH_OMPI5) OMPI_SOURCE= OMPI_HEADERS="$$headers"
@@ -113,6 +136,9 @@ install: all
 	scripts/copy-tree $(STAGE) $(OMPI_SERIES)
 
 dist: setup-test
+	@$(MAKE) archives
+
+archives:
 	scripts/dist $(VERSION) $(OMPI_SERIES)
 
 test-dist: dist
@@ -125,7 +151,11 @@ lint:
 	@$(WITH_TOOLS) scripts/setup lint
 	@$(WITH_TOOLS) scripts/lint
 
+check-oldest-rust:
+	scripts/check-oldest-rust
+
 header:
+	@$(WITH_TOOLS) scripts/setup lint
 	$(WITH_TOOLS) cbindgen --quiet --config cbindgen.toml --output include/tagwire.h
 
 conformance: setup-test
@@ -152,7 +182,7 @@ plot: setup-bench
 	@bench/install-peers
 	$(WITH_STAGE) bench/plot docs/speed.svg
 
-microbench:
+microbench: setup-build
 	cargo bench --locked
 
 clean:
