@@ -53,12 +53,13 @@ MAKEFLAGS += --no-print-directory
 .DELETE_ON_ERROR:
 .PHONY: ompi5 run test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
         dist conda lint check-oldest-rust header conformance gpu-check bench plot microbench clean \
-        run-example archives
+        run-example install-tree archives
 
 include build.mk
 
 # make asks for the compiler's and the MPI's versions as it reads build.mk, before any set-up has
-# installed them. So a target that has a set-up leaves whatever depends on them to a second make.
+# installed them. So a target that has a set-up leaves whatever depends on them to a second make,
+# as does install, which may follow one in the same command.
 setup-%: always
 	@scripts/setup $*
 
@@ -132,7 +133,10 @@ soak: setup-test setup-soak
 	@$(MAKE) all
 	PATH="$$PWD/$(STAGE)/bin:$$PWD/build/tools/bin:$$PATH" tests/soak/run $(PARTS)
 
-install: all
+install:
+	@$(MAKE) install-tree
+
+install-tree: all
 	scripts/copy-tree $(STAGE) $(OMPI_SERIES)
 
 dist: setup-test
@@ -182,7 +186,7 @@ plot: setup-bench
 	@bench/install-peers
 	$(WITH_STAGE) bench/plot docs/speed.svg
 
-microbench: setup-build
+microbench:
 	cargo bench --locked
 
 clean:

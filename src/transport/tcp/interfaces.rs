@@ -3,7 +3,7 @@
 use super::Options;
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::devices::{Device, DeviceKind, Subnet};
-use crate::sys::{refused, tcp};
+use crate::sys::{refused, stdio, tcp};
 use crate::wire::address::{Address, Candidate, MOST_CANDIDATES};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
@@ -139,6 +139,7 @@ impl Interfaces {
 
 /// The address from which the kernel would send to a host. Connecting a UDP socket sends nothing.
 fn routed_source(to: IpAddr) -> Option<IpAddr> {
+    let _stdio = stdio::guard();
     let family = if to.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let socket = net::socket_with(family, SocketType::DGRAM, SocketFlags::CLOEXEC, None).ok()?;
     net::connect(&socket, &SocketAddr::new(to, 1)).ok()?;
