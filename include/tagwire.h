@@ -182,8 +182,8 @@ enum tagwire_worker_flags
      */
     TAGWIRE_WORKER_THREAD_SAFE = 1,
     /**
-     * The process calls tagwire_memory_released for all pages that it unmaps or replaces while the
-     * worker lasts. The worker may then keep any memory registered with an RDMA adapter.
+     * Accepted, and without effect. Tagwire learns of unmapped pages from the kernel, and keeps no
+     * registration with an RDMA adapter on the strength of reports alone.
      */
     TAGWIRE_WORKER_RELEASES_ARE_REPORTED = 2,
 };
@@ -1424,8 +1424,8 @@ tagwire_status tagwire_memory_query(struct tagwire_worker *worker,
                                     tagwire_memory *kind);
 
 /**
- * For a runtime that hooks munmap, brk and their kin: these pages are about to be unmapped or
- * replaced. See TAGWIRE_WORKER_RELEASES_ARE_REPORTED. It takes no lock and allocates nothing.
+ * Has every worker drop the registrations that it keeps of these pages for later transfers. No
+ * program needs to call it. It takes no lock and allocates nothing.
  */
 void tagwire_memory_released(const void *start, uint64_t length);
 

@@ -1,6 +1,7 @@
 /* Memory that is replaced at one address sends its new data, and receives into its new pages. */
 #include "check.h"
 
+#include <dlfcn.h>
 #include <malloc.h>
 #include <sys/mman.h>
 
@@ -52,9 +53,7 @@ static void every_way(MPI_Comm comm) {
     exchange(comm, "munmap", map_at(NULL, 0), unmap_and_map);
     exchange(comm, "MAP_FIXED", map_at(NULL, 0), map_over);
     exchange(comm, "madvise", map_at(NULL, 0), discard_one_page);
-    /* Open MPI's hooks report the source of a move, and not its destination. */
-    if (getenv("OMPI_MCA_mpi_leave_pinned"))
-        exchange(comm, "mremap", map_at(NULL, 0), move_over);
+    exchange(comm, "mremap", map_at(NULL, 0), move_over);
     mallopt(M_MMAP_THRESHOLD, SIZE / 2);
     exchange(comm, "free of a mapping", allocate(1, SIZE), free_and_allocate);
     mallopt(M_MMAP_THRESHOLD, 4 * SIZE);
@@ -64,6 +63,8 @@ static void every_way(MPI_Comm comm) {
 
 int main(void) {
     start_test();
+    /* Loading UCX replaces whatever hooks the C library's calls have. */
+    CHECK(dlopen("libucs.so.0", RTLD_NOW));
     in_pairs(every_way);
     return finish_test();
 }

@@ -61,7 +61,7 @@ static struct {
     {"transports", NULL}, {"devices", NULL},           {"tcp_ports", NULL},   {"keepalive", NULL},
     {"log", NULL},        {"unexpected_budget", NULL}, {"single_copy", NULL}, {"cuda", NULL},
     {"gid_index", NULL},  {"pkey", NULL},              {"service_level", NULL}, {"traffic_class", NULL},
-    {"ptracer", NULL},    {"socket_dir", NULL},        {"summary", NULL},
+    {"ptracer", NULL},    {"socket_dir", NULL},        {"summary", NULL},     {"userfaultfd", NULL},
 };
 
 enum { PARAMETERS = sizeof parameters / sizeof *parameters };
@@ -111,8 +111,7 @@ tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker)
     /* Any later session may ask for threads. */
     tagwire_worker_options options = {
         .size = sizeof options,
-        .flags = (pml.threads || PML_HAS_SESSIONS ? TAGWIRE_WORKER_THREAD_SAFE : 0) |
-                 (pml_watch_releases(context) ? TAGWIRE_WORKER_RELEASES_ARE_REPORTED : 0),
+        .flags = pml.threads || PML_HAS_SESSIONS ? TAGWIRE_WORKER_THREAD_SAFE : 0,
         .name = name,
         .host_progress = pml_host_progress,
     };
@@ -130,7 +129,6 @@ static int finalize(void)
     tagwire_worker_destroy(pml.worker);
     pml.worker = NULL;
     pml_peers_close();
-    pml_unwatch_releases();
     return OMPI_SUCCESS;
 }
 
@@ -142,7 +140,6 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
     tagwire_status status = pml_create_worker(NULL, &pml.worker);
     if (status != TAGWIRE_OK) {
         pml_error(status);
-        pml_unwatch_releases();
         pml_requests_close();
         return NULL;
     }

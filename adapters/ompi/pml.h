@@ -106,12 +106,6 @@ static inline tagwire_endpoint pml_endpoint(ompi_communicator_t *comm, int rank)
     return OPAL_LIKELY(endpoint) ? endpoint : pml_open_endpoint(comm, rank);
 }
 
-/* releases.c */
-
-/* Returns whether Tagwire hears of every release of memory from now on. */
-bool pml_watch_releases(const tagwire_context *context);
-void pml_unwatch_releases(void);
-
 /* send.c */
 
 int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,

@@ -79,7 +79,7 @@ const SINGLE_COPY: &Choices<SingleCopy> = &[
 const CUDA: &Choices<CudaUse> =
     &[(&["on"], CudaUse::On), (&["staged"], CudaUse::Staged), (&["off"], CudaUse::Off)];
 
-static CATALOGUE: [Setting; 15] = [
+static CATALOGUE: [Setting; 16] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "self,shm,cma,knem,verbs,tcp",
@@ -152,6 +152,15 @@ static CATALOGUE: [Setting; 15] = [
             parse_number(value, 255).map(|found| settings.verbs.traffic_class = found)
         },
         show: |settings| settings.verbs.traffic_class.to_string(),
+    },
+    Setting {
+        name: "TAGWIRE_USERFAULTFD",
+        default: "on",
+        help: "on (watch buffers with userfaultfd, so that they stay registered for RDMA) or off",
+        parse: |settings, value| {
+            choose(value, SWITCH).map(|found| settings.verbs.uses_userfaultfd = found)
+        },
+        show: |settings| name_of(settings.verbs.uses_userfaultfd, SWITCH),
     },
     Setting {
         name: KEEPALIVE,

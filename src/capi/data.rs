@@ -154,8 +154,8 @@ pub unsafe extern "C" fn tagwire_memory_query(
     })
 }
 
-/// For a runtime that hooks munmap, brk and their kin: these pages are about to be unmapped or
-/// replaced. See TAGWIRE_WORKER_RELEASES_ARE_REPORTED. It takes no lock and allocates nothing.
+/// Has every worker drop the registrations that it keeps of these pages for later transfers. No
+/// program needs to call it. It takes no lock and allocates nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn tagwire_memory_released(start: *const c_void, length: u64) {
     report_release(start as usize, length as usize);

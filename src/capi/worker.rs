@@ -13,8 +13,8 @@ pub struct tagwire_worker(pub(super) Worker);
 pub enum tagwire_worker_flags {
     /// Several threads may call the worker at once. While only one does, this costs next to nothing.
     WORKER_THREAD_SAFE = 1,
-    /// The process calls tagwire_memory_released for all pages that it unmaps or replaces while the
-    /// worker lasts. The worker may then keep any memory registered with an RDMA adapter.
+    /// Accepted, and without effect. Tagwire learns of unmapped pages from the kernel, and keeps no
+    /// registration with an RDMA adapter on the strength of reports alone.
     WORKER_RELEASES_ARE_REPORTED = 2,
 }
 

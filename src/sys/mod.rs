@@ -22,6 +22,7 @@ pub mod stdio;
 pub mod sync;
 pub mod tcp;
 pub mod thread;
+pub mod userfault;
 pub mod yama;
 
 use crate::base::{Error, ErrorKind};

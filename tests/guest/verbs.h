@@ -14,6 +14,9 @@
 static struct {
     _Atomic long pairs, registrations, live_registrations, receives;
     _Atomic long sends, inline_sends, signalled_sends, atomics, read_backs;
+    /* Of the buffer that starts there. */
+    void *watched;
+    _Atomic long watched_registrations;
     /* By the number in the device's name. */
     _Atomic long read_bytes[2], written_bytes[2];
     /* The addresses by which peers name the regions that they may write. */
@@ -90,6 +93,7 @@ struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *domain, void *start, size_t length
         spy.aliases[spy.alias_count++ % COUNT(spy.aliases)] = alias;
     spy.registrations += region != NULL;
     spy.live_registrations += region != NULL;
+    spy.watched_registrations += region && start == spy.watched;
     return region;
 }
 

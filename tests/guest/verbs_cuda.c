@@ -2,7 +2,7 @@
  * its pointers, as it does without nvidia-peermem. That module's part is played by the spy. */
 #include "verbs.h"
 
-#include "../cuda/driver.h"
+#include "../cuda/buffers.h"
 
 static void *backing_of(void *start) { return standin ? standin->backing(start) : start; }
 
@@ -57,7 +57,81 @@ static void device_memory_travels(bool has_peer_memory, const char *use, bool is
     dismiss(peer);
 }
 
+static void receive_rounds(struct peer parent) {
+    greet(parent);
+    for (int tag = 0; tag < 3; tag++)
+        receive_pattern(parent, tag, MIB);
+    /* The first message of mapped memory may be staged. */
+    CHECK(bytes_read() >= (long)MIB);
+    await_nudge(parent);
+}
+
+static struct peer begin_rounds(void) {
+    spy.peer_memory = backing_of;
+    set("TAGWIRE_DEVICES", "rxe0");
+    struct peer peer = spawn("peer", receive_rounds);
+    cuda_use_device(0);
+    greet(peer);
+    return peer;
+}
+
+/* The copy is a plain one, and takes a while. */
+static void copy_and_send(struct peer to, void *device, uint64_t tag) {
+    unsigned char *bytes = pattern(tag, MIB);
+    standin->delay_us = 100000;
+    CU(cu.Memcpy(device, bytes, MIB));
+    standin->delay_us = 0;
+    OK(finish(tagwire_send(worker, to.endpoint, KEY(tag), device, MIB, &request), &request));
+}
+
+/* The buffer begins in one granule, whose id stays, and ends in one that is mapped anew. */
+static void a_granule_may_be_replaced(void) {
+    struct peer peer = begin_rounds();
+    struct cuda_physical_properties where = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                             .location_type = CU_MEM_LOCATION_TYPE_DEVICE};
+    struct cuda_access access = {CU_MEM_LOCATION_TYPE_DEVICE, 0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    size_t mapped;
+    unsigned char *second = map_granules(4 * MIB, &mapped) + 2 * MIB;
+    for (int tag = 0; tag < 3; tag++) {
+        uint64_t physical;
+        cuda_copy(second - MIB / 2, pattern(tag, MIB), MIB);
+        OK(finish(tagwire_send(worker, peer.endpoint, KEY(tag), second - MIB / 2, MIB, &request),
+                  &request));
+        CU(cu.MemUnmap(second, 2 * MIB));
+        CU(cu.MemCreate(&physical, 2 * MIB, &where, 0));
+        CU(cu.MemMap(second, 2 * MIB, 0, physical, 0));
+        CU(cu.MemSetAccess(second, 2 * MIB, &access, 1));
+    }
+    dismiss(peer);
+}
+
+static void a_card_reads_mapped_memory_after_a_plain_copy(void) {
+    struct peer peer = begin_rounds();
+    struct buffer it = zeroed(MAPPED, MIB);
+    send_pattern(peer, 0, MIB);
+    copy_and_send(peer, it.start, 1);
+    copy_and_send(peer, it.start, 2);
+    dismiss(peer);
+}
+
+/* A registration would keep the freed memory from its GPU. */
+static void an_allocation_is_kept_until_it_is_freed(void) {
+    struct peer peer = begin_rounds();
+    long idle = spy.live_registrations;
+    spy.watched = cuda_allocate(MIB);
+    for (int tag = 0; tag < 3; tag++)
+        copy_and_send(peer, spy.watched, tag);
+    CHECK(spy.watched_registrations == 1 && spy.live_registrations == idle + 1);
+    CU(cu.MemFree(spy.watched));
+    for (uint64_t end = now() + PATIENCE / 4; spy.live_registrations > idle; idle_for(DOZE))
+        CHECK(now() < end);
+    dismiss(peer);
+}
+
 int main(void) {
+    RUN_ON_VERBS(a_granule_may_be_replaced());
+    RUN_ON_VERBS(a_card_reads_mapped_memory_after_a_plain_copy());
+    RUN_ON_VERBS(an_allocation_is_kept_until_it_is_freed());
     RUN_ON_VERBS(device_memory_travels(true, "on", true));
     RUN_ON_VERBS(device_memory_travels(true, "staged", false));
     RUN_ON_VERBS(device_memory_travels(false, "on", false));

@@ -1,4 +1,4 @@
-/* Which verbs carry the data, and when a registration is used again. */
+/* Which verbs carry the data. */
 #include "verbs.h"
 
 static void send_large(struct peer parent) {
@@ -60,59 +60,6 @@ static void registered_memory_does_not_grow_with_the_peers(void) {
     CHECK(spy.registrations == first);
     for (size_t i = 0; i < COUNT(peers); i++)
         dismiss(peers[i]);
-}
-
-enum knowledge { NONE, REGION, REPORTS };
-enum { ROUNDS = 4, SIZE = 256 * KIB };
-
-static void receive_rounds(struct peer parent) {
-    greet(parent);
-    for (int round = 0; round < 2 * ROUNDS; round++)
-        receive_pattern(parent, round, SIZE);
-    CHECK(bytes_read() == 2 * ROUNDS * SIZE);
-}
-
-static unsigned char *map_at(void *start) {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | (start ? MAP_FIXED : 0);
-    CHECK((start = mmap(start, SIZE, PROT_READ | PROT_WRITE, flags, -1, 0)) != MAP_FAILED);
-    return start;
-}
-
-/* Returns how many registrations it took on each device. */
-static long send_rounds(struct peer to, unsigned char *bytes, int first, int count) {
-    long before = spy.registrations;
-    for (int round = first; round < first + count; round++) {
-        for (size_t at = 0; at < SIZE; at++)
-            bytes[at] = byte_at(round, at);
-        OK(finish(tagwire_send(worker, to.endpoint, KEY(round), bytes, SIZE, &request), &request));
-    }
-    return (spy.registrations - before) / 2;
-}
-
-static void a_registration_is_kept_only_while_its_pages_stay(enum knowledge knowledge) {
-    tagwire_context *context;
-    tagwire_worker_options options = {.size = sizeof options};
-    options.flags = knowledge == REPORTS ? TAGWIRE_WORKER_RELEASES_ARE_REPORTED : 0;
-    OK(tagwire_context_create(NULL, &context));
-    OK(tagwire_worker_create(context, &options, &worker));
-    struct peer receiver = spawn("receiver", receive_rounds);
-    greet(receiver);
-    long idle = spy.live_registrations;
-    unsigned char *bytes = map_at(NULL);
-    for (int first = 0; first < 2 * ROUNDS; first += ROUNDS) {
-        tagwire_region region;
-        if (knowledge == REGION)
-            OK(tagwire_region_register(worker, bytes, SIZE, TAGWIRE_RIGHT_READ, &region));
-        CHECK(send_rounds(receiver, bytes, first, ROUNDS) == (knowledge == NONE ? ROUNDS : 1));
-        if (knowledge == REGION)
-            OK(tagwire_region_destroy(worker, region));
-        if (knowledge == REPORTS)
-            tagwire_memory_released(bytes + SIZE - 1, 1);
-        else
-            CHECK(spy.live_registrations == idle);
-        map_at(bytes);
-    }
-    join(receiver);
 }
 
 static void puts_and_gets_are_rdma(enum memory kind) {
@@ -200,9 +147,6 @@ int main(void) {
     RUN_ON_VERBS(a_worker_keeps_to_its_device("RXE1:1", 1));
     RUN_ON_VERBS(small_sends_are_inline_and_few_are_signalled());
     RUN_ON_VERBS(registered_memory_does_not_grow_with_the_peers());
-    RUN_ON_VERBS(a_registration_is_kept_only_while_its_pages_stay(NONE));
-    RUN_ON_VERBS(a_registration_is_kept_only_while_its_pages_stay(REGION));
-    RUN_ON_VERBS(a_registration_is_kept_only_while_its_pages_stay(REPORTS));
     RUN_ON_VERBS(puts_and_gets_are_rdma(REGISTERED));
     RUN_ON_VERBS(puts_and_gets_are_rdma(ALLOCATED));
     RUN_ON_VERBS(a_card_adds_only_where_that_is_atomic_with_processors(false));

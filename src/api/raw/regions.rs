@@ -3,6 +3,7 @@
 use super::service::Service;
 use super::worker::{Engine, Worker};
 use crate::base::{Error, Handle, PeerId, Result, Rights};
+use crate::fabric::Region;
 use crate::memory::Area;
 use crate::memory::cuda::MemoryKind;
 use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
@@ -122,8 +123,9 @@ impl Worker {
     pub fn destroy_region(&self, region: RegionId) -> Result<()> {
         self.with(|engine| {
             let area = self.service()?.withdraw(region.0)?;
-            if let Some((verbs, run)) = engine.fabric.verbs().zip(area.run()) {
-                verbs.registrar.retract(run.range());
+            if let Some(verbs) = engine.fabric.verbs() {
+                let start = area.start() as u64;
+                verbs.registrar.retract(start..start + area.length() as u64);
             }
             Ok(())
         })

@@ -41,8 +41,7 @@ pub struct WorkerOptions {
     pub host: Option<Host>,
     /// The network devices that it uses, as a comma list. By default, those of `TAGWIRE_DEVICES`.
     pub devices: Option<String>,
-    /// Whether the process reports each release of pages to [`super::report_release`], so that the
-    /// registration of any memory can be used again.
+    /// It has no effect, since Tagwire learns of released pages from the kernel.
     pub releases_are_reported: bool,
 }
 
@@ -75,7 +74,7 @@ pub(super) struct Turn {
 impl Worker {
     /// # Safety
     /// Unless the options make it thread-safe, no two threads call the worker at once, except
-    /// [`Self::wake`], [`Self::give_way`], [`Self::descriptor`] and [`Self::address`]. What they promise of releases is true.
+    /// [`Self::wake`], [`Self::give_way`], [`Self::descriptor`] and [`Self::address`].
     pub unsafe fn new(context: &Context, options: WorkerOptions) -> Result<Self> {
         let (mut settings, process) = (context.settings.clone(), std::process::id());
         let name = options.name.unwrap_or_else(|| format!("process {process}"));
@@ -83,10 +82,7 @@ impl Worker {
         if let Some(list) = &options.devices {
             settings.set("devices", list)?;
         }
-        let mut mesh = settings.mesh(&name, poller.clone())?;
-        if let Some(verbs) = mesh.verbs().filter(|_| options.releases_are_reported) {
-            verbs.registrar.trust_reports();
-        }
+        let mesh = settings.mesh(&name, poller.clone())?;
         let address = mesh.address().encode();
         let mut engine = Engine::new(mesh, Finished::default(), settings.engine);
         engine.start_remotes_at(u32::from_ne_bytes(crate::sys::host::random()?));

@@ -35,6 +35,16 @@ pub fn fingerprint(address: u64) -> [u64; 2] {
     attributes(address, [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID])
 }
 
+/// The id of the allocation at an address, if that id stands for the same pages as long as it lasts.
+/// It does not for memory from `cuMemMap`, where a part further on may be mapped anew, and is not
+/// known to for a pool's.
+pub fn lasting_id(address: u64) -> Option<u64> {
+    use Attribute::*;
+    let [context, id] =
+        attributes(address, [CU_POINTER_ATTRIBUTE_CONTEXT, CU_POINTER_ATTRIBUTE_BUFFER_ID]);
+    (context != 0).then_some(id)
+}
+
 /// Device or managed memory.
 #[derive(Clone, Copy)]
 pub struct Allocation {

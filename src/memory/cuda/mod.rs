@@ -13,6 +13,7 @@ mod spread;
 mod staged;
 mod station;
 
+pub use driver::lasting_id;
 pub use gate::Gated;
 pub use library::obstacle;
 pub use sharing::Exporter;

@@ -76,6 +76,7 @@ impl Stock {
 impl Station {
     pub fn new(context: Context, waits: Weak<()>, uses_ipc: bool) -> Result<Arc<Self>> {
         let (_entered, mut stock) = (context.enter()?, Stock::default());
+        let _stdio = crate::sys::stdio::guard();
         let slab = stock.grow()? as u64;
         let (streams, witness) = ([null_mut(); 2], (slab, driver::fingerprint(slab)));
         let (order, stock) = (CopyOrder::new(), stock.into());

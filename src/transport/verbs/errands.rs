@@ -226,10 +226,14 @@ impl Verbs {
         local: Run,
         (exported, runs): (&Exported, &[(usize, usize)]),
     ) -> Option<Takeoff> {
-        (local.length >= SHORTEST_UNKEPT || self.registrar.can_keep(local)).then_some(())?;
         let access = if work.verb == Verb::Write { 0 } else { LOCAL_WRITE };
         // SAFETY: the data is an operation's own, and is written only where that is its purpose.
-        let memory = unsafe { self.registrar.find(&self.adapters, local, access) }?;
+        let memory = unsafe {
+            match local.length >= SHORTEST_UNKEPT {
+                true => self.registrar.find(&self.adapters, local, access),
+                false => self.registrar.keep(&self.adapters, local),
+            }
+        }?;
         let connection = self.connections[peer.index()].as_mut()?;
         let (flight, mut address) = (Flight::default(), local.start);
         let unfinished = 0.into();

@@ -8,6 +8,7 @@ mod adapter;
 mod card;
 mod errands;
 mod frames;
+mod monitor;
 pub mod ports;
 mod queue;
 mod registrar;
@@ -140,7 +141,7 @@ impl Verbs {
             talking: Vec::new(),
             backlogged: Vec::new(),
             serial: 0,
-            registrar: Registrar::new(log.clone()),
+            registrar: Registrar::new(options.uses_userfaultfd, log.clone()),
             adapters: Vec::new(),
             has_ports: !places.is_empty(),
             unopened: places,
@@ -176,7 +177,7 @@ impl Verbs {
 
     /// All that is off the fast path.
     pub fn tick(&mut self) {
-        self.registrar.catch_up();
+        self.registrar.tick();
         self.talking.clone().into_iter().for_each(|index| self.conclude(index));
     }
 

@@ -18,6 +18,7 @@ pub struct Options {
     pub partition_key: Option<u16>,
     pub service_level: u8,
     pub traffic_class: u8,
+    pub uses_userfaultfd: bool,
 }
 
 #[derive(Clone)]

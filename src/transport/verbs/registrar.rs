@@ -1,17 +1,20 @@
-//! Registers the caller's memory with every open port, and keeps a registration for another
-//! operation only where its pages are known to stay: in a region of this worker's, in an allocation
-//! of a device that still has its id, or anywhere if the host reports what is released.
+//! Registers the caller's memory with every open port, and is the registration cache. A registration
+//! is used again only with a proof that its pages are still the ones at its addresses.
 
 use super::adapter::{Adapter, lockable_bytes, refused};
 use super::card::Registration;
+use super::monitor::{Watch, Watcher};
 use super::releases::Reader;
 use super::table::{LOCAL_WRITE, REMOTE_READ};
-use crate::memory::Run;
+use crate::memory::{Run, cuda};
+use crate::sys::clock::{self, MILLISECOND};
 use crate::sys::log::{Level, Log};
 use rustix::io::Errno;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// How often the driver is asked whether the device memory that is kept registered still exists.
+const SWEEP_PERIOD: u64 = 100 * MILLISECOND;
 const MOST_KEPT: usize = 256;
 /// One that is kept serves either end. Without the right to write, the kernel might also leave it a
 /// page that a later store replaces.
@@ -25,11 +28,30 @@ pub struct Registered {
     pub parts: Vec<Registration>,
 }
 
+/// Why the pages of a kept registration can be trusted.
+enum Proof {
+    /// The memory monitor reports their release.
+    Watched(Watch),
+    /// They are a device's, and stay as long as the driver gives their allocation the same id.
+    AllocationId,
+    /// They are in a region of this worker's, whose owner has promised that they stay.
+    Region,
+}
+
+struct Kept {
+    memory: Arc<Registered>,
+    proof: Proof,
+}
+
 pub struct Registrar {
     /// The most recently used comes last.
-    kept: Vec<Arc<Registered>>,
+    kept: Vec<Kept>,
     vouched: Vec<Range<u64>>,
-    releases: Option<Reader>,
+    releases: Reader,
+    /// It is started when the first buffer could be kept, and tried only once.
+    watcher: Option<Watcher>,
+    may_start_watcher: bool,
+    swept_at: u64,
     lockable: u64,
     refuses_devices: bool,
     has_complained: bool,
@@ -40,27 +62,24 @@ fn covers(outer: &Range<u64>, inner: Range<u64>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
 
-fn evict(kept: &mut Vec<Arc<Registered>>, range: Range<u64>) {
-    kept.retain(|kept| kept.run.range().end <= range.start || range.end <= kept.run.start);
+fn evict(kept: &mut Vec<Kept>, range: Range<u64>) {
+    kept.retain(|it| it.memory.run.range().end <= range.start || range.end <= it.memory.run.start);
 }
 
 impl Registrar {
-    pub fn new(log: Log) -> Self {
-        let (kept, vouched) = Default::default();
-        let lockable = lockable_bytes();
+    pub fn new(uses_userfaultfd: bool, log: Log) -> Self {
         Self {
-            kept,
-            vouched,
-            lockable,
-            releases: None,
+            kept: Vec::new(),
+            vouched: Vec::new(),
+            releases: Reader::new(),
+            watcher: None,
+            may_start_watcher: uses_userfaultfd,
+            swept_at: 0,
+            lockable: lockable_bytes(),
             refuses_devices: false,
             has_complained: false,
             log,
         }
-    }
-
-    pub fn trust_reports(&mut self) {
-        self.releases = Some(Reader::new());
     }
 
     /// The pages stay until they are retracted.
@@ -75,16 +94,50 @@ impl Registrar {
     }
 
     /// Lets go of what was reported released, which also unlocks its pages.
-    pub fn catch_up(&mut self) {
-        for range in self.releases.iter_mut().flatten() {
+    fn catch_up(&mut self) {
+        for range in &mut self.releases {
             evict(&mut self.kept, range);
         }
     }
 
-    pub fn can_keep(&self, run: Run) -> bool {
-        run.allocation.is_some()
-            || self.releases.is_some()
-            || self.vouched.iter().any(|vouched| covers(vouched, run.range()))
+    /// Lets go of device memory that was freed, which a registration keeps from its GPU.
+    fn sweep(&mut self) {
+        self.swept_at = clock::now();
+        self.kept.retain(|Kept { memory, proof }| {
+            !matches!(proof, Proof::AllocationId)
+                || cuda::lasting_id(memory.run.start) == memory.run.allocation
+        });
+    }
+
+    pub fn tick(&mut self) {
+        self.catch_up();
+        if !self.kept.is_empty() && clock::now() - self.swept_at >= SWEEP_PERIOD {
+            self.sweep();
+        }
+    }
+
+    fn watcher(&mut self) -> Option<&mut Watcher> {
+        if std::mem::take(&mut self.may_start_watcher) {
+            let tell = |why: &_| {
+                let text = format!("buffers are registered at each use: no userfaultfd: {why}");
+                self.log.line(Level::Warn, text);
+            };
+            self.watcher = Watcher::new().inspect_err(tell).ok();
+        }
+        self.watcher.as_mut()
+    }
+
+    fn prove(&mut self, run: Run) -> Option<Proof> {
+        let proof = match run.allocation {
+            None => self.watcher().and_then(|it| it.watch(run.range())).map(Proof::Watched),
+            Some(_) if self.refuses_devices => return None,
+            Some(_) => {
+                self.sweep();
+                cuda::lasting_id(run.start).map(|_| Proof::AllocationId)
+            }
+        };
+        let is_vouched = || self.vouched.iter().any(|vouched| covers(vouched, run.range()));
+        proof.or_else(|| is_vouched().then_some(Proof::Region))
     }
 
     /// # Safety
@@ -146,40 +199,66 @@ impl Registrar {
     /// buffers.
     fn trim(&mut self, adapters: usize) {
         let mut left = self.lockable / 4;
-        let fits = |kept: &&Arc<Registered>| {
-            let locked = if kept.run.allocation.is_some() { 0 } else { kept.run.length };
+        let fits = |kept: &&Kept| {
+            let run = kept.memory.run;
+            let locked = if run.allocation.is_some() { 0 } else { run.length };
             left.checked_sub(locked * adapters as u64).map(|rest| left = rest).is_some()
         };
         let staying = self.kept.iter().rev().take(MOST_KEPT).take_while(fits).count();
         self.kept.drain(..self.kept.len() - staying);
     }
 
-    /// Like [`Self::register`], for one operation's buffer. `access` is part of what a kept one has.
+    /// A kept registration of the run that is proven current.
+    fn look_up(&mut self, run: Run) -> Option<Arc<Registered>> {
+        self.catch_up();
+        let serves = |Kept { memory, .. }: &Kept| {
+            covers(&memory.run.range(), run.range()) && memory.run.allocation == run.allocation
+        };
+        let found = self.kept.remove(self.kept.iter().rposition(serves)?);
+        if let Proof::Watched(watch) = &found.proof {
+            self.watcher.as_ref()?.is_watching(watch).then_some(())?;
+        }
+        let memory = found.memory.clone();
+        self.kept.push(found);
+        // Only now is every earlier release sure to have been reported.
+        self.catch_up();
+        self.kept.last().is_some_and(|last| Arc::ptr_eq(&last.memory, &memory)).then_some(memory)
+    }
+
+    /// A registration for one operation's buffer, from the cache or added to it. `None` where the
+    /// memory cannot be kept registered.
     ///
     /// # Safety
-    /// As for [`Self::make`], until the operation completes. Peers are trusted not to read it later.
+    /// Cards may read the memory, and write it for an operation that may, until the operation
+    /// completes. Peers are trusted not to read it later.
+    pub unsafe fn keep(&mut self, adapters: &[Adapter], run: Run) -> Option<Arc<Registered>> {
+        if let Some(found) = self.look_up(run) {
+            return Some(found);
+        }
+        let proof = self.prove(run)?;
+        // The reports so far are of earlier pages, and must not evict the new registration.
+        self.catch_up();
+        self.kept.retain(|kept| !covers(&run.range(), kept.memory.run.range()));
+        // SAFETY: the caller promises it, and only an operation that may write does.
+        let memory = unsafe { self.make(adapters, (run, run.start), KEPT_ACCESS) }.ok()?;
+        self.kept.push(Kept { memory: memory.clone(), proof });
+        self.trim(adapters.len());
+        Some(memory)
+    }
+
+    /// Like [`Self::keep`], or else a registration with `access` for this operation alone.
+    ///
+    /// # Safety
+    /// As for [`Self::keep`].
     pub unsafe fn find(
         &mut self,
         adapters: &[Adapter],
         run: Run,
         access: u32,
     ) -> Option<Arc<Registered>> {
-        self.catch_up();
-        let serves = |kept: &Arc<Registered>| {
-            covers(&kept.run.range(), run.range()) && kept.run.allocation == run.allocation
-        };
-        let mut found = self.kept.iter().rposition(serves).map(|at| self.kept.remove(at));
-        if found.is_none()
-            && self.can_keep(run)
-            && !(self.refuses_devices && run.allocation.is_some())
-        {
-            self.kept.retain(|kept| !covers(&run.range(), kept.run.range()));
-            // SAFETY: the caller promises it, and only an operation that may write does.
-            found = unsafe { self.make(adapters, (run, run.start), KEPT_ACCESS) }.ok();
-        }
-        self.kept.extend(found.clone());
-        self.trim(adapters.len());
         // SAFETY: the caller promises it.
-        found.or_else(|| unsafe { self.register(adapters, (run, run.start), access) })
+        unsafe {
+            self.keep(adapters, run).or_else(|| self.register(adapters, (run, run.start), access))
+        }
     }
 }

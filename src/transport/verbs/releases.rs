@@ -1,4 +1,4 @@
-//! The ranges that the host runtime has reported unmapped.
+//! The ranges whose pages are gone, as the memory monitor or the program has reported them.
 //!
 //! A report may come from inside `munmap` or `free`, on any thread and in a forked child, so it takes
 //! no lock and allocates nothing. A reader that has missed one takes all memory for released.
@@ -13,8 +13,13 @@ const SLOTS: usize = 256;
 static REPORTS: [[AtomicU64; 3]; SLOTS] = [const { [const { AtomicU64::new(0) }; 3] }; SLOTS];
 static COUNT: AtomicU64 = AtomicU64::new(0);
 
-/// Tells every worker that was promised such reports that these pages are about to be unmapped or
-/// replaced.
+pub fn whole_pages(bytes: Range<u64>) -> Range<u64> {
+    let within = rustix::param::page_size() as u64 - 1;
+    bytes.start & !within..bytes.end.saturating_add(within) & !within
+}
+
+/// Has every worker drop the registrations that it keeps of these pages. No program needs to call
+/// it, since a registration is kept only where Tagwire itself learns of the end of its pages.
 pub fn report_release(start: usize, length: usize) {
     let number = COUNT.fetch_add(1, SeqCst);
     let [stamp, first, end] = &REPORTS[number as usize % SLOTS];
@@ -44,12 +49,7 @@ impl Iterator for Reader {
         let count = COUNT.load(SeqCst);
         let is_sound = stamp == self.0 + 1 && count - self.0 <= SLOTS as u64;
         self.0 = if is_sound { self.0 + 1 } else { count };
-        // The kernel releases whole pages, of up to 64 KiB.
-        Some(if is_sound {
-            start & !0xffff..end.saturating_add(0xffff) & !0xffff
-        } else {
-            0..u64::MAX
-        })
+        Some(if is_sound { whole_pages(start..end) } else { 0..u64::MAX })
     }
 }
 
@@ -60,10 +60,11 @@ mod tests {
     #[test]
     fn a_reader_that_falls_behind_takes_everything_for_released() {
         let (mut prompt, mut slow) = (Reader::new(), Reader::new());
+        let length = rustix::param::page_size() as u64;
         for page in 1..=SLOTS + 1 {
             report_release((page << 16) + 5, 1);
             let start = (page as u64) << 16;
-            assert_eq!((prompt.next(), prompt.next()), (Some(start..start + 0x10000), None));
+            assert_eq!((prompt.next(), prompt.next()), (Some(start..start + length), None));
         }
         assert_eq!((slow.next(), slow.next()), (Some(0..u64::MAX), None));
     }
