@@ -1,7 +1,7 @@
 //! The network devices of this process's network namespace.
 
 use super::numa;
-use crate::base::{Error, ErrorKind, Result};
+use crate::base::Result;
 use if_addrs::IfAddr;
 use std::net::IpAddr;
 use std::path::Path;
@@ -73,9 +73,8 @@ fn number(file: &Path) -> Option<u32> {
 /// The interfaces that are up and have an address, and the RDMA adapters.
 pub fn list() -> Result<Vec<Device>> {
     let _stdio = super::stdio::guard();
-    let interfaces = if_addrs::get_if_addrs().map_err(|error| {
-        Error::new(ErrorKind::Resource, format_args!("cannot list the network devices: {error}"))
-    })?;
+    let interfaces = if_addrs::get_if_addrs()
+        .map_err(|error| super::refused("list the network devices")(super::errno_of(&error)))?;
     let home = numa::home_node();
     let distance_to = |node: Option<u32>| numa::distance(home?, node?);
     let mut devices: Vec<Device> = Vec::new();

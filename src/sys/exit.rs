@@ -25,13 +25,15 @@ pub trait Delivery: Send + Sync {
 
     /// Throws away what the peer has sent, since it may be waiting for this side in the same way.
     /// The worker must receive nothing from that peer afterwards.
-    fn discard_input(&self);
+    fn discard_input(&self) {}
 
     /// Prints a line that names the peer which is waited for.
-    fn report_wait(&self);
+    fn report_wait(&self) {}
 
     /// Whether the peer is in this process, and so ends with it.
-    fn is_within_process(&self) -> bool;
+    fn is_within_process(&self) -> bool {
+        false
+    }
 }
 
 static DELIVERIES: PerProcess<Vec<Weak<dyn Delivery>>> = PerProcess::new();

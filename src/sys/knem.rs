@@ -105,7 +105,7 @@ impl Device {
         // SAFETY: the caller promises it.
         match unsafe { libc::ioctl(self.file.as_raw_fd(), request as _, &raw mut *argument) } {
             0 => Ok(()),
-            _ => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+            _ => Err(super::errno_of(&std::io::Error::last_os_error())),
         }
     }
 

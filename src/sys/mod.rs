@@ -17,6 +17,7 @@ pub mod plugin;
 pub mod poller;
 pub mod process;
 pub mod rdma;
+pub mod shortage;
 pub mod socket;
 pub mod stdio;
 pub mod sync;
@@ -28,15 +29,20 @@ pub mod yama;
 use crate::base::{Error, ErrorKind};
 use rustix::io::Errno;
 
+/// The error number of a failed call of the standard library's.
+pub fn errno_of(error: &std::io::Error) -> Errno {
+    Errno::from_io_error(error).unwrap_or(Errno::IO)
+}
+
 /// Turns a refused system call into an error that says what to do about it.
 pub fn refused(doing: &'static str) -> impl Fn(Errno) -> Error {
     move |errno| {
         let remedy = match errno {
-            Errno::MFILE => "; raise `ulimit -n`, as each peer takes up to three descriptors",
             Errno::NOMEM | Errno::NOSPC => "; free memory or raise the job's memory limit",
             Errno::FBIG => "; raise `ulimit -f`, which limits shared memory too",
             _ => "",
         };
+        let remedy = shortage::remedy(errno).unwrap_or(remedy.into());
         Error::new(ErrorKind::Resource, format_args!("cannot {doing}: {errno}{remedy}"))
     }
 }

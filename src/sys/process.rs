@@ -22,7 +22,7 @@ fn whole(copied: isize, length: usize) -> Result<(), Errno> {
     match usize::try_from(copied) {
         Ok(copied) if copied == length => Ok(()),
         Ok(_) => Err(Errno::FAULT),
-        Err(_) => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+        Err(_) => Err(super::errno_of(&std::io::Error::last_os_error())),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Unix packet sockets. Nothing here blocks or raises SIGPIPE.
+//! Unix packet sockets, and the calls that TCP shares with them. Nothing here blocks or raises SIGPIPE.
 
 use super::process::Pid;
 use super::stdio;

@@ -67,11 +67,9 @@ pub fn tune(socket: impl AsFd, patience: Duration) -> Result<()> {
 
 /// The result of a system call that moves bytes. One that would block has moved none.
 fn moved(result: isize) -> Result<usize> {
-    usize::try_from(result).or_else(|_| {
-        match Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO) {
-            Errno::AGAIN | Errno::INTR => Ok(0),
-            errno => Err(errno),
-        }
+    usize::try_from(result).or_else(|_| match super::errno_of(&std::io::Error::last_os_error()) {
+        Errno::AGAIN | Errno::INTR => Ok(0),
+        errno => Err(errno),
     })
 }
 

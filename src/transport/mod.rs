@@ -1,6 +1,7 @@
 //! The transports, and the mesh that gives each peer one of them.
 //! Imports `base`, `wire`, `fabric`, `sys` and `memory`.
 
+mod acceptor;
 mod directory;
 pub mod door;
 mod mesh;

@@ -1,13 +1,33 @@
 //! Work that the kernel put off. No event announces its chance, so it is retried by the clock.
+//!
+//! A shortage of descriptors or memory is borne for a while. Then it is reported, and the program
+//! has as long again to free some. After that the peers who wait are refused, with the reason.
 
 use crate::base::{Error, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 
+const PATIENCE: u64 = 2 * SECOND;
+
+/// What a lasting shortage calls for.
+pub enum Escalation {
+    Report(Error),
+    Refuse(Error),
+}
+
+struct Shortage {
+    error: Error,
+    /// When it began or was reported, and when a try last failed.
+    since: u64,
+    seen_at: u64,
+    is_reported: bool,
+}
+
 #[derive(Default)]
 pub struct Stall {
     retry_at: Option<u64>,
-    /// What this process lacks, and since when it has not been reported.
-    shortage: Option<(Error, u64)>,
+    shortage: Option<Shortage>,
+    /// For the next caller that would sleep.
+    complaint: Option<Error>,
 }
 
 impl Stall {
@@ -17,7 +37,9 @@ impl Stall {
 
     pub fn lack(&mut self, error: Error) {
         self.retry_later();
-        self.shortage.get_or_insert_with(|| (error, clock::now()));
+        let now = clock::now();
+        let fresh = Shortage { error, since: now, seen_at: now, is_reported: false };
+        self.shortage.get_or_insert(fresh).seen_at = now;
     }
 
     pub fn is_stalled(&self) -> bool {
@@ -30,14 +52,26 @@ impl Stall {
 
     pub fn take_due(&mut self, now: u64) -> bool {
         if self.retry_at.is_none() {
-            self.shortage = None;
+            (self.shortage, self.complaint) = (None, None);
         }
         self.retry_at.take_if(|&mut at| at <= now).is_some()
     }
 
-    /// A shortage that lasts is reported to a waiter, who would otherwise wait for good.
+    /// Call it after the retries of a tick.
+    pub fn escalate(&mut self) -> Option<Escalation> {
+        let shortage = self.shortage.take_if(|it| it.seen_at - it.since > PATIENCE)?;
+        if shortage.is_reported {
+            self.complaint = None;
+            return Some(Escalation::Refuse(shortage.error));
+        }
+        let error = shortage.error.clone();
+        self.complaint = Some(error.clone().within("a connection is waiting to be made"));
+        self.shortage = Some(Shortage { since: shortage.seen_at, is_reported: true, ..shortage });
+        Some(Escalation::Report(error))
+    }
+
+    /// Gives a waiter a shortage that has been reported, once.
     pub fn complain(&mut self) -> Result<()> {
-        let lasting = self.shortage.take_if(|(_, since)| clock::now() - *since > 2 * SECOND);
-        lasting.map_or(Ok(()), |(error, _)| Err(error.within("a connection is waiting to be made")))
+        self.complaint.take().map_or(Ok(()), Err)
     }
 }

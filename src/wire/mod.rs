@@ -8,6 +8,7 @@ pub mod frame;
 pub mod greeting;
 pub mod hello;
 pub mod key;
+pub mod refusal;
 pub mod verbs;
 
 /// Changes when a frame or the handshake changes meaning.

@@ -1,9 +1,11 @@
 /* Descriptors: none passes to another program or takes a standard stream's number, and running out
- * of them loses nothing. */
+ * of them loses nothing and tells both sides. */
 #include "rma.h"
 #include "usage.h"
 #include <pthread.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <linux/capability.h>
 
 enum { LIMIT = 256 };
 
@@ -72,6 +74,34 @@ static void closed_streams_stay_closed(void) {
     join(peer);
 }
 
+static int hoard[LIMIT], held;
+
+static void give_back(int count) {
+    for (; count > 0 && held > 0; count--)
+        close(hoard[--held]);
+}
+
+static void set_limit(void) {
+    struct rlimit limit;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    limit.rlim_cur = LIMIT;
+    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
+}
+
+static void run_out(int spare) {
+    set_limit();
+    while (held < LIMIT && (hoard[held] = dup(STDERR_FILENO)) >= 0)
+        held++;
+    give_back(spare);
+}
+
+#define NAMES_THE_LIMIT(call)                                        \
+    do {                                                             \
+        REFUSED(call, TAGWIRE_ERROR_RESOURCE, "RLIMIT_NOFILE");      \
+        CHECK_TEXT(tagwire_last_error(), " 256");                    \
+        CHECK_TEXT(tagwire_last_error(), "ulimit -n");               \
+    } while (0)
+
 static void send_and_leave(struct peer parent) { send_pattern(parent, 1, 8); }
 
 static void send_and_respond(struct peer parent) {
@@ -86,24 +116,13 @@ static void running_out_loses_nothing(int spare, bool sender_stays) {
     struct peer sender = spawn("sender", sender_stays ? send_and_respond : send_and_leave);
     sender_stays ? await_nudge(sender) : join(sender);
 
-    struct rlimit limit;
-    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
-    limit.rlim_cur = LIMIT;
-    CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
-    int hoard[LIMIT], held = 0;
-    while (held < LIMIT && (hoard[held] = dup(STDERR_FILENO)) >= 0)
-        held++;
-    for (; spare > 0; spare--)
-        close(hoard[--held]);
-
-    tagwire_request request = {0};
+    run_out(spare);
     unsigned char bytes[8];
     PENDING(tagwire_receive(worker, FROM(0, 1), bytes, 8, &request));
-    REFUSED(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_ERROR_RESOURCE, "ulimit -n");
+    NAMES_THE_LIMIT(tagwire_request_wait(worker, &request, PATIENCE));
     PENDING(tagwire_request_status(&request));
 
-    while (held > 0)
-        close(hoard[--held]);
+    give_back(LIMIT);
     OK(tagwire_request_wait(worker, &request, PATIENCE));
     check_pattern(bytes, 1, 8);
     if (sender_stays) {
@@ -112,11 +131,216 @@ static void running_out_loses_nothing(int spare, bool sender_stays) {
     }
 }
 
+static int errors[2];
+
+static void capture_errors(int unused) {
+    (void)unused;
+    CHECK(dup2(errors[1], STDERR_FILENO) == STDERR_FILENO);
+}
+
+static struct peer spawn_and_capture(const char *name, void (*body)(struct peer)) {
+    NEED_DESCRIPTOR_LIMITS();
+    CHECK(pipe(errors) == 0);
+    struct peer peer = spawn_after(capture_errors, 0, name, body);
+    close(errors[1]);
+    return peer;
+}
+
+/* It has printed one line, which names the limit. */
+static void join_and_check_line(struct peer peer) {
+    char text[1024] = "";
+    int status = wait_status(peer.pid, 0);
+    CHECK(read(errors[0], text, sizeof text - 1) > 0);
+    if (status || strchr(text, '\n')[1] || !strstr(text, "RLIMIT_NOFILE"))
+        FAIL("the peer printed: %s", text);
+}
+
+/* Peers inherit these. */
+static int to_spare;
+static enum { POLLS, DESTROYS, EXITS } reaction;
+
+static void run_out_and_react(struct peer parent) {
+    tagwire_result result;
+    run_out(to_spare);
+    nudge(parent);
+    if (reaction != POLLS) {
+        NAMES_THE_LIMIT(tagwire_probe(worker, FROM(0, 2), PATIENCE, &result, NULL));
+        if (reaction == EXITS)
+            exit(0);
+        return;
+    }
+    char text[512];
+    while (tagwire_endpoint_path(worker, parent.endpoint, text, sizeof text) == TAGWIRE_OK)
+        take_turns(1), usleep(5000);
+    NAMES_THE_LIMIT(tagwire_probe(worker, FROM(parent.endpoint, 2), PATIENCE, &result, NULL));
+    if (path != TCP)
+        receive_pattern(parent, 1, 8);
+}
+
+/* With none to spare the connection cannot be accepted, and with two its memory cannot be taken. */
+static void both_sides_learn_the_limit(enum path wanted, int spare, int how) {
+    struct transfer send;
+    tagwire_result result;
+    use(wanted, REGISTERED);
+    to_spare = spare, reaction = how;
+    struct peer peer = spawn_and_capture("short", run_out_and_react);
+    await_nudge(peer);
+    start_send(&send, peer, 1, 8);
+    NAMES_THE_LIMIT(tagwire_probe(worker, FROM(peer.endpoint, 2), PATIENCE, &result, NULL));
+    CHECK_TEXT(tagwire_last_error(), "short");
+    EXPECT(outcome(&send), path == TCP ? TAGWIRE_ERROR_RESOURCE : TAGWIRE_OK);
+    join_and_check_line(peer);
+}
+
+static void run_out_and_dial(struct peer parent) {
+    struct transfer send;
+    run_out(0);
+    start_send(&send, parent, 1, 8);
+    NAMES_THE_LIMIT(outcome(&send));
+    while (tagwire_request_status(&send.request) == TAGWIRE_PENDING)
+        take_turns(1), usleep(5000);
+    NAMES_THE_LIMIT(tagwire_result_explain(worker, &send.request.result));
+}
+
+static void a_dialler_gives_up(void) {
+    use(TCP, REGISTERED);
+    join_and_check_line(spawn_and_capture("dialler", run_out_and_dial));
+}
+
+static void offer_and_run_out(struct peer origin) {
+    struct exposed it = expose(KIB);
+    run_out(to_spare);
+    offer(origin, it.region);
+    await_nudge(origin);
+}
+
+static void a_target_outside_the_library_refuses(enum path wanted, int spare) {
+    use(wanted, REGISTERED);
+    to_spare = spare;
+    struct peer target = spawn_and_capture("target", offer_and_run_out);
+    NAMES_THE_LIMIT(flushed(tagwire_put(worker, take_offer(target), 0, "word", 4, NULL)));
+    nudge(target);
+    join_and_check_line(target);
+}
+
+static void listen_and_run_out(struct peer parent) {
+    char place[64] = "";
+    tagwire_listener listener;
+    tagwire_client *client;
+    OK(tagwire_listener_open(worker, "127.0.0.1:0", NULL, &listener));
+    OK(tagwire_listener_address(worker, listener, place, sizeof place));
+    run_out(0);
+    CHECK(write(parent.channel, place, sizeof place) == sizeof place);
+    NAMES_THE_LIMIT(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
+    while (!is_readable(&parent.channel))
+        take_turns(1), usleep(5000);
+    give_back(LIMIT);
+    await_nudge(parent);
+    nudge(parent);
+    OK(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
+    OK(tagwire_client_accept(client, worker, &parent.endpoint));
+    respond(parent);
+}
+
+/* There are more clients than descriptors in reserve. */
+static void a_listener_refuses_and_goes_on(void) {
+    char place[64];
+    struct peer server = spawn_and_capture("server", listen_and_run_out), calls[8];
+    CHECK(read(server.channel, place, sizeof place) == sizeof place);
+    for (size_t i = 0; i < COUNT(calls); i++)
+        OK(tagwire_endpoint_connect(worker, place, NULL, &calls[i].endpoint));
+    for (size_t i = 0; i < COUNT(calls); i++)
+        NAMES_THE_LIMIT(tagwire_endpoint_wait(worker, calls[i].endpoint, PATIENCE));
+    nudge(server);
+    await_nudge(server);
+    OK(tagwire_endpoint_connect(worker, place, NULL, &calls[0].endpoint));
+    converse(calls[0]);
+    join_and_check_line(server);
+}
+
+/* Puts descriptors in flight until the kernel refuses, which it never does to a privileged process.
+ * Closing the result takes them back. */
+static int fill_the_air(void) {
+    struct __user_cap_data_struct none[2] = {0};
+    CHECK(!syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, none));
+    set_limit();
+    int ends[2], files[100] = {0};
+    CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
+    union {
+        char bytes[CMSG_SPACE(sizeof files)];
+        struct cmsghdr header;
+    } control = {.header = {.cmsg_len = CMSG_LEN(sizeof files), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    for (size_t i = 0; i < COUNT(files); i++)
+        files[i] = STDERR_FILENO;
+    memcpy(CMSG_DATA(&control.header), files, sizeof files);
+    struct msghdr message = {.msg_iov = &(struct iovec){"", 1}, .msg_iovlen = 1,
+                             .msg_control = &control, .msg_controllen = sizeof control};
+    while (sendmsg(ends[0], &message, 0) == 1) {}
+    CHECK(errno == ETOOMANYREFS);
+    return ends[1];
+}
+
+static void send_through_full_air(struct peer parent) {
+    struct transfer send;
+    int air = fill_the_air();
+    start_send(&send, parent, 1, 8);
+    if (getenv("SOAK")) {
+        NAMES_THE_LIMIT(tagwire_request_wait(worker, &send.request, 6 * PATIENCE));
+        return;
+    }
+    idle_for(3 * SECOND);
+    close(air);
+    end_send(&send);
+}
+
+/* The wait is only given up after a minute, which is left to a soak. */
+static void too_many_in_flight(void) {
+    tagwire_result result;
+    use(SHM, REGISTERED);
+    struct peer sender = spawn_and_capture("sender", send_through_full_air);
+    if (getenv("SOAK"))
+        NAMES_THE_LIMIT(tagwire_probe(worker, FROM(sender.endpoint, 1), 6 * PATIENCE, &result, NULL));
+    else
+        receive_pattern(sender, 1, 8);
+    join_and_check_line(sender);
+}
+
+/* With each number to spare, until there are enough. It does not settle for fewer transports. */
+static void a_worker_is_whole_or_names_the_limit(void) {
+    NEED_DESCRIPTOR_LIMITS();
+    tagwire_context *context;
+    set("TAGWIRE_SOCKET_DIR", "/tmp");
+    OK(tagwire_context_create(NULL, &context));
+    tagwire_status status;
+    run_out(0);
+    while ((status = tagwire_worker_create(context, NULL, &worker)) != TAGWIRE_OK) {
+        NAMES_THE_LIMIT(status);
+        give_back(1);
+    }
+    CHECK(listening_port(AF_INET));
+    give_back(LIMIT);
+    tagwire_context_destroy(context);
+}
+
 int main(void) {
     RUN(all_close_on_exec());
     RUN_ON(CMA, ALLOCATED, closed_streams_stay_closed());
     RUN_ON(TCP, REGISTERED, closed_streams_stay_closed());
-    RUN(running_out_loses_nothing(0, true));
-    RUN(running_out_loses_nothing(2, false));
-    return failures;
+    RUN(a_worker_is_whole_or_names_the_limit());
+    START(running_out_loses_nothing(0, true));
+    START(running_out_loses_nothing(2, false));
+    for (int how = POLLS; how <= EXITS; how++) {
+        START(both_sides_learn_the_limit(SHM, 0, how));
+        START(both_sides_learn_the_limit(SHM, 2, how));
+        START(both_sides_learn_the_limit(TCP, 0, how));
+    }
+    START(a_dialler_gives_up());
+    START(a_target_outside_the_library_refuses(SHM, 0));
+    START(a_target_outside_the_library_refuses(SHM, 1));
+    START(a_target_outside_the_library_refuses(TCP, 0));
+    START(a_listener_refuses_and_goes_on());
+    finish_started();
+    /* It runs alone, since the user's descriptors in flight count against the others too. */
+    RUN(too_many_in_flight());
+    return failures != 0;
 }

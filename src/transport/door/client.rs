@@ -3,8 +3,9 @@
 use super::{Doors, TOKENS, local_address, read_call};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::sys::fork::Unshared;
+use crate::sys::shortage::lacks_resources;
 use crate::sys::{clock, host, refused, tcp};
-use crate::transport::tcp::handshake::{Handshake, News, REDIALS, Stage, lacks_resources};
+use crate::transport::tcp::handshake::{Handshake, News, REDIALS, Stage};
 use crate::wire::address::{Address, Identity, Secret};
 use crate::wire::call::{self, Call};
 use crate::wire::greeting::Step;
@@ -53,6 +54,7 @@ impl Caller {
             let greeting = match handshake.listen() {
                 News::None => return Ok(None),
                 News::Ended(errno) => return Err(Setback::Socket(errno)),
+                News::Refusal(why) => return Err(Setback::Final(ErrorKind::Resource, why)),
                 News::Nonsense => {
                     return Err(Setback::Final(
                         ErrorKind::Unreachable,

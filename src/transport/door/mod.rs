@@ -120,6 +120,7 @@ impl Doors {
             self.serve_visitor(number, false);
             ended.extend(self.serve_caller(number));
         }
+        self.escalate();
         ended
     }
 

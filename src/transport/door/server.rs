@@ -4,9 +4,10 @@ use super::{Doors, TOKENS, local_address, read_call};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
-use crate::sys::poller::Watched;
-use crate::sys::{clock, host, refused, socket, tcp};
-use crate::transport::tcp::handshake::{Handshake, News, STRANGER_TIME, Stage, lacks_resources};
+use crate::sys::{clock, host, refused, tcp};
+use crate::transport::acceptor::Acceptor;
+use crate::transport::stall::Escalation;
+use crate::transport::tcp::handshake::{Handshake, News, STRANGER_TIME, Stage};
 use crate::wire::address::{Address, Identity, Secret, WorkerId};
 use crate::wire::call::{self, Call, LONGEST_NOTE};
 use crate::wire::greeting::Step;
@@ -14,6 +15,7 @@ use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 /// Past this many connections that have not asked properly, the oldest is dropped.
 const MOST_STRANGERS: usize = 256;
@@ -21,7 +23,7 @@ const MOST_STRANGERS: usize = 256;
 const MOST_AT_ONCE: usize = 256;
 
 pub struct Door {
-    socket: Watched,
+    socket: Arc<Acceptor>,
     place: SocketAddr,
     key: Secret,
     requests: VecDeque<Request>,
@@ -120,7 +122,7 @@ impl Doors {
             bound => bound.map_err(|errno| cannot_listen(place, errno))?,
         };
         let number = self.next_number();
-        let socket = self.poller.watch(socket, TOKENS | number)?;
+        let socket = Acceptor::new(self.poller.watch(socket, TOKENS | number)?)?;
         let door = Door { socket, place, key: call::key_of(secret), requests: VecDeque::new() };
         self.doors.insert(number, door);
         Ok(Some(number))
@@ -141,7 +143,6 @@ impl Doors {
     /// Rejects the clients that wait there.
     pub fn stop_listening(&mut self, number: u64) -> Result<()> {
         let door = self.doors.remove(&number).ok_or_else(no_such_listener)?;
-        socket::hang_up(door.socket);
         door.requests
             .into_iter()
             .for_each(|request| request.reject("the server closed its listener"));
@@ -155,18 +156,23 @@ impl Doors {
     pub(super) fn admit(&mut self, number: u64) {
         for _ in 0..MOST_AT_ONCE {
             let Some(door) = self.doors.get(&number) else { return };
-            let admitted = match socket::accept(&door.socket) {
-                Ok(socket) => self.add_visitor(number, socket),
-                Err(Errno::AGAIN) => return,
-                Err(errno) if !lacks_resources(errno) => Ok(()),
-                Err(_) if !door.socket.is_readable() => return,
-                Err(errno) => Err(refused("accept a client")(errno)),
-            };
-            if let Err(error) = admitted {
+            let Some(accepted) = door.socket.accept().transpose() else { return };
+            if let Err(error) = accepted.and_then(|socket| self.add_visitor(number, socket)) {
                 return self.stall.lack(error);
             }
         }
         self.stall.retry_later();
+    }
+
+    /// Acts on a shortage that has lasted.
+    pub(super) fn escalate(&mut self) {
+        match self.stall.escalate() {
+            Some(Escalation::Report(why)) => self.log.notice(why),
+            Some(Escalation::Refuse(why)) => {
+                self.doors.values().for_each(|door| door.socket.refuse_all(&why, |_| ()));
+            }
+            None => {}
+        }
     }
 
     fn add_visitor(&mut self, door: u64, socket: OwnedFd) -> Result<()> {
@@ -241,7 +247,9 @@ impl Visitor {
             let greeting = match handshake.listen() {
                 News::None => return Ok(None),
                 News::Ended(_) => return Err("it hung up"),
-                News::Nonsense => return Err("it does not speak Tagwire's protocol"),
+                News::Nonsense | News::Refusal(_) => {
+                    return Err("it does not speak Tagwire's protocol");
+                }
                 News::Greeting(greeting) => greeting,
             };
             if matches!(handshake.stage, Stage::Stranger) {

@@ -17,7 +17,7 @@ use crate::fabric::{
 use crate::memory::{Area, Data};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
-use crate::sys::{clock, host};
+use crate::sys::{clock, host, shortage};
 use crate::wire::address::{Address, Identity, Place, WorkerId};
 use remote::Remote;
 use std::ops::Range;
@@ -86,7 +86,8 @@ impl Mesh {
                 if allowed.shm
                     && options.0.devices.is_all()
                     && options.0.ports == (0..=0)
-                    && error.kind() != ErrorKind::InvalidSetting =>
+                    && error.kind() != ErrorKind::InvalidSetting
+                    && !shortage::is_about_descriptors(&error) =>
             {
                 log.line(Level::Warn, error.within("tcp is off"));
                 None

@@ -18,6 +18,7 @@ use crate::transport::directory::{Directory, Route};
 use crate::transport::stall::Stall;
 use crate::wire::address::{Address, Identity, WorkerId};
 use crate::wire::hello::Hello;
+use crate::wire::refusal::Refusal;
 use rustix::fd::{AsFd, OwnedFd};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
@@ -38,16 +39,17 @@ pub fn socket_of(worker: &WorkerId) -> rustix::io::Result<SocketAddrUnix> {
 }
 
 /// What a socket holds, apart from knocks.
-enum Heard {
+pub(super) enum Heard {
     Nothing,
     End,
     /// It stays queued until it is discarded.
     Hello(Hello, [OwnedFd; 2]),
     Loan(Loan),
+    Refusal(String),
     Nonsense(&'static str),
 }
 
-fn listen_to(socket: &Watched, own: &Identity, stall: &mut Stall) -> Heard {
+pub(super) fn listen_to(socket: impl AsFd + Copy, own: &Identity, stall: &mut Stall) -> Heard {
     for _ in 0..MOST_PACKETS {
         match socket::peek(socket) {
             Err(Errno::AGAIN) => return Heard::Nothing,
@@ -64,6 +66,10 @@ fn listen_to(socket: &Watched, own: &Identity, stall: &mut Stall) -> Heard {
             Ok((bytes, _)) if bytes.is_empty() => return Heard::End,
             Ok((bytes, _)) if bytes.len() == 1 => socket::discard(socket),
             Ok((bytes, Ok(files))) => {
+                if let Some(why) = Refusal::read(&bytes) {
+                    socket::discard(socket);
+                    return Heard::Refusal(why);
+                }
                 return match (Hello::check(&bytes, own), files.try_into()) {
                     (Ok(hello), Ok(files)) => Heard::Hello(hello, files),
                     (Ok(_), Err(_)) => Heard::Nonsense("its handshake came without its memory"),
@@ -76,7 +82,7 @@ fn listen_to(socket: &Watched, own: &Identity, stall: &mut Stall) -> Heard {
     Heard::Nothing
 }
 
-fn adopt(hello: &Hello, [ring, station]: [OwnedFd; 2]) -> Result<Inbound> {
+pub(super) fn adopt(hello: &Hello, [ring, station]: [OwnedFd; 2]) -> Result<Inbound> {
     Ok(Inbound {
         reader: Reader::adopt(ring)?,
         station: Station::adopt(station)?,
@@ -153,10 +159,15 @@ impl Local {
             .first()
             .map_or(Err(Errno::AGAIN), |to| socket::send(to, hello.as_bytes(), &files))
         {
-            Ok(()) => link.writer = Some(writer),
+            Ok(()) => {
+                link.writer = Some(writer);
+                self.in_flight.relieve();
+            }
             // The socket's own event tells of its end.
             Err(Errno::PIPE | Errno::CONNRESET) => {}
-            // A user's descriptors in flight are limited: others must take theirs first.
+            Err(errno @ Errno::TOOMANYREFS) if !self.in_flight.endure(&self.log) => {
+                link.refuse(&refused("send a handshake")(errno));
+            }
             Err(Errno::AGAIN | Errno::INTR | Errno::TOOMANYREFS) => {
                 link.unsent = Some((writer, ring));
                 self.stall.retry_later();
@@ -208,7 +219,7 @@ impl Local {
     }
 
     /// Completes a link with what the peer's hello brought.
-    fn welcome(&mut self, link: &mut Link, hello: &Hello, inbound: Inbound) {
+    pub(super) fn welcome(&mut self, link: &mut Link, hello: &Hello, inbound: Inbound) {
         if link.inbound.is_some() || hello.sender.id != link.identity.id {
             return link.reject("it sent a second handshake, or another worker's");
         }
@@ -223,17 +234,23 @@ impl Local {
         let Some(mut link) = self.links.get_mut(index).and_then(Option::take) else { return };
         // First, so that all that a dead process sent is there to be read below.
         let mut ended = link.pidfd.as_ref().is_some_and(Watched::is_readable);
-        let (mut at, mut loans) = (0, 0);
+        let (mut at, mut packets) = (0, 0);
         while let Some(socket) = link.sockets.get(at) {
             match listen_to(socket, &self.identity, &mut self.stall) {
                 Heard::Nothing => {}
                 Heard::End => ended = true,
+                Heard::Loan(_) | Heard::Refusal(_) if packets == MOST_PACKETS => {
+                    link.reject("it lent memory unasked")
+                }
                 Heard::Nonsense(why) => link.reject(why),
+                Heard::Refusal(why) => {
+                    (link.refusal, packets) = (Some(why), packets + 1);
+                    continue;
+                }
                 Heard::Hello(..) if link.rejected => {}
-                Heard::Loan(_) if loans == MOST_PACKETS => link.reject("it lent memory unasked"),
                 Heard::Loan(loan) => {
                     // One that is still here was of a region that was destroyed before its grant.
-                    (link.loan, loans) = (Some(loan), loans + 1);
+                    (link.loan, packets) = (Some(loan), packets + 1);
                     continue;
                 }
                 Heard::Hello(hello, files) => match adopt(&hello, files) {
@@ -248,7 +265,11 @@ impl Local {
             }
             at += 1;
         }
-        if ended {
+        if let Some(why) =
+            link.refusal.take_if(|_| ended || link.inbound.is_some()).filter(|_| ended)
+        {
+            link.mourn(ErrorKind::Resource, &format!("refused the connection: {why}"));
+        } else if ended {
             link.mourn(
                 ErrorKind::PeerLost,
                 "is gone: its process ended, or it destroyed its worker",
@@ -278,7 +299,7 @@ impl Local {
                 }
                 Heard::End => continue,
                 Heard::Nonsense(why) => why.into(),
-                Heard::Loan(_) => "it sent no handshake".into(),
+                Heard::Loan(_) | Heard::Refusal(_) => "it sent no handshake".into(),
                 Heard::Hello(hello, files) => match adopt(&hello, files) {
                     Ok(inbound) => {
                         socket::discard(&socket);
@@ -301,21 +322,38 @@ impl Local {
     fn accept_all(&mut self, listener: usize) -> Result<()> {
         let listener = &self.listeners[listener];
         for _ in 0..MOST_NEWCOMERS {
-            match socket::accept(listener) {
-                Ok(socket) if socket::peer_of_same_user(&socket).is_some() => {
-                    self.strangers.push(self.poller.watch(socket, Token::Newcomers.bits())?);
-                }
-                Ok(_) => self.log.line(Level::Warn, "dropped a local connection from another user"),
-                Err(Errno::AGAIN) => return Ok(()),
-                Err(Errno::INTR | Errno::CONNABORTED) => {}
-                // The kernel looks for a descriptor before it looks for a connection.
-                Err(_) if !listener.is_readable() => return Ok(()),
-                Err(errno) => return Err(refused("accept a peer")(errno)),
+            let Some(socket) = listener.accept()? else { return Ok(()) };
+            if socket::peer_of_same_user(&socket).is_some() {
+                self.strangers.push(self.poller.watch(socket, Token::Newcomers.bits())?);
+            } else {
+                self.log.line(Level::Warn, "dropped a local connection from another user");
             }
         }
         self.backlogged = true;
         self.stall.retry_later();
         Ok(())
+    }
+
+    /// Takes the link of a hello's sender out of the table, or makes one. `None` where that worker
+    /// may not connect.
+    pub(super) fn link_for(
+        &mut self,
+        hello: &Hello,
+        directory: &mut Directory,
+        sink: &mut impl Sink,
+    ) -> Option<Link> {
+        let peer = match hello.alias {
+            _ if hello.sender.id == self.identity.id => None,
+            alias if alias == [0; 16] => {
+                directory.admit(Address::of_caller(hello.sender), Route::Local)
+            }
+            alias => directory.admit_alias(&alias, hello.sender),
+        }?;
+        sink.joined(peer);
+        let existing = self.links.get_mut(peer.index()).and_then(Option::take);
+        existing.or_else(|| {
+            Some(Link::new(peer, hello.sender, hello.node(), directory[peer].other_alias()))
+        })
     }
 
     fn join(
@@ -326,19 +364,10 @@ impl Local {
         directory: &mut Directory,
         sink: &mut impl Sink,
     ) {
-        let admitted = match hello.alias {
-            _ if hello.sender.id == self.identity.id => None,
-            alias if alias == [0; 16] => {
-                directory.admit(Address::of_caller(hello.sender), Route::Local)
-            }
-            alias => directory.admit_alias(&alias, hello.sender),
+        let Some(mut link) = self.link_for(hello, directory, sink) else {
+            return socket::hang_up(socket);
         };
-        let Some(peer) = admitted else { return socket::hang_up(socket) };
-        sink.joined(peer);
-        let existing = self.links.get_mut(peer.index()).and_then(Option::take);
-        let mut link = existing.unwrap_or_else(|| {
-            Link::new(peer, hello.sender, hello.node(), directory[peer].other_alias())
-        });
+        let peer = link.peer;
         let renamed = socket.rename(Token::Link(peer.index()).bits());
         if let Err(error) = self.attach(&mut link, socket).and(renamed) {
             self.log.line(

@@ -3,7 +3,8 @@
 //! A socket's file outlives a killed process, so each new worker removes those that are dead.
 
 use crate::base::{Error, ErrorKind, Result};
-use crate::sys::{host, socket, stdio};
+use crate::sys::shortage::lacks_resources;
+use crate::sys::{errno_of, host, refused, socket, stdio};
 use crate::wire::address::{Address, FolderId, WorkerId};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
@@ -40,6 +41,9 @@ impl Folder {
             Ok((folder, listener))
         };
         enter().map_err(|error| {
+            if lacks_resources(errno_of(&error)) {
+                return refused("listen in TAGWIRE_SOCKET_DIR")(errno_of(&error));
+            }
             let cause = format!("TAGWIRE_SOCKET_DIR={path:?}: cannot listen there: {error}");
             Error::new(ErrorKind::InvalidSetting, cause)
         })

@@ -38,8 +38,12 @@ impl Local {
         let socket = link.sockets.first().filter(|_| link.writer.is_some());
         let send = |to| socket::send(to, &ticket.to_le_bytes(), &[file]);
         match socket.map_or(Err(Errno::AGAIN), send) {
-            Ok(()) => Lending::Lent,
-            Err(Errno::AGAIN | Errno::INTR | Errno::TOOMANYREFS) => Lending::Later,
+            Ok(()) => {
+                self.in_flight.relieve();
+                Lending::Lent
+            }
+            Err(Errno::TOOMANYREFS) if self.in_flight.endure(&self.log) => Lending::Later,
+            Err(Errno::AGAIN | Errno::INTR) => Lending::Later,
             Err(_) => Lending::Never,
         }
     }

@@ -60,6 +60,8 @@ pub struct Link {
     /// A region's memory that has come, and is not mapped yet.
     pub loan: Option<Loan>,
     pub exporter: Exporter,
+    /// What the peer has said that it lacks, which explains a hang-up before its hello.
+    pub refusal: Option<String>,
     /// Why the link is ending, once it is.
     pub ending: Option<Error>,
 }
@@ -88,6 +90,7 @@ impl Link {
             access: Access::Untried,
             loan: None,
             exporter: Exporter::default(),
+            refusal: None,
             ending: None,
         }
     }

@@ -9,6 +9,7 @@ mod lending;
 mod link;
 mod polling;
 pub mod ring;
+mod shortage;
 mod staging;
 pub mod station;
 mod stores;
@@ -18,6 +19,7 @@ pub use connect::socket_of;
 pub use knem::obstacle as knem_obstacle;
 
 use super::Transports;
+use super::acceptor::Acceptor;
 use super::directory::{Directory, Route};
 use super::stall::Stall;
 use crate::base::{Error, ErrorKind, PeerId, Result};
@@ -31,6 +33,7 @@ use folder::Folder;
 use knem::Knem;
 use link::Link;
 use rustix::fd::OwnedFd;
+use shortage::InFlight;
 use staging::Loans;
 use station::Station;
 use std::path::Path;
@@ -84,12 +87,13 @@ pub struct Local {
     pub names_ptracer: bool,
     /// Whether some link may be ending.
     has_endings: bool,
-    listeners: Vec<Watched>,
+    listeners: Vec<Arc<Acceptor>>,
     folder: Option<Folder>,
     /// Whether a listener had more connections than one tick takes.
     backlogged: bool,
     strangers: Vec<Watched>,
     stall: Stall,
+    in_flight: InFlight,
     /// This worker's id, where peers can read it.
     probe: Box<WorkerId>,
     knem: Knem,
@@ -123,7 +127,7 @@ impl Local {
         let folder = folder.filter(|_| allowed.shm).map(|path| Folder::enter(path, identity.id));
         let (folder, in_folder) = folder.transpose()?.unzip();
         let listeners = [allowed.shm.then(|| listen(&identity.id)).transpose()?, in_folder];
-        let watch = |listener| poller.watch(listener, Token::Newcomers.bits());
+        let watch = |listener| Acceptor::new(poller.watch(listener, Token::Newcomers.bits())?);
         Ok(Self {
             links: Vec::new(),
             polled: Vec::new(),
@@ -142,6 +146,7 @@ impl Local {
             backlogged: false,
             strangers: Vec::new(),
             stall: Stall::default(),
+            in_flight: InFlight::default(),
             probe: Box::new(identity.id),
             knem: Knem::new(allowed),
             identity,
@@ -227,6 +232,8 @@ impl Local {
                 self.attend(index);
                 worked |= self.links[index].as_ref().is_some_and(Link::is_complete);
             }
+            self.admit(directory, sink);
+            self.escalate(directory, sink);
         }
         // What a peer sent before it ended may still be among the newcomers.
         let ending = if self.has_endings {
@@ -234,7 +241,7 @@ impl Local {
         } else {
             Vec::new()
         };
-        if newcomers || retry || !ending.is_empty() {
+        if newcomers || !ending.is_empty() {
             self.admit(directory, sink);
         }
         for index in ending {
@@ -292,7 +299,7 @@ impl Local {
     pub fn close(&mut self) {
         self.knem.close();
         self.folder = None;
-        self.listeners.drain(..).for_each(socket::hang_up);
+        self.listeners.clear();
         self.strangers.iter().for_each(socket::hang_up);
         loop {
             let writing = self.indices_where(|link| !link.withdraw());

@@ -6,7 +6,7 @@
 //! Where both dial at once, the worker with the lower id holds back its answer until its own attempts
 //! have failed, and a worker that has answered does not dial. So at most one connection is confirmed.
 
-use super::handshake::{Handshake, News, REDIALS, STRANGER_TIME, Stage, lacks_resources};
+use super::handshake::{Handshake, News, REDIALS, STRANGER_TIME, Stage, asker};
 use super::interfaces::Attempt;
 use super::link::Link;
 use super::outbox::Outbox;
@@ -17,9 +17,11 @@ use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
+use crate::sys::shortage::lacks_resources;
 use crate::sys::{host, refused, socket, tcp};
 use crate::transport::directory::{Directory, Route};
 use crate::transport::route;
+use crate::transport::stall::Escalation;
 use crate::wire::address::{Address, Identity, WorkerId};
 use crate::wire::greeting::{Greeting, Step};
 use rustix::fd::OwnedFd;
@@ -46,8 +48,9 @@ pub struct Quest {
     redials: u32,
     /// What became of each attempt.
     failures: Vec<String>,
-    /// Whether one of them looked like a peer that has ended.
+    /// Whether one of them looked like a peer that has ended, or was refused for want of resources.
     seems_ended: bool,
+    is_refused: bool,
 }
 
 impl Network {
@@ -77,6 +80,7 @@ impl Network {
             redials: 0,
             failures: Vec::new(),
             seems_ended: false,
+            is_refused: false,
         };
         self.quests.insert(identity.id, quest);
         self.due_at = 0;
@@ -107,16 +111,11 @@ impl Network {
     pub(super) fn accept_all(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
         for at in 0..self.listeners.len() {
             for taken in 1..=MOST_AT_ONCE {
-                let begun = match socket::accept(&self.listeners[at]) {
-                    Ok(socket) => {
-                        let place = tcp::peer_address(&socket);
-                        self.begin(socket, Stage::Stranger, place)
-                    }
-                    Err(Errno::AGAIN) => break,
-                    Err(errno) if !lacks_resources(errno) => Ok(0),
-                    Err(_) if !self.listeners[at].is_readable() => break,
-                    Err(errno) => Err(refused("accept a peer")(errno)),
-                };
+                let Some(accepted) = self.listeners[at].accept().transpose() else { break };
+                let begun = accepted.and_then(|socket| {
+                    let place = tcp::peer_address(&socket);
+                    self.begin(socket, Stage::Stranger, place)
+                });
                 match begun {
                     Ok(number) => self.advance(number, directory, sink),
                     Err(error) => {
@@ -134,6 +133,32 @@ impl Network {
                 if taken == MOST_AT_ONCE {
                     self.stall.retry_later();
                 }
+            }
+        }
+    }
+
+    /// Acts on a shortage that has lasted.
+    pub(super) fn escalate(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
+        let why = match self.stall.escalate() {
+            None => return,
+            Some(Escalation::Report(why)) => return self.log.notice(why),
+            Some(Escalation::Refuse(why)) => why,
+        };
+        let (secret, mut askers) = (self.address.identity.secret, Vec::new());
+        for listener in &self.listeners {
+            listener.refuse_all(&why, |socket| askers.extend(asker(socket, &secret)));
+        }
+        let admit = |asker| directory.admit(Address::of_caller(asker), Route::Network);
+        let mut peers: Vec<_> = askers.into_iter().filter_map(admit).collect();
+        peers.extend(self.quests.values().map(|quest| quest.peer));
+        for peer in peers {
+            let (identity, route) = (directory[peer].address.identity, directory[peer].route);
+            // A peer that has another connection, or is getting one, has no need of this one.
+            let is_connecting = self.handshakes.values().any(|it| it.is_with(&identity.id));
+            if route == Route::Network && self.link(peer).is_none() && !is_connecting {
+                let cause = why.clone().within(format_args!("connecting to {}", identity.name()));
+                sink.joined(peer);
+                self.cut(peer, cause, directory, sink);
             }
         }
     }
@@ -202,6 +227,13 @@ impl Network {
             News::Ended(errno) => return self.abandon_ended(number, errno),
             News::Nonsense => {
                 return self.abandon(number, "it does not speak Tagwire's protocol", false);
+            }
+            News::Refusal(why) => {
+                if let Some(quest) = handshake.other.and_then(|it| self.quests.get_mut(&it.id)) {
+                    quest.is_refused = true;
+                    quest.attempts.clear();
+                }
+                return self.abandon(number, &why, false);
             }
             News::Greeting(greeting) => greeting,
         };
@@ -380,10 +412,12 @@ impl Network {
         if self.handshakes.values().any(|handshake| handshake.is_with(&worker)) {
             return;
         }
-        if let Some(Quest { peer, identity, failures, seems_ended, .. }) =
+        if let Some(Quest { peer, identity, failures, seems_ended, is_refused, .. }) =
             self.quests.remove(&worker)
         {
-            let (kind, what) = if seems_ended {
+            let (kind, what) = if is_refused {
+                (ErrorKind::Resource, "refused the connection")
+            } else if seems_ended {
                 (ErrorKind::PeerLost, "does not answer; it may have ended")
             } else {
                 (ErrorKind::Unreachable, "cannot be reached")

@@ -4,6 +4,8 @@ use crate::sys::poller::Watched;
 use crate::sys::{clock, socket, tcp};
 use crate::wire::address::{Identity, Secret, WorkerId};
 use crate::wire::greeting::{GREETING_BYTES, Greeting, MAGIC, Nonce, Step};
+use crate::wire::refusal::{self, Refusal};
+use rustix::fd::BorrowedFd;
 use rustix::io::Errno;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -14,8 +16,11 @@ pub const STRANGER_TIME: u64 = 5 * clock::SECOND;
 /// How often an address is dialled again after hanging up: it may have taken this side for a stray.
 pub const REDIALS: u32 = 5;
 
-pub fn lacks_resources(errno: Errno) -> bool {
-    [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS].contains(&errno)
+/// Who has asked on a connection that is about to be refused, if that worker knows the secret.
+pub fn asker(socket: BorrowedFd, secret: &Secret) -> Option<Identity> {
+    let mut greeting = Greeting::new_zeroed();
+    tcp::receive(socket, greeting.as_mut_bytes()).ok()?;
+    greeting.check(Step::Ask, secret, &[0; 16]).ok().map(|()| greeting.sender)
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +43,8 @@ pub enum News {
     Greeting(Greeting),
     /// The other side hung up, or was never reached.
     Ended(Errno),
+    /// The other side is out of resources, and gave this reason.
+    Refusal(String),
     Nonsense,
 }
 
@@ -121,6 +128,12 @@ impl Handshake {
             .gather(GREETING_BYTES)
             .map(|bytes| bytes.and_then(|bytes| Greeting::read_from_bytes(bytes).ok()));
         match gathered {
+            _ if self.is_outgoing() && self.received.starts_with(&refusal::MAGIC) => {
+                match self.gather(size_of::<Refusal>()) {
+                    Ok(bytes) => bytes.and_then(Refusal::read).map_or(News::None, News::Refusal),
+                    Err(errno) => News::Ended(errno),
+                }
+            }
             _ if self.received.iter().zip(MAGIC).any(|(&got, wanted)| got != wanted) => {
                 News::Nonsense
             }

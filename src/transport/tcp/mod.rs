@@ -11,6 +11,7 @@ mod linger;
 mod link;
 mod outbox;
 
+use super::acceptor::Acceptor;
 use super::directory::{Directory, Route};
 use super::residents;
 use super::stall::Stall;
@@ -19,8 +20,8 @@ use crate::fabric::{Costs, Head, Sink};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::device_list::DeviceList;
 use crate::sys::log::{Level, Log};
-use crate::sys::poller::{Poller, Watched};
-use crate::sys::{socket, tcp};
+use crate::sys::poller::Poller;
+use crate::sys::tcp;
 use crate::wire::address::{Address, WorkerId};
 use crate::wire::greeting::LONGEST_WHOLE;
 use connect::Quest;
@@ -100,7 +101,7 @@ pub struct Network {
     draining: BTreeSet<usize>,
     scratch: Vec<u8>,
     helper: Helper,
-    listeners: Vec<Watched>,
+    listeners: Vec<Arc<Acceptor>>,
     /// By their numbers, which start at one and so give their age.
     handshakes: BTreeMap<u64, Handshake>,
     handshake_count: u64,
@@ -130,7 +131,7 @@ impl Network {
         let (sockets, candidates): (Vec<_>, _) = places.into_iter().unzip();
         let listeners = sockets
             .into_iter()
-            .map(|socket| poller.watch(socket, Token::Listener.bits()))
+            .map(|socket| Acceptor::new(poller.watch(socket, Token::Listener.bits())?))
             .collect::<Result<_>>()?;
         address.tcp = candidates;
         residents::add(address.identity.id);
@@ -357,6 +358,7 @@ impl Network {
         if now >= self.due_at || newcomers {
             self.reconcile(now, directory, sink);
         }
+        self.escalate(directory, sink);
         if now - self.swept >= SECOND {
             self.swept = now;
             self.sweep(directory, sink);
@@ -400,7 +402,7 @@ impl Network {
 
     /// Ends every link once its host has all that was sent.
     pub fn close(&mut self) {
-        self.listeners.drain(..).for_each(socket::hang_up);
+        self.listeners.clear();
         std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
         let outboxes = self.links.drain(..).flatten().map(|link| link.outbox).collect();
         (self.reading, self.unflushed, self.link_count) = Default::default();
