@@ -492,7 +492,7 @@ typedef struct tagwire_worker_options {
     tagwire_predicate host_progress;
     void *host_argument;
     /**
-     * The network devices that it uses, as a comma list. By default, those of TAGWIRE_DEVICES.
+     * The network devices that it uses, as TAGWIRE_DEVICES names them. By default, that setting.
      */
     const char *devices;
 } tagwire_worker_options;
@@ -578,8 +578,8 @@ typedef struct tagwire_request {
      */
     void (*callback)(struct tagwire_request *request);
     /**
-     * Valid once a pending operation has completed. Of those that end at once, only a receive
-     * that matched is sure to set it.
+     * Valid once a pending operation has completed. Of those that end at once, a receive that
+     * matched sets all of it, and the others that succeed set the status.
      */
     struct tagwire_result result;
     /**
@@ -1034,8 +1034,8 @@ tagwire_status tagwire_endpoint_disconnect(struct tagwire_worker *worker,
 
 /**
  * Sends `length` bytes. The send completes when the buffer may be used again, which for a long
- * message, or a receiver past its budget, is only after the message is matched. Messages to one
- * endpoint are matched in the order sent.
+ * message, is only after the message is matched. A receiver past its budget holds short ones back
+ * too, for as long as it is busy. Messages to one endpoint are matched in the order sent.
  *
  * Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
  * With a null `request` it sends only a short message that can leave at once, and otherwise
@@ -1113,7 +1113,8 @@ tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
 
 /**
  * TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
- * Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING.
+ * Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING
+ * or TAGWIRE_OK.
  * It leaves tagwire_last_error alone. A request with a callback is in use until that is called,
  * whatever this says.
  */
@@ -1294,7 +1295,8 @@ tagwire_status tagwire_remote_pointer(struct tagwire_worker *worker,
  * it will be, or an error. With a null `request` only a flush tells when, and reports a failure.
  * It cannot be cancelled. Accesses may take effect in any order, except across a fence, and except
  * that one worker's updates of an element keep theirs. Its buffers must not overlap the bytes that
- * it accesses.
+ * it accesses. Where thousands of accesses to one endpoint are queued, the call first waits for
+ * the target to take half of them, and runs no callback meanwhile.
  */
 tagwire_status tagwire_put(struct tagwire_worker *worker,
                            tagwire_remote remote,
@@ -1375,8 +1377,8 @@ tagwire_status tagwire_worker_fence(struct tagwire_worker *worker);
 /**
  * Completes when the accesses to the endpoint that have started have taken effect, and so have
  * this thread's stores through a pointer. It fails with the first error since the last flush that
- * no call and no request has reported. `flags` are any of tagwire_flush_flags. It can be cancelled;
- * the accesses go on.
+ * no call and no request has reported, and unless it is local it fails where the endpoint is gone.
+ * `flags` are any of tagwire_flush_flags. It can be cancelled; the accesses go on.
  */
 tagwire_status tagwire_endpoint_flush(struct tagwire_worker *worker,
                                       tagwire_endpoint endpoint,

@@ -38,3 +38,30 @@ fn a_flood_is_throttled_until_it_is_received() {
         }
     });
 }
+
+#[test]
+fn blocking_sends_end_where_the_receiver_waits_for_what_comes_after_them() {
+    const LAST: u64 = 1 << 40;
+    // Empty messages, short ones, and those that are eager only where there is room.
+    for (count, length) in [(20_000, 0), (3000, 1000), (40, 60_000)] {
+        limited(move || {
+            for path in [Path::Cma, Path::Tcp] {
+                let pair = Pair::new(path, &[("unexpected_budget", "1MiB")]);
+                let message = |key: u64| vec![key as u8; length];
+                std::thread::scope(|scope| {
+                    scope.spawn(|| {
+                        for key in (0..count).chain([LAST]) {
+                            pair.send(key, message(key)).finish().unwrap().result.unwrap();
+                        }
+                    });
+                    for key in [LAST].into_iter().chain(0..count) {
+                        assert!(
+                            pair.receive(key, vec![9; length]).finish().unwrap().data
+                                == message(key)
+                        );
+                    }
+                });
+            }
+        });
+    }
+}

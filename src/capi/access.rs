@@ -75,7 +75,10 @@ unsafe fn access(
     // SAFETY: the caller promises it.
     guard(function, || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
-        let status = start(worker, record)?;
+        let status = match start(worker, record)? {
+            Status::OK => Record::succeed(request),
+            status => status,
+        };
         record.map_or(Ok(status), |record| started(worker, status, record))
     })
 }
@@ -87,7 +90,8 @@ unsafe fn access(
 /// it will be, or an error. With a null `request` only a flush tells when, and reports a failure.
 /// It cannot be cancelled. Accesses may take effect in any order, except across a fence, and except
 /// that one worker's updates of an element keep theirs. Its buffers must not overlap the bytes that
-/// it accesses.
+/// it accesses. Where thousands of accesses to one endpoint are queued, the call first waits for
+/// the target to take half of them, and runs no callback meanwhile.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_put(
     worker: *mut tagwire_worker,
@@ -101,7 +105,7 @@ pub unsafe extern "C" fn tagwire_put(
     unsafe {
         let quickly = shortcut(|| {
             let (remote, bytes) = (RemoteId::from_bits(remote)?, checked_bytes(buffer, length)?);
-            worker.as_ref()?.0.put_quickly(remote, offset, bytes).then_some(Status::OK)
+            worker.as_ref()?.0.put_quickly(remote, offset, bytes).then(|| Record::succeed(request))
         });
         quickly.unwrap_or_else(|| put_in_full(worker, remote, offset, buffer, length, request))
     }
@@ -167,7 +171,7 @@ pub unsafe extern "C" fn tagwire_get(
     unsafe {
         let quickly = shortcut(|| {
             let (remote, bytes) = (RemoteId::from_bits(remote)?, checked_bytes(buffer, length)?);
-            worker.as_ref()?.0.get_quickly(remote, offset, bytes).then_some(Status::OK)
+            worker.as_ref()?.0.get_quickly(remote, offset, bytes).then(|| Record::succeed(request))
         });
         quickly.unwrap_or_else(|| get_in_full(worker, remote, offset, buffer, length, request))
     }

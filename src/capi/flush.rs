@@ -52,8 +52,8 @@ unsafe fn flush(
 
 /// Completes when the accesses to the endpoint that have started have taken effect, and so have
 /// this thread's stores through a pointer. It fails with the first error since the last flush that
-/// no call and no request has reported. `flags` are any of tagwire_flush_flags. It can be cancelled;
-/// the accesses go on.
+/// no call and no request has reported, and unless it is local it fails where the endpoint is gone.
+/// `flags` are any of tagwire_flush_flags. It can be cancelled; the accesses go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_endpoint_flush(
     worker: *mut tagwire_worker,
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn tagwire_endpoint_flush(
             let is_sound = flags <= tagwire_flush_flags::FLUSH_LOCAL as u64 && !request.is_null();
             let (worker, peer) =
                 (worker.as_ref().filter(|_| is_sound)?, PeerId::from_bits(endpoint)?);
-            worker.0.flush_quickly(peer).then_some(Status::OK)
+            worker.0.flush_quickly(peer).then(|| Record::succeed(request))
         });
         quickly.unwrap_or_else(|| flush_in_full(worker, endpoint, flags, request))
     }

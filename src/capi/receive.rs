@@ -92,7 +92,7 @@ unsafe extern "C" fn post_in_full(
         if !request.is_null()
             && collect_quickly(worker, selector, buffer, length, &raw mut (*request).result)
         {
-            return Ok(Status::OK);
+            return Ok(Record::succeed(request));
         }
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(

@@ -1,11 +1,12 @@
-//! Requests. Each function takes one whose last operation returned TAGWIRE_PENDING.
+//! Requests. Each function takes one whose last operation returned TAGWIRE_PENDING or TAGWIRE_OK.
 
 use super::boundary::{borrow, guard, invalid, judge, non_null};
 use super::worker::tagwire_worker;
 use crate::api::raw::{Record, Report, Status};
 
 /// TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
-/// Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING.
+/// Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING
+/// or TAGWIRE_OK.
 /// It leaves tagwire_last_error alone. A request with a callback is in use until that is called,
 /// whatever this says.
 #[unsafe(no_mangle)]

@@ -18,8 +18,8 @@ pub enum tagwire_send_flags {
 }
 
 /// Sends `length` bytes. The send completes when the buffer may be used again, which for a long
-/// message, or a receiver past its budget, is only after the message is matched. Messages to one
-/// endpoint are matched in the order sent.
+/// message, is only after the message is matched. A receiver past its budget holds short ones back
+/// too, for as long as it is busy. Messages to one endpoint are matched in the order sent.
 ///
 /// Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
 /// With a null `request` it sends only a short message that can leave at once, and otherwise
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn tagwire_send(
         if !(1..=32).contains(&length) {
             send_longer(worker, endpoint, key, buffer, length, request)
         } else if send_quickly::<true>(worker, endpoint, key, buffer, length) {
-            Status::OK
+            Record::succeed(request)
         } else {
             send_in_full(worker, endpoint, key, buffer, length, request)
         }
@@ -81,7 +81,7 @@ unsafe extern "C" fn send_longer(
     // SAFETY: the header's contract.
     unsafe {
         if send_quickly::<false>(worker, endpoint, key, buffer, length) {
-            Status::OK
+            Record::succeed(request)
         } else {
             send_in_full(worker, endpoint, key, buffer, length, request)
         }
@@ -103,7 +103,7 @@ unsafe extern "C" fn send_in_full(
         let (worker, peer, bytes) =
             (&borrow(worker, "worker")?.0, peer(endpoint)?, bytes(buffer, length)?);
         if worker.try_send(peer, key, bytes)? {
-            return Ok(Status::OK);
+            return Ok(Record::succeed(request));
         }
         let Some(record) = NonNull::new(request) else { return Ok(Status::ERROR_WOULD_BLOCK) };
         started(

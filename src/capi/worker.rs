@@ -34,7 +34,7 @@ pub struct tagwire_worker_options {
     /// waits runs it, so several may at once.
     pub host_progress: tagwire_predicate,
     pub host_argument: *mut c_void,
-    /// The network devices that it uses, as a comma list. By default, those of TAGWIRE_DEVICES.
+    /// The network devices that it uses, as TAGWIRE_DEVICES names them. By default, that setting.
     pub devices: *const c_char,
 }
 

@@ -51,6 +51,9 @@ pub trait Buffer {
         false
     }
 
+    /// Notes that another process or a card has written a range, for tools that track such things.
+    fn note_written(&mut self, _range: Range<usize>) {}
+
     fn is_late(&self) -> bool {
         false
     }
@@ -230,6 +233,11 @@ pub trait Fabric {
     /// Ends the link to a peer, which is then reported lost with this cause. False where its end
     /// is under way already.
     fn cut(&mut self, peer: PeerId, cause: Error) -> bool;
+
+    /// Whether a peer's process runs, where that is known at once and with no system call.
+    fn is_running(&self, _peer: PeerId) -> Option<bool> {
+        None
+    }
 
     fn reach(&self, peer: PeerId) -> Reach;
 

@@ -28,8 +28,12 @@ pub trait Region {
     type Buffer: Buffer;
 
     fn length(&self) -> usize;
-    /// False once its owner has withdrawn it.
+    /// False once its owner has withdrawn it, or has died.
     fn is_live(&self) -> bool;
+    fn has_owner_died(&self) -> bool {
+        false
+    }
+
     fn view(&self, offset: usize, length: usize) -> Option<RawSpan<'_>>;
     fn window(&mut self, offset: usize, length: usize) -> Option<RawSpanMut<'_>>;
 

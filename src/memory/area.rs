@@ -8,7 +8,8 @@ use super::segment::{Label, damaged};
 use super::{Bytes, Data, Run, atomics};
 use crate::base::{Blocks, Error, RawSpan, RawSpanMut, Result, SPARSE_LENGTH, Update};
 use crate::fabric::{Region, Witness};
-use crate::sys::{host, mapping::Mapping};
+use crate::sys::robust::RobustFutex;
+use crate::sys::{host, mapping::Mapping, memcheck};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
@@ -50,6 +51,8 @@ pub struct Area {
     updating: Arc<Mutex<()>>,
     /// Of allocated memory, while it is exposed.
     file: Option<OwnedFd>,
+    /// Of a peer's memory: what tells of that peer's death.
+    owner: Option<RobustFutex>,
 }
 
 // SAFETY: the memory is the process's, and all that `Backing` lets threads share is atomic or locked.
@@ -85,12 +88,12 @@ impl Area {
         Self::new(0, SPARSE_LENGTH, backing).stamped()
     }
 
-    /// Zeroed.
+    /// Zeroed. A page takes memory once it is touched.
     pub fn allocate(length: usize) -> Result<Self> {
         let total =
             (length.checked_add(HEADER_BYTES).filter(|&total| total <= isize::MAX as usize))
                 .ok_or_else(|| Error::invalid("the region is longer than 2^63 bytes"))?;
-        let (mapping, file) = Mapping::create("tagwire-region", total)?;
+        let (mapping, file) = Mapping::reserve("tagwire-region", total)?;
         let area = Self { file: Some(file), ..Self::of_mapping(mapping) };
         area.header().label.write(MAGIC, total);
         area.stamped()
@@ -126,6 +129,16 @@ impl Area {
         Ok(Self { is_own: false, ..area })
     }
 
+    pub fn owned_by(self, owner: RobustFutex) -> Self {
+        Self { owner: Some(owner), ..self }
+    }
+
+    /// Whether others may write it with no word to this process. Under valgrind they may not write
+    /// private memory so, since it would take their data for undefined.
+    pub(crate) fn takes_direct_copies(&self) -> bool {
+        matches!(*self.backing, Backing::Shared(_)) || !memcheck::is_running()
+    }
+
     fn of_mapping(mapping: Mapping) -> Self {
         let (start, length) = (mapping.start() as usize, mapping.length());
         Self::new(start + HEADER_BYTES, length - HEADER_BYTES, Backing::Shared(mapping))
@@ -149,6 +162,7 @@ impl Area {
             backing,
             updating: Arc::default(),
             file: None,
+            owner: None,
         }
     }
 
@@ -168,7 +182,7 @@ impl Area {
     /// The same memory, for the owner's accesses to itself. They must not overlap [`Self::retire`].
     pub fn share(&self) -> Self {
         let (backing, updating) = (self.backing.clone(), self.updating.clone());
-        Self { backing, updating, file: None, device: None, ..*self }
+        Self { backing, updating, file: None, device: None, owner: None, ..*self }
     }
 
     pub fn start(&self) -> *mut u8 {
@@ -248,7 +262,12 @@ impl Region for Area {
 
     #[inline(always)]
     fn is_live(&self) -> bool {
-        self.header().stamp[0].load(Relaxed) != 0
+        self.header().stamp[0].load(Relaxed) != 0 && !self.has_owner_died()
+    }
+
+    #[inline(always)]
+    fn has_owner_died(&self) -> bool {
+        self.owner.as_ref().is_some_and(RobustFutex::has_died)
     }
 
     #[inline(always)]
@@ -301,7 +320,7 @@ impl Region for Area {
 
     fn witness(&self) -> Option<Witness> {
         let stamp = &self.header().stamp;
-        (!self.has_holes).then(|| Witness {
+        (!self.has_holes && self.takes_direct_copies()).then(|| Witness {
             start: self.start as u64,
             address: stamp.as_ptr() as u64,
             stamp: zerocopy::transmute!(stamp.each_ref().map(|word| word.load(Relaxed))),

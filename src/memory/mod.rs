@@ -185,6 +185,12 @@ impl Buffer for Data {
             && self.bytes.write(0, message).is_ok()
     }
 
+    fn note_written(&mut self, range: Range<usize>) {
+        if let Some(span) = self.bytes.view(range) {
+            crate::sys::memcheck::mark_defined(span.as_ptr(), span.len());
+        }
+    }
+
     #[inline(always)]
     fn is_late(&self) -> bool {
         use Layout::*;

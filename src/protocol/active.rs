@@ -2,7 +2,7 @@
 //!
 //! One is never matched. It arrives already claimed, and waits in order for its handler.
 
-use super::arrival::{Arrival, Payload};
+use super::arrival::{Arrival, Payload, Place};
 use super::inbound::{Handled, MALFORMED};
 use super::send::SendMode;
 use super::{Engine, Started, State};
@@ -60,20 +60,17 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 let send = Some(Handle::from_bits(send).ok_or(MALFORMED)?);
                 (data.len(), Arrival { payload: Payload::Large(data.to_vec()), send })
             }
-            frame::BEGIN => {
-                (self.announced(peer, rest)?, Arrival { payload: Payload::Arriving, send: None })
-            }
-            frame::OFFER => {
-                let (length, send, source) = super::inbound::offered(rest)?;
-                (length, Arrival { payload: Payload::Offered(source), send: Some(send) })
-            }
+            frame::BEGIN => (self.announced(peer, rest)?, Arrival::BEGUN),
+            frame::OFFER => super::inbound::offered(rest)?,
             _ => return Err("a frame of an unknown kind"),
         };
         let envelope = Envelope { key: words.low.into(), peer, length };
         self.charge(peer, arrival.charge(length));
         let message = self.claimed.push((envelope, arrival));
         if kind == frame::BEGIN {
-            self.begin_claimed(envelope, message);
+            self.peers[peer].assembly = Some(self.assemble_at(Place::Claimed(message)));
+        } else {
+            self.defer(Place::Claimed(message));
         }
         let waiting = Waiting { peer, handler, header: header.to_vec(), message };
         self.charge(peer, waiting.charge());

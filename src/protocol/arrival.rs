@@ -5,6 +5,7 @@ use super::matching::Unexpected;
 use super::pull::Whereabouts;
 use crate::base::{Envelope, ErrorKind, Handle, RawSpan};
 use crate::fabric::{Completions, Export};
+use crate::wire::frame::Buffering;
 
 const SMALL: usize = 32;
 /// What an allocator adds to a block, at most.
@@ -17,10 +18,10 @@ pub struct Small(pub [u8; SMALL]);
 pub enum Payload {
     Small(Small),
     Large(Vec<u8>),
-    /// Still coming, into the peer's assembly.
-    Arriving,
+    /// Still coming, into this assembly.
+    Arriving(Handle),
     /// Still with the sender.
-    Offered(Whereabouts),
+    Offered(Whereabouts, Buffering),
     /// It will never be whole.
     Broken(ErrorKind),
 }
@@ -73,14 +74,24 @@ pub struct Arrival {
     pub send: Option<Handle>,
 }
 
+/// The queue entry of a message that has no receive yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Place {
+    Unexpected(Handle),
+    Claimed(Handle),
+}
+
 impl Arrival {
-    /// What the message counts against the budget. It stays the same while the message waits.
+    /// An eager message of which no data has come yet.
+    pub const BEGUN: Self = Self { payload: Payload::Large(Vec::new()), send: None };
+
+    /// What the message counts against the budget. It changes only when an offer is buffered.
     #[inline(always)]
     pub fn charge(&self, length: usize) -> usize {
         let entry = Unexpected::<Self>::ENTRY_BYTES;
         match self.payload {
-            Payload::Small(_) | Payload::Offered(Whereabouts::At(_)) => entry,
-            Payload::Offered(_) => entry + ALLOCATION_BYTES + size_of::<Export>(),
+            Payload::Small(_) | Payload::Offered(Whereabouts::At(_), _) => entry,
+            Payload::Offered(..) => entry + ALLOCATION_BYTES + size_of::<Export>(),
             _ => entry + ALLOCATION_BYTES + length,
         }
     }
@@ -91,5 +102,13 @@ impl<B, R, C: Completions> State<B, R, C> {
     pub(super) fn keep(&mut self, envelope: Envelope, arrival: Arrival) -> Handle {
         self.charge(envelope.peer, arrival.charge(envelope.length));
         self.unexpected.push(envelope, arrival)
+    }
+
+    /// `None` once the message has left that place.
+    pub(super) fn arrival_at(&mut self, place: Place) -> Option<&mut (Envelope, Arrival)> {
+        match place {
+            Place::Unexpected(handle) => self.unexpected.get_mut(handle),
+            Place::Claimed(handle) => self.claimed.get_mut(handle),
+        }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Past the budget a receiver keeps reading, since the message it wants may be the last. It tells
 //! each peer that adds to the pile to send offers alone, until half of the pile is gone.
+//! Where the receiver can get no further without more of their data, the budget is raised.
 //! Offers take memory too, and a peer may not obey, so one that adds too much more is cut off.
 
 use super::State;
@@ -29,6 +30,16 @@ impl Budget {
 
     pub fn held(&self) -> usize {
         self.held
+    }
+
+    /// How many more bytes may be buffered.
+    pub fn room(&self) -> usize {
+        self.limit.saturating_sub(self.held)
+    }
+
+    /// Doubles the budget for good, with room for at least so many more bytes.
+    pub fn raise(&mut self, bytes: usize) {
+        self.limit = self.limit.max(self.held).saturating_mul(2).max(self.held + bytes);
     }
 }
 
@@ -81,9 +92,12 @@ impl<B, R, C: Completions> State<B, R, C> {
         if let Some(peer) = self.peers.get_mut(source) {
             peer.overdrawn = peer.overdrawn.saturating_sub(bytes);
         }
-        if self.budget.held > self.budget.limit / 2 {
-            return;
+        if self.budget.held <= self.budget.limit / 2 {
+            self.end_throttles();
         }
+    }
+
+    pub(super) fn end_throttles(&mut self) {
         for id in self.budget.throttled.drain(..) {
             if let Some(peer) = self.peers.get_mut(id) {
                 (peer.throttling, peer.overdrawn) = (false, 0);

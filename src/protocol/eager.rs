@@ -1,26 +1,34 @@
-//! The receiving end of an eager message that comes in pieces.
+//! The receiving end of a message that comes in pieces, whether or not it has a receive.
+//!
+//! A peer sends one eager message at a time, and its pieces name no assembly. Those of an offer that
+//! is being buffered do.
 
 use super::State;
-use super::arrival::{Arrival, Payload};
+use super::arrival::{Arrival, Payload, Place};
 use super::inbound::Handled;
 use super::receive::{Receive, Writer};
 use crate::base::{Envelope, ErrorKind, Handle, PeerId, RawSpan, RawSpanMut};
 use crate::fabric::{Buffer, Completions};
-
-/// The queue entry of a message that has no receive yet.
-#[derive(Clone, Copy)]
-pub enum Place {
-    Unexpected(Handle),
-    Claimed(Handle),
-}
+use crate::wire::frame::LONGEST_EAGER;
 
 pub enum Target<B, T> {
     Held(Place, Vec<u8>),
     Receive(Writer<B, T>),
+    /// The caller rejected the message.
+    Dropped,
+}
+
+impl<B, T> Target<B, T> {
+    /// The arriving message moved to another queue.
+    pub fn move_to(&mut self, to: Place) {
+        if let Self::Held(place, _) = self {
+            *place = to;
+        }
+    }
 }
 
 pub struct Assembly<B, T> {
-    envelope: Envelope,
+    pub envelope: Envelope,
     received: usize,
     /// The sender could not pack all of it.
     damaged: bool,
@@ -29,31 +37,47 @@ pub struct Assembly<B, T> {
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn begin(&mut self, envelope: Envelope) {
-        let target = match self.posted.take_match(envelope.key, envelope.peer) {
-            Some(receive) => Target::Receive(Writer::new(receive)),
+        let assembly = match self.posted.take_match(envelope.key, envelope.peer) {
+            Some(receive) => self.assemble(envelope, Target::Receive(Writer::new(receive))),
             None => {
-                let handle =
-                    self.keep(envelope, Arrival { payload: Payload::Arriving, send: None });
-                Target::Held(Place::Unexpected(handle), self.spares.take(envelope.length))
+                let handle = self.keep(envelope, Arrival::BEGUN);
+                self.assemble_at(Place::Unexpected(handle))
             }
         };
-        self.assemble(envelope, target);
+        self.peers[envelope.peer].assembly = Some(assembly);
     }
 
-    /// Like [`Self::begin`], for a message that is claimed from the start.
-    pub(super) fn begin_claimed(&mut self, envelope: Envelope, message: Handle) {
-        let bytes = self.spares.take(envelope.length);
-        self.assemble(envelope, Target::Held(Place::Claimed(message), bytes));
+    /// Starts to collect the data of a message that has no receive.
+    pub(super) fn assemble_at(&mut self, place: Place) -> Handle {
+        let envelope = self.arrival_at(place).expect("the message is kept").0;
+        // A longer message gets its memory as its data comes, and not on the peer's word.
+        let bytes = self.spares.take(envelope.length.min(LONGEST_EAGER));
+        let assembly = self.assemble(envelope, Target::Held(place, bytes));
+        self.arrival_at(place).expect("the message is kept").1.payload =
+            Payload::Arriving(assembly);
+        assembly
     }
 
-    fn assemble(&mut self, envelope: Envelope, target: Target<B, C::Token>) {
-        let assembly = Assembly { envelope, received: 0, damaged: false, target };
-        self.peers[envelope.peer].assembly = Some(Box::new(assembly));
+    fn assemble(&mut self, envelope: Envelope, target: Target<B, C::Token>) -> Handle {
+        self.assemblies.push(Assembly { envelope, received: 0, damaged: false, target })
+    }
+
+    /// The assembly that the first word of a peer's piece names.
+    fn named_assembly(&self, source: PeerId, word: u64) -> Option<Handle> {
+        let handle = Handle::from_bits(word).or(self.peers[source].assembly)?;
+        self.assemblies.get(handle).filter(|it| it.envelope.peer == source).map(|_| handle)
     }
 
     /// Returns whether the piece completed a receive.
-    pub(super) fn piece(&mut self, source: PeerId, data: RawSpan, damaged: bool) -> Handled<bool> {
-        let assembly = self.peers[source].assembly.as_mut().ok_or("a piece of no message")?;
+    pub(super) fn piece(
+        &mut self,
+        source: PeerId,
+        word: u64,
+        data: RawSpan,
+        damaged: bool,
+    ) -> Handled<bool> {
+        let handle = self.named_assembly(source, word).ok_or("a piece of no message")?;
+        let assembly = &mut self.assemblies[handle];
         if data.len() > assembly.envelope.length - assembly.received {
             return Err("more data than it announced");
         }
@@ -62,67 +86,54 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             _ if assembly.damaged => {}
             Target::Held(_, bytes) => data.append_to(bytes),
             Target::Receive(writer) => writer.write(assembly.received, data),
+            Target::Dropped => {}
         }
         assembly.received += data.len();
         let error = assembly.damaged.then_some(ErrorKind::Packing);
-        Ok(assembly.received == assembly.envelope.length && self.end_assembly(source, error))
+        Ok(assembly.received == assembly.envelope.length && self.end_assembly(handle.slot(), error))
     }
 
     /// Has `read` put the next piece straight into the receive's buffer, if it can.
     pub(super) fn land_piece(
         &mut self,
         source: PeerId,
+        word: u64,
         most: usize,
         read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<()> {
-        let assembly = self.peers[source].assembly.as_mut().filter(|assembly| !assembly.damaged)?;
+        let handle = self.named_assembly(source, word)?;
+        let assembly = self.assemblies.get_mut(handle).filter(|assembly| !assembly.damaged)?;
         let Target::Receive(writer) = &mut assembly.target else { return None };
-        assembly.received +=
-            read(writer.window(
-                assembly.received,
-                most.min(assembly.envelope.length - assembly.received),
-            )?);
+        let left = assembly.envelope.length - assembly.received;
+        assembly.received += read(writer.window(assembly.received, most.min(left))?);
         if assembly.received == assembly.envelope.length {
-            self.end_assembly(source, None);
+            self.end_assembly(handle.slot(), None);
         }
         Some(())
     }
 
     /// Returns whether that completed a receive.
-    pub(super) fn end_assembly(&mut self, source: PeerId, error: Option<ErrorKind>) -> bool {
-        let Some(assembly) = self.peers[source].assembly.take() else { return false };
-        match assembly.target {
+    pub(super) fn end_assembly(&mut self, slot: u32, error: Option<ErrorKind>) -> bool {
+        let Assembly { envelope, target, .. } = self.assemblies.remove(slot);
+        self.peers[envelope.peer].assembly.take_if(|current| current.slot() == slot);
+        match target {
             Target::Receive(writer) => {
-                let (receive, outcome) = writer.finish(assembly.envelope, error);
+                let (receive, outcome) = writer.finish(envelope, error);
                 self.release(receive, outcome);
-                true
+                return true;
             }
             Target::Held(place, bytes) => {
-                let entry = match place {
-                    Place::Unexpected(handle) => self.unexpected.get_mut(handle),
-                    Place::Claimed(handle) => self.claimed.get_mut(handle),
-                };
-                let (_, arrival) = entry.expect("an assembly follows its message");
+                let (_, arrival) = self.arrival_at(place).expect("an assembly follows its message");
                 arrival.payload = error.map_or(Payload::Large(bytes), Payload::Broken);
-                false
             }
+            Target::Dropped => {}
         }
-    }
-
-    fn arriving_from(&mut self, source: PeerId) -> &mut Target<B, C::Token> {
-        &mut self.peers[source].assembly.as_mut().expect("the message is arriving").target
-    }
-
-    /// The arriving message moved to another queue.
-    pub(super) fn move_assembly(&mut self, source: PeerId, to: Place) {
-        if let Target::Held(place, _) = self.arriving_from(source) {
-            *place = to;
-        }
+        false
     }
 
     /// The arriving message was matched: the rest goes straight to the receive.
-    pub(super) fn redirect_assembly(&mut self, source: PeerId, receive: Receive<B, C::Token>) {
-        let (target, mut writer) = (self.arriving_from(source), Writer::new(receive));
+    pub(super) fn redirect_assembly(&mut self, assembly: Handle, receive: Receive<B, C::Token>) {
+        let (target, mut writer) = (&mut self.assemblies[assembly].target, Writer::new(receive));
         if let Target::Held(_, bytes) = target {
             writer.write(0, (&*bytes).into());
         }

@@ -15,7 +15,9 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         }
         let cause = self.peers[id].closing.explain(cause);
         let error = cause.kind();
-        self.end_assembly(id, Some(error));
+        for slot in self.assemblies.slots_where(|assembly| assembly.envelope.peer == id) {
+            self.end_assembly(slot, Some(error));
+        }
         if let Some(lane) = self.peers[id].lane {
             self.lose_lane(id, lane, &cause);
         }

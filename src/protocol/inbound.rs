@@ -1,29 +1,32 @@
 //! Checks each frame from a peer and hands it to its protocol.
 
 use super::State;
-use super::arrival::{Arrival, Payload};
+use super::arrival::{Arrival, Payload, Place};
 use super::peer::Control;
 use super::pull::Whereabouts;
 use super::receive::fill;
 use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId, RawSpan, RawSpanMut};
 use crate::fabric::{Buffer, Completions, Export, Head, Sink, Verdict};
 use crate::wire::access;
-use crate::wire::frame::{self, Accept, Offer, leading_word};
+use crate::wire::frame::{self, Accept, Buffering, Offer, leading_word};
+use zerocopy::TryFromBytes;
 
 /// The error says what the peer sent.
 pub type Handled<T = ()> = Result<T, &'static str>;
 
 pub const MALFORMED: &str = "a malformed frame";
 
-/// An offer's length, send and source.
-pub fn offered(payload: RawSpan) -> Handled<(usize, Handle, Whereabouts)> {
+/// An offer's length, and what the receiver keeps of it.
+pub fn offered(payload: RawSpan) -> Handled<(usize, Arrival)> {
     let (offer, export) = payload.load_prefix::<Offer>().ok_or(MALFORMED)?;
     let source = match export.len() {
         0 => Whereabouts::At(offer.address.get()),
         _ => Whereabouts::Exported(export.load::<Export>().ok_or(MALFORMED)?.into()),
     };
     let send = Handle::from_bits(offer.send.get()).ok_or(MALFORMED)?;
-    Ok((offer.length.get() as usize, send, source))
+    let buffering = Buffering::try_read_from_bytes(&[offer.buffering]).map_err(|_| MALFORMED)?;
+    let payload = Payload::Offered(source, buffering);
+    Ok((offer.length.get() as usize, Arrival { payload, send: Some(send) }))
 }
 
 impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
@@ -72,7 +75,9 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
         read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
         match head {
-            Head { kind: frame::PIECE, words: [_, 0] } => self.land_piece(peer, most, read)?,
+            Head { kind: frame::PIECE, words: [word, 0] } => {
+                self.land_piece(peer, word, most, read)?
+            }
             Head { kind: frame::DATA, words: [receive, 0] } => {
                 self.land_data(peer, Handle::from_bits(receive)?, most, read)?
             }
@@ -135,7 +140,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         let handle = |bits| Handle::from_bits(bits).ok_or(MALFORMED);
         let word = || leading_word(payload).ok_or(MALFORMED);
         match kind {
-            frame::PIECE => return self.piece(peer, payload, second != 0),
+            frame::PIECE => return self.piece(peer, first, payload, second != 0),
             frame::DATA => return self.data(peer, handle(first)?, payload, second != 0),
             frame::WROTE => return self.written(peer, handle(first)?, second as usize),
             frame::SYNCHRONOUS => {
@@ -147,8 +152,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 self.begin(Envelope { key, peer, length });
             }
             frame::OFFER => {
-                let (length, send, source) = offered(payload)?;
-                self.offer(Envelope { key, peer, length }, send, source);
+                let (length, arrival) = offered(payload)?;
+                self.offer(Envelope { key, peer, length }, arrival);
             }
             frame::BYTES => self.stream_bytes(peer, first, payload, second != 0)?,
             frame::CREDIT => self.stream_credit(peer, first as usize)?,
@@ -164,6 +169,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             frame::ROOM => self.make_room(peer, handle(first)?, second as usize),
             frame::DONE => self.answered(peer, handle(first)?, None)?,
             frame::RETRACTED => self.answered(peer, handle(first)?, Some(ErrorKind::Cancelled))?,
+            frame::REJECTED => self.rejected(peer, handle(first)?, second)?,
             frame::RETRACT => self.retract(peer, handle(first)?),
             frame::THROTTLE => {
                 let peer = &mut self.peers[peer];
@@ -183,19 +189,19 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         }
     }
 
-    fn offer(&mut self, envelope: Envelope, send: Handle, source: Whereabouts) {
-        match self.posted.take_match(envelope.key, envelope.peer) {
-            Some(receive) => self.match_offer(envelope, send, source, receive),
-            None => {
-                self.keep(
-                    envelope,
-                    Arrival { payload: Payload::Offered(source), send: Some(send) },
-                );
+    fn offer(&mut self, envelope: Envelope, arrival: Arrival) {
+        match (self.posted.take_match(envelope.key, envelope.peer), arrival) {
+            (Some(receive), Arrival { payload: Payload::Offered(source, _), send: Some(send) }) => {
+                self.match_offer(envelope, send, source, receive)
+            }
+            (_, arrival) => {
+                let handle = self.keep(envelope, arrival);
+                self.defer(Place::Unexpected(handle));
             }
         }
     }
 
-    /// A message that is matched already gets no answer here: its transfer ends as usual.
+    /// A message that is matched or being buffered gets no answer here: its transfer ends as usual.
     fn retract(&mut self, peer: PeerId, send: Handle) {
         if let Some(slot) = self
             .unexpected

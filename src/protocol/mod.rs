@@ -5,6 +5,7 @@
 mod active;
 mod arrival;
 mod budget;
+mod buffering;
 mod claims;
 mod closing;
 mod counters;
@@ -20,6 +21,7 @@ mod receive;
 pub mod rma;
 mod send;
 mod source;
+mod starvation;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -30,6 +32,8 @@ use crate::fabric::{Completions, Fabric};
 use active::Actives;
 use arrival::{Arrival, Spares};
 use budget::Budget;
+use buffering::Deferred;
+use eager::Assembly;
 use late::Parked;
 use matching::{Posted, Unexpected};
 use peer::{Peers, Status};
@@ -42,6 +46,7 @@ use std::collections::VecDeque;
 use stream::Reading;
 pub use stream::StreamId;
 
+pub use buffering::DEFERRAL;
 pub use counters::{Counters, Tally, Traffic};
 
 /// How the engine is set up.
@@ -76,12 +81,16 @@ pub enum Started {
 
 /// All but the fabric, so that a frame can be handled in place while the fabric lends it.
 struct State<B, R, C: Completions> {
-    peers: Peers<B, C::Token>,
+    peers: Peers,
     posted: Posted<Receive<B, C::Token>>,
     unexpected: Unexpected<Arrival>,
     /// Messages that a matched probe took.
     claimed: Queue<(Envelope, Arrival)>,
+    assemblies: Queue<Assembly<B, C::Token>>,
+    deferred: Deferred,
     sends: Queue<Send<B, C::Token>>,
+    /// How many of them are in the eager mode.
+    eager_sends: usize,
     pulls: Queue<Pull<B, C::Token>>,
     readings: Queue<Reading<B, C::Token>>,
     parked: VecDeque<Parked<B, C::Token>>,
@@ -108,7 +117,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             posted: Posted::default(),
             unexpected: Unexpected::default(),
             claimed: Queue::default(),
+            assemblies: Queue::default(),
+            deferred: Deferred::default(),
             sends: Queue::default(),
+            eager_sends: 0,
             pulls: Queue::default(),
             budget: Budget::new(config.unexpected_budget, config.overdraft),
             spares: Spares::default(),
@@ -229,14 +241,18 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         self.state.peers.get(id).is_some_and(|peer| peer.dropped_sends)
     }
 
-    /// Whether every message to a peer, or to any, has left, or at least its envelope has.
+    /// Whether every message to a peer, or to any, has left, or at least its envelope has where it
+    /// waits for a receive.
     pub fn is_drained(&self, only: Option<PeerId>) -> bool {
         let peers = &self.state.peers;
         let mut busy = peers.busy.iter().filter(|&&id| only.is_none_or(|only| only == id));
-        busy.all(|&id| {
-            peers[id].backlog.is_empty()
-                && peers[id].stream.as_ref().is_none_or(|it| !it.can_send())
-        })
+        let eager_sends = only
+            .map_or(self.state.eager_sends, |id| peers.get(id).map_or(0, |peer| peer.eager_sends));
+        eager_sends == 0
+            && busy.all(|&id| {
+                peers[id].backlog.is_empty()
+                    && peers[id].stream.as_ref().is_none_or(|it| !it.can_send())
+            })
     }
 
     /// How many peers have been lost so far.

@@ -2,7 +2,6 @@
 
 use super::closing::Closing;
 use super::counters::Traffic;
-use super::eager::Assembly;
 use super::rma::Origin;
 use super::stream::Stream;
 use super::tuning::Tuner;
@@ -35,7 +34,7 @@ impl Control {
     }
 }
 
-pub struct Peer<B, T> {
+pub struct Peer {
     /// `None` once the peer is forgotten.
     pub id: Option<PeerId>,
     /// What may still be sent eagerly before this side must listen for a throttle. It is zero
@@ -58,7 +57,7 @@ pub struct Peer<B, T> {
     /// Sends whose envelope or eager data has not left yet, in order.
     pub backlog: VecDeque<Handle>,
     /// The eager message that is arriving in pieces.
-    pub assembly: Option<Box<Assembly<B, T>>>,
+    pub assembly: Option<Handle>,
     /// Accepted sends with bytes left for this side to move.
     pub pushing: VecDeque<Handle>,
     /// Since when the first of them has had no room, where it could write directly instead.
@@ -75,6 +74,8 @@ pub struct Peer<B, T> {
     pub stream: Option<Box<Stream>>,
     /// Sends and rendezvous receives that have not completed.
     pub unfinished: usize,
+    /// Those of them that are sends in the eager mode.
+    pub eager_sends: usize,
     pub closing: Closing,
     /// Whether its loss failed a send.
     pub dropped_sends: bool,
@@ -88,7 +89,7 @@ pub struct Peer<B, T> {
     pub trouble: Option<Error>,
 }
 
-impl<B, T> Peer<B, T> {
+impl Peer {
     pub fn new(id: Option<PeerId>) -> Self {
         Self {
             id,
@@ -113,6 +114,7 @@ impl<B, T> Peer<B, T> {
             tuner: None,
             stream: None,
             unfinished: 0,
+            eager_sends: 0,
             closing: Closing::default(),
             released: false,
             dropped_sends: false,
@@ -130,8 +132,9 @@ impl<B, T> Peer<B, T> {
     }
 }
 
-pub struct Peers<B, T> {
-    table: Vec<Peer<B, T>>,
+#[derive(Default)]
+pub struct Peers {
+    table: Vec<Peer>,
     /// Every peer with queued work.
     pub busy: Vec<PeerId>,
     /// Lost peers that are not forgotten yet.
@@ -141,20 +144,14 @@ pub struct Peers<B, T> {
     pub patience: usize,
 }
 
-impl<B, T> Default for Peers<B, T> {
-    fn default() -> Self {
-        Self { table: Vec::new(), busy: Vec::new(), lost: Vec::new(), losses: 0, patience: 0 }
-    }
-}
-
-impl<B, T> Peers<B, T> {
+impl Peers {
     #[inline(always)]
-    pub fn get(&self, id: PeerId) -> Option<&Peer<B, T>> {
+    pub fn get(&self, id: PeerId) -> Option<&Peer> {
         self.table.get(id.index()).filter(|peer| peer.id == Some(id))
     }
 
     #[inline(always)]
-    pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Peer<B, T>> {
+    pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Peer> {
         self.table.get_mut(id.index()).filter(|peer| peer.id == Some(id))
     }
 
@@ -175,7 +172,7 @@ impl<B, T> Peers<B, T> {
         self.get(id).is_some_and(|peer| !matches!(peer.status, Status::Lost(_)))
     }
 
-    pub fn add(&mut self, id: PeerId) -> &mut Peer<B, T> {
+    pub fn add(&mut self, id: PeerId) -> &mut Peer {
         if self.table.len() <= id.index() {
             self.table.resize_with(id.index() + 1, || Peer::new(None));
         }
@@ -184,7 +181,7 @@ impl<B, T> Peers<B, T> {
     }
 
     /// The peer, which is about to be given work.
-    pub fn enlist(&mut self, id: PeerId) -> &mut Peer<B, T> {
+    pub fn enlist(&mut self, id: PeerId) -> &mut Peer {
         if !std::mem::replace(&mut self[id].listed, true) {
             self.busy.push(id);
         }
@@ -199,7 +196,7 @@ impl<B, T> Peers<B, T> {
     }
 
     /// Takes an entry off the busy list if its peer has no work left.
-    pub fn retire_if_idle<R>(&mut self, at: usize, origin: &Origin<B, R, T>) -> bool {
+    pub fn retire_if_idle<B, R, T>(&mut self, at: usize, origin: &Origin<B, R, T>) -> bool {
         let id = self.busy[at];
         let idle =
             !self[id].has_work() && self[id].lane.is_none_or(|lane| !origin.has_work(lane, id));
@@ -211,18 +208,18 @@ impl<B, T> Peers<B, T> {
     }
 }
 
-impl<B, T> std::ops::Index<PeerId> for Peers<B, T> {
-    type Output = Peer<B, T>;
+impl std::ops::Index<PeerId> for Peers {
+    type Output = Peer;
 
     #[inline(always)]
-    fn index(&self, id: PeerId) -> &Peer<B, T> {
+    fn index(&self, id: PeerId) -> &Peer {
         &self.table[id.index()]
     }
 }
 
-impl<B, T> std::ops::IndexMut<PeerId> for Peers<B, T> {
+impl std::ops::IndexMut<PeerId> for Peers {
     #[inline(always)]
-    fn index_mut(&mut self, id: PeerId) -> &mut Peer<B, T> {
+    fn index_mut(&mut self, id: PeerId) -> &mut Peer {
         &mut self.table[id.index()]
     }
 }

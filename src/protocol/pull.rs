@@ -157,7 +157,10 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 
     pub(super) fn finish_pull(&mut self, slot: u32, error: Option<ErrorKind>) {
-        let pull = self.pulls.remove(slot);
+        let mut pull = self.pulls.remove(slot);
+        if error.is_none() {
+            pull.writer.buffer.note_written(0..pull.length);
+        }
         let id = pull.envelope.peer;
         // A sender that moved every byte itself knows that it is done.
         if pull.back < pull.length || !pull.answered {

@@ -11,7 +11,7 @@ use super::send::{Send, Stage};
 use super::{Engine, State};
 use crate::base::{Handle, PeerId};
 use crate::fabric::{Buffer, CLAIM_SLOTS, Completions, Direction, Fabric, Reach};
-use crate::wire::frame::{Accept, DATA, WROTE};
+use crate::wire::frame::{Accept, DATA, PIECE, WROTE};
 
 /// Frames streamed before inbound frames get their turn.
 const FRAMES_A_TURN: usize = 4;
@@ -26,6 +26,8 @@ pub struct Push {
     /// The receiver's buffer, until a write to it is refused.
     address: Option<u64>,
     direct: bool,
+    /// The kind of the frames that it streams.
+    kind: u8,
     /// How far the receiver lets it stream.
     room: usize,
     listed: bool,
@@ -61,6 +63,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             claims: address.map(|_| Claims::new(slot, receive, length)),
             address,
             direct: accept.direct != 0,
+            kind: if accept.is_buffered != 0 { PIECE } else { DATA },
             room: if accept.is_paced != 0 { 0 } else { length },
             listed: false,
             is_held,
@@ -169,7 +172,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         } else if source.stream(
             fabric,
             id,
-            (DATA, push.receive.bits()),
+            (push.kind, push.receive.bits()),
             push.claimed.min(push.room),
         ) {
             state.counters.bytes_streamed += (source.sent - start) as u64;

@@ -1,14 +1,14 @@
 //! Receives and probes, as the caller starts them.
 
-use super::arrival::{Arrival, Payload};
-use super::eager::Place;
+use super::arrival::{Arrival, Payload, Place};
+use super::eager::Target;
 use super::peer::{Control, Status};
 use super::{Engine, Started, State, Ticket};
 use crate::base::{
     Envelope, Error, ErrorKind, Handle, Key, Outcome, RawSpan, RawSpanMut, Result, Selector,
 };
 use crate::fabric::{Buffer, Completions, Fabric};
-use crate::wire::frame::{DONE, EAGER};
+use crate::wire::frame::{DONE, EAGER, REJECTED};
 
 pub struct Receive<B, T> {
     pub buffer: B,
@@ -73,15 +73,15 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             }
             (Payload::Large(bytes), _) => fill(&mut receive.buffer, (&*bytes).into()),
             (Payload::Broken(error), _) => Some(*error),
-            (Payload::Arriving, _) => {
-                self.redirect_assembly(envelope.peer, receive);
+            (&mut Payload::Arriving(assembly), _) => {
+                self.redirect_assembly(assembly, receive);
                 return Started::Pending(Ticket::Matched);
             }
-            (Payload::Offered(source), Some(send)) if self.peers.is_alive(envelope.peer) => {
+            (Payload::Offered(source, _), Some(send)) if self.peers.is_alive(envelope.peer) => {
                 self.match_offer(envelope, send, std::mem::take(source), receive);
                 return Started::Pending(Ticket::Matched);
             }
-            (Payload::Offered(_), _) => {
+            (Payload::Offered(..), _) => {
                 match self.peers.get(envelope.peer).map(|peer| &peer.status) {
                     Some(Status::Lost(cause)) => Some(cause.kind()),
                     _ => Some(ErrorKind::PeerLost),
@@ -224,7 +224,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// Fails only where no such message has arrived and none can any more.
     fn find(&mut self, selector: &Selector) -> Result<Option<u32>> {
-        match (self.state.unexpected.find(selector), selector.source) {
+        let found = self.state.unexpected.find(selector);
+        self.state.deferred.note_probe(selector, found.is_some());
+        match (found, selector.source) {
             (None, Some(source)) => self.open(source).map(|()| None),
             (found, _) => Ok(found),
         }
@@ -238,10 +240,12 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn claim(&mut self, selector: &Selector) -> Result<Option<(Envelope, Handle)>> {
         Ok(self.find(selector)?.map(|slot| {
             let (envelope, arrival) = self.state.unexpected.remove(slot);
-            let arriving = matches!(arrival.payload, Payload::Arriving);
             let handle = self.state.claimed.push((envelope, arrival));
-            if arriving {
-                self.state.move_assembly(envelope.peer, Place::Claimed(handle));
+            match self.state.claimed[handle].1.payload {
+                Payload::Arriving(assembly) => {
+                    self.state.assemblies[assembly].target.move_to(Place::Claimed(handle))
+                }
+                _ => self.state.defer(Place::Claimed(handle)),
             }
             (envelope, handle)
         }))
@@ -253,10 +257,27 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         buffer: F::Buffer,
         token: C::Token,
     ) -> Result<Started> {
-        let message = self.state.claimed.take(message).ok_or_else(|| {
-            Error::invalid("the message was received already, or is not this worker's")
-        })?;
+        let message = self.take_claimed(message)?;
         Ok(self.deliver(message, Receive { buffer, token }))
+    }
+
+    fn take_claimed(&mut self, message: Handle) -> Result<(Envelope, Arrival)> {
+        self.state.claimed.take(message).ok_or_else(|| {
+            Error::invalid("the message was received already, or is not this worker's")
+        })
+    }
+
+    /// Drops a claimed message. A sender that still waits for an answer is told the reason.
+    pub fn reject_claimed(&mut self, message: Handle, reason: u64) -> Result<()> {
+        let (envelope, arrival) = self.take_claimed(message)?;
+        self.state.refund(envelope.peer, arrival.charge(envelope.length));
+        if let Payload::Arriving(assembly) = arrival.payload {
+            self.state.assemblies[assembly].target = Target::Dropped;
+        } else if let Some(send) = arrival.send.filter(|_| self.open(envelope.peer).is_ok()) {
+            self.state.peers.tell(envelope.peer, Control::words(REJECTED, send.bits(), reason));
+            self.flush_control(envelope.peer);
+        }
+        Ok(())
     }
 
     /// Fills a buffer as a message of these bytes would. That may take a device's time.

@@ -9,11 +9,11 @@ use super::source::Source;
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::fabric::{Buffer, Completions, Export, Fabric, Head, Hold, LONG_FRAME};
-use crate::wire::frame::{self, Body, Offer};
+use crate::wire::frame::{self, Body, Buffering, LONGEST_EAGER, Offer};
 use zerocopy::IntoBytes;
 
-/// Up to here a standard send never waits for its receive, unless the receiver is past its budget.
-/// A longer one is offered where its data would not leave at once.
+/// Up to here a standard send is eager, unless the receiver is past its budget. A longer one is
+/// offered where its data would not leave at once.
 const ALWAYS_EAGER: usize = 32 << 10;
 
 /// Of the short sends from a device that wait to leave, so many are copied at once.
@@ -26,6 +26,9 @@ pub enum SendMode {
     Standard,
     /// Completes only after a receive has matched it.
     Synchronous,
+    /// Like `Standard`, and never waits for a receive, however long the message is.
+    #[doc(hidden)]
+    Eager,
 }
 
 pub enum Stage {
@@ -45,6 +48,8 @@ pub struct Send<B, T> {
     pub source: Source<B>,
     token: T,
     pub stage: Stage,
+    /// Whether its mode is [`SendMode::Eager`].
+    is_eager: bool,
     exported: Option<Box<(Export, Hold)>>,
     /// The peer's message fence when the send started.
     pub fence: Option<Handle>,
@@ -59,16 +64,9 @@ impl<B: Buffer, T> Send<B, T> {
         token: T,
         stage: Stage,
     ) -> Self {
-        Self {
-            peer,
-            key,
-            header,
-            source: Source::new(buffer),
-            token,
-            stage,
-            exported: None,
-            fence: None,
-        }
+        let is_eager = matches!(stage, Stage::Queued(SendMode::Eager));
+        let source = Source::new(buffer);
+        Self { peer, key, header, source, token, stage, is_eager, exported: None, fence: None }
     }
 
     fn finish(self, error: Option<ErrorKind>) -> (Receive<B, T>, Outcome) {
@@ -197,7 +195,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     ) -> Result<Started> {
         self.prepare_send(id, buffer.length())?;
         let peer = &self.state.peers[id];
-        let is_eager = mode == SendMode::Standard && buffer.length() <= ALWAYS_EAGER;
+        let is_eager = mode != SendMode::Synchronous && buffer.length() <= ALWAYS_EAGER;
         if buffer.is_late() && is_eager && !peer.throttled && peer.backlog.len() < MOST_FETCHED {
             buffer.readable(0, 0);
         }
@@ -228,7 +226,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         let length = send.source.buffer.length();
         if let Stage::Queued(mode) = send.stage {
-            let standard = mode == SendMode::Standard;
+            let standard = mode != SendMode::Synchronous;
             let answer_to = handle.bits().to_le_bytes();
             let prefix = if standard { &[] } else { &answer_to[..] };
             let header = send.header.as_ref().map_or(0, |header| header.len());
@@ -242,11 +240,19 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     return Launch::Blocked;
                 }
             }
+            let longest_eager = if buffer.is_late() { ALWAYS_EAGER } else { peer.costs.eager };
             let whole = may_be_eager && !send.source.damaged && fits;
+            let buffering = match mode {
+                SendMode::Eager => Buffering::AtOnce,
+                SendMode::Standard if length <= longest_eager => Buffering::IfUnmatched,
+                _ => Buffering::Never,
+            };
             let in_pieces = may_be_eager
-                && standard
-                && length <= peer.costs.eager
-                && (length <= ALWAYS_EAGER || fabric.has_room(id, length));
+                && match buffering {
+                    Buffering::AtOnce => length <= LONGEST_EAGER,
+                    Buffering::IfUnmatched => length <= ALWAYS_EAGER || fabric.has_room(id, length),
+                    Buffering::Never => false,
+                };
             let (sent, stage) = if whole && standard {
                 (send.open(fabric, frame::EAGER, prefix, true), None)
             } else if whole {
@@ -261,6 +267,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     send: handle.bits().into(),
                     length: (length as u64).into(),
                     address: send.source.buffer.address().unwrap_or(0).into(),
+                    buffering: buffering as u8,
                 };
                 let sent = match send.export(fabric) {
                     None => send.open(fabric, frame::OFFER, offer.as_bytes(), false),
@@ -347,11 +354,19 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn add_send(&mut self, mut send: Send<B, C::Token>) -> Handle {
         send.fence = self.peers[send.peer].fence;
         self.peers[send.peer].unfinished += 1;
+        self.peers[send.peer].eager_sends += usize::from(send.is_eager);
+        self.eager_sends += usize::from(send.is_eager);
         self.sends.push(send)
     }
 
     fn remove_send(&mut self, slot: u32) -> Send<B, C::Token> {
         let send = self.sends.remove(slot);
+        if send.is_eager {
+            // The record of a lost peer has been reset.
+            let peer = &mut self.peers[send.peer];
+            peer.eager_sends = peer.eager_sends.saturating_sub(1);
+            self.eager_sends -= 1;
+        }
         self.note_finished(send.peer);
         send
     }
@@ -359,6 +374,14 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn finish_send(&mut self, slot: u32, error: Option<ErrorKind>) {
         let (held, outcome) = self.remove_send(slot).finish(error);
         self.release(held, outcome);
+    }
+
+    /// The receiver's caller dropped a message. Its reason takes the key's place in the outcome.
+    pub(super) fn rejected(&mut self, peer: PeerId, handle: Handle, reason: u64) -> Handled {
+        if let Some(send) = self.sends.get_mut(handle).filter(|send| send.peer == peer) {
+            send.key = reason.into();
+        }
+        self.answered(peer, handle, Some(ErrorKind::Rejected))
     }
 
     /// The receiver's last word on a send.

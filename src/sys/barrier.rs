@@ -1,6 +1,7 @@
 //! `membarrier`: the rare side of a race pays for the fence, and the frequent side pays nothing.
 
-use rustix::thread::{MembarrierCommand, membarrier};
+use rustix::io::Errno;
+use rustix::thread::{CpuSet, MembarrierCommand, membarrier, sched_getaffinity, sched_setaffinity};
 
 /// Whose running threads a barrier fences.
 #[derive(Clone, Copy)]
@@ -26,4 +27,17 @@ pub fn fence(scope: Scope) -> bool {
         Scope::AllProcesses => MembarrierCommand::GlobalExpedited,
     };
     membarrier(command).is_ok()
+}
+
+/// Does what [`fence`] does for this process, without `membarrier`. This thread runs on each
+/// processor in turn, so any other that was running there has been switched out, which is a fence.
+pub fn fence_by_migration() -> bool {
+    let Ok(before) = sched_getaffinity(None) else { return false };
+    let visited = (0..CpuSet::MAX_CPU).all(|processor| {
+        let mut one = CpuSet::new();
+        one.set(processor);
+        // The second answer is for a processor that is absent, or that the process may not use.
+        matches!(sched_setaffinity(None, &one), Ok(()) | Err(Errno::INVAL))
+    });
+    sched_setaffinity(None, &before).is_ok() && visited
 }

@@ -4,7 +4,7 @@
 
 use crate::base::RawSpan;
 use zerocopy::little_endian::U64;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// A whole message. Words: the key.
 pub const EAGER: u8 = 1;
@@ -12,7 +12,8 @@ pub const EAGER: u8 = 1;
 pub const SYNCHRONOUS: u8 = 2;
 /// A message whose data follows in [`PIECE`] frames. Words: the key. Payload: its length.
 pub const BEGIN: u8 = 3;
-/// The next bytes of the message begun. Words: zero, and whether packing failed.
+/// The next bytes of a message that the receiver may be buffering. Words: zero for the message
+/// begun or else the `receive` of a buffered accept, and whether packing failed.
 pub const PIECE: u8 = 4;
 /// A message whose data stays with the sender. Words: the key. Payload: [`Offer`], and any
 /// export.
@@ -45,6 +46,8 @@ pub const FAREWELL: u8 = 17;
 pub const EXPORT: u8 = 18;
 /// How far the data of a paced accept may go. Words: `send`, the offset.
 pub const ROOM: u8 = 19;
+/// The receiver's caller dropped the message. Words: `send`, the caller's reason.
+pub const REJECTED: u8 = 20;
 /// Added to [`EAGER`], [`SYNCHRONOUS`], [`BEGIN`] or [`OFFER`] for an active message. Words: the
 /// header's length and the handler's number. The header comes first in the payload.
 pub const ACTIVE: u8 = 0x80;
@@ -63,6 +66,18 @@ pub struct Offer {
     pub length: U64,
     /// Where the receiver may read the data itself, or zero.
     pub address: U64,
+    /// A [`Buffering`].
+    pub buffering: u8,
+}
+
+/// When a receiver should take an offer's data into its own memory, with no receive posted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
+#[repr(u8)]
+pub enum Buffering {
+    Never = 0,
+    /// If no receive comes soon. The message would have been eager but for a throttle or a full queue.
+    IfUnmatched = 1,
+    AtOnce = 2,
 }
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -80,6 +95,8 @@ pub struct Accept {
     pub is_paced: u8,
     /// One where the receiver would take an [`EXPORT`].
     pub wants_export: u8,
+    /// One where the message is unmatched, and its data is to come in [`PIECE`] frames.
+    pub is_buffered: u8,
 }
 
 /// The payload of any frame that carries no message data.

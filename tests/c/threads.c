@@ -1,5 +1,6 @@
 /* Eight threads in each of two processes keep their order, and none is starved by the others. */
 #include "rma.h"
+#include "seccomp.h"
 #include <pthread.h>
 
 enum { THREADS = 8, BURST = 6 };
@@ -92,7 +93,31 @@ static void eight_threads(bool on_one_worker) {
     join(follower);
 }
 
+static void *count_turn(void *status) {
+    cpu_set_t before, after;
+    CHECK(sched_getaffinity(0, sizeof before, &before) == 0);
+    *(int *)status = tagwire_worker_progress(worker);
+    CHECK(sched_getaffinity(0, sizeof after, &after) == 0 && CPU_EQUAL(&before, &after));
+    return NULL;
+}
+
+/* By then the first thread enters the worker with no atomic operation, and a second has to fence it. */
+static void a_second_thread_enters_after_a_filter(unsigned also_refused, tagwire_status expected) {
+    skip_under("qemu", "qemu has no seccomp");
+    skip_under("valgrind", "valgrind has no seccomp");
+    pthread_t second;
+    int status;
+    worker = new_worker_with("threads", TAGWIRE_WORKER_THREAD_SAFE);
+    take_turns(1000);
+    forbid_calls(SYS_membarrier, also_refused);
+    CHECK(pthread_create(&second, NULL, count_turn, &status) == 0 && pthread_join(second, NULL) == 0);
+    CHECK(status == expected);
+    take_turns(1);
+}
+
 int main(void) {
+    RUN(a_second_thread_enters_after_a_filter(SYS_membarrier, TAGWIRE_OK));
+    RUN(a_second_thread_enters_after_a_filter(SYS_sched_setaffinity, TAGWIRE_ERROR_RESOURCE));
     RUN_ON(CMA, REGISTERED, eight_threads(true));
     RUN_ON(CMA, REGISTERED, eight_threads(false));
     RUN_ON(TCP, REGISTERED, eight_threads(true));

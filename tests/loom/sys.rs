@@ -109,6 +109,10 @@ pub mod barrier {
         true
     }
 
+    pub fn fence_by_migration() -> bool {
+        unreachable!("membarrier is never refused here")
+    }
+
     pub fn fence(_: Scope) -> bool {
         assert!(super::EXPECTS_MEMBARRIER.get());
         super::sync::fence(std::sync::atomic::Ordering::SeqCst);

@@ -26,13 +26,23 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
         let token = record.map(|record| unsafe { Token::pending(record) });
-        self.with(|engine| match (start(engine, token)?, token) {
-            (started, Some(token)) => Ok(note(token, started)),
-            (Started::Pending(_), None) => Ok(Status::PENDING),
-            (Started::Done(outcome), None) => {
-                outcome.error.map_or(Ok(Status::OK), |kind| Err(kind.into()))
+        let mut is_overfull = false;
+        let status = self.with(|engine| {
+            let started = start(engine, token);
+            is_overfull = engine.is_overfull();
+            match (started, token) {
+                (started, Some(token)) => note(token, started),
+                (Ok(Started::Pending(_)), None) => Ok(Status::PENDING),
+                (Ok(Started::Done(outcome)), None) => {
+                    outcome.error.map_or(Ok(Status::OK), |kind| Err(kind.into()))
+                }
+                (Err(error), None) => Err(error),
             }
-        })
+        })?;
+        if is_overfull {
+            self.await_backlog()?;
+        }
+        Ok(status)
     }
 
     #[doc(hidden)]
@@ -233,7 +243,7 @@ impl Worker {
     }
 
     /// Completes when the accesses that have started, to the endpoint or to any, have taken effect;
-    /// or, if `local`, when they have completed.
+    /// or, if `local`, when they have completed. Unless it is local, it fails for an endpoint that is gone.
     ///
     /// # Safety
     /// As for [`Self::send`].
@@ -244,6 +254,31 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        unsafe { self.start(record, |engine, token| engine.flush(endpoint, local, token)) }
+        unsafe {
+            self.start(record, |engine, token| {
+                // With no answer to wait for, only the descriptors can tell that the peer is gone.
+                if !local && endpoint.is_some_and(|endpoint| engine.accesses_are_done(endpoint)) {
+                    engine.fabric.hurry_if_stale();
+                    if engine.fabric.is_due() {
+                        engine.progress();
+                    }
+                }
+                engine.flush(endpoint, local, token)
+            })
+        }
+    }
+
+    /// Ends the pending accesses to some of an endpoint's regions as cancelled, with no answer from
+    /// the target. Each may have taken effect in part. No callback runs here.
+    #[doc(hidden)]
+    pub fn cancel_accesses(
+        &self,
+        endpoint: PeerId,
+        wanted: impl Fn(RemoteId) -> bool,
+    ) -> Result<()> {
+        self.with(|engine| {
+            engine.cancel_accesses(endpoint, wanted);
+            Ok(())
+        })
     }
 }

@@ -9,7 +9,6 @@
 
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::barrier::{self, Scope};
-use crate::sys::clock;
 use crate::sys::host::thread_id;
 use crate::sys::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, compiler_fence, yield_now};
 use std::cell::UnsafeCell;
@@ -173,7 +172,7 @@ impl<T: Failsafe> Lock<T> {
             .is_some_and(|seat| self.inside[seat].load(Relaxed));
         self.check(!self.thread_safe || seat_taken || self.holder.load(Relaxed) == me)?;
         let mut court = self.court.lock().unwrap_or_else(PoisonError::into_inner);
-        self.depose(&mut court);
+        self.depose(&mut court)?;
         self.check(false)?;
         self.holder.store(me, Relaxed);
         court.run = if court.last == me { court.run.saturating_add(1) } else { 0 };
@@ -181,22 +180,30 @@ impl<T: Failsafe> Lock<T> {
         Ok(court)
     }
 
-    fn depose(&self, court: &mut Court) {
+    fn depose(&self, court: &mut Court) -> Result<()> {
         let favourite = self.favourite.load(Relaxed);
         if favourite == NOBODY {
-            return;
+            return Ok(());
         }
         self.favourite.store(NOBODY, SeqCst);
         court.run = 0;
         court.run_needed = court.run_needed.map(|run| (2 * run).min(LONGEST_RUN));
         if !barrier::fence(Scope::ThisProcess) {
-            // A filter was installed since. No store stays in a processor's buffer this long.
+            // A seccomp filter was installed since the worker was made.
             court.run_needed = None;
-            clock::sleep(10 * clock::MILLISECOND);
+            if !barrier::fence_by_migration() {
+                self.favourite.store(favourite, Relaxed);
+                return Err(Error::new(
+                    ErrorKind::Resource,
+                    "a second thread cannot enter the worker, as membarrier and sched_setaffinity \
+                     are now refused; allow one, or install the seccomp filter before making workers",
+                ));
+            }
         }
         while self.inside[favourite % SEATS].load(Acquire) && !self.poisoned.load(SeqCst) {
             yield_now();
         }
+        Ok(())
     }
 
     #[inline(never)]

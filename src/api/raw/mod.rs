@@ -7,6 +7,7 @@
 //! What this manual hides serves the C ABI and libucp, and changes without notice.
 
 mod access;
+mod backpressure;
 mod channels;
 mod commons;
 mod inquiries;

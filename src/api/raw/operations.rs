@@ -4,7 +4,7 @@ use super::record::{Record, Report, Token};
 use super::status::Status;
 use super::wait::FOREVER;
 use super::worker::{Engine, Worker};
-use crate::base::{Envelope, Error, ErrorKind, Handle, Key, PeerId, Result, Selector};
+use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId, Result, Selector};
 use crate::fabric::Buffer;
 use crate::memory::{Bytes, Data};
 use crate::protocol::{SendMode, Started};
@@ -43,16 +43,23 @@ impl Drop for Loan<'_> {
     }
 }
 
+/// Leaves the record pending, or complete, so that a wait for it ends either way.
 #[inline(always)]
-pub(super) fn note(token: Token, started: Started) -> Status {
+pub(super) fn note(token: Token, started: Result<Started>) -> Result<Status> {
     match started {
-        Started::Pending(ticket) => {
+        Ok(Started::Pending(ticket)) => {
             token.set_ticket(ticket);
-            Status::PENDING
+            Ok(Status::PENDING)
         }
-        Started::Done(outcome) => {
+        Ok(Started::Done(outcome)) => {
             token.set_result(outcome);
-            outcome.error.map_or(Status::OK, Status::from)
+            token.release();
+            Ok(outcome.error.map_or(Status::OK, Status::from))
+        }
+        Err(error) => {
+            token.set_result(Outcome::unmatched(&Selector::ANY, error.kind()));
+            token.release();
+            Err(error)
         }
     }
 }
@@ -70,7 +77,7 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
         let token = unsafe { Token::pending(record) };
-        self.with(|engine| Ok(note(token, begin(engine, token)?)))
+        self.with(|engine| note(token, begin(engine, token)))
     }
 
     /// The shortest way to send a short message. It does nothing, and returns false, wherever the
@@ -268,6 +275,31 @@ impl Worker {
             Ok(engine.completions().pop())
         })?;
         due.map_or(Ok(()), |token| self.call_back(token))
+    }
+
+    /// Like [`Self::cancel`], and runs no callback but the record's own.
+    ///
+    /// # Safety
+    /// As for [`Self::wait_for`].
+    #[doc(hidden)]
+    pub unsafe fn cancel_alone(&self, record: NonNull<Record>) -> Result<()> {
+        // SAFETY: the caller promises that the record is valid.
+        let token = unsafe { Token::new(record) };
+        let is_due = self.with(|engine| {
+            engine.cancel(token.ticket());
+            Ok(engine.completions().remove(token))
+        })?;
+        if is_due {
+            token.call_back();
+        }
+        Ok(())
+    }
+
+    /// Drops a claimed message. Where its sender waits for an answer, the send ends as rejected,
+    /// with `reason` in the low word of its result's key.
+    #[doc(hidden)]
+    pub fn reject_message(&self, message: Message, reason: u64) -> Result<()> {
+        self.with(|engine| engine.reject_claimed(message.0, reason))
     }
 
     /// Cancels, and waits until the record is free. Fails only if the worker has failed for good.

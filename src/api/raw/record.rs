@@ -61,8 +61,8 @@ pub struct Record {
     /// and only if the operation was pending. From its start the record is the caller's again.
     /// Another thread may call it before the starting call has returned.
     pub callback: Option<unsafe extern "C" fn(request: *mut Record)>,
-    /// Valid once a pending operation has completed. Of those that end at once, only a receive
-    /// that matched is sure to set it.
+    /// Valid once a pending operation has completed. Of those that end at once, a receive that
+    /// matched sets all of it, and the others that succeed set the status.
     pub result: Report,
     /// The library's own. It needs no initial value.
     pub(super) opaque: [u64; 6],
@@ -89,6 +89,20 @@ const FLUSHING: u32 = 5;
 impl Record {
     pub const fn new(callback: Option<unsafe extern "C" fn(*mut Record)>) -> Self {
         Self { callback, result: Report::EMPTY, opaque: [0; 6] }
+    }
+
+    /// Marks a record, unless it is null, as that of an operation that succeeded without it.
+    ///
+    /// # Safety
+    /// The record is null or valid.
+    #[inline(always)]
+    pub(crate) unsafe fn succeed(record: *mut Self) -> Status {
+        if let Some(record) = NonNull::new(record) {
+            // SAFETY: the caller promises that it is valid.
+            unsafe { (*record.as_ptr()).result.status = Status::OK };
+            Token(record).release();
+        }
+        Status::OK
     }
 
     /// `Pending`, or how the operation ended. Any thread may ask.
@@ -169,19 +183,20 @@ impl Token {
     }
 
     pub(super) fn ticket(self) -> Ticket {
-        // SAFETY: the record is valid.
-        match (self.stage().load(Relaxed), Handle::from_bits(unsafe { (*self.private()).handle })) {
-            (SENDING, Some(handle)) => Ticket::Send(handle),
-            (RECEIVING, Some(handle)) => Ticket::Receive(handle),
-            (READING, Some(handle)) => Ticket::Reading(handle),
-            (FLUSHING, Some(handle)) => Ticket::Flush(handle),
-            _ => Ticket::Matched,
-        }
+        let ticket = match self.stage().load(Relaxed) {
+            SENDING => Ticket::Send,
+            RECEIVING => Ticket::Receive,
+            READING => Ticket::Reading,
+            FLUSHING => Ticket::Flush,
+            _ => return Ticket::Matched,
+        };
+        // SAFETY: the record is valid, and `set_ticket` wrote the handle before each of those stages.
+        Handle::from_bits(unsafe { (*self.private()).handle }).map_or(Ticket::Matched, ticket)
     }
 
     /// Hands the record back, after which it may be gone.
     #[inline(always)]
-    fn release(self) {
+    pub(super) fn release(self) {
         self.stage().store(COMPLETE, Release);
     }
 
@@ -216,6 +231,26 @@ impl Finished {
         // SAFETY: a listed record is valid.
         self.first = NonNull::new(unsafe { (*token.private()).next }).map(Token);
         Some(token)
+    }
+
+    /// Takes one record off the list, and says whether it was there.
+    pub fn remove(&mut self, token: Token) -> bool {
+        // SAFETY: a listed record is valid.
+        let next = |listed: Token| NonNull::new(unsafe { (*listed.private()).next }).map(Token);
+        let (mut before, mut listed) = (None, self.first);
+        while let Some(other) = listed.filter(|other| other.0 != token.0) {
+            (before, listed) = (Some(other), next(other));
+        }
+        match (listed, before) {
+            (None, _) => return false,
+            (_, None) => self.first = next(token),
+            // SAFETY: both records are listed.
+            (_, Some(before)) => unsafe { (*before.private()).next = (*token.private()).next },
+        }
+        if next(token).is_none() {
+            self.last = before;
+        }
+        true
     }
 
     pub fn is_empty(&self) -> bool {

@@ -91,9 +91,10 @@ impl Service {
             bedroom,
         });
         let mut service = Self { shared: shared.clone(), helper: None };
+        let owner = service.target().fabric.owner_futex();
         let helper = thread::spawn("tagwire-serve", move || {
             // After a panic on any thread, origins must not wait for good.
-            let _ = catch_unwind(AssertUnwindSafe(|| shared.serve()));
+            owner.own_during(|| drop(catch_unwind(AssertUnwindSafe(|| shared.serve()))));
             shared.close();
         });
         service.helper = Some(helper.map_err(|error| {

@@ -4,6 +4,7 @@ use super::sleepers::Bed;
 use super::worker::Worker;
 use crate::base::Result;
 use crate::memory::cuda::Cuda;
+use crate::protocol::DEFERRAL;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 use crate::sys::thread;
 use crate::transport::Mesh;
@@ -176,6 +177,7 @@ impl Worker {
             let bed = self.sleepers.join();
             // After joining, so that whoever takes the marks away also wakes this round.
             self.service.get().inspect(|service| service.watch());
+            self.review_deferred(engine, true);
             let busy = engine.progress()
                 || engine.has_timers()
                 || engine.has_active()
@@ -183,7 +185,11 @@ impl Worker {
             engine.fabric.hurry();
             let is_polling =
                 engine.has_parked() || self.cuda.as_ref().is_some_and(Cuda::is_waiting);
-            let safe = if is_polling { DEVICE_NAP } else { FOREVER };
+            let safe = match (is_polling, engine.has_deferred()) {
+                (true, _) => DEVICE_NAP,
+                (_, true) => DEFERRAL,
+                _ => FOREVER,
+            };
             Ok((bed, engine.fabric.longest_sleep().min(safe), busy))
         })?
     }

@@ -1,5 +1,6 @@
 //! A worker's life, its endpoints, and progress.
 
+use super::backpressure::Notices;
 use super::lock::{Failsafe, Lock};
 use super::record::{Finished, Token};
 use super::service::Service;
@@ -59,6 +60,7 @@ pub struct Worker {
     pub(super) service: ManuallyDrop<OnceLock<Service>>,
     pub(super) cuda: ManuallyDrop<Option<Cuda>>,
     pub(super) settings: Settings,
+    pub(super) notices: Notices,
     address: Vec<u8>,
     process: u32,
 }
@@ -98,6 +100,7 @@ impl Worker {
             service: ManuallyDrop::default(),
             cuda: ManuallyDrop::new(cuda),
             settings,
+            notices: Notices::default(),
             address,
             process,
         })
@@ -152,6 +155,17 @@ impl Worker {
         self.with(|engine| engine.peer_status(peer).map(|()| engine.fabric.path(peer)))
     }
 
+    /// Why a peer is of no more use, if it is not, after a look at the descriptors. That takes a
+    /// system call. No callback runs.
+    #[doc(hidden)]
+    pub fn check_peer(&self, peer: PeerId) -> Result<()> {
+        self.with(|engine| {
+            engine.fabric.hurry();
+            engine.progress();
+            engine.peer_status(peer)
+        })
+    }
+
     pub fn counters(&self) -> Result<Counters> {
         self.engine.with(|engine| engine.counters())
     }
@@ -191,6 +205,7 @@ impl Worker {
                 let chores = engine.fabric.is_due();
                 if chores {
                     forget_lost_peers(engine);
+                    self.review_deferred(engine, false);
                 }
                 let worked = engine.progress() | served;
                 let due = engine.completions().pop();
@@ -208,6 +223,25 @@ impl Worker {
             self.run_handlers()?;
         }
         Ok(turn)
+    }
+
+    fn send_owed_answers(&self) {
+        let _ = self.turn(Mesh::hurry);
+        let _ =
+            self.wait(LINGER, || self.engine.with(|engine| !engine.owes_frames()).unwrap_or(true));
+    }
+
+    /// Ends every connection and cancels what is pending, as dropping the worker does, while the
+    /// callbacks may still call it.
+    #[doc(hidden)]
+    pub fn shut_down(&self) -> Result<()> {
+        self.send_owed_answers();
+        let due = self.with(|engine| {
+            engine.fabric.close();
+            engine.abandon();
+            Ok(engine.completions().pop())
+        })?;
+        due.map_or(Ok(()), |token| self.call_back(token))
     }
 
     /// One at a time, so that a callback which waits can still see the later ones run.
@@ -256,9 +290,7 @@ impl Drop for Worker {
         let handlers =
             self.engine.with(|engine| std::mem::take(&mut engine.completions().handlers));
         drop(handlers);
-        let _ = self.turn(Mesh::hurry);
-        let _ =
-            self.wait(LINGER, || self.engine.with(|engine| !engine.owes_frames()).unwrap_or(true));
+        self.send_owed_answers();
         drop(self.service.take());
         let (engine, sound) = self.engine.get_mut();
         if let Some(summary) = engine.completions().summary.take().filter(|_| sound) {

@@ -31,6 +31,10 @@ impl<T> Posted<T> {
         self.queue.is_empty()
     }
 
+    pub fn queue(&self) -> &Queue<(Selector, T)> {
+        &self.queue
+    }
+
     /// Whether a push would allocate nothing.
     #[inline(always)]
     pub fn has_room(&self) -> bool {

@@ -30,6 +30,10 @@ impl<T> Unexpected<T> {
         self.queue.is_empty()
     }
 
+    pub fn len(&self) -> usize {
+        self.queue.len()
+    }
+
     #[inline(always)]
     pub fn push(&mut self, envelope: Envelope, message: T) -> Handle {
         self.queue.push((envelope, message))

@@ -71,6 +71,10 @@ pub enum Work<B> {
     Attach,
     /// Tells the target of a signal.
     Wake,
+    /// Its caller has its buffers back. A put that was halfway out still owes so many bytes.
+    Cancelled {
+        unsent: usize,
+    },
 }
 
 impl<B> Work<B> {
@@ -129,7 +133,7 @@ pub struct Access<B, T> {
     pub parts: u32,
     pub error: Option<ErrorKind>,
     token: Option<T>,
-    endpoint: PeerId,
+    pub endpoint: PeerId,
     length: usize,
 }
 
@@ -177,6 +181,17 @@ impl<B, T> Access<B, T> {
         true
     }
 
+    /// Lets go of the caller's buffers. Gives the token to complete, if there is one.
+    pub fn cancel(&mut self) -> Option<(T, Outcome)> {
+        let unsent = match &self.work {
+            Work::Put(source) => self.position.saturating_sub(source.sent),
+            _ => 0,
+        };
+        (self.work, self.results, self.signal) = (Work::Cancelled { unsent }, None, None);
+        (self.error, self.is_late) = (Some(ErrorKind::Cancelled), false);
+        self.token.take().map(|token| (token, self.outcome()))
+    }
+
     fn outcome(&self) -> Outcome {
         let (length, error) = (self.length, self.error);
         Outcome { key: Key::default(), peer: Some(self.endpoint), length, error }
@@ -203,12 +218,12 @@ impl<B, R, C: Completions> State<B, R, C> {
             return;
         }
         let (token, outcome) = (access.token, access.outcome());
-        let is_attach = matches!(access.work, Work::Attach);
+        let is_unreported = matches!(access.work, Work::Attach | Work::Cancelled { .. });
         // The buffers go first, since completion hands their memory back.
         self.origin.accesses.remove(handle.slot());
         match token {
             Some(token) => self.completions.complete(token, outcome),
-            None if is_attach => {}
+            None if is_unreported => {}
             None => {
                 let failure = &mut self.origin.lanes[lane].failure;
                 *failure = failure.or(outcome.error);
@@ -265,6 +280,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let mut started = Started::Pending(Ticket::Matched);
         if !has_left {
             origin.lanes[id].waiting.push_back(Entry::Access(handle));
+            if origin.lanes[id].waiting.len() > origin.backlog_limit {
+                origin.overfull = Some(id);
+            }
             self.state.peers.enlist(service);
         } else if origin.accesses[handle].parts > 1 {
             origin.accesses[handle].parts -= 1;

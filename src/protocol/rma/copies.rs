@@ -6,9 +6,11 @@
 
 use super::access::{Access, Work};
 use super::launch::{Launch, Step};
+use crate::base::PeerId;
 use crate::fabric::{Buffer, Direction, Fabric, Reach, Region};
 use crate::protocol::tuning::Way;
 use crate::wire::access::{ASSIST, Assist, LONGEST_ROWS};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use zerocopy::IntoBytes;
 
 pub const SHORTEST_SHARED: usize = 256 << 10;
@@ -16,9 +18,21 @@ pub const SHORTEST_SHARED: usize = 256 << 10;
 pub const AWAY_CREDIT: usize = 64 << 20;
 const LEAST_CHARGE: usize = 256 << 10;
 
+/// The claim word that holds the number of the request for a target's half. Whichever side clears it
+/// first decides whether the target copies. It hands over no data, so its accesses are relaxed.
+fn assist_word(fabric: &impl Fabric, peer: PeerId, direction: Direction) -> Option<&AtomicU64> {
+    fabric.claims(peer, direction).first()
+}
+
+/// `direction` is that of the request: outbound at the origin, and inbound at the target.
+pub fn claim_assist(fabric: &impl Fabric, peer: PeerId, direction: Direction, number: u64) -> bool {
+    assist_word(fabric, peer, direction)
+        .is_some_and(|word| word.compare_exchange(number, 0, Relaxed, Relaxed).is_ok())
+}
+
 /// The request for the target's half.
 pub struct Share {
-    number: u64,
+    pub number: u64,
     started: u64,
     /// What this side has copied, and what will have been once the target has answered.
     own: usize,
@@ -28,6 +42,11 @@ pub struct Share {
 impl Share {
     pub fn decline(&mut self) {
         self.done = self.own;
+    }
+
+    /// True if the target will not touch the origin's buffer.
+    pub fn withdraw(&self, fabric: &impl Fabric, service: PeerId) -> bool {
+        claim_assist(fabric, service, Direction::Outbound, self.number)
     }
 }
 
@@ -97,6 +116,8 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     pub fn copy(&mut self) -> Option<Step> {
         let (access, lane) = (&mut *self.access, &mut *self.lane);
         if let Some(share) = lane.share.take_if(|share| share.number <= lane.done) {
+            let written = access.position..access.position + share.done;
+            access.results.iter_mut().for_each(|results| results.note_written(written.clone()));
             access.skip(share.done);
             if self.remote.mapped.is_some() && share.done > share.own {
                 self.time_mapped(Way::Direct, share.done, share.started);
@@ -145,6 +166,10 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             true => Way::Direct,
             false => tuner.get_or_insert_default().choose(length),
         };
+        if way == Way::Direct {
+            assist_word(self.fabric, self.lane.service, Direction::Outbound)?
+                .store(number, Relaxed);
+        }
         let (head, fill) =
             (self.head(ASSIST, offset), |_: &_, into: &mut _| assist.write_to(into).is_ok());
         if way == Way::Direct && !self.lane.request(self.fabric, head, size_of::<Assist>(), fill) {

@@ -9,11 +9,15 @@ use super::copies::{Share, Timed};
 use super::launch::Step;
 use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::fabric::{Buffer, Completions, Fabric};
+use crate::protocol::peer::Status;
 use crate::protocol::tuning::Tuner;
 use crate::protocol::{Engine, Started, State, Ticket};
 use crate::wire::access::Row;
 use std::collections::VecDeque;
 use std::sync::atomic::{Ordering::SeqCst, fence};
+
+/// How many entries may wait in a lane before its caller is held back. They take about 1 MiB.
+pub const MOST_BACKLOG: usize = 4096;
 
 #[derive(Clone, Copy)]
 pub enum Entry {
@@ -22,6 +26,12 @@ pub enum Entry {
     Flush(Handle),
     /// Of a remote region.
     Close(Handle),
+}
+
+impl Entry {
+    pub fn access(self) -> Option<Handle> {
+        if let Self::Access(access) = self { Some(access) } else { None }
+    }
 }
 
 /// A request that wants a reply, or with no bytes a grant or an acknowledgement.
@@ -197,7 +207,9 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     fn enqueue(&mut self, id: Handle, entry: Entry) {
         if !(self.origin.lanes[id].waiting.is_empty() && self.pass(id, entry)) {
             let lane = &mut self.origin.lanes[id];
-            lane.waiting.push_back(entry);
+            if !matches!((entry, lane.waiting.back()), (Entry::Fence, Some(Entry::Fence))) {
+                lane.waiting.push_back(entry);
+            }
             self.peers.enlist(lane.service);
         }
         self.settle(id);
@@ -268,11 +280,39 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         Ok(())
     }
 
+    /// Whether an endpoint and its process are still there, where that is known without polling.
+    #[inline(always)]
+    fn is_target_running(&self, endpoint: PeerId) -> Option<bool> {
+        let peer = self.state.peers.get(endpoint)?;
+        if matches!(peer.status, Status::Lost(_)) {
+            return Some(false);
+        }
+        // A lane is dropped once its service is lost.
+        match self.state.origin.lanes.get(peer.lane?).map(|lane| lane.service) {
+            None => Some(false),
+            Some(own) if own == endpoint => Some(true),
+            Some(service) => self.fabric.is_running(service),
+        }
+    }
+
+    /// Why a flush that has no access to wait for must fail all the same.
+    fn loss_of_target(&self, endpoint: PeerId) -> Option<ErrorKind> {
+        let peer = &self.state.peers[endpoint];
+        let lane = peer.lane.and_then(|id| self.state.origin.lanes.get(id));
+        if self.is_target_running(endpoint) != Some(false)
+            || lane.is_some_and(|it| it.listed.is_some())
+        {
+            return None;
+        }
+        let cause = self.peer_status(endpoint).err().or(peer.trouble.clone());
+        Some(cause.map_or(ErrorKind::PeerLost, |cause| cause.kind()))
+    }
+
     /// The fast path of a flush: whether there is nothing to wait for or to report.
     #[inline(always)]
     pub fn flush_now(&mut self, endpoint: Option<PeerId>) -> bool {
         let is_settled = self.state.origin.unsettled.is_empty()
-            && endpoint.is_none_or(|endpoint| self.state.peers.get(endpoint).is_some());
+            && endpoint.is_none_or(|endpoint| self.is_target_running(endpoint) == Some(true));
         // Stores to mapped memory are done once they have left this processor.
         is_settled.then(|| fence(SeqCst)).is_some()
     }
@@ -294,7 +334,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         local: bool,
         token: Option<C::Token>,
     ) -> Started {
-        let outcome = Outcome { key: Key::default(), peer: endpoint, length: 0, error: None };
+        let error = endpoint.filter(|_| !local).and_then(|endpoint| self.loss_of_target(endpoint));
+        let outcome = Outcome { key: Key::default(), peer: endpoint, length: 0, error };
         if self.flush_now(endpoint) {
             return Started::Done(outcome);
         }

@@ -97,7 +97,10 @@ impl<B: Buffer, T> Access<B, T> {
         match self.flight.as_ref().map(|flight| flight.outcome()) {
             Some(None) => return false,
             Some(Some(Err(_))) => self.exchange = Exchange::Returned,
-            _ => {}
+            Some(Some(Ok(()))) => {
+                self.results.iter_mut().for_each(|it| it.note_written(0..it.length()))
+            }
+            None => {}
         }
         self.flight = None;
         true

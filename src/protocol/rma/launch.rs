@@ -49,6 +49,13 @@ impl<F: Fabric, T> Launch<'_, F, T> {
 
     /// Sends the data that a put's last request announced, if some is left.
     fn pour(&mut self) -> Option<Step> {
+        if let Work::Cancelled { unsent: unsent @ 1.. } = &mut self.access.work {
+            // The target drops bytes that are marked as damaged.
+            let head = Head { kind: POUR, words: [0, 1] };
+            let sent = self.fabric.stream(self.lane.service, *unsent, |_| head);
+            *unsent -= sent;
+            return Some(if sent > 0 { Step::Moved } else { Step::Waits });
+        }
         let Work::Put(source) = &mut self.access.work else { return None };
         if source.sent < self.access.position {
             let sent =
@@ -178,13 +185,19 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         if let Some(step) = self.pour() {
             return step;
         }
-        let stale = self.remote.is_stale().then_some(ErrorKind::StaleKey);
+        let stale = self.remote.is_stale().then(|| self.remote.why_stale().kind());
         self.access.error = self.access.error.or(stale);
         if self.access.is_late && self.access.error.is_none() && !self.access.has_begun() {
             return Step::Waits;
         }
         match self.access.work {
             _ if self.access.exchange.is_under_way() => self.after_exchange(),
+            // The grant is for the remote, which must not be closed before it comes.
+            Work::Cancelled { .. }
+                if self.remote.contact == Contact::Asked && self.access.parts > 1 =>
+            {
+                Step::Waits
+            }
             _ if self.access.error.is_some() => {
                 self.lane.drop_segment();
                 self.lane.share = None;

@@ -12,7 +12,7 @@ impl<B: Buffer, T> Access<B, T> {
         match self.work {
             Work::Put(_) | Work::Get => true,
             Work::Update(update, _) => region.can_update(self.rows.offsets, update),
-            Work::Attach | Work::Wake => false,
+            Work::Attach | Work::Wake | Work::Cancelled { .. } => false,
         }
     }
 

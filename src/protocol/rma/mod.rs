@@ -7,6 +7,7 @@
 
 mod access;
 mod answers;
+mod cancel;
 mod copies;
 mod execution;
 mod jobs;
@@ -26,6 +27,7 @@ mod target;
 
 pub use access::{Location, Signal};
 pub use copies::SHORTEST_SHARED;
+pub use lane::MOST_BACKLOG;
 pub use remote::{RemoteId, RemoteInfo};
 pub use target::Target;
 
@@ -46,12 +48,39 @@ pub struct Origin<B, R, T> {
     unsettled: Vec<Handle>,
     /// For data on its way between two layouts.
     scratch: Vec<u8>,
+    /// How many entries may wait in a lane, and the lane that has more.
+    backlog_limit: usize,
+    overfull: Option<Handle>,
 }
 
 impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Numbers the remotes from here on, so that another engine's ids are refused.
     pub fn start_remotes_at(&mut self, number: u32) {
         self.state.origin.remotes = Queue::starting_at(number.into());
+    }
+
+    /// Whether the last access found its lane full. The caller should then make progress until
+    /// [`Self::excess_backlog`] gives `None`.
+    #[inline(always)]
+    pub fn is_overfull(&self) -> bool {
+        self.state.origin.overfull.is_some()
+    }
+
+    /// The length of that lane's backlog, unless it is down to half of the limit.
+    pub fn excess_backlog(&mut self) -> Option<usize> {
+        let origin = &mut self.state.origin;
+        let lane = origin.lanes.get(origin.overfull?);
+        let excess =
+            lane.map(|lane| lane.waiting.len()).filter(|&it| it > origin.backlog_limit / 2);
+        origin.overfull.take_if(|_| excess.is_none());
+        excess
+    }
+
+    /// Doubles the limit, for a lane that does not move, and returns it.
+    pub fn raise_backlog_limit(&mut self) -> usize {
+        let origin = &mut self.state.origin;
+        (origin.backlog_limit, origin.overfull) = (2 * origin.backlog_limit, None);
+        origin.backlog_limit
     }
 }
 
@@ -64,6 +93,8 @@ impl<B, R, T> Default for Origin<B, R, T> {
             lanes: Queue::default(),
             unsettled: Vec::new(),
             scratch: Vec::new(),
+            backlog_limit: MOST_BACKLOG,
+            overfull: None,
         }
     }
 }

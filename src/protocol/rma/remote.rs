@@ -109,12 +109,20 @@ impl<R: Region> Remote<R> {
             || self.mapped.as_ref().or_else(token).is_some_and(|region| !region.is_live())
     }
 
+    #[cold]
+    pub fn why_stale(&self) -> Error {
+        match self.mapped.as_ref().is_some_and(R::has_owner_died) {
+            true => Error::new(ErrorKind::PeerLost, "the process that owns the region has ended"),
+            false => stale(),
+        }
+    }
+
     #[inline(always)]
     fn check(&self, needed: Rights) -> Result<()> {
         if let Some(cause) = &self.failure {
             Err(cause.clone())
         } else if self.is_stale() {
-            Err(stale())
+            Err(self.why_stale())
         } else if !self.info.rights.contains(needed) {
             Err(Error::new(
                 ErrorKind::Forbidden,

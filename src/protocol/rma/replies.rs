@@ -1,5 +1,6 @@
 //! Sends the answers that a service owes.
 
+use super::copies::claim_assist;
 use super::rows::Rows;
 use super::serving::Client;
 use super::target::{Exposed, Regions};
@@ -128,7 +129,7 @@ impl<F: Fabric> Line<'_, F> {
                 left.into_iter().for_each(|left| *answer = left);
                 return step;
             }
-            Answer::Assist(asked) => match self.assist(**asked, regions) {
+            Answer::Assist(asked) => match self.assist(number, **asked, regions) {
                 Ok(kind) => {
                     *answer = Answer::Bare(kind);
                     return Step::Partly;
@@ -162,6 +163,7 @@ impl<F: Fabric> Line<'_, F> {
     /// Gives the kind of the answer.
     fn assist(
         &mut self,
+        number: u64,
         (pass, offset, assist): (Pass, usize, Assist),
         regions: &mut Regions<F::Region>,
     ) -> Result<u8, ErrorKind> {
@@ -172,8 +174,8 @@ impl<F: Fabric> Line<'_, F> {
         let (region, length) = (&regions.find(pass, needed)?.region, assist.length.get() as usize);
         let bytes = region.view(offset, length).filter(|_| length <= LONGEST_ROWS);
         bytes.ok_or(ErrorKind::OutOfBounds)?;
-        // The copy would take the processor from the target's own work.
-        if self.away {
+        // The copy would take the processor from the target's own work, or the origin has cancelled.
+        if self.away || !claim_assist(self.fabric, self.peer, Direction::Inbound, number) {
             return Ok(DECLINED);
         }
         let copied = self.fabric.copy_for(

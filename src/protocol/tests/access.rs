@@ -19,7 +19,7 @@ const FRAME: usize = 4096;
 pub const ORIGIN: usize = 0;
 const SERVICE: usize = 1;
 /// The worker that the service belongs to.
-const OWNER: usize = 2;
+pub const OWNER: usize = 2;
 
 type Frame = (Head, Vec<u8>);
 

@@ -25,7 +25,9 @@ fn frame(kind: u8, words: [u64; 2], payload: &[u8]) -> Frame {
 }
 
 fn offer(send: u64) -> Vec<u8> {
-    Offer { send: send.into(), length: LENGTH.into(), address: 0.into() }.as_bytes().to_vec()
+    Offer { send: send.into(), length: LENGTH.into(), address: 0.into(), buffering: 0 }
+        .as_bytes()
+        .to_vec()
 }
 
 fn accept(length: u64, address: u64, slot: u8) -> Vec<u8> {

@@ -1,12 +1,14 @@
 //! The production engine on a fabric in memory, driven by seeded chance.
 
 mod access;
+mod cancel;
 mod devices;
 mod fake;
 mod malformed;
 mod memory;
 mod port;
 mod simulation;
+mod starvation;
 
 use crate::protocol::Config;
 

@@ -17,6 +17,7 @@ use crate::fabric::{
 use crate::memory::{Area, Data};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
+use crate::sys::robust::RobustFutex;
 use crate::sys::{clock, host, shortage};
 use crate::wire::address::{Address, Identity, Place, WorkerId};
 use remote::Remote;
@@ -58,7 +59,7 @@ pub struct Mesh {
     address: Address,
     allowed: Transports,
     poller: Arc<Poller>,
-    log: Log,
+    pub log: Log,
 }
 
 impl Mesh {
@@ -126,8 +127,7 @@ impl Mesh {
 
     fn choose(&self, address: &Address) -> Result<Route> {
         let chosen = match address.identity.id == self.address.identity.id {
-            true if self.allowed.own || self.allowed.shm => Ok(Route::Local),
-            true => Err("TAGWIRE_TRANSPORTS has neither self nor shm".into()),
+            true => Ok(Route::Local),
             false => route::choose(&self.address, address),
         };
         chosen.map_err(|obstacle| {
@@ -300,6 +300,10 @@ impl Mesh {
         self.local.promotes = promotes;
     }
 
+    pub fn owner_futex(&self) -> RobustFutex {
+        self.local.owner_futex()
+    }
+
     pub fn naming_ptracer(mut self, names: bool) -> Self {
         self.local.names_ptracer = names;
         self
@@ -438,6 +442,11 @@ impl Fabric for Mesh {
         news
     }
 
+    #[inline(always)]
+    fn is_running(&self, peer: PeerId) -> Option<bool> {
+        self.local.is_running(peer)
+    }
+
     fn reach(&self, peer: PeerId) -> Reach {
         self.local.reach(peer)
     }
@@ -503,6 +512,7 @@ impl Fabric for Mesh {
 
     fn exhibit(&mut self, kind: ExportKind, area: &Area, rights: Rights) -> Option<(Export, Hold)> {
         match kind {
+            _ if !area.takes_direct_copies() => None,
             ExportKind::Verbs => self.verbs()?.exhibit(area.run()?, rights),
             _ => self.local.exhibit(area, rights),
         }

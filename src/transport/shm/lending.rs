@@ -5,6 +5,7 @@ use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::fabric::Lending;
 use crate::memory::Area;
 use crate::sys::log::Level;
+use crate::sys::robust::RobustFutex;
 use crate::sys::{refused, socket};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
@@ -51,7 +52,9 @@ impl Local {
     pub fn borrow(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Area> {
         self.attend(peer.index());
         let link = self.links.get_mut(peer.index())?.as_mut()?;
-        let mapped = link.loan.take()?.map(ticket, length);
+        let station = &link.inbound.as_ref()?.station;
+        let owner = RobustFutex::new(station.mapping(), station.owner_word());
+        let mapped = link.loan.take()?.map(ticket, length).map(|area| area.owned_by(owner));
         let name = link.identity.name();
         let warn = |error: &Error| {
             self.log.line(Level::Warn, format_args!("a region of {name} is not mapped: {error}"));

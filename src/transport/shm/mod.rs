@@ -27,6 +27,7 @@ use crate::fabric::{Costs, Head, Sink};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::{Poller, Watched};
+use crate::sys::robust::{self, RobustFutex};
 use crate::sys::{clock, numa, refused, socket};
 use crate::wire::address::{FolderId, Identity, WorkerId};
 use folder::Folder;
@@ -254,6 +255,16 @@ impl Local {
         worked
     }
 
+    /// What peers read to learn of this process's death at once, if a thread owns it.
+    pub fn owner_futex(&self) -> RobustFutex {
+        RobustFutex::new(self.station.mapping(), self.station.owner_word())
+    }
+
+    #[inline(always)]
+    pub fn is_running(&self, peer: PeerId) -> Option<bool> {
+        robust::is_running(self.link(peer)?.inbound.as_ref()?.station.owner_word())
+    }
+
     pub fn is_ending(&self, peer: PeerId) -> bool {
         self.link(peer).is_some_and(|link| link.ending.is_some())
     }
@@ -310,5 +321,6 @@ impl Local {
             writing.into_iter().for_each(|index| self.attend(index));
         }
         self.links.clear();
+        self.polled.clear();
     }
 }

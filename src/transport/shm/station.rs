@@ -34,6 +34,8 @@ struct Header {
     /// A bit for each word of `bells` that may have a bit set.
     summary: AtomicU64,
     bells: [AtomicU64; BELLS / 64],
+    /// A robust futex, where a thread lives as long as the station does.
+    owner: Line<std::sync::atomic::AtomicU32>,
 }
 
 pub struct Station(Mapping);
@@ -56,6 +58,15 @@ impl Station {
     fn header(&self) -> &Header {
         // SAFETY: the mapping is aligned and longer than a header, which is all atomics.
         unsafe { &*self.0.start().cast() }
+    }
+
+    pub fn mapping(&self) -> &Mapping {
+        &self.0
+    }
+
+    #[inline(always)]
+    pub fn owner_word(&self) -> &std::sync::atomic::AtomicU32 {
+        &self.header().owner.0
     }
 
     /// Tells the owner to look at a ring. Call it after writing there.

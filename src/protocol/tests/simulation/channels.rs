@@ -34,7 +34,8 @@ pub struct Channels {
 impl Job {
     fn send_active(&mut self, from: usize, to: usize) {
         let (number, length) = (self.next_number(), self.any_length());
-        let room = self.network.world.conditions.costs.frame - 24;
+        let room =
+            self.network.world.conditions.costs.frame - size_of::<crate::wire::frame::Offer>();
         let header = self.dice().below(1 + room.min(40));
         let memory = self.memory(payload(number, length).into(), self.any_layout());
         let (peer, bytes) = (self.network.endpoint(from, to), payload(!number, header));

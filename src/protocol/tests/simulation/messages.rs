@@ -64,7 +64,17 @@ impl Job {
     fn send(&mut self, node: usize, to: usize, length: usize) {
         let (number, peer) = (self.next_number(), self.network.endpoint(node, to));
         let key = Key::new(number as u64 + 1, self.dice().below(4) as u64);
-        let mode = if self.dice().percent(25) { SendMode::Synchronous } else { SendMode::Standard };
+        use SendMode::*;
+        let mode = self.dice().pick(&[
+            Synchronous,
+            Synchronous,
+            Eager,
+            Standard,
+            Standard,
+            Standard,
+            Standard,
+            Standard,
+        ]);
         let mut memory = self.add(node, Role::Send { to, key, mode }, length);
         let quick = mode == SendMode::Standard && memory.address().is_some();
         let started =

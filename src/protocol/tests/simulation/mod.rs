@@ -11,7 +11,7 @@ use super::memory::{Layout, Memory};
 use super::{CONFIG, for_seeds};
 use crate::base::{ErrorKind, Result};
 use crate::fabric::{Costs, Fabric, Reach};
-use crate::protocol::{Config, Started, Ticket};
+use crate::protocol::{Config, DEFERRAL, Started, Ticket};
 use accesses::Accesses;
 use channels::Channels;
 use messages::Messages;
@@ -55,7 +55,7 @@ impl Job {
                 local: dice.percent(70),
                 exports: dice.percent(40),
                 own: false,
-                frame: dice.pick(&[24, 64, 256, 4096]),
+                frame: dice.pick(&[size_of::<crate::wire::frame::Offer>(), 64, 256, 4096]),
                 eager: dice.pick(&[4096, 4096, 50_000]),
             },
             queue_length: dice.pick(&[1, 2, 5, 64]),
@@ -175,6 +175,11 @@ impl Job {
             10..13 if is_honest => self.use_channels(node),
             13..17 if is_honest => self.use_accesses(node),
             17..22 => drop(self.network.service(node).progress(self.dice().percent(30))),
+            22 => {
+                let clock = &self.network.world.clock;
+                clock.set(clock.get() + self.dice().pick(&[0, DEFERRAL, 100 * DEFERRAL]));
+                self.network.node(node).review_deferred(self.dice().percent(50));
+            }
             _ => drop(self.network.node(node).progress()),
         }
         self.check_flushes();
@@ -254,6 +259,7 @@ impl Job {
         let engine = self.network.node(node);
         let state = &engine.state;
         assert_eq!(engine.counters().unexpected_bytes, 0);
+        assert!(state.assemblies.is_empty() && state.eager_sends == 0);
         assert!(state.claimed.is_empty() && engine.is_drained(None) && !engine.has_timers());
         for id in state.peers.ids() {
             let (peer, other) = (&state.peers[id], engine.fabric.node_of(id));

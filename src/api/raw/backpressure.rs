@@ -1,0 +1,79 @@
+//! Keeps the queues of messages and of accesses bounded, and lets one grow where nothing else can
+//! end a wait.
+
+use super::service::Service;
+use super::worker::{Engine, Worker};
+use crate::base::Result;
+use crate::sys::clock::{self, MICROSECOND, MILLISECOND, SECOND};
+use std::sync::Once;
+
+/// How long a full queue of accesses may stand still before it may be twice as long.
+const ACCESS_PATIENCE: u64 = SECOND;
+/// The length of that queue from which the user is told, after five seconds of such waits.
+const REMARKABLE_BACKLOG: usize = 32 * crate::protocol::rma::MOST_BACKLOG;
+
+/// Each line is printed once for a worker.
+pub struct Notices {
+    budget: Once,
+    backlog: Once,
+}
+
+impl Default for Notices {
+    fn default() -> Self {
+        Self { budget: Once::new(), backlog: Once::new() }
+    }
+}
+
+impl Worker {
+    /// Buffers the messages whose senders should wait no longer.
+    #[cold]
+    pub(super) fn review_deferred(&self, engine: &mut Engine, is_blocked: bool) {
+        if engine.has_deferred() && engine.review_deferred(is_blocked) {
+            self.notices.budget.call_once(|| {
+                engine.fabric.log.notice(
+                    "buffering past TAGWIRE_UNEXPECTED_BUDGET, as the program waits while senders \
+                     are held back; post receives earlier, or raise the setting",
+                )
+            });
+        }
+    }
+
+    /// Waits until the target of the last access has taken half of its backlog. That needs nothing
+    /// of the target's own threads. No callback runs, since the caller is starting an operation.
+    #[cold]
+    pub(super) fn await_backlog(&self) -> Result<()> {
+        let (mut before, mut moved_at) = (usize::MAX, 0);
+        loop {
+            self.service.get().map(Service::help);
+            let backlog = self.with(|engine| {
+                engine.fabric.hurry_if_stale();
+                engine.progress();
+                Ok(engine.excess_backlog())
+            })?;
+            let (Some(backlog), now) = (backlog, clock::now()) else { return Ok(()) };
+            if backlog < std::mem::replace(&mut before, backlog) {
+                moved_at = now;
+            } else if now - moved_at < MILLISECOND {
+                std::thread::yield_now();
+            } else if now - moved_at < ACCESS_PATIENCE {
+                clock::sleep(200 * MICROSECOND);
+            } else {
+                return self.with(|engine| {
+                    self.raise_backlog_limit(engine);
+                    Ok(())
+                });
+            }
+        }
+    }
+
+    fn raise_backlog_limit(&self, engine: &mut Engine) {
+        if engine.raise_backlog_limit() >= REMARKABLE_BACKLOG {
+            self.notices.backlog.call_once(|| {
+                engine.fabric.log.notice(
+                    "queueing more one-sided accesses in memory, as their target has stopped \
+                     taking them or they wait for a CUDA stream",
+                )
+            });
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Buffers the offers whose senders must not wait for a receive.
+//!
+//! Programs count on a short send completing by itself. Where one is offered instead, because of a
+//! throttle or a full queue, the offer says so and is called deferred. If it stays unmatched, the
+//! receiver accepts it into its own memory. That is done within the budget, and the budget is raised
+//! only for a receiver that is starved.
+
+use super::arrival::{Arrival, Payload, Place};
+use super::peer::Control;
+use super::starvation::Starvation;
+use super::{Engine, State};
+use crate::base::{Envelope, Selector};
+use crate::fabric::{Buffer, Completions, Fabric, Head};
+use crate::wire::frame::{ACCEPT, Accept, Body, Buffering};
+use std::collections::VecDeque;
+use zerocopy::FromZeros;
+
+/// How many nanoseconds a deferred offer waits for its receive, which would save a copy.
+pub const DEFERRAL: u64 = 10_000_000;
+/// No memory holds a longer message, and sums of shorter lengths cannot overflow.
+const LONGEST_BUFFERED: usize = 1 << 46;
+
+#[derive(Default)]
+pub struct Deferred {
+    /// The oldest first. Those that have been matched since are dropped lazily.
+    offers: VecDeque<Place>,
+    /// The oldest at the last review, and when a review first saw it.
+    oldest: Option<(Place, u64)>,
+    starvation: Starvation,
+}
+
+impl Deferred {
+    #[inline(always)]
+    pub fn note_probe(&mut self, selector: &Selector, is_found: bool) {
+        if !self.offers.is_empty() {
+            self.starvation.note_probe(selector, is_found);
+        }
+    }
+}
+
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
+    /// The message at a place, if it is an offer that may be buffered.
+    fn deferred_at(&mut self, place: Place) -> Option<(Envelope, Buffering)> {
+        let &mut (envelope, Arrival { payload: Payload::Offered(_, buffering), .. }) =
+            self.arrival_at(place)?
+        else {
+            return None;
+        };
+        let is_possible = envelope.length <= LONGEST_BUFFERED && self.peers.is_alive(envelope.peer);
+        (is_possible && buffering != Buffering::Never).then_some((envelope, buffering))
+    }
+
+    /// Takes note of a message that has just come to a place, if it is such an offer.
+    pub(super) fn defer(&mut self, place: Place) {
+        let Some((envelope, buffering)) = self.deferred_at(place) else { return };
+        if buffering == Buffering::AtOnce && self.buffer(place, envelope) {
+            return;
+        }
+        let mut offers = std::mem::take(&mut self.deferred.offers);
+        if offers.len() > 2 * (self.unexpected.len() + self.claimed.len()) {
+            offers.retain(|&place| self.deferred_at(place).is_some());
+        }
+        offers.push_back(place);
+        self.deferred.offers = offers;
+    }
+
+    fn oldest_deferred(&mut self) -> Option<(Place, Envelope)> {
+        loop {
+            let place = *self.deferred.offers.front()?;
+            if let Some((envelope, _)) = self.deferred_at(place) {
+                return Some((place, envelope));
+            }
+            self.deferred.offers.pop_front();
+        }
+    }
+
+    /// Asks for an offer's data, and says so, if the budget has room for it.
+    fn buffer(&mut self, place: Place, envelope: Envelope) -> bool {
+        let charge = Arrival::BEGUN.charge(envelope.length);
+        if charge > self.budget.room() {
+            return false;
+        }
+        let (_, arrival) = self.arrival_at(place).expect("the offer is kept");
+        let offer = std::mem::replace(arrival, Arrival::BEGUN);
+        self.charge(envelope.peer, charge);
+        self.refund(envelope.peer, offer.charge(envelope.length));
+        let assembly = self.assemble_at(place);
+        if envelope.length == 0 {
+            self.end_assembly(assembly.slot(), None);
+        }
+        let length = (envelope.length as u64).into();
+        let accept = Accept { length, is_buffered: 1, ..Accept::new_zeroed() };
+        let send = offer.send.expect("an offer has a send");
+        let head = Head { kind: ACCEPT, words: [send.bits(), assembly.bits()] };
+        self.peers.tell(envelope.peer, Control(head, Body::of(&accept)));
+        true
+    }
+
+    /// Buffers the deferred offers in order, as far as they fit. True if any did.
+    fn buffer_deferred(&mut self) -> bool {
+        let mut has_buffered = false;
+        while self.oldest_deferred().is_some_and(|(place, envelope)| self.buffer(place, envelope)) {
+            has_buffered = true;
+        }
+        if has_buffered {
+            self.end_throttles();
+        }
+        has_buffered
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Whether [`Self::review_deferred`] is needed, about every [`DEFERRAL`].
+    #[inline(always)]
+    pub fn has_deferred(&self) -> bool {
+        !self.state.deferred.offers.is_empty()
+    }
+
+    /// Buffers the offers that have waited long enough. The caller is polling, or `is_blocked` in a
+    /// wait. Returns whether the budget had to be raised.
+    #[cold]
+    pub fn review_deferred(&mut self, is_blocked: bool) -> bool {
+        let Some((place, envelope)) = self.state.oldest_deferred() else { return false };
+        let (now, oldest) = (self.fabric.now(), &mut self.state.deferred.oldest);
+        oldest.take_if(|(before, _)| *before != place);
+        let (_, since) = *oldest.get_or_insert((place, now));
+        if now - since < DEFERRAL || self.state.buffer_deferred() {
+            return false;
+        }
+        let mut starvation = std::mem::take(&mut self.state.deferred.starvation);
+        let is_starved = starvation.review(self, (place, envelope.peer), is_blocked);
+        self.state.deferred.starvation = starvation;
+        if is_starved {
+            self.state.budget.raise(Arrival::BEGUN.charge(envelope.length));
+            self.state.buffer_deferred();
+        }
+        is_starved
+    }
+}
