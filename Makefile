@@ -38,7 +38,7 @@ PEERS ?= $(HOME)/.cache/mpi-peers
 export PREFIX LIBDIR DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
-WITH_STAGE := PATH="$$PWD/$(STAGE)/bin:$$PATH"
+WITH_STAGE = PATH="$$PWD/$(STAGE)/bin:$$PATH"
 WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
 OMPI5 := $(PEERS)/ompi5/bin
