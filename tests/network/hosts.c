@@ -66,6 +66,15 @@ static void respond_and_stay(struct peer parent) {
     work_until_nudged(parent);
 }
 
+/* The peer is on no subnet of the near host's, whose first device leads nowhere. */
+static void a_device_list_follows_the_routes(void) {
+    set("TAGWIRE_DEVICES", "^lo");
+    worker = new_worker("near");
+    struct peer peer = spawn_far(respond);
+    converse(peer);
+    join(peer);
+}
+
 static void connects_by_ipv6(void) {
     worker = new_worker("near");
     struct peer peer = spawn_far(respond_and_stay);
@@ -142,6 +151,8 @@ int main(int count, char **arguments) {
         devices();
     else if (strcmp(name, "ipv6") == 0)
         connects_by_ipv6();
+    else if (strcmp(name, "routed") == 0)
+        a_device_list_follows_the_routes();
     else if (strcmp(name, "decoys") == 0)
         decoys();
     else if (strcmp(name, "idle") == 0)
