@@ -69,10 +69,10 @@ always:
 run: setup-build
 	@$(MAKE) run-example
 
+# Open MPI 5 ignores the variable, and would refuse the same as an option.
 run-example: all $(PML_BUILD)/mpi_pingpong
-	$(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root --oversubscribe \
-	    $(if $(filter 4.1,$(OMPI_SERIES)),--mca oob_tcp_if_include lo) \
-	    -n 2 $(PML_BUILD)/mpi_pingpong
+	OMPI_MCA_oob_tcp_if_include=lo $(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root \
+	    --oversubscribe -n 2 $(PML_BUILD)/mpi_pingpong
 
 # The suites run one at a time, also under -j.
 test: setup-test
