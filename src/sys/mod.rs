@@ -37,7 +37,7 @@ pub fn errno_of(error: &std::io::Error) -> Errno {
 }
 
 /// Turns a refused system call into an error that says what to do about it.
-pub fn refused(doing: &'static str) -> impl Fn(Errno) -> Error {
+pub fn refused(doing: &str) -> impl Fn(Errno) -> Error {
     move |errno| {
         let remedy = match errno {
             Errno::NOMEM | Errno::NOSPC => "; free memory or raise the job's memory limit",

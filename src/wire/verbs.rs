@@ -10,8 +10,11 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 /// No engine sees a frame of this kind. Over a pair it is empty, and only there to be acknowledged.
 pub const NOTE: u8 = 0x7f;
 
-/// Second word: one where the socket may carry data. Payload: a [`PortOffer`] for each port.
+/// Second word: the two flags that follow. Payload: a [`PortOffer`] for each port.
 pub const OFFER: u64 = 1;
+pub const MAY_USE_SOCKET: u64 = 1;
+/// No port could be opened, and the payload is a text that says why.
+pub const HAS_NO_PORT: u64 = 2;
 /// Second word: a bit for each of [`rails`] whose pairs are ready for the peer's.
 pub const CONNECTED: u64 = 2;
 /// Second word: a bit for each rail that has carried a trial write.
@@ -44,7 +47,13 @@ pub struct PortOffer {
     pub reads: u8,
     pub is_ethernet: u8,
     pub needs_global_route: u8,
+    /// The address and the rkey of a byte that holds [`MARKER`]. A side that exits reads it over the
+    /// pair for frames, to learn that those have arrived.
+    pub marker_address: U64,
+    pub marker_key: U32,
 }
+
+pub const MARKER: u8 = 1;
 
 /// A write has taken effect only once a read behind it on the same pair has completed.
 pub const READ_BACK: u32 = 1 << 31;
@@ -119,6 +128,6 @@ mod tests {
     #[test]
     fn layouts_are_pinned() {
         let sizes = [size_of::<FrameHeader>(), size_of::<PortOffer>(), size_of::<Exported>()];
-        assert_eq!(sizes, [24, 34, 36]);
+        assert_eq!(sizes, [24, 46, 36]);
     }
 }

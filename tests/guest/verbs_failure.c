@@ -1,6 +1,10 @@
-/* Fallbacks, peers that fail, sleeping and fork. Run it as an ordinary user. */
+/* Fallbacks, peers that fail or exit, shortages, signals, sleeping and fork. Run it as an ordinary user. */
 #include "verbs.h"
 
+#include "../c/timer.h"
+
+#include <fcntl.h>
+#include <pthread.h>
 #include <sys/resource.h>
 
 static void limit_locked_memory(size_t bytes) {
@@ -132,6 +136,135 @@ static void completed_sends_survive_an_orderly_exit(void) {
     join(sender);
 }
 
+/* Under this limit a port has 8 receives, so most of these sends wait in their card. */
+enum { FEW_RECEIVES = 2 * MIB, STUCK = 24 };
+
+static void send_more_than_fits(struct peer to) {
+    greet(to);
+    nudge(to);
+    await_nudge(to);
+    for (int tag = 0; tag < STUCK; tag++)
+        OK(tagwire_send(worker, to.endpoint, KEY(tag), pattern(tag, tag % 2 ? 8 : 4000),
+                        tag % 2 ? 8 : 4000, &request));
+    nudge(to);
+}
+
+static void *make_progress_for_ever(void *unused) {
+    while (tagwire_worker_progress(worker) >= 0)
+        sched_yield();
+    return unused;
+}
+
+static bool has_a_busy_thread;
+
+static void send_and_exit(struct peer parent) {
+    pthread_t thread;
+    send_more_than_fits(parent);
+    if (has_a_busy_thread)
+        CHECK(pthread_create(&thread, NULL, make_progress_for_ever, NULL) == 0);
+    exit(0);
+}
+
+static void let_it_send(struct peer sender) {
+    greet(sender);
+    nudge(sender);
+    await_nudge(sender);
+    await_nudge(sender);
+    sleep(1);
+}
+
+static void completed_sends_survive_exit(bool with_a_busy_thread) {
+    limit_locked_memory(FEW_RECEIVES);
+    has_a_busy_thread = with_a_busy_thread;
+    struct peer sender = spawn("sender", send_and_exit);
+    let_it_send(sender);
+    for (int tag = 0; tag < STUCK; tag++)
+        receive_pattern(sender, tag, tag % 2 ? 8 : 4000);
+    join(sender);
+}
+
+static void exit_once_both_have_sent(struct peer other) {
+    send_more_than_fits(other);
+    await_nudge(other);
+    alarm(PATIENCE / SECOND);
+    exit(0);
+}
+
+static void processes_that_owe_each_other_exit(void) {
+    limit_locked_memory(FEW_RECEIVES);
+    exit_once_both_have_sent(spawn("other", exit_once_both_have_sent));
+}
+
+static void die_without_reading(struct peer parent) {
+    let_it_send(parent);
+    raise(SIGKILL);
+}
+
+static void an_exit_does_not_wait_for_a_dead_peer(void) {
+    limit_locked_memory(FEW_RECEIVES);
+    alarm(PATIENCE / SECOND);
+    send_and_exit(spawn("doomed", die_without_reading));
+}
+
+/* The put is one that the card makes, or one that takes a request. */
+static void a_flush_to_a_dead_peer_fails(bool is_first_access, size_t length) {
+    struct peer target = spawn("target", offer_and_stand_by);
+    tagwire_remote remote = take_offer(target);
+    if (!is_first_access)
+        put_and_get(remote, 0, 1, 8);
+    CHECK(kill(target.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(target.pid, 0)));
+    tagwire_status status = flushed(tagwire_put(worker, remote, 0, blank(length), length, NULL));
+    CHECK(status == TAGWIRE_ERROR_PEER_LOST || (is_first_access && status == TAGWIRE_ERROR_UNREACHABLE));
+}
+
+static void respond_under_a_timer(struct peer parent) {
+    start_timer(10000);
+    respond_and_offer(parent);
+}
+
+static void a_timer_fails_no_step(void) {
+    struct peer peer = spawn("peer", respond_under_a_timer);
+    start_timer(10000);
+    converse(peer);
+    put_and_get(take_offer(peer), 0, 1, MIB);
+    CHECK(ticks > 0 && bytes_written() == MIB);
+    dismiss(peer);
+}
+
+/* What is left is enough for a socket, and not for a port. */
+static void use_up_descriptors(int left) {
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}) == 0);
+    int last = -1;
+    for (int next; (next = dup(0)) >= 0;)
+        last = next;
+    while (left--)
+        CHECK(close(last--) == 0);
+}
+
+static void hear_of_the_limit(struct peer peer) {
+    find_no_path(peer);
+    CHECK_TEXT(tagwire_last_error(), "ulimit -n");
+    nudge(peer);
+    work_until_nudged(peer);
+}
+
+static void a_lack_of_descriptors_is_named_on_both_sides(void) {
+    struct peer peer = spawn("peer", hear_of_the_limit);
+    use_up_descriptors(4);
+    hear_of_the_limit(peer);
+    join(peer);
+}
+
+static void closed_standard_streams_stay_free(void) {
+    struct peer peer = spawn("peer", respond);
+    int errors = dup(2);
+    CHECK(close(0) == 0 && close(1) == 0 && close(2) == 0);
+    converse(peer);
+    bool are_free = fcntl(0, F_GETFD) < 0 && fcntl(1, F_GETFD) < 0 && fcntl(2, F_GETFD) < 0;
+    CHECK(dup2(errors, 2) == 2 && are_free);
+    join(peer);
+}
+
 static void send_late(struct peer parent) {
     greet(parent);
     sleep(3);
@@ -196,6 +329,15 @@ int main(void) {
     RUN_ON_VERBS(a_killed_peer_fails_alone());
     RUN_ON_VERBS(a_stale_key_fails_and_the_peer_goes_on());
     RUN_ON_VERBS(completed_sends_survive_an_orderly_exit());
+    RUN_ON_VERBS(completed_sends_survive_exit(false));
+    RUN_ON_VERBS(completed_sends_survive_exit(true));
+    RUN_ON_VERBS(processes_that_owe_each_other_exit());
+    RUN_ON_VERBS(an_exit_does_not_wait_for_a_dead_peer());
+    RUN_ON_VERBS(a_flush_to_a_dead_peer_fails(true, 8));
+    RUN_ON_VERBS(a_flush_to_a_dead_peer_fails(false, MIB));
+    RUN_ON_VERBS(a_timer_fails_no_step());
+    RUN_ON_VERBS(a_lack_of_descriptors_is_named_on_both_sides());
+    RUN_ON_VERBS(closed_standard_streams_stay_free());
     RUN_ON_VERBS(a_wait_sleeps_until_a_message_comes());
     RUN_ON_VERBS(fork_leaves_registered_pages_with_the_parent());
     return failures != 0;

@@ -175,9 +175,11 @@ impl Mesh {
         self.local.path_name(peer).unwrap_or(self.directory[peer].path)
     }
 
-    /// Whether every frame for a socket to a peer, or to any, has left this host.
+    /// Whether every frame on the network for a peer, or to any, has left this host.
     pub fn is_drained(&mut self, peer: Option<PeerId>) -> bool {
-        self.network.as_mut().is_none_or(|network| network.sockets.is_drained(peer))
+        self.network
+            .as_mut()
+            .is_none_or(|it| it.sockets.is_drained(peer) & it.verbs.is_drained(peer))
     }
 
     /// Makes the next poll look at the descriptors.

@@ -4,6 +4,7 @@ use crate::base::{Error, PeerId, RawSpan, RawSpanMut, Result};
 use crate::fabric::{Costs, Head, Sink, Verdict};
 use crate::sys::clock;
 use crate::sys::devices::DeviceKind;
+use crate::sys::exit::Wait;
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
 use crate::transport::Transports;
@@ -149,8 +150,12 @@ impl Remote {
 
     /// Returns whether the sockets had anything, and whether the cards had.
     pub fn poll(&mut self, directory: &mut Directory, sink: &mut impl Sink) -> (bool, bool) {
-        while let Some((peer, name, path)) = self.sockets.take_newcomer() {
-            self.verbs.begin(peer, name, path);
+        while let Some((peer, outbox, path)) = self.sockets.take_newcomer() {
+            let (worker, name) = (outbox.identity.id, outbox.identity.name());
+            let outbox = Arc::downgrade(outbox);
+            let is_gone =
+                Box::new(move || outbox.upgrade().is_none_or(|it| it.socket.is_hung_up()));
+            self.verbs.begin(peer, verbs::Contact { worker, name, is_gone }, path);
         }
         let mut heard = self.sockets.is_active()
             && self.sockets.poll(directory, &mut Escort(&mut self.verbs, sink));
@@ -207,17 +212,16 @@ impl Remote {
 
     /// Returns once each living peer's host has all that was sent.
     pub fn close(&mut self) {
-        let (began, mut nap) = (clock::now(), 10 * clock::MICROSECOND);
-        while self
+        let (began, mut wait) = (clock::now(), Wait::default());
+        while let Some((_, posted)) = self
             .verbs
             .unacknowledged()
             .into_iter()
-            .any(|peer| self.sockets.may_yet_read(peer, began))
+            .find(|&(peer, _)| self.sockets.may_yet_read(peer, began))
         {
             // A peer that is closing too waits for this side's receives.
             if !self.verbs.poll(&mut Nobody) {
-                clock::sleep(nap);
-                nap = (nap * 2).min(2 * clock::MILLISECOND);
+                wait.pause(&*posted);
             }
         }
         self.verbs.close();

@@ -29,7 +29,7 @@ use handshake::Handshake;
 use inbox::{SCRATCH_BYTES, Trouble};
 use interfaces::{Attempt, Interfaces};
 use link::Link;
-use outbox::Helper;
+use outbox::{Helper, Outbox};
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
@@ -186,11 +186,11 @@ impl Network {
         }
     }
 
-    /// A peer whose link is new, with its name and its path.
+    /// A peer whose link is new, with its outbox and its path.
     #[inline(always)]
-    pub fn take_newcomer(&mut self) -> Option<(PeerId, String, String)> {
+    pub fn take_newcomer(&mut self) -> Option<(PeerId, &Arc<Outbox>, String)> {
         let peer = self.newcomers.pop()?;
-        self.link(peer).map(|link| (peer, link.outbox.identity.name(), link.path.clone()))
+        self.link(peer).map(|link| (peer, &link.outbox, link.path.clone()))
     }
 
     /// Whether a worker that began to close at that time should still wait for a peer.

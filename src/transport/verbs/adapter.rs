@@ -1,15 +1,16 @@
 //! An open port: its card, and the buffers that all its peers share.
 
-use super::card::{self, Card, Registration};
+use super::card::{self, Card, refused};
+use super::inbound::Inbound;
 use super::ports::Place;
+use super::slab::Slab;
 use super::table::{LOCAL_WRITE, Slice};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::log::{Level, Log};
-use crate::sys::mapping::Mapping;
 use crate::sys::poller::{Poller, Watched};
-use crate::wire::verbs::BUFFER_BYTES;
-use rustix::io::Errno;
+use crate::sys::stdio;
+use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,53 +19,24 @@ use std::sync::Arc;
 const GROWTH: usize = 16;
 /// And that is tried once so few are left.
 const RESERVE: usize = GROWTH / 2;
+/// The most that opening a port has open at once. It keeps four of them.
+const DESCRIPTORS: usize = 5;
 
 pub fn lockable_bytes() -> u64 {
     getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX)
 }
 
-/// Says what to do about a refusal of the kernel's or the card's.
-pub fn refused(doing: &str, errno: Errno) -> Error {
-    let limit = getrlimit(Resource::Memlock).current;
-    let remedy = match limit.filter(|_| [Errno::NOMEM, Errno::PERM].contains(&errno)) {
-        Some(bytes) => format!("; raise `ulimit -l`, which is {} KiB", bytes >> 10),
-        None => String::new(),
-    };
-    Error::new(ErrorKind::Resource, format_args!("cannot {doing}: {errno}{remedy}"))
-}
-
-/// Shared memory, so that a fork leaves its pages where they are.
-struct Slab {
-    registration: Registration,
-    mapping: Mapping,
-}
-
-impl Slab {
-    fn new(card: &Arc<Card>, buffers: usize) -> Result<Self> {
-        let (mapping, _) = Mapping::create("tagwire-verbs", buffers * BUFFER_BYTES)?;
-        let (start, length) = (mapping.start() as u64, mapping.length() as u64);
-        // SAFETY: the memory is the slab's own, and outlives the registration.
-        let registered = unsafe { card.register(start, length, start, LOCAL_WRITE) };
-        Ok(Self {
-            registration: registered.map_err(|it| refused("register buffers", it))?,
-            mapping,
-        })
-    }
-
-    fn buffer(&self, address: u64) -> Slice {
-        Slice { address, length: BUFFER_BYTES as u32, key: self.registration.keys.local }
-    }
-
-    fn buffers(&self) -> impl Iterator<Item = Slice> {
-        let offsets = (0..self.mapping.length() as u64).step_by(BUFFER_BYTES);
-        offsets.map(|offset| self.buffer(self.mapping.start() as u64 + offset))
-    }
+/// Out of descriptors, libibverbs finds no device or no provider, and does not say why.
+fn check_descriptors() -> Result<()> {
+    let _stdio = stdio::guard();
+    let spare = (0..DESCRIPTORS).map(|_| eventfd(0, EventfdFlags::CLOEXEC));
+    spare.collect::<rustix::io::Result<Vec<_>>>().map(drop).map_err(|it| refused("open it", it))
 }
 
 pub struct Adapter {
     pub card: Arc<Card>,
     pub place: Place,
-    inbox: Slab,
+    pub inbound: Arc<Inbound>,
     outboxes: Vec<Slab>,
     pub spare: Vec<Slice>,
     /// Where reads go whose bytes nobody wants.
@@ -88,19 +60,20 @@ impl Adapter {
             4.. => (1024, 64),
             _ => (256, 8),
         };
+        check_descriptors()?;
         let table = card::table().map_err(|why| Error::new(ErrorKind::Resource, why))?;
         let (card, events) = Card::open(table, (&place.port.device, place.port.number), sizes)
             .map_err(|errno| refused("open it", errno))?;
         let (completions, receives) = (card.limits.completions, card.limits.receives);
-        let (inbox, outbox) = (Slab::new(&card, receives as usize)?, Slab::new(&card, GROWTH + 1)?);
+        let (inbound, outbox) = (Inbound::new(&card)?, Slab::new(&card, GROWTH + 1, LOCAL_WRITE)?);
         let mut spare: Vec<_> = outbox.buffers().collect();
-        let buffers: Vec<_> = inbox.buffers().collect();
+        let buffers: Vec<_> = inbound.inbox.buffers().collect();
         // SAFETY: nothing reads one before its completion.
         unsafe { card.receive(&buffers) }.map_err(|errno| refused("post receives", errno))?;
         Ok(Self {
             card,
             place: place.clone(),
-            inbox,
+            inbound,
             sink: spare.remove(GROWTH),
             spare,
             outboxes: vec![outbox],
@@ -111,13 +84,6 @@ impl Adapter {
             owners: BTreeMap::new(),
             _events: poller.watch(events, token)?,
         })
-    }
-
-    /// The buffer of a receive's id. `None` for any other work's.
-    #[inline(always)]
-    pub fn received(&self, id: u64) -> Option<Slice> {
-        let offset = id.wrapping_sub(self.inbox.mapping.start() as u64);
-        (offset < self.inbox.mapping.length() as u64).then(|| self.inbox.buffer(id))
     }
 
     /// A buffer for sending. There are more as long as memory can be locked, so that peers who do not
@@ -141,7 +107,7 @@ impl Adapter {
         if self.refused_at.is_some_and(|time| clock::now() - time < SECOND) {
             return;
         }
-        match Slab::new(&self.card, GROWTH) {
+        match Slab::new(&self.card, GROWTH, LOCAL_WRITE) {
             Ok(slab) => {
                 self.refused_at = None;
                 self.spare.extend(slab.buffers());

@@ -89,7 +89,7 @@ impl Verbs {
             connection.stage = Stage::Broken;
             self.failures.push((
                 connection.peer,
-                Error::new(kind, format_args!("{} {how}", connection.name)),
+                Error::new(kind, format_args!("{} {how}", connection.contact.name)),
             ));
         }
     }
@@ -113,9 +113,13 @@ impl Verbs {
             Some(completions) => completions,
             None => return self.fail_adapter(at, "its completion queue has failed"),
         };
+        if self.adapters[at].inbound.is_discarding() {
+            self.adapters[at].inbound.discard(completions);
+            return false;
+        }
         let (mut used, mut count) = ([Slice::default(); BATCH], 0);
         for completion in completions {
-            match self.adapters[at].received(completion.id) {
+            match self.adapters[at].inbound.inbox.buffer_at(completion.id) {
                 Some(buffer) => {
                     self.deliver(at, completion, buffer, sink);
                     (used[count], count) = (buffer, count + 1);

@@ -6,27 +6,34 @@
 
 mod adapter;
 mod card;
+mod delivery;
 mod errands;
 mod frames;
+mod inbound;
 mod monitor;
 pub mod ports;
 mod queue;
 mod registrar;
 mod releases;
 mod setup;
+mod slab;
 #[expect(dead_code, reason = "the plugin makes the rest")]
 mod table;
 
+pub use delivery::Contact;
 pub use ports::Options;
 pub use releases::report_release;
 
 use crate::base::{Error, PeerId, Result};
 use crate::fabric::{Costs, Head, Sink};
 use crate::sys::clock::MILLISECOND;
+use crate::sys::exit::Delivery;
 use crate::sys::log::Log;
 use crate::sys::poller::Poller;
 use crate::wire::verbs::NOTE;
-use adapter::{Adapter, refused};
+use adapter::Adapter;
+use card::refused;
+use delivery::Posted;
 use frames::LONGEST_PAYLOAD;
 use ports::Place;
 use queue::{Cargo, Queue};
@@ -77,7 +84,9 @@ struct Connection {
     is_grounded: bool,
     rails: Vec<Rail>,
     talks: Option<Box<Talks>>,
-    name: String,
+    contact: Arc<Contact>,
+    /// From when it is up.
+    posted: Option<Arc<Posted>>,
     path: String,
 }
 
@@ -212,17 +221,35 @@ impl Verbs {
         self.failures.retain(|failure| failure.0 != peer);
     }
 
-    /// The peers whose cards have not acknowledged every frame.
-    pub fn unacknowledged(&mut self) -> Vec<PeerId> {
-        let owed = self.connections.iter().flatten().filter(|it| it.stage == Stage::Up);
-        let owed = owed.filter_map(|it| {
-            Some((it.peer, it.rails[0].frames.as_ref().filter(|it| !it.is_idle())?))
-        });
-        let owed: Vec<_> = owed.map(|(peer, queue)| (peer, queue.unsignalled > 0)).collect();
-        for &(peer, _) in owed.iter().filter(|owed| owed.1) {
-            self.send(peer, 0, |_| Some(Head { kind: NOTE, words: [0; 2] }));
+    /// Whether a peer's card has acknowledged every frame. If not, a completion will come.
+    fn is_acknowledged(&mut self, index: usize) -> bool {
+        let connection = self.connections.get(index).and_then(Option::as_ref);
+        let Some(connection) = connection.filter(|it| it.stage == Stage::Up) else { return true };
+        let Rail { adapter, frames: Some(frames), .. } = &connection.rails[0] else { return true };
+        // An exit that takes the completions does the waiting too.
+        if frames.is_idle() || self.adapters[*adapter].inbound.is_discarding() {
+            return true;
+        } else if frames.unsignalled > 0 {
+            self.send(connection.peer, 0, |_| Some(Head { kind: NOTE, words: [0; 2] }));
         }
-        owed.into_iter().map(|owed| owed.0).collect()
+        false
+    }
+
+    /// Whether a peer's card, or every peer's, has all frames, so that `_exit` takes none back.
+    pub fn is_drained(&mut self, only: Option<PeerId>) -> bool {
+        let wanted = only.map_or(0..self.connections.len(), |it| it.index()..it.index() + 1);
+        wanted.filter(|&index| !self.is_acknowledged(index)).count() == 0
+    }
+
+    /// The peers whose cards have not acknowledged every frame.
+    pub fn unacknowledged(&mut self) -> Vec<(PeerId, Arc<impl Delivery + use<>>)> {
+        let count = self.connections.len();
+        let owed = |index| {
+            let is_owed = !self.is_acknowledged(index);
+            let connection = self.connections[index].as_ref().filter(|_| is_owed)?;
+            Some((connection.peer, connection.posted.clone()?))
+        };
+        (0..count).filter_map(owed).collect()
     }
 
     pub fn close(&mut self) {

@@ -6,6 +6,7 @@ use super::errands::Leg;
 use super::table::{Ending, PairPlan, Slice, Work};
 use rustix::io::Result;
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 const DEPTH: usize = 64;
 /// Of inline sends, one in so many is signalled.
@@ -20,7 +21,7 @@ pub struct Cargo {
 
 pub struct Queue {
     /// First, so that the card has let go of the cargo before that is dropped.
-    pub pair: Pair,
+    pub pair: Arc<Pair>,
     /// Of all its work.
     pub id: u64,
     /// Each with whether it is signalled.
@@ -34,10 +35,12 @@ impl Queue {
     /// Cards do not tell how much they take inline, and refuse a pair that asks for more.
     pub fn new(adapter: &Adapter, id: u64, access: u32, inline: &[u32]) -> Result<Self> {
         let partition_index = adapter.place.partition_index;
-        let plan = PairPlan { depth: DEPTH as u32, access, partition_index, ..PairPlan::default() };
+        // The place to spare is for the read that an exit posts.
+        let plan =
+            PairPlan { depth: DEPTH as u32 + 1, access, partition_index, ..PairPlan::default() };
         let mut made = inline.iter().map(|&longest_inline| PairPlan { longest_inline, ..plan });
         let pair = made.find_map(|plan| adapter.card.create_pair(plan).ok());
-        let pair = pair.map_or_else(|| adapter.card.create_pair(plan), Ok)?;
+        let pair = pair.map_or_else(|| adapter.card.create_pair(plan), Ok)?.into();
         Ok(Self { pair, id, posted: VecDeque::new(), signalled: 0, unsignalled: 0, borrowed: 0 })
     }
 

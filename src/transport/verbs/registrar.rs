@@ -1,8 +1,8 @@
 //! Registers the caller's memory with every open port, and is the registration cache. A registration
 //! is used again only with a proof that its pages are still the ones at its addresses.
 
-use super::adapter::{Adapter, lockable_bytes, refused};
-use super::card::Registration;
+use super::adapter::{Adapter, lockable_bytes};
+use super::card::{Registration, refused};
 use super::monitor::{Watch, Watcher};
 use super::releases::Reader;
 use super::table::{LOCAL_WRITE, REMOTE_READ};

@@ -3,7 +3,9 @@
 //! No frame is taken until both sides have decided, so none is reordered or lost. The socket stays,
 //! and tells of the peer's end.
 
-use super::adapter::{Adapter, refused};
+use super::adapter::Adapter;
+use super::card::refused;
+use super::delivery::{Contact, Posted};
 use super::queue::{Cargo, Queue};
 use super::table::{
     Completion, Ending, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Verb, Work,
@@ -14,7 +16,9 @@ use crate::fabric::Head;
 use crate::sys::clock::{self, SECOND};
 use crate::sys::host;
 use crate::sys::log::Level;
-use crate::wire::verbs::{CONNECTED, MOST_PORTS, NOTE, OFFER, PROVEN, PortOffer, rails};
+use crate::wire::verbs::{
+    CONNECTED, HAS_NO_PORT, MAY_USE_SOCKET, MOST_PORTS, NOTE, OFFER, PROVEN, PortOffer, rails,
+};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Once one rail has passed its trial, the others have this long.
@@ -25,6 +29,7 @@ const INLINE_LENGTHS: [u32; 2] = [220, 64];
 #[derive(Default)]
 pub struct Talks {
     offer: Vec<PortOffer>,
+    their_offer: Vec<PortOffer>,
     /// The last step that was heard of.
     heard: u64,
     peer_takes_tcp: bool,
@@ -56,7 +61,7 @@ impl Verbs {
                 Ok(adapter) => self.adapters.push(adapter),
                 Err(error) => {
                     let error = error.within(&place.port);
-                    self.log.line(Level::Warn, format_args!("a port is not used: {error}"));
+                    self.log.notice(format_args!("a port is not used: {error}"));
                     self.trouble = Some(error.to_string());
                 }
             }
@@ -69,9 +74,11 @@ impl Verbs {
         let atomic = if limits.has_global_atomics { REMOTE_ATOMIC } else { 0 };
         let id = |is_bulk| WorkId { index: peer.index(), serial: self.serial, is_bulk }.bits();
         let failed = |errno| refused("create a queue pair", errno).within(&place.port);
-        let frames = Queue::new(adapter, id(false), 0, &INLINE_LENGTHS).map_err(failed)?;
+        let frames =
+            Queue::new(adapter, id(false), REMOTE_READ, &INLINE_LENGTHS).map_err(failed)?;
         let bulk = Queue::new(adapter, id(true), REMOTE_READ | REMOTE_WRITE | atomic, &[])
             .map_err(failed)?;
+        let (marker_address, marker_key) = adapter.inbound.marker();
         let offer = PortOffer {
             gid: place.gid.value.octets(),
             pairs: [&frames, &bulk].map(|queue| queue.pair.plan.number.into()),
@@ -81,6 +88,8 @@ impl Verbs {
             reads: limits.reads,
             is_ethernet: place.is_ethernet.into(),
             needs_global_route: limits.needs_global_route.into(),
+            marker_address: marker_address.into(),
+            marker_key: marker_key.into(),
         };
         adapter.owners.insert(frames.pair.plan.number, peer.index());
         let waiting = Default::default();
@@ -88,7 +97,7 @@ impl Verbs {
     }
 
     /// A peer has got its socket. `path` is what that would be called.
-    pub fn begin(&mut self, peer: PeerId, name: String, path: String) {
+    pub fn begin(&mut self, peer: PeerId, contact: Contact, path: String) {
         self.serial = self.serial.wrapping_add(1);
         self.open_adapters();
         let (mut rails, mut talks) = (Vec::new(), Box::<Talks>::default());
@@ -105,17 +114,30 @@ impl Verbs {
         }
         let stage = if self.has_ports { Stage::Talking } else { Stage::OnSocket };
         if self.has_ports {
-            self.tell(peer, [OFFER, self.takes_tcp.into()], talks.offer.as_bytes());
+            let flags = if self.takes_tcp { MAY_USE_SOCKET } else { 0 };
+            match talks.trouble.as_ref().filter(|_| talks.offer.is_empty()) {
+                Some(why) => self.tell(peer, [OFFER, flags | HAS_NO_PORT], why.as_bytes()),
+                None => self.tell(peer, [OFFER, flags], talks.offer.as_bytes()),
+            }
             self.talking.push(peer.index());
         } else {
-            self.log.line(Level::Info, format_args!("path to {name} is {path}"));
+            self.log.line(Level::Info, format_args!("path to {} is {path}", contact.name));
         }
         if self.connections.len() <= peer.index() {
             self.connections.resize_with(peer.index() + 1, || None);
         }
         let (serial, talks) = (self.serial, Some(talks));
-        self.connections[peer.index()] =
-            Some(Connection { peer, stage, serial, is_grounded: false, rails, talks, name, path });
+        self.connections[peer.index()] = Some(Connection {
+            peer,
+            stage,
+            serial,
+            is_grounded: false,
+            rails,
+            talks,
+            contact: contact.into(),
+            posted: None,
+            path,
+        });
     }
 
     /// Takes a note. The error says what the peer sent.
@@ -131,12 +153,19 @@ impl Verbs {
         talks.heard = step;
         match step {
             OFFER => {
-                let theirs = <[PortOffer]>::ref_from_bytes(payload).ok();
+                let (why, ports) =
+                    payload.split_at(if word & HAS_NO_PORT != 0 { payload.len() } else { 0 });
+                if !why.is_empty() {
+                    let why = String::from_utf8_lossy(why).replace(char::is_control, " ");
+                    talks.blame(format_args!("at the peer, {why}"));
+                }
+                let theirs = <[PortOffer]>::ref_from_bytes(ports).ok();
                 let theirs =
                     theirs.filter(|it| it.len() <= MOST_PORTS).ok_or("a malformed offer")?;
-                talks.peer_takes_tcp = word != 0;
+                talks.peer_takes_tcp = word & MAY_USE_SOCKET != 0;
+                talks.their_offer = theirs.to_vec();
                 if !self.has_ports {
-                    self.tell(peer, [OFFER, 1], &[]);
+                    self.tell(peer, [OFFER, MAY_USE_SOCKET], &[]);
                 }
                 self.connect(peer, theirs);
             }
@@ -254,9 +283,20 @@ impl Verbs {
             }
             connection.rails.push(rail);
         }
-        let (name, why) =
-            (&connection.name, talks.trouble.unwrap_or("its trial failed at the peer".into()));
-        if !connection.rails.is_empty() {
+        let (name, why) = (
+            &connection.contact.name,
+            talks.trouble.unwrap_or("its trial failed at the peer".into()),
+        );
+        if let Some(Rail { adapter, their_port, frames: Some(frames), .. }) =
+            connection.rails.first()
+        {
+            connection.posted = Some(Posted::new(
+                connection.contact.clone(),
+                (&frames.pair, frames.id),
+                self.adapters[*adapter].inbound.clone(),
+                talks.their_offer[*their_port],
+                self.log.clone(),
+            ));
             let describe = |rail: &Rail| {
                 let place = &self.adapters[rail.adapter].place;
                 format!("{}, GID {}", place.port, place.gid.index)

@@ -1,0 +1,95 @@
+//! Lets an exiting process wait until its peers' cards have the frames of its completed sends.
+//!
+//! The worker may be in use by another thread, or by a later destructor, so its completions are left
+//! to it. Instead the exit reads one byte of the peer's memory over the pair that carries the frames.
+//! The peer's card answers only once it has taken all of them, and the byte's arrival shows that.
+
+use super::card::Pair;
+use super::inbound::Inbound;
+use super::table::{Verb, Work};
+use crate::sys::exit::{self, Delivery};
+use crate::sys::log::Log;
+use crate::transport::residents;
+use crate::wire::address::WorkerId;
+use crate::wire::verbs::PortOffer;
+use std::sync::{Arc, OnceLock, Weak};
+
+/// What the transport knows of a peer from its socket.
+pub struct Contact {
+    pub worker: WorkerId,
+    pub name: String,
+    /// Whether the peer has closed the socket, which a card would find out only after seconds.
+    pub is_gone: Box<dyn Fn() -> bool + Send + Sync>,
+}
+
+/// The frames that were posted to one peer.
+pub struct Posted {
+    contact: Arc<Contact>,
+    pair: Weak<Pair>,
+    /// That of the pair's other work. The read is not signalled, so it completes only if it fails.
+    id: u64,
+    inbound: Arc<Inbound>,
+    theirs: PortOffer,
+    /// The slot that the read was posted for, or `None` if it could not be posted.
+    slot: OnceLock<Option<usize>>,
+    log: Log,
+}
+
+impl Posted {
+    /// An exit waits for the pair's frames for as long as the result lasts.
+    pub fn new(
+        contact: Arc<Contact>,
+        (pair, id): (&Arc<Pair>, u64),
+        inbound: Arc<Inbound>,
+        theirs: PortOffer,
+        log: Log,
+    ) -> Arc<Self> {
+        let (pair, slot) = (Arc::downgrade(pair), OnceLock::new());
+        let posted = Arc::new(Self { contact, pair, id, inbound, theirs, slot, log });
+        exit::register(Arc::<Self>::downgrade(&posted));
+        posted
+    }
+
+    fn post_read(&self, pair: &Pair, slot: usize) -> Option<usize> {
+        let read = Work {
+            id: self.id,
+            verb: Verb::Read,
+            local: self.inbound.slot(slot),
+            remote_address: self.theirs.marker_address.get(),
+            remote_key: self.theirs.marker_key.get(),
+            ..Work::default()
+        };
+        // SAFETY: the slot is registered and is this read's alone. Each pair has room for one.
+        (!self.inbound.card.posting.is_interrupted() && unsafe { pair.post(&read) }.is_ok())
+            .then_some(slot)
+    }
+}
+
+impl Delivery for Posted {
+    /// It is not called again once it has returned false.
+    fn is_pending(&self) -> bool {
+        let Some(pair) = self.pair.upgrade().filter(|_| !(self.contact.is_gone)()) else {
+            return false;
+        };
+        if self.slot.get().is_none() {
+            // With more peers than slots, this one waits its turn.
+            let Some(slot) = self.inbound.claim_slot() else { return true };
+            self.slot.get_or_init(|| self.post_read(&pair, slot));
+        }
+        let Some(&Some(slot)) = self.slot.get() else { return false };
+        !self.inbound.take_marker(slot) && !self.inbound.has_failed(pair.plan.number)
+    }
+
+    fn discard_input(&self) {
+        self.inbound.poll_and_discard();
+    }
+
+    fn report_wait(&self) {
+        let name = &self.contact.name;
+        self.log.notice(format_args!("cannot end until {name} reads the messages sent to it"));
+    }
+
+    fn is_within_process(&self) -> bool {
+        residents::contains(self.contact.worker)
+    }
+}

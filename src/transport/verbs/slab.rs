@@ -1,0 +1,51 @@
+//! Registered buffers of Tagwire's own.
+
+use super::card::{Card, Registration, refused};
+use super::table::{Keys, Slice};
+use crate::base::Result;
+use crate::sys::mapping::Mapping;
+use crate::wire::verbs::BUFFER_BYTES;
+use std::sync::Arc;
+
+/// Shared memory, so that a fork leaves its pages where they are.
+pub struct Slab {
+    registration: Registration,
+    mapping: Mapping,
+}
+
+// SAFETY: through a shared reference it only tells its addresses and its keys.
+unsafe impl Sync for Slab {}
+
+impl Slab {
+    pub fn new(card: &Arc<Card>, buffers: usize, access: u32) -> Result<Self> {
+        let (mapping, _) = Mapping::create("tagwire-verbs", buffers * BUFFER_BYTES)?;
+        let (start, length) = (mapping.start() as u64, mapping.length() as u64);
+        // SAFETY: the memory is the slab's own, and outlives the registration.
+        let registered = unsafe { card.register(start, length, start, access) };
+        Ok(Self {
+            registration: registered.map_err(|it| refused("register buffers", it))?,
+            mapping,
+        })
+    }
+
+    #[inline(always)]
+    pub fn start(&self) -> u64 {
+        self.mapping.start() as u64
+    }
+
+    #[inline(always)]
+    pub fn keys(&self) -> Keys {
+        self.registration.keys
+    }
+
+    /// `None` where the address is not in the slab.
+    #[inline(always)]
+    pub fn buffer_at(&self, address: u64) -> Option<Slice> {
+        let is_inside = address.wrapping_sub(self.start()) < self.mapping.length() as u64;
+        is_inside.then(|| Slice { address, length: BUFFER_BYTES as u32, key: self.keys().local })
+    }
+
+    pub fn buffers(&self) -> impl Iterator<Item = Slice> {
+        (self.start()..).step_by(BUFFER_BYTES).map_while(|address| self.buffer_at(address))
+    }
+}
