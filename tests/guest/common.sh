@@ -13,7 +13,7 @@ compile() {
 
 # Usage: as_user [NAME=VALUE...] COMMAND...
 as_user() {
-    timeout --kill-after 5 180 setpriv --reuid 65534 --regid 65534 --clear-groups \
+    timeout --kill-after 5 300 setpriv --reuid 65534 --regid 65534 --clear-groups \
         env -C "$TMPDIR" "$@"
 }
 

@@ -132,6 +132,11 @@ static inline const char *captured_log(void) {
     return text;
 }
 
+/* Whether only the cases for `make test` are wanted. */
+static inline bool is_short(int count, char **arguments) {
+    return count > 1 && !strcmp(arguments[1], "short");
+}
+
 #define RUN_ON_VERBS(call) RUN((set("TAGWIRE_TRANSPORTS", "verbs,self"), call))
 
 #endif

@@ -279,10 +279,12 @@ static void a_region_is_kept_until_it_is_destroyed(void) {
     end();
 }
 
-int main(void) {
-    RUN_ON_VERBS(each_change_ends_a_registration(check_kept));
+int main(int count, char **arguments) {
     RUN_ON_VERBS(each_change_ends_a_registration(with_ucx_loaded_late));
     RUN_ON_VERBS((forbid_userfaultfd(), each_change_ends_a_registration(check_not_kept)));
+    if (is_short(count, arguments))
+        return failures != 0;
+    RUN_ON_VERBS(each_change_ends_a_registration(check_kept));
     RUN_ON_VERBS((set("TAGWIRE_USERFAULTFD", "off"), a_region_is_kept_until_it_is_destroyed()));
     RUN_ON_VERBS(watching_again_revives_nothing());
     RUN_ON_VERBS(the_heap_may_shrink_and_grow());

@@ -128,12 +128,14 @@ static void an_allocation_is_kept_until_it_is_freed(void) {
     dismiss(peer);
 }
 
-int main(void) {
-    RUN_ON_VERBS(a_granule_may_be_replaced());
-    RUN_ON_VERBS(a_card_reads_mapped_memory_after_a_plain_copy());
-    RUN_ON_VERBS(an_allocation_is_kept_until_it_is_freed());
+int main(int count, char **arguments) {
     RUN_ON_VERBS(device_memory_travels(true, "on", true));
     RUN_ON_VERBS(device_memory_travels(true, "staged", false));
     RUN_ON_VERBS(device_memory_travels(false, "on", false));
+    if (is_short(count, arguments))
+        return failures != 0;
+    RUN_ON_VERBS(a_granule_may_be_replaced());
+    RUN_ON_VERBS(a_card_reads_mapped_memory_after_a_plain_copy());
+    RUN_ON_VERBS(an_allocation_is_kept_until_it_is_freed());
     return failures != 0;
 }

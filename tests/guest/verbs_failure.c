@@ -1,7 +1,5 @@
-/* Fallbacks, peers that fail or exit, shortages, signals, sleeping and fork. Run it as an ordinary user. */
+/* Fallbacks, peers that fail or exit, shortages, sleeping and fork. Run it as an ordinary user. */
 #include "verbs.h"
-
-#include "../c/timer.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -214,21 +212,8 @@ static void a_flush_to_a_dead_peer_fails(bool is_first_access, size_t length) {
         put_and_get(remote, 0, 1, 8);
     CHECK(kill(target.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(target.pid, 0)));
     tagwire_status status = flushed(tagwire_put(worker, remote, 0, blank(length), length, NULL));
-    CHECK(status == TAGWIRE_ERROR_PEER_LOST || (is_first_access && status == TAGWIRE_ERROR_UNREACHABLE));
-}
-
-static void respond_under_a_timer(struct peer parent) {
-    start_timer(10000);
-    respond_and_offer(parent);
-}
-
-static void a_timer_fails_no_step(void) {
-    struct peer peer = spawn("peer", respond_under_a_timer);
-    start_timer(10000);
-    converse(peer);
-    put_and_get(take_offer(peer), 0, 1, MIB);
-    CHECK(ticks > 0 && bytes_written() == MIB);
-    dismiss(peer);
+    CHECK(status == TAGWIRE_ERROR_PEER_LOST ||
+          (is_first_access && status == TAGWIRE_ERROR_UNREACHABLE));
 }
 
 /* What is left is enough for a socket, and not for a port. */
@@ -335,7 +320,6 @@ int main(void) {
     RUN_ON_VERBS(an_exit_does_not_wait_for_a_dead_peer());
     RUN_ON_VERBS(a_flush_to_a_dead_peer_fails(true, 8));
     RUN_ON_VERBS(a_flush_to_a_dead_peer_fails(false, MIB));
-    RUN_ON_VERBS(a_timer_fails_no_step());
     RUN_ON_VERBS(a_lack_of_descriptors_is_named_on_both_sides());
     RUN_ON_VERBS(closed_standard_streams_stay_free());
     RUN_ON_VERBS(a_wait_sleeps_until_a_message_comes());

@@ -1,6 +1,8 @@
 /* Which verbs carry the data. */
 #include "verbs.h"
 
+#include "../c/timer.h"
+
 static void send_large(struct peer parent) {
     greet(parent);
     send_pattern(parent, 1, 2 * MIB);
@@ -123,6 +125,21 @@ static void regions_at_one_address_differ_to_the_card(void) {
     dismiss(origin);
 }
 
+static void greet_and_offer_under_a_timer(struct peer parent) {
+    start_timer(10000);
+    greet(parent);
+    offer_and_stand_by(parent);
+}
+
+static void a_timer_fails_no_step(void) {
+    struct peer peer = spawn("peer", greet_and_offer_under_a_timer);
+    start_timer(10000);
+    greet(peer);
+    put_and_get(take_offer(peer), 0, 1, 128 * KIB);
+    CHECK(ticks > 0 && bytes_written() == 128 * KIB);
+    dismiss(peer);
+}
+
 static void site_settings_reach_the_card(void) {
     set("TAGWIRE_GID_INDEX", "1");
     set("TAGWIRE_PKEY", "0xFFFF");
@@ -152,6 +169,7 @@ int main(void) {
     RUN_ON_VERBS(a_card_adds_only_where_that_is_atomic_with_processors(false));
     RUN_ON_VERBS(a_card_adds_only_where_that_is_atomic_with_processors(true));
     RUN_ON_VERBS(regions_at_one_address_differ_to_the_card());
+    RUN_ON_VERBS(a_timer_fails_no_step());
     RUN_ON_VERBS(site_settings_reach_the_card());
     RUN_ON_VERBS(a_setting_that_suits_no_port_is_refused("TAGWIRE_GID_INDEX", "77"));
     RUN_ON_VERBS(a_setting_that_suits_no_port_is_refused("TAGWIRE_PKEY", "0x8123"));

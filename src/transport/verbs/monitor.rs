@@ -8,7 +8,7 @@ use super::releases::{report_release, whole_pages};
 use crate::sys::clock::{self, MICROSECOND, SECOND};
 use crate::sys::fork::PerProcess;
 use crate::sys::userfault::{self, State, Userfault};
-use crate::sys::{stdio, thread};
+use crate::sys::{memcheck, stdio, thread};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::fd::OwnedFd;
 use std::io;
@@ -66,6 +66,9 @@ impl Drop for Joined {
 
 impl Monitor {
     fn start() -> io::Result<Self> {
+        if memcheck::is_running() {
+            return Err(io::Error::other("valgrind runs no other thread while one is in munmap"));
+        }
         let _stdio = stdio::guard();
         let (events, stop) = (Userfault::open()?, eventfd(0, EventfdFlags::CLOEXEC)?);
         let shared = Arc::new(Shared { events, stop, is_busy: true.into() });
