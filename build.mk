@@ -14,6 +14,8 @@ OSC := $(dir $(PML))mca_osc_tagwire.so
 VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
 # In a folder of its own, where it shadows UCX only for a program that is pointed there.
 LIBUCP := $(STAGE)/lib/tagwire/ucx/libucp.so.0
+PRELOAD := $(dir $(LIBUCP))libtagwire-preload.so
+ENTRY := $(STAGE)/lib/tagwire/openmpi/mca_if_tagwire.so
 CMAKE := $(STAGE)/lib/cmake/Tagwire
 PAPERS := $(STAGE)/lib/pkgconfig/tagwire.pc $(CMAKE)/TagwireConfig.cmake \
           $(CMAKE)/TagwireConfigVersion.cmake $(STAGE)/share/man/man1/tagwire.1 \
@@ -27,6 +29,9 @@ PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wext
 IS_X86 := $(filter x86_64-%,$(shell $(CC) -dumpmachine))
 PML_FLAGS += $(if $(IS_X86),-mcx16)
 
+LOADER_BUILD := build/loader
+LOADER_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g -shared
+
 STANDIN := build/cuda/standin/libcuda.so.1
 CUDA_TEST_FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread
 CUDA_TEST_OBJECTS := $(patsubst tests/%.c,build/%.o,$(wildcard tests/cuda/*.c))
@@ -38,7 +43,7 @@ GPU_CHECK := build/gpu-check
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
      $(STAGE)/lib/libtagwire.a $(PAPERS) $(LIBUCP) components verbs
 
-components: $(if $(WANTS_COMPONENTS),$(PML) $(OSC))
+components: $(PRELOAD) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(OSC))
 
 # Cargo knows what is stale. The empty recipe makes make look at its files' times afresh.
 cargo:
@@ -81,10 +86,29 @@ $(STAGE)/share/doc/tagwire/LICENSE-MIT: LICENSE-MIT
 $(PAPERS): Cargo.toml
 	sed 's/@VERSION@/$(VERSION)/' $(filter-out Cargo.toml,$^) | install -D -m 644 /dev/stdin $@
 
-# `tagwire run` preloads it by the second name where its path has a space.
+# `tagwire run` preloads it by the name that UCX does not have.
 $(LIBUCP): $(RELEASE)/libucp.so
 	install -D $< $@
 	ln -sf $(@F) $(@D)/libtagwire-ucp.so
+	ln -sf $(@F) $(@D)/libucp.so
+
+$(PRELOAD): $(LOADER_BUILD)/libtagwire-preload.so
+	install -D $< $@
+
+$(ENTRY): $(LOADER_BUILD)/mca_if_tagwire.so
+	install -D $< $@
+
+# With this soname it answers dlopen("libucp.so"), and dlsym then goes on to the libucp that it needs.
+$(LOADER_BUILD)/libtagwire-preload.so: $(wildcard adapters/loader/preload/*) adapters/loader/loader.h \
+                                       build.mk | $(LIBUCP)
+	@mkdir -p $(@D)
+	$(CC) $(LOADER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.c,$^) -ldl \
+	    -Wl,-soname,libucp.so,-z,nodelete,--enable-new-dtags,-rpath,'$$ORIGIN',--no-as-needed $(LIBUCP)
+
+# Its calls of Open MPI go to whichever libopen-pal loads it.
+$(LOADER_BUILD)/mca_if_tagwire.so: $(wildcard adapters/loader/entry/*) adapters/loader/loader.h build.mk
+	@mkdir -p $(@D)
+	$(CC) $(LOADER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.c,$^) -ldl
 
 $(PML): $(PML_BUILD)/mca_pml_tagwire.so
 	install -D $< $@

@@ -1,10 +1,16 @@
 /* Loading, selection and shut-down. */
 #include "request.h"
 
+#include "../loader/loader.h"
+
+#include "ompi/mca/pml/base/base.h"
 #include "opal/runtime/opal_progress.h"
 #include "opal/util/output.h"
 
 #include <limits.h>
+
+/* It is there under `tagwire run` alone. */
+#pragma weak tagwire_note_use
 
 pml_state_t pml;
 
@@ -74,6 +80,18 @@ static int register_parameters(void)
                                         "As the TAGWIRE_ variable of this name, which overrides it",
                                         MCA_BASE_VAR_TYPE_STRING, NULL, 0, 0, OPAL_INFO_LVL_3,
                                         MCA_BASE_VAR_SCOPE_READONLY, &parameters[i].value);
+    return OMPI_SUCCESS;
+}
+
+/* Open MPI considers only the PMLs in this list, which has its own unless `pml` names another. */
+static int open_component(void)
+{
+    return opal_pointer_array_add(&mca_pml_base_pml, strdup("tagwire")) < 0 ? OMPI_ERROR : OMPI_SUCCESS;
+}
+
+/* pml/monitoring calls this without a check for null. */
+static int close_component(void)
+{
     return OMPI_SUCCESS;
 }
 
@@ -148,6 +166,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
         finalize();
         return NULL;
     }
+    if (tagwire_note_use) tagwire_note_use(USE_TRAFFIC);
     *priority = 100;
     return &module;
 }
@@ -157,6 +176,8 @@ __attribute__((visibility("default"))) mca_pml_base_component_t mca_pml_tagwire_
         PML_INTERFACE_VERSION,
         .mca_component_name = "tagwire",
         MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
+        .mca_open_component = open_component,
+        .mca_close_component = close_component,
         .mca_register_component_params = register_parameters,
     },
     .pmlm_init = init,

@@ -9,6 +9,8 @@
 
 #define REMEDY "build Tagwire again with MPICC naming this Open MPI's mpicc"
 
+static char misfit[400];
+
 static bool is_same_series(void)
 {
     char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
@@ -16,28 +18,35 @@ static bool is_same_series(void)
     PMPI_Get_library_version(version, &(int){0});
     sscanf(version, "%*[^0-9]%d.%d", &major, &minor);
     if (major == OMPI_MAJOR_VERSION && minor == OMPI_MINOR_VERSION) return true;
-    opal_output(0,
-                "tagwire: this component was built for Open MPI %d.%d, and Open MPI %d.%d has "
-                "loaded it; " REMEDY,
-                OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, major, minor);
+    snprintf(misfit, sizeof misfit,
+             "this component was built for Open MPI %d.%d, and Open MPI %d.%d has loaded it; " REMEDY,
+             OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, major, minor);
     return false;
 }
 
 static bool is_same_size(const opal_class_t *class, size_t size)
 {
     if (class->cls_sizeof == size) return true;
-    opal_output(0,
-                "tagwire: this component was built for another build of Open MPI %d.%d, whose %s "
-                "has %zu bytes and not %zu; " REMEDY
-                ", and with headers that were configured as it was",
-                OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, class->cls_name, size, class->cls_sizeof);
+    snprintf(misfit, sizeof misfit,
+             "this component was built for another build of Open MPI %d.%d, whose %s has %zu bytes "
+             "and not %zu; " REMEDY ", and with headers that were configured as it was",
+             OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, class->cls_name, size, class->cls_sizeof);
     return false;
+}
+
+/* Why this file does not fit, or null. The entry component asks before it selects this one. */
+__attribute__((visibility("default"))) const char *tagwire_pml_misfit(void)
+{
+#define FITS(type) is_same_size(OBJ_CLASS(type), sizeof(type))
+    bool fits = is_same_series() && FITS(ompi_request_t) && FITS(ompi_communicator_t) &&
+                FITS(ompi_group_t) && FITS(ompi_datatype_t) && FITS(ompi_message_t) &&
+                FITS(ompi_win_t) && FITS(opal_convertor_t) && FITS(opal_proc_t);
+    return fits ? NULL : misfit;
 }
 
 bool pml_fits_this_open_mpi(void)
 {
-#define FITS(type) is_same_size(OBJ_CLASS(type), sizeof(type))
-    return is_same_series() && FITS(ompi_request_t) && FITS(ompi_communicator_t) &&
-           FITS(ompi_group_t) && FITS(ompi_datatype_t) && FITS(ompi_message_t) &&
-           FITS(ompi_win_t) && FITS(opal_convertor_t) && FITS(opal_proc_t);
+    const char *why = tagwire_pml_misfit();
+    if (why) opal_output(0, "tagwire: %s", why);
+    return !why;
 }

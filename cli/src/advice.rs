@@ -5,7 +5,7 @@ use serde::Serialize;
 use tagwire::TransportInfo;
 
 use crate::component::Components;
-use crate::launcher::{Kind, Launcher};
+use crate::launcher::Launcher;
 
 /// Below this, verbs shortens its receive queue and keeps few registrations.
 const AMPLE_LOCKED_BYTES: u64 = 64 << 20;
@@ -40,7 +40,7 @@ fn on_locked_memory(has_card: bool, limit: Option<u64>) -> Option<Advice> {
 }
 
 fn on_the_mpi(components: &Components) -> Option<Advice> {
-    let Kind::OpenMpi { series } = Launcher::of(&["mpirun".into()])?.kind else { return None };
+    let Launcher::OpenMpi { series } = Launcher::of(&["mpirun".into()])? else { return None };
     (!components.series().contains(&series)).then(|| Advice {
         problem: format!(
             "the mpirun on PATH is of Open MPI {series}, which has no component here and gets the slower libucp"

@@ -1,4 +1,4 @@
-//! Where the Open MPI components and libucp lie in the installed tree.
+//! Where the Open MPI components and the preloaded libraries lie in the installed tree.
 
 use std::env;
 use std::fs;
@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use crate::failure::Failure;
 
 const FOLDER_PREFIX: &str = "openmpi-";
+const ENTRY: &str = "mca_if_tagwire.so";
 const PML: &str = "mca_pml_tagwire.so";
 
 /// The tree's `lib/tagwire`.
@@ -22,21 +23,23 @@ impl Components {
         Ok(Self(prefix.join("lib/tagwire")))
     }
 
-    /// Fails where no search path can name the tree.
-    pub fn check_path(&self) -> Result<(), Failure> {
-        match self.0.as_os_str().as_bytes().contains(&b':') {
-            true => Err(Failure::ColonInPath(self.0.clone())),
-            false => Ok(()),
+    /// Fails where the tree lacks a file that every job loads, or no search path can name it.
+    pub fn check(&self) -> Result<(), Failure> {
+        if self.0.as_os_str().as_bytes().contains(&b':') {
+            return Err(Failure::ColonInPath(self.0.clone()));
         }
+        let mut files = self.preloads().into_iter().chain([self.entry_folder().join(ENTRY)]);
+        files.find(|file| !file.is_file()).map_or(Ok(()), |file| Err(Failure::Missing(file)))
+    }
+
+    /// Holds the one component that every series of Open MPI can load.
+    pub fn entry_folder(&self) -> PathBuf {
+        self.0.join("openmpi")
     }
 
     /// Of one series of Open MPI, whether or not it is installed.
-    pub fn folder(&self, series: &str) -> PathBuf {
-        self.0.join(format!("{FOLDER_PREFIX}{series}"))
-    }
-
     pub fn pml(&self, series: &str) -> PathBuf {
-        self.folder(series).join(PML)
+        self.0.join(format!("{FOLDER_PREFIX}{series}")).join(PML)
     }
 
     /// The series that have a component, the oldest first.
@@ -67,7 +70,16 @@ impl Components {
         ]
     }
 
+    pub fn preload_folder(&self) -> PathBuf {
+        self.0.join("ucx")
+    }
+
+    /// libucp goes by a second name here, which no program's own search path has.
+    pub fn preloads(&self) -> [PathBuf; 2] {
+        ["libtagwire-preload.so", "libtagwire-ucp.so"].map(|name| self.preload_folder().join(name))
+    }
+
     pub fn libucp(&self) -> PathBuf {
-        self.0.join("ucx/libucp.so.0")
+        self.preload_folder().join("libucp.so.0")
     }
 }

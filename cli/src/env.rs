@@ -3,13 +3,13 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use tagwire::SettingInfo;
+use tagwire::Settings;
 
 use crate::component::Components;
 use crate::failure::Failure;
 use crate::launcher::Launcher;
 use crate::run::Job;
-use crate::{SETTING_PREFIX, mca};
+use crate::{SETTING_PREFIX, open_mpi};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -25,10 +25,10 @@ pub enum Format {
 pub struct Options {
     #[arg(long, value_enum, ignore_case = true, default_value = "shell")]
     format: Format,
-    /// Put Tagwire's libucp in UCX's place, whatever the MPI is
+    /// Have Open MPI take pml/ucx on Tagwire's libucp, and not the component
     #[arg(long)]
     ucx: bool,
-    /// The launcher of the MPI that the lines are for [default: the mpirun on PATH]
+    /// Fail unless this is the launcher of a supported MPI; the lines are the same for each
     #[arg(long, value_name = "LAUNCHER")]
     mpi: Option<OsString>,
 }
@@ -47,8 +47,7 @@ fn module_line(command: &str, name: &str, value: &OsStr) -> Vec<u8> {
 }
 
 fn variables(job: &Job) -> impl Iterator<Item = (String, OsString)> {
-    let settings =
-        job.settings.iter().filter_map(|&name| Some((name.into(), job.inherited(name)?)));
+    let settings = job.settings.iter().map(|it| (it.name.into(), it.value.clone().into()));
     settings.chain(job.variables.iter().cloned())
 }
 
@@ -58,43 +57,57 @@ fn module(job: &Job, components: &Components) -> Vec<u8> {
         text.extend(module_line("prepend-path", name, folder.as_os_str()));
     }
     for (name, value) in variables(job) {
-        let command = if name.starts_with("LD_") { "prepend-path" } else { "setenv" };
+        let command = if name.starts_with("LD_") || name == "ASAN_OPTIONS" {
+            "prepend-path"
+        } else {
+            "setenv"
+        };
         text.extend(module_line(command, &name, &value));
     }
     text
 }
 
-fn parameters(job: &Job) -> Result<Vec<u8>, Failure> {
+fn parameters(job: &Job, components: &Components) -> Result<Vec<u8>, Failure> {
+    let path = open_mpi::search_path(&components.entry_folder(), OsStr::new(""));
+    let selections = ["pml", "osc"].map(|framework| (framework.into(), "tagwire".into()));
+    let settings = job.settings.iter();
+    let settings = settings.map(|it| (open_mpi::parameter_of(it.name), it.value.clone().into()));
     let mut text = Vec::new();
-    for (name, value) in &job.variables {
-        if name == "LD_PRELOAD" {
-            return Err(Failure::Format("libucp needs LD_PRELOAD, which is no MCA parameter"));
-        } else if value.as_bytes().contains(&b'\n') {
+    for (name, value) in
+        selections.into_iter().chain(settings).chain([(open_mpi::LONG_PATH_PARAMETER.into(), path)])
+    {
+        if value.as_bytes().contains(&b'\n') {
             return Err(Failure::Format("a value has a line break"));
-        } else if let Some(parameter) = name.strip_prefix(&mca::variable("")) {
-            text.extend([parameter.as_bytes(), b" = ", value.as_bytes(), b"\n"].concat());
         }
+        text.extend([name.as_bytes(), b" = ", value.as_bytes(), b"\n"].concat());
     }
     Ok(text)
 }
 
-pub fn lines(settings: &[SettingInfo], options: Options) -> Result<Vec<u8>, Failure> {
+pub fn lines(settings: &Settings, options: Options) -> Result<Vec<u8>, Failure> {
     let components = Components::locate()?;
-    let launcher = Launcher::of(&[options.mpi.clone().unwrap_or("mpirun".into())]);
-    if let (None, Some(name)) = (&launcher, options.mpi) {
-        return Err(Failure::NoLauncher(name.into()));
-    }
-    let mut job = Job::new(settings, Vec::new(), None);
+    let launcher = options.mpi.map(|name| {
+        Launcher::of(std::slice::from_ref(&name)).ok_or(Failure::NoLauncher(name.into()))
+    });
+    let needs_libucp = match launcher.transpose()? {
+        Some(Launcher::OpenMpi { series }) => !components.series().contains(&series),
+        Some(Launcher::Hydra) => true,
+        None => components.series().is_empty(),
+    };
+    let mut job = Job::new(settings, Vec::new());
     if options.format != Format::Shell {
         // A file is read by other users, in other environments.
         job.environment.retain(|name, _| name.as_bytes().starts_with(SETTING_PREFIX.as_bytes()));
     }
-    job.prepare(&components, launcher.as_ref(), options.ucx)?;
+    job.prepare(&components, options.ucx)?;
     match options.format {
         Format::Shell => {
             Ok(variables(&job).flat_map(|(name, value)| shell_line(&name, &value)).collect())
         }
         Format::Module => Ok(module(&job, &components)),
-        Format::Mca => parameters(&job),
+        Format::Mca if options.ucx || needs_libucp => {
+            Err(Failure::Format("libucp needs LD_PRELOAD, which is no MCA parameter"))
+        }
+        Format::Mca => parameters(&job, &components),
     }
 }

@@ -12,10 +12,8 @@ pub enum Failure {
     #[error("cannot find the path of this program, which leads to the components: {0}")]
     OwnPath(io::Error),
 
-    #[error(
-        "{why}{libucp} is missing; run the bin/tagwire of a whole tree, as `make install` makes it"
-    )]
-    MissingLibucp { why: String, libucp: PathBuf },
+    #[error("{0} is missing; run the bin/tagwire of a whole tree, as `make install` makes it")]
+    Missing(PathBuf),
 
     #[error("no search path can name {0}, whose name has a ':'; move the tree")]
     ColonInPath(PathBuf),

@@ -12,6 +12,9 @@ use crate::failure::Failure;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+const ON_MPICH: &str = "MPICH 5, and any MPICH that was built with shared memory of its own, keeps \
+    local traffic there; only messages between hosts go through libucp";
+
 pub struct Report {
     transports: Vec<TransportInfo>,
     settings: Vec<SettingInfo>,
@@ -44,6 +47,7 @@ impl Report {
             "settings": Value::from_iter(self.settings.iter().map(setting)),
             "components": Value::from_iter(self.components.iter().map(component)),
             "libucp": self.libucp.is_file().then(|| self.libucp.to_string_lossy()),
+            "mpich": ON_MPICH,
             "advice": self.advice,
         })
     }
@@ -71,7 +75,7 @@ impl Display for Report {
             writeln!(out, "  Open MPI {series}  {}", path.display())?;
         }
         let state = if self.libucp.is_file() { "" } else { "  (missing)" };
-        writeln!(out, "  libucp        {}{state}", self.libucp.display())?;
+        writeln!(out, "  libucp        {}{state}\n      {ON_MPICH}", self.libucp.display())?;
 
         writeln!(out, "\nWhat would make this machine faster")?;
         for Advice { problem, remedy } in &self.advice {

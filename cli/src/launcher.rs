@@ -8,15 +8,7 @@ use std::process::Command;
 const NAMES: [&str; 4] = ["mpirun", "mpiexec", "orterun", "oshrun"];
 const HYDRA: &str = "mpiexec.hydra";
 
-#[derive(Clone)]
-pub struct Launcher {
-    /// Its place among the command's words.
-    pub word: usize,
-    pub kind: Kind,
-}
-
-#[derive(Clone)]
-pub enum Kind {
+pub enum Launcher {
     OpenMpi { series: String },
     Hydra,
 }
@@ -25,14 +17,11 @@ impl Launcher {
     /// The launcher that `command` starts, directly or behind a prefix such as `time`.
     /// `None` where it is unknown, as for `srun`, a script or an MPI program on its own.
     pub fn of(command: &[OsString]) -> Option<Self> {
-        let at = |word| Some(Self { word, kind: Kind::of(Path::new(command.get(word)?))? });
-        at(0)
-            .or_else(|| at((1..command.len()).find(|&it| has_launcher_name(command[it].as_ref()))?))
+        let named = || command.iter().skip(1).find(|word| has_launcher_name(word.as_ref()));
+        Self::at(command.first()?.as_ref()).or_else(|| Self::at(named()?.as_ref()))
     }
-}
 
-impl Kind {
-    fn of(program: &Path) -> Option<Self> {
+    fn at(program: &Path) -> Option<Self> {
         let path = which::which(program).ok()?;
         let real = path.canonicalize().ok()?;
         let is_beside = |name| real.with_file_name(name).exists();

@@ -7,16 +7,17 @@ mod component;
 mod env;
 mod failure;
 mod info;
+mod inherited;
 mod launcher;
 mod mca;
-mod native;
+mod open_mpi;
 mod perf;
+mod preload;
 mod run;
-mod ucx;
+mod settings;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -58,12 +59,14 @@ Examples:
   tagwire run mpirun -n 2 ./app
   tagwire run --ucx ./ucp_program
 
-An Open MPI gets the component for its series. Any other MPI gets Tagwire's libucp.
+Each rank finds its own way, also behind a script or srun. An Open MPI gets the
+component for its series, and any other MPI or UCX program gets Tagwire's libucp.
+An MPI job that ends without having used Tagwire prints one line that says why.
 
-The exit status is that of COMMAND, or 125 if the job would not run on Tagwire,
+The exit status is that of COMMAND, or 125 if Tagwire refuses to start it,
 126 if COMMAND cannot be executed and 127 if it is not found.")]
     Run {
-        /// Put Tagwire's libucp in UCX's place, whatever the command is
+        /// Have Open MPI take pml/ucx on Tagwire's libucp, and not the component
         #[arg(long)]
         ucx: bool,
         /// The command and its arguments; no shell reads them
@@ -83,42 +86,31 @@ fn main() -> ExitCode {
 }
 
 fn execute(arguments: Arguments) -> Result<(), Failure> {
-    let settings = Settings::from_env()?;
-    let described = settings.describe();
-    let names: Vec<&str> = described.iter().map(|info| info.name).collect();
-    warn_of_unknown_settings(&names);
-    let output = match arguments {
-        Arguments::Info { json: false } => info::Report::gather(settings)?.to_string().into(),
-        Arguments::Info { .. } => format!("{:#}\n", info::Report::gather(settings)?.json()).into(),
-        Arguments::Env(options) => env::lines(&described, options)?,
-        Arguments::Perf(options) => perf::run(settings, options)?.into(),
-        Arguments::Run { ucx, command } => match run::exec(&described, command, ucx)? {},
-    };
-    match io::stdout().write_all(&output) {
+    let command = if let Arguments::Run { command, .. } = &arguments { &command[..] } else { &[] };
+    let of_job = settings::of_job(command)?;
+    let inherited = Settings::from_env()?;
+    match arguments {
+        Arguments::Info { json } => {
+            let report = info::Report::gather(inherited)?;
+            print(if json { format!("{:#}\n", report.json()) } else { report.to_string() })?;
+            settings::try_on_this_host(of_job, false)
+        }
+        Arguments::Env(options) => {
+            settings::try_on_this_host(of_job, true)?;
+            print(env::lines(&inherited, options)?)
+        }
+        Arguments::Perf(options) => print(perf::run(inherited, options)?),
+        Arguments::Run { ucx, command } => {
+            settings::try_on_this_host(of_job, settings::may_run_elsewhere(&command))?;
+            match run::exec(&inherited, command, ucx)? {}
+        }
+    }
+}
+
+fn print(output: impl AsRef<[u8]>) -> Result<(), Failure> {
+    match io::stdout().write_all(output.as_ref()) {
         // A reader such as `head` has seen enough.
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.map_err(Failure::Output),
-    }
-}
-
-/// A search path that starts with `first`.
-fn first_in_list(first: &Path, rest: &OsStr) -> OsString {
-    let mut list = OsString::from(first);
-    for entry in std::env::split_paths(rest).filter(|entry| entry != first && !rest.is_empty()) {
-        list.push(":");
-        list.push(entry);
-    }
-    list
-}
-
-fn warn_of_unknown_settings(known: &[&str]) {
-    for (name, _) in std::env::vars_os() {
-        let name = name.to_string_lossy();
-        if name.starts_with(SETTING_PREFIX) && !known.contains(&&*name) {
-            eprintln!(
-                "tagwire: warning: {name} is not a setting and has no effect; the settings are {}",
-                known.join(", ")
-            );
-        }
     }
 }

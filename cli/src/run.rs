@@ -1,4 +1,4 @@
-//! `tagwire run`: picks the way into the command's MPI, and becomes the command.
+//! `tagwire run`: sets the environment in which any MPI finds Tagwire, and becomes the command.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -7,12 +7,11 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-use tagwire::SettingInfo;
+use tagwire::{SettingInfo, Settings};
 
 use crate::component::Components;
 use crate::failure::Failure;
-use crate::launcher::{Kind, Launcher};
-use crate::{native, ucx};
+use crate::{inherited, open_mpi, preload};
 
 /// A command on its way to being run.
 pub struct Job {
@@ -20,35 +19,16 @@ pub struct Job {
     /// What it inherits, and what is to be set on top.
     pub environment: BTreeMap<OsString, OsString>,
     pub variables: Vec<(String, OsString)>,
-    pub launcher: Option<Launcher>,
-    /// The names of the settings that the environment has.
-    pub settings: Vec<&'static str>,
-}
-
-/// The series of the component to use, or else why there is none.
-pub fn choose(components: &Components, launcher: Option<&Launcher>) -> Result<String, String> {
-    let installed = components.series();
-    let fitting = |launcher: &Launcher| match &launcher.kind {
-        Kind::OpenMpi { series } if installed.contains(series) => Ok(series.clone()),
-        Kind::OpenMpi { series } => Err(format!("there is no component for Open MPI {series}")),
-        Kind::Hydra => Err("the launcher is MPICH's".into()),
-    };
-    let oldest = || installed.first().cloned().ok_or_else(|| "there is no component".into());
-    match launcher {
-        Some(launcher) => fitting(launcher),
-        None if installed.len() < 2 => oldest(),
-        None => Launcher::of(&["mpirun".into()])
-            .and_then(|it| fitting(&it).ok())
-            .map_or_else(oldest, Ok),
-    }
+    /// The settings that the environment has.
+    pub settings: Vec<SettingInfo>,
 }
 
 impl Job {
-    pub fn new(settings: &[SettingInfo], words: Vec<OsString>, launcher: Option<Launcher>) -> Self {
+    pub fn new(settings: &Settings, words: Vec<OsString>) -> Self {
         let environment: BTreeMap<_, _> = std::env::vars_os().collect();
-        let names = settings.iter().map(|setting| setting.name);
-        let settings = names.filter(|name| environment.contains_key(OsStr::new(name))).collect();
-        Self { words, environment, variables: Vec::new(), launcher, settings }
+        let mut settings = settings.describe();
+        settings.retain(|setting| environment.contains_key(OsStr::new(setting.name)));
+        Self { words, environment, variables: Vec::new(), settings }
     }
 
     pub fn inherited(&self, variable: &str) -> Option<OsString> {
@@ -59,46 +39,30 @@ impl Job {
         self.variables.push((variable.into(), value.into()));
     }
 
-    /// Sets it up for the MPI of a launcher. Says what it gets, and whether that is a fallback.
-    pub fn prepare(
-        &mut self,
-        components: &Components,
-        mpi: Option<&Launcher>,
-        on_ucx: bool,
-    ) -> Result<(String, bool), Failure> {
-        components.check_path()?;
-        let libucp = components.libucp();
-        match (!on_ucx).then(|| choose(components, mpi)).transpose() {
-            Ok(Some(series)) => {
-                native::prepare(self, &components.folder(&series), &series)?;
-                Ok((format!("the component for Open MPI {series}"), false))
-            }
-            unfit if !libucp.is_file() => {
-                let why = unfit.err().map_or(String::new(), |why| why + ", and ");
-                Err(Failure::MissingLibucp { why, libucp })
-            }
-            unfit => {
-                ucx::prepare(self, &libucp)?;
-                let why = unfit.err().map_or(String::new(), |why| format!(", since {why}"));
-                Ok((format!("Tagwire's libucp{why}"), !why.is_empty()))
-            }
+    /// Leaves the user's own value alone.
+    pub fn set_default(&mut self, variable: &str, value: &str) {
+        if self.inherited(variable).is_none() {
+            self.set(variable, value);
         }
+    }
+
+    /// The variables are the same for every MPI, since a script may start any.
+    pub fn prepare(&mut self, components: &Components, on_ucx: bool) -> Result<(), Failure> {
+        components.check()?;
+        let lists = preload::prepare(self, components);
+        open_mpi::prepare(self, &components.entry_folder(), &lists, on_ucx)
     }
 }
 
 /// Replaces this process with `words`, which is not empty.
 pub fn exec(
-    settings: &[SettingInfo],
+    settings: &Settings,
     words: Vec<OsString>,
     on_ucx: bool,
 ) -> Result<Infallible, Failure> {
-    let launcher = Launcher::of(&words);
-    let mut job = Job::new(settings, words, launcher.clone());
-    let (way, is_fallback) = job.prepare(&Components::locate()?, launcher.as_ref(), on_ucx)?;
-    let is_logged = |level: &str| level == "info" || level == "warn" && is_fallback;
-    if settings.iter().any(|it| it.name == "TAGWIRE_LOG" && is_logged(&it.value)) {
-        eprintln!("tagwire: the job gets {way}");
-    }
-    let cause = Command::new(&job.words[0]).args(&job.words[1..]).envs(job.variables).exec();
-    Err(Failure::Exec { program: PathBuf::from(&job.words[0]), cause })
+    let mut job = Job::new(settings, words);
+    job.prepare(&Components::locate()?, on_ucx)?;
+    let mut command = Command::new(&job.words[0]);
+    inherited::restore_for(command.args(&job.words[1..]).envs(job.variables));
+    Err(Failure::Exec { program: PathBuf::from(&job.words[0]), cause: command.exec() })
 }

@@ -10,6 +10,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 const COMPONENT_PATH: &str = "OMPI_MCA_mca_base_component_path";
+const ENTRY_PATH: &str = "OMPI_MCA_opal_mca_base_component_path";
 
 struct Tree {
     root: TempDir,
@@ -26,6 +27,7 @@ impl Tree {
         fs::create_dir(tree.path("bin")).unwrap();
         fs::hard_link(env!("CARGO_BIN_EXE_tagwire"), tree.path("bin/tagwire")).unwrap();
         tree.add_component("4.1");
+        tree.add_loaders();
         tree
     }
 
@@ -44,13 +46,20 @@ impl Tree {
         fs::write(folder + "/mca_pml_tagwire.so", "").unwrap();
     }
 
-    fn add_libucp(&self) -> String {
+    fn entry_folder(&self) -> String {
+        self.path("lib/tagwire/openmpi").to_str().unwrap().to_owned()
+    }
+
+    fn add_loaders(&self) {
+        fs::create_dir(self.entry_folder()).unwrap();
+        fs::write(self.entry_folder() + "/mca_if_tagwire.so", "").unwrap();
         let libucp = self.path("lib/tagwire/ucx/libucp.so.0");
-        fs::create_dir_all(libucp.with_file_name("")).unwrap();
+        fs::create_dir(libucp.with_file_name("")).unwrap();
         let empty_library = ["-shared", "-x", "c", "/dev/null", "-o"];
         printed(Command::new("cc").args(empty_library).arg(&libucp));
-        symlink(&libucp, libucp.with_file_name("libtagwire-ucp.so")).unwrap();
-        libucp.to_str().unwrap().to_owned()
+        for name in ["libtagwire-preload.so", "libtagwire-ucp.so"] {
+            symlink(&libucp, libucp.with_file_name(name)).unwrap();
+        }
     }
 
     /// A child makes the executable: a descriptor that this process held open for writing could
@@ -64,9 +73,7 @@ impl Tree {
 
     fn add_open_mpi(&self, version: &str) -> String {
         self.add_script("ompi/ompi_info", "");
-        let banner = format!("mpirun (Open MPI) {version}");
-        let body =
-            format!(r#"[ "$1" = --version ] && echo "{banner}" || echo ${COMPONENT_PATH} "$@""#);
+        let body = format!("echo 'mpirun (Open MPI) {version}'");
         self.add_script("ompi/mpirun", &body)
     }
 
@@ -108,22 +115,22 @@ fn assert_exits(command: &mut Command, status: i32, message: &str) {
 }
 
 #[test]
-fn selects_the_pml_from_a_tree_reached_through_a_link() {
+fn finds_a_tree_reached_through_a_link() {
     let tree = Tree::new();
     symlink("bin/tagwire", tree.path("link")).unwrap();
-    let words = ["run", "printenv", "OMPI_MCA_pml", COMPONENT_PATH];
+    let words = ["run", "printenv", ENTRY_PATH];
     assert_eq!(
         printed(tree.program("link").args(words)),
-        format!("tagwire\n{}:SYSTEM_DEFAULT:USER_DEFAULT", tree.folder("4.1"))
+        format!("{}:SYSTEM_DEFAULT:USER_DEFAULT", tree.entry_folder())
     );
 }
 
 #[test]
 fn keeps_the_component_path_of_the_environment() {
     let tree = Tree::new();
-    let expected = format!("{}:/own:SYSTEM_DEFAULT", tree.folder("4.1"));
+    let expected = format!("{}:/own:SYSTEM_DEFAULT", tree.entry_folder());
     for own in ["/own:SYSTEM_DEFAULT", &expected] {
-        let mut command = tree.run(&["printenv", COMPONENT_PATH]);
+        let mut command = tree.run(&["printenv", ENTRY_PATH]);
         assert_eq!(printed(command.env(COMPONENT_PATH, own)), expected);
     }
 }
@@ -131,13 +138,12 @@ fn keeps_the_component_path_of_the_environment() {
 #[test]
 fn keeps_the_component_path_of_the_command_line() {
     let tree = Tree::new();
-    let folder = tree.folder("4.1");
-    let exported = format!("{COMPONENT_PATH}=/two");
-    let words = ["--mca", "mca_base_component_path", "/one", "-x", &exported];
-    assert_eq!(
-        printed(tree.run(&["echo"]).args(words)),
-        format!("--mca mca_base_component_path {folder}:/one -x {COMPONENT_PATH}={folder}:/two")
-    );
+    let script = tree.add_script("job", &format!("echo ${ENTRY_PATH} $@"));
+    for option in ["--mca mca_base_component_path /own", &format!("-x {COMPONENT_PATH}=/own")] {
+        let mut command = tree.run(&[&script]);
+        command.args(option.split(' ')).env(COMPONENT_PATH, "/outranked");
+        assert_eq!(printed(&mut command), format!("{}:/own {option}", tree.entry_folder()));
+    }
 }
 
 #[test]
@@ -176,53 +182,65 @@ fn a_bad_setting_is_an_error_that_lists_the_valid_values() {
 }
 
 #[test]
-fn an_unknown_setting_is_a_warning() {
+fn a_setting_that_the_ranks_would_refuse_stops_the_job() {
     let tree = Tree::new();
-    let mut command = tree.run(&["true"]);
-    command.env("TAGWIRE_TRANSPORT", "shm");
-    assert_exits(&mut command, 0, "TAGWIRE_TRANSPORT is not a setting");
-}
-
-#[test]
-fn selects_the_osc_unless_another_is_named() {
-    let tree = Tree::new();
-    for (given, used) in
-        [("", "tagwire"), ("^ucx", "tagwire"), ("sm", "sm"), ("^tagwire", "^tagwire")]
-    {
-        let mut command = tree.run(&["printenv", "OMPI_MCA_osc"]);
-        assert_eq!(printed(command.env("OMPI_MCA_osc", given)), used);
+    for (name, value) in [("TAGWIRE_DEVICES", "pigeon0"), ("TAGWIRE_SOCKET_DIR", "/no/pigeon0")] {
+        assert_exits(tree.run(&["echo", "started"]).env(name, value), 125, "pigeon0");
+        assert_eq!(tree.info().env(name, value).output().unwrap().status.code(), Some(125));
+        // The ranks' hosts may differ from this one.
+        assert_exits(tree.run(&["true", "--host", "far"]).env(name, value), 0, "warning");
     }
-}
-
-#[test]
-fn turns_the_btls_off_where_nothing_can_need_them() {
-    let tree = Tree::new();
-    tree.add_open_mpi("4.1.4");
-    let body =
-        r#"[ "$1" = --version ] && echo "mpirun (Open MPI) 4.1.4" || echo "<$OMPI_MCA_btl>""#;
-    let mpirun = tree.add_script("ompi/mpirun", body);
-    let script = tree.add_script("job", body);
-    for (words, (variable, value), btl) in [
-        (&[&mpirun[..]][..], ("OMPI_MCA_btl", "^openib"), "<self>"),
-        (&[&mpirun], ("OMPI_MCA_btl", "tcp,self"), "<tcp,self>"),
-        (&[&mpirun], ("OMPI_MCA_osc", "rdma"), "<>"),
-        (&[&mpirun, "--mca", "osc", "rdma"], ("OMPI_MCA_btl", ""), "<>"),
-        (&[&script], ("OMPI_MCA_btl", ""), "<>"),
+    for line in [
+        "echo -x TAGWIRE_LOG=pigeon",
+        "echo -genv TAGWIRE_DEVICES pigeon",
+        "echo -env TAGWIRE_LOG=pigeon",
+        "echo --mca pml_tagwire_log pigeon",
+        "echo --export=ALL,TAGWIRE_LOG=pigeon",
+        "env A=b OMPI_MCA_pml_tagwire_log=pigeon echo",
     ] {
-        assert_eq!(printed(tree.run(words).env(variable, value)), btl);
+        assert_exits(&mut tree.run(&Vec::from_iter(line.split(' '))), 125, "pigeon");
     }
+    printed(&mut tree.run(&["true", "-x", "TAGWIRE_LOG", "TAGWIRE_LOG=an argument"]));
+}
+
+#[test]
+fn a_misspelt_setting_is_a_warning() {
+    let tree = Tree::new();
+    for (name, hint) in [
+        ("TAGWIRE_TRANSPORT", "did you mean TAGWIRE_TRANSPORTS?"),
+        ("TAGWIRE_TLS", "did you mean TAGWIRE_TRANSPORTS?"),
+        ("TAGWIRE_SOCKETDIR", "did you mean TAGWIRE_SOCKET_DIR?"),
+        ("TAGWIRE_log", "did you mean TAGWIRE_LOG?"),
+        ("TAGWIRE_COLOUR", "`tagwire info` lists"),
+    ] {
+        let warning = format!("{name} is not a setting and has no effect; {hint}");
+        assert_exits(tree.run(&["true"]).env(name, "x"), 0, &warning);
+    }
+    assert_exits(&mut tree.run(&["true", "-x", "TAGWIRE_LGO=info"]), 0, "mean TAGWIRE_LOG?");
+    let parameter = ["true", "--mca", "pml_tagwire_logg", "info"];
+    assert_exits(&mut tree.run(&parameter), 0, "mean pml_tagwire_log?");
+}
+
+#[test]
+fn a_module_files_variables_are_no_mistake() {
+    let names = ["ROOT", "HOME", "DIR", "VERSION", "LIBDIR", "INSTALL_PREFIX", "CFLAGS", "INC"];
+    printed(Tree::new().run(&["true"]).envs(names.map(|name| (format!("TAGWIRE_{name}"), "/opt"))));
 }
 
 #[test]
 fn refuses_another_pml_in_the_environment() {
     let tree = Tree::new();
-    for value in ["ob1", "tagwire,ob1", "^ucx,tagwire"] {
+    for value in ["ob1", "cm,ob1", "^ucx,tagwire"] {
         assert_exits(tree.run(&["true"]).env("OMPI_MCA_pml", value), 125, value);
     }
-    for value in ["tagwire", "", "^ucx"] {
-        let mut command = tree.run(&["printenv", "OMPI_MCA_pml"]);
-        assert_eq!(printed(command.env("OMPI_MCA_pml", value)), "tagwire");
+    assert_exits(tree.run(&["--ucx", "true"]).env("OMPI_MCA_pml", "ob1"), 125, "set it to `ucx`");
+    for value in ["tagwire", "", "^ucx", "ucx", "tagwire,monitoring"] {
+        printed(tree.run(&["true"]).env("OMPI_MCA_pml", value));
+        let mut on_ucx = tree.run(&["--ucx", "printenv", "OMPI_MCA_pml"]);
+        assert_eq!(printed(on_ucx.env("OMPI_MCA_pml", value)), "ucx");
     }
+    let hydra = tree.add_script("mpich/mpiexec.hydra", "");
+    printed(tree.run(&["nice", &hydra]).env("OMPI_MCA_pml", "ob1"));
 }
 
 #[test]
@@ -230,21 +248,23 @@ fn refuses_another_pml_on_the_command_line() {
     let tree = Tree::new();
     for line in [
         "echo --mca pml ob1",
-        "echo -gmca pml ^ucx",
-        "echo --mca pml tagwire one : -mca pml ucx two",
+        "echo -gmca pml ^tagwire",
+        "echo --mca pml tagwire one : -mca pml cm two",
         "echo -x OMPI_MCA_pml=ob1",
+        "--ucx echo --mca pml tagwire",
     ] {
         let words: Vec<_> = line.split(' ').collect();
         assert_exits(&mut tree.run(&words), 125, "on the command line conflicts");
     }
-    printed(&mut tree.run(&["true", "--mca", "pml", "tagwire", "pml", "ob1"]));
+    printed(&mut tree.run(&["true", "--mca", "pml", "tagwire,monitoring", "pml", "ob1"]));
+    printed(&mut tree.run(&["sh", "-c", "OMPI_MCA_pml=ucx true"]));
 }
 
 #[test]
-fn refuses_a_tree_without_its_component() {
+fn refuses_a_tree_that_is_not_whole() {
     let tree = Tree::new();
     fs::remove_dir_all(tree.path("lib")).unwrap();
-    assert_exits(&mut tree.run(&["true"]), 125, "there is no component, and ");
+    assert_exits(&mut tree.run(&["true"]), 125, "is missing; run the bin/tagwire of a whole tree");
     assert!(printed(&mut tree.info()).contains("libucp.so.0  (missing)\n"));
 }
 
@@ -254,66 +274,45 @@ fn refuses_a_tree_that_a_search_path_cannot_name() {
 }
 
 #[test]
-fn hydra_under_any_name_gets_libucp() {
-    let tree = Tree::named("tree");
-    let (libucp, body) = (tree.add_libucp(), "echo $LD_PRELOAD $MPIR_CVAR_NOLOCAL $@");
-    let hydra = tree.add_script("mpich/mpiexec.hydra", body);
-    let wrapper = tree.add_script("mpich/mpirun", body);
-    let path = format!("{}:/usr/bin", tree.path("bin").display());
-    symlink(&hydra, tree.path("bin/launch")).unwrap();
-    for words in [&["launch"][..], &[&wrapper], &["nice", &hydra]] {
-        assert_eq!(printed(tree.run(words).env("PATH", &path)), format!("{libucp} 1"));
-    }
-    assert!(printed(tree.run(&[&hydra]).env("MPIR_CVAR_NOLOCAL", "0")).ends_with(" 0"));
-}
-
-#[test]
-fn libucp_goes_before_the_users_own_preloads() {
-    let tree = Tree::new();
-    assert_exits(&mut tree.run(&["--ucx", "true"]), 125, "libucp.so.0 is missing");
-    let folder = tree.add_libucp().replace("/libucp.so.0", "");
-    let mut command =
-        tree.run(&["--ucx", "printenv", "LD_PRELOAD", "LD_LIBRARY_PATH", "OMPI_MCA_pml"]);
+fn preloads_join_the_users_own_and_replace_another_trees() {
+    let (outer, inner) = (Tree::named("tree"), Tree::new());
+    let command = inner.path("bin/tagwire");
+    let mut nested = outer.run(&[command.to_str().unwrap(), "run", "printenv"]);
+    nested.args(["LD_PRELOAD", "ASAN_OPTIONS"]);
     assert_eq!(
-        printed(command.env("LD_PRELOAD", "libm.so.6").env("OMPI_MCA_pml", "^ucx")),
-        format!("libtagwire-ucp.so:libm.so.6\n{folder}\nucx")
+        printed(nested.env("LD_PRELOAD", "libm.so.6").env("ASAN_OPTIONS", "a=1")),
+        "libtagwire-preload.so:libtagwire-ucp.so:libm.so.6\nverify_asan_link_order=0:a=1"
     );
-    assert_exits(tree.run(&["--ucx", "true"]).env("OMPI_MCA_pml", "ob1"), 125, "set it to `ucx`");
 }
 
 #[test]
-fn an_open_mpi_without_a_component_forwards_libucp_to_every_program() {
-    let tree = Tree::named("tree");
-    let mpirun = tree.add_open_mpi("6.0.0");
-    tree.add_libucp();
-    let output = tree.run(&[&mpirun, "a", ":", "b"]).env("TAGWIRE_LOG", "warn").output().unwrap();
-    let options = "-x TAGWIRE_LOG -x LD_PRELOAD";
-    assert_eq!(String::from_utf8_lossy(&output.stdout), format!("{options} a : {options} b\n"));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("no component for Open MPI 6.0"));
-    let listed = printed(&mut tree.run(&[&mpirun, "--mca", "mca_base_env_list", "A=1"]));
-    assert_eq!(listed, "--mca mca_base_env_list A=1;LD_PRELOAD");
-}
-
-#[test]
-fn takes_the_component_of_the_launchers_series() {
+fn leaves_mpichs_view_of_the_hosts_alone() {
     let tree = Tree::new();
-    let mpirun = tree.add_open_mpi("5.0.7");
-    assert_exits(&mut tree.run(&[&mpirun]), 125, "Open MPI 5.0");
-    tree.add_component("5.0");
-    let line = printed(&mut tree.run(&[&mpirun, "--mca", "mca_base_component_path", "/own"]));
-    assert!(line.starts_with(&tree.folder("5.0")) && line.contains(" --omca "), "{line}");
-    let mut unknown = tree.run(&["/usr/bin/printenv", COMPONENT_PATH]);
-    assert!(printed(unknown.env("PATH", tree.path("ompi"))).starts_with(&tree.folder("5.0")));
-    tree.add_open_mpi("4.1.9a1");
-    assert!(printed(&mut tree.run(&[&mpirun])).starts_with(&tree.folder("4.1")));
+    let hydra = tree.add_script("mpich/mpiexec.hydra", "env");
+    assert!(!printed(&mut tree.run(&[&hydra])).contains("MPIR_CVAR"));
+}
+
+#[test]
+fn job_inherits_closed_streams_and_an_ignored_sigpipe() {
+    let tree = Tree::new();
+    for before in ["", "trap '' PIPE; exec <&- 2>&-;"] {
+        let job =
+            "sh -c 'grep SigIgn /proc/$$/status; for n in 0 2; do readlink /proc/$$/fd/$n; done'";
+        let seen = |wrapper| {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", &format!("{before} {wrapper} {job} | sed s/[[].*//")]);
+            printed(shell.arg(tree.path("bin/tagwire")))
+        };
+        assert_eq!(seen(r#""$0" run"#), seen(""));
+    }
 }
 
 #[test]
 fn does_not_probe_a_users_own_launcher() {
     let tree = Tree::new();
-    let script = tree.add_script("own/mpirun", r#"echo "$@" >> "$0.calls""#);
-    printed(&mut tree.run(&[&script, "job"]));
-    assert_eq!(fs::read_to_string(script + ".calls").unwrap(), "job\n");
+    let script = tree.add_script("own/mpirun", r#"echo "$1" >> "$0.calls""#);
+    assert_exits(&mut tree.run(&[&script, "--mca", "pml", "ob1"]), 125, "conflicts");
+    assert!(!fs::exists(script + ".calls").unwrap());
 }
 
 #[test]
@@ -329,36 +328,36 @@ fn info_lists_transports_settings_and_the_component() {
     assert!(row("shm ").contains("unusable: "), "{report}");
     assert!(row("TAGWIRE_TRANSPORTS=self ").contains("default"));
     assert!(row("Open MPI 4.1 ").ends_with(&(tree.folder("4.1") + "/mca_pml_tagwire.so")));
+    assert!(row("MPICH 5").contains("local traffic"));
 }
 
 #[test]
 fn env_gives_a_shell_what_run_would_set() {
     let tree = Tree::named("it's a $tree `id` ");
-    let script = r#"eval "$("$0" env)"; eval "$("$0" env)"; printenv OMPI_MCA_pml "$1""#;
+    let script = r#"eval "$("$0" env)"; eval "$("$0" env)"; printenv LD_PRELOAD "$1""#;
     let mut shell = Command::new("sh");
-    shell.env_clear().args(["-c", script]).arg(tree.path("bin/tagwire")).arg(COMPONENT_PATH);
-    let expected = format!("tagwire\n{}:/own", tree.folder("4.1"));
+    shell.env_clear().args(["-c", script]).arg(tree.path("bin/tagwire")).arg(ENTRY_PATH);
+    let expected = format!("libtagwire-preload.so:libtagwire-ucp.so\n{}:/own", tree.entry_folder());
     assert_eq!(printed(shell.env("PATH", "/usr/bin:/bin").env(COMPONENT_PATH, "/own")), expected);
 }
 
 #[test]
 fn env_writes_files_that_keep_the_settings_and_no_other_variable() {
     let tree = Tree::named("[a] $tree ");
-    let libucp = tree.add_libucp();
     let env = |words: &[&str]| {
         let mut command = tree.program("bin/tagwire");
         command.arg("env").args(words).env(COMPONENT_PATH, "/own").env("TAGWIRE_LOG", "warn");
         command
     };
-    let path = format!("{}:SYSTEM_DEFAULT:USER_DEFAULT", tree.folder("4.1"));
+    let path = format!("{}:SYSTEM_DEFAULT:USER_DEFAULT", tree.entry_folder());
     assert_eq!(
         printed(&mut env(&["--format", "MCA"])),
         format!(
-            "pml = tagwire\nosc = tagwire\npml_tagwire_log = warn\nmca_base_component_path = {path}"
+            "pml = tagwire\nosc = tagwire\npml_tagwire_log = warn\nopal_mca_base_component_path = {path}"
         )
     );
     let module = printed(&mut env(&["--format", "module", "--ucx"]));
-    assert!(module.contains("setenv TAGWIRE_LOG \"warn\"\n") && !module.contains(&libucp));
+    assert!(module.contains("setenv TAGWIRE_LOG \"warn\"\n") && !module.contains("/own"));
     assert!(module.contains(r"/\[a\] \$tree ") && module.contains("prepend-path LD_PRELOAD "));
     assert!(printed(&mut env(&["--ucx"])).starts_with("export TAGWIRE_LOG=warn\n"));
     assert_exits(&mut env(&["--format", "mca", "--ucx"]), 125, "LD_PRELOAD");

@@ -44,6 +44,8 @@ tests:
         - lib/libtagwire.so
         - lib/pkgconfig/tagwire.pc
         - lib/tagwire/libtagwire-verbs.so
+        - lib/tagwire/openmpi/mca_if_tagwire.so
+        - lib/tagwire/ucx/libtagwire-preload.so
         - lib/tagwire/ucx/libucp.so.0
         - share/man/man1/tagwire.1
 

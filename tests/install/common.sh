@@ -31,3 +31,30 @@ run_tests() {
     done
     ((failures == 0))
 }
+
+# Keeps the jobs of every MPI on loopback, and lets them have more ranks than there are cores.
+confine_jobs() {
+    unset LD_PRELOAD "${!TAGWIRE_@}"
+    export TAGWIRE_DEVICES=lo UCX_NET_DEVICES=lo OMPI_MCA_{oob,btl}_tcp_if_include=lo \
+        OMPI_ALLOW_RUN_AS_ROOT{,_CONFIRM}=1 OMPI_MCA_rmaps_base_oversubscribe=1 \
+        PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+}
+
+limited() { timeout --kill-after 5 60 "$@"; }
+
+# Usage: on_tagwire OUTPUT COMMAND...
+# The command must print OUTPUT, send on Tagwire, and say nothing but the summary that shows it.
+on_tagwire() {
+    TAGWIRE_SUMMARY=on limited "${@:2}" >printed 2>said || { cat printed said && false; }
+    expect "$(<printed)" "$1"
+    expect "$(grep -Ev '^tagwire: (rank|process) [0-9]' said)" ""
+    grep 'sent to' said
+}
+
+# Usage: off_tagwire OUTPUT REASON COMMAND...
+# The command must print OUTPUT, and give REASON in one line.
+off_tagwire() {
+    limited "${@:3}" >printed 2>said || { cat printed said && false; }
+    expect "$(<printed)" "$1"
+    expect "$(<said)" "tagwire: this job did not use Tagwire: $2"
+}

@@ -17,6 +17,7 @@ mod legacy;
 mod listener;
 mod lock;
 mod memory;
+mod report;
 mod request;
 mod rma;
 mod stream;

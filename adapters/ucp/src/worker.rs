@@ -11,6 +11,7 @@ use crate::endpoint::Endpoints;
 use crate::listener::Listeners;
 use crate::lock::{Guard, Lock};
 use crate::memory::DeadKeys;
+use crate::report::{self, Use};
 use crate::request::Requests;
 use libc::FILE;
 use std::cell::Cell;
@@ -35,6 +36,8 @@ pub struct Worker {
     /// Whether progress may have more to do than Tagwire's.
     pub has_chores: Cell<bool>,
     idle_turns: Cell<u32>,
+    /// Whether progress has ever found work, as it does when a message comes.
+    has_worked: Cell<bool>,
     pub requests: Requests,
     pub endpoints: Endpoints,
     pub listeners: Listeners,
@@ -88,6 +91,7 @@ impl Worker {
         }
         if worked {
             self.idle_turns.set(0);
+            self.has_worked.set(true);
             return Ok(true);
         }
         self.idle_turns.set(self.idle_turns.get() + 1);
@@ -162,6 +166,7 @@ unsafe extern "C" fn ucp_worker_create(
             return Err(Failure::invalid("`am_alignment` is no power of two up to 1 MiB"));
         }
         let name = named(WorkerParams::NAME).then(|| text(params.name)).flatten();
+        report::note(Use::Worker);
         let worker = Box::new(Worker {
             raw: raw::Worker::new(&context.tagwire, raw::WorkerOptions::default())?,
             lock: (thread_mode == THREAD_MODE_MULTI).then(Lock::default),
@@ -169,6 +174,7 @@ unsafe extern "C" fn ucp_worker_create(
             is_fenced: false.into(),
             has_chores: false.into(),
             idle_turns: 0.into(),
+            has_worked: false.into(),
             requests: Requests::new(context.requests),
             endpoints: Endpoints::default(),
             listeners: Listeners::default(),
@@ -191,6 +197,10 @@ unsafe extern "C" fn ucp_worker_destroy(worker: *mut Worker) {
     // SAFETY: UCP's contract. Once the requests are silenced, nothing looks at the worker.
     guard("ucp_worker_destroy", || unsafe {
         given(worker.as_ref(), "worker")?.requests.silence();
+        let has_sent = (*worker).raw.counters().is_ok_and(|it| it.traffic != Default::default());
+        if has_sent || (*worker).has_worked.get() {
+            report::note(Use::Traffic);
+        }
         drop(Box::from_raw(worker));
         Ok(())
     })

@@ -1,0 +1,113 @@
+/* Runs in a launcher, so that the ranks on other hosts get the kept lists as the local ones do.
+ * A job in which only some ranks have libucp could not communicate. */
+#include "keep.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+static bool is_launcher(const char *program)
+{
+    static const char *const names[] = {"mpirun",  "mpiexec",  "orterun", "prterun",
+                                        "oshrun", "shmemrun", "srun"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (starts_with(program, names[i])) return true;
+    return false;
+}
+
+static bool is_option(const char *word, const char *name)
+{
+    return word[0] == '-' && !strcmp(word + strspn(word, "-"), name);
+}
+
+/* Hydra's options that set a variable for the ranks take NAME VALUE as well as NAME=VALUE. */
+static bool is_hydra_option(const char *word)
+{
+    return is_option(word, "genv") || is_option(word, "env");
+}
+
+/* Where in argv[at] an option gives the list a value for the ranks, or null. */
+static const char *find_value(const kept_t *kept, char **argv, int at)
+{
+    const char *word = argv[at], *before = argv[at - 1];
+    if (is_option(before, "x") || is_hydra_option(before)) return assigned_value(kept, word);
+    if (at > 2 && is_hydra_option(argv[at - 2]) && strlen(before) == kept->name_length &&
+        !strncmp(before, kept->name, kept->name_length))
+        return word;
+    /* srun takes --export=ALL,NAME=VALUE. */
+    if (starts_with(word, "--export="))
+        word += strlen("--export=");
+    else if (!is_option(before, "export"))
+        return NULL;
+    while (!assigned_value(kept, word) && strchr(word, ',')) word = strchr(word, ',') + 1;
+    return assigned_value(kept, word);
+}
+
+/* glibc gives a constructor the same array that main gets afterwards. */
+__attribute__((constructor)) static void mend_options(int argc, char **argv)
+{
+    kept_t kept;
+    if (!is_launcher(program_invocation_short_name)) return;
+    for (char **entry = environ; entry && *entry; entry++) {
+        if (!parse_kept(*entry, &kept)) continue;
+        for (int at = 1; at < argc; at++) {
+            const char *own = find_value(&kept, argv, at);
+            char *word;
+            if (own && !strstr(own, kept.items) &&
+                asprintf(&word, "%.*s%s%s%s", (int)(own - argv[at]), argv[at], kept.items,
+                         *own ? ":" : "", own) >= 0)
+                argv[at] = word;
+        }
+    }
+}
+
+/* Up to Open MPI 4.1, mpirun forwards only OMPI_* unasked, and each way of asking for more is refused
+ * beside one that the user or the site may take. So the variables join the results of the two
+ * functions that read such requests. Open MPI 5 has a PMIx parameter for this, and Hydra and srun
+ * forward everything. */
+
+/* Appends this process's `entry`, or mends the request for the same list that is there already. */
+static void forward(char ***requests, const char *entry, const kept_t *kept)
+{
+    int (*append)(char ***, const char *) = dlsym(RTLD_NEXT, "opal_argv_append_nosize");
+    for (char **request = *requests; request && *request; request++) {
+        if (strncmp(*request, entry, strcspn(entry, "=") + 1)) continue;
+        char *mended;
+        if (kept && !strstr(*request, kept->items) &&
+            asprintf(&mended, "%s:%s", kept->name, assigned_value(kept, *request)) >= 0) {
+            free(*request);
+            *request = mended;
+        }
+        return;
+    }
+    append(requests, entry);
+}
+
+static void forward_all(char ***requests)
+{
+    kept_t kept;
+    for (char **entry = environ; *entry; entry++) {
+        if (starts_with(*entry, "TAGWIRE_") && strchr(*entry, '=')) forward(requests, *entry, NULL);
+        if (!parse_kept(*entry, &kept)) continue;
+        for (char **list = environ; *list; list++)
+            if (assigned_value(&kept, *list)) forward(requests, *list, &kept);
+    }
+}
+
+EXPORTED int mca_base_var_process_env_list(char *list, char ***requests)
+{
+    int (*next)(char *, char ***) = dlsym(RTLD_NEXT, __func__);
+    int status = next(list, requests);
+    forward_all(requests);
+    return status;
+}
+
+EXPORTED int mca_base_var_process_env_list_from_file(char ***requests)
+{
+    int (*next)(char ***) = dlsym(RTLD_NEXT, __func__);
+    int status = next(requests);
+    /* mpirun refuses requests from a file beside a list. */
+    if (!getenv("OMPI_MCA_mca_base_env_list")) forward_all(requests);
+    return status;
+}
