@@ -85,6 +85,8 @@ pub struct Peer {
     pub lane: Option<Handle>,
     /// The last message fence: the flush that new sends must wait for while it is pending.
     pub fence: Option<Handle>,
+    /// The service of a living endpoint whose keys were opened, so that a flush finds it at once.
+    pub service: Option<PeerId>,
     /// Why its service was lost.
     pub trouble: Option<Error>,
 }
@@ -120,6 +122,7 @@ impl Peer {
             dropped_sends: false,
             lane: None,
             fence: None,
+            service: None,
             trouble: None,
         }
     }

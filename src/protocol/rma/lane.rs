@@ -280,32 +280,25 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         Ok(())
     }
 
-    /// Whether an endpoint and its process are still there, where that is known without polling.
+    /// Whether an endpoint's process runs, where that is known without polling.
     #[inline(always)]
     fn is_target_running(&self, endpoint: PeerId) -> Option<bool> {
-        let peer = self.state.peers.get(endpoint)?;
-        if matches!(peer.status, Status::Lost(_)) {
-            return Some(false);
-        }
-        // A lane is dropped once its service is lost.
-        match self.state.origin.lanes.get(peer.lane?).map(|lane| lane.service) {
-            None => Some(false),
-            Some(own) if own == endpoint => Some(true),
-            Some(service) => self.fabric.is_running(service),
+        match self.state.peers.get(endpoint)?.service? {
+            own if own == endpoint => Some(true),
+            service => self.fabric.is_running(service),
         }
     }
 
     /// Why a flush that has no access to wait for must fail all the same.
     fn loss_of_target(&self, endpoint: PeerId) -> Option<ErrorKind> {
         let peer = &self.state.peers[endpoint];
-        let lane = peer.lane.and_then(|id| self.state.origin.lanes.get(id));
-        if self.is_target_running(endpoint) != Some(false)
-            || lane.is_some_and(|it| it.listed.is_some())
-        {
-            return None;
+        match (peer.lane.map(|id| self.state.origin.lanes.get(id)), &peer.status) {
+            (Some(Some(lane)), _) if lane.listed.is_some() => None,
+            (_, Status::Lost(cause)) => Some(cause.kind()),
+            // A lane is dropped once its service is lost.
+            (Some(None), _) => Some(peer.trouble.as_ref().map_or(ErrorKind::PeerLost, Error::kind)),
+            _ => (self.is_target_running(endpoint) == Some(false)).then_some(ErrorKind::PeerLost),
         }
-        let cause = self.peer_status(endpoint).err().or(peer.trouble.clone());
-        Some(cause.map_or(ErrorKind::PeerLost, |cause| cause.kind()))
     }
 
     /// The fast path of a flush: whether there is nothing to wait for or to report.

@@ -173,7 +173,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         let lane =
             *peers[service].lane.get_or_insert_with(|| origin.lanes.push(Lane::new(service)));
-        peers[endpoint].lane = Some(lane);
+        (peers[endpoint].lane, peers[endpoint].service) = (Some(lane), Some(service));
         origin.lanes[lane].endpoint = endpoint;
         let pass = Pass(key.pass);
         let mut remote = Remote {

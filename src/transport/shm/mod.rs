@@ -262,7 +262,8 @@ impl Local {
 
     #[inline(always)]
     pub fn is_running(&self, peer: PeerId) -> Option<bool> {
-        robust::is_running(self.link(peer)?.inbound.as_ref()?.station.owner_word())
+        let link = self.link(peer).filter(|link| link.peer == peer)?;
+        robust::is_running(link.inbound.as_ref()?.station.owner_word())
     }
 
     pub fn is_ending(&self, peer: PeerId) -> bool {
