@@ -10,6 +10,10 @@ pub type Pid = libc::pid_t;
 
 /// A descriptor that is readable once the process has ended.
 pub fn watch(pid: Pid) -> Result<OwnedFd, Errno> {
+    // Most releases of valgrind lack the call, and print a warning for each try.
+    if super::memcheck::is_running() {
+        return Err(Errno::NOSYS);
+    }
     let _stdio = stdio::guard();
     pidfd_open(rustix::process::Pid::from_raw(pid).ok_or(Errno::INVAL)?, PidfdFlags::empty())
 }
