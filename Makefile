@@ -4,7 +4,7 @@
 # make test-mpi    run all the MPI tests; make test leaves out some on five ranks
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
-#                  and test libucp against its UCX
+#                  test libucp against its UCX, and run jobs of conda-forge's and PyPI's other MPIs
 # make test-slurm  install Slurm, start it on loopback, and run a job under srun; needs root
 # make test-fresh  run `make run` and `make test` in throw-away roots of Debian 12 and 13; needs root;
 #                  RELEASES=13 picks one, and 13-user or 13-root also who runs them
@@ -45,8 +45,10 @@ OMPI5 := $(PEERS)/ompi5/bin
 # conda-forge's wrapper would call the compiler that built it.
 WITH_OMPI5 := MPICC=$(OMPI5)/mpicc MPIRUN=$(OMPI5)/mpirun OMPI_CC='$(CC)'
 
-SUITES := rust c released valgrind asan nehalem cuda knem ucp install network mpi first-run guest
-QUICK_C_TESTS := tagged one_sided bad_input rma_bad_input session_bad_input layouts
+SUITES := rust c released valgrind asan nehalem cuda knem ucp install unchanged network \
+          mpi first-run guest
+QUICK_C_TESTS := tagged one_sided bad_input rma_bad_input session_bad_input layouts \
+                 undefined_memory
 
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
@@ -91,6 +93,9 @@ suite-valgrind suite-asan: suite-%: always
 suite-nehalem: always
 	$(if $(IS_X86),$(WITH_STAGE) tests/c/run --under nehalem $(QUICK_C_TESTS))
 
+suite-unchanged: always
+	$(WITH_STAGE) tests/install/unchanged
+
 suite-mpi: always
 	$(WITH_STAGE) mpi-tests/run --short
 
@@ -121,10 +126,11 @@ ompi5: setup-build
 	@headers=$$(scripts/ompi5-headers) && \
 	    $(MAKE) components $(WITH_OMPI5) OMPI_SOURCE= OMPI_HEADERS="$$headers"
 
-test-ompi5: setup-test
+test-ompi5: setup-test setup-peers
 	@$(MAKE) all $(STANDIN)
 	@$(MAKE) ompi5
 	$(WITH_STAGE) tests/install/series $(OMPI5)
+	$(WITH_STAGE) tests/install/other-mpis $(PEERS)
 	$(WITH_STAGE) $(WITH_OMPI5) mpi-tests/run
 	UCX_INCLUDES=$(PEERS)/ompi5/include cargo test --locked --workspace --lib installed_headers
 	$(WITH_STAGE) UCX_PREFIX=$(PEERS)/ompi5 tests/ucp/run

@@ -28,16 +28,15 @@ _OPTIONS_OF_4 = ("--mca", "oob_tcp_if_include", "lo")
 _YIELDING = {"OMPI_MCA_mpi_yield_when_idle": "1"}
 # Debian turns off osc/pt2pt, without which some kinds of window cannot be made.
 _ON_OB1 = {"OMPI_MCA_pml": "ob1", "OMPI_MCA_osc": "^ucx"}
-# What `tagwire run --ucx` chooses too.
+# Open MPI takes UCX for shared memory and TCP only when it is told to.
 _ON_UCX = {
     "OMPI_MCA_pml": "ucx",
     "OMPI_MCA_osc": "sm,ucx",
     "OMPI_MCA_pml_ucx_tls": "any",
     "OMPI_MCA_pml_ucx_devices": "any",
-    "MPIR_CVAR_CH4_NETMOD": "ucx",
 }
 # MPICH would keep the traffic within a host on its own shared memory, and never call libucp.
-_ALL_THROUGH_UCX = {"MPIR_CVAR_NOLOCAL": "1"}
+_ALL_THROUGH_UCX = {"MPIR_CVAR_CH4_NETMOD": "ucx", "MPIR_CVAR_NOLOCAL": "1"}
 ON_LOOPBACK = {"UCX_NET_DEVICES": "lo"}
 
 
