@@ -1,32 +1,6 @@
 /* Active messages and streams. */
 #include "support.h"
 
-struct delivery {
-    int count;
-    ucs_status_t verdict;
-    void *data;
-    size_t length, header_length;
-    ucp_am_recv_param_t param;
-};
-
-static ucs_status_t keep(void *argument, const void *header, size_t header_length, void *data,
-                         size_t length, const ucp_am_recv_param_t *param) {
-    struct delivery *it = argument;
-    CHECK(is_noise(header, 5, header_length));
-    *it = (struct delivery){it->count + 1, it->verdict, data, length, header_length, *param};
-    return it->verdict;
-}
-
-static void listen_on(ucp_worker_h worker, struct delivery *delivery) {
-    ucp_am_handler_param_t param = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
-                                                  UCP_AM_HANDLER_PARAM_FIELD_CB |
-                                                  UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                    .id = 3,
-                                    .cb = keep,
-                                    .arg = delivery};
-    FINE(ucp_worker_set_am_recv_handler(worker, &param));
-}
-
 static void a_payload_outlasts_its_handler(size_t header_length, unsigned flags) {
     struct delivery got;
     listen_on(right.worker, &got);
@@ -53,14 +27,29 @@ static void the_longest_header_is_about_8_kib(void) {
     a_payload_outlasts_its_handler(attr.max_am_header, UCP_AM_SEND_FLAG_EAGER);
 }
 
-static void a_dropped_payload_frees_its_sender(ucs_status_t verdict) {
-    struct delivery got = {.verdict = verdict};
+static void a_dropped_payload_tells_its_sender(ucs_status_t verdict) {
+    struct delivery got;
     listen_on(right.worker, &got);
-    void *sent = ucp_am_send_nbx(left.ep, 3, NULL, 0, noise(1, LARGE), LARGE, PLAIN);
-    UNTIL(got.count == 1);
-    if (verdict == UCS_INPROGRESS)
-        ucp_am_data_release(right.worker, got.data);
-    FINE(done(sent));
+    FOR_EACH_LENGTH(length) {
+        got = (struct delivery){.verdict = verdict};
+        void *sent = ucp_am_send_nbx(left.ep, 3, NULL, 0, noise(1, length), length,
+                                     FLAGS(UCP_AM_SEND_FLAG_RNDV));
+        UNTIL(got.count == 1);
+        if (verdict == UCS_INPROGRESS)
+            ucp_am_data_release(right.worker, got.data);
+        CHECK(done(sent) == (verdict == UCS_INPROGRESS ? UCS_OK : verdict));
+    }
+}
+
+static void the_senders_threshold_picks_the_protocol(size_t threshold) {
+    struct delivery got;
+    listen_on(right.worker, &got);
+    FOR_EACH_LENGTH(length) {
+        got = (struct delivery){0};
+        FINE(done(ucp_am_send_nbx(left.ep, 3, NULL, 0, noise(1, length), length, PLAIN)));
+        UNTIL(got.count == 1);
+        CHECK(!(got.param.recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) == (length < threshold));
+    }
 }
 
 static void a_stranger_gets_a_reply(void) {
@@ -134,17 +123,31 @@ static void a_stream_is_read_in_any_pieces(void) {
     CHECK(done(received) == UCS_OK && length == LARGE - 10 && is_noise(room, 1, LARGE));
 }
 
+static void a_stream_send_needs_no_receive(void) {
+    unsigned char *room = noise(2, LARGE);
+    size_t length;
+    FINE(done(ucp_stream_send_nbx(left.ep, noise(1, LARGE), LARGE, PLAIN)));
+    FINE(done(
+        ucp_stream_recv_nbx(right.ep, room, LARGE, &length, FLAGS(UCP_STREAM_RECV_FLAG_WAITALL))));
+    CHECK(is_noise(room, 1, LARGE));
+}
+
 int main(void) {
     CASE(a_payload_outlasts_its_handler(0, 0));
     CASE(a_payload_outlasts_its_handler(1023, UCP_AM_SEND_FLAG_EAGER));
     CASE(a_payload_outlasts_its_handler(1024, UCP_AM_SEND_FLAG_RNDV));
     CASE(a_payload_outlasts_its_handler(32768, 0));
     CASE(the_longest_header_is_about_8_kib());
-    CASE(a_dropped_payload_frees_its_sender(UCS_OK));
-    CASE(a_dropped_payload_frees_its_sender(UCS_INPROGRESS));
+    CASE(a_dropped_payload_tells_its_sender(UCS_OK));
+    CASE(a_dropped_payload_tells_its_sender(UCS_INPROGRESS));
+    CASE(a_dropped_payload_tells_its_sender(UCS_ERR_UNSUPPORTED));
+    WITH("UCX_RNDV_THRESH", "8192", the_senders_threshold_picks_the_protocol(8192));
+    WITH("UCX_RNDV_THRESH", "intra:1M,inter:1m", the_senders_threshold_picks_the_protocol(1 << 20));
+    WITH("UCX_RNDV_THRESH", "inf", the_senders_threshold_picks_the_protocol(SIZE_MAX));
     CASE(a_stranger_gets_a_reply());
     CASE(a_flush_covers_an_eager_message());
     CASE(old_handlers_get_whole_messages_in_order());
     CASE(a_stream_is_read_in_any_pieces());
+    CASE(a_stream_send_needs_no_receive());
     return 0;
 }

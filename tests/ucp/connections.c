@@ -7,23 +7,9 @@
 #include <sys/epoll.h>
 #include <sys/wait.h>
 
-static void note_failure(void *argument, ucp_ep_h ep, ucs_status_t status) {
-    struct heard *heard = argument;
-    CHECK(ep);
-    heard->calls++, heard->status = status;
-}
-
-static ucp_ep_h watched(ucp_worker_h worker, ucp_ep_params_t params, struct heard *heard) {
-    ucp_ep_h ep;
-    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
-    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
-    params.err_handler = (ucp_err_handler_t){note_failure, heard};
-    FINE(ucp_ep_create(worker, &params, &ep));
-    return ep;
-}
-
 static ucp_listener_h listener;
 static ucp_listener_attr_t place = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
+static in_addr_t listener_ip = INADDR_LOOPBACK;
 static void *visitor;
 
 static void note_request(ucp_conn_request_h request, void *slot) { *(void **)slot = request; }
@@ -31,7 +17,7 @@ static void note_request(ucp_conn_request_h request, void *slot) { *(void **)slo
 static void note_endpoint(ucp_ep_h ep, void *slot) { *(void **)slot = ep; }
 
 static void start_listening(uint64_t handler) {
-    struct sockaddr_in any_port = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    struct sockaddr_in any_port = {.sin_family = AF_INET, .sin_addr = {htonl(listener_ip)}};
     ucp_listener_params_t params = {.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | handler,
                                     .sockaddr = {(struct sockaddr *)&any_port, sizeof any_port},
                                     .accept_handler = {note_endpoint, &visitor},
@@ -96,6 +82,54 @@ static void what_is_sent_before_a_close_arrives(void) {
     ucp_listener_destroy(listener);
 }
 
+static void an_eager_send_survives_a_close(size_t length) {
+    struct heard heard = {0};
+    unsigned char *room = noise(2, length);
+    start_listening(UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER);
+    ucp_ep_h client = call(0, &heard);
+    void *sent = ucp_tag_send_nbx(client, noise(1, length), length, 1, PLAIN);
+    FINE(done(ucp_ep_close_nbx(client, PLAIN)));
+    FINE(done(sent));
+    FINE(done(ucp_tag_recv_nbx(right.worker, room, length, 1, EVERY_BIT, PLAIN)));
+    CHECK(is_noise(room, 1, length));
+    ucp_ep_destroy(visitor);
+    ucp_listener_destroy(listener);
+}
+
+static ucp_ep_attr_t ends_of(ucp_ep_h ep) {
+    ucp_ep_attr_t ends = {.field_mask =
+                              UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR};
+    FINE(ucp_ep_query(ep, &ends));
+    return ends;
+}
+
+static void both_ends_know_the_connections_addresses(void) {
+    struct heard heard = {0};
+    listener_ip = INADDR_ANY;
+    start_listening(UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER);
+    listener_ip = INADDR_LOOPBACK;
+    ((struct sockaddr_in *)&place.sockaddr)->sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    ucp_ep_h client = call(0, &heard);
+    FINE(done(ucp_ep_flush_nbx(client, PLAIN)));
+    UNTIL(visitor);
+    ucp_ep_attr_t near = ends_of(client), far = ends_of(visitor);
+    CHECK(memcmp(&far.local_sockaddr, &place.sockaddr, sizeof(struct sockaddr_in)) == 0);
+    CHECK(memcmp(&near.local_sockaddr, &far.remote_sockaddr, sizeof(struct sockaddr_in)) == 0);
+    FINE(done(ucp_ep_close_nbx(client, BY_FORCE)));
+    ucp_listener_destroy(listener);
+}
+
+/* Programs try the next port for as long as the answer is BUSY. */
+static void a_foreign_address_is_not_busy(void) {
+    const in_addr_t for_documentation = 0xc0000201;
+    struct sockaddr_in foreign = {.sin_family = AF_INET, .sin_addr = {htonl(for_documentation)}};
+    ucp_listener_params_t params = {.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                                  UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+                                    .sockaddr = {(struct sockaddr *)&foreign, sizeof foreign},
+                                    .conn_handler = {note_request, &visitor}};
+    CHECK(ucp_listener_create(right.worker, &params, &listener) == UCS_ERR_IO_ERROR);
+}
+
 static void a_client_is_turned_away(bool has_listener) {
     struct heard heard = {0};
     ucp_conn_request_attr_t who = {.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID};
@@ -112,7 +146,7 @@ static void a_client_is_turned_away(bool has_listener) {
     }
     UNTIL(heard.calls == 1);
     CHECK(heard.status == expected && done(flush) == expected);
-    FINE(done(ucp_ep_close_nbx(client, FLAGS(UCP_EP_CLOSE_FLAG_FORCE))));
+    FINE(done(ucp_ep_close_nbx(client, BY_FORCE)));
 }
 
 static void a_killed_peer_wakes_a_sleeper(void) {
@@ -149,7 +183,7 @@ static void force_needs_no_answer(void) {
     ucp_ep_h ep = link_to(left.worker, deaf);
     void *sent = ucp_tag_send_nbx(ep, noise(1, LARGE), LARGE, 1, PLAIN);
     turn();
-    FINE(done(ucp_ep_close_nbx(ep, FLAGS(UCP_EP_CLOSE_FLAG_FORCE))));
+    FINE(done(ucp_ep_close_nbx(ep, BY_FORCE)));
     CHECK(done(sent) == UCS_ERR_CANCELED);
     ucp_worker_destroy(deaf);
 }
@@ -191,6 +225,10 @@ int main(void) {
     CASE(a_client_is_accepted_and_leaves(0));
     CASE(a_client_is_accepted_and_leaves(UCP_EP_CLOSE_FLAG_FORCE));
     CASE(what_is_sent_before_a_close_arrives());
+    CASE(an_eager_send_survives_a_close(65536));
+    WITH("UCX_RNDV_THRESH", "inf", an_eager_send_survives_a_close(LARGE));
+    CASE(both_ends_know_the_connections_addresses());
+    CASE(a_foreign_address_is_not_busy());
     CASE(a_client_is_turned_away(true));
     CASE(a_client_is_turned_away(false));
     CASE(a_killed_peer_wakes_a_sleeper());

@@ -30,7 +30,7 @@ static void messages_and_streams(const ucp_request_param_t *param) {
     }
 }
 
-static ucs_status_t keep(void *slot, const void *header, size_t header_length, void *data,
+static ucs_status_t hold(void *slot, const void *header, size_t header_length, void *data,
                          size_t length, const ucp_am_recv_param_t *param) {
     (void)header, (void)header_length, (void)length, (void)param;
     *(void **)slot = data;
@@ -42,7 +42,7 @@ static void active_messages(void) {
     ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
                                                     UCP_AM_HANDLER_PARAM_FIELD_CB |
                                                     UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                      .cb = keep,
+                                      .cb = hold,
                                       .arg = &data};
     FINE(ucp_worker_set_am_recv_handler(right.worker, &handler));
     FOR_EACH_LENGTH(length) {

@@ -3,39 +3,6 @@
 
 #include <sys/mman.h>
 
-struct window {
-    ucp_mem_h handle;
-    unsigned char *bytes;
-    uint64_t address;
-};
-
-static struct window map(void *address, size_t length, unsigned flags, unsigned prot) {
-    ucp_mem_map_params_t params = {
-        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | (prot ? UCP_MEM_MAP_PARAM_FIELD_PROT : 0),
-        .address = address,
-        .length = length,
-        .flags = flags,
-        .prot = prot};
-    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH};
-    ucp_mem_h handle;
-    FINE(ucp_mem_map(right.context, &params, &handle));
-    FINE(ucp_mem_query(handle, &attr));
-    CHECK(attr.length == length && (!address || attr.address == address));
-    return (struct window){handle, attr.address, (uintptr_t)attr.address};
-}
-
-static ucp_rkey_h key_for(ucp_ep_h ep, struct window window) {
-    void *packed;
-    size_t length;
-    ucp_rkey_h key;
-    FINE(ucp_rkey_pack(right.context, window.handle, &packed, &length));
-    CHECK(length <= 1024);
-    FINE(ucp_ep_rkey_unpack(ep, packed, &key));
-    ucp_rkey_buffer_release(packed);
-    return key;
-}
-
 static void puts_and_gets(ucp_ep_h ep, struct window window, ucp_rkey_h key) {
     FOR_EACH_LENGTH(length) {
         unsigned char *room = noise(2, length);
@@ -118,6 +85,125 @@ static void a_fence_keeps_a_message_behind_a_put(void) {
     }
 }
 
+enum message { TAGGED, SYNCHRONOUS, ACTIVE, STREAMED };
+
+/* Gives the send as soon as the right side has the message. */
+static void *notify(enum message kind) {
+    static struct delivery got;
+    ucp_tag_recv_info_t info;
+    size_t length;
+    char byte;
+    void *sent;
+    if (kind == ACTIVE) {
+        got.count = 0;
+        listen_on(right.worker, &got);
+        sent = ucp_am_send_nbx(left.ep, 3, NULL, 0, NULL, 0, PLAIN);
+        UNTIL(got.count == 1);
+    } else if (kind == STREAMED) {
+        sent = ucp_stream_send_nbx(left.ep, "x", 1, PLAIN);
+        FINE(done(ucp_stream_recv_nbx(right.ep, &byte, 1, &length, PLAIN)));
+    } else {
+        sent =
+            (kind == TAGGED ? ucp_tag_send_nbx : ucp_tag_send_sync_nbx)(left.ep, "x", 1, 1, PLAIN);
+        UNTIL(ucp_tag_probe_nb(right.worker, 1, EVERY_BIT, 0, &info));
+        FINE(done(ucp_tag_recv_nbx(right.worker, &byte, 1, 1, EVERY_BIT, PLAIN)));
+    }
+    return sent;
+}
+
+/* UCP does not promise this, but UCX does it, and Mercury relies on it. */
+static void a_message_stays_behind_a_completed_access(enum message kind) {
+    enum { WORDS = 4096 };
+    static uint64_t words[WORDS];
+    struct window window = map(words, sizeof words, 0, 0);
+    ucp_rkey_h key = key_for(left.ep, window);
+    volatile uint64_t *last = &words[WORDS - 1];
+    *last = 0;
+    for (uint64_t round = 1, data[WORDS], one = 1; round <= 200; round++) {
+        data[WORDS - 1] = round;
+        if (round % 2)
+            FINE(done(ucp_put_nbx(left.ep, data, sizeof data, window.address, key, PLAIN)));
+        else
+            FINE(done(ucp_atomic_op_nbx(left.ep, UCP_ATOMIC_OP_ADD, &one, 1, (uintptr_t)last, key,
+                                        TYPED(ucp_dt_make_contig(8)))));
+        void *sent = notify(kind);
+        CHECK(*last == round && done(sent) == UCS_OK);
+    }
+}
+
+static size_t resident_pages(struct window window, size_t length) {
+    size_t pages = length / getpagesize(), count = 0;
+    unsigned char *flags = malloc(pages);
+    CHECK(mincore((void *)(window.address & -(uint64_t)getpagesize()), length, flags) == 0);
+    for (size_t at = 0; at < pages; at++)
+        count += flags[at] & 1;
+    return count;
+}
+
+static void a_heap_is_committed_as_it_is_used(bool is_fixed) {
+    const size_t length = 256 << 20, part = 8 << 20, pages = part / getpagesize();
+    void *place =
+        is_fixed ? mmap(NULL, length, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) : NULL;
+    unsigned flags = UCP_MEM_MAP_ALLOCATE | (is_fixed ? UCP_MEM_MAP_FIXED : UCP_MEM_MAP_NONBLOCK);
+    struct window window = map(place, length, flags, 0);
+    ucp_rkey_h key = key_for(left.ep, window);
+    FINE(done(ucp_put_nbx(left.ep, "x", 1, window.address + length - 1, key, PLAIN)));
+    FINE(done(ucp_ep_flush_nbx(left.ep, PLAIN)));
+    CHECK(window.bytes[length - 1] == 'x' && resident_pages(window, length) < pages);
+    ucp_mem_advise_params_t advice = {.field_mask = UCP_MEM_ADVISE_PARAM_FIELD_ADDRESS |
+                                                    UCP_MEM_ADVISE_PARAM_FIELD_LENGTH |
+                                                    UCP_MEM_ADVISE_PARAM_FIELD_ADVICE,
+                                      .address = window.bytes + 1,
+                                      .length = part,
+                                      .advice = UCP_MADV_WILLNEED};
+    FINE(ucp_mem_advise(right.context, window.handle, &advice));
+    advice.length = length;
+    CHECK(ucp_mem_advise(right.context, window.handle, &advice) == UCS_ERR_INVALID_PARAM);
+    FINE(ucp_mem_unmap(right.context, window.handle));
+}
+
+static ucs_status_t put_and_flush(uint64_t address, ucp_rkey_h key) {
+    return ucp_put(left.ep, "x", 1, address, key) ?: ucp_ep_flush(left.ep);
+}
+
+static void unsupported_memory_is_refused(void) {
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+        .length = 8,
+        .flags = UCP_MEM_MAP_ALLOCATE,
+        .memory_type = UCS_MEMORY_TYPE_ROCM};
+    struct window window = map(NULL, 64, UCP_MEM_MAP_ALLOCATE, 0);
+    ucp_rkey_h key = key_for(left.ep, window);
+    ucp_mem_h handle;
+    size_t length;
+    CHECK(ucp_mem_map(right.context, &params, &handle) == UCS_ERR_UNSUPPORTED);
+    /* Like a device's memory, it faults when the processor touches it. */
+    void *device = mmap(NULL, 8, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    params.address = device, params.flags = 0;
+    CHECK(ucp_mem_map(right.context, &params, &handle) == UCS_ERR_UNSUPPORTED);
+    FINE(put_and_flush(window.address, key));
+    FINE(done(notify(TAGGED)));
+    ucp_request_param_t rocm = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE,
+                                .memory_type = UCS_MEMORY_TYPE_ROCM};
+    void *refusals[] = {ucp_tag_send_nbx(left.ep, device, 8, 1, &rocm),
+                        ucp_tag_recv_nbx(left.worker, device, 8, 1, EVERY_BIT, &rocm),
+                        ucp_am_send_nbx(left.ep, 3, NULL, 0, device, 8, &rocm),
+                        ucp_stream_recv_nbx(left.ep, device, 8, &length, &rocm),
+                        ucp_put_nbx(left.ep, device, 8, window.address, key, &rocm),
+                        ucp_get_nbx(left.ep, device, 8, window.address, key, &rocm),
+                        /* A scatter-gather list, which comes with no key. */
+                        ucp_put_nbx(left.ep, device, 1, 0, NULL, TYPED(4))};
+    for (size_t at = 0; at < sizeof refusals / sizeof *refusals; at++)
+        CHECK(done(refusals[at]) == UCS_ERR_UNSUPPORTED);
+#if UCP_API_MINOR >= 17
+    rocm.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
+    CHECK(done(ucp_tag_send_nbx(left.ep, device, 8, 1, &rocm)) == UCS_ERR_UNSUPPORTED);
+#endif
+    rocm.memory_type = UCS_MEMORY_TYPE_UNKNOWN;
+    FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 1, &rocm)));
+}
+
 static void a_put_stays_behind_a_get(void) {
     struct window window = map(noise(0, LARGE), LARGE, 0, 0);
     ucp_rkey_h key = key_for(left.ep, window);
@@ -128,10 +214,6 @@ static void a_put_stays_behind_a_get(void) {
         FINE(round % 2 ? ucp_ep_flush(left.ep) : done(ucp_ep_flush_nbx(left.ep, PLAIN)));
         CHECK(is_noise(old, round, LARGE));
     }
-}
-
-static ucs_status_t put_and_flush(uint64_t address, ucp_rkey_h key) {
-    return ucp_put(left.ep, "x", 1, address, key) ?: ucp_ep_flush(left.ep);
 }
 
 static void bad_accesses_are_refused(void) {
@@ -156,6 +238,11 @@ int main(void) {
     CASE(memory_is_reached(reserved, UCP_MEM_MAP_ALLOCATE | UCP_MEM_MAP_FIXED));
     CASE(memory_belongs_to_the_context());
     CASE(a_fence_keeps_a_message_behind_a_put());
+    for (enum message kind = TAGGED; kind <= STREAMED; kind++)
+        CASE(a_message_stays_behind_a_completed_access(kind));
+    CASE(a_heap_is_committed_as_it_is_used(false));
+    CASE(a_heap_is_committed_as_it_is_used(true));
+    CASE(unsupported_memory_is_refused());
     CASE(a_put_stays_behind_a_get());
     CASE(bad_accesses_are_refused());
     return 0;

@@ -24,9 +24,9 @@ static const char *resources(const char *prefix, const char *name, const char *v
 static void the_nearest_setting_wins(void) {
     setenv("UCX_TLS", " TCP, self", 1);
     setenv("MPI_UCX_TLS", "^tcp", 1);
-    setenv("UCX_RNDV_THRESH", "no size at all", 1);
+    setenv("UCX_NO_SUCH_SETTING", "1", 1);
     const char *text = resources(NULL, "ZCOPY_THRESH", "1k");
-    CHECK(strstr(text, "UCX_TLS=tcp, self\n") && strstr(text, "flags -- tcp/lo\n"));
+    CHECK(strstr(text, "UCX_TLS=TCP, self\n") && strstr(text, "flags -- tcp/lo\n"));
     CHECK(!strstr(text, "posix/"));
     text = resources("MPI", "ZCOPY_THRESH", "1k");
     CHECK(strstr(text, "posix/memory") && !strstr(text, "tcp/"));
@@ -35,6 +35,40 @@ static void the_nearest_setting_wins(void) {
     setenv("TAGWIRE_TRANSPORTS", "shm", 1);
     CHECK(strstr(resources(NULL, "TLS", "tcp"), "posix/"));
     unsetenv("TAGWIRE_TRANSPORTS");
+}
+
+static void settings_are_checked_and_read_back(void) {
+    ucp_config_t *config;
+    ucp_context_h context;
+    setenv("UCX_SEG_SIZE", "2M", 1);
+    const char *text = resources(NULL, "MAX_RNDV_RAILS", "1");
+    CHECK(strstr(text, "UCX_SEG_SIZE=2M\n") && strstr(text, "UCX_MAX_RNDV_RAILS=1\n"));
+    CHECK(strstr(text, "UCX_ZCOPY_THRESH=auto\n"));
+    CHECK(strstr(resources(NULL, "SEG_SIZE", "3M"), "UCX_SEG_SIZE=3M\n"));
+    setenv("UCX_SEG_SIZE", "no size at all", 1);
+    CHECK(ucp_config_read(NULL, NULL, &config) == UCS_ERR_INVALID_PARAM);
+    unsetenv("UCX_SEG_SIZE");
+    FINE(ucp_config_read(NULL, NULL, &config));
+    const char *wrong[][2] = {{"SEG_SIZE", "invalid-size"}, {"RNDV_THRESH", "intra:x"},
+                              {"MAX_RNDV_RAILS", "two"},    {"PROTO_ENABLE", "perhaps"},
+                              {"RNDV_SCHEME", "fastest"},   {"RNDV_TRESH", "1"}};
+    for (size_t at = 0; at < sizeof wrong / sizeof *wrong; at++)
+        CHECK(ucp_config_modify(config, wrong[at][0], wrong[at][1]) == UCS_ERR_INVALID_PARAM);
+    FINE(ucp_config_modify(config, "TCP_CM_REUSEADDR", "y"));
+    FINE(ucp_config_modify(config, "TLS", "tpc"));
+    CHECK(ucp_init(&tags_only, config, &context) == UCS_ERR_NO_DEVICE);
+    ucp_config_release(config);
+}
+
+static double estimate(size_t length) {
+    ucp_ep_evaluate_perf_param_t param = {UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE, length};
+    ucp_ep_evaluate_perf_attr_t attr = {UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME, -1};
+    FINE(ucp_ep_evaluate_perf(left.ep, &param, &attr));
+    return attr.estimated_time;
+}
+
+static void an_estimate_grows_with_the_length(void) {
+    CHECK(0 < estimate(1) && estimate(1) < estimate(LARGE) && estimate(LARGE) < 1);
 }
 
 static void bad_input_is_refused(void) {
@@ -75,6 +109,8 @@ static void a_query_writes_only_what_is_asked(void) {
 int main(void) {
     CASE(bad_input_is_refused());
     CASE(a_query_writes_only_what_is_asked());
+    CASE(settings_are_checked_and_read_back());
+    CASE(an_estimate_grows_with_the_length());
     CASE(the_nearest_setting_wins());
     return 0;
 }

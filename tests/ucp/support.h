@@ -18,14 +18,24 @@
 #define PLAIN PARAM(.op_attr_mask = 0)
 #define FLAGS(bits) PARAM(.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = (bits))
 #define TYPED(type) PARAM(.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE, .datatype = (type))
+#define BY_FORCE FLAGS(UCP_EP_CLOSE_FLAG_FORCE)
 #define EVERY_BIT UINT64_MAX
 
 #define UNTIL(condition)                                                                           \
     for (time_t limit = time(NULL) + 20; !(condition); turn())                                     \
     CHECK(time(NULL) < limit)
 
-/* Each case gets new sides. */
-#define CASE(call) (open_sides(), call, close_sides(), printf("ok %s\n", #call))
+/* Each case gets new sides. With the variable ONLY set, just the cases that contain its text run.
+ */
+#define CASE(call)                                                                                 \
+    if (strstr(#call, getenv("ONLY") ?: ""))                                                       \
+    open_sides(), call, close_sides(), printf("ok %s\n", #call)
+
+/* Runs a case with a setting in the environment. */
+#define WITH(name, value, call)                                                                    \
+    setenv(name, value, 1);                                                                        \
+    CASE(call);                                                                                    \
+    unsetenv(name)
 
 enum { LARGE = 3 << 20 };
 
@@ -81,20 +91,30 @@ static inline ucp_worker_h new_worker(ucp_context_h context) {
     return worker;
 }
 
-static inline ucp_ep_h link_to(ucp_worker_h from, ucp_worker_h to) {
+static inline ucp_ep_params_t address_of(ucp_worker_h worker) {
     ucp_address_t *address;
     size_t length;
+    FINE(ucp_worker_get_address(worker, &address, &length));
+    return (ucp_ep_params_t){.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+}
+
+static inline ucp_ep_h link_to(ucp_worker_h from, ucp_worker_h to) {
+    ucp_ep_params_t params = address_of(to);
     ucp_ep_h ep;
-    FINE(ucp_worker_get_address(to, &address, &length));
-    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
     FINE(ucp_ep_create(from, &params, &ep));
-    ucp_worker_release_address(to, address);
+    ucp_worker_release_address(to, (ucp_address_t *)params.address);
     return ep;
 }
 
 static inline void turn(void) {
     ucp_worker_progress(left.worker);
     ucp_worker_progress(right.worker);
+}
+
+/* Gives what should not happen the time to happen. */
+static inline void linger(void) {
+    for (int count = 0; count < 100; count++)
+        turn(), usleep(500);
 }
 
 /* Waits for what a call has started, and frees the request. */
@@ -165,5 +185,81 @@ static inline void hear_receive(void *request, ucs_status_t status, const ucp_ta
 #define HEARING(kind, function, heard, more)                                                       \
     PARAM(.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | (more),       \
           .cb.kind = (function), .user_data = (heard))
+
+static inline void note_failure(void *argument, ucp_ep_h ep, ucs_status_t status) {
+    struct heard *heard = argument;
+    CHECK(ep);
+    heard->calls++, heard->status = status;
+}
+
+static inline ucp_ep_h watched(ucp_worker_h worker, ucp_ep_params_t params, struct heard *heard) {
+    ucp_ep_h ep;
+    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    params.err_handler = (ucp_err_handler_t){note_failure, heard};
+    FINE(ucp_ep_create(worker, &params, &ep));
+    return ep;
+}
+
+/* What an active message's handler was given, and what it answers. */
+struct delivery {
+    int count;
+    ucs_status_t verdict;
+    void *data;
+    size_t length, header_length;
+    ucp_am_recv_param_t param;
+};
+
+static inline ucs_status_t keep(void *argument, const void *header, size_t header_length,
+                                void *data, size_t length, const ucp_am_recv_param_t *param) {
+    struct delivery *it = argument;
+    CHECK(is_noise(header, 5, header_length));
+    *it = (struct delivery){it->count + 1, it->verdict, data, length, header_length, *param};
+    return it->verdict;
+}
+
+static inline void listen_on(ucp_worker_h worker, struct delivery *delivery) {
+    ucp_am_handler_param_t param = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                  UCP_AM_HANDLER_PARAM_FIELD_CB |
+                                                  UCP_AM_HANDLER_PARAM_FIELD_ARG,
+                                    .id = 3,
+                                    .cb = keep,
+                                    .arg = delivery};
+    FINE(ucp_worker_set_am_recv_handler(worker, &param));
+}
+
+/* Memory that the right side has mapped. */
+struct window {
+    ucp_mem_h handle;
+    unsigned char *bytes;
+    uint64_t address;
+};
+
+static inline struct window map(void *address, size_t length, unsigned flags, unsigned prot) {
+    ucp_mem_map_params_t params = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | (prot ? UCP_MEM_MAP_PARAM_FIELD_PROT : 0),
+        .address = address,
+        .length = length,
+        .flags = flags,
+        .prot = prot};
+    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS | UCP_MEM_ATTR_FIELD_LENGTH};
+    ucp_mem_h handle;
+    FINE(ucp_mem_map(right.context, &params, &handle));
+    FINE(ucp_mem_query(handle, &attr));
+    CHECK(attr.length >= length && (!address || attr.address == address));
+    return (struct window){handle, attr.address, (uintptr_t)attr.address};
+}
+
+static inline ucp_rkey_h key_for(ucp_ep_h ep, struct window window) {
+    void *packed;
+    size_t length;
+    ucp_rkey_h key;
+    FINE(ucp_rkey_pack(right.context, window.handle, &packed, &length));
+    CHECK(length <= 1024);
+    FINE(ucp_ep_rkey_unpack(ep, packed, &key));
+    ucp_rkey_buffer_release(packed);
+    return key;
+}
 
 #endif

@@ -89,14 +89,60 @@ static void requests_are_given_up_at_any_time(void) {
     CHECK(done(request) == UCS_ERR_CANCELED && cancelled.calls == 1);
 }
 
-static void a_sends_callback_comes_after_the_call(void) {
+static void freeing_a_request_at_once_keeps_its_callback(void) {
+    struct heard sent = {0}, received = {0};
+    char room[1];
+    FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 1, PLAIN)));
+    await_message(1);
+    ucp_request_free(ucp_tag_send_nbx(
+        left.ep, "x", 1, 1, HEARING(send, hear_send, &sent, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)));
+    ucp_request_free(
+        ucp_tag_recv_nbx(right.worker, room, 1, 0, 0,
+                         HEARING(recv, hear_receive, &received, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)));
+    CHECK(sent.calls == 1 && received.calls == 1);
+    FINE(done(ucp_tag_recv_nbx(right.worker, room, 1, 1, EVERY_BIT, PLAIN)));
+    CHECK(sent.calls == 1 && received.calls == 1);
+}
+
+static void *unwanted;
+static int depth, deepest;
+
+static void cancel_in_callback(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                               void *user_data) {
+    hear_receive(request, status, info, user_data);
+    if (++depth > deepest)
+        deepest = depth;
+    ucp_request_cancel(right.worker, unwanted);
+    depth--;
+}
+
+static void a_cancel_runs_no_other_callback(void) {
     struct heard heard = {0};
     char room[1];
-    void *request = ucp_tag_send_nbx(
-        left.ep, "x", 1, 1, HEARING(send, hear_send, &heard, UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
-    CHECK(UCS_PTR_IS_PTR(request) && heard.calls == 0 && done(request) == UCS_OK &&
-          heard.calls == 1);
-    FINE(done(ucp_tag_recv_nbx(right.worker, room, 1, 1, EVERY_BIT, PLAIN)));
+    FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 9, PLAIN)));
+    await_message(9);
+    unwanted = ucp_tag_recv_nbx(right.worker, room, 1, 2, EVERY_BIT, PLAIN);
+    for (int count = 0; count < 3; count++)
+        ucp_request_release(ucp_tag_recv_nbx(right.worker, room, 1, 1, EVERY_BIT,
+                                             HEARING(recv, cancel_in_callback, &heard, 0)));
+    for (int count = 0; count < 3; count++)
+        FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 1, PLAIN)));
+    UNTIL(heard.calls == 3);
+    CHECK(deepest == 1 && done(unwanted) == UCS_ERR_CANCELED);
+}
+
+static void an_eager_send_needs_no_receive(size_t length, uint32_t flags) {
+    unsigned char *data = noise(1, length), *room = noise(2, length);
+    void *sent[8];
+    for (int at = 0; at < 8; at++)
+        sent[at] = ucp_tag_send_nbx(left.ep, data, length, 1, PARAM(.op_attr_mask = flags));
+    for (int at = 0; at < 8; at++)
+        FINE(done(sent[at]));
+    memset(data, 0, length);
+    for (int at = 0; at < 8; at++) {
+        FINE(done(ucp_tag_recv_nbx(right.worker, room, length, 1, EVERY_BIT, PLAIN)));
+        CHECK(is_noise(room, 1, length));
+    }
 }
 
 static void a_synchronous_send_waits_for_a_claimed_message(void) {
@@ -196,7 +242,10 @@ int main(void) {
     CASE(every_length_arrives(false));
     CASE(a_request_on_the_stack_holds_an_immediate_result());
     CASE(requests_are_given_up_at_any_time());
-    CASE(a_sends_callback_comes_after_the_call());
+    CASE(freeing_a_request_at_once_keeps_its_callback());
+    CASE(a_cancel_runs_no_other_callback());
+    CASE(an_eager_send_needs_no_receive(200000, UCP_OP_ATTR_FLAG_FAST_CMPL));
+    WITH("UCX_RNDV_THRESH", "inf", an_eager_send_needs_no_receive(LARGE, 0));
     CASE(a_synchronous_send_waits_for_a_claimed_message());
     CASE(elements_are_never_split(1));
     CASE(elements_are_never_split(12));

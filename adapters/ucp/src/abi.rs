@@ -24,6 +24,7 @@ impl Code {
     pub const ERR_UNREACHABLE: Self = Self(-6);
     pub const ERR_INVALID_ADDR: Self = Self(-7);
     pub const ERR_MESSAGE_TRUNCATED: Self = Self(-9);
+    pub const ERR_NO_DEVICE: Self = Self(-14);
     pub const ERR_BUSY: Self = Self(-15);
     pub const ERR_CANCELED: Self = Self(-16);
     pub const ERR_TIMED_OUT: Self = Self(-20);
@@ -60,6 +61,18 @@ pub const THREAD_MODE_MULTI: c_uint = 2;
 pub const MEMORY_HOST: c_uint = 0;
 pub const MEMORY_CUDA: c_uint = 1;
 pub const MEMORY_CUDA_MANAGED: c_uint = 2;
+pub const MEMORY_ROCM: c_uint = 3;
+pub const MEMORY_ZE_DEVICE: c_uint = 7;
+
+/// `UCS_MEMORY_TYPE_UNKNOWN`, which has grown with the list of types, in a minor version of UCX.
+pub const fn unknown_memory(minor: c_uint) -> c_uint {
+    match minor {
+        ..16 => 5,
+        16 => 6,
+        17..21 => 9,
+        21.. => 10,
+    }
+}
 
 /// A function and its argument.
 #[derive(Clone, Copy)]
@@ -213,6 +226,7 @@ impl EpParams {
     pub const NAME: u64 = 1 << 7;
 }
 
+pub const EP_NO_LOOPBACK: c_uint = 1 << 1;
 pub const EP_SEND_CLIENT_ID: c_uint = 1 << 2;
 pub const EP_CLOSE_FLAG_FORCE: u32 = 1;
 pub const EP_CLOSE_MODE_FORCE: c_uint = 0;
@@ -242,6 +256,26 @@ pub struct Transports {
     pub entries: *mut *const c_char,
     pub num_entries: c_uint,
     pub entry_size: usize,
+}
+
+#[repr(C)]
+pub struct EpPerfParam {
+    pub field_mask: u64,
+    pub message_size: usize,
+}
+
+impl EpPerfParam {
+    pub const MESSAGE_SIZE: u64 = 1;
+}
+
+#[repr(C)]
+pub struct EpPerfAttr {
+    pub field_mask: u64,
+    pub estimated_time: f64,
+}
+
+impl EpPerfAttr {
+    pub const ESTIMATED_TIME: u64 = 1;
 }
 
 #[repr(C)]
@@ -314,6 +348,7 @@ impl RequestParam {
 }
 
 pub const OP_NO_IMM_CMPL: u32 = 1 << 16;
+pub const OP_FAST_CMPL: u32 = 1 << 17;
 pub const OP_FORCE_IMM_CMPL: u32 = 1 << 18;
 
 #[repr(C)]
@@ -332,6 +367,7 @@ impl RequestAttr {
 
 pub const DATATYPE_CONTIG: u64 = 0;
 pub const DATATYPE_IOV: u64 = 2;
+pub const DATATYPE_SGL: u64 = 4;
 pub const DATATYPE_GENERIC: u64 = 7;
 pub const DATATYPE_SHIFT: u64 = 3;
 
@@ -441,6 +477,22 @@ impl MemAttr {
     pub const LENGTH: u64 = 1 << 1;
     pub const MEM_TYPE: u64 = 1 << 2;
 }
+
+#[repr(C)]
+pub struct MemAdviseParams {
+    pub field_mask: u64,
+    pub address: *mut u8,
+    pub length: usize,
+    pub advice: c_uint,
+}
+
+impl MemAdviseParams {
+    pub const ADDRESS: u64 = 1;
+    pub const LENGTH: u64 = 1 << 1;
+    pub const ADVICE: u64 = 1 << 2;
+}
+
+pub const MADV_WILLNEED: c_uint = 1;
 
 #[repr(C)]
 pub struct MemhPackParams {

@@ -1,7 +1,8 @@
 //! Active messages.
 //!
-//! Tagwire's header is a byte of flags and then UCP's. One that does not fit goes ahead, as the
-//! payload of a message of its own. Where a handler must have a payload whole, it is received first,
+//! Tagwire's header is a [`Prefix`] and then UCP's. One that does not fit goes ahead, as the
+//! payload of a message of its own. The sender chooses between eager and rendezvous, as on UCX.
+//! Where a handler must have a payload whole, it is received first,
 //! and that sender's later messages wait behind it.
 
 use crate::abi::*;
@@ -17,24 +18,69 @@ use std::ptr::{NonNull, null};
 use std::rc::Rc;
 use std::sync::Arc;
 use tagwire::raw::{self, ActiveMessage, Bytes, Data, Message, Record, Status};
-use tagwire::{Packer, PeerId};
+use tagwire::{Packer, PeerId, SendMode};
 
 /// What a worker reports as `max_am_header`. It is about what UCX reports, since MPICH 5 sizes its eager
 /// messages by it and aborts where they outgrow its 16 KiB buffers.
 pub const REPORTED_HEADER: usize = 8000;
 /// A longer one still goes, up to here: some of UCX's transports take that much.
 const LONGEST_HEADER: usize = 32 << 10;
-/// Handlers that know nothing of rendezvous get payloads of up to this length on UCX too.
-const LONGEST_EAGER: usize = 64 << 10;
+/// The first handler's number that UCP leaves free. A message to it says that the sender has closed
+/// its endpoint by force.
+const CLOSE_NOTICE: u32 = 1 << 16;
 /// Beside UCP's flags: the payload is the next message's header.
 const PREFACE: u8 = 1 << 7;
 /// The header is the last preface. A message that is cancelled leaves its own behind.
 const HAS_PREFACE: u8 = 1 << 6;
 
+/// What precedes UCP's header.
+#[derive(Clone, Copy, Default)]
+struct Prefix {
+    flags: u8,
+    /// The number of the receiver's endpoint that is paired with the sender's.
+    endpoint: u32,
+}
+
+impl Prefix {
+    const BYTES: usize = 5;
+
+    fn new(ep: &Endpoint, flags: u8) -> Self {
+        Self { flags, endpoint: ep.paired.get() }
+    }
+
+    fn before(self, header: &[u8]) -> Vec<u8> {
+        [&[self.flags][..], &self.endpoint.to_le_bytes(), header].concat()
+    }
+
+    fn split(whole: &[u8]) -> (Self, &[u8]) {
+        match whole.split_first_chunk::<{ Self::BYTES }>() {
+            Some((&[flags, ref number @ ..], header)) => {
+                (Self { flags, endpoint: u32::from_le_bytes(*number) }, header)
+            }
+            None => (Self::default(), &[]),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Handler {
     WithHeader(AmRecvCallback, Argument),
     Old(AmCallback, Argument),
+}
+
+/// A handler's status travels to the sender as the reason of a rejection. A send that a server has
+/// rejected holds its tag in that place, so the reason is marked.
+impl Code {
+    const REFUSAL: u64 = u64::from_be_bytes(*b"refusal\0");
+
+    fn refusal(self) -> u64 {
+        Self::REFUSAL | u64::from(self.0 as u8)
+    }
+
+    pub fn of_refusal(reason: u64) -> Self {
+        let status = Self(reason as i8);
+        if status.0 < 0 && status.refusal() == reason { status } else { Self::ERR_REJECTED }
+    }
 }
 
 /// What a handler's `data` stands for.
@@ -67,7 +113,7 @@ impl Held {
 
 struct Arrival {
     handler: u32,
-    /// With the flags.
+    /// With its prefix.
     header: Vec<u8>,
     held: Held,
     /// While the payload is being received.
@@ -148,21 +194,45 @@ impl Worker {
             Some(handler) => self.actives.handlers.borrow_mut().insert(id, handler),
             None => self.actives.handlers.borrow_mut().remove(&id),
         };
+        self.subscribe(id, handler.is_some())
+    }
+
+    pub fn expect_close_notices(&self) -> Result<()> {
+        self.subscribe(CLOSE_NOTICE, true)
+    }
+
+    /// Tells the paired endpoint, behind all messages so far, that this one is closed by force.
+    pub fn send_close_notice(&self, ep: &Endpoint) -> Result<()> {
+        let header = Prefix::new(ep, 0).before(&[]);
+        // SAFETY: there is no buffer, and the header is copied.
+        unsafe {
+            let nothing = Bytes::new(null(), 0).into();
+            self.detach(|record| {
+                self.raw.send_active_as(
+                    SendMode::Eager,
+                    ep.peer,
+                    CLOSE_NOTICE,
+                    &header,
+                    nothing,
+                    record,
+                )
+            })
+        }
+    }
+
+    fn subscribe(&self, id: u32, is_wanted: bool) -> Result<()> {
         let address = self as *const Self as usize;
         let forward = move |message| {
             // SAFETY: Tagwire's worker calls no handler once it is being dropped.
             guard("an active message", || unsafe { &*(address as *const Self) }.arrive(message))
         };
-        Ok(self.raw.set_handler(id, handler.map(|_| Arc::new(forward) as raw::Handler))?)
+        Ok(self.raw.set_handler(id, is_wanted.then(|| Arc::new(forward) as raw::Handler))?)
     }
 
     fn arrive(&self, ActiveMessage { envelope, header, payload, .. }: ActiveMessage) -> Result<()> {
         let (actives, length, handler) = (&self.actives, envelope.length, envelope.key.low as u32);
-        let flags = header.first().copied().unwrap_or(0);
         let is_old = matches!(actives.handlers.borrow().get(&handler), Some(Handler::Old(..)));
-        let wants_whole = is_old
-            || has(flags, AM_SEND_EAGER)
-            || length <= LONGEST_EAGER && !has(flags, AM_SEND_RNDV);
+        let wants_whole = is_old || !has(Prefix::split(&header).0.flags, AM_SEND_RNDV);
         let (held, record) = match payload {
             Ok(bytes) => (Held::whole(bytes, actives.alignment), None),
             Err(message) if wants_whole => self.assemble(message, length)?,
@@ -184,7 +254,7 @@ impl Worker {
     ) -> Result<(Held, Option<Box<UnsafeCell<Record>>>)> {
         let (mut bytes, alignment) = (Vec::<u8>::new(), self.actives.alignment);
         if bytes.try_reserve_exact(length.saturating_add(alignment)).is_err() {
-            self.discard(message)?;
+            self.discard(message, Code::ERR_NO_MEMORY)?;
             let message = format!("there is no memory for its {length} bytes");
             return Err(Failure::new(Code::ERR_NO_MEMORY, message));
         }
@@ -204,8 +274,11 @@ impl Worker {
         }
     }
 
-    /// Lets the sender go on.
-    fn discard(&self, message: Message) -> Result<()> {
+    /// Lets the sender go on. Its request ends with this status.
+    fn discard(&self, message: Message, status: Code) -> Result<()> {
+        if status != Code::OK {
+            return Ok(self.raw.reject_message(message, status.refusal())?);
+        }
         // SAFETY: there is no buffer.
         unsafe {
             self.detach(|record| {
@@ -228,9 +301,11 @@ impl Worker {
     }
 
     fn deliver(&self, peer: PeerId, Arrival { handler, header, held, .. }: Arrival) -> Result<()> {
-        let (actives, (&flags, header)) =
-            (&self.actives, header.split_first().unwrap_or((&0, &[])));
-        if has(flags, PREFACE) {
+        let (actives, (Prefix { flags, endpoint }, header)) =
+            (&self.actives, Prefix::split(&header));
+        if handler == CLOSE_NOTICE {
+            return self.reset_endpoint(peer, endpoint);
+        } else if has(flags, PREFACE) {
             actives.prefaces.borrow_mut().insert(peer, held);
             return Ok(());
         }
@@ -240,10 +315,11 @@ impl Worker {
             Some(preface) => (preface.bytes.as_ptr().wrapping_add(preface.skip), preface.length),
             None => (header.as_ptr(), header.len()),
         };
-        let reply_ep = if has(flags, AM_SEND_REPLY) { self.reply_endpoint(peer) } else { null() };
+        let reply_ep =
+            if has(flags, AM_SEND_REPLY) { self.reply_endpoint(peer, endpoint) } else { null() };
         let is_offer = held.offer.borrow().is_some();
         let recv_attr = if reply_ep.is_null() { 0 } else { AM_RECV_REPLY_EP }
-            | if is_offer || has(flags, AM_SEND_RNDV) { AM_RECV_RNDV } else { AM_RECV_DATA };
+            | if is_offer { AM_RECV_RNDV } else { AM_RECV_DATA };
         let (handler, (data, held)) =
             (actives.handlers.borrow().get(&handler).copied(), actives.lend(held));
         // SAFETY: the caller's own functions and arguments, and `held` keeps the data.
@@ -264,14 +340,18 @@ impl Worker {
             }
         };
         if verdict != Code::INPROGRESS && actives.lent.borrow_mut().remove(&data).is_some() {
-            return held.offer.take().map_or(Ok(()), |message| self.discard(message));
+            return held.offer.take().map_or(Ok(()), |message| self.discard(message, verdict));
         }
         Ok(())
     }
 
     pub fn release_data(&self, data: *mut u8) -> Result<()> {
         let _inside = self.enter();
-        self.actives.reclaim(data)?.offer.take().map_or(Ok(()), |message| self.discard(message))
+        self.actives
+            .reclaim(data)?
+            .offer
+            .take()
+            .map_or(Ok(()), |message| self.discard(message, Code::OK))
     }
 }
 
@@ -285,8 +365,7 @@ pub unsafe fn send(
 ) -> Result<Started> {
     let (worker, flags) =
         (ep.worker(), param.flags() as u8 & (AM_SEND_REPLY | AM_SEND_EAGER | AM_SEND_RNDV));
-    let _inside = worker.enter_to_send(ep.peer)?;
-    let kind = if has(flags, AM_SEND_EAGER) { Kind::Eager } else { Kind::Plain };
+    let _inside = worker.enter_to_send(ep)?;
     param.refuse_haste()?;
     if header.len() > LONGEST_HEADER || id > u16::MAX.into() {
         return Err(Failure::invalid(format_args!(
@@ -295,19 +374,35 @@ pub unsafe fn send(
     }
     // SAFETY: the caller promises it, and the request stays until it completes.
     unsafe {
-        worker.launch((param, kind), Some(ep.serial), |request| {
+        worker.launch((param, Kind::Plain), Some(ep.serial), |request| {
             let data = worker.data((buffer, param), Direction::Out, request)?;
-            let is_long = header.len() >= raw::LONGEST_HEADER;
+            let is_long = Prefix::BYTES + header.len() > raw::LONGEST_HEADER;
             if is_long {
                 let preface = Data::packed(header.len(), Box::new(Owned(header.into())));
-                let flags = [PREFACE | AM_SEND_EAGER];
+                let prefix = Prefix::new(ep, PREFACE).before(&[]);
                 worker.detach(|record| {
-                    worker.raw.send_active(ep.peer, id, &flags, preface, record)
+                    worker.raw.send_active_as(
+                        SendMode::Eager,
+                        ep.peer,
+                        id,
+                        &prefix,
+                        preface,
+                        record,
+                    )
                 })?;
             }
-            let header =
-                if is_long { vec![flags | HAS_PREFACE] } else { [&[flags], header].concat() };
-            Ok(worker.raw.send_active(ep.peer, id, &header, data, request.record())?)
+            let is_rendezvous = has(flags, AM_SEND_RNDV)
+                || !has(flags, AM_SEND_EAGER)
+                    && worker.context.thresholds.is_rendezvous(ep, raw::length_of(&data))?;
+            let (mode, flags) = match is_rendezvous {
+                true => (SendMode::Synchronous, flags | AM_SEND_RNDV),
+                false => (SendMode::Eager, flags),
+            };
+            let header = match is_long {
+                true => Prefix::new(ep, flags | HAS_PREFACE).before(&[]),
+                false => Prefix::new(ep, flags).before(header),
+            };
+            Ok(worker.raw.send_active_as(mode, ep.peer, id, &header, data, request.record())?)
         })
     }
 }

@@ -3,11 +3,10 @@
 use crate::abi::{Code, Name, SockAddr, Started};
 use libc::{FILE, sockaddr_storage};
 use std::ffi::{CStr, c_char, c_uint};
-use std::io::Write;
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use tagwire::raw::{STATED_LENGTH_BYTES, stated_length};
+use tagwire::raw::{STATED_LENGTH_BYTES, notice, stated_length};
 use tagwire::{Error, ErrorKind};
 
 /// UCP's statuses carry no message, so a refused call prints one, as it does on UCX.
@@ -43,8 +42,7 @@ impl Failure {
     pub fn report(self, function: &str) -> Code {
         let (code, message) = *self.0;
         if let Some(message) = message.filter(|_| !IS_QUIET.load(Relaxed)) {
-            let line = format!("tagwire: {function}: {message}\n");
-            let _ = std::io::stderr().write_all(line.as_bytes());
+            notice(function, &message);
         }
         code
     }

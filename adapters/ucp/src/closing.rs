@@ -52,10 +52,14 @@ impl Flush {
             record: Box::new(Record::new(None).into()),
             peer: ep.map(|ep| ep.peer),
             endpoint: ep.map(|ep| ep.serial),
-            minds_failure: ep.is_some_and(|ep| ep.minds_failure.get()),
+            minds_failure: ep.is_none_or(|ep| ep.minds_failure.get()),
             closing: None,
             status: Status::OK,
         }
+    }
+
+    fn record(&self) -> NonNull<Record> {
+        NonNull::new(self.record.get()).expect("it is boxed")
     }
 
     /// Gives how it ended, if it has.
@@ -67,22 +71,31 @@ impl Flush {
 
     fn proceed(&mut self, worker: &Worker) -> tagwire::Result<Option<Status>> {
         let raw = &worker.raw;
-        let record = NonNull::new(self.record.get()).expect("it is boxed");
+        let record = self.record();
         if self.step == Step::Draining {
-            if !raw.is_drained(self.peer)? || worker.requests.has_eager(self.endpoint) {
+            if !raw.is_drained(self.peer)? {
                 return Ok(None);
             }
+            // That a peer has gone first fails no close, unless accesses went with it.
+            let is_local = self.closing.as_ref().is_some_and(|ep| raw.check_peer(ep.peer).is_err());
             // SAFETY: the record stays until this ends, which it does not while that is pending.
-            self.status = unsafe { raw.flush(self.peer, false, record) }?;
+            self.status = unsafe { raw.flush(self.peer, is_local, record) }?;
             self.step = Step::Flushing;
         }
         if self.status == Status::PENDING {
             // SAFETY: as above.
             self.status = unsafe { Record::status(record) };
         }
-        let cause = self.peer.and_then(|peer| raw.peer_status(peer).err());
+        if self.status == Status::PENDING {
+            return Ok(None);
+        }
+        let cause = match self.peer {
+            Some(peer) if raw.flush_quickly(peer) => raw.peer_status(peer).err(),
+            // Messages get no answer, so only a look at the connection shows that they went nowhere.
+            Some(peer) => raw.check_peer(peer).err(),
+            None => worker.unreported_loss(),
+        };
         match (&self.closing, cause) {
-            _ if self.status == Status::PENDING => Ok(None),
             (None, Some(cause)) if self.minds_failure => Err(cause),
             (Some(ep), None) if ep.places.is_some() => {
                 if self.step == Step::Flushing {
@@ -112,9 +125,24 @@ impl Worker {
         ended.iter().for_each(|&(request, status)| request.complete_as(status));
         // A message that no receive has matched would keep the connection for good.
         for endpoint in leaving {
-            self.requests.cancel_on(endpoint, |_| true)?;
+            self.requests.cancel_on(endpoint, Code::ERR_CANCELED, |_| true)?;
         }
         Ok(!ended.is_empty())
+    }
+
+    /// Ends the flushes of an endpoint, or all, as cancelled.
+    pub fn cancel_flushes(&self, endpoint: Option<NonZeroU64>) {
+        let is_meant =
+            |(flush, _): &mut (Flush, Handle)| endpoint.is_none() || flush.endpoint == endpoint;
+        let cancelled: Vec<_> = self.flushes.0.borrow_mut().extract_if(.., is_meant).collect();
+        for (flush, request) in cancelled {
+            if flush.status == Status::PENDING {
+                // SAFETY: the record was pending on this worker. A flush ends as it is cancelled,
+                // and one that fails here is on a worker that has let go of all records.
+                let _ = unsafe { self.raw.cancel_alone(flush.record()) };
+            }
+            request.complete_as(Status::ERROR_CANCELLED);
+        }
     }
 
     /// # Safety
@@ -139,17 +167,17 @@ impl Worker {
         let (_inside, peer) = (self.enter(), ep.map(|ep| ep.peer));
         // SAFETY: the caller promises it, and the request stays until it completes.
         unsafe {
-            if ep.is_some_and(|ep| ep.minds_failure.get())
-                || self.requests.has_eager(None)
+            if ep.map_or(self.endpoints.are_watched(), |ep| ep.minds_failure.get())
                 || !self.raw.is_drained(peer)?
             {
+                ep.map_or(Ok(()), Endpoint::check)?;
                 self.start_flush(Flush::new(ep), param)
             } else if !param.has(OP_NO_IMM_CMPL)
                 && peer.is_some_and(|it| self.raw.flush_quickly(it))
             {
                 Ok(Started::DONE)
             } else {
-                self.launch((param, Kind::Plain), None, |request| {
+                self.launch((param, Kind::Plain), ep.map(|ep| ep.serial), |request| {
                     Ok(self.raw.flush(peer, false, request.record())?)
                 })
             }
@@ -164,14 +192,27 @@ pub unsafe fn close(ep: *const Endpoint, by_force: bool, param: &RequestParam) -
     let worker = given(unsafe { ep.as_ref() }, "ep")?.worker();
     let _inside = worker.enter();
     // SAFETY: as above.
-    let ep = worker.endpoints.remove(unsafe { &*ep })?;
+    let ep = unsafe { &*ep };
+    let (was_reset, ep) = (ep.check().is_err(), worker.endpoints.remove(ep)?);
+    if by_force {
+        worker.cancel_flushes(Some(ep.serial));
+        let is_last = !worker.endpoints.any_leads_to(ep.peer);
+        worker.raw.cancel_accesses(ep.peer, |key| {
+            is_last || !worker.keys.is_of_another(key, ep.serial)
+        })?;
+    }
     // A receive from the stream would wait for good.
-    let lingers = worker.requests.cancel_on(ep.serial, |kind| by_force || kind == Kind::Counted)?;
+    let lingers = worker
+        .requests
+        .cancel_on(ep.serial, Code::ERR_CANCELED, |kind| by_force || kind == Kind::Counted)?;
     // What is left needs the peer's answer, which only the end of the connection makes needless.
-    let is_own = ep.places.is_some() || lingers && worker.endpoints.newest(ep.peer).is_none();
+    let is_own = ep.places.is_some() || lingers && !worker.endpoints.any_leads_to(ep.peer);
     if by_force && is_own {
         // It fails for a peer that is lost already, and for the worker itself.
         let _ = worker.raw.leave(ep.peer, false);
+    } else if by_force && ep.minds_failure.get() && !was_reset {
+        // It fails for a peer that is lost, which needs no notice.
+        let _ = worker.send_close_notice(&ep);
     }
     // SAFETY: the caller promises it.
     unsafe {
@@ -224,7 +265,7 @@ extern "C" fn ucp_worker_fence(worker: Option<&Worker>) -> Code {
     attempt("ucp_worker_fence", || {
         let worker = given(worker, "worker")?;
         let _inside = worker.enter();
-        worker.is_fenced.set(true);
+        worker.checks_sends.set(true);
         Ok(worker.raw.fence(None)?)
     })
 }

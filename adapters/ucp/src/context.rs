@@ -3,6 +3,7 @@
 use crate::abi::*;
 use crate::boundary::{Failure, IS_QUIET, attempt, given, guard, name_of, print, text};
 use crate::config::Config;
+use crate::thresholds::Thresholds;
 use crate::translate;
 use libc::FILE;
 use std::ffi::{c_char, c_uint};
@@ -17,6 +18,9 @@ pub struct Context {
     pub commons: Commons,
     pub features: u64,
     pub requests: RequestPlan,
+    pub thresholds: Thresholds,
+    /// The number that the caller's version of UCX has for memory of an unknown type.
+    pub unknown_memory: c_uint,
     name: Name,
 }
 
@@ -95,7 +99,7 @@ extern "C" fn ucp_lib_query(attr: Option<&mut LibAttr>) -> Code {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_init_version(
     major: c_uint,
-    _minor: c_uint,
+    minor: c_uint,
     params: Option<&Params>,
     config: Option<&Config>,
     context_p: Option<&mut *const Context>,
@@ -108,9 +112,9 @@ unsafe extern "C" fn ucp_init_version(
         } else if !named(Params::FEATURES) {
             return Err(Failure::invalid("`params` names no features"));
         }
-        let values = config.map_or_else(|| Config::read(None, "").0, |config| config.0.clone());
-        IS_QUIET.store(values.get("LOG_LEVEL").is_some_and(|level| level == "fatal"), Relaxed);
-        let tagwire = tagwire::Context::new(translate::settings(&values)?);
+        let config = config.cloned().map_or_else(|| Config::read(None, ""), Ok)?;
+        IS_QUIET.store(config.get("LOG_LEVEL").eq_ignore_ascii_case("fatal"), Relaxed);
+        let (tagwire, thresholds) = (translate::context(&config)?, Thresholds::new(&config)?);
         let requests = RequestPlan {
             size: if named(Params::REQUEST_SIZE) { params.request_size } else { 0 },
             init: if named(Params::REQUEST_INIT) { params.request_init } else { None },
@@ -123,7 +127,15 @@ unsafe extern "C" fn ucp_init_version(
         let name = named(Params::NAME).then(|| unsafe { text(params.name) }).flatten();
         let (name, commons) =
             (name_of(name.as_deref().unwrap_or("tagwire")), Commons::new(&tagwire)?);
-        let context = Context { tagwire, commons, features: params.features, requests, name };
+        let context = Context {
+            tagwire,
+            commons,
+            features: params.features,
+            requests,
+            thresholds,
+            unknown_memory: unknown_memory(minor),
+            name,
+        };
         *context_p = Arc::into_raw(Arc::new(context));
         Ok(())
     })

@@ -163,14 +163,31 @@ impl RequestParam {
         (datatype & CLASS == DATATYPE_CONTIG).then_some((datatype >> DATATYPE_SHIFT) as usize)
     }
 
+    #[inline(always)]
+    pub fn refuse_out_of_reach(&self) -> Result<()> {
+        match self.has(Self::MEMORY_TYPE) && is_out_of_reach(self.memory_type) {
+            true => Err(Failure::unsupported(OUT_OF_REACH)),
+            false => Ok(()),
+        }
+    }
+
+    pub fn is_scatter_gather(&self) -> bool {
+        self.datatype() & CLASS == DATATYPE_SGL
+    }
+
     /// `None` unless the data is contiguous and possible.
     ///
     /// # Safety
     /// UCP's contract for the buffer.
     #[inline(always)]
     pub unsafe fn bytes(&self, Buffer(start, count): Buffer) -> Option<Bytes> {
-        let length =
-            if self.has(Self::DATATYPE) { self.element()?.checked_mul(count)? } else { count };
+        let mut length = count;
+        if self.has(Self::DATATYPE | Self::MEMORY_TYPE) {
+            length = self.element()?.checked_mul(count)?;
+            if self.has(Self::MEMORY_TYPE) && is_out_of_reach(self.memory_type) {
+                return None;
+            }
+        }
         let longest = if start.is_null() { 0 } else { isize::MAX as usize };
         // SAFETY: the caller promises the rest.
         (length <= longest).then(|| unsafe { Bytes::new(start.cast(), length) })
@@ -180,6 +197,14 @@ impl RequestParam {
 pub const fn contiguous(element: usize) -> u64 {
     (element as u64) << DATATYPE_SHIFT | DATATYPE_CONTIG
 }
+
+/// Whether memory of this type is on a GPU that neither the processor nor CUDA can copy from.
+#[inline(always)]
+pub fn is_out_of_reach(memory_type: c_uint) -> bool {
+    matches!(memory_type, MEMORY_ROCM | MEMORY_ZE_DEVICE)
+}
+
+pub const OUT_OF_REACH: &str = "the memory of a ROCm or Level Zero device";
 
 /// The number for an unknown type differs between versions of UCX.
 #[inline(always)]
@@ -205,6 +230,7 @@ impl Worker {
         request: Handle,
     ) -> Result<Data> {
         let is_stated = param.has(RequestParam::MEMORY_TYPE);
+        param.refuse_out_of_reach()?;
         let memory = if is_stated { kind_of(param.memory_type) } else { MemoryKind::Unknown };
         // SAFETY: the caller promises it, and there is no stream.
         unsafe {

@@ -1,4 +1,8 @@
 //! Endpoints, and their error handlers.
+//!
+//! All endpoints to one address share a peer, and so a connection. As on UCX, the nth that one
+//! worker makes to another is paired with the nth that the other makes to it. A pair has its own
+//! stream, and a reply or a forced close concerns the paired endpoint alone.
 
 use crate::abi::*;
 use crate::boundary::{
@@ -11,20 +15,37 @@ use crate::worker::Worker;
 use libc::FILE;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU64;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
-use tagwire::{Introduction, PeerId};
+use tagwire::raw::{Medium, StreamId};
+use tagwire::{Error, ErrorKind, Introduction, PeerId};
 
 /// What a client tells its server where it sends its id.
 pub const WITH_CLIENT_ID: &[u8] = b"id";
 
-/// All endpoints to one address share a peer, and so a stream.
+/// What a message costs on a medium, in seconds and in bytes a second. Like UCX's, these are
+/// typical figures and no measurements.
+fn typical_cost(medium: Medium) -> (f64, f64) {
+    match medium {
+        Medium::SharedMemory => (0.2e-6, 12e9),
+        Medium::Rdma => (1.5e-6, 11e9),
+        Medium::Tcp => (10e-6, 2e9),
+    }
+}
+
 pub struct Endpoint {
     worker: *const Worker,
     pub peer: PeerId,
+    /// No other endpoint of the worker has had it.
     pub serial: NonZeroU64,
+    /// Among the endpoints to its peer: its own number, and that of the one it is paired with.
+    number: u32,
+    pub paired: Cell<u32>,
+    /// Whether the peer has closed that one by force.
+    is_reset: Cell<bool>,
+    medium: Cell<Option<Medium>>,
     /// The local and the remote address, where it was made through a listener.
     pub places: Option<[SocketAddr; 2]>,
     /// Whether the caller asked to hear of the peer's failure.
@@ -35,14 +56,17 @@ pub struct Endpoint {
     /// Of those that were not done at once.
     pub last_access: Cell<Option<Access>>,
     name: Cell<Name>,
-    /// It was made for a reply, and is the one that the caller gets for that address.
-    is_implicit: Cell<bool>,
 }
 
 #[derive(Default)]
 pub struct Endpoints {
-    all: RefCell<BTreeMap<(PeerId, NonZeroU64), Rc<Endpoint>>>,
+    /// By peer and number.
+    all: RefCell<BTreeMap<(PeerId, u32), Rc<Endpoint>>>,
     made: Cell<u64>,
+    /// How many the caller has made to each address.
+    numbers: RefCell<BTreeMap<PeerId, u32>>,
+    /// How many are reset.
+    resets: Cell<usize>,
     /// How many have a handler.
     watched: Cell<usize>,
     /// Tagwire's count of lost peers, when the handlers were last looked at.
@@ -58,9 +82,24 @@ impl Endpoints {
         self.all.borrow().values().cloned().collect()
     }
 
-    pub fn newest(&self, peer: PeerId) -> Option<Rc<Endpoint>> {
-        let range = (peer, NonZeroU64::MIN)..=(peer, NonZeroU64::MAX);
-        self.all.borrow().range(range).next_back().map(|entry| entry.1.clone())
+    pub fn any_is_reset(&self) -> bool {
+        self.resets.get() > 0
+    }
+
+    fn get(&self, peer: PeerId, number: u32) -> Option<Rc<Endpoint>> {
+        self.all.borrow().get(&(peer, number)).cloned()
+    }
+
+    pub fn any_leads_to(&self, peer: PeerId) -> bool {
+        self.all.borrow().range((peer, 0)..=(peer, u32::MAX)).next().is_some()
+    }
+
+    /// Calls the endpoint's handler, unless that has been done. Gives whether it did.
+    fn report(&self, ep: &Endpoint, status: Code) -> bool {
+        let Some(Hook { cb: Some(cb), arg }) = self.take_handler(ep) else { return false };
+        // SAFETY: the function and its argument are those that the caller gave for this endpoint.
+        unsafe { cb(arg, ep, status) };
+        true
     }
 
     fn take_handler(&self, ep: &Endpoint) -> Option<ErrorHook> {
@@ -70,7 +109,8 @@ impl Endpoints {
     /// The caller's handle stays valid while the result lasts. Its peer is still held.
     pub fn remove(&self, ep: &Endpoint) -> Result<Rc<Endpoint>> {
         self.take_handler(ep);
-        let removed = self.all.borrow_mut().remove(&(ep.peer, ep.serial));
+        self.resets.set(self.resets.get() - usize::from(ep.is_reset.take()));
+        let removed = self.all.borrow_mut().remove(&(ep.peer, ep.number));
         removed.ok_or_else(|| Failure::invalid("the endpoint is closed already"))
     }
 }
@@ -82,10 +122,32 @@ impl Endpoint {
         unsafe { &*self.worker }
     }
 
+    /// Fails once the peer has closed the paired endpoint by force.
+    #[inline(always)]
+    pub fn check(&self) -> Result<()> {
+        if self.is_reset.get() { Err(Code::ERR_CONNECTION_RESET.into()) } else { Ok(()) }
+    }
+
+    pub fn inbound(&self) -> StreamId {
+        StreamId { peer: self.peer, number: self.number.into() }
+    }
+
+    pub fn outbound(&self) -> StreamId {
+        StreamId { peer: self.peer, number: self.paired.get().into() }
+    }
+
+    /// A client is on TCP until its server has answered. The caller has entered the worker.
+    pub fn medium(&self) -> Result<Medium> {
+        if self.medium.get().is_none() {
+            self.medium.set(self.worker().raw.medium(self.peer)?);
+        }
+        Ok(self.medium.get().unwrap_or(Medium::Tcp))
+    }
+
     fn path(&self) -> Result<String> {
         let worker = self.worker();
         let _inside = worker.enter();
-        worker.raw.open(self.peer)?;
+        self.medium()?;
         Ok(worker.raw.path(self.peer)?)
     }
 }
@@ -93,22 +155,30 @@ impl Endpoint {
 /// The caller has entered the worker.
 impl Worker {
     /// Takes over one hold on the peer.
-    pub fn add_endpoint(&self, (peer, places): (PeerId, Option<[SocketAddr; 2]>)) -> Rc<Endpoint> {
+    pub fn add_endpoint(
+        &self,
+        peer: PeerId,
+        number: u32,
+        places: Option<[SocketAddr; 2]>,
+    ) -> Rc<Endpoint> {
         let made = &self.endpoints.made;
         let serial = NonZeroU64::MIN.saturating_add(made.replace(made.get() + 1));
         let ep = Rc::new(Endpoint {
             worker: self,
             peer,
             serial,
+            number,
+            paired: number.into(),
+            is_reset: false.into(),
+            medium: None.into(),
             places,
             minds_failure: places.is_some().into(),
             handler: None.into(),
             user_data: Cell::new(null_mut()),
             name: name_of(&format!("endpoint {serial}")).into(),
             last_access: None.into(),
-            is_implicit: false.into(),
         });
-        self.endpoints.all.borrow_mut().insert((peer, serial), ep.clone());
+        self.endpoints.all.borrow_mut().insert((peer, number), ep.clone());
         ep
     }
 
@@ -116,6 +186,11 @@ impl Worker {
     /// UCP's contract for `params`.
     unsafe fn configure(&self, ep: &Endpoint, params: &EpParams) {
         let named = |field| has(params.field_mask, field);
+        // Such endpoints of a worker to itself pair up with each other, and not each with itself.
+        if named(EpParams::FLAGS) && has(params.flags, EP_NO_LOOPBACK) && self.raw.is_self(ep.peer)
+        {
+            ep.paired.set(ep.number ^ 1);
+        }
         if named(EpParams::USER_DATA) {
             ep.user_data.set(params.user_data);
         }
@@ -138,13 +213,48 @@ impl Worker {
         }
     }
 
-    /// The newest endpoint to a peer, or one that is made for it. Null where the peer is gone.
-    pub fn reply_endpoint(&self, peer: PeerId) -> *const Endpoint {
-        let make = || {
-            let ep = self.raw.hold(peer).ok().map(|()| self.add_endpoint((peer, None)));
-            ep.inspect(|ep| ep.is_implicit.set(true))
-        };
-        self.endpoints.newest(peer).or_else(make).as_ref().map_or(null(), Rc::as_ptr)
+    fn next_number(&self, peer: PeerId) -> u32 {
+        let mut numbers = self.endpoints.numbers.borrow_mut();
+        // Peers that Tagwire has forgotten are dropped each time that the table has doubled.
+        if !numbers.contains_key(&peer) && numbers.len().is_power_of_two() {
+            numbers.retain(|&known, _| {
+                !self
+                    .raw
+                    .peer_status(known)
+                    .is_err_and(|it| it.kind() == ErrorKind::InvalidArgument)
+            });
+        }
+        let count = numbers.entry(peer).or_default();
+        std::mem::replace(count, count.wrapping_add(1))
+    }
+
+    /// The endpoint of this number, which is made if there is none. Null where the peer is gone.
+    pub fn reply_endpoint(&self, peer: PeerId, number: u32) -> *const Endpoint {
+        let make = || self.raw.hold(peer).ok().map(|()| self.add_endpoint(peer, number, None));
+        self.endpoints.get(peer, number).or_else(make).as_ref().map_or(null(), Rc::as_ptr)
+    }
+
+    /// Fails an endpoint whose pair the peer has closed by force, if its caller minds failures.
+    pub fn reset_endpoint(&self, peer: PeerId, number: u32) -> Result<()> {
+        let endpoints = &self.endpoints;
+        let is_affected = |ep: &Rc<Endpoint>| ep.minds_failure.get() && !ep.is_reset.get();
+        let Some(ep) = endpoints.get(peer, number).filter(is_affected) else { return Ok(()) };
+        ep.is_reset.set(true);
+        endpoints.resets.set(endpoints.resets.get() + 1);
+        self.checks_sends.set(true);
+        self.requests.cancel_on(ep.serial, Code::ERR_CONNECTION_RESET, |_| true)?;
+        endpoints.report(&ep, Code::ERR_CONNECTION_RESET);
+        Ok(())
+    }
+
+    /// Why a peer has failed whose endpoint's handler has yet to hear of it, if there is one.
+    pub fn unreported_loss(&self) -> Option<Error> {
+        let mut watched = self.endpoints.list();
+        watched.retain(|ep| ep.handler.get().is_some());
+        // One check looks at the connections of all peers.
+        let _ = self.raw.check_peer(watched.first()?.peer);
+        let mut causes = watched.iter().filter_map(|ep| self.raw.peer_status(ep.peer).err());
+        causes.find(|cause| cause.kind() != ErrorKind::Closed)
     }
 
     /// Calls the handler of each endpoint whose peer is lost. True if there was any.
@@ -155,12 +265,8 @@ impl Worker {
         }
         let mut reported = false;
         for ep in endpoints.list().into_iter().filter(|ep| ep.handler.get().is_some()) {
-            if let Err(cause) = self.raw.peer_status(ep.peer)
-                && let Some(Hook { cb: Some(cb), arg }) = endpoints.take_handler(&ep)
-            {
-                // SAFETY: the caller's own function and argument.
-                unsafe { cb(arg, Rc::as_ptr(&ep), code_of(cause.kind())) };
-                reported = true;
+            if let Err(cause) = self.raw.peer_status(ep.peer) {
+                reported |= endpoints.report(&ep, code_of(cause.kind()));
             }
         }
         Ok(reported)
@@ -179,12 +285,9 @@ impl Worker {
                     if sends_id { (self.client_id, WITH_CLIENT_ID) } else { (0, &[][..]) };
                 let peer =
                     self.raw.call(&server.to_string(), Introduction::new(client_id, data))?;
-                let any = if server.is_ipv4() {
-                    Ipv4Addr::UNSPECIFIED.into()
-                } else {
-                    Ipv6Addr::UNSPECIFIED.into()
-                };
-                Ok((peer, Some([SocketAddr::new(any, 0), server])))
+                let local =
+                    self.raw.calling_from(peer)?.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+                Ok((peer, Some([local, server])))
             } else if named(EpParams::CONN_REQUEST) {
                 given(params.conn_request.as_ref(), "conn_request")?;
                 Box::from_raw(params.conn_request).accept(self)
@@ -193,10 +296,13 @@ impl Worker {
                 // A peer that is lost already is for the handler to report.
                 if named(EpParams::ERR_HANDLER)
                     && self.raw.peer_status(peer).is_ok()
-                    && let Err(error) = self.raw.open(peer)
+                    && let Err(error) = self.raw.open(peer).and_then(|()| self.raw.check_peer(peer))
                 {
                     self.raw.close(peer)?;
-                    return Err(error.into());
+                    return Err(match error.kind() {
+                        ErrorKind::PeerLost => Failure::new(Code::ERR_UNREACHABLE, error),
+                        _ => error.into(),
+                    });
                 }
                 Ok((peer, None))
             } else {
@@ -218,9 +324,10 @@ unsafe extern "C" fn ucp_ep_create(
             (given(worker, "worker")?, given(params, "params")?, given(ep_p, "ep_p")?);
         let _inside = worker.enter();
         let (peer, places) = worker.connect(params)?;
-        let ep = match worker.endpoints.newest(peer).filter(|ep| ep.is_implicit.take()) {
-            Some(implicit) => worker.raw.close(peer).map(|()| implicit)?,
-            None => worker.add_endpoint((peer, places)),
+        let number = if places.is_some() { 0 } else { worker.next_number(peer) };
+        let ep = match worker.endpoints.get(peer, number) {
+            Some(made_for_reply) => worker.raw.close(peer).map(|()| made_for_reply)?,
+            None => worker.add_endpoint(peer, number, places),
         };
         worker.configure(&ep, params);
         *ep_p = Rc::as_ptr(&ep);
@@ -263,6 +370,25 @@ unsafe extern "C" fn ucp_ep_query(ep: Option<&Endpoint>, attr: *mut EpAttr) -> C
                     names.len().min(list.entry_size / size_of::<usize>()),
                 );
             }
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn ucp_ep_evaluate_perf(
+    ep: Option<&Endpoint>,
+    param: Option<&EpPerfParam>,
+    attr: Option<&mut EpPerfAttr>,
+) -> Code {
+    attempt("ucp_ep_evaluate_perf", || {
+        let (ep, param, attr) = (given(ep, "ep")?, given(param, "param")?, given(attr, "attr")?);
+        let _inside = ep.worker().enter();
+        let length =
+            if has(param.field_mask, EpPerfParam::MESSAGE_SIZE) { param.message_size } else { 0 };
+        if has(attr.field_mask, EpPerfAttr::ESTIMATED_TIME) {
+            let (latency, bandwidth) = typical_cost(ep.medium()?);
+            attr.estimated_time = latency + length as f64 / bandwidth;
         }
         Ok(())
     })

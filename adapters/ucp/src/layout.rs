@@ -100,7 +100,19 @@ fn claims() -> Claims {
         memory_type; "UCP_MEM_MAP_PARAM_FIELD_": ADDRESS LENGTH FLAGS PROT MEMORY_TYPE);
     layout!(all: MemAttr = "ucp_mem_attr_t": field_mask address length mem_type;
         "UCP_MEM_ATTR_FIELD_": ADDRESS LENGTH MEM_TYPE);
+    layout!(all: MemAdviseParams = "ucp_mem_advise_params_t": field_mask address length advice;
+        "UCP_MEM_ADVISE_PARAM_FIELD_": ADDRESS LENGTH ADVICE);
+    layout!(all: EpPerfParam = "ucp_ep_evaluate_perf_param_t": field_mask message_size;
+        "UCP_EP_PERF_PARAM_FIELD_": MESSAGE_SIZE);
+    layout!(all: EpPerfAttr = "ucp_ep_evaluate_perf_attr_t": field_mask estimated_time;
+        "UCP_EP_PERF_ATTR_FIELD_": ESTIMATED_TIME);
+    for minor in 13..=VERSION[1] {
+        let unknown = unknown_memory(minor);
+        all.holds(format!("UCP_API_MINOR != {minor} || UCS_MEMORY_TYPE_UNKNOWN == {unknown}"));
+    }
     numbers!(all:
+        MEMORY_ROCM = "UCS_MEMORY_TYPE_ROCM", MADV_WILLNEED,
+        EP_NO_LOOPBACK = "UCP_EP_PARAMS_FLAGS_NO_LOOPBACK", OP_FAST_CMPL = "UCP_OP_ATTR_FLAG_FAST_CMPL",
         THREAD_MODE_SINGLE = "UCS_THREAD_MODE_SINGLE", THREAD_MODE_MULTI = "UCS_THREAD_MODE_MULTI",
         MEMORY_HOST = "UCS_MEMORY_TYPE_HOST", MEMORY_CUDA = "UCS_MEMORY_TYPE_CUDA",
         MEMORY_CUDA_MANAGED = "UCS_MEMORY_TYPE_CUDA_MANAGED", FEATURE_WAKEUP,
@@ -124,7 +136,7 @@ fn claims() -> Claims {
     }
     codes!(OK INPROGRESS ERR_NO_RESOURCE ERR_IO_ERROR ERR_NO_MEMORY ERR_INVALID_PARAM
         ERR_UNREACHABLE ERR_INVALID_ADDR ERR_MESSAGE_TRUNCATED ERR_BUSY ERR_CANCELED ERR_TIMED_OUT
-        ERR_UNSUPPORTED ERR_REJECTED ERR_NOT_CONNECTED ERR_CONNECTION_RESET);
+        ERR_NO_DEVICE ERR_UNSUPPORTED ERR_REJECTED ERR_NOT_CONNECTED ERR_CONNECTION_RESET);
     all.equal("sizeof(ucs_status_t)", size_of::<Code>() as u64);
 
     all.0 += "#if UCP_API_MINOR >= 22\n";
@@ -136,7 +148,8 @@ fn claims() -> Claims {
     layout!(all: MemhPackParams = "ucp_memh_pack_params_t": field_mask flags;
         "UCP_MEMH_PACK_PARAM_FIELD_": FLAGS);
     all.equal("UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER", MemMapParams::EXPORTED_MEMH_BUFFER);
-    numbers!(all: MEMH_PACK_EXPORT = "UCP_MEMH_PACK_FLAG_EXPORT");
+    numbers!(all: MEMH_PACK_EXPORT = "UCP_MEMH_PACK_FLAG_EXPORT", DATATYPE_SGL,
+        MEMORY_ZE_DEVICE = "UCS_MEMORY_TYPE_ZE_DEVICE");
     all.0 += "#endif\n";
     all
 }

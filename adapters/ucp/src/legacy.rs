@@ -95,6 +95,7 @@ unsafe extern "C" fn ucp_tag_send_nbr(
     // SAFETY: UCP's contract.
     guard("ucp_tag_send_nbr", || unsafe {
         let param = RequestParam::within(request).of(datatype);
+        let param = RequestParam { op_attr_mask: param.op_attr_mask | OP_FAST_CMPL, ..param };
         tag::send(given(ep, "ep")?, Buffer(buffer, count), tag, &param).map(Started::code)
     })
 }

@@ -6,6 +6,7 @@
 mod abi;
 mod active;
 mod boundary;
+mod catalogue;
 mod closing;
 mod config;
 mod context;
@@ -22,6 +23,7 @@ mod request;
 mod rma;
 mod stream;
 mod tag;
+mod thresholds;
 mod translate;
 mod unsupported;
 mod wakeup;

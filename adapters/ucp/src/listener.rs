@@ -8,7 +8,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use tagwire::{ConnectionRequest, ErrorKind, PeerId};
+use tagwire::{ConnectionRequest, PeerId};
 
 #[derive(Clone, Copy)]
 enum Greeter {
@@ -48,7 +48,8 @@ pub struct Client {
 impl Client {
     /// Gives the peer, and the two socket addresses.
     pub fn accept(self, worker: &Worker) -> Result<(PeerId, Option<[SocketAddr; 2]>)> {
-        let places = [self.listener, self.request.client_address()];
+        let local = self.request.server_address().unwrap_or(self.listener);
+        let places = [local, self.request.client_address()];
         Ok((worker.raw.accept(self.request)?, Some(places)))
     }
 }
@@ -72,7 +73,9 @@ impl Worker {
                         cb(Box::into_raw(client.into()), arg)
                     }
                     Greeter::Accepting(Hook { cb: Some(cb), arg }) => match client.accept(self) {
-                        Ok(accepted) => cb(Rc::as_ptr(&self.add_endpoint(accepted)), arg),
+                        Ok((peer, places)) => {
+                            cb(Rc::as_ptr(&self.add_endpoint(peer, 0, places)), arg)
+                        }
                         Err(failure) => _ = failure.report("accepting a client"),
                     },
                     _ => {}
@@ -106,12 +109,13 @@ unsafe extern "C" fn ucp_listener_create(
         given(named(ListenerParams::SOCK_ADDR).then_some(()), "sockaddr")?;
         // SAFETY: UCP's contract.
         let (_inside, wanted) = (worker.enter(), unsafe { place_of(params.sockaddr) }?);
-        // Programs try another port on this status.
-        let number =
-            worker.raw.listen(&wanted.to_string(), &[]).map_err(|error| match error.kind() {
-                ErrorKind::Resource => Failure::new(Code::ERR_BUSY, error),
-                _ => error.into(),
-            })?;
+        let number = worker
+            .raw
+            .try_listen(wanted)
+            .map_err(|error| Failure::new(Code::ERR_IO_ERROR, error))?;
+        // Programs try another port for as long as they get this status.
+        let number = number
+            .ok_or_else(|| Failure::new(Code::ERR_BUSY, format_args!("{wanted} is in use")))?;
         let place = worker.raw.listener_address(number)?;
         let listener = Box::new(Listener { worker, number, place, greeter });
         *listener_p = &**worker.listeners.0.borrow_mut().entry(number).or_insert(listener);

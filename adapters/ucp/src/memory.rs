@@ -5,13 +5,20 @@
 use crate::abi::*;
 use crate::boundary::{Failure, Result, attempt, given, hand_over, packed};
 use crate::context::Context;
+use crate::datatype::{OUT_OF_REACH, is_out_of_reach};
 use crate::endpoint::Endpoint;
 use crate::worker::Worker;
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
+use std::num::NonZeroU64;
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use tagwire::raw::{self, FOREVER, RegionId};
+use tagwire::raw::{self, RegionId};
 use tagwire::{MemoryKind, RemoteId, Rights};
+
+/// How many nanoseconds `ucp_rkey_ptr` waits for a stopped owner to share its memory.
+const MAPPING_PATIENCE: u64 = 2_000_000_000;
 
 /// `ucp_mem_h`.
 pub struct Memory {
@@ -29,7 +36,9 @@ pub struct RemoteKey {
     pub remote: RemoteId,
     start: u64,
     pub worker: *const Worker,
-    dead: Arc<DeadKeys>,
+    /// Whether `ucp_rkey_ptr` has waited for the owner, which it does only once.
+    has_waited: Cell<bool>,
+    keys: Arc<Keys>,
 }
 
 impl RemoteKey {
@@ -40,18 +49,35 @@ impl RemoteKey {
     }
 }
 
-/// A key may be destroyed on any thread, and after its worker. The worker closes it later.
+/// A worker's unpacked keys.
 #[derive(Default)]
-pub struct DeadKeys(Mutex<Vec<RemoteId>>);
+pub struct Keys(Mutex<KeyLists>);
 
-impl DeadKeys {
-    fn list(&self) -> MutexGuard<'_, Vec<RemoteId>> {
+#[derive(Default)]
+struct KeyLists {
+    /// By the bits of each key's id, the serial of the endpoint that it was unpacked for.
+    endpoints: BTreeMap<u64, NonZeroU64>,
+    /// A key may be destroyed on any thread, and after its worker. The worker closes it later.
+    dead: Vec<RemoteId>,
+}
+
+impl Keys {
+    fn lists(&self) -> MutexGuard<'_, KeyLists> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     #[inline(never)]
     pub fn bury(&self, worker: &raw::Worker) {
-        self.list().drain(..).for_each(|remote| _ = worker.close_remote(remote));
+        let KeyLists { endpoints, dead } = &mut *self.lists();
+        for remote in dead.drain(..) {
+            endpoints.remove(&remote.bits());
+            _ = worker.close_remote(remote);
+        }
+    }
+
+    /// Whether the key was unpacked for an endpoint other than this one, and is still open.
+    pub fn is_of_another(&self, remote: RemoteId, endpoint: NonZeroU64) -> bool {
+        self.lists().endpoints.get(&remote.bits()).is_some_and(|&owner| owner != endpoint)
     }
 }
 
@@ -124,6 +150,8 @@ unsafe extern "C" fn ucp_mem_map(
         let flagged = |flag| named(MemMapParams::FLAGS) && has(params.flags, flag);
         let (length, rights) = (params.length, rights_of(params));
         let mut start = if named(MemMapParams::ADDRESS) { params.address } else { null_mut() };
+        let memory_type =
+            if named(MemMapParams::MEMORY_TYPE) { params.memory_type } else { MEMORY_HOST };
         let allocates = flagged(MEM_MAP_ALLOCATE) && length > 0;
         let is_placed = allocates && flagged(MEM_MAP_FIXED);
         // SAFETY: UCP's contract.
@@ -132,11 +160,11 @@ unsafe extern "C" fn ucp_mem_map(
                 return Err(Failure::invalid(
                     "there is neither an address nor the flag to allocate",
                 ));
+            } else if is_out_of_reach(memory_type) {
+                return Err(Failure::unsupported(OUT_OF_REACH));
             } else if !allocates {
                 context.commons.register(start, length, rights)?
-            } else if named(MemMapParams::MEMORY_TYPE)
-                && [MEMORY_CUDA, MEMORY_CUDA_MANAGED].contains(&params.memory_type)
-            {
+            } else if ![MEMORY_HOST, context.unknown_memory].contains(&memory_type) {
                 return Err(Failure::unsupported("allocating device memory"));
             } else if is_placed {
                 allocate_at(context, start, length, rights)?
@@ -203,10 +231,39 @@ extern "C" fn ucp_mem_query(memh: Option<&Memory>, attr: Option<&mut MemAttr>) -
     })
 }
 
-/// Advice is a hint, and allocated memory has its pages already.
 #[unsafe(no_mangle)]
-extern "C" fn ucp_mem_advise(_: *const Context, memh: Option<&Memory>, _: *const c_void) -> Code {
-    attempt("ucp_mem_advise", || given(memh, "memh").map(drop))
+extern "C" fn ucp_mem_advise(
+    _: *const Context,
+    memh: Option<&Memory>,
+    params: Option<&MemAdviseParams>,
+) -> Code {
+    const ALL: u64 = MemAdviseParams::ADDRESS | MemAdviseParams::LENGTH | MemAdviseParams::ADVICE;
+    attempt("ucp_mem_advise", || {
+        let (memory, params) = (given(memh, "memh")?, given(params, "params")?);
+        if params.field_mask & ALL != ALL || params.advice > MADV_WILLNEED {
+            return Err(Failure::invalid(
+                "`params` must name an address, a length and a known advice",
+            ));
+        }
+        let (start, length) = (params.address, params.length);
+        let offset = start.addr().wrapping_sub(memory.start.addr());
+        if offset.checked_add(length).is_none_or(|end| end > memory.length) {
+            return Err(Failure::invalid("the range is not within the mapped memory"));
+        }
+        if params.advice == MADV_WILLNEED {
+            // SAFETY: committing pages changes none of their bytes. Advice is a hint, so it is no
+            // error that a device's memory or a kernel before 5.14 refuses it.
+            unsafe {
+                let skip = start.addr() % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+                libc::madvise(
+                    start.wrapping_sub(skip).cast(),
+                    length + skip,
+                    libc::MADV_POPULATE_WRITE,
+                );
+            }
+        }
+        Ok(())
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -261,14 +318,16 @@ unsafe extern "C" fn ucp_ep_rkey_unpack(
             (*given(buffer.as_ref(), "rkey_buffer")?, packed(buffer.add(1).cast(), "rkey_buffer")?)
         };
         let worker = ep.worker();
-        let (_inside, dead) = (worker.enter(), worker.dead_keys.clone());
-        dead.bury(&worker.raw);
+        let (_inside, keys) = (worker.enter(), worker.keys.clone());
+        keys.bury(&worker.raw);
         let remote = worker.context.commons.open_remote(&worker.raw, ep.peer, key)?;
+        keys.lists().endpoints.insert(remote.bits(), ep.serial);
         *rkey_p = Box::into_raw(Box::new(RemoteKey {
             remote,
             start: u64::from_le_bytes(start),
             worker,
-            dead,
+            has_waited: false.into(),
+            keys,
         }));
         Ok(())
     })
@@ -276,7 +335,7 @@ unsafe extern "C" fn ucp_ep_rkey_unpack(
 
 #[unsafe(no_mangle)]
 extern "C" fn ucp_rkey_destroy(rkey: Option<Box<RemoteKey>>) {
-    rkey.inspect(|key| key.dead.list().push(key.remote));
+    rkey.inspect(|key| key.keys.lists().dead.push(key.remote));
 }
 
 #[unsafe(no_mangle)]
@@ -290,10 +349,13 @@ extern "C" fn ucp_rkey_ptr(
         // SAFETY: UCP's contract: a key is not used after its worker.
         let (worker, (remote, offset)) = (unsafe { &*key.worker }, key.at(address));
         let _inside = worker.enter();
-        let is_inside = offset < worker.raw.remote_info(remote)?.length as u64;
-        let start =
-            worker.raw.remote_pointer(remote, FOREVER)?.filter(|it| is_inside && !it.is_null());
-        *addr_p = start.ok_or(Code::ERR_INVALID_ADDR)?.wrapping_add(offset as usize);
+        let patience = if key.has_waited.replace(true) { 0 } else { MAPPING_PATIENCE };
+        let start = worker.raw.map_remote(remote, patience)?.filter(|start| !start.is_null());
+        let start = start.ok_or(Code::ERR_UNREACHABLE)?;
+        if offset >= worker.raw.remote_info(remote)?.length as u64 {
+            return Err(Code::ERR_INVALID_ADDR.into());
+        }
+        *addr_p = start.wrapping_add(offset as usize);
         Ok(())
     })
 }

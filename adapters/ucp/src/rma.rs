@@ -39,7 +39,11 @@ impl<'a> Target<'a> {
 
     /// Keeps an access behind the endpoint's earlier ones of another kind. UCP does not promise that,
     /// but UCX's transports do it, and Open MPI's accumulates count on it.
+    /// Likewise, it keeps later messages behind a put or an atomic, as Mercury needs.
     fn keep_order(self, access: Access) -> Result<()> {
+        if access != Access::Move(Direction::In) {
+            self.worker.checks_sends.set(true);
+        }
         if self.ep.last_access.replace(Some(access)).is_some_and(|last| last != access) {
             self.worker.raw.fence(Some(self.ep.peer))?;
         }
@@ -255,11 +259,11 @@ unsafe extern "C" fn ucp_put_nbx(
 ) -> Started {
     // SAFETY: UCP's contract.
     guard("ucp_put_nbx", || unsafe {
-        Target::new(ep, address, rkey)?.transfer(
-            Buffer(buffer, count),
-            Direction::Out,
-            given(param, "param")?,
-        )
+        let param = given(param, "param")?;
+        if rkey.is_none() && param.is_scatter_gather() {
+            return Err(Failure::unsupported("a scatter-gather list"));
+        }
+        Target::new(ep, address, rkey)?.transfer(Buffer(buffer, count), Direction::Out, param)
     })
 }
 
@@ -297,6 +301,7 @@ unsafe extern "C" fn ucp_atomic_op_nbx(
         let (target, param) = (Target::new(ep, address, rkey)?, given(param, "param")?);
         let size = param.element().filter(|_| count == 1).unwrap_or(0);
         update_of(opcode, size)?;
+        param.refuse_out_of_reach()?;
         target.need_host(given(NonNull::new(buffer), "buffer")?.as_ptr())?;
         let result = if param.has(RequestParam::REPLY_BUFFER) {
             param.reply_buffer

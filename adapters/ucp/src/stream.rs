@@ -17,13 +17,13 @@ use tagwire::raw::{Bytes, Record};
 /// UCP's contract for the buffer and `param`.
 pub unsafe fn send(ep: &Endpoint, buffer: Buffer, param: &RequestParam) -> Result<Started> {
     let worker = ep.worker();
-    let _inside = worker.enter_to_send(ep.peer)?;
+    let _inside = worker.enter_to_send(ep)?;
     param.refuse_haste()?;
     // SAFETY: the caller promises it, and the request stays until it completes.
     unsafe {
         worker.launch((param, Kind::Plain), Some(ep.serial), |request| {
             let data = worker.data((buffer, param), Direction::Out, request)?;
-            Ok(worker.raw.send_stream(ep.peer, data, request.record())?)
+            Ok(worker.raw.send_stream(ep.outbound(), data, request.record())?)
         })
     }
 }
@@ -37,14 +37,16 @@ pub unsafe fn receive(
     param: &RequestParam,
 ) -> Result<Started> {
     let worker = ep.worker();
-    let (_inside, waiting) = (worker.enter(), worker.raw.stream_length(ep.peer.into())?);
+    let (_inside, waiting) = (worker.enter(), worker.raw.stream_length(ep.inbound())?);
     let mut fully = has(param.flags(), STREAM_RECV_WAITALL);
     // Only whole elements are received.
     if let Some(element) = param.element().filter(|&element| element > 1 && !fully) {
         (count, fully) = (count.min((waiting / element).max(1)), true);
     }
-    if waiting < if fully { count.saturating_mul(param.element().unwrap_or(usize::MAX)) } else { 1 }
-    {
+    let needed =
+        if fully { count.saturating_mul(param.element().unwrap_or(usize::MAX)) } else { 1 };
+    if waiting < needed {
+        ep.check()?;
         param.refuse_haste()?;
     }
     let length = given(NonNull::new(length), "length")?.as_ptr().cast();
@@ -54,7 +56,7 @@ pub unsafe fn receive(
     unsafe {
         worker.launch((param, Kind::Counted), Some(ep.serial), |request| {
             let data = worker.data((Buffer(start, count), param), Direction::In, request)?;
-            Ok(worker.raw.receive_stream(ep.peer, data, fully, request.record())?)
+            Ok(worker.raw.receive_stream(ep.inbound(), data, fully, request.record())?)
         })
     }
 }
@@ -95,14 +97,14 @@ extern "C" fn ucp_stream_recv_data_nb(
         let (ep, length) = (given(ep, "ep")?, given(length, "length")?);
         let (worker, mut record) = (ep.worker(), Record::new(None));
         let _inside = worker.enter();
-        let mut bytes = vec![0u8; worker.raw.stream_length(ep.peer.into())?];
+        let mut bytes = vec![0u8; worker.raw.stream_length(ep.inbound())?];
         if bytes.is_empty() {
             return Ok(Started::DONE);
         }
         // SAFETY: the bytes are there, so it is done at once.
         unsafe {
             let data = Bytes::new(bytes.as_mut_ptr(), bytes.len()).into();
-            worker.raw.receive_stream(ep.peer, data, true, NonNull::from(&mut record))?;
+            worker.raw.receive_stream(ep.inbound(), data, true, NonNull::from(&mut record))?;
         }
         *length = bytes.len();
         Ok(Started(worker.actives.lend(Held::whole(bytes, 1)).0.cast()))
@@ -125,7 +127,7 @@ unsafe extern "C" fn ucp_stream_worker_poll(
         let (worker, list) = (given(worker, "worker")?, given(NonNull::new(poll_eps), "poll_eps")?);
         let _inside = worker.lock();
         let has_bytes =
-            |ep: &Rc<Endpoint>| worker.raw.stream_length(ep.peer.into()).is_ok_and(|it| it > 0);
+            |ep: &Rc<Endpoint>| worker.raw.stream_length(ep.inbound()).is_ok_and(|it| it > 0);
         let ready = worker.endpoints.list().into_iter().filter(has_bytes);
         // SAFETY: UCP's contract.
         let entries = unsafe { std::slice::from_raw_parts_mut(list.as_ptr(), max_eps) };

@@ -7,7 +7,7 @@ use crate::endpoint::Endpoint;
 use crate::request::Kind;
 use crate::worker::Worker;
 use std::ffi::{c_int, c_void};
-use tagwire::raw::{Message, Status};
+use tagwire::raw::{Message, Status, length_of};
 use tagwire::{Key, Selector, SendMode};
 
 #[inline(always)]
@@ -28,7 +28,7 @@ pub unsafe fn send(
     // SAFETY: the caller promises it.
     unsafe {
         if !worker.is_shared()
-            && !worker.is_fenced.get()
+            && !worker.checks_sends.get()
             && !param.has(OP_NO_IMM_CMPL)
             && param
                 .bytes(buffer)
@@ -48,7 +48,7 @@ pub unsafe fn send_in_full(
     param: &RequestParam,
 ) -> Result<Started> {
     let (worker, key) = (ep.worker(), tag.into());
-    let _inside = worker.enter_to_send(ep.peer)?;
+    let _inside = worker.enter_to_send(ep)?;
     // SAFETY: the caller promises it, and the request stays until it completes.
     unsafe {
         if let Some(bytes) = param.bytes(buffer)
@@ -63,6 +63,12 @@ pub unsafe fn send_in_full(
         param.refuse_haste()?;
         worker.launch((param, Kind::Plain), Some(ep.serial), |request| {
             let data = worker.data((buffer, param), Direction::Out, request)?;
+            let mode = match mode {
+                SendMode::Standard => {
+                    worker.context.thresholds.mode(ep, length_of(&data), param)?
+                }
+                stated => stated,
+            };
             Ok(worker.raw.send(ep.peer, key, data, mode, request.record())?)
         })
     }

@@ -1,7 +1,9 @@
 //! What UCX's settings mean for Tagwire's.
 
-use std::collections::BTreeMap;
-use tagwire::{Context, Error, ErrorKind, Result, Settings};
+use crate::abi::Code;
+use crate::boundary::{Failure, Result};
+use crate::config::Config;
+use tagwire::{Context, Settings, TransportInfo};
 
 /// UCX's transports: the words that name each, and the part of Tagwire that stands for it.
 const TRANSPORTS: [(&str, &str); 15] = [
@@ -22,28 +24,6 @@ const TRANSPORTS: [(&str, &str); 15] = [
     ("cuda_ipc cuda", "cuda_ipc"),
 ];
 
-/// UCX's levels, and what `TAGWIRE_LOG` is at each.
-const LEVELS: [(&str, &str); 12] = [
-    ("fatal", "off"),
-    ("error", "off"),
-    ("warn", "off"),
-    ("diag", "warn"),
-    ("info", "info"),
-    ("debug", "info"),
-    ("trace", "info"),
-    ("req", "info"),
-    ("data", "info"),
-    ("async", "info"),
-    ("func", "info"),
-    ("poll", "info"),
-];
-
-/// The settings that mean anything here, without `UCX_`.
-pub const NAMES: [&str; 4] = ["TLS", "NET_DEVICES", "LOG_LEVEL", "TCP_PORT_RANGE"];
-
-/// Values by name, trimmed and in lower case.
-pub type Values = BTreeMap<&'static str, String>;
-
 /// A comma list, `all`, or all but the list after `^`.
 struct List<'a> {
     words: Vec<&'a str>,
@@ -51,12 +31,12 @@ struct List<'a> {
 }
 
 impl<'a> List<'a> {
-    fn of(values: &'a Values, name: &str) -> Self {
-        let text = values.get(name).map_or("", String::as_str);
+    fn of(config: &'a Config, name: &str) -> Self {
+        let text = config.get(name);
         let words = text.trim_start_matches('^').split(',');
         let words = words.map(|word| word.trim().trim_start_matches('\\').trim_end_matches(":aux"));
         let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-        match words.is_empty() || words.contains(&"all") {
+        match words.is_empty() || words.iter().any(|word| word.eq_ignore_ascii_case("all")) {
             true => Self { words: Vec::new(), is_negated: true },
             false => Self { words, is_negated: text.starts_with('^') },
         }
@@ -73,9 +53,9 @@ impl<'a> List<'a> {
 }
 
 /// `ports` gives the network devices of this host. As on UCX, a name that is not here is ignored.
-fn translated(values: &Values, ports: impl FnOnce() -> Vec<String>) -> Result<Settings> {
+fn translated(config: &Config, ports: impl FnOnce() -> Vec<String>) -> tagwire::Result<Settings> {
     let mut settings = Settings::default();
-    let (named, devices) = (List::of(values, "TLS"), List::of(values, "NET_DEVICES"));
+    let (named, devices) = (List::of(config, "TLS"), List::of(config, "NET_DEVICES"));
     let allowed = TRANSPORTS.iter().filter(|(words, _)| named.allows(words.split(' ')));
     let mut parts: Vec<_> = allowed.map(|transport| transport.1).collect();
     let has = |part| parts.contains(&part);
@@ -96,37 +76,61 @@ fn translated(values: &Values, ports: impl FnOnce() -> Vec<String>) -> Result<Se
     });
     settings.set("transports", &format!("self,{}", parts.join(",")))?;
 
-    if let Some(level) = values.get("LOG_LEVEL") {
-        let found = LEVELS.iter().find(|known| known.0 == level).ok_or_else(|| {
-            let known = LEVELS.map(|known| known.0).join(", ");
-            let message = format!("UCX_LOG_LEVEL={level:?} is unknown; the levels are {known}");
-            Error::new(ErrorKind::InvalidSetting, message)
-        })?;
-        settings.set("log", found.1)?;
-    }
-    if let Some(range) = values.get("TCP_PORT_RANGE").filter(|range| *range != "0") {
-        settings.set("tcp_ports", range)?;
+    // Up to UCX's default of `warn` it prints next to nothing.
+    let log = match config.get("LOG_LEVEL").to_lowercase().as_str() {
+        "fatal" | "error" | "warn" => "off",
+        "diag" => "warn",
+        _ => "info",
+    };
+    settings.set("log", log)?;
+    if config.get("TCP_PORT_RANGE") != "0" {
+        settings.set("tcp_ports", config.get("TCP_PORT_RANGE"))?;
     }
     Ok(settings)
 }
 
-/// A `TAGWIRE_*` variable outranks them.
-pub fn settings(values: &Values) -> Result<Settings> {
+/// As on UCX, a word in `UCX_TLS` that names nothing is a warning, and a list that leaves nothing
+/// to send with is an error.
+fn check_transports(config: &Config, context: &Context) -> Result<()> {
+    let named = List::of(config, "TLS");
+    let is_known =
+        |word: &&&str| Settings::default().set("transports", &format!("self,{word}")).is_ok();
+    for word in named.words.iter().filter(|word| !is_known(word)) {
+        Failure::invalid(format_args!("UCX_TLS names {word:?}, which is no transport"))
+            .report("ucp_init");
+    }
+    let reaches_peers =
+        |it: &TransportInfo| ["shm", "tcp", "verbs"].contains(&it.name) && it.unusable.is_none();
+    if named.allows(["self"].into_iter()) || context.transports().iter().any(reaches_peers) {
+        return Ok(());
+    }
+    let (list, devices) = (config.get("TLS"), config.get("NET_DEVICES"));
+    let message = format!(
+        "UCX_TLS={list:?} with UCX_NET_DEVICES={devices:?} leaves no transport that works here; `tagwire info` lists them"
+    );
+    Err(Failure::new(Code::ERR_NO_DEVICE, message))
+}
+
+/// A `TAGWIRE_*` variable outranks UCX's settings.
+pub fn context(config: &Config) -> Result<Context> {
     let ports = || {
         let all = Context::new(Settings::default()).transports();
         all.into_iter().filter_map(|transport| transport.port).collect()
     };
-    translated(values, ports)?.with_env()
+    let context = Context::new(translated(config, ports)?.with_env()?);
+    check_transports(config, &context).map(|()| context)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn meaning(name: &'static str, value: &str, of: &str) -> Result<String> {
+    fn meaning(name: &'static str, value: &str, of: &str) -> String {
         let ports = || ["mlx5_0:1", "mlx5_1:1", "eth0", "lo"].map(String::from).into();
-        let all = translated(&[(name, value.into())].into(), ports)?.describe();
-        Ok(all.into_iter().find(|setting| setting.name.ends_with(of)).unwrap().value)
+        let mut config = Config::default();
+        assert!(config.set(name, value).is_ok());
+        let all = translated(&config, ports).unwrap().describe();
+        all.into_iter().find(|setting| setting.name.ends_with(of)).unwrap().value
     }
 
     #[test]
@@ -152,8 +156,7 @@ mod tests {
             ("LOG_LEVEL", "debug", "LOG", "info"),
             ("TCP_PORT_RANGE", "4000-4010", "TCP_PORTS", "4000-4010"),
         ] {
-            assert_eq!(meaning(name, value, of).unwrap(), meant, "{name}={value}");
+            assert_eq!(meaning(name, value, of), meant, "{name}={value}");
         }
-        assert!(meaning("LOG_LEVEL", "loud", "LOG").unwrap_err().to_string().contains("fatal, "));
     }
 }

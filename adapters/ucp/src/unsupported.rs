@@ -13,7 +13,6 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    ucp_ep_evaluate_perf -> Code;
     ucp_ep_modify_nb -> Started;
     ucp_mem_print_info -> ();
     ucp_request_alloc -> u64;

@@ -30,7 +30,7 @@ impl Worker {
     /// False where the caller must make progress instead of sleeping.
     fn arm(&self) -> Result<bool> {
         let _inside = self.lock();
-        self.dead_keys.bury(&self.raw);
+        self.keys.bury(&self.raw);
         let is_armed = !self.is_stirred.replace(false) && self.raw.arm()?;
         // Arming takes events too, and chores may follow from any of them.
         self.is_stirred.set(!is_armed && self.has_chores.get());

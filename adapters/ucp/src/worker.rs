@@ -7,17 +7,17 @@ use crate::boundary::{
 };
 use crate::closing::Flushes;
 use crate::context::Context;
-use crate::endpoint::Endpoints;
+use crate::endpoint::{Endpoint, Endpoints};
 use crate::listener::Listeners;
 use crate::lock::{Guard, Lock};
-use crate::memory::DeadKeys;
+use crate::memory::Keys;
 use crate::report::{self, Use};
 use crate::request::Requests;
 use libc::FILE;
 use std::cell::Cell;
 use std::ffi::c_uint;
 use std::sync::Arc;
-use tagwire::{PeerId, raw};
+use tagwire::raw;
 
 /// UCP's callers wait by calling progress. After so many calls that found nothing, one yields.
 const IDLE_TURNS: u32 = 256;
@@ -25,14 +25,15 @@ const IDLE_TURNS_IN_A_CROWD: u32 = 32;
 
 /// Only [`Self::enter`] makes its cells safe to use. None is borrowed while a callback runs.
 pub struct Worker {
-    /// First, since it completes requests as it is dropped.
+    /// First, since it must let go of the requests before they are freed.
     pub raw: raw::Worker,
     /// As on UCX, callbacks run with it held, so no other thread sees a request half completed.
     lock: Option<Lock>,
     /// A call other than progress may have taken an event, which must keep the caller from sleeping.
     pub is_stirred: Cell<bool>,
-    /// Accesses travel apart from messages. While this is set, a message must wait for them.
-    pub is_fenced: Cell<bool>,
+    /// While this is set, a message may have to stay behind accesses, which travel apart from it,
+    /// or its endpoint may be reset.
+    pub checks_sends: Cell<bool>,
     /// Whether progress may have more to do than Tagwire's.
     pub has_chores: Cell<bool>,
     idle_turns: Cell<u32>,
@@ -43,7 +44,7 @@ pub struct Worker {
     pub listeners: Listeners,
     pub flushes: Flushes,
     pub actives: Actives,
-    pub dead_keys: Arc<DeadKeys>,
+    pub keys: Arc<Keys>,
     pub client_id: u64,
     thread_mode: c_uint,
     name: Name,
@@ -70,12 +71,14 @@ impl Worker {
         inside
     }
 
-    /// For a call that sends a message to a peer.
+    /// For a call that sends a message.
     #[inline(always)]
-    pub fn enter_to_send(&self, peer: PeerId) -> Result<Option<Guard<'_>>> {
+    pub fn enter_to_send(&self, ep: &Endpoint) -> Result<Option<Guard<'_>>> {
         let inside = self.enter();
-        if self.is_fenced.get() {
-            self.is_fenced.set(!self.raw.fence_messages(peer)?);
+        if self.checks_sends.get() {
+            ep.check()?;
+            let are_all_done = self.raw.fence_messages(ep.peer)?;
+            self.checks_sends.set(!are_all_done || self.endpoints.any_is_reset());
         }
         Ok(inside)
     }
@@ -98,7 +101,7 @@ impl Worker {
         let patience = if self.raw.is_crowded() { IDLE_TURNS_IN_A_CROWD } else { IDLE_TURNS };
         if self.idle_turns.get() >= patience {
             self.idle_turns.set(0);
-            self.dead_keys.bury(&self.raw);
+            self.keys.bury(&self.raw);
             drop(inside);
             self.raw.give_way();
         }
@@ -125,6 +128,15 @@ impl Worker {
             && !self.endpoints.are_watched();
         self.has_chores.set(!is_idle);
         Ok(worked)
+    }
+
+    /// As on UCX, every request but a tagged receive is called back, as cancelled if it is pending.
+    fn shut_down(&self) {
+        let _inside = self.enter();
+        self.requests.silence_receives();
+        self.cancel_flushes(None);
+        // It fails only where the worker has failed for good, and has no requests left.
+        let _ = self.raw.shut_down();
     }
 
     /// Waits for what a call without a callback has started, and frees its request.
@@ -171,7 +183,7 @@ unsafe extern "C" fn ucp_worker_create(
             raw: raw::Worker::new(&context.tagwire, raw::WorkerOptions::default())?,
             lock: (thread_mode == THREAD_MODE_MULTI).then(Lock::default),
             is_stirred: false.into(),
-            is_fenced: false.into(),
+            checks_sends: false.into(),
             has_chores: false.into(),
             idle_turns: 0.into(),
             has_worked: false.into(),
@@ -180,12 +192,14 @@ unsafe extern "C" fn ucp_worker_create(
             listeners: Listeners::default(),
             flushes: Flushes::default(),
             actives: Actives::new(alignment.max(1)),
-            dead_keys: Arc::default(),
+            keys: Arc::default(),
             client_id: if named(WorkerParams::CLIENT_ID) { params.client_id } else { 0 },
             thread_mode,
             name: name_of(&name.unwrap_or_else(|| format!("process {}", std::process::id()))),
             context,
         });
+        worker.raw.buffer_streams()?;
+        worker.expect_close_notices()?;
         worker.prepare_wakeup(params)?;
         *worker_p = Box::into_raw(worker);
         Ok(())
@@ -194,9 +208,9 @@ unsafe extern "C" fn ucp_worker_create(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_worker_destroy(worker: *mut Worker) {
-    // SAFETY: UCP's contract. Once the requests are silenced, nothing looks at the worker.
+    // SAFETY: `ucp_worker_create` boxed it, and the caller makes no further use of it.
     guard("ucp_worker_destroy", || unsafe {
-        given(worker.as_ref(), "worker")?.requests.silence();
+        given(worker.as_ref(), "worker")?.shut_down();
         let has_sent = (*worker).raw.counters().is_ok_and(|it| it.traffic != Default::default());
         if has_sent || (*worker).has_worked.get() {
             report::note(Use::Traffic);

@@ -3,8 +3,8 @@
 use super::operations::Message;
 use super::worker::{Engine, Worker};
 use crate::base::{Envelope, PeerId, Result, Selector};
-use crate::fabric::{Costs, Fabric};
-use crate::memory::Area;
+use crate::fabric::{Buffer, Costs, Fabric};
+use crate::memory::{Area, Data};
 use crate::protocol::StreamId;
 use crate::protocol::rma::RemoteId;
 use crate::sys::clock;
@@ -22,6 +22,11 @@ pub enum Medium {
 /// A number that all but surely differs for every worker.
 pub fn worker_number(address: &[u8]) -> Result<u64> {
     Ok(u128::from_le_bytes(Address::decode(address)?.identity.id) as u64)
+}
+
+/// How many bytes the data has, once it is packed.
+pub fn length_of(data: &Data) -> usize {
+    data.length()
 }
 
 /// Prints a line on standard error, in a way that harms no program that has closed it.
@@ -42,14 +47,9 @@ impl Worker {
         Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
     }
 
-    /// Connects to a peer now, so that its end is noticed before any traffic. It fails for a peer
-    /// on this host that has ended already.
+    /// Connects to a peer now, so that its end is noticed before any traffic.
     pub fn open(&self, peer: PeerId) -> Result<()> {
-        self.with(|engine| {
-            engine.open(peer)?;
-            engine.progress();
-            engine.peer_status(peer)
-        })
+        self.with(|engine| engine.open(peer))
     }
 
     /// Whether the peer is this worker itself.

@@ -44,5 +44,5 @@ pub use {
     crate::sys::stdio::read_text,
     crate::wire::{STATED_LENGTH_BYTES, stated_length},
     commons::Commons,
-    inquiries::{Medium, notice, worker_number},
+    inquiries::{Medium, length_of, notice, worker_number},
 };

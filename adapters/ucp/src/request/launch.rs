@@ -153,13 +153,12 @@ impl Worker {
     unsafe fn conclude(&self, request: Handle, param: &RequestParam) -> Started {
         let kind = request.get().kind;
         if param.has(OP_NO_IMM_CMPL) {
-            // Only of a tagged receive do callers expect the callback within the call.
-            if kind == Kind::Tagged {
-                request.complete();
-            } else {
+            if kind == Kind::Wildcard {
                 request.get().is_posted = false;
                 self.requests.defer(request);
                 self.expect_chores();
+            } else {
+                request.complete();
             }
             return request.outward();
         }
@@ -172,7 +171,7 @@ impl Worker {
                         param.recv_info.cast::<TagRecvInfo>().write(info)
                     }
                     Kind::Counted => param.recv_info.cast::<usize>().write(info.length),
-                    Kind::Plain | Kind::Eager => {}
+                    Kind::Plain => {}
                 }
             }
         }

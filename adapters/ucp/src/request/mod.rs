@@ -15,6 +15,7 @@ use std::mem::transmute;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicI8;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use tagwire::ErrorKind;
 use tagwire::raw::{Record, Report, Status};
 
 /// Tells the type of the callback.
@@ -22,8 +23,6 @@ use tagwire::raw::{Record, Report, Status};
 pub enum Kind {
     /// It gives only a status.
     Plain,
-    /// As `Plain`. On UCX it needs no answer, and so a flush covers all of it.
-    Eager,
     Tagged,
     /// As `Tagged`, with a mask. Its callback never runs within the call that starts it: MPICH 5
     /// would then lose an `MPI_ANY_SOURCE` receive.
@@ -71,7 +70,8 @@ unsafe extern "C" fn on_completion(record: *mut Record) {
     // SAFETY: the record begins its request. The worker's requests outlive Tagwire's worker.
     unsafe {
         let request = Handle(NonNull::new_unchecked(record.cast()));
-        if !(*request.get().worker).requests.is_silenced() {
+        let is_tagged = matches!(request.get().kind, Kind::Tagged | Kind::Wildcard);
+        if !(is_tagged && request.worker().requests.silences_receives()) {
             request.complete();
         }
     }
@@ -162,12 +162,12 @@ impl Handle {
     fn settle_in_full(self) -> Code {
         let result = self.get().record.result;
         let (packing, place) = (self.get().packing.take(), std::mem::take(&mut self.get().place));
-        let is_doomed = place != 0 && self.worker().requests.strike(place);
+        let doom = if place == 0 { None } else { self.worker().requests.strike(place) };
         // SAFETY: Tagwire is done with the data.
         let packed = packing.map_or(Code::OK, |packing| unsafe { Packing::finish(packing) });
         match result.error() {
-            Some(_) if is_doomed => Code::ERR_CANCELED,
-            Some(kind) => code_of(kind),
+            Some(ErrorKind::Rejected) => Code::of_refusal(result.key.low),
+            Some(kind) => doom.unwrap_or(code_of(kind)),
             None => packed,
         }
     }
@@ -192,9 +192,7 @@ impl Handle {
             // SAFETY: the kind tells its type. An older type only lacks the last argument.
             unsafe {
                 match kind {
-                    Kind::Plain | Kind::Eager => {
-                        transmute::<Any, Plain>(callback)(outward, status, user_data)
-                    }
+                    Kind::Plain => transmute::<Any, Plain>(callback)(outward, status, user_data),
                     Kind::Tagged | Kind::Wildcard => {
                         transmute::<Any, With<&mut TagRecvInfo>>(callback)(
                             outward, status, &mut info, user_data,
@@ -234,15 +232,19 @@ impl Handle {
         if self.status() != Code::INPROGRESS {
             return pool.requests.give_back(self);
         }
-        let request = self.get();
-        (request.is_released, request.callback) =
-            (true, request.callback.filter(|_| keeps_callback));
+        self.get().is_released = true;
+        if !self.get().is_posted && pool.requests.undefer(self) {
+            // On UCX its callback has run by now, so the caller may count on that.
+            self.complete();
+        } else if !keeps_callback {
+            self.get().callback = None;
+        }
     }
 
     pub fn cancel(self) -> Result<()> {
         if self.status() == Code::INPROGRESS && self.get().is_posted {
             // SAFETY: its operation is pending.
-            unsafe { self.worker().raw.cancel(self.record()) }?;
+            unsafe { self.worker().raw.cancel_alone(self.record()) }?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
-//! A worker's requests: the spare ones, and those that a close or a flush must know of.
+//! A worker's requests: the spare ones, and those that a close must know of.
 
 use super::{Handle, Kind, Request};
+use crate::abi::Code;
 use crate::boundary::Result;
 use crate::context::RequestPlan;
 use std::alloc::{Layout, alloc_zeroed, dealloc, handle_alloc_error};
@@ -14,8 +15,8 @@ use std::ptr::{NonNull, null_mut};
 struct Outstanding {
     request: Handle,
     endpoint: NonZeroU64,
-    /// Whether it has been cancelled for that reason, and so ends as cancelled if it fails.
-    is_doomed: bool,
+    /// Once it has been cancelled for that reason: the status that it ends with if it fails.
+    doom: Option<Code>,
 }
 
 /// A worker's requests.
@@ -26,26 +27,23 @@ pub struct Requests {
     spare: Cell<Option<Handle>>,
     all: RefCell<Vec<Handle>>,
     outstanding: RefCell<Vec<Outstanding>>,
-    /// How many of them are of the kind `Eager`.
-    eager: Cell<usize>,
     /// Those that were done at once, and whose callers want a callback all the same.
     deferred: RefCell<VecDeque<Handle>>,
-    is_silenced: Cell<bool>,
+    silences_receives: Cell<bool>,
 }
 
 impl Requests {
     pub fn new(plan: RequestPlan) -> Self {
         let layout = Layout::from_size_align(size_of::<Request>() + plan.size, 64);
-        let (spare, all, outstanding, eager, deferred, is_silenced) = Default::default();
+        let (spare, all, outstanding, deferred, silences_receives) = Default::default();
         Self {
             plan,
             layout: layout.expect("the size is bounded"),
             spare,
             all,
             outstanding,
-            eager,
             deferred,
-            is_silenced,
+            silences_receives,
         }
     }
 
@@ -74,17 +72,24 @@ impl Requests {
         request.get().user_data = next.map_or(null_mut(), |next| next.0.as_ptr().cast());
     }
 
-    /// No callback runs from now on, as none does when UCX destroys a worker.
-    pub fn silence(&self) {
-        self.is_silenced.set(true);
+    /// No tagged receive is called back from now on, as none is when UCX destroys a worker.
+    pub fn silence_receives(&self) {
+        self.silences_receives.set(true);
     }
 
-    pub fn is_silenced(&self) -> bool {
-        self.is_silenced.get()
+    pub fn silences_receives(&self) -> bool {
+        self.silences_receives.get()
     }
 
     pub(super) fn defer(&self, request: Handle) {
         self.deferred.borrow_mut().push_back(request);
+    }
+
+    /// Gives whether it was deferred.
+    pub(super) fn undefer(&self, request: Handle) -> bool {
+        let mut deferred = self.deferred.borrow_mut();
+        let place = deferred.iter().rposition(|&other| other == request);
+        place.and_then(|at| deferred.remove(at)).is_some()
     }
 
     pub fn has_none_deferred(&self) -> bool {
@@ -100,46 +105,40 @@ impl Requests {
     }
 
     /// Cancels the pending operations of an endpoint. True if any of them is left.
-    pub fn cancel_on(&self, endpoint: NonZeroU64, wanted: impl Fn(Kind) -> bool) -> Result<bool> {
+    pub fn cancel_on(
+        &self,
+        endpoint: NonZeroU64,
+        status: Code,
+        wanted: impl Fn(Kind) -> bool,
+    ) -> Result<bool> {
         // Cancelling runs callbacks, which may end others. That only moves entries to the front.
         let count = self.outstanding.borrow().len();
         for at in (0..count).rev() {
             let mut all = self.outstanding.borrow_mut();
-            let found = all.get_mut(at).filter(|it| it.endpoint == endpoint && !it.is_doomed);
+            let found = all.get_mut(at).filter(|it| it.endpoint == endpoint && it.doom.is_none());
             if let Some(found) = found.filter(|it| wanted(it.request.get().kind)) {
-                found.is_doomed = true;
+                found.doom = Some(status);
                 let request = found.request;
                 drop(all);
                 request.cancel()?;
             }
         }
-        Ok(self.outstanding.borrow().iter().any(|it| it.endpoint == endpoint && it.is_doomed))
-    }
-
-    /// Whether an eager message is under way on an endpoint, or on any.
-    #[inline(always)]
-    pub fn has_eager(&self, endpoint: Option<NonZeroU64>) -> bool {
-        let is_meant = |it: &Outstanding| {
-            endpoint.is_none_or(|only| only == it.endpoint) && it.request.get().kind == Kind::Eager
-        };
-        self.eager.get() > 0 && self.outstanding.borrow().iter().any(is_meant)
+        Ok(self.outstanding.borrow().iter().any(|it| it.endpoint == endpoint && it.doom.is_some()))
     }
 
     pub(super) fn enlist(&self, request: Handle, endpoint: NonZeroU64) {
         let mut all = self.outstanding.borrow_mut();
-        all.push(Outstanding { request, endpoint, is_doomed: false });
+        all.push(Outstanding { request, endpoint, doom: None });
         request.get().place = all.len() as u32;
-        self.eager.set(self.eager.get() + usize::from(request.get().kind == Kind::Eager));
     }
 
-    /// Gives whether it was doomed.
+    /// Gives its doom.
     #[inline(never)]
-    pub(super) fn strike(&self, place: u32) -> bool {
+    pub(super) fn strike(&self, place: u32) -> Option<Code> {
         let mut all = self.outstanding.borrow_mut();
         let struck = all.swap_remove(place as usize - 1);
         all.get(place as usize - 1).inspect(|moved| moved.request.get().place = place);
-        self.eager.set(self.eager.get() - usize::from(struck.request.get().kind == Kind::Eager));
-        struck.is_doomed
+        struck.doom
     }
 }
 
