@@ -363,6 +363,25 @@ static void swaps_of_rare_types(Window w) {
     swaps_of(w, MPI_LONG_DOUBLE, "16 bytes");
 }
 
+/* All of the target is fetched, and only as much as the origin has is updated. */
+static void short_origins(Window w, MPI_Datatype type) {
+    int size, target = w.ranks - 1;
+    MPI_Type_size(type, &size);
+    for (int given = 0; given < 3; given++) {
+        describe("%s, %d of 3 elements of %d bytes given", w.name, given, size);
+        Buffer old = patterned(3 * size, 1), out = patterned(3 * size, 2), in = blank(3 * size);
+        store(w, old.data, old.size, target, 0);
+        MPI_Get_accumulate(out.data, given, type, in.data, 3, type, target, at(w, target, 0), 3, type,
+                           MPI_REPLACE, w.win);
+        MPI_Win_flush(target, w.win);
+        VERIFY(in, in.size, 1);
+        load(w, in.data, in.size, target, 0);
+        memcpy(old.data, out.data, given * size);
+        CHECK(memcmp(in.data, old.data, in.size) == 0);
+        release(old), release(out), release(in);
+    }
+}
+
 static void every_case(MPI_Comm comm) {
     for (Kind kind = 0; kind < SHARED; kind++) {
         Window w = open_window(kind, comm, WINDOW);
@@ -377,6 +396,10 @@ static void every_case(MPI_Comm comm) {
             }
             if (!on_ob1() || kind == ALLOCATED)
                 swaps_of_rare_types(w);
+            if (!on_ob1()) { /* osc/pt2pt leaves other values in the target. */
+                short_origins(w, MPI_INT);
+                short_origins(w, MPI_LONG_DOUBLE);
+            }
             ordering(w, 1);
             ordering(w, 3);
             ordering(w, LARGE / sizeof(long));

@@ -371,11 +371,38 @@ static void requests(Window w) {
     release(in);
 }
 
+/* Rank 0 polls its own memory with requests. The flag comes only after its message has arrived, and
+ * a message with gaps moves only while its sender makes progress. */
+static void poll_with_requests(Window w) {
+    if (on_ob1() || w.ranks < 2) /* The stock components make no progress there. */
+        return;
+    describe("%s, polling with requests", w.name);
+    Buffer data = blank(2 * MIB);
+    MPI_Datatype gaps;
+    MPI_Type_vector(MIB / 8, 8, 16, MPI_BYTE, &gaps);
+    MPI_Type_commit(&gaps);
+    MPI_Win_lock_all(0, w.win);
+    long flag = 1;
+    if (w.rank == 0) {
+        MPI_Request send, get;
+        MPI_Isend(data.data, 1, gaps, 1, 0, w.comm, &send);
+        POLL_UNTIL(flag, (MPI_Rget(&flag, 1, MPI_LONG, 0, at(w, 0, 0), 1, MPI_LONG, w.win, &get),
+                          MPI_Wait(&get, MPI_STATUS_IGNORE)));
+        MPI_Wait(&send, MPI_STATUS_IGNORE);
+    } else if (w.rank == 1) {
+        MPI_Recv(data.data, 1, gaps, 0, 0, w.comm, MPI_STATUS_IGNORE);
+        store(w, &flag, sizeof flag, 0, 0);
+    }
+    MPI_Win_unlock_all(w.win);
+    MPI_Type_free(&gaps);
+    release(data);
+}
+
 static void (*const CASES[])(Window) = {
     fences,           post_in_a_ring,         post_to_all,         post_to_nobody,
     post_in_turn,     test_before_completion, writers_and_readers, wait_for_a_writer,
     wait_for_readers, several_locks_at_once,  flushes,             poll_with_sync,
-    requests,         fences,
+    requests,         poll_with_requests,     fences,
 };
 
 int main(void) {

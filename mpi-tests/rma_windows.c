@@ -224,6 +224,57 @@ static void alignments(Kind kind, MPI_Comm comm, bool in_row) {
     release(out);
 }
 
+static void check_hint(MPI_Win win, const char *key, const char *expected) {
+    MPI_Info info;
+    char value[16] = "";
+    MPI_Win_get_info(win, &info);
+    MPI_Info_get(info, key, sizeof value - 1, value, &(int){0});
+    if (strcmp(value, expected) != 0)
+        FAIL("%s is \"%s\", expected %s", key, value, expected);
+    MPI_Info_free(&info);
+}
+
+static void hints(MPI_Comm host) {
+    describe("hints");
+    MPI_Info info;
+    MPI_Win win;
+    MPI_Info_create(&info);
+    MPI_Info_set(info, "alloc_shared_noncontig", "true");
+    MPI_Win_allocate_shared(8, 1, info, host, &(void *){0}, &win);
+    check_hint(win, "no_locks", "false");
+    check_hint(win, "alloc_shared_noncontig", "true");
+    MPI_Info_set(info, "no_locks", "true");
+    MPI_Win_set_info(win, info);
+    check_hint(win, "no_locks", "true");
+    MPI_Win_free(&win);
+    MPI_Info_free(&info);
+}
+
+/* Both kinds of window take addresses for displacements. An empty array shares the word's. */
+static void by_address(MPI_Comm comm, bool is_dynamic) {
+    describe("addresses in a window, dynamic %d", is_dynamic);
+    int rank = rank_in(comm), ranks = size_of(comm), word = -1;
+    MPI_Aint own, next;
+    MPI_Win win;
+    MPI_Get_address(&word, &own);
+    MPI_Sendrecv(&own, 1, MPI_AINT, (rank + ranks - 1) % ranks, 0, &next, 1, MPI_AINT,
+                 (rank + 1) % ranks, 0, comm, MPI_STATUS_IGNORE);
+    if (is_dynamic) {
+        MPI_Win_create_dynamic(MPI_INFO_NULL, comm, &win);
+        MPI_Win_attach(win, &word, 0);
+        MPI_Win_attach(win, &word, sizeof word);
+    } else {
+        MPI_Win_create(MPI_BOTTOM, INT64_MAX, 1, MPI_INFO_NULL, comm, &win);
+    }
+    MPI_Win_fence(0, win);
+    MPI_Put(&rank, 1, MPI_INT, (rank + 1) % ranks, next, 1, MPI_INT, win);
+    MPI_Win_fence(0, win);
+    CHECK_EQ(word, (rank + ranks - 1) % ranks);
+    for (int attachments = is_dynamic ? 2 : 0; attachments > 0; attachments--)
+        MPI_Win_detach(win, &word);
+    MPI_Win_free(&win);
+}
+
 static int region_size(int region, int round) { return 1 + (region * 7 + round * 40) % 80; }
 
 /* Even regions change size from round to round, and odd ones stay attached. */
@@ -313,7 +364,10 @@ int main(void) {
         shared_queries(host, true, empty_parity);
         shared_queries(host, false, empty_parity);
     }
-    if (!on_ob1()) { /* The stock components have neither. */
+    if (!on_ob1()) { /* The stock components differ among themselves in these, or lack them. */
+        hints(host);
+        by_address(reversed, false);
+        by_address(reversed, true);
         separate_queries(CREATED, reversed);
         separate_queries(ALLOCATED, reversed);
         alignments(ALLOCATED, reversed, false);

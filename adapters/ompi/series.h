@@ -27,6 +27,8 @@
 #define PML_GLOBAL_SCOPE OPAL_PMIX_GLOBAL
 #define PML_SERIES_SLOTS .pml_ft_event = pml_checkpoint
 
+typedef char *pml_info_text_t;
+
 int pml_checkpoint(int state);
 
 /* Whether the ranks are leaving, so that none may be waited for. */
@@ -57,6 +59,8 @@ static inline bool pml_is_ending(void)
 #define PML_SERIES_SLOTS                                                                           \
     .pml_revoke_comm = pml_revoke, .pml_get_transports = pml_get_transports,                       \
     .pml_flags = MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
+
+typedef const char *pml_info_text_t;
 
 int pml_revoke(ompi_communicator_t *comm, bool only_collectives);
 mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank);

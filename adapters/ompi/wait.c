@@ -79,7 +79,6 @@ static inline bool has_failed(const ompi_request_t *request)
  * this marks it, and tells Open MPI that it has. */
 static int complete_and_wake(ompi_request_t *request)
 {
-    request->req_complete_cb = NULL;
     ompi_request_complete(request, true);
     tagwire_worker_wake(pml.worker);
     return 1;

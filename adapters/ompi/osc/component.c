@@ -62,6 +62,20 @@ static int query(ompi_win_t *win, void **base, size_t size, int unit, ompi_commu
     return PRIORITY;
 }
 
+/* These two give the value that MPI_Win_get_info reports, for one that the program asks for. */
+
+static pml_info_text_t on_no_locks(opal_infosubscriber_t *win, pml_info_text_t key, pml_info_text_t value)
+{
+    (void)win, (void)key;
+    return opal_str_to_bool(value) ? "true" : "false";
+}
+
+static pml_info_text_t on_noncontig(opal_infosubscriber_t *win, pml_info_text_t key, pml_info_text_t value)
+{
+    (void)key, (void)value;
+    return osc_window((ompi_win_t *)win)->is_apart ? "true" : "false";
+}
+
 static int select_window(ompi_win_t *win, void **base, size_t size, int unit,
                          ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model)
 {
@@ -82,6 +96,9 @@ static int select_window(ompi_win_t *win, void **base, size_t size, int unit,
     }
     __atomic_add_fetch(&pml.windows, 1, __ATOMIC_RELAXED);
     win->w_osc_module = &window->module;
+    opal_infosubscribe_subscribe(&win->super, "no_locks", "false", on_no_locks);
+    if (flavor == MPI_WIN_FLAVOR_SHARED)
+        opal_infosubscribe_subscribe(&win->super, "alloc_shared_noncontig", "false", on_noncontig);
     *model = MPI_WIN_UNIFIED;
     return OMPI_SUCCESS;
 }

@@ -6,6 +6,7 @@
 
 #include "ompi/mca/osc/osc.h"
 #include "ompi/win/win.h"
+#include "opal/runtime/opal_progress.h"
 
 /* Each rank has these 64-bit words in every window, in memory that local ranks map. */
 enum { OSC_EPOCH_LOCK = 0, OSC_UPDATE_LOCK = 64, OSC_CONTROL_BYTES = 128 };
@@ -36,7 +37,8 @@ typedef struct {
     bool is_all_locked;
     /* Ranks that MPI_Win_lock holds. */
     int locks;
-    unsigned flushes;
+    /* Flushes and requests that were done at once. */
+    unsigned instant_waits;
     int flavor;
     /* Of a shared window: whether its parts need not follow one another. */
     bool is_apart;
@@ -45,6 +47,8 @@ typedef struct {
     ompi_communicator_t *comm;
     /* This rank's regions, of which either may be zero. */
     tagwire_region data, control;
+    /* An empty array may have any other's address, so those that are attached are only counted. */
+    size_t empty_attachments;
     /* Memory that stands in for a region that could not be allocated. */
     void *plain_memory;
     /* Each rank's two keys, `key_length` apart. A shared window has rank 0's alone. */
@@ -64,6 +68,14 @@ static inline osc_window_t *osc_window(const ompi_win_t *win)
 static inline int osc_error(tagwire_status status)
 {
     return OPAL_LIKELY(status >= TAGWIRE_OK) ? MPI_SUCCESS : pml_error(status);
+}
+
+/* For a wait that had nothing to wait for. A rank may poll mapped memory for a change that needs its
+ * own messages to move, so now and then this moves them. */
+static inline void osc_skip_wait(osc_window_t *window)
+{
+    enum { WAITS_A_PROGRESS = 256 };
+    if (OPAL_UNLIKELY(++window->instant_waits % WAITS_A_PROGRESS == 0)) opal_progress();
 }
 
 /* window.c */

@@ -4,10 +4,6 @@
  * take each lock on first use, in any order. */
 #include "osc.h"
 
-#include "opal/runtime/opal_progress.h"
-
-enum { FLUSHES_A_PROGRESS = 256 };
-
 int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags)
 {
     tagwire_request native;
@@ -15,10 +11,10 @@ int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags)
     tagwire_status status = endpoint
                                 ? tagwire_endpoint_flush(window->worker, endpoint, flags, &native)
                                 : tagwire_worker_flush(window->worker, flags, &native);
-    if (status == TAGWIRE_PENDING) status = pml_wait_native(window->worker, &native);
-    /* A rank may poll mapped memory for a change that needs its own messages to move. */
-    else if (OPAL_UNLIKELY(++window->flushes % FLUSHES_A_PROGRESS == 0) && status == TAGWIRE_OK)
-        opal_progress();
+    if (status == TAGWIRE_OK)
+        osc_skip_wait(window);
+    else if (status == TAGWIRE_PENDING)
+        status = pml_wait_native(window->worker, &native);
     return osc_error(status);
 }
 

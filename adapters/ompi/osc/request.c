@@ -64,9 +64,11 @@ int osc_request_started(tagwire_request *native, int error, bool is_pending,
         *handle = &request->mpi;
         return MPI_SUCCESS;
     }
+    osc_window_t *window = osc_window(request->mpi.req_mpi_object.win);
     if (is_pending)
-        error =
-            osc_error(pml_wait_native(osc_window(request->mpi.req_mpi_object.win)->worker, native));
+        error = osc_error(pml_wait_native(window->worker, native));
+    else
+        osc_skip_wait(window);
     release(request, 2);
     *handle = error ? MPI_REQUEST_NULL : &ompi_request_empty;
     return error;

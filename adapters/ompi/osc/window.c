@@ -115,6 +115,16 @@ static tagwire_status allocate_control(osc_window_t *window, uint64_t length, ch
                                    &window->control);
 }
 
+/* A window at MPI_BOTTOM has addresses for displacements. It may span the whole address space, which
+ * no adapter could register, so its owner serves it as it does a dynamic one. */
+static tagwire_status expose_addresses(osc_window_t *window, size_t size)
+{
+    tagwire_status status = tagwire_region_create_sparse(window->worker, TAGWIRE_RIGHT_ALL, &window->data);
+    return status == TAGWIRE_OK && size > PAGE
+               ? tagwire_region_attach(window->worker, window->data, (void *)PAGE, size - PAGE)
+               : status;
+}
+
 static int expose(osc_window_t *window, void **base, size_t size)
 {
     bool is_allocated = window->flavor == MPI_WIN_FLAVOR_ALLOCATE;
@@ -126,11 +136,11 @@ static int expose(osc_window_t *window, void **base, size_t size)
     if (status == TAGWIRE_OK && is_allocated)
         *base = start + PAGE;
     else if (status == TAGWIRE_OK && window->flavor == MPI_WIN_FLAVOR_DYNAMIC)
-        status = tagwire_region_create_sparse(window->worker, TAGWIRE_RIGHT_ALL, &window->data);
+        status = expose_addresses(window, 0);
+    else if (status == TAGWIRE_OK && *base == MPI_BOTTOM && size)
+        status = expose_addresses(window, size);
     else if (status == TAGWIRE_OK)
-        /* Programs give MPI_BOTTOM and a size to expose nothing. */
-        status = tagwire_region_register(window->worker, *base, *base ? size : 0, TAGWIRE_RIGHT_ALL,
-                                         &window->data);
+        status = tagwire_region_register(window->worker, *base, size, TAGWIRE_RIGHT_ALL, &window->data);
     error = osc_error(status);
     return is_allocated && status == TAGWIRE_ERROR_RESOURCE ? MPI_ERR_NO_MEM : error;
 }
@@ -378,19 +388,25 @@ int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *b
 
 int osc_attach(ompi_win_t *win, void *base, size_t size)
 {
-    const osc_window_t *window = osc_window(win);
+    osc_window_t *window = osc_window(win);
     if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
-    if (!base && !size) return MPI_SUCCESS;
-    return check_reach(base, size) ||
-                   osc_error(tagwire_region_attach(window->worker, window->data, base, size))
-               ? MPI_ERR_RMA_ATTACH
-               : MPI_SUCCESS;
+    if (!size) {
+        __atomic_add_fetch(&window->empty_attachments, 1, __ATOMIC_RELAXED);
+        return MPI_SUCCESS;
+    }
+    int error = check_reach(base, size);
+    if (!error) error = osc_error(tagwire_region_attach(window->worker, window->data, base, size));
+    return error ? MPI_ERR_RMA_ATTACH : MPI_SUCCESS;
 }
 
 int osc_detach(ompi_win_t *win, const void *base)
 {
-    const osc_window_t *window = osc_window(win);
+    osc_window_t *window = osc_window(win);
     if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
-    return base ? osc_error(tagwire_region_detach(window->worker, window->data, (void *)base))
-                : MPI_SUCCESS;
+    tagwire_status status = tagwire_region_detach(window->worker, window->data, (void *)base);
+    if (status != TAGWIRE_ERROR_INVALID_ARGUMENT) return osc_error(status);
+    if (!__atomic_load_n(&window->empty_attachments, __ATOMIC_RELAXED))
+        return base ? osc_error(status) : MPI_SUCCESS;
+    __atomic_sub_fetch(&window->empty_attachments, 1, __ATOMIC_RELAXED);
+    return MPI_SUCCESS;
 }
