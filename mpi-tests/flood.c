@@ -1,18 +1,12 @@
 /* A receiver that polls for something else stays small while blocking sends come at it.
- * Usage: flood COUNT BYTES */
+ * So does one that is busy for longer than Tagwire's patience, taking a message now and then.
+ * Usage: flood COUNT BYTES [busy] */
 #include "check.h"
 
-#include <sys/resource.h>
-
-enum { DATA = 1, FINISHED = 2, POLL_SECONDS = 2, MAX_GROWTH_MIB = 128 };
+enum { DATA = 1, FINISHED = 2, POLL_SECONDS = 2, BUSY_SECONDS = 6, MAX_GROWTH_MIB = 128 };
 
 static int count, size;
-
-static long peak_resident_mib(void) {
-    struct rusage usage;
-    CHECK_EQ(getrusage(RUSAGE_SELF, &usage), 0);
-    return usage.ru_maxrss / KIB;
-}
+static bool is_busy;
 
 static void send_all(MPI_Comm pair, Buffer out) {
     for (int i = 0; i < count; i++) {
@@ -24,9 +18,14 @@ static void send_all(MPI_Comm pair, Buffer out) {
 
 static void poll_then_receive(MPI_Comm pair, Buffer in) {
     int finished = 0;
-    for (double end = now() + POLL_SECONDS; !finished && now() < end;)
+    for (double end = now() + POLL_SECONDS; !is_busy && !finished && now() < end;)
         MPI_Iprobe(0, FINISHED, pair, &finished, MPI_STATUS_IGNORE);
+    double end = now() + BUSY_SECONDS;
     for (int i = 0; i < count; i++) {
+        for (int step = 0; is_busy && step < 100 && now() < end; step++) {
+            MPI_Iprobe(0, FINISHED, pair, &finished, MPI_STATUS_IGNORE);
+            sleep_ms(1);
+        }
         MPI_Recv(in.data, size, MPI_BYTE, 0, DATA, pair, MPI_STATUS_IGNORE);
         VERIFY(in, size, i);
     }
@@ -47,7 +46,8 @@ static void flood(MPI_Comm pair) {
 }
 
 int main(int argc, char **argv) {
-    CHECK_EQ(argc, 3);
+    CHECK(argc == 3 || argc == 4);
+    is_busy = argc == 4;
     count = atoi(argv[1]);
     size = atoi(argv[2]);
     start_test();

@@ -3,7 +3,6 @@
 #include "check.h"
 
 #include <linux/capability.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 
 enum { DESCRIPTORS = 1024 };

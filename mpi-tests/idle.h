@@ -4,8 +4,6 @@
 
 #include "check.h"
 
-#include <sys/resource.h>
-
 enum { BLOCKED_MS = 2000 };
 static const double MAX_SHARE = 0.05;
 
