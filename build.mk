@@ -26,7 +26,7 @@ PML_SOURCES := $(wildcard adapters/ompi/*.c adapters/ompi/osc/*.c)
 PML_OBJECTS := $(PML_SOURCES:adapters/ompi/%.c=$(PML_BUILD)/%.o)
 PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g
 # Open MPI's inline free lists use a 16-byte compare-and-swap, as its own build does.
-IS_X86 := $(filter x86_64-%,$(shell $(CC) -dumpmachine))
+IS_X86 := $(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null))
 PML_FLAGS += $(if $(IS_X86),-mcx16)
 
 LOADER_BUILD := build/loader

@@ -40,6 +40,9 @@ confine_jobs() {
         PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 }
 
+# Usage: series_of MPICC
+series_of() { "$1" --showme:version | sed -n 's/.*Open MPI \([0-9]*\.[0-9]*\).*/\1/p'; }
+
 limited() { timeout --kill-after 5 60 "$@"; }
 
 # Usage: on_tagwire OUTPUT COMMAND...

@@ -10,7 +10,7 @@
 static bool is_launcher(const char *program)
 {
     static const char *const names[] = {"mpirun",  "mpiexec",  "orterun", "prterun",
-                                        "oshrun", "shmemrun", "srun"};
+                                        "oshrun", "shmemrun", "srun",    "sbatch"};
     for (size_t i = 0; i < sizeof names / sizeof *names; i++)
         if (starts_with(program, names[i])) return true;
     return false;
@@ -44,6 +44,20 @@ static const char *find_value(const kept_t *kept, char **argv, int at)
     return assigned_value(kept, word);
 }
 
+/* With --export=ALL, srun's own environment outranks the option. A list that is there only for
+ * Tagwire's sake must not hide the user's value. */
+static void adopt_for_srun(const kept_t *kept, const char *assignment)
+{
+    char *entry = strndup(assignment, strcspn(assignment, ","));
+    for (char **list = environ; entry && *list; list++) {
+        const char *value = assigned_value(kept, *list);
+        if (!value || strcmp(value, kept->items)) continue;
+        *list = entry;
+        return;
+    }
+    free(entry);
+}
+
 /* glibc gives a constructor the same array that main gets afterwards. */
 __attribute__((constructor)) static void mend_options(int argc, char **argv)
 {
@@ -54,10 +68,12 @@ __attribute__((constructor)) static void mend_options(int argc, char **argv)
         for (int at = 1; at < argc; at++) {
             const char *own = find_value(&kept, argv, at);
             char *word;
-            if (own && !strstr(own, kept.items) &&
-                asprintf(&word, "%.*s%s%s%s", (int)(own - argv[at]), argv[at], kept.items,
-                         *own ? ":" : "", own) >= 0)
-                argv[at] = word;
+            if (!own || strstr(own, kept.items)) continue;
+            int start = own - argv[at];
+            if (asprintf(&word, "%.*s%s%s%s", start, argv[at], kept.items, *own ? ":" : "", own) < 0) continue;
+            argv[at] = word;
+            if (!strcmp(program_invocation_short_name, "srun") && start)
+                adopt_for_srun(&kept, word + start - kept.name_length - 1);
         }
     }
 }
