@@ -1,6 +1,7 @@
 # make             build, and stage an install tree in build/stage
 # make run         install what is missing, build, and run an MPI example on Tagwire
-# make test        install what is missing, build, and run the tests; SUITES="c ucp" picks some
+# make test        install what is missing, build, and run the tests; SUITES="c ucp" picks some,
+#                  and -j2 runs two suites at a time
 # make test-mpi    run all the MPI tests; make test leaves out some on five ranks
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
@@ -38,15 +39,17 @@ PEERS ?= $(HOME)/.cache/mpi-peers
 export PREFIX LIBDIR DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
-WITH_STAGE = PATH="$$PWD/$(STAGE)/bin:$$PATH"
+# Some tests call make themselves, and get no share of this one's jobs.
+WITH_STAGE = MAKEFLAGS= PATH="$$PWD/$(STAGE)/bin:$$PATH"
 WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
 OMPI5 := $(PEERS)/ompi5/bin
 # conda-forge's wrapper would call the compiler that built it.
 WITH_OMPI5 := MPICC=$(OMPI5)/mpicc MPIRUN=$(OMPI5)/mpirun OMPI_CC='$(CC)'
 
-SUITES := rust c released valgrind asan nehalem cuda knem ucp install unchanged network \
-          mpi first-run guest
+# Under -j they start in this order, so the longest come first, and the guest takes two cores last.
+SUITES := rust mpi c cuda valgrind network asan nehalem knem ucp install unchanged released \
+          first-run guest
 QUICK_C_TESTS := tagged one_sided bad_input rma_bad_input session_bad_input layouts \
                  undefined_memory
 
@@ -76,13 +79,16 @@ run-example: all $(PML_BUILD)/mpi_pingpong
 	OMPI_MCA_oob_tcp_if_include=lo $(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root \
 	    --oversubscribe -n 2 $(PML_BUILD)/mpi_pingpong
 
-# The suites run one at a time, also under -j.
 test: setup-test
-	@$(MAKE) all
-	@for suite in $(SUITES); do $(MAKE) "suite-$$suite" || exit; done
+	@$(MAKE) all $(STANDIN)
+	@$(MAKE) --output-sync=target $(addprefix suite-,$(SUITES))
+
+# These three build the same MPI programs, and so take turns.
+suite-network: | $(filter suite-mpi,$(MAKECMDGOALS))
+suite-guest: | $(filter suite-mpi suite-network,$(MAKECMDGOALS))
 
 suite-rust: always
-	cargo test --locked --workspace
+	MAKEFLAGS= cargo test --locked --workspace
 
 suite-c suite-released suite-cuda suite-knem suite-ucp suite-install suite-network: suite-%: always
 	$(WITH_STAGE) tests/$*/run
