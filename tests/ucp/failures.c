@@ -97,6 +97,14 @@ static void a_peer_that_was_never_reached_is_not_reset(void) {
     CHECK(heard.status == UCS_ERR_ENDPOINT_TIMEOUT);
 }
 
+static void a_known_peers_end_goes_to_the_handler(void) {
+    struct heard first = {0}, second = {0};
+    reach(&first, NULL);
+    signal_child(SIGKILL);
+    watched(left.worker, address_of_child(), &second);
+    UNTIL(first.calls == 1 && second.calls == 1);
+}
+
 static void force_ends_the_accesses_to_a_stopped_peer(void) {
     struct heard heard = {0};
     unsigned char *room = noise(2, LARGE), *implicit = noise(2, 64);
@@ -126,16 +134,19 @@ static void force_ends_the_accesses_to_a_stopped_peer(void) {
 }
 
 static void a_send_behind_a_put_does_not_block(void) {
+    uint64_t one = 1;
     struct heard heard = {0};
     ucp_rkey_h key;
     ucp_ep_h ep = reach(&heard, &key);
     signal_child(SIGSTOP);
-    CHECK(ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, 1, 8, child->start, key) >= 0);
+    CHECK(ucp_put_nbi(ep, "x", 1, child->start, key) >= 0);
+    void *updated = ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_ADD, &one, 1, child->start, key,
+                                      TYPED(ucp_dt_make_contig(8)));
     FINE(ucp_worker_fence(left.worker));
     void *sent = ucp_tag_send_nbx(ep, "x", 1, 1, PLAIN);
     FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 1, PLAIN)));
     signal_child(SIGCONT);
-    FINE(done(sent));
+    CHECK(done(updated) == UCS_OK && done(sent) == UCS_OK);
     signal_child(SIGKILL);
 }
 
@@ -176,8 +187,9 @@ static void destroying_a_worker_calls_its_sends_back(void) {
     unsigned char *data = noise(1, LARGE);
     signal_child(SIGSTOP);
     ucp_tag_recv_nbx(worker, data, 1, 1, EVERY_BIT, HEARING(recv, hear_receive, &received, 0));
-    for (int count = 0; count < 4; count++)
-        ucp_tag_send_sync_nbx(ep, data, LARGE, 1, HEARING(send, free_when_heard, &sent, 0));
+    for (int queued = 0; queued < 4;)
+        queued += UCS_PTR_IS_PTR(
+            ucp_tag_send_nbx(ep, data, 1000, 1, HEARING(send, free_when_heard, &sent, 0)));
     ucp_worker_destroy(worker);
     CHECK(sent.calls == 4 && sent.status == UCS_ERR_CANCELED);
     CHECK(received.calls == 0 && failed.calls == 0);
@@ -209,6 +221,7 @@ int main(void) {
     CHILD_CASE(0, a_flush_to_a_dead_peer_fails(false));
     CHILD_CASE(0, a_flush_to_a_dead_peer_fails(true));
     CHILD_CASE(0, a_peer_that_was_never_reached_is_not_reset());
+    CHILD_CASE(0, a_known_peers_end_goes_to_the_handler());
     CHILD_CASE(0, force_ends_the_accesses_to_a_stopped_peer());
     CHILD_CASE(0, a_send_behind_a_put_does_not_block());
     CHILD_CASE(UCP_MEM_MAP_ALLOCATE, asking_for_a_pointer_neither_hangs_nor_calls_back());

@@ -87,48 +87,66 @@ static void a_fence_keeps_a_message_behind_a_put(void) {
 
 enum message { TAGGED, SYNCHRONOUS, ACTIVE, STREAMED };
 
-/* Gives the send as soon as the right side has the message. */
+/* A word of the right side's memory, and what it held when the last message was reported. */
+static volatile uint64_t *target;
+static uint64_t seen;
+
+static void look_on_tag(void *, ucs_status_t, const ucp_tag_recv_info_t *, void *) {
+    seen = *target;
+}
+
+static void look_on_bytes(void *, ucs_status_t, size_t, void *) { seen = *target; }
+
+static ucs_status_t look_on_active(void *, const void *, size_t, void *, size_t,
+                                   const ucp_am_recv_param_t *) {
+    seen = *target;
+    return UCS_OK;
+}
+
+static void *expect(enum message kind) {
+    static char byte;
+    static size_t length;
+    ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                    UCP_AM_HANDLER_PARAM_FIELD_CB,
+                                      .id = 3,
+                                      .cb = look_on_active};
+    if (kind == ACTIVE)
+        return UCS_STATUS_PTR(ucp_worker_set_am_recv_handler(right.worker, &handler));
+    if (kind == STREAMED)
+        return ucp_stream_recv_nbx(right.ep, &byte, 1, &length,
+                                   HEARING(recv_stream, look_on_bytes, NULL, 0));
+    return ucp_tag_recv_nbx(right.worker, &byte, 1, 1, EVERY_BIT,
+                            HEARING(recv, look_on_tag, NULL, 0));
+}
+
 static void *notify(enum message kind) {
-    static struct delivery got;
-    ucp_tag_recv_info_t info;
-    size_t length;
-    char byte;
-    void *sent;
-    if (kind == ACTIVE) {
-        got.count = 0;
-        listen_on(right.worker, &got);
-        sent = ucp_am_send_nbx(left.ep, 3, NULL, 0, NULL, 0, PLAIN);
-        UNTIL(got.count == 1);
-    } else if (kind == STREAMED) {
-        sent = ucp_stream_send_nbx(left.ep, "x", 1, PLAIN);
-        FINE(done(ucp_stream_recv_nbx(right.ep, &byte, 1, &length, PLAIN)));
-    } else {
-        sent =
-            (kind == TAGGED ? ucp_tag_send_nbx : ucp_tag_send_sync_nbx)(left.ep, "x", 1, 1, PLAIN);
-        UNTIL(ucp_tag_probe_nb(right.worker, 1, EVERY_BIT, 0, &info));
-        FINE(done(ucp_tag_recv_nbx(right.worker, &byte, 1, 1, EVERY_BIT, PLAIN)));
-    }
-    return sent;
+    if (kind == ACTIVE)
+        return ucp_am_send_nbx(left.ep, 3, NULL, 0, NULL, 0, PLAIN);
+    if (kind == STREAMED)
+        return ucp_stream_send_nbx(left.ep, "x", 1, PLAIN);
+    return (kind == TAGGED ? ucp_tag_send_nbx : ucp_tag_send_sync_nbx)(left.ep, "x", 1, 1, PLAIN);
 }
 
 /* UCP does not promise this, but UCX does it, and Mercury relies on it. */
 static void a_message_stays_behind_a_completed_access(enum message kind) {
-    enum { WORDS = 4096 };
-    static uint64_t words[WORDS];
-    struct window window = map(words, sizeof words, 0, 0);
+    enum { WORDS = 128 };
+    struct window window = map(calloc(WORDS, 8), WORDS * 8, 0, 0);
     ucp_rkey_h key = key_for(left.ep, window);
-    volatile uint64_t *last = &words[WORDS - 1];
-    *last = 0;
-    for (uint64_t round = 1, data[WORDS], one = 1; round <= 200; round++) {
-        data[WORDS - 1] = round;
+    target = (uint64_t *)window.bytes + WORDS - 1;
+    for (uint64_t round = 1, data[WORDS] = {0}, one = 1; round <= 200; round++) {
+        void *received = expect(kind);
+        data[WORDS - 1] = round, seen = UINT64_MAX;
         if (round % 2)
             FINE(done(ucp_put_nbx(left.ep, data, sizeof data, window.address, key, PLAIN)));
         else
-            FINE(done(ucp_atomic_op_nbx(left.ep, UCP_ATOMIC_OP_ADD, &one, 1, (uintptr_t)last, key,
+            FINE(done(ucp_atomic_op_nbx(left.ep, UCP_ATOMIC_OP_ADD, &one, 1, (uintptr_t)target, key,
                                         TYPED(ucp_dt_make_contig(8)))));
-        void *sent = notify(kind);
-        CHECK(*last == round && done(sent) == UCS_OK);
+        FINE(done(notify(kind)));
+        UNTIL(seen != UINT64_MAX);
+        CHECK(seen == round && done(received) == UCS_OK);
     }
+    ucp_rkey_destroy(key);
+    FINE(ucp_mem_unmap(right.context, window.handle));
 }
 
 static size_t resident_pages(struct window window, size_t length) {

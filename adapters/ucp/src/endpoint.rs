@@ -293,9 +293,9 @@ impl Worker {
                 Box::from_raw(params.conn_request).accept(self)
             } else if named(EpParams::REMOTE_ADDRESS) {
                 let peer = self.raw.connect(packed(params.address, "address")?)?;
-                // A peer that is lost already is for the handler to report.
+                // The end of a peer that has been in contact is for the handler to report.
                 if named(EpParams::ERR_HANDLER)
-                    && self.raw.peer_status(peer).is_ok()
+                    && self.raw.path(peer).is_ok_and(|path| path.starts_with("not connected"))
                     && let Err(error) = self.raw.open(peer).and_then(|()| self.raw.check_peer(peer))
                 {
                     self.raw.close(peer)?;
