@@ -18,6 +18,7 @@
 
 #include "opal/mca/pmix/pmix.h"
 
+#pragma weak ompi_group_get_proc_ptr_raw
 #pragma weak opal_pmix
 #pragma weak opal_value_t_class
 #pragma weak orte_process_info
