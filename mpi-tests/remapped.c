@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 enum { SIZE = 256 * KIB, ROUNDS = 3 };
 
@@ -26,7 +27,8 @@ static void *discard_one_page(void *start) {
 }
 
 static void *move_over(void *start) {
-    CHECK(mremap(map_at(NULL, 0), SIZE, SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, start) == start);
+    int flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+    CHECK(syscall(SYS_mremap, map_at(NULL, 0), SIZE, SIZE, flags, start) == (long)start);
     return start;
 }
 

@@ -126,14 +126,14 @@ static void regions_at_one_address_differ_to_the_card(void) {
 }
 
 static void greet_and_offer_under_a_timer(struct peer parent) {
-    start_timer(10000);
+    start_timer(1000);
     greet(parent);
     offer_and_stand_by(parent);
 }
 
 static void a_timer_fails_no_step(void) {
     struct peer peer = spawn("peer", greet_and_offer_under_a_timer);
-    start_timer(10000);
+    start_timer(1000);
     greet(peer);
     put_and_get(take_offer(peer), 0, 1, 128 * KIB);
     CHECK(ticks > 0 && bytes_written() == 128 * KIB);
