@@ -147,6 +147,7 @@ static int finalize(void)
     tagwire_worker_destroy(pml.worker);
     pml.worker = NULL;
     pml_peers_close();
+    pml_allow_restart();
     return OMPI_SUCCESS;
 }
 

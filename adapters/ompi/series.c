@@ -16,6 +16,8 @@ bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context)
 
 bool pml_serves_this_job(void) { return true; }
 
+void pml_allow_restart(void) {}
+
 bool pml_accelerator_exists(void) { return false; }
 
 bool pml_accelerator_owns(const void *pointer)
@@ -74,6 +76,14 @@ bool pml_serves_this_job(void)
     }
 #endif
     return true;
+}
+
+/* Open MPI forgets the folder of these components when it ends, and the entry component of the `if`
+ * framework must add it again. But Open MPI opens that framework twice and closes it once, so it
+ * would never be opened anew. This is the missing close. */
+void pml_allow_restart(void)
+{
+    if (opal_if_base_framework.framework_refcnt > 1) mca_base_framework_close(&opal_if_base_framework);
 }
 
 bool pml_accelerator_exists(void)

@@ -42,6 +42,7 @@ static inline bool pml_is_ending(void)
 
 #include "ompi/instance/instance.h"
 #include "opal/mca/accelerator/base/base.h"
+#include "opal/mca/if/base/base.h"
 #include "opal/mca/pmix/pmix-internal.h"
 
 #pragma weak PMIx_Get
@@ -82,6 +83,9 @@ bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context);
 
 /* False, with a message, where the job asks for something of this series that Tagwire lacks. */
 bool pml_serves_this_job(void);
+
+/* At the end of the last session: sees that the next one, if any, finds these components again. */
+void pml_allow_restart(void);
 
 /* Whether Open MPI has found an accelerator other than CUDA's, and whether memory is that one's. */
 bool pml_accelerator_exists(void);
