@@ -8,7 +8,14 @@ use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 /// A static value behind a mutex. A forked child starts with a new value and a free mutex, since the
 /// thread that held its parent's does not exist there.
-pub struct PerProcess<T>(AtomicPtr<(u32, Mutex<T>)>);
+pub struct PerProcess<T>(AtomicPtr<Instance<T>>);
+
+struct Instance<T> {
+    process: u32,
+    value: Mutex<T>,
+    /// The parent's cannot be freed safely. This keeps a leak checker from reporting it.
+    _inherited: *mut Self,
+}
 
 impl<T: Default + Send + 'static> PerProcess<T> {
     pub const fn new() -> Self {
@@ -20,9 +27,9 @@ impl<T: Default + Send + 'static> PerProcess<T> {
         Self::own(self.0.load(SeqCst))
     }
 
-    fn own(stored: *mut (u32, Mutex<T>)) -> Option<&'static Mutex<T>> {
+    fn own(stored: *mut Instance<T>) -> Option<&'static Mutex<T>> {
         // SAFETY: what is stored is null, or from a box that is never freed.
-        let (process, value) = unsafe { stored.as_ref() }?;
+        let Instance { process, value, .. } = unsafe { stored.as_ref() }?;
         (*process == std::process::id()).then_some(value)
     }
 
@@ -32,7 +39,8 @@ impl<T: Default + Send + 'static> PerProcess<T> {
             if let Some(value) = Self::own(stored) {
                 return value.lock().unwrap_or_else(PoisonError::into_inner);
             }
-            let fresh = Box::into_raw(Box::new((std::process::id(), Mutex::default())));
+            let (process, value) = (std::process::id(), Mutex::default());
+            let fresh = Box::into_raw(Box::new(Instance { process, value, _inherited: stored }));
             if self.0.compare_exchange(stored, fresh, SeqCst, SeqCst).is_err() {
                 // SAFETY: another thread was first, so nobody else has seen this box.
                 drop(unsafe { Box::from_raw(fresh) });

@@ -165,8 +165,9 @@ static void run_out_and_react(struct peer parent) {
     nudge(parent);
     if (reaction != POLLS) {
         NAMES_THE_LIMIT(tagwire_probe(worker, FROM(0, 2), PATIENCE, &result, NULL));
+        /* With `exit`, a sanitizer's handler would come first, and die for want of descriptors. */
         if (reaction == EXITS)
-            exit(0);
+            quick_exit(0);
         return;
     }
     char text[512];

@@ -168,11 +168,12 @@ static void fill_and_exit(struct peer parent) {
     nudge(parent);
     await_nudge(parent);
     int completed = fill(parent);
-    /* A forked child owes nothing, and must leave the sockets alone. */
+    /* A forked child owes nothing, and must leave the sockets alone. Its status may be that of a
+     * leak checker, which misses the threads that the child lacks. */
     pid_t child = fork_bound();
     if (child == 0)
         exit(0);
-    CHECK(wait_status(child, 0) == 0);
+    CHECK(WIFEXITED(wait_status(child, 0)));
     CHECK(write(parent.channel, &completed, sizeof completed) == sizeof completed);
     exit(0);
 }
@@ -305,8 +306,8 @@ static void *load_a_copy(void) {
 #define COPY(function) ((__typeof__(function) *)dlsym(library, #function))
 
 /* The first worker is destroyed with bytes that the second has not read, which a thread takes on. */
-static void unload_and_exit(struct peer unused) {
-    (void)unused;
+static void unload_and_exit(struct peer parent) {
+    (void)parent;
     void *library = load_a_copy();
     int threads = usage().threads;
     tagwire_context *context;
