@@ -270,7 +270,8 @@ static int fill_the_air(void) {
     union {
         char bytes[CMSG_SPACE(sizeof files)];
         struct cmsghdr header;
-    } control = {.header = {.cmsg_len = CMSG_LEN(sizeof files), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
+    } control = {.header = {.cmsg_len = CMSG_LEN(sizeof files),
+                            .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
     for (size_t i = 0; i < COUNT(files); i++)
         files[i] = STDERR_FILENO;
     memcpy(CMSG_DATA(&control.header), files, sizeof files);

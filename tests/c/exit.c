@@ -168,12 +168,12 @@ static void fill_and_exit(struct peer parent) {
     nudge(parent);
     await_nudge(parent);
     int completed = fill(parent);
-    /* A forked child owes nothing, and must leave the sockets alone. Its status may be that of a
-     * leak checker, which misses the threads that the child lacks. */
+    /* A forked child owes nothing, and must leave the sockets alone. With `exit`, a leak checker
+     * would report the threads that the child lacks. */
     pid_t child = fork_bound();
     if (child == 0)
-        exit(0);
-    CHECK(WIFEXITED(wait_status(child, 0)));
+        quick_exit(0);
+    CHECK(wait_status(child, 0) == 0);
     CHECK(write(parent.channel, &completed, sizeof completed) == sizeof completed);
     exit(0);
 }
