@@ -10,6 +10,9 @@
 /* The first few frames of a burst are written at once, and the rest are held. */
 enum { BURST = 40 };
 
+/* The peers here exit without freeing anything, on purpose. */
+const char *__asan_default_options(void) { return "leak_check_at_exit=0"; }
+
 /* Peers inherit these. */
 static void (*leave)(int status) = exit;
 static bool connects_first;
@@ -168,11 +171,10 @@ static void fill_and_exit(struct peer parent) {
     nudge(parent);
     await_nudge(parent);
     int completed = fill(parent);
-    /* A forked child owes nothing, and must leave the sockets alone. With `exit`, a leak checker
-     * would report the threads that the child lacks. */
+    /* A forked child owes nothing, and must leave the sockets alone. */
     pid_t child = fork_bound();
     if (child == 0)
-        quick_exit(0);
+        exit(0);
     CHECK(wait_status(child, 0) == 0);
     CHECK(write(parent.channel, &completed, sizeof completed) == sizeof completed);
     exit(0);
