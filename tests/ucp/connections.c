@@ -96,6 +96,22 @@ static void an_eager_send_survives_a_close(size_t length) {
     ucp_listener_destroy(listener);
 }
 
+static void a_worker_is_its_own_client(void) {
+    struct heard heard = {0};
+    char byte;
+    size_t length;
+    start_listening(UCP_LISTENER_PARAM_FIELD_ACCEPT_HANDLER);
+    ucp_worker_h other = left.worker;
+    left.worker = right.worker;
+    ucp_ep_h client = call(UCP_EP_PARAMS_FLAGS_NO_LOOPBACK, &heard);
+    left.worker = other;
+    FINE(done(ucp_stream_send_nbx(client, "x", 1, PLAIN)));
+    UNTIL(visitor);
+    FINE(done(ucp_stream_recv_nbx(visitor, &byte, 1, &length, PLAIN)));
+    CHECK(byte == 'x');
+    ucp_listener_destroy(listener);
+}
+
 static ucp_ep_attr_t ends_of(ucp_ep_h ep) {
     ucp_ep_attr_t ends = {.field_mask =
                               UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR};
@@ -227,6 +243,7 @@ int main(void) {
     CASE(what_is_sent_before_a_close_arrives());
     CASE(an_eager_send_survives_a_close(65536));
     WITH("UCX_RNDV_THRESH", "inf", an_eager_send_survives_a_close(LARGE));
+    CASE(a_worker_is_its_own_client());
     CASE(both_ends_know_the_connections_addresses());
     CASE(a_foreign_address_is_not_busy());
     CASE(a_client_is_turned_away(true));

@@ -124,10 +124,10 @@ static void force_ends_the_accesses_to_a_stopped_peer(void) {
     FINE(done(ucp_ep_close_nbx(ep, BY_FORCE)));
     for (int at = 0; at < 3; at++)
         CHECK(done(started[at]) == UCS_ERR_CANCELED);
+    FINE(done(ucp_worker_flush_nbx(left.worker, PLAIN)));
     signal_child(SIGCONT);
     linger();
     CHECK(old == 7 && is_noise(room, 2, LARGE) && is_noise(implicit, 2, 64));
-    FINE(done(ucp_worker_flush_nbx(left.worker, PLAIN)));
     reach(&heard, &key);
     CHECK(heard.calls == 0);
     signal_child(SIGKILL);
@@ -196,6 +196,19 @@ static void destroying_a_worker_calls_its_sends_back(void) {
     signal_child(SIGKILL);
 }
 
+static void a_forked_child_leaves_the_connections_alone(void) {
+    char byte;
+    for (int round = 0; round < 2; round++) {
+        void *sent = ucp_tag_send_sync_nbx(left.ep, "x", 1, 1, PLAIN);
+        FINE(done(ucp_tag_recv_nbx(right.worker, &byte, 1, 1, EVERY_BIT, PLAIN)));
+        FINE(done(sent));
+        pid_t pid = fork();
+        if (pid == 0)
+            ucp_worker_destroy(left.worker), _exit(0);
+        CHECK(waitpid(pid, NULL, 0) == pid);
+    }
+}
+
 static void flushed_sends_survive_an_abrupt_exit(void) {
     enum { COUNT = 2000, LENGTH = 4000 };
     ucp_ep_params_t params = address_of(right.worker);
@@ -226,6 +239,7 @@ int main(void) {
     CHILD_CASE(0, a_send_behind_a_put_does_not_block());
     CHILD_CASE(UCP_MEM_MAP_ALLOCATE, asking_for_a_pointer_neither_hangs_nor_calls_back());
     CHILD_CASE(0, destroying_a_worker_calls_its_sends_back());
+    CASE(a_forked_child_leaves_the_connections_alone());
     CASE(flushed_sends_survive_an_abrupt_exit());
     return 0;
 }

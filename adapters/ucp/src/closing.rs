@@ -77,7 +77,8 @@ impl Flush {
                 return Ok(None);
             }
             // That a peer has gone first fails no close, unless accesses went with it.
-            let is_local = self.closing.as_ref().is_some_and(|ep| raw.check_peer(ep.peer).is_err());
+            let is_local =
+                self.closing.as_ref().is_some_and(|ep| worker.check_peer(ep.peer).is_err());
             // SAFETY: the record stays until this ends, which it does not while that is pending.
             self.status = unsafe { raw.flush(self.peer, is_local, record) }?;
             self.step = Step::Flushing;
@@ -90,9 +91,11 @@ impl Flush {
             return Ok(None);
         }
         let cause = match self.peer {
-            Some(peer) if raw.flush_quickly(peer) => raw.peer_status(peer).err(),
+            Some(peer) if self.step != Step::Flushing || raw.flush_quickly(peer) => {
+                raw.peer_status(peer).err()
+            }
             // Messages get no answer, so only a look at the connection shows that they went nowhere.
-            Some(peer) => raw.check_peer(peer).err(),
+            Some(peer) => worker.check_peer(peer).err(),
             None => worker.unreported_loss(),
         };
         match (&self.closing, cause) {

@@ -187,8 +187,8 @@ impl Worker {
     unsafe fn configure(&self, ep: &Endpoint, params: &EpParams) {
         let named = |field| has(params.field_mask, field);
         // Such endpoints of a worker to itself pair up with each other, and not each with itself.
-        if named(EpParams::FLAGS) && has(params.flags, EP_NO_LOOPBACK) && self.raw.is_self(ep.peer)
-        {
+        let avoids_itself = named(EpParams::FLAGS) && has(params.flags, EP_NO_LOOPBACK);
+        if avoids_itself && ep.places.is_none() && self.raw.is_self(ep.peer) {
             ep.paired.set(ep.number ^ 1);
         }
         if named(EpParams::USER_DATA) {
@@ -247,12 +247,18 @@ impl Worker {
         Ok(())
     }
 
+    /// Looks at the connections. What that finds for other requests is left to the next progress.
+    pub fn check_peer(&self, peer: PeerId) -> tagwire::Result<()> {
+        self.is_stirred.set(true);
+        self.raw.check_peer(peer)
+    }
+
     /// Why a peer has failed whose endpoint's handler has yet to hear of it, if there is one.
     pub fn unreported_loss(&self) -> Option<Error> {
         let mut watched = self.endpoints.list();
         watched.retain(|ep| ep.handler.get().is_some());
         // One check looks at the connections of all peers.
-        let _ = self.raw.check_peer(watched.first()?.peer);
+        let _ = self.check_peer(watched.first()?.peer);
         let mut causes = watched.iter().filter_map(|ep| self.raw.peer_status(ep.peer).err());
         causes.find(|cause| cause.kind() != ErrorKind::Closed)
     }
@@ -296,7 +302,7 @@ impl Worker {
                 // The end of a peer that has been in contact is for the handler to report.
                 if named(EpParams::ERR_HANDLER)
                     && self.raw.path(peer).is_ok_and(|path| path.starts_with("not connected"))
-                    && let Err(error) = self.raw.open(peer).and_then(|()| self.raw.check_peer(peer))
+                    && let Err(error) = self.raw.open(peer).and_then(|()| self.check_peer(peer))
                 {
                     self.raw.close(peer)?;
                     return Err(match error.kind() {

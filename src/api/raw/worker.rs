@@ -231,10 +231,23 @@ impl Worker {
             self.wait(LINGER, || self.engine.with(|engine| !engine.owes_frames()).unwrap_or(true));
     }
 
+    /// A forked child shares the sockets and the memory, and must leave them to its parent.
+    fn is_in_own_process(&self) -> bool {
+        std::process::id() == self.process
+    }
+
+    fn drop_handlers(&self) {
+        drop(self.engine.with(|engine| std::mem::take(&mut engine.completions().handlers)));
+    }
+
     /// Ends every connection and cancels what is pending, as dropping the worker does, while the
     /// callbacks may still call it.
     #[doc(hidden)]
     pub fn shut_down(&self) -> Result<()> {
+        if !self.is_in_own_process() {
+            return Ok(());
+        }
+        self.drop_handlers();
         self.send_owed_answers();
         let due = self.with(|engine| {
             engine.fabric.close();
@@ -282,14 +295,11 @@ fn forget_lost_peers(engine: &mut Engine) {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        // A forked child shares the sockets and the memory, and must leave them to its parent.
-        if std::process::id() != self.process {
+        if !self.is_in_own_process() {
             return;
         }
         self.host = None;
-        let handlers =
-            self.engine.with(|engine| std::mem::take(&mut engine.completions().handlers));
-        drop(handlers);
+        self.drop_handlers();
         self.send_owed_answers();
         drop(self.service.take());
         let (engine, sound) = self.engine.get_mut();

@@ -7,7 +7,17 @@ use super::access::Work;
 use super::remote::RemoteId;
 use crate::base::{Handle, PeerId};
 use crate::fabric::{Completions, Fabric};
-use crate::protocol::Engine;
+use crate::protocol::{Engine, State};
+
+impl<B, R, C: Completions> State<B, R, C> {
+    /// Whether a lane's accesses were cancelled and all its endpoints closed. A flush of the whole
+    /// worker then neither waits for its target nor reports on it.
+    pub(super) fn is_abandoned(&self, id: Handle) -> bool {
+        let is_open =
+            |peer: PeerId| self.peers[peer].lane == Some(id) && self.peers[peer].holders > 0;
+        self.origin.lanes[id].was_cancelled && !self.peers.ids().into_iter().any(is_open)
+    }
+}
 
 impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Cancels the pending accesses to some of an endpoint's regions. Each may have taken effect in
@@ -15,7 +25,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn cancel_accesses(&mut self, endpoint: PeerId, wanted: impl Fn(RemoteId) -> bool) {
         let Some(id) = self.state.peers.get(endpoint).and_then(|peer| peer.lane) else { return };
         let origin = &mut self.state.origin;
-        let Some(lane) = origin.lanes.get(id) else { return };
+        let Some(lane) = origin.lanes.get_mut(id) else { return };
+        lane.was_cancelled = true;
         let front = lane.waiting.front().and_then(|entry| entry.access());
         let waiting = lane.waiting.iter().filter_map(|entry| entry.access());
         let awaited = lane.awaited.iter().map(|awaited| awaited.access);

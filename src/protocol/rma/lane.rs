@@ -76,6 +76,7 @@ pub struct Lane {
     /// Why its service is to be cut off: its last endpoint is lost, or closed with accesses pending.
     pub closure: Option<Error>,
     pub is_lost: bool,
+    pub was_cancelled: bool,
     /// Its place among the unsettled.
     listed: Option<usize>,
 }
@@ -103,6 +104,7 @@ impl Lane {
             failure: None,
             closure: None,
             is_lost: false,
+            was_cancelled: false,
             listed: None,
         }
     }
@@ -335,6 +337,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         // The first count keeps it from completing before every lane has it.
         let handle = self.state.origin.flushes.push(Flush { token, local, left: 1, outcome });
         self.state.for_lanes(endpoint, |state, id| {
+            if endpoint.is_none() && state.is_abandoned(id) {
+                state.origin.lanes[id].failure = None;
+                return state.origin.review(id);
+            }
             state.origin.flushes[handle].left += 1;
             state.enqueue(id, Entry::Flush(handle));
         });
