@@ -13,7 +13,7 @@ _Static_assert(sizeof(void *) == sizeof(tagwire_endpoint), "an endpoint fits a t
  * with one that wants it, and at a place that depends on the others. */
 static opal_hash_table_t *opened;
 /* For each process of another job, how many communicators reach it. Its endpoint is closed with the
- * last: a server meets ever more clients, and a later job may have the same id as an earlier one. */
+ * last: a server meets ever more clients, and Tagwire forgets a peer only once nothing names it. */
 static opal_hash_table_t *reached;
 /* Guards both tables. */
 static pthread_mutex_t opened_lock = PTHREAD_MUTEX_INITIALIZER;

@@ -38,7 +38,8 @@ bool pml_strand(pml_request_t *request)
 static bool take_over(pml_request_t *request)
 {
     return pml_is_stranded(&request->mpi) &&
-           __atomic_exchange_n(&request->mpi.req_type, OMPI_REQUEST_PML, __ATOMIC_SEQ_CST) != OMPI_REQUEST_PML;
+           __atomic_exchange_n(&request->mpi.req_type, OMPI_REQUEST_PML, __ATOMIC_SEQ_CST) !=
+               OMPI_REQUEST_PML;
 }
 
 bool pml_cancel_stranded(pml_request_t *request)

@@ -187,15 +187,14 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
                         bool *is_pending)
 {
     if (update.op == MPI_NO_OP) update.origin.type = NULL;
-    size_t length = update.origin.type ? pml_length_of(update.origin.type, update.origin.count)
-                                       : pml_length_of(update.target.type, update.target.count);
-    if (OPAL_UNLIKELY(update.result.type && length < pml_length_of(update.target.type, update.target.count))) {
+    size_t whole = pml_length_of(update.target.type, update.target.count);
+    size_t length = update.origin.type ? pml_length_of(update.origin.type, update.origin.count) : whole;
+    if (OPAL_UNLIKELY(length < whole && update.result.type)) {
         /* The elements past the origin's last are only read. The update then fetches the rest anew. */
         update_t read = update;
         read.op = MPI_NO_OP;
         int error = start_update(window, read, NULL, &(bool){false});
-        if (!error) error = osc_finish(window, window->peers[update.target.rank].endpoint, TAGWIRE_FLUSH_LOCAL);
-        if (error) return error;
+        if (error || (error = osc_finish(window, 0, TAGWIRE_FLUSH_LOCAL))) return error;
     }
     pml_layout_t operands = {0}, results = {0}, there = {0};
     tagwire_location location;
