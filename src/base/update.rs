@@ -221,8 +221,9 @@ impl Update {
             (Multiply, Element::Float32) => (single(old) * single(operand)).to_bits().into(),
             (Multiply, Element::Float64) => (double(old) * double(operand)).to_bits(),
             (Multiply, _) => old.wrapping_mul(operand),
-            (Min, _) => swap_if(is_less(operand, old)),
-            (Max, _) => swap_if(is_less(old, operand)),
+            // As in Open MPI and MPICH, the operand wins a tie of zeros, and where either is NaN.
+            (Min, _) => swap_if(!is_less(old, operand)),
+            (Max, _) => swap_if(!is_less(operand, old)),
             (Swap, _) => operand,
             (Read, _) => old,
             (CompareSwap, _) => swap_if(old == expected),
@@ -232,6 +233,16 @@ impl Update {
             (LogicalAnd, _) => (old != 0 && operand != 0).into(),
             (LogicalOr, _) => (old != 0 || operand != 0).into(),
             (LogicalXor, _) => ((old != 0) != (operand != 0)).into(),
+        }
+    }
+}
+
+#[test]
+fn the_operand_wins_where_two_floats_have_no_order() {
+    for operator in [Operator::Min, Operator::Max] {
+        let update = Update::new(operator, Element::Float64).unwrap();
+        for (old, operand) in [(1.0, f64::NAN), (f64::NAN, 1.0), (0.0, -0.0), (-0.0, 0.0f64)] {
+            assert_eq!(update.combine(old.to_bits(), operand.to_bits(), 0), operand.to_bits());
         }
     }
 }
