@@ -976,7 +976,8 @@ tagwire_status tagwire_listener_address(struct tagwire_worker *worker,
 /**
  * Takes the next client that waits, making progress for up to `timeout_ns` (which may be zero)
  * until there is one. Otherwise returns TAGWIRE_ERROR_TIMED_OUT. TAGWIRE_ERROR_RESOURCE means that clients are
- * queued for want of descriptors; the listener goes on. `info` may be null.
+ * queued for want of descriptors, and will be refused in 2 s unless some are freed; the listener goes on.
+ * `info` may be null.
  */
 tagwire_status tagwire_listener_next(struct tagwire_worker *worker,
                                      tagwire_listener listener,

@@ -85,7 +85,8 @@ pub unsafe extern "C" fn tagwire_listener_address(
 
 /// Takes the next client that waits, making progress for up to `timeout_ns` (which may be zero)
 /// until there is one. Otherwise returns TAGWIRE_ERROR_TIMED_OUT. TAGWIRE_ERROR_RESOURCE means that clients are
-/// queued for want of descriptors; the listener goes on. `info` may be null.
+/// queued for want of descriptors, and will be refused in 2 s unless some are freed; the listener goes on.
+/// `info` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_listener_next(
     worker: *mut tagwire_worker,
