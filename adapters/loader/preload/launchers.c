@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -58,11 +59,34 @@ static void adopt_for_srun(const kept_t *kept, const char *assignment)
     free(entry);
 }
 
+/* Open MPI 5.0.7 applies what it forwards after -x, so a variable that is forwarded only for
+ * Tagwire's sake would hide the user's value. PMIx renamed the parameter within 4.2. */
+static void stop_forwarding(const char *assignment)
+{
+    static const char *const parameters[] = {"PMIX_MCA_pmdl_ompi_exclude_envars",
+                                             "PMIX_MCA_pmdl_ompi5_exclude_envars"};
+    int length = strcspn(assignment, "=");
+    char keeper[64], *list;
+    snprintf(keeper, sizeof keeper, KEEP_PREFIX "%.*s", length, assignment);
+    bool is_tagwires = getenv(keeper) || starts_with(assignment, "TAGWIRE_") ||
+                       starts_with(assignment, "OMPI_MCA_pml_tagwire_") ||
+                       starts_with(assignment, "OMPI_MCA_pml_ucx_");
+    if (!assignment[length] || !is_tagwires) return;
+    for (size_t i = 0; i < sizeof parameters / sizeof *parameters; i++) {
+        const char *own = getenv(parameters[i]) ?: "";
+        if (asprintf(&list, "%s%s%.*s", own, *own ? "," : "", length, assignment) < 0) continue;
+        setenv(parameters[i], list, true);
+        free(list);
+    }
+}
+
 /* glibc gives a constructor the same array that main gets afterwards. */
 __attribute__((constructor)) static void mend_options(int argc, char **argv)
 {
     kept_t kept;
     if (!is_launcher(program_invocation_short_name)) return;
+    for (int at = 1; at < argc; at++)
+        if (is_option(argv[at - 1], "x")) stop_forwarding(argv[at]);
     for (char **entry = environ; entry && *entry; entry++) {
         if (!parse_kept(*entry, &kept)) continue;
         for (int at = 1; at < argc; at++) {
@@ -83,10 +107,23 @@ __attribute__((constructor)) static void mend_options(int argc, char **argv)
  * functions that read such requests. Open MPI 5 has a PMIx parameter for this, and Hydra and srun
  * forward everything. */
 
+/* Python and other hosts load Open MPI outside the global scope, which is all that RTLD_NEXT sees. */
+static void *find_in_opal(const char *name)
+{
+    void *function = dlsym(RTLD_NEXT, name);
+    for (const struct link_map *map = _r_debug.r_map; map && !function; map = map->l_next) {
+        void *opal = strstr(map->l_name, "open-pal") ? dlopen(map->l_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+        if (!opal) continue;
+        function = dlsym(opal, name);
+        dlclose(opal);
+    }
+    return function;
+}
+
 /* Appends this process's `entry`, or mends the request for the same list that is there already. */
 static void forward(char ***requests, const char *entry, const kept_t *kept)
 {
-    int (*append)(char ***, const char *) = dlsym(RTLD_NEXT, "opal_argv_append_nosize");
+    int (*append)(char ***, const char *) = find_in_opal("opal_argv_append_nosize");
     for (char **request = *requests; request && *request; request++) {
         if (strncmp(*request, entry, strcspn(entry, "=") + 1)) continue;
         char *mended;
@@ -97,7 +134,7 @@ static void forward(char ***requests, const char *entry, const kept_t *kept)
         }
         return;
     }
-    append(requests, entry);
+    if (append) append(requests, entry);
 }
 
 static void forward_all(char ***requests)
@@ -113,16 +150,16 @@ static void forward_all(char ***requests)
 
 EXPORTED int mca_base_var_process_env_list(char *list, char ***requests)
 {
-    int (*next)(char *, char ***) = dlsym(RTLD_NEXT, __func__);
-    int status = next(list, requests);
+    int (*next)(char *, char ***) = find_in_opal(__func__);
+    int status = next ? next(list, requests) : 0;
     forward_all(requests);
     return status;
 }
 
 EXPORTED int mca_base_var_process_env_list_from_file(char ***requests)
 {
-    int (*next)(char ***) = dlsym(RTLD_NEXT, __func__);
-    int status = next(requests);
+    int (*next)(char ***) = find_in_opal(__func__);
+    int status = next ? next(requests) : 0;
     /* mpirun refuses requests from a file beside a list. */
     if (!getenv("OMPI_MCA_mca_base_env_list")) forward_all(requests);
     return status;
