@@ -30,6 +30,7 @@ IS_X86 := $(filter x86_64-%,$(shell $(CC) -dumpmachine 2>/dev/null))
 PML_FLAGS += $(if $(IS_X86),-mcx16)
 
 LOADER_BUILD := build/loader
+LOADER_HEADERS := $(wildcard adapters/loader/*.h)
 LOADER_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g -shared
 
 STANDIN := build/cuda/standin/libcuda.so.1
@@ -99,14 +100,14 @@ $(ENTRY): $(LOADER_BUILD)/mca_if_tagwire.so
 	install -D $< $@
 
 # With this soname it answers dlopen("libucp.so"), and dlsym then goes on to the libucp that it needs.
-$(LOADER_BUILD)/libtagwire-preload.so: $(wildcard adapters/loader/preload/*) adapters/loader/loader.h \
+$(LOADER_BUILD)/libtagwire-preload.so: $(wildcard adapters/loader/preload/*) $(LOADER_HEADERS) \
                                        build.mk | $(LIBUCP)
 	@mkdir -p $(@D)
 	$(CC) $(LOADER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.c,$^) -ldl \
 	    -Wl,-soname,libucp.so,-z,nodelete,--enable-new-dtags,-rpath,'$$ORIGIN',--no-as-needed $(LIBUCP)
 
-# Its calls of Open MPI go to whichever libopen-pal loads it.
-$(LOADER_BUILD)/mca_if_tagwire.so: $(wildcard adapters/loader/entry/*) adapters/loader/loader.h build.mk
+# It links to no Open MPI, and looks its calls up in whichever libopen-pal loads it.
+$(LOADER_BUILD)/mca_if_tagwire.so: $(wildcard adapters/loader/entry/*) $(LOADER_HEADERS) build.mk
 	@mkdir -p $(@D)
 	$(CC) $(LOADER_FLAGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.c,$^) -ldl
 

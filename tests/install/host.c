@@ -1,5 +1,6 @@
 /* Rank 0 prints how many ranks share its host, having read each one's cell of a shared window. With
- * the argument `listen` or `put`, it prints the 2 that rank 1 sends or puts. */
+ * the argument `listen` or `put`, it prints the 2 that rank 1 sends or puts. With `aside`, only
+ * ranks 1 and 2 talk. */
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
@@ -42,17 +43,17 @@ static int put_to_rank_0(int rank)
 
 int main(int argc, char **argv)
 {
-    int rank, count = 0;
+    int rank, count = 0, receiver = argc > 1 && !strcmp(argv[1], "aside") ? 2 : 0;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     if (argc == 1)
         count = count_neighbours(rank);
     else if (!strcmp(argv[1], "put"))
         count = put_to_rank_0(rank);
-    else if (rank == 0)
+    else if (rank == receiver)
         MPI_Recv(&count, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     else if (rank == 1)
-        MPI_Send(&(int){2}, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+        MPI_Send(&(int){2}, 1, MPI_INT, receiver, 0, MPI_COMM_WORLD);
     if (rank == 0) printf("%d ranks\n", count);
     return MPI_Finalize();
 }

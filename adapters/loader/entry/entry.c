@@ -59,7 +59,7 @@ static bool add_components(const host_t *host, char *why, size_t size)
     if (misfit)
         snprintf(why, size, "%s", misfit);
     else
-        mca_base_component_repository_add(dirname(path));
+        mca_add_folders(dirname(path));
     if (file) dlclose(file);
     return !misfit;
 }
@@ -146,6 +146,7 @@ static void choose(const host_t *host)
 static int enter(void)
 {
     host_t host;
+    if (!mca_bind()) return OPAL_ERR_NOT_AVAILABLE;
     mca_add_hidden_folders();
     if (find_host(&host)) choose(&host);
     dlclose(host.library);

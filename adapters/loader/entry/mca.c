@@ -1,6 +1,8 @@
 /* Reads Open MPI's parameters through Open MPI, which knows its files and their order. */
 #include "mca.h"
 
+#include "../opal.h"
+
 #include <stdio.h>
 
 enum { TYPE_INT = 0, TYPE_STRING = 5 };
@@ -9,12 +11,23 @@ enum { INFO_LEVEL_2 = 1, INFO_LEVEL_4 = 3, INFO_LEVEL_9 = 8 };
 enum { SCOPE_READONLY = 1, SCOPE_ALL_EQUAL = 6 };
 enum { SOURCE_ENVIRONMENT = 2, SOURCE_OVERRIDE = 5 };
 
-extern char *mca_base_component_path;
-int mca_base_var_register(const char *project, const char *framework, const char *component,
-                          const char *name, const char *help, int type, void *enumerator, int bind,
-                          int flags, int level, int scope, void *storage);
-int mca_base_var_deregister(int index);
-int mca_base_var_get_value(int index, void *value, int *source, const char **file);
+/* Each has this name after `mca_base_`. */
+static struct {
+    char **component_path;
+    int (*component_repository_add)(const char *folders);
+    int (*var_register)(const char *project, const char *framework, const char *component,
+                        const char *name, const char *help, int type, void *enumerator, int bind,
+                        int flags, int level, int scope, void *storage);
+    int (*var_deregister)(int index);
+    int (*var_get_value)(int index, void *value, int *source, const char **file);
+} opal;
+
+bool mca_bind(void)
+{
+#define FIND(symbol) (opal.symbol = find_in_opal(RTLD_DEFAULT, "mca_base_" #symbol))
+    return FIND(component_path) && FIND(component_repository_add) && FIND(var_register) &&
+           FIND(var_deregister) && FIND(var_get_value);
+}
 
 /* A parameter has a value only while it is registered. Its owner has not started yet, and later
  * registers it again with the same type, flags and scope. */
@@ -24,25 +37,25 @@ selection_t mca_selection(const char *project, const char *framework)
     selection_t selection = {0};
     char *list = NULL;
     int source = 0;
-    int index = mca_base_var_register(project, framework, NULL, NULL, "The components to use",
-                                      TYPE_STRING, NULL, 0, FLAG_SETTABLE, INFO_LEVEL_2,
-                                      SCOPE_ALL_EQUAL, &list);
+    int index = opal.var_register(project, framework, NULL, NULL, "The components to use",
+                                  TYPE_STRING, NULL, 0, FLAG_SETTABLE, INFO_LEVEL_2,
+                                  SCOPE_ALL_EQUAL, &list);
     if (index < 0) return selection;
-    mca_base_var_get_value(index, NULL, &source, NULL);
+    opal.var_get_value(index, NULL, &source, NULL);
     snprintf(selection.list, sizeof selection.list, "%s", list ? list : "");
     selection.is_users = source == SOURCE_ENVIRONMENT;
     selection.is_forced = source == SOURCE_OVERRIDE;
-    mca_base_var_deregister(index);
+    opal.var_deregister(index);
     return selection;
 }
 
 bool mca_is_monitoring(void)
 {
     int level = 0;
-    int index = mca_base_var_register("ompi", "pml", "monitoring", "enable", "The level of monitoring",
-                                      TYPE_INT, NULL, 0, FLAG_GOES_WITH_GROUP, INFO_LEVEL_4,
-                                      SCOPE_READONLY, &level);
-    if (index >= 0) mca_base_var_deregister(index);
+    int index = opal.var_register("ompi", "pml", "monitoring", "enable", "The level of monitoring",
+                                  TYPE_INT, NULL, 0, FLAG_GOES_WITH_GROUP, INFO_LEVEL_4,
+                                  SCOPE_READONLY, &level);
+    if (index >= 0) opal.var_deregister(index);
     return level != 0;
 }
 
@@ -68,16 +81,21 @@ bool selection_allows(const selection_t *selection, const char *component)
     return !selection->list[0] || selection_names(selection, component) != (selection->list[0] == '^');
 }
 
+void mca_add_folders(const char *folders)
+{
+    opal.component_repository_add(folders);
+}
+
 void mca_add_hidden_folders(void)
 {
     char *saved = getenv(PATH_VARIABLE) ? strdup(getenv(PATH_VARIABLE)) : NULL;
     if (!saved) return;
     unsetenv(PATH_VARIABLE);
-    char *before = mca_base_component_path;
-    mca_base_var_register("opal", "mca", "base", "component_path", NULL, TYPE_STRING, NULL, 0, 0,
-                          INFO_LEVEL_9, SCOPE_READONLY, &mca_base_component_path);
-    if (before != mca_base_component_path) free(before);
-    mca_base_component_repository_add(mca_base_component_path);
+    char *before = *opal.component_path;
+    opal.var_register("opal", "mca", "base", "component_path", NULL, TYPE_STRING, NULL, 0, 0,
+                      INFO_LEVEL_9, SCOPE_READONLY, opal.component_path);
+    if (before != *opal.component_path) free(before);
+    mca_add_folders(*opal.component_path);
     setenv(PATH_VARIABLE, saved, true);
     free(saved);
 }

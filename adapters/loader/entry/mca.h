@@ -34,6 +34,9 @@ typedef struct {
     bool is_forced;
 } selection_t;
 
+/* Finds Open MPI's functions, which the other `mca_` calls need. False where one is lacking. */
+bool mca_bind(void);
+
 selection_t mca_selection(const char *project, const char *framework);
 /* Takes effect where the framework has not been opened yet, and the site does not force another. */
 void mca_select(const char *framework, const char *list);
@@ -48,6 +51,7 @@ bool mca_is_monitoring(void);
 /* Adds the folders that a parameter file or a job script names, which that variable hides. */
 void mca_add_hidden_folders(void);
 
-int mca_base_component_repository_add(const char *folders);
+/* Makes the components in these colon-separated folders known. */
+void mca_add_folders(const char *folders);
 
 #endif

@@ -1,10 +1,9 @@
 /* Runs in a launcher, so that the ranks on other hosts get the kept lists as the local ones do.
  * A job in which only some ranks have libucp could not communicate. */
+#include "../opal.h"
 #include "keep.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <link.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -107,23 +106,10 @@ __attribute__((constructor)) static void mend_options(int argc, char **argv)
  * functions that read such requests. Open MPI 5 has a PMIx parameter for this, and Hydra and srun
  * forward everything. */
 
-/* Python and other hosts load Open MPI outside the global scope, which is all that RTLD_NEXT sees. */
-static void *find_in_opal(const char *name)
-{
-    void *function = dlsym(RTLD_NEXT, name);
-    for (const struct link_map *map = _r_debug.r_map; map && !function; map = map->l_next) {
-        void *opal = strstr(map->l_name, "open-pal") ? dlopen(map->l_name, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-        if (!opal) continue;
-        function = dlsym(opal, name);
-        dlclose(opal);
-    }
-    return function;
-}
-
 /* Appends this process's `entry`, or mends the request for the same list that is there already. */
 static void forward(char ***requests, const char *entry, const kept_t *kept)
 {
-    int (*append)(char ***, const char *) = find_in_opal("opal_argv_append_nosize");
+    int (*append)(char ***, const char *) = find_in_opal(RTLD_NEXT, "opal_argv_append_nosize");
     for (char **request = *requests; request && *request; request++) {
         if (strncmp(*request, entry, strcspn(entry, "=") + 1)) continue;
         char *mended;
@@ -150,7 +136,7 @@ static void forward_all(char ***requests)
 
 EXPORTED int mca_base_var_process_env_list(char *list, char ***requests)
 {
-    int (*next)(char *, char ***) = find_in_opal(__func__);
+    int (*next)(char *, char ***) = find_in_opal(RTLD_NEXT, __func__);
     int status = next ? next(list, requests) : 0;
     forward_all(requests);
     return status;
@@ -158,7 +144,7 @@ EXPORTED int mca_base_var_process_env_list(char *list, char ***requests)
 
 EXPORTED int mca_base_var_process_env_list_from_file(char ***requests)
 {
-    int (*next)(char ***) = find_in_opal(__func__);
+    int (*next)(char ***) = find_in_opal(RTLD_NEXT, __func__);
     int status = next ? next(requests) : 0;
     /* mpirun refuses requests from a file beside a list. */
     if (!getenv("OMPI_MCA_mca_base_env_list")) forward_all(requests);

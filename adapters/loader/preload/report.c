@@ -29,6 +29,9 @@ void tagwire_note_obstacle(const char *why)
 __attribute__((constructor)) static void remember_start(void)
 {
     if (fstat(STDERR_FILENO, &standard_error) == 0) pid = getpid();
+    /* A program that calls Tagwire itself may have MPI only to exchange addresses. */
+    for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next)
+        if (strstr(map->l_name, "/libtagwire.so")) tagwire_note_use(USE_TRAFFIC);
 }
 
 static bool may_print(void)
@@ -89,13 +92,22 @@ static bool is_on_one_host(void)
     return number_in("SLURM_STEP_NUM_NODES") == 1 && number_in("SLURM_STEP_NUM_TASKS") > 1;
 }
 
+/* Unless it was configured otherwise, an MPICH 4 whose only netmod is UCX's gives that all traffic. */
+static bool has_own_shared_memory(const char *version)
+{
+    int major = 0;
+    sscanf(version, "%*[^0-9]%d", &major);
+    if (strstr(version, "--without-ch4-shmmods") || strstr(version, "ch4-shmmods=no")) return false;
+    return major >= 5 || !strstr(version, "ch4:ucx\n") || strstr(version, "ch4-shmmods=posix");
+}
+
 /* Writes why the job did not use Tagwire, or nothing where it may have. */
 static void explain(mpi_t *mpi, char *why, size_t size)
 {
     const char *netmod = getenv("MPIR_CVAR_CH4_NETMOD"), *other = find_other_libucp();
     const char *device = strstr(mpi->version, "MPICH Device:");
     if (use == USE_WORKER) {
-        if (device && mpi->is_finalized && is_on_one_host())
+        if (device && mpi->is_finalized && is_on_one_host() && has_own_shared_memory(mpi->version))
             snprintf(why, size, "all its ranks are on one host, where this MPICH uses its own shared memory");
     } else if (*obstacle) {
         snprintf(why, size, "%s", obstacle);
