@@ -105,6 +105,15 @@ static void a_known_peers_end_goes_to_the_handler(void) {
     UNTIL(first.calls == 1 && second.calls == 1);
 }
 
+/* In MPI_Finalize, a rank may close its endpoint to one that has exited already. */
+static void a_close_succeeds_after_the_peer_has_gone(void) {
+    struct heard heard = {0};
+    ucp_rkey_h key;
+    ucp_ep_h ep = reach(&heard, &key);
+    signal_child(SIGKILL);
+    FINE(done(ucp_ep_close_nbx(ep, PLAIN)));
+}
+
 static void force_ends_the_accesses_to_a_stopped_peer(void) {
     struct heard heard = {0};
     unsigned char *room = noise(2, LARGE), *implicit = noise(2, 64);
@@ -235,6 +244,7 @@ int main(void) {
     CHILD_CASE(0, a_flush_to_a_dead_peer_fails(true));
     CHILD_CASE(0, a_peer_that_was_never_reached_is_not_reset());
     CHILD_CASE(0, a_known_peers_end_goes_to_the_handler());
+    CHILD_CASE(0, a_close_succeeds_after_the_peer_has_gone());
     CHILD_CASE(0, force_ends_the_accesses_to_a_stopped_peer());
     CHILD_CASE(0, a_send_behind_a_put_does_not_block());
     CHILD_CASE(UCP_MEM_MAP_ALLOCATE, asking_for_a_pointer_neither_hangs_nor_calls_back());

@@ -76,9 +76,10 @@ impl Flush {
             if !raw.is_drained(self.peer)? {
                 return Ok(None);
             }
-            // That a peer has gone first fails no close, unless accesses went with it.
-            let is_local =
-                self.closing.as_ref().is_some_and(|ep| worker.check_peer(ep.peer).is_err());
+            // That a peer has gone first fails no close, unless accesses went with it. A local flush
+            // does not ask after the peer.
+            let is_settled = |ep: &Rc<Endpoint>| raw.accesses_are_done(ep.peer) == Ok(true);
+            let is_local = self.closing.as_ref().is_some_and(is_settled);
             // SAFETY: the record stays until this ends, which it does not while that is pending.
             self.status = unsafe { raw.flush(self.peer, is_local, record) }?;
             self.step = Step::Flushing;
@@ -91,7 +92,7 @@ impl Flush {
             return Ok(None);
         }
         let cause = match self.peer {
-            Some(peer) if self.step != Step::Flushing || raw.flush_quickly(peer) => {
+            Some(peer) if self.closing.is_some() || raw.flush_quickly(peer) => {
                 raw.peer_status(peer).err()
             }
             // Messages get no answer, so only a look at the connection shows that they went nowhere.

@@ -88,6 +88,11 @@ impl Worker {
         })
     }
 
+    /// Whether every access to an endpoint has taken effect or failed.
+    pub fn accesses_are_done(&self, endpoint: PeerId) -> Result<bool> {
+        self.engine.with(|engine| engine.accesses_are_done(endpoint))
+    }
+
     /// Later messages and stream bytes to an endpoint are queued until the accesses to it that have
     /// started have taken effect. Gives whether no endpoint has any such access.
     pub fn fence_messages(&self, endpoint: PeerId) -> Result<bool> {
