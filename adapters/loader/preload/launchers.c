@@ -7,6 +7,9 @@
 #include <stdio.h>
 #include <unistd.h>
 
+/* Open MPI's parameter that does the work of -x, as in A=1;B=2. */
+#define ENV_LIST "mca_base_env_list"
+
 static bool is_launcher(const char *program)
 {
     static const char *const names[] = {"mpirun",  "mpiexec",  "orterun", "prterun",
@@ -27,6 +30,12 @@ static bool is_hydra_option(const char *word)
     return is_option(word, "genv") || is_option(word, "env");
 }
 
+static const char *find_in_list(const kept_t *kept, const char *list, char separator)
+{
+    while (!assigned_value(kept, list) && strchr(list, separator)) list = strchr(list, separator) + 1;
+    return assigned_value(kept, list);
+}
+
 /* Where in argv[at] an option gives the list a value for the ranks, or null. */
 static const char *find_value(const kept_t *kept, char **argv, int at)
 {
@@ -35,13 +44,22 @@ static const char *find_value(const kept_t *kept, char **argv, int at)
     if (at > 2 && is_hydra_option(argv[at - 2]) && strlen(before) == kept->name_length &&
         !strncmp(before, kept->name, kept->name_length))
         return word;
+    if (!strcmp(before, ENV_LIST)) return find_in_list(kept, word, ';');
     /* srun takes --export=ALL,NAME=VALUE. */
     if (starts_with(word, "--export="))
         word += strlen("--export=");
     else if (!is_option(before, "export"))
         return NULL;
-    while (!assigned_value(kept, word) && strchr(word, ',')) word = strchr(word, ',') + 1;
-    return assigned_value(kept, word);
+    return find_in_list(kept, word, ',');
+}
+
+/* A copy of `text` with the kept items in front of the value at `own`. Null where it has them. */
+static char *with_items(const kept_t *kept, const char *text, const char *own)
+{
+    char *mended;
+    if (!own || strstr(own, kept->items)) return NULL;
+    int length = asprintf(&mended, "%.*s%s%s%s", (int)(own - text), text, kept->items, *own ? ":" : "", own);
+    return length < 0 ? NULL : mended;
 }
 
 /* With --export=ALL, srun's own environment outranks the option. A list that is there only for
@@ -64,13 +82,13 @@ static void stop_forwarding(const char *assignment)
 {
     static const char *const parameters[] = {"PMIX_MCA_pmdl_ompi_exclude_envars",
                                              "PMIX_MCA_pmdl_ompi5_exclude_envars"};
-    int length = strcspn(assignment, "=");
+    int length = strcspn(assignment, "=;");
     char keeper[64], *list;
     snprintf(keeper, sizeof keeper, KEEP_PREFIX "%.*s", length, assignment);
     bool is_tagwires = getenv(keeper) || starts_with(assignment, "TAGWIRE_") ||
                        starts_with(assignment, "OMPI_MCA_pml_tagwire_") ||
                        starts_with(assignment, "OMPI_MCA_pml_ucx_");
-    if (!assignment[length] || !is_tagwires) return;
+    if (assignment[length] != '=' || !is_tagwires) return;
     for (size_t i = 0; i < sizeof parameters / sizeof *parameters; i++) {
         const char *own = getenv(parameters[i]) ?: "";
         if (asprintf(&list, "%s%s%.*s", own, *own ? "," : "", length, assignment) < 0) continue;
@@ -79,21 +97,32 @@ static void stop_forwarding(const char *assignment)
     }
 }
 
+static void stop_forwarding_each(const char *list)
+{
+    for (; list; list = strchr(list, ';')) stop_forwarding(list += strspn(list, ";"));
+}
+
 /* glibc gives a constructor the same array that main gets afterwards. */
 __attribute__((constructor)) static void mend_options(int argc, char **argv)
 {
     kept_t kept;
     if (!is_launcher(program_invocation_short_name)) return;
-    for (int at = 1; at < argc; at++)
+    stop_forwarding_each(getenv("OMPI_MCA_" ENV_LIST));
+    for (int at = 1; at < argc; at++) {
         if (is_option(argv[at - 1], "x")) stop_forwarding(argv[at]);
-    for (char **entry = environ; entry && *entry; entry++) {
-        if (!parse_kept(*entry, &kept)) continue;
+        if (!strcmp(argv[at - 1], ENV_LIST)) stop_forwarding_each(argv[at]);
+    }
+    for (size_t i = 0; environ && environ[i]; i++) {
+        if (!parse_kept(environ[i], &kept)) continue;
+        const char *list = getenv("OMPI_MCA_" ENV_LIST) ?: "";
+        char *mended = with_items(&kept, list, find_in_list(&kept, list, ';'));
+        if (mended) setenv("OMPI_MCA_" ENV_LIST, mended, true);
+        free(mended);
         for (int at = 1; at < argc; at++) {
             const char *own = find_value(&kept, argv, at);
-            char *word;
-            if (!own || strstr(own, kept.items)) continue;
+            char *word = with_items(&kept, argv[at], own);
+            if (!word) continue;
             int start = own - argv[at];
-            if (asprintf(&word, "%.*s%s%s%s", start, argv[at], kept.items, *own ? ":" : "", own) < 0) continue;
             argv[at] = word;
             if (!strcmp(program_invocation_short_name, "srun") && start)
                 adopt_for_srun(&kept, word + start - kept.name_length - 1);
@@ -147,6 +176,6 @@ EXPORTED int mca_base_var_process_env_list_from_file(char ***requests)
     int (*next)(char ***) = find_in_opal(RTLD_NEXT, __func__);
     int status = next ? next(requests) : 0;
     /* mpirun refuses requests from a file beside a list. */
-    if (!getenv("OMPI_MCA_mca_base_env_list")) forward_all(requests);
+    if (!getenv("OMPI_MCA_" ENV_LIST)) forward_all(requests);
     return status;
 }
