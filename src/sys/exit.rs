@@ -38,8 +38,9 @@ pub trait Delivery: Send + Sync {
 
 static DELIVERIES: PerProcess<Vec<Weak<dyn Delivery>>> = PerProcess::new();
 
+/// The priority puts it after the program's own destructors where the library is linked statically.
 #[used]
-#[unsafe(link_section = ".fini_array")]
+#[unsafe(link_section = ".fini_array.00100")]
 static DESTRUCTOR: extern "C" fn() = at_exit;
 
 /// Has an exit wait for the delivery, for as long as that exists.
