@@ -65,3 +65,19 @@ fn blocking_sends_end_where_the_receiver_waits_for_what_comes_after_them() {
         });
     }
 }
+
+#[test]
+fn a_buffered_message_is_received_while_its_sender_computes() {
+    limited(|| {
+        let pair = Pair::new(Path::Cma, &[]);
+        // Only the first few find room to leave at once.
+        let sends: Vec<_> = (0..16).map(|key| pair.send(key, pattern(200_000))).collect();
+        pair.receiver
+            .probe(tagwire::Selector::key(99), std::time::Duration::from_millis(100))
+            .unwrap();
+        for key in 0..16 {
+            assert!(pair.receive(key, vec![0; 200_000]).finish().unwrap().data == pattern(200_000));
+        }
+        assert!(sends.into_iter().all(|send| pair.finish(send).result.is_ok()));
+    });
+}

@@ -254,6 +254,9 @@ pub trait Fabric {
         range: Range<usize>,
     ) -> Copied;
 
+    /// Like `copy`, from the peer's buffer into new memory. `None` where that is refused.
+    fn fetch(&mut self, peer: PeerId, address: u64, length: usize) -> Option<Vec<u8>>;
+
     /// Like `copy`, with a peer's region from an offset on. It fails once the region is withdrawn.
     fn copy_region(
         &mut self,

@@ -7,11 +7,12 @@
 
 use super::arrival::{Arrival, Payload, Place};
 use super::peer::Control;
+use super::pull::Whereabouts;
 use super::starvation::Starvation;
 use super::{Engine, State};
-use crate::base::{Envelope, Selector};
+use crate::base::{Envelope, Handle, Selector};
 use crate::fabric::{Buffer, Completions, Fabric, Head};
-use crate::wire::frame::{ACCEPT, Accept, Body, Buffering};
+use crate::wire::frame::{ACCEPT, Accept, Body, Buffering, DONE, LONGEST_EAGER};
 use std::collections::VecDeque;
 use zerocopy::FromZeros;
 
@@ -30,6 +31,12 @@ pub struct Deferred {
 }
 
 impl Deferred {
+    pub fn note_cancelled(&mut self, selector: &Selector) {
+        if !self.offers.is_empty() {
+            self.starvation.note_cancelled(selector);
+        }
+    }
+
     #[inline(always)]
     pub fn note_probe(&mut self, selector: &Selector, is_found: bool) {
         if !self.offers.is_empty() {
@@ -53,11 +60,11 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// Takes note of a message that has just come to a place, if it is such an offer.
     pub(super) fn defer(&mut self, place: Place) {
         let Some((envelope, buffering)) = self.deferred_at(place) else { return };
-        if buffering == Buffering::AtOnce && self.buffer(place, envelope) {
-            return;
+        if buffering == Buffering::AtOnce && self.has_room_for(envelope) {
+            return self.request_data(place, envelope);
         }
         let mut offers = std::mem::take(&mut self.deferred.offers);
-        if offers.len() > 2 * (self.unexpected.len() + self.claimed.len()) {
+        if offers.len() > 2 * (self.unexpected.queue().len() + self.claimed.len()) {
             offers.retain(|&place| self.deferred_at(place).is_some());
         }
         offers.push_back(place);
@@ -74,42 +81,69 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         }
     }
 
-    /// Asks for an offer's data, and says so, if the budget has room for it.
-    fn buffer(&mut self, place: Place, envelope: Envelope) -> bool {
-        let charge = Arrival::BEGUN.charge(envelope.length);
-        if charge > self.budget.room() {
-            return false;
-        }
-        let (_, arrival) = self.arrival_at(place).expect("the offer is kept");
-        let offer = std::mem::replace(arrival, Arrival::BEGUN);
-        self.charge(envelope.peer, charge);
-        self.refund(envelope.peer, offer.charge(envelope.length));
-        let assembly = self.assemble_at(place);
+    fn has_room_for(&self, envelope: Envelope) -> bool {
+        Arrival::BEGUN.charge(envelope.length) <= self.budget.room()
+    }
+
+    /// Puts a message's data in its offer's place, and gives the sender's handle.
+    fn replace_offer(&mut self, place: Place, bytes: Vec<u8>) -> Handle {
+        let (envelope, arrival) = self.arrival_at(place).expect("the offer is kept");
+        let Envelope { peer, length, .. } = *envelope;
+        let offer =
+            std::mem::replace(arrival, Arrival { payload: Payload::Large(bytes), send: None });
+        self.charge(peer, Arrival::BEGUN.charge(length));
+        self.refund(peer, offer.charge(length));
+        offer.send.expect("an offer has a send")
+    }
+
+    /// Has the sender stream an offer's data.
+    fn request_data(&mut self, place: Place, envelope: Envelope) {
+        let (send, assembly) = (self.replace_offer(place, Vec::new()), self.assemble_at(place));
         if envelope.length == 0 {
             self.end_assembly(assembly.slot(), None);
         }
         let length = (envelope.length as u64).into();
         let accept = Accept { length, is_buffered: 1, ..Accept::new_zeroed() };
-        let send = offer.send.expect("an offer has a send");
         let head = Head { kind: ACCEPT, words: [send.bits(), assembly.bits()] };
         self.peers.tell(envelope.peer, Control(head, Body::of(&accept)));
-        true
+    }
+}
+
+impl<F: Fabric, C: Completions> Engine<F, C> {
+    /// Reads an offer's data from the sender's memory, so that a later receive does not depend on a
+    /// sender that has gone off to compute.
+    fn read_offer(&mut self, place: Place) -> Option<Vec<u8>> {
+        let (envelope, arrival) = self.state.arrival_at(place)?;
+        let (Payload::Offered(Whereabouts::At(address @ 1..), _), length @ ..=LONGEST_EAGER) =
+            (&arrival.payload, envelope.length)
+        else {
+            return None;
+        };
+        self.fabric.fetch(envelope.peer, *address, length)
     }
 
     /// Buffers the deferred offers in order, as far as they fit. True if any did.
     fn buffer_deferred(&mut self) -> bool {
         let mut has_buffered = false;
-        while self.oldest_deferred().is_some_and(|(place, envelope)| self.buffer(place, envelope)) {
+        while let Some((place, envelope)) = self.state.oldest_deferred()
+            && self.state.has_room_for(envelope)
+        {
+            match self.read_offer(place) {
+                Some(bytes) => {
+                    let send = self.state.replace_offer(place, bytes);
+                    self.state.counters.bytes_read += envelope.length as u64;
+                    self.state.peers.tell(envelope.peer, Control::words(DONE, send.bits(), 0));
+                }
+                None => self.state.request_data(place, envelope),
+            }
             has_buffered = true;
         }
         if has_buffered {
-            self.end_throttles();
+            self.state.end_throttles();
         }
         has_buffered
     }
-}
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Whether [`Self::review_deferred`] is needed, about every [`DEFERRAL`].
     #[inline(always)]
     pub fn has_deferred(&self) -> bool {
@@ -124,7 +158,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let (now, oldest) = (self.fabric.now(), &mut self.state.deferred.oldest);
         oldest.take_if(|(before, _)| *before != place);
         let (_, since) = *oldest.get_or_insert((place, now));
-        if now - since < DEFERRAL || self.state.buffer_deferred() {
+        if now - since < DEFERRAL || self.buffer_deferred() {
             return false;
         }
         let mut starvation = std::mem::take(&mut self.state.deferred.starvation);
@@ -132,7 +166,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         self.state.deferred.starvation = starvation;
         if is_starved {
             self.state.budget.raise(Arrival::BEGUN.charge(envelope.length));
-            self.state.buffer_deferred();
+            self.buffer_deferred();
         }
         is_starved
     }

@@ -297,6 +297,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         match ticket {
             Ticket::Receive(handle) => {
                 if let Some((selector, receive)) = self.state.posted.take(handle) {
+                    self.state.deferred.note_cancelled(&selector);
                     let outcome = Outcome::unmatched(&selector, ErrorKind::Cancelled);
                     self.state.completions.complete(receive.token, outcome);
                 }

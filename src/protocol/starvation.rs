@@ -2,7 +2,7 @@
 //!
 //! What a receiver waits for may depend on a held sender through any number of other ranks, so the
 //! answer is a judgement from what is seen here. A receiver is starved if it takes nothing from its
-//! unexpected messages and keeps waiting for one thing. Only time in which it polls or waits counts.
+//! unexpected messages and keeps waiting for one thing, or gets nothing done. Only time in which it polls or waits counts.
 
 use super::Engine;
 use super::arrival::Place;
@@ -14,6 +14,8 @@ const MILLISECOND: u64 = 1_000_000;
 /// blocked on anything else.
 const BLOCKED_PATIENCE: u64 = 100 * MILLISECOND;
 const PATIENCE: u64 = 5000 * MILLISECOND;
+/// How long a receiver may be busy with other ranks, since that too can be a wait for a held sender.
+const BUSY_PATIENCE: u64 = 60_000 * MILLISECOND;
 /// A longer time between two polls counts only as this much polling.
 const LONGEST_GAP: u64 = 1000 * MILLISECOND;
 
@@ -29,7 +31,8 @@ impl Watch {
     }
 }
 
-/// A probe that keeps finding nothing, with when it first and last did.
+/// A probe, or a receive that is cancelled and posted again, that keeps finding nothing, with when it
+/// first and last did.
 struct Probe {
     selector: Selector,
     first: u64,
@@ -50,8 +53,9 @@ pub struct Starvation {
     has_raised: bool,
     oldest_receive: Watch,
     oldest_send: Watch,
-    /// The number of sends and receives that the caller has started.
-    started: Watch,
+    /// The number of sends and receives that have ended, and how many were cancelled receives.
+    ended: Watch,
+    cancelled: u64,
     probe: Option<Probe>,
 }
 
@@ -59,7 +63,16 @@ fn oldest<T>(queue: &Queue<T>) -> Option<u64> {
     (!queue.is_empty()).then(|| queue.order(queue.oldest()))
 }
 
+fn removed<T>(queue: &Queue<T>) -> u64 {
+    queue.next_order() - queue.len() as u64
+}
+
 impl Starvation {
+    pub fn note_cancelled(&mut self, selector: &Selector) {
+        self.cancelled += 1;
+        self.note_probe(selector, false);
+    }
+
     #[cold]
     pub fn note_probe(&mut self, selector: &Selector, is_found: bool) {
         match &mut self.probe {
@@ -81,7 +94,7 @@ impl Starvation {
         is_blocked: bool,
     ) -> bool {
         let (state, now) = (&engine.state, engine.fabric.now());
-        self.probe.take_if(|probe| self.clock - probe.last > LONGEST_GAP);
+        self.probe.take_if(|probe| self.clock - probe.last > PATIENCE);
         self.clock += (now - std::mem::replace(&mut self.reviewed_at, now)).min(LONGEST_GAP);
         let (clock, held) = (self.clock, state.budget.held());
 
@@ -93,18 +106,20 @@ impl Starvation {
             }
         }
         let (posted, traffic) = (state.posted.queue(), engine.counters().traffic);
-        let started = posted.next_order() + state.sends.next_order() + traffic.short_messages.count;
-        let idle = self.started.age(Some(started), clock);
+        let received = removed(posted) - self.cancelled + removed(state.unexpected.queue());
+        let sent = removed(&state.sends) + traffic.short_messages.count;
+        let idle = self.ended.age(Some(received + sent), clock);
         let waited = (self.oldest_receive.age(oldest(posted), clock))
             .max(self.oldest_send.age(oldest(&state.sends), clock))
-            .max(self.probe.as_ref().map_or(0, |probe| clock - probe.first));
+            .max(self.probe.as_ref().map_or(0, |probe| probe.last - probe.first));
 
         let waits_for_held_senders_alone = || {
             let is_held =
                 |id| id == sender || state.peers.get(id).is_some_and(|peer| peer.throttling);
             let receives = posted.iter().map(|(_, (selector, _))| selector.source);
             let sends = state.sends.iter().map(|(_, send)| Some(send.peer));
-            let probe = self.probe.iter().map(|probe| probe.selector.source);
+            let probe = self.probe.iter().filter(|probe| clock - probe.last < BLOCKED_PATIENCE);
+            let probe = probe.map(|probe| probe.selector.source);
             receives.chain(sends).chain(probe).all(|peer| peer.is_some_and(is_held))
         };
         let unconsumed = clock - self.consumed_at;
@@ -117,6 +132,6 @@ impl Starvation {
             (self.oldest_receive, self.oldest_send, self.probe) = Default::default();
             self.has_raised = true;
         }
-        is_starved
+        is_starved || unconsumed >= BUSY_PATIENCE
     }
 }

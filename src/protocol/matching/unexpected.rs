@@ -30,8 +30,8 @@ impl<T> Unexpected<T> {
         self.queue.is_empty()
     }
 
-    pub fn len(&self) -> usize {
-        self.queue.len()
+    pub fn queue(&self) -> &Queue<(Envelope, T)> {
+        &self.queue
     }
 
     #[inline(always)]

@@ -340,6 +340,11 @@ impl Fabric for Port {
         self.with_lent(theirs, length, |into| into.copy_from_slice(&bytes))
     }
 
+    fn fetch(&mut self, peer: PeerId, address: u64, length: usize) -> Option<Vec<u8>> {
+        (self.reach(peer) != Reach::None).then(|| self.begin_copy(peer))?.ok()?;
+        self.with_lent(address, length, |it| it.to_vec()).ok()
+    }
+
     fn copy_region(
         &mut self,
         peer: PeerId,

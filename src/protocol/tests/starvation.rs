@@ -5,7 +5,7 @@ use super::fake::{Conditions, Dice, Faults, Network, id};
 use super::memory::Layout;
 use crate::base::Selector;
 use crate::fabric::{Costs, Reach};
-use crate::protocol::{DEFERRAL, SendMode};
+use crate::protocol::{DEFERRAL, SendMode, Ticket};
 
 const RECEIVER: usize = 0;
 const FLOODER: usize = 1;
@@ -46,19 +46,23 @@ impl Flood {
         token
     }
 
-    fn receive(&self, from: usize, key: u64) {
+    fn receive(&self, from: usize, key: u64) -> Option<Ticket> {
         let data = self.network.memory(vec![0; LENGTH], Layout::Contiguous);
         let (token, selector) = (data.block, Selector::key(key).from(id(from)));
         let started = self.network.node(RECEIVER).receive(&selector, data, token);
-        self.network.note(token, started);
+        self.network.note(token, started)
+    }
+
+    fn settle(&self) {
+        while !(0..3).all(|node| self.network.is_quiet(node)) {
+            (0..3).for_each(|node| _ = self.network.node(node).progress());
+        }
     }
 
     /// Sends until a send has to wait.
     fn go_on(&mut self) {
         loop {
-            while !(0..3).all(|node| self.network.is_quiet(node)) {
-                (0..3).for_each(|node| _ = self.network.node(node).progress());
-            }
+            self.settle();
             if self.network.outcome(self.last_send).is_none() {
                 return;
             }
@@ -124,13 +128,36 @@ fn one_that_polls_goes_on_after_five_seconds_whatever_else_it_does() {
 }
 
 #[test]
+fn a_receive_that_times_out_again_and_again_is_polling() {
+    assert_about_five_seconds(Flood::new().raised_after(false, SECOND / 10, |flood| {
+        let ticket = flood.receive(FLOODER, 3).unwrap();
+        flood.network.node(RECEIVER).cancel(ticket);
+        flood.exchange_with_the_other();
+    }));
+}
+
+#[test]
+fn no_activity_holds_a_sender_back_for_good() {
+    let mut flood = Flood::new();
+    let mut twenty_seconds = || flood.raised_after(true, SECOND, Flood::exchange_with_the_other);
+    assert_eq!([(); 3].map(|()| twenty_seconds()), [None; 3]);
+    assert!(twenty_seconds().is_some());
+}
+
+#[test]
 fn a_busy_receiver_holds_its_senders_back() {
     assert_eq!(Flood::new().raised_after(true, DEFERRAL, Flood::exchange_with_the_other), None);
     assert_eq!(Flood::new().raised_after(false, 7 * SECOND, Flood::probe_in_vain), None);
+    let probe_and_receive = |flood: &Flood| {
+        flood.send(OTHER, 2, 8, SendMode::Standard);
+        flood.settle();
+        flood.receive(OTHER, 2);
+    };
+    assert_eq!(Flood::new().raised_after(true, DEFERRAL, probe_and_receive), None);
     // This one has a standing receive, and takes the flood slowly.
     let mut flood = Flood::new();
     flood.receive(FLOODER, 3);
-    assert_eq!(flood.raised_after(false, SECOND / 10, |it| it.receive(FLOODER, FLOOD)), None);
+    assert_eq!(flood.raised_after(false, SECOND / 10, |it| _ = it.receive(FLOODER, FLOOD)), None);
 }
 
 #[test]

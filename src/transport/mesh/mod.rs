@@ -468,6 +468,10 @@ impl Fabric for Mesh {
         self.local.copy(peer, direction, buffer, address, range, None)
     }
 
+    fn fetch(&mut self, peer: PeerId, address: u64, length: usize) -> Option<Vec<u8>> {
+        self.local.fetch(peer, address, length)
+    }
+
     fn copy_region(
         &mut self,
         peer: PeerId,

@@ -10,7 +10,7 @@ use super::Local;
 use super::link::Link;
 use crate::base::PeerId;
 use crate::fabric::{Buffer, Copied, Direction, Reach, Refused, Witness};
-use crate::memory::Data;
+use crate::memory::{Bytes, Data};
 use crate::sys::log::Level;
 use crate::sys::{clock, process, yama};
 use rustix::io::Errno;
@@ -156,6 +156,14 @@ impl Local {
                 self.attend(index);
             }
         }
+    }
+
+    pub fn fetch(&mut self, peer: PeerId, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = (self.reach(peer) != Reach::None).then(|| vec![0; length])?;
+        // SAFETY: the vector outlasts the copy, and nothing else uses it meanwhile.
+        let mut buffer = unsafe { Bytes::new(bytes.as_mut_ptr(), length) }.into();
+        self.copy(peer, Direction::Inbound, &mut buffer, address, 0..length, None).ok()?;
+        Some(bytes)
     }
 
     /// `witness` is of the region, where the peer's side is in one.
