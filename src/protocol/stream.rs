@@ -41,6 +41,8 @@ pub struct Stream {
     /// Sent, and not yet credited.
     ahead: usize,
     inbound: BTreeMap<u64, Inbound>,
+    /// The numbers whose bytes are dropped, as runs from a first to a last.
+    closed: BTreeMap<u64, u64>,
     /// Arrived, and not yet credited.
     owed: usize,
     /// The part of that which the next credit will cover.
@@ -56,6 +58,20 @@ impl Stream {
     pub fn into_remains(mut self) -> Box<Self> {
         self.inbound.values_mut().for_each(|inbound| inbound.receives.clear());
         Box::new(Self { sends: VecDeque::new(), ..self })
+    }
+
+    fn is_closed(&self, number: u64) -> bool {
+        self.closed.range(..=number).next_back().is_some_and(|(_, &last)| number <= last)
+    }
+
+    /// Gives how many unread bytes that drops.
+    fn close(&mut self, number: u64) -> usize {
+        if !self.is_closed(number) {
+            let above = number.checked_add(1).and_then(|next| self.closed.remove(&next));
+            let below = self.closed.range(..number).next_back().filter(|run| run.1 + 1 == number);
+            self.closed.insert(below.map_or(number, |run| *run.0), above.unwrap_or(number));
+        }
+        self.inbound.remove(&number).map_or(0, |inbound| inbound.bytes.len())
     }
 
     pub fn has_bytes(&self) -> bool {
@@ -131,6 +147,9 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         } else if self.peers[peer].stream.get_or_insert_default().owed + data.len() > STREAM_WINDOW
         {
             return Err("more of a stream than it may");
+        } else if self.peers[peer].stream.as_ref().is_some_and(|it| it.is_closed(number)) {
+            self.account(id, data.len(), data.len());
+            return Ok(());
         }
         while let Some(&handle) = self.inbound(id).receives.front().filter(|_| !rest.is_empty()) {
             // A receive that was cancelled leaves its handle behind.
@@ -209,6 +228,14 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             }
         }
         worked
+    }
+
+    /// Drops an inbound stream's bytes, now and from now on. It must have no pending receive.
+    pub fn close_stream(&mut self, id: StreamId) -> Result<()> {
+        self.state.peers.check(id.peer)?;
+        let dropped = self.state.peers[id.peer].stream.get_or_insert_default().close(id.number);
+        self.state.account(id, 0, dropped);
+        Ok(())
     }
 
     pub fn stream_length(&self, id: impl Into<StreamId>) -> usize {

@@ -1,6 +1,8 @@
 /* Several endpoints between two workers. The nth that each side makes to the other form a pair. */
 #include "support.h"
 
+#include <malloc.h>
+
 static void a_reply_goes_to_the_paired_endpoint(void) {
     struct delivery got = {0};
     ucp_ep_h near[] = {left.ep, link_to(left.worker, right.worker),
@@ -43,6 +45,26 @@ static void each_pair_has_its_own_stream(void) {
     UNTIL(ucp_stream_worker_poll(right.worker, ready, 2, 0) == 1);
     CHECK(ready[0].ep == paired && !ucp_stream_recv_nbx(paired, room, 4, &length, PLAIN));
     CHECK(memcmp(room, "late", 4) == 0);
+}
+
+static size_t heap_in_use(void) { return mallinfo2().uordblks + mallinfo2().hblkhd; }
+
+static void a_closed_endpoint_keeps_no_stream_bytes(void) {
+    enum { LENGTH = 64 << 10, ROUNDS = 400 };
+    unsigned char *data = noise(1, LENGTH), byte;
+    size_t before = heap_in_use(), length;
+    for (int round = 0; round < ROUNDS; round++) {
+        ucp_ep_h near = link_to(left.worker, right.worker),
+                 far = link_to(right.worker, left.worker);
+        FINE(done(ucp_stream_send_nbx(near, data, LENGTH, PLAIN)));
+        FINE(done(ucp_stream_recv_nbx(far, &byte, 1, &length, PLAIN)));
+        FINE(done(ucp_ep_close_nbx(far, PLAIN)));
+        FINE(done(ucp_stream_send_nbx(near, data, LENGTH, PLAIN)));
+        FINE(done(ucp_ep_close_nbx(near, PLAIN)));
+    }
+    FINE(done(ucp_stream_send_nbx(left.ep, "x", 1, PLAIN)));
+    FINE(done(ucp_stream_recv_nbx(right.ep, &byte, 1, &length, PLAIN)));
+    CHECK(byte == 'x' && heap_in_use() < before + ROUNDS * LENGTH / 4);
 }
 
 static void exchange(ucp_ep_h near, ucp_ep_h far) {
@@ -92,6 +114,7 @@ int main(void) {
     CASE(a_worker_pairs_with_itself(0));
     CASE(a_worker_pairs_with_itself(UCP_EP_PARAMS_FLAGS_NO_LOOPBACK));
     CASE(each_pair_has_its_own_stream());
+    CASE(a_closed_endpoint_keeps_no_stream_bytes());
     CASE(a_forced_close_fails_the_paired_endpoint_alone());
     CASE(an_orderly_close_leaves_the_paired_endpoint_working());
     return 0;

@@ -209,6 +209,9 @@ pub unsafe fn close(ep: *const Endpoint, by_force: bool, param: &RequestParam) -
     let lingers = worker
         .requests
         .cancel_on(ep.serial, Code::ERR_CANCELED, |kind| by_force || kind == Kind::Counted)?;
+    if !worker.endpoints.may_return(&ep) {
+        worker.raw.close_stream(ep.inbound())?;
+    }
     // What is left needs the peer's answer, which only the end of the connection makes needless.
     let is_own = ep.places.is_some() || lingers && !worker.endpoints.any_leads_to(ep.peer);
     if by_force && is_own {

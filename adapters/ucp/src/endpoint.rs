@@ -90,6 +90,12 @@ impl Endpoints {
         self.all.borrow().get(&(peer, number)).cloned()
     }
 
+    /// Whether the endpoint was made for a reply, and the caller may yet make one of its number.
+    pub fn may_return(&self, ep: &Endpoint) -> bool {
+        ep.places.is_none()
+            && self.numbers.borrow().get(&ep.peer).is_none_or(|&made| ep.number >= made)
+    }
+
     pub fn any_leads_to(&self, peer: PeerId) -> bool {
         self.all.borrow().range((peer, 0)..=(peer, u32::MAX)).next().is_some()
     }

@@ -106,6 +106,12 @@ impl Worker {
         self.engine.with(|engine| engine.credit_arrivals())
     }
 
+    /// Drops an inbound stream's bytes, now and from now on. It must have no pending receive.
+    #[doc(hidden)]
+    pub fn close_stream(&self, stream: StreamId) -> Result<()> {
+        self.with(|engine| engine.close_stream(stream))
+    }
+
     /// Receives a payload that a handler was given whole, as if it were a message.
     ///
     /// # Safety
