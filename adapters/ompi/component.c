@@ -163,6 +163,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
         return NULL;
     }
     pml_find_devices();
+    pml_start_btls_for_stock_osc(progress_threads, mpi_threads);
     if (pml_peers_open() != OMPI_SUCCESS) {
         finalize();
         return NULL;

@@ -1,6 +1,8 @@
 /* The code that only one series of Open MPI needs. */
 #include "pml.h"
 
+#include "ompi/mca/bml/base/base.h"
+#include "ompi/mca/osc/base/base.h"
 #include "opal/util/output.h"
 
 #include <inttypes.h>
@@ -17,6 +19,12 @@ bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context)
 bool pml_serves_this_job(void) { return true; }
 
 void pml_allow_restart(void) {}
+
+/* This series always starts them. */
+void pml_start_btls_for_stock_osc(bool progress_threads, bool mpi_threads)
+{
+    (void)progress_threads, (void)mpi_threads;
+}
 
 bool pml_accelerator_exists(void) { return false; }
 
@@ -145,6 +153,14 @@ mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank)
     free(list);
     free(only);
     return NULL;
+}
+
+void pml_start_btls_for_stock_osc(bool progress_threads, bool mpi_threads)
+{
+    mca_base_component_list_item_t *item;
+    OPAL_LIST_FOREACH(item, &ompi_osc_base_framework.framework_components, mca_base_component_list_item_t)
+        if (!strcmp(item->cli_component->mca_component_name, "rdma"))
+            mca_bml_base_init(progress_threads, mpi_threads);
 }
 
 #endif

@@ -87,6 +87,9 @@ bool pml_serves_this_job(void);
 /* At the end of the last session: sees that the next one, if any, finds these components again. */
 void pml_allow_restart(void);
 
+/* Starts the BTLs if the job has asked for osc/rdma, which in Open MPI 5.0.7 leaves that to the PML. */
+void pml_start_btls_for_stock_osc(bool progress_threads, bool mpi_threads);
+
 /* Whether Open MPI has found an accelerator other than CUDA's, and whether memory is that one's. */
 bool pml_accelerator_exists(void);
 bool pml_accelerator_owns(const void *pointer);

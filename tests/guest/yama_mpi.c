@@ -20,13 +20,13 @@ static void check_words_of(int rank)
     memset(got, -1, sizeof got);
 }
 
-/* Both loosen the policy by themselves. */
+/* Both loosen the policy by themselves. Some builds of libmpi link libuct, which alone does not. */
 static void check_no_vader_or_ucx(void)
 {
     FILE *maps = fopen("/proc/self/maps", "r");
     CHECK(maps);
     for (char line[512]; fgets(line, sizeof line, maps);)
-        CHECK(!strstr(line, "vader") && !strstr(line, "libuct"));
+        CHECK(!strstr(line, "vader") && !strstr(line, "libuct_cma"));
     fclose(maps);
 }
 
