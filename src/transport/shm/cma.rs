@@ -69,9 +69,9 @@ fn identify(probed: Result<[u8; 16], Errno>, expected: [u8; 16]) -> Result<(), E
 impl Link {
     pub(super) fn try_access(&self, allowed: bool, probe: u64) -> Access {
         Access::Denied(if !allowed {
-            "TAGWIRE_TRANSPORTS leaves it out".into()
+            "TAGWIRE_SINGLE_COPY or TAGWIRE_TRANSPORTS leaves it out".into()
         } else if probe == 0 {
-            "the peer's TAGWIRE_TRANSPORTS leaves it out".into()
+            "the peer's TAGWIRE_SINGLE_COPY or TAGWIRE_TRANSPORTS leaves it out".into()
         } else if self.pid == 0 {
             "the peer is in another PID namespace".into()
         } else {
