@@ -81,3 +81,20 @@ fn a_buffered_message_is_received_while_its_sender_computes() {
         assert!(sends.into_iter().all(|send| pair.finish(send).result.is_ok()));
     });
 }
+
+#[test]
+fn a_sender_hears_of_a_throttle_at_first_contact() {
+    limited(|| {
+        let [sender, receiver] = [(); 2].map(|()| worker(&[("unexpected_budget", "64KiB")]));
+        let to = sender.connect(receiver.address()).unwrap();
+        drop(sender.start_send(to.id(), 1, vec![0u8; 8]));
+        receiver.probe(tagwire::Selector::key(1), LIMIT).unwrap().unwrap();
+        // The receiver keeps up, so the sender has no other reason to make progress.
+        let is_held = (0..2000).any(|_| {
+            let send = sender.start_send(to.id(), 1, vec![0u8; 4000]);
+            (0..4).for_each(|_| _ = receiver.progress().unwrap());
+            !send.is_complete()
+        });
+        assert!(is_held && receiver.counters().unwrap().unexpected_bytes < 1 << 20);
+    });
+}

@@ -219,6 +219,9 @@ pub trait Fabric {
     /// Hands over a bounded number of frames and events. True if anything happened.
     fn poll(&mut self, sink: &mut impl Sink) -> bool;
 
+    /// Has the next poll find what a peer has sent, even where that takes a system call.
+    fn expect_frames(&mut self, _peer: PeerId) {}
+
     /// Shows a peer's next frame to `take`, which consumes it by returning `Some`. Looks up to
     /// `spins` times more while there is none. `length` is the payload's likely length.
     /// A fabric may always decline.

@@ -160,6 +160,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         self.open_for_sending(id)?;
         let peer = &self.state.peers[id];
         if peer.allowance < length.min(peer.costs.eager) + MESSAGE_CHARGE {
+            if !peer.throttled && peer.backlog.is_empty() {
+                self.fabric.expect_frames(id);
+            }
             self.progress();
             self.open_for_sending(id)?;
             let peer = &mut self.state.peers[id];

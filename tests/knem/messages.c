@@ -31,7 +31,7 @@ static void expect_path(const char *path, uint64_t moved)
 
 static void asked_for(void)
 {
-    expect_path("shm+knem (same host; cma is off: TAGWIRE_TRANSPORTS", 2 * LARGE);
+    expect_path("shm+knem (same host; cma is off: TAGWIRE_SINGLE_COPY or TAGWIRE_TRANSPORTS", 2 * LARGE);
 }
 
 static void cma_comes_first(void)

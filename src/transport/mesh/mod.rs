@@ -421,6 +421,12 @@ impl Fabric for Mesh {
         self.local.poll(sink) | ticked | (self.network_is_active && self.poll_network(sink))
     }
 
+    fn expect_frames(&mut self, peer: PeerId) {
+        if !self.local.has_inbound_ring(peer) {
+            self.hurry();
+        }
+    }
+
     #[inline(always)]
     fn take_next<T>(
         &mut self,

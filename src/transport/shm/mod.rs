@@ -266,6 +266,11 @@ impl Local {
         robust::is_running(link.inbound.as_ref()?.station.owner_word())
     }
 
+    /// False until the peer's hello has been read.
+    pub fn has_inbound_ring(&self, peer: PeerId) -> bool {
+        self.link(peer).is_some_and(|link| link.inbound.is_some())
+    }
+
     pub fn is_ending(&self, peer: PeerId) -> bool {
         self.link(peer).is_some_and(|link| link.ending.is_some())
     }
