@@ -80,19 +80,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 }
 
 impl<F: Fabric, C: Completions> Engine<F, C> {
-    pub fn send_active(
-        &mut self,
-        id: PeerId,
-        handler: u32,
-        header: &[u8],
-        buffer: F::Buffer,
-        token: C::Token,
-    ) -> Result<Started> {
-        self.send_active_as(SendMode::Standard, id, handler, header, buffer, token)
-    }
-
     /// The handler of a synchronous one always gets a claim, which the sender waits for.
-    pub fn send_active_as(
+    pub fn send_active(
         &mut self,
         mode: SendMode,
         id: PeerId,

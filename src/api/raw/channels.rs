@@ -70,11 +70,7 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        unsafe {
-            self.start(record, |engine, token| {
-                engine.send_active(peer, handler, header, data, token)
-            })
-        }
+        unsafe { self.send_active_as(SendMode::Standard, peer, handler, header, data, record) }
     }
 
     /// Like [`Self::send_active`]. The handler of a synchronous message never gets it whole.
@@ -94,7 +90,7 @@ impl Worker {
         // SAFETY: the caller keeps the record and the data valid until the send completes.
         unsafe {
             self.start(record, |engine, token| {
-                engine.send_active_as(mode, peer, handler, header, data, token)
+                engine.send_active(mode, peer, handler, header, data, token)
             })
         }
     }

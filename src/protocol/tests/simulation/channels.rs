@@ -2,6 +2,7 @@
 
 use super::{Job, UNTOUCHED, payload};
 use crate::base::ErrorKind;
+use crate::protocol::SendMode;
 use crate::protocol::Ticket;
 use crate::protocol::active::Active;
 use std::collections::BTreeMap;
@@ -39,8 +40,14 @@ impl Job {
         let header = self.dice().below(1 + room.min(40));
         let memory = self.memory(payload(number, length).into(), self.any_layout());
         let (peer, bytes) = (self.network.endpoint(from, to), payload(!number, header));
-        let started =
-            self.network.node(from).send_active(peer, number as u32, bytes, memory, number);
+        let started = self.network.node(from).send_active(
+            SendMode::Standard,
+            peer,
+            number as u32,
+            bytes,
+            memory,
+            number,
+        );
         self.note(number, started);
         let sent = Sent { from, to, header, length, has_arrived: false, receive: None };
         self.channels.active.insert(number, sent);
