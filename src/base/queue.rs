@@ -85,24 +85,34 @@ impl<T> Queue<T> {
 
     #[inline(always)]
     pub fn push(&mut self, value: T) -> Handle {
+        self.push_with(
+            #[inline(always)]
+            || value,
+        )
+        .0
+    }
+
+    /// Calls `value` once the slot is known, so that the compiler can build the entry there.
+    #[inline(always)]
+    pub fn push_with(&mut self, value: impl FnOnce() -> T) -> (Handle, &mut T) {
         if !self.has_room() {
             self.grow();
         }
         let (slot, order, previous) = (self.free, self.next_order, self.youngest);
         let nodes = &mut self.nodes[..];
-        let node = &mut nodes[slot as usize];
-        self.free = node.next;
-        (node.order, node.previous, node.next) = (order, previous, NONE);
-        // A free slot holds `None`, so there is nothing to drop.
-        std::mem::forget(node.value.replace(value));
         match nodes.get_mut(previous as usize) {
             Some(before) => before.next = slot,
             None => self.oldest = slot,
         }
+        let node = &mut nodes[slot as usize];
+        self.free = node.next;
+        (node.order, node.previous, node.next) = (order, previous, NONE);
         self.youngest = slot;
         self.next_order += 1;
         self.len += 1;
-        Handle::new(slot, order)
+        // A free slot holds `None`, so there is nothing to drop.
+        std::mem::forget(node.value.replace(value()));
+        (Handle::new(slot, order), node.value.as_mut().expect("it was just stored"))
     }
 
     #[cold]

@@ -3,7 +3,7 @@
 use super::State;
 use super::matching::Unexpected;
 use super::pull::Whereabouts;
-use crate::base::{Envelope, ErrorKind, Handle, RawSpan};
+use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, RawSpan};
 use crate::fabric::{Completions, Export};
 use crate::wire::frame::Buffering;
 
@@ -24,18 +24,6 @@ pub enum Payload {
     Offered(Whereabouts, Buffering),
     /// It will never be whole.
     Broken(ErrorKind),
-}
-
-impl Payload {
-    #[inline(always)]
-    pub fn copy_of(data: RawSpan) -> Self {
-        if data.len() > SMALL {
-            return Self::Large(data.to_vec());
-        }
-        let mut bytes = [0; SMALL];
-        data.copy_to(&mut bytes[..data.len()]);
-        Self::Small(Small(bytes))
-    }
 }
 
 /// A few long buffers, kept because an allocator gives such memory back to the kernel, and then
@@ -102,6 +90,29 @@ impl<B, R, C: Completions> State<B, R, C> {
     pub(super) fn keep(&mut self, envelope: Envelope, arrival: Arrival) -> Handle {
         self.charge(envelope.peer, arrival.charge(envelope.length));
         self.unexpected.push(envelope, arrival)
+    }
+
+    /// Keeps a copy of a whole message. `send` is the sender's handle, if it waits for an answer.
+    #[inline(always)]
+    pub(super) fn keep_copy(
+        &mut self,
+        key: Key,
+        peer: PeerId,
+        data: RawSpan,
+        send: Option<Handle>,
+    ) {
+        let envelope = Envelope { key, peer, length: data.len() };
+        if data.len() > SMALL {
+            self.keep(envelope, Arrival { payload: Payload::Large(data.to_vec()), send });
+            return;
+        }
+        // The entry is built where it stays. One that is built on the stack is moved with wide
+        // loads of narrow stores, and the processor stalls on each of them.
+        self.charge(peer, Unexpected::<Arrival>::ENTRY_BYTES);
+        let blank = || Arrival { payload: Payload::Small(Small([0; SMALL])), send };
+        if let Payload::Small(bytes) = &mut self.unexpected.push_with(envelope, blank).payload {
+            data.copy_to(&mut bytes.0[..data.len()]);
+        }
     }
 
     /// `None` once the message has left that place.

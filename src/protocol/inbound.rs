@@ -41,7 +41,7 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
             return self.other_frame(peer, key, payload, head.kind);
         }
         let Some(mut receive) = self.posted.take_match(key, peer) else {
-            self.keep_eager(peer, key, payload);
+            self.keep_copy(key, peer, payload, None);
             return self.judge_pile(peer);
         };
         let envelope = Envelope { key, peer, length: payload.len() };
@@ -99,19 +99,11 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         if self.posted.is_empty() { Verdict::Enough } else { Verdict::Continue }
     }
 
-    #[inline(always)]
-    fn keep_eager(&mut self, peer: PeerId, key: Key, data: RawSpan) {
-        self.keep(
-            Envelope { key, peer, length: data.len() },
-            Arrival { payload: Payload::copy_of(data), send: None },
-        );
-    }
-
     /// Returns whether a receive was waiting.
     fn synchronous(&mut self, peer: PeerId, key: Key, data: RawSpan, send: Handle) -> bool {
         let envelope = Envelope { key, peer, length: data.len() };
         let Some(mut receive) = self.posted.take_match(key, peer) else {
-            self.keep(envelope, Arrival { payload: Payload::copy_of(data), send: Some(send) });
+            self.keep_copy(key, peer, data, Some(send));
             return false;
         };
         let error = fill(&mut receive.buffer, data);

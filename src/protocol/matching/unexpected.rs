@@ -39,6 +39,12 @@ impl<T> Unexpected<T> {
         self.queue.push((envelope, message))
     }
 
+    /// Like `push`, but makes the message in its place, and returns it.
+    #[inline(always)]
+    pub fn push_with(&mut self, envelope: Envelope, message: impl FnOnce() -> T) -> &mut T {
+        &mut self.queue.push_with(|| (envelope, message())).1.1
+    }
+
     pub fn get_mut(&mut self, handle: Handle) -> Option<&mut (Envelope, T)> {
         self.queue.get_mut(handle)
     }
