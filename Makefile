@@ -17,6 +17,7 @@
 # make test-dist   try those, and a clone, as a new user would
 # make conda       build and test a conda package in build/dist/conda
 # make lint        check format, warnings, types and that the header is current
+# make format      format the Rust and the C
 # make check-oldest-rust
 #                  check the code with the oldest Rust that Cargo.toml names; needs micromamba
 # make header      regenerate include/tagwire.h
@@ -57,7 +58,7 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: ompi5 run test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
-        dist conda lint check-oldest-rust header conformance gpu-check bench plot microbench clean \
+        dist conda lint format check-oldest-rust header conformance gpu-check bench plot microbench clean \
         run-example install-tree archives
 
 include build.mk
@@ -166,6 +167,11 @@ conda:
 lint:
 	@$(WITH_TOOLS) scripts/setup lint
 	@$(WITH_TOOLS) scripts/lint
+
+format:
+	@$(WITH_TOOLS) scripts/setup lint
+	cargo fmt --all
+	git ls-files -z --cached --others --exclude-standard '*.[ch]' | $(WITH_TOOLS) xargs -0 clang-format -i
 
 check-oldest-rust:
 	scripts/check-oldest-rust

@@ -22,34 +22,29 @@ static const double BATCH_SECONDS = 0.002;
 
 static int rank, ranks, peer;
 
-static void check(int ok, const char *what)
-{
+static void check(int ok, const char *what) {
     if (ok) return;
     fprintf(stderr, "rank %d: failed: %s\n", rank, what);
     MPI_Abort(MPI_COMM_WORLD, 3);
 }
 
-static void *zeroed(size_t bytes)
-{
+static void *zeroed(size_t bytes) {
     size_t rounded = (bytes / PAGE + 1) * PAGE;
     void *memory = aligned_alloc(PAGE, rounded);
     check(memory != NULL, "allocation");
     return memset(memory, 0, rounded);
 }
 
-static void send(const void *buffer, int bytes, int tag)
-{
+static void send(const void *buffer, int bytes, int tag) {
     MPI_Send(buffer, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD);
 }
 
-static void receive(void *buffer, int bytes, int tag)
-{
+static void receive(void *buffer, int bytes, int tag) {
     MPI_Recv(buffer, bytes, MPI_BYTE, peer, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
 /* Rank 0's seconds for `trips` round trips, told to both ranks. */
-static double ping_pong(unsigned char *buffer, int bytes, int trips)
-{
+static double ping_pong(unsigned char *buffer, int bytes, int trips) {
     static unsigned char stamp;
     double start = MPI_Wtime();
     for (int i = 0; i < 2 * trips; i++) {
@@ -69,8 +64,7 @@ static double ping_pong(unsigned char *buffer, int bytes, int trips)
 
 /* The sizes, given in ascending order, take short turns and go first in rotation, so that each
  * meets the same conditions. */
-static void cliff(int count, char **sizes)
-{
+static void cliff(int count, char **sizes) {
     int largest = atoi(sizes[count - 1]), trips = 1;
     unsigned char *buffer = zeroed(largest);
     for (int i = 0; i < count; i++) ping_pong(buffer, atoi(sizes[i]), 100);
@@ -97,8 +91,7 @@ struct backlog {
 };
 
 /* Every receive is outstanding before the first send. */
-static void posted(const struct backlog *backlog)
-{
+static void posted(const struct backlog *backlog) {
     if (rank == 0) {
         for (int i = 0; i < backlog->count; i++)
             MPI_Irecv(&backlog->values[i], 8, MPI_BYTE, peer, FIRST_REQUEST_TAG + i, MPI_COMM_WORLD,
@@ -113,8 +106,7 @@ static void posted(const struct backlog *backlog)
 }
 
 /* Every send has arrived before the first receive. */
-static void unexpected(const struct backlog *backlog)
-{
+static void unexpected(const struct backlog *backlog) {
     if (rank == 0) {
         send(NULL, 0, SIGNAL_TAG);
         receive(NULL, 0, SIGNAL_TAG);
@@ -131,8 +123,7 @@ static void unexpected(const struct backlog *backlog)
 }
 
 static void time_backlog(const struct backlog *backlog, void (*round)(const struct backlog *),
-                         const char *queue, const char *order)
-{
+                         const char *queue, const char *order) {
     for (int repeat = 0; repeat < REPEATS; repeat++) {
         for (int i = 0; i < backlog->count; i++) backlog->values[i] = rank == 0 ? 0 : i + 1;
         MPI_Barrier(MPI_COMM_WORLD);
@@ -145,8 +136,7 @@ static void time_backlog(const struct backlog *backlog, void (*round)(const stru
     }
 }
 
-static void requests(int count)
-{
+static void requests(int count) {
     enum { FORWARD, REVERSE, SHUFFLED, ORDERS };
     static const char *const names[ORDERS] = {"forward", "reverse", "shuffled"};
     int *order = zeroed(count * sizeof *order);
@@ -173,8 +163,7 @@ struct semaphores {
     sem_t sent_to[2], asleep, finished;
 };
 
-static struct semaphores *share_semaphores(const char *path)
-{
+static struct semaphores *share_semaphores(const char *path) {
     int file = open(path, O_CREAT | O_RDWR, 0600);
     check(file >= 0 && ftruncate(file, sizeof(struct semaphores)) == 0, path);
     struct semaphores *shared =
@@ -190,45 +179,42 @@ static struct semaphores *share_semaphores(const char *path)
     return shared;
 }
 
-static void await(sem_t *semaphore)
-{
+static void await(sem_t *semaphore) {
     while (sem_wait(semaphore) != 0) check(errno == EINTR, "sem_wait");
 }
 
 /* callgrind counts inside these two alone. They must keep their names and their frames. */
-__attribute__((noipa)) static void counted_send(uint64_t value)
-{
-    send(&value, 8, DATA_TAG);
-}
+__attribute__((noipa)) static void counted_send(uint64_t value) { send(&value, 8, DATA_TAG); }
 
-__attribute__((noipa)) static uint64_t counted_receive(void)
-{
+__attribute__((noipa)) static uint64_t counted_receive(void) {
     uint64_t value;
     receive(&value, 8, DATA_TAG);
     return value;
 }
 
 /* A receive starts only after its send has returned, so it never waits. */
-static void lockstep(struct semaphores *shared, int trips, int counted)
-{
+static void lockstep(struct semaphores *shared, int trips, int counted) {
     for (int i = 0; i < 2 * trips; i++) {
         uint64_t value = i;
         if (rank == i % 2) {
-            if (counted) counted_send(value);
-            else send(&value, 8, DATA_TAG);
+            if (counted)
+                counted_send(value);
+            else
+                send(&value, 8, DATA_TAG);
             sem_post(&shared->sent_to[peer]);
         } else {
             await(&shared->sent_to[rank]);
             value = UINT64_MAX;
-            if (counted) value = counted_receive();
-            else receive(&value, 8, DATA_TAG);
+            if (counted)
+                value = counted_receive();
+            else
+                receive(&value, 8, DATA_TAG);
             check(value == (uint64_t)i, "the data of a counted message");
         }
     }
 }
 
-static void peers(const char *path, int trips)
-{
+static void peers(const char *path, int trips) {
     struct semaphores *shared = share_semaphores(path);
     for (int other = 0; other < (rank < 2 ? ranks : 2); other++)
         if (other != rank)
@@ -246,8 +232,7 @@ static void peers(const char *path, int trips)
     for (int idle = 2; rank == 0 && idle < ranks; idle++) sem_post(&shared->finished);
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);

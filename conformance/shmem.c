@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define CHECK(condition)                                                                           \
+#define CHECK(condition) \
     ((condition) ? (void)0 : (printf("line %d: not true: %s\n", __LINE__, #condition), exit(1)))
 
 enum { LONGEST = 1 << 18, ROUNDS = 500 };
@@ -15,12 +15,10 @@ static long word_of(int pe, size_t length, size_t at) { return (pe + 1) * 100000
 
 static void puts_and_gets(long *words) {
     for (size_t length = 1; length <= LONGEST; length *= 8) {
-        for (size_t at = 0; at < length; at++)
-            own[at] = word_of(me, length, at);
+        for (size_t at = 0; at < length; at++) own[at] = word_of(me, length, at);
         shmem_long_put(words, own, length, next);
         shmem_barrier_all();
-        for (size_t at = 0; at < length; at++)
-            CHECK(words[at] == word_of(previous, length, at));
+        for (size_t at = 0; at < length; at++) CHECK(words[at] == word_of(previous, length, at));
         shmem_long_get_nbi(own, words, length, previous);
         shmem_quiet();
         for (size_t at = 0; at < length; at++)
@@ -32,8 +30,7 @@ static void puts_and_gets(long *words) {
 static void a_fence_orders_data_and_flag(long *words) {
     words[0] = 0;
     shmem_barrier_all();
-    for (size_t at = 0; at < LONGEST; at++)
-        own[at] = me + at;
+    for (size_t at = 0; at < LONGEST; at++) own[at] = me + at;
     shmem_long_put_nbi(words + 1, own + 1, LONGEST - 1, next);
     shmem_fence();
     shmem_long_p(words, 1, next);
@@ -44,8 +41,7 @@ static void a_fence_orders_data_and_flag(long *words) {
 
 static void atomics(long *words) {
     int *narrow = (int *)&words[4];
-    for (int at = 0; at < 5; at++)
-        words[at] = 0;
+    for (int at = 0; at < 5; at++) words[at] = 0;
     shmem_barrier_all();
     long last = -1;
     for (int round = 0; round < ROUNDS; round++) {
@@ -103,7 +99,6 @@ int main(void) {
     a_lock_guards_a_counter();
     shmem_free(places[0]);
     shmem_finalize();
-    if (me == 0)
-        puts("all is well");
+    if (me == 0) puts("all is well");
     return 0;
 }

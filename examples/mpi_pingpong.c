@@ -13,8 +13,7 @@ static const double ENOUGH_SECONDS = 0.05;
 static uint64_t buffer[MOST_WORDS];
 static int rank;
 
-static void round_trip(int words)
-{
+static void round_trip(int words) {
     for (int sender = 0; sender < 2; sender++) {
         if (rank == sender)
             MPI_Send(buffer, words, MPI_UINT64_T, 1 - rank, 0, MPI_COMM_WORLD);
@@ -24,8 +23,7 @@ static void round_trip(int words)
 }
 
 /* Rank 0's words bounce `trips` times and both ranks check them. Returns rank 0's seconds. */
-static double bounce(int words, int trips)
-{
+static double bounce(int words, int trips) {
     uint64_t first = (uint64_t)trips << 32;
     for (int i = 0; i < words; i++) buffer[i] = rank == 0 ? first + i : 0;
 
@@ -43,8 +41,7 @@ static double bounce(int words, int trips)
     return seconds;
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     int ranks;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

@@ -39,11 +39,11 @@ static void be_target(tagwire_worker *worker, int channel) {
     memcpy(card.address, address, length);
     /* With tagwire_region_allocate, a peer on this host would use plain loads and stores. */
     check(tagwire_region_register(worker, &board, sizeof board, TAGWIRE_RIGHT_ALL, &region));
-    check(tagwire_region_key(worker, region, TAGWIRE_RIGHT_ALL, card.key, sizeof card.key, &length));
+    check(
+        tagwire_region_key(worker, region, TAGWIRE_RIGHT_ALL, card.key, sizeof card.key, &length));
 
     /* It stays outside the library until the origin has left. */
-    if (write(channel, &card, sizeof card) < 0 || read(channel, &card, 1) < 0)
-        exit(1);
+    if (write(channel, &card, sizeof card) < 0 || read(channel, &card, 1) < 0) exit(1);
     check(tagwire_region_destroy(worker, region));
     printf("target has: %s, after %d visits\n", board.answer, (int)board.visits);
 }
@@ -52,8 +52,7 @@ static void be_origin(tagwire_worker *worker, int channel) {
     struct invitation card;
     tagwire_endpoint peer;
     tagwire_remote board;
-    if (read(channel, &card, sizeof card) != sizeof card)
-        exit(1);
+    if (read(channel, &card, sizeof card) != sizeof card) exit(1);
     check(tagwire_endpoint_open(worker, card.address, sizeof card.address, &peer));
     check(tagwire_remote_open(worker, peer, card.key, sizeof card.key, &board));
 
@@ -66,12 +65,12 @@ static void be_origin(tagwire_worker *worker, int channel) {
                          TAGWIRE_TYPE_UINT64, &one, NULL, &visits, NULL));
     tagwire_request request = {0};
     tagwire_status status = tagwire_endpoint_flush(worker, peer, 0, &request);
-    if (status == TAGWIRE_PENDING)
-        status = tagwire_request_wait(worker, &request, TAGWIRE_FOREVER);
+    if (status == TAGWIRE_PENDING) status = tagwire_request_wait(worker, &request, TAGWIRE_FOREVER);
     check(status);
     printf("visitor %d read: %s\n", (int)visits + 1, question);
 
-    if (tagwire_put(worker, board, sizeof(struct board), "!", 1, NULL) == TAGWIRE_ERROR_OUT_OF_BOUNDS)
+    if (tagwire_put(worker, board, sizeof(struct board), "!", 1, NULL) ==
+        TAGWIRE_ERROR_OUT_OF_BOUNDS)
         printf("refused: %s\n", tagwire_last_error());
     fflush(stdout);
 }

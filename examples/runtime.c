@@ -58,16 +58,17 @@ static void complete(tagwire_request *record) { ((struct request *)record)->is_d
 static void start_receive(struct rank *self, int source, int tag, int *value, struct request *it) {
     tagwire_selector wanted = selector_of(self, WORLD, source, tag);
     *it = (struct request){.record.callback = complete};
-    tagwire_status status = tagwire_receive(self->worker, &wanted, value, sizeof *value, &it->record);
+    tagwire_status status =
+        tagwire_receive(self->worker, &wanted, value, sizeof *value, &it->record);
     check(status);
-    if (status != TAGWIRE_PENDING)
-        it->is_done = true;
+    if (status != TAGWIRE_PENDING) it->is_done = true;
 }
 
 static void send_now(struct rank *self, int to, int tag, int value) {
     tagwire_request record = {0};
-    tagwire_status status = tagwire_send(self->worker, endpoint_of(self, to),
-                                         key_of(WORLD, self - ranks, tag), &value, sizeof value, &record);
+    tagwire_status status =
+        tagwire_send(self->worker, endpoint_of(self, to), key_of(WORLD, self - ranks, tag), &value,
+                     sizeof value, &record);
     if (status == TAGWIRE_PENDING)
         status = tagwire_request_wait(self->worker, &record, TAGWIRE_FOREVER);
     check(status);
@@ -86,8 +87,7 @@ static void wait_in_an_event_loop(tagwire_worker *worker, struct request *it) {
     while (!it->is_done) {
         tagwire_status armed = tagwire_worker_arm(worker);
         check(armed);
-        if (armed == TAGWIRE_OK)
-            poll(&descriptor, 1, -1);
+        if (armed == TAGWIRE_OK) poll(&descriptor, 1, -1);
         check(tagwire_worker_progress(worker));
     }
     check(tagwire_result_explain(worker, &it->record.result));
@@ -112,8 +112,7 @@ static void *run_rank(void *argument) {
         tagwire_key key = request.record.result.key;
         printf("rank 0 got %d from rank %d with tag %d\n", value, (int)key.high, (int)key.low);
     }
-    for (int to = 1; to < RANKS; to++)
-        send_now(self, to, 8, sum);
+    for (int to = 1; to < RANKS; to++) send_now(self, to, 8, sum);
     return NULL;
 }
 
@@ -124,12 +123,9 @@ int main(void) {
     for (int rank = 0; rank < RANKS; rank++)
         check(tagwire_worker_create(context, NULL, &ranks[rank].worker));
     for (int rank = 0; rank < RANKS; rank++)
-        if (pthread_create(&threads[rank], NULL, run_rank, &ranks[rank]))
-            return 1;
-    for (int rank = 0; rank < RANKS; rank++)
-        pthread_join(threads[rank], NULL);
-    for (int rank = 0; rank < RANKS; rank++)
-        tagwire_worker_destroy(ranks[rank].worker);
+        if (pthread_create(&threads[rank], NULL, run_rank, &ranks[rank])) return 1;
+    for (int rank = 0; rank < RANKS; rank++) pthread_join(threads[rank], NULL);
+    for (int rank = 0; rank < RANKS; rank++) tagwire_worker_destroy(ranks[rank].worker);
     tagwire_context_destroy(context);
     return 0;
 }

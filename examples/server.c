@@ -31,7 +31,8 @@ static tagwire_worker *new_worker(void) {
 
 static void say(tagwire_worker *worker, tagwire_endpoint peer, const char *text) {
     tagwire_request request = {0};
-    tagwire_status sent = tagwire_send(worker, peer, (tagwire_key){0}, text, strlen(text), &request);
+    tagwire_status sent =
+        tagwire_send(worker, peer, (tagwire_key){0}, text, strlen(text), &request);
     check(sent == TAGWIRE_PENDING ? tagwire_request_wait(worker, &request, LIMIT_NS) : sent);
 }
 

@@ -40,8 +40,7 @@ static void say(tagwire_worker *worker, tagwire_endpoint peer, uint64_t tag, con
     tagwire_request request = {0};
     tagwire_key key = {.low = tag};
     tagwire_status status = tagwire_send(worker, peer, key, text, strlen(text), &request);
-    if (status == TAGWIRE_PENDING)
-        status = tagwire_request_wait(worker, &request, TAGWIRE_FOREVER);
+    if (status == TAGWIRE_PENDING) status = tagwire_request_wait(worker, &request, TAGWIRE_FOREVER);
     check(status);
 }
 

@@ -42,8 +42,7 @@ static void messages(int size, int stride) {
 static void accesses(Kind kind) {
     describe("accesses to a %s window", KIND_NAMES[kind]);
     static long ones[LONGS], found[LONGS];
-    for (int i = 0; i < LONGS; i++)
-        ones[i] = 1;
+    for (int i = 0; i < LONGS; i++) ones[i] = 1;
     long *out = on_device(ones, SIZE), *in = on_device(ones, SIZE), *two = on_device(&(long){2}, 8);
     Window w = open_window(kind, MPI_COMM_WORLD, SIZE);
     MPI_Aint start = at(w, w.next, 0);
@@ -59,8 +58,7 @@ static void accesses(Kind kind) {
     CHECK(found[0] == 2 && found[1] == 1);
     load(w, in, SIZE, w.next, 0);
     device_copy(found, in, SIZE);
-    for (int i = 0; i < LONGS; i++)
-        CHECK_EQ(found[i], 2);
+    for (int i = 0; i < LONGS; i++) CHECK_EQ(found[i], 2);
     MPI_Win_unlock_all(w.win);
     close_window(w);
 }
@@ -86,8 +84,7 @@ int main(void) {
         messages(SIZE_CLASSES[i], 2);
     }
     pass_round(MPI_COMM_WORLD, 0);
-    for (Kind kind = 0; kind < KINDS; kind++)
-        accesses(kind);
+    for (Kind kind = 0; kind < KINDS; kind++) accesses(kind);
     exposure_is_refused();
     return finish_test();
 }

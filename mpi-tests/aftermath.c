@@ -17,7 +17,8 @@ static void waitall_reports_and_spares_the_rest(MPI_Comm pair) {
         MPI_Request requests[2];
         MPI_Status statuses[2];
         MPI_Irecv(&second, 1, MPI_INT, 0, FINE, pair, &requests[0]);
-        (persistent % 2 ? MPI_Recv_init : MPI_Irecv)(&first, 1, MPI_INT, 0, TOO_LONG, pair, &requests[1]);
+        (persistent % 2 ? MPI_Recv_init : MPI_Irecv)(&first, 1, MPI_INT, 0, TOO_LONG, pair,
+                                                     &requests[1]);
         if (persistent % 2) MPI_Start(&requests[1]);
         CHECK(error_class(MPI_Waitall(2, requests, statuses)) == MPI_ERR_IN_STATUS);
         CHECK(statuses[0].MPI_ERROR == MPI_ERR_PENDING && requests[0] != MPI_REQUEST_NULL);

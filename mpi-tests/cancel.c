@@ -15,10 +15,8 @@ static void tag_is_clear(MPI_Comm comm, int size) {
     Buffer out = patterned(size, 99);
     MPI_Request send = MPI_REQUEST_NULL;
     MPI_Barrier(comm);
-    if (is_sender(comm))
-        MPI_Isend(out.data, size, MPI_BYTE, receiver_of(comm), 1, comm, &send);
-    if (is_receiver(comm))
-        receive_pattern(size, 99, 0, 1, comm);
+    if (is_sender(comm)) MPI_Isend(out.data, size, MPI_BYTE, receiver_of(comm), 1, comm, &send);
+    if (is_receiver(comm)) receive_pattern(size, 99, 0, 1, comm);
     MPI_Wait(&send, MPI_STATUS_IGNORE);
     MPI_Barrier(comm);
     release(out);
@@ -31,8 +29,7 @@ static void unmatched_receives(MPI_Comm comm, int size) {
     for (int i = 0; i < 4; i++)
         MPI_Irecv(in.data + i * size, size, MPI_BYTE, i & 1 ? MPI_ANY_SOURCE : 0,
                   i & 2 ? MPI_ANY_TAG : 1, comm, &requests[i]);
-    for (int i = 0; i < 4; i++)
-        CHECK(cancel_and_wait(&requests[(i + 2) % 4]));
+    for (int i = 0; i < 4; i++) CHECK(cancel_and_wait(&requests[(i + 2) % 4]));
     tag_is_clear(comm, size);
     VERIFY_AND_RELEASE(in, 0, 0);
 }
@@ -49,8 +46,7 @@ static void persistent_receive(MPI_Comm comm, int size) {
         MPI_Start(&request);
     }
     MPI_Barrier(comm);
-    if (is_sender(comm))
-        MPI_Ssend(out.data, size, MPI_BYTE, receiver_of(comm), 1, comm);
+    if (is_sender(comm)) MPI_Ssend(out.data, size, MPI_BYTE, receiver_of(comm), 1, comm);
     MPI_Barrier(comm);
     if (is_receiver(comm)) {
         CHECK(!cancel_and_wait(&request));
@@ -76,8 +72,7 @@ static void receive_races_its_message(MPI_Comm pair, int size) {
         for (int polls = 0, done; polls < round; polls++)
             MPI_Request_get_status(request, &done, MPI_STATUS_IGNORE);
         bool cancelled = cancel_and_wait(&request);
-        if (cancelled)
-            receive_pattern(size, round, 0, 1, pair);
+        if (cancelled) receive_pattern(size, round, 0, 1, pair);
         VERIFY_AND_RELEASE(in, cancelled ? 0 : size, round);
     }
 }
@@ -90,10 +85,8 @@ static void unmatched_send(MPI_Comm comm, int size, bool synchronous, bool arriv
     if (is_sender(comm))
         (synchronous ? MPI_Issend : MPI_Isend)(out.data, size, MPI_BYTE, receiver_of(comm), 1, comm,
                                                &request);
-    if (arrived)
-        MPI_Barrier(comm);
-    if (is_sender(comm))
-        CHECK(cancel_and_wait(&request));
+    if (arrived) MPI_Barrier(comm);
+    if (is_sender(comm)) CHECK(cancel_and_wait(&request));
     release(out);
     tag_is_clear(comm, size);
 }
@@ -107,15 +100,13 @@ static void send_races_its_receive(MPI_Comm pair, int size) {
         int cancelled = 0;
         if (is_sender(pair))
             (round % 2 ? MPI_Issend : MPI_Isend)(data.data, size, MPI_BYTE, 1, 1, pair, &request);
-        if (round % 3)
-            MPI_Barrier(pair);
+        if (round % 3) MPI_Barrier(pair);
         if (is_sender(pair))
             cancelled = cancel_and_wait(&request);
         else
             MPI_Irecv(data.data, size, MPI_BYTE, 0, 1, pair, &request);
         MPI_Bcast(&cancelled, 1, MPI_INT, 0, pair);
-        if (is_receiver(pair) && cancelled)
-            CHECK(cancel_and_wait(&request));
+        if (is_receiver(pair) && cancelled) CHECK(cancel_and_wait(&request));
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         VERIFY_AND_RELEASE(data, is_receiver(pair) && cancelled ? 0 : size, round);
         MPI_Barrier(pair);
@@ -126,22 +117,19 @@ static void receives(MPI_Comm comm) {
     for (int i = 0; i < CLASSES; i++) {
         unmatched_receives(comm, SIZE_CLASSES[i]);
         persistent_receive(comm, SIZE_CLASSES[i]);
-        if (size_of(comm) > 1)
-            receive_races_its_message(comm, SIZE_CLASSES[i]);
+        if (size_of(comm) > 1) receive_races_its_message(comm, SIZE_CLASSES[i]);
     }
 }
 
 static void sends(MPI_Comm comm) {
     for (int arrived = 0; arrived < 2; arrived++) {
-        for (int i = 0; i < CLASSES; i++)
-            unmatched_send(comm, SIZE_CLASSES[i], true, arrived);
+        for (int i = 0; i < CLASSES; i++) unmatched_send(comm, SIZE_CLASSES[i], true, arrived);
         unmatched_send(comm, 4 * MIB, false, arrived);
     }
 }
 
 static void racing_sends(MPI_Comm pair) {
-    for (int i = 0; i < CLASSES; i++)
-        send_races_its_receive(pair, SIZE_CLASSES[i]);
+    for (int i = 0; i < CLASSES; i++) send_races_its_receive(pair, SIZE_CLASSES[i]);
 }
 
 int main(void) {

@@ -47,28 +47,26 @@ fail_at(const char *file, int line, const char *format, ...) {
 
 #define FAIL(...) fail_at(__FILE__, __LINE__, __VA_ARGS__)
 #define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
-#define CHECK_EQ(actual, expected)                                                                 \
-    do {                                                                                           \
-        long long actual_ = (actual), expected_ = (expected);                                      \
-        if (actual_ != expected_)                                                                  \
-            FAIL("%s is %lld, expected %lld", #actual, actual_, expected_);                        \
+#define CHECK_EQ(actual, expected)                                                                \
+    do {                                                                                          \
+        long long actual_ = (actual), expected_ = (expected);                                     \
+        if (actual_ != expected_) FAIL("%s is %lld, expected %lld", #actual, actual_, expected_); \
     } while (0)
-#define CHECK_STATUS(status, source, tag, bytes)                                                   \
-    do {                                                                                           \
-        CHECK_EQ((status).MPI_SOURCE, source);                                                     \
-        CHECK_EQ((status).MPI_TAG, tag);                                                           \
-        CHECK_EQ(byte_count(&(status)), bytes);                                                    \
+#define CHECK_STATUS(status, source, tag, bytes) \
+    do {                                         \
+        CHECK_EQ((status).MPI_SOURCE, source);   \
+        CHECK_EQ((status).MPI_TAG, tag);         \
+        CHECK_EQ(byte_count(&(status)), bytes);  \
     } while (0)
 
 /* Repeats `step` until `done` holds, and fails if that takes 30 seconds. */
-#define POLL_UNTIL(done, step)                                                                     \
-    do {                                                                                           \
-        double deadline_ = now() + 30;                                                             \
-        do {                                                                                       \
-            if (now() > deadline_)                                                                 \
-                FAIL("%s never became true", #done);                                               \
-            step;                                                                                  \
-        } while (!(done));                                                                         \
+#define POLL_UNTIL(done, step)                                          \
+    do {                                                                \
+        double deadline_ = now() + 30;                                  \
+        do {                                                            \
+            if (now() > deadline_) FAIL("%s never became true", #done); \
+            step;                                                       \
+        } while (!(done));                                              \
     } while (0)
 
 /* True under `run --pml ob1`, where the few cases that ob1 gets wrong are left out. */
@@ -129,8 +127,7 @@ static inline void fill(void *data, size_t size, uint64_t seed) {
 static inline long long first_mismatch(const void *data, size_t size, uint64_t seed) {
     for (size_t i = 0; i < size / 8; i++) {
         uint64_t word = pattern_word(seed, i);
-        if (memcmp((const char *)data + 8 * i, &word, 8) != 0)
-            return 8 * i;
+        if (memcmp((const char *)data + 8 * i, &word, 8) != 0) return 8 * i;
     }
     uint64_t last = pattern_word(seed, size / 8);
     size_t tail = size - size % 8;
@@ -175,8 +172,7 @@ static inline bool guards_intact(Buffer buffer) {
 static inline void verify_at(const char *file, int line, Buffer buffer, size_t length,
                              uint64_t seed) {
     long long offset = first_mismatch(buffer.data, length, seed);
-    if (offset >= 0)
-        fail_at(file, line, "wrong data near byte %lld of %zu", offset, length);
+    if (offset >= 0) fail_at(file, line, "wrong data near byte %lld of %zu", offset, length);
     if (!guards_intact(buffer) || !untouched(buffer.data + length, buffer.data + buffer.size))
         fail_at(file, line, "a byte outside the message of %zu bytes changed", length);
 }
@@ -265,8 +261,7 @@ static inline bool is_receiver(MPI_Comm comm) { return rank_in(comm) == receiver
 static inline void in_pairs(void (*test)(MPI_Comm)) {
     MPI_Comm pair;
     MPI_Comm_split(MPI_COMM_WORLD, world_rank / 2, -world_rank, &pair);
-    if (size_of(pair) == 2)
-        test(pair);
+    if (size_of(pair) == 2) test(pair);
     MPI_Comm_free(&pair);
 }
 

@@ -14,9 +14,11 @@ static void *in_tagwire(const char *name) {
 }
 
 /* The components call these two in place of the library's. */
-int32_t tagwire_endpoint_open(void *worker, const void *address, uint64_t length, uint64_t *endpoint) {
+int32_t tagwire_endpoint_open(void *worker, const void *address, uint64_t length,
+                              uint64_t *endpoint) {
     open_endpoints++;
-    return ((typeof(&tagwire_endpoint_open))in_tagwire(__func__))(worker, address, length, endpoint);
+    return ((typeof(&tagwire_endpoint_open))in_tagwire(__func__))(worker, address, length,
+                                                                  endpoint);
 }
 
 int32_t tagwire_endpoint_close(void *worker, uint64_t endpoint) {
@@ -27,7 +29,8 @@ int32_t tagwire_endpoint_close(void *worker, uint64_t endpoint) {
 static void serve(char *program, MPI_Comm alone) {
     MPI_Comm client, copy;
     int before = open_endpoints;
-    MPI_Comm_spawn(program, MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, alone, &client, MPI_ERRCODES_IGNORE);
+    MPI_Comm_spawn(program, MPI_ARGV_NULL, 1, MPI_INFO_NULL, 0, alone, &client,
+                   MPI_ERRCODES_IGNORE);
     MPI_Comm_dup(client, &copy);
     MPI_Comm_free(&client);
     CHECK(on_ob1() || open_endpoints == before + 1);
@@ -49,7 +52,6 @@ int main(int argc, char **argv) {
         return finish_test();
     }
     pass_round(MPI_COMM_SELF, 0);
-    for (int i = 0; i < CLIENTS; i++)
-        serve(argv[0], MPI_COMM_SELF);
+    for (int i = 0; i < CLIENTS; i++) serve(argv[0], MPI_COMM_SELF);
     return finish_test();
 }

@@ -14,8 +14,7 @@ static void print_and_check(void) {
 
 int main(void) {
     start_rma_test();
-    for (int stream = 0; world_rank != 0 && stream < 3; stream++)
-        CHECK_EQ(close(stream), 0);
+    for (int stream = 0; world_rank != 0 && stream < 3; stream++) CHECK_EQ(close(stream), 0);
     pass_round(MPI_COMM_WORLD, 0);
     print_and_check();
     for (Kind kind = 0; kind < KINDS; kind++) {

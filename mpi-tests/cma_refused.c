@@ -26,16 +26,14 @@ static void exchange(int round, bool refuse_midway) {
         out[i] = patterned(SIZE, 100 * round + 10 * world_rank + i);
         in[i] = blank(SIZE);
     }
-    if (refuse_midway)
-        CHECK_EQ(pthread_create(&saboteur, NULL, refuse_on_arrival, in[0].data), 0);
+    if (refuse_midway) CHECK_EQ(pthread_create(&saboteur, NULL, refuse_on_arrival, in[0].data), 0);
     MPI_Barrier(MPI_COMM_WORLD);
     for (int i = 0; i < MESSAGES; i++) {
         MPI_Irecv(in[i].data, SIZE, MPI_BYTE, peer, i, MPI_COMM_WORLD, &requests[2 * i]);
         MPI_Isend(out[i].data, SIZE, MPI_BYTE, peer, i, MPI_COMM_WORLD, &requests[2 * i + 1]);
     }
     MPI_Waitall(2 * MESSAGES, requests, MPI_STATUSES_IGNORE);
-    if (refuse_midway)
-        CHECK_EQ(pthread_join(saboteur, NULL), 0);
+    if (refuse_midway) CHECK_EQ(pthread_join(saboteur, NULL), 0);
     for (int i = 0; i < MESSAGES; i++) {
         VERIFY_AND_RELEASE(in[i], SIZE, 100 * round + 10 * peer + i);
         VERIFY_AND_RELEASE(out[i], SIZE, 100 * round + 10 * world_rank + i);
@@ -47,8 +45,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 3 && rank != NULL);
     bool before = strcmp(argv[1], "before") == 0;
     bool filtered = strcmp(argv[2], "both") == 0 || strcmp(argv[2], rank) == 0;
-    if (filtered && before)
-        refuse_cma();
+    if (filtered && before) refuse_cma();
     start_test_at(MPI_THREAD_FUNNELED);
     CHECK_EQ(world_size, 2);
     exchange(0, filtered && !before);

@@ -6,22 +6,21 @@ static int rank, ranks;
 static bool blocking;
 
 /* Calls the blocking or the non-blocking form on `comm`. */
-#define COLLECTIVE(blocking_form, nonblocking_form, ...)                                           \
-    do {                                                                                           \
-        MPI_Request request_;                                                                      \
-        if (blocking) {                                                                            \
-            blocking_form(__VA_ARGS__, comm);                                                      \
-        } else {                                                                                   \
-            nonblocking_form(__VA_ARGS__, comm, &request_);                                        \
-            MPI_Wait(&request_, MPI_STATUS_IGNORE);                                                \
-        }                                                                                          \
+#define COLLECTIVE(blocking_form, nonblocking_form, ...)    \
+    do {                                                    \
+        MPI_Request request_;                               \
+        if (blocking) {                                     \
+            blocking_form(__VA_ARGS__, comm);               \
+        } else {                                            \
+            nonblocking_form(__VA_ARGS__, comm, &request_); \
+            MPI_Wait(&request_, MPI_STATUS_IGNORE);         \
+        }                                                   \
     } while (0)
 
 /* One block a rank, where block i holds the pattern `first + i * step`. */
 static Buffer blocks(int size, int first, int step) {
     Buffer all = blank((size_t)size * ranks);
-    for (int i = 0; i < ranks; i++)
-        fill(all.data + i * size, size, first + i * step);
+    for (int i = 0; i < ranks; i++) fill(all.data + i * size, size, first + i * step);
     return all;
 }
 
@@ -96,18 +95,15 @@ static void check_sums(Buffer sums, int first_index, int contributors) {
 static void reductions(int count, int root) {
     int *values = allocate((size_t)count * ranks, sizeof *values);
     Buffer sums = blank(count * sizeof(int));
-    for (int i = 0; i < count * ranks; i++)
-        values[i] = rank + i;
+    for (int i = 0; i < count * ranks; i++) values[i] = rank + i;
     COLLECTIVE(MPI_Reduce, MPI_Ireduce, values, sums.data, count, MPI_INT, MPI_SUM, root);
-    if (rank == root)
-        check_sums(sums, 0, ranks);
+    if (rank == root) check_sums(sums, 0, ranks);
     COLLECTIVE(MPI_Allreduce, MPI_Iallreduce, values, sums.data, count, MPI_INT, MPI_SUM);
     check_sums(sums, 0, ranks);
     COLLECTIVE(MPI_Scan, MPI_Iscan, values, sums.data, count, MPI_INT, MPI_SUM);
     check_sums(sums, 0, rank + 1);
     COLLECTIVE(MPI_Exscan, MPI_Iexscan, values, sums.data, count, MPI_INT, MPI_SUM);
-    if (rank > 0)
-        check_sums(sums, 0, rank);
+    if (rank > 0) check_sums(sums, 0, rank);
     COLLECTIVE(MPI_Reduce_scatter_block, MPI_Ireduce_scatter_block, values, sums.data, count,
                MPI_INT, MPI_SUM);
     check_sums(sums, rank * count, ranks);
@@ -117,8 +113,7 @@ static void reductions(int count, int root) {
 
 static void barrier_holds_everyone_back(void) {
     describe("barrier");
-    if (rank == 0)
-        sleep_ms(10);
+    if (rank == 0) sleep_ms(10);
     double last_entry = now();
     MPI_Barrier(comm);
     double left = now();

@@ -63,8 +63,7 @@ static void complete_piecemeal(Call call, MPI_Request *requests, MPI_Status *sta
         }
     }
     CHECK_EQ(complete_some(call, requests, indices, some), MPI_UNDEFINED);
-    for (int i = 0; i < REQUESTS; i++)
-        CHECK_EQ(times[i], i != NULLED && i != INACTIVE);
+    for (int i = 0; i < REQUESTS; i++) CHECK_EQ(times[i], i != NULLED && i != INACTIVE);
 }
 
 static void complete_all(Call call, MPI_Request *requests, MPI_Status *statuses) {
@@ -73,15 +72,11 @@ static void complete_all(Call call, MPI_Request *requests, MPI_Status *statuses)
         complete_piecemeal(call, requests, statuses);
         return;
     }
-    if (call == WAITALL)
-        MPI_Waitall(REQUESTS, requests, statuses);
-    if (call == TESTALL)
-        POLL_UNTIL(done, MPI_Testall(REQUESTS, requests, &done, statuses));
+    if (call == WAITALL) MPI_Waitall(REQUESTS, requests, statuses);
+    if (call == TESTALL) POLL_UNTIL(done, MPI_Testall(REQUESTS, requests, &done, statuses));
     for (int i = REQUESTS - 1; i >= 0; i--) {
-        if (call == WAIT)
-            MPI_Wait(&requests[i], &statuses[i]);
-        if (call == TEST)
-            POLL_UNTIL(done, MPI_Test(&requests[i], &done, &statuses[i]));
+        if (call == WAIT) MPI_Wait(&requests[i], &statuses[i]);
+        if (call == TEST) POLL_UNTIL(done, MPI_Test(&requests[i], &done, &statuses[i]));
         if (call == GET_STATUS) {
             POLL_UNTIL(done, MPI_Request_get_status(requests[i], &done, &statuses[i]));
             MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
@@ -117,8 +112,7 @@ static void mixed_requests(Call call) {
     MPI_Grequest_complete(requests[GENERALIZED]);
     complete_all(call, requests, statuses);
 
-    for (int i = 0; i < REQUESTS; i++)
-        CHECK_EQ(requests[i] == MPI_REQUEST_NULL, i != INACTIVE);
+    for (int i = 0; i < REQUESTS; i++) CHECK_EQ(requests[i] == MPI_REQUEST_NULL, i != INACTIVE);
     for (int i = 0; i < CLASSES; i++) {
         CHECK_STATUS(statuses[i], previous, i, SIZE_CLASSES[i]);
         VERIFY_AND_RELEASE(in[i], in[i].size, previous + call);
@@ -142,8 +136,7 @@ static void waitany_passes_over_a_pending_request(MPI_Comm pair) {
         }
         return;
     }
-    for (int tag = 0; tag < 3; tag++)
-        MPI_Irecv(NULL, 0, MPI_BYTE, 0, tag, pair, &requests[tag]);
+    for (int tag = 0; tag < 3; tag++) MPI_Irecv(NULL, 0, MPI_BYTE, 0, tag, pair, &requests[tag]);
     for (int tag = 2; tag >= 0; tag--) {
         count = 1;
         if (tag == 1)
@@ -164,10 +157,8 @@ static void collective_progresses_while_blocked(Blocker blocker) {
     enum { COUNT = 40000 };
     static int values[COUNT];
     MPI_Request collective, request;
-    for (int i = 0; i < COUNT; i++)
-        values[i] = i;
-    if (world_rank == 1)
-        sleep_ms(20);
+    for (int i = 0; i < COUNT; i++) values[i] = i;
+    if (world_rank == 1) sleep_ms(20);
     MPI_Iallreduce(MPI_IN_PLACE, values, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &collective);
     if (world_rank == 0 && blocker == IN_SSEND) {
         MPI_Ssend(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD);
@@ -175,21 +166,18 @@ static void collective_progresses_while_blocked(Blocker blocker) {
         MPI_Irecv(NULL, 0, MPI_BYTE, 1, 0, MPI_COMM_WORLD, &request);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     } else if (world_rank == 0) {
-        if (blocker == IN_PROBE)
-            MPI_Probe(1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (blocker == IN_PROBE) MPI_Probe(1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
         receive_pattern(0, 0, 1, 0, MPI_COMM_WORLD);
     }
     MPI_Wait(&collective, MPI_STATUS_IGNORE);
     if (world_rank == 1)
         (blocker == IN_SSEND ? receive_pattern : send_pattern)(0, 0, 0, 0, MPI_COMM_WORLD);
-    for (int i = 0; i < COUNT; i++)
-        CHECK_EQ(values[i], i * world_size);
+    for (int i = 0; i < COUNT; i++) CHECK_EQ(values[i], i * world_size);
 }
 
 int main(void) {
     start_test();
-    for (int call = 0; call < CALLS; call++)
-        mixed_requests(call);
+    for (int call = 0; call < CALLS; call++) mixed_requests(call);
     in_pairs(waitany_passes_over_a_pending_request);
     for (Blocker blocker = 0; blocker < BLOCKERS; blocker++)
         collective_progresses_while_blocked(blocker);

@@ -7,8 +7,7 @@ static int count_rings(void) {
     CHECK(maps != NULL);
     char line[4352];
     int count = 0;
-    while (fgets(line, sizeof line, maps))
-        count += strstr(line, "memfd:tagwire-ring") != NULL;
+    while (fgets(line, sizeof line, maps)) count += strstr(line, "memfd:tagwire-ring") != NULL;
     fclose(maps);
     return count;
 }
@@ -36,12 +35,10 @@ static void put_to_next(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc > 1 && strcmp(argv[1], "seccomp") == 0)
-        refuse_cma();
+    if (argc > 1 && strcmp(argv[1], "seccomp") == 0) refuse_cma();
     start_test();
     for (int distance = 1; distance < world_size; distance++)
-        for (int size = 8; size <= 4 * MIB; size *= 8)
-            shift(distance, size);
+        for (int size = 8; size <= 4 * MIB; size *= 8) shift(distance, size);
     CHECK(count_rings() >= 2 * (world_size - 1));
     put_to_next();
     return finish_test();

@@ -92,8 +92,7 @@ static void exercise(MPI_Comm comm, const Entry *entry, int bytes, int seed) {
     Layout typed = {entry->type, 1 + bytes / type_size(entry->type)};
     Layout flat = {entry->element, packed_size(typed) / type_size(entry->element)};
     typed_transfer(comm, typed, typed, seed);
-    if (bytes > MIB)
-        return;
+    if (bytes > MIB) return;
     typed_transfer(comm, typed, flat, seed + 1);
     typed_transfer(comm, flat, typed, seed);
     typed_transfer(comm, typed, (Layout){entry->type, typed.count + 2}, seed + 1);
@@ -104,8 +103,7 @@ static void exercise(MPI_Comm comm, const Entry *entry, int bytes, int seed) {
 static void different_layouts(MPI_Comm comm, const Entry *from, int bytes) {
     for (int step = 1; step < entries; step++) {
         const Entry *to = &catalogue[(from - catalogue + step) % entries];
-        if (to->element != from->element || to->element == MPI_PACKED)
-            continue;
+        if (to->element != from->element || to->element == MPI_PACKED) continue;
         describe("%s into %s, about %d bytes", from->name, to->name, bytes);
         Layout sent = {from->type, 1 + bytes / type_size(from->type)};
         typed_transfer(comm, sent, (Layout){to->type, 1 + packed_size(sent) / type_size(to->type)},
@@ -154,8 +152,7 @@ static void empty_and_repeating(MPI_Comm comm) {
         typed_transfer(comm, (Layout){types[i], 4}, (Layout){MPI_INT, 40000}, i);
         typed_transfer(comm, (Layout){catalogue[1].type, 0}, (Layout){types[0], 3}, i);
     }
-    for (int i = 0; i < 3; i++)
-        MPI_Type_free(&types[i]);
+    for (int i = 0; i < 3; i++) MPI_Type_free(&types[i]);
 }
 
 /* Absolute addresses of one or two separate allocations, sent in every mode. */
@@ -171,14 +168,11 @@ static void from_bottom(MPI_Comm pair, int size, int parts, const Mode *mode) {
     }
     MPI_Type_create_hindexed_block(parts, size, addresses, MPI_BYTE, &type);
     MPI_Type_commit(&type);
-    if (is_receiver(pair))
-        MPI_Irecv(MPI_BOTTOM, 1, type, 0, 1, pair, &request);
+    if (is_receiver(pair)) MPI_Irecv(MPI_BOTTOM, 1, type, 0, 1, pair, &request);
     MPI_Barrier(pair);
-    if (is_sender(pair))
-        mode->send(MPI_BOTTOM, 1, type, 1, 1, pair);
+    if (is_sender(pair)) mode->send(MPI_BOTTOM, 1, type, 1, 1, pair);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
-    for (int i = 0; i < parts; i++)
-        VERIFY_AND_RELEASE(pieces[i], size, i);
+    for (int i = 0; i < parts; i++) VERIFY_AND_RELEASE(pieces[i], size, i);
     MPI_Type_free(&type);
     detach_buffer(space);
 }
@@ -206,8 +200,7 @@ int main(void) {
     add_indexed();
     add_structs();
     add_arrays();
-    for (int i = 0; i < entries; i++)
-        MPI_Type_commit(&catalogue[i].type);
+    for (int i = 0; i < entries; i++) MPI_Type_commit(&catalogue[i].type);
     in_pairs(whole_catalogue);
     in_pairs(special_cases);
     if (world_rank == world_size - 1) {
@@ -215,7 +208,6 @@ int main(void) {
         transpose(MPI_COMM_SELF, 520);
         empty_and_repeating(MPI_COMM_SELF);
     }
-    for (int i = 0; i < entries; i++)
-        MPI_Type_free(&catalogue[i].type);
+    for (int i = 0; i < entries; i++) MPI_Type_free(&catalogue[i].type);
     return finish_test();
 }

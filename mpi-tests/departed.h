@@ -54,7 +54,8 @@ static inline void hopeless_waits_fail(MPI_Comm comm, int peer) {
     MPI_Irecv(NULL, 0, MPI_INT, peer, UNUSED_TAG, comm, &request);
     CHECK(MPI_Waitall(1, &request, &status) != MPI_SUCCESS);
     CHECK_EQ(error_class(status.MPI_ERROR), MPI_ERR_OTHER);
-    CHECK_EQ(error_class(MPI_Recv(NULL, 0, MPI_INT, peer, UNUSED_TAG, comm, &status)), MPI_ERR_OTHER);
+    CHECK_EQ(error_class(MPI_Recv(NULL, 0, MPI_INT, peer, UNUSED_TAG, comm, &status)),
+             MPI_ERR_OTHER);
     CHECK_EQ(error_class(MPI_Probe(peer, UNUSED_TAG, comm, &status)), MPI_ERR_OTHER);
     MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);
 }
@@ -90,8 +91,7 @@ static inline void outlive(MPI_Comm comm, int peer, MPI_Comm alone) {
     check_pending(&late);
     MPI_Cancel(&late);
     MPI_Request_free(&late);
-    if (!on_ob1())
-        hopeless_waits_fail(comm, peer);
+    if (!on_ob1()) hopeless_waits_fail(comm, peer);
 }
 
 #endif

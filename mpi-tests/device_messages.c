@@ -7,7 +7,8 @@ static void every_mode(MPI_Comm comm) {
     const Send sends[] = {MPI_Isend, MPI_Issend, MPI_Ibsend};
     for (int i = 0; i < CLASSES * LENGTH(sends) * PLACES * PLACES; i++) {
         int size = SIZE_CLASSES[i % CLASSES], mode = i / CLASSES % LENGTH(sends);
-        Place from = i / CLASSES / LENGTH(sends) % PLACES, to = i / CLASSES / LENGTH(sends) / PLACES;
+        Place from = i / CLASSES / LENGTH(sends) % PLACES,
+              to = i / CLASSES / LENGTH(sends) / PLACES;
         describe("%d bytes, mode %d, from place %d to %d", size, mode, from, to);
         Placed out = placed(patterned(size, i), from), in = placed(blank(size + 5), to);
         MPI_Request request = MPI_REQUEST_NULL;
@@ -30,8 +31,7 @@ static void blocking_persistent_and_probed(MPI_Comm comm) {
     describe("blocking, persistent and probed");
     int other = 1 - rank_in(comm);
     Placed out = placed(patterned(MIB, 1), ON_DEVICE), in[3];
-    for (int i = 0; i < LENGTH(in); i++)
-        in[i] = placed(blank(MIB), ON_DEVICE);
+    for (int i = 0; i < LENGTH(in); i++) in[i] = placed(blank(MIB), ON_DEVICE);
     MPI_Send(out.data, 4 * KIB, MPI_BYTE, other, 0, comm);
     MPI_Recv(in[0].data, MIB, MPI_BYTE, other, 0, comm, MPI_STATUS_IGNORE);
     MPI_Request send;
@@ -44,8 +44,7 @@ static void blocking_persistent_and_probed(MPI_Comm comm) {
         MPI_Wait(&send, MPI_STATUS_IGNORE);
     }
     MPI_Request_free(&send);
-    for (int i = 0; i < LENGTH(in); i++)
-        check_and_free(in[i], i ? MIB : 4 * KIB, 1);
+    for (int i = 0; i < LENGTH(in); i++) check_and_free(in[i], i ? MIB : 4 * KIB, 1);
     check_and_free(out, MIB, 1);
 }
 
@@ -66,8 +65,7 @@ static void datatypes(MPI_Comm comm) {
                            (MPI_Datatype[]){MPI_INT, MPI_DOUBLE, MPI_CHAR}, &types[2]);
     MPI_Type_vector(6, 1, -2, MPI_DOUBLE, &reversed);
     MPI_Type_create_hindexed_block(1, 1, (MPI_Aint[]){80}, reversed, &types[3]);
-    for (int i = 0; i < LENGTH(types); i++)
-        types[i] = committed(types[i]);
+    for (int i = 0; i < LENGTH(types); i++) types[i] = committed(types[i]);
     for (int i = 0; i < 64; i++) {
         MPI_Datatype from = types[i % 4], to = types[i / 4 % 4];
         int count = i / 16 % 2 ? ITEMS : 7;
@@ -108,8 +106,7 @@ static void absolute_addresses(MPI_Comm comm) {
         MPI_Send(MPI_BOTTOM, 1, both, 1, 0, comm);
     else
         MPI_Recv(MPI_BOTTOM, 1, both, 0, 0, comm, MPI_STATUS_IGNORE);
-    for (int i = 0; i < 2; i++)
-        check_and_free(parts[i], KIB, i);
+    for (int i = 0; i < 2; i++) check_and_free(parts[i], KIB, i);
 }
 
 static void collectives(int size) {
@@ -158,12 +155,10 @@ int main(void) {
     start_device_test();
     MPI_Buffer_attach(allocate(4, MIB), 4 * MIB);
     in_pairs(every_mode);
-    if (world_rank == 0)
-        every_mode(MPI_COMM_SELF);
+    if (world_rank == 0) every_mode(MPI_COMM_SELF);
     in_pairs(blocking_persistent_and_probed);
     in_pairs(datatypes);
     in_pairs(absolute_addresses);
-    for (int i = 1; i < CLASSES; i++)
-        collectives(SIZE_CLASSES[i]);
+    for (int i = 1; i < CLASSES; i++) collectives(SIZE_CLASSES[i]);
     return finish_device_test();
 }

@@ -50,8 +50,7 @@ static void updates(Place window_place, Place origin_place) {
     enum { ROUNDS = 5 };
     Totals given = {.wide = 0.5L, .tickets = 1, .winner = world_rank + 1};
     int count = LENGTH(given.sums);
-    for (int i = 0; i < count; i++)
-        given.sums[i] = i;
+    for (int i = 0; i < count; i++) given.sums[i] = i;
     Placed exposed = placed_copy(&(Totals){0}, window_place);
     Placed operands = placed_copy(&given, origin_place), old = placed_copy(&given, origin_place);
     MPI_Win window;
@@ -79,8 +78,7 @@ static void updates(Place window_place, Place origin_place) {
     CHECK(seen->tickets >= ROUNDS - 1 && seen->tickets < rounds);
     if (world_rank == 0) {
         CHECK(totals->tickets == rounds && totals->wide == rounds * 0.5L);
-        for (int i = 0; i < count; i++)
-            CHECK_EQ(totals->sums[i], rounds * i);
+        for (int i = 0; i < count; i++) CHECK_EQ(totals->sums[i], rounds * i);
     }
     for (int i = 0; i < LENGTH(buffers); i++) {
         CHECK(guards_intact(buffers[i]));
@@ -118,8 +116,7 @@ int main(void) {
         for (Place origin = 0; origin < PLACES; origin++) {
             puts_and_gets(window, origin, 100);
             puts_and_gets(window, origin, MIB + 3);
-            if (window != ALLOCATED)
-                updates(window, origin);
+            if (window != ALLOCATED) updates(window, origin);
         }
     return finish_device_test();
 }

@@ -10,8 +10,7 @@ enum { DESCRIPTORS = 1024 };
 static void limit_descriptors(void) {
     struct rlimit limit;
     CHECK_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
-    if (limit.rlim_max > DESCRIPTORS)
-        limit.rlim_max = DESCRIPTORS;
+    if (limit.rlim_max > DESCRIPTORS) limit.rlim_max = DESCRIPTORS;
     limit.rlim_cur = limit.rlim_max;
     CHECK_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
 }
@@ -83,8 +82,7 @@ int main(int argc, char **argv) {
     MPI_Barrier(MPI_COMM_WORLD);
     long total = segment_kib();
     MPI_Allreduce(MPI_IN_PLACE, &total, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);
-    if (world_rank == 0 && total == 0)
-        FAIL("no mapping is named memfd:tagwire");
+    if (world_rank == 0 && total == 0) FAIL("no mapping is named memfd:tagwire");
     if (world_rank == 0 && total > atol(argv[1]) * KIB * world_size)
         FAIL("%ld KiB a rank is over %s MiB", total / world_size, argv[1]);
     return finish_test();

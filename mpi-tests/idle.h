@@ -21,8 +21,7 @@ static inline Usage usage_now(void) {
 static inline void check_idle_since(Usage start) {
     Usage end = usage_now();
     double share = (end.cpu - start.cpu) / (end.wall - start.wall);
-    if (share >= MAX_SHARE)
-        FAIL("used %.1f%% of a core", 100 * share);
+    if (share >= MAX_SHARE) FAIL("used %.1f%% of a core", 100 * share);
 }
 
 #endif

@@ -28,8 +28,7 @@ static inline void trade_with_all(MPI_Comm inter, bool high, int remotes, int si
 static inline void exercise_intercomm(MPI_Comm inter, bool high) {
     int remotes, one = 1, total;
     MPI_Comm_remote_size(inter, &remotes);
-    for (int i = 0; i < CLASSES; i++)
-        trade_with_all(inter, high, remotes, SIZE_CLASSES[i]);
+    for (int i = 0; i < CLASSES; i++) trade_with_all(inter, high, remotes, SIZE_CLASSES[i]);
 
     MPI_Allreduce(&one, &total, 1, MPI_INT, MPI_SUM, inter);
     CHECK_EQ(total, remotes);

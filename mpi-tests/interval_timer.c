@@ -26,8 +26,7 @@ int main(int argc, char **argv) {
     POLL_UNTIL(has_ticked, sleep_ms(1));
     describe("the first messages");
     pass_round(MPI_COMM_WORLD, 0);
-    for (Kind kind = 0; kind < KINDS; kind++)
-        put_round(kind, MPI_COMM_WORLD);
+    for (Kind kind = 0; kind < KINDS; kind++) put_round(kind, MPI_COMM_WORLD);
     set_timer(0);
     return finish_test();
 }

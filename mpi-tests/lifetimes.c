@@ -29,8 +29,7 @@ static void churn(MPI_Comm pair) {
     int peer = 1 - rank_in(comm), theirs;
     MPI_Sendrecv(&peer, 1, MPI_INT, peer, 1, &theirs, 1, MPI_INT, peer, 1, comm, MPI_STATUS_IGNORE);
     CHECK_EQ(theirs, rank_in(comm));
-    for (int i = 0; i < LENGTH(types); i++)
-        MPI_Type_free(&types[i]);
+    for (int i = 0; i < LENGTH(types); i++) MPI_Type_free(&types[i]);
     MPI_Comm_free(&comm);
 }
 
@@ -42,8 +41,7 @@ static void communicator_freed(MPI_Comm pair, int size, bool sender_first) {
     MPI_Request request;
     MPI_Status status;
     MPI_Comm_dup(pair, &comm);
-    if (is_sender(pair) != sender_first)
-        sleep_ms(2);
+    if (is_sender(pair) != sender_first) sleep_ms(2);
     if (is_sender(pair))
         MPI_Issend(data.data, size, MPI_BYTE, 1, 1, comm, &request);
     else
@@ -51,8 +49,7 @@ static void communicator_freed(MPI_Comm pair, int size, bool sender_first) {
     MPI_Comm_free(&comm);
     churn(pair);
     MPI_Wait(&request, &status);
-    if (is_receiver(pair))
-        CHECK_STATUS(status, 0, 1, size);
+    if (is_receiver(pair)) CHECK_STATUS(status, 0, 1, size);
     VERIFY_AND_RELEASE(data, size, 1);
 }
 
@@ -64,8 +61,7 @@ static MPI_Datatype even_ints(int count, bool regular) {
     } else {
         int *places = allocate(count, sizeof *places);
         uint64_t state = 1;
-        for (int i = 0; i < count; i++)
-            places[i] = 2 * i;
+        for (int i = 0; i < count; i++) places[i] = 2 * i;
         shuffle(places, count, &state);
         MPI_Type_create_indexed_block(count, 1, places, MPI_INT, &type);
         free(places);
@@ -80,17 +76,14 @@ static void datatype_freed(MPI_Comm pair, int count, bool regular, bool sender_f
     int *values = (int *)data.data;
     MPI_Datatype type = even_ints(count, regular);
     MPI_Request request;
-    for (int i = 0; is_sender(pair) && i < count; i++)
-        values[2 * i] = i;
-    if (is_sender(pair) != sender_first)
-        churn(pair);
+    for (int i = 0; is_sender(pair) && i < count; i++) values[2 * i] = i;
+    if (is_sender(pair) != sender_first) churn(pair);
     if (is_sender(pair))
         MPI_Isend(values, 1, type, 1, 1, pair, &request);
     else
         MPI_Irecv(values, 1, type, 0, 1, pair, &request);
     MPI_Type_free(&type);
-    if (is_sender(pair) == sender_first)
-        churn(pair);
+    if (is_sender(pair) == sender_first) churn(pair);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     for (int i = 0; i < count; i++) {
         CHECK_EQ(values[2 * i], i);
@@ -116,12 +109,10 @@ static void persistent_request_outlives_its_handles(MPI_Comm pair) {
     MPI_Comm_free(&comm);
     for (int round = 0; round < 3; round++) {
         churn(pair);
-        for (int i = 0; is_sender(pair) && i < COUNT; i++)
-            values[2 * i] = i + round;
+        for (int i = 0; is_sender(pair) && i < COUNT; i++) values[2 * i] = i + round;
         MPI_Start(&request);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
-        for (int i = 0; i < 2 * COUNT; i++)
-            CHECK_EQ(values[i], i % 2 ? 0 : i / 2 + round);
+        for (int i = 0; i < 2 * COUNT; i++) CHECK_EQ(values[i], i % 2 ? 0 : i / 2 + round);
     }
     MPI_Request_free(&request);
 }
@@ -140,13 +131,10 @@ static void free_everything_early(MPI_Comm pair) {
 /* Rank 1 enters MPI_Finalize as soon as its sends return, with rank 0 yet to receive them. */
 static void sends_survive_finalize(void) {
     describe("sends just before MPI_Finalize");
-    if (world_rank == 0)
-        sleep_ms(30);
+    if (world_rank == 0) sleep_ms(30);
     for (int i = 0; i < 200; i++) {
-        if (world_rank == 1)
-            send_pattern(10 * i, i, 0, i, MPI_COMM_WORLD);
-        if (world_rank == 0)
-            receive_pattern(10 * i, i, 1, i, MPI_COMM_WORLD);
+        if (world_rank == 1) send_pattern(10 * i, i, 0, i, MPI_COMM_WORLD);
+        if (world_rank == 0) receive_pattern(10 * i, i, 1, i, MPI_COMM_WORLD);
     }
 }
 

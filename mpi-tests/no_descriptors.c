@@ -18,8 +18,7 @@ static struct rlimit use_up_descriptors(void) {
     struct rlimit before;
     CHECK_EQ(getrlimit(RLIMIT_NOFILE, &before), 0);
     CHECK_EQ(setrlimit(RLIMIT_NOFILE, &(struct rlimit){LIMIT, before.rlim_max}), 0);
-    while (open("/dev/null", O_RDONLY) >= 0)
-        ;
+    while (open("/dev/null", O_RDONLY) >= 0);
     CHECK_EQ(errno, EMFILE);
     return before;
 }
@@ -27,8 +26,7 @@ static struct rlimit use_up_descriptors(void) {
 static int first_access(Window w) {
     MPI_Win_set_errhandler(w.win, MPI_ERRORS_RETURN);
     int error = MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win);
-    if (!error)
-        error = MPI_Put(&VALUE, 1, MPI_LONG, 0, 0, 1, MPI_LONG, w.win);
+    if (!error) error = MPI_Put(&VALUE, 1, MPI_LONG, 0, 0, 1, MPI_LONG, w.win);
     return error ? error : MPI_Win_unlock(0, w.win);
 }
 

@@ -21,8 +21,7 @@ static void mixed_sizes(MPI_Comm comm, bool expected) {
     describe("mixed sizes, expected %d, %d ranks", expected, size_of(comm));
     Buffer out[MESSAGES], in[MESSAGES];
     MPI_Request sends[MESSAGES], receives[MESSAGES];
-    if (is_receiver(comm) && expected)
-        post_receives(comm, in, receives);
+    if (is_receiver(comm) && expected) post_receives(comm, in, receives);
     MPI_Barrier(comm);
     for (int i = 0; is_sender(comm) && i < MESSAGES; i++) {
         out[i] = patterned(size_of_message(i), i);
@@ -30,8 +29,7 @@ static void mixed_sizes(MPI_Comm comm, bool expected) {
                                          i % TAGS, comm, &sends[i]);
     }
     MPI_Barrier(comm);
-    if (is_receiver(comm) && !expected)
-        post_receives(comm, in, receives);
+    if (is_receiver(comm) && !expected) post_receives(comm, in, receives);
     for (int i = MESSAGES - 1; is_receiver(comm) && i >= 0; i--) {
         MPI_Status status;
         MPI_Wait(&receives[i], &status);
@@ -49,8 +47,7 @@ static void last_message_first(MPI_Comm pair) {
     Buffer out[MESSAGES];
     MPI_Request sends[MESSAGES];
     if (is_receiver(pair)) {
-        for (int i = MESSAGES - 1; i >= 0; i--)
-            receive_pattern(size_of_message(i), i, 0, i, pair);
+        for (int i = MESSAGES - 1; i >= 0; i--) receive_pattern(size_of_message(i), i, 0, i, pair);
         return;
     }
     for (int i = 0; i < MESSAGES; i++) {
@@ -58,8 +55,7 @@ static void last_message_first(MPI_Comm pair) {
         MPI_Isend(out[i].data, out[i].size, MPI_BYTE, 1, i, pair, &sends[i]);
     }
     MPI_Waitall(MESSAGES, sends, MPI_STATUSES_IGNORE);
-    for (int i = 0; i < MESSAGES; i++)
-        release(out[i]);
+    for (int i = 0; i < MESSAGES; i++) release(out[i]);
 }
 
 static void blocking_receive_queues_behind_a_posted_one(MPI_Comm pair) {
@@ -161,8 +157,7 @@ static void tags_and_communicators_stay_apart(MPI_Comm pair) {
     MPI_Sendrecv(NULL, 0, MPI_BYTE, 1 - rank_in(pair), INT32_MAX, NULL, 0, MPI_BYTE, MPI_ANY_SOURCE,
                  MPI_ANY_TAG, pair, &status);
     CHECK_STATUS(status, 1 - rank_in(pair), INT32_MAX, 0);
-    for (int i = 0; i < COUNT; i++)
-        release(out[i]);
+    for (int i = 0; i < COUNT; i++) release(out[i]);
     MPI_Comm_free(&comms[1]);
 }
 

@@ -9,10 +9,8 @@ static int count;
 static int *tags_in(Order order) {
     int *tags = allocate(count, sizeof *tags);
     uint64_t state = 1;
-    for (int i = 0; i < count; i++)
-        tags[i] = order == REVERSE ? count - 1 - i : i;
-    if (order == SHUFFLED)
-        shuffle(tags, count, &state);
+    for (int i = 0; i < count; i++) tags[i] = order == REVERSE ? count - 1 - i : i;
+    if (order == SHUFFLED) shuffle(tags, count, &state);
     return tags;
 }
 
@@ -23,8 +21,7 @@ static void match(MPI_Comm pair, Order order, bool posted_first, bool synchronou
     int *tags = tags_in(goes_first ? FORWARD : order);
     Buffer data = is_sender(pair) ? patterned(8L * count, order) : blank(8L * count);
     MPI_Request *requests = allocate(count, sizeof(MPI_Request));
-    if (!goes_first)
-        MPI_Barrier(pair);
+    if (!goes_first) MPI_Barrier(pair);
     for (int i = 0; i < count; i++) {
         void *slot = data.data + 8L * tags[i];
         if (is_sender(pair))
@@ -33,8 +30,7 @@ static void match(MPI_Comm pair, Order order, bool posted_first, bool synchronou
         else
             MPI_Irecv(slot, 8, MPI_BYTE, i % 4 ? 0 : MPI_ANY_SOURCE, tags[i], pair, &requests[i]);
     }
-    if (goes_first)
-        MPI_Barrier(pair);
+    if (goes_first) MPI_Barrier(pair);
     MPI_Waitall(count, requests, MPI_STATUSES_IGNORE);
     VERIFY_AND_RELEASE(data, data.size, order);
     free(requests);
@@ -43,8 +39,7 @@ static void match(MPI_Comm pair, Order order, bool posted_first, bool synchronou
 
 static void every_order(MPI_Comm pair) {
     for (Order order = 0; order < ORDERS; order++)
-        for (int variant = 0; variant < 4; variant++)
-            match(pair, order, variant & 1, variant & 2);
+        for (int variant = 0; variant < 4; variant++) match(pair, order, variant & 1, variant & 2);
 }
 
 int main(int argc, char **argv) {

@@ -32,8 +32,7 @@ int main(int argc, char **argv) {
         }
         send_pattern(0, 0, 1, LAST, MPI_COMM_WORLD);
     }
-    if (strcmp(argv[1], "barrier") == 0)
-        MPI_Barrier(MPI_COMM_WORLD);
+    if (strcmp(argv[1], "barrier") == 0) MPI_Barrier(MPI_COMM_WORLD);
     if (world_rank == 1) {
         await_last(argv[1]);
         for (int i = 0; i < count; i++) {

@@ -39,8 +39,7 @@ static void ring(int part_size, int parts_received) {
  * MPI_Recv, which so has to move the partitioned send too. */
 static void part_by_part(int part_size) {
     describe("parts of %d bytes, one by one", part_size);
-    if (world_rank > 1)
-        return;
+    if (world_rank > 1) return;
     Buffer data = blank(PARTS * part_size);
     MPI_Request request;
     if (world_rank == 0)

@@ -15,11 +15,9 @@ static void restart(MPI_Comm comm, const Mode *mode, int size) {
     for (int round = 0; round < rounds; round++) {
         bool expected = mode->needs_posted_receive || round % 2;
         fill(out.data, size, round);
-        if (is_receiver(comm) && expected)
-            MPI_Start(&receive);
+        if (is_receiver(comm) && expected) MPI_Start(&receive);
         MPI_Barrier(comm);
-        if (is_sender(comm))
-            MPI_Start(&send);
+        if (is_sender(comm)) MPI_Start(&send);
         MPI_Barrier(comm);
         if (is_sender(comm) && !expected && mode->init == MPI_Ssend_init) {
             int done;
@@ -32,8 +30,7 @@ static void restart(MPI_Comm comm, const Mode *mode, int size) {
         }
         MPI_Barrier(comm);
         if (is_receiver(comm)) {
-            if (!expected)
-                MPI_Start(&receive);
+            if (!expected) MPI_Start(&receive);
             MPI_Wait(&receive, &status);
             CHECK_STATUS(status, 0, 1, size);
             VERIFY(in, size, round);
@@ -52,8 +49,7 @@ static void restart(MPI_Comm comm, const Mode *mode, int size) {
 
 static void restart_every_mode(MPI_Comm comm) {
     for (int m = 0; m < LENGTH(MODES); m++)
-        for (int i = 0; i < CLASSES; i++)
-            restart(comm, &MODES[m], SIZE_CLASSES[i]);
+        for (int i = 0; i < CLASSES; i++) restart(comm, &MODES[m], SIZE_CLASSES[i]);
 }
 
 /* Each start matches afresh: the last message's source, tag and length must not stick. */
@@ -66,10 +62,8 @@ static void wildcards_survive_a_restart(void) {
     for (int round = 0; round < 2 * CLASSES; round++) {
         int source = round % world_size, size = SIZE_CLASSES[round * 3 % CLASSES];
         MPI_Status status;
-        if (world_rank == 0)
-            MPI_Start(&request);
-        if (world_rank == source)
-            send_pattern(size, round, 0, round, MPI_COMM_WORLD);
+        if (world_rank == 0) MPI_Start(&request);
+        if (world_rank == source) send_pattern(size, round, 0, round, MPI_COMM_WORLD);
         if (world_rank == 0) {
             MPI_Wait(&request, &status);
             CHECK_STATUS(status, source, round, size);
@@ -101,11 +95,9 @@ static void start_all_around_the_ring(void) {
             fill(out[i].data, out[i].size, round * world_size + world_rank);
         MPI_Startall(LENGTH(requests), requests);
         MPI_Waitall(LENGTH(requests), requests, MPI_STATUSES_IGNORE);
-        for (int i = 0; i < CLASSES; i++)
-            VERIFY(in[i], in[i].size, round * world_size + previous);
+        for (int i = 0; i < CLASSES; i++) VERIFY(in[i], in[i].size, round * world_size + previous);
     }
-    for (int i = 0; i < LENGTH(requests); i++)
-        MPI_Request_free(&requests[i]);
+    for (int i = 0; i < LENGTH(requests); i++) MPI_Request_free(&requests[i]);
     for (int i = 0; i < CLASSES; i++) {
         release(out[i]);
         release(in[i]);
@@ -120,8 +112,7 @@ static void free_while_active(MPI_Comm pair) {
             Buffer space = attach_buffer(size, 1);
             Buffer data = is_sender(pair) ? patterned(size, i) : blank(size);
             MPI_Request request;
-            if (is_receiver(pair))
-                MPI_Irecv(data.data, size, MPI_BYTE, 0, 1, pair, &request);
+            if (is_receiver(pair)) MPI_Irecv(data.data, size, MPI_BYTE, 0, 1, pair, &request);
             MPI_Barrier(pair);
             if (is_sender(pair)) {
                 MODES[m].init(data.data, size, MPI_BYTE, 1, 1, pair, &request);

@@ -16,8 +16,7 @@ static MPI_Datatype enclosed(MPI_Datatype type) {
     MPI_Aint lb, extent, true_lb, true_extent;
     MPI_Type_get_extent(type, &lb, &extent);
     MPI_Type_get_true_extent(type, &true_lb, &true_extent);
-    if (lb <= true_lb && true_lb + true_extent <= lb + extent)
-        return type;
+    if (lb <= true_lb && true_lb + true_extent <= lb + extent) return type;
     MPI_Datatype wider;
     MPI_Type_create_resized(type, true_lb, true_extent, &wider);
     MPI_Type_free(&type);
@@ -84,38 +83,22 @@ static MPI_Datatype random_type(uint64_t *state, MPI_Datatype leaf, int depth) {
     for (int i = 0; i < count; i++)
         lengths[i] = constructor < 5 && i > 0 ? random_below(state, 4) : block;
     scatter(state, count, lengths, places);
-    for (int i = 0; i < count; i++)
-        bytes[i] = places[i] * extent;
+    for (int i = 0; i < count; i++) bytes[i] = places[i] * extent;
     switch (constructor) {
-    case 0:
-        MPI_Type_contiguous(block, child, &type);
-        break;
-    case 1:
-        MPI_Type_vector(count, block, direction * (block + gap), child, &type);
-        break;
+    case 0: MPI_Type_contiguous(block, child, &type); break;
+    case 1: MPI_Type_vector(count, block, direction * (block + gap), child, &type); break;
     case 2:
         MPI_Type_create_hvector(count, block, direction * (block * extent + gap), child, &type);
         break;
-    case 3:
-        MPI_Type_indexed(count, lengths, places, child, &type);
-        break;
-    case 4:
-        MPI_Type_create_hindexed(count, lengths, bytes, child, &type);
-        break;
-    case 5:
-        MPI_Type_create_indexed_block(count, block, places, child, &type);
-        break;
-    case 6:
-        MPI_Type_create_hindexed_block(count, block, bytes, child, &type);
-        break;
+    case 3: MPI_Type_indexed(count, lengths, places, child, &type); break;
+    case 4: MPI_Type_create_hindexed(count, lengths, bytes, child, &type); break;
+    case 5: MPI_Type_create_indexed_block(count, block, places, child, &type); break;
+    case 6: MPI_Type_create_hindexed_block(count, block, bytes, child, &type); break;
     case 7:
         MPI_Type_create_resized(child, lb - 8 * gap, extent + 8 * (gap + count - 1), &type);
         break;
-    case 8:
-        type = random_struct(state, child, leaf, depth);
-        break;
-    default:
-        type = random_subarray(state, child);
+    case 8: type = random_struct(state, child, leaf, depth); break;
+    default: type = random_subarray(state, child);
     }
     MPI_Type_free(&child);
     return enclosed(type);
@@ -123,7 +106,7 @@ static MPI_Datatype random_type(uint64_t *state, MPI_Datatype leaf, int depth) {
 
 static void one_seed(MPI_Comm comm, int seed) {
     describe("seed %d, %d ranks", seed, size_of(comm));
-    const MPI_Datatype leaves[] = {MPI_CHAR,        MPI_SHORT,     MPI_INT,       MPI_DOUBLE,
+    const MPI_Datatype leaves[] = {MPI_CHAR,  MPI_SHORT,     MPI_INT,       MPI_DOUBLE,
                                    WIDE_TYPE, MPI_SHORT_INT, MPI_DOUBLE_INT};
     uint64_t state = pattern_word(seed, 0);
     MPI_Datatype leaf = leaves[random_below(&state, LENGTH(leaves))], types[2];
@@ -145,8 +128,7 @@ static void one_seed(MPI_Comm comm, int seed) {
 static void every_seed(MPI_Comm pair) {
     for (int i = world_rank / 2; i < seeds; i += world_size / 2) {
         one_seed(pair, first_seed + i);
-        if (is_receiver(pair) && i % 3 == 0)
-            one_seed(MPI_COMM_SELF, first_seed + i);
+        if (is_receiver(pair) && i % 3 == 0) one_seed(MPI_COMM_SELF, first_seed + i);
     }
 }
 

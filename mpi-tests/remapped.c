@@ -9,7 +9,8 @@
 enum { SIZE = 256 * KIB, ROUNDS = 3 };
 
 static void *map_at(void *start, int flags) {
-    void *got = mmap(start, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
+    void *got =
+        mmap(start, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
     CHECK(got != MAP_FAILED && (!start || got == start));
     return got;
 }

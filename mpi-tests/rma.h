@@ -24,8 +24,7 @@ static inline void start_rma_test_at(int thread_level) {
     if (getenv("MPI_TESTS_ODD_RANKS_ON_TCP")) {
         const char *rank = getenv("OMPI_COMM_WORLD_RANK");
         CHECK(rank != NULL);
-        if (atoi(rank) % 2)
-            CHECK_EQ(setenv("TAGWIRE_TRANSPORTS", "tcp,self", 1), 0);
+        if (atoi(rank) % 2) CHECK_EQ(setenv("TAGWIRE_TRANSPORTS", "tcp,self", 1), 0);
     }
     start_test_at(thread_level);
 }
@@ -41,8 +40,7 @@ static inline MPI_Comm same_host_as(MPI_Comm comm) {
 static inline void attach_own(Window *w) {
     MPI_Aint start;
     MPI_Win_create_dynamic(MPI_INFO_NULL, w->comm, &w->win);
-    if (w->size > 0)
-        MPI_Win_attach(w->win, w->base, w->size);
+    if (w->size > 0) MPI_Win_attach(w->win, w->base, w->size);
     MPI_Get_address(w->base, &start);
     MPI_Allgather(&start, 1, MPI_AINT, w->starts, 1, MPI_AINT, w->comm);
 }
@@ -66,8 +64,7 @@ static inline Window open_window_at(Kind kind, MPI_Comm comm, size_t size, int u
         MPI_Win_allocate_shared(size, unit, MPI_INFO_NULL, w.comm, &w.base, &w.win);
     else
         attach_own(&w);
-    if (size > 0)
-        memset(w.base, GUARD_BYTE, size);
+    if (size > 0) memset(w.base, GUARD_BYTE, size);
     MPI_Barrier(w.comm);
     return w;
 }
@@ -79,14 +76,12 @@ static inline Window open_window(Kind kind, MPI_Comm comm, size_t size) {
 static inline void close_window(Window w) {
     if (w.kind == DYNAMIC) {
         MPI_Barrier(w.comm);
-        if (w.size > 0)
-            MPI_Win_detach(w.win, w.base);
+        if (w.size > 0) MPI_Win_detach(w.win, w.base);
     }
     MPI_Win_free(&w.win);
     CHECK(w.win == MPI_WIN_NULL);
     CHECK(guards_intact(w.own));
-    if (w.kind == SHARED)
-        MPI_Comm_free(&w.comm);
+    if (w.kind == SHARED) MPI_Comm_free(&w.comm);
     release(w.own);
     free(w.starts);
 }

@@ -68,8 +68,7 @@ static void draw_by_swapping(Worker *worker) {
                          w.win);
     MPI_Win_flush(0, w.win);
     CHECK(found >= worker->guess);
-    if (found == worker->guess)
-        keep(worker, found++);
+    if (found == worker->guess) keep(worker, found++);
     worker->guess = found;
 }
 
@@ -86,8 +85,7 @@ static void tickets(const char *name, void (*step)(Worker *), int offset) {
     if (w.rank == 0) {
         long drawn = long_at(w, offset);
         CHECK(step == draw_by_adding ? drawn == steps : drawn > 0 && drawn <= steps);
-        for (int ticket = 0; ticket < steps; ticket++)
-            CHECK_EQ(holders[ticket], ticket < drawn);
+        for (int ticket = 0; ticket < steps; ticket++) CHECK_EQ(holders[ticket], ticket < drawn);
     }
     free(holders);
 }
@@ -114,8 +112,7 @@ static long double decode(const unsigned char *from) {
         long double as_long_double;
     } value;
     memcpy(&value, from, element_size());
-    if (current.type == MPI_INT)
-        return value.as_int;
+    if (current.type == MPI_INT) return value.as_int;
     return current.type == MPI_DOUBLE ? value.as_double : value.as_long_double;
 }
 
@@ -138,8 +135,7 @@ static void add_to_array(Worker *worker) {
 static void arrays(const char *name, MPI_Datatype type, int offset) {
     current.type = type;
     int size = element_size();
-    for (int i = 0; i < ELEMENTS; i++)
-        encode(current.ones + i * size, 1);
+    for (int i = 0; i < ELEMENTS; i++) encode(current.ones + i * size, 1);
     int steps = hammer(name, add_to_array, offset);
     for (int i = 0; i < ELEMENTS && w.rank == 0; i++)
         CHECK_EQ(decode(w.base + offset + i * size), i % (ELEMENTS - 1) ? steps : 2 * steps);

@@ -30,8 +30,7 @@ static MPI_Datatype scattered(MPI_Datatype element, int count) {
     int blocks = count / 3 * 2;
     int *lengths = allocate(blocks, sizeof(int)), *starts = allocate(blocks, sizeof(int));
     uint64_t state = count;
-    for (int i = 0; i < blocks; i++)
-        lengths[i] = 1 + i % 2, starts[i] = 3 * i;
+    for (int i = 0; i < blocks; i++) lengths[i] = 1 + i % 2, starts[i] = 3 * i;
     shuffle(starts, blocks, &state);
     MPI_Datatype type;
     MPI_Type_indexed(blocks, lengths, starts, element, &type);
@@ -51,8 +50,7 @@ static Layout build(Shape shape, MPI_Datatype element, int count) {
     MPI_Datatype type;
     MPI_Aint lb, extent;
     MPI_Type_get_extent(element, &lb, &extent);
-    if (shape == PLAIN)
-        return (Layout){element, count};
+    if (shape == PLAIN) return (Layout){element, count};
     if (shape == VECTOR) {
         MPI_Type_vector(count / 6, 3, 5, element, &type);
     } else if (shape == INDEXED) {
@@ -88,8 +86,7 @@ static void convert(Region source, Layout from, Region destination, Layout to) {
 static Region filled(Layout layout, uint64_t seed) {
     Region region = region_for(layout);
     fill(region.span.data, region.span.size, seed);
-    for (size_t i = 0; i < region.span.size; i++)
-        region.span.data[i] &= 0xBF;
+    for (size_t i = 0; i < region.span.size; i++) region.span.data[i] &= 0xBF;
     return region;
 }
 
@@ -106,15 +103,13 @@ static void reduce(Region source, Layout from, Region destination, Layout to, La
 enum { ORIGIN, TARGET, RESULT, SIDES };
 
 static MPI_Op op_of(Call call, Element element) {
-    if (call == GET || call == FETCH)
-        return MPI_NO_OP;
+    if (call == GET || call == FETCH) return MPI_NO_OP;
     return call == ACCUMULATE || call == GET_ACCUMULATE ? element.op : MPI_REPLACE;
 }
 
 static void model(Call call, Element element, int count, const Layout *l, const Region *r) {
     MPI_Op op = op_of(call, element);
-    if (call == GET || call >= GET_ACCUMULATE)
-        convert(r[TARGET], l[TARGET], r[RESULT], l[RESULT]);
+    if (call == GET || call >= GET_ACCUMULATE) convert(r[TARGET], l[TARGET], r[RESULT], l[RESULT]);
     if (op == MPI_REPLACE)
         convert(r[ORIGIN], l[ORIGIN], r[TARGET], l[TARGET]);
     else if (op != MPI_NO_OP)
@@ -161,8 +156,7 @@ static void one_call(Window w, Call call, Element element, int count, const Shap
     store(w, image, size, target, offset);
     issue(w, call, op_of(call, element), layouts, actual, offset + (span.data - image) + lead);
     for (int side = 0; side < SIDES; side++)
-        if (shapes[side] != PLAIN)
-            MPI_Type_free(&layouts[side].type);
+        if (shapes[side] != PLAIN) MPI_Type_free(&layouts[side].type);
     MPI_Win_flush(target, w.win);
     load(w, image, size, target, offset);
     for (int side = 0; side < SIDES; side++) {
@@ -179,10 +173,8 @@ static void every_shape(Window w, const Element *elements, int element_count) {
         Shape shapes[] = {near, far, call == GET ? near : (near + far) % SHAPES};
         int usable = call <= GET ? element_count : element_count - 1;
         Element element = elements[(near + far + call + kind) % usable];
-        if ((near + far / 2 + call) % SHARED == kind)
-            one_call(w, call, element, SMALL, shapes);
-        if (near == (far + call + 1) % SHAPES)
-            one_call(w, call, element, MEDIUM, shapes);
+        if ((near + far / 2 + call) % SHARED == kind) one_call(w, call, element, SMALL, shapes);
+        if (near == (far + call + 1) % SHAPES) one_call(w, call, element, MEDIUM, shapes);
         if (near == (far + 3) % SHAPES && (far + kind) % 4 == call % 4)
             one_call(w, call, element, LARGE, shapes);
     }
@@ -224,7 +216,6 @@ static void every_case(MPI_Comm comm) {
 int main(void) {
     start_rma_test();
     in_pairs(every_case);
-    if (world_rank == world_size - 1)
-        every_case(MPI_COMM_SELF);
+    if (world_rank == world_size - 1) every_case(MPI_COMM_SELF);
     return finish_test();
 }

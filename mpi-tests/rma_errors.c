@@ -34,23 +34,17 @@ static int attempt(Window w, Call call, int to, Place p) {
     MPI_Datatype t = MPI_LONG;
     int n = p.count;
     switch (call) {
-    case PUT:
-        return MPI_Put(out, n, t, to, p.where, p.items, p.type, w.win);
-    case GET:
-        return MPI_Get(in, n, t, to, p.where, p.items, p.type, w.win);
+    case PUT: return MPI_Put(out, n, t, to, p.where, p.items, p.type, w.win);
+    case GET: return MPI_Get(in, n, t, to, p.where, p.items, p.type, w.win);
     case ACCUMULATE:
         return MPI_Accumulate(out, n, t, to, p.where, p.items, p.type, MPI_BAND, w.win);
     case GET_ACCUMULATE:
         return MPI_Get_accumulate(out, n, t, in, n, t, to, p.where, p.items, p.type, MPI_BAND,
                                   w.win);
-    case FETCH_AND_OP:
-        return MPI_Fetch_and_op(out, in, t, to, p.where, MPI_REPLACE, w.win);
-    case COMPARE_AND_SWAP:
-        return MPI_Compare_and_swap(out, w.own.block, in, t, to, p.where, w.win);
-    case RPUT:
-        return MPI_Rput(out, n, t, to, p.where, p.items, p.type, w.win, &request);
-    case RGET:
-        return MPI_Rget(in, n, t, to, p.where, p.items, p.type, w.win, &request);
+    case FETCH_AND_OP: return MPI_Fetch_and_op(out, in, t, to, p.where, MPI_REPLACE, w.win);
+    case COMPARE_AND_SWAP: return MPI_Compare_and_swap(out, w.own.block, in, t, to, p.where, w.win);
+    case RPUT: return MPI_Rput(out, n, t, to, p.where, p.items, p.type, w.win, &request);
+    case RGET: return MPI_Rget(in, n, t, to, p.where, p.items, p.type, w.win, &request);
     case RACCUMULATE:
         return MPI_Raccumulate(out, n, t, to, p.where, p.items, p.type, MPI_BAND, w.win, &request);
     default:
@@ -62,17 +56,14 @@ static int attempt(Window w, Call call, int to, Place p) {
 /* Only the target knows what is attached to a dynamic window, so the error may come later. */
 static void refused(Window w, int target, Place place) {
     for (Call call = 0; call < (w.kind == DYNAMIC ? RPUT : CALLS); call++) {
-        if (place.count > 1 && (call == FETCH_AND_OP || call == COMPARE_AND_SWAP))
-            continue;
+        if (place.count > 1 && (call == FETCH_AND_OP || call == COMPARE_AND_SWAP)) continue;
         describe("%s, call %d to rank %d, %s", w.name, call, target, place.name);
         CHECK_CLASS(MPI_Win_lock(MPI_LOCK_SHARED, target, 0, w.win), MPI_SUCCESS);
         int code = attempt(w, call, target, place);
         bool pending = w.kind == DYNAMIC && code == MPI_SUCCESS, by_unlock = call % 2;
-        if (pending)
-            code = (by_unlock ? MPI_Win_unlock : MPI_Win_flush)(target, w.win);
+        if (pending) code = (by_unlock ? MPI_Win_unlock : MPI_Win_flush)(target, w.win);
         CHECK_CLASS(code, MPI_ERR_RMA_RANGE);
-        if (!pending || !by_unlock)
-            CHECK_CLASS(MPI_Win_unlock(target, w.win), MPI_SUCCESS);
+        if (!pending || !by_unlock) CHECK_CLASS(MPI_Win_unlock(target, w.win), MPI_SUCCESS);
     }
 }
 
@@ -99,8 +90,7 @@ static void outside_the_window(Window w, int target) {
         {"wraps when scaled", (MPI_Aint)1 << 61, 1, 1, MPI_LONG},
         {"wraps when the length is added", INT64_MAX / UNIT * step, 2, 2, MPI_LONG},
     };
-    for (int i = 0; i < LENGTH(places); i++)
-        refused(w, target, places[i]);
+    for (int i = 0; i < LENGTH(places); i++) refused(w, target, places[i]);
     MPI_Type_free(&forward);
     MPI_Type_free(&backward);
 }
@@ -157,8 +147,9 @@ static void ranks_outside_the_group(Window w) {
         CHECK_CLASS(MPI_Win_flush_local(ranks[i], w.win), class);
         CHECK_CLASS(MPI_Win_unlock_all(w.win), MPI_SUCCESS);
         if (w.kind != DYNAMIC)
-            CHECK_CLASS(MPI_Win_shared_query(w.win, ranks[i], &(MPI_Aint){0}, &(int){0}, &(void *){0}),
-                        class);
+            CHECK_CLASS(
+                MPI_Win_shared_query(w.win, ranks[i], &(MPI_Aint){0}, &(int){0}, &(void *){0}),
+                class);
     }
 }
 

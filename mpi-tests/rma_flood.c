@@ -17,8 +17,8 @@ static void issue(Window w, Call call, int i) {
     else if (call == FETCH_AND_OP)
         MPI_Fetch_and_op(ones, results[i], MPI_INT, 1, slot, MPI_SUM, w.win);
     else if (call == GET_ACCUMULATE)
-        MPI_Get_accumulate(ones, WIDTH, MPI_INT, results[i], WIDTH, MPI_INT, 1, slot, WIDTH, MPI_INT,
-                           MPI_SUM, w.win);
+        MPI_Get_accumulate(ones, WIDTH, MPI_INT, results[i], WIDTH, MPI_INT, 1, slot, WIDTH,
+                           MPI_INT, MPI_SUM, w.win);
     else if (call == GET)
         MPI_Get(results[i], WIDTH, MPI_INT, 1, slot, WIDTH, MPI_INT, w.win);
     else
@@ -36,8 +36,7 @@ static void flood(Window w, Call call, int target_pid) {
     MPI_Win_lock(MPI_LOCK_SHARED, 1, 0, w.win);
     CHECK_EQ(kill(target_pid, SIGSTOP), 0);
     CHECK_EQ(pthread_create(&helper, NULL, continue_later, (void *)(intptr_t)target_pid), 0);
-    for (int i = 0; i < ACCESSES; i++)
-        issue(w, call, i);
+    for (int i = 0; i < ACCESSES; i++) issue(w, call, i);
     MPI_Win_unlock(1, w.win);
     CHECK_EQ(pthread_join(helper, NULL), 0);
     for (int i = 0; call != ACCUMULATE && call != PUT && i < ACCESSES; i++)
@@ -55,14 +54,14 @@ int main(void) {
         describe("call %d", call);
         reset_window(w, 0);
         memset(results, 0xFF, sizeof results);
-        if (w.rank == 0)
-            flood(w, call, target_pid);
+        if (w.rank == 0) flood(w, call, target_pid);
         MPI_Barrier(w.comm);
         for (int slot = 0; w.rank == 1 && slot < SLOTS; slot++)
-            CHECK_EQ(((int *)w.base)[slot * WIDTH], call == GET ? 0 : call == PUT ? 1 : ACCESSES / SLOTS);
+            CHECK_EQ(((int *)w.base)[slot * WIDTH], call == GET   ? 0
+                                                    : call == PUT ? 1
+                                                                  : ACCESSES / SLOTS);
         long growth = peak_resident_mib() - before;
-        if (growth >= MAX_GROWTH_MIB)
-            FAIL("grew by %ld MiB", growth);
+        if (growth >= MAX_GROWTH_MIB) FAIL("grew by %ld MiB", growth);
     }
     close_window(w);
     return finish_test();

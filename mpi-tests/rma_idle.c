@@ -44,8 +44,7 @@ static void hold_windows(MPI_Comm pair) {
     } else {
         sleep_and_serve(pair, windows);
     }
-    for (Kind kind = 0; kind < KINDS; kind++)
-        close_window(windows[kind]);
+    for (Kind kind = 0; kind < KINDS; kind++) close_window(windows[kind]);
 }
 
 int main(void) {

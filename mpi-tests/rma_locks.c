@@ -25,8 +25,7 @@ static void one_against_a_crowd(Window w, int own_type, int crowd_type) {
     describe("%s, lock type %d against %d", w.name, own_type, crowd_type);
     reset_window(w, 0);
     long seen;
-    if (w.rank != WRITER)
-        POLL_UNTIL(seen == ROUNDS, seen = read_slowly(w, crowd_type));
+    if (w.rank != WRITER) POLL_UNTIL(seen == ROUNDS, seen = read_slowly(w, crowd_type));
     for (int round = 1; w.rank == WRITER && round <= ROUNDS; round++) {
         sleep_ms(5 * HOLD_MS);
         write_word(w, own_type, 0, round);
@@ -37,8 +36,7 @@ static void one_against_a_crowd(Window w, int own_type, int crowd_type) {
 static void holder_waits_for_a_reader(Window w) {
     describe("%s, a holder that waits for a reader", w.name);
     reset_window(w, 0);
-    if (w.rank == 2)
-        MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win);
+    if (w.rank == 2) MPI_Win_lock(MPI_LOCK_SHARED, 0, 0, w.win);
     MPI_Barrier(w.comm);
     if (w.rank == WRITER) {
         write_word(w, MPI_LOCK_EXCLUSIVE, 0, 1);
@@ -57,13 +55,13 @@ static void holder_waits_for_a_reader(Window w) {
     }
 }
 
-/* Ranks 2 and 3 each hold one of two shared locks and want the other, and a writer waits for each. */
+/* Ranks 2 and 3 each hold one of two shared locks and want the other, and a writer waits for each.
+ */
 static void crossed_readers(Window w) {
     describe("%s, two shared locks in opposite orders", w.name);
     reset_window(w, 0);
     int first = w.rank % 2;
-    if (w.rank == 2 || w.rank == 3)
-        MPI_Win_lock(MPI_LOCK_SHARED, first, 0, w.win);
+    if (w.rank == 2 || w.rank == 3) MPI_Win_lock(MPI_LOCK_SHARED, first, 0, w.win);
     MPI_Barrier(w.comm);
     if (w.rank < 2) {
         write_word(w, MPI_LOCK_EXCLUSIVE, w.rank, 1);

@@ -22,10 +22,14 @@ typedef struct {
     int width, extent, index;
 } Type;
 
-#define PAIR_OF(c) struct { c value; int index; }
+#define PAIR_OF(c) \
+    struct {       \
+        c value;   \
+        int index; \
+    }
 #define SCALAR(type, group, number, c) {#type, type, group, number, sizeof(c), sizeof(c), 0}
 #define COMPLEX_OF(type, c) {#type, type, COMPLEX, FLOATING, sizeof(c), 2 * sizeof(c), 0}
-#define INDEXED(type, number, c)                                                                   \
+#define INDEXED(type, number, c) \
     {#type, type, PAIR, number, sizeof(c), sizeof(PAIR_OF(c)), offsetof(PAIR_OF(c), index)}
 
 static const Type TYPES[] = {
@@ -146,8 +150,7 @@ static void random_value(unsigned char *to, Type t, MPI_Op op) {
 static void random_elements(unsigned char *to, int count, Type t, MPI_Op op) {
     for (int i = 0; i < count; i++, to += t.extent) {
         random_value(to, t, op);
-        if (t.group == COMPLEX)
-            random_value(to + t.width, t, op);
+        if (t.group == COMPLEX) random_value(to + t.width, t, op);
         if (t.group == PAIR)
             memcpy(to + t.index, &(int){random_below(&state, 100) - 50}, sizeof(int));
     }
@@ -157,15 +160,13 @@ static void random_elements(unsigned char *to, int count, Type t, MPI_Op op) {
 static void copy_elements(unsigned char *to, const unsigned char *from, int count, Type t) {
     for (int i = 0; i < count; i++, to += t.extent, from += t.extent) {
         memcpy(to, from, t.group == PAIR ? t.width : t.extent);
-        if (t.group == PAIR)
-            memcpy(to + t.index, from + t.index, sizeof(int));
+        if (t.group == PAIR) memcpy(to + t.index, from + t.index, sizeof(int));
     }
 }
 
 /* An x87 long double has six bytes that may hold anything. */
 static void clear_padding(unsigned char *data, int count, Type t) {
-    if (LDBL_MANT_DIG != 64 || t.number != FLOATING || t.width != sizeof(long double))
-        return;
+    if (LDBL_MANT_DIG != 64 || t.number != FLOATING || t.width != sizeof(long double)) return;
     for (int i = 0; i < count; i++, data += t.extent)
         for (int part = 0; part < (t.group == COMPLEX ? 2 : 1); part++)
             memset(data + part * t.width + 10, 0, t.width - 10);
@@ -173,17 +174,14 @@ static void clear_padding(unsigned char *data, int count, Type t) {
 
 /* Open MPI 4.1 compares these two with the wrong sign, in MPI_Reduce_local too. */
 static MPI_Datatype judged_as(MPI_Datatype type) {
-    if (on_ob1())
-        return type;
+    if (on_ob1()) return type;
     return type == MPI_UNSIGNED_LONG ? MPI_UINT64_T : type == MPI_OFFSET ? MPI_INT64_T : type;
 }
 
 static void apply(unsigned char *to, const unsigned char *from, int count, Type t, MPI_Op op) {
     _Alignas(long double) unsigned char in[32], inout[32];
-    if (op == MPI_REPLACE)
-        copy_elements(to, from, count, t);
-    if (op == MPI_REPLACE || op == MPI_NO_OP)
-        return;
+    if (op == MPI_REPLACE) copy_elements(to, from, count, t);
+    if (op == MPI_REPLACE || op == MPI_NO_OP) return;
     for (int i = 0; i < count; i++, to += t.extent, from += t.extent) {
         memcpy(in, from, t.extent);
         memcpy(inout, to, t.extent);
@@ -196,8 +194,13 @@ static void plan(Batch *batch, Call call, Operation operation, int count, int mi
     int size = count * batch->type.extent, offset = batch->size + misalignment;
     CHECK(batch->count < MAX_ACCESSES);
     Access *access = &batch->accesses[batch->count++];
-    *access = (Access){call, operation, count, offset, blank_at(size, misalignment % 8),
-                       blank(batch->type.extent), blank_at(size, misalignment % 4)};
+    *access = (Access){call,
+                       operation,
+                       count,
+                       offset,
+                       blank_at(size, misalignment % 8),
+                       blank(batch->type.extent),
+                       blank_at(size, misalignment % 4)};
     memset(access->operand.data, 0x5A, size);
     random_elements(access->operand.data, count, batch->type, operation.op);
     batch->size = (offset + size) / 64 * 64 + 64;
@@ -230,8 +233,7 @@ static void judge(Window w, Access a, Type t, unsigned char *model, unsigned cha
              a.offset);
     Buffer expected = blank(a.result.size);
     model += a.offset, actual += a.offset;
-    if (a.call != ACCUMULATE)
-        copy_elements(expected.data, model, a.count, t);
+    if (a.call != ACCUMULATE) copy_elements(expected.data, model, a.count, t);
     clear_padding(expected.data, a.count, t);
     clear_padding(a.result.data, a.count, t);
     check_same(a.result, expected);
@@ -250,12 +252,10 @@ static void run_batch(Window w, const Batch *batch) {
     for (const Access *a = first; a < end; a++)
         random_elements(model.data + a->offset, a->count, batch->type, a->operation.op);
     store(w, model.data, model.size, target, 0);
-    for (const Access *a = first; a < end; a++)
-        issue(w, *a, batch->type, model.data);
+    for (const Access *a = first; a < end; a++) issue(w, *a, batch->type, model.data);
     MPI_Win_flush(target, w.win);
     load(w, actual.data, actual.size, target, 0);
-    for (const Access *a = first; a < end; a++)
-        judge(w, *a, batch->type, model.data, actual.data);
+    for (const Access *a = first; a < end; a++) judge(w, *a, batch->type, model.data, actual.data);
     describe("%s, bytes between the elements of %s", w.name, batch->type.name);
     check_same(actual, model);
     release(model), release(actual);
@@ -268,8 +268,7 @@ static void every_operation(Window w, Type type) {
         int offset = odd ? 63 : type.extent;
         for (int i = 0; i < LENGTH(OPERATIONS); i++) {
             Operation operation = OPERATIONS[i];
-            if (!(operation.groups & type.group))
-                continue;
+            if (!(operation.groups & type.group)) continue;
             if (operation.op != MPI_NO_OP) {
                 plan(&batch, ACCUMULATE, operation, 1, offset);
                 plan(&batch, ACCUMULATE, operation, ARRAY, offset);
@@ -289,8 +288,7 @@ static void every_operation(Window w, Type type) {
 static void large_arrays(Window w, Type type) {
     Batch batch = {.type = type};
     int first = 0;
-    while (first < LENGTH(OPERATIONS) - 1 && !(OPERATIONS[first].groups & type.group))
-        first++;
+    while (first < LENGTH(OPERATIONS) - 1 && !(OPERATIONS[first].groups & type.group)) first++;
     plan(&batch, ACCUMULATE, OPERATIONS[first], LARGE / type.extent + 1, w.kind % 2);
     plan(&batch, GET_ACCUMULATE, OPERATIONS[first], LARGE / type.extent + 1, 1 - w.kind % 2);
     run_batch(w, &batch);
@@ -305,8 +303,7 @@ static void ordering(Window w, int count) {
     MPI_Aint start = at(w, target, 0), last = start + (count - 1) * sizeof(long);
     long *values = allocate(rounds * count, sizeof(long)), three = 3, seen[CHAIN], swapped[CHAIN];
     long *reads = allocate(rounds * count, sizeof(long)), tripled[CHAIN];
-    for (int i = 0; i < rounds * count; i++)
-        values[i] = i + 1;
+    for (int i = 0; i < rounds * count; i++) values[i] = i + 1;
     for (int i = 0; i < rounds; i++) {
         tripled[i] = 3 * (i + 1) * count;
         MPI_Accumulate(values + i * count, count, MPI_LONG, target, start, count, MPI_LONG,
@@ -371,8 +368,8 @@ static void short_origins(Window w, MPI_Datatype type) {
         describe("%s, %d of 3 elements of %d bytes given", w.name, given, size);
         Buffer old = patterned(3 * size, 1), out = patterned(3 * size, 2), in = blank(3 * size);
         store(w, old.data, old.size, target, 0);
-        MPI_Get_accumulate(out.data, given, type, in.data, 3, type, target, at(w, target, 0), 3, type,
-                           MPI_REPLACE, w.win);
+        MPI_Get_accumulate(out.data, given, type, in.data, 3, type, target, at(w, target, 0), 3,
+                           type, MPI_REPLACE, w.win);
         MPI_Win_flush(target, w.win);
         VERIFY(in, in.size, 1);
         load(w, in.data, in.size, target, 0);
@@ -391,11 +388,9 @@ static void every_case(MPI_Comm comm) {
                 if (on_ob1() && TYPES[i].group == PAIR && kind != ALLOCATED)
                     continue; /* osc/pt2pt aborts on a pair that has a gap. */
                 every_operation(w, TYPES[i]);
-                if (TYPES[i].extent > 8 || TYPES[i].type == MPI_INT)
-                    large_arrays(w, TYPES[i]);
+                if (TYPES[i].extent > 8 || TYPES[i].type == MPI_INT) large_arrays(w, TYPES[i]);
             }
-            if (!on_ob1() || kind == ALLOCATED)
-                swaps_of_rare_types(w);
+            if (!on_ob1() || kind == ALLOCATED) swaps_of_rare_types(w);
             if (!on_ob1()) { /* osc/pt2pt leaves other values in the target. */
                 short_origins(w, MPI_INT);
                 short_origins(w, MPI_LONG_DOUBLE);
@@ -412,7 +407,6 @@ static void every_case(MPI_Comm comm) {
 int main(void) {
     start_rma_test();
     in_pairs(every_case);
-    if (world_rank == world_size - 1)
-        every_case(MPI_COMM_SELF);
+    if (world_rank == world_size - 1) every_case(MPI_COMM_SELF);
     return finish_test();
 }

@@ -27,8 +27,7 @@ static void access_once(Window w, Access access, int target, int size) {
 
 static void access_and_signal(Window w, Access first, int target, int size) {
     sleep_ms(3); /* By now the target has left the barrier. */
-    for (int i = 0; i < ACCESSES; i++)
-        access_once(w, (first + i) % ACCESSES, target, size);
+    for (int i = 0; i < ACCESSES; i++) access_once(w, (first + i) % ACCESSES, target, size);
     MPI_Win_lock_all(0, w.win);
     store(w, &(char){1}, 1, target, w.rank * SLOT + FLAG);
     MPI_Win_unlock_all(w.win);
@@ -37,8 +36,7 @@ static void access_and_signal(Window w, Access first, int target, int size) {
 static void spin(Window w, int size) {
     for (int origin = 0; origin < w.ranks; origin++) {
         unsigned char *slot = w.base + origin * SLOT;
-        if (origin == w.rank)
-            continue;
+        if (origin == w.rank) continue;
         POLL_UNTIL(__atomic_load_n(slot + FLAG, __ATOMIC_ACQUIRE) == 1, (void)0);
         CHECK_EQ(long_at(w, origin * SLOT + COUNTER), 2);
         CHECK_EQ(first_mismatch(slot + DATA, size, origin), -1);
@@ -50,8 +48,7 @@ static void one_round(Kind kind, Access first, int round) {
     Window w = open_window(kind, MPI_COMM_WORLD, world_size * SLOT + LARGE);
     int target = w.ranks - 1 - round % w.ranks, size = round % 2 ? LARGE : SMALL;
     describe("%s, access %d first, %d bytes to rank %d", w.name, first, size, target);
-    for (int origin = 0; origin < w.ranks; origin++)
-        memset(w.base + origin * SLOT, 0, DATA);
+    for (int origin = 0; origin < w.ranks; origin++) memset(w.base + origin * SLOT, 0, DATA);
     fill(w.base + w.ranks * SLOT, size, 99);
     MPI_Barrier(w.comm);
     if (w.rank == target)
@@ -65,8 +62,7 @@ int main(void) {
     start_rma_test();
     int round = 0;
     for (Access first = 0; first < ACCESSES; first++)
-        for (Kind kind = 0; kind < SHARED; kind++)
-            one_round(kind, first, round++);
+        for (Kind kind = 0; kind < SHARED; kind++) one_round(kind, first, round++);
     one_round(SHARED, PUT, round);
     return finish_test();
 }

@@ -11,12 +11,10 @@ static long committed_mib(unsigned char *base) {
     static unsigned char is_resident[SIZE / 4096];
     long page = sysconf(_SC_PAGESIZE), bytes = 0;
     CHECK_EQ(mincore(base - (uintptr_t)base % page, SIZE, is_resident), 0);
-    for (long i = 0; i < SIZE / page; i++)
-        bytes += (is_resident[i] & 1) * page;
+    for (long i = 0; i < SIZE / page; i++) bytes += (is_resident[i] & 1) * page;
     for (int descriptor = 0; descriptor < 256; descriptor++) {
         struct stat file;
-        if (fstat(descriptor, &file) == 0 && file.st_size >= SIZE)
-            bytes += file.st_blocks * 512;
+        if (fstat(descriptor, &file) == 0 && file.st_size >= SIZE) bytes += file.st_blocks * 512;
     }
     return bytes / MIB;
 }
@@ -33,12 +31,10 @@ static void touch_sparsely(Kind kind) {
     for (int i = 0; i < TOUCHES; i++)
         MPI_Put(&world_rank, 1, MPI_INT, next, i * stride, 1, MPI_INT, win);
     MPI_Win_fence(0, win);
-    for (int i = 0; i < TOUCHES; i++)
-        CHECK_EQ(*(int *)(base + i * stride), previous);
+    for (int i = 0; i < TOUCHES; i++) CHECK_EQ(*(int *)(base + i * stride), previous);
     /* Each touch may have brought a huge page. */
     long committed = committed_mib(base);
-    if (committed > MAX_MIB + 2 * TOUCHES * world_size)
-        FAIL("%ld MiB are committed", committed);
+    if (committed > MAX_MIB + 2 * TOUCHES * world_size) FAIL("%ld MiB are committed", committed);
     MPI_Win_free(&win);
 }
 

@@ -9,8 +9,7 @@ static int size_in_round(int round) { return SIZE_CLASSES[1 + round % (CLASSES -
 
 /* In each round one rank is late, and still stores to its window while the others are ready. */
 static void overwrite_late(Window w, int round) {
-    if (round % w.ranks == w.rank)
-        sleep_ms(LATE_MS);
+    if (round % w.ranks == w.rank) sleep_ms(LATE_MS);
     memset(w.base, GUARD_BYTE, SLOT);
 }
 
@@ -60,8 +59,7 @@ static void post_in_a_ring(Window w) {
         overwrite_late(w, round);
         fill(w.base + SLOT, in.size, round + w.rank);
         MPI_Win_post(origin, mode, w.win);
-        if (mode == MPI_MODE_NOCHECK)
-            MPI_Barrier(w.comm);
+        if (mode == MPI_MODE_NOCHECK) MPI_Barrier(w.comm);
         MPI_Win_start(target, mode, w.win);
         put_bytes(w, out.data, size, w.next, 0);
         get_bytes(w, in.data, in.size, w.next, SLOT);
@@ -79,8 +77,7 @@ static void post_in_a_ring(Window w) {
 /* The group includes this rank, and runs against the window's order. One origin stays silent. */
 static void post_to_all(Window w) {
     int ranks[w.ranks];
-    for (int i = 0; i < w.ranks; i++)
-        ranks[i] = w.ranks - 1 - i;
+    for (int i = 0; i < w.ranks; i++) ranks[i] = w.ranks - 1 - i;
     MPI_Group all = group_of(w, w.ranks, ranks);
     long addend = 1L << w.rank;
     for (int silent = 0; silent < w.ranks; silent++) {
@@ -251,8 +248,7 @@ static void flush_once(Window w, Flush form, int size) {
     put_bytes(w, out.data, size, w.next, 0);
     flush_by(form, w);
     wipe(out);
-    if (form >= FLUSH_LOCAL)
-        MPI_Win_flush(w.next, w.win);
+    if (form >= FLUSH_LOCAL) MPI_Win_flush(w.next, w.win);
     meet(w);
     CHECK_EQ(first_mismatch(w.base, size, seed + w.previous), -1);
     get_bytes(w, in.data, size, w.next, 0);
@@ -277,15 +273,13 @@ static void poll_with_sync(Window w) {
     char token = 1;
     int ignored;
     MPI_Win_lock_all(0, w.win);
-    if (w.rank == 0)
-        store(w, &token, 1, w.next, 0);
+    if (w.rank == 0) store(w, &token, 1, w.next, 0);
     POLL_UNTIL(*(volatile unsigned char *)w.base == 1, {
         MPI_Iprobe(MPI_ANY_SOURCE, 0, w.comm, &ignored, MPI_STATUS_IGNORE);
         sched_yield();
         MPI_Win_sync(w.win);
     });
-    if (w.rank != 0)
-        store(w, &token, 1, w.next, 0);
+    if (w.rank != 0) store(w, &token, 1, w.next, 0);
     MPI_Win_unlock_all(w.win);
 }
 
@@ -295,8 +289,7 @@ typedef enum { WAIT, TEST, WAIT_ALL, WAIT_ANY, TEST_ALL, AFTER_FLUSH, WAYS } Way
 /* Returns a request that is now complete, a different one for each `step`. */
 static int complete_one(Window w, Way way, MPI_Request *requests, int step) {
     int index = step, done;
-    if (way == AFTER_FLUSH && step == 0)
-        MPI_Win_flush_all(w.win);
+    if (way == AFTER_FLUSH && step == 0) MPI_Win_flush_all(w.win);
     if (way == WAIT || way == AFTER_FLUSH)
         MPI_Wait(&requests[step], MPI_STATUS_IGNORE);
     else if (way == TEST)
@@ -321,8 +314,8 @@ static void start_requests(Window w, int size, Buffer *out, Buffer *in, MPI_Requ
     MPI_Raccumulate(out[ACCUMULATE].data, size, MPI_BYTE, to, at(w, to, ACCUMULATE * SLOT), size,
                     MPI_BYTE, MPI_BXOR, w.win, &r[ACCUMULATE]);
     MPI_Rget_accumulate(out[GET_ACCUMULATE].data, size, MPI_BYTE, in[GET_ACCUMULATE].data, size,
-                        MPI_BYTE, to, at(w, to, GET_ACCUMULATE * SLOT), size, MPI_BYTE,
-                        MPI_REPLACE, w.win, &r[GET_ACCUMULATE]);
+                        MPI_BYTE, to, at(w, to, GET_ACCUMULATE * SLOT), size, MPI_BYTE, MPI_REPLACE,
+                        w.win, &r[GET_ACCUMULATE]);
     MPI_Isend(out[SEND].data, size, MPI_BYTE, to, 1, w.comm, &r[SEND]);
     MPI_Rget(in[TO_NOBODY].data, size, MPI_BYTE, MPI_PROC_NULL, 0, size, MPI_BYTE, w.win,
              &r[TO_NOBODY]);
@@ -335,8 +328,7 @@ static void requests_once(Window w, Way way, int size) {
     int sent = size + way, held = sent + 100;
     Buffer out[REQUESTS], in[REQUESTS];
     MPI_Request requests[REQUESTS];
-    for (int i = 0; i < REQUESTS; i++)
-        out[i] = patterned(size, sent), in[i] = blank(size);
+    for (int i = 0; i < REQUESTS; i++) out[i] = patterned(size, sent), in[i] = blank(size);
     fill(w.base + GET * SLOT, size, held);
     fill(w.base + GET_ACCUMULATE * SLOT, size, held);
     memset(w.base + ACCUMULATE * SLOT, 0, size);
@@ -352,8 +344,7 @@ static void requests_once(Window w, Way way, int size) {
     CHECK_EQ(first_mismatch(w.base + PUT * SLOT, size, sent), -1);
     CHECK_EQ(first_mismatch(w.base + ACCUMULATE * SLOT, size, sent), -1);
     CHECK_EQ(first_mismatch(w.base + GET_ACCUMULATE * SLOT, size, sent), -1);
-    for (int i = 0; i < REQUESTS; i++)
-        release(out[i]), release(in[i]);
+    for (int i = 0; i < REQUESTS; i++) release(out[i]), release(in[i]);
 }
 
 static void requests(Window w) {
@@ -399,10 +390,21 @@ static void poll_with_requests(Window w) {
 }
 
 static void (*const CASES[])(Window) = {
-    fences,           post_in_a_ring,         post_to_all,         post_to_nobody,
-    post_in_turn,     test_before_completion, writers_and_readers, wait_for_a_writer,
-    wait_for_readers, several_locks_at_once,  flushes,             poll_with_sync,
-    requests,         poll_with_requests,     fences,
+    fences,
+    post_in_a_ring,
+    post_to_all,
+    post_to_nobody,
+    post_in_turn,
+    test_before_completion,
+    writers_and_readers,
+    wait_for_a_writer,
+    wait_for_readers,
+    several_locks_at_once,
+    flushes,
+    poll_with_sync,
+    requests,
+    poll_with_requests,
+    fences,
 };
 
 int main(void) {

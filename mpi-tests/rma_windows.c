@@ -54,8 +54,7 @@ static void every_size(Kind kind, MPI_Comm comm) {
         put_and_get(w, SIZE_CLASSES[i], i, false);
         put_and_get(w, SIZE_CLASSES[i], 8 * i, true);
     }
-    for (int size = 1; size < 8; size++)
-        put_and_get(w, size, 8 - size / 2, false);
+    for (int size = 1; size < 8; size++) put_and_get(w, size, 8 - size / 2, false);
     put_and_get(w, LARGEST, 0, false);
     MPI_Win_unlock_all(w.win);
     close_window(w);
@@ -90,8 +89,7 @@ static void uneven_ranks(Kind kind, MPI_Comm comm) {
     CHECK(w.size == 0 || untouched(w.base, w.base + w.size - ranks * unit));
     MPI_Win_unlock_all(w.win);
     close_window(w);
-    if (kind == SHARED)
-        MPI_Comm_free(&members);
+    if (kind == SHARED) MPI_Comm_free(&members);
 }
 
 static void empty_everywhere(Kind kind, MPI_Comm comm) {
@@ -141,8 +139,7 @@ static void shared_queries(MPI_Comm host, bool contiguous, int empty_parity) {
     MPI_Win_allocate_shared(w.size, w.rank + 1, info, host, &w.base, &w.win);
     MPI_Info_free(&info);
     MPI_Win_lock_all(MPI_MODE_NOCHECK, w.win);
-    if (w.size > 0)
-        fill(w.base, w.size, w.rank);
+    if (w.size > 0) fill(w.base, w.size, w.rank);
     meet(w);
     unsigned char *end = NULL;
     for (int rank = 0; rank < w.ranks; rank++) {
@@ -169,8 +166,7 @@ static void separate_queries(Kind kind, MPI_Comm comm) {
     Window w = open_window(kind, comm, shared_size(rank_in(comm), 0));
     MPI_Comm host = same_host_as(comm);
     MPI_Win_lock_all(0, w.win);
-    if (w.size > 0)
-        fill(w.base, w.size, w.rank);
+    if (w.size > 0) fill(w.base, w.size, w.rank);
     meet(w);
     unsigned char *base, *first = NULL;
     MPI_Aint size;
@@ -178,8 +174,7 @@ static void separate_queries(Kind kind, MPI_Comm comm) {
     for (int rank = 0; rank < w.ranks; rank++) {
         MPI_Win_shared_query(w.win, rank, &size, &unit, &base);
         CHECK(rank != w.rank || (size == (MPI_Aint)w.size && (!size || base == w.base)));
-        if (size == 0)
-            continue;
+        if (size == 0) continue;
         CHECK(size == shared_size(rank, 0) && unit == 1 && first_mismatch(base, size, rank) == -1);
         first = reached++ ? first : base;
     }
@@ -193,8 +188,8 @@ static void separate_queries(Kind kind, MPI_Comm comm) {
     close_window(w);
 }
 
-/* Each rank asks for another alignment, and rank 0 gives no memory. In a row of parts, only the first
- * that has some is aligned. */
+/* Each rank asks for another alignment, and rank 0 gives no memory. In a row of parts, only the
+ * first that has some is aligned. */
 static void alignments(Kind kind, MPI_Comm comm, bool in_row) {
     describe("alignment of a %s window, in a row %d", KIND_NAMES[kind], in_row);
     Window w = {.comm = comm, .rank = rank_in(comm), .ranks = size_of(comm)};
@@ -206,10 +201,10 @@ static void alignments(Kind kind, MPI_Comm comm, bool in_row) {
     MPI_Info_set(info, "mpi_minimum_memory_alignment", text);
     MPI_Info_set(info, "alloc_shared_noncontig", in_row ? "false" : "true");
     w.size = 1001 * w.rank;
-    (kind == SHARED ? MPI_Win_allocate_shared : MPI_Win_allocate)(w.size, 1, info, comm, &w.base, &w.win);
+    (kind == SHARED ? MPI_Win_allocate_shared : MPI_Win_allocate)(w.size, 1, info, comm, &w.base,
+                                                                  &w.win);
     MPI_Info_free(&info);
-    if (w.rank == 1 || (w.rank > 1 && !in_row))
-        CHECK_EQ((uintptr_t)w.base % alignment, 0);
+    if (w.rank == 1 || (w.rank > 1 && !in_row)) CHECK_EQ((uintptr_t)w.base % alignment, 0);
     Buffer out = patterned(1001 * next, next);
     MPI_Win_fence(0, w.win);
     MPI_Put(out.data, out.size, MPI_BYTE, next, 0, out.size, MPI_BYTE, w.win);
@@ -229,8 +224,7 @@ static void check_hint(MPI_Win win, const char *key, const char *expected) {
     char value[16] = "";
     MPI_Win_get_info(win, &info);
     MPI_Info_get(info, key, sizeof value - 1, value, &(int){0});
-    if (strcmp(value, expected) != 0)
-        FAIL("%s is \"%s\", expected %s", key, value, expected);
+    if (strcmp(value, expected) != 0) FAIL("%s is \"%s\", expected %s", key, value, expected);
     MPI_Info_free(&info);
 }
 
@@ -306,25 +300,21 @@ static void many_attachments(MPI_Comm comm) {
     MPI_Allgather(&start, 1, MPI_AINT, w.starts, 1, MPI_AINT, comm);
     int order[REGIONS];
     uint64_t state = world_rank;
-    for (int i = 0; i < REGIONS; i++)
-        order[i] = i;
+    for (int i = 0; i < REGIONS; i++) order[i] = i;
     MPI_Win_lock_all(0, w.win);
     for (int round = 0; round < 3; round++) {
         describe("%d attachments, round %d", REGIONS, round);
         shuffle(order, REGIONS, &state);
         for (int i = 0; i < REGIONS; i++) {
             unsigned char *region = pool.data + order[i] * REGION_STRIDE;
-            if (round > 0 && order[i] % 2)
-                continue;
-            if (round > 0)
-                MPI_Win_detach(w.win, region);
+            if (round > 0 && order[i] % 2) continue;
+            if (round > 0) MPI_Win_detach(w.win, region);
             MPI_Win_attach(w.win, region, region_size(order[i], round));
         }
         use_regions(w, pool, round);
     }
     MPI_Win_unlock_all(w.win);
-    for (int i = 0; i < REGIONS; i++)
-        MPI_Win_detach(w.win, pool.data + i * REGION_STRIDE);
+    for (int i = 0; i < REGIONS; i++) MPI_Win_detach(w.win, pool.data + i * REGION_STRIDE);
     close_window(w);
     release(pool);
 }
@@ -334,13 +324,11 @@ static void many_windows(MPI_Comm comm) {
     describe("%d windows at once", WINDOWS);
     Window windows[WINDOWS];
     for (int i = 0; i < WINDOWS; i++) {
-        if (i % world_size == world_rank)
-            close_window(open_window(i % KINDS, MPI_COMM_SELF, 8));
+        if (i % world_size == world_rank) close_window(open_window(i % KINDS, MPI_COMM_SELF, 8));
         windows[i] = open_window(i % KINDS, i % 3 ? comm : MPI_COMM_WORLD, sizeof(long));
         MPI_Win_lock_all(0, windows[i].win);
     }
-    for (long i = 0; i < WINDOWS; i++)
-        store(windows[i], &i, sizeof i, windows[i].next, 0);
+    for (long i = 0; i < WINDOWS; i++) store(windows[i], &i, sizeof i, windows[i].next, 0);
     for (int i = 0; i < WINDOWS; i++) {
         meet(windows[i]);
         CHECK_EQ(long_at(windows[i], 0), i);

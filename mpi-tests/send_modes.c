@@ -10,8 +10,7 @@ static void transfer(MPI_Comm comm, const Mode *mode, int size, bool blocking, b
     MPI_Request send = MPI_REQUEST_NULL, receive;
     MPI_Status status;
     if (expected) {
-        if (is_receiver(comm))
-            MPI_Irecv(in.data, size, MPI_BYTE, 0, DATA, comm, &receive);
+        if (is_receiver(comm)) MPI_Irecv(in.data, size, MPI_BYTE, 0, DATA, comm, &receive);
         MPI_Barrier(comm);
     }
     if (is_sender(comm) && blocking)
@@ -38,11 +37,9 @@ static void every_mode(MPI_Comm comm) {
         for (int i = 0; i < CLASSES; i++) {
             transfer(comm, mode, SIZE_CLASSES[i], true, true);
             transfer(comm, mode, SIZE_CLASSES[i], false, true);
-            if (mode->needs_posted_receive)
-                continue;
+            if (mode->needs_posted_receive) continue;
             transfer(comm, mode, SIZE_CLASSES[i], false, false);
-            if (size_of(comm) > 1)
-                transfer(comm, mode, SIZE_CLASSES[i], true, false);
+            if (size_of(comm) > 1) transfer(comm, mode, SIZE_CLASSES[i], true, false);
         }
 }
 
@@ -52,8 +49,7 @@ static void issend_waits_for_the_match(MPI_Comm comm, int size) {
     MPI_Request request = MPI_REQUEST_NULL;
     if (is_sender(comm))
         MPI_Issend(out.data, size, MPI_BYTE, receiver_of(comm), DATA, comm, &request);
-    if (is_receiver(comm))
-        MPI_Probe(0, DATA, comm, MPI_STATUS_IGNORE);
+    if (is_receiver(comm)) MPI_Probe(0, DATA, comm, MPI_STATUS_IGNORE);
     MPI_Barrier(comm);
     for (double end = now() + WATCH_SECONDS; is_sender(comm) && now() < end;) {
         int done;
@@ -61,8 +57,7 @@ static void issend_waits_for_the_match(MPI_Comm comm, int size) {
         CHECK(!done);
     }
     MPI_Barrier(comm);
-    if (is_receiver(comm))
-        receive_pattern(size, 1, 0, DATA, comm);
+    if (is_receiver(comm)) receive_pattern(size, 1, 0, DATA, comm);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
     release(out);
 }
@@ -130,8 +125,7 @@ static void bsend_runs_out_of_space(MPI_Comm pair) {
     }
     MPI_Comm_set_errhandler(pair, MPI_ERRORS_ARE_FATAL);
     MPI_Bcast(&accepted, 1, MPI_INT, 0, pair);
-    for (int i = 0; is_receiver(pair) && i < accepted; i++)
-        receive_pattern(MIB, 3, 0, DATA, pair);
+    for (int i = 0; is_receiver(pair) && i < accepted; i++) receive_pattern(MIB, 3, 0, DATA, pair);
     detach_buffer(space);
     release(out);
     transfer(pair, &MODES[0], 8, true, true); /* No refused message is left to match. */

@@ -74,8 +74,7 @@ static void kept_apart(MPI_Session session) {
         CHECK_EQ(value, i);
     }
     MPI_Waitall(COMMS, sends, MPI_STATUSES_IGNORE);
-    for (int i = 0; i < COMMS; i++)
-        MPI_Comm_free(&comms[i]);
+    for (int i = 0; i < COMMS; i++) MPI_Comm_free(&comms[i]);
 }
 
 /* Nothing of a freed communicator reaches the next, which takes its place in Open MPI's table. */
@@ -97,13 +96,11 @@ int main(void) {
     MPI_Session session = open_session(false);
     /* From here on, a communicator's place in Open MPI's table differs between the ranks. */
     MPI_Comm own = MPI_COMM_NULL;
-    if (world_rank == 0)
-        own = comm_from(group_of(session, 0, 0, 1), "own");
+    if (world_rank == 0) own = comm_from(group_of(session, 0, 0, 1), "own");
     derived(session);
     between_groups(session);
     kept_apart(session);
     left_unread(session);
-    if (own != MPI_COMM_NULL)
-        exercise_and_free(own);
+    if (own != MPI_COMM_NULL) exercise_and_free(own);
     return MPI_Session_finalize(&session);
 }

@@ -81,10 +81,8 @@ static void outliving(void) {
     MPI_Session session = open_session(false);
     MPI_Comm comm = comm_of_all(session, "outliving"), alone;
     MPI_Comm_split(comm, world_rank, 0, &alone);
-    if (world_rank != 0)
-        take_leave(comm, 0);
-    for (int peer = 1; world_rank == 0 && peer < world_size; peer++)
-        outlive(comm, peer, alone);
+    if (world_rank != 0) take_leave(comm, 0);
+    for (int peer = 1; world_rank == 0 && peer < world_size; peer++) outlive(comm, peer, alone);
     MPI_Comm_free(&alone);
     MPI_Comm_free(&comm);
     CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
@@ -139,8 +137,7 @@ static void threads(void) {
     shared_comm = comm_of_all(session, "threads");
     for (intptr_t i = 0; i < THREADS; i++)
         CHECK_EQ(pthread_create(&ids[i], NULL, chatter, (void *)i), 0);
-    for (int i = 0; i < THREADS; i++)
-        pthread_join(ids[i], NULL);
+    for (int i = 0; i < THREADS; i++) pthread_join(ids[i], NULL);
     MPI_Comm_free(&shared_comm);
     CHECK_EQ(MPI_Session_finalize(&session), MPI_SUCCESS);
 }
@@ -157,15 +154,9 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name;
         void (*run)(void);
-    } ORDERS[] = {{"inside", inside},
-                  {"around", around},
-                  {"again", again},
-                  {"after", after},
-                  {"leaving", leaving},
-                  {"outliving", outliving},
-                  {"listening", listening},
-                  {"threads", threads},
-                  {"late-threads", late_threads}};
+    } ORDERS[] = {{"inside", inside},       {"around", around},   {"again", again},
+                  {"after", after},         {"leaving", leaving}, {"outliving", outliving},
+                  {"listening", listening}, {"threads", threads}, {"late-threads", late_threads}};
     CHECK_EQ(argc, 2);
     for (int i = 0; i < LENGTH(ORDERS); i++) {
         if (strcmp(argv[1], ORDERS[i].name) == 0) {

@@ -12,8 +12,7 @@ static MPI_Comm accept_on(MPI_Comm group, MPI_Comm link, int peer) {
         MPI_Send(port, sizeof port, MPI_CHAR, peer, 1, link);
     }
     MPI_Comm_accept(port, MPI_INFO_NULL, 0, group, &inter);
-    if (rank_in(group) == 0)
-        MPI_Close_port(port);
+    if (rank_in(group) == 0) MPI_Close_port(port);
     return inter;
 }
 

@@ -42,8 +42,7 @@ int main(int argc, char **argv) {
     pthread_t threads[THREADS];
     for (intptr_t i = 0; i < THREADS; i++)
         CHECK_EQ(pthread_create(&threads[i], NULL, exchange, (void *)i), 0);
-    for (int i = 0; i < THREADS; i++)
-        CHECK_EQ(pthread_join(threads[i], NULL), 0);
+    for (int i = 0; i < THREADS; i++) CHECK_EQ(pthread_join(threads[i], NULL), 0);
     put_round(CREATED, MPI_COMM_WORLD);
     return finish_test();
 }

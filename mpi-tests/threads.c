@@ -30,10 +30,8 @@ static void join(Thread *thread) { CHECK_EQ(pthread_join(thread->id, NULL), 0); 
 
 static void run_threads(void (*work)(int)) {
     Thread threads[THREADS];
-    for (int i = 0; i < THREADS; i++)
-        launch(&threads[i], work, i);
-    for (int i = 0; i < THREADS; i++)
-        join(&threads[i]);
+    for (int i = 0; i < THREADS; i++) launch(&threads[i], work, i);
+    for (int i = 0; i < THREADS; i++) join(&threads[i]);
     MPI_Barrier(comm);
 }
 
@@ -92,15 +90,12 @@ static void block_on(int source) {
 /* One thread waits on the peer and one on this rank, long enough to sleep, while others talk. */
 static void talk_past_blocked_threads(void) {
     Thread sleepers[2];
-    for (int source = 0; source < 2; source++)
-        launch(&sleepers[source], block_on, source);
+    for (int source = 0; source < 2; source++) launch(&sleepers[source], block_on, source);
     sleep_ms(50);
     run_threads(ordered_stream);
     sleep_ms(20);
-    for (int target = 0; target < 2; target++)
-        send_pattern(100, 5, target, WAKE_TAG, comm);
-    for (int source = 0; source < 2; source++)
-        join(&sleepers[source]);
+    for (int target = 0; target < 2; target++) send_pattern(100, 5, target, WAKE_TAG, comm);
+    for (int source = 0; source < 2; source++) join(&sleepers[source]);
 }
 
 static MPI_Request handed[2];
@@ -124,12 +119,10 @@ static void finish_exchange(int round) {
 static void hand_over_requests(void) {
     for (int round = 0; round < 2 * CLASSES; round++) {
         Thread thread;
-        if (round % 2)
-            start_exchange(round);
+        if (round % 2) start_exchange(round);
         launch(&thread, round % 2 ? finish_exchange : start_exchange, round);
         join(&thread);
-        if (round % 2 == 0)
-            finish_exchange(round);
+        if (round % 2 == 0) finish_exchange(round);
     }
 }
 
@@ -195,11 +188,9 @@ static void every_case(MPI_Comm pair) {
     talk_past_blocked_threads();
     wake_by_generalized_request(false);
     wake_by_generalized_request(true);
-    for (int i = 0; i < THREADS; i++)
-        MPI_Comm_dup(pair, &private_comms[i]);
+    for (int i = 0; i < THREADS; i++) MPI_Comm_dup(pair, &private_comms[i]);
     run_threads(private_collectives);
-    for (int i = 0; i < THREADS; i++)
-        MPI_Comm_free(&private_comms[i]);
+    for (int i = 0; i < THREADS; i++) MPI_Comm_free(&private_comms[i]);
 }
 
 int main(void) {

@@ -30,8 +30,7 @@ static int receive_strided(MPI_Comm comm, Buffer in, MPI_Status *status) {
     MPI_Type_commit(&even_bytes);
     int code = MPI_Recv(in.data, 1, even_bytes, 0, 1, comm, status);
     MPI_Type_free(&even_bytes);
-    for (size_t i = 1; i < in.size; i += 2)
-        CHECK_EQ(in.data[i], GUARD_BYTE);
+    for (size_t i = 1; i < in.size; i += 2) CHECK_EQ(in.data[i], GUARD_BYTE);
     return code;
 }
 
@@ -60,8 +59,7 @@ static void receive_too_little(MPI_Comm comm, Buffer in, Way way, MPI_Request po
     }
     CHECK_EQ(handler_calls, 1);
     CHECK(handler_comm == comm);
-    if (way == PERSISTENT && request != MPI_REQUEST_NULL)
-        MPI_Request_free(&request);
+    if (way == PERSISTENT && request != MPI_REQUEST_NULL) MPI_Request_free(&request);
 }
 
 static void truncate_one(MPI_Comm comm, int size, int room, Way way) {
@@ -79,8 +77,7 @@ static void truncate_one(MPI_Comm comm, int size, int room, Way way) {
     MPI_Barrier(comm);
     for (int i = 0; is_sender(comm) && i < 2; i++)
         MPI_Isend(out.data, size, MPI_BYTE, receiver_of(comm), 1, comm, &sends[i]);
-    if (way == TEST_UNEXPECTED)
-        MPI_Barrier(comm);
+    if (way == TEST_UNEXPECTED) MPI_Barrier(comm);
     if (is_receiver(comm)) {
         receive_too_little(comm, in, way, posted);
         receive_pattern(size, size, 0, 1, comm);
@@ -101,8 +98,7 @@ static void truncations(MPI_Comm parent) {
     for (int i = 1; i < CLASSES; i++) {
         int size = SIZE_CLASSES[i], rooms[] = {0, 3, size / 2, size - 1};
         for (int j = 0; j < LENGTH(rooms); j++)
-            for (Way way = 0; way < WAYS; way++)
-                truncate_one(comm, size, rooms[j], way);
+            for (Way way = 0; way < WAYS; way++) truncate_one(comm, size, rooms[j], way);
     }
     MPI_Comm_free(&comm);
 }
@@ -113,8 +109,7 @@ static void error_field_is_left_alone(MPI_Comm pair) {
         int size = SIZE_CLASSES[i];
         describe("MPI_ERROR after blocking calls, %d bytes", size);
         if (is_sender(pair)) {
-            for (int message = 0; message < 4; message++)
-                send_pattern(size, message, 1, 1, pair);
+            for (int message = 0; message < 4; message++) send_pattern(size, message, 1, 1, pair);
             continue;
         }
         Buffer in = blank(size);

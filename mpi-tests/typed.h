@@ -61,8 +61,7 @@ static inline Region predict(Region source, Layout from, Layout to) {
 
 static inline void check_same(Buffer actual, Buffer expected) {
     CHECK(guards_intact(actual));
-    if (memcmp(actual.data, expected.data, actual.size) == 0)
-        return;
+    if (memcmp(actual.data, expected.data, actual.size) == 0) return;
     for (size_t i = 0; i < actual.size; i++)
         if (actual.data[i] != expected.data[i])
             FAIL("byte %zu of %zu is %#x, expected %#x", i, actual.size, actual.data[i],
@@ -76,8 +75,7 @@ static inline void typed_transfer(MPI_Comm comm, Layout from, Layout to, uint64_
     MPI_Status status;
     fill(out.span.data, out.span.size, seed);
     if (seed % 2 == 0) {
-        if (is_receiver(comm))
-            MPI_Irecv(in.origin, to.count, to.type, 0, 1, comm, &request);
+        if (is_receiver(comm)) MPI_Irecv(in.origin, to.count, to.type, 0, 1, comm, &request);
         MPI_Barrier(comm);
         if (is_sender(comm))
             MPI_Send(out.origin, from.count, from.type, receiver_of(comm), 1, comm);
@@ -86,8 +84,7 @@ static inline void typed_transfer(MPI_Comm comm, Layout from, Layout to, uint64_
         if (is_sender(comm))
             MPI_Isend(out.origin, from.count, from.type, receiver_of(comm), 1, comm, &request);
         MPI_Barrier(comm);
-        if (is_receiver(comm))
-            MPI_Recv(in.origin, to.count, to.type, 0, 1, comm, &status);
+        if (is_receiver(comm)) MPI_Recv(in.origin, to.count, to.type, 0, 1, comm, &status);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     }
     if (is_receiver(comm)) {

@@ -14,21 +14,20 @@
 
 pml_state_t pml;
 
-static int enable(bool on)
-{
+static int enable(bool on) {
     if (on) pml_install_waits();
     return OMPI_SUCCESS;
 }
 
-static int dump(ompi_communicator_t *comm, int verbose)
-{
+static int dump(ompi_communicator_t *comm, int verbose) {
     (void)verbose;
     for (int rank = 0; rank < ompi_group_size(comm->c_remote_group); rank++) {
         char path[256];
         tagwire_endpoint endpoint = pml_known_endpoint(comm, rank);
         if (!endpoint) continue;
         bool alive = tagwire_endpoint_path(pml.worker, endpoint, path, sizeof path) == TAGWIRE_OK;
-        opal_output(0, "tagwire: %s rank %d: %s", comm->c_name, rank, alive ? path : tagwire_last_error());
+        opal_output(0, "tagwire: %s rank %d: %s", comm->c_name, rank,
+                    alive ? path : tagwire_last_error());
     }
     return OMPI_SUCCESS;
 }
@@ -64,16 +63,17 @@ static struct {
     const char *name;
     char *value;
 } parameters[] = {
-    {"transports", NULL}, {"devices", NULL},           {"tcp_ports", NULL},   {"keepalive", NULL},
-    {"log", NULL},        {"unexpected_budget", NULL}, {"single_copy", NULL}, {"cuda", NULL},
-    {"gid_index", NULL},  {"pkey", NULL},              {"service_level", NULL}, {"traffic_class", NULL},
-    {"ptracer", NULL},    {"socket_dir", NULL},        {"summary", NULL},     {"userfaultfd", NULL},
+    {"transports", NULL},  {"devices", NULL},       {"tcp_ports", NULL},
+    {"keepalive", NULL},   {"log", NULL},           {"unexpected_budget", NULL},
+    {"single_copy", NULL}, {"cuda", NULL},          {"gid_index", NULL},
+    {"pkey", NULL},        {"service_level", NULL}, {"traffic_class", NULL},
+    {"ptracer", NULL},     {"socket_dir", NULL},    {"summary", NULL},
+    {"userfaultfd", NULL},
 };
 
 enum { PARAMETERS = sizeof parameters / sizeof *parameters };
 
-static int register_parameters(void)
-{
+static int register_parameters(void) {
     if (!pml_fits_this_open_mpi()) return OMPI_ERR_NOT_AVAILABLE;
     for (int i = 0; i < PARAMETERS; i++)
         mca_base_component_var_register(&mca_pml_tagwire_component.pmlm_version, parameters[i].name,
@@ -84,19 +84,15 @@ static int register_parameters(void)
 }
 
 /* Open MPI considers only the PMLs in this list, which has its own unless `pml` names another. */
-static int open_component(void)
-{
-    return opal_pointer_array_add(&mca_pml_base_pml, strdup("tagwire")) < 0 ? OMPI_ERROR : OMPI_SUCCESS;
+static int open_component(void) {
+    return opal_pointer_array_add(&mca_pml_base_pml, strdup("tagwire")) < 0 ? OMPI_ERROR
+                                                                            : OMPI_SUCCESS;
 }
 
 /* pml/monitoring calls this without a check for null. */
-static int close_component(void)
-{
-    return OMPI_SUCCESS;
-}
+static int close_component(void) { return OMPI_SUCCESS; }
 
-static bool is_in_environment(const char *parameter)
-{
+static bool is_in_environment(const char *parameter) {
     char variable[64];
     snprintf(variable, sizeof variable, "TAGWIRE_%s", parameter);
     for (char *letter = variable; *letter; letter++)
@@ -104,14 +100,15 @@ static bool is_in_environment(const char *parameter)
     return getenv(variable);
 }
 
-static tagwire_status create_context(const char *override, tagwire_context **context)
-{
+static tagwire_status create_context(const char *override, tagwire_context **context) {
     char *settings[PARAMETERS + 1];
-    tagwire_context_options options = {.size = sizeof options, .settings = (const char *const *)settings};
+    tagwire_context_options options = {.size = sizeof options,
+                                       .settings = (const char *const *)settings};
     for (int i = 0; i < PARAMETERS; i++) {
         if (!parameters[i].value || is_in_environment(parameters[i].name)) continue;
         char **setting = &settings[options.setting_count++];
-        if (asprintf(setting, "%s=%s", parameters[i].name, parameters[i].value) < 0) *setting = NULL;
+        if (asprintf(setting, "%s=%s", parameters[i].name, parameters[i].value) < 0)
+            *setting = NULL;
     }
     if (override) settings[options.setting_count++] = strdup(override);
     tagwire_status status = tagwire_context_create(&options, context);
@@ -119,13 +116,13 @@ static tagwire_status create_context(const char *override, tagwire_context **con
     return status;
 }
 
-tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker)
-{
+tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker) {
     tagwire_context *context;
     tagwire_status status = create_context(setting, &context);
     if (status != TAGWIRE_OK) return status;
     char name[33];
-    snprintf(name, sizeof name, "rank %u (pid %d)", (unsigned)OMPI_PROC_MY_NAME->vpid, (int)getpid());
+    snprintf(name, sizeof name, "rank %u (pid %d)", (unsigned)OMPI_PROC_MY_NAME->vpid,
+             (int)getpid());
     /* Any later session may ask for threads. */
     tagwire_worker_options options = {
         .size = sizeof options,
@@ -138,8 +135,7 @@ tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker)
     return status;
 }
 
-static int finalize(void)
-{
+static int finalize(void) {
     if (!pml.worker) return OMPI_SUCCESS;
     opal_progress_unregister(pml_progress);
     pml_remove_waits();
@@ -151,8 +147,7 @@ static int finalize(void)
     return OMPI_SUCCESS;
 }
 
-static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads)
-{
+static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mpi_threads) {
     if (!pml_serves_this_job()) return NULL;
     pml = (pml_state_t){.threads = mpi_threads || progress_threads};
     if (pml_requests_open() != OMPI_SUCCESS) return NULL;
@@ -174,14 +169,16 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
 }
 
 __attribute__((visibility("default"))) mca_pml_base_component_t mca_pml_tagwire_component = {
-    .pmlm_version = {
-        PML_INTERFACE_VERSION,
-        .mca_component_name = "tagwire",
-        MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION, OMPI_RELEASE_VERSION),
-        .mca_open_component = open_component,
-        .mca_close_component = close_component,
-        .mca_register_component_params = register_parameters,
-    },
+    .pmlm_version =
+        {
+            PML_INTERFACE_VERSION,
+            .mca_component_name = "tagwire",
+            MCA_BASE_MAKE_VERSION(component, OMPI_MAJOR_VERSION, OMPI_MINOR_VERSION,
+                                  OMPI_RELEASE_VERSION),
+            .mca_open_component = open_component,
+            .mca_close_component = close_component,
+            .mca_register_component_params = register_parameters,
+        },
     .pmlm_init = init,
     .pmlm_finalize = finalize,
 };

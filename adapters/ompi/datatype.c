@@ -17,8 +17,7 @@ struct pml_packer {
     size_t spill_start, spill_end;
 };
 
-static size_t convert(pml_packer_t *packer, void *packed, size_t length, bool packing)
-{
+static size_t convert(pml_packer_t *packer, void *packed, size_t length, bool packing) {
     struct iovec run = {packed, length};
     uint32_t runs = 1;
     int32_t result = (packing ? opal_convertor_pack : opal_convertor_unpack)(&packer->convertor,
@@ -26,16 +25,14 @@ static size_t convert(pml_packer_t *packer, void *packed, size_t length, bool pa
     return result < 0 ? 0 : length;
 }
 
-static size_t drain_spill(pml_packer_t *packer, unsigned char *into, size_t length)
-{
+static size_t drain_spill(pml_packer_t *packer, unsigned char *into, size_t length) {
     size_t held = packer->spill_end - packer->spill_start, taken = held < length ? held : length;
     memcpy(into, packer->spill + packer->spill_start, taken);
     packer->spill_start += taken;
     return taken;
 }
 
-static int32_t pack(void *argument, uint64_t offset, void *packed, uint64_t length)
-{
+static int32_t pack(void *argument, uint64_t offset, void *packed, uint64_t length) {
     (void)offset;
     pml_packer_t *packer = argument;
     unsigned char *into = packed;
@@ -50,15 +47,13 @@ static int32_t pack(void *argument, uint64_t offset, void *packed, uint64_t leng
     return 0;
 }
 
-static int32_t unpack(void *packer, uint64_t offset, const void *packed, uint64_t length)
-{
+static int32_t unpack(void *packer, uint64_t offset, const void *packed, uint64_t length) {
     (void)offset;
     return convert(packer, (void *)packed, length, false) != length;
 }
 
 static pml_packer_t *new_packer(const void *buffer, size_t count, ompi_datatype_t *type,
-                                bool sending)
-{
+                                bool sending) {
     pml_packer_t *packer = malloc(sizeof *packer);
     if (!packer) return NULL;
     OBJ_CONSTRUCT(&packer->convertor, opal_convertor_t);
@@ -70,8 +65,7 @@ static pml_packer_t *new_packer(const void *buffer, size_t count, ompi_datatype_
     return packer;
 }
 
-void pml_packer_free(pml_packer_t *packer)
-{
+void pml_packer_free(pml_packer_t *packer) {
     if (!packer) return;
     if (packer->type) {
         OBJ_DESTRUCT(&packer->convertor);
@@ -82,8 +76,7 @@ void pml_packer_free(pml_packer_t *packer)
     free(packer);
 }
 
-static bool repeat(pml_layout_t *layout, uint64_t count, int64_t stride)
-{
+static bool repeat(pml_layout_t *layout, uint64_t count, int64_t stride) {
     if (count == 1) return true;
     if (layout->data.count == PML_MOST_DIMENSIONS) return false;
     layout->dimensions[layout->data.count++] = (tagwire_dimension){count, stride};
@@ -92,15 +85,16 @@ static bool repeat(pml_layout_t *layout, uint64_t count, int64_t stride)
 
 /* A committed type is regular where its program is one run of blocks inside nested loops. */
 static bool describe_strided(pml_layout_t *layout, const void *buffer, size_t count,
-                             const opal_datatype_t *type)
-{
+                             const opal_datatype_t *type) {
     const dt_elem_desc_t *program = type->opt_desc.desc;
     size_t loops = type->opt_desc.used / 2;
-    if (type->opt_desc.used % 2 == 0 || !(program[loops].elem.common.flags & OPAL_DATATYPE_FLAG_DATA))
+    if (type->opt_desc.used % 2 == 0 ||
+        !(program[loops].elem.common.flags & OPAL_DATATYPE_FLAG_DATA))
         return false;
     const ddt_elem_desc_t *blocks = &program[loops].elem;
     layout->data.start = (void *)((uintptr_t)buffer + blocks->disp);
-    layout->data.length = blocks->blocklen * opal_datatype_basicDatatypes[blocks->common.type]->size;
+    layout->data.length =
+        blocks->blocklen * opal_datatype_basicDatatypes[blocks->common.type]->size;
     layout->data.dimensions = layout->dimensions;
     if (!repeat(layout, blocks->count, blocks->extent)) return false;
     while (loops--) {
@@ -112,8 +106,7 @@ static bool describe_strided(pml_layout_t *layout, const void *buffer, size_t co
 }
 
 bool pml_describe_regular(pml_layout_t *layout, const void *buffer, size_t count,
-                          const ompi_datatype_t *type)
-{
+                          const ompi_datatype_t *type) {
     size_t length = pml_length_of(type, count);
     layout->data = (tagwire_data){.size = sizeof layout->data};
     if (length == 0 || pml_flags_give_one_run(type->super.flags & PML_GAPLESS, count)) {
@@ -125,8 +118,7 @@ bool pml_describe_regular(pml_layout_t *layout, const void *buffer, size_t count
     return describe_strided(layout, buffer, count, &type->super);
 }
 
-int pml_list_runs(tagwire_data *data, const pml_buffer_t *buffer, size_t length)
-{
+int pml_list_runs(tagwire_data *data, const pml_buffer_t *buffer, size_t length) {
     opal_convertor_t convertor;
     OBJ_CONSTRUCT(&convertor, opal_convertor_t);
     opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &buffer->type->super,
@@ -152,8 +144,7 @@ int pml_list_runs(tagwire_data *data, const pml_buffer_t *buffer, size_t length)
 }
 
 pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t count,
-                           ompi_datatype_t *type, bool sending)
-{
+                           ompi_datatype_t *type, bool sending) {
     const pml_buffer_t whole = {buffer, count, type};
     size_t length = pml_length_of(type, count);
     bool is_regular = pml_describe_regular(layout, buffer, count, type);
@@ -180,11 +171,11 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
     return packer;
 }
 
-bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t *type)
-{
+bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t *type) {
     const pml_buffer_t from = {buffer, count, type};
     if (pml_may_be_on_device(&from))
-        return !pml_copy_by_message(&from, &(pml_buffer_t){into, pml_length_of(type, count), MPI_PACKED});
+        return !pml_copy_by_message(&from,
+                                    &(pml_buffer_t){into, pml_length_of(type, count), MPI_PACKED});
     pml_packer_t *packer = new_packer(buffer, count, type, true);
     bool packed = packer && pack(packer, 0, into, pml_length_of(type, count)) == 0;
     pml_packer_free(packer);

@@ -22,24 +22,21 @@ typedef struct {
 
 enum { PML_GAPLESS = OPAL_DATATYPE_FLAG_CONTIGUOUS | OPAL_DATATYPE_FLAG_NO_GAPS };
 
-static inline bool pml_flags_give_one_run(uint16_t flags, size_t count)
-{
-    return OPAL_LIKELY(flags == PML_GAPLESS) || (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS && count == 1);
+static inline bool pml_flags_give_one_run(uint16_t flags, size_t count) {
+    return OPAL_LIKELY(flags == PML_GAPLESS) ||
+           (flags & OPAL_DATATYPE_FLAG_CONTIGUOUS && count == 1);
 }
 
 /* Whether a buffer can go to Tagwire as one run of bytes, with no look at where it is. */
-static inline bool pml_is_contiguous(const ompi_datatype_t *type, size_t count)
-{
+static inline bool pml_is_contiguous(const ompi_datatype_t *type, size_t count) {
     return pml_flags_give_one_run(type->super.flags & pml.fast_flags, count);
 }
 
-static inline void *pml_start_of(const void *buffer, const ompi_datatype_t *type)
-{
+static inline void *pml_start_of(const void *buffer, const ompi_datatype_t *type) {
     return (void *)((uintptr_t)buffer + type->super.true_lb);
 }
 
-static inline size_t pml_length_of(const ompi_datatype_t *type, size_t count)
-{
+static inline size_t pml_length_of(const ompi_datatype_t *type, size_t count) {
     return type->super.size * count;
 }
 
@@ -64,21 +61,19 @@ bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t 
 bool pml_is_on_device(const void *pointer);
 int pml_copy_by_message(const pml_buffer_t *from, const pml_buffer_t *to);
 
-/* Such a buffer goes through Open MPI's convertor, which copies with the accelerator's own calls. */
-static inline bool pml_is_on_accelerator(const pml_buffer_t *buffer)
-{
+/* Such a buffer goes through Open MPI's convertor, which copies with the accelerator's own calls.
+ */
+static inline bool pml_is_on_accelerator(const pml_buffer_t *buffer) {
     return OPAL_UNLIKELY(pml.has_accelerator) && pml_accelerator_owns(buffer->start);
 }
 
-static inline bool pml_may_be_on_device(const pml_buffer_t *buffer)
-{
-    return pml.has_cuda &&
-           (buffer->start == MPI_BOTTOM || pml_is_on_device(pml_start_of(buffer->start, buffer->type)));
+static inline bool pml_may_be_on_device(const pml_buffer_t *buffer) {
+    return pml.has_cuda && (buffer->start == MPI_BOTTOM ||
+                            pml_is_on_device(pml_start_of(buffer->start, buffer->type)));
 }
 
 /* Absolute addresses on the host and on a device can make a type that looks strided. */
-static inline bool pml_may_be_mixed(const pml_layout_t *layout, const pml_buffer_t *buffer)
-{
+static inline bool pml_may_be_mixed(const pml_layout_t *layout, const pml_buffer_t *buffer) {
     return pml.has_cuda && buffer->start == MPI_BOTTOM &&
            layout->data.layout == TAGWIRE_LAYOUT_STRIDED &&
            (pml_is_on_device((void *)buffer->type->super.true_lb) ||

@@ -1,16 +1,14 @@
 /* Memory that is not the host's, and local copies where Open MPI's own code cannot touch it. */
 #include "datatype.h"
 
-void pml_find_devices(void)
-{
+void pml_find_devices(void) {
     pml.has_cuda = tagwire_worker_has_cuda(pml.worker);
     pml.has_accelerator = pml_accelerator_exists();
     pml.has_devices = pml.has_cuda || pml.has_accelerator;
     pml.fast_flags = pml.has_accelerator ? 0 : PML_GAPLESS;
 }
 
-bool pml_is_on_device(const void *pointer)
-{
+bool pml_is_on_device(const void *pointer) {
     if (OPAL_UNLIKELY(pml.has_accelerator) && pml_accelerator_owns(pointer)) return true;
     tagwire_memory memory = TAGWIRE_MEMORY_HOST;
     tagwire_memory_query(pml.worker, pointer, &memory);
@@ -18,8 +16,7 @@ bool pml_is_on_device(const void *pointer)
 }
 
 /* A message to this rank, under a context that no communicator has. */
-int pml_copy_by_message(const pml_buffer_t *from, const pml_buffer_t *to)
-{
+int pml_copy_by_message(const pml_buffer_t *from, const pml_buffer_t *to) {
     tagwire_request receive = {0}, send = {0};
     tagwire_endpoint self = pml_process_endpoint(ompi_proc_local());
     if (!self) return MPI_ERR_OTHER;

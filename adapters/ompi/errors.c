@@ -3,13 +3,11 @@
 
 #include "opal/util/output.h"
 
-static void report(void)
-{
+static void report(void) {
     opal_output(0, "tagwire: rank %u: %s", (unsigned)OMPI_PROC_MY_NAME->vpid, tagwire_last_error());
 }
 
-__attribute__((cold)) int pml_error(tagwire_status status)
-{
+__attribute__((cold)) int pml_error(tagwire_status status) {
     if (status == TAGWIRE_ERROR_TRUNCATED) return MPI_ERR_TRUNCATE;
     /* Peers leave MPI_Finalize at different times, which fails any receive that was left over. */
     if (!pml_is_ending() && ompi_mpi_state != OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT)
@@ -25,8 +23,7 @@ __attribute__((cold)) int pml_error(tagwire_status status)
     }
 }
 
-__attribute__((cold)) void pml_abort(void)
-{
+__attribute__((cold)) void pml_abort(void) {
     report();
     ompi_mpi_abort(MPI_COMM_WORLD, MPI_ERR_INTERN);
     abort();

@@ -18,34 +18,28 @@ static opal_hash_table_t *reached;
 /* Guards both tables. */
 static pthread_mutex_t opened_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static uint64_t key_of(opal_process_name_t name)
-{
-    return (uint64_t)name.jobid << 32 | name.vpid;
-}
+static uint64_t key_of(opal_process_name_t name) { return (uint64_t)name.jobid << 32 | name.vpid; }
 
 /* Zero where the table has no entry. */
-static uint64_t get(opal_hash_table_t *table, opal_process_name_t name)
-{
+static uint64_t get(opal_hash_table_t *table, opal_process_name_t name) {
     void *value = NULL;
     opal_hash_table_get_value_uint64(table, key_of(name), &value);
     return (uintptr_t)value;
 }
 
-static void set(opal_hash_table_t *table, opal_process_name_t name, uint64_t value)
-{
+static void set(opal_hash_table_t *table, opal_process_name_t name, uint64_t value) {
     if (value)
         opal_hash_table_set_value_uint64(table, key_of(name), (void *)(uintptr_t)value);
     else
         opal_hash_table_remove_value_uint64(table, key_of(name));
 }
 
-static bool make_table(opal_hash_table_t **table)
-{
-    return (*table = OBJ_NEW(opal_hash_table_t)) && opal_hash_table_init(*table, 16) == OPAL_SUCCESS;
+static bool make_table(opal_hash_table_t **table) {
+    return (*table = OBJ_NEW(opal_hash_table_t)) &&
+           opal_hash_table_init(*table, 16) == OPAL_SUCCESS;
 }
 
-int pml_peers_open(void)
-{
+int pml_peers_open(void) {
     if (!make_table(&opened) || !make_table(&reached)) return OMPI_ERR_OUT_OF_RESOURCE;
     const void *address;
     uint64_t length;
@@ -56,42 +50,36 @@ int pml_peers_open(void)
     return error;
 }
 
-void pml_peers_close(void)
-{
+void pml_peers_close(void) {
     if (opened) OBJ_RELEASE(opened);
     if (reached) OBJ_RELEASE(reached);
     opened = reached = NULL;
 }
 
-int pml_add_procs(ompi_proc_t **procs, size_t count)
-{
+int pml_add_procs(ompi_proc_t **procs, size_t count) {
     return mca_pml_base_pml_check_selected("tagwire", procs, count);
 }
 
 /* The caller holds the lock. */
-static void close_process(opal_process_name_t name)
-{
+static void close_process(opal_process_name_t name) {
     tagwire_endpoint endpoint = get(opened, name);
     set(opened, name, 0);
     if (endpoint) tagwire_endpoint_close(pml.worker, endpoint);
 }
 
-int pml_del_procs(ompi_proc_t **procs, size_t count)
-{
+int pml_del_procs(ompi_proc_t **procs, size_t count) {
     pthread_mutex_lock(&opened_lock);
     for (size_t i = 0; i < count; i++) close_process(procs[i]->super.proc_name);
     pthread_mutex_unlock(&opened_lock);
     return OMPI_SUCCESS;
 }
 
-bool pml_is_of_another_job(const ompi_communicator_t *comm, int rank)
-{
+bool pml_is_of_another_job(const ompi_communicator_t *comm, int rank) {
     return ompi_group_get_proc_name(comm->c_remote_group, rank).jobid != OMPI_PROC_MY_NAME->jobid;
 }
 
 /* `change` is 1 for a communicator that is new, and -1 for one that ends. */
-static void count_other_jobs(const ompi_communicator_t *comm, int change)
-{
+static void count_other_jobs(const ompi_communicator_t *comm, int change) {
     for (int rank = 0; rank < ompi_group_size(comm->c_remote_group); rank++) {
         if (!pml_is_of_another_job(comm, rank)) continue;
         opal_process_name_t name = ompi_group_get_proc_name(comm->c_remote_group, rank);
@@ -103,8 +91,7 @@ static void count_other_jobs(const ompi_communicator_t *comm, int change)
     }
 }
 
-int pml_add_comm(ompi_communicator_t *comm)
-{
+int pml_add_comm(ompi_communicator_t *comm) {
     /* A session may have asked for threads since. It can do nothing without a communicator. */
     if (!pml.threads && opal_using_threads()) pml.threads = true;
     tagwire_key context;
@@ -118,8 +105,7 @@ int pml_add_comm(ompi_communicator_t *comm)
     return OMPI_SUCCESS;
 }
 
-int pml_del_comm(ompi_communicator_t *comm)
-{
+int pml_del_comm(ompi_communicator_t *comm) {
     if (!comm->c_pml_comm) return OMPI_SUCCESS;
     if (!pml_is_ending()) {
         pml_discard_messages(comm);
@@ -130,8 +116,7 @@ int pml_del_comm(ompi_communicator_t *comm)
     return OMPI_SUCCESS;
 }
 
-static tagwire_endpoint open_process(ompi_proc_t *proc)
-{
+static tagwire_endpoint open_process(ompi_proc_t *proc) {
     void *address = NULL;
     size_t length = 0;
     int error;
@@ -166,8 +151,7 @@ static tagwire_endpoint open_process(ompi_proc_t *proc)
     return endpoint;
 }
 
-tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc)
-{
+tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc) {
     pthread_mutex_lock(&opened_lock);
     tagwire_endpoint endpoint = get(opened, proc->super.proc_name);
     pthread_mutex_unlock(&opened_lock);
@@ -175,8 +159,7 @@ tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc)
 }
 
 __attribute__((cold, noinline)) tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm,
-                                                                   int rank)
-{
+                                                                   int rank) {
     tagwire_endpoint endpoint = pml_process_endpoint(ompi_comm_peer_lookup(comm, rank));
     __atomic_store_n((tagwire_endpoint *)comm->c_pml_comm + rank, endpoint, __ATOMIC_RELAXED);
     return endpoint;

@@ -17,7 +17,8 @@ typedef struct {
     bool has_cuda;
     /* The same for an accelerator that only Open MPI can reach, such as ROCm's; and for either. */
     bool has_accelerator, has_devices;
-    /* The flags of a datatype that open the fast paths: PML_GAPLESS, or none with an accelerator. */
+    /* The flags of a datatype that open the fast paths: PML_GAPLESS, or none with an accelerator.
+     */
     uint16_t fast_flags;
     /* How many windows are Tagwire's. */
     int windows;
@@ -27,8 +28,7 @@ extern __attribute__((visibility("hidden"))) pml_state_t pml;
 extern mca_pml_base_component_t mca_pml_tagwire_component;
 
 /* Not null, and different for each living thread. */
-static inline void *pml_thread(void)
-{
+static inline void *pml_thread(void) {
 #ifdef __x86_64__
     void *thread;
     __asm__("mov %%fs:0, %0" : "=r"(thread));
@@ -40,16 +40,14 @@ static inline void *pml_thread(void)
 
 /* Below the context, a key's high word has the sender's rank and its low word the tag. */
 
-static inline tagwire_key pml_key(const ompi_communicator_t *comm, int rank, int tag)
-{
+static inline tagwire_key pml_key(const ompi_communicator_t *comm, int rank, int tag) {
     tagwire_key context = pml_context(comm);
     return (tagwire_key){context.high | (uint32_t)rank, context.low | (uint32_t)tag};
 }
 
 /* Fills all of a status but its error. */
 static inline void pml_set_status(ompi_status_public_t *status, const tagwire_result *result,
-                                  size_t capacity)
-{
+                                  size_t capacity) {
     status->MPI_SOURCE = (int)result->key.high;
     status->MPI_TAG = (int)result->key.low;
     status->_ucount = result->length < capacity ? result->length : capacity;
@@ -94,14 +92,12 @@ tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc);
 tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm, int rank);
 
 /* Zero until the rank's first use on this communicator. */
-static inline tagwire_endpoint pml_known_endpoint(const ompi_communicator_t *comm, int rank)
-{
+static inline tagwire_endpoint pml_known_endpoint(const ompi_communicator_t *comm, int rank) {
     return __atomic_load_n((tagwire_endpoint *)comm->c_pml_comm + rank, __ATOMIC_RELAXED);
 }
 
 /* Zero where the rank cannot be reached, which has then been reported. */
-static inline tagwire_endpoint pml_endpoint(ompi_communicator_t *comm, int rank)
-{
+static inline tagwire_endpoint pml_endpoint(ompi_communicator_t *comm, int rank) {
     tagwire_endpoint endpoint = pml_known_endpoint(comm, rank);
     return OPAL_LIKELY(endpoint) ? endpoint : pml_open_endpoint(comm, rank);
 }

@@ -5,9 +5,8 @@
 
 /* False where the rank has no endpoint yet. Collectives use negative tags, so MPI_ANY_TAG leaves
  * the tag's sign in the mask. */
-static inline bool select_known(tagwire_selector *selector, const ompi_communicator_t *comm, int rank,
-                                int tag)
-{
+static inline bool select_known(tagwire_selector *selector, const ompi_communicator_t *comm,
+                                int rank, int tag) {
     selector->key = pml_key(comm, rank, tag);
     selector->mask = (tagwire_key){UINT64_MAX, UINT64_MAX};
     if (OPAL_UNLIKELY(tag == MPI_ANY_TAG)) {
@@ -22,57 +21,56 @@ static inline bool select_known(tagwire_selector *selector, const ompi_communica
 
 /* False where the rank cannot be reached. */
 static inline bool make_selector(tagwire_selector *selector, ompi_communicator_t *comm, int rank,
-                                 int tag)
-{
-    return select_known(selector, comm, rank, tag) || (selector->endpoint = pml_open_endpoint(comm, rank));
+                                 int tag) {
+    return select_known(selector, comm, rank, tag) ||
+           (selector->endpoint = pml_open_endpoint(comm, rank));
 }
 
 static __attribute__((noinline)) tagwire_status post_laid_out(const tagwire_selector *selector,
                                                               void *buffer, size_t count,
                                                               ompi_datatype_t *type,
                                                               tagwire_request *native,
-                                                              pml_packer_t **packer)
-{
+                                                              pml_packer_t **packer) {
     pml_layout_t layout;
     *packer = pml_describe(&layout, buffer, count, type, false);
     return tagwire_receive_data(pml.worker, selector, &layout.data, native);
 }
 
 static __attribute__((cold, noinline)) void sender_is_lost(pml_request_t *request,
-                                                           const tagwire_selector *selector)
-{
+                                                           const tagwire_selector *selector) {
     request->native.result =
         (tagwire_result){selector->key, selector->endpoint, .status = TAGWIRE_ERROR_PEER_LOST};
     if (!pml_strand(request)) pml_request_started(request, TAGWIRE_ERROR_PEER_LOST);
 }
 
 /* Takes the answer of the call that posted a receive. */
-static inline void posted(pml_request_t *request, const tagwire_selector *selector, tagwire_status status)
-{
+static inline void posted(pml_request_t *request, const tagwire_selector *selector,
+                          tagwire_status status) {
     if (OPAL_LIKELY(status == TAGWIRE_PENDING)) return;
     if (OPAL_UNLIKELY(status == TAGWIRE_ERROR_PEER_LOST)) return sender_is_lost(request, selector);
     pml_request_started(request, status);
 }
 
-void pml_start_receive(pml_request_t *request, const pml_operation_t *receive)
-{
+void pml_start_receive(pml_request_t *request, const pml_operation_t *receive) {
     tagwire_selector selector;
     if (!make_selector(&selector, request->mpi.req_mpi_object.comm, receive->rank, receive->tag)) {
         request->mpi.req_status = ompi_status_empty;
         return pml_request_complete(request, MPI_ERR_OTHER);
     }
     request->capacity = pml_length_of(receive->type, receive->count);
-    posted(request, &selector, pml_is_contiguous(receive->type, receive->count)
-        ? tagwire_receive(pml.worker, &selector, pml_start_of(receive->buffer, receive->type),
-                          request->capacity, &request->native)
-        : post_laid_out(&selector, receive->buffer, receive->count, receive->type, &request->native,
-                        &request->packer));
+    posted(request, &selector,
+           pml_is_contiguous(receive->type, receive->count)
+               ? tagwire_receive(pml.worker, &selector,
+                                 pml_start_of(receive->buffer, receive->type), request->capacity,
+                                 &request->native)
+               : post_laid_out(&selector, receive->buffer, receive->count, receive->type,
+                               &request->native, &request->packer));
 }
 
-static __attribute__((noinline)) int irecv_in_full(void *buffer, size_t count, ompi_datatype_t *type,
-                                                   int rank, int tag, ompi_communicator_t *comm,
-                                                   ompi_request_t **handle)
-{
+static __attribute__((noinline)) int irecv_in_full(void *buffer, size_t count,
+                                                   ompi_datatype_t *type, int rank, int tag,
+                                                   ompi_communicator_t *comm,
+                                                   ompi_request_t **handle) {
     pml_request_t *request = pml_request_new(comm);
     if (!request) return MPI_ERR_NO_MEM;
     *handle = &request->mpi;
@@ -81,35 +79,35 @@ static __attribute__((noinline)) int irecv_in_full(void *buffer, size_t count, o
 }
 
 __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank,
-                                       int tag, ompi_communicator_t *comm, ompi_request_t **handle)
-{
+                                       int tag, ompi_communicator_t *comm,
+                                       ompi_request_t **handle) {
     tagwire_selector selector;
     pml_request_t *request;
-    if (OPAL_UNLIKELY(!select_known(&selector, comm, rank, tag) || !pml_is_contiguous(type, count) ||
-                      !(request = pml_pool_try_take())))
+    if (OPAL_UNLIKELY(!select_known(&selector, comm, rank, tag) ||
+                      !pml_is_contiguous(type, count) || !(request = pml_pool_try_take())))
         return irecv_in_full(buffer, count, type, rank, tag, comm, handle);
     void *start = pml_start_of(buffer, type);
     size_t capacity = pml_length_of(type, count);
     pml_request_activate(request, comm);
     *handle = &request->mpi;
     request->capacity = capacity;
-    posted(request, &selector, tagwire_receive(pml.worker, &selector, start, capacity, &request->native));
+    posted(request, &selector,
+           tagwire_receive(pml.worker, &selector, start, capacity, &request->native));
     return OMPI_SUCCESS;
 }
 
 /* The end of a blocking receive. */
 static inline int received(tagwire_status outcome, const tagwire_result *result, size_t capacity,
-                           ompi_status_public_t *status)
-{
-    if (status != MPI_STATUS_IGNORE && (outcome == TAGWIRE_OK || outcome == TAGWIRE_ERROR_TRUNCATED))
+                           ompi_status_public_t *status) {
+    if (status != MPI_STATUS_IGNORE &&
+        (outcome == TAGWIRE_OK || outcome == TAGWIRE_ERROR_TRUNCATED))
         pml_set_status(status, result, capacity);
     return OPAL_LIKELY(outcome == TAGWIRE_OK) ? OMPI_SUCCESS : pml_error(outcome);
 }
 
 static __attribute__((noinline)) int recv_in_full(void *buffer, size_t count, ompi_datatype_t *type,
                                                   int rank, int tag, ompi_communicator_t *comm,
-                                                  ompi_status_public_t *status)
-{
+                                                  ompi_status_public_t *status) {
     tagwire_selector selector;
     if (!make_selector(&selector, comm, rank, tag)) return MPI_ERR_OTHER;
     size_t capacity = pml_length_of(type, count);
@@ -123,22 +121,20 @@ static __attribute__((noinline)) int recv_in_full(void *buffer, size_t count, om
 }
 
 int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
-             ompi_communicator_t *comm, ompi_status_public_t *status)
-{
+             ompi_communicator_t *comm, ompi_status_public_t *status) {
     tagwire_selector selector;
     if (OPAL_UNLIKELY(!select_known(&selector, comm, rank, tag) || !pml_is_contiguous(type, count)))
         return recv_in_full(buffer, count, type, rank, tag, comm, status);
     size_t capacity = pml_length_of(type, count);
     tagwire_result result;
-    tagwire_status outcome = tagwire_receive_blocking(pml.worker, &selector, pml_start_of(buffer, type),
-                                                      capacity, TAGWIRE_FOREVER, &result);
+    tagwire_status outcome = tagwire_receive_blocking(
+        pml.worker, &selector, pml_start_of(buffer, type), capacity, TAGWIRE_FOREVER, &result);
     return received(outcome, &result, capacity, status);
 }
 
 /* Every kind of probe. `message` is null unless it is a matched one. */
 static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout, int *found,
-                 ompi_message_t **message, ompi_status_public_t *status)
-{
+                 ompi_message_t **message, ompi_status_public_t *status) {
     tagwire_selector selector;
     *found = 0;
     if (!make_selector(&selector, comm, rank, tag)) return MPI_ERR_OTHER;
@@ -146,7 +142,8 @@ static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout,
     if (message && !(*message = ompi_message_alloc())) return MPI_ERR_NO_MEM;
     tagwire_result result;
     tagwire_message taken;
-    tagwire_status outcome = tagwire_probe(pml.worker, &selector, timeout, &result, message ? &taken : NULL);
+    tagwire_status outcome =
+        tagwire_probe(pml.worker, &selector, timeout, &result, message ? &taken : NULL);
     if (outcome != TAGWIRE_OK) {
         if (message) {
             ompi_message_return(*message);
@@ -172,31 +169,27 @@ static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout,
     return OMPI_SUCCESS;
 }
 
-int pml_iprobe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_status_public_t *status)
-{
+int pml_iprobe(int rank, int tag, ompi_communicator_t *comm, int *found,
+               ompi_status_public_t *status) {
     return probe(rank, tag, comm, 0, found, NULL, status);
 }
 
-int pml_probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status)
-{
+int pml_probe(int rank, int tag, ompi_communicator_t *comm, ompi_status_public_t *status) {
     return probe(rank, tag, comm, TAGWIRE_FOREVER, &(int){0}, NULL, status);
 }
 
 int pml_improbe(int rank, int tag, ompi_communicator_t *comm, int *found, ompi_message_t **message,
-                ompi_status_public_t *status)
-{
+                ompi_status_public_t *status) {
     return probe(rank, tag, comm, 0, found, message, status);
 }
 
 int pml_mprobe(int rank, int tag, ompi_communicator_t *comm, ompi_message_t **message,
-               ompi_status_public_t *status)
-{
+               ompi_status_public_t *status) {
     return probe(rank, tag, comm, TAGWIRE_FOREVER, &(int){0}, message, status);
 }
 
 int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
-               ompi_request_t **handle)
-{
+               ompi_request_t **handle) {
     ompi_communicator_t *comm = (*message)->comm;
     tagwire_message taken = (uintptr_t)(*message)->req_ptr;
     pml_request_t *request = pml_request_new(comm);
@@ -209,13 +202,13 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t
     pml_layout_t layout;
     request->capacity = pml_length_of(type, count);
     request->packer = pml_describe(&layout, buffer, count, type, false);
-    pml_request_started(request, tagwire_receive_message(pml.worker, taken, &layout.data, &request->native));
+    pml_request_started(request,
+                        tagwire_receive_message(pml.worker, taken, &layout.data, &request->native));
     return OMPI_SUCCESS;
 }
 
 int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t **message,
-              ompi_status_public_t *status)
-{
+              ompi_status_public_t *status) {
     ompi_request_t *request;
     int error = pml_imrecv(buffer, count, type, message, &request);
     if (error) return error;
@@ -225,8 +218,7 @@ int pml_mrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t 
     return error;
 }
 
-void pml_discard_messages(const ompi_communicator_t *comm)
-{
+void pml_discard_messages(const ompi_communicator_t *comm) {
     const tagwire_selector all = {pml_context(comm), {UINT64_MAX << 32, UINT64_MAX << 32}, 0};
     const tagwire_data nowhere = {.size = sizeof nowhere};
     tagwire_result result;
@@ -236,7 +228,8 @@ void pml_discard_messages(const ompi_communicator_t *comm)
         pml_request_t *request = pml_request_new(MPI_COMM_NULL);
         if (!request) return;
         request->capacity = 0;
-        pml_request_started(request, tagwire_receive_message(pml.worker, taken, &nowhere, &request->native));
+        pml_request_started(request,
+                            tagwire_receive_message(pml.worker, taken, &nowhere, &request->native));
         pml_request_free(&(ompi_request_t *){&request->mpi});
     }
 }

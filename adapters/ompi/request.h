@@ -86,19 +86,16 @@ bool pml_cancel_stranded(pml_request_t *request);
 /* For a wait that only this request can end. It fails it, unless another thread could cancel it. */
 void pml_wait_for_stranded(pml_request_t *request);
 
-static inline bool pml_is_own(const ompi_request_t *request)
-{
+static inline bool pml_is_own(const ompi_request_t *request) {
     return request->req_free == pml_request_free;
 }
 
-static inline bool pml_has_own_type(const ompi_request_t *request)
-{
+static inline bool pml_has_own_type(const ompi_request_t *request) {
     return OPAL_LIKELY(request->req_type == OMPI_REQUEST_PML);
 }
 
 /* A stranded request has another type, so that waits find it by the check that they make anyway. */
-static inline bool pml_is_stranded(const ompi_request_t *request)
-{
+static inline bool pml_is_stranded(const ompi_request_t *request) {
     return !pml_has_own_type(request) && pml_is_own(request);
 }
 

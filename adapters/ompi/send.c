@@ -3,15 +3,14 @@
 
 #include "ompi/mca/pml/base/pml_base_bsend.h"
 
-static inline bool is_plain(const pml_operation_t *send)
-{
-    return send->mode != MCA_PML_BASE_SEND_SYNCHRONOUS && pml_is_contiguous(send->type, send->count);
+static inline bool is_plain(const pml_operation_t *send) {
+    return send->mode != MCA_PML_BASE_SEND_SYNCHRONOUS &&
+           pml_is_contiguous(send->type, send->count);
 }
 
 /* Sends a short message that can leave at once, in any mode but synchronous. Errors are left for
  * the full path to find again. */
-static inline bool send_at_once(const pml_operation_t *send, const ompi_communicator_t *comm)
-{
+static inline bool send_at_once(const pml_operation_t *send, const ompi_communicator_t *comm) {
     tagwire_endpoint endpoint = pml_known_endpoint(comm, send->rank);
     return OPAL_LIKELY(endpoint && is_plain(send)) &&
            tagwire_send(pml.worker, endpoint, pml_key(comm, comm->c_my_rank, send->tag),
@@ -20,8 +19,7 @@ static inline bool send_at_once(const pml_operation_t *send, const ompi_communic
 }
 
 /* Sends a copy from the attached buffer, under a request that nobody waits for. */
-static int send_buffered(const pml_operation_t *send, ompi_communicator_t *comm)
-{
+static int send_buffered(const pml_operation_t *send, ompi_communicator_t *comm) {
     size_t length = pml_length_of(send->type, send->count);
     void *space = length ? mca_pml_base_bsend_request_alloc_buf(length) : NULL;
     /* A failed try has made progress, which may have freed some. */
@@ -46,8 +44,7 @@ static int send_buffered(const pml_operation_t *send, ompi_communicator_t *comm)
 
 static tagwire_status launch(const pml_operation_t *send, const ompi_communicator_t *comm,
                              tagwire_endpoint endpoint, tagwire_request *native,
-                             pml_packer_t **packer)
-{
+                             pml_packer_t **packer) {
     tagwire_key key = pml_key(comm, comm->c_my_rank, send->tag);
     if (is_plain(send))
         return tagwire_send(pml.worker, endpoint, key, pml_start_of(send->buffer, send->type),
@@ -58,8 +55,7 @@ static tagwire_status launch(const pml_operation_t *send, const ompi_communicato
     return tagwire_send_data(pml.worker, endpoint, key, &layout.data, flags, native);
 }
 
-void pml_start_send(pml_request_t *request, const pml_operation_t *send)
-{
+void pml_start_send(pml_request_t *request, const pml_operation_t *send) {
     ompi_communicator_t *comm = request->mpi.req_mpi_object.comm;
     tagwire_endpoint endpoint = pml_endpoint(comm, send->rank);
     request->capacity = SIZE_MAX;
@@ -69,14 +65,14 @@ void pml_start_send(pml_request_t *request, const pml_operation_t *send)
     else if (send->mode == MCA_PML_BASE_SEND_BUFFERED)
         pml_request_complete(request, send_buffered(send, comm));
     else
-        pml_request_started(request, launch(send, comm, endpoint, &request->native, &request->packer));
+        pml_request_started(request,
+                            launch(send, comm, endpoint, &request->native, &request->packer));
 }
 
 static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t count,
                                                    ompi_datatype_t *type, int rank, int tag,
                                                    mca_pml_base_send_mode_t mode,
-                                                   ompi_communicator_t *comm)
-{
+                                                   ompi_communicator_t *comm) {
     const pml_operation_t send = {(void *)buffer, count, type, rank, tag, true, mode};
     if (mode == MCA_PML_BASE_SEND_BUFFERED) return send_buffered(&send, comm);
     tagwire_endpoint endpoint = pml_endpoint(comm, rank);
@@ -91,8 +87,7 @@ static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t co
 }
 
 int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
-             mca_pml_base_send_mode_t mode, ompi_communicator_t *comm)
-{
+             mca_pml_base_send_mode_t mode, ompi_communicator_t *comm) {
     if (send_at_once(&(pml_operation_t){(void *)buffer, count, type, rank, tag, true, mode}, comm))
         return OMPI_SUCCESS;
     return send_and_wait(buffer, count, type, rank, tag, mode, comm);
@@ -102,8 +97,7 @@ static __attribute__((noinline)) int send_with_request(const void *buffer, size_
                                                        ompi_datatype_t *type, int rank, int tag,
                                                        mca_pml_base_send_mode_t mode,
                                                        ompi_communicator_t *comm,
-                                                       ompi_request_t **handle)
-{
+                                                       ompi_request_t **handle) {
     pml_request_t *request = pml_request_new(comm);
     if (!request) return MPI_ERR_NO_MEM;
     pml_start_send(request, &(pml_operation_t){(void *)buffer, count, type, rank, tag, true, mode});
@@ -114,11 +108,11 @@ static __attribute__((noinline)) int send_with_request(const void *buffer, size_
 }
 
 int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
-              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **handle)
-{
+              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **handle) {
     /* Collectives hang callbacks on their requests, so threads cannot share one there. */
     if ((tag >= 0 || !pml.threads) &&
-        send_at_once(&(pml_operation_t){(void *)buffer, count, type, rank, tag, true, mode}, comm)) {
+        send_at_once(&(pml_operation_t){(void *)buffer, count, type, rank, tag, true, mode},
+                     comm)) {
         *handle = &pml_sent_request;
         return OMPI_SUCCESS;
     }

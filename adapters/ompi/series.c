@@ -10,8 +10,7 @@
 
 #if !PML_HAS_SESSIONS
 
-bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context)
-{
+bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context) {
     *context = pml_context(comm);
     return true;
 }
@@ -21,29 +20,25 @@ bool pml_serves_this_job(void) { return true; }
 void pml_allow_restart(void) {}
 
 /* This series always starts them. */
-void pml_start_btls_for_stock_osc(bool progress_threads, bool mpi_threads)
-{
+void pml_start_btls_for_stock_osc(bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
 }
 
 bool pml_accelerator_exists(void) { return false; }
 
-bool pml_accelerator_owns(const void *pointer)
-{
+bool pml_accelerator_owns(const void *pointer) {
     (void)pointer;
     return false;
 }
 
-long long pml_info_number(opal_info_t *info, const char *key)
-{
+long long pml_info_number(opal_info_t *info, const char *key) {
     char text[32];
     int found;
     opal_info_get(info, key, sizeof text - 1, text, &found);
     return found ? atoll(text) : 0;
 }
 
-int pml_checkpoint(int state)
-{
+int pml_checkpoint(int state) {
     (void)state;
     return OMPI_ERR_NOT_SUPPORTED;
 }
@@ -55,8 +50,7 @@ int pml_checkpoint(int state)
  * 2^32-1, and a subdivision of it, which is nearly always zero. Both go into the key whole, so no
  * two communicators can share one and no message waits for a handshake. The context of all ones is
  * device.c's. */
-bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context)
-{
+bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context) {
     const uint64_t from_group = UINT64_C(1) << 31;
     uint64_t base = comm->c_contextid.cid_base, part = comm->c_contextid.cid_sub.u64;
     if (OMPI_COMM_IS_GLOBAL_INDEX(comm)) {
@@ -74,8 +68,7 @@ bool pml_encode_context(const ompi_communicator_t *comm, tagwire_key *context)
 }
 
 /* With fault tolerance on, Open MPI reads every PML's requests as if they were its own PMLs'. */
-bool pml_serves_this_job(void)
-{
+bool pml_serves_this_job(void) {
 #if OPAL_ENABLE_FT_MPI
     if (ompi_ftmpi_enabled) {
         opal_output(0, "tagwire: Open MPI's fault tolerance does not work on Tagwire; run without "
@@ -89,24 +82,21 @@ bool pml_serves_this_job(void)
 /* Open MPI forgets the folder of these components when it ends, and the entry component of the `if`
  * framework must add it again. But Open MPI opens that framework twice and closes it once, so it
  * would never be opened anew. This is the missing close. */
-void pml_allow_restart(void)
-{
-    if (opal_if_base_framework.framework_refcnt > 1) mca_base_framework_close(&opal_if_base_framework);
+void pml_allow_restart(void) {
+    if (opal_if_base_framework.framework_refcnt > 1)
+        mca_base_framework_close(&opal_if_base_framework);
 }
 
-bool pml_accelerator_exists(void)
-{
+bool pml_accelerator_exists(void) {
     const char *name = opal_accelerator_base_selected_component.base_version.mca_component_name;
     return opal_accelerator.check_addr && strcmp(name, "null") && strcmp(name, "cuda");
 }
 
-bool pml_accelerator_owns(const void *pointer)
-{
+bool pml_accelerator_owns(const void *pointer) {
     return opal_accelerator.check_addr(pointer, &(int){0}, &(uint64_t){0}) > 0;
 }
 
-long long pml_info_number(opal_info_t *info, const char *key)
-{
+long long pml_info_number(opal_info_t *info, const char *key) {
     opal_cstring_t *text;
     int found;
     opal_info_get(info, key, &text, &found);
@@ -118,8 +108,7 @@ long long pml_info_number(opal_info_t *info, const char *key)
 
 /* Without fault tolerance nobody else is told, and pending requests go on. Open MPI's bindings
  * refuse new calls on a communicator that is marked. */
-int pml_revoke(ompi_communicator_t *comm, bool only_collectives)
-{
+int pml_revoke(ompi_communicator_t *comm, bool only_collectives) {
 #if OPAL_ENABLE_FT_MPI
     comm->coll_revoked = true;
     comm->comm_revoked |= !only_collectives;
@@ -131,8 +120,7 @@ int pml_revoke(ompi_communicator_t *comm, bool only_collectives)
 }
 
 /* The caller frees the list and its entries, but not their names, which so lie in the entry. */
-mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank)
-{
+mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank) {
     tagwire_endpoint endpoint = pml_endpoint(comm, rank);
     mca_pml_transports_t *list = malloc(sizeof *list);
     struct {
@@ -155,10 +143,10 @@ mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank)
     return NULL;
 }
 
-void pml_start_btls_for_stock_osc(bool progress_threads, bool mpi_threads)
-{
+void pml_start_btls_for_stock_osc(bool progress_threads, bool mpi_threads) {
     mca_base_component_list_item_t *item;
-    OPAL_LIST_FOREACH(item, &ompi_osc_base_framework.framework_components, mca_base_component_list_item_t)
+    OPAL_LIST_FOREACH (item, &ompi_osc_base_framework.framework_components,
+                       mca_base_component_list_item_t)
         if (!strcmp(item->cli_component->mca_component_name, "rdma"))
             mca_bml_base_init(progress_threads, mpi_threads);
 }

@@ -33,8 +33,7 @@ typedef char *pml_info_text_t;
 int pml_checkpoint(int state);
 
 /* Whether the ranks are leaving, so that none may be waited for. */
-static inline bool pml_is_ending(void)
-{
+static inline bool pml_is_ending(void) {
     return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
 }
 
@@ -58,8 +57,8 @@ static inline bool pml_is_ending(void)
 #define PML_HAS_SESSIONS 1
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_1_0
 #define PML_GLOBAL_SCOPE PMIX_GLOBAL
-#define PML_SERIES_SLOTS                                                                           \
-    .pml_revoke_comm = pml_revoke, .pml_get_transports = pml_get_transports,                       \
+#define PML_SERIES_SLOTS                                                     \
+    .pml_revoke_comm = pml_revoke, .pml_get_transports = pml_get_transports, \
     .pml_flags = MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID
 
 typedef const char *pml_info_text_t;
@@ -68,10 +67,7 @@ int pml_revoke(ompi_communicator_t *comm, bool only_collectives);
 mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank);
 
 /* A session can outlast MPI_Finalize, and needs no MPI_Init. */
-static inline bool pml_is_ending(void)
-{
-    return ompi_instance_count == 0;
-}
+static inline bool pml_is_ending(void) { return ompi_instance_count == 0; }
 
 #else
 #error "Tagwire's components build for Open MPI 4.1 and 5.0"
@@ -87,7 +83,8 @@ bool pml_serves_this_job(void);
 /* At the end of the last session: sees that the next one, if any, finds these components again. */
 void pml_allow_restart(void);
 
-/* Starts the BTLs if the job has asked for osc/rdma, which in Open MPI 5.0.7 leaves that to the PML. */
+/* Starts the BTLs if the job has asked for osc/rdma, which in Open MPI 5.0.7 leaves that to the
+ * PML. */
 void pml_start_btls_for_stock_osc(bool progress_threads, bool mpi_threads);
 
 /* Whether Open MPI has found an accelerator other than CUDA's, and whether memory is that one's. */
@@ -103,13 +100,11 @@ typedef struct {
     tagwire_endpoint endpoints[];
 } pml_comm_t;
 
-static inline pml_comm_t *pml_comm(const ompi_communicator_t *comm)
-{
+static inline pml_comm_t *pml_comm(const ompi_communicator_t *comm) {
     return (pml_comm_t *)((char *)comm->c_pml_comm - offsetof(pml_comm_t, endpoints));
 }
 
-static inline tagwire_key pml_context(const ompi_communicator_t *comm)
-{
+static inline tagwire_key pml_context(const ompi_communicator_t *comm) {
 #if PML_HAS_SESSIONS
     return pml_comm(comm)->context;
 #else

@@ -12,16 +12,14 @@ enum { SECONDS_BEFORE_NOTICE = 5 };
 
 /* The ranks of one MPI_COMM_WORLD wait for each other in MPI_Finalize, so until then one that is
  * lost has died. Ranks of a session or of another job wait for nobody. */
-bool pml_may_have_left(tagwire_status status, const ompi_communicator_t *comm, int rank)
-{
+bool pml_may_have_left(tagwire_status status, const ompi_communicator_t *comm, int rank) {
     if (status != TAGWIRE_ERROR_PEER_LOST || comm == MPI_COMM_NULL || rank < 0) return false;
     int state = ompi_mpi_state;
     return (state != OMPI_MPI_STATE_INIT_COMPLETED && state != OMPI_MPI_STATE_FINALIZE_STARTED) ||
            pml_is_of_another_job(comm, rank);
 }
 
-bool pml_strand(pml_request_t *request)
-{
+bool pml_strand(pml_request_t *request) {
     const tagwire_result *result = &request->native.result;
     /* A collective has a negative tag and cannot be cancelled. Only a match gives a length. */
     if (request->capacity == SIZE_MAX || result->length || (int)result->key.low < 0 ||
@@ -35,15 +33,13 @@ bool pml_strand(pml_request_t *request)
 }
 
 /* True for the one caller that is to complete the request. */
-static bool take_over(pml_request_t *request)
-{
+static bool take_over(pml_request_t *request) {
     return pml_is_stranded(&request->mpi) &&
            __atomic_exchange_n(&request->mpi.req_type, OMPI_REQUEST_PML, __ATOMIC_SEQ_CST) !=
                OMPI_REQUEST_PML;
 }
 
-bool pml_cancel_stranded(pml_request_t *request)
-{
+bool pml_cancel_stranded(pml_request_t *request) {
     if (!take_over(request)) return false;
     request->mpi.req_status = ompi_status_empty;
     request->mpi.req_status._cancelled = true;
@@ -53,8 +49,7 @@ bool pml_cancel_stranded(pml_request_t *request)
     return true;
 }
 
-void pml_wait_for_stranded(pml_request_t *request)
-{
+void pml_wait_for_stranded(pml_request_t *request) {
     static bool has_said;
     const tagwire_result *result = &request->native.result;
     if (!pml.threads && take_over(request)) {
@@ -62,9 +57,10 @@ void pml_wait_for_stranded(pml_request_t *request)
         pml_request_complete(request, pml_error(tagwire_result_explain(pml.worker, result)));
     } else if (time(NULL) - request->stranded_at > SECONDS_BEFORE_NOTICE &&
                !__atomic_exchange_n(&has_said, true, __ATOMIC_RELAXED)) {
-        opal_output(0,
-                    "tagwire: rank %u waits for a message from rank %d of its communicator, which has "
-                    "ended; only another thread's MPI_Cancel can end that wait",
-                    (unsigned)OMPI_PROC_MY_NAME->vpid, (int)result->key.high);
+        opal_output(
+            0,
+            "tagwire: rank %u waits for a message from rank %d of its communicator, which has "
+            "ended; only another thread's MPI_Cancel can end that wait",
+            (unsigned)OMPI_PROC_MY_NAME->vpid, (int)result->key.high);
     }
 }

@@ -13,15 +13,13 @@ static ompi_request_fns_t stock;
 /* The thread that is in pml_progress_others. Where several are, some make progress twice. */
 static void *has_had_its_turn;
 
-void pml_progress_others(void)
-{
+void pml_progress_others(void) {
     __atomic_store_n(&has_had_its_turn, pml_thread(), __ATOMIC_RELAXED);
     opal_progress();
     __atomic_store_n(&has_had_its_turn, NULL, __ATOMIC_RELAXED);
 }
 
-int pml_progress(void)
-{
+int pml_progress(void) {
     if (__atomic_load_n(&has_had_its_turn, __ATOMIC_RELAXED) == pml_thread()) {
         /* Another component may wait in an opal_progress of its own. */
         __atomic_store_n(&has_had_its_turn, NULL, __ATOMIC_RELAXED);
@@ -36,9 +34,9 @@ int pml_progress(void)
 static bool must_poll;
 
 /* A stock component serves one-sided calls from opal_progress alone, and nothing would wake a
- * sleeping target. So a rank with such a window stays awake. MPI_WIN_NULL is always in the table. */
-int32_t pml_host_progress(void *unused)
-{
+ * sleeping target. So a rank with such a window stays awake. MPI_WIN_NULL is always in the table.
+ */
+int32_t pml_host_progress(void *unused) {
     (void)unused;
     opal_progress();
     if (__atomic_load_n(&must_poll, __ATOMIC_RELAXED)) {
@@ -48,45 +46,38 @@ int32_t pml_host_progress(void *unused)
     return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1 + pml.windows;
 }
 
-tagwire_status pml_wait_native(tagwire_worker *worker, tagwire_request *native)
-{
+tagwire_status pml_wait_native(tagwire_worker *worker, tagwire_request *native) {
     tagwire_status status = tagwire_request_wait(worker, native, TAGWIRE_FOREVER);
     if (status != TAGWIRE_OK && tagwire_request_status(native) == TAGWIRE_PENDING) pml_abort();
     return status;
 }
 
-static void wait_until(tagwire_predicate done, void *argument)
-{
+static void wait_until(tagwire_predicate done, void *argument) {
     if (tagwire_worker_wait(pml.worker, done, argument, TAGWIRE_FOREVER) != TAGWIRE_OK) pml_abort();
 }
 
-static inline bool is_complete(const ompi_request_t *request)
-{
+static inline bool is_complete(const ompi_request_t *request) {
     return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
 }
 
-static inline bool is_active(const ompi_request_t *request)
-{
+static inline bool is_active(const ompi_request_t *request) {
     return request->req_state != OMPI_REQUEST_INACTIVE;
 }
 
-static inline bool has_failed(const ompi_request_t *request)
-{
+static inline bool has_failed(const ompi_request_t *request) {
     return is_active(request) && is_complete(request) && request->req_status.MPI_ERROR;
 }
 
 /* Open MPI calls back before it marks a request complete, which is too early to wake a waiter. So
  * this marks it, and tells Open MPI that it has. */
-static int complete_and_wake(ompi_request_t *request)
-{
+static int complete_and_wake(ompi_request_t *request) {
     ompi_request_complete(request, true);
     tagwire_worker_wake(pml.worker);
     return 1;
 }
 
 /* Whether a collective is coll/libnbc's. That is a plugin, so its class is known only by name. */
-static bool is_made_of_messages(const ompi_request_t *request)
-{
+static bool is_made_of_messages(const ompi_request_t *request) {
     static const opal_class_t *libnbc;
     const opal_class_t *class = ((const opal_object_t *)request)->obj_class;
     if (class == __atomic_load_n(&libnbc, __ATOMIC_RELAXED)) return true;
@@ -97,8 +88,7 @@ static bool is_made_of_messages(const ompi_request_t *request)
 
 /* Has the end of another component's request wake this rank. False where only polling finds it, as
  * with file I/O and the collectives of a library with a network of its own. */
-static bool arrange_wake_up(ompi_request_t *request)
-{
+static bool arrange_wake_up(ompi_request_t *request) {
     switch (request->req_type) {
     case OMPI_REQUEST_GEN:
 #if OMPI_ENABLE_GREQUEST_EXTENSIONS
@@ -111,15 +101,13 @@ static bool arrange_wake_up(ompi_request_t *request)
     }
 }
 
-static void watch_foreign(ompi_request_t *request)
-{
+static void watch_foreign(ompi_request_t *request) {
     if (!arrange_wake_up(request)) __atomic_store_n(&must_poll, true, __ATOMIC_RELAXED);
 }
 
 /* For a pending request that the worker will not complete: a stranded one, or another component's,
  * which moves only in opal_progress. */
-static __attribute__((noinline)) bool help(ompi_request_t *request)
-{
+static __attribute__((noinline)) bool help(ompi_request_t *request) {
     if (pml_is_own(request)) {
         pml_wait_for_stranded((pml_request_t *)request);
     } else {
@@ -129,26 +117,23 @@ static __attribute__((noinline)) bool help(ompi_request_t *request)
     return is_complete(request);
 }
 
-static inline int32_t one_is_done(void *argument)
-{
+static inline int32_t one_is_done(void *argument) {
     ompi_request_t *request = argument;
     return is_complete(request) || (!pml_has_own_type(request) && help(request));
 }
 
 /* Whether a complete request is ours, succeeded, and needs only to be freed. */
-static inline bool ends_plainly(const ompi_request_t *request)
-{
-    return request == &pml_sent_request ||
-           (pml_is_own(request) && !request->req_persistent && request->req_status.MPI_ERROR == MPI_SUCCESS);
+static inline bool ends_plainly(const ompi_request_t *request) {
+    return request == &pml_sent_request || (pml_is_own(request) && !request->req_persistent &&
+                                            request->req_status.MPI_ERROR == MPI_SUCCESS);
 }
 
-static inline void end_plainly(ompi_request_t *request)
-{
+static inline void end_plainly(ompi_request_t *request) {
     if (request != &pml_sent_request) pml_request_release((pml_request_t *)request);
 }
 
-static __attribute__((flatten)) int wait_one(ompi_request_t **handle, ompi_status_public_t *status)
-{
+static __attribute__((flatten)) int wait_one(ompi_request_t **handle,
+                                             ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
     if (!is_complete(request)) wait_until(one_is_done, request);
     if (!ends_plainly(request)) return stock.req_wait(handle, status);
@@ -172,15 +157,13 @@ typedef struct {
     unsigned failures_seen;
 } all_t;
 
-static __attribute__((noinline)) bool any_has_failed(const all_t *all)
-{
+static __attribute__((noinline)) bool any_has_failed(const all_t *all) {
     for (size_t i = all->next; i < all->count; i++)
         if (has_failed(all->handles[i])) return true;
     return false;
 }
 
-static inline void end_plain_ones(all_t *all)
-{
+static inline void end_plain_ones(all_t *all) {
     ompi_request_t **const handles = all->handles;
     ompi_status_public_t *const statuses = all->statuses;
     size_t next = all->next;
@@ -195,16 +178,14 @@ static inline void end_plain_ones(all_t *all)
 }
 
 /* A failure anywhere ends the wait, as the others may never complete. */
-static inline bool failure_is_news(all_t *all)
-{
+static inline bool failure_is_news(all_t *all) {
     unsigned failures = __atomic_load_n(&pml_tally.failures, __ATOMIC_ACQUIRE);
     if (OPAL_LIKELY(failures == all->failures_seen)) return false;
     all->failures_seen = failures;
     return any_has_failed(all);
 }
 
-static __attribute__((flatten)) int32_t plain_ones_are_done(void *argument)
-{
+static __attribute__((flatten)) int32_t plain_ones_are_done(void *argument) {
     all_t *all = argument;
     end_plain_ones(all);
     if (all->next == all->count) return true;
@@ -212,8 +193,7 @@ static __attribute__((flatten)) int32_t plain_ones_are_done(void *argument)
     return !pml_has_own_type(request) || is_complete(request) || failure_is_news(all);
 }
 
-static int32_t the_rest_are_done(void *argument)
-{
+static int32_t the_rest_are_done(void *argument) {
     all_t *all = argument;
     for (; all->next < all->count; all->next++) {
         ompi_request_t *request = all->handles[all->next];
@@ -226,20 +206,21 @@ static int32_t the_rest_are_done(void *argument)
 
 /* Open MPI's own function, given a request that has failed already, hangs where there are threads
  * and overlooks the failure of a persistent one. */
-static int end_with_failure(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses)
-{
+static int end_with_failure(size_t count, ompi_request_t **handles,
+                            ompi_status_public_t *statuses) {
     for (size_t i = 0; i < count; i++) {
-        ompi_status_public_t unwanted, *status = statuses == MPI_STATUSES_IGNORE ? &unwanted : &statuses[i];
+        ompi_status_public_t unwanted,
+            *status = statuses == MPI_STATUSES_IGNORE ? &unwanted : &statuses[i];
         if (!is_active(handles[i]))
             *status = ompi_status_empty;
         else
-            status->MPI_ERROR = is_complete(handles[i]) ? stock.req_wait(&handles[i], status) : MPI_ERR_PENDING;
+            status->MPI_ERROR =
+                is_complete(handles[i]) ? stock.req_wait(&handles[i], status) : MPI_ERR_PENDING;
     }
     return MPI_ERR_IN_STATUS;
 }
 
-static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses)
-{
+static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
     all_t all = {handles, count, 0, statuses, 0};
     if (!plain_ones_are_done(&all)) wait_until(plain_ones_are_done, &all);
     size_t ended = all.next;
@@ -247,7 +228,8 @@ static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t
     all.failures_seen = 0;
     wait_until(the_rest_are_done, &all);
     return (any_has_failed(&all) ? end_with_failure : stock.req_wait_all)(
-        count - ended, handles + ended, statuses == MPI_STATUSES_IGNORE ? statuses : statuses + ended);
+        count - ended, handles + ended,
+        statuses == MPI_STATUSES_IGNORE ? statuses : statuses + ended);
 }
 
 typedef struct {
@@ -259,8 +241,7 @@ typedef struct {
     bool must_look;
 } some_t;
 
-static int32_t some_are_done(void *argument)
-{
+static int32_t some_are_done(void *argument) {
     some_t *some = argument;
     unsigned completions = __atomic_load_n(&pml_tally.completions, __ATOMIC_SEQ_CST);
     if (some->must_look)
@@ -288,30 +269,28 @@ static int32_t some_are_done(void *argument)
     return !stranded || help(stranded);
 }
 
-static void wait_for_some(size_t count, ompi_request_t **handles)
-{
+static void wait_for_some(size_t count, ompi_request_t **handles) {
     /* Pairs with pml_request_complete: it sees a watcher, or the first look sees its request. */
     __atomic_add_fetch(&pml_tally.watchers, 1, __ATOMIC_SEQ_CST);
-    some_t some = {handles, count, __atomic_load_n(&pml_tally.completions, __ATOMIC_SEQ_CST) - 1, false};
+    some_t some = {handles, count, __atomic_load_n(&pml_tally.completions, __ATOMIC_SEQ_CST) - 1,
+                   false};
     wait_until(some_are_done, &some);
     __atomic_sub_fetch(&pml_tally.watchers, 1, __ATOMIC_RELAXED);
 }
 
-static int wait_any(size_t count, ompi_request_t **handles, int *index, ompi_status_public_t *status)
-{
+static int wait_any(size_t count, ompi_request_t **handles, int *index,
+                    ompi_status_public_t *status) {
     wait_for_some(count, handles);
     return stock.req_wait_any(count, handles, index, status);
 }
 
 static int wait_some(size_t count, ompi_request_t **handles, int *done, int *indices,
-                     ompi_status_public_t *statuses)
-{
+                     ompi_status_public_t *statuses) {
     wait_for_some(count, handles);
     return stock.req_wait_some(count, handles, done, indices, statuses);
 }
 
-void pml_install_waits(void)
-{
+void pml_install_waits(void) {
     stock = ompi_request_functions;
     ompi_request_functions.req_wait = wait_one;
     ompi_request_functions.req_wait_all = wait_all;
@@ -319,7 +298,6 @@ void pml_install_waits(void)
     ompi_request_functions.req_wait_some = wait_some;
 }
 
-void pml_remove_waits(void)
-{
+void pml_remove_waits(void) {
     if (stock.req_wait) ompi_request_functions = stock;
 }

@@ -17,8 +17,7 @@ static void echo(struct peer parent) {
 static void serve(tagwire_request *request) {
     OK(request->result.status);
     CHECK(ball == rounds);
-    if ((finished = rounds++ == ROUNDS))
-        return;
+    if ((finished = rounds++ == ROUNDS)) return;
     PENDING(tagwire_receive(worker, FROM(partner, 1), &ball, sizeof ball, request));
     OK(tagwire_send(worker, partner, KEY(1), &ball, sizeof ball, NULL));
 }
@@ -75,8 +74,7 @@ static int32_t meddle(void *calls, uint64_t offset, void *into, uint64_t length)
             "callback");
     REFUSED(tagwire_receive_blocking(worker, FROM(partner, 2), NULL, 0, 0, &result),
             TAGWIRE_ERROR_INVALID_ARGUMENT, "callback");
-    for (uint64_t at = 0; at < length; at++)
-        ((unsigned char *)into)[at] = byte_at(1, offset + at);
+    for (uint64_t at = 0; at < length; at++) ((unsigned char *)into)[at] = byte_at(1, offset + at);
     ++*(int *)calls;
     return 0;
 }

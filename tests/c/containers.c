@@ -13,7 +13,8 @@ static void write_file(const char *name, const char *format, int number) {
     CHECK(file >= 0 && dprintf(file, format, number) > 0 && close(file) == 0);
 }
 
-/* Leaves the caller as user 77 of a new user namespace, and in new namespaces of the given kinds. */
+/* Leaves the caller as user 77 of a new user namespace, and in new namespaces of the given kinds.
+ */
 static void contain(int kinds) {
     int user = geteuid(), group = getegid();
     CHECK(unshare(CLONE_NEWUSER | kinds) == 0);
@@ -30,8 +31,7 @@ static void contain(int kinds) {
         if (fork() != 0) {
             prctl(PR_SET_PDEATHSIG, SIGKILL);
             int status = 0, each;
-            while (wait(&each) > 0)
-                status |= each;
+            while (wait(&each) > 0) status |= each;
             _exit(status != 0);
         }
 }
@@ -39,10 +39,8 @@ static void contain(int kinds) {
 static void need_namespaces(void) {
     skip_under("qemu", "a process of qemu's cannot enter a user namespace");
     pid_t child = fork_bound();
-    if (child == 0)
-        _exit(unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0);
-    if (wait_status(child, 0) != 0)
-        skip("this system forbids user namespaces");
+    if (child == 0) _exit(unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0);
+    if (wait_status(child, 0) != 0) skip("this system forbids user namespaces");
 }
 
 static struct peer spawn_contained(int kinds, void (*body)(struct peer parent)) {
@@ -54,8 +52,7 @@ static int files_in_folder(void) {
     int count = -2;
     DIR *listing = opendir(folder);
     CHECK(listing);
-    while (readdir(listing))
-        count++;
+    while (readdir(listing)) count++;
     closedir(listing);
     return count;
 }
@@ -67,8 +64,7 @@ static void serve(struct peer parent) {
 
 static void shares_memory(int kinds) {
     set("TAGWIRE_DEVICES", kinds & CLONE_NEWNET ? "" : "lo");
-    if (kinds & CLONE_NEWNET)
-        set("TAGWIRE_SOCKET_DIR", folder);
+    if (kinds & CLONE_NEWNET) set("TAGWIRE_SOCKET_DIR", folder);
     memory = ALLOCATED;
     struct peer peer = spawn_contained(kinds, serve);
     converse(peer);
@@ -86,8 +82,7 @@ static void shares_memory(int kinds) {
 
 static void leave_an_orphan(struct peer parent) {
     greet(parent);
-    if (fork() == 0)
-        await_nudge(parent);
+    if (fork() == 0) await_nudge(parent);
     _exit(0);
 }
 

@@ -60,13 +60,18 @@ static void newer_structs_work_and_cut_ones_do_not(void) {
     } longer = {{.size = sizeof longer}, 7};
     tagwire_traffic shorter = {.size = 16};
     OK(tagwire_worker_traffic(worker, &longer.known));
-    REFUSED(tagwire_worker_traffic(worker, &shorter), TAGWIRE_ERROR_INVALID_ARGUMENT, "size` is 16");
+    REFUSED(tagwire_worker_traffic(worker, &shorter), TAGWIRE_ERROR_INVALID_ARGUMENT,
+            "size` is 16");
     CHECK(longer.known.size == sizeof longer && longer.newer == 0);
     TALLY(longer.known.short_messages, 1, 8);
-    REFUSED(tagwire_worker_counters(worker, &(tagwire_counters){0}), TAGWIRE_ERROR_INVALID_ARGUMENT, "size");
-    REFUSED(tagwire_worker_counters(worker, NULL), TAGWIRE_ERROR_INVALID_ARGUMENT, "`counters` is null");
-    REFUSED(tagwire_worker_traffic(NULL, &shorter), TAGWIRE_ERROR_INVALID_ARGUMENT, "`worker` is null");
-    REFUSED(tagwire_endpoint_traffic(worker, 99, &longer.known), TAGWIRE_ERROR_INVALID_ARGUMENT, "endpoint");
+    REFUSED(tagwire_worker_counters(worker, &(tagwire_counters){0}), TAGWIRE_ERROR_INVALID_ARGUMENT,
+            "size");
+    REFUSED(tagwire_worker_counters(worker, NULL), TAGWIRE_ERROR_INVALID_ARGUMENT,
+            "`counters` is null");
+    REFUSED(tagwire_worker_traffic(NULL, &shorter), TAGWIRE_ERROR_INVALID_ARGUMENT,
+            "`worker` is null");
+    REFUSED(tagwire_endpoint_traffic(worker, 99, &longer.known), TAGWIRE_ERROR_INVALID_ARGUMENT,
+            "endpoint");
 }
 
 /* The peer has gone by then. */
@@ -80,8 +85,9 @@ static void the_summary_names_peer_and_path(const char *wanted) {
     worker = NULL;
     CHECK(dup2(saved, STDERR_FILENO) >= 0 && pread(file, text, sizeof text - 1, 0) > 0);
     CHECK_TEXT(text, wanted);
-    CHECK_TEXT(text, ": 1 short (8 B), 1 eager (30720 B), 1 rendezvous (1048577 B), 1 stream (3 B), "
-                     "9 one-sided (624 B)\n");
+    CHECK_TEXT(text,
+               ": 1 short (8 B), 1 eager (30720 B), 1 rendezvous (1048577 B), 1 stream (3 B), "
+               "9 one-sided (624 B)\n");
     CHECK_TEXT(text, "parent: fallbacks: 0 refused copies, 0 throttles\n");
 }
 

@@ -65,7 +65,8 @@ static void by_listener(void) {
     }
     OK(tagwire_listener_address(worker, listener, address, sizeof address));
     OK(tagwire_endpoint_connect(visitor, address, NULL, &to));
-    for (uint64_t end = now() + PATIENCE; tagwire_listener_next(worker, listener, 0, &client, NULL);)
+    for (uint64_t end = now() + PATIENCE;
+         tagwire_listener_next(worker, listener, 0, &client, NULL);)
         CHECK(now() < end && tagwire_worker_progress(visitor) >= 0);
     OK(tagwire_client_accept(client, worker, &from));
     CHECK(visit(to) == from);
@@ -82,17 +83,14 @@ static void leaves_nothing(void (*cycle)(void)) {
     enum { WARMING = 20 };
     struct usage at_first = usage();
     worker = new_worker("host");
-    for (int round = 0; round < WARMING; round++)
-        cycle();
+    for (int round = 0; round < WARMING; round++) cycle();
     idle_for(DOZE);
     struct usage warm = usage();
     size_t before = heap();
-    for (int round = WARMING; round < repeats(100, 10000); round++)
-        cycle();
+    for (int round = WARMING; round < repeats(100, 10000); round++) cycle();
     await_usage(warm);
     CHECK(heap() < before + 128 * KIB);
-    if (listener)
-        tagwire_worker_destroy(visitor);
+    if (listener) tagwire_worker_destroy(visitor);
     tagwire_worker_destroy(worker);
     worker = NULL;
     await_usage(at_first);

@@ -46,8 +46,7 @@ static pthread_t printer;
 
 static void close_streams(int unused) {
     (void)unused;
-    for (int stream = 0; stream < 3; stream++)
-        close(stream);
+    for (int stream = 0; stream < 3; stream++) close(stream);
     CHECK(pthread_create(&printer, NULL, print_to_closed_streams, NULL) == 0);
 }
 
@@ -62,8 +61,7 @@ static void work_without_streams(struct peer parent) {
     __atomic_store_n(&stop_printing, true, __ATOMIC_RELAXED);
     CHECK(pthread_join(printer, NULL) == 0);
     /* The numbers are still free for the program to open its streams again. */
-    for (int stream = 0; stream < 3; stream++)
-        CHECK(dup(parent.channel) == stream);
+    for (int stream = 0; stream < 3; stream++) CHECK(dup(parent.channel) == stream);
 }
 
 static void closed_streams_stay_closed(void) {
@@ -77,8 +75,7 @@ static void closed_streams_stay_closed(void) {
 static int hoard[LIMIT], held;
 
 static void give_back(int count) {
-    for (; count > 0 && held > 0; count--)
-        close(hoard[--held]);
+    for (; count > 0 && held > 0; count--) close(hoard[--held]);
 }
 
 static void set_limit(void) {
@@ -90,16 +87,15 @@ static void set_limit(void) {
 
 static void run_out(int spare) {
     set_limit();
-    while (held < LIMIT && (hoard[held] = dup(STDERR_FILENO)) >= 0)
-        held++;
+    while (held < LIMIT && (hoard[held] = dup(STDERR_FILENO)) >= 0) held++;
     give_back(spare);
 }
 
-#define NAMES_THE_LIMIT(call)                                        \
-    do {                                                             \
-        REFUSED(call, TAGWIRE_ERROR_RESOURCE, "RLIMIT_NOFILE");      \
-        CHECK_TEXT(tagwire_last_error(), " 256");                    \
-        CHECK_TEXT(tagwire_last_error(), "ulimit -n");               \
+#define NAMES_THE_LIMIT(call)                                   \
+    do {                                                        \
+        REFUSED(call, TAGWIRE_ERROR_RESOURCE, "RLIMIT_NOFILE"); \
+        CHECK_TEXT(tagwire_last_error(), " 256");               \
+        CHECK_TEXT(tagwire_last_error(), "ulimit -n");          \
     } while (0)
 
 static void send_and_leave(struct peer parent) { send_pattern(parent, 1, 8); }
@@ -166,16 +162,14 @@ static void run_out_and_react(struct peer parent) {
     if (reaction != POLLS) {
         NAMES_THE_LIMIT(tagwire_probe(worker, FROM(0, 2), PATIENCE, &result, NULL));
         /* With `exit`, a sanitizer's handler would come first, and die for want of descriptors. */
-        if (reaction == EXITS)
-            quick_exit(0);
+        if (reaction == EXITS) quick_exit(0);
         return;
     }
     char text[512];
     while (tagwire_endpoint_path(worker, parent.endpoint, text, sizeof text) == TAGWIRE_OK)
         take_turns(1), usleep(5000);
     NAMES_THE_LIMIT(tagwire_probe(worker, FROM(parent.endpoint, 2), PATIENCE, &result, NULL));
-    if (path != TCP)
-        receive_pattern(parent, 1, 8);
+    if (path != TCP) receive_pattern(parent, 1, 8);
 }
 
 /* With none to spare the connection cannot be accepted, and with two its memory cannot be taken. */
@@ -198,8 +192,7 @@ static void run_out_and_dial(struct peer parent) {
     run_out(0);
     start_send(&send, parent, 1, 8);
     NAMES_THE_LIMIT(outcome(&send));
-    while (tagwire_request_status(&send.request) == TAGWIRE_PENDING)
-        take_turns(1), usleep(5000);
+    while (tagwire_request_status(&send.request) == TAGWIRE_PENDING) take_turns(1), usleep(5000);
     NAMES_THE_LIMIT(tagwire_result_explain(worker, &send.request.result));
 }
 
@@ -233,8 +226,7 @@ static void listen_and_run_out(struct peer parent) {
     run_out(0);
     CHECK(write(parent.channel, place, sizeof place) == sizeof place);
     NAMES_THE_LIMIT(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
-    while (!is_readable(&parent.channel))
-        take_turns(1), usleep(5000);
+    while (!is_readable(&parent.channel)) take_turns(1), usleep(5000);
     give_back(LIMIT);
     await_nudge(parent);
     nudge(parent);
@@ -263,7 +255,8 @@ static void a_listener_refuses_and_goes_on(void) {
  * Closing the result takes them back. */
 static int fill_the_air(void) {
     struct __user_cap_data_struct none[2] = {0};
-    CHECK(!syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0}, none));
+    CHECK(!syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0},
+                   none));
     set_limit();
     int ends[2], files[100] = {0};
     CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
@@ -271,13 +264,16 @@ static int fill_the_air(void) {
         char bytes[CMSG_SPACE(sizeof files)];
         struct cmsghdr header;
     } control = {.header = {.cmsg_len = CMSG_LEN(sizeof files),
-                            .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}};
-    for (size_t i = 0; i < COUNT(files); i++)
-        files[i] = STDERR_FILENO;
+                            .cmsg_level = SOL_SOCKET,
+                            .cmsg_type = SCM_RIGHTS}};
+    for (size_t i = 0; i < COUNT(files); i++) files[i] = STDERR_FILENO;
     memcpy(CMSG_DATA(&control.header), files, sizeof files);
-    struct msghdr message = {.msg_iov = &(struct iovec){"", 1}, .msg_iovlen = 1,
-                             .msg_control = &control, .msg_controllen = sizeof control};
-    while (sendmsg(ends[0], &message, 0) == 1) {}
+    struct msghdr message = {.msg_iov = &(struct iovec){"", 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    while (sendmsg(ends[0], &message, 0) == 1) {
+    }
     CHECK(errno == ETOOMANYREFS);
     return ends[1];
 }
@@ -301,7 +297,8 @@ static void too_many_in_flight(void) {
     use(SHM, REGISTERED);
     struct peer sender = spawn_and_capture("sender", send_through_full_air);
     if (getenv("SOAK"))
-        NAMES_THE_LIMIT(tagwire_probe(worker, FROM(sender.endpoint, 1), 6 * PATIENCE, &result, NULL));
+        NAMES_THE_LIMIT(
+            tagwire_probe(worker, FROM(sender.endpoint, 1), 6 * PATIENCE, &result, NULL));
     else
         receive_pattern(sender, 1, 8);
     join_and_check_line(sender);

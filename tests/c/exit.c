@@ -24,8 +24,7 @@ static void send_burst(struct peer to) {
 }
 
 static void receive_many(struct peer from, int count, size_t length) {
-    while (count-- > 0)
-        receive_pattern(from, 1, length);
+    while (count-- > 0) receive_pattern(from, 1, length);
 }
 
 static void receive_burst_and_end(struct peer from) {
@@ -37,8 +36,7 @@ static void receive_burst_and_end(struct peer from) {
 }
 
 static void burst_and_leave(struct peer parent) {
-    if (connects_first)
-        greet(parent);
+    if (connects_first) greet(parent);
     send_burst(parent);
     leave(0);
 }
@@ -46,8 +44,7 @@ static void burst_and_leave(struct peer parent) {
 static void held_sends_arrive(void (*way)(int), bool connected) {
     leave = way, connects_first = connected;
     struct peer sender = spawn("sender", burst_and_leave);
-    if (connected)
-        greet(sender);
+    if (connected) greet(sender);
     receive_burst_and_end(sender);
 }
 
@@ -79,7 +76,8 @@ static int32_t pack_and_exit(void *unused, uint64_t offset, void *into, uint64_t
 static void burst_and_exit_in_a_callback(struct peer parent) {
     greet(parent);
     send_burst(parent);
-    tagwire_data *data = DATA(.layout = TAGWIRE_LAYOUT_CALLBACKS, .length = 8, .pack = pack_and_exit);
+    tagwire_data *data =
+        DATA(.layout = TAGWIRE_LAYOUT_CALLBACKS, .length = 8, .pack = pack_and_exit);
     finish(tagwire_send_data(worker, parent.endpoint, KEY(2), data, 0, &request), &request);
     FAIL("%s", "the callback did not run");
 }
@@ -124,11 +122,9 @@ static void send_backlog_and_leave(struct peer parent) {
     greet(parent);
     nudge(parent);
     await_nudge(parent);
-    for (int i = 0; i < BACKLOG; i++)
-        send_pattern(parent, 1, PIECE);
+    for (int i = 0; i < BACKLOG; i++) send_pattern(parent, 1, PIECE);
     /* Nothing holds `_exit` back, but a little time lets the bytes go. */
-    if (leave == _exit)
-        doze();
+    if (leave == _exit) doze();
     leave(0);
 }
 
@@ -148,7 +144,8 @@ static void the_receiver_outwaits_the_sender(void (*way)(int)) {
 /* Afterwards this process's kernel takes in too little for a peer that has filled its own. */
 static void shrink_receive_buffers(void) {
     for (int descriptor = 0, protocol; descriptor < 1024; descriptor++)
-        if (!getsockopt(descriptor, SOL_SOCKET, SO_PROTOCOL, &protocol, &(socklen_t){sizeof protocol}) &&
+        if (!getsockopt(descriptor, SOL_SOCKET, SO_PROTOCOL, &protocol,
+                        &(socklen_t){sizeof protocol}) &&
             protocol == IPPROTO_TCP)
             CHECK(!setsockopt(descriptor, SOL_SOCKET, SO_RCVBUF, &(int){128 * KIB}, sizeof(int)));
 }
@@ -173,8 +170,7 @@ static void fill_and_exit(struct peer parent) {
     int completed = fill(parent);
     /* A forked child owes nothing, and must leave the sockets alone. */
     pid_t child = fork_bound();
-    if (child == 0)
-        exit(0);
+    if (child == 0) exit(0);
     CHECK(wait_status(child, 0) == 0);
     CHECK(write(parent.channel, &completed, sizeof completed) == sizeof completed);
     exit(0);
@@ -228,7 +224,8 @@ static void fill_the_next_and_exit(struct peer parent) {
     await_nudge(parent);
     /* A turn of progress would read what the previous rank sends. */
     for (unsigned char *bytes = blank(PIECE);
-         tagwire_send(worker, next.endpoint, KEY(1), bytes, PIECE, NULL) == TAGWIRE_OK;) {}
+         tagwire_send(worker, next.endpoint, KEY(1), bytes, PIECE, NULL) == TAGWIRE_OK;) {
+    }
     exit(0);
 }
 
@@ -242,12 +239,9 @@ static void ranks_that_owe_each_other_all_exit(int count) {
     }
     for (int i = 0; i < count; i++)
         CHECK(write(ranks[(i + 1) % count].channel, addresses[i], lengths[i]) > 0);
-    for (int i = 0; i < count; i++)
-        await_nudge(ranks[i]);
-    for (int i = 0; i < count; i++)
-        nudge(ranks[i]);
-    for (int i = 0; i < count; i++)
-        join(ranks[i]);
+    for (int i = 0; i < count; i++) await_nudge(ranks[i]);
+    for (int i = 0; i < count; i++) nudge(ranks[i]);
+    for (int i = 0; i < count; i++) join(ranks[i]);
 }
 
 static void send_every_size_and_vanish(struct peer parent) {
@@ -260,8 +254,7 @@ static void send_every_size_and_vanish(struct peer parent) {
 static void a_local_sender_may_end_before_it_is_accepted(bool receiver_writes_first) {
     struct peer sender = spawn("sender", send_every_size_and_vanish);
     join(sender);
-    if (receiver_writes_first)
-        tagwire_send(worker, sender.endpoint, KEY(2), "late", 4, NULL);
+    if (receiver_writes_first) tagwire_send(worker, sender.endpoint, KEY(2), "late", 4, NULL);
     for (size_t length = 0; length <= 16 * KIB; length = 8 * length + 4)
         receive_pattern(sender, 1, length);
 }
@@ -298,7 +291,8 @@ static void *load_a_copy(void) {
     char name[64];
     CHECK(dladdr(tagwire_status_text(TAGWIRE_OK), &found));
     int original = open(found.dli_fname, O_RDONLY), copy = memfd_create("copy", 0);
-    while (sendfile(copy, original, NULL, 64 * MIB) > 0) {}
+    while (sendfile(copy, original, NULL, 64 * MIB) > 0) {
+    }
     snprintf(name, sizeof name, "/proc/self/fd/%d", copy);
     void *library = dlopen(name, RTLD_NOW);
     CHECK(library);
@@ -307,7 +301,8 @@ static void *load_a_copy(void) {
 
 #define COPY(function) ((__typeof__(function) *)dlsym(library, #function))
 
-/* The first worker is destroyed with bytes that the second has not read, which a thread takes on. */
+/* The first worker is destroyed with bytes that the second has not read, which a thread takes on.
+ */
 static void unload_and_exit(struct peer parent) {
     (void)parent;
     void *library = load_a_copy();
@@ -318,17 +313,15 @@ static void unload_and_exit(struct peer parent) {
     const void *address;
     uint64_t length;
     OK(COPY(tagwire_context_create)(NULL, &context));
-    for (int i = 0; i < 2; i++)
-        OK(COPY(tagwire_worker_create)(context, NULL, &pair[i]));
+    for (int i = 0; i < 2; i++) OK(COPY(tagwire_worker_create)(context, NULL, &pair[i]));
     OK(COPY(tagwire_worker_address)(pair[1], &address, &length));
     OK(COPY(tagwire_endpoint_open)(pair[0], address, length, &endpoint));
     unsigned char *bytes = blank(PIECE);
     while (COPY(tagwire_send)(pair[0], endpoint, KEY(1), bytes, PIECE, NULL) != TAGWIRE_OK)
-        for (int i = 0; i < 2; i++)
-            CHECK(COPY(tagwire_worker_progress)(pair[i]) >= 0);
-    while (COPY(tagwire_send)(pair[0], endpoint, KEY(1), bytes, PIECE, NULL) == TAGWIRE_OK) {}
-    for (int i = 0; i < 2; i++)
-        COPY(tagwire_worker_destroy)(pair[i]);
+        for (int i = 0; i < 2; i++) CHECK(COPY(tagwire_worker_progress)(pair[i]) >= 0);
+    while (COPY(tagwire_send)(pair[0], endpoint, KEY(1), bytes, PIECE, NULL) == TAGWIRE_OK) {
+    }
+    for (int i = 0; i < 2; i++) COPY(tagwire_worker_destroy)(pair[i]);
     COPY(tagwire_context_destroy)(context);
     CHECK(dlclose(library) == 0);
     for (uint64_t end = now() + PATIENCE; usage().threads > threads; usleep(1000))

@@ -37,12 +37,12 @@
 #define CHECK(condition) ((condition) ? (void)0 : FAIL("not true: %s", #condition))
 #define CHECK_TEXT(text, part) \
     (strstr(text, part) ? (void)0 : FAIL("\"%s\" lacks \"%s\"", text, part))
-#define EXPECT(call, wanted)                                                                \
-    do {                                                                                    \
-        int got_ = (call);                                                                  \
-        if (got_ != (wanted))                                                               \
+#define EXPECT(call, wanted)                                                                 \
+    do {                                                                                     \
+        int got_ = (call);                                                                   \
+        if (got_ != (wanted))                                                                \
             FAIL("%s gave \"%s\", not %s; last error: %s", #call, tagwire_status_text(got_), \
-                 #wanted, tagwire_last_error());                                            \
+                 #wanted, tagwire_last_error());                                             \
     } while (0)
 #define OK(call) EXPECT(call, TAGWIRE_OK)
 #define PENDING(call) EXPECT(call, TAGWIRE_PENDING)
@@ -61,8 +61,7 @@ static inline pid_t fork_bound(void) {
     fflush(stdout);
     pid_t parent = getpid(), child = fork();
     CHECK(child >= 0);
-    if (child == 0)
-        CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
+    if (child == 0) CHECK(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent);
     return child;
 }
 
@@ -82,12 +81,13 @@ static inline void skip(const char *reason) {
 
 /* The tool is valgrind or qemu. */
 static inline void skip_under(const char *tool, const char *reason) {
-    if (getenv("UNDER") && !strcmp(getenv("UNDER"), tool))
-        skip(reason);
+    if (getenv("UNDER") && !strcmp(getenv("UNDER"), tool)) skip(reason);
 }
 
-#define NEED_DESCRIPTOR_LIMITS() skip_under("valgrind", "valgrind only pretends to limit descriptors")
-#define NEED_THREADS_AFTER_FORK() skip_under("qemu", "qemu starts no thread in a threaded process's child")
+#define NEED_DESCRIPTOR_LIMITS() \
+    skip_under("valgrind", "valgrind only pretends to limit descriptors")
+#define NEED_THREADS_AFTER_FORK() \
+    skip_under("qemu", "qemu starts no thread in a threaded process's child")
 
 /* For a case's own process: a forked child cannot free what it has inherited. */
 static inline void check_for_leaks(void) {
@@ -103,19 +103,19 @@ static inline void check_for_leaks(void) {
 }
 
 /* The prctl lets a case's peers reach its memory under Yama. */
-#define RUN(call)                                                 \
-    do {                                                          \
-        pid_t case_ = fork_bound();                               \
-        if (case_ == 0) {                                         \
-            prctl(PR_SET_PTRACER, getpid());                      \
-            call;                                                 \
-            tagwire_worker_destroy(worker);                       \
-            check_for_leaks();                                    \
-            _exit(0);                                             \
-        }                                                         \
-        int status_ = wait_status(case_, 0);                      \
-        printf("%s %s\n", status_ ? "FAILED" : "ok", #call);      \
-        failures += status_ != 0;                                 \
+#define RUN(call)                                            \
+    do {                                                     \
+        pid_t case_ = fork_bound();                          \
+        if (case_ == 0) {                                    \
+            prctl(PR_SET_PTRACER, getpid());                 \
+            call;                                            \
+            tagwire_worker_destroy(worker);                  \
+            check_for_leaks();                               \
+            _exit(0);                                        \
+        }                                                    \
+        int status_ = wait_status(case_, 0);                 \
+        printf("%s %s\n", status_ ? "FAILED" : "ok", #call); \
+        failures += status_ != 0;                            \
     } while (0)
 
 /* Asks the kernel, so that a fault in Tagwire cannot turn a case into a skip. */
@@ -125,8 +125,7 @@ static inline void need_direct_copies(void) {
         struct iovec span = {&failures, sizeof failures};
         _exit(process_vm_readv(getppid(), &span, 1, &span, 1, 0) < 0);
     }
-    if (wait_status(child, 0) != 0)
-        skip("this system forbids process_vm_readv");
+    if (wait_status(child, 0) != 0) skip("this system forbids process_vm_readv");
 }
 
 static inline uint64_t now(void) {
@@ -193,15 +192,13 @@ static inline struct peer spawn_after(void (*prepare)(int), int argument, const 
     pid_t child = fork_bound();
     close(ends[child != 0]);
     if (child == 0) {
-        if (prepare)
-            prepare(argument);
+        if (prepare) prepare(argument);
         worker = new_worker(name);
         body(meet(getppid(), ends[1]));
         tagwire_worker_destroy(worker);
         _exit(0);
     }
-    if (!worker)
-        worker = new_worker("parent");
+    if (!worker) worker = new_worker("parent");
     return meet(child, ends[0]);
 }
 
@@ -248,8 +245,7 @@ static inline unsigned char *blank(size_t length) {
 
 static inline unsigned char *pattern(uint64_t tag, size_t length) {
     unsigned char *bytes = blank(length);
-    for (size_t at = 0; at < length; at++)
-        bytes[at] = byte_at(tag, at);
+    for (size_t at = 0; at < length; at++) bytes[at] = byte_at(tag, at);
     return bytes;
 }
 
@@ -335,12 +331,12 @@ static inline tagwire_status await_counted(struct counted *counted) {
 }
 
 static inline void idle_for(uint64_t nanoseconds) {
-    EXPECT(tagwire_worker_wait(worker, is_positive, &(int){0}, nanoseconds), TAGWIRE_ERROR_TIMED_OUT);
+    EXPECT(tagwire_worker_wait(worker, is_positive, &(int){0}, nanoseconds),
+           TAGWIRE_ERROR_TIMED_OUT);
 }
 
 static inline void take_turns(int count) {
-    for (int turn = 0; turn < count; turn++)
-        CHECK(tagwire_worker_progress(worker) >= 0);
+    for (int turn = 0; turn < count; turn++) CHECK(tagwire_worker_progress(worker) >= 0);
 }
 
 #endif

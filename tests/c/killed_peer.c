@@ -30,8 +30,8 @@ static void begin(void (*fate)(struct peer)) {
 }
 
 static void depend_on_victim(void) {
-    PENDING(tagwire_receive(worker, FROM(victim.endpoint, NEVER_SENT), NULL, 0,
-                            &from_victim.request));
+    PENDING(
+        tagwire_receive(worker, FROM(victim.endpoint, NEVER_SENT), NULL, 0, &from_victim.request));
     PENDING(tagwire_send_data(worker, victim.endpoint, KEY(NEVER_RECEIVED), DATA(),
                               TAGWIRE_SEND_SYNCHRONOUS, &to_victim.request));
     sent_to_victim = true;
@@ -57,8 +57,7 @@ static void check_aftermath(void) {
     tagwire_request request = {0};
     tagwire_result result;
     LOST(await_counted(&from_victim));
-    if (sent_to_victim)
-        LOST(await_counted(&to_victim));
+    if (sent_to_victim) LOST(await_counted(&to_victim));
     CHECK(from_victim.request.result.endpoint == victim.endpoint);
     LOST(tagwire_send(worker, victim.endpoint, KEY(1), "", 1, &request));
     LOST(tagwire_receive(worker, FROM(victim.endpoint, NEVER_SENT), NULL, 0, &request));
@@ -86,8 +85,8 @@ static void before_connecting(void) {
     kill_victim();
     /* A send either fails at once or is pending and fails later. */
     tagwire_request request = {0};
-    PENDING(tagwire_receive(worker, FROM(victim.endpoint, NEVER_SENT), NULL, 0,
-                            &from_victim.request));
+    PENDING(
+        tagwire_receive(worker, FROM(victim.endpoint, NEVER_SENT), NULL, 0, &from_victim.request));
     LOST(finish(tagwire_send(worker, victim.endpoint, KEY(1), "", 1, &request), &request));
     check_aftermath();
 }
@@ -130,14 +129,12 @@ static void leave_an_orphan(struct peer parent) {
     /* It runs no fork handlers, and so keeps the socket. */
     pid_t orphan = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
     CHECK(orphan >= 0);
-    if (orphan == 0)
-        _exit(read(parent.channel, &byte, 1) != 1);
+    if (orphan == 0) _exit(read(parent.channel, &byte, 1) != 1);
     raise(SIGKILL);
 }
 
 static void while_its_child_holds_the_socket(void) {
-    if (syscall(SYS_pidfd_open, getpid(), 0) < 0)
-        skip("this system lacks pidfd_open");
+    if (syscall(SYS_pidfd_open, getpid(), 0) < 0) skip("this system lacks pidfd_open");
     skip_under("qemu", "qemu refuses to adopt orphans");
     CHECK(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0);
     begin_connected(leave_an_orphan);

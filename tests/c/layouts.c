@@ -16,13 +16,11 @@ struct spread {
 static unsigned char *place(struct spread *spread, size_t at) {
     size_t third = spread->length / 3;
     switch (spread->data.layout) {
-    case TAGWIRE_LAYOUT_IOVEC:
-        return spread->memory + (2 - at / third) * (third + 1) + at % third;
+    case TAGWIRE_LAYOUT_IOVEC: return spread->memory + (2 - at / third) * (third + 1) + at % third;
     case TAGWIRE_LAYOUT_STRIDED:
         return spread->memory + spread->extent - (at / ROW_BYTES + 1) * ROW +
                at % ROW_BYTES / BLOCK * 8 + at % BLOCK;
-    default:
-        return spread->memory + at;
+    default: return spread->memory + at;
     }
 }
 
@@ -69,8 +67,7 @@ static void send_all(struct peer to) {
         struct spread spread;
         tagwire_request request = {0};
         lay_out(&spread, tag / 2 % LAYOUTS, ROWS[tag / 2 / LAYOUTS / LAYOUTS]);
-        for (size_t at = 0; at < spread.length; at++)
-            *place(&spread, at) = byte_at(tag, at);
+        for (size_t at = 0; at < spread.length; at++) *place(&spread, at) = byte_at(tag, at);
         uint64_t flags = tag % 3 ? 0 : TAGWIRE_SEND_SYNCHRONOUS;
         OK(finish(tagwire_send_data(worker, to.endpoint, KEY(tag), &spread.data, flags, &request),
                   &request));
@@ -90,11 +87,9 @@ static void every_pair(const char *transports) {
         EXPECT(finish(tagwire_receive_data(worker, FROM(0, tag), &spread.data, &request), &request),
                rows < sent ? TAGWIRE_ERROR_TRUNCATED : TAGWIRE_OK);
         CHECK(request.result.length == sent * ROW_BYTES);
-        for (size_t at = 0; at < spread.length; at++)
-            *place(&spread, at) ^= byte_at(tag, at);
+        for (size_t at = 0; at < spread.length; at++) *place(&spread, at) ^= byte_at(tag, at);
         for (size_t at = 0; at < spread.extent; at++)
-            if (spread.memory[at])
-                FAIL("tag %zu: byte %zu of the memory is wrong", tag, at);
+            if (spread.memory[at]) FAIL("tag %zu: byte %zu of the memory is wrong", tag, at);
         free(spread.memory);
     }
     join(sender);

@@ -16,8 +16,7 @@ static void a_broken_pipe_raises_no_signal(bool has_one_pending) {
     sigemptyset(&signals);
     sigaddset(&signals, SIGPIPE);
     sigprocmask(has_one_pending ? SIG_BLOCK : SIG_UNBLOCK, &signals, NULL);
-    if (has_one_pending)
-        raise(SIGPIPE);
+    if (has_one_pending) raise(SIGPIPE);
     make_it_print();
     CHECK(sigpending(&signals) == 0 && sigismember(&signals, SIGPIPE) == has_one_pending);
     sigprocmask(SIG_BLOCK, NULL, &signals);

@@ -11,7 +11,8 @@ static void echo(struct peer to) {
     tagwire_result got;
     do {
         OK(tagwire_receive_blocking(worker, FROM(to.endpoint, ECHO), in, REGION, PATIENCE, &got));
-        OK(finish(tagwire_send(worker, to.endpoint, KEY(ECHO), in, got.length, &request), &request));
+        OK(finish(tagwire_send(worker, to.endpoint, KEY(ECHO), in, got.length, &request),
+                  &request));
     } while (got.length);
 }
 
@@ -48,8 +49,7 @@ static tagwire_status trade(struct peer with, size_t size) {
 
 static tagwire_status write_and_read(tagwire_remote remote, size_t size) {
     tagwire_status status = flushed(tagwire_put(worker, remote, 0, out, size, NULL));
-    if (!status)
-        status = flushed(tagwire_get(worker, remote, 0, memset(in, 0, size), size, NULL));
+    if (!status) status = flushed(tagwire_get(worker, remote, 0, memset(in, 0, size), size, NULL));
     CHECK(status || !memcmp(in, out, size));
     return status;
 }
@@ -60,8 +60,7 @@ static bool is_listening(const char *name) {
     bool found = false;
     FILE *sockets = fopen("/proc/net/unix", "re");
     CHECK(sockets);
-    while (fgets(line, sizeof line, sockets))
-        found |= strstr(line, name) != NULL;
+    while (fgets(line, sizeof line, sockets)) found |= strstr(line, name) != NULL;
     fclose(sockets);
     return found;
 }
@@ -93,8 +92,7 @@ static void outlive_one(struct peer bystander, tagwire_region own) {
     OK(tagwire_remote_close(worker, remote));
     OK(tagwire_endpoint_close(worker, victim.endpoint));
     close(victim.channel);
-    for (uint64_t end = now() + PATIENCE; is_listening(name); usleep(1000))
-        CHECK(now() < end);
+    for (uint64_t end = now() + PATIENCE; is_listening(name); usleep(1000)) CHECK(now() < end);
 }
 
 static void survive_kills(void) {

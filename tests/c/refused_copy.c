@@ -73,8 +73,7 @@ static void refused_from_the_start(void) {
 }
 
 static void expose_and_poll(struct peer origin) {
-    if (filtered & RECEIVER)
-        forbid_direct_copies();
+    if (filtered & RECEIVER) forbid_direct_copies();
     offer(origin, expose(LARGE + 3).region);
     respond(origin);
 }
@@ -86,8 +85,7 @@ static void accesses_refused_to(int sides) {
     tagwire_remote remote = take_offer(target);
     for (int round = 0; round < 4; round++) {
         put_and_get(remote, round, round, LARGE);
-        if (round == 1 && filtered & SENDER)
-            forbid_direct_copies();
+        if (round == 1 && filtered & SENDER) forbid_direct_copies();
     }
     converse(target);
     join(target);

@@ -15,8 +15,7 @@ static enum memory memory;
 static tagwire_request request;
 
 static inline void use(enum path wanted, enum memory kind) {
-    if (wanted == ALWAYS_CMA)
-        need_direct_copies();
+    if (wanted == ALWAYS_CMA) need_direct_copies();
     path = wanted;
     memory = kind;
     set("TAGWIRE_DEVICES", "lo");
@@ -114,8 +113,7 @@ static inline uint64_t load(const void *word) {
 
 /* Makes no progress on the worker. */
 static inline void await_word(const void *word, uint64_t least) {
-    for (uint64_t end = now() + PATIENCE; load(word) < least; usleep(100))
-        CHECK(now() < end);
+    for (uint64_t end = now() + PATIENCE; load(word) < least; usleep(100)) CHECK(now() < end);
 }
 
 static inline bool is_blank(const unsigned char *bytes, size_t length) {

@@ -32,7 +32,8 @@ static void regions_and_keys(void) {
     INVALID(tagwire_region_key(worker, region, ALL, NULL, sizeof bytes, &length), "`key` is null");
     INVALID(tagwire_region_key(worker, region, ALL, bytes, sizeof bytes, NULL), "`length` is null");
     EXPECT(tagwire_region_key(worker, region, ALL, NULL, 0, &needed), TAGWIRE_ERROR_TRUNCATED);
-    EXPECT(tagwire_region_key(worker, region, ALL, bytes, needed - 1, &length), TAGWIRE_ERROR_TRUNCATED);
+    EXPECT(tagwire_region_key(worker, region, ALL, bytes, needed - 1, &length),
+           TAGWIRE_ERROR_TRUNCATED);
     CHECK(!strcmp(bytes, "not zeros"));
     INVALID(tagwire_remote_open(worker, self, bytes, sizeof bytes, &remote), "not the key");
     OK(tagwire_region_key(worker, region, ALL, bytes, needed, &length));
@@ -58,7 +59,8 @@ static void regions_and_keys(void) {
     INVALID(tagwire_remote_query(worker, remote, NULL, NULL, NULL), "closed");
     INVALID(tagwire_remote_pointer(worker, remote, 0, &start), "closed");
     INVALID(tagwire_put(worker, remote, 0, bytes, 1, NULL), "closed");
-    REFUSED(tagwire_remote_open(worker, self, bytes, length, &remote), TAGWIRE_ERROR_STALE_KEY, "stale");
+    REFUSED(tagwire_remote_open(worker, self, bytes, length, &remote), TAGWIRE_ERROR_STALE_KEY,
+            "stale");
 }
 
 /* Once with a remote that is new, and once with one that the shortcuts may take. */
@@ -72,7 +74,8 @@ static void bad_accesses(tagwire_remote remote) {
     INVALID(tagwire_get(NULL, remote, 0, bytes, 8, NULL), "`worker` is null");
     INVALID(tagwire_get(worker, remote, 0, NULL, 8, &request), "null");
     INVALID(tagwire_get(worker, remote, 0, bytes, UINT64_MAX, &request), "longer");
-    REFUSED(tagwire_put(worker, remote, 57, bytes, 8, NULL), TAGWIRE_ERROR_OUT_OF_BOUNDS, "57 to 65");
+    REFUSED(tagwire_put(worker, remote, 57, bytes, 8, NULL), TAGWIRE_ERROR_OUT_OF_BOUNDS,
+            "57 to 65");
     REFUSED(tagwire_get(worker, remote, -4, bytes, 8, NULL), TAGWIRE_ERROR_OUT_OF_BOUNDS, "has 64");
 
     INVALID(tagwire_put_data(worker, NULL, data, NULL, NULL), "`location` is null");
@@ -80,7 +83,8 @@ static void bad_accesses(tagwire_remote remote) {
     INVALID(tagwire_put_data(worker, at, data, &(tagwire_signal){0}, NULL), "`signal.size`");
     INVALID(tagwire_put_data(worker, at, data, COUNT_UP(0, 8), NULL), "`remote` is zero");
     INVALID(tagwire_put_data(worker, at, data,
-                             &(tagwire_signal){sizeof(tagwire_signal), remote, 8, 1ull << 32, 1}, NULL),
+                             &(tagwire_signal){sizeof(tagwire_signal), remote, 8, 1ull << 32, 1},
+                             NULL),
             "unknown");
     INVALID(tagwire_get_data(worker, &(tagwire_location){0}, data, NULL), "`location.size`");
     INVALID(tagwire_get_data(worker, at, DATA(.layout = TAGWIRE_LAYOUT_CALLBACKS), NULL), "unpack");
@@ -92,15 +96,17 @@ static void bad_accesses(tagwire_remote remote) {
                                  NULL),
                 "is null");
 
-    INVALID(tagwire_atomic(NULL, remote, 0, ADD, WORD, bytes, NULL, NULL, NULL), "`worker` is null");
+    INVALID(tagwire_atomic(NULL, remote, 0, ADD, WORD, bytes, NULL, NULL, NULL),
+            "`worker` is null");
     INVALID(tagwire_atomic(worker, remote, 0, 13, WORD, bytes, NULL, NULL, NULL), "unknown");
     INVALID(tagwire_atomic(worker, remote, 0, ADD, 18, bytes, NULL, NULL, NULL), "unknown");
     INVALID(tagwire_atomic(worker, remote, 0, ADD, 10, bytes, NULL, NULL, NULL), "compound");
     INVALID(tagwire_atomic(worker, remote, 0, ADD, WORD, NULL, NULL, NULL, NULL), "`operand`");
-    INVALID(tagwire_atomic(worker, remote, 0, TAGWIRE_OP_COMPARE_SWAP, WORD, bytes, NULL, NULL, NULL),
-            "`expected`");
-    INVALID(tagwire_atomic(worker, remote, 0, TAGWIRE_OP_OR, TAGWIRE_TYPE_FLOAT32, bytes, NULL, NULL,
-                           NULL),
+    INVALID(
+        tagwire_atomic(worker, remote, 0, TAGWIRE_OP_COMPARE_SWAP, WORD, bytes, NULL, NULL, NULL),
+        "`expected`");
+    INVALID(tagwire_atomic(worker, remote, 0, TAGWIRE_OP_OR, TAGWIRE_TYPE_FLOAT32, bytes, NULL,
+                           NULL, NULL),
             "integers");
     EXPECT(tagwire_atomic(worker, remote, 64, ADD, WORD, bytes, NULL, NULL, NULL),
            TAGWIRE_ERROR_OUT_OF_BOUNDS);

@@ -5,13 +5,13 @@
 enum { ACCESSES = 4 };
 static const size_t LARGE = 4 * MIB;
 
-/* The first is misaligned, so it needs the target on every path, and the fences hold up the rest. */
+/* The first is misaligned, so it needs the target on every path, and the fences hold up the rest.
+ */
 static void start_accesses(tagwire_remote remote, struct counted *all) {
     static uint64_t old;
-    for (int i = 0; i < ACCESSES; i++)
-        all[i] = COUNTED;
-    PENDING(tagwire_atomic(worker, remote, 1, TAGWIRE_OP_READ, TAGWIRE_TYPE_UINT64, NULL, NULL, &old,
-                           &all[0].request));
+    for (int i = 0; i < ACCESSES; i++) all[i] = COUNTED;
+    PENDING(tagwire_atomic(worker, remote, 1, TAGWIRE_OP_READ, TAGWIRE_TYPE_UINT64, NULL, NULL,
+                           &old, &all[0].request));
     OK(tagwire_worker_fence(worker));
     PENDING(tagwire_get(worker, remote, 0, blank(LARGE), LARGE, &all[1].request));
     OK(tagwire_worker_fence(worker));
@@ -24,15 +24,15 @@ static void the_target_is_killed(bool after_first_use) {
     struct peer other = spawn("other", offer_and_stand_by);
     tagwire_remote remote = take_offer(target), unaffected = take_offer(other);
     struct counted all[ACCESSES];
-    if (after_first_use)
-        put_and_get(remote, 0, 1, 8);
+    if (after_first_use) put_and_get(remote, 0, 1, 8);
     stop(target);
     start_accesses(remote, all);
     take_turns(10);
     CHECK(kill(target.pid, SIGKILL) == 0);
     for (int i = 0; i < ACCESSES - 1; i++) {
         tagwire_status status = await_counted(&all[i]);
-        CHECK(status == TAGWIRE_ERROR_PEER_LOST || (!after_first_use && status == TAGWIRE_ERROR_UNREACHABLE));
+        CHECK(status == TAGWIRE_ERROR_PEER_LOST ||
+              (!after_first_use && status == TAGWIRE_ERROR_UNREACHABLE));
         CHECK_TEXT(tagwire_last_error(), "target");
     }
     await_counted(&all[ACCESSES - 1]);
@@ -63,8 +63,7 @@ static void a_forced_disconnect_ends_what_is_pending(void) {
     start_accesses(remote, all);
     OK(tagwire_endpoint_disconnect(worker, target.endpoint, 0));
     OK(tagwire_worker_wait(worker, is_positive, &all[0].completions, 2 * SECOND));
-    for (int i = 0; i < ACCESSES - 1; i++)
-        EXPECT(await_counted(&all[i]), TAGWIRE_ERROR_CLOSED);
+    for (int i = 0; i < ACCESSES - 1; i++) EXPECT(await_counted(&all[i]), TAGWIRE_ERROR_CLOSED);
     await_counted(&all[ACCESSES - 1]);
     resume(target);
     dismiss(target);
@@ -92,8 +91,7 @@ static tagwire_status hammer(tagwire_remote remote, size_t length) {
     for (uint64_t end = now() + PATIENCE, round = 0; status == TAGWIRE_OK; round++) {
         CHECK(now() < end);
         status = flushed(tagwire_put(worker, remote, 0, bytes, length, NULL));
-        if (status != TAGWIRE_OK || round % 4 != 3)
-            continue;
+        if (status != TAGWIRE_OK || round % 4 != 3) continue;
         /* A get that succeeds has read the region, and not what came after it. */
         status = flushed(tagwire_get(worker, remote, 0, fetched, length, NULL));
         CHECK(status != TAGWIRE_OK || !memcmp(fetched, bytes, length));
@@ -168,18 +166,17 @@ static void nothing_is_written_after_the_end(void) {
         }
         if (life % 2) {
             /* The target's own thread would fault here. */
-            CHECK(mmap(bytes, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == bytes);
+            CHECK(mmap(bytes, MIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+                  bytes);
             await_nudge(origin);
         } else {
             /* From the end, to meet a copy that is still under way. */
-            for (size_t at = MIB; at; at -= 4 * KIB)
-                memset(bytes + at - 4 * KIB, 0, 4 * KIB);
+            for (size_t at = MIB; at; at -= 4 * KIB) memset(bytes + at - 4 * KIB, 0, 4 * KIB);
             if (worker)
                 OK(tagwire_region_register(worker, bytes, MIB, TAGWIRE_RIGHT_ALL, &successor));
             await_nudge(origin);
             CHECK(is_blank(bytes, MIB));
-            if (worker)
-                OK(tagwire_region_destroy(worker, successor));
+            if (worker) OK(tagwire_region_destroy(worker, successor));
         }
         CHECK(munmap(bytes, MIB) == 0);
     }

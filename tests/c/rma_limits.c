@@ -1,4 +1,5 @@
-/* A flush to a dead target fails, queues of accesses stay short, and regions take memory as it is touched. */
+/* A flush to a dead target fails, queues of accesses stay short, and regions take memory as it is
+ * touched. */
 #include "rma.h"
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -22,9 +23,9 @@ static void a_flush_to_a_dead_target_fails(bool puts_first, bool flushes_all) {
     } else {
         skip_under("qemu", "qemu has no robust futexes");
     }
-    tagwire_status status = puts_first ? tagwire_put(worker, remote, 0, "8 bytes", 8, NULL) : TAGWIRE_OK;
-    if (status >= 0)
-        status = flushes_all ? flush() : flush_endpoint(target);
+    tagwire_status status =
+        puts_first ? tagwire_put(worker, remote, 0, "8 bytes", 8, NULL) : TAGWIRE_OK;
+    if (status >= 0) status = flushes_all ? flush() : flush_endpoint(target);
     EXPECT(status, TAGWIRE_ERROR_PEER_LOST);
 }
 
@@ -52,7 +53,8 @@ static void updates_for_a_slow_target_take_flat_memory(void) {
     resume_later(target.pid);
     long before = peak_kib();
     for (int i = 0; i < UPDATES; i++)
-        CHECK(tagwire_atomic(worker, remote, 0, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, &one, NULL, NULL, NULL) >= 0);
+        CHECK(tagwire_atomic(worker, remote, 0, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, &one, NULL,
+                             NULL, NULL) >= 0);
 #ifndef __SANITIZE_ADDRESS__
     CHECK(peak_kib() - before < 16 * 1024);
 #endif
@@ -69,7 +71,8 @@ static void updates_for_a_stopped_target_do_not_hang(void) {
     static const uint64_t one = 1;
     stop(target);
     for (int i = 0; i < UPDATES; i++)
-        CHECK(tagwire_atomic(worker, remote, 0, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, &one, NULL, NULL, NULL) >= 0);
+        CHECK(tagwire_atomic(worker, remote, 0, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, &one, NULL,
+                             NULL, NULL) >= 0);
     resume(target);
     CHECK(fetch_and_add(remote, 0, 0) == UPDATES);
     dismiss(target);
@@ -81,8 +84,7 @@ static void only_touched_pages_take_memory(void) {
     unsigned char *bytes = expose(pages * page).bytes, *states = blank(pages + 1);
     bytes[100 * MIB] = 1;
     CHECK(mincore(bytes - (uintptr_t)bytes % page, pages * page, states) == 0);
-    for (size_t i = 0; i < pages; i++)
-        resident += states[i] & 1;
+    for (size_t i = 0; i < pages; i++) resident += states[i] & 1;
     CHECK(resident > 0 && resident * page <= 8 * MIB);
 }
 

@@ -8,32 +8,29 @@ static const size_t LARGE = 5 * MIB + 1;
 static void compute(struct peer origin) {
     struct exposed it = expose(BYTES + LARGE);
     offer(origin, it.region);
-    for (uint64_t end = now() + PATIENCE; !load(it.bytes + SIGNAL);)
-        CHECK(now() < end);
+    for (uint64_t end = now() + PATIENCE; !load(it.bytes + SIGNAL);) CHECK(now() < end);
     check_pattern(it.bytes + BYTES, 9, LARGE);
     CHECK(load(it.bytes + COUNTER) == 100);
-    for (int i = 0; i < ELEMENTS; i++)
-        CHECK(((double *)(it.bytes + SUMS))[i] == i);
+    for (int i = 0; i < ELEMENTS; i++) CHECK(((double *)(it.bytes + SUMS))[i] == i);
     await_nudge(origin);
 }
 
 static void the_target_computes(void) {
     struct peer target = spawn("target", compute);
     tagwire_remote remote = take_offer(target);
-    for (size_t i = 0; i < COUNT(LENGTHS); i++)
-        put_and_get(remote, BYTES, i, LENGTHS[i]);
+    for (size_t i = 0; i < COUNT(LENGTHS); i++) put_and_get(remote, BYTES, i, LENGTHS[i]);
     /* By now the target's thread sleeps again. */
     doze();
     for (uint64_t count = 0; count < 100; count++)
         CHECK(fetch_and_add(remote, COUNTER, 1) == count);
 
     static double halves[ELEMENTS], old[ELEMENTS];
-    for (int i = 0; i < ELEMENTS; i++)
-        halves[i] = i / 2.0;
+    for (int i = 0; i < ELEMENTS; i++) halves[i] = i / 2.0;
     for (int round = 0; round < 2; round++)
-        CHECK(tagwire_accumulate(worker, AT(.remote = remote, .offset = SUMS), TAGWIRE_OP_ADD,
-                                 TAGWIRE_TYPE_FLOAT64, DATA(.start = halves, .length = sizeof halves),
-                                 round ? DATA(.start = old, .length = sizeof old) : NULL, NULL) >= 0);
+        CHECK(
+            tagwire_accumulate(worker, AT(.remote = remote, .offset = SUMS), TAGWIRE_OP_ADD,
+                               TAGWIRE_TYPE_FLOAT64, DATA(.start = halves, .length = sizeof halves),
+                               round ? DATA(.start = old, .length = sizeof old) : NULL, NULL) >= 0);
     OK(finish(tagwire_endpoint_flush(worker, target.endpoint, TAGWIRE_FLUSH_LOCAL, &request),
               &request));
     CHECK(!memcmp(old, halves, sizeof old));

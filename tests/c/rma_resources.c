@@ -1,4 +1,5 @@
-/* Regions leak no descriptor, mapping or thread; running out of descriptors and forking do no harm. */
+/* Regions leak no descriptor, mapping or thread; running out of descriptors and forking do no harm.
+ */
 #include "rma.h"
 #include "usage.h"
 #include <sys/resource.h>
@@ -36,10 +37,11 @@ static void regions_and_remotes_leave_nothing(void) {
         tagwire_region region = expose_on(owner).region;
         tagwire_remote remote = open_region(owner, region);
         put_and_get(remote, 0, cycle, 64 * KIB);
-        OK(cycle % 2 ? tagwire_remote_close(worker, remote) : tagwire_region_destroy(owner, region));
-        OK(cycle % 2 ? tagwire_region_destroy(owner, region) : tagwire_remote_close(worker, remote));
-        if (cycle == 0)
-            before = usage();
+        OK(cycle % 2 ? tagwire_remote_close(worker, remote)
+                     : tagwire_region_destroy(owner, region));
+        OK(cycle % 2 ? tagwire_region_destroy(owner, region)
+                     : tagwire_remote_close(worker, remote));
+        if (cycle == 0) before = usage();
     }
     await_usage(before);
     tagwire_worker_destroy(owner);
@@ -73,25 +75,23 @@ static void take_all_descriptors(void) {
     CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
     limit.rlim_cur = LIMIT;
     CHECK(setrlimit(RLIMIT_NOFILE, &limit) == 0);
-    while (held < LIMIT && (hoard[held] = dup(STDERR_FILENO)) >= 0)
-        held++;
+    while (held < LIMIT && (hoard[held] = dup(STDERR_FILENO)) >= 0) held++;
 }
 
 static void give_back(int count) {
-    for (; count > 0 && held > 0; count--)
-        close(hoard[--held]);
+    for (; count > 0 && held > 0; count--) close(hoard[--held]);
 }
 
 static void offer_three(struct peer origin) {
-    for (int i = 0; i < 3; i++)
-        offer(origin, expose(MIB).region);
+    for (int i = 0; i < 3; i++) offer(origin, expose(MIB).region);
     await_nudge(origin);
 }
 
 static void memory_that_cannot_be_mapped_is_still_reached(void) {
     NEED_DESCRIPTOR_LIMITS();
     struct peer target = spawn("target", offer_three);
-    tagwire_remote first = take_offer(target), second = take_offer(target), third = take_offer(target);
+    tagwire_remote first = take_offer(target), second = take_offer(target),
+                   third = take_offer(target);
     void *pointer;
     put_and_get(first, 0, 1, MIB);
     take_all_descriptors();
@@ -139,8 +139,7 @@ enum { FORKS = 30 };
 static void fork_a_child(bool destroys) {
     pid_t child = fork_bound();
     if (child == 0) {
-        if (destroys)
-            tagwire_worker_destroy(worker);
+        if (destroys) tagwire_worker_destroy(worker);
         _exit(0);
     }
     CHECK(wait_status(child, 0) == 0);

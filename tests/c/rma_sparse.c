@@ -25,15 +25,17 @@ static void miss(tagwire_remote remote) {
         tagwire_location *at = AT(.remote = remote, .offset = ADDRESS(HOLE + 4 - lengths[i]));
         tagwire_data *data = DATA(.start = bytes, .length = lengths[i]);
         MISSES(tagwire_put_data(worker, at, data, COUNT_UP(remote, ADDRESS(LAST_RANGE)), NULL));
-        MISSES(tagwire_accumulate(worker, at, TAGWIRE_OP_ADD, TAGWIRE_TYPE_INT32, data, NULL, NULL));
+        MISSES(
+            tagwire_accumulate(worker, at, TAGWIRE_OP_ADD, TAGWIRE_TYPE_INT32, data, NULL, NULL));
         MISSES(tagwire_get(worker, remote, at->offset, blank(lengths[i]), lengths[i], NULL));
     }
     /* Only the last of many requests' worth of runs is in the hole. */
     tagwire_span spans[5000];
     for (size_t i = 0; i < COUNT(spans); i++)
         spans[i] = (tagwire_span){i + 1 < COUNT(spans) ? 16 * i : HOLE, 8};
-    tagwire_location *at = AT(.remote = remote, .offset = ADDRESS(0), .layout = TAGWIRE_LAYOUT_IOVEC,
-                              .count = COUNT(spans), .spans = spans);
+    tagwire_location *at =
+        AT(.remote = remote, .offset = ADDRESS(0), .layout = TAGWIRE_LAYOUT_IOVEC,
+           .count = COUNT(spans), .spans = spans);
     tagwire_data *data = DATA(.start = bytes, .length = 8 * COUNT(spans));
     MISSES(tagwire_put_data(worker, at, data, NULL, NULL));
     MISSES(tagwire_accumulate(worker, at, TAGWIRE_OP_SWAP, TAGWIRE_TYPE_INT64, data, NULL, NULL));
@@ -114,7 +116,8 @@ static void ranges_must_make_sense(void) {
     REFUSED(tagwire_region_attach(worker, region, arena, 1), invalid, "overlaps");
     REFUSED(tagwire_region_attach(worker, region, arena + HOLE - 1, 2), invalid, "overlaps");
     REFUSED(tagwire_region_attach(worker, region, arena + HOLE, 65), invalid, "overlaps");
-    REFUSED(tagwire_region_attach(worker, region, arena + HOLE, INT64_MAX), invalid, "address space");
+    REFUSED(tagwire_region_attach(worker, region, arena + HOLE, INT64_MAX), invalid,
+            "address space");
     REFUSED(tagwire_region_attach(worker, region, NULL, 8), invalid, "null");
     REFUSED(tagwire_region_detach(worker, region, arena + 1), invalid, "no attached range");
     REFUSED(tagwire_region_attach(worker, dense, arena, 8), invalid, "not sparse");

@@ -21,6 +21,8 @@ static inline void forbid_calls(unsigned one, unsigned other) {
     CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
 }
 
-static inline void forbid_direct_copies(void) { forbid_calls(SYS_process_vm_readv, SYS_process_vm_writev); }
+static inline void forbid_direct_copies(void) {
+    forbid_calls(SYS_process_vm_readv, SYS_process_vm_writev);
+}
 
 #endif

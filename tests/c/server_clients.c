@@ -47,8 +47,7 @@ static struct peer admit(uint64_t *id) {
     OK(tagwire_listener_next(worker, listener, PATIENCE, &client, &info));
     CHECK(info.data_length == 8 && memcmp(info.data, &info.client_id, 8) == 0);
     CHECK_TEXT(info.address, "127.0.0.1:");
-    if (id)
-        *id = info.client_id;
+    if (id) *id = info.client_id;
     OK(tagwire_client_accept(client, worker, &peer.endpoint));
     return peer;
 }
@@ -66,8 +65,7 @@ static int descriptors(void) {
     int count = 0;
     DIR *list = opendir("/proc/self/fd");
     CHECK(list);
-    while (readdir(list))
-        count++;
+    while (readdir(list)) count++;
     closedir(list);
     return count - 3; /* The two dot entries, and the listing itself. */
 }
@@ -97,8 +95,7 @@ static int first_id;
 
 static void call_in_a_group(struct peer parent) {
     struct peer servers[GROUP];
-    for (int i = 0; i < GROUP; i++)
-        servers[i] = dial(first_id + i);
+    for (int i = 0; i < GROUP; i++) servers[i] = dial(first_id + i);
     for (int i = 0; i < GROUP; i++) {
         receive_pattern(servers[i], first_id + i, 64);
         send_pattern(servers[i], first_id + i, 64);
@@ -109,21 +106,17 @@ static void call_in_a_group(struct peer parent) {
 static void holds_a_thousand_clients(void) {
     static struct peer clients[CROWD];
     struct peer groups[GROUPS];
-    if (!limit_descriptors(4 * CROWD))
-        skip("the hard descriptor limit is too low");
+    if (!limit_descriptors(4 * CROWD)) skip("the hard descriptor limit is too low");
     listen_at("127.0.0.1:0");
-    for (int i = 0; i < GROUPS; i++, first_id += GROUP)
-        groups[i] = launch(call_in_a_group);
+    for (int i = 0; i < GROUPS; i++, first_id += GROUP) groups[i] = launch(call_in_a_group);
     for (int i = 0; i < CROWD; i++) {
         uint64_t id;
         struct peer client = admit(&id);
         CHECK(id < CROWD && !clients[id].endpoint);
         clients[id] = client;
     }
-    for (int id = 0; id < CROWD; id++)
-        send_pattern(clients[id], id, 64);
-    for (int id = 0; id < CROWD; id++)
-        receive_pattern(clients[id], id, 64);
+    for (int id = 0; id < CROWD; id++) send_pattern(clients[id], id, 64);
+    for (int id = 0; id < CROWD; id++) receive_pattern(clients[id], id, 64);
     for (int i = 0; i < GROUPS; i++) {
         nudge(groups[i]);
         work_and_join(groups[i]);
@@ -134,16 +127,13 @@ enum { SEATED = 12, QUEUED = 4 };
 
 static void call_in_two_waves(struct peer parent) {
     struct peer seated[SEATED], queued[QUEUED];
-    for (int i = 0; i < SEATED; i++)
-        greet(seated[i] = dial(i));
+    for (int i = 0; i < SEATED; i++) greet(seated[i] = dial(i));
     work_until_nudged(parent);
-    for (int i = 0; i < QUEUED; i++)
-        queued[i] = dial(i);
+    for (int i = 0; i < QUEUED; i++) queued[i] = dial(i);
     respond(seated[0]);
     for (int i = 1; i < SEATED; i++)
         OK(tagwire_endpoint_disconnect(worker, seated[i].endpoint, PATIENCE));
-    for (int i = 0; i < QUEUED; i++)
-        greet(queued[i]);
+    for (int i = 0; i < QUEUED; i++) greet(queued[i]);
     work_until_nudged(parent);
 }
 
@@ -153,14 +143,14 @@ static void serves_on_at_the_descriptor_limit(void) {
     tagwire_client *client;
     listen_at("127.0.0.1:0");
     struct peer child = launch(call_in_two_waves);
-    for (int i = 0; i < SEATED; i++)
-        greet(seated[i] = admit(NULL));
+    for (int i = 0; i < SEATED; i++) greet(seated[i] = admit(NULL));
     idle_for(DOZE);
     CHECK(limit_descriptors(descriptors() + 8));
-    while (dup(child.channel) >= 0) {}
+    while (dup(child.channel) >= 0) {
+    }
     nudge(child);
-    REFUSED(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL), TAGWIRE_ERROR_RESOURCE,
-            "descriptor");
+    REFUSED(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL),
+            TAGWIRE_ERROR_RESOURCE, "descriptor");
     converse(seated[0]);
     for (int i = 1; i < SEATED; i++) {
         tagwire_result result;
@@ -181,8 +171,7 @@ static void serves_on_at_the_descriptor_limit(void) {
         OK(tagwire_client_accept(client, worker, endpoint));
         taken++;
     }
-    for (int i = 0; i < QUEUED; i++)
-        greet(queued[i]);
+    for (int i = 0; i < QUEUED; i++) greet(queued[i]);
     nudge(child);
     work_and_join(child);
 }
@@ -310,7 +299,8 @@ static void handle(void *count, const tagwire_active_message *message) {
     payload = COUNTED;
     picked = blank(message->length);
     tagwire_data *data = DATA(.start = picked, .length = message->length);
-    tagwire_status status = tagwire_receive_message(worker, message->message, data, &payload.request);
+    tagwire_status status =
+        tagwire_receive_message(worker, message->message, data, &payload.request);
     CHECK(status >= 0);
     payload.completions += status == TAGWIRE_OK;
 }
@@ -322,13 +312,12 @@ static void *wake_later(void *unused) {
     return unused;
 }
 
-#define LOOP_UNTIL(poller, condition)                                             \
-    for (uint64_t end = now() + PATIENCE; take_turns(1), !(condition);) {         \
-        tagwire_status armed = tagwire_worker_arm(worker);                        \
-        CHECK(armed >= 0 && now() < end);                                         \
-        if (armed == TAGWIRE_OK)                                                  \
-            CHECK(epoll_wait(poller, &(struct epoll_event){0}, 1,                 \
-                             PATIENCE / MILLISECOND) == 1);                       \
+#define LOOP_UNTIL(poller, condition)                                                            \
+    for (uint64_t end = now() + PATIENCE; take_turns(1), !(condition);) {                        \
+        tagwire_status armed = tagwire_worker_arm(worker);                                       \
+        CHECK(armed >= 0 && now() < end);                                                        \
+        if (armed == TAGWIRE_OK)                                                                 \
+            CHECK(epoll_wait(poller, &(struct epoll_event){0}, 1, PATIENCE / MILLISECOND) == 1); \
     }
 
 static void epoll_loop_serves(void) {
@@ -377,7 +366,9 @@ static void orderly_disconnect_delivers(void) {
     struct peer child = launch(send_and_disconnect);
     tagwire_endpoint from = admit(NULL).endpoint;
     EXPECT(finish(tagwire_stream_receive(worker, from, bytes, 4 * MIB, TAGWIRE_STREAM_WAIT_ALL,
-                                         &request), &request), TAGWIRE_ERROR_CLOSED);
+                                         &request),
+                  &request),
+           TAGWIRE_ERROR_CLOSED);
     CHECK(request.result.length == 3 * MIB);
     check_pattern(bytes, 5, 3 * MIB);
     work_and_join(child);
@@ -427,7 +418,8 @@ static void cycle(struct peer other, bool as_server) {
             OK(tagwire_endpoint_disconnect(worker, peer.endpoint, round & 2 ? PATIENCE : 0));
         } else {
             send_pattern(peer, 1, 8);
-            tagwire_status end = tagwire_probe(worker, FROM(peer.endpoint, 2), PATIENCE, &result, NULL);
+            tagwire_status end =
+                tagwire_probe(worker, FROM(peer.endpoint, 2), PATIENCE, &result, NULL);
             CHECK(end == TAGWIRE_ERROR_CLOSED || (end == TAGWIRE_ERROR_PEER_LOST && !(round & 2)));
         }
         OK(tagwire_endpoint_close(worker, peer.endpoint));
@@ -552,7 +544,8 @@ static void closing_the_listener_ends_its_shortage(void) {
     listen_at("127.0.0.1:0");
     int queued = stray();
     CHECK(limit_descriptors(descriptors() + 8));
-    while (dup(queued) >= 0) {}
+    while (dup(queued) >= 0) {
+    }
     idle_for(DOZE);
     CHECK(limit_descriptors(256));
     OK(tagwire_listener_close(worker, listener));
@@ -574,7 +567,8 @@ static void queued_client_does_not_fail_a_receive(void) {
     greet(client);
     idle_for(DOZE);
     CHECK(limit_descriptors(descriptors() + 8));
-    while (dup(child.channel) >= 0) {}
+    while (dup(child.channel) >= 0) {
+    }
     nudge(child);
     receive_pattern(client, 1, 8);
     join(child);

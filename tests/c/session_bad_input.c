@@ -1,8 +1,10 @@
-/* A mistake in a call on listeners, streams, active messages or devices gets an error that names it. */
+/* A mistake in a call on listeners, streams, active messages or devices gets an error that names
+ * it. */
 #include "tcp.h"
 
 #define INVALID(call, explanation) REFUSED(call, TAGWIRE_ERROR_INVALID_ARGUMENT, explanation)
-#define OPTIONS(...) (&(tagwire_connect_options){.size = sizeof(tagwire_connect_options), __VA_ARGS__})
+#define OPTIONS(...) \
+    (&(tagwire_connect_options){.size = sizeof(tagwire_connect_options), __VA_ARGS__})
 
 static tagwire_request request;
 static char bytes[2048];
@@ -39,10 +41,12 @@ static void clients(void) {
     INVALID(tagwire_endpoint_connect(worker, at, NULL, NULL), "`endpoint` is null");
     INVALID(tagwire_endpoint_connect(worker, at, &(tagwire_connect_options){0}, &endpoint), "size");
     INVALID(tagwire_endpoint_connect(worker, at, OPTIONS(.data_length = 1), &endpoint), "null");
-    INVALID(tagwire_endpoint_connect(worker, at, OPTIONS(.data = bytes, .data_length = 257), &endpoint),
-            "256 bytes");
-    INVALID(tagwire_endpoint_connect(worker, at, OPTIONS(.data = bytes, .data_length = -1), &endpoint),
-            "long");
+    INVALID(
+        tagwire_endpoint_connect(worker, at, OPTIONS(.data = bytes, .data_length = 257), &endpoint),
+        "256 bytes");
+    INVALID(
+        tagwire_endpoint_connect(worker, at, OPTIONS(.data = bytes, .data_length = -1), &endpoint),
+        "long");
     INVALID(tagwire_endpoint_wait(NULL, self, 0), "`worker` is null");
     INVALID(tagwire_endpoint_wait(worker, self + 99, 0), "endpoint");
     INVALID(tagwire_endpoint_disconnect(NULL, self, 0), "`worker` is null");

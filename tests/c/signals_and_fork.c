@@ -8,8 +8,7 @@ enum { ROUNDS = 20 };
 static void fork_a_child(bool destroys) {
     pid_t child = fork_bound();
     if (child == 0) {
-        if (destroys)
-            tagwire_worker_destroy(worker);
+        if (destroys) tagwire_worker_destroy(worker);
         _exit(0);
     }
     CHECK(wait_status(child, 0) == 0);
@@ -55,13 +54,11 @@ static void check_that_helpers_block_signals(void) {
     for (struct dirent *task; (task = readdir(tasks));) {
         char text[300];
         unsigned long long blocked = 0;
-        if (task->d_name[0] == '.' || atoi(task->d_name) == getpid())
-            continue;
+        if (task->d_name[0] == '.' || atoi(task->d_name) == getpid()) continue;
         snprintf(text, sizeof text, "/proc/self/task/%s/status", task->d_name);
         FILE *status = fopen(text, "re");
         CHECK(status);
-        while (fgets(text, sizeof text, status))
-            sscanf(text, "SigBlk: %llx", &blocked);
+        while (fgets(text, sizeof text, status)) sscanf(text, "SigBlk: %llx", &blocked);
         fclose(status);
         for (int number = SIGHUP; number <= SIGSYS; number++)
             CHECK(number == SIGKILL || number == SIGSTOP || blocked >> (number - 1) & 1);
@@ -114,8 +111,7 @@ static void every_step_ends(int microseconds) {
     int sent;
     nudge(peer);
     CHECK(TEMP_FAILURE_RETRY(read(peer.channel, &sent, sizeof sent)) == sizeof sent && sent > 0);
-    while (sent-- > 0)
-        receive_pattern(peer, 1, 8 * KIB);
+    while (sent-- > 0) receive_pattern(peer, 1, 8 * KIB);
     join(peer);
     CHECK(ticks > 0);
 }

@@ -8,8 +8,7 @@ static bool stops;
 /* Takes the C library's place for Tagwire too. */
 ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long locals,
                           const struct iovec *remote, unsigned long remotes, unsigned long flags) {
-    if (__atomic_exchange_n(&stops, false, __ATOMIC_RELAXED))
-        raise(SIGSTOP);
+    if (__atomic_exchange_n(&stops, false, __ATOMIC_RELAXED)) raise(SIGSTOP);
     return syscall(SYS_process_vm_writev, pid, local, locals, remote, remotes, flags);
 }
 
@@ -38,8 +37,8 @@ static void end_writing(struct peer owner, tagwire_status started) {
 static void send_and_stop(struct peer receiver) {
     greet(receiver);
     stops = true;
-    end_writing(receiver,
-                tagwire_send(worker, receiver.endpoint, KEY(1), pattern(1, LARGE), LARGE, &request));
+    end_writing(receiver, tagwire_send(worker, receiver.endpoint, KEY(1), pattern(1, LARGE), LARGE,
+                                       &request));
 }
 
 enum ending { COMPLETION, DISCONNECTION, DESTRUCTION };

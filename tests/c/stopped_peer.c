@@ -74,7 +74,8 @@ static void it_outlasts_the_keepalive(void) {
     unsigned char *bytes = pattern(1, 32 * KIB);
     bool is_stopped = true;
     for (size_t sent = 0; sent < OVERFLOWING; sent += 32 * KIB) {
-        tagwire_status status = tagwire_send(worker, sleeper.endpoint, KEY(1), bytes, 32 * KIB, &request);
+        tagwire_status status =
+            tagwire_send(worker, sleeper.endpoint, KEY(1), bytes, 32 * KIB, &request);
         if (status == TAGWIRE_PENDING && is_stopped &&
             tagwire_request_wait(worker, &request, 6 * SECOND) == TAGWIRE_ERROR_TIMED_OUT) {
             resume(sleeper);

@@ -19,14 +19,14 @@ static inline void use_tcp_on_loopback(void) {
 
 /* Like RUN, for cases that mostly sleep. They run side by side until finish_started. */
 static int started_cases;
-#define START(call)                                                  \
-    do {                                                             \
-        started_cases++;                                             \
-        if (fork_bound() == 0) {                                     \
-            RUN(call);                                               \
-            fflush(stdout);                                          \
-            _exit(failures);                                         \
-        }                                                            \
+#define START(call)              \
+    do {                         \
+        started_cases++;         \
+        if (fork_bound() == 0) { \
+            RUN(call);           \
+            fflush(stdout);      \
+            _exit(failures);     \
+        }                        \
     } while (0)
 
 static inline void finish_started(void) {
@@ -66,12 +66,13 @@ static inline int listening_port(int family) {
     return 0;
 }
 
-#define LOOPBACK(port)                                         \
-    (struct sockaddr *)&(struct sockaddr_in){                  \
-        .sin_family = AF_INET,                                 \
-        .sin_port = htons(port),                               \
-        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),             \
-    }, sizeof(struct sockaddr_in)
+#define LOOPBACK(port)                             \
+    (struct sockaddr *)&(struct sockaddr_in){      \
+        .sin_family = AF_INET,                     \
+        .sin_port = htons(port),                   \
+        .sin_addr.s_addr = htonl(INADDR_LOOPBACK), \
+    },                                             \
+        sizeof(struct sockaddr_in)
 
 /* Sets TAGWIRE_TCP_PORTS to `count` free ports, and gives the first. They stay bound without a
  * listener, which lets a worker take them and keeps another run of the tests off them. */

@@ -9,8 +9,7 @@ static int steps;
 static bool both_dial;
 
 static void compute_if(enum side side) {
-    if (side == computing)
-        sleep(7);
+    if (side == computing) sleep(7);
 }
 
 /* The sides take turns, each doing all that it can, which is one step of the handshake: the parent
@@ -18,8 +17,7 @@ static void compute_if(enum side side) {
 static void shake_hands(struct peer peer, enum side side) {
     struct transfer send;
     bool dials = side == PARENT || both_dial;
-    if (dials)
-        start_send(&send, peer, 1, 8);
+    if (dials) start_send(&send, peer, 1, 8);
     for (int step = 0; step < steps; step++) {
         if (step % 2 == (int)side) {
             idle_for(10 * MILLISECOND);
@@ -29,10 +27,8 @@ static void shake_hands(struct peer peer, enum side side) {
         }
     }
     compute_if(side);
-    if (side == CHILD || both_dial)
-        receive_next(peer, 1, 8);
-    if (dials)
-        end_send(&send);
+    if (side == CHILD || both_dial) receive_next(peer, 1, 8);
+    if (dials) end_send(&send);
     (side == PARENT ? converse : respond)(peer);
 }
 
@@ -52,8 +48,7 @@ static void filled_child(struct peer parent) {
     await_message(parent, 1);
     start_receive(&receive, parent, 1, OVERFLOWING);
     nudge(parent);
-    if (computing == PARENT)
-        await_nudge(parent);
+    if (computing == PARENT) await_nudge(parent);
     compute_if(CHILD);
     OK(outcome(&receive));
     check_pattern(receive.bytes, 1, OVERFLOWING);
@@ -68,8 +63,7 @@ static void with_full_sockets(enum side side) {
     work_until_nudged(child);
     idle_for(4 * DOZE);
     PENDING(tagwire_request_status(&send.request));
-    if (computing == PARENT)
-        nudge(child);
+    if (computing == PARENT) nudge(child);
     compute_if(PARENT);
     end_send(&send);
     join(child);

@@ -15,8 +15,7 @@ static void send_at_once(struct peer peer, int turns) {
     }
     for (size_t i = 0; i < COUNT(sends); i++)
         receive_next(peer, i, i == 5 ? 300 * KIB : 8 + i * 100);
-    for (size_t i = 0; i < COUNT(sends); i++)
-        end_send(&sends[i]);
+    for (size_t i = 0; i < COUNT(sends); i++) end_send(&sends[i]);
 }
 
 static void crossing_child(struct peer parent) { send_at_once(parent, round_number / 3 % 3); }
@@ -49,12 +48,10 @@ static void killed_peer_fails_alone_and_restarts(void) {
         work_until_nudged(doomed);
         struct transfer send, receive;
         start_receive(&receive, doomed, 1, 8);
-        if (life > 0)
-            start_send(&send, doomed, 2, MIB);
+        if (life > 0) start_send(&send, doomed, 2, MIB);
         CHECK(kill(doomed.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(doomed.pid, 0)));
         REFUSED(outcome(&receive), TAGWIRE_ERROR_PEER_LOST, "doomed");
-        if (life > 0)
-            EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
+        if (life > 0) EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
         start_send(&send, doomed, 3, 8);
         EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
         send_pattern(third, 2000, LENGTHS[life]);
@@ -76,8 +73,7 @@ static void burst_arrives_while_sender_sleeps(void) {
     struct peer child = spawn("child", burst_and_sleep);
     greet(child);
     for (int burst = 0; burst < 2; burst++) {
-        for (uint64_t tag = 0; tag < 20; tag++)
-            receive_next(child, tag, 8);
+        for (uint64_t tag = 0; tag < 20; tag++) receive_next(child, tag, 8);
         doze();
         nudge(child);
     }
@@ -95,8 +91,7 @@ static void send_and_destroy(struct peer parent) {
     await_nudge(parent);
     for (; completed < 2000; completed++) {
         start_send(&send, parent, completed, PIECE);
-        if (send.started != TAGWIRE_OK)
-            break;
+        if (send.started != TAGWIRE_OK) break;
         free(send.bytes);
     }
     CHECK(write(parent.channel, &completed, sizeof completed) == sizeof completed);
@@ -117,8 +112,7 @@ static void completed_sends_survive_destroy(void) {
         /* It may find the peer gone, which must not take away what has arrived. */
         tagwire_send(worker, child.endpoint, KEY(2), "unread", 6, NULL);
     }
-    for (int tag = 0; tag < completed; tag++)
-        receive_next(child, tag, PIECE);
+    for (int tag = 0; tag < completed; tag++) receive_next(child, tag, PIECE);
     join(child);
 }
 

@@ -41,9 +41,9 @@ static void port_range_is_kept_and_runs_out(void) {
 }
 
 static void unknown_device_lists_the_usable(bool by_variable) {
-    if (by_variable)
-        set("TAGWIRE_DEVICES", "nosuch0,nosuch1");
-    REFUSED(try_worker(by_variable ? NULL : "nosuch0,nosuch1"), TAGWIRE_ERROR_INVALID_SETTING, "nosuch0");
+    if (by_variable) set("TAGWIRE_DEVICES", "nosuch0,nosuch1");
+    REFUSED(try_worker(by_variable ? NULL : "nosuch0,nosuch1"), TAGWIRE_ERROR_INVALID_SETTING,
+            "nosuch0");
     CHECK_TEXT(strstr(tagwire_last_error(), "nosuch0"), " lo");
 }
 

@@ -26,8 +26,7 @@ static int open_descriptors(void) {
     DIR *folder = opendir("/proc/self/fd");
     int count = 0;
     CHECK(folder);
-    while (readdir(folder))
-        count++;
+    while (readdir(folder)) count++;
     closedir(folder);
     return count;
 }
@@ -42,10 +41,8 @@ static void silent(void) {
 static void too_many_silent(void) {
     int strays[MOST_STRANGERS + 6];
     uint64_t began = now();
-    for (size_t i = 0; i < COUNT(strays); i++)
-        strays[i] = stray();
-    for (size_t i = 0; i < 6; i++)
-        await_drop(strays[i]);
+    for (size_t i = 0; i < COUNT(strays); i++) strays[i] = stray();
+    for (size_t i = 0; i < 6; i++) await_drop(strays[i]);
     for (size_t i = 6; i < COUNT(strays); i++)
         CHECK(!is_readable(&strays[i]) || now() - began >= STRANGER_TIME);
     CHECK(!is_readable(&strays[COUNT(strays) - 1]));
@@ -53,8 +50,7 @@ static void too_many_silent(void) {
 
 static void closed_at_once(void) {
     int before = open_descriptors();
-    for (int i = 0; i < 100; i++)
-        close(stray());
+    for (int i = 0; i < 100; i++) close(stray());
     /* Connections are accepted in order, so this one's end shows that all were seen. */
     int last = stray();
     CHECK(shutdown(last, SHUT_WR) == 0);

@@ -24,14 +24,16 @@ static void send_burst(struct lane *lane, uint64_t round, unsigned char **bytes,
     for (int i = 0; i < BURST; i++) {
         uint64_t label = 2 * (round * BURST + i) + is_last;
         memcpy(bytes[i] + SIZES[i] - sizeof label, &label, sizeof label);
-        started[i] = tagwire_send(lane->worker, lane->endpoint, KEY(lane - lanes), bytes[i], SIZES[i],
-                                  &requests[i]);
+        started[i] = tagwire_send(lane->worker, lane->endpoint, KEY(lane - lanes), bytes[i],
+                                  SIZES[i], &requests[i]);
     }
     for (int i = 0; i < BURST; i++)
-        OK(started[i] > 0 ? tagwire_request_wait(lane->worker, &requests[i], PATIENCE) : started[i]);
+        OK(started[i] > 0 ? tagwire_request_wait(lane->worker, &requests[i], PATIENCE)
+                          : started[i]);
 }
 
-static bool receive_burst(struct lane *lane, uint64_t round, unsigned char **sent, unsigned char *in) {
+static bool receive_burst(struct lane *lane, uint64_t round, unsigned char **sent,
+                          unsigned char *in) {
     uint64_t label = 0;
     for (int i = 0; i < BURST; i++) {
         tagwire_result got;
@@ -47,8 +49,7 @@ static bool receive_burst(struct lane *lane, uint64_t round, unsigned char **sen
 static void *work(void *argument) {
     struct lane *lane = argument;
     unsigned char *out[BURST], *in = blank(MIB);
-    for (int i = 0; i < BURST; i++)
-        out[i] = pattern((lane - lanes) * BURST + i, SIZES[i]);
+    for (int i = 0; i < BURST; i++) out[i] = pattern((lane - lanes) * BURST + i, SIZES[i]);
     bool is_last = false;
     for (int round = 0; !is_last; round++) {
         if (round == (getenv("UNDER") ? 3 : repeats(30, 3000)))
@@ -56,8 +57,7 @@ static void *work(void *argument) {
         if (lane->leads)
             send_burst(lane, round, out, __atomic_load_n(&satisfied, __ATOMIC_RELAXED) == THREADS);
         is_last = receive_burst(lane, round, out, in);
-        if (!lane->leads)
-            send_burst(lane, round, out, is_last);
+        if (!lane->leads) send_burst(lane, round, out, is_last);
     }
     return NULL;
 }
@@ -78,8 +78,7 @@ static void take_part(struct peer other, bool leads) {
     worker = main_worker;
     for (int i = 0; i < THREADS; i++)
         CHECK(pthread_create(&lanes[i].thread, NULL, work, &lanes[i]) == 0);
-    for (int i = 0; i < THREADS; i++)
-        CHECK(pthread_join(lanes[i].thread, NULL) == 0);
+    for (int i = 0; i < THREADS; i++) CHECK(pthread_join(lanes[i].thread, NULL) == 0);
     for (int i = 0; i < (shares_a_worker ? 1 : THREADS); i++)
         tagwire_worker_destroy(lanes[i].worker);
 }
@@ -101,7 +100,8 @@ static void *count_turn(void *status) {
     return NULL;
 }
 
-/* By then the first thread enters the worker with no atomic operation, and a second has to fence it. */
+/* By then the first thread enters the worker with no atomic operation, and a second has to fence
+ * it. */
 static void a_second_thread_enters_after_a_filter(unsigned also_refused, tagwire_status expected) {
     skip_under("qemu", "qemu has no seccomp");
     skip_under("valgrind", "valgrind has no seccomp");
@@ -110,7 +110,8 @@ static void a_second_thread_enters_after_a_filter(unsigned also_refused, tagwire
     worker = new_worker_with("threads", TAGWIRE_WORKER_THREAD_SAFE);
     take_turns(1000);
     forbid_calls(SYS_membarrier, also_refused);
-    CHECK(pthread_create(&second, NULL, count_turn, &status) == 0 && pthread_join(second, NULL) == 0);
+    CHECK(pthread_create(&second, NULL, count_turn, &status) == 0 &&
+          pthread_join(second, NULL) == 0);
     CHECK(status == expected);
     take_turns(1);
 }

@@ -1,4 +1,5 @@
-/* Requests and buffers need no initial value. Under valgrind, reading one that has none fails a case. */
+/* Requests and buffers need no initial value. Under valgrind, reading one that has none fails a
+ * case. */
 #include "rma.h"
 
 static const size_t LONG = 2 * MIB;
@@ -8,15 +9,13 @@ static tagwire_request *unset_request(void) {
     static tagwire_request *unset;
     free(unset);
     CHECK((unset = malloc(sizeof *unset)));
-    if (!getenv("UNDER"))
-        memset(unset, 0x55, sizeof *unset);
+    if (!getenv("UNDER")) memset(unset, 0x55, sizeof *unset);
     unset->callback = NULL;
     return unset;
 }
 
 static void send_long_messages(struct peer to) {
-    for (int round = 0; round < ROUNDS; round++)
-        send_pattern(to, round, LONG);
+    for (int round = 0; round < ROUNDS; round++) send_pattern(to, round, LONG);
 }
 
 /* Each receive is matched in the call that posts it, so it is past cancelling. */
@@ -57,12 +56,12 @@ static void data_that_was_put_is_defined(void) {
     join(origin);
 }
 
-#define DONE_AT_ONCE(function, ...)                        \
-    do {                                                   \
-        tagwire_request *done = unset_request();           \
-        OK(function(worker, __VA_ARGS__, done));           \
-        OK(tagwire_request_status(done));                  \
-        OK(tagwire_request_wait(worker, done, PATIENCE));  \
+#define DONE_AT_ONCE(function, ...)                       \
+    do {                                                  \
+        tagwire_request *done = unset_request();          \
+        OK(function(worker, __VA_ARGS__, done));          \
+        OK(tagwire_request_status(done));                 \
+        OK(tagwire_request_wait(worker, done, PATIENCE)); \
     } while (0)
 
 static void a_request_that_was_done_at_once_can_be_waited_for(void) {
@@ -79,7 +78,8 @@ static void a_request_that_was_done_at_once_can_be_waited_for(void) {
             DONE_AT_ONCE(tagwire_receive, FROM(self, 1), words, sizeof words);
         DONE_AT_ONCE(tagwire_put, remote, 0, words, 8);
         DONE_AT_ONCE(tagwire_get, remote, 0, words, 8);
-        DONE_AT_ONCE(tagwire_atomic, remote, 0, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, words, NULL, NULL);
+        DONE_AT_ONCE(tagwire_atomic, remote, 0, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, words, NULL,
+                     NULL);
         DONE_AT_ONCE(tagwire_endpoint_flush, self, 0);
         DONE_AT_ONCE(tagwire_worker_flush, 0);
     }

@@ -24,8 +24,7 @@ static inline struct usage usage(void) {
     CHECK(maps && tasks);
     while (fgets(line, sizeof line, maps))
         found.mappings += sscanf(line, "%*s %4s", modes) == 1 && modes[3] == 's';
-    for (struct dirent *task; (task = readdir(tasks));)
-        found.threads += task->d_name[0] != '.';
+    for (struct dirent *task; (task = readdir(tasks));) found.threads += task->d_name[0] != '.';
     fclose(maps);
     closedir(tasks);
     return found;
@@ -35,8 +34,7 @@ static inline struct usage usage(void) {
 static inline void await_usage(struct usage wanted) {
     for (uint64_t end = now() + PATIENCE;; worker ? idle_for(MILLISECOND) : (void)usleep(1000)) {
         struct usage found = usage();
-        if (!memcmp(&found, &wanted, sizeof found))
-            return;
+        if (!memcmp(&found, &wanted, sizeof found)) return;
         if (now() > end)
             FAIL("%d descriptors, %d mappings and %d threads too many",
                  found.descriptors - wanted.descriptors, found.mappings - wanted.mappings,

@@ -3,11 +3,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#define TIMES_OUT(call, limit)           \
-    do {                                 \
-        uint64_t began = now();          \
+#define TIMES_OUT(call, limit)                 \
+    do {                                       \
+        uint64_t began = now();                \
         EXPECT(call, TAGWIRE_ERROR_TIMED_OUT); \
-        CHECK(now() - began >= (limit)); \
+        CHECK(now() - began >= (limit));       \
     } while (0)
 
 static void limits_pass(uint64_t limit) {
@@ -89,15 +89,15 @@ static void count_messages(struct peer parent) {
         tagwire_selector any = {.endpoint = parent.endpoint};
         OK(tagwire_receive_blocking(worker, &any, &number, sizeof number, PATIENCE, &result));
         CHECK(number == next);
-        if (result.key.low == 2)
-            return;
+        if (result.key.low == 2) return;
     }
 }
 
 static void a_send_without_a_request_sends_all_or_nothing(void) {
     struct peer peer = spawn("counter", count_messages);
     tagwire_request request = {0};
-    EXPECT(tagwire_send(worker, peer.endpoint, KEY(3), blank(MIB), MIB, NULL), TAGWIRE_ERROR_WOULD_BLOCK);
+    EXPECT(tagwire_send(worker, peer.endpoint, KEY(3), blank(MIB), MIB, NULL),
+           TAGWIRE_ERROR_WOULD_BLOCK);
     int sent = 0;
     tagwire_status status = TAGWIRE_OK;
     while (sent < 1000000 &&

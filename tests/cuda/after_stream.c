@@ -6,21 +6,18 @@
 
 enum { WANTED = 1, JUNK = 2 };
 
-static void check_held(tagwire_request *held)
-{
+static void check_held(tagwire_request *held) {
     idle_for(A_WHILE);
     PENDING(tagwire_request_status(held));
 }
 
-static void release_and_finish(struct hold *hold, tagwire_request *held)
-{
+static void release_and_finish(struct hold *hold, tagwire_request *held) {
     hold->released = true;
     OK(tagwire_request_wait(worker, held, PATIENCE));
     end_hold(hold);
 }
 
-static void a_send_reads_after_the_stream(enum kind kind, size_t length, bool default_stream)
-{
+static void a_send_reads_after_the_stream(enum kind kind, size_t length, bool default_stream) {
     struct hold hold;
     pair();
     if (!first) return pass(DEVICE, WANTED, length);
@@ -33,8 +30,7 @@ static void a_send_reads_after_the_stream(enum kind kind, size_t length, bool de
     discard(it);
 }
 
-static void a_receive_writes_after_the_stream(enum kind kind, size_t length, bool message_first)
-{
+static void a_receive_writes_after_the_stream(enum kind kind, size_t length, bool message_first) {
     struct hold hold;
     pair();
     if (first) {
@@ -52,8 +48,7 @@ static void a_receive_writes_after_the_stream(enum kind kind, size_t length, boo
     check_buffer(it, WANTED);
 }
 
-static void work_that_comes_after_the_call_is_not_waited_for(void)
-{
+static void work_that_comes_after_the_call_is_not_waited_for(void) {
     struct hold hold;
     pair();
     if (!first) return pass(DEVICE, WANTED, LONG);
@@ -66,8 +61,7 @@ static void work_that_comes_after_the_call_is_not_waited_for(void)
 }
 
 /* The later message has the same key, and is complete while the earlier is still held. */
-static void a_held_send_keeps_its_place_and_holds_up_nothing(void)
-{
+static void a_held_send_keeps_its_place_and_holds_up_nothing(void) {
     struct hold hold;
     pair();
     struct buffer held = zeroed(DEVICE, SHORT);
@@ -89,15 +83,13 @@ static void a_held_send_keeps_its_place_and_holds_up_nothing(void)
     check_buffer(held, WANTED);
 }
 
-static int32_t pack_once_released(void *hold, uint64_t offset, void *into, uint64_t length)
-{
+static int32_t pack_once_released(void *hold, uint64_t offset, void *into, uint64_t length) {
     CHECK(((struct hold *)hold)->released);
     for (uint64_t at = 0; at < length; at++) ((char *)into)[at] = byte_at(WANTED, offset + at);
     return 0;
 }
 
-static void callbacks_run_after_the_stream(void)
-{
+static void callbacks_run_after_the_stream(void) {
     struct hold hold;
     pair();
     if (!first) return pass(PAGEABLE, WANTED, SHORT);
@@ -110,8 +102,7 @@ static void callbacks_run_after_the_stream(void)
     release_and_finish(&hold, &request);
 }
 
-static void a_strided_receive_writes_after_the_stream(enum kind kind)
-{
+static void a_strided_receive_writes_after_the_stream(enum kind kind) {
     struct hold hold;
     pair();
     struct shape shape = shape_of(ROWS, 10 * SHAPE_UNIT);
@@ -129,19 +120,14 @@ static void a_strided_receive_writes_after_the_stream(enum kind kind)
     check_shape(it, &shape, WANTED);
 }
 
-static void take_payload(void *argument, const tagwire_active_message *message)
-{
+static void take_payload(void *argument, const tagwire_active_message *message) {
     CHECK(message->message);
     *(tagwire_message *)argument = message->message;
 }
 
-static int32_t is_taken(void *message)
-{
-    return *(tagwire_message *)message != 0;
-}
+static int32_t is_taken(void *message) { return *(tagwire_message *)message != 0; }
 
-static void an_active_message_reads_after_the_stream(void)
-{
+static void an_active_message_reads_after_the_stream(void) {
     struct hold hold;
     tagwire_message message = 0;
     pair();
@@ -161,8 +147,7 @@ static void an_active_message_reads_after_the_stream(void)
 }
 
 /* The get behind the held put needs no fence to see its bytes. */
-static void accesses_start_after_the_stream(enum kind origin, enum kind target, size_t length)
-{
+static void accesses_start_after_the_stream(enum kind origin, enum kind target, size_t length) {
     struct hold hold;
     tagwire_request put = {0}, get = {0};
     pair();
@@ -189,8 +174,7 @@ static void accesses_start_after_the_stream(enum kind origin, enum kind target, 
     if (!first) check_buffer(window.buffer, WANTED);
 }
 
-static void a_stream_may_be_another_gpus(void)
-{
+static void a_stream_may_be_another_gpus(void) {
     struct hold hold;
     pair();
     if (!first) return pass(DEVICE, WANTED, LONG);
@@ -212,8 +196,7 @@ struct releasing {
     int *other_completions;
 };
 
-static void release_once_both_end(tagwire_request *ended)
-{
+static void release_once_both_end(tagwire_request *ended) {
     struct releasing *it = (struct releasing *)ended;
     it->counted.completions++;
     if (*it->other_completions) it->hold->released = true;
@@ -221,8 +204,7 @@ static void release_once_both_end(tagwire_request *ended)
 
 /* Device memory has moved before, so the worker has pinned memory and handles to let go of. Its
  * destruction waits for the GPU to do that, but only after it has ended its requests. */
-static void held_operations_can_be_ended(bool by_destroying)
-{
+static void held_operations_can_be_ended(bool by_destroying) {
     struct hold hold;
     struct releasing send = {.counted.request.callback = release_once_both_end, .hold = &hold};
     struct releasing receive = send;
@@ -253,8 +235,7 @@ static void held_operations_can_be_ended(bool by_destroying)
     check_buffer(it, WANTED);
 }
 
-static void a_capturing_stream_is_refused(void)
-{
+static void a_capturing_stream_is_refused(void) {
     CUgraph graph;
     use_device(0);
     tagwire_endpoint self = alone();
@@ -270,8 +251,7 @@ static void a_capturing_stream_is_refused(void)
     CU(cu.StreamDestroy(stream));
 }
 
-void after_stream_cases(void)
-{
+void after_stream_cases(void) {
     const unsigned both = DEFAULT | TCP_ONLY;
     CASE(both, ANY_DRIVER, a_send_reads_after_the_stream(DEVICE, SHORT, false));
     CASE(EVERYWHERE, ANY_DRIVER, a_send_reads_after_the_stream(DEVICE, LONG, false));

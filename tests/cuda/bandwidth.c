@@ -17,15 +17,14 @@ struct route {
     struct window from, to;
 };
 
-static struct window end_of_route(enum kind kind, size_t length)
-{
+static struct window end_of_route(enum kind kind, size_t length) {
     struct window it = open_window(kind, length);
     if (first) it.buffer = zeroed(kind, length);
     return it;
 }
 
-static tagwire_status start(const struct route *it, enum way way, size_t size, tagwire_request *own)
-{
+static tagwire_status start(const struct route *it, enum way way, size_t size,
+                            tagwire_request *own) {
     void *from = it->from.buffer.start, *to = it->to.buffer.start;
     if (way == PUT) return tagwire_put(worker, it->to.remote, 0, from, size, own);
     if (way == GET) return tagwire_get(worker, it->from.remote, 0, to, size, own);
@@ -34,8 +33,7 @@ static tagwire_status start(const struct route *it, enum way way, size_t size, t
 }
 
 /* The bare copies follow each other too, and the device is waited for once. */
-static void move_window(const struct route *it, enum way way, size_t size)
-{
+static void move_window(const struct route *it, enum way way, size_t size) {
     struct transfer transfers[WINDOW] = {0};
     if (way == BARE) {
         for (int i = 0; i < WINDOW; i++)
@@ -49,15 +47,13 @@ static void move_window(const struct route *it, enum way way, size_t size)
     if (way == PUT) OK(flush());
 }
 
-static int compare(const void *left, const void *right)
-{
+static int compare(const void *left, const void *right) {
     return (*(const double *)left > *(const double *)right) -
            (*(const double *)left < *(const double *)right);
 }
 
 /* The median in GB/s, in the first process. A trial before those that count opens the handles. */
-static double measure(const struct route *it, enum way way, size_t size)
-{
+static double measure(const struct route *it, enum way way, size_t size) {
     double rates[MOST_TRIALS + 1];
     size_t windows = standin || size > 16 * MIB ? 1 : 4;
     for (int trial = 0; trial <= TRIALS; trial++) {
@@ -74,8 +70,7 @@ static double measure(const struct route *it, enum way way, size_t size)
 
 /* cuMemcpy has buffers of its own, since Tagwire makes it wait on those that it has seen. Gives the
  * lowest ratio from TARGET_FROM up. */
-static double print_table(const char *title, enum kind from, enum kind to, size_t longest)
-{
+static double print_table(const char *title, enum kind from, enum kind to, size_t longest) {
     double lowest = 1e9;
     if (standin) longest = TARGET_FROM;
     struct route route = {end_of_route(from, longest), end_of_route(to, longest)};
@@ -107,8 +102,7 @@ static double print_table(const char *title, enum kind from, enum kind to, size_
     return lowest;
 }
 
-static void print_tables(enum setting setting)
-{
+static void print_tables(enum setting setting) {
     apply_setting(setting);
     pair();
     if (setting != DEFAULT) {
@@ -132,8 +126,7 @@ static void print_tables(enum setting setting)
     print_table("Device to pinned host", DEVICE, PINNED, 64 * MIB);
 }
 
-void print_bandwidth(void)
-{
+void print_bandwidth(void) {
     static const enum setting settings[] = {DEFAULT, STAGED, TCP_ONLY};
     for (size_t i = 0; i < COUNT(settings); i++) {
         pid_t child = fork_bound();

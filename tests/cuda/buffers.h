@@ -16,8 +16,7 @@ struct buffer {
     size_t length, mapped;
 };
 
-static inline unsigned char *map_granules(size_t length, size_t *mapped)
-{
+static inline unsigned char *map_granules(size_t length, size_t *mapped) {
     struct cuda_physical_properties where = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                              .location_type = CU_MEM_LOCATION_TYPE_DEVICE};
     size_t granule;
@@ -38,8 +37,7 @@ static inline unsigned char *map_granules(size_t length, size_t *mapped)
     return start;
 }
 
-static inline unsigned char *allocate_from_pool(size_t length)
-{
+static inline unsigned char *allocate_from_pool(size_t length) {
     void *start;
     CU(cu.MemAllocAsync(&start, length, NULL));
     CU(cu.StreamSynchronize(NULL));
@@ -47,16 +45,14 @@ static inline unsigned char *allocate_from_pool(size_t length)
 }
 
 /* Host memory takes no driver. */
-static inline void copy_as(enum kind kind, void *to, const void *from, size_t length)
-{
+static inline void copy_as(enum kind kind, void *to, const void *from, size_t length) {
     if (kind == PAGEABLE || kind == PINNED)
         memcpy(to, from, length);
     else
         cuda_copy(to, from, length);
 }
 
-static inline struct buffer holding(enum kind kind, const void *bytes, size_t length)
-{
+static inline struct buffer holding(enum kind kind, const void *bytes, size_t length) {
     size_t whole = length + 2 * GUARD, mapped = 0;
     unsigned char *base = kind == PAGEABLE  ? blank(whole)
                           : kind == PINNED  ? cuda_allocate_pinned(whole)
@@ -71,21 +67,18 @@ static inline struct buffer holding(enum kind kind, const void *bytes, size_t le
     return (struct buffer){kind, base + GUARD, length, mapped};
 }
 
-static inline struct buffer zeroed(enum kind kind, size_t length)
-{
+static inline struct buffer zeroed(enum kind kind, size_t length) {
     return holding(kind, NULL, length);
 }
 
-static inline struct buffer filled(enum kind kind, uint64_t tag, size_t length)
-{
+static inline struct buffer filled(enum kind kind, uint64_t tag, size_t length) {
     unsigned char *bytes = pattern(tag, length);
     struct buffer it = holding(kind, bytes, length);
     free(bytes);
     return it;
 }
 
-static inline void discard(struct buffer it)
-{
+static inline void discard(struct buffer it) {
     unsigned char *base = it.start - GUARD;
     if (it.kind == PAGEABLE) {
         free(base);
@@ -98,16 +91,14 @@ static inline void discard(struct buffer it)
 }
 
 /* A copy for the caller to free. The guards must be whole. */
-static inline unsigned char *contents(struct buffer it)
-{
+static inline unsigned char *contents(struct buffer it) {
     unsigned char *bytes = blank(it.length + 2 * GUARD);
     copy_as(it.kind, bytes, it.start - GUARD, it.length + 2 * GUARD);
     CHECK(is_blank(bytes, GUARD) && is_blank(bytes + GUARD + it.length, GUARD));
     return memmove(bytes, bytes + GUARD, it.length);
 }
 
-static inline void check_bytes(struct buffer it, const void *wanted)
-{
+static inline void check_bytes(struct buffer it, const void *wanted) {
     unsigned char *bytes = contents(it);
     if (memcmp(bytes, wanted, it.length))
         for (size_t at = 0; at < it.length; at++)
@@ -117,18 +108,14 @@ static inline void check_bytes(struct buffer it, const void *wanted)
 }
 
 /* The buffer has a pattern of this length, and then zeros. */
-static inline void check_start(struct buffer it, uint64_t tag, size_t length)
-{
+static inline void check_start(struct buffer it, uint64_t tag, size_t length) {
     unsigned char *bytes = contents(it);
     check_pattern(bytes, tag, length);
     CHECK(is_blank(bytes + length, it.length - length));
     free(bytes);
 }
 
-static inline void check_buffer(struct buffer it, uint64_t tag)
-{
-    check_start(it, tag, it.length);
-}
+static inline void check_buffer(struct buffer it, uint64_t tag) { check_start(it, tag, it.length); }
 
 #define WHOLE(buffer, ...) DATA(.start = (buffer).start, .length = (buffer).length, __VA_ARGS__)
 

@@ -3,16 +3,14 @@
 
 #include <pthread.h>
 
-static void *move_without_a_context(void *argument)
-{
+static void *move_without_a_context(void *argument) {
     struct buffer *it = argument;
     pass_bytes(it->start, 1, it->length);
     CHECK(!current_context());
     return NULL;
 }
 
-static void a_thread_needs_no_context(enum kind kind)
-{
+static void a_thread_needs_no_context(enum kind kind) {
     pair();
     for (int i = 0; i < 2; i++) {
         pthread_t thread;
@@ -24,8 +22,7 @@ static void a_thread_needs_no_context(enum kind kind)
     }
 }
 
-static void the_callers_contexts_are_kept(void)
-{
+static void the_callers_contexts_are_kept(void) {
     CUcontext other, popped;
     int mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
     pair();
@@ -49,8 +46,7 @@ static void the_callers_contexts_are_kept(void)
 }
 
 /* One source goes to two contexts of a device, of which only one may open its handle. */
-static void two_contexts_share_a_device(void)
-{
+static void two_contexts_share_a_device(void) {
     CUcontext other;
     pair();
     struct buffer source = filled(DEVICE, 1, LONG);
@@ -66,8 +62,7 @@ static void two_contexts_share_a_device(void)
     exercise(DEVICE);
 }
 
-static void every_gpu_reaches_every_gpu(enum kind kind)
-{
+static void every_gpu_reaches_every_gpu(enum kind kind) {
     pair();
     CUcontext contexts[] = {current_context(), use_device(1)};
     for (int round = 0; round < 4; round++) {
@@ -83,8 +78,7 @@ static void every_gpu_reaches_every_gpu(enum kind kind)
     }
 }
 
-static void an_iovec_may_span_gpus(void)
-{
+static void an_iovec_may_span_gpus(void) {
     struct buffer buffers[2];
     tagwire_iovec iovec[2];
     pair();
@@ -102,8 +96,7 @@ static void an_iovec_may_span_gpus(void)
     }
 }
 
-static void an_unused_gpu_stays_untouched(void)
-{
+static void an_unused_gpu_stays_untouched(void) {
     int active;
     split();
     use_device(first);
@@ -114,8 +107,7 @@ static void an_unused_gpu_stays_untouched(void)
 }
 
 /* The last reset is followed by nothing but the worker's destruction. */
-static void a_device_may_be_reset_between_operations(enum kind kind)
-{
+static void a_device_may_be_reset_between_operations(enum kind kind) {
     pair();
     for (int round = 0; round < 3; round++) {
         if (round) use_device(0);
@@ -126,8 +118,7 @@ static void a_device_may_be_reset_between_operations(enum kind kind)
     }
 }
 
-static void a_context_may_be_destroyed_between_operations(void)
-{
+static void a_context_may_be_destroyed_between_operations(void) {
     pair();
     for (int round = 0; round < 3; round++) {
         CUcontext context;
@@ -139,8 +130,7 @@ static void a_context_may_be_destroyed_between_operations(void)
     }
 }
 
-static void *converse_on_a_thread(void *argument)
-{
+static void *converse_on_a_thread(void *argument) {
     uint64_t number = (uintptr_t)argument;
     CUcontext context;
     CU(cu.DevicePrimaryCtxRetain(&context, 0));
@@ -151,8 +141,7 @@ static void *converse_on_a_thread(void *argument)
     return NULL;
 }
 
-static void threads_share_a_worker(void)
-{
+static void threads_share_a_worker(void) {
     tagwire_context *context;
     tagwire_worker_options options = {.size = sizeof options, .flags = TAGWIRE_WORKER_THREAD_SAFE};
     pthread_t threads[3];
@@ -166,8 +155,7 @@ static void threads_share_a_worker(void)
     for (size_t i = 0; i < COUNT(threads); i++) CHECK(!pthread_join(threads[i], NULL));
 }
 
-static void another_streams_capture_is_not_disturbed(size_t length)
-{
+static void another_streams_capture_is_not_disturbed(size_t length) {
     CUgraph graph;
     pair();
     struct buffer it = first ? filled(DEVICE, 1, length) : zeroed(DEVICE, length);
@@ -185,8 +173,7 @@ static void another_streams_capture_is_not_disturbed(size_t length)
     if (!first) check_buffer(window.buffer, 1);
 }
 
-void context_cases(void)
-{
+void context_cases(void) {
     const unsigned both = DEFAULT | TCP_ONLY;
     CASE(EVERYWHERE, ANY_DRIVER, a_thread_needs_no_context(DEVICE));
     CASE(DEFAULT, ANY_DRIVER, a_thread_needs_no_context(MANAGED));

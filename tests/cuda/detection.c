@@ -3,23 +3,20 @@
 
 #include <sys/mman.h>
 
-static uint64_t kind_at(const void *pointer)
-{
+static uint64_t kind_at(const void *pointer) {
     tagwire_memory kind = 99;
     OK(tagwire_memory_query(worker, pointer, &kind));
     return kind;
 }
 
-static void check_refused(const tagwire_data *data)
-{
+static void check_refused(const tagwire_data *data) {
     EXPECT(tagwire_send_data(worker, peer.endpoint, KEY(1), data, 0, &request),
            TAGWIRE_ERROR_INVALID_ARGUMENT);
     EXPECT(tagwire_receive_data(worker, FROM(peer.endpoint, 1), data, &request),
            TAGWIRE_ERROR_INVALID_ARGUMENT);
 }
 
-static void check_false_claims_are_refused(void)
-{
+static void check_false_claims_are_refused(void) {
     struct buffer host = zeroed(PAGEABLE, SHORT);
     check_refused(WHOLE(host, .memory = TAGWIRE_MEMORY_DEVICE));
     check_refused(WHOLE(host, .memory = TAGWIRE_MEMORY_MANAGED));
@@ -27,8 +24,7 @@ static void check_false_claims_are_refused(void)
     check_refused(WHOLE(host, .after_stream = 2));
 }
 
-static void work_without_cuda(void)
-{
+static void work_without_cuda(void) {
     split();
     make_workers();
     CHECK(tagwire_worker_has_cuda(worker) == 0);
@@ -38,8 +34,7 @@ static void work_without_cuda(void)
     check_false_claims_are_refused();
 }
 
-static void no_driver_means_no_error_and_no_output(void)
-{
+static void no_driver_means_no_error_and_no_output(void) {
     char text[1024] = "";
     int output = memfd_create("output", 0);
     pid_t child = fork_bound();
@@ -52,22 +47,19 @@ static void no_driver_means_no_error_and_no_output(void)
     if (pread(output, text, sizeof text - 1, 0) || status) FAIL("status %d: %s", status, text);
 }
 
-static void an_old_driver_counts_as_none(void)
-{
+static void an_old_driver_counts_as_none(void) {
     CHECK(cuda_load());
     standin->version = 11030;
     work_without_cuda();
     CHECK_COUNT(standin->pointer_queries, ==, 0);
 }
 
-static void check_not_started(void)
-{
+static void check_not_started(void) {
     CHECK(cuda_load());
     CU_EXPECT(cu.DeviceGetCount(&(int){0}), CUDA_ERROR_NOT_INITIALIZED);
 }
 
-static void cuda_may_start_after_the_worker(void)
-{
+static void cuda_may_start_after_the_worker(void) {
     split();
     make_workers();
     CHECK(tagwire_worker_has_cuda(worker) == 1);
@@ -86,8 +78,7 @@ static void cuda_may_start_after_the_worker(void)
     exercise(DEVICE);
 }
 
-static void a_peer_with_a_gpu_does_not_start_cuda_here(bool gpu_is_first)
-{
+static void a_peer_with_a_gpu_does_not_start_cuda_here(bool gpu_is_first) {
     split();
     make_workers();
     bool has_gpu = first == gpu_is_first;
@@ -96,8 +87,7 @@ static void a_peer_with_a_gpu_does_not_start_cuda_here(bool gpu_is_first)
     if (!has_gpu) check_not_started();
 }
 
-static void the_query_tells_each_kind(enum kind kind, uint64_t wanted)
-{
+static void the_query_tells_each_kind(enum kind kind, uint64_t wanted) {
     use_device(0);
     alone();
     struct buffer it = zeroed(kind, SHORT);
@@ -107,8 +97,7 @@ static void the_query_tells_each_kind(enum kind kind, uint64_t wanted)
     discard(it);
 }
 
-static void an_address_may_change_its_kind(void)
-{
+static void an_address_may_change_its_kind(void) {
     pair();
     for (uint64_t tag = 0; tag < 4; tag += 2) {
         void *start = cuda_allocate_managed(LONG);
@@ -129,8 +118,7 @@ static void an_address_may_change_its_kind(void)
     }
 }
 
-static void pass_stated(enum kind kind, uint64_t stated, size_t length)
-{
+static void pass_stated(enum kind kind, uint64_t stated, size_t length) {
     struct buffer it = first ? filled(kind, 1, length) : zeroed(kind, length);
     const tagwire_data *data = WHOLE(it, .memory = stated);
     pass_data(data);
@@ -138,8 +126,7 @@ static void pass_stated(enum kind kind, uint64_t stated, size_t length)
     discard(it);
 }
 
-static void the_caller_may_state_the_kind(size_t length)
-{
+static void the_caller_may_state_the_kind(size_t length) {
     pair();
     pass_stated(PAGEABLE, TAGWIRE_MEMORY_HOST, length);
     pass_stated(PINNED, TAGWIRE_MEMORY_HOST, length);
@@ -149,8 +136,7 @@ static void the_caller_may_state_the_kind(size_t length)
     check_false_claims_are_refused();
 }
 
-static void the_setting_turns_cuda_off(void)
-{
+static void the_setting_turns_cuda_off(void) {
     tagwire_context *context;
     set("TAGWIRE_CUDA", "maybe");
     REFUSED(tagwire_context_create(NULL, &context), TAGWIRE_ERROR_INVALID_SETTING, "staged");
@@ -162,13 +148,11 @@ static void the_setting_turns_cuda_off(void)
     if (standin) CHECK_COUNT(standin->pointer_queries, ==, 0);
 }
 
-void no_driver_cases(void)
-{
+void no_driver_cases(void) {
     CASE(EVERYWHERE, NO_DRIVER, no_driver_means_no_error_and_no_output());
 }
 
-void detection_cases(void)
-{
+void detection_cases(void) {
     CASE(DEFAULT, STANDIN, an_old_driver_counts_as_none());
     CASE(EVERYWHERE, ANY_DRIVER, cuda_may_start_after_the_worker());
     CASE(EVERYWHERE, ANY_DRIVER, a_peer_with_a_gpu_does_not_start_cuda_here(true));

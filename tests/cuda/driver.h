@@ -22,8 +22,7 @@ __attribute__((weak)) struct cuda_functions cu;
 __attribute__((weak)) struct standin *standin;
 
 static inline void cuda_expect(CUresult got, CUresult wanted, const char *call, const char *file,
-                               int line)
-{
+                               int line) {
     const char *name = NULL;
     if (got == wanted) return;
     cu.GetErrorName(got, &name);
@@ -37,8 +36,7 @@ static inline void cuda_expect(CUresult got, CUresult wanted, const char *call, 
 #define CU(call) cuda_expect(call, CUDA_SUCCESS, #call, __FILE__, __LINE__)
 
 /* False where there is no driver, or one that lacks a function. It does not start CUDA. */
-static inline bool cuda_load(void)
-{
+static inline bool cuda_load(void) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library) return false;
 #define CUDA_LOOK_UP(name, suffix, parameters) \
@@ -49,8 +47,7 @@ static inline bool cuda_load(void)
 }
 
 /* Starts CUDA, and makes a device's primary context current on this thread. */
-static inline CUcontext cuda_use_device(int ordinal)
-{
+static inline CUcontext cuda_use_device(int ordinal) {
     int device;
     CUcontext context;
     if (!cu.IpcCloseMemHandle && !cuda_load()) {
@@ -64,30 +61,26 @@ static inline CUcontext cuda_use_device(int ordinal)
     return context;
 }
 
-static inline void *cuda_allocate(size_t length)
-{
+static inline void *cuda_allocate(size_t length) {
     void *start;
     CU(cu.MemAlloc(&start, length ? length : 1));
     return start;
 }
 
-static inline void *cuda_allocate_managed(size_t length)
-{
+static inline void *cuda_allocate_managed(size_t length) {
     void *start;
     CU(cu.MemAllocManaged(&start, length ? length : 1, CU_MEM_ATTACH_GLOBAL));
     return start;
 }
 
-static inline void *cuda_allocate_pinned(size_t length)
-{
+static inline void *cuda_allocate_pinned(size_t length) {
     void *start;
     CU(cu.MemHostAlloc(&start, length ? length : 1, CU_MEMHOSTALLOC_PORTABLE));
     return start;
 }
 
 /* Between any two kinds of memory, on the default stream. The bytes are there on return. */
-static inline void cuda_copy(void *to, const void *from, size_t length)
-{
+static inline void cuda_copy(void *to, const void *from, size_t length) {
     if (!length) return;
     CU(cu.Memcpy(to, from, length));
     CU(cu.StreamSynchronize(NULL));

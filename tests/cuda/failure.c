@@ -5,8 +5,7 @@
 
 enum fault { REFUSED_COPY, REFUSED_SECOND_COPY, NEW_CODE, LATE_FAULT };
 
-static const char *cause(enum fault fault)
-{
+static const char *cause(enum fault fault) {
     if (fault == LATE_FAULT) {
         standin->fault_next_copy = true;
         return "CUDA_ERROR_ILLEGAL_ADDRESS";
@@ -19,8 +18,7 @@ static const char *cause(enum fault fault)
 }
 
 /* A fault ruins the context, which only a reset mends. */
-static void recover(enum fault fault)
-{
+static void recover(enum fault fault) {
     standin->refuse_copies_from = -1;
     barrier();
     pass(PAGEABLE, 8, LONG);
@@ -32,8 +30,7 @@ static void recover(enum fault fault)
 }
 
 /* The receiver's memory is the host's, so it is the sender that copies. */
-static void a_failed_copy_fails_both_sides_of_a_send(enum fault fault)
-{
+static void a_failed_copy_fails_both_sides_of_a_send(enum fault fault) {
     pair();
     struct buffer it = zeroed(first ? DEVICE : PAGEABLE, LONG);
     if (first) {
@@ -45,8 +42,7 @@ static void a_failed_copy_fails_both_sides_of_a_send(enum fault fault)
     recover(fault);
 }
 
-static void a_failed_short_send_delivers_no_bytes(enum fault fault)
-{
+static void a_failed_short_send_delivers_no_bytes(enum fault fault) {
     pair();
     struct buffer it = zeroed(DEVICE, SHORT);
     if (first) {
@@ -63,8 +59,7 @@ static void a_failed_short_send_delivers_no_bytes(enum fault fault)
     recover(fault);
 }
 
-static void a_failed_copy_fails_a_receive(enum fault fault, size_t length)
-{
+static void a_failed_copy_fails_a_receive(enum fault fault, size_t length) {
     pair();
     struct buffer it = zeroed(DEVICE, length);
     if (first) {
@@ -77,8 +72,7 @@ static void a_failed_copy_fails_a_receive(enum fault fault, size_t length)
     recover(fault);
 }
 
-static void a_failed_copy_fails_an_access(bool at_origin, bool put)
-{
+static void a_failed_copy_fails_an_access(bool at_origin, bool put) {
     pair();
     struct window window = open_window(at_origin ? PAGEABLE : DEVICE, LONG);
     struct buffer it = zeroed(at_origin ? DEVICE : PAGEABLE, LONG);
@@ -92,8 +86,7 @@ static void a_failed_copy_fails_an_access(bool at_origin, bool put)
     recover(REFUSED_COPY);
 }
 
-static void a_lack_of_pinned_memory_is_an_error(void)
-{
+static void a_lack_of_pinned_memory_is_an_error(void) {
     pair();
     struct buffer it = zeroed(first ? DEVICE : PAGEABLE, LONG);
     standin->refuse_pinned = true;
@@ -114,8 +107,7 @@ static void a_lack_of_pinned_memory_is_an_error(void)
     recover(REFUSED_COPY);
 }
 
-static void a_range_past_its_allocation_is_an_error(void)
-{
+static void a_range_past_its_allocation_is_an_error(void) {
     use_device(0);
     tagwire_endpoint self = alone();
     void *start = cuda_allocate(SHORT);
@@ -127,15 +119,13 @@ static void a_range_past_its_allocation_is_an_error(void)
     destroy_worker();
 }
 
-static void *resume_copies(void *unused)
-{
+static void *resume_copies(void *unused) {
     usleep(2 * A_WHILE / 1000);
     standin->stalled = false;
     return unused;
 }
 
-static void resume_copies_soon(void)
-{
+static void resume_copies_soon(void) {
     pthread_t thread;
     CHECK(!pthread_create(&thread, NULL, resume_copies, NULL) && !pthread_detach(thread));
 }
@@ -143,8 +133,7 @@ static void resume_copies_soon(void)
 enum ending { PEER_DIES, WORKER_IS_DESTROYED };
 
 /* The caller may free its buffer once the request is complete, so no copy may be left. */
-static void no_copy_outlives_its_request(enum ending ending, bool sending)
-{
+static void no_copy_outlives_its_request(enum ending ending, bool sending) {
     struct counted own = COUNTED;
     pair();
     bool sends = first == sending;
@@ -161,7 +150,8 @@ static void no_copy_outlives_its_request(enum ending ending, bool sending)
     if (ending == PEER_DIES) {
         kill_peer();
         tagwire_status status = await_counted(&own);
-        CHECK(status == TAGWIRE_ERROR_PEER_LOST || (status == TAGWIRE_OK && uses_ipc() && !sending));
+        CHECK(status == TAGWIRE_ERROR_PEER_LOST ||
+              (status == TAGWIRE_OK && uses_ipc() && !sending));
     } else {
         destroy_worker();
         CHECK(own.completions == 1);
@@ -170,8 +160,7 @@ static void no_copy_outlives_its_request(enum ending ending, bool sending)
     if (peer.pid) kill_peer();
 }
 
-static void no_copy_outlives_its_region(void)
-{
+static void no_copy_outlives_its_region(void) {
     pair();
     struct window window = open_window(DEVICE, 8 * MIB);
     standin->stalled = !first;
@@ -190,8 +179,7 @@ static void no_copy_outlives_its_region(void)
     discard(window.buffer);
 }
 
-void failure_cases(void)
-{
+void failure_cases(void) {
     const unsigned both = DEFAULT | TCP_ONLY;
     CASE(both, STANDIN, a_failed_copy_fails_both_sides_of_a_send(REFUSED_COPY));
     CASE(both, STANDIN, a_failed_copy_fails_both_sides_of_a_send(REFUSED_SECOND_COPY));

@@ -5,8 +5,7 @@
 
 #define CACHE_LIMIT 128
 
-static void long_device_transfers_use_ipc_where_they_may(void)
-{
+static void long_device_transfers_use_ipc_where_they_may(void) {
     pair();
     pass_bytes(zeroed(DEVICE, LONG).start, 1, LONG);
     long each = uses_ipc() ? LONG : 0;
@@ -18,8 +17,7 @@ static void long_device_transfers_use_ipc_where_they_may(void)
     if (!uses_ipc()) CHECK_COUNT(standin->ipc_opens, ==, 0);
 }
 
-static void strided_data_uses_ipc(void)
-{
+static void strided_data_uses_ipc(void) {
     pair();
     struct shape shape = shape_of(ROWS, 50 * SHAPE_UNIT);
     struct buffer it = first ? source_for(&shape, DEVICE, 1) : zeroed(DEVICE, shape.extent);
@@ -30,8 +28,7 @@ static void strided_data_uses_ipc(void)
     CHECK_COUNT(standin->async_copies, ==, !first);
 }
 
-static void a_handle_is_opened_once(void)
-{
+static void a_handle_is_opened_once(void) {
     enum { PARTS = 10, PART = 100 * KIB };
     pair();
     struct buffer it = first ? filled(DEVICE, 1, PARTS * PART) : zeroed(DEVICE, PARTS * PART);
@@ -41,8 +38,7 @@ static void a_handle_is_opened_once(void)
 }
 
 /* A buffer is staged while a stale handle at its address is being closed, but no longer. */
-static void pass_until_imported(uint64_t tag, size_t length)
-{
+static void pass_until_imported(uint64_t tag, size_t length) {
     struct buffer it = first ? filled(DEVICE, tag, length) : zeroed(DEVICE, length);
     long before = standin ? standin->imported_bytes : 0;
     uint64_t end = now() + PATIENCE / 4;
@@ -57,8 +53,7 @@ static void pass_until_imported(uint64_t tag, size_t length)
 }
 
 /* Each buffer is freed before the next is made, which is now shorter and now longer. */
-static void a_new_buffer_at_an_old_address_is_not_the_old_one(void)
-{
+static void a_new_buffer_at_an_old_address_is_not_the_old_one(void) {
     static const size_t lengths[] = {LONG, LONG, 64 * KIB, 3 * MIB, LONG, LONG};
     pair();
     for (size_t i = 0; i < COUNT(lengths); i++) pass_until_imported(i, lengths[i]);
@@ -69,8 +64,7 @@ static void a_new_buffer_at_an_old_address_is_not_the_old_one(void)
     }
 }
 
-static void one_buffer_may_replace_several(void)
-{
+static void one_buffer_may_replace_several(void) {
     struct buffer small[4];
     pair();
     for (size_t i = 0; i < COUNT(small); i++) {
@@ -82,8 +76,7 @@ static void one_buffer_may_replace_several(void)
     if (standin && !first) AWAIT_COUNT(standin->open_handles, ==, 1);
 }
 
-static void the_cache_is_bounded(bool all_at_once)
-{
+static void the_cache_is_bounded(bool all_at_once) {
     enum { BUFFERS = CACHE_LIMIT + 30, LENGTH = 40 * KIB };
     struct buffer buffers[BUFFERS];
     struct transfer transfers[BUFFERS] = {0};
@@ -110,8 +103,7 @@ static void the_cache_is_bounded(bool all_at_once)
     if (!all_at_once) CHECK_COUNT(standin->ipc_opens, >=, BUFFERS);
 }
 
-static void handles_are_closed_when_their_peer_dies(void)
-{
+static void handles_are_closed_when_their_peer_dies(void) {
     pair();
     struct buffer it = first ? zeroed(DEVICE, LONG) : filled(DEVICE, 1, LONG);
     OK(first ? receive_into(it.start, 1, LONG) : send_from(it.start, 1, LONG));
@@ -127,8 +119,7 @@ static void handles_are_closed_when_their_peer_dies(void)
 }
 
 /* The stale handle cannot be closed while the receiver's device is busy. */
-static void closing_a_handle_does_not_block_progress(void)
-{
+static void closing_a_handle_does_not_block_progress(void) {
     struct hold hold;
     pair();
     pass(DEVICE, 1, LONG);
@@ -144,8 +135,7 @@ static void closing_a_handle_does_not_block_progress(void)
     check_buffer(it, 2);
 }
 
-static void a_child_does_not_wait_for_its_parents_closing(void)
-{
+static void a_child_does_not_wait_for_its_parents_closing(void) {
     pair();
     pass(DEVICE, 1, LONG);
     pass(DEVICE, 2, LONG);
@@ -162,8 +152,7 @@ static void a_child_does_not_wait_for_its_parents_closing(void)
     CHECK(wait_status(child, 0) == 0);
 }
 
-static void memory_that_cannot_be_exported_is_staged(enum kind kind)
-{
+static void memory_that_cannot_be_exported_is_staged(enum kind kind) {
     pair();
     exercise(kind);
     pass(kind, 5, 5 * MIB);
@@ -172,24 +161,21 @@ static void memory_that_cannot_be_exported_is_staged(enum kind kind)
     exercise(first ? DEVICE : kind);
 }
 
-static void refused_ipc_falls_back_to_staging(int refusal)
-{
+static void refused_ipc_falls_back_to_staging(int refusal) {
     pair();
     standin->refuse_ipc = refusal;
     exercise(DEVICE);
     CHECK_COUNT(standin->imported_bytes, ==, 0);
 }
 
-static void gpus_without_peer_access_fall_back_to_staging(void)
-{
+static void gpus_without_peer_access_fall_back_to_staging(void) {
     pair();
     standin->refuse_ipc = REFUSE_OTHER_DEVICE;
     use_device(first);
     exercise(DEVICE);
 }
 
-void ipc_cases(void)
-{
+void ipc_cases(void) {
     CASE(EVERYWHERE, STANDIN, long_device_transfers_use_ipc_where_they_may());
     CASE(WITH_IPC, STANDIN, strided_data_uses_ipc());
     CASE(WITH_IPC, STANDIN, a_handle_is_opened_once());

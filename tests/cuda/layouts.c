@@ -19,30 +19,24 @@ static const enum form PAIRS[][2] = {{ROWS, ROWS},
                                      {IRREGULAR, ROWS},
                                      {FLAT, IRREGULAR}};
 
-static long copies(void)
-{
-    return standin ? standin->async_copies : 0;
-}
+static long copies(void) { return standin ? standin->async_copies : 0; }
 
 /* One dimension takes a few copies for each piece. More take at most one for each innermost line,
  * and two where the other side cuts it. */
-static long allowance(enum form form, size_t length)
-{
+static long allowance(enum form form, size_t length) {
     return form == PLANES            ? 2 * length / (128 * 32)
            : form == FOUR_DIMENSIONS ? 2 * length / (64 * 16)
            : form == IRREGULAR       ? 4 * 37
                                      : 12;
 }
 
-static void check_copies(long before, const enum form forms[2], size_t length, long extra)
-{
+static void check_copies(long before, const enum form forms[2], size_t length, long extra) {
     long made = copies() - before;
     if (made > allowance(forms[0], length) + allowance(forms[1], length) + extra)
         FAIL("forms %d and %d: %ld copies for %zu bytes", forms[0], forms[1], made, length);
 }
 
-static void messages_take_any_layout(enum kind from, enum kind to, size_t length)
-{
+static void messages_take_any_layout(enum kind from, enum kind to, size_t length) {
     pair();
     for (size_t i = 0; i < COUNT(PAIRS); i++) {
         struct shape shape = shape_of(PAIRS[i][!first], length);
@@ -56,8 +50,7 @@ static void messages_take_any_layout(enum kind from, enum kind to, size_t length
     }
 }
 
-static void accesses_take_any_layout(enum kind origin, enum kind target, size_t length)
-{
+static void accesses_take_any_layout(enum kind origin, enum kind target, size_t length) {
     pair();
     for (size_t i = 0; i < COUNT(PAIRS); i++) {
         struct shape here = shape_of(PAIRS[i][0], length), there = shape_of(PAIRS[i][1], length);
@@ -90,8 +83,7 @@ static void accesses_take_any_layout(enum kind origin, enum kind target, size_t 
     }
 }
 
-static void a_truncated_message_may_end_within_a_row(void)
-{
+static void a_truncated_message_may_end_within_a_row(void) {
     pair();
     struct shape shape = shape_of(first ? ROWS : ODD_ROWS, LONG_SHAPE);
     if (!first) {
@@ -108,8 +100,7 @@ static void a_truncated_message_may_end_within_a_row(void)
 
 /* Separate allocations of one size tend to follow each other, and so look like one run, or like
  * rows. No copy may span them. */
-static void an_iovec_may_span_allocations(size_t length, size_t used)
-{
+static void an_iovec_may_span_allocations(size_t length, size_t used) {
     enum { PIECES = 8 };
     tagwire_iovec iovec[PIECES];
     pair();
@@ -123,8 +114,7 @@ static void an_iovec_may_span_allocations(size_t length, size_t used)
     check_pattern(bytes, 1, PIECES * used);
 }
 
-static void an_iovec_may_mix_kinds(size_t piece)
-{
+static void an_iovec_may_mix_kinds(size_t piece) {
     enum { PIECES = 6 };
     static const enum kind kinds[2][PIECES] = {{DEVICE, PAGEABLE, DEVICE, MANAGED, PINNED, DEVICE},
                                                {PAGEABLE, DEVICE, DEVICE, PINNED, MANAGED, DEVICE}};
@@ -143,20 +133,17 @@ static void an_iovec_may_mix_kinds(size_t piece)
     }
 }
 
-static int32_t pack(void *bytes, uint64_t offset, void *into, uint64_t length)
-{
+static int32_t pack(void *bytes, uint64_t offset, void *into, uint64_t length) {
     memcpy(into, (char *)bytes + offset, length);
     return 0;
 }
 
-static int32_t unpack(void *bytes, uint64_t offset, const void *from, uint64_t length)
-{
+static int32_t unpack(void *bytes, uint64_t offset, const void *from, uint64_t length) {
     memcpy((char *)bytes + offset, from, length);
     return 0;
 }
 
-static void callbacks_meet_device_memory(size_t length)
-{
+static void callbacks_meet_device_memory(size_t length) {
     pair();
     for (int packing = 0; packing < 2; packing++) {
         if (first != packing) {
@@ -170,8 +157,7 @@ static void callbacks_meet_device_memory(size_t length)
     }
 }
 
-void layout_cases(void)
-{
+void layout_cases(void) {
     const unsigned both = DEFAULT | TCP_ONLY;
     CASE(both, ANY_DRIVER, messages_take_any_layout(DEVICE, DEVICE, SHORT_SHAPE));
     CASE(EVERYWHERE, ANY_DRIVER, messages_take_any_layout(DEVICE, DEVICE, LONG_SHAPE));

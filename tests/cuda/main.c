@@ -21,14 +21,12 @@ static unsigned available;
 static char **words;
 static int passed, skipped;
 
-static bool has_attribute(int attribute)
-{
+static bool has_attribute(int attribute) {
     int value;
     return cu.DeviceGetAttribute(&value, attribute, 0) == CUDA_SUCCESS && value;
 }
 
-static unsigned examine_driver(void)
-{
+static unsigned examine_driver(void) {
     int count, version;
     char name[128];
     if (!dlopen("libcuda.so.1", RTLD_NOW)) return NO_DRIVER;
@@ -44,8 +42,7 @@ static unsigned examine_driver(void)
                                                                                    : 0);
 }
 
-static void examine_machine(void)
-{
+static void examine_machine(void) {
     unsigned *found =
         mmap(NULL, sizeof *found, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     CHECK(found != MAP_FAILED);
@@ -58,15 +55,13 @@ static void examine_machine(void)
     available = *found;
 }
 
-static bool is_chosen(const char *line)
-{
+static bool is_chosen(const char *line) {
     for (char **word = words; *word; word++)
         if (strstr(line, *word)) return true;
     return !*words;
 }
 
-void apply_setting(enum setting setting)
-{
+void apply_setting(enum setting setting) {
     set("TAGWIRE_DEVICES", "lo");
     set("TAGWIRE_CUDA", setting == STAGED ? "staged" : "");
     set("TAGWIRE_TRANSPORTS", setting == SHM_ONLY   ? "shm,self"
@@ -74,8 +69,7 @@ void apply_setting(enum setting setting)
                                                     : "");
 }
 
-bool begin_case(const char *name, enum setting setting, unsigned needs)
-{
+bool begin_case(const char *name, enum setting setting, unsigned needs) {
     char line[256];
     snprintf(line, sizeof line, "%s [%s]", name, SETTINGS[setting]);
     if (!is_chosen(line)) return false;
@@ -101,8 +95,7 @@ bool begin_case(const char *name, enum setting setting, unsigned needs)
     return false;
 }
 
-static void driver_cases(void)
-{
+static void driver_cases(void) {
     rule_cases();
     detection_cases();
     message_cases();
@@ -116,8 +109,7 @@ static void driver_cases(void)
     failure_cases();
 }
 
-int main(int count, char **arguments)
-{
+int main(int count, char **arguments) {
     const char *mode = count > 1 ? arguments[1] : "";
     bool without_driver = !strcmp(mode, "no-driver");
     words = arguments + 1 + without_driver;

@@ -4,8 +4,7 @@
 #define EAGER_LIMIT (32 * KIB)
 #define PIECE (512 * KIB)
 
-static void every_kind_reaches_every_kind(void)
-{
+static void every_kind_reaches_every_kind(void) {
     pair();
     uint64_t tag = 0;
     for (enum kind from = PAGEABLE; from <= MANAGED; from++)
@@ -15,8 +14,7 @@ static void every_kind_reaches_every_kind(void)
         }
 }
 
-static void every_length_arrives(enum kind from, enum kind to)
-{
+static void every_length_arrives(enum kind from, enum kind to) {
     static const size_t lengths[] = {
         0, 1, EAGER_LIMIT - 1, EAGER_LIMIT, EAGER_LIMIT + 1, PIECE - 1, PIECE, 5 * MIB + 7};
     pair();
@@ -24,8 +22,7 @@ static void every_length_arrives(enum kind from, enum kind to)
 }
 
 /* The sender overwrites its buffer as soon as the send is complete. */
-static void a_message_may_come_before_or_after_its_receive(size_t length)
-{
+static void a_message_may_come_before_or_after_its_receive(size_t length) {
     pair();
     for (uint64_t early = 0; early < 2; early++) {
         struct buffer it = first ? filled(DEVICE, early, length) : zeroed(DEVICE, length);
@@ -49,8 +46,7 @@ static void a_message_may_come_before_or_after_its_receive(size_t length)
     }
 }
 
-static void a_blocking_receive_fills_or_truncates(enum kind from)
-{
+static void a_blocking_receive_fills_or_truncates(enum kind from) {
     static const size_t sent[] = {8, SHORT, SHORT, LONG, LONG, LONG, LONG, SHORT};
     static const size_t room[] = {8, LONG, 100, LONG + 9, 600 * KIB, 1, 0, SHORT};
     pair();
@@ -70,8 +66,7 @@ static void a_blocking_receive_fills_or_truncates(enum kind from)
 }
 
 /* All have one key, so only their order matches them. */
-static void host_and_device_messages_keep_their_order(void)
-{
+static void host_and_device_messages_keep_their_order(void) {
     enum { MESSAGES = 60 };
     static const size_t lengths[] = {8, 200 * KIB, SHORT, 40 * KIB, EAGER_LIMIT};
     struct buffer buffers[MESSAGES];
@@ -95,8 +90,7 @@ static void host_and_device_messages_keep_their_order(void)
     }
 }
 
-static void both_sides_send_at_once(void)
-{
+static void both_sides_send_at_once(void) {
     tagwire_request sent = {0};
     pair();
     struct buffer out = filled(DEVICE, first, 3 * MIB), in = zeroed(DEVICE, 3 * MIB);
@@ -106,18 +100,17 @@ static void both_sides_send_at_once(void)
     check_buffer(in, !first);
 }
 
-static void a_device_send_needs_a_request(void)
-{
+static void a_device_send_needs_a_request(void) {
     pair();
     greet(peer);
     struct buffer it = filled(DEVICE, 1, 8);
-    EXPECT(tagwire_send(worker, peer.endpoint, KEY(1), it.start, 8, NULL), TAGWIRE_ERROR_WOULD_BLOCK);
+    EXPECT(tagwire_send(worker, peer.endpoint, KEY(1), it.start, 8, NULL),
+           TAGWIRE_ERROR_WOULD_BLOCK);
     send_pattern(peer, 2, 8);
     receive_next(peer, 2, 8);
 }
 
-static void a_synchronous_send_waits_for_its_match(void)
-{
+static void a_synchronous_send_waits_for_its_match(void) {
     pair();
     if (first) {
         struct buffer it = filled(DEVICE, 1, SHORT);
@@ -136,8 +129,7 @@ static void a_synchronous_send_waits_for_its_match(void)
     }
 }
 
-static void unmatched_operations_can_be_cancelled(void)
-{
+static void unmatched_operations_can_be_cancelled(void) {
     pair();
     struct buffer it = filled(DEVICE, 1, LONG);
     PENDING(first ? tagwire_send(worker, peer.endpoint, KEY(1), it.start, LONG, &request)
@@ -151,8 +143,7 @@ static void unmatched_operations_can_be_cancelled(void)
     pass(DEVICE, 2, LONG);
 }
 
-static void deliver_within_process(tagwire_worker *receiver, struct buffer out, struct buffer in)
-{
+static void deliver_within_process(tagwire_worker *receiver, struct buffer out, struct buffer in) {
     tagwire_request sent = {0}, got = {0};
     tagwire_endpoint to = endpoint_to(worker, receiver);
     PENDING(tagwire_receive(receiver, FROM(0, 1), in.start, in.length, &got));
@@ -168,8 +159,7 @@ static void deliver_within_process(tagwire_worker *receiver, struct buffer out, 
     OK(got.result.status);
 }
 
-static void messages_stay_within_a_process(bool two_workers)
-{
+static void messages_stay_within_a_process(bool two_workers) {
     use_device(0);
     alone();
     tagwire_worker *receiver = two_workers ? new_worker("receiver") : worker;
@@ -191,8 +181,7 @@ struct arrival {
     uint64_t tag, length;
 };
 
-static void note_arrival(void *argument, const tagwire_active_message *message)
-{
+static void note_arrival(void *argument, const tagwire_active_message *message) {
     struct arrival *it = argument;
     *it = (struct arrival){1, message->message, 0, message->length};
     CHECK(message->header_length == sizeof it->tag);
@@ -200,8 +189,7 @@ static void note_arrival(void *argument, const tagwire_active_message *message)
     if (!message->message) check_pattern(message->data, it->tag, message->length);
 }
 
-static void active_messages_carry_device_data(enum kind from, enum kind to)
-{
+static void active_messages_carry_device_data(enum kind from, enum kind to) {
     static const size_t lengths[] = {8, SHORT, EAGER_LIMIT, LONG};
     struct arrival arrival = {0};
     pair();
@@ -225,8 +213,7 @@ static void active_messages_carry_device_data(enum kind from, enum kind to)
 }
 
 /* The two sides cut the bytes differently, and the last receive takes what there is. */
-static void a_stream_carries_device_data(enum kind from, enum kind to)
-{
+static void a_stream_carries_device_data(enum kind from, enum kind to) {
     static const size_t sends[] = {5, LONG, SHORT, 40 * KIB}, receives[] = {SHORT, 100, LONG};
     const size_t total = 5 + LONG + SHORT + 40 * KIB;
     pair();
@@ -245,8 +232,7 @@ static void a_stream_carries_device_data(enum kind from, enum kind to)
     check_buffer(it, 1);
 }
 
-void message_cases(void)
-{
+void message_cases(void) {
     CASE(EVERYWHERE, ANY_DRIVER, every_kind_reaches_every_kind());
     CASE(EVERYWHERE, ANY_DRIVER, every_length_arrives(DEVICE, DEVICE));
     CASE(EVERYWHERE, ANY_DRIVER, every_length_arrives(DEVICE, PAGEABLE));

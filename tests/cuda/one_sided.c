@@ -1,8 +1,7 @@
 /* Puts, gets and updates, with device memory at the origin, at the target or at both. */
 #include "support.h"
 
-static void every_kind_accesses(enum kind target)
-{
+static void every_kind_accesses(enum kind target) {
     pair();
     for (enum kind origin = PAGEABLE; origin <= MANAGED; origin++) {
         struct window window = open_window(target, LONG);
@@ -13,8 +12,7 @@ static void every_kind_accesses(enum kind target)
     }
 }
 
-static void device_memory_accesses_a_mapped_region(void)
-{
+static void device_memory_accesses_a_mapped_region(void) {
     struct window window = {0};
     pair();
     if (first) {
@@ -30,8 +28,7 @@ static void device_memory_accesses_a_mapped_region(void)
     put_then_get(window, DEVICE, 1, LONG);
 }
 
-static void many_accesses_are_under_way_at_once(void)
-{
+static void many_accesses_are_under_way_at_once(void) {
     enum { PARTS = 24, PART = 70 * KIB + 1 };
     pair();
     struct window window = open_window(DEVICE, PARTS * PART);
@@ -49,8 +46,7 @@ static void many_accesses_are_under_way_at_once(void)
     if (!first) check_buffer(window.buffer, 1);
 }
 
-static void a_fence_orders_a_short_put_after_a_long_one(void)
-{
+static void a_fence_orders_a_short_put_after_a_long_one(void) {
     pair();
     struct window window = open_window(DEVICE, LONG);
     unsigned char *bytes = pattern(1, LONG);
@@ -66,8 +62,7 @@ static void a_fence_orders_a_short_put_after_a_long_one(void)
 }
 
 /* The stand-in's copies are slow here, so a signal that ran ahead of them would show. */
-static void a_signal_follows_its_data(enum kind signal_kind, size_t length)
-{
+static void a_signal_follows_its_data(enum kind signal_kind, size_t length) {
     pair();
     struct window data = open_window(DEVICE, length), word = open_window(signal_kind, 8);
     if (first) {
@@ -88,8 +83,7 @@ static void a_signal_follows_its_data(enum kind signal_kind, size_t length)
 }
 
 /* Both processes add to one word, and its owner does so through its own key. */
-static void atomics_on_device_memory_lose_nothing(enum kind kind)
-{
+static void atomics_on_device_memory_lose_nothing(enum kind kind) {
     enum { EACH = 40 };
     pair();
     struct window window = open_window(kind, 16);
@@ -111,8 +105,7 @@ static void atomics_on_device_memory_lose_nothing(enum kind kind)
 }
 
 /* Adds to every other element twice, and fetches what the first time left. */
-static void accumulates_take_device_memory(enum kind origin, enum kind target, size_t count)
-{
+static void accumulates_take_device_memory(enum kind origin, enum kind target, size_t count) {
     pair();
     size_t length = count * sizeof(int32_t);
     struct window window = open_window(target, 2 * length);
@@ -134,8 +127,7 @@ static void accumulates_take_device_memory(enum kind origin, enum kind target, s
     if (standin) CHECK_COUNT(standin->async_copies, <, 20 + count / 100);
 }
 
-static void a_worker_accesses_its_own_region(enum kind origin, enum kind target)
-{
+static void a_worker_accesses_its_own_region(enum kind origin, enum kind target) {
     tagwire_region region;
     void *pointer;
     use_device(0);
@@ -152,8 +144,7 @@ static void a_worker_accesses_its_own_region(enum kind origin, enum kind target)
     CHECK(pointer == (target == DEVICE ? NULL : own.start));
 }
 
-static void a_flush_covers_own_regions_of_both_kinds(enum kind opened_first)
-{
+static void a_flush_covers_own_regions_of_both_kinds(enum kind opened_first) {
     use_device(0);
     tagwire_endpoint self = alone();
     struct buffer exposed[] = {filled(opened_first, 1, SHORT),
@@ -174,8 +165,7 @@ static void a_flush_covers_own_regions_of_both_kinds(enum kind opened_first)
     }
 }
 
-static void a_device_region_keeps_its_limits(void)
-{
+static void a_device_region_keeps_its_limits(void) {
     pair();
     struct window window = open_window(DEVICE, LONG);
     struct buffer it = filled(DEVICE, 1, LONG);
@@ -183,7 +173,8 @@ static void a_device_region_keeps_its_limits(void)
         void *pointer = &it;
         OK(tagwire_remote_pointer(worker, window.remote, PATIENCE, &pointer));
         CHECK(!pointer);
-        EXPECT(tagwire_put(worker, window.remote, 1, it.start, LONG, NULL), TAGWIRE_ERROR_OUT_OF_BOUNDS);
+        EXPECT(tagwire_put(worker, window.remote, 1, it.start, LONG, NULL),
+               TAGWIRE_ERROR_OUT_OF_BOUNDS);
     }
     put_then_get(window, DEVICE, 2, LONG);
     if (!first) OK(tagwire_region_destroy(worker, window.region));
@@ -199,8 +190,7 @@ static void a_device_region_keeps_its_limits(void)
     if (!first) check_buffer(window.buffer, 2);
 }
 
-static void a_sparse_region_refuses_device_memory(void)
-{
+static void a_sparse_region_refuses_device_memory(void) {
     tagwire_region region;
     use_device(0);
     alone();
@@ -209,8 +199,7 @@ static void a_sparse_region_refuses_device_memory(void)
            TAGWIRE_ERROR_INVALID_ARGUMENT);
 }
 
-void one_sided_cases(void)
-{
+void one_sided_cases(void) {
     const unsigned both = DEFAULT | TCP_ONLY;
     CASE(EVERYWHERE, ANY_DRIVER, every_kind_accesses(DEVICE));
     CASE(EVERYWHERE, ANY_DRIVER, every_kind_accesses(PAGEABLE));

@@ -17,8 +17,7 @@ struct move {
 };
 
 /* Device memory at both ends. The source has pattern 1, and the destination is blank. */
-static void prepare(struct move *it, enum operation operation, size_t length)
-{
+static void prepare(struct move *it, enum operation operation, size_t length) {
     *it = (struct move){0};
     if (operation != SEND) it->window = open_window(DEVICE, length);
     it->buffer = operation != SEND && !first ? it->window.buffer : zeroed(DEVICE, length);
@@ -26,8 +25,7 @@ static void prepare(struct move *it, enum operation operation, size_t length)
     barrier();
 }
 
-static void start(struct move *it, enum operation operation)
-{
+static void start(struct move *it, enum operation operation) {
     void *bytes = it->buffer.start;
     size_t length = it->buffer.length;
     tagwire_request *own = &it->transfer.request;
@@ -41,16 +39,14 @@ static void start(struct move *it, enum operation operation)
                                    : tagwire_get(worker, it->window.remote, 0, bytes, length, own);
 }
 
-static void complete(struct move *it)
-{
+static void complete(struct move *it) {
     OK(outcome(&it->transfer));
     OK(flush());
     barrier();
 }
 
 /* The destination's copies stand still, and the source has meanwhile copied and sent more. */
-static void copies_overlap_the_transfer_in_bounded_memory(enum operation operation)
-{
+static void copies_overlap_the_transfer_in_bounded_memory(enum operation operation) {
     struct move move;
     pair();
     prepare(&move, operation, HUGE);
@@ -72,8 +68,7 @@ static void copies_overlap_the_transfer_in_bounded_memory(enum operation operati
 }
 
 /* A host message from the other side gets through while this side's copies stand still. */
-static void progress_goes_on_while_copies_stall(enum operation operation, size_t length)
-{
+static void progress_goes_on_while_copies_stall(enum operation operation, size_t length) {
     struct move move;
     pair();
     greet(peer);
@@ -95,8 +90,7 @@ static void progress_goes_on_while_copies_stall(enum operation operation, size_t
     check_buffer(move.buffer, 1);
 }
 
-static void a_busy_default_stream_holds_nothing_up(enum operation operation)
-{
+static void a_busy_default_stream_holds_nothing_up(enum operation operation) {
     struct move move;
     struct hold hold;
     pair();
@@ -109,8 +103,7 @@ static void a_busy_default_stream_holds_nothing_up(enum operation operation)
     check_buffer(move.buffer, 1);
 }
 
-static void a_sleeping_worker_notices_a_finished_copy(void)
-{
+static void a_sleeping_worker_notices_a_finished_copy(void) {
     pair();
     struct buffer it = first ? filled(DEVICE, 1, SHORT) : zeroed(DEVICE, SHORT);
     standin->delay_us = DOZE / 1000;
@@ -121,8 +114,7 @@ static void a_sleeping_worker_notices_a_finished_copy(void)
     check_buffer(it, 1);
 }
 
-static void an_event_loop_is_woken_by_a_finished_copy(void)
-{
+static void an_event_loop_is_woken_by_a_finished_copy(void) {
     struct move move;
     struct pollfd descriptor = {.events = POLLIN};
     pair();
@@ -142,8 +134,7 @@ static void an_event_loop_is_woken_by_a_finished_copy(void)
     check_buffer(move.buffer, 1);
 }
 
-static void a_burst_of_short_sends_pins_little(void)
-{
+static void a_burst_of_short_sends_pins_little(void) {
     enum { SENDS = 1000, LENGTH = 32 * KIB };
     static tagwire_request sends[SENDS];
     pair();
@@ -157,8 +148,7 @@ static void a_burst_of_short_sends_pins_little(void)
     CHECK_COUNT(standin->most_pinned_bytes, <=, PINNED_LIMIT);
 }
 
-void pipeline_cases(void)
-{
+void pipeline_cases(void) {
     const unsigned both = DEFAULT | TCP_ONLY;
     CASE(WITHOUT_IPC, STANDIN, copies_overlap_the_transfer_in_bounded_memory(SEND));
     CASE(WITHOUT_IPC, STANDIN, copies_overlap_the_transfer_in_bounded_memory(PUT));

@@ -7,8 +7,7 @@ enum way { USUAL, PER_THREAD, OTHER_DEVICE, OLD_DRIVER, NO_ATTRIBUTE };
 
 static enum way way;
 
-static void begin(enum way chosen)
-{
+static void begin(enum way chosen) {
     way = chosen;
     pair();
     greet(peer);
@@ -17,8 +16,7 @@ static void begin(enum way chosen)
 }
 
 /* On the stand-in the bytes take a while. The thread stays in the context of the copy. */
-static void copy_plainly(struct buffer to, uint64_t tag)
-{
+static void copy_plainly(struct buffer to, uint64_t tag) {
     long delay = standin ? standin->delay_us : 0;
     if (way == OTHER_DEVICE) use_device(1);
     if (standin) standin->delay_us = A_WHILE / 1000;
@@ -28,8 +26,7 @@ static void copy_plainly(struct buffer to, uint64_t tag)
 }
 
 /* The first round finds the memory new, and the later ones find what Tagwire has set since. */
-static void a_send_sees_an_earlier_copy(enum kind kind, enum way chosen, size_t length)
-{
+static void a_send_sees_an_earlier_copy(enum kind kind, enum way chosen, size_t length) {
     begin(chosen);
     struct buffer it = zeroed(first ? kind : DEVICE, length);
     for (uint64_t tag = 1; tag <= 2; tag++) {
@@ -40,8 +37,7 @@ static void a_send_sees_an_earlier_copy(enum kind kind, enum way chosen, size_t 
     }
 }
 
-static void a_receive_outlasts_an_earlier_copy(enum kind kind, enum way chosen, size_t length)
-{
+static void a_receive_outlasts_an_earlier_copy(enum kind kind, enum way chosen, size_t length) {
     begin(chosen);
     struct buffer it = first ? filled(DEVICE, 1, length) : zeroed(kind, length);
     barrier();
@@ -51,8 +47,7 @@ static void a_receive_outlasts_an_earlier_copy(enum kind kind, enum way chosen, 
 }
 
 /* Within a process the receiver reads the sender's memory directly, whatever its kind. */
-static void a_direct_copy_comes_after_an_earlier_one(bool is_of_source)
-{
+static void a_direct_copy_comes_after_an_earlier_one(bool is_of_source) {
     tagwire_request sent = {0};
     use_device(0);
     peer.endpoint = alone();
@@ -65,8 +60,7 @@ static void a_direct_copy_comes_after_an_earlier_one(bool is_of_source)
     check_buffer(to, 1);
 }
 
-static void an_access_comes_after_the_origins_copy(enum kind kind, bool is_put)
-{
+static void an_access_comes_after_the_origins_copy(enum kind kind, bool is_put) {
     begin(USUAL);
     struct window window = open_window(DEVICE, LONG);
     if (first) {
@@ -82,8 +76,7 @@ static void an_access_comes_after_the_origins_copy(enum kind kind, bool is_put)
     if (!first) check_start(window.buffer, 1, is_put ? LONG : 0);
 }
 
-static void an_access_comes_after_the_targets_copy(enum kind kind, enum way chosen)
-{
+static void an_access_comes_after_the_targets_copy(enum kind kind, enum way chosen) {
     begin(chosen);
     struct window window = open_window(kind, LONG);
     struct buffer it = zeroed(DEVICE, LONG);
@@ -102,8 +95,7 @@ static void an_access_comes_after_the_targets_copy(enum kind kind, enum way chos
 }
 
 /* Many programs count on short sends that return before their receives are posted. */
-static void a_short_send_stays_eager(void)
-{
+static void a_short_send_stays_eager(void) {
     begin(OLD_DRIVER);
     struct buffer it = zeroed(MAPPED, SHORT);
     copy_plainly(it, first);
@@ -112,8 +104,7 @@ static void a_short_send_stays_eager(void)
     check_buffer(it, !first);
 }
 
-static void a_wait_for_the_default_stream_holds_up_no_other(void)
-{
+static void a_wait_for_the_default_stream_holds_up_no_other(void) {
     struct hold hold;
     tagwire_request waiting = {0};
     begin(USUAL);
@@ -129,8 +120,7 @@ static void a_wait_for_the_default_stream_holds_up_no_other(void)
     check_buffer(plain, 2);
 }
 
-static void the_flag_is_set_once_and_ends_the_waiting(void)
-{
+static void the_flag_is_set_once_and_ends_the_waiting(void) {
     struct hold hold;
     unsigned flags;
     begin(USUAL);
@@ -150,8 +140,7 @@ static void the_flag_is_set_once_and_ends_the_waiting(void)
     check_buffer(it, 1);
 }
 
-static void the_capture_of_a_blocking_stream_survives(void)
-{
+static void the_capture_of_a_blocking_stream_survives(void) {
     CUstream stream;
     CUgraph graph;
     begin(USUAL);
@@ -165,8 +154,7 @@ static void the_capture_of_a_blocking_stream_survives(void)
     check_buffer(it, 1);
 }
 
-void plain_copy_cases(void)
-{
+void plain_copy_cases(void) {
     const unsigned both = DEFAULT | TCP_ONLY;
     CASE(DEFAULT, ANY_DRIVER, a_send_sees_an_earlier_copy(DEVICE, USUAL, SHORT));
     CASE(both, ANY_DRIVER, a_send_sees_an_earlier_copy(DEVICE, USUAL, LONG));

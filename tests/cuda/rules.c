@@ -8,34 +8,27 @@
 
 static sigjmp_buf escape;
 
-static void escape_fault(int number)
-{
-    siglongjmp(escape, number);
-}
+static void escape_fault(int number) { siglongjmp(escape, number); }
 
-static uint64_t buffer_id(const void *start)
-{
+static uint64_t buffer_id(const void *start) {
     uint64_t id = 0;
     CU(cu.PointerGetAttributes(1, &(int){CU_POINTER_ATTRIBUTE_BUFFER_ID}, &(void *){&id}, start));
     return id;
 }
 
-static void export(const void *start)
-{
+static void export(const void *start) {
     CUipcMemHandle handle;
     CU(cu.IpcGetMemHandle(&handle, start));
     CHECK(write(peer.channel, &handle, sizeof handle) == sizeof handle);
 }
 
-static CUipcMemHandle exported(void)
-{
+static CUipcMemHandle exported(void) {
     CUipcMemHandle handle;
     CHECK(TEMP_FAILURE_RETRY(read(peer.channel, &handle, sizeof handle)) == sizeof handle);
     return handle;
 }
 
-static void rule_nothing_works_before_init(void)
-{
+static void rule_nothing_works_before_init(void) {
     int version;
     CHECK(cuda_load());
     CU(cu.DriverGetVersion(&version));
@@ -43,16 +36,14 @@ static void rule_nothing_works_before_init(void)
     CU_EXPECT(cu.CtxGetCurrent(&(CUcontext){0}), CUDA_ERROR_NOT_INITIALIZED);
 }
 
-static void rule_the_host_cannot_touch_device_memory(void)
-{
+static void rule_the_host_cannot_touch_device_memory(void) {
     use_device(0);
     volatile char *start = cuda_allocate(KIB);
     signal(SIGSEGV, escape_fault);
     if (!sigsetjmp(escape, true)) FAIL("read %d from device memory", *start);
 }
 
-static void rule_a_copy_reads_its_source_in_stream_order(void)
-{
+static void rule_a_copy_reads_its_source_in_stream_order(void) {
     use_device(0);
     struct buffer from = zeroed(PINNED, KIB), to = zeroed(DEVICE, KIB);
     struct hold hold;
@@ -71,8 +62,7 @@ static void rule_a_copy_reads_its_source_in_stream_order(void)
     discard(from);
 }
 
-static void rule_a_copy_finishes_late(void)
-{
+static void rule_a_copy_finishes_late(void) {
     use_device(0);
     struct buffer from = filled(DEVICE, 1, KIB), to = zeroed(PINNED, KIB);
     CUstream stream = new_stream();
@@ -91,8 +81,7 @@ static void rule_a_copy_finishes_late(void)
     discard(to);
 }
 
-static void rule_calls_need_the_right_context(void)
-{
+static void rule_calls_need_the_right_context(void) {
     CUcontext primary = use_device(0), other;
     CUevent event;
     CU(cu.EventCreate(&event, CU_EVENT_DISABLE_TIMING));
@@ -107,8 +96,7 @@ static void rule_calls_need_the_right_context(void)
     CU(cu.EventDestroy(event));
 }
 
-static void rule_foreign_and_dead_handles_are_refused(void)
-{
+static void rule_foreign_and_dead_handles_are_refused(void) {
     CUcontext other;
     use_device(0);
     CUstream stream = new_stream();
@@ -125,8 +113,7 @@ static void rule_foreign_and_dead_handles_are_refused(void)
     own_misuses = 2;
 }
 
-static void rule_copies_keep_within_pitch_and_bounds(void)
-{
+static void rule_copies_keep_within_pitch_and_bounds(void) {
     use_device(0);
     char *from = cuda_allocate(4 * KIB), *to = cuda_allocate(4 * KIB);
     struct cuda_copy_2d copy = {{.type = CU_MEMORYTYPE_UNIFIED, .device = from, .pitch = 32},
@@ -144,8 +131,7 @@ static void rule_copies_keep_within_pitch_and_bounds(void)
     CU_EXPECT(cu.MemcpyAsync(to, from + 1, 4 * KIB, NULL), CUDA_ERROR_INVALID_VALUE);
 }
 
-static void rule_new_memory_has_a_new_id_and_handle(void)
-{
+static void rule_new_memory_has_a_new_id_and_handle(void) {
     use_device(0);
     CUipcMemHandle old_handle = {0}, new_handle = {0};
     void *old = cuda_allocate(2 * MIB);
@@ -159,14 +145,12 @@ static void rule_new_memory_has_a_new_id_and_handle(void)
     CHECK(buffer_id(&old) == 0);
 }
 
-static void rule_only_plain_memory_is_exported(enum kind kind)
-{
+static void rule_only_plain_memory_is_exported(enum kind kind) {
     use_device(0);
     CHECK(cu.IpcGetMemHandle(&(CUipcMemHandle){0}, zeroed(kind, KIB).start - GUARD));
 }
 
-static void rule_a_handle_shares_memory_and_counts_references(void)
-{
+static void rule_a_handle_shares_memory_and_counts_references(void) {
     split();
     use_device(0);
     if (first) {
@@ -191,8 +175,7 @@ static void rule_a_handle_shares_memory_and_counts_references(void)
     }
 }
 
-static void rule_an_open_handle_stands_in_the_way_of_others(void)
-{
+static void rule_an_open_handle_stands_in_the_way_of_others(void) {
     split();
     use_device(0);
     if (first) {
@@ -222,8 +205,7 @@ static void rule_an_open_handle_stands_in_the_way_of_others(void)
     CU(cu.IpcCloseMemHandle(fresh));
 }
 
-static void rule_a_capture_forbids_allocation_unless_relaxed(void)
-{
+static void rule_a_capture_forbids_allocation_unless_relaxed(void) {
     use_device(0);
     CUstream stream = new_stream();
     int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
@@ -236,8 +218,7 @@ static void rule_a_capture_forbids_allocation_unless_relaxed(void)
     CU(cu.StreamDestroy(stream));
 }
 
-void rule_cases(void)
-{
+void rule_cases(void) {
     CASE(DEFAULT, ANY_DRIVER, rule_nothing_works_before_init());
     CASE(DEFAULT, ANY_DRIVER, rule_the_host_cannot_touch_device_memory());
     CASE(DEFAULT, ANY_DRIVER, rule_a_copy_reads_its_source_in_stream_order());

@@ -20,8 +20,7 @@ struct shape {
     tagwire_span *runs;
 };
 
-static inline void list_blocks(struct shape *it)
-{
+static inline void list_blocks(struct shape *it) {
     it->count = it->length / it->block;
     it->runs = (tagwire_span *)blank(it->count * sizeof *it->runs);
     for (size_t i = 0; i < it->count; i++) {
@@ -32,8 +31,7 @@ static inline void list_blocks(struct shape *it)
     }
 }
 
-static inline void list_irregular_runs(struct shape *it)
-{
+static inline void list_irregular_runs(struct shape *it) {
     enum { RUNS = 37 };
     it->count = RUNS;
     it->runs = (tagwire_span *)blank(RUNS * sizeof *it->runs);
@@ -45,12 +43,11 @@ static inline void list_irregular_runs(struct shape *it)
     }
 }
 
-static inline struct shape shape_of(enum form form, size_t length)
-{
+static inline struct shape shape_of(enum form form, size_t length) {
     enum { STRIDED = TAGWIRE_LAYOUT_STRIDED, IOVEC = TAGWIRE_LAYOUT_IOVEC };
-#define SHAPE(kind, bytes, levels, ...)                                             \
-    {                                                                               \
-        .layout = kind, .block = bytes, .rank = levels, .dimensions = {__VA_ARGS__} \
+#define SHAPE(kind, bytes, levels, ...)                                               \
+    {                                                                                 \
+        .layout = kind, .block = bytes, .rank = levels, .dimensions = { __VA_ARGS__ } \
     }
     struct shape it = (struct shape[]){
         [FLAT] = {.layout = TAGWIRE_LAYOUT_CONTIGUOUS, .block = length},
@@ -72,8 +69,7 @@ static inline struct shape shape_of(enum form form, size_t length)
 }
 
 /* A pattern laid out in the shape, with `gap` between the runs. */
-static inline unsigned char *image_of(const struct shape *it, uint64_t tag, int gap)
-{
+static inline unsigned char *image_of(const struct shape *it, uint64_t tag, int gap) {
     unsigned char *image = memset(blank(it->extent), gap, it->extent);
     unsigned char *bytes = pattern(tag, it->length);
     for (size_t i = 0, at = 0; i < it->count; at += it->runs[i++].length)
@@ -82,23 +78,20 @@ static inline unsigned char *image_of(const struct shape *it, uint64_t tag, int 
     return image;
 }
 
-static inline struct buffer source_for(const struct shape *it, enum kind kind, uint64_t tag)
-{
+static inline struct buffer source_for(const struct shape *it, enum kind kind, uint64_t tag) {
     unsigned char *image = image_of(it, tag, 0xee);
     struct buffer source = holding(kind, image, it->extent);
     free(image);
     return source;
 }
 
-static inline void check_shape(struct buffer buffer, const struct shape *it, uint64_t tag)
-{
+static inline void check_shape(struct buffer buffer, const struct shape *it, uint64_t tag) {
     unsigned char *image = image_of(it, tag, 0);
     check_bytes(buffer, image);
     free(image);
 }
 
-static inline tagwire_data data_of(const struct shape *it, struct buffer buffer)
-{
+static inline tagwire_data data_of(const struct shape *it, struct buffer buffer) {
     unsigned char *start = buffer.start + it->offset;
     if (it->layout != TAGWIRE_LAYOUT_IOVEC)
         return *DATA(.layout = it->layout, .start = start, .length = it->block, .count = it->rank,
@@ -109,8 +102,7 @@ static inline tagwire_data data_of(const struct shape *it, struct buffer buffer)
     return *DATA(.layout = it->layout, .count = it->count, .iovec = iovec);
 }
 
-static inline tagwire_location location_of(const struct shape *it, tagwire_remote remote)
-{
+static inline tagwire_location location_of(const struct shape *it, tagwire_remote remote) {
     return *AT(.remote = remote, .offset = it->offset, .layout = it->layout, .block = it->block,
                .count = it->layout == TAGWIRE_LAYOUT_IOVEC ? it->count : it->rank,
                .spans = it->runs, .dimensions = it->dimensions);

@@ -15,8 +15,7 @@ struct ring {
 };
 
 /* The only ring that this process maps, apart from a known one. */
-static struct ring ring_besides(struct ring known)
-{
+static struct ring ring_besides(struct ring known) {
     FILE *maps = fopen("/proc/self/maps", "r");
     struct ring it, found = {0};
     CHECK(maps);
@@ -32,21 +31,16 @@ static struct ring ring_besides(struct ring known)
     return found;
 }
 
-static struct ring only_ring(void)
-{
-    return ring_besides((struct ring){0});
-}
+static struct ring only_ring(void) { return ring_besides((struct ring){0}); }
 
-static int node_of(void *page)
-{
+static int node_of(void *page) {
     int node;
     (void)*(volatile char *)page;
     CHECK(numa_move_pages(0, 1, &page, NULL, &node, 0) == 0 && node >= 0);
     return node;
 }
 
-static void check_ring(struct ring ring, int node, int policy)
-{
+static void check_ring(struct ring ring, int node, int policy) {
     int found;
     for (char *page = ring.start; page < ring.end; page += PAGE) {
         CHECK(get_mempolicy(&found, NULL, 0, page, MPOL_F_ADDR) == 0 && found == policy);
@@ -57,8 +51,7 @@ static void check_ring(struct ring ring, int node, int policy)
 
 /* Stays out of the library until the first message has left. Its own ring is then made for a
  * sender that it knows from the hello. */
-static void read_late(struct peer writer)
-{
+static void read_late(struct peer writer) {
     tagwire_result result;
     await_nudge(writer);
     OK(tagwire_probe(worker, FROM(0, 1), PATIENCE, &result, NULL));
@@ -66,8 +59,7 @@ static void read_late(struct peer writer)
     await_nudge(writer);
 }
 
-static void write_first(struct peer reader, int node, int policy, int own_node)
-{
+static void write_first(struct peer reader, int node, int policy, int own_node) {
     OK(tagwire_send(worker, reader.endpoint, KEY(1), "first", 5, NULL));
     struct ring outbound = only_ring();
     check_ring(outbound, node, policy);
@@ -77,18 +69,15 @@ static void write_first(struct peer reader, int node, int policy, int own_node)
     dismiss(reader);
 }
 
-static void both_rings(int writer, int reader)
-{
+static void both_rings(int writer, int reader) {
     write_first(spawn_on(writer, reader, read_late), reader, MPOL_PREFERRED, writer);
 }
 
-static void an_unbound_reader_has_no_node(void)
-{
+static void an_unbound_reader_has_no_node(void) {
     write_first(spawn_on(1, UNBOUND, read_late), 1, MPOL_DEFAULT, 1);
 }
 
-static void a_refused_mbind_changes_nothing(void)
-{
+static void a_refused_mbind_changes_nothing(void) {
     struct sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mbind, 0, 1),
@@ -102,8 +91,7 @@ static void a_refused_mbind_changes_nothing(void)
     write_first(reader, 0, MPOL_DEFAULT, 0);
 }
 
-static void a_full_node_changes_nothing(void)
-{
+static void a_full_node_changes_nothing(void) {
     size_t length = 2048 * MIB, at = 0;
     struct peer reader = spawn_on(0, 1, read_late);
     char *filler = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -118,8 +106,7 @@ static void a_full_node_changes_nothing(void)
     write_first(reader, ANYWHERE, MPOL_PREFERRED, 0);
 }
 
-static void the_rings_of_a_service(void)
-{
+static void the_rings_of_a_service(void) {
     use(SHM, REGISTERED);
     struct peer target = spawn_on(0, 1, offer_and_stand_by);
     struct pollfd offered = {target.channel, POLLIN, 0};
@@ -135,8 +122,7 @@ static void the_rings_of_a_service(void)
     dismiss(target);
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     if (argc > 1 && !strcmp(argv[1], "full")) {
         RUN(a_full_node_changes_nothing());
         return failures;

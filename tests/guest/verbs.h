@@ -64,14 +64,12 @@ struct ibv_context *ibv_open_device(struct ibv_device *device) {
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device) {
     int error = REAL(ibv_query_device)(context, device);
-    if (spy.claims_global_atomics)
-        device->atomic_cap = IBV_ATOMIC_GLOB;
+    if (spy.claims_global_atomics) device->atomic_cap = IBV_ATOMIC_GLOB;
     return error;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *plan) {
-    if (spy.refuses_pairs)
-        return errno = EINVAL, NULL;
+    if (spy.refuses_pairs) return errno = EINVAL, NULL;
     spy.pairs++;
     spy.receives += !plan->srq;
     return REAL(ibv_create_qp)(domain, plan);

@@ -41,17 +41,19 @@ static long exchange(unsigned char *bytes) {
     static int tag;
     spy.watched = bytes;
     spy.watched_registrations = 0;
-    for (size_t at = 0; at < SIZE; at++)
-        bytes[at] = byte_at(tag, at);
+    for (size_t at = 0; at < SIZE; at++) bytes[at] = byte_at(tag, at);
     nudge(echo);
     OK(finish(tagwire_send(worker, echo.endpoint, KEY(tag), bytes, SIZE, &request), &request));
-    OK(finish(tagwire_receive(worker, FROM(echo.endpoint, tag + 1), bytes, SIZE, &request), &request));
+    OK(finish(tagwire_receive(worker, FROM(echo.endpoint, tag + 1), bytes, SIZE, &request),
+              &request));
     check_pattern(bytes, tag + 1, SIZE);
     tag += 2;
     return spy.watched_registrations;
 }
 
-static void check_kept(unsigned char *bytes) { CHECK(exchange(bytes) == 1 && exchange(bytes) == 0); }
+static void check_kept(unsigned char *bytes) {
+    CHECK(exchange(bytes) == 1 && exchange(bytes) == 0);
+}
 
 static void check_not_kept(unsigned char *bytes) { CHECK(exchange(bytes) == 2); }
 
@@ -126,7 +128,8 @@ static void forbid_userfaultfd(void) {
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
     };
     CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules}) == 0);
+    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules}) ==
+          0);
 }
 
 /* Another buffer brings the new mapping under watch before the old registration is looked up. */
@@ -199,11 +202,9 @@ static _Atomic enum { PROMPT, BEFORE, AFTER } lateness;
 ssize_t read(int file, void *into, size_t length) {
     char name[16];
     bool is_late = lateness && !prctl(PR_GET_NAME, name) && !strcmp(name, "tagwire-monitor");
-    if (is_late && lateness == BEFORE)
-        usleep(500000);
+    if (is_late && lateness == BEFORE) usleep(500000);
     ssize_t got = syscall(SYS_read, file, into, length);
-    if (is_late && lateness == AFTER)
-        usleep(500000);
+    if (is_late && lateness == AFTER) usleep(500000);
     return got;
 }
 
@@ -231,8 +232,7 @@ static void an_event_that_is_not_yet_read_counts(void) {
     check_kept(both[1]);
     lateness = BEFORE;
     CHECK(pthread_create(&thread, NULL, move_the_second_over_the_first, both) == 0);
-    for (unsigned char resident; mincore(both[1], PAGE, &resident) == 0;)
-        usleep(1000);
+    for (unsigned char resident; mincore(both[1], PAGE, &resident) == 0;) usleep(1000);
     CHECK(exchange(both[0]) > 0);
     lateness = PROMPT;
     CHECK(pthread_join(thread, NULL) == 0);
@@ -282,8 +282,7 @@ static void a_region_is_kept_until_it_is_destroyed(void) {
 int main(int count, char **arguments) {
     RUN_ON_VERBS(each_change_ends_a_registration(with_ucx_loaded_late));
     RUN_ON_VERBS((forbid_userfaultfd(), each_change_ends_a_registration(check_not_kept)));
-    if (is_short(count, arguments))
-        return failures != 0;
+    if (is_short(count, arguments)) return failures != 0;
     RUN_ON_VERBS(each_change_ends_a_registration(check_kept));
     RUN_ON_VERBS((set("TAGWIRE_USERFAULTFD", "off"), a_region_is_kept_until_it_is_destroyed()));
     RUN_ON_VERBS(watching_again_revives_nothing());

@@ -24,7 +24,8 @@ static void send_and_expose(struct peer parent) {
     greet(parent);
     for (int tag = 0; tag < 2; tag++) {
         void *device = device_pattern(tag);
-        OK(finish(tagwire_send(worker, parent.endpoint, KEY(tag), device, MIB, &request), &request));
+        OK(finish(tagwire_send(worker, parent.endpoint, KEY(tag), device, MIB, &request),
+                  &request));
         CU(cu.MemFree(device));
     }
     tagwire_region region;
@@ -59,8 +60,7 @@ static void device_memory_travels(bool has_peer_memory, const char *use, bool is
 
 static void receive_rounds(struct peer parent) {
     greet(parent);
-    for (int tag = 0; tag < 3; tag++)
-        receive_pattern(parent, tag, MIB);
+    for (int tag = 0; tag < 3; tag++) receive_pattern(parent, tag, MIB);
     /* The first message of mapped memory may be staged. */
     CHECK(bytes_read() >= (long)MIB);
     await_nudge(parent);
@@ -89,7 +89,8 @@ static void a_granule_may_be_replaced(void) {
     struct peer peer = begin_rounds();
     struct cuda_physical_properties where = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                              .location_type = CU_MEM_LOCATION_TYPE_DEVICE};
-    struct cuda_access access = {CU_MEM_LOCATION_TYPE_DEVICE, 0, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    struct cuda_access access = {CU_MEM_LOCATION_TYPE_DEVICE, 0,
+                                 CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     size_t mapped;
     unsigned char *second = map_granules(4 * MIB, &mapped) + 2 * MIB;
     for (int tag = 0; tag < 3; tag++) {
@@ -119,8 +120,7 @@ static void an_allocation_is_kept_until_it_is_freed(void) {
     struct peer peer = begin_rounds();
     long idle = spy.live_registrations;
     spy.watched = cuda_allocate(MIB);
-    for (int tag = 0; tag < 3; tag++)
-        copy_and_send(peer, spy.watched, tag);
+    for (int tag = 0; tag < 3; tag++) copy_and_send(peer, spy.watched, tag);
     CHECK(spy.watched_registrations == 1 && spy.live_registrations == idle + 1);
     CU(cu.MemFree(spy.watched));
     for (uint64_t end = now() + PATIENCE / 4; spy.live_registrations > idle; idle_for(DOZE))
@@ -132,8 +132,7 @@ int main(int count, char **arguments) {
     RUN_ON_VERBS(device_memory_travels(true, "on", true));
     RUN_ON_VERBS(device_memory_travels(true, "staged", false));
     RUN_ON_VERBS(device_memory_travels(false, "on", false));
-    if (is_short(count, arguments))
-        return failures != 0;
+    if (is_short(count, arguments)) return failures != 0;
     RUN_ON_VERBS(a_granule_may_be_replaced());
     RUN_ON_VERBS(a_card_reads_mapped_memory_after_a_plain_copy());
     RUN_ON_VERBS(an_allocation_is_kept_until_it_is_freed());

@@ -58,8 +58,7 @@ static void respond_without_pairs(struct peer parent) {
 static void a_peer_without_verbs_gets_tcp(bool has_ports) {
     set("TAGWIRE_TRANSPORTS", "verbs,tcp,self");
     struct peer good = spawn("good", respond);
-    if (!has_ports)
-        set("TAGWIRE_TRANSPORTS", "tcp,self");
+    if (!has_ports) set("TAGWIRE_TRANSPORTS", "tcp,self");
     struct peer plain = spawn("plain", respond_without_pairs);
     converse(plain);
     CHECK(bytes_read() == 0);
@@ -82,8 +81,8 @@ static void a_killed_peer_fails_alone(void) {
     await_message(doomed, 1);
     PENDING(tagwire_receive(worker, FROM(doomed.endpoint, 2), NULL, 0, &waiting.request));
     CHECK(kill(doomed.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(doomed.pid, 0)));
-    tagwire_status started =
-        tagwire_receive(worker, FROM(doomed.endpoint, 1), blank(8 * MIB), 8 * MIB, &reading.request);
+    tagwire_status started = tagwire_receive(worker, FROM(doomed.endpoint, 1), blank(8 * MIB),
+                                             8 * MIB, &reading.request);
     EXPECT(started == TAGWIRE_PENDING ? await_counted(&reading) : started, TAGWIRE_ERROR_PEER_LOST);
     EXPECT(await_counted(&waiting), TAGWIRE_ERROR_PEER_LOST);
     converse(good);
@@ -110,7 +109,8 @@ static void a_stale_key_fails_and_the_peer_goes_on(void) {
     put_and_get(stale, 0, 1, MIB);
     nudge(target);
     await_nudge(target);
-    EXPECT(flushed(tagwire_put(worker, stale, 0, pattern(2, MIB), MIB, NULL)), TAGWIRE_ERROR_STALE_KEY);
+    EXPECT(flushed(tagwire_put(worker, stale, 0, pattern(2, MIB), MIB, NULL)),
+           TAGWIRE_ERROR_STALE_KEY);
     put_and_get(good, 0, 3, MIB);
     converse(target);
     dismiss(target);
@@ -120,8 +120,7 @@ enum { BURST = 600 };
 
 static void send_and_leave(struct peer parent) {
     greet(parent);
-    for (int tag = 0; tag < BURST; tag++)
-        send_pattern(parent, tag, 100);
+    for (int tag = 0; tag < BURST; tag++) send_pattern(parent, tag, 100);
 }
 
 /* The burst is longer than the receive queue, so the last of it waits in the sender's card. */
@@ -129,8 +128,7 @@ static void completed_sends_survive_an_orderly_exit(void) {
     struct peer sender = spawn("sender", send_and_leave);
     greet(sender);
     sleep(2);
-    for (int tag = 0; tag < BURST; tag++)
-        receive_pattern(sender, tag, 100);
+    for (int tag = 0; tag < BURST; tag++) receive_pattern(sender, tag, 100);
     join(sender);
 }
 
@@ -148,8 +146,7 @@ static void send_more_than_fits(struct peer to) {
 }
 
 static void *make_progress_for_ever(void *unused) {
-    while (tagwire_worker_progress(worker) >= 0)
-        sched_yield();
+    while (tagwire_worker_progress(worker) >= 0) sched_yield();
     return unused;
 }
 
@@ -158,8 +155,7 @@ static bool has_a_busy_thread;
 static void send_and_exit(struct peer parent) {
     pthread_t thread;
     send_more_than_fits(parent);
-    if (has_a_busy_thread)
-        CHECK(pthread_create(&thread, NULL, make_progress_for_ever, NULL) == 0);
+    if (has_a_busy_thread) CHECK(pthread_create(&thread, NULL, make_progress_for_ever, NULL) == 0);
     exit(0);
 }
 
@@ -176,8 +172,7 @@ static void completed_sends_survive_exit(bool with_a_busy_thread) {
     has_a_busy_thread = with_a_busy_thread;
     struct peer sender = spawn("sender", send_and_exit);
     let_it_send(sender);
-    for (int tag = 0; tag < STUCK; tag++)
-        receive_pattern(sender, tag, tag % 2 ? 8 : 4000);
+    for (int tag = 0; tag < STUCK; tag++) receive_pattern(sender, tag, tag % 2 ? 8 : 4000);
     join(sender);
 }
 
@@ -208,8 +203,7 @@ static void an_exit_does_not_wait_for_a_dead_peer(void) {
 static void a_flush_to_a_dead_peer_fails(bool is_first_access, size_t length) {
     struct peer target = spawn("target", offer_and_stand_by);
     tagwire_remote remote = take_offer(target);
-    if (!is_first_access)
-        put_and_get(remote, 0, 1, 8);
+    if (!is_first_access) put_and_get(remote, 0, 1, 8);
     CHECK(kill(target.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(target.pid, 0)));
     tagwire_status status = flushed(tagwire_put(worker, remote, 0, blank(length), length, NULL));
     CHECK(status == TAGWIRE_ERROR_PEER_LOST ||
@@ -220,10 +214,8 @@ static void a_flush_to_a_dead_peer_fails(bool is_first_access, size_t length) {
 static void use_up_descriptors(int left) {
     CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){64, 64}) == 0);
     int last = -1;
-    for (int next; (next = dup(0)) >= 0;)
-        last = next;
-    while (left--)
-        CHECK(close(last--) == 0);
+    for (int next; (next = dup(0)) >= 0;) last = next;
+    while (left--) CHECK(close(last--) == 0);
 }
 
 static void hear_of_the_limit(struct peer peer) {
@@ -279,8 +271,7 @@ static void take_after_a_fork(struct peer parent) {
 
 static void fork_and_scribble(unsigned char *bytes) {
     pid_t child = fork_bound();
-    if (child == 0)
-        _exit(memset(bytes, 0, MIB) != bytes);
+    if (child == 0) _exit(memset(bytes, 0, MIB) != bytes);
     CHECK(wait_status(child, 0) == 0);
 }
 

@@ -5,7 +5,8 @@ enum { SHORT = 100, LONG = 128 * KIB };
 
 /* Under two emulators the first message takes longer than the usual patience. */
 static void await_first(tagwire_status started) {
-    OK(started == TAGWIRE_PENDING ? tagwire_request_wait(worker, &request, 10 * PATIENCE) : started);
+    OK(started == TAGWIRE_PENDING ? tagwire_request_wait(worker, &request, 10 * PATIENCE)
+                                  : started);
 }
 
 static void send_and_expose(struct peer parent) {

@@ -33,16 +33,14 @@ static void a_worker_keeps_to_its_device(const char *name, int device) {
 
 static void take_small_ones(struct peer parent) {
     greet(parent);
-    for (int tag = 0; tag < 320; tag++)
-        receive_pattern(parent, tag, 8);
+    for (int tag = 0; tag < 320; tag++) receive_pattern(parent, tag, 8);
 }
 
 static void small_sends_are_inline_and_few_are_signalled(void) {
     struct peer receiver = spawn("receiver", take_small_ones);
     greet(receiver);
     spy.sends = spy.inline_sends = spy.signalled_sends = 0;
-    for (int tag = 0; tag < 320; tag++)
-        send_pattern(receiver, tag, 8);
+    for (int tag = 0; tag < 320; tag++) send_pattern(receiver, tag, 8);
     CHECK(spy.sends == 320 && spy.inline_sends == 320 && spy.signalled_sends == 20);
     join(receiver);
 }
@@ -60,8 +58,7 @@ static void registered_memory_does_not_grow_with_the_peers(void) {
         first = first ?: spy.registrations;
     }
     CHECK(spy.registrations == first);
-    for (size_t i = 0; i < COUNT(peers); i++)
-        dismiss(peers[i]);
+    for (size_t i = 0; i < COUNT(peers); i++) dismiss(peers[i]);
 }
 
 static void puts_and_gets_are_rdma(enum memory kind) {

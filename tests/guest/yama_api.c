@@ -32,13 +32,9 @@ static struct {
     uint64_t pids[1 + MOST_PEERS], is_ready, checks, finished;
 } *board;
 
-static void count_up(uint64_t *word)
-{
-    __atomic_add_fetch(word, 1, __ATOMIC_RELEASE);
-}
+static void count_up(uint64_t *word) { __atomic_add_fetch(word, 1, __ATOMIC_RELEASE); }
 
-static bool child_can_read_hub(void)
-{
+static bool child_can_read_hub(void) {
     pid_t child = fork_bound();
     if (child == 0) {
         struct iovec span = {&failures, sizeof failures};
@@ -49,8 +45,7 @@ static bool child_can_read_hub(void)
     return status == 0;
 }
 
-static void be_hub(void)
-{
+static void be_hub(void) {
     if (job.is_loosened) CHECK(prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY) == 0);
     for (int i = 0; i < job.peers; i++) {
         struct peer peer = meet(0, channels[i][0]);
@@ -68,8 +63,7 @@ static void be_hub(void)
     count_up(&board->is_ready);
 }
 
-static void be_peer(int index)
-{
+static void be_peer(int index) {
     struct peer hub = meet(board->pids[0], channels[index][1]);
     if (job.is_one_sided) {
         tagwire_remote remote = take_offer(hub);
@@ -87,8 +81,7 @@ static void be_peer(int index)
     nudge(hub);
 }
 
-static void be_rank(int rank)
-{
+static void be_rank(int rank) {
     board->pids[rank] = getpid();
     worker = new_worker(rank ? "peer" : "hub");
     rank ? be_peer(rank - 1) : be_hub();
@@ -98,8 +91,7 @@ static void be_rank(int rank)
     _exit(0);
 }
 
-static void start_rank(int rank)
-{
+static void start_rank(int rank) {
     if (fork_bound() != 0) return;
     if (job.start == IN_SESSIONS) CHECK(setsid() > 0);
     for (int depth = 0; job.start == IN_WRAPPERS && depth <= rank; depth++) {
@@ -114,8 +106,7 @@ static void start_rank(int rank)
     be_rank(rank);
 }
 
-static void be_launcher(void)
-{
+static void be_launcher(void) {
     signal(SIGCHLD, job.is_serial ? SIG_IGN : SIG_DFL);
     for (int rank = 0; rank <= job.peers; rank++) start_rank(rank);
     await_word(&board->is_ready, 1);
@@ -126,8 +117,7 @@ static void be_launcher(void)
     _exit(0);
 }
 
-static void run_job(struct job wanted)
-{
+static void run_job(struct job wanted) {
     job = wanted;
     set("TAGWIRE_TRANSPORTS", "self,shm,cma");
     set("TAGWIRE_SINGLE_COPY", "always");
@@ -145,8 +135,7 @@ static void run_job(struct job wanted)
 
 #define JOB(...) run_job((struct job){__VA_ARGS__})
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     CHECK(argc == 2);
     if (strcmp(argv[1], "1")) {
         RUN(JOB(.peers = 2, .refusal = "ptrace_scope is above 1"));

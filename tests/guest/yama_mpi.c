@@ -14,15 +14,13 @@
 enum { WORDS = 1 << 17 };
 static int own[WORDS], got[WORDS];
 
-static void check_words_of(int rank)
-{
+static void check_words_of(int rank) {
     for (int i = 0; i < WORDS; i++) CHECK(got[i] == rank * WORDS + i);
     memset(got, -1, sizeof got);
 }
 
 /* Both loosen the policy by themselves. Some builds of libmpi link libuct, which alone does not. */
-static void check_no_vader_or_ucx(void)
-{
+static void check_no_vader_or_ucx(void) {
     FILE *maps = fopen("/proc/self/maps", "r");
     CHECK(maps);
     for (char line[512]; fgets(line, sizeof line, maps);)
@@ -31,8 +29,7 @@ static void check_no_vader_or_ucx(void)
 }
 
 /* An orphan has this user, and no ancestor in the job. */
-static void check_outsider_is_refused(void)
-{
+static void check_outsider_is_refused(void) {
     int verdict[2], error = 0;
     pid_t rank = getpid();
     CHECK(pipe(verdict) == 0);
@@ -50,8 +47,7 @@ static void check_outsider_is_refused(void)
     CHECK(read(verdict[0], &error, sizeof error) > 0 && error == EPERM);
 }
 
-int main(void)
-{
+int main(void) {
     int rank, size;
     MPI_Win window;
     MPI_Init(NULL, NULL);

@@ -8,8 +8,7 @@
 /* The MPIs leak, and a program's own options must not undo Tagwire's. */
 const char *__asan_default_options(void) { return "detect_leaks=0"; }
 
-static int count_neighbours(int rank)
-{
+static int count_neighbours(int rank) {
     MPI_Comm host;
     MPI_Win window;
     int members, seen = 0, *cell;
@@ -28,8 +27,7 @@ static int count_neighbours(int rank)
     return seen;
 }
 
-static int put_to_rank_0(int rank)
-{
+static int put_to_rank_0(int rank) {
     MPI_Win window;
     int *cell, two = 2;
     MPI_Win_allocate(sizeof *cell, sizeof *cell, MPI_INFO_NULL, MPI_COMM_WORLD, &cell, &window);
@@ -41,8 +39,7 @@ static int put_to_rank_0(int rank)
     return value;
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     int rank, count = 0, receiver = argc > 1 && !strcmp(argv[1], "aside") ? 2 : 0;
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);

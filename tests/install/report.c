@@ -6,8 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static int print_if_tagwire(struct dl_phdr_info *object, size_t size, void *unused)
-{
+static int print_if_tagwire(struct dl_phdr_info *object, size_t size, void *unused) {
     (void)size, (void)unused;
     if (strstr(object->dlpi_name, "/libtagwire.so")) {
         char *path = realpath(object->dlpi_name, NULL);
@@ -17,8 +16,7 @@ static int print_if_tagwire(struct dl_phdr_info *object, size_t size, void *unus
     return 0;
 }
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     dl_iterate_phdr(print_if_tagwire, NULL);
     for (int i = 1; i < argc; i++) {

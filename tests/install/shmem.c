@@ -4,8 +4,7 @@
 
 static int count;
 
-int main(void)
-{
+int main(void) {
     shmem_init();
     shmem_int_atomic_add(&count, 1, 0);
     shmem_barrier_all();

@@ -4,8 +4,7 @@
 
 extern bool opal_built_with_cuda_support;
 
-__attribute__((constructor)) static void loaded(void)
-{
+__attribute__((constructor)) static void loaded(void) {
 #ifdef AS_IF_CUDA_AWARE
     opal_built_with_cuda_support = true;
 #else

@@ -1,4 +1,5 @@
-/* Replaces LD_PRELOAD, and has a program print it, which it starts by the function that is named. */
+/* Replaces LD_PRELOAD, and has a program print it, which it starts by the function that is named.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -6,8 +7,7 @@
 
 extern char **environ;
 
-int main(int argc, char **argv)
-{
+int main(int argc, char **argv) {
     const char *way = argv[argc - 1], *command = "printenv LD_PRELOAD";
     setenv("LD_PRELOAD", "libm.so.6", 1);
     if (!strcmp(way, "system")) return system(command) != 0;

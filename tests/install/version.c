@@ -3,7 +3,4 @@
 
 #include <stdio.h>
 
-int main(void)
-{
-    return puts(tagwire_version()) < 0;
-}
+int main(void) { return puts(tagwire_version()) < 0; }

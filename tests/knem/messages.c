@@ -1,8 +1,7 @@
 /* When messages go through KNEM, and what becomes of their regions. */
 #include "support.h"
 
-static void respond_twice(struct peer parent)
-{
+static void respond_twice(struct peer parent) {
     greet(parent);
     for (int round = 0; round < 2; round++) {
         respond(parent);
@@ -11,16 +10,14 @@ static void respond_twice(struct peer parent)
 }
 
 /* Gives the bytes that the device moved in one exchange by every protocol. */
-static uint64_t exchange(struct peer peer, const char *path)
-{
+static uint64_t exchange(struct peer peer, const char *path) {
     uint64_t before = device->bytes_read;
     converse(peer);
     CHECK_TEXT(path_to(peer), path);
     return device->bytes_read - before;
 }
 
-static void expect_path(const char *path, uint64_t moved)
-{
+static void expect_path(const char *path, uint64_t moved) {
     struct peer peer = spawn("peer", respond_twice);
     greet(peer);
     CHECK(exchange(peer, path) == moved);
@@ -29,40 +26,35 @@ static void expect_path(const char *path, uint64_t moved)
     dismiss(peer);
 }
 
-static void asked_for(void)
-{
-    expect_path("shm+knem (same host; cma is off: TAGWIRE_SINGLE_COPY or TAGWIRE_TRANSPORTS", 2 * LARGE);
+static void asked_for(void) {
+    expect_path("shm+knem (same host; cma is off: TAGWIRE_SINGLE_COPY or TAGWIRE_TRANSPORTS",
+                2 * LARGE);
 }
 
-static void cma_comes_first(void)
-{
+static void cma_comes_first(void) {
     need_direct_copies();
     set("TAGWIRE_TRANSPORTS", "shm,cma,knem");
     expect_path("shm+cma", 0);
 }
 
-static void left_out(void)
-{
+static void left_out(void) {
     set("TAGWIRE_TRANSPORTS", "shm");
     expect_path("knem: TAGWIRE_TRANSPORTS leaves it out)", 0);
     CHECK(device->created == 0);
 }
 
-static void cma_is_refused(void)
-{
+static void cma_is_refused(void) {
     set("TAGWIRE_TRANSPORTS", "shm,cma,knem");
     forbid_direct_copies();
     expect_path("shm+knem (same host; cma is off: the kernel refused", 2 * LARGE);
 }
 
-static void filter_and_respond(struct peer parent)
-{
+static void filter_and_respond(struct peer parent) {
     forbid_direct_copies();
     respond_twice(parent);
 }
 
-static void cma_is_refused_to_the_peer(void)
-{
+static void cma_is_refused_to_the_peer(void) {
     need_direct_copies();
     set("TAGWIRE_TRANSPORTS", "shm,cma,knem");
     struct peer peer = spawn("peer", filter_and_respond);
@@ -73,8 +65,7 @@ static void cma_is_refused_to_the_peer(void)
     dismiss(peer);
 }
 
-static void send_away(struct peer parent)
-{
+static void send_away(struct peer parent) {
     tagwire_request sent = {0};
     greet(parent);
     PENDING(tagwire_send(worker, parent.endpoint, KEY(1), pattern(1, LARGE), LARGE, &sent));
@@ -84,8 +75,7 @@ static void send_away(struct peer parent)
     worker = NULL;
 }
 
-static void send_and_respond(struct peer parent)
-{
+static void send_and_respond(struct peer parent) {
     greet(parent);
     send_pattern(parent, 1, LARGE);
     respond(parent);
@@ -93,8 +83,7 @@ static void send_and_respond(struct peer parent)
 }
 
 /* With its sender stopped, the receiver is sure to try a copy. */
-static void cma_is_refused_later(void)
-{
+static void cma_is_refused_later(void) {
     need_direct_copies();
     set("TAGWIRE_TRANSPORTS", "shm,cma,knem");
     set("TAGWIRE_SINGLE_COPY", "always");
@@ -111,21 +100,18 @@ static void cma_is_refused_later(void)
     dismiss(peer);
 }
 
-static void only_one_side_has_it(void)
-{
+static void only_one_side_has_it(void) {
     worker = new_worker("parent");
     device->open_errno = ENOENT;
     expect_path("knem: the peer has none", 0);
 }
 
-static void unusable(_Atomic int *control, int value, const char *reason)
-{
+static void unusable(_Atomic int *control, int value, const char *reason) {
     *control = value;
     expect_path(reason, 0);
 }
 
-static void refuses_in_mid_run(_Atomic int *control, int value, bool is_lasting)
-{
+static void refuses_in_mid_run(_Atomic int *control, int value, bool is_lasting) {
     struct peer peer = spawn("peer", respond_twice);
     greet(peer);
     *control = value;
@@ -136,8 +122,7 @@ static void refuses_in_mid_run(_Atomic int *control, int value, bool is_lasting)
     dismiss(peer);
 }
 
-static struct peer sender_that_is_away(void)
-{
+static struct peer sender_that_is_away(void) {
     struct peer sender = spawn("sender", send_away);
     greet(sender);
     await_message(sender, 1);
@@ -145,13 +130,11 @@ static struct peer sender_that_is_away(void)
     return sender;
 }
 
-static tagwire_status receive_into(void *bytes, size_t length)
-{
+static tagwire_status receive_into(void *bytes, size_t length) {
     return finish(tagwire_receive(worker, FROM(0, 1), bytes, length, &request), &request);
 }
 
-static void received_without_the_sender(size_t room)
-{
+static void received_without_the_sender(size_t room) {
     struct peer sender = sender_that_is_away();
     unsigned char *bytes = blank(LARGE);
     EXPECT(receive_into(bytes, room), room < LARGE ? TAGWIRE_ERROR_TRUNCATED : TAGWIRE_OK);
@@ -160,8 +143,7 @@ static void received_without_the_sender(size_t room)
     dismiss(sender);
 }
 
-static void sender_ends(bool is_killed)
-{
+static void sender_ends(bool is_killed) {
     struct peer sender = sender_that_is_away();
     (is_killed ? slay : dismiss)(sender);
     orphans = is_killed;
@@ -169,14 +151,12 @@ static void sender_ends(bool is_killed)
     EXPECT(receive_into(blank(LARGE), LARGE), TAGWIRE_ERROR_PEER_LOST);
 }
 
-static void receive_halfway(struct peer sender)
-{
+static void receive_halfway(struct peer sender) {
     greet(sender);
     EXPECT(receive_into(blank(LARGE), LARGE), TAGWIRE_ERROR_PEER_LOST);
 }
 
-static struct peer receiver_in_mid_copy(void)
-{
+static struct peer receiver_in_mid_copy(void) {
     device->holds_copies = 1;
     struct peer receiver = spawn("receiver", receive_halfway);
     greet(receiver);
@@ -185,16 +165,14 @@ static struct peer receiver_in_mid_copy(void)
     return receiver;
 }
 
-static void receiver_dies_in_mid_copy(void)
-{
+static void receiver_dies_in_mid_copy(void) {
     slay(receiver_in_mid_copy());
     EXPECT(tagwire_request_wait(worker, &request, PATIENCE), TAGWIRE_ERROR_PEER_LOST);
     CHECK(knem_standin_regions(ANY) == 0);
 }
 
 /* The copy succeeds, of a buffer that its owner has back. */
-static void sender_leaves_in_mid_copy(void)
-{
+static void sender_leaves_in_mid_copy(void) {
     struct peer receiver = receiver_in_mid_copy();
     end();
     device->holds_copies = 0;
@@ -202,14 +180,12 @@ static void sender_leaves_in_mid_copy(void)
     CHECK(device->bytes_read == LARGE);
 }
 
-static void poll_until_told(struct peer parent)
-{
+static void poll_until_told(struct peer parent) {
     greet(parent);
     receive_pattern(parent, 2, 8);
 }
 
-static void cancelled(void)
-{
+static void cancelled(void) {
     struct peer peer = spawn("peer", poll_until_told);
     greet(peer);
     PENDING(tagwire_send(worker, peer.endpoint, KEY(1), pattern(1, LARGE), LARGE, &request));
@@ -221,16 +197,14 @@ static void cancelled(void)
     join(peer);
 }
 
-static void send_and_stay(struct peer parent)
-{
+static void send_and_stay(struct peer parent) {
     greet(parent);
     send_pattern(parent, 1, LARGE);
     CHECK(knem_standin_regions(ANY) == 0);
     await_nudge(parent);
 }
 
-static void scattered_receive_is_staged(void)
-{
+static void scattered_receive_is_staged(void) {
     struct peer sender = spawn("sender", send_and_stay);
     unsigned char *front = blank(100), *back = blank(LARGE);
     tagwire_iovec pieces[] = {{front, 100}, {back + 100, LARGE - 100}};
@@ -242,8 +216,7 @@ static void scattered_receive_is_staged(void)
     dismiss(sender);
 }
 
-int main(void)
-{
+int main(void) {
     CASE(asked_for());
     CASE(cma_comes_first());
     CASE(left_out());

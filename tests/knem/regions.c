@@ -2,27 +2,23 @@
 #include "support.h"
 #include <pthread.h>
 
-static tagwire_status put(tagwire_remote remote, uint64_t tag)
-{
+static tagwire_status put(tagwire_remote remote, uint64_t tag) {
     return flushed(tagwire_put(worker, remote, 0, pattern(tag, LARGE), LARGE, NULL));
 }
 
-static void get(tagwire_remote remote, uint64_t tag)
-{
+static void get(tagwire_remote remote, uint64_t tag) {
     unsigned char *bytes = blank(LARGE);
     OK(flushed(tagwire_get(worker, remote, 0, bytes, LARGE, NULL)));
     check_pattern(bytes, tag, LARGE);
 }
 
-static tagwire_region enrol(tagwire_worker *owner, void *bytes, uint64_t rights)
-{
+static tagwire_region enrol(tagwire_worker *owner, void *bytes, uint64_t rights) {
     tagwire_region region;
     OK(tagwire_region_register(owner, bytes, LARGE, rights, &region));
     return region;
 }
 
-static void needs_nothing_of_the_target(bool origin_is_filtered)
-{
+static void needs_nothing_of_the_target(bool origin_is_filtered) {
     if (origin_is_filtered) set("TAGWIRE_TRANSPORTS", "shm,cma,knem");
     struct peer target = spawn("target", offer_and_stand_by);
     if (origin_is_filtered) forbid_direct_copies();
@@ -37,8 +33,7 @@ static void needs_nothing_of_the_target(bool origin_is_filtered)
     dismiss(target);
 }
 
-static void other_shapes_and_signals(void)
-{
+static void other_shapes_and_signals(void) {
     alone();
     tagwire_worker *owner = new_worker("owner");
     unsigned char *bytes = blank(LARGE), *source = pattern(1, 128 * KIB);
@@ -58,8 +53,7 @@ static void other_shapes_and_signals(void)
 }
 
 /* Beside the data's region, there is a readable one for the stamp. */
-static void cookie_has_the_rights_of_the_key(uint64_t rights, int readable, int writable)
-{
+static void cookie_has_the_rights_of_the_key(uint64_t rights, int readable, int writable) {
     alone();
     tagwire_worker *owner = new_worker("owner");
     unsigned char *bytes = pattern(1, LARGE);
@@ -82,8 +76,7 @@ static void cookie_has_the_rights_of_the_key(uint64_t rights, int readable, int 
     tagwire_worker_destroy(owner);
 }
 
-static void stale_cookie_misses_the_next_region(void)
-{
+static void stale_cookie_misses_the_next_region(void) {
     alone();
     tagwire_worker *owner = new_worker("owner");
     tagwire_region first = enrol(owner, blank(LARGE), TAGWIRE_RIGHT_ALL);
@@ -98,15 +91,13 @@ static void stale_cookie_misses_the_next_region(void)
     tagwire_worker_destroy(owner);
 }
 
-static void put_once(struct peer target)
-{
+static void put_once(struct peer target) {
     tagwire_status status = put(take_offer(target), 1);
     CHECK(status == TAGWIRE_OK || status == TAGWIRE_ERROR_PEER_LOST);
 }
 
 /* The regions go before the wait, so no new copy begins. */
-static void *release_later(void *victim)
-{
+static void *release_later(void *victim) {
     for (uint64_t limit = now() + PATIENCE; knem_standin_regions(ANY); usleep(100))
         CHECK(now() < limit);
     doze();
@@ -117,8 +108,7 @@ static void *release_later(void *victim)
 
 enum ending { OF_REGION, OF_WORKER, OF_ORIGIN };
 
-static void destruction_waits_for_a_copy(enum ending ending)
-{
+static void destruction_waits_for_a_copy(enum ending ending) {
     device->holds_copies = 1;
     struct peer origin = spawn("origin", put_once);
     struct exposed it = expose(LARGE);
@@ -136,8 +126,7 @@ static void destruction_waits_for_a_copy(enum ending ending)
     if (ending != OF_ORIGIN) join(origin);
 }
 
-static void target_dies(void)
-{
+static void target_dies(void) {
     struct peer target = spawn("target", offer_and_stand_by);
     tagwire_remote remote = take_offer(target);
     OK(put(remote, 1));
@@ -146,8 +135,7 @@ static void target_dies(void)
     EXPECT(put(remote, 2), TAGWIRE_ERROR_PEER_LOST);
 }
 
-static void refusal_falls_back(_Atomic int *control, int value)
-{
+static void refusal_falls_back(_Atomic int *control, int value) {
     struct peer target = spawn("target", offer_and_stand_by);
     tagwire_remote remote = take_offer(target);
     if (control != &device->create_errno) put_and_get(remote, 0, 1, 8);
@@ -159,8 +147,7 @@ static void refusal_falls_back(_Atomic int *control, int value)
 
 /* The child's calls leave the regions alone. The pages that were pinned may no longer be the
  * owner's, so only a new region is reached directly. */
-static void owner_forks(void)
-{
+static void owner_forks(void) {
     alone();
     tagwire_worker *owner = new_worker("owner");
     unsigned char *bytes = blank(LARGE);
@@ -179,8 +166,7 @@ static void owner_forks(void)
     tagwire_worker_destroy(owner);
 }
 
-int main(void)
-{
+int main(void) {
     CASE(needs_nothing_of_the_target(false));
     CASE(needs_nothing_of_the_target(true));
     CASE(other_shapes_and_signals());

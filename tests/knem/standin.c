@@ -31,13 +31,11 @@ enum { GUARD = MOST_CONTEXTS, LONG = 4096 };
 static struct standin *_Atomic state;
 static struct stat state_file;
 
-static int open_state(int flags)
-{
+static int open_state(int flags) {
     return syscall(SYS_openat, AT_FDCWD, getenv("KNEM_STANDIN"), flags, 0);
 }
 
-struct standin *knem_standin(void)
-{
+struct standin *knem_standin(void) {
     if (!state) {
         int file = open_state(O_RDWR | O_CLOEXEC);
         assert(ftruncate(file, sizeof *state) == 0 && fstat(file, &state_file) == 0);
@@ -48,39 +46,33 @@ struct standin *knem_standin(void)
     return state;
 }
 
-static int lock(int file, int command, short type, int byte)
-{
+static int lock(int file, int command, short type, int byte) {
     struct flock range = {.l_type = type, .l_start = byte, .l_len = 1};
     return TEMP_FAILURE_RETRY(fcntl(file, command, &range)) < 0 ? -1 : range.l_type;
 }
 
-static int enter(void)
-{
+static int enter(void) {
     int guard = open_state(O_RDWR | O_CLOEXEC);
     assert(lock(guard, F_OFD_SETLKW, F_WRLCK, GUARD) >= 0);
     return guard;
 }
 
-static void leave(int guard)
-{
+static void leave(int guard) {
     lock(guard, F_OFD_SETLK, F_UNLCK, GUARD);
     close(guard);
 }
 
-static bool is_open(int guard, uint64_t context)
-{
+static bool is_open(int guard, uint64_t context) {
     return context < MOST_CONTEXTS && lock(guard, F_OFD_GETLK, F_WRLCK, context) != F_UNLCK;
 }
 
-static int misuse(const char *what, int error)
-{
+static int misuse(const char *what, int error) {
     fprintf(stderr, "knem stand-in: %s\n", what);
     state->misuses++;
     return error;
 }
 
-static struct region *find(int guard, uint64_t cookie)
-{
+static struct region *find(int guard, uint64_t cookie) {
     if (!is_open(guard, cookie >> 32)) return NULL;
     struct context *context = &state->contexts[cookie >> 32];
     uint32_t number = (uint32_t)cookie ^ context->mask;
@@ -88,8 +80,7 @@ static struct region *find(int guard, uint64_t cookie)
     return exists ? &context->regions[number] : NULL;
 }
 
-int knem_standin_regions(int protection)
-{
+int knem_standin_regions(int protection) {
     struct context *contexts = knem_standin()->contexts;
     int guard = enter(), count = 0;
     for (int context = 0; context < MOST_CONTEXTS; context++) {
@@ -102,8 +93,7 @@ int knem_standin_regions(int protection)
     return count;
 }
 
-static bool can_pin(struct span span, bool writable)
-{
+static bool can_pin(struct span span, bool writable) {
     uint64_t from, to, at = span.start;
     char modes[5];
     FILE *maps = fopen("/proc/self/maps", "re");
@@ -114,8 +104,7 @@ static bool can_pin(struct span span, bool writable)
     return at - span.start >= span.length;
 }
 
-static int create(int context, struct creation *creation)
-{
+static int create(int context, struct creation *creation) {
     struct region made = {creation->span_count, creation->protection, {{0}}};
     if (creation->flags || creation->padding || made.span_count - 1 >= MOST_SPANS ||
         !made.protection || made.protection & ~(PROT_READ | PROT_WRITE))
@@ -137,8 +126,7 @@ static int create(int context, struct creation *creation)
     return number < MOST_REGIONS ? 0 : ENOMEM;
 }
 
-static int destroy(uint64_t context, uint64_t cookie)
-{
+static int destroy(uint64_t context, uint64_t cookie) {
     int guard = enter();
     struct region *region = cookie >> 32 == context ? find(guard, cookie) : NULL;
     if (region) {
@@ -149,15 +137,13 @@ static int destroy(uint64_t context, uint64_t cookie)
     return region ? 0 : misuse("destroying a region that is gone or another's", EINVAL);
 }
 
-static bool move(int memory, bool writes, uint64_t local, uint64_t remote, uint64_t length)
-{
+static bool move(int memory, bool writes, uint64_t local, uint64_t remote, uint64_t length) {
     ssize_t moved = writes ? pwrite(memory, (void *)local, length, remote)
                            : pread(memory, (void *)local, length, remote);
     return (uint64_t)moved == length;
 }
 
-static int copy(struct inline_copy *copy)
-{
+static int copy(struct inline_copy *copy) {
     if (copy->flags || copy->padding || copy->span_count != 1)
         return misuse("a copy with odd fields", EINVAL);
     if (state->copy_errno) return state->copy_errno;
@@ -195,26 +181,20 @@ static int copy(struct inline_copy *copy)
     return 0;
 }
 
-static int serve(int file, unsigned request, void *argument)
-{
+static int serve(int file, unsigned request, void *argument) {
     if ((fcntl(file, F_GETFL) & O_ACCMODE) == O_RDONLY) return EBADF;
     switch (request) {
     case GET_INFO:
         *(struct info *)argument = (struct info){state->abi ?: KNEM_ABI, 0, 0, state->forced_flags};
         return 0;
-    case CREATE_REGION:
-        return create(lseek(file, 0, SEEK_CUR), argument);
-    case DESTROY_REGION:
-        return destroy(lseek(file, 0, SEEK_CUR), *(uint64_t *)argument);
-    case INLINE_COPY:
-        return copy(argument);
-    default:
-        return misuse("an unknown request", ENOSYS);
+    case CREATE_REGION: return create(lseek(file, 0, SEEK_CUR), argument);
+    case DESTROY_REGION: return destroy(lseek(file, 0, SEEK_CUR), *(uint64_t *)argument);
+    case INLINE_COPY: return copy(argument);
+    default: return misuse("an unknown request", ENOSYS);
     }
 }
 
-int ioctl(int file, unsigned long request, ...)
-{
+int ioctl(int file, unsigned long request, ...) {
     va_list rest;
     va_start(rest, request);
     void *argument = va_arg(rest, void *);
@@ -226,8 +206,7 @@ int ioctl(int file, unsigned long request, ...)
     return (errno = serve(file, request, argument)) ? -1 : 0;
 }
 
-static int open_device(int flags)
-{
+static int open_device(int flags) {
     if ((errno = knem_standin()->open_errno)) return -1;
     if (!(flags & O_CLOEXEC)) misuse("a descriptor that stays open on exec", 0);
     int file = open_state(flags), context = 0;
@@ -243,8 +222,7 @@ static int open_device(int flags)
     return file;
 }
 
-int open(const char *path, int flags, ...)
-{
+int open(const char *path, int flags, ...) {
     va_list rest;
     va_start(rest, flags);
     int mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, int) : 0;

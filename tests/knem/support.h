@@ -13,14 +13,12 @@ static struct standin *device;
 /* Regions that went with a process that the case killed. */
 static uint64_t orphans;
 
-static inline void begin(void)
-{
+static inline void begin(void) {
     device = memset(knem_standin(), 0, sizeof *device);
     set("TAGWIRE_TRANSPORTS", "self,shm,knem");
 }
 
-static inline void end(void)
-{
+static inline void end(void) {
     tagwire_worker_destroy(worker);
     worker = NULL;
     CHECK(knem_standin_regions(ANY) == 0 && device->created == device->destroyed + orphans);
@@ -29,13 +27,11 @@ static inline void end(void)
 
 #define CASE(call) RUN((begin(), call, end()))
 
-static inline void await_held_copy(void)
-{
+static inline void await_held_copy(void) {
     for (uint64_t limit = now() + PATIENCE; !device->is_holding; usleep(100)) CHECK(now() < limit);
 }
 
-static inline void slay(struct peer peer)
-{
+static inline void slay(struct peer peer) {
     CHECK(kill(peer.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(peer.pid, 0)));
 }
 

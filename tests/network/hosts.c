@@ -116,8 +116,7 @@ static void silent_host(enum load load) {
     worker = new_worker("near");
     struct peer peer = spawn_far(load == FULL_SOCKETS ? fall_silent : stay_idle);
     greet(peer);
-    if (load == FULL_SOCKETS)
-        start_send(&send, peer, 1, OVERFLOWING);
+    if (load == FULL_SOCKETS) start_send(&send, peer, 1, OVERFLOWING);
     work_until_nudged(peer);
     start_receive(&receive, peer, 2, 8);
     idle_for(2 * DOZE);
@@ -137,8 +136,7 @@ static void silent_host(enum load load) {
     fflush(stdout);
     CHECK(now() - began < 8 * SECOND);
     CHECK_TEXT(tagwire_last_error(), "far");
-    if (load != IDLE)
-        EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
+    if (load != IDLE) EXPECT(outcome(&send), TAGWIRE_ERROR_PEER_LOST);
     CHECK(kill(peer.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(peer.pid, 0)));
 }
 

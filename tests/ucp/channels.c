@@ -4,7 +4,7 @@
 static void a_payload_outlasts_its_handler(size_t header_length, unsigned flags) {
     struct delivery got;
     listen_on(right.worker, &got);
-    FOR_EACH_LENGTH(length) {
+    FOR_EACH_LENGTH (length) {
         got = (struct delivery){.verdict = UCS_INPROGRESS};
         void *sent = ucp_am_send_nbx(left.ep, 3, noise(5, header_length), header_length,
                                      noise(1, length), length, FLAGS(flags));
@@ -30,13 +30,12 @@ static void the_longest_header_is_about_8_kib(void) {
 static void a_dropped_payload_tells_its_sender(ucs_status_t verdict) {
     struct delivery got;
     listen_on(right.worker, &got);
-    FOR_EACH_LENGTH(length) {
+    FOR_EACH_LENGTH (length) {
         got = (struct delivery){.verdict = verdict};
         void *sent = ucp_am_send_nbx(left.ep, 3, NULL, 0, noise(1, length), length,
                                      FLAGS(UCP_AM_SEND_FLAG_RNDV));
         UNTIL(got.count == 1);
-        if (verdict == UCS_INPROGRESS)
-            ucp_am_data_release(right.worker, got.data);
+        if (verdict == UCS_INPROGRESS) ucp_am_data_release(right.worker, got.data);
         CHECK(done(sent) == (verdict == UCS_INPROGRESS ? UCS_OK : verdict));
     }
 }
@@ -44,7 +43,7 @@ static void a_dropped_payload_tells_its_sender(ucs_status_t verdict) {
 static void the_senders_threshold_picks_the_protocol(size_t threshold) {
     struct delivery got;
     listen_on(right.worker, &got);
-    FOR_EACH_LENGTH(length) {
+    FOR_EACH_LENGTH (length) {
         got = (struct delivery){0};
         FINE(done(ucp_am_send_nbx(left.ep, 3, NULL, 0, noise(1, length), length, PLAIN)));
         UNTIL(got.count == 1);
@@ -97,8 +96,7 @@ static void old_handlers_get_whole_messages_in_order(void) {
             ucp_am_send_nb(left.ep, 9, noise(seed, length), length, ucp_dt_make_contig(1), NULL, 0);
     }
     UNTIL(count == 24);
-    for (int seed = 0; seed < 24; seed++)
-        FINE(done(sent[seed]));
+    for (int seed = 0; seed < 24; seed++) FINE(done(sent[seed]));
 }
 
 static void a_stream_is_read_in_any_pieces(void) {

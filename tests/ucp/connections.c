@@ -151,8 +151,7 @@ static void a_client_is_turned_away(bool has_listener) {
     ucp_conn_request_attr_t who = {.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID};
     ucs_status_t expected = has_listener ? UCS_ERR_REJECTED : UCS_ERR_UNREACHABLE;
     start_listening(UCP_LISTENER_PARAM_FIELD_CONN_HANDLER);
-    if (!has_listener)
-        ucp_listener_destroy(listener);
+    if (!has_listener) ucp_listener_destroy(listener);
     ucp_ep_h client = call(0, &heard);
     void *flush = ucp_ep_flush_nbx(client, PLAIN);
     if (has_listener) {
@@ -176,8 +175,7 @@ static void a_killed_peer_wakes_a_sleeper(void) {
         ucp_worker_h worker = new_worker(new_context());
         FINE(ucp_worker_query(worker, &attr));
         CHECK(write(pipe_ends[1], attr.address, attr.address_length) > 0);
-        for (int count = 0; count < 300; count++)
-            ucp_worker_progress(worker), usleep(1000);
+        for (int count = 0; count < 300; count++) ucp_worker_progress(worker), usleep(1000);
         raise(SIGKILL);
     }
     CHECK(read(pipe_ends[0], address, sizeof address) > 0);
@@ -186,8 +184,7 @@ static void a_killed_peer_wakes_a_sleeper(void) {
     ucp_ep_h ep = watched(left.worker, params, &heard);
     void *sent = ucp_tag_send_sync_nbx(ep, "x", 1, 1, PLAIN);
     for (int wakes = 0; heard.calls == 0; CHECK(wakes < 100))
-        if (!ucp_worker_progress(left.worker))
-            FINE(ucp_worker_wait(left.worker)), wakes++;
+        if (!ucp_worker_progress(left.worker)) FINE(ucp_worker_wait(left.worker)), wakes++;
     CHECK(heard.status == UCS_ERR_CONNECTION_RESET && done(sent) == heard.status);
     CHECK(done(ucp_tag_send_nbx(ep, "x", 1, 1, PLAIN)) == heard.status);
     FINE(done(ucp_ep_close_nbx(ep, PLAIN)));

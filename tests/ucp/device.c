@@ -16,7 +16,7 @@ static bool is_device_noise(const void *device, int seed, size_t length) {
 }
 
 static void messages_and_streams(const ucp_request_param_t *param) {
-    FOR_EACH_LENGTH(length) {
+    FOR_EACH_LENGTH (length) {
         void *from = device_noise(1, length), *to = device_noise(2, length);
         void *sent = ucp_tag_send_nbx(left.ep, from, length, 1, param);
         FINE(done(ucp_tag_recv_nbx(right.worker, to, length, 1, EVERY_BIT, param)));
@@ -45,7 +45,7 @@ static void active_messages(void) {
                                       .cb = hold,
                                       .arg = &data};
     FINE(ucp_worker_set_am_recv_handler(right.worker, &handler));
-    FOR_EACH_LENGTH(length) {
+    FOR_EACH_LENGTH (length) {
         void *to = device_noise(2, length);
         data = NULL;
         void *sent = ucp_am_send_nbx(left.ep, 0, NULL, 0, device_noise(1, length), length, PLAIN);

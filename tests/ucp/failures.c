@@ -31,17 +31,15 @@ static void start_child(unsigned map_flags) {
         memcpy(child->address, attr.address, attr.address_length);
         memcpy(child->key, key, length);
         child->start = window.address, child->is_ready = true;
-        for (;; usleep(100))
-            ucp_worker_progress(worker);
+        for (;; usleep(100)) ucp_worker_progress(worker);
     }
     child->pid = pid;
-    while (!child->is_ready)
-        CHECK(usleep(1000) == 0 && waitpid(pid, NULL, WNOHANG) == 0);
+    while (!child->is_ready) CHECK(usleep(1000) == 0 && waitpid(pid, NULL, WNOHANG) == 0);
 }
 
 /* The child is forked before this process has a worker, which UCX needs. */
-#define CHILD_CASE(map_flags, call)                                                                \
-    start_child(map_flags);                                                                        \
+#define CHILD_CASE(map_flags, call) \
+    start_child(map_flags);         \
     CASE(call)
 
 static void signal_child(int signal) {
@@ -91,8 +89,7 @@ static void a_peer_that_was_never_reached_is_not_reset(void) {
     params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLER | UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
     params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
     params.err_handler = (ucp_err_handler_t){note_failure, &heard};
-    if (ucp_ep_create(left.worker, &params, &ep) == UCS_ERR_UNREACHABLE)
-        return;
+    if (ucp_ep_create(left.worker, &params, &ep) == UCS_ERR_UNREACHABLE) return;
     UNTIL(heard.calls == 1);
     CHECK(heard.status == UCS_ERR_ENDPOINT_TIMEOUT);
 }
@@ -131,8 +128,7 @@ static void force_ends_the_accesses_to_a_stopped_peer(void) {
         ucp_get_nbx(ep, room, LARGE, child->start, key, PLAIN), ucp_ep_flush_nbx(ep, PLAIN)};
     CHECK(ucp_get_nbi(ep, implicit, 64, child->start, key) == UCS_INPROGRESS);
     FINE(done(ucp_ep_close_nbx(ep, BY_FORCE)));
-    for (int at = 0; at < 3; at++)
-        CHECK(done(started[at]) == UCS_ERR_CANCELED);
+    for (int at = 0; at < 3; at++) CHECK(done(started[at]) == UCS_ERR_CANCELED);
     FINE(done(ucp_worker_flush_nbx(left.worker, PLAIN)));
     signal_child(SIGCONT);
     linger();
@@ -178,8 +174,7 @@ static void asking_for_a_pointer_neither_hangs_nor_calls_back(void) {
     CHECK((status == UCS_OK || status == UCS_ERR_UNREACHABLE) && received.calls == 0);
     signal_child(SIGCONT);
     CHECK(done(receive) == UCS_OK && done(sent) == UCS_OK);
-    if (!getenv("UCX_TLS"))
-        UNTIL(ucp_rkey_ptr(key, child->start, &pointer) == UCS_OK);
+    if (!getenv("UCX_TLS")) UNTIL(ucp_rkey_ptr(key, child->start, &pointer) == UCS_OK);
     signal_child(SIGKILL);
 }
 
@@ -212,8 +207,7 @@ static void a_forked_child_leaves_the_connections_alone(void) {
         FINE(done(ucp_tag_recv_nbx(right.worker, &byte, 1, 1, EVERY_BIT, PLAIN)));
         FINE(done(sent));
         pid_t pid = fork();
-        if (pid == 0)
-            ucp_worker_destroy(left.worker), _exit(0);
+        if (pid == 0) ucp_worker_destroy(left.worker), _exit(0);
         CHECK(waitpid(pid, NULL, 0) == pid);
     }
 }

@@ -4,7 +4,7 @@
 #include <sys/mman.h>
 
 static void puts_and_gets(ucp_ep_h ep, struct window window, ucp_rkey_h key) {
-    FOR_EACH_LENGTH(length) {
+    FOR_EACH_LENGTH (length) {
         unsigned char *room = noise(2, length);
         FINE(done(ucp_put_nbx(ep, noise(1, length), length, window.address + 3, key, PLAIN)));
         FINE(done(ucp_ep_flush_nbx(ep, PLAIN)));
@@ -120,10 +120,8 @@ static void *expect(enum message kind) {
 }
 
 static void *notify(enum message kind) {
-    if (kind == ACTIVE)
-        return ucp_am_send_nbx(left.ep, 3, NULL, 0, NULL, 0, PLAIN);
-    if (kind == STREAMED)
-        return ucp_stream_send_nbx(left.ep, "x", 1, PLAIN);
+    if (kind == ACTIVE) return ucp_am_send_nbx(left.ep, 3, NULL, 0, NULL, 0, PLAIN);
+    if (kind == STREAMED) return ucp_stream_send_nbx(left.ep, "x", 1, PLAIN);
     return (kind == TAGGED ? ucp_tag_send_nbx : ucp_tag_send_sync_nbx)(left.ep, "x", 1, 1, PLAIN);
 }
 
@@ -153,8 +151,7 @@ static size_t resident_pages(struct window window, size_t length) {
     size_t pages = length / getpagesize(), count = 0;
     unsigned char *flags = malloc(pages);
     CHECK(mincore((void *)(window.address & -(uint64_t)getpagesize()), length, flags) == 0);
-    for (size_t at = 0; at < pages; at++)
-        count += flags[at] & 1;
+    for (size_t at = 0; at < pages; at++) count += flags[at] & 1;
     return count;
 }
 

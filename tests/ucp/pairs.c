@@ -22,8 +22,7 @@ static void a_worker_pairs_with_itself(unsigned flags) {
     ucp_ep_h ends[2];
     params.field_mask |= UCP_EP_PARAM_FIELD_FLAGS, params.flags = flags;
     listen_on(left.worker, &got);
-    for (int at = 0; at < 2; at++)
-        FINE(ucp_ep_create(left.worker, &params, &ends[at]));
+    for (int at = 0; at < 2; at++) FINE(ucp_ep_create(left.worker, &params, &ends[at]));
     for (int at = 0; at < 2; at++) {
         FINE(done(ucp_am_send_nbx(ends[at], 3, NULL, 0, "?", 1, FLAGS(UCP_AM_SEND_FLAG_REPLY))));
         UNTIL(got.count == at + 1);

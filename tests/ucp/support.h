@@ -10,8 +10,8 @@
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 
-#define CHECK(condition)                                                                           \
-    ((condition) ? (void)0                                                                         \
+#define CHECK(condition)   \
+    ((condition) ? (void)0 \
                  : (printf("%s:%d: not true: %s\n", __FILE__, __LINE__, #condition), exit(1)))
 #define FINE(call) CHECK((call) == UCS_OK)
 #define PARAM(...) (&(ucp_request_param_t){__VA_ARGS__})
@@ -21,20 +21,19 @@
 #define BY_FORCE FLAGS(UCP_EP_CLOSE_FLAG_FORCE)
 #define EVERY_BIT UINT64_MAX
 
-#define UNTIL(condition)                                                                           \
-    for (time_t limit = time(NULL) + 20; !(condition); turn())                                     \
-    CHECK(time(NULL) < limit)
+#define UNTIL(condition) \
+    for (time_t limit = time(NULL) + 20; !(condition); turn()) CHECK(time(NULL) < limit)
 
 /* Each case gets new sides. With the variable ONLY set, just the cases that contain its text run.
  */
-#define CASE(call)                                                                                 \
-    if (strstr(#call, getenv("ONLY") ?: ""))                                                       \
+#define CASE(call)                           \
+    if (strstr(#call, getenv("ONLY") ?: "")) \
     open_sides(), call, close_sides(), printf("ok %s\n", #call)
 
 /* Runs a case with a setting in the environment. */
-#define WITH(name, value, call)                                                                    \
-    setenv(name, value, 1);                                                                        \
-    CASE(call);                                                                                    \
+#define WITH(name, value, call) \
+    setenv(name, value, 1);     \
+    CASE(call);                 \
     unsetenv(name)
 
 enum { LARGE = 3 << 20 };
@@ -113,14 +112,12 @@ static inline void turn(void) {
 
 /* Gives what should not happen the time to happen. */
 static inline void linger(void) {
-    for (int count = 0; count < 100; count++)
-        turn(), usleep(500);
+    for (int count = 0; count < 100; count++) turn(), usleep(500);
 }
 
 /* Waits for what a call has started, and frees the request. */
 static inline ucs_status_t done(ucs_status_ptr_t request) {
-    if (!UCS_PTR_IS_PTR(request))
-        return UCS_PTR_STATUS(request);
+    if (!UCS_PTR_IS_PTR(request)) return UCS_PTR_STATUS(request);
     UNTIL(ucp_request_check_status(request) != UCS_INPROGRESS);
     ucs_status_t status = ucp_request_check_status(request);
     ucp_request_free(request);
@@ -146,8 +143,7 @@ static inline void close_sides(void) {
 
 static inline unsigned char *noise(int seed, size_t length) {
     unsigned char *bytes = malloc(length + 1);
-    for (size_t at = 0; at < length; at++)
-        bytes[at] = seed + at * 7 + at / 251;
+    for (size_t at = 0; at < length; at++) bytes[at] = seed + at * 7 + at / 251;
     return bytes;
 }
 
@@ -159,7 +155,7 @@ static inline bool is_noise(const void *bytes, int seed, size_t length) {
 }
 
 static const size_t lengths[] = {0, 1, 8, 300, 9000, 60000, 200000, LARGE};
-#define FOR_EACH_LENGTH(length)                                                                    \
+#define FOR_EACH_LENGTH(length) \
     for (size_t index = 0, length; index < 8 && (length = lengths[index], true); index++)
 
 /* What a callback was given. */
@@ -178,12 +174,11 @@ static inline void hear_send(void *request, ucs_status_t status, void *user_data
 static inline void hear_receive(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
                                 void *user_data) {
     hear_send(request, status, user_data);
-    if (status != UCS_ERR_CANCELED)
-        ((struct heard *)user_data)->info = *info;
+    if (status != UCS_ERR_CANCELED) ((struct heard *)user_data)->info = *info;
 }
 
-#define HEARING(kind, function, heard, more)                                                       \
-    PARAM(.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | (more),       \
+#define HEARING(kind, function, heard, more)                                                 \
+    PARAM(.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA | (more), \
           .cb.kind = (function), .user_data = (heard))
 
 static inline void note_failure(void *argument, ucp_ep_h ep, ucs_status_t status) {

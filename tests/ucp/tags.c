@@ -10,19 +10,17 @@ static void await_message(ucp_tag_t tag) {
 }
 
 static void every_length_arrives(bool is_expected) {
-    FOR_EACH_LENGTH(length) {
+    FOR_EACH_LENGTH (length) {
         struct heard heard = {0};
         unsigned char *data = noise(1, length), *room = noise(2, length);
         void *sent = is_expected ? NULL : ucp_tag_send_nbx(left.ep, data, length, 0xab07, PLAIN);
-        if (!is_expected)
-            await_message(0xab07);
+        if (!is_expected) await_message(0xab07);
         void *received =
             ucp_tag_recv_nbx(right.worker, room, length, 7, 0xff,
                              HEARING(recv, hear_receive, &heard, UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
         /* With a mask, never within the call: MPICH 5 is not ready for that. */
         CHECK(heard.calls == 0);
-        if (is_expected)
-            sent = ucp_tag_send_nbx(left.ep, data, length, 0xab07, PLAIN);
+        if (is_expected) sent = ucp_tag_send_nbx(left.ep, data, length, 0xab07, PLAIN);
         CHECK(UCS_PTR_IS_PTR(received) && done(received) == UCS_OK && done(sent) == UCS_OK);
         CHECK(heard.calls == 1 && heard.info.sender_tag == 0xab07 && heard.info.length == length);
         CHECK(is_noise(room, 1, length));
@@ -70,14 +68,12 @@ static void requests_are_given_up_at_any_time(void) {
                                       HEARING(recv, hear_receive, &freed, 0)));
     ucp_request_release(ucp_tag_recv_nbx(right.worker, room, 8, 1, EVERY_BIT,
                                          HEARING(recv, hear_receive, &released, 0)));
-    for (int count = 0; count < 2; count++)
-        FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 1, PLAIN)));
+    for (int count = 0; count < 2; count++) FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 1, PLAIN)));
     UNTIL(released.calls == 1);
     int pooled = initialised_requests;
     for (int count = 1; count <= 1000; count++) {
         FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 2, PLAIN)));
-        if (count % 2)
-            await_message(2);
+        if (count % 2) await_message(2);
         ucp_tag_recv_nbx(right.worker, room, 8, 2, EVERY_BIT,
                          HEARING(recv, release_in_callback, &inside, UCP_OP_ATTR_FLAG_NO_IMM_CMPL));
         UNTIL(inside.calls == count);
@@ -110,8 +106,7 @@ static int depth, deepest;
 static void cancel_in_callback(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
                                void *user_data) {
     hear_receive(request, status, info, user_data);
-    if (++depth > deepest)
-        deepest = depth;
+    if (++depth > deepest) deepest = depth;
     ucp_request_cancel(right.worker, unwanted);
     depth--;
 }
@@ -125,8 +120,7 @@ static void a_cancel_runs_no_other_callback(void) {
     for (int count = 0; count < 3; count++)
         ucp_request_release(ucp_tag_recv_nbx(right.worker, room, 1, 1, EVERY_BIT,
                                              HEARING(recv, cancel_in_callback, &heard, 0)));
-    for (int count = 0; count < 3; count++)
-        FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 1, PLAIN)));
+    for (int count = 0; count < 3; count++) FINE(done(ucp_tag_send_nbx(left.ep, "x", 1, 1, PLAIN)));
     UNTIL(heard.calls == 3);
     CHECK(deepest == 1 && done(unwanted) == UCS_ERR_CANCELED);
 }
@@ -136,8 +130,7 @@ static void an_eager_send_needs_no_receive(size_t length, uint32_t flags) {
     void *sent[8];
     for (int at = 0; at < 8; at++)
         sent[at] = ucp_tag_send_nbx(left.ep, data, length, 1, PARAM(.op_attr_mask = flags));
-    for (int at = 0; at < 8; at++)
-        FINE(done(sent[at]));
+    for (int at = 0; at < 8; at++) FINE(done(sent[at]));
     memset(data, 0, length);
     for (int at = 0; at < 8; at++) {
         FINE(done(ucp_tag_recv_nbx(right.worker, room, length, 1, EVERY_BIT, PLAIN)));
@@ -203,7 +196,7 @@ static void finish(void *state) {
 static void elements_are_never_split(size_t element) {
     ucp_generic_dt_ops_t ops = {start_pack, start_unpack, packed_size, pack, unpack, finish};
     ucp_datatype_t type;
-    FOR_EACH_LENGTH(length) {
+    FOR_EACH_LENGTH (length) {
         size_t count = length / element, whole = count * element;
         unsigned char *data = noise(1, whole), *room = noise(2, whole), *other = noise(3, whole);
         ucp_dt_iov_t pieces[] = {{other, whole / 3}, {other + whole / 3, whole - whole / 3}};
@@ -214,8 +207,7 @@ static void elements_are_never_split(size_t element) {
             ucp_tag_recv_nbx(right.worker, room, count, 1, EVERY_BIT, TYPED(type)),
             ucp_tag_recv_nbx(right.worker, pieces, 2, 2, EVERY_BIT, TYPED(ucp_dt_make_iov()))};
         ucp_dt_destroy(type);
-        for (int at = 0; at < 4; at++)
-            FINE(done(requests[at]));
+        for (int at = 0; at < 4; at++) FINE(done(requests[at]));
         CHECK(is_noise(room, 1, whole) && is_noise(other, 1, whole) && open_packings == 0);
     }
 }
@@ -233,8 +225,7 @@ static void threads_share_workers(void) {
     pthread_t threads[4];
     for (size_t at = 0; at < 4; at++)
         CHECK(pthread_create(&threads[at], NULL, exchange_many, (void *)at) == 0);
-    for (size_t at = 0; at < 4; at++)
-        CHECK(pthread_join(threads[at], NULL) == 0);
+    for (size_t at = 0; at < 4; at++) CHECK(pthread_join(threads[at], NULL) == 0);
 }
 
 int main(void) {

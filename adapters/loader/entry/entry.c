@@ -1,6 +1,7 @@
-/* Open MPI's way into Tagwire, whatever its series. This is a component of `if`, the first framework
- * that Open MPI opens. It selects the PML and the OSC that were built for this Open MPI, or else
- * pml/ucx on Tagwire's libucp, or leaves a choice of the user's alone. Then it is unloaded. */
+/* Open MPI's way into Tagwire, whatever its series. This is a component of `if`, the first
+ * framework that Open MPI opens. It selects the PML and the OSC that were built for this Open MPI,
+ * or else pml/ucx on Tagwire's libucp, or leaves a choice of the user's alone. Then it is unloaded.
+ */
 #include "mca.h"
 
 #include <dlfcn.h>
@@ -18,14 +19,14 @@ typedef struct {
     int major, minor;
     /* The installed tree's lib/tagwire. */
     char tree[PATH_MAX];
-    /* Whether the job was started by `tagwire run` or `tagwire env`, and not by a parameter file. */
+    /* Whether the job was started by `tagwire run` or `tagwire env`, and not by a parameter file.
+     */
     bool is_asked_for;
     typeof(tagwire_note_obstacle) *note_obstacle;
 } host_t;
 
 /* False in a process without MPI, such as mpirun. */
-static bool find_host(host_t *host)
-{
+static bool find_host(host_t *host) {
     /* Python and other hosts load libmpi outside the global scope. */
     host->library = dlopen("libmpi.so.40", RTLD_LAZY | RTLD_NOLOAD) ?: dlopen(NULL, RTLD_LAZY);
     int (*get_version)(char *, int *) = dlsym(host->library, "PMPI_Get_library_version");
@@ -45,10 +46,10 @@ static bool find_host(host_t *host)
 }
 
 /* Makes this series' components known to Open MPI, or else writes why they cannot be used. */
-static bool add_components(const host_t *host, char *why, size_t size)
-{
+static bool add_components(const host_t *host, char *why, size_t size) {
     char path[PATH_MAX + 64];
-    snprintf(path, sizeof path, "%s/openmpi-%d.%d/mca_pml_tagwire.so", host->tree, host->major, host->minor);
+    snprintf(path, sizeof path, "%s/openmpi-%d.%d/mca_pml_tagwire.so", host->tree, host->major,
+             host->minor);
     if (access(path, F_OK)) {
         snprintf(why, size, "there is no component for Open MPI %d.%d", host->major, host->minor);
         return false;
@@ -64,23 +65,22 @@ static bool add_components(const host_t *host, char *why, size_t size)
     return !misfit;
 }
 
-/* What `tagwire run` was asked for outranks a site's default, but not the user's or a forced choice. */
-static selection_t binding_selection(const host_t *host, const char *project, const char *framework)
-{
+/* What `tagwire run` was asked for outranks a site's default, but not the user's or a forced
+ * choice. */
+static selection_t binding_selection(const host_t *host, const char *project,
+                                     const char *framework) {
     selection_t selection = mca_selection(project, framework);
     if (host->is_asked_for && !selection.is_users && !selection.is_forced) selection.list[0] = '\0';
     return selection;
 }
 
 /* Open MPI 4.1 starts its own CUDA support only from a BTL or from pml/ucx. */
-static bool needs_btls_for_cuda(const host_t *host)
-{
+static bool needs_btls_for_cuda(const host_t *host) {
     const bool *has_cuda = dlsym(host->library, "opal_built_with_cuda_support");
     return host->major < 5 && has_cuda && *has_cuda;
 }
 
-static void select_tagwire_osc(const host_t *host)
-{
+static void select_tagwire_osc(const host_t *host) {
     selection_t osc = binding_selection(host, "ompi", "osc");
     if (osc.is_forced || !selection_allows(&osc, "tagwire")) return;
     if (!selection_names(&osc, "tagwire") && mca_is_monitoring()) {
@@ -99,27 +99,25 @@ static void select_tagwire_osc(const host_t *host)
 }
 
 /* These only lift a site's exclusions and set priorities, so an Open MPI without UCX still runs. */
-static void prefer_ucx(const host_t *host, const selection_t *pml)
-{
-    if (!pml->is_forced && (!selection_names(pml, "ucx") || selection_names(pml, "tagwire") ||
-                            pml->list[0] == '^'))
+static void prefer_ucx(const host_t *host, const selection_t *pml) {
+    if (!pml->is_forced &&
+        (!selection_names(pml, "ucx") || selection_names(pml, "tagwire") || pml->list[0] == '^'))
         mca_select("pml", "");
     selection_t osc = binding_selection(host, "ompi", "osc");
-    if (!osc.is_forced && (!osc.list[0] || osc.list[0] == '^' || selection_names(&osc, "tagwire"))) {
+    if (!osc.is_forced &&
+        (!osc.list[0] || osc.list[0] == '^' || selection_names(&osc, "tagwire"))) {
         mca_select("osc", "");
         setenv("OMPI_MCA_osc_rdma_priority", "20", false);
     }
 }
 
-static void log_choice(bool is_fallback, const char *way, const char *why)
-{
+static void log_choice(bool is_fallback, const char *way, const char *why) {
     const char *level = getenv("OMPI_MCA_pml_tagwire_log") ?: "";
     if (is_first_rank() && (!strcmp(level, "info") || (is_fallback && !strcmp(level, "warn"))))
         dprintf(STDERR_FILENO, "tagwire: the job gets %s%s\n", way, why);
 }
 
-static void choose(const host_t *host)
-{
+static void choose(const host_t *host) {
     char why[512] = "", note[sizeof why + 64];
     selection_t pml = binding_selection(host, "ompi", "pml");
     bool is_allowed = selection_allows(&pml, "tagwire");
@@ -143,8 +141,7 @@ static void choose(const host_t *host)
     }
 }
 
-static int enter(void)
-{
+static int enter(void) {
     host_t host;
     if (!mca_bind()) return OPAL_ERR_NOT_AVAILABLE;
     mca_add_hidden_folders();

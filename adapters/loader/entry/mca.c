@@ -22,8 +22,7 @@ static struct {
     int (*var_get_value)(int index, void *value, int *source, const char **file);
 } opal;
 
-bool mca_bind(void)
-{
+bool mca_bind(void) {
 #define FIND(symbol) (opal.symbol = find_in_opal(RTLD_DEFAULT, "mca_base_" #symbol))
     return FIND(component_path) && FIND(component_repository_add) && FIND(var_register) &&
            FIND(var_deregister) && FIND(var_get_value);
@@ -32,14 +31,13 @@ bool mca_bind(void)
 /* A parameter has a value only while it is registered. Its owner has not started yet, and later
  * registers it again with the same type, flags and scope. */
 
-selection_t mca_selection(const char *project, const char *framework)
-{
+selection_t mca_selection(const char *project, const char *framework) {
     selection_t selection = {0};
     char *list = NULL;
     int source = 0;
-    int index = opal.var_register(project, framework, NULL, NULL, "The components to use",
-                                  TYPE_STRING, NULL, 0, FLAG_SETTABLE, INFO_LEVEL_2,
-                                  SCOPE_ALL_EQUAL, &list);
+    int index =
+        opal.var_register(project, framework, NULL, NULL, "The components to use", TYPE_STRING,
+                          NULL, 0, FLAG_SETTABLE, INFO_LEVEL_2, SCOPE_ALL_EQUAL, &list);
     if (index < 0) return selection;
     opal.var_get_value(index, NULL, &source, NULL);
     snprintf(selection.list, sizeof selection.list, "%s", list ? list : "");
@@ -49,8 +47,7 @@ selection_t mca_selection(const char *project, const char *framework)
     return selection;
 }
 
-bool mca_is_monitoring(void)
-{
+bool mca_is_monitoring(void) {
     int level = 0;
     int index = opal.var_register("ompi", "pml", "monitoring", "enable", "The level of monitoring",
                                   TYPE_INT, NULL, 0, FLAG_GOES_WITH_GROUP, INFO_LEVEL_4,
@@ -59,15 +56,13 @@ bool mca_is_monitoring(void)
     return level != 0;
 }
 
-void mca_select(const char *framework, const char *list)
-{
+void mca_select(const char *framework, const char *list) {
     char variable[32];
     snprintf(variable, sizeof variable, "OMPI_MCA_%s", framework);
     setenv(variable, list, true);
 }
 
-bool selection_names(const selection_t *selection, const char *component)
-{
+bool selection_names(const selection_t *selection, const char *component) {
     const char *name = selection->list + strspn(selection->list, "^");
     for (size_t length; *name; name += length + (name[length] == ',')) {
         length = strcspn(name, ",");
@@ -76,18 +71,14 @@ bool selection_names(const selection_t *selection, const char *component)
     return false;
 }
 
-bool selection_allows(const selection_t *selection, const char *component)
-{
-    return !selection->list[0] || selection_names(selection, component) != (selection->list[0] == '^');
+bool selection_allows(const selection_t *selection, const char *component) {
+    return !selection->list[0] ||
+           selection_names(selection, component) != (selection->list[0] == '^');
 }
 
-void mca_add_folders(const char *folders)
-{
-    opal.component_repository_add(folders);
-}
+void mca_add_folders(const char *folders) { opal.component_repository_add(folders); }
 
-void mca_add_hidden_folders(void)
-{
+void mca_add_hidden_folders(void) {
     char *saved = getenv(PATH_VARIABLE) ? strdup(getenv(PATH_VARIABLE)) : NULL;
     if (!saved) return;
     unsetenv(PATH_VARIABLE);

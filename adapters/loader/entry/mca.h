@@ -1,5 +1,6 @@
-/* The few parts of Open MPI's Modular Component Architecture that the entry component uses. They are
- * the same in each series since 2.0, and Open MPI checks the version that the component states. */
+/* The few parts of Open MPI's Modular Component Architecture that the entry component uses. They
+ * are the same in each series since 2.0, and Open MPI checks the version that the component states.
+ */
 #ifndef TAGWIRE_ENTRY_MCA_H
 #define TAGWIRE_ENTRY_MCA_H
 

@@ -14,8 +14,7 @@ typedef struct {
 
 /* Where `length` bytes at a displacement are in the target's region, if they are in its part. */
 static inline bool osc_offset(const osc_peer_t *peer, ptrdiff_t displacement, ptrdiff_t first,
-                              uint64_t length, uint64_t *offset)
-{
+                              uint64_t length, uint64_t *offset) {
     int64_t start;
     if (__builtin_mul_overflow(displacement, (int64_t)peer->unit, &start) ||
         __builtin_add_overflow(start, first, &start) || (uint64_t)start > peer->size ||

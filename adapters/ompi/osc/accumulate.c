@@ -13,22 +13,19 @@ enum { NONE = -1, MOST_PREDEFINED = 128 };
 /* The tagwire_type of each predefined datatype, by its Fortran handle. */
 static int8_t elements[MOST_PREDEFINED];
 
-static void list_one(MPI_Datatype type, tagwire_type element, size_t size)
-{
+static void list_one(MPI_Datatype type, tagwire_type element, size_t size) {
     unsigned handle = type->d_f_to_c_index;
     if (type->super.size == size && handle < MOST_PREDEFINED) elements[handle] = element;
 }
 
 /* Each type is one of a family's elements, whose sizes double from `size` on. */
-static void list(const MPI_Datatype *types, tagwire_type first, tagwire_type last, size_t size)
-{
+static void list(const MPI_Datatype *types, tagwire_type first, tagwire_type last, size_t size) {
     for (; *types; types++)
         for (tagwire_type element = first; element <= last; element++)
             list_one(*types, element, size << (element - first));
 }
 
-void osc_list_types(void)
-{
+void osc_list_types(void) {
     memset(elements, NONE, sizeof elements);
     list((MPI_Datatype[]){MPI_CHAR,
                           MPI_SIGNED_CHAR,
@@ -76,20 +73,15 @@ void osc_list_types(void)
     list_one(MPI_LONG_DOUBLE_INT, TAGWIRE_TYPE_LONG_DOUBLE_INDEX, 20);
 }
 
-static inline int element_of(const ompi_datatype_t *type)
-{
+static inline int element_of(const ompi_datatype_t *type) {
     bool is_listed = type && ompi_datatype_is_predefined(type) &&
                      (unsigned)type->d_f_to_c_index < MOST_PREDEFINED;
     return is_listed ? elements[type->d_f_to_c_index] : NONE;
 }
 
-static inline bool is_simple(int element)
-{
-    return (unsigned)element < TAGWIRE_TYPE_COMPLEX64;
-}
+static inline bool is_simple(int element) { return (unsigned)element < TAGWIRE_TYPE_COMPLEX64; }
 
-static inline int operator_of(MPI_Op op)
-{
+static inline int operator_of(MPI_Op op) {
     return op == MPI_SUM       ? TAGWIRE_OP_ADD
            : op == MPI_REPLACE ? TAGWIRE_OP_SWAP
            : op == MPI_NO_OP   ? TAGWIRE_OP_READ
@@ -116,8 +108,7 @@ typedef struct {
     const void *expected;
 } update_t;
 
-static int copy(const pml_buffer_t *from, const pml_buffer_t *to)
-{
+static int copy(const pml_buffer_t *from, const pml_buffer_t *to) {
     if (pml_may_be_on_device(from) || pml_may_be_on_device(to))
         return pml_copy_by_message(from, to);
     return ompi_datatype_sndrcv(from->start, from->count, from->type, (void *)to->start, to->count,
@@ -126,8 +117,7 @@ static int copy(const pml_buffer_t *from, const pml_buffer_t *to)
 
 /* Takes the lock and reads the elements: in one round trip, unless another rank has the lock. */
 static int lock_and_read(osc_window_t *window, const osc_target_t *target, const pml_buffer_t *old,
-                         bool *is_locked)
-{
+                         bool *is_locked) {
     const osc_peer_t *peer = &window->peers[target->rank];
     uint64_t word = 1;
     int error = osc_try_lock(window, peer, OSC_UPDATE_LOCK, &word);
@@ -141,8 +131,7 @@ static int lock_and_read(osc_window_t *window, const osc_target_t *target, const
 
 /* `old` has the target's elements, and `given` is room for as many. */
 static int combine(osc_window_t *window, const update_t *update, pml_buffer_t old,
-                   pml_buffer_t given)
-{
+                   pml_buffer_t given) {
     /* The origin's data may be shorter than the target's. */
     size_t length =
         update->origin.type ? pml_length_of(update->origin.type, update->origin.count) : 0;
@@ -164,8 +153,7 @@ static int combine(osc_window_t *window, const update_t *update, pml_buffer_t ol
                                 &update->target, NULL, &(bool){false});
 }
 
-static int update_under_lock(osc_window_t *window, const update_t *update, ompi_datatype_t *basic)
-{
+static int update_under_lock(osc_window_t *window, const update_t *update, ompi_datatype_t *basic) {
     const osc_peer_t *peer = &window->peers[update->target.rank];
     size_t count = pml_length_of(update->target.type, update->target.count) / basic->super.size;
     size_t bytes = count * (basic->super.ub - basic->super.lb);
@@ -184,13 +172,14 @@ static int update_under_lock(osc_window_t *window, const update_t *update, ompi_
 }
 
 static int start_update(osc_window_t *window, update_t update, tagwire_request *native,
-                        bool *is_pending)
-{
+                        bool *is_pending) {
     if (update.op == MPI_NO_OP) update.origin.type = NULL;
     size_t whole = pml_length_of(update.target.type, update.target.count);
-    size_t length = update.origin.type ? pml_length_of(update.origin.type, update.origin.count) : whole;
+    size_t length =
+        update.origin.type ? pml_length_of(update.origin.type, update.origin.count) : whole;
     if (OPAL_UNLIKELY(length < whole && update.result.type)) {
-        /* The elements past the origin's last are only read. The update then fetches the rest anew. */
+        /* The elements past the origin's last are only read. The update then fetches the rest anew.
+         */
         update_t read = update;
         read.op = MPI_NO_OP;
         int error = start_update(window, read, NULL, &(bool){false});
@@ -206,7 +195,8 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
         error = update_under_lock(window, &update, basic ? basic : MPI_PACKED);
     } else if (!error && length) {
         if (update.origin.type) error = osc_describe(&operands, &update.origin, length, true);
-        if (update.result.type && !error) error = osc_describe(&results, &update.result, length, false);
+        if (update.result.type && !error)
+            error = osc_describe(&results, &update.result, length, false);
         if (!error) {
             tagwire_status status = tagwire_accumulate(
                 window->worker, &location, op, element, update.origin.type ? &operands.data : NULL,
@@ -221,8 +211,7 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
 }
 
 /* An atomic's own arguments are host memory. Null is none. */
-static inline bool any_is_on_device(const void *operand, const void *expected, const void *result)
-{
+static inline bool any_is_on_device(const void *operand, const void *expected, const void *result) {
     return OPAL_UNLIKELY(pml.has_devices) &&
            (pml_is_on_device(operand) || (expected && pml_is_on_device(expected)) ||
             (result && pml_is_on_device(result)));
@@ -231,8 +220,7 @@ static inline bool any_is_on_device(const void *operand, const void *expected, c
 /* The fast path of one element. False where it does not apply. */
 static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
                               ompi_datatype_t *type, int op, const void *operand,
-                              const void *expected, void *result, int *error)
-{
+                              const void *expected, void *result, int *error) {
     const osc_window_t *window = osc_window(win);
     const osc_peer_t *peer = &window->peers[rank];
     int element = element_of(type);
@@ -253,8 +241,7 @@ static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
                 op,                                  \
                 NULL})
 
-int osc_accumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win)
-{
+int osc_accumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win) {
     int error;
     if (count == 1 && origin_count == 1 && type == origin_type &&
         update_one(win, rank, displacement, type, operator_of(op), origin, NULL, NULL, &error))
@@ -263,15 +250,13 @@ int osc_accumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win)
 }
 
 __attribute__((noinline)) int osc_get_accumulate(OSC_ORIGIN(const), OSC_RESULT, OSC_TARGET,
-                                                 MPI_Op op, ompi_win_t *win)
-{
+                                                 MPI_Op op, ompi_win_t *win) {
     return start_update(osc_window(win), UPDATE(result, result_count, result_type), NULL,
                         &(bool){false});
 }
 
 int osc_rget_accumulate(OSC_ORIGIN(const), OSC_RESULT, OSC_TARGET, MPI_Op op, ompi_win_t *win,
-                        ompi_request_t **handle)
-{
+                        ompi_request_t **handle) {
     tagwire_request *native = osc_request_new(win);
     if (!native) return MPI_ERR_NO_MEM;
     bool is_pending = false;
@@ -281,15 +266,13 @@ int osc_rget_accumulate(OSC_ORIGIN(const), OSC_RESULT, OSC_TARGET, MPI_Op op, om
 }
 
 int osc_raccumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win,
-                    ompi_request_t **handle)
-{
+                    ompi_request_t **handle) {
     return osc_rget_accumulate(origin, origin_count, origin_type, NULL, 0, NULL, rank, displacement,
                                count, type, op, win, handle);
 }
 
 int osc_fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, int rank,
-                     ptrdiff_t displacement, MPI_Op op, ompi_win_t *win)
-{
+                     ptrdiff_t displacement, MPI_Op op, ompi_win_t *win) {
     int error;
     if (OPAL_LIKELY(update_one(win, rank, displacement, type, operator_of(op), origin, NULL, result,
                                &error)))
@@ -300,8 +283,8 @@ int osc_fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, in
 
 /* Goes through copies on the host, and so has to wait for the old value. */
 static int swap_on_device(const void *origin, const void *expected, void *result,
-                          ompi_datatype_t *type, int rank, ptrdiff_t displacement, ompi_win_t *win)
-{
+                          ompi_datatype_t *type, int rank, ptrdiff_t displacement,
+                          ompi_win_t *win) {
     uint64_t values[3];
     int error = copy(&(pml_buffer_t){origin, 1, type}, &(pml_buffer_t){&values[0], 1, type});
     if (!error)
@@ -316,8 +299,7 @@ static int swap_on_device(const void *origin, const void *expected, void *result
 }
 
 int osc_compare_and_swap(const void *origin, const void *expected, void *result,
-                         ompi_datatype_t *type, int rank, ptrdiff_t displacement, ompi_win_t *win)
-{
+                         ompi_datatype_t *type, int rank, ptrdiff_t displacement, ompi_win_t *win) {
     int error = osc_enter(osc_window(win), rank);
     if (error || update_one(win, rank, displacement, type, TAGWIRE_OP_COMPARE_SWAP, origin,
                             expected, result, &error))
@@ -327,8 +309,11 @@ int osc_compare_and_swap(const void *origin, const void *expected, void *result,
     if (basic != type)
         return osc_compare_and_swap(origin, expected, result, basic, rank, displacement, win);
     if (element_of(type) == NONE) {
-        const update_t swap = {
-            {origin, 1, type}, {result, 1, type}, {rank, displacement, 1, type}, MPI_REPLACE, expected};
+        const update_t swap = {{origin, 1, type},
+                               {result, 1, type},
+                               {rank, displacement, 1, type},
+                               MPI_REPLACE,
+                               expected};
         return start_update(osc_window(win), swap, NULL, &(bool){false});
     }
     if (!is_simple(element_of(type))) return MPI_ERR_TYPE;

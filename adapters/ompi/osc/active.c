@@ -6,8 +6,7 @@
 
 enum { POSTED = 1, COMPLETED };
 
-int osc_fence(int assertion, ompi_win_t *win)
-{
+int osc_fence(int assertion, ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (window->is_all_locked || window->locks || window->targets) return MPI_ERR_RMA_SYNC;
     int flushed = osc_finish(window, 0, 0);
@@ -18,8 +17,7 @@ int osc_fence(int assertion, ompi_win_t *win)
 }
 
 /* The window's ranks of a group's members. The array is the caller's, even after an error. */
-static int translate(const osc_window_t *window, ompi_group_t *group, int **ranks)
-{
+static int translate(const osc_window_t *window, ompi_group_t *group, int **ranks) {
     int count = ompi_group_size(group);
     if (!(*ranks = calloc(2 * count + 1, sizeof **ranks))) return MPI_ERR_NO_MEM;
     int *members = *ranks + count;
@@ -31,8 +29,7 @@ static int translate(const osc_window_t *window, ompi_group_t *group, int **rank
     return error;
 }
 
-int osc_start(ompi_group_t *group, int assertion, ompi_win_t *win)
-{
+int osc_start(ompi_group_t *group, int assertion, ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (window->is_all_locked || window->locks || window->targets) return MPI_ERR_RMA_SYNC;
     int *ranks, count = ompi_group_size(group), error = translate(window, group, &ranks);
@@ -49,8 +46,7 @@ int osc_start(ompi_group_t *group, int assertion, ompi_win_t *win)
     return MPI_SUCCESS;
 }
 
-int osc_complete(ompi_win_t *win)
-{
+int osc_complete(ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (!window->targets) return MPI_ERR_RMA_SYNC;
     int error = osc_finish(window, 0, 0);
@@ -66,8 +62,7 @@ int osc_complete(ompi_win_t *win)
     return error;
 }
 
-int osc_post(ompi_group_t *group, int assertion, ompi_win_t *win)
-{
+int osc_post(ompi_group_t *group, int assertion, ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (window->exposure) return MPI_ERR_RMA_SYNC;
     int *ranks, count = ompi_group_size(group), error = translate(window, group, &ranks);
@@ -85,23 +80,20 @@ int osc_post(ompi_group_t *group, int assertion, ompi_win_t *win)
     return error;
 }
 
-static int end_exposure(osc_window_t *window, int error)
-{
+static int end_exposure(osc_window_t *window, int error) {
     free(window->exposure);
     window->exposure = NULL;
     return error ? MPI_ERR_OTHER : MPI_SUCCESS;
 }
 
-int osc_wait(ompi_win_t *win)
-{
+int osc_wait(ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (!window->exposure) return MPI_ERR_RMA_SYNC;
     return end_exposure(window, ompi_request_wait_all(window->exposure_count, window->exposure,
                                                       MPI_STATUSES_IGNORE));
 }
 
-int osc_test(ompi_win_t *win, int *is_over)
-{
+int osc_test(ompi_win_t *win, int *is_over) {
     osc_window_t *window = osc_window(win);
     if (!window->exposure) return MPI_ERR_RMA_SYNC;
     int error = ompi_request_test_all(window->exposure_count, window->exposure, is_over,

@@ -36,25 +36,19 @@ static const ompi_osc_base_module_t module = {
     .osc_flush_local_all = osc_flush_local_all,
 };
 
-static int check_fit(void)
-{
+static int check_fit(void) {
     return pml_fits_this_open_mpi() ? OMPI_SUCCESS : OMPI_ERR_NOT_AVAILABLE;
 }
 
-static int init(bool progress_threads, bool mpi_threads)
-{
+static int init(bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
     return OMPI_SUCCESS;
 }
 
-static int finalize(void)
-{
-    return OMPI_SUCCESS;
-}
+static int finalize(void) { return OMPI_SUCCESS; }
 
 static int query(ompi_win_t *win, void **base, size_t size, int unit, ompi_communicator_t *comm,
-                 opal_info_t *info, int flavor)
-{
+                 opal_info_t *info, int flavor) {
     (void)win, (void)base, (void)size, (void)unit, (void)info;
     if (!pml.worker) return OMPI_ERR_NOT_AVAILABLE;
     if (flavor == MPI_WIN_FLAVOR_SHARED && ompi_group_have_remote_peers(comm->c_local_group))
@@ -64,21 +58,20 @@ static int query(ompi_win_t *win, void **base, size_t size, int unit, ompi_commu
 
 /* These two give the value that MPI_Win_get_info reports, for one that the program asks for. */
 
-static pml_info_text_t on_no_locks(opal_infosubscriber_t *win, pml_info_text_t key, pml_info_text_t value)
-{
+static pml_info_text_t on_no_locks(opal_infosubscriber_t *win, pml_info_text_t key,
+                                   pml_info_text_t value) {
     (void)win, (void)key;
     return opal_str_to_bool(value) ? "true" : "false";
 }
 
-static pml_info_text_t on_noncontig(opal_infosubscriber_t *win, pml_info_text_t key, pml_info_text_t value)
-{
+static pml_info_text_t on_noncontig(opal_infosubscriber_t *win, pml_info_text_t key,
+                                    pml_info_text_t value) {
     (void)key, (void)value;
     return osc_window((ompi_win_t *)win)->is_apart ? "true" : "false";
 }
 
 static int select_window(ompi_win_t *win, void **base, size_t size, int unit,
-                         ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model)
-{
+                         ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model) {
     static pthread_once_t listed = PTHREAD_ONCE_INIT;
     pthread_once(&listed, osc_list_types);
     osc_window_t *window = calloc(1, sizeof *window);

@@ -8,8 +8,7 @@ _Static_assert(sizeof(tagwire_iovec) == sizeof(struct iovec) &&
                    sizeof(tagwire_iovec) == sizeof(tagwire_span),
                "a run from address zero is a span");
 
-static int describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length)
-{
+static int describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length) {
     size_t whole = pml_length_of(buffer->type, buffer->count);
     if (whole < length) return MPI_ERR_TRUNCATE;
     if (!pml_describe_regular(layout, buffer->start, buffer->count, buffer->type) ||
@@ -22,8 +21,7 @@ static int describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t len
     return MPI_SUCCESS;
 }
 
-int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length, bool is_source)
-{
+int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length, bool is_source) {
     if (pml_is_on_accelerator(buffer) && length <= pml_length_of(buffer->type, buffer->count)) {
         /* The layout keeps the packer, as its callbacks' argument. */
         pml_describe(layout, buffer->start, buffer->count, buffer->type, is_source);
@@ -36,8 +34,7 @@ int osc_describe(pml_layout_t *layout, const pml_buffer_t *buffer, size_t length
                : pml_list_runs(&layout->data, buffer, length);
 }
 
-int osc_forget(osc_window_t *window, pml_layout_t *layout, int error)
-{
+int osc_forget(osc_window_t *window, pml_layout_t *layout, int error) {
     free((void *)layout->data.iovec);
     if (OPAL_LIKELY(!layout->data.argument)) return error;
     int flushed = osc_finish(window, 0, TAGWIRE_FLUSH_LOCAL);
@@ -46,8 +43,7 @@ int osc_forget(osc_window_t *window, pml_layout_t *layout, int error)
 }
 
 /* Gives where displacement zero of the datatype is, if all its items are in the target's part. */
-static bool is_within(const osc_peer_t *peer, const osc_target_t *target, uint64_t *offset)
-{
+static bool is_within(const osc_peer_t *peer, const osc_target_t *target, uint64_t *offset) {
     const opal_datatype_t *type = &target->type->super;
     ptrdiff_t last, first, end;
     if (__builtin_mul_overflow(target->count - 1, type->ub - type->lb, &last) ||
@@ -60,8 +56,7 @@ static bool is_within(const osc_peer_t *peer, const osc_target_t *target, uint64
 }
 
 int osc_locate(tagwire_location *location, pml_layout_t *layout, osc_window_t *window,
-               const osc_target_t *target, size_t length)
-{
+               const osc_target_t *target, size_t length) {
     const osc_peer_t *peer = &window->peers[target->rank];
     uint64_t offset = 0;
     int error = osc_enter(window, target->rank);

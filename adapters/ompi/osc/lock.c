@@ -3,8 +3,8 @@
  * A reader adds itself to the holders, and keeps that place while a writer has the lock, so that it
  * is next. A writer swaps a word of zero for the exclusive bit. Readers that overlap would keep it
  * out for ever, so after some tries it becomes the first in line and closes a gate. Readers then
- * queue at the gate, the holders drain, and the writer opens the gate as it takes the lock. No writer
- * closes it again before all that queued have gone through.
+ * queue at the gate, the holders drain, and the writer opens the gate as it takes the lock. No
+ * writer closes it again before all that queued have gone through.
  *
  * A holder may itself be waiting for a reader that is at the gate: for its message, or behind
  * another lock's gate. So the writer keeps the gate closed only for a time, then open for as long,
@@ -14,7 +14,8 @@
 #include <time.h>
 
 static const uint64_t HOLDER = 1, HOLDERS = (UINT64_C(1) << 28) - 1;
-static const uint64_t QUEUER = UINT64_C(1) << 28, QUEUERS = (UINT64_C(1) << 56) - (UINT64_C(1) << 28);
+static const uint64_t QUEUER = UINT64_C(1) << 28,
+                      QUEUERS = (UINT64_C(1) << 56) - (UINT64_C(1) << 28);
 /* Only the writer that has set FIRST_IN_LINE changes GATE. */
 static const uint64_t GATE = UINT64_C(1) << 60, FIRST_IN_LINE = UINT64_C(1) << 61;
 static const uint64_t EXCLUSIVE = UINT64_C(1) << 62;
@@ -33,38 +34,34 @@ typedef struct {
 } attempt_t;
 
 /* Updates the word, and waits for its old value. */
-static inline void step(attempt_t *attempt, tagwire_op op, uint64_t operand, uint64_t expected)
-{
+static inline void step(attempt_t *attempt, tagwire_op op, uint64_t operand, uint64_t expected) {
     if (attempt->error) return;
     tagwire_worker *worker = attempt->window->worker;
     tagwire_request native;
     native.callback = NULL;
-    tagwire_status status =
-        tagwire_atomic(worker, attempt->peer->control, attempt->peer->control_offset + attempt->lock,
-                       op, TAGWIRE_TYPE_UINT64, &operand, &expected, &attempt->seen, &native);
-    attempt->error = osc_error(status == TAGWIRE_PENDING ? pml_wait_native(worker, &native) : status);
+    tagwire_status status = tagwire_atomic(
+        worker, attempt->peer->control, attempt->peer->control_offset + attempt->lock, op,
+        TAGWIRE_TYPE_UINT64, &operand, &expected, &attempt->seen, &native);
+    attempt->error =
+        osc_error(status == TAGWIRE_PENDING ? pml_wait_native(worker, &native) : status);
 }
 
-static int32_t never(void *unused)
-{
+static int32_t never(void *unused) {
     (void)unused;
     return false;
 }
 
-static void pause_and_step(attempt_t *attempt, tagwire_op op, uint64_t operand)
-{
+static void pause_and_step(attempt_t *attempt, tagwire_op op, uint64_t operand) {
     tagwire_worker_wait(attempt->window->worker, never, NULL, attempt->pause);
     if (attempt->pause < LONGEST_PAUSE_NS) attempt->pause *= 2;
     step(attempt, op, operand, 0);
 }
 
-static void wait_until_clear(attempt_t *attempt, uint64_t bit)
-{
+static void wait_until_clear(attempt_t *attempt, uint64_t bit) {
     while (!attempt->error && attempt->seen & bit) pause_and_step(attempt, TAGWIRE_OP_READ, 0);
 }
 
-static __attribute__((noinline)) int wait_as_reader(attempt_t *attempt)
-{
+static __attribute__((noinline)) int wait_as_reader(attempt_t *attempt) {
     if (attempt->seen & GATE) {
         step(attempt, TAGWIRE_OP_ADD, QUEUER - HOLDER, 0);
         wait_until_clear(attempt, GATE);
@@ -74,15 +71,13 @@ static __attribute__((noinline)) int wait_as_reader(attempt_t *attempt)
     return attempt->error;
 }
 
-static uint64_t now_ns(void)
-{
+static uint64_t now_ns(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
 }
 
-static void wait_first_in_line(attempt_t *attempt)
-{
+static void wait_first_in_line(attempt_t *attempt) {
     uint64_t closure = FIRST_CLOSURE_NS, next_change = 0;
     for (; !attempt->error; pause_and_step(attempt, TAGWIRE_OP_READ, 0)) {
         uint64_t word = attempt->seen | FIRST_IN_LINE;
@@ -100,8 +95,7 @@ static void wait_first_in_line(attempt_t *attempt)
     }
 }
 
-static __attribute__((noinline)) int wait_as_writer(attempt_t *attempt)
-{
+static __attribute__((noinline)) int wait_as_writer(attempt_t *attempt) {
     while (!attempt->error && attempt->seen) {
         if (attempt->pause >= LONGEST_PAUSE_NS && !(attempt->seen & FIRST_IN_LINE)) {
             step(attempt, TAGWIRE_OP_OR, FIRST_IN_LINE, 0);
@@ -115,19 +109,18 @@ static __attribute__((noinline)) int wait_as_writer(attempt_t *attempt)
     return attempt->error;
 }
 
-int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold)
-{
+int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold) {
     attempt_t attempt = {window, peer, lock, .pause = SHORTEST_PAUSE_NS};
     if (hold == OSC_EXCLUSIVE) {
         step(&attempt, TAGWIRE_OP_COMPARE_SWAP, EXCLUSIVE, 0);
         return OPAL_LIKELY(!attempt.seen) ? attempt.error : wait_as_writer(&attempt);
     }
     step(&attempt, TAGWIRE_OP_ADD, HOLDER, 0);
-    return OPAL_LIKELY(!(attempt.seen & (GATE | EXCLUSIVE))) ? attempt.error : wait_as_reader(&attempt);
+    return OPAL_LIKELY(!(attempt.seen & (GATE | EXCLUSIVE))) ? attempt.error
+                                                             : wait_as_reader(&attempt);
 }
 
-int osc_try_lock(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, uint64_t *word)
-{
+int osc_try_lock(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, uint64_t *word) {
     tagwire_status status = tagwire_atomic(
         window->worker, peer->control, peer->control_offset + lock, TAGWIRE_OP_COMPARE_SWAP,
         TAGWIRE_TYPE_UINT64, &EXCLUSIVE, &(uint64_t){0}, word, NULL);
@@ -136,8 +129,7 @@ int osc_try_lock(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, ui
 }
 
 int osc_start_giving_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock,
-                          osc_hold_t hold)
-{
+                          osc_hold_t hold) {
     if (hold != OSC_SHARED && hold != OSC_EXCLUSIVE) return MPI_SUCCESS;
     uint64_t change = hold == OSC_EXCLUSIVE ? -EXCLUSIVE : -HOLDER;
     tagwire_status status = tagwire_endpoint_fence(window->worker, peer->endpoint);
@@ -148,8 +140,7 @@ int osc_start_giving_back(osc_window_t *window, const osc_peer_t *peer, uint64_t
 }
 
 int osc_give_back(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold,
-                  uint64_t flags)
-{
+                  uint64_t flags) {
     int error = osc_start_giving_back(window, peer, lock, hold),
         flushed = osc_finish(window, peer->endpoint, flags);
     return error ? error : flushed;

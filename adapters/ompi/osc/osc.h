@@ -60,20 +60,17 @@ typedef struct {
     int exposure_count;
 } osc_window_t;
 
-static inline osc_window_t *osc_window(const ompi_win_t *win)
-{
+static inline osc_window_t *osc_window(const ompi_win_t *win) {
     return (osc_window_t *)win->w_osc_module;
 }
 
-static inline int osc_error(tagwire_status status)
-{
+static inline int osc_error(tagwire_status status) {
     return OPAL_LIKELY(status >= TAGWIRE_OK) ? MPI_SUCCESS : pml_error(status);
 }
 
-/* For a wait that had nothing to wait for. A rank may poll mapped memory for a change that needs its
- * own messages to move, so now and then this moves them. */
-static inline void osc_skip_wait(osc_window_t *window)
-{
+/* For a wait that had nothing to wait for. A rank may poll mapped memory for a change that needs
+ * its own messages to move, so now and then this moves them. */
+static inline void osc_skip_wait(osc_window_t *window) {
     enum { WAITS_A_PROGRESS = 256 };
     if (OPAL_UNLIKELY(++window->instant_waits % WAITS_A_PROGRESS == 0)) opal_progress();
 }
@@ -118,15 +115,13 @@ int osc_flush_all(ompi_win_t *win);
 int osc_flush_local(int rank, ompi_win_t *win);
 int osc_flush_local_all(ompi_win_t *win);
 
-static inline bool osc_is_entered(const osc_window_t *window, const osc_peer_t *peer)
-{
+static inline bool osc_is_entered(const osc_window_t *window, const osc_peer_t *peer) {
     return __atomic_load_n(&peer->data, __ATOMIC_ACQUIRE) &&
            (__atomic_load_n(&peer->hold, __ATOMIC_ACQUIRE) || window->is_open);
 }
 
 /* Makes a target ready for an access, if the epoch allows one. */
-static inline int osc_enter(osc_window_t *window, int rank)
-{
+static inline int osc_enter(osc_window_t *window, int rank) {
     return OPAL_LIKELY(osc_is_entered(window, &window->peers[rank]))
                ? MPI_SUCCESS
                : osc_enter_slowly(window, rank);

@@ -4,8 +4,7 @@
  * take each lock on first use, in any order. */
 #include "osc.h"
 
-int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags)
-{
+int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags) {
     tagwire_request native;
     native.callback = NULL;
     tagwire_status status = endpoint
@@ -18,19 +17,16 @@ int osc_finish(osc_window_t *window, tagwire_endpoint endpoint, uint64_t flags)
     return osc_error(status);
 }
 
-static inline bool is_member(const osc_window_t *window, int rank)
-{
+static inline bool is_member(const osc_window_t *window, int rank) {
     return OPAL_LIKELY((unsigned)rank < (unsigned)window->ranks);
 }
 
 /* Open MPI checks no rank for a flush, and none at all without mpi_param_check. */
-static int answer_for_stranger(int rank)
-{
+static int answer_for_stranger(int rank) {
     return rank == MPI_PROC_NULL ? MPI_SUCCESS : MPI_ERR_RANK;
 }
 
-static int take_hold(osc_window_t *window, int rank, osc_hold_t hold)
-{
+static int take_hold(osc_window_t *window, int rank, osc_hold_t hold) {
     osc_peer_t *peer = &window->peers[rank];
     osc_hold_t none = OSC_NOT_HELD;
     int error = osc_open_peer(window, rank);
@@ -42,14 +38,12 @@ static int take_hold(osc_window_t *window, int rank, osc_hold_t hold)
     return error;
 }
 
-__attribute__((cold, noinline)) int osc_enter_slowly(osc_window_t *window, int rank)
-{
+__attribute__((cold, noinline)) int osc_enter_slowly(osc_window_t *window, int rank) {
     if (window->is_open || window->peers[rank].hold) return osc_open_peer(window, rank);
     return window->is_all_locked ? take_hold(window, rank, OSC_SHARED) : MPI_ERR_RMA_SYNC;
 }
 
-int osc_lock(int type, int rank, int assertion, ompi_win_t *win)
-{
+int osc_lock(int type, int rank, int assertion, ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (!is_member(window, rank)) return answer_for_stranger(rank);
     if (window->is_all_locked || window->targets || window->peers[rank].hold)
@@ -65,8 +59,7 @@ int osc_lock(int type, int rank, int assertion, ompi_win_t *win)
     return error;
 }
 
-int osc_unlock(int rank, ompi_win_t *win)
-{
+int osc_unlock(int rank, ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (!is_member(window, rank)) return answer_for_stranger(rank);
     osc_peer_t *peer = &window->peers[rank];
@@ -76,14 +69,14 @@ int osc_unlock(int rank, ompi_win_t *win)
                          __atomic_exchange_n(&peer->hold, OSC_NOT_HELD, __ATOMIC_RELAXED), 0);
 }
 
-int osc_lock_all(int assertion, ompi_win_t *win)
-{
+int osc_lock_all(int assertion, ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (window->is_all_locked || window->targets || window->locks) return MPI_ERR_RMA_SYNC;
     window->is_all_locked = true;
     if ((window->is_open = assertion & MPI_MODE_NOCHECK)) return MPI_SUCCESS;
     /* What loads and stores reach is locked now. */
-    if (!window->has_shown_peers) return take_hold(window, ompi_comm_rank(window->comm), OSC_SHARED);
+    if (!window->has_shown_peers)
+        return take_hold(window, ompi_comm_rank(window->comm), OSC_SHARED);
     int error = MPI_SUCCESS;
     for (int rank = 0; !error && rank < window->ranks; rank++)
         if (window->peers[rank].memory || rank == ompi_comm_rank(window->comm))
@@ -91,8 +84,7 @@ int osc_lock_all(int assertion, ompi_win_t *win)
     return error;
 }
 
-int osc_unlock_all(ompi_win_t *win)
-{
+int osc_unlock_all(ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     if (!window->is_all_locked) return MPI_ERR_RMA_SYNC;
     int error = MPI_SUCCESS;
@@ -106,16 +98,14 @@ int osc_unlock_all(ompi_win_t *win)
     return error ? error : flushed;
 }
 
-int osc_sync(ompi_win_t *win)
-{
+int osc_sync(ompi_win_t *win) {
     (void)win;
     opal_progress();
     __atomic_thread_fence(__ATOMIC_SEQ_CST);
     return MPI_SUCCESS;
 }
 
-static inline int flush_one(int rank, ompi_win_t *win, uint64_t flags)
-{
+static inline int flush_one(int rank, ompi_win_t *win, uint64_t flags) {
     osc_window_t *window = osc_window(win);
     if (!is_member(window, rank)) return answer_for_stranger(rank);
     const osc_peer_t *peer = &window->peers[rank];
@@ -124,28 +114,17 @@ static inline int flush_one(int rank, ompi_win_t *win, uint64_t flags)
     return endpoint ? osc_finish(window, endpoint, flags) : MPI_SUCCESS;
 }
 
-static int flush_every(ompi_win_t *win, uint64_t flags)
-{
+static int flush_every(ompi_win_t *win, uint64_t flags) {
     osc_window_t *window = osc_window(win);
     return window->is_all_locked || window->locks ? osc_finish(window, 0, flags) : MPI_ERR_RMA_SYNC;
 }
 
-__attribute__((flatten)) int osc_flush(int rank, ompi_win_t *win)
-{
+__attribute__((flatten)) int osc_flush(int rank, ompi_win_t *win) {
     return flush_one(rank, win, 0);
 }
 
-int osc_flush_local(int rank, ompi_win_t *win)
-{
-    return flush_one(rank, win, TAGWIRE_FLUSH_LOCAL);
-}
+int osc_flush_local(int rank, ompi_win_t *win) { return flush_one(rank, win, TAGWIRE_FLUSH_LOCAL); }
 
-int osc_flush_all(ompi_win_t *win)
-{
-    return flush_every(win, 0);
-}
+int osc_flush_all(ompi_win_t *win) { return flush_every(win, 0); }
 
-int osc_flush_local_all(ompi_win_t *win)
-{
-    return flush_every(win, TAGWIRE_FLUSH_LOCAL);
-}
+int osc_flush_local_all(ompi_win_t *win) { return flush_every(win, TAGWIRE_FLUSH_LOCAL); }

@@ -8,28 +8,24 @@ typedef struct {
     int users;
 } osc_request_t;
 
-static osc_request_t *request_of(tagwire_request *native)
-{
+static osc_request_t *request_of(tagwire_request *native) {
     return (osc_request_t *)((char *)native - offsetof(osc_request_t, native));
 }
 
-static void release(osc_request_t *request, int users)
-{
+static void release(osc_request_t *request, int users) {
     if (__atomic_sub_fetch(&request->users, users, __ATOMIC_ACQ_REL)) return;
     OMPI_REQUEST_FINI(&request->mpi);
     OBJ_DESTRUCT(&request->mpi);
     free(request);
 }
 
-static int free_request(ompi_request_t **handle)
-{
+static int free_request(ompi_request_t **handle) {
     release((osc_request_t *)*handle, 1);
     *handle = MPI_REQUEST_NULL;
     return OMPI_SUCCESS;
 }
 
-static void on_completion(tagwire_request *native)
-{
+static void on_completion(tagwire_request *native) {
     /* The worker is being destroyed, and Open MPI's tables are gone. */
     if (native->result.status == TAGWIRE_ERROR_CANCELLED) return;
     osc_request_t *request = request_of(native);
@@ -39,8 +35,7 @@ static void on_completion(tagwire_request *native)
     release(request, 1);
 }
 
-tagwire_request *osc_request_new(ompi_win_t *win)
-{
+tagwire_request *osc_request_new(ompi_win_t *win) {
     osc_request_t *request = malloc(sizeof *request);
     if (!request) return NULL;
     OBJ_CONSTRUCT(&request->mpi, ompi_request_t);
@@ -57,8 +52,7 @@ tagwire_request *osc_request_new(ompi_win_t *win)
 }
 
 int osc_request_started(tagwire_request *native, int error, bool is_pending,
-                        ompi_request_t **handle)
-{
+                        ompi_request_t **handle) {
     osc_request_t *request = request_of(native);
     if (is_pending && native->callback) {
         *handle = &request->mpi;

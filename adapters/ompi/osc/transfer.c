@@ -8,8 +8,7 @@ enum { LONGEST_COPY = 64 << 10 };
 
 __attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put,
                                            const pml_buffer_t *origin, const osc_target_t *target,
-                                           tagwire_request *native, bool *is_pending)
-{
+                                           tagwire_request *native, bool *is_pending) {
     size_t length = is_put ? pml_length_of(origin->type, origin->count)
                            : pml_length_of(target->type, target->count);
     pml_layout_t here = {0}, there = {0};
@@ -27,16 +26,14 @@ __attribute__((noinline)) int osc_transfer(osc_window_t *window, bool is_put,
 }
 
 static __attribute__((noinline)) int transfer_in_full(bool is_put, OSC_ORIGIN(const), OSC_TARGET,
-                                                      ompi_win_t *win)
-{
+                                                      ompi_win_t *win) {
     return osc_transfer(osc_window(win), is_put, &(pml_buffer_t){origin, origin_count, origin_type},
                         &(osc_target_t){rank, displacement, count, type}, NULL, &(bool){false});
 }
 
 /* The fast path is for the same run of bytes on both sides, within a target that is ready. */
 static inline __attribute__((always_inline)) int transfer(bool is_put, OSC_ORIGIN(const),
-                                                          OSC_TARGET, ompi_win_t *win)
-{
+                                                          OSC_TARGET, ompi_win_t *win) {
     const osc_window_t *window = osc_window(win);
     const osc_peer_t *peer = &window->peers[rank];
     size_t length = pml_length_of(type, count);
@@ -56,19 +53,16 @@ static inline __attribute__((always_inline)) int transfer(bool is_put, OSC_ORIGI
     return MPI_SUCCESS;
 }
 
-int osc_put(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win)
-{
+int osc_put(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win) {
     return transfer(true, origin, origin_count, origin_type, rank, displacement, count, type, win);
 }
 
-int osc_get(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win)
-{
+int osc_get(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win) {
     return transfer(false, origin, origin_count, origin_type, rank, displacement, count, type, win);
 }
 
 static int with_request(ompi_win_t *win, bool is_put, pml_buffer_t origin, osc_target_t target,
-                        ompi_request_t **handle)
-{
+                        ompi_request_t **handle) {
     tagwire_request *native = osc_request_new(win);
     if (!native) return MPI_ERR_NO_MEM;
     bool is_pending = false;
@@ -76,14 +70,12 @@ static int with_request(ompi_win_t *win, bool is_put, pml_buffer_t origin, osc_t
     return osc_request_started(native, error, is_pending, handle);
 }
 
-int osc_rput(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle)
-{
+int osc_rput(OSC_ORIGIN(const), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle) {
     return with_request(win, true, (pml_buffer_t){origin, origin_count, origin_type},
                         (osc_target_t){rank, displacement, count, type}, handle);
 }
 
-int osc_rget(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle)
-{
+int osc_rget(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle) {
     return with_request(win, false, (pml_buffer_t){origin, origin_count, origin_type},
                         (osc_target_t){rank, displacement, count, type}, handle);
 }

@@ -17,14 +17,10 @@
 
 enum { PAGE = 4096 };
 
-static uint64_t whole_pages(uint64_t bytes)
-{
-    return (bytes + PAGE - 1) / PAGE * PAGE;
-}
+static uint64_t whole_pages(uint64_t bytes) { return (bytes + PAGE - 1) / PAGE * PAGE; }
 
 /* Gives every rank the greatest of their errors, and of their values. */
-static int agree(osc_window_t *window, int error, size_t *value)
-{
+static int agree(osc_window_t *window, int error, size_t *value) {
     int64_t both[2] = {error ? ompi_errcode_get_mpi_code(error) : 0, value ? *value : 0};
     error = COLLECTIVE(window, allreduce, MPI_IN_PLACE, both, 2, MPI_INT64_T, MPI_MAX);
     if (value) *value = both[1];
@@ -40,21 +36,19 @@ typedef struct {
     uint64_t shift;
 } part_t;
 
-static int gather_parts(osc_window_t *window, part_t *parts)
-{
+static int gather_parts(osc_window_t *window, part_t *parts) {
     return COLLECTIVE(window, allgather, MPI_IN_PLACE, 0, MPI_BYTE, parts, sizeof *parts, MPI_BYTE);
 }
 
-/* Mappings are aligned to a page. A greater alignment takes spare room, in which the part can move. */
-static uint64_t spare_room(const part_t *part)
-{
+/* Mappings are aligned to a page. A greater alignment takes spare room, in which the part can move.
+ */
+static uint64_t spare_room(const part_t *part) {
     return part->alignment > PAGE ? part->alignment - PAGE : 0;
 }
 
 /* Places each part in its region, and gives the end of the last. Parts that follow one another in a
  * shared window move as one, so only the first of them that is not empty keeps its alignment. */
-static int lay_out(osc_window_t *window, part_t *parts, uint64_t *end)
-{
+static int lay_out(osc_window_t *window, part_t *parts, uint64_t *end) {
     bool is_shared = window->flavor == MPI_WIN_FLAVOR_SHARED, is_in_row = false;
     *end = whole_pages((uint64_t)window->ranks * OSC_CONTROL_BYTES);
     for (int rank = 0; rank < window->ranks; rank++) {
@@ -74,8 +68,7 @@ static int lay_out(osc_window_t *window, part_t *parts, uint64_t *end)
 }
 
 /* Once each rank knows where its part is mapped, moves the parts that need it into alignment. */
-static int align_parts(osc_window_t *window, part_t *parts, void **base)
-{
+static int align_parts(osc_window_t *window, part_t *parts, void **base) {
     int own = ompi_comm_rank(window->comm);
     bool any_moves = false;
     for (int rank = 0; rank < window->ranks; rank++) any_moves |= spare_room(&parts[rank]) != 0;
@@ -95,17 +88,16 @@ static int align_parts(osc_window_t *window, part_t *parts, void **base)
     return error;
 }
 
-static int check_reach(const void *base, size_t size)
-{
+static int check_reach(const void *base, size_t size) {
     if (!size || !pml_is_on_accelerator(&(pml_buffer_t){.start = base})) return MPI_SUCCESS;
-    opal_output(0, "tagwire: a window can expose host memory and CUDA's, but not this accelerator's; "
-                   "run with --mca osc ^tagwire");
+    opal_output(0,
+                "tagwire: a window can expose host memory and CUDA's, but not this accelerator's; "
+                "run with --mca osc ^tagwire");
     return MPI_ERR_BUFFER;
 }
 
 /* Shared memory takes a descriptor, and a window can do without. */
-static tagwire_status allocate_control(osc_window_t *window, uint64_t length, char **start)
-{
+static tagwire_status allocate_control(osc_window_t *window, uint64_t length, char **start) {
     tagwire_status status = tagwire_region_allocate(window->worker, length, TAGWIRE_RIGHT_ALL,
                                                     (void **)start, &window->control);
     if (status != TAGWIRE_ERROR_RESOURCE || posix_memalign(&window->plain_memory, PAGE, length))
@@ -115,18 +107,17 @@ static tagwire_status allocate_control(osc_window_t *window, uint64_t length, ch
                                    &window->control);
 }
 
-/* A window at MPI_BOTTOM has addresses for displacements. It may span the whole address space, which
- * no adapter could register, so its owner serves it as it does a dynamic one. */
-static tagwire_status expose_addresses(osc_window_t *window, size_t size)
-{
-    tagwire_status status = tagwire_region_create_sparse(window->worker, TAGWIRE_RIGHT_ALL, &window->data);
+/* A window at MPI_BOTTOM has addresses for displacements. It may span the whole address space,
+ * which no adapter could register, so its owner serves it as it does a dynamic one. */
+static tagwire_status expose_addresses(osc_window_t *window, size_t size) {
+    tagwire_status status =
+        tagwire_region_create_sparse(window->worker, TAGWIRE_RIGHT_ALL, &window->data);
     return status == TAGWIRE_OK && size > PAGE
                ? tagwire_region_attach(window->worker, window->data, (void *)PAGE, size - PAGE)
                : status;
 }
 
-static int expose(osc_window_t *window, void **base, size_t size)
-{
+static int expose(osc_window_t *window, void **base, size_t size) {
     bool is_allocated = window->flavor == MPI_WIN_FLAVOR_ALLOCATE;
     int error = window->flavor == MPI_WIN_FLAVOR_CREATE ? check_reach(*base, size) : MPI_SUCCESS;
     if (error) return error;
@@ -140,13 +131,13 @@ static int expose(osc_window_t *window, void **base, size_t size)
     else if (status == TAGWIRE_OK && *base == MPI_BOTTOM && size)
         status = expose_addresses(window, size);
     else if (status == TAGWIRE_OK)
-        status = tagwire_region_register(window->worker, *base, size, TAGWIRE_RIGHT_ALL, &window->data);
+        status =
+            tagwire_region_register(window->worker, *base, size, TAGWIRE_RIGHT_ALL, &window->data);
     error = osc_error(status);
     return is_allocated && status == TAGWIRE_ERROR_RESOURCE ? MPI_ERR_NO_MEM : error;
 }
 
-static int make_key(osc_window_t *window, tagwire_region region, char *key, size_t *longest)
-{
+static int make_key(osc_window_t *window, tagwire_region region, char *key, size_t *longest) {
     uint64_t length = 0;
     int error = osc_error(tagwire_region_key(window->worker, region, TAGWIRE_RIGHT_ALL, key,
                                              TAGWIRE_LONGEST_REGION_KEY, &length));
@@ -154,8 +145,7 @@ static int make_key(osc_window_t *window, tagwire_region region, char *key, size
     return error;
 }
 
-static int create_separate(osc_window_t *window, void **base, size_t size)
-{
+static int create_separate(osc_window_t *window, void **base, size_t size) {
     char control[TAGWIRE_LONGEST_REGION_KEY] = {0}, data[TAGWIRE_LONGEST_REGION_KEY] = {0};
     size_t length = 0;
     int error = expose(window, base, size);
@@ -175,24 +165,23 @@ typedef struct {
     char key[TAGWIRE_LONGEST_REGION_KEY], address[TAGWIRE_LONGEST_ADDRESS];
 } offer_t;
 
-static int offer_shared(osc_window_t *window, uint64_t bytes, offer_t *offer)
-{
+static int offer_shared(osc_window_t *window, uint64_t bytes, offer_t *offer) {
     const void *address;
     uint64_t length;
     void *start;
     tagwire_worker_address(window->worker, &address, &length);
     memcpy(offer->address, address, length);
-    int error = osc_error(
-        tagwire_region_allocate(window->worker, bytes, TAGWIRE_RIGHT_ALL, &start, &window->control));
+    int error = osc_error(tagwire_region_allocate(window->worker, bytes, TAGWIRE_RIGHT_ALL, &start,
+                                                  &window->control));
     return error ? MPI_ERR_NO_MEM : make_key(window, window->control, offer->key, &(size_t){0});
 }
 
 /* Maps rank 0's region, or gives MPI_ERR_RMA_SHARED where some rank cannot. */
-static int map_shared(osc_window_t *window, uint64_t bytes)
-{
+static int map_shared(osc_window_t *window, uint64_t bytes) {
     offer_t offer = {0};
     osc_peer_t *first = window->peers;
-    int error = ompi_comm_rank(window->comm) == 0 ? offer_shared(window, bytes, &offer) : MPI_SUCCESS;
+    int error =
+        ompi_comm_rank(window->comm) == 0 ? offer_shared(window, bytes, &offer) : MPI_SUCCESS;
     if ((error = agree(window, error, NULL)) ||
         (error = COLLECTIVE(window, bcast, &offer, sizeof offer, MPI_BYTE, 0)))
         return error;
@@ -208,8 +197,7 @@ static int map_shared(osc_window_t *window, uint64_t bytes)
     return agree(window, error || first->memory ? error : MPI_ERR_RMA_SHARED, NULL);
 }
 
-static void unmap_shared(osc_window_t *window)
-{
+static void unmap_shared(osc_window_t *window) {
     osc_peer_t *first = window->peers;
     if (first->data) tagwire_remote_close(window->worker, first->data);
     if (first->endpoint) tagwire_endpoint_close(window->worker, first->endpoint);
@@ -219,14 +207,12 @@ static void unmap_shared(osc_window_t *window)
 }
 
 /* Programs expect null for an empty part, except where they count on the parts being in a row. */
-static void *shared_part(const osc_window_t *window, int rank)
-{
+static void *shared_part(const osc_window_t *window, int rank) {
     const osc_peer_t *peer = &window->peers[rank];
     return window->is_apart && !peer->size ? NULL : peer->memory + peer->data_offset;
 }
 
-static int create_shared(osc_window_t *window, void **base, uint64_t bytes)
-{
+static int create_shared(osc_window_t *window, void **base, uint64_t bytes) {
     int error = map_shared(window, bytes);
     if (error == MPI_ERR_RMA_SHARED) {
         /* The settings keep messages off shared memory, which this window needs all the same. */
@@ -246,14 +232,12 @@ static int create_shared(osc_window_t *window, void **base, uint64_t bytes)
 }
 
 /* Open MPI ignores a value that it cannot use, and so does this. */
-static uint64_t alignment_in(opal_info_t *info)
-{
+static uint64_t alignment_in(opal_info_t *info) {
     long long alignment = info ? pml_info_number(info, "mpi_minimum_memory_alignment") : 0;
     return alignment > 0 && !(alignment & (alignment - 1)) ? alignment : 0;
 }
 
-int osc_create(osc_window_t *window, void **base, size_t size, int unit, opal_info_t *info)
-{
+int osc_create(osc_window_t *window, void **base, size_t size, int unit, opal_info_t *info) {
     bool is_shared = window->flavor == MPI_WIN_FLAVOR_SHARED;
     if (info) opal_info_get_bool(info, "alloc_shared_noncontig", &window->is_apart, &(int){0});
     part_t *parts = calloc(window->ranks, sizeof *parts);
@@ -279,8 +263,7 @@ int osc_create(osc_window_t *window, void **base, size_t size, int unit, opal_in
 
 /* Opens a key into a place that another thread may fill first. */
 static int open_key(osc_window_t *window, const osc_peer_t *peer, const char *key,
-                    tagwire_remote *place)
-{
+                    tagwire_remote *place) {
     tagwire_remote remote, none = 0;
     int error = osc_error(
         tagwire_remote_open(window->worker, peer->endpoint, key, window->key_length, &remote));
@@ -290,8 +273,7 @@ static int open_key(osc_window_t *window, const osc_peer_t *peer, const char *ke
     return error;
 }
 
-int osc_open_peer(osc_window_t *window, int rank)
-{
+int osc_open_peer(osc_window_t *window, int rank) {
     osc_peer_t *peer = &window->peers[rank];
     if (__atomic_load_n(&peer->data, __ATOMIC_ACQUIRE)) return MPI_SUCCESS;
     const char *key = window->keys + 2 * window->key_length * rank;
@@ -310,8 +292,7 @@ int osc_open_peer(osc_window_t *window, int rank)
     return MPI_SUCCESS;
 }
 
-void osc_release(osc_window_t *window)
-{
+void osc_release(osc_window_t *window) {
     if (window->peers && window->flavor == MPI_WIN_FLAVOR_SHARED) unmap_shared(window);
     for (int rank = 0; window->keys && rank < window->ranks; rank++) {
         const osc_peer_t *peer = &window->peers[rank];
@@ -331,8 +312,7 @@ void osc_release(osc_window_t *window)
     free(window);
 }
 
-int osc_free(ompi_win_t *win)
-{
+int osc_free(ompi_win_t *win) {
     osc_window_t *window = osc_window(win);
     /* A window that the program left behind is freed after every rank is in MPI_Finalize. */
     if (!pml_is_ending()) {
@@ -345,17 +325,18 @@ int osc_free(ompi_win_t *win)
 }
 
 /* Where loads and stores reach a rank's part of an allocated or created window, or null. */
-static int find_separate_part(osc_window_t *window, int rank, void **start)
-{
+static int find_separate_part(osc_window_t *window, int rank, void **start) {
     const osc_peer_t *peer = &window->peers[rank];
     bool is_own = rank == ompi_comm_rank(window->comm);
-    bool may_be_mapped = window->flavor == MPI_WIN_FLAVOR_ALLOCATE &&
-                         OPAL_PROC_ON_LOCAL_NODE(ompi_comm_peer_lookup(window->comm, rank)->super.proc_flags);
+    bool may_be_mapped =
+        window->flavor == MPI_WIN_FLAVOR_ALLOCATE &&
+        OPAL_PROC_ON_LOCAL_NODE(ompi_comm_peer_lookup(window->comm, rank)->super.proc_flags);
     *start = NULL;
     if (!peer->size || !(is_own || may_be_mapped)) return MPI_SUCCESS;
     int error = osc_open_peer(window, rank);
     if (!error)
-        error = osc_error(tagwire_remote_pointer(window->worker, peer->data, TAGWIRE_FOREVER, start));
+        error =
+            osc_error(tagwire_remote_pointer(window->worker, peer->data, TAGWIRE_FOREVER, start));
     if (error || !*start) return error;
     *start = (char *)*start + peer->data_offset;
     window->has_shown_peers |= !is_own;
@@ -364,8 +345,7 @@ static int find_separate_part(osc_window_t *window, int rank, void **start)
 }
 
 /* A part that loads and stores do not reach has size zero, as MPI 4.1 says. */
-int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *base)
-{
+int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *base) {
     osc_window_t *window = osc_window(win);
     if (window->flavor == MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
     int error = MPI_SUCCESS;
@@ -386,8 +366,7 @@ int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *b
     return error;
 }
 
-int osc_attach(ompi_win_t *win, void *base, size_t size)
-{
+int osc_attach(ompi_win_t *win, void *base, size_t size) {
     osc_window_t *window = osc_window(win);
     if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
     if (!size) {
@@ -399,8 +378,7 @@ int osc_attach(ompi_win_t *win, void *base, size_t size)
     return error ? MPI_ERR_RMA_ATTACH : MPI_SUCCESS;
 }
 
-int osc_detach(ompi_win_t *win, const void *base)
-{
+int osc_detach(ompi_win_t *win, const void *base) {
     osc_window_t *window = osc_window(win);
     if (window->flavor != MPI_WIN_FLAVOR_DYNAMIC) return MPI_ERR_RMA_FLAVOR;
     tagwire_status status = tagwire_region_detach(window->worker, window->data, (void *)base);

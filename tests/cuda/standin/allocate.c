@@ -1,15 +1,13 @@
 /* Allocating and freeing device, pool, managed and pinned memory. Freeing waits for the device. */
 #include "internal.h"
 
-static CUresult prepare(void **start, size_t size, CUcontext *context)
-{
+static CUresult prepare(void **start, size_t size, CUcontext *context) {
     TRY(current_context(context));
     REQUIRE(start && size > 0, INVALID_VALUE);
     return check_capture_allows();
 }
 
-static CUresult allocate_on_device(void **start, size_t size, enum kind kind, CUcontext context)
-{
+static CUresult allocate_on_device(void **start, size_t size, enum kind kind, CUcontext context) {
     int file;
     char *room = find_room(size, PAGE);
     REQUIRE(room, OUT_OF_MEMORY);
@@ -25,32 +23,28 @@ static CUresult allocate_on_device(void **start, size_t size, enum kind kind, CU
     return CUDA_SUCCESS;
 }
 
-static CUresult allocate_on_host(void **start, size_t size, enum kind kind, CUcontext context)
-{
+static CUresult allocate_on_host(void **start, size_t size, enum kind kind, CUcontext context) {
     char *room = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(room != MAP_FAILED, OUT_OF_MEMORY);
     *start = record(kind, room, size, context)->start;
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAlloc_v2(void **start, size_t size)
-{
+CUresult cuMemAlloc_v2(void **start, size_t size) {
     ENTER;
     CUcontext context;
     TRY(prepare(start, size, &context));
     return allocate_on_device(start, size, PLAIN, context);
 }
 
-CUresult cuMemAllocAsync(void **start, size_t size, CUstream stream)
-{
+CUresult cuMemAllocAsync(void **start, size_t size, CUstream stream) {
     ENTER;
     TRY(resolve_stream(&stream));
     REQUIRE(start && size > 0, INVALID_VALUE);
     return allocate_on_device(start, size, POOLED, stream->context);
 }
 
-CUresult cuMemAllocManaged(void **start, size_t size, unsigned flags)
-{
+CUresult cuMemAllocManaged(void **start, size_t size, unsigned flags) {
     ENTER;
     CUcontext context;
     TRY(prepare(start, size, &context));
@@ -58,8 +52,7 @@ CUresult cuMemAllocManaged(void **start, size_t size, unsigned flags)
     return allocate_on_host(start, size, MANAGED, context);
 }
 
-CUresult cuMemHostAlloc(void **start, size_t size, unsigned flags)
-{
+CUresult cuMemHostAlloc(void **start, size_t size, unsigned flags) {
     ENTER;
     CUcontext context;
     TRY(prepare(start, size, &context));
@@ -70,8 +63,7 @@ CUresult cuMemHostAlloc(void **start, size_t size, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
-{
+CUresult cuMemHostRegister_v2(void *start, size_t size, unsigned flags) {
     ENTER;
     CUcontext context;
     TRY(prepare(&start, size, &context));
@@ -81,8 +73,7 @@ CUresult cuMemHostRegister_v2(void *start, size_t size, unsigned flags)
 }
 
 /* `kinds` has a bit for each kind that the call frees. */
-static CUresult free_one_of(unsigned kinds, void *start)
-{
+static CUresult free_one_of(unsigned kinds, void *start) {
     CUcontext context;
     TRY(current_context(&context));
     TRY(check_capture_allows());
@@ -99,20 +90,17 @@ static CUresult free_one_of(unsigned kinds, void *start)
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemFree_v2(void *start)
-{
+CUresult cuMemFree_v2(void *start) {
     ENTER;
     return free_one_of(1 << PLAIN | 1 << POOLED | 1 << MANAGED, start);
 }
 
-CUresult cuMemFreeHost(void *start)
-{
+CUresult cuMemFreeHost(void *start) {
     ENTER;
     return free_one_of(1 << PINNED, start);
 }
 
-CUresult cuMemHostUnregister(void *start)
-{
+CUresult cuMemHostUnregister(void *start) {
     ENTER;
     return free_one_of(1 << REGISTERED, start);
 }

@@ -3,13 +3,11 @@
 
 static _Thread_local int thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-static bool is_mode(int mode)
-{
+static bool is_mode(int mode) {
     return mode >= CU_STREAM_CAPTURE_MODE_GLOBAL && mode <= CU_STREAM_CAPTURE_MODE_RELAXED;
 }
 
-static bool binds_this_thread(CUstream stream)
-{
+static bool binds_this_thread(CUstream stream) {
     if (pthread_equal(stream->capturer, pthread_self()))
         return stream->capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED;
     return thread_mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
@@ -17,8 +15,7 @@ static bool binds_this_thread(CUstream stream)
 }
 
 /* For the calls that allocate, free, query or wait. */
-CUresult check_capture_allows(void)
-{
+CUresult check_capture_allows(void) {
     if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return CUDA_SUCCESS;
     for (CUstream it = streams; it; it = it->next)
         if (it->capture && binds_this_thread(it)) {
@@ -28,8 +25,7 @@ CUresult check_capture_allows(void)
     return CUDA_SUCCESS;
 }
 
-CUresult check_implicit_capture(CUstream stream, bool invalidate)
-{
+CUresult check_implicit_capture(CUstream stream, bool invalidate) {
     if (stream->origin != LEGACY) return CUDA_SUCCESS;
     for (CUstream it = streams; it; it = it->next)
         if (it->capture && it->context == stream->context && !it->non_blocking) {
@@ -39,8 +35,7 @@ CUresult check_implicit_capture(CUstream stream, bool invalidate)
     return CUDA_SUCCESS;
 }
 
-CUresult cuThreadExchangeStreamCaptureMode(int *mode)
-{
+CUresult cuThreadExchangeStreamCaptureMode(int *mode) {
     ENTER;
     REQUIRE(mode && is_mode(*mode), INVALID_VALUE);
     int before = thread_mode;
@@ -49,8 +44,7 @@ CUresult cuThreadExchangeStreamCaptureMode(int *mode)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamBeginCapture_v2(CUstream stream, int mode)
-{
+CUresult cuStreamBeginCapture_v2(CUstream stream, int mode) {
     ENTER;
     TRY(resolve_stream(&stream));
     REQUIRE(is_mode(mode), INVALID_VALUE);
@@ -62,8 +56,7 @@ CUresult cuStreamBeginCapture_v2(CUstream stream, int mode)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
-{
+CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     ENTER;
     TRY(resolve_stream(&stream));
     REQUIRE(stream->capture, ILLEGAL_STATE);
@@ -73,8 +66,7 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamIsCapturing(CUstream stream, int *status)
-{
+CUresult cuStreamIsCapturing(CUstream stream, int *status) {
     ENTER;
     TRY(resolve_stream(&stream));
     TRY(check_implicit_capture(stream, false));
@@ -82,8 +74,7 @@ CUresult cuStreamIsCapturing(CUstream stream, int *status)
     return CUDA_SUCCESS;
 }
 
-CUresult cuGraphDestroy(CUgraph graph)
-{
+CUresult cuGraphDestroy(CUgraph graph) {
     ENTER;
     REQUIRE(graph, INVALID_VALUE);
     free(graph);

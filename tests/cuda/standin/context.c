@@ -11,33 +11,26 @@ static struct cuda_context contexts[CONTEXTS];
 static _Thread_local CUcontext stack[DEEPEST];
 static _Thread_local int depth;
 
-static bool is_device(int device)
-{
-    return device >= 0 && device < DEVICES;
-}
+static bool is_device(int device) { return device >= 0 && device < DEVICES; }
 
-static bool is_primary(CUcontext context)
-{
+static bool is_primary(CUcontext context) {
     return context >= contexts && context < contexts + DEVICES;
 }
 
-static CUresult check_handle(CUcontext context)
-{
+static CUresult check_handle(CUcontext context) {
     REQUIRE(context >= contexts && context < contexts + CONTEXTS, INVALID_CONTEXT);
     if (context->alive || is_primary(context)) return CUDA_SUCCESS;
     return misuse(CUDA_ERROR_CONTEXT_IS_DESTROYED, "a destroyed context");
 }
 
-CUresult current_context(CUcontext *context)
-{
+CUresult current_context(CUcontext *context) {
     REQUIRE(depth > 0, INVALID_CONTEXT);
     *context = stack[depth - 1];
     REQUIRE((*context)->alive, CONTEXT_IS_DESTROYED);
     return (*context)->ruined;
 }
 
-static void tear_down(CUcontext context)
-{
+static void tear_down(CUcontext context) {
     cuda_standin.blocking_calls++;
     await_context(context);
     destroy_streams_of(context);
@@ -48,48 +41,39 @@ static void tear_down(CUcontext context)
     context->ruined = CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGet(int *device, int ordinal)
-{
+CUresult cuDeviceGet(int *device, int ordinal) {
     ENTER;
     REQUIRE(is_device(ordinal), INVALID_DEVICE);
     *device = ordinal;
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetCount(int *count)
-{
+CUresult cuDeviceGetCount(int *count) {
     ENTER;
     *count = DEVICES;
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetName(char *name, int capacity, int device)
-{
+CUresult cuDeviceGetName(char *name, int capacity, int device) {
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     snprintf(name, capacity, "stand-in %d", device);
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetAttribute(int *value, int attribute, int device)
-{
+CUresult cuDeviceGetAttribute(int *value, int attribute, int device) {
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     switch (attribute) {
-    case CU_DEVICE_ATTRIBUTE_MAX_PITCH:
-        *value = MAX_PITCH;
-        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MAX_PITCH: *value = MAX_PITCH; return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
-    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
-        *value = 1;
-        return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *value = 1; return CUDA_SUCCESS;
     }
     return refuse(CUDA_ERROR_INVALID_VALUE, "an attribute that the stand-in lacks");
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, int device)
-{
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, int device) {
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     *context = &contexts[device];
@@ -100,8 +84,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, int device)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRelease_v2(int device)
-{
+CUresult cuDevicePrimaryCtxRelease_v2(int device) {
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     REQUIRE(contexts[device].references > 0, INVALID_CONTEXT);
@@ -110,16 +93,14 @@ CUresult cuDevicePrimaryCtxRelease_v2(int device)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxReset_v2(int device)
-{
+CUresult cuDevicePrimaryCtxReset_v2(int device) {
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     tear_down(&contexts[device]);
     return CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
-{
+CUresult cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active) {
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     REQUIRE(flags && active, INVALID_VALUE);
@@ -128,8 +109,7 @@ CUresult cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, int device)
-{
+CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, int device) {
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     int slot = DEVICES;
@@ -140,8 +120,7 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, int device)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxDestroy_v2(CUcontext context)
-{
+CUresult cuCtxDestroy_v2(CUcontext context) {
     ENTER;
     TRY(check_handle(context));
     REQUIRE(!is_primary(context), INVALID_CONTEXT);
@@ -150,8 +129,7 @@ CUresult cuCtxDestroy_v2(CUcontext context)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxPushCurrent_v2(CUcontext context)
-{
+CUresult cuCtxPushCurrent_v2(CUcontext context) {
     ENTER;
     TRY(check_handle(context));
     if (depth == DEEPEST) return misuse(CUDA_ERROR_OUT_OF_MEMORY, "pushes without pops");
@@ -159,8 +137,7 @@ CUresult cuCtxPushCurrent_v2(CUcontext context)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxPopCurrent_v2(CUcontext *context)
-{
+CUresult cuCtxPopCurrent_v2(CUcontext *context) {
     ENTER;
     REQUIRE(depth > 0, INVALID_CONTEXT);
     depth--;
@@ -168,8 +145,7 @@ CUresult cuCtxPopCurrent_v2(CUcontext *context)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSetCurrent(CUcontext context)
-{
+CUresult cuCtxSetCurrent(CUcontext context) {
     ENTER;
     if (context) TRY(check_handle(context));
     if (depth > 0) depth--;
@@ -177,15 +153,13 @@ CUresult cuCtxSetCurrent(CUcontext context)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxGetCurrent(CUcontext *context)
-{
+CUresult cuCtxGetCurrent(CUcontext *context) {
     ENTER;
     *context = depth > 0 ? stack[depth - 1] : NULL;
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxGetDevice(int *device)
-{
+CUresult cuCtxGetDevice(int *device) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));
@@ -193,8 +167,7 @@ CUresult cuCtxGetDevice(int *device)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxGetFlags(unsigned *flags)
-{
+CUresult cuCtxGetFlags(unsigned *flags) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));
@@ -203,8 +176,7 @@ CUresult cuCtxGetFlags(unsigned *flags)
 }
 
 /* It does not wait for the copies that have begun. */
-CUresult cuCtxSetFlags(unsigned flags)
-{
+CUresult cuCtxSetFlags(unsigned flags) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));
@@ -217,8 +189,7 @@ CUresult cuCtxSetFlags(unsigned flags)
     return CUDA_SUCCESS;
 }
 
-CUresult cuCtxSynchronize(void)
-{
+CUresult cuCtxSynchronize(void) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));

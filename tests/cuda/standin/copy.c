@@ -9,20 +9,17 @@ struct sides {
     struct allocation *to, *from;
 };
 
-static bool on_device(const struct allocation *it)
-{
+static bool on_device(const struct allocation *it) {
     return it && it->kind != PINNED && it->kind != REGISTERED;
 }
 
-static bool belongs_to(const struct allocation *it, CUcontext context)
-{
+static bool belongs_to(const struct allocation *it, CUcontext context) {
     return on_device(it) && (it->context ? it->context == context : it->device == context->device);
 }
 
 /* A side lies in one allocation, or in mappings that follow each other in one reserved range. */
 static CUresult locate(const char *start, size_t pitch, const struct work *copy,
-                       struct allocation **found)
-{
+                       struct allocation **found) {
     size_t span;
     REQUIRE(!__builtin_mul_overflow(pitch, copy->height - 1, &span), INVALID_VALUE);
     REQUIRE(!__builtin_add_overflow(span, copy->width, &span), INVALID_VALUE);
@@ -40,8 +37,7 @@ static CUresult locate(const char *start, size_t pitch, const struct work *copy,
     return CUDA_SUCCESS;
 }
 
-static CUresult check(const struct work *copy, CUstream *stream, struct sides *sides)
-{
+static CUresult check(const struct work *copy, CUstream *stream, struct sides *sides) {
     CUcontext context;
     TRY(current_context(&context));
     TRY(resolve_stream(stream));
@@ -59,8 +55,7 @@ static CUresult check(const struct work *copy, CUstream *stream, struct sides *s
 }
 
 /* A pageable source is read during the call. */
-static uint64_t queue(struct work copy, CUstream stream, struct sides sides)
-{
+static uint64_t queue(struct work copy, CUstream stream, struct sides sides) {
     size_t length = copy.width * copy.height;
     if (!length || stream->capture) return 0;
     if (sides.from && sides.from->kind == IMPORTED) cuda_standin.imported_bytes += length;
@@ -75,8 +70,7 @@ static uint64_t queue(struct work copy, CUstream stream, struct sides sides)
     return submit(stream, copy);
 }
 
-static CUresult queue_asynchronous(struct work copy, CUstream stream, struct sides sides)
-{
+static CUresult queue_asynchronous(struct work copy, CUstream stream, struct sides sides) {
     long refused_from = cuda_standin.refuse_copies_from;
     if (refused_from >= 0 && cuda_standin.async_copies >= refused_from)
         return refuse(cuda_standin.refusal, "copies are refused");
@@ -93,8 +87,7 @@ static CUresult queue_asynchronous(struct work copy, CUstream stream, struct sid
 
 /* A copy to a device, from a device or from pageable memory, may still be under way on return,
  * unless one of its sides has the attribute SYNC_MEMOPS or the context has that flag. */
-static CUresult copy_plainly(void *to, const void *from, size_t length, CUstream stream)
-{
+static CUresult copy_plainly(void *to, const void *from, size_t length, CUstream stream) {
     struct work copy = {.to = to, .from = from, .width = length, .height = 1, .synchronous = true};
     struct sides sides;
     TRY(check(&copy, &stream, &sides));
@@ -106,21 +99,18 @@ static CUresult copy_plainly(void *to, const void *from, size_t length, CUstream
     return stream->context->ruined;
 }
 
-CUresult cuMemcpy(void *to, const void *from, size_t length)
-{
+CUresult cuMemcpy(void *to, const void *from, size_t length) {
     ENTER;
     return copy_plainly(to, from, length, CU_STREAM_LEGACY);
 }
 
 /* What cuMemcpy is in a program that was compiled for per-thread default streams. */
-CUresult cuMemcpy_ptds(void *to, const void *from, size_t length)
-{
+CUresult cuMemcpy_ptds(void *to, const void *from, size_t length) {
     ENTER;
     return copy_plainly(to, from, length, CU_STREAM_PER_THREAD);
 }
 
-CUresult cuMemcpyAsync(void *to, const void *from, size_t length, CUstream stream)
-{
+CUresult cuMemcpyAsync(void *to, const void *from, size_t length, CUstream stream) {
     ENTER;
     struct work copy = {.to = to, .from = from, .width = length, .height = 1};
     struct sides sides;
@@ -128,8 +118,7 @@ CUresult cuMemcpyAsync(void *to, const void *from, size_t length, CUstream strea
     return queue_asynchronous(copy, stream, sides);
 }
 
-static CUresult first_byte(const struct cuda_copy_side *side, size_t width, char **start)
-{
+static CUresult first_byte(const struct cuda_copy_side *side, size_t width, char **start) {
     REQUIRE(side->type == CU_MEMORYTYPE_HOST || side->type == CU_MEMORYTYPE_DEVICE ||
                 side->type == CU_MEMORYTYPE_UNIFIED,
             INVALID_VALUE);
@@ -141,8 +130,7 @@ static CUresult first_byte(const struct cuda_copy_side *side, size_t width, char
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemcpy2DAsync_v2(const struct cuda_copy_2d *asked, CUstream stream)
-{
+CUresult cuMemcpy2DAsync_v2(const struct cuda_copy_2d *asked, CUstream stream) {
     ENTER;
     char *to, *from;
     struct sides sides;

@@ -10,28 +10,24 @@ CUstream streams;
 static uint64_t last_number;
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
 
-static uint64_t now(void)
-{
+static uint64_t now(void) {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec * UINT64_C(1000000000) + time.tv_nsec;
 }
 
-static void sleep_unlocked(uint64_t nanoseconds)
-{
+static void sleep_unlocked(uint64_t nanoseconds) {
     pthread_mutex_unlock(&lock);
     nanosleep(&(struct timespec){nanoseconds / 1000000000, nanoseconds % 1000000000}, NULL);
     pthread_mutex_lock(&lock);
 }
 
-bool has_reached(CUstream stream, uint64_t number)
-{
+bool has_reached(CUstream stream, uint64_t number) {
     return !stream->first || stream->first->number > number;
 }
 
 /* The default stream and its context's blocking streams wait for each other's earlier work. */
-static bool is_held_by_another(CUstream stream)
-{
+static bool is_held_by_another(CUstream stream) {
     if (stream->non_blocking) return false;
     for (CUstream other = streams; other; other = other->next)
         if (other->context == stream->context && !other->non_blocking &&
@@ -41,16 +37,14 @@ static bool is_held_by_another(CUstream stream)
     return false;
 }
 
-static void perform(const struct work *work)
-{
+static void perform(const struct work *work) {
     if (work->function) work->function(work->argument);
     for (size_t row = 0; row < work->height; row++)
         memmove(backing(work->to) + row * work->to_pitch,
                 backing(work->from) + row * work->from_pitch, work->width);
 }
 
-static void run_first(CUstream stream)
-{
+static void run_first(CUstream stream) {
     struct work *work = stream->first;
     if (work->faults) stream->context->ruined = CUDA_ERROR_ILLEGAL_ADDRESS;
     if (!stream->context->ruined && (work->function || work->height)) {
@@ -66,8 +60,7 @@ static void run_first(CUstream stream)
     pthread_cond_broadcast(&finished);
 }
 
-static void *serve(void *argument)
-{
+static void *serve(void *argument) {
     CUstream stream = argument;
     in_host_function = true;
     pthread_mutex_lock(&lock);
@@ -88,8 +81,7 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static void start_thread(CUstream stream)
-{
+static void start_thread(CUstream stream) {
     pthread_t thread;
     sigset_t all, before;
     sigfillset(&all);
@@ -101,8 +93,7 @@ static void start_thread(CUstream stream)
     stream->has_thread = true;
 }
 
-uint64_t submit(CUstream stream, struct work work)
-{
+uint64_t submit(CUstream stream, struct work work) {
     struct work *queued = zeroed(sizeof work);
     *queued = work;
     queued->number = ++last_number;
@@ -115,26 +106,22 @@ uint64_t submit(CUstream stream, struct work work)
     return queued->number;
 }
 
-void await_stream(CUstream stream, uint64_t number)
-{
+void await_stream(CUstream stream, uint64_t number) {
     while (!has_reached(stream, number)) pthread_cond_wait(&finished, &lock);
 }
 
-void await_context(CUcontext context)
-{
+void await_context(CUcontext context) {
     uint64_t number = last_number;
     for (CUstream stream = streams; stream; stream = stream->next)
         if (!context || stream->context == context) await_stream(stream, number);
 }
 
-static bool touches(const struct work *work, const struct allocation *it)
-{
+static bool touches(const struct work *work, const struct allocation *it) {
     return work->height && ((uintptr_t)work->to - (uintptr_t)it->start < it->size ||
                             (uintptr_t)work->from - (uintptr_t)it->start < it->size);
 }
 
-void await_synchronous_copies(const struct allocation *it)
-{
+void await_synchronous_copies(const struct allocation *it) {
     for (CUstream stream = streams; stream; stream = stream->next) {
         uint64_t number = 0;
         for (struct work *work = stream->first; work; work = work->next)
@@ -143,8 +130,7 @@ void await_synchronous_copies(const struct allocation *it)
     }
 }
 
-void abandon_copies(const struct allocation *it)
-{
+void abandon_copies(const struct allocation *it) {
     for (CUstream stream = streams; stream; stream = stream->next) {
         uint64_t running = 0;
         for (struct work *work = stream->first; work; work = work->next) {

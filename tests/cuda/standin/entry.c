@@ -14,22 +14,19 @@ _Thread_local bool started_here, in_host_function;
 static _Atomic bool started, forked;
 static _Thread_local const char *this_call;
 
-CUresult refuse(CUresult error, const char *why)
-{
+CUresult refuse(CUresult error, const char *why) {
     if (cuda_standin.log)
         fprintf(stderr, "stand-in %d: %s gives %d: %s\n", getpid(), this_call, error, why);
     return error;
 }
 
-CUresult misuse(CUresult error, const char *what)
-{
+CUresult misuse(CUresult error, const char *what) {
     cuda_standin.misuses++;
     fprintf(stderr, "stand-in %d: undefined behaviour in %s: %s\n", getpid(), this_call, what);
     return error;
 }
 
-CUresult enter(const char *call)
-{
+CUresult enter(const char *call) {
     this_call = call;
     if (!started || forked) return CUDA_ERROR_NOT_INITIALIZED;
     if (in_host_function) return misuse(CUDA_ERROR_NOT_PERMITTED, "a call from a host function");
@@ -37,50 +34,40 @@ CUresult enter(const char *call)
     return CUDA_SUCCESS;
 }
 
-void leave(CUresult *entered)
-{
+void leave(CUresult *entered) {
     if (*entered == CUDA_SUCCESS) pthread_mutex_unlock(&lock);
 }
 
-void raise_count(_Atomic long *count, long by, _Atomic long *most)
-{
+void raise_count(_Atomic long *count, long by, _Atomic long *most) {
     if ((*count += by) > *most) *most = *count;
 }
 
-void *zeroed(size_t size)
-{
+void *zeroed(size_t size) {
     void *bytes = calloc(1, size);
     if (!bytes) abort();
     return bytes;
 }
 
-static void read_switch(const char *variable, _Atomic long *value)
-{
+static void read_switch(const char *variable, _Atomic long *value) {
     const char *text = getenv(variable);
     if (text) *value = atol(text);
 }
 
-__attribute__((constructor)) static void read_switches(void)
-{
+__attribute__((constructor)) static void read_switches(void) {
     read_switch("CUDA_STANDIN_DELAY_US", &cuda_standin.delay_us);
     read_switch("CUDA_STANDIN_REFUSE_IPC", &cuda_standin.refuse_ipc);
     read_switch("CUDA_STANDIN_LOG", &cuda_standin.log);
 }
 
-static void note_fork(void)
-{
-    forked = true;
-}
+static void note_fork(void) { forked = true; }
 
-static void start(void)
-{
+static void start(void) {
     pthread_atfork(NULL, NULL, note_fork);
     started_here = true;
     started = reserve_device_space();
 }
 
-CUresult cuInit(unsigned flags)
-{
+CUresult cuInit(unsigned flags) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     if (flags) return CUDA_ERROR_INVALID_VALUE;
     if (forked) return CUDA_ERROR_NOT_INITIALIZED;
@@ -88,15 +75,13 @@ CUresult cuInit(unsigned flags)
     return started ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-CUresult cuDriverGetVersion(int *version)
-{
+CUresult cuDriverGetVersion(int *version) {
     if (!version) return CUDA_ERROR_INVALID_VALUE;
     *version = cuda_standin.version;
     return CUDA_SUCCESS;
 }
 
-CUresult cuGetErrorName(CUresult error, const char **name)
-{
+CUresult cuGetErrorName(CUresult error, const char **name) {
     *name = error == CUDA_SUCCESS ? "CUDA_SUCCESS" : NULL;
 #define NAME(word, number) \
     if (error == number) *name = "CUDA_ERROR_" #word;

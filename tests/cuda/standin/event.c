@@ -14,8 +14,7 @@ struct event {
 static struct event *events;
 static size_t count, capacity;
 
-static CUresult resolve(CUevent handle, struct event **event)
-{
+static CUresult resolve(CUevent handle, struct event **event) {
     size_t index = (uintptr_t)handle - FIRST_HANDLE;
     *event = index < count && events[index].context ? &events[index] : NULL;
     if (*event) return CUDA_SUCCESS;
@@ -23,20 +22,17 @@ static CUresult resolve(CUevent handle, struct event **event)
     return CUDA_ERROR_INVALID_HANDLE;
 }
 
-static void destroy(struct event *event)
-{
+static void destroy(struct event *event) {
     event->context = NULL;
     cuda_standin.events--;
 }
 
-void destroy_events_of(CUcontext context)
-{
+void destroy_events_of(CUcontext context) {
     for (size_t i = 0; i < count; i++)
         if (events[i].context == context) destroy(&events[i]);
 }
 
-CUresult cuEventCreate(CUevent *handle, unsigned flags)
-{
+CUresult cuEventCreate(CUevent *handle, unsigned flags) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));
@@ -52,8 +48,7 @@ CUresult cuEventCreate(CUevent *handle, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-CUresult cuEventRecord(CUevent handle, CUstream stream)
-{
+CUresult cuEventRecord(CUevent handle, CUstream stream) {
     ENTER;
     struct event *event;
     TRY(resolve(handle, &event));
@@ -67,8 +62,7 @@ CUresult cuEventRecord(CUevent handle, CUstream stream)
     return CUDA_SUCCESS;
 }
 
-CUresult cuEventQuery(CUevent handle)
-{
+CUresult cuEventQuery(CUevent handle) {
     ENTER;
     struct event *event;
     TRY(resolve(handle, &event));
@@ -79,8 +73,7 @@ CUresult cuEventQuery(CUevent handle)
     return done ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
-CUresult cuEventDestroy_v2(CUevent handle)
-{
+CUresult cuEventDestroy_v2(CUevent handle) {
     ENTER;
     struct event *event;
     TRY(resolve(handle, &event));

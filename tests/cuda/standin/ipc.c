@@ -16,8 +16,7 @@ union handle {
     };
 };
 
-CUresult cuIpcGetMemHandle(CUipcMemHandle *opaque, const void *start)
-{
+CUresult cuIpcGetMemHandle(CUipcMemHandle *opaque, const void *start) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));
@@ -34,8 +33,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *opaque, const void *start)
     return CUDA_SUCCESS;
 }
 
-static CUresult check_against_open_handles(const struct label *new, CUcontext context)
-{
+static CUresult check_against_open_handles(const struct label *new, CUcontext context) {
     for (struct allocation *it = allocations; it; it = it->next) {
         const struct label *old = it->label;
         if (it->kind != IMPORTED || old->exporter != new->exporter) continue;
@@ -47,8 +45,7 @@ static CUresult check_against_open_handles(const struct label *new, CUcontext co
     return CUDA_SUCCESS;
 }
 
-static CUresult import(void **start, const union handle *handle, int file, CUcontext context)
-{
+static CUresult import(void **start, const union handle *handle, int file, CUcontext context) {
     struct label label;
     REQUIRE(pread(file, &label, sizeof label, 0) == sizeof label, INVALID_HANDLE);
     REQUIRE(label.exporter == handle->exporter && label.id == handle->id && !label.freed,
@@ -68,8 +65,7 @@ static CUresult import(void **start, const union handle *handle, int file, CUcon
     return CUDA_SUCCESS;
 }
 
-CUresult cuIpcOpenMemHandle_v2(void **start, CUipcMemHandle opaque, unsigned flags)
-{
+CUresult cuIpcOpenMemHandle_v2(void **start, CUipcMemHandle opaque, unsigned flags) {
     ENTER;
     CUcontext context;
     union handle handle = {opaque};
@@ -100,8 +96,7 @@ CUresult cuIpcOpenMemHandle_v2(void **start, CUipcMemHandle opaque, unsigned fla
 }
 
 /* Like a free, it waits for the device. */
-CUresult cuIpcCloseMemHandle(void *start)
-{
+CUresult cuIpcCloseMemHandle(void *start) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));

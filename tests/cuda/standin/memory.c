@@ -8,25 +8,19 @@
 struct allocation *allocations;
 static char *space;
 
-bool reserve_device_space(void)
-{
+bool reserve_device_space(void) {
     space = mmap(NULL, 2 * SPACE, PROT_NONE, UNBACKED, -1, 0);
     return space != MAP_FAILED;
 }
 
-bool in_device_space(const void *address)
-{
-    return (uintptr_t)address - (uintptr_t)space < SPACE;
-}
+bool in_device_space(const void *address) { return (uintptr_t)address - (uintptr_t)space < SPACE; }
 
-char *backing(const void *address)
-{
+char *backing(const void *address) {
     return (char *)address + (in_device_space(address) ? SPACE : 0);
 }
 
 /* The lowest that fits, so a freed address comes back at once. */
-char *find_room(size_t size, size_t alignment)
-{
+char *find_room(size_t size, size_t alignment) {
     if (size > SPACE) return NULL;
     uintptr_t at = ROUND_UP((uintptr_t)space, alignment);
     for (struct allocation *it = allocations; it; it = it->next) {
@@ -37,15 +31,13 @@ char *find_room(size_t size, size_t alignment)
     return in_device_space((char *)at + size - 1) ? (char *)at : NULL;
 }
 
-struct allocation *find(const void *address)
-{
+struct allocation *find(const void *address) {
     for (struct allocation *it = allocations; it; it = it->next)
         if (it->kind != RESERVED && (uintptr_t)address - (uintptr_t)it->start < it->size) return it;
     return NULL;
 }
 
-struct allocation *record(enum kind kind, char *start, size_t size, CUcontext context)
-{
+struct allocation *record(enum kind kind, char *start, size_t size, CUcontext context) {
     static uint64_t last_id;
     struct allocation **link = &allocations, *it = zeroed(sizeof *it);
     while (*link && (uintptr_t)(*link)->start <= (uintptr_t)start) link = &(*link)->next;
@@ -61,8 +53,7 @@ struct allocation *record(enum kind kind, char *start, size_t size, CUcontext co
     return *link = it;
 }
 
-CUresult create_file(size_t size, int *file)
-{
+CUresult create_file(size_t size, int *file) {
     *file = memfd_create("stand-in device memory", MFD_CLOEXEC);
     REQUIRE(*file >= 0, OUT_OF_MEMORY);
     if (ftruncate(*file, PAGE + ROUND_UP(size, PAGE)) == 0) return CUDA_SUCCESS;
@@ -71,8 +62,7 @@ CUresult create_file(size_t size, int *file)
 }
 
 /* Releases the allocation if it fails. */
-CUresult back(struct allocation *it, int file)
-{
+CUresult back(struct allocation *it, int file) {
     int access = PROT_READ | PROT_WRITE;
     if (mmap(backing(it->start), it->size, access, MAP_SHARED | MAP_FIXED, file, PAGE) !=
         MAP_FAILED) {
@@ -84,8 +74,7 @@ CUresult back(struct allocation *it, int file)
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-void release(struct allocation *it)
-{
+void release(struct allocation *it) {
     abandon_copies(it);
     struct allocation **link = &allocations;
     while (*link != it) link = &(*link)->next;
@@ -104,8 +93,7 @@ void release(struct allocation *it)
     free(it);
 }
 
-void release_memory_of(CUcontext context)
-{
+void release_memory_of(CUcontext context) {
     for (struct allocation *it = allocations; it;) {
         if (it->context == context) {
             release(it);

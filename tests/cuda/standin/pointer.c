@@ -1,48 +1,31 @@
 /* What the driver tells about an address. */
 #include "internal.h"
 
-static CUresult describe(const struct allocation *it, int attribute, void *into)
-{
+static CUresult describe(const struct allocation *it, int attribute, void *into) {
     const struct allocation *range = it->reservation ? it->reservation : it;
     switch (attribute) {
-    case CU_POINTER_ATTRIBUTE_CONTEXT:
-        *(CUcontext *)into = it->context;
-        break;
+    case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)into = it->context; break;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(unsigned *)into = !it->size                                      ? 0
                             : it->kind == PINNED || it->kind == REGISTERED ? CU_MEMORYTYPE_HOST
                                                                            : CU_MEMORYTYPE_DEVICE;
         break;
-    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
-        *(unsigned *)into = it->sync_memops;
-        break;
-    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
-        *(uint64_t *)into = it->id;
-        break;
-    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        *(unsigned *)into = it->kind == MANAGED;
-        break;
-    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-        *(int *)into = it->device;
-        break;
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: *(unsigned *)into = it->sync_memops; break;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID: *(uint64_t *)into = it->id; break;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)into = it->kind == MANAGED; break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)into = it->device; break;
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
         *(unsigned *)into = it->size && it->kind == PLAIN;
         break;
-    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-        *(void **)into = range->start;
-        break;
-    case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-        *(size_t *)into = range->size;
-        break;
-    default:
-        return refuse(CUDA_ERROR_INVALID_VALUE, "an attribute that the stand-in lacks");
+    case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(void **)into = range->start; break;
+    case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)into = range->size; break;
+    default: return refuse(CUDA_ERROR_INVALID_VALUE, "an attribute that the stand-in lacks");
     }
     return CUDA_SUCCESS;
 }
 
 CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **values,
-                                const void *address)
-{
+                                const void *address) {
     static const struct allocation unknown;
     cuda_standin.pointer_queries++;
     ENTER;
@@ -53,8 +36,7 @@ CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **va
     return CUDA_SUCCESS;
 }
 
-CUresult cuPointerSetAttribute(const void *value, int attribute, const void *address)
-{
+CUresult cuPointerSetAttribute(const void *value, int attribute, const void *address) {
     ENTER;
     struct allocation *it = find(address);
     REQUIRE(it && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, INVALID_VALUE);
@@ -66,8 +48,7 @@ CUresult cuPointerSetAttribute(const void *value, int attribute, const void *add
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemGetAddressRange_v2(void **start, size_t *size, const void *address)
-{
+CUresult cuMemGetAddressRange_v2(void **start, size_t *size, const void *address) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));

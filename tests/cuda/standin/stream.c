@@ -1,8 +1,7 @@
 /* Streams and their handles. */
 #include "internal.h"
 
-static CUstream create(CUcontext context, int origin)
-{
+static CUstream create(CUcontext context, int origin) {
     CUstream made = zeroed(sizeof *made);
     *made = (struct cuda_stream){
         .next = streams, .context = context, .origin = origin, .owner = pthread_self()};
@@ -10,21 +9,18 @@ static CUstream create(CUcontext context, int origin)
     return streams = made;
 }
 
-static void destroy(CUstream stream)
-{
+static void destroy(CUstream stream) {
     if (stream->origin == CREATED) cuda_standin.streams--;
     stream->destroyed = true;
     stream->capture = CU_STREAM_CAPTURE_STATUS_NONE;
     pthread_cond_signal(&stream->wake);
 }
 
-static bool is_special(CUstream stream)
-{
+static bool is_special(CUstream stream) {
     return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
 }
 
-static CUstream special(CUcontext context, unsigned origin)
-{
+static CUstream special(CUcontext context, unsigned origin) {
     for (CUstream it = streams; it; it = it->next)
         if (it->context == context && it->origin == origin && !it->destroyed &&
             (origin == LEGACY || pthread_equal(it->owner, pthread_self())))
@@ -32,8 +28,7 @@ static CUstream special(CUcontext context, unsigned origin)
     return create(context, origin);
 }
 
-CUresult resolve_stream(CUstream *stream)
-{
+CUresult resolve_stream(CUstream *stream) {
     if (is_special(*stream)) {
         CUcontext context;
         TRY(current_context(&context));
@@ -45,14 +40,12 @@ CUresult resolve_stream(CUstream *stream)
     return misuse(CUDA_ERROR_INVALID_HANDLE, "a stream that is destroyed or never was");
 }
 
-void destroy_streams_of(CUcontext context)
-{
+void destroy_streams_of(CUcontext context) {
     for (CUstream it = streams; it; it = it->next)
         if (it->context == context && !it->destroyed) destroy(it);
 }
 
-CUresult cuStreamCreate(CUstream *stream, unsigned flags)
-{
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     ENTER;
     CUcontext context;
     TRY(current_context(&context));
@@ -63,8 +56,7 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamDestroy_v2(CUstream stream)
-{
+CUresult cuStreamDestroy_v2(CUstream stream) {
     ENTER;
     REQUIRE(!is_special(stream), INVALID_HANDLE);
     TRY(resolve_stream(&stream));
@@ -72,16 +64,14 @@ CUresult cuStreamDestroy_v2(CUstream stream)
     return CUDA_SUCCESS;
 }
 
-CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
-{
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) {
     ENTER;
     TRY(resolve_stream(&stream));
     *context = stream->context;
     return CUDA_SUCCESS;
 }
 
-static CUresult prepare_to_look(CUstream *stream)
-{
+static CUresult prepare_to_look(CUstream *stream) {
     TRY(resolve_stream(stream));
     TRY(check_implicit_capture(*stream, true));
     if (!(*stream)->capture) return check_capture_allows();
@@ -89,16 +79,14 @@ static CUresult prepare_to_look(CUstream *stream)
     return refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the stream is capturing");
 }
 
-CUresult cuStreamQuery(CUstream stream)
-{
+CUresult cuStreamQuery(CUstream stream) {
     ENTER;
     TRY(prepare_to_look(&stream));
     TRY(stream->context->ruined);
     return stream->first ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
 }
 
-CUresult cuStreamSynchronize(CUstream stream)
-{
+CUresult cuStreamSynchronize(CUstream stream) {
     ENTER;
     TRY(prepare_to_look(&stream));
     cuda_standin.blocking_calls++;
@@ -106,8 +94,7 @@ CUresult cuStreamSynchronize(CUstream stream)
     return stream->context->ruined;
 }
 
-CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument)
-{
+CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *argument) {
     ENTER;
     TRY(resolve_stream(&stream));
     TRY(stream->context->ruined);

@@ -8,16 +8,14 @@ struct physical {
     size_t size;
 };
 
-static struct allocation *reservation_around(const char *start, size_t size)
-{
+static struct allocation *reservation_around(const char *start, size_t size) {
     for (struct allocation *it = allocations; it; it = it->next)
         if (it->kind == RESERVED && start >= it->start && start + size <= it->start + it->size)
             return it;
     return NULL;
 }
 
-static bool is_whole_mappings(const char *start, size_t size)
-{
+static bool is_whole_mappings(const char *start, size_t size) {
     const char *at = start;
     for (struct allocation *it; at < start + size; at += it->size) {
         it = find(at);
@@ -28,8 +26,7 @@ static bool is_whole_mappings(const char *start, size_t size)
 
 CUresult cuMemGetAllocationGranularity(size_t *granule,
                                        const struct cuda_physical_properties *properties,
-                                       int option)
-{
+                                       int option) {
     ENTER;
     REQUIRE(properties && (option == 0 || option == 1), INVALID_VALUE);
     *granule = GRANULE;
@@ -37,8 +34,7 @@ CUresult cuMemGetAllocationGranularity(size_t *granule,
 }
 
 CUresult cuMemAddressReserve(void **start, size_t size, size_t alignment, void *hint,
-                             uint64_t flags)
-{
+                             uint64_t flags) {
     ENTER;
     (void)hint;
     REQUIRE(size > 0 && size % PAGE == 0 && !(alignment & (alignment - 1)) && !flags,
@@ -49,8 +45,7 @@ CUresult cuMemAddressReserve(void **start, size_t size, size_t alignment, void *
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemAddressFree(void *start, size_t size)
-{
+CUresult cuMemAddressFree(void *start, size_t size) {
     ENTER;
     struct allocation *range = reservation_around(start, size);
     REQUIRE(range && range->size == size, INVALID_VALUE);
@@ -61,8 +56,7 @@ CUresult cuMemAddressFree(void *start, size_t size)
 }
 
 CUresult cuMemCreate(uint64_t *handle, size_t size,
-                     const struct cuda_physical_properties *properties, uint64_t flags)
-{
+                     const struct cuda_physical_properties *properties, uint64_t flags) {
     ENTER;
     REQUIRE(size > 0 && size % GRANULE == 0 && !flags, INVALID_VALUE);
     REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE);
@@ -76,8 +70,7 @@ CUresult cuMemCreate(uint64_t *handle, size_t size,
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemRelease(uint64_t handle)
-{
+CUresult cuMemRelease(uint64_t handle) {
     ENTER;
     struct physical *physical = (struct physical *)handle;
     close(physical->file);
@@ -85,8 +78,7 @@ CUresult cuMemRelease(uint64_t handle)
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemMap(void *start, size_t size, size_t offset, uint64_t handle, uint64_t flags)
-{
+CUresult cuMemMap(void *start, size_t size, size_t offset, uint64_t handle, uint64_t flags) {
     ENTER;
     struct physical *physical = (struct physical *)handle;
     struct allocation *range = reservation_around(start, size);
@@ -100,8 +92,7 @@ CUresult cuMemMap(void *start, size_t size, size_t offset, uint64_t handle, uint
     return back(it, physical->file);
 }
 
-CUresult cuMemUnmap(void *start, size_t size)
-{
+CUresult cuMemUnmap(void *start, size_t size) {
     ENTER;
     REQUIRE(is_whole_mappings(start, size), INVALID_VALUE);
     for (char *at = start; at < (char *)start + size;) {
@@ -112,8 +103,7 @@ CUresult cuMemUnmap(void *start, size_t size)
     return CUDA_SUCCESS;
 }
 
-CUresult cuMemSetAccess(void *start, size_t size, const struct cuda_access *access, size_t count)
-{
+CUresult cuMemSetAccess(void *start, size_t size, const struct cuda_access *access, size_t count) {
     ENTER;
     REQUIRE(is_whole_mappings(start, size), INVALID_VALUE);
     for (size_t i = 0; i < count; i++) {
