@@ -2,8 +2,11 @@
 #include "departed.h"
 #include "session.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 enum { THREADS = 3, ROUNDS = 2000 };
 
@@ -31,21 +34,38 @@ static void around(void) {
     use_and_end(session, "late");
 }
 
+static bool will_restart;
+static int kept_connections;
+
+/* A rank that will start again keeps its old connections to the launcher open until it exits, since
+ * no time is safe to close them. A PMIx 5.0 server acknowledges a finalize before it records it. If
+ * it sees the close in between, it takes the rank for dead and counts one too few in every later
+ * fence. If it sees the close during the next start's fence, it does so in that one. */
+int shutdown(int descriptor, int how) {
+    Dl_info caller;
+    if (!will_restart || !dladdr(__builtin_return_address(0), &caller) ||
+        !strstr(caller.dli_fname, "libpmix"))
+        return syscall(SYS_shutdown, descriptor, how);
+    CHECK(dup(descriptor) >= 0);
+    kept_connections++;
+    return 0;
+}
+
 /* On any PML, Open MPI fails a start that overlaps another rank's end. MPI is gone by now, so the
- * ranks meet by files in the job's folder. The pause lets the launcher see the old connections
- * close: a PMIx 5.0 server that sees it later drops the rank from the next start's fence. */
+ * ranks meet by files in the job's folder. */
 static void wait_until_all_ended(int round) {
     char name[40];
+    CHECK_EQ(kept_connections, round + 1);
     snprintf(name, sizeof name, "ended.%d.%d", round, world_rank);
     CHECK_EQ(mkdir(name, 0700), 0);
     for (int rank = 0; rank < world_size; rank++) {
         snprintf(name, sizeof name, "ended.%d.%d", round, rank);
         POLL_UNTIL(access(name, F_OK) == 0, sleep_ms(1));
     }
-    sleep_ms(500);
 }
 
 static void again(void) {
+    will_restart = true;
     for (int round = 0; round < 3; round++) {
         describe("session %d", round);
         use_and_end(open_session(false), current_case);
@@ -54,6 +74,7 @@ static void again(void) {
 }
 
 static void after(void) {
+    will_restart = true;
     start_test();
     exercise(MPI_COMM_WORLD);
     finish_test();
