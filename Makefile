@@ -1,7 +1,8 @@
 # make             build, and stage an install tree in build/stage
 # make run         install what is missing, build, and run an MPI example on Tagwire
-# make test        install what is missing, build, and run the tests; SUITES="c ucp" picks some,
-#                  and -j2 runs two suites at a time
+# make check       build, and run a minute of the tests; it installs nothing
+# make test        install what is missing, build, and run the tests; SUITES="rust mpi c ucp" picks
+#                  some, JOBS=4 runs four at a time, and -j2 runs Cargo's beside the others
 # make test-mpi    run all the MPI tests; make test leaves out some on five ranks
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
@@ -17,7 +18,7 @@
 # make test-dist   try those, and a clone, as a new user would
 # make conda       build and test a conda package in build/dist/conda
 # make lint        check format, warnings, types and that the header is current
-# make format      format the Rust and the C
+# make format      format the Rust, the C and the tests' Python
 # make check-oldest-rust
 #                  check the code with the oldest Rust that Cargo.toml names; needs micromamba
 # make header      regenerate include/tagwire.h
@@ -40,7 +41,7 @@ PEERS ?= $(HOME)/.cache/mpi-peers
 export PREFIX LIBDIR DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
-# Some tests call make themselves, and get no share of this one's jobs.
+# Some drivers call make themselves, and get no share of this one's jobs.
 WITH_STAGE = MAKEFLAGS= PATH="$$PWD/$(STAGE)/bin:$$PATH"
 WITH_TOOLS := PATH="$$PWD/build/tools/bin:$$PATH"
 
@@ -48,18 +49,20 @@ OMPI5 := $(PEERS)/ompi5/bin
 # conda-forge's wrapper would call the compiler that built it.
 WITH_OMPI5 := MPICC=$(OMPI5)/mpicc MPIRUN=$(OMPI5)/mpirun OMPI_CC='$(CC)'
 
-# Under -j they start in this order, so the longest come first, and the guest takes two cores last.
-SUITES := rust mpi c cuda valgrind network asan nehalem knem ucp install unchanged released \
-          first-run guest
-QUICK_C_TESTS := tagged one_sided bad_input rma_bad_input session_bad_input layouts \
-                 undefined_memory
+# docs/internals/testing.md says how to pick single tests. PYTEST_ADDOPTS gives pytest more options.
+JOBS ?= auto
+PYTEST = pytest --tree='$(STAGE)'
+PYTEST_IN_PARALLEL = $(PYTEST) --numprocesses=$(JOBS) --maxprocesses=16 --dist=loadgroup
+# A suite is rust, mpi or a folder of tests/.
+SUITES := rust mpi $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/test_*.py))))
+SUITE_FOLDERS = $(patsubst tests/mpi,mpi-tests,$(addprefix tests/,$(filter-out rust,$(SUITES))))
 
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
-.PHONY: ompi5 run test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
+.PHONY: ompi5 run check test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
         dist conda lint format check-oldest-rust header conformance gpu-check bench plot microbench clean \
-        run-example install-tree archives
+        run-example install-tree archives test-rust test-pytest
 
 include build.mk
 
@@ -80,52 +83,36 @@ run-example: all $(PML_BUILD)/mpi_pingpong
 	OMPI_MCA_oob_tcp_if_include=lo $(STAGE)/bin/tagwire run $(MPIRUN) --allow-run-as-root \
 	    --oversubscribe -n 2 $(PML_BUILD)/mpi_pingpong
 
-test: setup-test
-	@$(MAKE) all $(STANDIN)
-	@$(MAKE) --output-sync=target $(addprefix suite-,$(SUITES))
+check:
+	@command -v pytest >/dev/null || { echo "pytest is missing: run make setup-pytest" >&2; exit 1; }
+	@$(MAKE) all
+	$(PYTEST) -m quick
 
-# These three build the same MPI programs, and so take turns.
-suite-network: | $(filter suite-mpi,$(MAKECMDGOALS))
-suite-guest: | $(filter suite-mpi suite-network,$(MAKECMDGOALS))
+test: setup-test $(if $(filter guest mpi,$(SUITES)),setup-guest)
+	@$(MAKE) all
+	@$(MAKE) --keep-going --output-sync=target $(if $(filter rust,$(SUITES)),test-rust) \
+	    $(if $(SUITE_FOLDERS),test-pytest)
 
-suite-rust: always
+test-rust:
 	MAKEFLAGS= cargo test --locked --workspace
 
-suite-c suite-released suite-cuda suite-knem suite-ucp suite-install suite-network: suite-%: always
-	$(WITH_STAGE) tests/$*/run
+test-pytest:
+	$(PYTEST_IN_PARALLEL) $(SUITE_FOLDERS)
 
-suite-valgrind suite-asan: suite-%: always
-	$(WITH_STAGE) tests/c/run --under $* $(QUICK_C_TESTS)
-
-suite-nehalem: always
-	$(if $(IS_X86),$(WITH_STAGE) tests/c/run --under nehalem $(QUICK_C_TESTS))
-
-suite-unchanged: always
-	$(WITH_STAGE) tests/install/unchanged
-
-suite-mpi: always
-	$(WITH_STAGE) mpi-tests/run --short
-
-suite-first-run: always
-	tests/fresh/recipes
-
-suite-guest: setup-guest
-	$(WITH_STAGE) tests/guest/run --short
-
-test-fresh:
-	tests/fresh/run $(RELEASES)
+test-fresh: setup-pytest
+	pytest -m fresh --releases='$(RELEASES)'
 
 test-slurm: setup-slurm
 	@$(MAKE) all
-	$(WITH_STAGE) tests/install/slurm
+	$(PYTEST) -m slurm
 
 test-mpi: setup-test
-	@$(MAKE) all $(STANDIN)
-	$(WITH_STAGE) mpi-tests/run
+	@$(MAKE) all
+	$(PYTEST_IN_PARALLEL) -m 'not guest' mpi-tests
 
 test-guest: setup-guest
 	@$(MAKE) all
-	$(WITH_STAGE) tests/guest/run
+	$(PYTEST) -m guest
 
 # Stages the components for conda-forge's Open MPI 5 beside the others.
 ompi5: setup-build
@@ -134,17 +121,16 @@ ompi5: setup-build
 	    $(MAKE) components $(WITH_OMPI5) OMPI_SOURCE= OMPI_HEADERS="$$headers"
 
 test-ompi5: setup-test setup-peers
-	@$(MAKE) all $(STANDIN)
+	@$(MAKE) all
 	@$(MAKE) ompi5
-	$(WITH_STAGE) tests/install/series $(OMPI5)
-	$(WITH_STAGE) tests/install/other-mpis $(PEERS)
-	$(WITH_STAGE) $(WITH_OMPI5) mpi-tests/run
+	$(PYTEST_IN_PARALLEL) -m peers --peers='$(PEERS)'
+	$(WITH_OMPI5) $(PYTEST_IN_PARALLEL) -m 'not guest' mpi-tests
 	UCX_INCLUDES=$(PEERS)/ompi5/include cargo test --locked --workspace --lib installed_headers
-	$(WITH_STAGE) UCX_PREFIX=$(PEERS)/ompi5 tests/ucp/run
+	UCX_PREFIX=$(PEERS)/ompi5 $(PYTEST_IN_PARALLEL) tests/ucp
 
 soak: setup-test setup-soak
 	@$(MAKE) all
-	PATH="$$PWD/$(STAGE)/bin:$$PWD/build/tools/bin:$$PATH" tests/soak/run $(PARTS)
+	$(WITH_TOOLS) $(PYTEST) -v -m soak $(PARTS:%=tests/soak/test_soak.py::test_%)
 
 install:
 	@$(MAKE) install-tree
@@ -159,7 +145,7 @@ archives:
 	scripts/dist $(VERSION) $(OMPI_SERIES)
 
 test-dist: dist
-	tests/dist/run
+	pytest -m dist
 
 conda:
 	scripts/conda-package
@@ -172,6 +158,7 @@ format:
 	@$(WITH_TOOLS) scripts/setup lint
 	cargo fmt --all
 	git ls-files -z --cached --others --exclude-standard '*.[ch]' | $(WITH_TOOLS) xargs -0 clang-format -i
+	$(WITH_TOOLS) ruff format --quiet conftest.py tests mpi-tests --exclude '*.md'
 
 check-oldest-rust:
 	scripts/check-oldest-rust

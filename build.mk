@@ -34,7 +34,7 @@ LOADER_HEADERS := $(wildcard adapters/loader/*.h)
 LOADER_FLAGS := -std=gnu11 -D_GNU_SOURCE -O2 -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g -shared
 
 STANDIN := build/cuda/standin/libcuda.so.1
-CUDA_TEST_FLAGS := -std=gnu11 -O1 -g -Wall -Wextra -Werror -pthread
+TEST_FLAGS := @tests/support/cflags -iquote tests/support
 CUDA_TEST_OBJECTS := $(patsubst tests/%.c,build/%.o,$(wildcard tests/cuda/*.c))
 CUDA_TREE := $(STAGE)
 GPU_CHECK := build/gpu-check
@@ -142,18 +142,18 @@ $(PML_BUILD)/mpi_pingpong: examples/mpi_pingpong.c $(PML_BUILD)/link
 # Beside it lies a libcuda.so that is no driver, as the toolkit's stub is.
 $(STANDIN): $(wildcard tests/cuda/standin/*.[ch]) tests/cuda/api.h
 	@mkdir -p $(@D)
-	$(CC) $(CUDA_TEST_FLAGS) -fPIC -fvisibility=hidden -shared -Wl,-soname,$(@F),-z,nodelete \
+	$(CC) $(TEST_FLAGS) -fPIC -fvisibility=hidden -shared -Wl,-soname,$(@F),-z,nodelete \
 	    -o $@ $(filter %.c,$^)
 	$(CC) -shared -Wl,-soname,$(@F) -o $(@D)/libcuda.so -x c /dev/null
 
 build/cuda/%.o: tests/cuda/%.c $(CUDA_TREE)/include/tagwire.h \
-                $(wildcard tests/c/*.h tests/cuda/*.h) tests/cuda/standin/controls.h
+                $(wildcard tests/support/*.h tests/cuda/*.h) tests/cuda/standin/controls.h
 	@mkdir -p $(@D)
-	$(CC) $(CUDA_TEST_FLAGS) -I$(CUDA_TREE)/include -c -o $@ $<
+	$(CC) $(TEST_FLAGS) -I$(CUDA_TREE)/include -c -o $@ $<
 
 # The program finds the library beside itself, unless LD_LIBRARY_PATH has one.
 build/cuda/cuda-tests: $(CUDA_TEST_OBJECTS) | $(CUDA_TREE)/lib/libtagwire.so
-	$(CC) $(CUDA_TEST_FLAGS) -o $@ $^ -L$(CUDA_TREE)/lib -ltagwire -ldl \
+	$(CC) $(TEST_FLAGS) -o $@ $^ -L$(CUDA_TREE)/lib -ltagwire -ldl \
 	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
 
 $(GPU_CHECK)/run: tests/cuda/gpu-check

@@ -33,25 +33,16 @@ __attribute__((format(printf, 1, 2))) static inline void describe(const char *fo
     va_end(args);
 }
 
-/* Exits without calling MPI, which may be what is broken. mpirun ends the other ranks. */
-__attribute__((format(printf, 3, 4))) static inline _Noreturn void
-fail_at(const char *file, int line, const char *format, ...) {
-    char reason[300];
-    va_list args;
-    va_start(args, format);
-    vsnprintf(reason, sizeof reason, format, args);
-    va_end(args);
-    fprintf(stderr, "%s:%d: rank %d [%s]: %s\n", file, line, world_rank, current_case, reason);
-    _exit(1);
+static inline const char *rank_and_case(void) {
+    static _Thread_local char text[sizeof current_case + 32];
+    snprintf(text, sizeof text, "rank %d [%s]: ", world_rank, current_case);
+    return text;
 }
 
-#define FAIL(...) fail_at(__FILE__, __LINE__, __VA_ARGS__)
-#define CHECK(condition) ((condition) ? (void)0 : FAIL("%s is false", #condition))
-#define CHECK_EQ(actual, expected)                                                                \
-    do {                                                                                          \
-        long long actual_ = (actual), expected_ = (expected);                                     \
-        if (actual_ != expected_) FAIL("%s is %lld, expected %lld", #actual, actual_, expected_); \
-    } while (0)
+/* A failure ends this rank without calling MPI, and mpirun then ends the others. */
+#define FAILURE_PREFIX rank_and_case()
+#include "../tests/support/check.h"
+
 #define CHECK_STATUS(status, source, tag, bytes) \
     do {                                         \
         CHECK_EQ((status).MPI_SOURCE, source);   \
@@ -69,7 +60,7 @@ fail_at(const char *file, int line, const char *format, ...) {
         } while (!(done));                                              \
     } while (0)
 
-/* True under `run --pml ob1`, where the few cases that ob1 gets wrong are left out. */
+/* True under `pytest --pml=ob1`, where the few cases that ob1 gets wrong are left out. */
 static inline bool on_ob1(void) { return getenv("MPI_TESTS_ON_OB1") != NULL; }
 
 static inline double now(void) {

@@ -1,5 +1,6 @@
 /* Large transfers finish when a seccomp filter refuses cross-memory attach, as containers do.
  * Usage: cma_refused before|during 0|1|both */
+#include "check.h"
 #include "seccomp.h"
 
 #include <pthread.h>
@@ -11,7 +12,7 @@ static void *refuse_on_arrival(void *first_buffer) {
     const volatile unsigned char *data = first_buffer;
     POLL_UNTIL(data[0] != GUARD_BYTE || data[1] != GUARD_BYTE || data[SIZE - 1] != GUARD_BYTE,
                usleep(50));
-    refuse_cma();
+    forbid_cma(EVERY_THREAD);
     return NULL;
 }
 
@@ -45,7 +46,7 @@ int main(int argc, char **argv) {
     CHECK(argc == 3 && rank != NULL);
     bool before = strcmp(argv[1], "before") == 0;
     bool filtered = strcmp(argv[2], "both") == 0 || strcmp(argv[2], rank) == 0;
-    if (filtered && before) refuse_cma();
+    if (filtered && before) forbid_cma(EVERY_THREAD);
     start_test_at(MPI_THREAD_FUNNELED);
     CHECK_EQ(world_size, 2);
     exchange(0, filtered && !before);

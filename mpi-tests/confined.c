@@ -1,5 +1,6 @@
 /* Messages and a window between all ranks, which must use shared memory and print nothing.
  * Usage: confined [seccomp] */
+#include "check.h"
 #include "seccomp.h"
 
 static int count_rings(void) {
@@ -35,7 +36,7 @@ static void put_to_next(void) {
 }
 
 int main(int argc, char **argv) {
-    if (argc > 1 && strcmp(argv[1], "seccomp") == 0) refuse_cma();
+    if (argc > 1 && strcmp(argv[1], "seccomp") == 0) forbid_cma(EVERY_THREAD);
     start_test();
     for (int distance = 1; distance < world_size; distance++)
         for (int size = 8; size <= 4 * MIB; size *= 8) shift(distance, size);

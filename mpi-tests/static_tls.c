@@ -1,10 +1,9 @@
-/* MPI starts, and uses threads, in a process whose libraries have used up the static TLS block. */
+/* MPI starts, and uses threads, in a process whose libraries have used up the static TLS block.
+ * Usage: static_tls LIBRARY, which is a build of tls_filler.c. */
 #include "rma.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <libgen.h>
-#include <limits.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
@@ -34,10 +33,8 @@ static void *exchange(void *tag) {
 }
 
 int main(int argc, char **argv) {
-    (void)argc;
-    char library[PATH_MAX];
-    snprintf(library, sizeof library, "%s/tls_filler.so", dirname(argv[0]));
-    use_up_static_tls(library);
+    CHECK_EQ(argc, 2);
+    use_up_static_tls(argv[1]);
     start_test_at(MPI_THREAD_MULTIPLE);
     pthread_t threads[THREADS];
     for (intptr_t i = 0; i < THREADS; i++)

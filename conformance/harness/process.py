@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,8 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from .end_session import end_session
+
 POLL_SECONDS = 0.25
-GRACE_SECONDS = 5.0
 BUILD_LIMIT = 1800.0
 
 Command = Sequence[str | Path]
@@ -63,21 +63,8 @@ def supervise(
             with suppress(subprocess.TimeoutExpired):
                 code = child.wait(POLL_SECONDS)
     finally:
-        _end_session(child)
+        end_session(child)
     return Exit(code, time.monotonic() - started, log)
-
-
-def _end_session(leader: subprocess.Popen[bytes]) -> None:
-    # SIGTERM lets mpirun remove its shared-memory files. It gives each rank a process
-    # group of its own, so survivors are found by session.
-    leader.terminate()
-    with suppress(subprocess.TimeoutExpired):
-        leader.wait(GRACE_SECONDS)
-    for entry in Path("/proc").glob("[0-9]*"):
-        with suppress(ProcessLookupError, PermissionError):
-            if os.getsid(int(entry.name)) == leader.pid:
-                os.kill(int(entry.name), signal.SIGKILL)
-    leader.wait()
 
 
 def build_step(

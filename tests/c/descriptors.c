@@ -218,11 +218,9 @@ static void a_target_outside_the_library_refuses(enum path wanted, int spare) {
 }
 
 static void listen_and_run_out(struct peer parent) {
-    char place[64] = "";
-    tagwire_listener listener;
+    char place[PLACE_SIZE];
+    tagwire_listener listener = listen_on_loopback(place);
     tagwire_client *client;
-    OK(tagwire_listener_open(worker, "127.0.0.1:0", NULL, &listener));
-    OK(tagwire_listener_address(worker, listener, place, sizeof place));
     run_out(0);
     CHECK(write(parent.channel, place, sizeof place) == sizeof place);
     NAMES_THE_LIMIT(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
@@ -237,7 +235,7 @@ static void listen_and_run_out(struct peer parent) {
 
 /* There are more clients than descriptors in reserve. */
 static void a_listener_refuses_and_goes_on(void) {
-    char place[64];
+    char place[PLACE_SIZE];
     struct peer server = spawn_and_capture("server", listen_and_run_out), calls[8];
     CHECK(read(server.channel, place, sizeof place) == sizeof place);
     for (size_t i = 0; i < COUNT(calls); i++)

@@ -260,11 +260,9 @@ static void a_local_sender_may_end_before_it_is_accepted(bool receiver_writes_fi
 }
 
 static void accept_burst_and_exit(struct peer parent) {
-    char place[64] = "";
-    tagwire_listener listener;
+    char place[PLACE_SIZE];
+    tagwire_listener listener = listen_on_loopback(place);
     tagwire_client *client;
-    OK(tagwire_listener_open(worker, "127.0.0.1:0", NULL, &listener));
-    OK(tagwire_listener_address(worker, listener, place, sizeof place));
     CHECK(write(parent.channel, place, sizeof place) == sizeof place);
     OK(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL));
     nudge(parent);
@@ -275,7 +273,7 @@ static void accept_burst_and_exit(struct peer parent) {
 }
 
 static void a_server_may_end_before_its_reply_is_read(void) {
-    char place[64];
+    char place[PLACE_SIZE];
     struct peer server = spawn("server", accept_burst_and_exit);
     CHECK(read(server.channel, place, sizeof place) == sizeof place);
     OK(tagwire_endpoint_connect(worker, place, NULL, &server.endpoint));

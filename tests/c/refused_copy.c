@@ -12,7 +12,7 @@ static void copy_some(int side, struct peer peer, tagwire_request *request) {
     take_turns(2);
     CHECK_TEXT(path_to(peer), "shm+cma");
     if (filtered & side) {
-        forbid_direct_copies();
+        forbid_cma(THIS_THREAD);
         take_turns(1);
     }
     PENDING(tagwire_request_status(request));
@@ -64,7 +64,7 @@ static void respond_and_stay(struct peer parent) {
 
 static void refused_from_the_start(void) {
     need_direct_copies();
-    forbid_direct_copies();
+    forbid_cma(THIS_THREAD);
     struct peer peer = spawn("peer", respond_and_stay);
     converse(peer);
     CHECK_TEXT(path_to(peer), "seccomp");
@@ -73,7 +73,7 @@ static void refused_from_the_start(void) {
 }
 
 static void expose_and_poll(struct peer origin) {
-    if (filtered & RECEIVER) forbid_direct_copies();
+    if (filtered & RECEIVER) forbid_cma(THIS_THREAD);
     offer(origin, expose(LARGE + 3).region);
     respond(origin);
 }
@@ -85,7 +85,7 @@ static void accesses_refused_to(int sides) {
     tagwire_remote remote = take_offer(target);
     for (int round = 0; round < 4; round++) {
         put_and_get(remote, round, round, LARGE);
-        if (round == 1 && filtered & SENDER) forbid_direct_copies();
+        if (round == 1 && filtered & SENDER) forbid_cma(THIS_THREAD);
     }
     converse(target);
     join(target);

@@ -109,7 +109,7 @@ static void a_second_thread_enters_after_a_filter(unsigned also_refused, tagwire
     int status;
     worker = new_worker_with("threads", TAGWIRE_WORKER_THREAD_SAFE);
     take_turns(1000);
-    forbid_calls(SYS_membarrier, also_refused);
+    forbid_calls(THIS_THREAD, SYS_membarrier, also_refused);
     CHECK(pthread_create(&second, NULL, count_turn, &status) == 0 &&
           pthread_join(second, NULL) == 0);
     CHECK(status == expected);

@@ -2,7 +2,7 @@
 #ifndef BUFFERS_H
 #define BUFFERS_H
 
-#include "../c/rma.h"
+#include "rma.h"
 #include "driver.h"
 
 #define GUARD 256

@@ -2,7 +2,7 @@
 #ifndef SUPPORT_H
 #define SUPPORT_H
 
-#include "../c/rma.h"
+#include "rma.h"
 #include "buffers.h"
 #include "runner.h"
 

@@ -1,5 +1,5 @@
 /* Peers that are bound to nodes. */
-#include "../c/rma.h"
+#include "rma.h"
 
 #include <numa.h>
 #include <numaif.h>

@@ -1,8 +1,7 @@
 /* A ring lies on its reader's node, by libnuma's word. */
 #include "numa.h"
+#include "seccomp.h"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <stddef.h>
 #include <sys/mman.h>
@@ -78,16 +77,8 @@ static void an_unbound_reader_has_no_node(void) {
 }
 
 static void a_refused_mbind_changes_nothing(void) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mbind, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog program = {COUNT(rules), rules};
     struct peer reader = spawn_on(0, 1, read_late);
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
+    forbid_call(SYS_mbind);
     write_first(reader, 0, MPOL_DEFAULT, 0);
 }
 

@@ -3,7 +3,7 @@
 #ifndef VERBS_H
 #define VERBS_H
 
-#include "../c/rma.h"
+#include "rma.h"
 
 #include <dlfcn.h>
 #include <infiniband/verbs.h>

@@ -1,10 +1,9 @@
 /* A registration is used again while its pages stay, and never once they are gone. */
 #include "verbs.h"
+#include "seccomp.h"
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <linux/userfaultfd.h>
 #include <pthread.h>
 #include <sys/ioctl.h>
@@ -118,18 +117,6 @@ static void each_change_ends_a_registration(void (*check)(unsigned char *)) {
 static void with_ucx_loaded_late(unsigned char *bytes) {
     check_kept(bytes);
     CHECK(dlopen("libucs.so.0", RTLD_NOW));
-}
-
-static void forbid_userfaultfd(void) {
-    struct sock_filter rules[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 1, 0),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-    };
-    CHECK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    CHECK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules}) ==
-          0);
 }
 
 /* Another buffer brings the new mapping under watch before the old registration is looked up. */
@@ -281,7 +268,7 @@ static void a_region_is_kept_until_it_is_destroyed(void) {
 
 int main(int count, char **arguments) {
     RUN_ON_VERBS(each_change_ends_a_registration(with_ucx_loaded_late));
-    RUN_ON_VERBS((forbid_userfaultfd(), each_change_ends_a_registration(check_not_kept)));
+    RUN_ON_VERBS((forbid_call(SYS_userfaultfd), each_change_ends_a_registration(check_not_kept)));
     if (is_short(count, arguments)) return failures != 0;
     RUN_ON_VERBS(each_change_ends_a_registration(check_kept));
     RUN_ON_VERBS((set("TAGWIRE_USERFAULTFD", "off"), a_region_is_kept_until_it_is_destroyed()));

@@ -1,7 +1,7 @@
 /* Which verbs carry the data. */
 #include "verbs.h"
 
-#include "../c/timer.h"
+#include "timer.h"
 
 static void send_large(struct peer parent) {
     greet(parent);

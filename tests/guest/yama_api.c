@@ -2,7 +2,7 @@
  *
  * A case starts a launcher, which starts a hub and its peers. Unlike in the other tests, no rank is
  * another's ancestor. */
-#include "../c/rma.h"
+#include "rma.h"
 
 #include <sys/mman.h>
 

@@ -1,5 +1,7 @@
 /* Large messages and gets between all ranks, after which no outsider can read a rank. */
 #define _GNU_SOURCE
+#include "check.h"
+
 #include <errno.h>
 #include <mpi.h>
 #include <stdio.h>
@@ -7,9 +9,6 @@
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
-
-#define CHECK(condition) \
-    ((condition) ? (void)0 : (fprintf(stderr, "not true: %s\n", #condition), _exit(1)))
 
 enum { WORDS = 1 << 17 };
 static int own[WORDS], got[WORDS];

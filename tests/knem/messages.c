@@ -45,12 +45,12 @@ static void left_out(void) {
 
 static void cma_is_refused(void) {
     set("TAGWIRE_TRANSPORTS", "shm,cma,knem");
-    forbid_direct_copies();
+    forbid_cma(THIS_THREAD);
     expect_path("shm+knem (same host; cma is off: the kernel refused", 2 * LARGE);
 }
 
 static void filter_and_respond(struct peer parent) {
-    forbid_direct_copies();
+    forbid_cma(THIS_THREAD);
     respond_twice(parent);
 }
 
@@ -91,7 +91,7 @@ static void cma_is_refused_later(void) {
     greet(peer);
     await_message(peer, 1);
     stop(peer);
-    forbid_direct_copies();
+    forbid_cma(THIS_THREAD);
     PENDING(tagwire_receive(worker, FROM(0, 1), blank(LARGE), LARGE, &request));
     idle_for(10 * MILLISECOND);
     resume(peer);

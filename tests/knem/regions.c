@@ -21,7 +21,7 @@ static tagwire_region enrol(tagwire_worker *owner, void *bytes, uint64_t rights)
 static void needs_nothing_of_the_target(bool origin_is_filtered) {
     if (origin_is_filtered) set("TAGWIRE_TRANSPORTS", "shm,cma,knem");
     struct peer target = spawn("target", offer_and_stand_by);
-    if (origin_is_filtered) forbid_direct_copies();
+    if (origin_is_filtered) forbid_cma(THIS_THREAD);
     tagwire_remote remote = take_offer(target);
     put_and_get(remote, 0, 1, 8);
     CHECK(fetch_and_add(remote, 8, 5) == 0 && fetch_and_add(remote, 8, 0) == 5);

@@ -2,8 +2,8 @@
 #ifndef SUPPORT_H
 #define SUPPORT_H
 
-#include "../c/rma.h"
-#include "../c/seccomp.h"
+#include "rma.h"
+#include "seccomp.h"
 #include "standin.h"
 #include <sys/mman.h>
 

@@ -1,6 +1,6 @@
-/* The cases of tests/network/run. Usage: hosts CASE NEAR FAR, with two namespace files. */
-#include "../c/tcp.h"
-#include "../c/timer.h"
+/* The cases of test_network.py. Usage: hosts CASE NEAR FAR, with two namespace files. */
+#include "tcp.h"
+#include "timer.h"
 
 #include <fcntl.h>
 #include <sched.h>

@@ -3,6 +3,8 @@
 #define SUPPORT_H
 
 #define _GNU_SOURCE
+#include "check.h"
+
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,9 +12,6 @@
 #include <ucp/api/ucp.h>
 #include <unistd.h>
 
-#define CHECK(condition)   \
-    ((condition) ? (void)0 \
-                 : (printf("%s:%d: not true: %s\n", __FILE__, __LINE__, #condition), exit(1)))
 #define FINE(call) CHECK((call) == UCS_OK)
 #define PARAM(...) (&(ucp_request_param_t){__VA_ARGS__})
 #define PLAIN PARAM(.op_attr_mask = 0)

@@ -1,0 +1,1 @@
+../../tests/support/end_session.py

@@ -1,0 +1,32 @@
+"""Device buffers, on stand-ins for the CUDA driver and for another accelerator."""
+
+from pathlib import Path
+
+import pytest
+from programs import SHM_AND_TCP
+from support.build import ROOT
+
+
+@pytest.mark.parametrize(("setting", "ranks"), [("default", 5), ("budget", 2), ("tcp", 2)])
+@pytest.mark.parametrize("program", ["device_messages", "device_windows"])
+def test_cuda(mpirun, cuda_standin, program, setting, ranks):
+    mpirun(program, setting=setting, ranks=ranks, env={"LD_LIBRARY_PATH": cuda_standin})
+
+
+@pytest.mark.series5
+def test_cuda_in_a_session(mpirun, cuda_standin):
+    mpirun("device_session", env={"LD_LIBRARY_PATH": cuda_standin})
+
+
+@pytest.mark.series5
+@pytest.mark.parametrize("setting", SHM_AND_TCP)
+def test_another_accelerator(mpirun, mpicc, scratch, setting):
+    # The stand-in is a component, and needs the internal headers that Tagwire's were built with.
+    headers = ROOT / "build/openmpi-5.0/compile"
+    assert headers.exists(), "build the components for this Open MPI first: make ompi5"
+    source = Path(__file__).with_name("mca_accelerator_standin.c")
+    component = mpicc(source, "-O2", "-shared", "-fPIC", f"@{headers}", name=f"{source.stem}.so")
+    # Open MPI looks for a user's components below HOME.
+    Path(".openmpi").mkdir()
+    Path(".openmpi/components").symlink_to(component.parent)
+    mpirun("accelerator", setting=setting, env={"HOME": scratch, "OMPI_MCA_accelerator": "standin"})

@@ -1,0 +1,39 @@
+"""What a job prints: nothing unasked, and a reason where it is refused."""
+
+import re
+
+import pytest
+from support.machine import grep
+
+
+@pytest.mark.quick
+def test_a_job_prints_nothing(mpirun):
+    assert mpirun("quiet").output == ""
+
+
+@pytest.mark.quick
+def test_the_log_names_the_path(mpirun):
+    job = mpirun("quiet", env={"TAGWIRE_LOG": "info"})
+    assert grep("^tagwire:.*shm", job.stderr)
+    assert job.stdout == ""
+
+
+@pytest.mark.quick
+def test_a_bad_transport_gets_the_valid_ones(mpirun):
+    job = mpirun("quiet", env={"TAGWIRE_TRANSPORTS": "bogus"}, check=False)
+    assert job.status != 0
+    for word in ("bogus", "self", "shm", "cma"):
+        assert word in job.stderr
+
+
+@pytest.mark.series5
+def test_open_mpis_table_of_connections_names_the_path(mpirun):
+    job = mpirun("quiet", env={"OMPI_MCA_ompi_display_comm": "mpi_init"})
+    assert re.search(r"on-host: .*shm(\+\w+)?;tagwire", job.stdout)
+
+
+@pytest.mark.series5
+def test_fault_tolerance_is_refused(mpirun):
+    job = mpirun("quiet", env={"OMPI_MCA_mpi_ft_enable": 1}, check=False)
+    assert job.status != 0
+    assert "fault tolerance does not work" in job.stderr

@@ -1,0 +1,87 @@
+"""The fixtures that every test may ask for."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from support.build import CC, ROOT, Compiler, Tree, make
+from support.c_programs import CPrograms
+from support.guest import Guest
+from support.mpirun import Mpirun
+from support.namespaces import Network, private_namespaces
+from support.open_mpi import OpenMpi, find_open_mpi
+
+
+@pytest.fixture(autouse=True)
+def scratch(monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
+    """Each test starts in an empty folder. Its path is short, since sockets' paths must be."""
+    with tempfile.TemporaryDirectory(prefix="tagwire-test.") as folder:
+        monkeypatch.chdir(folder)
+        yield Path.cwd()
+
+
+@pytest.fixture(scope="session")
+def tree(pytestconfig: pytest.Config) -> Tree:
+    """The install tree under test. Its `tagwire` is first on PATH."""
+    found = Tree(pytestconfig.option.tree)
+    if not found.tagwire.exists():
+        pytest.exit(f"{found.root} is no install tree: run make, or name one with --tree=PATH")
+    return found
+
+
+@pytest.fixture(scope="session")
+def cc(tmp_path_factory: pytest.TempPathFactory) -> Compiler:
+    """`cc(source, *flags)` builds a C file, and returns the program."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    return Compiler(CC, folder / "programs")
+
+
+@pytest.fixture(scope="session")
+def c_program(tree: Tree, cc: Compiler) -> CPrograms:
+    """`c_program(name)` builds and runs a program of tests/c or examples."""
+    return CPrograms(tree, cc)
+
+
+@pytest.fixture(scope="session")
+def open_mpi() -> OpenMpi:
+    """The commands and the series of the Open MPI that MPICC and MPIRUN name."""
+    return find_open_mpi()
+
+
+@pytest.fixture(scope="session")
+def mpicc(cc: Compiler, open_mpi: OpenMpi) -> Compiler:
+    """Like `cc`, with Open MPI's wrapper."""
+    return cc.using(open_mpi.mpicc)
+
+
+@pytest.fixture(scope="session")
+def mpirun(tree: Tree, open_mpi: OpenMpi, mpicc: Compiler, pytestconfig: pytest.Config) -> Mpirun:
+    """`mpirun(program, *arguments, setting=..., ranks=...)` runs a program of mpi-tests."""
+    return Mpirun(tree, open_mpi, mpicc, pytestconfig.option.pml)
+
+
+@pytest.fixture(scope="session")
+def cuda_standin() -> Path:
+    """The folder of the stand-in for the CUDA driver, to put on LD_LIBRARY_PATH."""
+    make("build/cuda/standin/libcuda.so.1")
+    return ROOT / "build/cuda/standin"
+
+
+@pytest.fixture
+def network(scratch: Path) -> Iterator[Network]:
+    """Two hosts, `near` and `far`, that are network namespaces."""
+    with private_namespaces() as inside:
+        yield Network(inside)
+
+
+@pytest.fixture(scope="session")
+def guest(tree: Tree, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guest]:
+    """The emulated guest. A module that uses it sets `pytestmark = IN_GUEST`."""
+    machine = Guest(tree, tmp_path_factory.mktemp("guest"))
+    yield machine
+    machine.shut_down()
