@@ -28,7 +28,8 @@
 mod api;
 mod base;
 mod capi;
-mod fabric;
+/// cbindgen:ignore
+mod endpoint;
 mod memory;
 mod protocol;
 /// cbindgen:ignore
@@ -45,10 +46,10 @@ pub use api::*;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::fabric::{Buffer, Head};
-    pub use crate::memory::Area;
+    pub use crate::memory::{Area, Buffer};
     pub use crate::protocol::matching::{Posted, Unexpected};
     pub use crate::sys::{mapping::Mapping, socket};
     pub use crate::transport::shm::{ring, socket_of, station::Station};
-    pub use crate::wire::{access, address, call, frame, greeting, hello, key, verbs};
+    pub use crate::wire::frame::Head;
+    pub use crate::wire::{access, address, call, entries, frame, greeting, hello, key, verbs};
 }

@@ -3,17 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-const RULE: [(&str, &[&str]); 9] = [
-    ("base", &[]),
-    ("wire", &["base"]),
-    ("fabric", &["base"]),
-    ("protocol", &["base", "wire", "fabric"]),
-    ("sys", &["base"]),
-    ("memory", &["base", "fabric", "sys"]),
-    ("transport", &["base", "wire", "fabric", "sys", "memory"]),
-    ("api", &["base", "wire", "fabric", "protocol", "sys", "memory", "transport"]),
-    ("capi", &["api"]),
-];
+/// Each folder may import those before it.
+const LAYERS: [&str; 9] =
+    ["base", "wire", "sys", "memory", "transport", "endpoint", "protocol", "api", "capi"];
 
 fn check(path: &Path, own: &str, allowed: &[&str]) {
     if path.is_dir() {
@@ -28,7 +20,8 @@ fn check(path: &Path, own: &str, allowed: &[&str]) {
 
 #[test]
 fn each_folder_imports_only_what_it_may() {
-    for (folder, allowed) in RULE {
+    for (at, folder) in LAYERS.into_iter().enumerate() {
+        let allowed = if folder == "capi" { &["api"] } else { &LAYERS[..at] };
         check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder), folder, allowed);
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 use tagwire::{Context, ErrorKind, Result, Selector, Settings};
 
-const ALL: &str = "self,shm,cma,knem,verbs,tcp";
+const ALL: &str = "all";
 
 fn shown(name: &str, value: &str) -> Result<String> {
     let all = Settings::default().set(name, value)?.describe();

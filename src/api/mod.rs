@@ -4,20 +4,20 @@ mod context;
 pub mod raw;
 mod safe;
 mod settings;
-mod transport_list;
 mod values;
 
 pub use crate::base::{
     Dimension, Element, Envelope, Error, ErrorKind, Key, Operator, PeerId, Result, Rights,
     Selector, Shape, Span, Update,
 };
+pub use crate::endpoint::listener::ConnectionRequest;
 pub use crate::memory::Packer;
 pub use crate::memory::cuda::MemoryKind;
 pub use crate::protocol::rma::{Location, RemoteId, RemoteInfo, Signal};
 pub use crate::protocol::{Counters, SendMode, Tally, Traffic};
 pub use crate::sys::devices::{Device, DeviceKind, Subnet};
-pub use crate::transport::door::Request as ConnectionRequest;
-pub use context::{Context, TransportInfo};
+pub use crate::transport::TransportInfo;
+pub use context::Context;
 pub use raw::Introduction;
 pub use safe::*;
 pub use settings::{SettingInfo, Settings};

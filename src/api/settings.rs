@@ -1,17 +1,14 @@
 //! The settings, as the API and the environment give them.
 
-use super::transport_list::TransportList;
 use super::values::*;
 use crate::base::{Error, ErrorKind, Result};
+use crate::endpoint::{Linux, Transports};
 use crate::memory::cuda::Cuda;
 use crate::protocol::Config;
-use crate::sys::device_list::DeviceList;
-use crate::sys::log::{Level, Log};
+use crate::sys::log::Level;
 use crate::sys::poller::Poller;
-use crate::transport::{Mesh, tcp, verbs};
-use std::path::PathBuf;
+use crate::transport;
 use std::sync::Arc;
-use std::time::Duration;
 
 const PREFIX: &str = "TAGWIRE_";
 /// Longer values are refused unread.
@@ -25,16 +22,12 @@ const SOCKET_DIR: &str = "TAGWIRE_SOCKET_DIR";
 /// What a context's workers may use and how much they say. No setting is needed for a correct run.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    pub(crate) transports: TransportList,
-    pub(crate) tcp: tcp::Options,
-    pub(crate) verbs: verbs::Options,
+    pub(crate) transports: transport::Options,
     pub(crate) log: Level,
     pub(crate) engine: Config,
     pub(crate) single_copy: SingleCopy,
     pub(crate) cuda: CudaUse,
-    pub(crate) ptracer: bool,
     pub(crate) summary: bool,
-    socket_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,26 +75,28 @@ const CUDA: &Choices<CudaUse> =
 static CATALOGUE: [Setting; 16] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
-        default: "self,shm,cma,knem,verbs,tcp",
+        default: "all",
         help: "the transports that may be used, as a comma list like UCX_TLS; those after a ^ may not",
         parse: |settings, value| {
-            TransportList::parse(value).map(|found| settings.transports = found)
+            transport::parse_list(value).map(|found| settings.transports.list = found)
         },
-        show: |settings| settings.transports.show(),
+        show: |settings| settings.transports.list.show(),
     },
     Setting {
         name: "TAGWIRE_DEVICES",
         default: "all",
         help: "the network devices of a worker that is not given its own, such as eth0,mlx5_* or 10.1.0.0/16 or ^docker0",
-        parse: |settings, value| parse_devices(value).map(|found| settings.tcp.devices = found),
-        show: |settings| settings.tcp.devices.to_string(),
+        parse: |settings, value| {
+            parse_devices(value).map(|found| settings.transports.devices = found)
+        },
+        show: |settings| settings.transports.devices.to_string(),
     },
     Setting {
         name: "TAGWIRE_TCP_PORTS",
         default: "any",
         help: "the ports that workers listen on, such as 40000-40999; each takes one, or two with regions",
-        parse: |settings, value| parse_ports(value).map(|found| settings.tcp.ports = found),
-        show: |settings| match settings.tcp.ports.clone().into_inner() {
+        parse: |settings, value| parse_ports(value).map(|found| settings.transports.ports = found),
+        show: |settings| match settings.transports.ports.clone().into_inner() {
             (0, _) => "any".into(),
             (first, last) => format!("{first}-{last}"),
         },
@@ -110,9 +105,15 @@ static CATALOGUE: [Setting; 16] = [
         name: SOCKET_DIR,
         default: "none",
         help: "a folder through which containers with networks of their own share memory",
-        parse: |settings, value| parse_folder(value).map(|found| settings.socket_folder = found),
+        parse: |settings, value| {
+            parse_folder(value).map(|found| settings.transports.socket_folder = found)
+        },
         show: |settings| {
-            settings.socket_folder.as_ref().map_or("none".into(), |it| it.display().to_string())
+            settings
+                .transports
+                .socket_folder
+                .as_ref()
+                .map_or("none".into(), |it| it.display().to_string())
         },
     },
     Setting {
@@ -120,19 +121,21 @@ static CATALOGUE: [Setting; 16] = [
         default: "auto",
         help: "the entry of an RDMA port's GID table to use",
         parse: |settings, value| {
-            parse_or_auto(value, 255).map(|found| settings.verbs.gid_index = found)
+            parse_or_auto(value, 255).map(|found| settings.transports.rdma.gid_index = found)
         },
-        show: |settings| settings.verbs.gid_index.map_or("auto".into(), |index| index.to_string()),
+        show: |settings| {
+            settings.transports.rdma.gid_index.map_or("auto".into(), |index| index.to_string())
+        },
     },
     Setting {
         name: "TAGWIRE_PKEY",
         default: "auto",
         help: "the InfiniBand partition key, such as 0x8001; auto is the port's first",
         parse: |settings, value| {
-            parse_partition_key(value).map(|found| settings.verbs.partition_key = found)
+            parse_partition_key(value).map(|found| settings.transports.rdma.partition_key = found)
         },
         show: |settings| {
-            settings.verbs.partition_key.map_or("auto".into(), |key| format!("{key:#x}"))
+            settings.transports.rdma.partition_key.map_or("auto".into(), |key| format!("{key:#x}"))
         },
     },
     Setting {
@@ -140,34 +143,36 @@ static CATALOGUE: [Setting; 16] = [
         default: "0",
         help: "the service level of RDMA traffic, from 0 to 15",
         parse: |settings, value| {
-            parse_number(value, 15).map(|found| settings.verbs.service_level = found)
+            parse_number(value, 15).map(|found| settings.transports.rdma.service_level = found)
         },
-        show: |settings| settings.verbs.service_level.to_string(),
+        show: |settings| settings.transports.rdma.service_level.to_string(),
     },
     Setting {
         name: "TAGWIRE_TRAFFIC_CLASS",
         default: "0",
         help: "the traffic class of RDMA traffic, from 0 to 255; on RoCE v2, four times the DSCP",
         parse: |settings, value| {
-            parse_number(value, 255).map(|found| settings.verbs.traffic_class = found)
+            parse_number(value, 255).map(|found| settings.transports.rdma.traffic_class = found)
         },
-        show: |settings| settings.verbs.traffic_class.to_string(),
+        show: |settings| settings.transports.rdma.traffic_class.to_string(),
     },
     Setting {
         name: "TAGWIRE_USERFAULTFD",
         default: "on",
         help: "on (watch buffers with userfaultfd, so that they stay registered for RDMA) or off",
         parse: |settings, value| {
-            choose(value, SWITCH).map(|found| settings.verbs.uses_userfaultfd = found)
+            choose(value, SWITCH).map(|found| settings.transports.rdma.uses_userfaultfd = found)
         },
-        show: |settings| name_of(settings.verbs.uses_userfaultfd, SWITCH),
+        show: |settings| name_of(settings.transports.rdma.uses_userfaultfd, SWITCH),
     },
     Setting {
         name: KEEPALIVE,
         default: "30s",
         help: "how long a peer's host may be silent before the peer counts as lost, or off",
-        parse: |settings, value| parse_patience(value).map(|found| settings.tcp.patience = found),
-        show: |settings| show_patience(settings.tcp.patience),
+        parse: |settings, value| {
+            parse_patience(value).map(|found| settings.transports.keepalive = found)
+        },
+        show: |settings| show_patience(settings.transports.keepalive),
     },
     Setting {
         name: "TAGWIRE_LOG",
@@ -198,6 +203,7 @@ static CATALOGUE: [Setting; 16] = [
         help: "auto (copy large messages directly where that is faster), always, or off",
         parse: |settings, value| {
             settings.single_copy = choose(value, SINGLE_COPY)?;
+            settings.transports.single_copy = settings.single_copy != SingleCopy::Off;
             settings.engine.always_single_copy = settings.single_copy == SingleCopy::Always;
             Ok(())
         },
@@ -207,8 +213,10 @@ static CATALOGUE: [Setting; 16] = [
         name: "TAGWIRE_PTRACER",
         default: "on",
         help: "on (where Yama's ptrace_scope is 1, let local peers trace this process, for cma) or off",
-        parse: |settings, value| choose(value, SWITCH).map(|found| settings.ptracer = found),
-        show: |settings| name_of(settings.ptracer, SWITCH),
+        parse: |settings, value| {
+            choose(value, SWITCH).map(|found| settings.transports.names_ptracer = found)
+        },
+        show: |settings| name_of(settings.transports.names_ptracer, SWITCH),
     },
     Setting {
         name: "TAGWIRE_CUDA",
@@ -224,13 +232,7 @@ static CATALOGUE: [Setting; 16] = [
 impl Default for Settings {
     fn default() -> Self {
         let mut settings = Self {
-            transports: TransportList::default(),
-            tcp: tcp::Options {
-                devices: DeviceList::default(),
-                ports: 0..=0,
-                patience: Duration::ZERO,
-            },
-            verbs: verbs::Options::default(),
+            transports: transport::Options::default(),
             log: Level::Off,
             engine: Config {
                 unexpected_budget: 0,
@@ -239,9 +241,7 @@ impl Default for Settings {
             },
             single_copy: SingleCopy::Auto,
             cuda: CudaUse::Off,
-            ptracer: false,
             summary: false,
-            socket_folder: None,
         };
         for setting in &CATALOGUE {
             settings.set(setting.name, setting.default).expect("defaults are valid");
@@ -315,23 +315,13 @@ impl Settings {
         Ok(self)
     }
 
-    pub(crate) fn mesh(&self, name: &str, poller: Arc<Poller>) -> Result<Mesh> {
-        let (folder, mut allowed) = (self.socket_folder.as_deref(), self.transports.allowed);
-        if self.single_copy == SingleCopy::Off {
-            (allowed.cma, allowed.knem) = (false, false);
-        }
-        if self.log >= Level::Warn {
-            let log = Log { level: self.log, worker: name.into() };
-            for entry in self.tcp.devices.absent() {
-                log.line(Level::Warn, format_args!("no device that is up here matches {entry}"));
-            }
-        }
-        Mesh::new(name, allowed, (&self.tcp, self.verbs), folder, self.log, poller)
-            .map(|mesh| mesh.naming_ptracer(self.ptracer))
+    /// Opens the transports of a new worker with this name.
+    pub(crate) fn open(&self, name: &str, poller: Arc<Poller>) -> Result<Transports<Linux>> {
+        Transports::open(name, &self.transports, self.log, poller)
     }
 
     pub(crate) fn cuda(&self) -> Option<Cuda> {
-        let is_direct = self.cuda == CudaUse::On && !self.transports.stages_cuda;
+        let is_direct = self.cuda == CudaUse::On && !self.transports.list.stages_cuda;
         (self.cuda != CudaUse::Off).then(|| Cuda::new(is_direct))?
     }
 

@@ -3,6 +3,7 @@
 use crate::sys::device_list::DeviceList;
 use crate::sys::log::Level;
 use crate::sys::tcp::ENDLESS_PATIENCE;
+use crate::transport::List;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -56,28 +57,6 @@ pub fn unquote(value: &str) -> &str {
     inside('"').or_else(|| inside('\'')).map_or(value, str::trim)
 }
 
-/// The words of a comma list, in which all that follow a `^` are to be left out.
-pub struct List<'a> {
-    /// Empty for all.
-    pub wanted: Vec<&'a str>,
-    pub excluded: Vec<&'a str>,
-}
-
-impl<'a> List<'a> {
-    pub fn split(text: &'a str) -> Self {
-        let words = |part: &'a str| -> Vec<_> {
-            let words = part.split(|letter: char| ",;^".contains(letter) || letter.is_whitespace());
-            words.filter(|word| !word.is_empty()).collect()
-        };
-        let (wanted, excluded) = text.split_once('^').unwrap_or((text, ""));
-        let mut wanted = words(wanted);
-        if wanted.iter().any(|&word| word == "all" || word == "any") {
-            wanted.clear();
-        }
-        Self { wanted, excluded: words(excluded) }
-    }
-}
-
 /// Whether they exist is found out when a worker is made.
 pub fn parse_devices(text: &str) -> Result<DeviceList, String> {
     let List { wanted, excluded } = List::split(text);
@@ -126,7 +105,7 @@ pub fn parse_or_auto<T: TryFrom<u32>>(text: &str, most: u32) -> Result<Option<T>
     number.transpose().map_err(|why| why + ", nor auto")
 }
 
-/// Fabric tools print a key as four hexadecimal digits, as in the interface name `ib0.8001`.
+/// Platform tools print a key as four hexadecimal digits, as in the interface name `ib0.8001`.
 pub fn parse_partition_key(text: &str) -> Result<Option<u16>, String> {
     match u16::from_str_radix(text, 16) {
         Ok(key) if text.len() == 4 || text.parse::<u16>().is_err() => Ok(Some(key)),

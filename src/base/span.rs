@@ -122,7 +122,7 @@ impl<'a> RawSpanMut<'a> {
     }
 
     #[inline(always)]
-    pub fn as_mut_ptr(&mut self) -> *mut u8 {
+    pub fn as_mut_ptr(&self) -> *mut u8 {
         self.start
     }
 

@@ -71,7 +71,7 @@ struct Callbacks(tagwire_data);
 unsafe impl Send for Callbacks {}
 
 impl RawPacker for Callbacks {
-    fn pack(&mut self, offset: usize, mut into: RawSpanMut) -> bool {
+    fn pack(&mut self, offset: usize, into: RawSpanMut) -> bool {
         // SAFETY: the caller's own function and argument, and a valid buffer.
         self.0.pack.is_some_and(|pack| unsafe {
             pack(self.0.argument, offset as u64, into.as_mut_ptr().cast(), into.len() as u64) == 0

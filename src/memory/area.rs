@@ -5,9 +5,9 @@
 
 use super::cuda::{Cuda, Site};
 use super::segment::{Label, damaged};
-use super::{Bytes, Data, Run, atomics};
+use super::{Data, Run, atomics};
 use crate::base::{Blocks, Error, RawSpan, RawSpanMut, Result, SPARSE_LENGTH, Update};
-use crate::fabric::{Region, Witness};
+use crate::memory::{Generation, Region, RegionAddress};
 use crate::sys::robust::RobustFutex;
 use crate::sys::{host, mapping::Mapping, memcheck};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -189,12 +189,6 @@ impl Area {
         self.start as *mut u8
     }
 
-    /// For a copy that is over before the region can be withdrawn.
-    pub(crate) fn part(&self, offset: usize, length: usize) -> Option<Bytes> {
-        // SAFETY: the range is exposed, and so is what a request may read or write.
-        self.place(offset, length).map(|place| unsafe { Bytes::new(place, length) })
-    }
-
     pub fn file(&self) -> Option<BorrowedFd<'_>> {
         self.file.as_ref().map(AsFd::as_fd)
     }
@@ -318,12 +312,12 @@ impl Region for Area {
         Some(self.device.as_ref()?.data(blocks))
     }
 
-    fn witness(&self) -> Option<Witness> {
+    fn address(&self) -> Option<RegionAddress> {
         let stamp = &self.header().stamp;
-        (!self.has_holes && self.takes_direct_copies()).then(|| Witness {
-            start: self.start as u64,
-            address: stamp.as_ptr() as u64,
-            stamp: zerocopy::transmute!(stamp.each_ref().map(|word| word.load(Relaxed))),
+        (!self.has_holes && self.takes_direct_copies()).then(|| {
+            let value = zerocopy::transmute!(stamp.each_ref().map(|word| word.load(Relaxed)));
+            let generation = Generation { address: stamp.as_ptr() as u64, value };
+            RegionAddress { start: self.start as u64, generation }
         })
     }
 

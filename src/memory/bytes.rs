@@ -1,7 +1,7 @@
 //! Contiguous data.
 
 use crate::base::{RawSpan, RawSpanMut};
-use crate::fabric::{Buffer, Copied};
+use crate::memory::{Buffer, Copied};
 use std::ops::Range;
 
 /// A run of the caller's memory.

@@ -1,22 +1,25 @@
-//! The caller's data in each of its layouts, and regions. Imports `base`, `fabric` and `sys`.
+//! The caller's data in each of its layouts, and regions.
 
 mod area;
 mod atomics;
+mod buffer;
 mod bytes;
 pub mod cuda;
 mod packer;
 mod pieces;
+mod region;
 pub mod segment;
 mod strided;
 
 pub use area::Area;
+pub use buffer::{Buffer, Copied, Refused};
 pub use bytes::Bytes;
 pub use packer::{Packer, RawPacker};
 pub use pieces::{Piece, Pieces};
+pub use region::{Generation, Region, RegionAddress};
 pub use strided::Strided;
 
 use crate::base::{Error, RawSpan, RawSpanMut, Result};
-use crate::fabric::{Buffer, Copied, Refused};
 use cuda::{DeviceData, Gated};
 use std::ops::Range;
 

@@ -69,7 +69,7 @@ impl Pieces {
         self.cursor = (at, start);
     }
 
-    pub(super) fn read(&mut self, offset: usize, mut into: RawSpanMut) {
+    pub(super) fn read(&mut self, offset: usize, into: RawSpanMut) {
         let packed = into.as_mut_ptr();
         // SAFETY: `walk` stays within the pieces and within the length given.
         self.walk(offset, into.len(), |place, done, run| unsafe {

@@ -117,7 +117,7 @@ impl Strided {
         let mut stage = MaybeUninit::<Stage>::uninit();
         let stage = stage.as_mut_ptr().cast::<u8>();
         for at in (0..into.len()).step_by(STAGE) {
-            let mut part = into.part(at..into.len().min(at + STAGE));
+            let part = into.part(at..into.len().min(at + STAGE));
             // SAFETY: the stage holds a part, and the first line fills what the second reads.
             unsafe {
                 self.transfer::<true>(offset + at, stage, part.len());
@@ -239,7 +239,7 @@ unsafe fn fixed_row<const PACK: bool, const SIZE: usize>(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fabric::Buffer;
+    use crate::memory::Buffer;
     use crate::memory::Data;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;

@@ -7,7 +7,9 @@ use super::inbound::{Handled, MALFORMED};
 use super::send::SendMode;
 use super::{Engine, Started, State};
 use crate::base::{Envelope, Error, Handle, Key, PeerId, RawSpan, Result};
-use crate::fabric::{Buffer, Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
 use crate::wire::frame::{self, LONGEST_HEADER};
 use std::collections::VecDeque;
 
@@ -79,7 +81,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// The handler of a synchronous one always gets a claim, which the sender waits for.
     pub fn send_active(
         &mut self,
@@ -87,7 +89,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         id: PeerId,
         handler: u32,
         header: &[u8],
-        buffer: F::Buffer,
+        buffer: P::Buffer,
         token: C::Token,
     ) -> Result<Started> {
         if header.len() > LONGEST_HEADER {

@@ -4,8 +4,9 @@ use super::State;
 use super::matching::Unexpected;
 use super::pull::Whereabouts;
 use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, RawSpan};
-use crate::fabric::{Completions, Export};
+use crate::protocol::Completions;
 use crate::wire::frame::Buffering;
+use crate::wire::rkey::Rkey;
 
 const SMALL: usize = 32;
 /// What an allocator adds to a block, at most.
@@ -79,7 +80,7 @@ impl Arrival {
         let entry = Unexpected::<Self>::ENTRY_BYTES;
         match self.payload {
             Payload::Small(_) | Payload::Offered(Whereabouts::At(_), _) => entry,
-            Payload::Offered(..) => entry + ALLOCATION_BYTES + size_of::<Export>(),
+            Payload::Offered(..) => entry + ALLOCATION_BYTES + size_of::<Rkey>(),
             _ => entry + ALLOCATION_BYTES + length,
         }
     }

@@ -8,7 +8,8 @@
 use super::State;
 use super::peer::Control;
 use crate::base::PeerId;
-use crate::fabric::{Completions, Verdict};
+use crate::protocol::Completions;
+use crate::transport::Verdict;
 use crate::wire::frame::THROTTLE;
 
 /// How much a sender may send eagerly before it looks for a throttle.

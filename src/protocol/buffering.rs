@@ -10,8 +10,13 @@ use super::peer::Control;
 use super::pull::Whereabouts;
 use super::starvation::Starvation;
 use super::{Engine, State};
+use crate::base::RawSpanMut;
 use crate::base::{Envelope, Handle, Selector};
-use crate::fabric::{Buffer, Completions, Fabric, Head};
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
+use crate::transport::{Direction, Reach, RemoteAddress, SharedMemory};
+use crate::wire::frame::Head;
 use crate::wire::frame::{ACCEPT, Accept, Body, Buffering, DONE, LONGEST_EAGER};
 use std::collections::VecDeque;
 use zerocopy::FromZeros;
@@ -109,7 +114,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Reads an offer's data from the sender's memory, so that a later receive does not depend on a
     /// sender that has gone off to compute.
     fn read_offer(&mut self, place: Place) -> Option<Vec<u8>> {
@@ -119,7 +124,12 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         else {
             return None;
         };
-        self.fabric.fetch(envelope.peer, *address, length)
+        let (local, peer) = (&mut self.transports.local, envelope.peer);
+        let mut bytes = (local.reach(peer) != Reach::None).then(|| vec![0; length])?;
+        let (into, from) =
+            (&mut RawSpanMut::from(&mut bytes), RemoteAddress::in_buffer(*address, 0));
+        local.copy(peer, Direction::Inbound, into, 0..length, from).ok()?;
+        Some(bytes)
     }
 
     /// Buffers the deferred offers in order, as far as they fit. True if any did.
@@ -155,7 +165,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     #[cold]
     pub fn review_deferred(&mut self, is_blocked: bool) -> bool {
         let Some((place, envelope)) = self.state.oldest_deferred() else { return false };
-        let (now, oldest) = (self.fabric.now(), &mut self.state.deferred.oldest);
+        let (now, oldest) = (self.transports.now(), &mut self.state.deferred.oldest);
         oldest.take_if(|(before, _)| *before != place);
         let (_, since) = *oldest.get_or_insert((place, now));
         if now - since < DEFERRAL || self.buffer_deferred() {

@@ -7,7 +7,8 @@ use super::inbound::Handled;
 use super::peer::Control;
 use super::{Engine, State};
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::fabric::{Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::protocol::Completions;
 use crate::wire::frame::{FAREWELL, GOODBYE};
 
 #[derive(Clone, Copy, Default)]
@@ -74,7 +75,7 @@ impl<B, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     pub(super) fn open_for_sending(&mut self, id: PeerId) -> Result<()> {
         self.open(id)?;
         match self.state.peers[id].closing.forbids_sending() {
@@ -88,7 +89,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn leave(&mut self, id: PeerId, orderly: bool) -> Result<()> {
         self.open(id)?;
         let peer = &mut self.state.peers[id];
-        if peer.costs.own {
+        if peer.endpoint.is_own() {
             return Err(Error::invalid("a worker cannot disconnect from itself"));
         }
         (peer.closing.leaving, peer.allowance) = (true, 0);
@@ -100,6 +101,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub(super) fn cut_if_parted(&mut self, id: PeerId) -> bool {
         let peer = &self.state.peers[id];
         let parted = peer.closing.heard_farewell && peer.control.is_empty();
-        parted && self.fabric.cut(id, Error::new(ErrorKind::Closed, "the connection was closed"))
+        parted
+            && self
+                .endpoints()
+                .disconnect(id, Error::new(ErrorKind::Closed, "the connection was closed"))
     }
 }

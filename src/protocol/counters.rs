@@ -2,7 +2,8 @@
 
 use super::Engine;
 use crate::base::{PeerId, Result};
-use crate::fabric::{Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::protocol::Completions;
 
 /// A number of operations, and the bytes of their data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,7 +78,7 @@ pub struct Counters {
     pub peak_unexpected_bytes: u64,
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     pub fn counters(&self) -> Counters {
         let mut counters = self.state.counters;
         self.traffic_by_peer().for_each(|(_, traffic)| counters.traffic.add(&traffic));
@@ -85,7 +86,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     pub fn traffic(&self, peer: PeerId) -> Result<Traffic> {
-        self.state.peers.check(peer).map(|()| self.state.peers[peer].traffic)
+        self.state.peers.endpoint(peer).map(|_| self.state.peers[peer].traffic)
     }
 
     /// Of those that are not forgotten.

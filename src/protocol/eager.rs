@@ -8,7 +8,8 @@ use super::arrival::{Arrival, Payload, Place};
 use super::inbound::Handled;
 use super::receive::{Receive, Writer};
 use crate::base::{Envelope, ErrorKind, Handle, PeerId, RawSpan, RawSpanMut};
-use crate::fabric::{Buffer, Completions};
+use crate::memory::Buffer;
+use crate::protocol::Completions;
 use crate::wire::frame::LONGEST_EAGER;
 
 pub enum Target<B, T> {

@@ -1,30 +1,27 @@
 //! What becomes of requests when a peer is lost or the worker closes.
 
-use super::peer::{Peer, Status};
+use super::peer::Peer;
 use super::{Engine, State, Traffic};
 use crate::base::{Error, ErrorKind, Outcome, PeerId, Selector};
-use crate::fabric::{Buffer, Completions, Fabric};
+use crate::endpoint::{self, Endpoint, Platform};
+use crate::memory::Buffer;
+use crate::protocol::Completions;
 use std::collections::BTreeSet;
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// Fails all that depends on a peer. Its whole messages can still be received.
     #[cold]
-    pub(super) fn lose(&mut self, id: PeerId, cause: Error) {
-        if !self.peers.is_alive(id) {
-            return;
-        }
-        let cause = self.peers[id].closing.explain(cause);
+    pub(super) fn lose(&mut self, id: PeerId, cause: &Error) {
         let error = cause.kind();
         for slot in self.assemblies.slots_where(|assembly| assembly.envelope.peer == id) {
             self.end_assembly(slot, Some(error));
         }
         if let Some(lane) = self.peers[id].lane {
-            self.lose_lane(id, lane, &cause);
+            self.lose_lane(id, lane, cause);
         }
-        let before = std::mem::replace(&mut self.peers[id], Peer::new(Some(id)));
+        let before = std::mem::take(&mut self.peers[id]);
         let (peer, all_said) = (&mut self.peers[id], before.control.is_empty());
-        (peer.status, peer.holders, peer.released) =
-            (Status::Lost(cause), before.holders, before.released);
+        peer.endpoint = before.endpoint;
         (peer.lane, peer.trouble, peer.traffic) = (before.lane, before.trouble, before.traffic);
         peer.stream =
             before.stream.filter(|stream| stream.has_bytes()).map(|stream| stream.into_remains());
@@ -32,8 +29,6 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             self.finish_reading(slot, Some(error));
         }
         self.peers.busy.retain(|&other| other != id);
-        self.peers.lost.push(id);
-        self.peers.losses += 1;
         for slot in self.sends.slots_where(|send| send.peer == id) {
             // Its receiver may have had the last byte and left before this side took another turn.
             let moved = all_said && self.sends.at(slot).is_some_and(|send| send.is_moved());
@@ -53,38 +48,35 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Cancels every request. No peer may be able to write this side's memory any more.
     pub fn abandon(&mut self) {
         for id in self.state.peers.ids() {
-            self.state.lose(id, Error::new(ErrorKind::Cancelled, "the worker is being destroyed"));
+            let cause = Error::new(ErrorKind::Cancelled, "the worker is being destroyed");
+            endpoint::lose(&mut self.state, id, cause);
         }
         self.state.fail_posted(|_| true, ErrorKind::Cancelled);
         self.state.abandon_parked();
     }
 
-    /// Forgets the lost peers that nothing names any more, and says which.
-    pub fn forget_lost_peers(&mut self) -> Vec<(PeerId, Traffic)> {
+    /// Forgets the lost peers that nothing names any more, and returns their endpoints.
+    pub fn forget_lost_peers(&mut self) -> Vec<(Endpoint, Traffic)> {
         let peers = &mut self.state.peers;
         peers.patience = peers.patience.saturating_sub(1);
-        if peers.lost.is_empty() || peers.patience > 0 {
+        if !peers.has_lost_peers() || peers.patience > 0 {
             return Vec::new();
         }
         // A kept message must stay receivable through an endpoint that is opened later.
         let senders: BTreeSet<_> =
             self.state.unexpected.senders().inspect(|_| peers.patience += 1).collect();
-        let (held, forgotten): (_, Vec<_>) = peers.lost.iter().partition(|&&id| {
-            let peer = &peers[id];
-            peer.holders > 0
-                || senders.contains(&id)
-                || !peer.released && peer.stream.as_ref().is_some_and(|stream| stream.has_bytes())
+        let forgotten = peers.forget_lost(|id, peer| {
+            let has_bytes = peer.stream.as_ref().is_some_and(|stream| stream.has_bytes());
+            senders.contains(&id) || has_bytes && !peer.endpoint.was_released()
         });
-        peers.lost = held;
-        let forget = |id| {
-            let Peer { traffic, .. } = std::mem::replace(&mut peers[id], Peer::new(None));
+        let count = |Peer { endpoint, traffic, .. }| {
             self.state.counters.traffic.add(&traffic);
-            (id, traffic)
+            (endpoint, traffic)
         };
-        forgotten.into_iter().map(forget).collect()
+        forgotten.into_iter().map(count).collect()
     }
 }

@@ -2,13 +2,18 @@
 
 use super::State;
 use super::arrival::{Arrival, Payload, Place};
-use super::peer::Control;
+use super::peer::{Control, Peer};
 use super::pull::Whereabouts;
 use super::receive::fill;
 use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId, RawSpan, RawSpanMut};
-use crate::fabric::{Buffer, Completions, Export, Head, Sink, Verdict};
+use crate::endpoint::{PeerTable, Protocols};
+use crate::memory::Buffer;
+use crate::protocol::Completions;
+use crate::transport::Verdict;
 use crate::wire::access;
+use crate::wire::frame::Head;
 use crate::wire::frame::{self, Accept, Buffering, Offer, leading_word};
+use crate::wire::rkey::Rkey;
 use zerocopy::TryFromBytes;
 
 /// The error says what the peer sent.
@@ -21,7 +26,7 @@ pub fn offered(payload: RawSpan) -> Handled<(usize, Arrival)> {
     let (offer, export) = payload.load_prefix::<Offer>().ok_or(MALFORMED)?;
     let source = match export.len() {
         0 => Whereabouts::At(offer.address.get()),
-        _ => Whereabouts::Exported(export.load::<Export>().ok_or(MALFORMED)?.into()),
+        _ => Whereabouts::Exported(export.load::<Rkey>().ok_or(MALFORMED)?.into()),
     };
     let send = Handle::from_bits(offer.send.get()).ok_or(MALFORMED)?;
     let buffering = Buffering::try_read_from_bytes(&[offer.buffering]).map_err(|_| MALFORMED)?;
@@ -29,13 +34,21 @@ pub fn offered(payload: RawSpan) -> Handled<(usize, Arrival)> {
     Ok((offer.length.get() as usize, Arrival { payload, send: Some(send) }))
 }
 
-impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
-    fn joined(&mut self, peer: PeerId) {
-        self.peers.add(peer);
+impl<B: Buffer, R, C: Completions> Protocols for State<B, R, C> {
+    type Row = Peer;
+
+    #[inline(always)]
+    fn table(&self) -> &PeerTable<Peer> {
+        &self.peers
     }
 
     #[inline(always)]
-    fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
+    fn table_mut(&mut self) -> &mut PeerTable<Peer> {
+        &mut self.peers
+    }
+
+    #[inline(always)]
+    fn handle_frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
         let key = Key::new(head.words[0], head.words[1]);
         if head.kind != frame::EAGER {
             return self.other_frame(peer, key, payload, head.kind);
@@ -51,7 +64,7 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
     }
 
     #[inline(always)]
-    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
+    fn try_handle_frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
         let key = Key::new(head.words[0], head.words[1]);
         if head.kind != frame::EAGER {
             return None;
@@ -67,7 +80,7 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
         Some(self.after_receive())
     }
 
-    fn land(
+    fn handle_in_place(
         &mut self,
         peer: PeerId,
         head: Head,
@@ -87,7 +100,11 @@ impl<B: Buffer, R, C: Completions> Sink for State<B, R, C> {
         Some(Verdict::Continue)
     }
 
-    fn lost(&mut self, peer: PeerId, cause: Error) {
+    fn explain_loss(&self, peer: PeerId, cause: Error) -> Error {
+        self.peers[peer].closing.explain(cause)
+    }
+
+    fn handle_loss(&mut self, peer: PeerId, cause: &Error) {
         self.lose(peer, cause);
     }
 }

@@ -12,8 +12,14 @@ use super::receive::Receive;
 use super::send::{Send, Stage};
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Blocks, ErrorKind, Handle, Outcome, PeerId, RawSpan};
-use crate::fabric::{Buffer, Completions, Errand, Export, Fabric, Head, Takeoff};
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
+use crate::transport::SharedMemory;
+use crate::transport::{PostStatus, RemoteOp};
+use crate::wire::frame::Head;
 use crate::wire::frame::{ACCEPT, Accept, Body, EXPORT, RETURNED, ROOM};
+use crate::wire::rkey::Rkey;
 use zerocopy::{FromZeros, IntoBytes};
 
 /// Each costs a call of the driver.
@@ -86,7 +92,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 
     /// An export that could not go with its offer.
     pub(super) fn exported(&mut self, peer: PeerId, receive: Handle, payload: RawSpan) -> Handled {
-        let export = payload.load::<Export>().ok_or(MALFORMED)?;
+        let export = payload.load::<Rkey>().ok_or(MALFORMED)?;
         let pull = self.expecting(peer, receive, 0)?;
         if pull.front > 0 || !std::mem::take(&mut pull.wants_export) {
             return Err("an export that was not asked for");
@@ -96,7 +102,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     #[inline(never)]
     pub(super) fn poll_parked(&mut self) -> bool {
         let mut worked = false;
@@ -108,7 +114,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     /// Takes a transfer as far as it goes, and keeps it if it must wait. True if it moved.
-    pub(super) fn park(&mut self, parked: Parked<F::Buffer, C::Token>) -> bool {
+    pub(super) fn park(&mut self, parked: Parked<P::Buffer, C::Token>) -> bool {
         let turn = match parked {
             Parked::Ending(held, outcome) => return self.state.release_late(held, outcome),
             Parked::Send(handle, wants_export) => self.begin_send(handle, wants_export),
@@ -130,20 +136,22 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if !send.source.buffer.has_begun() {
             return Turn::Waits;
         }
-        let Some(export) = wants_export.then(|| send.export(&mut self.fabric)).flatten() else {
+        let path = &mut self.transports.path(peer, &mut self.state.peers[peer].endpoint);
+        let Some(export) = wants_export.then(|| send.export(path)).flatten() else {
             self.state.returned(peer, handle);
             return Turn::Left;
         };
         let head = Head { kind: EXPORT, words: [receive.bits(), 0] };
         let fill = |payload: &mut [u8]| export.write_to(payload).ok().map(|()| head);
-        if self.fabric.send(peer, size_of::<Export>(), fill) { Turn::Left } else { Turn::Waits }
+        if path.send(size_of::<Rkey>(), fill) { Turn::Left } else { Turn::Waits }
     }
 
     /// Reads the sender's export, if there is one. `None` where the data must come another way.
     fn read_export(&mut self, handle: Handle) -> Option<Turn> {
-        let (fabric, state) = (&mut self.fabric, &mut self.state);
+        let (transports, state) = (&mut self.transports, &mut self.state);
         let pull = &mut state.pulls[handle];
         let (id, buffer) = (pull.envelope.peer, &mut pull.writer.buffer);
+        let path = &mut transports.path(id, &mut state.peers[id].endpoint);
         if let Some(flight) = &pull.flight {
             let Some(copied) = flight.outcome() else { return Some(Turn::Waits) };
             pull.flight = None;
@@ -155,16 +163,16 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             }
         } else if let Whereabouts::Exported(export) = &pull.source {
             let wanted = [Blocks::run(0, pull.length)];
-            if pull.front == 0 && fabric.import(id, buffer, export, &wanted) {
+            if pull.front == 0 && path.transports.local.import(id, buffer, export, &wanted) {
                 pull.back = 0;
             } else if pull.front == 0 {
-                match fabric.transfer(id, Errand::Read, Some(buffer), (export, &wanted)) {
-                    Takeoff::Started(flight) => {
+                match path.post(RemoteOp::Read, Some(buffer), export, &wanted) {
+                    PostStatus::Pending(flight) => {
                         pull.flight = Some(flight);
                         return Some(Turn::Moved);
                     }
-                    Takeoff::Later => return Some(Turn::Waits),
-                    Takeoff::Never => {}
+                    PostStatus::Retry => return Some(Turn::Waits),
+                    PostStatus::Unsupported => {}
                 }
             }
         } else if pull.back > 0 {
@@ -179,7 +187,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         pull.source = Whereabouts::At(0);
         // A sender that has withdrawn may have changed its buffer. Its loss ends this pull.
-        if buffer.settle().is_none() || !fabric.is_intact(id) {
+        if buffer.settle().is_none() || !path.is_intact() {
             return Some(Turn::Waits);
         }
         state.finish_pull(handle.slot(), None);
@@ -201,9 +209,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             return Turn::Left;
         }
         if !std::mem::replace(&mut pull.answered, true) {
-            let costs = state.peers[id].costs;
+            let costs = state.peers[id].endpoint.costs();
             let is_unplaced = matches!(pull.source, Whereabouts::At(0)) && !pull.has_tried_export;
-            pull.wants_export = is_unplaced && (costs.local || costs.exports);
+            pull.wants_export = is_unplaced && (costs.shares_memory || costs.has_rkeys);
             let accept = Accept {
                 length: (pull.length as u64).into(),
                 is_paced: 1,

@@ -1,5 +1,5 @@
 //! The engine: matching, eager and rendezvous protocols, one-sided access, flow control and failure.
-//! Imports `base`, `wire` and `fabric`. It reads no clock, environment or random source.
+//! It reads no clock, environment or random source.
 #![forbid(unsafe_code)]
 
 mod active;
@@ -8,6 +8,7 @@ mod budget;
 mod buffering;
 mod claims;
 mod closing;
+mod completion;
 mod counters;
 mod eager;
 mod failure;
@@ -28,7 +29,7 @@ mod tests;
 mod tuning;
 
 use crate::base::{Envelope, Error, ErrorKind, Handle, Outcome, PeerId, Queue, Result};
-use crate::fabric::{Completions, Fabric};
+use crate::endpoint::{Endpoint, Endpoints, Platform, Row, Transports};
 use active::Actives;
 use arrival::{Arrival, Spares};
 use budget::Budget;
@@ -36,7 +37,7 @@ use buffering::Deferred;
 use eager::Assembly;
 use late::Parked;
 use matching::{Posted, Unexpected};
-use peer::{Peers, Status};
+use peer::Peers;
 use pull::Pull;
 use receive::Receive;
 use rma::Origin;
@@ -47,6 +48,7 @@ use stream::Reading;
 pub use stream::StreamId;
 
 pub use buffering::DEFERRAL;
+pub use completion::Completions;
 pub use counters::{Counters, Tally, Traffic};
 
 /// How the engine is set up.
@@ -79,7 +81,7 @@ pub enum Started {
     Pending(Ticket),
 }
 
-/// All but the fabric, so that a frame can be handled in place while the fabric lends it.
+/// All but the transports, so that a frame can be handled in place while a transport lends it.
 struct State<B, R, C: Completions> {
     peers: Peers,
     posted: Posted<Receive<B, C::Token>>,
@@ -105,13 +107,13 @@ struct State<B, R, C: Completions> {
     credits_arrivals: bool,
 }
 
-pub struct Engine<F: Fabric, C: Completions> {
-    pub fabric: F,
-    state: State<F::Buffer, F::Region, C>,
+pub struct Engine<P: Platform, C: Completions> {
+    pub transports: Transports<P>,
+    state: State<P::Buffer, P::Region, C>,
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
-    pub fn new(fabric: F, completions: C, config: Config) -> Self {
+impl<P: Platform, C: Completions> Engine<P, C> {
+    pub fn new(transports: Transports<P>, completions: C, config: Config) -> Self {
         let state = State {
             peers: Peers::default(),
             posted: Posted::default(),
@@ -133,7 +135,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             always_single_copy: config.always_single_copy,
             credits_arrivals: false,
         };
-        Self { fabric, state }
+        Self { transports, state }
     }
 
     #[inline(always)]
@@ -144,7 +146,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Does a bounded amount of work. True if there was any.
     #[inline(always)]
     pub fn progress(&mut self) -> bool {
-        let arrived = self.fabric.poll(&mut self.state);
+        let arrived = self.transports.poll(&mut self.state);
         (self.is_busy() && self.serve_busy()) | arrived
     }
 
@@ -170,7 +172,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     /// Sends what is queued for one peer and moves its transfers on.
     fn serve(&mut self, id: PeerId) -> bool {
         if let Some(cause) = self.closure(id) {
-            return self.fabric.cut(id, cause);
+            return self.endpoints().disconnect(id, cause);
         } else if self.open(id).is_err() {
             return false;
         }
@@ -185,9 +187,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     fn flush_control(&mut self, id: PeerId) -> bool {
-        let queue = &mut self.state.peers[id].control;
+        let peer = &mut self.state.peers[id];
+        let (queue, mut path) = (&mut peer.control, self.transports.path(id, &mut peer.endpoint));
         let before = queue.len();
-        while queue.front().is_some_and(|control| control.send(&mut self.fabric, id)) {
+        while queue.front().is_some_and(|control| control.send(&mut path)) {
             queue.pop_front();
         }
         queue.len() != before
@@ -201,33 +204,22 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     #[cold]
     fn open_slowly(&mut self, id: PeerId) -> Result<()> {
-        self.peer_status(id)?;
-        let costs = self.fabric.open(id)?;
-        let peer = &mut self.state.peers[id];
-        (peer.status, peer.costs) = (Status::Open, costs);
-        Ok(())
+        self.endpoints().connect(id)
     }
 
-    /// Counts one more holder of a peer's id.
-    pub fn hold_peer(&mut self, id: PeerId) {
-        self.state.peers.add(id).holders += 1;
+    /// The way to add, connect and disconnect peers.
+    pub fn endpoints(&mut self) -> Endpoints<'_, P, impl Row> {
+        Endpoints { transports: &mut self.transports, table: &mut self.state.peers.table }
     }
 
-    pub fn release_peer(&mut self, id: PeerId) -> Result<()> {
-        let peer = self.state.peers.get_mut(id).ok_or_else(unknown_peer)?;
-        peer.released = true;
-        peer.holders = peer.holders.checked_sub(1).ok_or_else(|| {
-            Error::invalid("the endpoint was closed more often than it was opened")
-        })?;
-        Ok(())
+    /// Fails for an id that this worker never gave, or has forgotten.
+    pub fn endpoint(&self, id: PeerId) -> Result<&Endpoint> {
+        self.state.peers.endpoint(id)
     }
 
     /// The reason why a peer is of no more use, if there is one.
     pub fn peer_status(&self, id: PeerId) -> Result<()> {
-        match &self.state.peers.get(id).ok_or_else(unknown_peer)?.status {
-            Status::Lost(cause) => Err(cause.clone()),
-            _ => Ok(()),
-        }
+        self.endpoint(id)?.status()
     }
 
     /// Why a request to a peer may have failed with this kind of error.
@@ -257,7 +249,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// How many peers have been lost so far.
     pub fn losses(&self) -> u64 {
-        self.state.peers.losses
+        self.state.peers.losses()
     }
 
     /// Whether frames wait for room.
@@ -282,11 +274,4 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             !peer.pulling.is_empty() || peer.blocked_since.is_some()
         })
     }
-}
-
-#[cold]
-fn unknown_peer() -> Error {
-    Error::invalid(
-        "the endpoint is not one of this worker's, or its peer is gone and it was closed",
-    )
 }

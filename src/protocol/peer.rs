@@ -5,17 +5,11 @@ use super::counters::Traffic;
 use super::rma::Origin;
 use super::stream::Stream;
 use super::tuning::Tuner;
-use crate::base::{Error, Handle, PeerId, Result};
-use crate::fabric::{Costs, Fabric, Head};
+use crate::base::{Error, Handle, PeerId};
+use crate::endpoint::{Endpoint, Path, PeerTable, Platform, Row};
 use crate::wire::frame::Body;
+use crate::wire::frame::Head;
 use std::collections::VecDeque;
-
-pub enum Status {
-    /// Known, and not used yet.
-    Idle,
-    Open,
-    Lost(Error),
-}
 
 /// A frame without message data.
 #[derive(Clone, Copy)]
@@ -26,32 +20,26 @@ impl Control {
         Self(Head { kind, words: [first, second] }, Body::default())
     }
 
-    pub fn send(&self, fabric: &mut impl Fabric, peer: PeerId) -> bool {
-        fabric.send(peer, self.1.bytes().len(), |payload| {
-            payload.copy_from_slice(self.1.bytes());
-            Some(self.0)
-        })
+    pub fn send(&self, path: &mut Path<impl Platform>) -> bool {
+        path.send_bytes(self.0, self.1.bytes().into())
     }
 }
 
+/// A row of the peer table.
+#[derive(Default)]
 pub struct Peer {
-    /// `None` once the peer is forgotten.
-    pub id: Option<PeerId>,
+    pub endpoint: Endpoint,
     /// What may still be sent eagerly before this side must listen for a throttle. It is zero
     /// whenever a send may not go straight out, so the fast path checks nothing else.
     pub allowance: usize,
     pub traffic: Traffic,
-    pub status: Status,
-    pub costs: Costs,
-    /// The caller's open endpoints.
-    pub holders: u32,
     /// The peer asked for offers alone.
     pub throttled: bool,
     /// This side asked the peer for offers alone.
     pub throttling: bool,
     /// What the peer has added to the pile since, less what has been received.
     pub overdrawn: usize,
-    listed: bool,
+    pub(super) listed: bool,
     /// Goes before everything else.
     pub control: VecDeque<Control>,
     /// Sends whose envelope or eager data has not left yet, in order.
@@ -79,8 +67,6 @@ pub struct Peer {
     pub closing: Closing,
     /// Whether its loss failed a send.
     pub dropped_sends: bool,
-    /// Whether the caller has ever closed an endpoint to it.
-    pub released: bool,
     /// Of the accesses to this peer, be it an endpoint or the service of one.
     pub lane: Option<Handle>,
     /// The last message fence: the flush that new sends must wait for while it is pending.
@@ -91,42 +77,19 @@ pub struct Peer {
     pub trouble: Option<Error>,
 }
 
-impl Peer {
-    pub fn new(id: Option<PeerId>) -> Self {
-        Self {
-            id,
-            allowance: 0,
-            traffic: Traffic::default(),
-            status: Status::Idle,
-            costs: Costs::default(),
-            holders: 0,
-            throttled: false,
-            throttling: false,
-            overdrawn: 0,
-            listed: false,
-            control: VecDeque::new(),
-            backlog: VecDeque::new(),
-            assembly: None,
-            pushing: VecDeque::new(),
-            blocked_since: None,
-            matched: VecDeque::new(),
-            pulling: VecDeque::new(),
-            quiet_since: None,
-            claim_slots: 0,
-            tuner: None,
-            stream: None,
-            unfinished: 0,
-            eager_sends: 0,
-            closing: Closing::default(),
-            released: false,
-            dropped_sends: false,
-            lane: None,
-            fence: None,
-            service: None,
-            trouble: None,
-        }
+impl Row for Peer {
+    #[inline(always)]
+    fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
     }
 
+    #[inline(always)]
+    fn endpoint_mut(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+}
+
+impl Peer {
     fn has_work(&self) -> bool {
         let queues = [&self.backlog, &self.pushing, &self.matched, &self.pulling];
         !self.control.is_empty()
@@ -137,52 +100,15 @@ impl Peer {
 
 #[derive(Default)]
 pub struct Peers {
-    table: Vec<Peer>,
+    pub table: PeerTable<Peer>,
     /// Every peer with queued work.
     pub busy: Vec<PeerId>,
-    /// Lost peers that are not forgotten yet.
-    pub lost: Vec<PeerId>,
-    pub losses: u64,
-    /// How many chances to forget them are passed over, to pay for the last search.
+    /// How many ticks pass before lost peers are next looked for among the unexpected messages.
+    /// It spreads the cost of that search over as many ticks as there were messages.
     pub patience: usize,
 }
 
 impl Peers {
-    #[inline(always)]
-    pub fn get(&self, id: PeerId) -> Option<&Peer> {
-        self.table.get(id.index()).filter(|peer| peer.id == Some(id))
-    }
-
-    #[inline(always)]
-    pub fn get_mut(&mut self, id: PeerId) -> Option<&mut Peer> {
-        self.table.get_mut(id.index()).filter(|peer| peer.id == Some(id))
-    }
-
-    pub fn check(&self, id: PeerId) -> Result<()> {
-        self.get(id).map(drop).ok_or_else(super::unknown_peer)
-    }
-
-    pub fn ids(&self) -> Vec<PeerId> {
-        self.table.iter().filter_map(|peer| peer.id).collect()
-    }
-
-    #[inline(always)]
-    pub fn is_open(&self, id: PeerId) -> bool {
-        self.get(id).is_some_and(|peer| matches!(peer.status, Status::Open))
-    }
-
-    pub fn is_alive(&self, id: PeerId) -> bool {
-        self.get(id).is_some_and(|peer| !matches!(peer.status, Status::Lost(_)))
-    }
-
-    pub fn add(&mut self, id: PeerId) -> &mut Peer {
-        if self.table.len() <= id.index() {
-            self.table.resize_with(id.index() + 1, || Peer::new(None));
-        }
-        self[id].id = Some(id);
-        &mut self[id]
-    }
-
     /// The peer, which is about to be given work.
     pub fn enlist(&mut self, id: PeerId) -> &mut Peer {
         if !std::mem::replace(&mut self[id].listed, true) {
@@ -211,18 +137,18 @@ impl Peers {
     }
 }
 
-impl std::ops::Index<PeerId> for Peers {
-    type Output = Peer;
+impl std::ops::Deref for Peers {
+    type Target = PeerTable<Peer>;
 
     #[inline(always)]
-    fn index(&self, id: PeerId) -> &Peer {
-        &self.table[id.index()]
+    fn deref(&self) -> &PeerTable<Peer> {
+        &self.table
     }
 }
 
-impl std::ops::IndexMut<PeerId> for Peers {
+impl std::ops::DerefMut for Peers {
     #[inline(always)]
-    fn index_mut(&mut self, id: PeerId) -> &mut Peer {
-        &mut self.table[id.index()]
+    fn deref_mut(&mut self) -> &mut PeerTable<Peer> {
+        &mut self.table
     }
 }

@@ -11,10 +11,14 @@ use super::receive::{Receive, Writer};
 use super::tuning::Way;
 use super::{Engine, State};
 use crate::base::{Envelope, ErrorKind, Handle, PeerId, RawSpan, RawSpanMut};
-use crate::fabric::{
-    Buffer, CLAIM_SLOTS, Completions, Direction, Export, Fabric, Flight, Head, Reach,
-};
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
+use crate::transport::{CLAIM_SLOTS, Direction, Reach, RemoteCompletion};
+use crate::transport::{RemoteAddress, SharedMemory};
+use crate::wire::frame::Head;
 use crate::wire::frame::{ACCEPT, Accept, Body, DONE, RETURNED};
+use crate::wire::rkey::Rkey;
 use zerocopy::FromZeros;
 
 /// Below this, a system call costs more than it saves.
@@ -24,7 +28,7 @@ const SHORTEST_SHARED: usize = 16 << 10;
 pub enum Whereabouts {
     /// Zero for nowhere.
     At(u64),
-    Exported(Box<Export>),
+    Exported(Box<Rkey>),
 }
 
 impl Default for Whereabouts {
@@ -55,7 +59,7 @@ pub struct Pull<B, T> {
     pub wants_export: bool,
     pub has_tried_export: bool,
     /// This side's read of the export.
-    pub flight: Option<Flight>,
+    pub flight: Option<RemoteCompletion>,
     shared: Option<Shared>,
 }
 
@@ -179,15 +183,15 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Answers matched offers, as far as there are claim words for them.
     pub(super) fn start_pulls(&mut self, id: PeerId) -> bool {
         if let Some(tuner) = self.state.peers[id].tuner.as_mut().filter(|it| it.needs_time()) {
-            tuner.note_time(self.fabric.now());
+            tuner.note_time(self.transports.now());
         }
         let mut started = false;
         while let Some(&handle) = self.state.peers[id].matched.front() {
-            let (fabric, state) = (&mut self.fabric, &mut self.state);
+            let (transports, state) = (&mut self.transports, &mut self.state);
             let peer = &mut state.peers[id];
             let pull = state.pulls.get_mut(handle).expect("an unanswered pull stays");
             let is_exported = matches!(pull.source, Whereabouts::Exported(_));
@@ -199,11 +203,16 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             }
             let address = pull.source.address();
             let own_address = pull.writer.buffer.address().filter(|_| address != 0);
-            let reach = own_address.map_or(Reach::None, |_| fabric.reach(id));
+            let reach = own_address.map_or(Reach::None, |_| transports.local.reach(id));
             let mut accept = Accept { length: (pull.length as u64).into(), ..Accept::new_zeroed() };
             if reach == Reach::Own {
-                let buffer = &mut pull.writer.buffer;
-                if fabric.copy(id, Direction::Inbound, buffer, address, 0..pull.length).is_ok() {
+                let (buffer, from) =
+                    (&mut pull.writer.buffer, RemoteAddress::in_buffer(address, 0));
+                if transports
+                    .local
+                    .copy(id, Direction::Inbound, buffer, 0..pull.length, from)
+                    .is_ok()
+                {
                     state.counters.bytes_read += pull.length as u64;
                     pull.back = 0;
                 }
@@ -214,12 +223,12 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 }
                 peer.claim_slots |= 1 << slot;
                 let claims = Claims::new(slot, handle, pull.length);
-                claims.open(fabric.claims(id, Direction::Inbound));
+                claims.open(transports.local.claims(id, Direction::Inbound));
                 let way = match state.always_single_copy {
                     true => Way::Direct,
                     false => peer.tuner.get_or_insert_default().choose(pull.length),
                 };
-                pull.shared = Some(Shared { claims, way, started: fabric.now() });
+                pull.shared = Some(Shared { claims, way, started: transports.now() });
                 peer.pulling.push_back(handle);
                 accept.address = own_address.unwrap_or(0).into();
                 (accept.slot, accept.direct) = (slot as u8, (way == Way::Direct).into());
@@ -239,7 +248,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// Reads one share of the oldest transfer, if that is due.
     pub(super) fn pull(&mut self, id: PeerId) -> bool {
-        let (fabric, state) = (&mut self.fabric, &mut self.state);
+        let (transports, state) = (&mut self.transports, &mut self.state);
         let peer = &mut state.peers[id];
         while let Some(&handle) = peer.pulling.front() {
             let Some(pull @ &mut Pull { shared: Some(shared), .. }) = state.pulls.get_mut(handle)
@@ -248,13 +257,13 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 continue;
             };
             if shared.way == Way::Staged {
-                let now = fabric.now();
+                let now = transports.now();
                 if now - shared.started.max(*peer.quiet_since.get_or_insert(now)) <= PATIENCE {
                     return false;
                 }
             }
             let claimed = shared.claims.take_back(
-                fabric.claims(id, Direction::Inbound),
+                transports.local.claims(id, Direction::Inbound),
                 pull.back,
                 shared.way == Way::Staged || pull.back < pull.length,
             );
@@ -262,8 +271,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 peer.pulling.pop_front();
                 continue;
             };
-            let (buffer, address) = (&mut pull.writer.buffer, pull.source.address());
-            if fabric.copy(id, Direction::Inbound, buffer, address, start..pull.back).is_ok() {
+            let (buffer, from) =
+                (&mut pull.writer.buffer, RemoteAddress::in_buffer(pull.source.address(), start));
+            if transports.local.copy(id, Direction::Inbound, buffer, start..pull.back, from).is_ok()
+            {
                 state.counters.bytes_read += (pull.back - start) as u64;
                 pull.back = start;
                 if pull.front == pull.back {
@@ -272,7 +283,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     self.start_pulls(id);
                 }
             } else {
-                shared.claims.give_back(fabric.claims(id, Direction::Inbound), pull.back);
+                shared.claims.give_back(transports.local.claims(id, Direction::Inbound), pull.back);
                 state.counters.refused_copies += 1;
                 peer.pulling.pop_front();
                 state.peers.tell(id, Control::words(RETURNED, pull.send.bits(), 0));

@@ -10,7 +10,11 @@ use super::peer::Control;
 use super::send::{Send, Stage};
 use super::{Engine, State};
 use crate::base::{Handle, PeerId};
-use crate::fabric::{Buffer, CLAIM_SLOTS, Completions, Direction, Fabric, Reach};
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
+use crate::transport::{CLAIM_SLOTS, Direction, Reach};
+use crate::transport::{RemoteAddress, SharedMemory};
 use crate::wire::frame::{Accept, DATA, PIECE, WROTE};
 
 /// Frames streamed before inbound frames get their turn.
@@ -104,7 +108,7 @@ enum Step {
     Over,
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     pub(super) fn push(&mut self, id: PeerId) -> bool {
         for steps in 0..FRAMES_A_TURN {
             let peer = &mut self.state.peers[id];
@@ -124,7 +128,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     fn push_step(&mut self, id: PeerId, handle: Handle, blocked_since: Option<u64>) -> Step {
-        let (fabric, state) = (&mut self.fabric, &mut self.state);
+        let (transports, state) = (&mut self.transports, &mut self.state);
         let Some(Send { source, stage: Stage::Accepted(push), .. }) = state.sends.get_mut(handle)
         else {
             return Step::Over;
@@ -136,12 +140,13 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             push.listed = false;
             return Step::Over;
         }
-        let address = push.address.filter(|_| fabric.reach(id) == Reach::Shared);
-        let out_of_patience = blocked_since.is_some_and(|since| fabric.now() - since > PATIENCE);
-        let write_to =
-            address.filter(|_| push.direct || out_of_patience && !fabric.has_room(id, 1));
+        let address = push.address.filter(|_| transports.local.reach(id) == Reach::Shared);
+        let out_of_patience =
+            blocked_since.is_some_and(|since| transports.now() - since > PATIENCE);
+        let path = &mut transports.path(id, &mut state.peers[id].endpoint);
+        let write_to = address.filter(|_| push.direct || out_of_patience && !path.has_room(1));
         if source.sent == push.claimed {
-            let words = fabric.claims(id, Direction::Outbound);
+            let words = path.transports.local.claims(id, Direction::Outbound);
             match push
                 .claims
                 .and_then(|claims| claims.take_front(words, push.claimed, write_to.is_some()))
@@ -155,9 +160,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         }
         let start = source.sent;
         if let Some(address) = write_to {
-            if fabric
-                .copy(id, Direction::Outbound, &mut source.buffer, address, start..push.claimed)
-                .is_ok()
+            let (range, to) = (start..push.claimed, RemoteAddress::in_buffer(address, start));
+            if transports.local.copy(id, Direction::Outbound, &mut source.buffer, range, to).is_ok()
             {
                 source.sent = push.claimed;
                 let written = (source.sent - start) as u64;
@@ -169,17 +173,13 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 state.counters.refused_copies += 1;
             }
             Step::Wrote
-        } else if source.stream(
-            fabric,
-            id,
-            (push.kind, push.receive.bits()),
-            push.claimed.min(push.room),
-        ) {
+        } else if source.stream(path, (push.kind, push.receive.bits()), push.claimed.min(push.room))
+        {
             state.counters.bytes_streamed += (source.sent - start) as u64;
             Step::Streamed
         } else {
             state.peers[id].blocked_since =
-                address.map(|_| blocked_since.unwrap_or_else(|| fabric.now()));
+                address.map(|_| blocked_since.unwrap_or_else(|| transports.now()));
             Step::Blocked
         }
     }

@@ -2,12 +2,14 @@
 
 use super::arrival::{Arrival, Payload, Place};
 use super::eager::Target;
-use super::peer::{Control, Status};
+use super::peer::Control;
 use super::{Engine, Started, State, Ticket};
 use crate::base::{
     Envelope, Error, ErrorKind, Handle, Key, Outcome, RawSpan, RawSpanMut, Result, Selector,
 };
-use crate::fabric::{Buffer, Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
 use crate::wire::frame::{DONE, EAGER, REJECTED};
 
 pub struct Receive<B, T> {
@@ -82,8 +84,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 return Started::Pending(Ticket::Matched);
             }
             (Payload::Offered(..), _) => {
-                match self.peers.get(envelope.peer).map(|peer| &peer.status) {
-                    Some(Status::Lost(cause)) => Some(cause.kind()),
+                match self.peers.get(envelope.peer).and_then(|peer| peer.endpoint.loss()) {
+                    Some(cause) => Some(cause.kind()),
                     _ => Some(ErrorKind::PeerLost),
                 }
             }
@@ -96,12 +98,12 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     #[inline(always)]
     pub fn receive(
         &mut self,
         selector: &Selector,
-        buffer: F::Buffer,
+        buffer: P::Buffer,
         token: C::Token,
     ) -> Result<Started> {
         if let Some(slot) = self.state.unexpected.find(selector) {
@@ -119,7 +121,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn post_now(
         &mut self,
         selector: &Selector,
-        buffer: impl Into<F::Buffer>,
+        buffer: impl Into<P::Buffer>,
         token: C::Token,
     ) -> Option<Ticket> {
         if !(self.has_nothing_for(selector) && self.state.posted.has_room()) {
@@ -130,7 +132,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     #[inline(never)]
-    fn receive_unexpected(&mut self, slot: u32, receive: Receive<F::Buffer, C::Token>) -> Started {
+    fn receive_unexpected(&mut self, slot: u32, receive: Receive<P::Buffer, C::Token>) -> Started {
         let message = self.state.unexpected.remove(slot);
         self.deliver(message, receive)
     }
@@ -140,7 +142,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     fn deliver(
         &mut self,
         message: (Envelope, Arrival),
-        receive: Receive<F::Buffer, C::Token>,
+        receive: Receive<P::Buffer, C::Token>,
     ) -> Started {
         let (source, answer) = (message.0.peer, message.1.send.is_some());
         let started = self.state.deliver(message, receive);
@@ -168,7 +170,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         if !(state.posted.is_empty() && state.peers.busy.is_empty()) {
             return None;
         }
-        self.fabric.take_next(
+        self.transports.take_next(
             peer,
             buffer.length(),
             spins,
@@ -254,7 +256,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn receive_claimed(
         &mut self,
         message: Handle,
-        buffer: F::Buffer,
+        buffer: P::Buffer,
         token: C::Token,
     ) -> Result<Started> {
         let message = self.take_claimed(message)?;
@@ -284,7 +286,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn receive_copy(
         &mut self,
         bytes: &[u8],
-        mut buffer: F::Buffer,
+        mut buffer: P::Buffer,
         token: C::Token,
     ) -> Started {
         let error = fill(&mut buffer, bytes.into());

@@ -8,8 +8,14 @@ use super::receive::Receive;
 use super::source::Source;
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
-use crate::fabric::{Buffer, Completions, Export, Fabric, Head, Hold, LONG_FRAME};
+use crate::endpoint::{Path, Platform};
+use crate::memory::Buffer;
+use crate::protocol::Completions;
+use crate::transport::Local;
+use crate::transport::{LONG_FRAME, Registration};
+use crate::wire::frame::Head;
 use crate::wire::frame::{self, Body, Buffering, LONGEST_EAGER, Offer};
+use crate::wire::rkey::Rkey;
 use zerocopy::IntoBytes;
 
 /// Up to here a standard send is eager, unless the receiver is past its budget. A longer one is
@@ -50,7 +56,7 @@ pub struct Send<B, T> {
     pub stage: Stage,
     /// Whether its mode is [`SendMode::Eager`].
     is_eager: bool,
-    exported: Option<Box<(Export, Hold)>>,
+    exported: Option<Box<(Rkey, Registration)>>,
     /// The peer's message fence when the send started.
     pub fence: Option<Handle>,
 }
@@ -82,9 +88,9 @@ impl<B: Buffer, T> Send<B, T> {
     }
 
     /// Made once, however often its frame finds no room.
-    pub fn export(&mut self, fabric: &mut impl Fabric<Buffer = B>) -> Option<Export> {
+    pub fn export(&mut self, path: &mut Path<impl Platform<Buffer = B>>) -> Option<Rkey> {
         if self.exported.is_none() {
-            self.exported = fabric.export(self.peer, &self.source.buffer).map(Box::new);
+            self.exported = path.register_buffer(&self.source.buffer).map(Box::new);
         }
         self.exported.as_ref().map(|exported| exported.0)
     }
@@ -94,11 +100,11 @@ impl<B: Buffer, T> Send<B, T> {
     }
 
     /// Sends the frame that opens the message: any header, then `body`, then all the data if `whole`.
-    fn open(&mut self, fabric: &mut impl Fabric, kind: u8, body: &[u8], whole: bool) -> bool {
+    fn open(&mut self, path: &mut Path<impl Platform>, kind: u8, body: &[u8], whole: bool) -> bool {
         let head = self.head(if self.header.is_some() { kind | frame::ACTIVE } else { kind });
         let (header, source) = (self.header.as_deref().unwrap_or_default(), &mut self.source);
         let length = if whole { source.buffer.length() } else { 0 };
-        fabric.send(self.peer, header.len() + body.len() + length, |payload| {
+        path.send(header.len() + body.len() + length, |payload| {
             let (front, data) = payload.split_at_mut(header.len() + body.len());
             front[..header.len()].copy_from_slice(header);
             front[header.len()..].copy_from_slice(body);
@@ -116,7 +122,7 @@ enum Launch {
     Finished,
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// The fast path of a standard send: one frame, now. On false, nothing was sent.
     /// Reading `data` must not fail. `QUICKLY`, it also declines what would need a call.
     #[inline(always)]
@@ -137,16 +143,18 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let is_sent = if length >= LONG_FRAME
             && let Some(bytes) = data.view(0..length)
         {
-            self.fabric.send_long(id, head, bytes)
+            self.transports.path(id, &mut peer.endpoint).send_long(head, bytes)
         } else if QUICKLY {
-            self.fabric.send_quickly(
+            self.transports.local.try_send(
                 id,
                 length,
                 #[inline(always)]
                 |payload| data.read(0, payload.into()).ok().map(|()| head),
             )
         } else {
-            self.fabric.send(id, length, |payload| data.read(0, payload.into()).ok().map(|()| head))
+            self.transports
+                .path(id, &mut peer.endpoint)
+                .send(length, |payload| data.read(0, payload.into()).ok().map(|()| head))
         };
         if is_sent {
             peer.traffic.short_messages.add(length);
@@ -159,9 +167,9 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn prepare_send(&mut self, id: PeerId, length: usize) -> Result<()> {
         self.open_for_sending(id)?;
         let peer = &self.state.peers[id];
-        if peer.allowance < length.min(peer.costs.eager) + MESSAGE_CHARGE {
+        if peer.allowance < length.min(peer.endpoint.costs().eager) + MESSAGE_CHARGE {
             if !peer.throttled && peer.backlog.is_empty() {
-                self.fabric.expect_frames(id);
+                self.transports.expect_frames(id);
             }
             self.progress();
             self.open_for_sending(id)?;
@@ -180,7 +188,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         &mut self,
         id: PeerId,
         key: Key,
-        buffer: F::Buffer,
+        buffer: P::Buffer,
         mode: SendMode,
         token: C::Token,
     ) -> Result<Started> {
@@ -192,7 +200,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         id: PeerId,
         key: Key,
         header: Option<Box<[u8]>>,
-        mut buffer: F::Buffer,
+        mut buffer: P::Buffer,
         mode: SendMode,
         token: C::Token,
     ) -> Result<Started> {
@@ -221,7 +229,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     fn launch(&mut self, id: PeerId, handle: Handle) -> Launch {
-        let (fabric, peer) = (&mut self.fabric, &mut self.state.peers[id]);
+        let peer = &mut self.state.peers[id];
+        let path = &mut self.transports.path(id, &mut peer.endpoint);
         // A send that was cancelled in the backlog leaves its handle behind.
         let Some(send) = self.state.sends.get_mut(handle) else { return Launch::AwaitsAnswer };
         if self.state.origin.holds_back(send.fence) {
@@ -233,7 +242,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let answer_to = handle.bits().to_le_bytes();
             let prefix = if standard { &[] } else { &answer_to[..] };
             let header = send.header.as_ref().map_or(0, |header| header.len());
-            let fits = header + prefix.len() + length <= peer.costs.frame;
+            let fits = header + prefix.len() + length <= path.costs().frame;
             let (buffer, mut may_be_eager) = (&mut send.source.buffer, !peer.throttled);
             if buffer.is_late() {
                 // Later sends wait for a short copy, and never for the caller's stream.
@@ -243,7 +252,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     return Launch::Blocked;
                 }
             }
-            let longest_eager = if buffer.is_late() { ALWAYS_EAGER } else { peer.costs.eager };
+            let longest_eager = if buffer.is_late() { ALWAYS_EAGER } else { path.costs().eager };
             let whole = may_be_eager && !send.source.damaged && fits;
             let buffering = match mode {
                 SendMode::Eager => Buffering::AtOnce,
@@ -253,16 +262,16 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             let in_pieces = may_be_eager
                 && match buffering {
                     Buffering::AtOnce => length <= LONGEST_EAGER,
-                    Buffering::IfUnmatched => length <= ALWAYS_EAGER || fabric.has_room(id, length),
+                    Buffering::IfUnmatched => length <= ALWAYS_EAGER || path.has_room(length),
                     Buffering::Never => false,
                 };
             let (sent, stage) = if whole && standard {
-                (send.open(fabric, frame::EAGER, prefix, true), None)
+                (send.open(path, frame::EAGER, prefix, true), None)
             } else if whole {
-                (send.open(fabric, frame::SYNCHRONOUS, prefix, true), Some(Stage::Offered))
+                (send.open(path, frame::SYNCHRONOUS, prefix, true), Some(Stage::Offered))
             } else if in_pieces {
                 (
-                    send.open(fabric, frame::BEGIN, Body::word(length as u64).bytes(), false),
+                    send.open(path, frame::BEGIN, Body::word(length as u64).bytes(), false),
                     Some(Stage::Streaming),
                 )
             } else {
@@ -272,11 +281,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                     address: send.source.buffer.address().unwrap_or(0).into(),
                     buffering: buffering as u8,
                 };
-                let sent = match send.export(fabric) {
-                    None => send.open(fabric, frame::OFFER, offer.as_bytes(), false),
+                let sent = match send.export(path) {
+                    None => send.open(path, frame::OFFER, offer.as_bytes(), false),
                     Some(export) => {
                         let body = [offer.as_bytes(), export.as_bytes()].concat();
-                        send.open(fabric, frame::OFFER, &body, false)
+                        send.open(path, frame::OFFER, &body, false)
                     }
                 };
                 (sent, Some(Stage::Offered))
@@ -303,7 +312,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             return Launch::AwaitsAnswer;
         }
         while send.source.sent < length {
-            if !send.source.stream(fabric, id, (frame::PIECE, 0), length) {
+            if !send.source.stream(path, (frame::PIECE, 0), length) {
                 return Launch::Blocked;
             }
         }
@@ -343,7 +352,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                         .get_mut(handle)
                         .is_some_and(|send| matches!(send.stage, Stage::Offered))
                 };
-                while self.state.peers[id].costs.own
+                while self.state.peers[id].endpoint.is_own()
                     && undecided(&mut self.state)
                     && self.progress()
                 {}

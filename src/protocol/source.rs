@@ -1,7 +1,8 @@
 //! Outgoing data, cut into frames.
 
-use crate::base::PeerId;
-use crate::fabric::{Buffer, Fabric, Head};
+use crate::endpoint::{Path, Platform};
+use crate::memory::Buffer;
+use crate::wire::frame::Head;
 
 const SHORTEST_PIECE: usize = 8 << 10;
 
@@ -21,21 +22,19 @@ impl<B: Buffer> Source<B> {
     /// Sends one frame of the bytes before `end`. False where there is no room, or they are late.
     pub fn stream(
         &mut self,
-        fabric: &mut impl Fabric,
-        peer: PeerId,
+        path: &mut Path<impl Platform>,
         (kind, word): (u8, u64),
         end: usize,
     ) -> bool {
         let heads = [0, 1].map(|damaged| Head { kind, words: [word, damaged] });
-        self.stream_as(fabric, peer, heads, end)
+        self.stream_as(path, heads, end)
     }
 
     /// Like [`Self::stream`], with the heads of a sound frame and of a damaged one.
     #[inline(always)]
     pub fn stream_as(
         &mut self,
-        fabric: &mut impl Fabric,
-        peer: PeerId,
+        path: &mut Path<impl Platform>,
         heads: [Head; 2],
         end: usize,
     ) -> bool {
@@ -48,13 +47,11 @@ impl<B: Buffer> Source<B> {
         // pieces; packing is slow, and both sides should be at it at once.
         let plain = if whole.is_some() { self.sent.max(end / 4) } else { 0 };
         let most = (end - self.sent).min(plain.max(SHORTEST_PIECE));
-        if let Some(taken) =
-            whole.and_then(|bytes| fabric.stream_in_place(peer, heads[0], bytes, most))
-        {
+        if let Some(taken) = whole.and_then(|bytes| path.stream_in_place(heads[0], bytes, most)) {
             self.sent += taken;
             return taken > 0;
         }
-        let taken = fabric.stream(peer, most, |payload| {
+        let taken = path.stream(most, |payload| {
             self.damaged = self.damaged || self.buffer.read(self.sent, payload.into()).is_err();
             heads[usize::from(self.damaged)]
         });

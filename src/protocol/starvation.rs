@@ -7,7 +7,8 @@
 use super::Engine;
 use super::arrival::Place;
 use crate::base::{PeerId, Queue, Selector};
-use crate::fabric::{Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::protocol::Completions;
 
 const MILLISECOND: u64 = 1_000_000;
 /// How long a receiver must be blocked on held senders alone, and how long it must poll or be
@@ -87,13 +88,13 @@ impl Starvation {
     }
 
     /// Whether the receiver is starved. `offer` is the oldest deferred one, which `sender` made.
-    pub fn review<F: Fabric, C: Completions>(
+    pub fn review<P: Platform, C: Completions>(
         &mut self,
-        engine: &Engine<F, C>,
+        engine: &Engine<P, C>,
         (offer, sender): (Place, PeerId),
         is_blocked: bool,
     ) -> bool {
-        let (state, now) = (&engine.state, engine.fabric.now());
+        let (state, now) = (&engine.state, engine.transports.now());
         self.probe.take_if(|probe| self.clock - probe.last > PATIENCE);
         self.clock += (now - std::mem::replace(&mut self.reviewed_at, now)).min(LONGEST_GAP);
         let (clock, held) = (self.clock, state.budget.held());

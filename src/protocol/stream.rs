@@ -5,11 +5,14 @@
 
 use super::inbound::Handled;
 use super::peer::Control;
+use super::peer::Peer;
 use super::receive::{Receive, Writer};
 use super::send::{Send, Stage};
 use super::{Engine, Started, State, Ticket};
 use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, RawSpan, Result};
-use crate::fabric::{Buffer, Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
 use crate::wire::frame::{BYTES, CREDIT, STREAM_WINDOW};
 use std::collections::{BTreeMap, VecDeque};
 
@@ -175,7 +178,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Lets peers send without waiting for receives: all that progress finds is buffered. Call it
     /// before any stream has bytes.
     pub fn credit_arrivals(&mut self) {
@@ -186,7 +189,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn send_stream(
         &mut self,
         stream: impl Into<StreamId>,
-        buffer: F::Buffer,
+        buffer: P::Buffer,
         token: C::Token,
     ) -> Result<Started> {
         let StreamId { peer: id, number } = stream.into();
@@ -207,16 +210,17 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     pub(super) fn flush_stream(&mut self, id: PeerId) -> bool {
         let mut worked = false;
-        while let Some(stream) =
-            self.state.peers[id].stream.as_mut().filter(|stream| stream.can_send())
+        while let Peer { stream: Some(stream), endpoint, .. } = &mut self.state.peers[id]
+            && stream.can_send()
         {
+            let mut path = self.transports.path(id, endpoint);
             let handle = stream.sends[0];
             let Send { source, key, fence, .. } =
                 self.state.sends.get_mut(handle).expect("a stream's send is not cancelled");
             let (start, length) = (source.sent, source.buffer.length());
             let end = length.min(start + STREAM_WINDOW - stream.ahead);
             if self.state.origin.holds_back(*fence)
-                || start < end && !source.stream(&mut self.fabric, id, (BYTES, key.low), end)
+                || start < end && !source.stream(&mut path, (BYTES, key.low), end)
             {
                 break;
             }
@@ -232,7 +236,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// Drops an inbound stream's bytes, now and from now on. It must have no pending receive.
     pub fn close_stream(&mut self, id: StreamId) -> Result<()> {
-        self.state.peers.check(id.peer)?;
+        self.state.peers.endpoint(id.peer)?;
         let dropped = self.state.peers[id.peer].stream.get_or_insert_default().close(id.number);
         self.state.account(id, 0, dropped);
         Ok(())
@@ -248,7 +252,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn receive_stream(
         &mut self,
         id: impl Into<StreamId>,
-        buffer: F::Buffer,
+        buffer: P::Buffer,
         fully: bool,
         token: C::Token,
     ) -> Result<Started> {

@@ -10,10 +10,15 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::time::Duration;
 
+/// The top byte of an event's data names its owner, and the rest is that owner's token.
+const OWNER_SHIFT: u32 = 56;
+
+#[derive(Clone)]
 pub struct Poller {
-    epoll: OwnedFd,
+    owner: u8,
+    epoll: Arc<OwnedFd>,
     /// Outside the epoll set, so that only the sleeper takes a wake-up.
-    alarm: OwnedFd,
+    alarm: Arc<OwnedFd>,
 }
 
 impl Poller {
@@ -21,10 +26,21 @@ impl Poller {
         let _stdio = stdio::guard();
         let failed = refused("create an event queue");
         Ok(Arc::new(Self {
-            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).map_err(&failed)?,
+            owner: 0,
+            epoll: epoll::create(epoll::CreateFlags::CLOEXEC).map_err(&failed)?.into(),
             alarm: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
-                .map_err(&failed)?,
+                .map_err(&failed)?
+                .into(),
         }))
+    }
+
+    /// The same set of descriptors, for an owner that has all tokens below 2^56 to itself.
+    pub fn for_owner(&self, owner: u8) -> Arc<Self> {
+        Arc::new(Self { owner, ..self.clone() })
+    }
+
+    fn data(&self, token: u64) -> epoll::EventData {
+        epoll::EventData::new_u64(u64::from(self.owner) << OWNER_SHIFT | token)
     }
 
     /// Reports `token` once each time the descriptor gets something to read.
@@ -47,17 +63,18 @@ impl Poller {
         token: u64,
         interest: epoll::EventFlags,
     ) -> Result<Watched> {
-        epoll::add(&self.epoll, &file, epoll::EventData::new_u64(token), interest)
+        epoll::add(&self.epoll, &file, self.data(token), interest)
             .map_err(refused("watch a descriptor"))?;
         Ok(Watched { file: Some(file), interest, poller: self.clone() })
     }
 
-    /// The tokens that are ready now, or the first 64 of them.
-    pub fn ready(&self) -> Vec<u64> {
+    /// The owners and tokens of the descriptors that are ready now, or of the first 64.
+    pub fn ready(&self) -> Vec<(u8, u64)> {
+        let split = |data: u64| ((data >> OWNER_SHIFT) as u8, data & ((1 << OWNER_SHIFT) - 1));
         let mut events = [MaybeUninit::uninit(); 64];
         let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
         found.map_or(Vec::new(), |(found, _)| {
-            found.iter().map(|event| { event.data }.u64()).collect()
+            found.iter().map(|event| split({ event.data }.u64())).collect()
         })
     }
 
@@ -95,7 +112,7 @@ impl Beacon {
                     time::TimerfdFlags::CLOEXEC,
                 )?,
             };
-            for file in [&poller.epoll, &beacon.lamp, &beacon.timer] {
+            for file in [&*poller.epoll, &beacon.lamp, &beacon.timer] {
                 epoll::add(
                     &beacon.epoll,
                     file,
@@ -146,7 +163,7 @@ pub struct Watched {
 impl Watched {
     /// Anything unread is reported under the new token.
     pub fn rename(&self, token: u64) -> Result<()> {
-        epoll::modify(&self.poller.epoll, self, epoll::EventData::new_u64(token), self.interest)
+        epoll::modify(&self.poller.epoll, self, self.poller.data(token), self.interest)
             .map_err(refused("watch a descriptor"))
     }
 

@@ -93,7 +93,7 @@ pub fn send<'a>(socket: impl AsFd, first: &[u8], second: impl Into<RawSpan<'a>>)
 
 /// How many bytes there were, which may be none. The end of the stream is `PIPE`.
 pub fn receive<'a>(socket: impl AsFd, into: impl Into<RawSpanMut<'a>>) -> Result<usize> {
-    let (socket, mut into) = (socket.as_fd().as_raw_fd(), into.into());
+    let (socket, into) = (socket.as_fd().as_raw_fd(), into.into());
     // SAFETY: the span is writable for its length.
     match unsafe { libc::recv(socket, into.as_mut_ptr().cast(), into.len(), 0) } {
         0 => Err(Errno::PIPE),

@@ -1,31 +1,44 @@
-//! The transports, and the mesh that gives each peer one of them.
-//! Imports `base`, `wire`, `fabric`, `sys` and `memory`.
+//! The transport traits, and a folder for each transport.
+//!
+//! A transport carries ordered frames between two workers ([`Frames`]), and may read and write
+//! their memory ([`RemoteMemory`]). It never sees a tag. `endpoint/contract.rs` tests each against the rules
+//! that the traits state.
 
-mod acceptor;
-mod directory;
-pub mod door;
-mod mesh;
+pub mod acceptor;
+mod drivers;
+mod frames;
+mod lifecycle;
+mod list;
+mod local;
+mod options;
+mod remote_memory;
 mod residents;
-mod route;
 pub mod shm;
-mod stall;
+pub mod stall;
 pub mod tcp;
 pub mod verbs;
 
-pub use mesh::Mesh;
+pub use drivers::{Driver, Setup, TransportInfo};
+pub use frames::{Costs, Fill, Frames, Sink, Verdict};
+pub use lifecycle::{Activity, Auxiliary, Contact, Description, Facts, Liveness, Reaches};
+pub use lifecycle::{Transport, Urgency, Wireup, WireupEvent};
+pub use list::{List, TransportList};
+pub use local::{CLAIM_SLOTS, Direction, LONG_FRAME, Local, Reach, RemoteAddress};
+pub use local::{SharedMemory, Sharing};
+pub use options::{Options, RdmaOptions};
+pub use remote_memory::{PostStatus, Registration, RemoteCompletion, RemoteMemory, RemoteOp};
 
-/// Which transports a worker may use.
-#[derive(Clone, Copy, Default, Debug, PartialEq, Eq)]
-pub struct Transports {
-    /// A worker's messages to itself, large ones in one copy.
-    pub own: bool,
-    /// Shared memory.
-    pub shm: bool,
-    /// Cross-memory attach, for large messages between peers on shared memory.
-    pub cma: bool,
-    /// The KNEM driver, for the same where one of the two cannot use cross-memory attach.
-    pub knem: bool,
-    /// InfiniBand and RoCE.
-    pub verbs: bool,
-    pub tcp: bool,
+/// The transports that a peer can get where shared memory does not reach it, the best first.
+pub const DRIVERS: &[Driver] = &[verbs::DRIVER, tcp::DRIVER];
+
+/// Tries each way of moving data within this process. A particular peer may still refuse one.
+pub fn survey(options: &Options) -> Vec<TransportInfo> {
+    let others = DRIVERS.iter().flat_map(|driver| (driver.survey)(options));
+    shm::survey(options).into_iter().chain(others).collect()
+}
+
+/// Reads a value of `TAGWIRE_TRANSPORTS`. The error says what is wrong with it.
+pub fn parse_list(text: &str) -> Result<TransportList, String> {
+    let names: Vec<_> = DRIVERS.iter().map(|driver| driver.name).collect();
+    TransportList::parse(text, &names)
 }

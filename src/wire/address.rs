@@ -1,18 +1,11 @@
 //! A worker's address: who it is, its secret, and an entry for each way to reach it.
 
 use crate::base::{Error, Result};
-use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
 const MAGIC: [u8; 4] = *b"TWad";
 const VERSION: u16 = 2;
-const SHARED_MEMORY_ENTRY: u16 = 1;
-const TCP_ENTRY: u16 = 2;
-const FOLDER_ENTRY: u16 = 3;
-
-/// The most places that an address lists for TCP.
-pub const MOST_CANDIDATES: usize = 32;
 
 /// Of any release, with room for entries to come.
 pub const LONGEST_ADDRESS: usize = 1536;
@@ -25,8 +18,6 @@ pub type WorkerId = [u8; 16];
 pub type Secret = [u8; 16];
 /// Equal for workers under one running kernel.
 pub type HostId = [u8; 16];
-/// A device and an inode.
-pub type FolderId = [U64; 2];
 
 /// What a peer needs to know of a worker, whatever the transport.
 #[derive(Clone, Copy, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -78,22 +69,9 @@ pub struct Place {
     pub user: U32,
 }
 
-/// A place where the worker listens. Whether it leads there from a given peer is for the handshake
-/// to prove.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Candidate {
-    pub address: SocketAddr,
-    /// Higher for a faster device.
-    pub merit: u32,
-}
-
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-struct TcpEntry {
-    /// IPv6, or IPv4 mapped into it.
-    address: [u8; 16],
-    port: U16,
-    merit: U32,
+/// What one transport puts into an address, once or several times. Each has a kind of its own.
+pub trait AddressEntry: FromBytes + IntoBytes + Immutable {
+    const KIND: u16;
 }
 
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -107,48 +85,46 @@ struct EntryHeader {
 pub struct Address {
     pub identity: Identity,
     pub place: Place,
-    /// Whether the worker takes shared-memory connections.
-    pub shm: bool,
-    /// The NUMA node on which it wants the rings that it reads.
-    pub node: Option<u32>,
-    /// Where it also takes them from other network namespaces.
-    pub folder: Option<FolderId>,
-    pub tcp: Vec<Candidate>,
+    /// Each entry's kind and bytes.
+    entries: Vec<(u16, Vec<u8>)>,
+}
+
+impl Default for Address {
+    fn default() -> Self {
+        Self::of_caller(Identity::new_zeroed())
+    }
 }
 
 impl Address {
     /// What is known of a worker that made contact first.
     pub fn of_caller(identity: Identity) -> Self {
-        let place = Place::new_zeroed();
-        Self { identity, place, shm: false, node: None, folder: None, tcp: Vec::new() }
+        Self { identity, place: Place::new_zeroed(), entries: Vec::new() }
+    }
+
+    pub fn add<T: AddressEntry>(&mut self, entry: &T) {
+        self.entries.push((T::KIND, entry.as_bytes().into()));
+    }
+
+    /// The entries of one kind, without any that are too short.
+    pub fn entries<T: AddressEntry>(&self) -> impl Iterator<Item = T> {
+        let of_kind = self.entries.iter().filter(|(kind, _)| *kind == T::KIND);
+        of_kind.filter_map(|(_, bytes)| T::read_from_prefix(bytes).ok()).map(|(entry, _)| entry)
+    }
+
+    pub fn entry<T: AddressEntry>(&self) -> Option<T> {
+        self.entries().next()
+    }
+
+    pub fn has_entries(&self) -> bool {
+        !self.entries.is_empty()
     }
 
     pub fn encode(&self) -> Vec<u8> {
         let mut entries = Vec::new();
-        let mut add = |kind: u16, value: &[u8]| {
-            entries.extend_from_slice(
-                EntryHeader { kind: kind.into(), length: U16::new(value.len() as u16) }.as_bytes(),
-            );
-            entries.extend_from_slice(value);
-        };
-        if self.shm {
-            add(SHARED_MEMORY_ENTRY, self.node.map(U32::new).as_slice().as_bytes());
-        }
-        self.folder.inspect(|folder| add(FOLDER_ENTRY, folder.as_bytes()));
-        for Candidate { address, merit } in &self.tcp {
-            let wide = match address.ip() {
-                IpAddr::V4(narrow) => narrow.to_ipv6_mapped(),
-                IpAddr::V6(wide) => wide,
-            };
-            add(
-                TCP_ENTRY,
-                TcpEntry {
-                    address: wide.octets(),
-                    port: address.port().into(),
-                    merit: (*merit).into(),
-                }
-                .as_bytes(),
-            );
+        for (kind, bytes) in &self.entries {
+            let header = EntryHeader { kind: (*kind).into(), length: U16::new(bytes.len() as u16) };
+            entries.extend_from_slice(header.as_bytes());
+            entries.extend_from_slice(bytes);
         }
         let length = U16::new((size_of::<Header>() + entries.len()) as u16);
         let header = Header {
@@ -161,7 +137,7 @@ impl Address {
         [header.as_bytes(), &entries].concat()
     }
 
-    /// Ignores bytes past the address's own length, and entries of unknown kinds.
+    /// Ignores bytes past the address's own length.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let cut = || Error::invalid("the address is cut short or damaged");
         if !bytes.starts_with(&MAGIC) {
@@ -174,22 +150,14 @@ impl Address {
                 header.version
             )));
         }
-        let mut entries = bytes.get(size_of::<Header>()..header.length.into()).ok_or_else(cut)?;
+        let length = Some(header.length.into()).filter(|&length| length <= LONGEST_ADDRESS);
+        let mut entries =
+            length.and_then(|length| bytes.get(size_of::<Header>()..length)).ok_or_else(cut)?;
         let mut address = Self { place: header.place, ..Self::of_caller(header.identity) };
         while !entries.is_empty() {
             let (entry, rest) = EntryHeader::read_from_prefix(entries).map_err(|_| cut())?;
             let (value, rest) = rest.split_at_checked(entry.length.into()).ok_or_else(cut)?;
-            if entry.kind == SHARED_MEMORY_ENTRY {
-                address.shm = true;
-                address.node = U32::read_from_prefix(value).ok().map(|(node, _)| node.get());
-            } else if entry.kind == FOLDER_ENTRY {
-                address.folder = Some(FolderId::read_from_prefix(value).map_err(|_| cut())?.0);
-            } else if entry.kind == TCP_ENTRY && address.tcp.len() < MOST_CANDIDATES {
-                let (found, _) = TcpEntry::read_from_prefix(value).map_err(|_| cut())?;
-                let at =
-                    SocketAddr::new(Ipv6Addr::from(found.address).to_canonical(), found.port.get());
-                address.tcp.push(Candidate { address: at, merit: found.merit.get() });
-            }
+            address.entries.push((entry.kind.get(), value.into()));
             entries = rest;
         }
         Ok(address)
@@ -200,27 +168,32 @@ impl Address {
 mod tests {
     use super::*;
 
+    #[derive(Debug, PartialEq, FromBytes, IntoBytes, Immutable)]
+    #[repr(C)]
+    struct Pair([u8; 2]);
+
+    impl AddressEntry for Pair {
+        const KIND: u16 = 7;
+    }
+
     fn sample() -> Address {
-        Address {
-            identity: Identity::new([1; 16], [2; 16], "rank 7").unwrap(),
-            place: Place { host: [3; 16], network: 4.into(), user: 5.into() },
-            shm: true,
-            node: Some(7),
-            folder: Some([8.into(), 9.into()]),
-            tcp: ["127.0.0.1:9", "[::1]:10"]
-                .map(|at| Candidate { address: at.parse().unwrap(), merit: 6 })
-                .into(),
-        }
+        let mut address = Address::of_caller(Identity::new([1; 16], [2; 16], "rank 7").unwrap());
+        address.place = Place { host: [3; 16], network: 4.into(), user: 5.into() };
+        address.add(&Pair([8, 9]));
+        address.add(&Pair([10, 11]));
+        address
     }
 
     #[test]
-    fn survives_padding_and_unknown_entries() {
+    fn survives_padding_and_unknown_or_short_entries() {
         let mut bytes = sample().encode();
-        assert_eq!(bytes.len(), 180);
-        bytes.extend([99, 0, 2, 0, 5, 5]);
-        bytes[6] += 6;
-        bytes.extend([0xff; 9]);
+        assert_eq!(bytes.len(), 112);
         assert!(Address::decode(&bytes).unwrap() == sample());
+        bytes.extend([99, 0, 2, 0, 5, 5, 7, 0, 1, 0, 5]);
+        bytes[6] += 11;
+        bytes.extend([0xff; 9]);
+        let entries: Vec<Pair> = Address::decode(&bytes).unwrap().entries().collect();
+        assert_eq!(entries, [Pair([8, 9]), Pair([10, 11])]);
     }
 
     #[test]

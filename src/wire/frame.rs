@@ -6,6 +6,13 @@ use crate::base::RawSpan;
 use zerocopy::little_endian::U64;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
+/// The fixed part of a frame. A transport carries it without looking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub kind: u8,
+    pub words: [u64; 2],
+}
+
 /// A whole message. Words: the key.
 pub const EAGER: u8 = 1;
 /// A whole message that wants [`DONE`] once matched. Words: the key. Payload: `send`, the data.

@@ -90,15 +90,19 @@ impl RegionKey {
 
 #[cfg(test)]
 mod tests {
-    use super::super::address::{Candidate, Identity, LONGEST_ADDRESS, MOST_CANDIDATES};
+    use super::super::address::{Identity, LONGEST_ADDRESS};
+    use super::super::entries::{MOST_TCP_ENTRIES, ShmEntry, TcpEntry};
+    use super::super::verbs::VerbsEntry;
     use super::*;
 
     #[test]
     fn the_longest_key_fits_and_any_damage_shows() {
         let mut service = Address::of_caller(Identity::new([1; 16], [2; 16], "rank 7").unwrap());
-        (service.shm, service.node, service.folder) = (true, Some(7), Some([8.into(); 2]));
-        service.tcp =
-            vec![Candidate { address: "[::1]:10".parse().unwrap(), merit: 6 }; MOST_CANDIDATES];
+        service.add(&ShmEntry::new(Some(7), Some([8.into(); 2])));
+        service.add(&VerbsEntry { has_infiniband: 1, has_ethernet: 1 });
+        for _ in 0..MOST_TCP_ENTRIES {
+            service.add(&TcpEntry::new("[::1]:10".parse().unwrap(), 6));
+        }
         let key =
             RegionKey { owner: [3; 16], pass: 4, start: 5, length: 6, is_device: true, service };
         let bytes = key.encode();

@@ -4,12 +4,15 @@
 pub mod access;
 pub mod address;
 pub mod call;
+pub mod entries;
 pub mod frame;
 pub mod greeting;
 pub mod hello;
 pub mod key;
 pub mod refusal;
+pub mod rkey;
 pub mod verbs;
+pub mod wireup;
 
 /// Changes when a frame or the handshake changes meaning.
 pub const WIRE_VERSION: u16 = 2;

@@ -1,18 +1,32 @@
-//! How two workers move a connection from its socket to queue pairs, and what goes over those.
+//! The address entry of verbs, its wire-up messages, and what goes over its queue pairs.
 //!
-//! Each side sends three notes over the socket, as frames of the kind [`NOTE`]: [`OFFER`],
-//! [`CONNECTED`] and [`PROVEN`]. A note's first word is its step. A side without ports only answers
-//! an offer, with an empty one, and that ends the exchange.
+//! Each side sends three wire-up messages: [`OFFER`], [`CONNECTED`] and [`PROVEN`]. A message's first
+//! word is its step.
 
+use super::address::AddressEntry;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// No engine sees a frame of this kind. Over a pair it is empty, and only there to be acknowledged.
+/// Says that the worker has RDMA ports, and of which link layers.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct VerbsEntry {
+    pub has_infiniband: u8,
+    pub has_ethernet: u8,
+}
+
+impl AddressEntry for VerbsEntry {
+    const KIND: u16 = 3;
+}
+
+/// The kind of the rkeys that hold an [`Exported`].
+pub const RKEY_KIND: u8 = 3;
+
+/// A frame of this kind is empty and is not handed over. It is only there to be acknowledged.
 pub const NOTE: u8 = 0x7f;
 
-/// Second word: the two flags that follow. Payload: a [`PortOffer`] for each port.
+/// Second word: the flag that follows, or zero. Payload: a [`PortOffer`] for each port.
 pub const OFFER: u64 = 1;
-pub const MAY_USE_SOCKET: u64 = 1;
 /// No port could be opened, and the payload is a text that says why.
 pub const HAS_NO_PORT: u64 = 2;
 /// Second word: a bit for each of [`rails`] whose pairs are ready for the peer's.

@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 use tagwire::Worker;
 use tagwire::internals::address::{Address, Identity};
+use tagwire::internals::entries::{ShmEntry, TcpEntry};
 use tagwire::internals::greeting::{FrameHeader, GREETING_BYTES, Greeting, Step};
 use tagwire::internals::hello::Hello;
 use tagwire::internals::ring::{Payload, Reader, Writer};
@@ -43,7 +44,11 @@ pub fn until<T>(victim: &Worker, mut step: impl FnMut() -> Option<T>) -> T {
 
 impl Impostor {
     pub fn connect(own: Identity, to: &Address, victim: &Worker) -> Self {
-        if to.shm { Self::local(own, to, victim) } else { Self::network(own, to, victim) }
+        if to.entry::<ShmEntry>().is_some() {
+            Self::local(own, to, victim)
+        } else {
+            Self::network(own, to, victim)
+        }
     }
 
     /// It allows no direct copies, which would reach this process's memory at wild addresses.
@@ -60,7 +65,8 @@ impl Impostor {
     }
 
     fn network(own: Identity, to: &Address, victim: &Worker) -> Self {
-        let (place, secret, nonce) = (to.tcp[0].address, &to.identity.secret, [7; 16]);
+        let (place, secret, nonce) =
+            (to.entry::<TcpEntry>().unwrap().socket_address(), &to.identity.secret, [7; 16]);
         assert!(place.ip().is_loopback());
         let mut socket = TcpStream::connect(place).unwrap();
         socket.set_nodelay(true).and(socket.set_nonblocking(true)).unwrap();

@@ -3,8 +3,9 @@
 use arbitrary::{Arbitrary, Unstructured};
 use siphasher::sip::SipHasher13;
 use tagwire::Settings;
-use tagwire::internals::address::{Address, Candidate, Identity};
+use tagwire::internals::address::{Address, Identity};
 use tagwire::internals::call::{self, Call};
+use tagwire::internals::entries::{ShmEntry, TcpEntry};
 use tagwire::internals::greeting::{Greeting, Step};
 use tagwire::internals::hello::Hello;
 use tagwire::internals::key::RegionKey;
@@ -36,8 +37,8 @@ fn variants(mut sample: Vec<u8>, input: &[u8]) -> impl Iterator<Item = Vec<u8>> 
 
 fn sample_address() -> Address {
     let mut address = Address::of_caller(Identity::new([1; 16], [2; 16], "rank 7").unwrap());
-    (address.shm, address.node, address.folder) = (true, Some(1), Some([3.into(); 2]));
-    address.tcp.push(Candidate { address: "127.0.0.1:9".parse().unwrap(), merit: 6 });
+    address.add(&ShmEntry::new(Some(1), Some([3.into(); 2])));
+    address.add(&TcpEntry::new("127.0.0.1:9".parse().unwrap(), 6));
     address
 }
 

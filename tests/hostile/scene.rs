@@ -6,7 +6,8 @@ use super::impostor::{Impostor, until};
 use arbitrary::{Arbitrary, Unstructured};
 use std::net::TcpListener;
 use std::time::Duration;
-use tagwire::internals::address::{Address, Candidate, Identity};
+use tagwire::internals::address::{Address, Identity};
+use tagwire::internals::entries::{ShmEntry, TcpEntry};
 use tagwire::internals::key::RegionKey;
 use tagwire::internals::{Head, access, frame};
 use tagwire::*;
@@ -125,10 +126,13 @@ impl Scene {
         self.casts += 1;
         let (victim, own) = (&self.victim, Address::decode(self.victim.address()).unwrap());
         let id = |role| u128::from_le_bytes([self.casts; 16]) << 8 | role as u128;
-        let address = |role: Role| Address {
-            identity: Identity::new(id(role).to_be_bytes(), [0; 16], "impostor").unwrap(),
-            tcp: vec![Candidate { address: self.port.local_addr().unwrap(), merit: 0 }],
-            ..own.clone()
+        let address = |role: Role| {
+            let identity = Identity::new(id(role).to_be_bytes(), [0; 16], "impostor").unwrap();
+            let mut address = Address::of_caller(identity);
+            address.place = own.place;
+            own.entries::<ShmEntry>().for_each(|entry| address.add(&entry));
+            address.add(&TcpEntry::new(self.port.local_addr().unwrap(), 0));
+            address
         };
         let impostors =
             [(Role::Peer, &own), (Role::Origin, &self.keys[0].service), (Role::Service, &own)]

@@ -1,8 +1,11 @@
 //! The ring, the doorbell, and sleep and wake-up between processes.
 
 use crate::base::{Error, PeerId, RawSpan, RawSpanMut};
-use crate::fabric::{Head, Sink, Verdict};
-use crate::shm::{Local, RING_BYTES};
+use crate::memory::Refused;
+use crate::shm::{RING_BYTES, Shm};
+use crate::transport::{Sink, Verdict};
+use crate::wire::address::{Identity, WorkerId};
+use crate::wire::frame::Head;
 use loom::cell::UnsafeCell;
 use loom::thread::{spawn, yield_now};
 use std::rc::Rc;
@@ -17,7 +20,7 @@ const LONG: usize = RING_BYTES / PLACES - 64;
 type Shadows = Rc<Vec<UnsafeCell<u64>>>;
 
 struct Sender {
-    local: Local,
+    local: Shm,
     shadows: Shadows,
     length: usize,
     sent: u64,
@@ -56,7 +59,7 @@ impl Sink for Tally {
         Verdict::Continue
     }
 
-    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
+    fn try_frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
         Some(self.frame(peer, head, payload))
     }
 
@@ -65,24 +68,32 @@ impl Sink for Tally {
         _: PeerId,
         _: Head,
         _: usize,
-        _: impl FnOnce(RawSpanMut) -> usize,
+        _: &mut dyn FnMut(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
         None
     }
 
-    fn joined(&mut self, _: PeerId) {}
+    fn admit(&mut self, _: Identity, _: Option<WorkerId>) -> Option<PeerId> {
+        None
+    }
+
+    fn would_admit(&self, _: &WorkerId) -> Result<Option<PeerId>, Refused> {
+        Err(Refused)
+    }
+
+    fn rename_path(&mut self, _: PeerId, _: &'static str) {}
 
     fn lost(&mut self, _: PeerId, _: Error) {}
 }
 
 struct Receiver {
-    local: Local,
+    local: Shm,
     tally: Tally,
 }
 
 impl Receiver {
     fn new() -> Self {
-        Self { local: Local::new(), tally: Tally::default() }
+        Self { local: Shm::new(), tally: Tally::default() }
     }
 
     fn new_sender(&mut self, length: usize) -> Sender {

@@ -6,10 +6,12 @@
 
 #[path = "../../src/base/mod.rs"]
 mod base;
-#[path = "../../src/fabric/mod.rs"]
-mod fabric;
+#[path = "../../src/memory/buffer.rs"]
+mod buffer;
 #[path = "../../src/memory/segment.rs"]
 mod segment;
+#[path = "../../src/transport/frames.rs"]
+mod sink;
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
@@ -19,6 +21,7 @@ mod sys;
 mod threads;
 
 mod memory {
+    pub(crate) use crate::buffer::Refused;
     pub(crate) use crate::segment;
     pub mod cuda {
         #[derive(Default)]
@@ -27,9 +30,16 @@ mod memory {
 }
 
 mod transport {
-    pub struct Mesh;
+    pub(crate) use crate::sink::{Sink, Verdict};
+    pub const CLAIM_SLOTS: usize = 64;
+    pub const LONG_FRAME: usize = 3 << 10;
+}
 
-    impl Mesh {
+mod endpoint {
+    pub struct Linux;
+    pub struct Transports<P>(pub P);
+
+    impl Transports<Linux> {
         pub fn disarm(&mut self) {}
     }
 }

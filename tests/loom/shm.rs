@@ -35,7 +35,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 pub const RING_BYTES: usize = 16 << 10;
 
-pub struct Local {
+pub struct Shm {
     links: Vec<Option<Link>>,
     polled: Vec<usize>,
     station: Station,
@@ -50,7 +50,7 @@ pub struct Local {
     pub poller: Arc<Poller>,
 }
 
-impl Local {
+impl Shm {
     pub fn new() -> Self {
         let (station, station_file) = Station::create().unwrap();
         Self {

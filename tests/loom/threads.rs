@@ -5,7 +5,7 @@ mod lock;
 #[path = "../../src/api/raw/sleepers.rs"]
 mod sleepers;
 
-use crate::transport::Mesh;
+use crate::endpoint::{Linux, Transports};
 use lock::{Failsafe, Lock};
 use loom::cell::UnsafeCell;
 use loom::sync::Mutex;
@@ -64,7 +64,7 @@ pub fn a_favourite_is_made_while_another_waits() {
 }
 
 struct Worker {
-    mesh: Mutex<Mesh>,
+    mesh: Mutex<Transports<Linux>>,
     sleepers: Sleepers,
     is_done: AtomicBool,
 }
@@ -84,7 +84,7 @@ impl Worker {
 
 fn with_two_waiting(finish: fn(&Worker)) {
     let worker = Rc::new(Worker {
-        mesh: Mutex::new(Mesh),
+        mesh: Mutex::new(Transports(Linux)),
         sleepers: Sleepers::new(Default::default(), false),
         is_done: AtomicBool::new(false),
     });

@@ -60,7 +60,7 @@ impl Packing {
         }
     }
 
-    fn pack(&self, offset: usize, mut into: RawSpanMut) -> Option<usize> {
+    fn pack(&self, offset: usize, into: RawSpanMut) -> Option<usize> {
         // SAFETY: the caller's own function and state, and a valid buffer.
         let packed = unsafe { self.ops.pack?(self.state, offset, into.as_mut_ptr(), into.len()) };
         (packed <= into.len()).then_some(packed)

@@ -136,7 +136,7 @@ mod tests {
     #[test]
     fn job_scripts_keep_their_meaning() {
         for (name, value, of, meant) in [
-            ("TLS", "all", "TRANSPORTS", "self,shm,cma,knem,verbs,tcp"),
+            ("TLS", "all", "TRANSPORTS", "all"),
             ("TLS", "sm,self", "TRANSPORTS", "self,shm,cma,knem"),
             ("TLS", "posix, tcp", "TRANSPORTS", "self,shm,tcp"),
             ("TLS", "rc_x,ud_x:aux,mm,cma", "TRANSPORTS", "self,shm,cma,verbs"),

@@ -5,7 +5,7 @@ use super::record::{Record, Token};
 use super::status::Status;
 use super::worker::{Engine, Worker};
 use crate::base::{PeerId, Result, Rights, Update};
-use crate::fabric::{Buffer, Region};
+use crate::memory::{Buffer, Region};
 use crate::memory::{Bytes, Data};
 use crate::protocol::Started;
 use crate::protocol::rma::{Location, RemoteId, SHORTEST_SHARED, Signal};
@@ -258,8 +258,8 @@ impl Worker {
             self.start(record, |engine, token| {
                 // With no answer to wait for, only the descriptors can tell that the peer is gone.
                 if !local && endpoint.is_some_and(|endpoint| engine.accesses_are_done(endpoint)) {
-                    engine.fabric.hurry_if_stale();
-                    if engine.fabric.is_due() {
+                    engine.transports.hurry_if_stale();
+                    if engine.transports.is_due() {
                         engine.progress();
                     }
                 }

@@ -30,7 +30,7 @@ impl Worker {
     pub(super) fn review_deferred(&self, engine: &mut Engine, is_blocked: bool) {
         if engine.has_deferred() && engine.review_deferred(is_blocked) {
             self.notices.budget.call_once(|| {
-                engine.fabric.log.notice(
+                engine.transports.log.notice(
                     "buffering past TAGWIRE_UNEXPECTED_BUDGET, as the program waits while senders \
                      are held back; post receives earlier, or raise the setting",
                 )
@@ -46,7 +46,7 @@ impl Worker {
         loop {
             self.service.get().map(Service::help);
             let backlog = self.with(|engine| {
-                engine.fabric.hurry_if_stale();
+                engine.transports.hurry_if_stale();
                 engine.progress();
                 Ok(engine.excess_backlog())
             })?;
@@ -69,7 +69,7 @@ impl Worker {
     fn raise_backlog_limit(&self, engine: &mut Engine) {
         if engine.raise_backlog_limit() >= REMARKABLE_BACKLOG {
             self.notices.backlog.call_once(|| {
-                engine.fabric.log.notice(
+                engine.transports.log.notice(
                     "queueing more one-sided accesses in memory, as their target has stopped \
                      taking them or they wait for a CUDA stream",
                 )

@@ -80,7 +80,8 @@ impl Commons {
         let key = RegionKey::decode(key)?;
         worker.with(|engine| {
             engine.peer_status(endpoint)?;
-            let is_self = engine.fabric.worker_id(endpoint) == engine.fabric.address().identity.id;
+            let is_self =
+                engine.endpoint(endpoint)?.worker_id() == engine.transports.address().identity.id;
             let own = (is_self && key.owner == self.id).then(|| self.service());
             open(engine, endpoint, &key, own.transpose()?)
         })

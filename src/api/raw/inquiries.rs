@@ -3,12 +3,13 @@
 use super::operations::Message;
 use super::worker::{Engine, Worker};
 use crate::base::{Envelope, PeerId, Result, Selector};
-use crate::fabric::{Buffer, Costs, Fabric};
+use crate::memory::Buffer;
 use crate::memory::{Area, Data};
 use crate::protocol::StreamId;
 use crate::protocol::rma::RemoteId;
 use crate::sys::clock;
 use crate::sys::log::{Level, Log};
+use crate::transport::Costs;
 use crate::wire::address::Address;
 
 /// The kinds of path between two workers.
@@ -55,15 +56,15 @@ impl Worker {
     /// Whether the peer is this worker itself.
     pub fn is_self(&self, peer: PeerId) -> bool {
         let is_self = |engine: &mut Engine| {
-            engine.peer_status(peer).is_ok()
-                && engine.fabric.worker_id(peer) == engine.fabric.address().identity.id
+            let own = engine.transports.address().identity.id;
+            engine.endpoint(peer).is_ok_and(|it| it.loss().is_none() && it.worker_id() == own)
         };
         self.engine.with(is_self).unwrap_or(false)
     }
 
     /// Keeps the id of a message's sender valid until a `close`.
     pub fn hold(&self, peer: PeerId) -> Result<()> {
-        self.with(|engine| engine.peer_status(peer).map(|()| engine.hold_peer(peer)))
+        self.with(|engine| engine.peer_status(peer).map(|()| engine.endpoints().table.hold(peer)))
     }
 
     /// Why a peer is of no more use, if it is not.
@@ -80,11 +81,10 @@ impl Worker {
     /// that was called, the server must also have answered.
     pub fn is_drained(&self, peer: Option<PeerId>) -> Result<bool> {
         self.engine.with(|engine| {
-            let is_calling =
-                |peer| engine.peer_status(peer).is_ok() && engine.fabric.is_calling(peer);
+            let is_calling = |peer| engine.endpoint(peer).is_ok_and(|it| it.is_requesting());
             engine.is_drained(peer)
                 && !peer.is_some_and(is_calling)
-                && engine.fabric.is_drained(peer)
+                && engine.transports.is_drained(peer)
         })
     }
 
@@ -104,7 +104,7 @@ impl Worker {
         const PAUSE: u64 = 50 * clock::MICROSECOND;
         let began = clock::now();
         let look = |engine: &mut Engine| {
-            engine.fabric.hurry();
+            engine.transports.hurry();
             engine.progress();
             let mapping = engine.mapping(remote)?;
             Ok(mapping.map(|area| area.map_or(std::ptr::null_mut(), Area::start)))
@@ -123,12 +123,13 @@ impl Worker {
     pub fn medium(&self, peer: PeerId) -> Result<Option<Medium>> {
         self.with(|engine| {
             engine.open(peer)?;
-            if engine.fabric.is_calling(peer) {
+            let endpoint = engine.endpoint(peer)?;
+            if endpoint.is_requesting() {
                 return Ok(None);
             }
-            Ok(Some(match engine.fabric.open(peer)? {
-                Costs { local: true, .. } => Medium::SharedMemory,
-                Costs { exports: true, .. } => Medium::Rdma,
+            Ok(Some(match endpoint.costs() {
+                Costs { shares_memory: true, .. } => Medium::SharedMemory,
+                Costs { has_rkeys: true, .. } => Medium::Rdma,
                 _ => Medium::Tcp,
             }))
         })

@@ -5,7 +5,7 @@ use super::status::Status;
 use super::wait::FOREVER;
 use super::worker::{Engine, Worker};
 use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId, Result, Selector};
-use crate::fabric::Buffer;
+use crate::memory::Buffer;
 use crate::memory::{Bytes, Data};
 use crate::protocol::{SendMode, Started};
 use std::ptr::NonNull;

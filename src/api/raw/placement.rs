@@ -2,7 +2,7 @@
 
 use super::worker::Worker;
 use crate::base::{Error, Result};
-use crate::fabric::Buffer;
+use crate::memory::Buffer;
 use crate::memory::cuda::{self, MemoryKind, Placement};
 use crate::memory::{Bytes, Data};
 

@@ -3,7 +3,7 @@
 use super::Status;
 use super::channels::Handler;
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId};
-use crate::fabric::Completions;
+use crate::protocol::Completions;
 use crate::protocol::Ticket;
 use std::collections::BTreeMap;
 use std::ptr::{NonNull, null_mut};

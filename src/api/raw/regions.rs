@@ -3,11 +3,11 @@
 use super::service::Service;
 use super::worker::{Engine, Worker};
 use crate::base::{Error, Handle, PeerId, Result, Rights};
-use crate::fabric::Region;
+use crate::endpoint::Linux;
 use crate::memory::Area;
+use crate::memory::Region;
 use crate::memory::cuda::MemoryKind;
 use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
-use crate::transport::Mesh;
 use crate::wire::access::Pass;
 use crate::wire::key::RegionKey;
 use std::ptr::NonNull;
@@ -38,7 +38,7 @@ pub(super) fn open(
         let own = service.target().resolve(Pass(key.pass))?.share();
         return engine.open_remote(endpoint, endpoint, key, Some(own));
     }
-    let service = engine.fabric.add(key.service.clone())?;
+    let service = engine.endpoints().add(key.service.clone())?;
     engine.open_remote(endpoint, service, key, None)
 }
 
@@ -47,14 +47,14 @@ impl Worker {
     fn expose(&self, area: Area, rights: Rights) -> Result<RegionId> {
         self.with(|engine| {
             if self.service.get().is_none() {
-                let name = engine.fabric.address().identity.name();
+                let name = engine.transports.address().identity.name();
                 let service = Service::start(&name, &self.settings, self.sleepers.room.clone())?;
                 self.service.get_or_init(|| service);
             }
             let run = area.run();
             let region = self.service()?.expose(area, rights)?;
-            if let Some((verbs, run)) = engine.fabric.verbs().zip(run) {
-                verbs.registrar.vouch(run.range());
+            if let Some(run) = run {
+                engine.transports.set_pinned(run.range(), true);
             }
             Ok(RegionId(region))
         })
@@ -65,7 +65,7 @@ impl Worker {
     }
 
     /// With the worker locked too, which keeps out its accesses to itself.
-    fn with_target<R>(&self, work: impl FnOnce(&mut Target<Mesh>) -> Result<R>) -> Result<R> {
+    fn with_target<R>(&self, work: impl FnOnce(&mut Target<Linux>) -> Result<R>) -> Result<R> {
         self.with(|_| work(&mut self.service()?.target()))
     }
 
@@ -123,17 +123,15 @@ impl Worker {
     pub fn destroy_region(&self, region: RegionId) -> Result<()> {
         self.with(|engine| {
             let area = self.service()?.withdraw(region.0)?;
-            if let Some(verbs) = engine.fabric.verbs() {
-                let start = area.start() as u64;
-                verbs.registrar.retract(start..start + area.length() as u64);
-            }
+            let start = area.start() as u64;
+            engine.transports.set_pinned(start..start + area.length() as u64, false);
             Ok(())
         })
     }
 
     /// What a peer needs for these of the region's rights. It holds a secret.
     pub fn key(&self, region: RegionId, rights: Rights) -> Result<Vec<u8>> {
-        let owner = self.with(|engine| Ok(engine.fabric.address().identity.id))?;
+        let owner = self.with(|engine| Ok(engine.transports.address().identity.id))?;
         self.with(|_| self.service()?.key(owner, region.0, rights))
     }
 
@@ -142,12 +140,12 @@ impl Worker {
         let key = RegionKey::decode(key)?;
         self.with(|engine| {
             engine.peer_status(endpoint)?;
-            if engine.fabric.worker_id(endpoint) != key.owner {
+            if engine.endpoint(endpoint)?.worker_id() != key.owner {
                 return Err(Error::invalid(
                     "the key was made by another worker than the endpoint's",
                 ));
             }
-            let is_own = key.owner == engine.fabric.address().identity.id;
+            let is_own = key.owner == engine.transports.address().identity.id;
             open(engine, endpoint, &key, is_own.then(|| self.service()).transpose()?)
         })
     }

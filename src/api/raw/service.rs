@@ -8,13 +8,13 @@
 use super::sleepers::Bedroom;
 use crate::api::Settings;
 use crate::base::{Error, ErrorKind, Handle, Result, Rights};
-use crate::fabric::Region;
+use crate::endpoint::Linux;
 use crate::memory::Area;
+use crate::memory::Region;
 use crate::protocol::rma::Target;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 use crate::sys::poller::Poller;
 use crate::sys::{host, thread};
-use crate::transport::Mesh;
 use crate::wire::address::{LONGEST_NAME, WorkerId};
 use crate::wire::key::RegionKey;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -41,7 +41,7 @@ const HOPEFUL_POLLS: usize = 48;
 const MOST_TURNS: usize = 64;
 
 struct Shared {
-    target: Mutex<Target<Mesh>>,
+    target: Mutex<Target<Linux>>,
     is_warm: AtomicBool,
     /// Changed under the lock: the worker's points, and its polls that found work.
     points: AtomicU64,
@@ -61,15 +61,6 @@ pub struct Service {
     helper: Option<JoinHandle<()>>,
 }
 
-#[inline(always)]
-fn turn(target: &mut Target<Mesh>, away: bool) -> bool {
-    let worked = target.progress(away);
-    if worked {
-        target.take_lost().into_iter().for_each(|peer| target.fabric.forget(peer));
-    }
-    worked
-}
-
 impl Service {
     pub fn start(worker: &str, settings: &Settings, bedroom: Arc<Bedroom>) -> Result<Self> {
         const SUFFIX: &str = " service";
@@ -79,7 +70,7 @@ impl Service {
         }
         let poller = Poller::new()?;
         let shared = Arc::new(Shared {
-            target: Mutex::new(Target::new(settings.mesh(&(name + SUFFIX), poller.clone())?)),
+            target: Mutex::new(Target::new(settings.open(&(name + SUFFIX), poller.clone())?)),
             is_warm: false.into(),
             points: 0.into(),
             requests: 0.into(),
@@ -91,7 +82,7 @@ impl Service {
             bedroom,
         });
         let mut service = Self { shared: shared.clone(), helper: None };
-        let owner = service.target().fabric.owner_futex();
+        let owner = service.target().transports.owner_futex();
         let helper = thread::spawn("tagwire-serve", move || {
             // After a panic on any thread, origins must not wait for good.
             owner.own_during(|| drop(catch_unwind(AssertUnwindSafe(|| shared.serve()))));
@@ -103,7 +94,7 @@ impl Service {
         Ok(service)
     }
 
-    pub fn target(&self) -> MutexGuard<'_, Target<Mesh>> {
+    pub fn target(&self) -> MutexGuard<'_, Target<Linux>> {
         self.shared.target.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -117,7 +108,7 @@ impl Service {
         let (area, is_granted) = target.withdraw(region)?;
         area.retire();
         if is_granted {
-            target.fabric.await_copies();
+            target.transports.await_copies();
         }
         Ok(area)
     }
@@ -126,7 +117,7 @@ impl Service {
         let mut target = self.target();
         let (pass, area) = (target.pass(region, rights)?.0, target.region(region)?);
         let (start, length) = (area.start() as u64, area.length() as u64);
-        let (is_device, service) = (area.is_device(), target.fabric.address().clone());
+        let (is_device, service) = (area.is_device(), target.transports.address().clone());
         Ok(RegionKey { owner, pass, start, length, is_device, service }.encode())
     }
 
@@ -153,7 +144,7 @@ impl Shared {
         let Ok(mut target) = self.target.try_lock() else { return false };
         // An origin that has just had an answer often has its next request ready.
         let polls = if self.just_worked.load(Relaxed) { HOPEFUL_POLLS } else { 1 };
-        let worked = (0..polls).any(|_| turn(&mut target, false));
+        let worked = (0..polls).any(|_| target.progress(false));
         self.just_worked.store(worked, Relaxed);
         // This poll may have taken the event that was to wake the helper.
         if worked && self.is_listening.load(Relaxed) {
@@ -213,24 +204,24 @@ impl Shared {
     }
 
     /// Serves what is there. Returns whether there was anything, and how long the helper may sleep.
-    fn look(&self, target: &mut Target<Mesh>, is_attended: bool, away: bool) -> (bool, u64) {
-        target.fabric.disarm();
-        target.fabric.set_promoting(false);
+    fn look(&self, target: &mut Target<Linux>, is_attended: bool, away: bool) -> (bool, u64) {
+        target.transports.disarm();
+        target.transports.set_polling(false);
         let turns = if is_attended { 1 } else { MOST_TURNS };
-        let busy_turns = (0..turns).take_while(|_| turn(target, away)).count();
+        let busy_turns = (0..turns).take_while(|_| target.progress(away)).count();
         let (mut worked, mut sleep) = (busy_turns > 0, 0);
         if !is_attended && busy_turns < turns {
             // A lasting shortage has nobody to be reported to, and is tried again.
-            let is_armed = target.fabric.arm(target.is_blocked()).is_ok();
-            if turn(target, away) {
+            let is_armed = target.transports.arm(target.is_blocked()).is_ok();
+            if target.progress(away) {
                 worked = true;
             } else if is_armed && !target.is_stalled && !target.has_jobs() {
-                sleep = target.fabric.longest_sleep();
+                sleep = target.transports.longest_sleep();
             } else {
                 sleep = MILLISECOND;
             }
         }
-        target.fabric.set_promoting(is_attended);
+        target.transports.set_polling(is_attended);
         self.is_listening.store(sleep > 0, Relaxed);
         if worked {
             self.has_news.store(true, Relaxed);
@@ -247,7 +238,7 @@ impl Shared {
         let mut target = self.target.lock().unwrap_or_else(PoisonError::into_inner);
         self.is_warm.store(false, Relaxed);
         target.regions().for_each(Area::retire);
-        target.fabric.close();
+        target.transports.close();
     }
 }
 

@@ -3,9 +3,8 @@
 use super::wait::FOREVER;
 use super::worker::Worker;
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::fabric::Fabric;
+use crate::endpoint::listener::ConnectionRequest as Request;
 use crate::sys::clock;
-use crate::transport::door::Request;
 use std::net::{SocketAddr, ToSocketAddrs};
 
 /// What a client tells a server before it is accepted.
@@ -48,17 +47,17 @@ impl Worker {
     /// Listens on `HOST:PORT`, and gives the listener's number. Port zero means any.
     pub fn listen(&self, address: &str, secret: &[u8]) -> Result<u64> {
         let places = places(address)?;
-        self.with(|engine| engine.fabric.doors.listen(&places, secret))
+        self.with(|engine| engine.transports.listeners().listen(&places, secret))
     }
 
     /// Like [`Self::listen`] with no secret. It gives `None` where the port is in use.
     #[doc(hidden)]
     pub fn try_listen(&self, place: SocketAddr) -> Result<Option<u64>> {
-        self.with(|engine| engine.fabric.doors.try_listen(place, &[]))
+        self.with(|engine| engine.transports.listeners().try_listen(place, &[]))
     }
 
     pub fn listener_address(&self, listener: u64) -> Result<SocketAddr> {
-        self.with(|engine| engine.fabric.doors.place(listener))
+        self.with(|engine| engine.transports.listeners().place(listener))
     }
 
     /// The next client that waits, within `timeout` nanoseconds.
@@ -68,16 +67,18 @@ impl Worker {
 
     /// Like [`Self::next_client`], among those that progress has found.
     pub fn waiting_client(&self, listener: u64) -> Result<Option<Request>> {
-        self.engine.with(|engine| engine.fabric.doors.next_request(listener))?
+        self.engine.with(|engine| engine.transports.listeners().next_request(listener))?
     }
 
     pub fn close_listener(&self, listener: u64) -> Result<()> {
-        self.with(|engine| engine.fabric.doors.stop_listening(listener))
+        self.with(|engine| engine.transports.listeners().stop_listening(listener))
     }
 
     /// Takes a client of any worker's listener. The id needs a `close`.
     pub fn accept(&self, request: Request) -> Result<PeerId> {
-        self.with(|engine| engine.fabric.accept(request).inspect(|&peer| engine.hold_peer(peer)))
+        self.with(|engine| {
+            engine.endpoints().accept(request).inspect(|&peer| engine.endpoints().table.hold(peer))
+        })
     }
 
     /// Starts to connect to a listener. The id can be used at once, and needs a `close`.
@@ -85,16 +86,16 @@ impl Worker {
         let (places, Introduction { client_id, data, secret }) = (places(address)?, introduction);
         self.with(|engine| {
             engine
-                .fabric
-                .call(&places, secret, client_id, data)
-                .inspect(|&peer| engine.hold_peer(peer))
+                .endpoints()
+                .request(&places, secret, client_id, data)
+                .inspect(|&peer| engine.endpoints().table.hold(peer))
         })
     }
 
     /// This side's socket address, until the server has answered the call.
     #[doc(hidden)]
     pub fn calling_from(&self, peer: PeerId) -> Result<Option<SocketAddr>> {
-        self.engine.with(|engine| engine.fabric.doors.calling_from(peer))
+        self.engine.with(|engine| engine.transports.listeners().calling_from(peer))
     }
 
     /// Waits until the server has accepted, and says whether it has. An error is why it never will,
@@ -102,7 +103,8 @@ impl Worker {
     pub fn wait_accepted(&self, peer: PeerId, timeout: u64) -> Result<bool> {
         let accepted = || {
             self.engine.with(|engine| {
-                engine.peer_status(peer).map(|()| (!engine.fabric.is_calling(peer)).then_some(()))
+                let endpoint = engine.endpoint(peer)?;
+                endpoint.status().map(|()| (!endpoint.is_requesting()).then_some(()))
             })?
         };
         Ok(self.look(timeout, accepted)?.is_some())
@@ -116,7 +118,7 @@ impl Worker {
         self.with(|engine| match engine.peer_status(peer) {
             Err(stale) if stale.kind() == ErrorKind::InvalidArgument => Err(stale),
             _ => {
-                engine.hold_peer(peer);
+                engine.endpoints().table.hold(peer);
                 Ok(())
             }
         })?;
@@ -138,7 +140,7 @@ impl Worker {
         self.with(|engine| {
             engine.leave(peer, orderly)?;
             if !orderly {
-                engine.fabric.cut(peer, closed_by_force());
+                engine.endpoints().disconnect(peer, closed_by_force());
             }
             Ok(())
         })
@@ -168,7 +170,9 @@ impl Worker {
                 return Ok(true);
             }
             Some(cause) => return Err(cause),
-            None => self.with(|engine| Ok(engine.fabric.cut(peer, closed_by_force())))?,
+            None => {
+                self.with(|engine| Ok(engine.endpoints().disconnect(peer, closed_by_force())))?
+            }
         };
         until_ended(FOREVER).map(|_| false)
     }

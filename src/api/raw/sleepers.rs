@@ -5,9 +5,9 @@
 //! condition variable. The round ends when the first wakes, or when any thread does work.
 
 use crate::base::Result;
+use crate::endpoint::{Linux, Transports};
 use crate::sys::poller::{Beacon, Poller};
 use crate::sys::sync::{AtomicU8, Condvar, Mutex, MutexGuard};
-use crate::transport::Mesh;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
@@ -109,7 +109,7 @@ impl Sleepers {
         Self { flags, room: Arc::new(Bedroom { rounds, changed, poller, beacon }) }
     }
 
-    /// Call it under the worker's lock, with the mesh armed.
+    /// Call it under the worker's lock, with the transports armed.
     pub fn join(&self) -> Bed {
         self.flags.store(self.flags.load(Relaxed) | ASLEEP, Relaxed);
         let mut rounds = self.room.rounds();
@@ -129,16 +129,16 @@ impl Sleepers {
 
     /// Ends the round because of work, if one is on. Call it under the worker's lock.
     #[inline(always)]
-    pub fn disturb(&self, mesh: &mut Mesh) {
+    pub fn disturb(&self, transports: &mut Transports<Linux>) {
         if self.are_asleep() {
-            self.end_round(mesh, 1);
+            self.end_round(transports, 1);
         }
     }
 
     #[cold]
-    fn end_round(&self, mesh: &mut Mesh, disturbed: u64) {
+    fn end_round(&self, transports: &mut Transports<Linux>, disturbed: u64) {
         self.flags.store(self.flags.load(Relaxed) & !ASLEEP, Relaxed);
-        mesh.disarm();
+        transports.disarm();
         let mut rounds = self.room.rounds();
         rounds.is_on = false;
         rounds.current += 1;
@@ -147,13 +147,13 @@ impl Sleepers {
     }
 
     /// Call it under the worker's lock. Returns whether work ended the round.
-    pub fn leave(&self, bed: Bed, mesh: &mut Mesh) -> bool {
+    pub fn leave(&self, bed: Bed, transports: &mut Transports<Linux>) -> bool {
         let (current, disturbed) = {
             let rounds = self.room.rounds();
             (rounds.current, rounds.disturbed)
         };
         if current == bed.round {
-            self.end_round(mesh, 0);
+            self.end_round(transports, 0);
         }
         disturbed != bed.disturbed
     }

@@ -1,10 +1,9 @@
 //! The lines that `TAGWIRE_SUMMARY` asks for.
 
 use super::worker::Engine;
-use crate::base::PeerId;
+use crate::endpoint::{Endpoint, Linux, Transports};
 use crate::protocol::{Counters, Traffic};
 use crate::sys::log::{Level, Log};
-use crate::transport::Mesh;
 use std::collections::BTreeMap;
 
 pub struct Summary {
@@ -28,16 +27,20 @@ impl Summary {
     }
 
     /// For a peer that is about to be forgotten.
-    pub fn add(&mut self, mesh: &Mesh, peer: PeerId, traffic: &Traffic) {
+    pub fn add(&mut self, transports: &Transports<Linux>, endpoint: &Endpoint, traffic: &Traffic) {
         if *traffic != Traffic::default() {
-            let (name, path) = (mesh.name(peer), mesh.last_path(peer));
+            let (name, path) = (endpoint.name(), transports.path_name(endpoint));
             self.line(format_args!("sent to {name} by {path}: {}", describe(traffic)));
             self.by_path.entry(path).or_default().add(traffic);
         }
     }
 
     pub fn finish(mut self, engine: &Engine) {
-        engine.traffic_by_peer().for_each(|(peer, it)| self.add(&engine.fabric, peer, &it));
+        for (peer, traffic) in engine.traffic_by_peer() {
+            if let Ok(endpoint) = engine.endpoint(peer) {
+                self.add(&engine.transports, endpoint, &traffic);
+            }
+        }
         for (path, traffic) in &self.by_path {
             self.line(format_args!("sent in all by {path}: {}", describe(traffic)));
         }

@@ -3,11 +3,11 @@
 use super::sleepers::Bed;
 use super::worker::Worker;
 use crate::base::Result;
+use crate::endpoint::Transports;
 use crate::memory::cuda::Cuda;
 use crate::protocol::DEFERRAL;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 use crate::sys::thread;
-use crate::transport::Mesh;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -137,7 +137,7 @@ impl Worker {
         let look_around = pace.yields.is_multiple_of(16);
         let forbidden = (drowsy || look_around) && self.run_host();
         if forbidden || !drowsy {
-            if look_around && self.turn(Mesh::hurry)?.worked {
+            if look_around && self.turn(Transports::hurry)?.worked {
                 pace.quiet_since = None;
             } else {
                 self.yield_now(if look_around { clock::now() } else { now });
@@ -173,7 +173,7 @@ impl Worker {
     /// Joins the sleepers. Also gives the longest safe sleep, and whether there is work instead.
     fn lie_down(&self) -> Result<(Bed, u64, bool)> {
         self.engine.with(|engine| {
-            engine.fabric.arm(engine.is_blocked())?;
+            engine.transports.arm(engine.is_blocked())?;
             let bed = self.sleepers.join();
             // After joining, so that whoever takes the marks away also wakes this round.
             self.service.get().inspect(|service| service.watch());
@@ -182,7 +182,7 @@ impl Worker {
                 || engine.has_timers()
                 || engine.has_active()
                 || !engine.completions().is_empty();
-            engine.fabric.hurry();
+            engine.transports.hurry();
             let is_polling =
                 engine.has_parked() || self.cuda.as_ref().is_some_and(Cuda::is_waiting);
             let safe = match (is_polling, engine.has_deferred()) {
@@ -190,7 +190,7 @@ impl Worker {
                 (_, true) => DEFERRAL,
                 _ => FOREVER,
             };
-            Ok((bed, engine.fabric.longest_sleep().min(safe), busy))
+            Ok((bed, engine.transports.longest_sleep().min(safe), busy))
         })?
     }
 
@@ -221,7 +221,8 @@ impl Worker {
         } else if !done() {
             self.sleepers.room.sleep(bed, Duration::from_nanos(longest.min(safe)));
         }
-        let disturbed = self.engine.with(|engine| self.sleepers.leave(bed, &mut engine.fabric))?;
+        let disturbed =
+            self.engine.with(|engine| self.sleepers.leave(bed, &mut engine.transports))?;
         pace.disturbed = if disturbed { pace.disturbed + 1 } else { 0 };
         Ok(())
     }

@@ -9,22 +9,22 @@ use super::summary::Summary;
 use super::wait::Host;
 use crate::api::{Context, Settings};
 use crate::base::{PeerId, Result};
+use crate::endpoint::{Linux, Transports};
 use crate::memory::cuda::Cuda;
 use crate::protocol::{self, Counters, Traffic};
 use crate::sys::clock::SECOND;
 use crate::sys::poller::Poller;
-use crate::transport::Mesh;
 use crate::wire::address::Address;
 use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU32;
 
-pub(super) type Engine = protocol::Engine<Mesh, Finished>;
+pub(super) type Engine = protocol::Engine<Linux, Finished>;
 
 /// Peers learn of the failure, and none writes a buffer of the caller's after it is reported.
 impl Failsafe for Engine {
     fn make_safe(&mut self) {
-        self.fabric.close();
+        self.transports.close();
         crate::memory::cuda::await_copies();
     }
 }
@@ -84,9 +84,9 @@ impl Worker {
         if let Some(list) = &options.devices {
             settings.set("devices", list)?;
         }
-        let mesh = settings.mesh(&name, poller.clone())?;
-        let address = mesh.address().encode();
-        let mut engine = Engine::new(mesh, Finished::default(), settings.engine);
+        let transports = settings.open(&name, poller.clone())?;
+        let address = transports.address().encode();
+        let mut engine = Engine::new(transports, Finished::default(), settings.engine);
         engine.start_remotes_at(u32::from_ne_bytes(crate::sys::host::random()?));
         engine.completions().summary = settings.summary.then(|| Summary::new(name));
         let cuda = settings.cuda();
@@ -110,7 +110,7 @@ impl Worker {
     #[inline(always)]
     pub(super) fn with<R>(&self, work: impl FnOnce(&mut Engine) -> Result<R>) -> Result<R> {
         self.engine.with(|engine| {
-            self.sleepers.disturb(&mut engine.fabric);
+            self.sleepers.disturb(&mut engine.transports);
             work(engine)
         })?
     }
@@ -142,17 +142,22 @@ impl Worker {
     /// An address always gives the same id while it is open, and each call needs its own `close`.
     pub fn connect(&self, address: &[u8]) -> Result<PeerId> {
         let address = Address::decode(address)?;
-        self.with(|engine| engine.fabric.add(address).inspect(|&peer| engine.hold_peer(peer)))
+        self.with(|engine| {
+            engine.endpoints().add(address).inspect(|&peer| engine.endpoints().table.hold(peer))
+        })
     }
 
     /// Gives up an id. Its requests go on, and the connection lasts while both workers do.
     pub fn close(&self, peer: PeerId) -> Result<()> {
-        self.with(|engine| engine.release_peer(peer))
+        self.with(|engine| engine.endpoints().table.release(peer))
     }
 
     /// Which path a peer has and why it has no better; or why it is of no more use.
     pub fn path(&self, peer: PeerId) -> Result<String> {
-        self.with(|engine| engine.peer_status(peer).map(|()| engine.fabric.path(peer)))
+        self.with(|engine| {
+            let endpoint = engine.endpoint(peer)?;
+            endpoint.status().map(|()| engine.transports.describe(endpoint))
+        })
     }
 
     /// Why a peer is of no more use, if it is not, after a look at the descriptors. That takes a
@@ -160,7 +165,7 @@ impl Worker {
     #[doc(hidden)]
     pub fn check_peer(&self, peer: PeerId) -> Result<()> {
         self.with(|engine| {
-            engine.fabric.hurry();
+            engine.transports.hurry();
             engine.progress();
             engine.peer_status(peer)
         })
@@ -180,7 +185,7 @@ impl Worker {
         let is_idle = |engine: &mut Engine| {
             let has_work =
                 engine.is_busy() || engine.has_active() || !engine.completions().is_empty();
-            (!has_work && engine.fabric.glance()).then_some(())
+            (!has_work && engine.transports.try_skip_poll()).then_some(())
         };
         if !self.service.get().is_some_and(Service::wants_help)
             && self.engine.with_favour(is_idle).is_some()
@@ -192,17 +197,17 @@ impl Worker {
 
     #[inline(never)]
     fn progress_in_full(&self) -> Result<bool> {
-        Ok(self.turn(Mesh::hurry_if_stale)?.worked)
+        Ok(self.turn(Transports::hurry_if_stale)?.worked)
     }
 
     #[inline(always)]
-    pub(super) fn turn(&self, prepare: impl FnOnce(&mut Mesh)) -> Result<Turn> {
+    pub(super) fn turn(&self, prepare: impl FnOnce(&mut Transports<Linux>)) -> Result<Turn> {
         let served = self.service.get().is_some_and(Service::help);
         let (turn, due, active) = self.engine.with(
             #[inline(always)]
             |engine| {
-                prepare(&mut engine.fabric);
-                let chores = engine.fabric.is_due();
+                prepare(&mut engine.transports);
+                let chores = engine.transports.is_due();
                 if chores {
                     forget_lost_peers(engine);
                     self.review_deferred(engine, false);
@@ -210,7 +215,7 @@ impl Worker {
                 let worked = engine.progress() | served;
                 let due = engine.completions().pop();
                 if worked {
-                    self.sleepers.disturb(&mut engine.fabric);
+                    self.sleepers.disturb(&mut engine.transports);
                 }
                 let active = engine.has_active();
                 (Turn { worked: worked || due.is_some() || active, chores }, due, active)
@@ -226,7 +231,7 @@ impl Worker {
     }
 
     fn send_owed_answers(&self) {
-        let _ = self.turn(Mesh::hurry);
+        let _ = self.turn(Transports::hurry);
         let _ =
             self.wait(LINGER, || self.engine.with(|engine| !engine.owes_frames()).unwrap_or(true));
     }
@@ -250,7 +255,7 @@ impl Worker {
         self.drop_handlers();
         self.send_owed_answers();
         let due = self.with(|engine| {
-            engine.fabric.close();
+            engine.transports.close();
             engine.abandon();
             Ok(engine.completions().pop())
         })?;
@@ -285,9 +290,10 @@ fn forget_lost_peers(engine: &mut Engine) {
     // A callback that is due may still ask why its peer was lost.
     if engine.completions().is_empty() {
         let mut summary = engine.completions().summary.take();
-        for (peer, traffic) in engine.forget_lost_peers() {
-            summary.iter_mut().for_each(|summary| summary.add(&engine.fabric, peer, &traffic));
-            engine.fabric.forget(peer);
+        for (endpoint, traffic) in engine.forget_lost_peers() {
+            summary
+                .iter_mut()
+                .for_each(|summary| summary.add(&engine.transports, &endpoint, &traffic));
         }
         engine.completions().summary = summary;
     }
@@ -306,7 +312,7 @@ impl Drop for Worker {
         if let Some(summary) = engine.completions().summary.take().filter(|_| sound) {
             summary.finish(engine);
         }
-        engine.fabric.close();
+        engine.transports.close();
         if sound {
             engine.abandon();
             std::iter::from_fn(|| engine.completions().pop()).for_each(Token::call_back);

@@ -4,7 +4,7 @@
 
 use super::station::Mark;
 use crate::base::{ErrorKind, RawSpan, Result};
-use crate::fabric::Buffer;
+use crate::memory::Buffer;
 use crate::memory::Data;
 
 pub struct Gated {

@@ -22,7 +22,7 @@ pub use station::await_copies;
 
 use super::{Data, Layout, Piece, Strided};
 use crate::base::{Blocks, Error, Result};
-use crate::fabric::Buffer;
+use crate::memory::Buffer;
 use driver::{Allocation, Context};
 use spread::Spread;
 use station::Station;

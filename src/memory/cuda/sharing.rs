@@ -7,12 +7,14 @@ use super::spread::Spread;
 use super::station::Way;
 use super::{DeviceData, Site};
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result, reach};
-use crate::fabric::{Export, ExportKind};
 use crate::memory::{Run, Strided};
 use crate::sys::host;
+use crate::wire::rkey::Rkey;
 use cudarc::driver::sys::CUipcMemHandle;
 use std::sync::LazyLock;
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
+
+const RKEY_KIND: u8 = 1;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -60,7 +62,7 @@ impl DeviceData {
     }
 
     /// `None` where that process could not read it directly.
-    pub fn export(&self, to_this_process: bool) -> Option<Export> {
+    pub fn export(&self, to_this_process: bool) -> Option<Rkey> {
         static PROCESS: LazyLock<Option<u64>> =
             LazyLock::new(|| host::random().ok().map(u64::from_ne_bytes));
         let Site { station, allocation, .. } = &self.sites[0];
@@ -85,19 +87,18 @@ impl DeviceData {
         };
         let dimensions = dimensions.map(|level| [level.count, level.stride as u64]);
         let description = Description { origin, offset, block: block as u64, dimensions };
-        Some(Export::new(ExportKind::Cuda, &description))
+        Some(Rkey::new(RKEY_KIND, &description))
     }
 
     /// Starts to copy some of the exported bytes to the front of this data. `exporter` is `None` for
     /// this process. On false or an error the data can still be written; an error is worth a log line.
     pub fn import(
         &mut self,
-        export: &Export,
+        export: &Rkey,
         exporter: Option<&mut Exporter>,
         wanted: &[Blocks],
     ) -> Result<bool> {
-        let Some(Description { origin, offset, block, dimensions }) = export.body(ExportKind::Cuda)
-        else {
+        let Some(Description { origin, offset, block, dimensions }) = export.body(RKEY_KIND) else {
             return Ok(false);
         };
         let dimensions =

@@ -9,7 +9,7 @@ use super::order::Barrier;
 use super::spread::{Spread, Tile};
 use super::station::{LONGEST_PINNED, Mark, Pinned, Station, Way};
 use crate::base::{Error, RawSpan, RawSpanMut, Result};
-use crate::fabric::{Copied, Refused};
+use crate::memory::{Copied, Refused};
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;

@@ -10,9 +10,12 @@ use crate::base::{
     Element, Error, ErrorKind, Handle, Key, Operator, Outcome, PeerId, Result, Rights,
     SPARSE_LENGTH, Shape, Update,
 };
-use crate::fabric::{Buffer, Completions, Copied, Fabric, Flight};
+use crate::endpoint::Platform;
+use crate::memory::{Buffer, Copied};
+use crate::protocol::Completions;
 use crate::protocol::source::Source;
 use crate::protocol::{Engine, Started, State, Ticket};
+use crate::transport::RemoteCompletion;
 use crate::wire::access::LONGEST_ROWS;
 
 /// Less than any transport's frame holds.
@@ -126,7 +129,7 @@ pub struct Access<B, T> {
     /// Whether any of its data is.
     pub is_late: bool,
     pub exchange: Exchange,
-    pub flight: Option<Flight>,
+    pub flight: Option<RemoteCompletion>,
     pub role: Role,
     signal: Option<Box<(RemoteId, Rows, Work<B>)>>,
     /// Its awaited requests, and one more until all of it has left.
@@ -233,15 +236,15 @@ impl<B, R, C: Completions> State<B, R, C> {
 }
 
 /// Without a token, a pending access completes unseen, and the next flush reports its failure.
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     #[inline(always)]
     fn prepare(
         &mut self,
         (at, length): (Location, usize),
         needed: Rights,
-        work: Work<F::Buffer>,
+        work: Work<P::Buffer>,
         token: Option<C::Token>,
-    ) -> Result<Access<F::Buffer, C::Token>> {
+    ) -> Result<Access<P::Buffer, C::Token>> {
         let remote = self.usable(at.remote, needed)?;
         let rows = Rows::new(at.offset, at.shape, length, remote.info.length)?;
         let is_one_request = || match (&work, at.shape) {
@@ -261,7 +264,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     }
 
     #[inline(always)]
-    fn start(&mut self, mut access: Access<F::Buffer, C::Token>) -> Result<Started> {
+    fn start(&mut self, mut access: Access<P::Buffer, C::Token>) -> Result<Started> {
         access.note_lateness();
         let origin = &mut self.state.origin;
         let remote = &origin.remotes[access.remote];
@@ -303,7 +306,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn put(
         &mut self,
         at: Location,
-        data: F::Buffer,
+        data: P::Buffer,
         signal: Option<Signal>,
         token: Option<C::Token>,
     ) -> Result<Started> {
@@ -331,7 +334,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn get(
         &mut self,
         at: Location,
-        data: F::Buffer,
+        data: P::Buffer,
         token: Option<C::Token>,
     ) -> Result<Started> {
         let access = self.prepare((at, data.length()), Rights::READ, Work::Get, token)?;
@@ -344,7 +347,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         at: (RemoteId, u64),
         update: Update,
         operands: [u8; 16],
-        result: Option<F::Buffer>,
+        result: Option<P::Buffer>,
         token: Option<C::Token>,
     ) -> Result<Started> {
         let size = update.simple()?.element().size();
@@ -362,8 +365,8 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         &mut self,
         at: Location,
         update: Update,
-        operands: Option<F::Buffer>,
-        results: Option<F::Buffer>,
+        operands: Option<P::Buffer>,
+        results: Option<P::Buffer>,
         token: Option<C::Token>,
     ) -> Result<Started> {
         let lengths = [&operands, &results].map(|data| data.as_ref().map(Buffer::length));

@@ -5,10 +5,15 @@ use super::lane::Awaited;
 use super::late::{Exchange, Exhibit};
 use super::remote::{Contact, Remote};
 use crate::base::{ErrorKind, Handle, PeerId, RawSpan, RawSpanMut};
-use crate::fabric::{Buffer, Completions, Export, Head, Verdict, Witness};
+use crate::memory::Generation;
+use crate::memory::{Buffer, RegionAddress};
+use crate::protocol::Completions;
 use crate::protocol::State;
 use crate::protocol::inbound::{Handled, MALFORMED};
+use crate::transport::Verdict;
 use crate::wire::access::{ACK, DECLINED, GRANT, Grant, REASONS, REPLY, Refusal, VOID};
+use crate::wire::frame::Head;
+use crate::wire::rkey::Rkey;
 
 const UNASKED: &str = "an answer to no request";
 
@@ -115,14 +120,13 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 // checked by the target.
                 let is_true = |grant: &Grant| grant.length.get() == remote.info.length as u64;
                 let grant = payload.load::<Grant>().filter(|it| !remote.is_device && is_true(it));
-                remote.witness = grant.map(|Grant { start, address, stamp, .. }| Witness {
+                remote.witness = grant.map(|Grant { start, address, stamp, .. }| RegionAddress {
                     start: start.get(),
-                    address: address.get(),
-                    stamp,
+                    generation: Generation { address: address.get(), value: stamp },
                 });
-                let export = payload.load::<Export>();
+                let export = payload.load::<Rkey>();
                 remote.exhibit = export.map(|export| Exhibit { export, token: None }.into());
-                let is_local = self.peers[origin.lanes[id].service].costs.local;
+                let is_local = self.peers[origin.lanes[id].service].endpoint.costs().shares_memory;
                 if export.is_some() && !is_local {
                     remote.contact = Contact::Apart;
                 } else if export.is_some() && remote.is_device

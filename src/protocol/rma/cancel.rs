@@ -6,7 +6,8 @@
 use super::access::Work;
 use super::remote::RemoteId;
 use crate::base::{Handle, PeerId};
-use crate::fabric::{Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::protocol::Completions;
 use crate::protocol::{Engine, State};
 
 impl<B, R, C: Completions> State<B, R, C> {
@@ -14,12 +15,12 @@ impl<B, R, C: Completions> State<B, R, C> {
     /// worker then neither waits for its target nor reports on it.
     pub(super) fn is_abandoned(&self, id: Handle) -> bool {
         let is_open =
-            |peer: PeerId| self.peers[peer].lane == Some(id) && self.peers[peer].holders > 0;
+            |peer: PeerId| self.peers[peer].lane == Some(id) && self.peers[peer].endpoint.is_held();
         self.origin.lanes[id].was_cancelled && !self.peers.ids().into_iter().any(is_open)
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Cancels the pending accesses to some of an endpoint's regions. Each may have taken effect in
     /// part. One whose buffer a card, a device or the target is copying now completes as usual.
     pub fn cancel_accesses(&mut self, endpoint: PeerId, wanted: impl Fn(RemoteId) -> bool) {
@@ -39,8 +40,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
             }
             let share =
                 lane.share.as_ref().filter(|it| front == Some(handle) && it.number > lane.done);
-            let is_being_copied = access.exchange.is_under_way()
-                || share.is_some_and(|share| !share.withdraw(&self.fabric, lane.service));
+            let service = &mut self.state.peers[lane.service].endpoint;
+            let path = self.transports.path(lane.service, service);
+            let is_being_copied =
+                access.exchange.is_under_way() || share.is_some_and(|share| !share.withdraw(&path));
             if !is_being_copied && let Some((token, outcome)) = access.cancel() {
                 self.state.completions.complete(token, outcome);
             }

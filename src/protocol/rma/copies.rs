@@ -6,9 +6,11 @@
 
 use super::access::{Access, Work};
 use super::launch::{Launch, Step};
-use crate::base::PeerId;
-use crate::fabric::{Buffer, Direction, Fabric, Reach, Region};
+use crate::endpoint::{Path, Platform};
+use crate::memory::{Buffer, Region};
 use crate::protocol::tuning::Way;
+use crate::transport::{Direction, Reach};
+use crate::transport::{RemoteAddress, SharedMemory};
 use crate::wire::access::{ASSIST, Assist, LONGEST_ROWS};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use zerocopy::IntoBytes;
@@ -20,13 +22,13 @@ const LEAST_CHARGE: usize = 256 << 10;
 
 /// The claim word that holds the number of the request for a target's half. Whichever side clears it
 /// first decides whether the target copies. It hands over no data, so its accesses are relaxed.
-fn assist_word(fabric: &impl Fabric, peer: PeerId, direction: Direction) -> Option<&AtomicU64> {
-    fabric.claims(peer, direction).first()
+fn assist_word<'a>(path: &'a Path<impl Platform>, direction: Direction) -> Option<&'a AtomicU64> {
+    path.transports.local.claims(path.peer(), direction).first()
 }
 
 /// `direction` is that of the request: outbound at the origin, and inbound at the target.
-pub fn claim_assist(fabric: &impl Fabric, peer: PeerId, direction: Direction, number: u64) -> bool {
-    assist_word(fabric, peer, direction)
+pub fn claim_assist(path: &Path<impl Platform>, direction: Direction, number: u64) -> bool {
+    assist_word(path, direction)
         .is_some_and(|word| word.compare_exchange(number, 0, Relaxed, Relaxed).is_ok())
 }
 
@@ -45,8 +47,8 @@ impl Share {
     }
 
     /// True if the target will not touch the origin's buffer.
-    pub fn withdraw(&self, fabric: &impl Fabric, service: PeerId) -> bool {
-        claim_assist(fabric, service, Direction::Outbound, self.number)
+    pub fn withdraw(&self, path: &Path<impl Platform>) -> bool {
+        claim_assist(path, Direction::Outbound, self.number)
     }
 }
 
@@ -77,7 +79,7 @@ impl<B: Buffer, T> Access<B, T> {
     }
 }
 
-impl<F: Fabric, T> Launch<'_, F, T> {
+impl<P: Platform, T> Launch<'_, P, T> {
     /// Copies the next bytes, and returns how many. After a refusal requests find out why.
     fn copy_part(&mut self, length: usize) -> usize {
         let (at, offset) = (self.access.position, self.access.rows.next_run().0);
@@ -93,8 +95,10 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             };
             return if copied == Some(Ok(())) { length } else { 0 };
         }
-        let (service, place) = (self.lane.service, (&witness, offset));
-        if self.fabric.copy_region(service, direction, buffer, at..at + length, place).is_err() {
+        let address = witness.start.wrapping_add(offset as u64);
+        let remote = RemoteAddress { address, generation: Some(witness.generation) };
+        let local = &mut self.path.transports.local;
+        if local.copy(self.lane.service, direction, buffer, at..at + length, remote).is_err() {
             self.remote.witness = None;
             self.counters.refused_copies += 1;
             return 0;
@@ -132,7 +136,7 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         let address = buffer.address()? + access.position as u64;
         let (length, is_away) = (run.min(LONGEST_ROWS), lane.away_credit > 0);
         let may_share = length >= SHORTEST_SHARED && !is_away && lane.can_share;
-        if may_share && self.fabric.reach(lane.service) == Reach::Shared {
+        if may_share && self.path.transports.local.reach(lane.service) == Reach::Shared {
             let own = (length / 2).next_multiple_of(4096);
             let assist = Assist {
                 length: ((length - own) as u64).into(),
@@ -151,7 +155,7 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     fn time_mapped(&mut self, way: Way, length: usize, started: u64) {
         let tuner = self.lane.mapped_tuner.get_or_insert_default();
         tuner.finished(way, length, started);
-        tuner.note_time(self.fabric.now());
+        tuner.note_time(self.path.transports.now());
     }
 
     /// Copies `own` bytes while the target copies from `offset` on, if that is the faster way.
@@ -160,19 +164,19 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             return Some(Step::Waits);
         }
         let (length, number) = (own + assist.length.get() as usize, self.lane.sent + 1);
-        let (is_mapped, started) = (self.remote.mapped.is_some(), self.fabric.now());
+        let (is_mapped, started) = (self.remote.mapped.is_some(), self.path.transports.now());
         let tuner = if is_mapped { &mut self.lane.mapped_tuner } else { &mut *self.tuner };
         let way = match self.always_single_copy {
             true => Way::Direct,
             false => tuner.get_or_insert_default().choose(length),
         };
         if way == Way::Direct {
-            assist_word(self.fabric, self.lane.service, Direction::Outbound)?
-                .store(number, Relaxed);
+            assist_word(&self.path, Direction::Outbound)?.store(number, Relaxed);
         }
         let (head, fill) =
             (self.head(ASSIST, offset), |_: &_, into: &mut _| assist.write_to(into).is_ok());
-        if way == Way::Direct && !self.lane.request(self.fabric, head, size_of::<Assist>(), fill) {
+        if way == Way::Direct && !self.lane.request(&mut self.path, head, size_of::<Assist>(), fill)
+        {
             return Some(Step::Waits);
         } else if !is_mapped {
             self.lane.timed.push_back(Timed { number, way, length, started });

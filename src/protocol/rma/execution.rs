@@ -4,7 +4,7 @@ use super::replies::Answer;
 use super::rows::Rows;
 use super::target::Regions;
 use crate::base::{ErrorKind, Operator, PeerId, RawSpan, Rights, SPARSE_LENGTH, Update};
-use crate::fabric::Region;
+use crate::memory::Region;
 use crate::protocol::inbound::{Handled, MALFORMED};
 use crate::wire::access::{LONGEST_ROWS, LONGEST_UPDATE, MOST_ROWS, Pass, Recipe, Row};
 use zerocopy::{FromZeros, IntoBytes};

@@ -5,9 +5,12 @@ use super::replies::{Answer, Line, Step};
 use super::rows::Rows;
 use super::target::Regions;
 use crate::base::{Blocks, ErrorKind, Handle, PeerId, RawSpan, Rights, Update};
-use crate::fabric::{Buffer, Export, Fabric, Region};
+use crate::endpoint::Platform;
+use crate::memory::{Buffer, Region};
 use crate::protocol::source::Source;
+use crate::transport::SharedMemory;
 use crate::wire::access::{ACK, DECLINED, Pass, REPLY, VOID};
+use crate::wire::rkey::Rkey;
 
 /// An update, which no other of its region overlaps.
 pub struct Modification<B> {
@@ -24,7 +27,7 @@ pub enum Task<B> {
     Store(usize),
     Load,
     /// With the origin's export, until the copy has been tried.
-    Fetch(Option<Box<Export>>),
+    Fetch(Option<Box<Rkey>>),
     Modify(Box<Modification<B>>),
     Declined,
 }
@@ -115,7 +118,7 @@ impl<R: Region> Regions<R> {
 
     /// Starts the copies from origins, which need not wait for their turn, and drops what is over.
     #[inline(never)]
-    pub fn tend_jobs(&mut self, fabric: &mut impl Fabric<Buffer = R::Buffer>) {
+    pub fn tend_jobs(&mut self, local: &mut impl SharedMemory<R>) {
         let is_due = |job: &Job<_>| job.peer.is_none() || matches!(job.task, Task::Fetch(Some(_)));
         for slot in self.jobs.slots_where(is_due) {
             let Some(job) = self.jobs.at_mut(slot) else { continue };
@@ -123,7 +126,7 @@ impl<R: Region> Regions<R> {
             if let (Some(peer), Task::Fetch(export)) = (job.peer, &mut job.task) {
                 let is_copying = buffer.zip(export.take()).is_some_and(|(buffer, export)| {
                     let wanted = [Blocks::run(0, buffer.length())];
-                    fabric.import(peer, buffer, &export, &wanted)
+                    local.import(peer, buffer, &export, &wanted)
                 });
                 job.task = if is_copying { Task::Fetch(None) } else { Task::Declined };
             } else if buffer.is_none_or(|buffer| buffer.settle().is_some()) {
@@ -143,13 +146,13 @@ impl<R: Region> Regions<R> {
     }
 }
 
-impl<F: Fabric> Line<'_, F> {
+impl<P: Platform> Line<'_, P> {
     /// Takes the job whose turn it is a step further. At its end it gives the answer that is left.
     #[inline(never)]
     pub(super) fn job(
         &mut self,
         (number, handle): (u64, Handle),
-        regions: &mut Regions<F::Region>,
+        regions: &mut Regions<P::Region>,
     ) -> (Step, Option<Answer>) {
         const WAITS: (Step, Option<Answer>) = (Step::Blocked, None);
         let pass = regions.jobs[handle].pass;
@@ -163,7 +166,7 @@ impl<F: Fabric> Line<'_, F> {
             (Task::Load, Some(source)) => {
                 let heads = [REPLY, VOID].map(|kind| self.head(kind, number));
                 let length = source.buffer.length();
-                if !source.stream_as(self.fabric, self.peer, heads, length) {
+                if !source.stream_as(&mut self.path, heads, length) {
                     return WAITS;
                 } else if source.damaged {
                     Err(ErrorKind::Device)

@@ -8,10 +8,12 @@ use super::Origin;
 use super::copies::{Share, Timed};
 use super::launch::Step;
 use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
-use crate::fabric::{Buffer, Completions, Fabric};
-use crate::protocol::peer::Status;
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
 use crate::protocol::tuning::Tuner;
 use crate::protocol::{Engine, Started, State, Ticket};
+use crate::transport::Local;
 use crate::wire::access::Row;
 use std::collections::VecDeque;
 use std::sync::atomic::{Ordering::SeqCst, fence};
@@ -241,7 +243,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Why a peer is to be cut off, if it is a service that no endpoint needs any more.
     pub(in crate::protocol) fn closure(&self, peer: PeerId) -> Option<Error> {
         let lane = self.state.origin.lanes.get(self.state.peers[peer].lane?)?;
@@ -276,7 +278,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// Accesses that start later take effect after those that have started.
     pub fn fence(&mut self, endpoint: Option<PeerId>) -> Result<()> {
-        endpoint.map_or(Ok(()), |endpoint| self.state.peers.check(endpoint))?;
+        endpoint.map_or(Ok(()), |endpoint| self.state.peers.endpoint(endpoint).map(drop))?;
         fence(SeqCst);
         self.state.for_lanes(endpoint, |state, id| state.enqueue(id, Entry::Fence));
         Ok(())
@@ -287,16 +289,16 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     fn is_target_running(&self, endpoint: PeerId) -> Option<bool> {
         match self.state.peers.get(endpoint)?.service? {
             own if own == endpoint => Some(true),
-            service => self.fabric.is_running(service),
+            service => self.transports.local.is_running(service),
         }
     }
 
     /// Why a flush that has no access to wait for must fail all the same.
     fn loss_of_target(&self, endpoint: PeerId) -> Option<ErrorKind> {
         let peer = &self.state.peers[endpoint];
-        match (peer.lane.map(|id| self.state.origin.lanes.get(id)), &peer.status) {
+        match (peer.lane.map(|id| self.state.origin.lanes.get(id)), peer.endpoint.loss()) {
             (Some(Some(lane)), _) if lane.listed.is_some() => None,
-            (_, Status::Lost(cause)) => Some(cause.kind()),
+            (_, Some(cause)) => Some(cause.kind()),
             // A lane is dropped once its service is lost.
             (Some(None), _) => Some(peer.trouble.as_ref().map_or(ErrorKind::PeerLost, Error::kind)),
             _ => (self.is_target_running(endpoint) == Some(false)).then_some(ErrorKind::PeerLost),
@@ -319,7 +321,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         local: bool,
         token: C::Token,
     ) -> Result<Started> {
-        endpoint.map_or(Ok(()), |endpoint| self.state.peers.check(endpoint))?;
+        endpoint.map_or(Ok(()), |endpoint| self.state.peers.endpoint(endpoint).map(drop))?;
         Ok(self.start_flush(endpoint, local, Some(token)))
     }
 

@@ -13,9 +13,14 @@ use super::lane::Entry;
 use super::launch::{Launch, Step};
 use super::rows::Rows;
 use crate::base::{Blocks, Element, ErrorKind, Handle, Operator, Result, Update};
-use crate::fabric::{Buffer, Completions, Errand, Export, Fabric, Region, Takeoff};
+use crate::endpoint::Platform;
+use crate::memory::{Buffer, Region};
+use crate::protocol::Completions;
 use crate::protocol::State;
+use crate::transport::SharedMemory;
+use crate::transport::{PostStatus, RemoteOp};
 use crate::wire::access::{FETCH, LONGEST_ROWS, MOST_ROWS, Row};
+use crate::wire::rkey::Rkey;
 use zerocopy::IntoBytes;
 
 /// What the requests that are under way may make a target hold in pinned memory.
@@ -43,13 +48,13 @@ impl Exchange {
     }
 }
 
-fn errand_of(update: Update, operands: [u8; 16]) -> Option<Errand> {
+fn errand_of(update: Update, operands: [u8; 16]) -> Option<RemoteOp> {
     let [operand, expected]: [u64; 2] = zerocopy::transmute!(operands);
     match (update.element(), update.operator()) {
-        (Element::Int64 | Element::Uint64, Operator::Add) => Some(Errand::Add(operand)),
-        (Element::Int64 | Element::Uint64, Operator::Read) => Some(Errand::Add(0)),
+        (Element::Int64 | Element::Uint64, Operator::Add) => Some(RemoteOp::Add(operand)),
+        (Element::Int64 | Element::Uint64, Operator::Read) => Some(RemoteOp::Add(0)),
         (Element::Int64 | Element::Uint64, Operator::CompareSwap) => {
-            Some(Errand::CompareSwap { expected, new: operand })
+            Some(RemoteOp::CompareSwap { expected, new: operand })
         }
         _ => None,
     }
@@ -57,7 +62,7 @@ fn errand_of(update: Update, operands: [u8; 16]) -> Option<Errand> {
 
 /// A region that this side can reach directly.
 pub struct Exhibit<R> {
-    pub export: Export,
+    pub export: Rkey,
     /// Of a device's region on this host: empty, and live as long as the region is.
     pub token: Option<R>,
 }
@@ -117,7 +122,7 @@ impl<B: Buffer, T> Access<B, T> {
     }
 }
 
-impl<F: Fabric, T> Launch<'_, F, T> {
+impl<P: Platform, T> Launch<'_, P, T> {
     /// Whether a request for the lane's segment must wait for a device.
     pub fn is_held_back(&mut self) -> bool {
         let (access, bytes) = (&mut *self.access, self.lane.segment.1);
@@ -139,7 +144,8 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         }
         let mut rows = access.rows.clone();
         let blocks = rows.take_blocks(MOST_ROWS);
-        let is_between_devices = access.is_late && self.remote.is_device && self.costs.local;
+        let is_between_devices =
+            access.is_late && self.remote.is_device && self.costs.shares_memory;
         let exchange = match rows.left() {
             0 if is_between_devices => self.between_devices(&blocks),
             0 => self.fly(&blocks),
@@ -154,14 +160,14 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     fn between_devices(&mut self, blocks: &[Blocks]) -> Option<Exchange> {
         let service = self.lane.service;
         if let Work::Put(source) = &self.access.work
-            && let Some((export, _)) = self.fabric.export(service, &source.buffer)
+            && let Some((export, _)) = self.path.register_buffer(&source.buffer)
         {
             let rows: Vec<Row> = blocks.iter().map(|&blocks| blocks.into()).collect();
             let is_sent = self.send_export(&[export.as_bytes(), rows.as_bytes()].concat());
             return is_sent.then_some(Exchange::Exported);
         } else if let (Work::Get, Some(results)) = (&self.access.work, &mut self.access.results)
             && let Some(Exhibit { export, token: Some(_) }) = self.remote.exhibit.as_deref()
-            && self.fabric.import(service, results, export, blocks)
+            && self.path.transports.local.import(service, results, export, blocks)
         {
             return Some(Exchange::Imported);
         }
@@ -171,8 +177,8 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     fn fly(&mut self, blocks: &[Blocks]) -> Option<Exchange> {
         let (access, lane) = (&mut *self.access, &mut *self.lane);
         let (errand, buffer) = match &mut access.work {
-            Work::Put(source) => (Some(Errand::Write), Some(&mut source.buffer)),
-            Work::Get => (Some(Errand::Read), access.results.as_mut()),
+            Work::Put(source) => (Some(RemoteOp::Write), Some(&mut source.buffer)),
+            Work::Get => (Some(RemoteOp::Read), access.results.as_mut()),
             // It must not overtake an update that went by request.
             Work::Update(update, Operands::Inline(operands)) if lane.done == lane.sent => {
                 (errand_of(*update, *operands), access.results.as_mut())
@@ -182,26 +188,26 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         let (Some(errand), Some(exhibit)) = (errand, &self.remote.exhibit) else {
             return Some(Exchange::Declined);
         };
-        match self.fabric.transfer(lane.service, errand, buffer, (&exhibit.export, blocks)) {
-            Takeoff::Started(flight) => {
+        match self.path.post(errand, buffer, &exhibit.export, blocks) {
+            PostStatus::Pending(flight) => {
                 let length = access.rows.left() as u64;
                 match errand {
-                    Errand::Read => self.counters.bytes_read += length,
-                    Errand::Write => self.counters.bytes_written += length,
+                    RemoteOp::Read => self.counters.bytes_read += length,
+                    RemoteOp::Write => self.counters.bytes_written += length,
                     _ => lane.has_updates_in_flight = true,
                 }
                 access.flight = Some(flight);
                 Some(Exchange::Flying)
             }
-            Takeoff::Later => None,
-            Takeoff::Never => Some(Exchange::Declined),
+            PostStatus::Retry => None,
+            PostStatus::Unsupported => Some(Exchange::Declined),
         }
     }
 
     fn send_export(&mut self, payload: &[u8]) -> bool {
         let (head, fill) =
             (self.head(FETCH, 0), |_: &_, into: &mut _| payload.write_to(into).is_ok());
-        let sent = self.may_await() && self.lane.request(self.fabric, head, payload.len(), fill);
+        let sent = self.may_await() && self.lane.request(&mut self.path, head, payload.len(), fill);
         if sent {
             self.lane.await_last((self.access, self.handle), 0..0);
         }

@@ -6,10 +6,15 @@ use super::copies::SHORTEST_SHARED;
 use super::lane::Lane;
 use super::remote::{Contact, Remote};
 use crate::base::{ErrorKind, Handle};
-use crate::fabric::{Completions, Costs, Fabric, Head, Region};
+use crate::endpoint::{Path, Platform};
+use crate::memory::Region;
+use crate::protocol::Completions;
 use crate::protocol::tuning::Tuner;
 use crate::protocol::{Counters, Engine, State};
+use crate::transport::Costs;
+use crate::transport::SharedMemory;
 use crate::wire::access::{ATTACH, CHECK, MOST_AWAITED, POUR, WAKE};
+use crate::wire::frame::Head;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Step {
@@ -20,12 +25,12 @@ pub enum Step {
 }
 
 /// An access, and all that it needs on its way.
-pub struct Launch<'a, F: Fabric, T> {
-    pub access: &'a mut Access<F::Buffer, T>,
+pub struct Launch<'a, P: Platform, T> {
+    pub access: &'a mut Access<P::Buffer, T>,
     pub handle: Handle,
-    pub remote: &'a mut Remote<F::Region>,
+    pub remote: &'a mut Remote<P::Region>,
     pub lane: &'a mut Lane,
-    pub fabric: &'a mut F,
+    pub path: Path<'a, P>,
     pub tuner: &'a mut Option<Box<Tuner>>,
     pub counters: &'a mut Counters,
     pub always_single_copy: bool,
@@ -33,7 +38,7 @@ pub struct Launch<'a, F: Fabric, T> {
     scratch: &'a mut Vec<u8>,
 }
 
-impl<F: Fabric, T> Launch<'_, F, T> {
+impl<P: Platform, T> Launch<'_, P, T> {
     pub fn head(&self, kind: u8, offset: usize) -> Head {
         Head { kind, words: [self.remote.pass.0, offset as u64] }
     }
@@ -44,7 +49,7 @@ impl<F: Fabric, T> Launch<'_, F, T> {
 
     fn send_bare(&mut self, kind: u8) -> bool {
         let head = self.head(kind, 0);
-        self.lane.request(self.fabric, head, 0, |_, _| true)
+        self.lane.request(&mut self.path, head, 0, |_, _| true)
     }
 
     /// Sends the data that a put's last request announced, if some is left.
@@ -52,14 +57,13 @@ impl<F: Fabric, T> Launch<'_, F, T> {
         if let Work::Cancelled { unsent: unsent @ 1.. } = &mut self.access.work {
             // The target drops bytes that are marked as damaged.
             let head = Head { kind: POUR, words: [0, 1] };
-            let sent = self.fabric.stream(self.lane.service, *unsent, |_| head);
+            let sent = self.path.stream(*unsent, |_| head);
             *unsent -= sent;
             return Some(if sent > 0 { Step::Moved } else { Step::Waits });
         }
         let Work::Put(source) = &mut self.access.work else { return None };
         if source.sent < self.access.position {
-            let sent =
-                source.stream(self.fabric, self.lane.service, (POUR, 0), self.access.position);
+            let sent = source.stream(&mut self.path, (POUR, 0), self.access.position);
             return Some(if sent { Step::Moved } else { Step::Waits });
         }
         self.access.error = self.access.error.or(source.damaged.then_some(ErrorKind::Packing));
@@ -72,7 +76,7 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             Contact::Made | Contact::Apart => return None,
             // Nothing may come between a put's last request and its signal.
             _ if self.access.role == Role::FollowingSignal => return None,
-            Contact::Unasked if !(self.costs.local || self.costs.exports) => {
+            Contact::Unasked if !(self.costs.shares_memory || self.costs.has_rkeys) => {
                 self.remote.set_mapped(None)
             }
             Contact::Unasked => {
@@ -86,7 +90,11 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             Contact::Lent => {
                 let length = if self.remote.is_device { 0 } else { self.remote.info.length };
                 let ticket = self.remote.pass.0;
-                self.remote.set_mapped(self.fabric.borrow(self.lane.service, ticket, length));
+                self.remote.set_mapped(self.path.transports.local.map(
+                    self.lane.service,
+                    ticket,
+                    length,
+                ));
             }
         }
         Some(Step::Moved)
@@ -101,7 +109,7 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             self.access.unchecked = None;
         } else if self.lane.segment.1 > 0
             && self.may_await()
-            && self.lane.request_rows(self.fabric, head)
+            && self.lane.request_rows(&mut self.path, head)
         {
             self.lane.drop_segment();
             self.lane.await_last((self.access, self.handle), 0..0);
@@ -162,7 +170,7 @@ impl<F: Fabric, T> Launch<'_, F, T> {
             return Step::Waits;
         }
         let (access, lane) = (&mut *self.access, &mut *self.lane);
-        if !access.send(self.fabric, lane, (self.remote.pass, on_device), frame) {
+        if !access.send(&mut self.path, lane, (self.remote.pass, on_device), frame) {
             return if access.error.is_some() { Step::Moved } else { Step::Waits };
         }
         let bytes = access.position..access.position + lane.segment.1;
@@ -230,12 +238,13 @@ impl<F: Fabric, T> Launch<'_, F, T> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// `Moved` where the access got further, and must now wait.
     pub(super) fn launch_access(&mut self, id: Handle, handle: Handle) -> Step {
         let State { origin, peers, counters, always_single_copy, .. } = &mut self.state;
         let Origin { remotes, accesses, lanes, scratch, .. } = origin;
         let (access, lane) = (&mut accesses[handle], &mut lanes[id]);
+        let id_of_service = lane.service;
         let (service, mut outcome) = (&mut peers[lane.service], Step::Waits);
         loop {
             let mut launch = Launch {
@@ -243,11 +252,11 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
                 access,
                 handle,
                 lane,
-                fabric: &mut self.fabric,
                 tuner: &mut service.tuner,
                 counters,
                 always_single_copy: *always_single_copy,
-                costs: service.costs,
+                costs: service.endpoint.costs(),
+                path: self.transports.path(id_of_service, &mut service.endpoint),
                 scratch,
             };
             match launch.step() {

@@ -2,7 +2,8 @@
 
 use super::lane::Entry;
 use crate::base::{Error, ErrorKind, Handle, PeerId};
-use crate::fabric::{Buffer, Completions};
+use crate::memory::Buffer;
+use crate::protocol::Completions;
 use crate::protocol::State;
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
@@ -43,12 +44,13 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 && peers[other].lane == Some(id)
                 && peers.is_alive(other)
         };
-        let (service, is_open) = (lane.service, peers.is_open(lane.service));
+        let service = lane.service;
+        let is_in_use = peers.is_open(service) && (lane.sent > 0 || lane.has_work());
         let is_cut_short = !lane.is_idle() && cause.kind() == ErrorKind::Closed;
-        if lane.is_lost || is_open && !is_cut_short || peers.ids().into_iter().any(is_user) {
+        if lane.is_lost || is_in_use && !is_cut_short || peers.ids().into_iter().any(is_user) {
             return;
         }
-        // Only the fabric may report it lost, even if it is unused: it may have connected itself.
+        // Only its transport may report it lost, even if it is unused: it may have connected itself.
         lane.closure = Some(cause.clone());
         peers.enlist(service);
     }

@@ -2,7 +2,7 @@
 
 use super::access::{Access, Work};
 use crate::base::ErrorKind;
-use crate::fabric::{Buffer, Refused, Region};
+use crate::memory::{Buffer, Refused, Region};
 
 /// What passes through the scratch space at a time.
 const PIECE: usize = 8 << 10;

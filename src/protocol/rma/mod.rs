@@ -1,6 +1,6 @@
 //! One-sided access: put, get and atomic updates of a peer's regions.
 //!
-//! The origin's part runs in its engine. The target's part is a [`Target`] on a fabric of its own,
+//! The origin's part runs in its engine. The target's part is a [`Target`] on a transports of its own,
 //! which the origin knows as one more peer, the service; so no request waits behind a message.
 //! An access goes by loads and stores where the memory is mapped, and otherwise by requests or by
 //! direct copies.
@@ -33,7 +33,8 @@ pub use target::Target;
 
 use super::Engine;
 use crate::base::{Handle, Queue};
-use crate::fabric::{Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::protocol::Completions;
 use access::Access;
 use lane::{Flush, Lane};
 use remote::Remote;
@@ -53,7 +54,7 @@ pub struct Origin<B, R, T> {
     overfull: Option<Handle>,
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Numbers the remotes from here on, so that another engine's ids are refused.
     pub fn start_remotes_at(&mut self, number: u32) {
         self.state.origin.remotes = Queue::starting_at(number.into());

@@ -5,7 +5,8 @@
 
 use super::Origin;
 use crate::base::{Handle, PeerId, Result};
-use crate::fabric::{Completions, Fabric};
+use crate::endpoint::Platform;
+use crate::protocol::Completions;
 use crate::protocol::{Engine, Started, Ticket};
 
 impl<B, R, T> Origin<B, R, T> {
@@ -16,11 +17,11 @@ impl<B, R, T> Origin<B, R, T> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Later messages and stream bytes to the endpoint leave only after the accesses to it that
     /// have started have taken effect. Gives whether no endpoint has any such access.
     pub fn fence_messages(&mut self, endpoint: PeerId) -> Result<bool> {
-        self.state.peers.check(endpoint)?;
+        self.state.peers.endpoint(endpoint)?;
         if let Started::Pending(Ticket::Flush(flush)) =
             self.start_flush(Some(endpoint), false, None)
         {

@@ -4,13 +4,16 @@ use super::copies::SHORTEST_SHARED;
 use super::lane::Awaited;
 use super::remote::{Contact, RemoteId};
 use crate::base::{Envelope, Handle, Key, Outcome, Rights, Update};
-use crate::fabric::{Buffer, Completions, Fabric, Head};
+use crate::endpoint::Platform;
+use crate::memory::Buffer;
+use crate::protocol::Completions;
 use crate::protocol::{Engine, Started, Ticket};
 use crate::wire::access::{GET, MOST_AWAITED, PUT, Recipe, UPDATE};
+use crate::wire::frame::Head;
 use zerocopy::IntoBytes;
 
 /// Each method may decline, and then changes nothing.
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Gives the lane of the request that it sent.
     #[inline(always)]
     fn request_now(
@@ -32,11 +35,10 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         let lane = &mut origin.lanes[id];
         let may_copy = kind != UPDATE && (lane.away_credit > 0 || self.state.always_single_copy);
         let is_clear = lane.waiting.is_empty() && lane.awaited.len() < MOST_AWAITED;
+        let mut path =
+            self.transports.path(lane.service, &mut self.state.peers[lane.service].endpoint);
         let fill = |into: &mut [u8]| fill(into).map(|()| head);
-        if may_copy && remote.witness.is_some()
-            || !is_clear
-            || !self.fabric.send(lane.service, payload, fill)
-        {
+        if may_copy && remote.witness.is_some() || !is_clear || !path.send(payload, fill) {
             return None;
         }
         lane.sent += 1;
@@ -52,7 +54,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     fn await_now(
         &mut self,
         (id, remote): (Handle, RemoteId),
-        results: F::Buffer,
+        results: P::Buffer,
         token: Option<C::Token>,
     ) -> Started {
         let (origin, bytes) = (&mut self.state.origin, 0..results.length());
@@ -76,7 +78,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
     pub fn get_now(
         &mut self,
         (remote, offset): (RemoteId, u64),
-        data: impl Buffer + Into<F::Buffer>,
+        data: impl Buffer + Into<P::Buffer>,
         token: Option<C::Token>,
     ) -> Option<Started> {
         let length = Some(data.length()).filter(|&length| length < SHORTEST_SHARED)?;
@@ -93,7 +95,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         &mut self,
         (remote, offset): (RemoteId, u64),
         (update, operands): (Update, &[u8; 16]),
-        result: Option<impl Buffer + Into<F::Buffer>>,
+        result: Option<impl Buffer + Into<P::Buffer>>,
         token: Option<C::Token>,
     ) -> Option<Started> {
         const RECIPE: usize = size_of::<Recipe>();

@@ -3,7 +3,9 @@
 use super::lane::{Entry, Lane};
 use super::late::Exhibit;
 use crate::base::{Error, ErrorKind, Handle, PeerId, Result, Rights};
-use crate::fabric::{Completions, Fabric, Region, Witness};
+use crate::endpoint::Platform;
+use crate::memory::{Region, RegionAddress};
+use crate::protocol::Completions;
 use crate::protocol::{Engine, State};
 use crate::wire::access::Pass;
 use crate::wire::key::RegionKey;
@@ -48,7 +50,7 @@ pub enum Contact {
 
 pub struct Remote<R> {
     pub mapped: Option<R>,
-    pub witness: Option<Witness>,
+    pub witness: Option<RegionAddress>,
     pub is_device: bool,
     pub exhibit: Option<Box<Exhibit<R>>>,
     pub contact: Contact,
@@ -143,16 +145,15 @@ impl<B, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<F: Fabric, C: Completions> Engine<F, C> {
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// `own` is the memory, where the region is this worker's; then `service` is the endpoint.
     pub fn open_remote(
         &mut self,
         endpoint: PeerId,
         service: PeerId,
         key: &RegionKey,
-        own: Option<F::Region>,
+        own: Option<P::Region>,
     ) -> Result<RemoteId> {
-        self.state.peers.add(service);
         self.peer_status(service)?;
         self.closure(service).map_or(Ok(()), Err)?;
         let (peers, origin) = (&mut self.state.peers, &mut self.state.origin);
@@ -219,14 +220,14 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
 
     /// The region, if an access with these rights may start.
     #[inline(always)]
-    pub(super) fn usable(&mut self, id: RemoteId, needed: Rights) -> Result<&Remote<F::Region>> {
+    pub(super) fn usable(&mut self, id: RemoteId, needed: Rights) -> Result<&Remote<P::Region>> {
         let remote = self.state.origin.remotes.get_mut(id.0).ok_or_else(unknown)?;
         remote.check(needed)?;
         Ok(remote)
     }
 
     /// `None` until the target has said whether the memory can be mapped; see [`Self::attach`].
-    pub fn mapping(&mut self, id: RemoteId) -> Result<Option<Option<&F::Region>>> {
+    pub fn mapping(&mut self, id: RemoteId) -> Result<Option<Option<&P::Region>>> {
         let remote = self.usable(id, Rights::NONE)?;
         Ok(remote.is_contacted().then_some(remote.mapped.as_ref()))
     }
@@ -237,7 +238,7 @@ impl<F: Fabric, C: Completions> Engine<F, C> {
         &mut self,
         (id, length): (RemoteId, usize),
         needed: Rights,
-        access: impl FnOnce(&mut F::Region) -> Option<T>,
+        access: impl FnOnce(&mut P::Region) -> Option<T>,
     ) -> Option<T> {
         let origin = &mut self.state.origin;
         let remote = origin.remotes.get_mut(id.0)?;

@@ -4,11 +4,16 @@ use super::copies::claim_assist;
 use super::rows::Rows;
 use super::serving::Client;
 use super::target::{Exposed, Regions};
-use crate::base::{Blocks, ErrorKind, Handle, PeerId, RawSpan, Rights};
-use crate::fabric::{Direction, Fabric, Head, Lending, Region};
+use crate::base::{Blocks, ErrorKind, Handle, RawSpan, Rights};
+use crate::endpoint::{Path, Platform};
+use crate::memory::Buffer;
+use crate::memory::Region;
+use crate::transport::{Direction, Sharing};
+use crate::transport::{RemoteAddress, SharedMemory};
 use crate::wire::access::{
     ACK, Assist, DECLINED, GRANT, Grant, LONGEST_ROWS, Pass, REASONS, REFUSED, REPLY, Refusal, VOID,
 };
+use crate::wire::frame::Head;
 use zerocopy::IntoBytes;
 
 /// A reply's first piece is no longer than this, so that the origin starts to copy early.
@@ -35,9 +40,8 @@ pub enum Answer {
 }
 
 /// The way to one origin.
-pub struct Line<'a, F> {
-    pub fabric: &'a mut F,
-    pub peer: PeerId,
+pub struct Line<'a, P: Platform> {
+    pub path: Path<'a, P>,
     pub away: bool,
     pub stalled: &'a mut bool,
 }
@@ -49,7 +53,7 @@ pub enum Step {
     Wholly,
 }
 
-impl<F: Fabric> Line<'_, F> {
+impl<P: Platform> Line<'_, P> {
     #[inline(always)]
     pub(super) fn head(&self, kind: u8, number: u64) -> Head {
         Head { kind, words: [number, self.away.into()] }
@@ -58,11 +62,7 @@ impl<F: Fabric> Line<'_, F> {
     #[inline(always)]
     fn send<'b>(&mut self, kind: u8, number: u64, bytes: impl Into<RawSpan<'b>>) -> Step {
         let head = self.head(kind, number);
-        if self.fabric.send_bytes(self.peer, head, bytes.into()) {
-            Step::Wholly
-        } else {
-            Step::Blocked
-        }
+        if self.path.send_bytes(head, bytes.into()) { Step::Wholly } else { Step::Blocked }
     }
 
     /// Sends the next bytes of a get, and returns how many. It fails at a sparse region's hole.
@@ -70,20 +70,19 @@ impl<F: Fabric> Line<'_, F> {
     fn read(
         &mut self,
         number: u64,
-        region: &F::Region,
+        region: &P::Region,
         rows: &mut Rows,
         sent: usize,
     ) -> Option<usize> {
         let (head, left, (offset, run)) = (self.head(REPLY, number), rows.left(), rows.next_run());
         let most = left.min(sent.max(left / 4).max(FIRST_PIECE));
         if run >= FIRST_PIECE
-            && let Some(taken) =
-                self.fabric.stream_in_place(self.peer, head, region.view(offset, run)?, most)
+            && let Some(taken) = self.path.stream_in_place(head, region.view(offset, run)?, most)
         {
             return rows.walk(taken, |_, _| Some(())).map(|()| taken);
         }
         let mut gathered = Some(());
-        let length = self.fabric.stream(self.peer, most, |payload| {
+        let length = self.path.stream(most, |payload| {
             gathered = rows.gather(region, payload);
             gathered.map_or(Head { kind: VOID, ..head }, |()| head)
         });
@@ -91,7 +90,7 @@ impl<F: Fabric> Line<'_, F> {
     }
 
     #[inline(always)]
-    fn step(&mut self, number: u64, answer: &mut Answer, regions: &mut Regions<F::Region>) -> Step {
+    fn step(&mut self, number: u64, answer: &mut Answer, regions: &mut Regions<P::Region>) -> Step {
         let (pass, reason) = match answer {
             // With a constant length the copy takes no call.
             Answer::Word(bytes, 8) => return self.send(REPLY, number, &*bytes),
@@ -99,7 +98,7 @@ impl<F: Fabric> Line<'_, F> {
             Answer::Bare(kind) => return self.send(*kind, number, &[]),
             Answer::Values(bytes) => {
                 let head = self.head(REPLY, number);
-                let sent = self.fabric.stream(self.peer, bytes.len(), |payload| {
+                let sent = self.path.stream(bytes.len(), |payload| {
                     payload.copy_from_slice(&bytes[..payload.len()]);
                     head
                 });
@@ -165,26 +164,28 @@ impl<F: Fabric> Line<'_, F> {
         &mut self,
         number: u64,
         (pass, offset, assist): (Pass, usize, Assist),
-        regions: &mut Regions<F::Region>,
+        regions: &mut Regions<P::Region>,
     ) -> Result<u8, ErrorKind> {
         let (needed, direction) = match assist.is_put {
             0 => (Rights::READ, Direction::Outbound),
             _ => (Rights::WRITE, Direction::Inbound),
         };
-        let (region, length) = (&regions.find(pass, needed)?.region, assist.length.get() as usize);
+        let (region, length) =
+            (&mut regions.find(pass, needed)?.region, assist.length.get() as usize);
         let bytes = region.view(offset, length).filter(|_| length <= LONGEST_ROWS);
         bytes.ok_or(ErrorKind::OutOfBounds)?;
         // The copy would take the processor from the target's own work, or the origin has cancelled.
-        if self.away || !claim_assist(self.fabric, self.peer, Direction::Inbound, number) {
+        if self.away || !claim_assist(&self.path, Direction::Inbound, number) {
             return Ok(DECLINED);
         }
-        let copied = self.fabric.copy_for(
-            self.peer,
-            direction,
-            (region, offset, length),
-            assist.address.get(),
-        );
-        Ok(if copied.is_ok() { ACK } else { DECLINED })
+        let (peer, remote) = (self.path.peer(), RemoteAddress::in_buffer(assist.address.get(), 0));
+        let local = &mut self.path.transports.local;
+        let mut copy = |part: &mut dyn Buffer| local.copy(peer, direction, part, 0..length, remote);
+        let copied = match direction {
+            Direction::Outbound => region.view(offset, length).map(|mut part| copy(&mut part)),
+            Direction::Inbound => region.window(offset, length).map(|mut part| copy(&mut part)),
+        };
+        Ok(if copied == Some(Ok(())) { ACK } else { DECLINED })
     }
 
     #[cold]
@@ -192,33 +193,34 @@ impl<F: Fabric> Line<'_, F> {
         &mut self,
         number: u64,
         (pass, lent): (Pass, &mut Option<bool>),
-        exposed: &mut Exposed<F::Region>,
+        exposed: &mut Exposed<P::Region>,
     ) -> Step {
         if lent.is_none() {
-            let lending = self.fabric.lend(self.peer, pass.0, &exposed.region);
-            if lending == Lending::Later {
+            let lending =
+                self.path.transports.local.share(self.path.peer(), pass.0, &exposed.region);
+            if lending == Sharing::Retry {
                 *self.stalled = true;
                 return Step::Blocked;
             }
-            *lent = Some(lending == Lending::Lent);
+            *lent = Some(lending == Sharing::Shared);
         }
         let whole = vec![Blocks::run(0, exposed.region.length())];
         if *lent == Some(true)
             && pass.rights().contains(Rights::READ)
             && let Some(whole) = exposed.region.device_part(whole)
-            && let Some((export, _)) = self.fabric.export(self.peer, &whole)
+            && let Some((export, _)) = self.path.register_buffer(&whole)
         {
             return self.send(GRANT, number, export.as_bytes());
         } else if *lent == Some(false)
-            && let Some(export) = exposed.exhibit(self.fabric, self.peer, pass.rights())
+            && let Some(export) = exposed.exhibit(&mut self.path, pass.rights())
         {
             exposed.is_granted = true;
             return self.send(GRANT, number, export.as_bytes());
         }
-        let grant = exposed.region.witness().map(|witness| Grant {
+        let grant = exposed.region.address().map(|witness| Grant {
             start: witness.start.into(),
-            address: witness.address.into(),
-            stamp: witness.stamp,
+            address: witness.generation.address.into(),
+            stamp: witness.generation.value,
             length: (exposed.region.length() as u64).into(),
             lent: (*lent == Some(true)).into(),
         });
@@ -230,10 +232,10 @@ impl<F: Fabric> Line<'_, F> {
 impl Client {
     /// Sends what is owed, as far as there is room. True if anything left.
     #[inline(always)]
-    pub fn answer<F: Fabric>(
+    pub fn answer<P: Platform>(
         &mut self,
-        line: &mut Line<F>,
-        regions: &mut Regions<F::Region>,
+        line: &mut Line<P>,
+        regions: &mut Regions<P::Region>,
     ) -> bool {
         for frames in 0..MOST_FRAMES {
             let (number, step) = match self.answers.front_mut() {

@@ -4,8 +4,10 @@ use super::access::{Access, Role, Work};
 use super::lane::{Awaited, Lane};
 use super::rows::Rows;
 use crate::base::{ErrorKind, Handle};
-use crate::fabric::{Buffer, Copied, Fabric, Head};
+use crate::endpoint::{Path, Platform};
+use crate::memory::{Buffer, Copied};
 use crate::wire::access::{self, LONGEST_ROWS, LONGEST_UPDATE, MOST_ROWS, Pass, Recipe, Row};
+use crate::wire::frame::Head;
 use std::ops::Range;
 use zerocopy::IntoBytes;
 
@@ -14,19 +16,19 @@ impl Lane {
     #[inline(always)]
     pub(super) fn request(
         &mut self,
-        fabric: &mut impl Fabric,
+        path: &mut Path<impl Platform>,
         head: Head,
         length: usize,
         fill: impl FnOnce(&[Row], &mut [u8]) -> bool,
     ) -> bool {
         let rows = &self.segment.0;
-        let sent = fabric.send(self.service, length, |payload| fill(rows, payload).then_some(head));
+        let sent = path.send(length, |payload| fill(rows, payload).then_some(head));
         self.sent += u64::from(sent);
         sent
     }
 
-    pub(super) fn request_rows(&mut self, fabric: &mut impl Fabric, head: Head) -> bool {
-        self.request(fabric, head, self.segment.0.as_bytes().len(), |rows, payload| {
+    pub(super) fn request_rows(&mut self, path: &mut Path<impl Platform>, head: Head) -> bool {
+        self.request(path, head, self.segment.0.as_bytes().len(), |rows, payload| {
             payload.copy_from_slice(rows.as_bytes());
             true
         })
@@ -80,7 +82,7 @@ impl<B: Buffer, T> Access<B, T> {
     #[inline(always)]
     pub(super) fn send(
         &mut self,
-        fabric: &mut impl Fabric,
+        path: &mut Path<impl Platform>,
         lane: &mut Lane,
         (pass, on_device): (Pass, bool),
         frame: usize,
@@ -94,12 +96,12 @@ impl<B: Buffer, T> Access<B, T> {
             copied.is_ok()
         };
         match &mut self.work {
-            Work::Put(_) if on_device => lane.request_rows(fabric, head(access::STORE)),
-            Work::Get if on_device => lane.request_rows(fabric, head(access::LOAD)),
+            Work::Put(_) if on_device => lane.request_rows(path, head(access::STORE)),
+            Work::Get if on_device => lane.request_rows(path, head(access::LOAD)),
             Work::Put(source) if is_one_run && !self.has_sent && bytes <= frame => {
                 let fill =
                     |_: &_, payload: &mut [u8]| packed(source.buffer.read(at, payload.into()));
-                let sent = lane.request(fabric, head(access::PUT), bytes, fill);
+                let sent = lane.request(path, head(access::PUT), bytes, fill);
                 source.sent += if sent { bytes } else { 0 };
                 sent
             }
@@ -113,7 +115,7 @@ impl<B: Buffer, T> Access<B, T> {
                 };
                 let length = size_of::<Recipe>() + row_bytes + update.operand_bytes(bytes);
                 let kind = if on_device { access::MODIFY } else { access::UPDATE };
-                lane.request(fabric, head(kind), length, |rows, payload| {
+                lane.request(path, head(kind), length, |rows, payload| {
                     let (front, rest) = payload.split_at_mut(size_of::<Recipe>());
                     front.copy_from_slice(recipe.as_bytes());
                     rest[..row_bytes].copy_from_slice(&rows.as_bytes()[..row_bytes]);
@@ -122,9 +124,9 @@ impl<B: Buffer, T> Access<B, T> {
             }
             Work::Put(_) => {
                 let words = [pass.0, self.has_sent.into()];
-                lane.request_rows(fabric, Head { kind: access::SCATTER, words })
+                lane.request_rows(path, Head { kind: access::SCATTER, words })
             }
-            _ => lane.request_rows(fabric, head(access::GET)),
+            _ => lane.request_rows(path, head(access::GET)),
         }
     }
 }

@@ -4,7 +4,7 @@ use crate::base::{
     Blocks, Dimension, Element, Error, ErrorKind, MOST_DIMENSIONS, Operator, RawSpan, Result,
     Shape, Update, reach,
 };
-use crate::fabric::Region;
+use crate::memory::Region;
 use crate::wire::access::Row;
 use std::ops::Range;
 

@@ -6,10 +6,14 @@ use super::replies::Answer;
 use super::rows::Rows;
 use super::target::Regions;
 use crate::base::{Error, ErrorKind, Handle, PeerId, RawSpan, RawSpanMut, Rights};
-use crate::fabric::{Export, Head, Region, Sink, Verdict};
+use crate::endpoint::{Endpoint, PeerTable, Protocols, Row};
+use crate::memory::Region;
 use crate::protocol::inbound::{Handled, MALFORMED};
+use crate::transport::Verdict;
 use crate::wire::access::{self, Assist, MOST_AWAITED, Pass, Recipe};
+use crate::wire::frame::Head;
 use crate::wire::frame::leading_word;
+use crate::wire::rkey::Rkey;
 use std::collections::VecDeque;
 
 /// Nothing bounds the requests that are not awaited. Past this many unsent answers, one refusal
@@ -57,31 +61,40 @@ impl Client {
     }
 }
 
+/// A row of the service's peer table.
+#[derive(Default)]
+pub struct Caller {
+    pub endpoint: Endpoint,
+    pub client: Client,
+}
+
+impl Row for Caller {
+    fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
+    fn endpoint_mut(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+}
+
 pub struct Served<R: Region> {
     pub regions: Regions<R>,
-    /// By the peer's index.
-    pub clients: Vec<Option<Client>>,
+    pub clients: PeerTable<Caller>,
     /// Those that are owed an answer.
     pub busy: Vec<PeerId>,
-    pub lost: Vec<PeerId>,
     /// Whether every region is marked as watched.
     pub is_watching: bool,
 }
 
 impl<R: Region> Served<R> {
     pub fn new(regions: Regions<R>) -> Self {
-        Self {
-            regions,
-            clients: Vec::new(),
-            busy: Vec::new(),
-            lost: Vec::new(),
-            is_watching: false,
-        }
+        Self { regions, clients: PeerTable::default(), busy: Vec::new(), is_watching: false }
     }
 
     #[inline(always)]
     fn client(&mut self, peer: PeerId) -> &mut Client {
-        self.clients[peer.index()].as_mut().expect("a peer joins before it speaks")
+        &mut self.clients[peer].client
     }
 
     /// Counts a request, and queues its answer. Without one, an acknowledgement will do.
@@ -115,8 +128,7 @@ impl<R: Region> Served<R> {
 
     #[inline(never)]
     fn pour(&mut self, peer: PeerId, bytes: RawSpan, damaged: bool) -> Handled {
-        let client = self.clients[peer.index()].as_mut();
-        let pour = client.and_then(|client| client.pour.as_mut()).ok_or("data of no put")?;
+        let pour = self.clients[peer].client.pour.as_mut().ok_or("data of no put")?;
         pour.left = pour.left.checked_sub(bytes.len()).ok_or("more data than it announced")?;
         if let Some(job) = pour.job {
             job.into_iter()
@@ -224,7 +236,7 @@ impl<R: Region> Served<R> {
         let (rows, task) = match kind {
             access::LOAD => (self.regions.rows(pass, Rights::READ, &rows_in(payload)?), Task::Load),
             access::FETCH => {
-                let (export, rows) = payload.load_prefix::<Export>().ok_or(MALFORMED)?;
+                let (export, rows) = payload.load_prefix::<Rkey>().ok_or(MALFORMED)?;
                 let rows = rows_in(rows)?;
                 let rows = self.regions.find(pass, Rights::WRITE).and_then(|exposed| {
                     let rows = Rows::decode(&rows, exposed.region.length()).ok();
@@ -249,15 +261,20 @@ impl<R: Region> Served<R> {
     }
 }
 
-impl<R: Region> Sink for Served<R> {
-    fn joined(&mut self, peer: PeerId) {
-        if self.clients.len() <= peer.index() {
-            self.clients.resize_with(peer.index() + 1, || None);
-        }
-        self.clients[peer.index()].get_or_insert_default();
+impl<R: Region> Protocols for Served<R> {
+    type Row = Caller;
+
+    #[inline(always)]
+    fn table(&self) -> &PeerTable<Caller> {
+        &self.clients
     }
 
-    fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
+    #[inline(always)]
+    fn table_mut(&mut self) -> &mut PeerTable<Caller> {
+        &mut self.clients
+    }
+
+    fn handle_frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
         // Its answer should not wait for a look at the next record, which may be in another cache.
         let is_alone = head.kind == access::UPDATE
             && payload.load_prefix::<Recipe>().is_some_and(|(recipe, _)| recipe.is_alone != 0);
@@ -266,11 +283,11 @@ impl<R: Region> Sink for Served<R> {
     }
 
     #[inline(always)]
-    fn frame_quickly(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
-        Some(self.frame(peer, head, payload))
+    fn try_handle_frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Option<Verdict> {
+        Some(self.handle_frame(peer, head, payload))
     }
 
-    fn land(
+    fn handle_in_place(
         &mut self,
         peer: PeerId,
         head: Head,
@@ -278,7 +295,7 @@ impl<R: Region> Sink for Served<R> {
         read: impl FnOnce(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
         let is_sound = head.kind == access::POUR && head.words[1] == 0;
-        let pour = self.clients[peer.index()].as_mut()?.pour.as_mut().filter(|_| is_sound)?;
+        let pour = self.clients[peer].client.pour.as_mut().filter(|_| is_sound)?;
         let rows = pour.rows.as_mut().ok().filter(|_| most <= pour.left && pour.job.is_none())?;
         let (offset, _) = Some(rows.next_run()).filter(|run| run.1 >= most)?;
         let length =
@@ -288,10 +305,9 @@ impl<R: Region> Sink for Served<R> {
         Some(self.end_pour(peer).map_or_else(Verdict::Reject, |()| Verdict::Continue))
     }
 
-    fn lost(&mut self, peer: PeerId, _: Error) {
-        self.clients.get_mut(peer.index()).map(Option::take);
+    fn handle_loss(&mut self, peer: PeerId, _: &Error) {
+        *self.client(peer) = Client::default();
         self.busy.retain(|&other| other != peer);
         self.regions.orphan_jobs_of(peer);
-        self.lost.push(peer);
     }
 }

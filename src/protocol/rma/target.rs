@@ -2,13 +2,16 @@
 
 use super::jobs::Job;
 use super::replies::Line;
-use super::serving::Served;
-use crate::base::{Error, ErrorKind, Handle, PeerId, Queue, Result, Rights};
-use crate::fabric::{Export, ExportKind, Fabric, Hold, Region};
+use super::serving::{Caller, Served};
+use crate::base::{Error, ErrorKind, Handle, Queue, Result, Rights};
+use crate::endpoint::{Path, Platform, Transports};
+use crate::memory::Region;
+use crate::transport::Registration;
 use crate::wire::access::Pass;
+use crate::wire::rkey::Rkey;
 
 /// What was asked for, and the export unless it could not be made.
-type Made = ((ExportKind, Rights), Option<(Export, Hold)>);
+type Made = ((u8, Rights), Option<(Rkey, Registration)>);
 
 pub struct Exposed<R> {
     pub region: R,
@@ -26,13 +29,12 @@ impl<R> Exposed<R> {
     /// What lets a peer use these rights by itself, until the region is withdrawn.
     pub fn exhibit(
         &mut self,
-        fabric: &mut impl Fabric<Region = R>,
-        peer: PeerId,
+        path: &mut Path<impl Platform<Region = R>>,
         rights: Rights,
-    ) -> Option<Export> {
-        let wanted = (fabric.exhibits(peer)?, rights);
+    ) -> Option<Rkey> {
+        let wanted = (path.rkey_domain()?, rights);
         let at = self.exports.iter().position(|made| made.0 == wanted).unwrap_or_else(|| {
-            self.exports.push((wanted, fabric.exhibit(wanted.0, &self.region, rights)));
+            self.exports.push((wanted, path.register_region(&self.region, rights)));
             self.exports.len() - 1
         });
         self.exports[at].1.as_ref().map(|made| made.0)
@@ -60,9 +62,9 @@ impl<R: Region> Regions<R> {
     }
 }
 
-pub struct Target<F: Fabric> {
-    pub fabric: F,
-    served: Served<F::Region>,
+pub struct Target<P: Platform> {
+    pub transports: Transports<P>,
+    served: Served<P::Region>,
     /// Whether the kernel put off a descriptor. No event tells when it will take one.
     pub is_stalled: bool,
 }
@@ -72,16 +74,16 @@ fn unknown() -> Error {
     Error::invalid("the region is not one of this worker's, or it was destroyed")
 }
 
-impl<F: Fabric> Target<F> {
-    pub fn new(fabric: F) -> Self {
+impl<P: Platform> Target<P> {
+    pub fn new(transports: Transports<P>) -> Self {
         let regions = Regions { jobs: Queue::default(), exposed: Queue::default() };
-        Self { fabric, served: Served::new(regions), is_stalled: false }
+        Self { transports, served: Served::new(regions), is_stalled: false }
     }
 
     /// The secrets are random.
     pub fn expose(
         &mut self,
-        region: F::Region,
+        region: P::Region,
         rights: Rights,
         secrets: [u64; 8],
     ) -> Result<Handle> {
@@ -102,17 +104,17 @@ impl<F: Fabric> Target<F> {
     }
 
     /// No request reaches the region any more. Also tells whether an origin may be copying into it.
-    pub fn withdraw(&mut self, handle: Handle) -> Result<(F::Region, bool)> {
+    pub fn withdraw(&mut self, handle: Handle) -> Result<(P::Region, bool)> {
         let exposed = self.served.regions.exposed.take(handle).ok_or_else(unknown)?;
         self.served.regions.end_jobs_on(handle.slot());
         Ok((exposed.region, exposed.is_granted))
     }
 
-    pub fn regions(&self) -> impl Iterator<Item = &F::Region> {
+    pub fn regions(&self) -> impl Iterator<Item = &P::Region> {
         self.served.regions.exposed.iter().map(|(_, exposed)| &exposed.region)
     }
 
-    pub fn region(&mut self, handle: Handle) -> Result<&mut F::Region> {
+    pub fn region(&mut self, handle: Handle) -> Result<&mut P::Region> {
         Ok(&mut self.served.regions.exposed.get_mut(handle).ok_or_else(unknown)?.region)
     }
 
@@ -126,7 +128,7 @@ impl<F: Fabric> Target<F> {
     }
 
     /// The region that a key of this worker's own names.
-    pub fn resolve(&mut self, pass: Pass) -> Result<&F::Region> {
+    pub fn resolve(&mut self, pass: Pass) -> Result<&P::Region> {
         let found = self.served.regions.find(pass, Rights::NONE);
         found.map(|exposed| &exposed.region).map_err(|_| super::remote::stale())
     }
@@ -148,25 +150,23 @@ impl<F: Fabric> Target<F> {
         !self.served.regions.jobs.is_empty()
     }
 
-    /// The origins that are gone, which the fabric may now forget.
-    pub fn take_lost(&mut self) -> Vec<PeerId> {
-        std::mem::take(&mut self.served.lost)
-    }
-
     /// Does a bounded amount of work. True if there was any. `away` is what origins are told.
     #[inline(always)]
     pub fn progress(&mut self, away: bool) -> bool {
-        let mut worked = self.fabric.poll(&mut self.served);
+        let mut worked = self.transports.poll(&mut self.served);
         let Served { regions, clients, busy, .. } = &mut self.served;
+        if worked && clients.has_lost_peers() {
+            clients.forget_lost(|_, _| false);
+        }
         if !regions.jobs.is_empty() {
-            regions.tend_jobs(&mut self.fabric);
+            regions.tend_jobs(&mut self.transports.local);
         }
         let mut at = 0;
         self.is_stalled = false;
         while let Some(&peer) = busy.get(at) {
-            let client = clients[peer.index()].as_mut().expect("a busy client exists");
-            let mut line =
-                Line { fabric: &mut self.fabric, peer, away, stalled: &mut self.is_stalled };
+            let Caller { endpoint, client } = &mut clients[peer];
+            let path = self.transports.path(peer, endpoint);
+            let mut line = Line { path, away, stalled: &mut self.is_stalled };
             worked |= client.answer(&mut line, regions);
             client.is_listed = client.told < client.finished;
             if client.is_listed {

@@ -3,14 +3,15 @@
 
 use super::fake::{Conditions, Dice, Faults, Network, id};
 use super::memory::{Layout, Slate};
-use super::port::Port;
+use super::port::{Simulated, transports_of};
 use super::{CONFIG, for_seeds};
 use crate::base::{Dimension, Element, ErrorKind, Handle, Operator, Result, Rights, Shape, Update};
-use crate::fabric::{Costs, Head, Reach};
 use crate::protocol::Started;
 use crate::protocol::rma::{Location, RemoteId, Signal, Target};
+use crate::transport::{Costs, Reach};
 use crate::wire::access::*;
 use crate::wire::address::{Address, Identity};
+use crate::wire::frame::Head;
 use crate::wire::key::RegionKey;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -57,7 +58,7 @@ fn refusal(number: u64, reason: u8) -> Frame {
 /// An origin's engine, and a target with two regions of zeros. Nobody has a key of the second.
 pub struct Scene {
     pub network: Network,
-    pub target: Target<Port>,
+    pub target: Target<Simulated>,
     pub regions: [Handle; 2],
 }
 
@@ -72,9 +73,8 @@ impl Scene {
             costs: Costs {
                 frame: FRAME,
                 eager: FRAME,
-                own: false,
-                local,
-                exports: on_device && !local,
+                shares_memory: local,
+                has_rkeys: on_device && !local,
             },
             queue_length: 256,
             reach: Reach::None,
@@ -82,7 +82,7 @@ impl Scene {
             lying,
         };
         let network = Network::small(Dice::new(seed), conditions, CONFIG);
-        let mut target = Target::new(network.port(SERVICE));
+        let mut target = Target::new(transports_of(&network.world, SERVICE));
         let regions = [1, 2].map(|salt| Self::expose(&mut target, salt));
         if on_device {
             *target.region(regions[0]).unwrap() = Slate::on_device(&network, LENGTH);
@@ -90,7 +90,7 @@ impl Scene {
         Self { network, target, regions }
     }
 
-    fn expose(target: &mut Target<Port>, salt: u64) -> Handle {
+    fn expose(target: &mut Target<Simulated>, salt: u64) -> Handle {
         let secrets = std::array::from_fn(|rights| 0x9e37_79b9 * (8 * salt + rights as u64));
         target.expose(Slate::on_host(LENGTH), Rights::ALL, secrets).unwrap()
     }
@@ -113,7 +113,7 @@ impl Scene {
     }
 
     fn post(&self, from: usize, to: usize, frames: &[Frame]) {
-        self.network.world.wire(from, to).frames.borrow_mut().extend(frames.iter().cloned());
+        self.network.world.inject(from, to, frames);
     }
 
     fn rejection(&self, from: usize, to: usize) -> Option<&'static str> {
@@ -223,7 +223,7 @@ fn assert_cut_off(frames: &[Frame]) {
         assert_eq!(rejection.is_some(), at + 1 == frames.len(), "{:?}: {rejection:?}", frame.0);
     }
     assert!(scene.is_untouched(0) && scene.is_untouched(1));
-    assert_eq!(scene.target.take_lost(), [id(ORIGIN)]);
+    assert!(scene.network.world.wire(SERVICE, ORIGIN).is_hung_up.get());
     let pass = scene.pass(Rights::ALL);
     scene.post(OWNER, SERVICE, &[frame(PUT, [pass, 0], &[1])]);
     scene.serve();

@@ -1,11 +1,13 @@
 //! Engines and services joined by short queues.
 
 use super::memory::{Layout, Memory};
-use super::port::{Port, Trip};
+use super::port::{Simulated, Trip, address_of, node_of, transports_of};
 use crate::base::{Outcome, PeerId, Result, Selector};
-use crate::fabric::{CLAIM_SLOTS, Completions, Costs, Head, Reach};
+use crate::protocol::Completions;
 use crate::protocol::rma::Target;
 use crate::protocol::{Config, Engine, Started, Ticket};
+use crate::transport::{CLAIM_SLOTS, Costs, Reach};
+use crate::wire::frame::Head;
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::{Rc, Weak};
@@ -77,12 +79,23 @@ pub struct Wire {
     pub claims: [AtomicU64; CLAIM_SLOTS],
 }
 
-pub type Node = Engine<Port, Ledger>;
+pub type Node = Engine<Simulated, Ledger>;
+
+impl Node {
+    /// What this node calls another. Ids are given in the order of first use.
+    pub fn name(&mut self, node: usize) -> PeerId {
+        self.endpoints().add(address_of(node)).unwrap()
+    }
+
+    pub fn node_of(&self, peer: PeerId) -> usize {
+        node_of(self.endpoint(peer).unwrap().worker_id())
+    }
+}
 
 /// The workers are the first nodes, and their services follow in the same order.
 pub struct Nodes {
     pub engines: Vec<RefCell<Node>>,
-    pub services: Vec<RefCell<Target<Port>>>,
+    pub services: Vec<RefCell<Target<Simulated>>>,
 }
 
 pub struct World {
@@ -128,7 +141,7 @@ impl Network {
             clock: Cell::new(0),
             nodes: OnceCell::new(),
         });
-        let port = |node| Port::new(world.clone(), node);
+        let port = |node| transports_of(&world, node);
         let engine = |node| Engine::new(port(node), Ledger(world.clone()), config).into();
         let nodes = Rc::new(Nodes {
             engines: (0..workers).map(engine).collect(),
@@ -151,25 +164,18 @@ impl Network {
         self.nodes.engines[node].borrow_mut()
     }
 
-    pub fn service(&self, node: usize) -> RefMut<'_, Target<Port>> {
+    pub fn service(&self, node: usize) -> RefMut<'_, Target<Simulated>> {
         self.nodes.services[node].borrow_mut()
     }
 
     /// What a worker calls a peer, which it holds from now on.
     pub fn endpoint(&self, node: usize, peer: usize) -> PeerId {
         let mut engine = self.node(node);
-        let id = engine.fabric.name(peer);
-        if engine.state.peers.get(id).is_none_or(|peer| peer.holders == 0) {
-            engine.hold_peer(id);
+        let id = engine.name(peer);
+        if !engine.endpoint(id).unwrap().is_held() {
+            engine.endpoints().table.hold(id);
         }
         id
-    }
-
-    /// The fabric of a node of a small network, for something to run on in place of its engine.
-    pub fn port(&self, node: usize) -> Port {
-        let mut port = Port::new(self.world.clone(), node);
-        (0..NODES).for_each(|peer| _ = port.name(peer));
-        port
     }
 
     pub fn living(&self) -> impl Iterator<Item = usize> {
@@ -181,7 +187,7 @@ impl Network {
         let service = node + self.world.workers;
         self.world.dead.borrow_mut().extend([node, service]);
         self.node(node).abandon();
-        *self.service(node) = Target::new(Port::new(self.world.clone(), service));
+        *self.service(node) = Target::new(transports_of(&self.world, service));
     }
 
     /// Memory for a new operation. The number of its block is also its token.
@@ -212,7 +218,11 @@ impl Network {
             || engine.has_parked()
             || service.is_blocked()
             || service.has_jobs();
-        !has_work && engine.fabric.is_quiet() && service.fabric.is_quiet()
+        let is_settled = engine.state.peers.is_settled();
+        !has_work
+            && is_settled
+            && engine.transports.local.is_quiet()
+            && service.transports.local.is_quiet()
     }
 }
 
@@ -227,6 +237,12 @@ impl World {
             claims: [const { AtomicU64::new(0) }; CLAIM_SLOTS],
         };
         self.wires.borrow_mut().entry((from, to)).or_insert_with(|| new().into()).clone()
+    }
+
+    /// Puts frames on a wire as if their sender had connected and sent them.
+    pub fn inject(&self, from: usize, to: usize, frames: &[(Head, Vec<u8>)]) {
+        self.callers.borrow_mut()[to].push(from);
+        self.wire(from, to).frames.borrow_mut().extend(frames.iter().cloned());
     }
 
     pub fn nodes(&self) -> Rc<Nodes> {

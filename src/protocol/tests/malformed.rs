@@ -5,8 +5,9 @@ use super::memory::Layout;
 use super::simulation::Job;
 use super::{CONFIG, for_seeds};
 use crate::base::{ErrorKind, Selector};
-use crate::fabric::{CLAIM_SLOTS, Costs, Head, Reach};
 use crate::protocol::{Config, SendMode};
+use crate::transport::{CLAIM_SLOTS, Costs, Reach};
+use crate::wire::frame::Head;
 use crate::wire::frame::*;
 use zerocopy::IntoBytes;
 
@@ -51,7 +52,7 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let conditions = Conditions {
-            costs: Costs { frame: 64, eager: 256, own: false, local: false, exports: false },
+            costs: Costs { frame: 64, eager: 256, shares_memory: false, has_rkeys: false },
             queue_length: 64,
             reach: Reach::Shared,
             faults: Faults::default(),
@@ -74,7 +75,7 @@ impl Scene {
     /// Gives the engine's reason for rejecting the frame, if it did.
     fn feed(&self, from: usize, frame: Frame) -> Option<&'static str> {
         let wire = self.network.world.wire(from, 0);
-        wire.frames.borrow_mut().push_back(frame);
+        self.network.world.inject(from, 0, &[frame]);
         assert!((0..1000).any(|_| {
             self.network.node(0).progress();
             wire.frames.borrow().is_empty()

@@ -2,10 +2,15 @@
 
 use super::fake::{Network, World};
 use crate::base::{Blocks, Handle, Key, Outcome, RawSpan, RawSpanMut, Result, Update};
-use crate::fabric::{Buffer, Copied, Export, ExportKind, Refused, Region, Witness};
+use crate::memory::Generation;
+use crate::memory::{Buffer, Copied, Refused, Region, RegionAddress};
+use crate::wire::rkey::Rkey;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::{Rc, Weak};
+
+/// The kind of the rkeys of simulated device memory.
+const GPU: u8 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
@@ -122,12 +127,12 @@ impl Memory {
         }
     }
 
-    pub fn export(&self) -> Option<Export> {
-        (self.layout == Layout::Device).then(|| Export::new(ExportKind::Cuda, &self.block))
+    pub fn export(&self) -> Option<Rkey> {
+        (self.layout == Layout::Device).then(|| Rkey::new(GPU, &self.block))
     }
 
-    pub fn import(&mut self, export: &Export, wanted: &[Blocks]) -> bool {
-        let Some(block) = export.body(ExportKind::Cuda) else { return false };
+    pub fn import(&mut self, export: &Rkey, wanted: &[Blocks]) -> bool {
+        let Some(block) = export.body(GPU) else { return false };
         let offsets = offsets_of(wanted);
         let length =
             self.world().blocks.borrow().get::<usize>(block).map_or(0, |block| block.bytes.len());
@@ -292,8 +297,11 @@ impl Region for Slate {
         Some(Memory { length: offsets.len(), offsets: Some(offsets), ..whole })
     }
 
-    fn witness(&self) -> Option<Witness> {
-        self.name.map(|name| Witness { start: 0, address: name.bits(), stamp: [0; 16] })
+    fn address(&self) -> Option<RegionAddress> {
+        self.name.map(|name| RegionAddress {
+            start: 0,
+            generation: Generation { address: name.bits(), value: [0; 16] },
+        })
     }
 
     fn is_watched(&self) -> bool {

@@ -1,4 +1,4 @@
-//! The production engine on a fabric in memory, driven by seeded chance.
+//! The production engine on a transports in memory, driven by seeded chance.
 
 mod access;
 mod cancel;

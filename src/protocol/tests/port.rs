@@ -1,17 +1,25 @@
-//! One node's fabric, with every fault that a transport may have.
+//! One node's transport, with every fault that a real one may have.
 
 use super::fake::{Block, Wire, World};
 use super::memory::{Memory, Slate, offsets_of, place_of};
 use crate::base::{Blocks, Error, ErrorKind, Handle, PeerId, RawSpan, Result, Rights};
-use crate::fabric::{
-    Buffer, Copied, Costs, Direction, Errand, Export, ExportKind, Fabric, Flight, Head, Hold,
-    Lending, Reach, Refused, Region, Sink, Takeoff, Verdict, Witness,
-};
+use crate::endpoint::{Platform, Transports};
+use crate::memory::{Buffer, Copied, Refused};
+use crate::sys::log::{Level, Log};
+use crate::transport::{Activity, Contact, Costs, Description, Direction, Facts, Fill, Frames};
+use crate::transport::{Local, PostStatus, Reach, Reaches, Registration, RemoteAddress};
+use crate::transport::{RemoteCompletion, RemoteMemory, RemoteOp, SharedMemory, Sharing, Sink};
+use crate::transport::{Transport, Verdict};
+use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::frame::Head;
+use crate::wire::rkey::Rkey;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::atomic::AtomicU64;
 
+/// The kind of the rkeys that the simulated card takes.
+const CARD: u8 = 3;
 const LONGEST_PIECE: usize = 24 << 10;
 /// In turns.
 const LONGEST_DELAY: usize = 40;
@@ -20,61 +28,78 @@ const SERVICE_FRAME: usize = 4096;
 
 /// An errand between two blocks that a card has yet to do.
 pub struct Trip {
-    errand: Errand,
+    errand: RemoteOp,
     ours: Option<usize>,
     theirs: usize,
     offsets: Vec<usize>,
-    flight: Flight,
+    flight: RemoteCompletion,
 }
 
 struct Link {
     node: usize,
     inbound: Rc<Wire>,
     outbound: Rc<Wire>,
-    is_connected: bool,
-    has_joined: bool,
     cut: Option<Error>,
     /// The turns for which the wire and the card stand still.
     delays: [usize; 2],
 }
 
-impl Link {
-    fn has_ended(&self) -> bool {
-        self.outbound.is_hung_up.get()
+/// The simulation's clock, with a port as the only transport.
+pub struct Simulated(Rc<World>);
+
+impl Platform for Simulated {
+    type Buffer = Memory;
+    type Region = Slate;
+    type Local = Port;
+
+    const POLLS_A_TICK: u32 = 2;
+
+    fn now(&self) -> u64 {
+        self.0.clock.get()
     }
+
+    fn jiffy(&self) -> u64 {
+        0
+    }
+
+    fn events(&self) -> Vec<(u8, u64)> {
+        Vec::new()
+    }
+}
+
+pub fn address_of(node: usize) -> Address {
+    Address::of_caller(Identity::new((node as u128 + 1).to_le_bytes(), [0; 16], "").unwrap())
+}
+
+pub fn node_of(worker: WorkerId) -> usize {
+    u128::from_le_bytes(worker) as usize - 1
+}
+
+pub fn transports_of(world: &Rc<World>, node: usize) -> Transports<Simulated> {
+    let port = Port { world: world.clone(), node, links: BTreeMap::new() };
+    let log = Log { level: Level::Off, worker: String::new() };
+    Transports::new(Simulated(world.clone()), address_of(node), port, Vec::new(), log)
 }
 
 pub struct Port {
     world: Rc<World>,
     node: usize,
-    /// By the peer's index.
-    links: Vec<Link>,
-    names: BTreeMap<usize, PeerId>,
+    links: BTreeMap<PeerId, Link>,
 }
 
 impl Port {
-    pub fn new(world: Rc<World>, node: usize) -> Self {
-        Self { world, node, links: Vec::new(), names: BTreeMap::new() }
+    fn add_link(&mut self, peer: PeerId, node: usize) {
+        self.links.entry(peer).or_insert_with(|| Link {
+            node,
+            inbound: self.world.wire(node, self.node),
+            outbound: self.world.wire(self.node, node),
+            cut: None,
+            delays: [0; 2],
+        });
     }
 
-    /// Ids are given in the order of first use, as a real worker's are.
-    pub fn name(&mut self, node: usize) -> PeerId {
-        *self.names.entry(node).or_insert_with(|| {
-            self.links.push(Link {
-                node,
-                inbound: self.world.wire(node, self.node),
-                outbound: self.world.wire(self.node, node),
-                is_connected: false,
-                has_joined: false,
-                cut: None,
-                delays: [0; 2],
-            });
-            PeerId::first(self.links.len() - 1)
-        })
-    }
-
-    pub fn node_of(&self, peer: PeerId) -> usize {
-        self.links[peer.index()].node
+    fn link(&mut self, peer: PeerId) -> &mut Link {
+        self.links.get_mut(&peer).expect("the peer has a link")
     }
 
     /// Whether it has nothing to tell its engine.
@@ -83,41 +108,33 @@ impl Port {
             !link.inbound.frames.borrow().is_empty()
                 || !link.outbound.trips.borrow().is_empty()
                 || link.cut.is_some()
-                || link.is_connected && self.is_gone(link)
+                || self.is_gone(link)
         };
-        self.world.callers.borrow()[self.node].is_empty()
-            && self.links.iter().all(|link| link.has_ended() || !has_news(link))
+        self.world.callers.borrow()[self.node].is_empty() && !self.links.values().any(has_news)
     }
 
     fn is_gone(&self, link: &Link) -> bool {
         link.inbound.is_hung_up.get() || self.world.is_dead(link.node)
     }
 
-    fn costs(&self, peer: PeerId) -> Costs {
-        let (node, costs) = (self.node_of(peer), self.world.conditions.costs);
-        let is_served = node.max(self.node) >= self.world.workers;
-        let frame = if is_served { SERVICE_FRAME } else { costs.frame };
-        Costs { own: node == self.node, frame, ..costs }
-    }
-
-    fn post(
-        &mut self,
-        peer: PeerId,
-        length: usize,
-        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
-    ) -> bool {
+    fn post_frame(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
         if !self.has_room(peer, length) {
             return false;
         }
         let mut payload = vec![0; length];
         let Some(head) = fill(&mut payload) else { return false };
-        self.links[peer.index()].outbound.frames.borrow_mut().push_back((head, payload));
+        self.link(peer).outbound.frames.borrow_mut().push_back((head, payload));
         true
+    }
+
+    fn longest_frame(&self, peer: PeerId) -> usize {
+        let is_served = self.links.get(&peer).is_some_and(|link| link.node >= self.world.workers);
+        if is_served { SERVICE_FRAME } else { self.facts().costs.frame }
     }
 
     /// A real peer runs between this side's claim and its copy, so this one does too.
     fn begin_copy(&self, peer: PeerId) -> Copied {
-        let (link, nodes) = (&self.links[peer.index()], self.world.nodes());
+        let (link, nodes) = (self.links.get(&peer).ok_or(Refused)?, self.world.nodes());
         let engine = nodes.engines.get(link.node).filter(|_| !self.is_gone(link));
         if let Some(Ok(mut engine)) = engine.map(|engine| engine.try_borrow_mut()) {
             for _ in 0..self.world.dice.pick(&[0, 0, 1, 8]) {
@@ -168,28 +185,20 @@ impl Port {
         let old: Vec<_> = offsets.iter().map(|&at| blocks[theirs].bytes[at]).collect();
         let word = || u64::from_le_bytes(old[..].try_into().unwrap());
         let new = match errand {
-            Errand::Read => Vec::new(),
-            Errand::Write => blocks[ours.unwrap()].bytes.clone(),
-            Errand::Add(operand) => word().wrapping_add(operand).to_le_bytes().into(),
-            Errand::CompareSwap { .. } => unreachable!("these tests never compare"),
+            RemoteOp::Read => Vec::new(),
+            RemoteOp::Write => blocks[ours.unwrap()].bytes.clone(),
+            RemoteOp::Add(operand) => word().wrapping_add(operand).to_le_bytes().into(),
+            RemoteOp::CompareSwap { .. } => unreachable!("these tests never compare"),
         };
         offsets.iter().zip(new).for_each(|(&at, byte)| blocks[theirs].bytes[at] = byte);
-        if let Some(ours) = ours.filter(|_| errand != Errand::Write) {
+        if let Some(ours) = ours.filter(|_| errand != RemoteOp::Write) {
             blocks[ours].bytes[..old.len()].copy_from_slice(&old);
         }
         flight.end(Ok(()));
     }
 
-    fn join(&mut self, peer: PeerId, sink: &mut impl Sink) {
-        let link = &mut self.links[peer.index()];
-        link.is_connected = true;
-        if !std::mem::replace(&mut link.has_joined, true) {
-            sink.joined(peer);
-        }
-    }
-
-    fn end(&mut self, peer: PeerId, cause: Error, sink: &mut impl Sink) -> bool {
-        let wire = &self.links[peer.index()].outbound;
+    fn end(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) -> bool {
+        let wire = self.links.remove(&peer).expect("the peer has a link").outbound;
         wire.is_hung_up.set(true);
         wire.trips.take().into_iter().for_each(|trip| trip.flight.end(Err(Refused)));
         sink.lost(peer, cause);
@@ -198,7 +207,7 @@ impl Port {
 
     /// Whether the wire (0) or the card (1) of a link takes this turn.
     fn is_moving(&mut self, peer: PeerId, lane: usize) -> bool {
-        let delay = &mut self.links[peer.index()].delays[lane];
+        let delay = &mut self.links.get_mut(&peer).expect("the peer has a link").delays[lane];
         if *delay == 0 && self.world.strikes(|faults| faults.delay) {
             *delay = self.world.dice.below(LONGEST_DELAY);
         }
@@ -206,26 +215,24 @@ impl Port {
         *delay == 0
     }
 
-    fn poll_peer(&mut self, peer: PeerId, sink: &mut impl Sink) -> bool {
-        let (world, wire) = (self.world.clone(), self.links[peer.index()].inbound.clone());
-        let has_trips = !self.links[peer.index()].outbound.trips.borrow().is_empty();
+    fn poll_peer(&mut self, peer: PeerId, sink: &mut dyn Sink) -> bool {
+        let (world, wire) = (self.world.clone(), self.links[&peer].inbound.clone());
+        let has_trips = !self.links[&peer].outbound.trips.borrow().is_empty();
         if has_trips && world.dice.percent(40) && self.is_moving(peer, 1) {
-            self.make_trip(&self.links[peer.index()]);
+            self.make_trip(&self.links[&peer]);
         }
-        let link = &mut self.links[peer.index()];
-        if let Some(cause) = link.cut.take_if(|_| world.dice.percent(50)) {
+        if let Some(cause) = self.link(peer).cut.take_if(|_| world.dice.percent(50)) {
             return self.end(peer, cause, sink);
         } else if wire.frames.borrow().is_empty() {
-            let link = &self.links[peer.index()];
-            let is_noticed = link.is_connected && self.is_gone(link) && world.dice.percent(20);
+            let link = &self.links[&peer];
+            let is_noticed = self.is_gone(link) && world.dice.percent(20);
             return is_noticed && self.end(peer, ErrorKind::PeerLost.into(), sink);
         }
         let most = if self.is_moving(peer, 0) { world.dice.below(5) } else { 0 };
         for _ in 0..most {
             let Some((head, payload)) = wire.frames.borrow_mut().pop_front() else { break };
-            self.join(peer, sink);
             let quickly =
-                world.dice.percent(50).then(|| sink.frame_quickly(peer, head, (&payload).into()));
+                world.dice.percent(50).then(|| sink.try_frame(peer, head, (&payload).into()));
             match quickly.flatten().unwrap_or_else(|| sink.frame(peer, head, (&payload).into())) {
                 Verdict::Continue => {}
                 Verdict::Enough => break,
@@ -244,57 +251,102 @@ impl Port {
     }
 }
 
-impl Fabric for Port {
-    type Buffer = Memory;
-    type Region = Slate;
+impl Frames for Port {
+    fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
+        length <= self.longest_frame(peer) && self.post_frame(peer, length, fill)
+    }
 
-    fn open(&mut self, peer: PeerId) -> Result<Costs> {
+    fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
+        let length = most.min(1 + self.world.dice.below(LONGEST_PIECE.min(2 * most)));
+        if self.post_frame(peer, length, fill) { length } else { 0 }
+    }
+
+    fn has_room(&mut self, peer: PeerId, _: usize) -> bool {
+        let queued = self.links.get(&peer).map(|link| link.outbound.frames.borrow().len());
+        queued.is_some_and(|queued| queued < self.world.conditions.queue_length)
+            && !self.world.strikes(|faults| faults.no_room)
+    }
+}
+
+impl Transport<Slate> for Port {
+    fn facts(&self) -> Facts {
+        let costs = self.world.conditions.costs;
+        let frame = if self.node >= self.world.workers { SERVICE_FRAME } else { costs.frame };
+        Facts { name: "fake", costs: Costs { frame, ..costs } }
+    }
+
+    fn costs(&self, peer: PeerId) -> Costs {
+        Costs { frame: self.longest_frame(peer), ..self.facts().costs }
+    }
+
+    fn reaches(&self, _: &Address, _: &Address) -> Reaches {
+        Reaches::Yes
+    }
+
+    fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
         if self.world.strikes(|faults| faults.no_memory) {
             return Err(ErrorKind::Resource.into());
         }
-        self.links[peer.index()].is_connected = true;
-        self.world.callers.borrow_mut()[self.node_of(peer)].push(self.node);
-        Ok(self.costs(peer))
+        let node = node_of(contact.address.identity.id);
+        self.add_link(peer, node);
+        self.world.callers.borrow_mut()[node].push(self.node);
+        Ok(())
     }
 
-    fn send(
+    fn describe(&self, peer: PeerId) -> Option<Description> {
+        let details = format!("node {}", self.links.get(&peer)?.node);
+        Some(Description { name: "fake", details })
+    }
+
+    fn disconnect(&mut self, peer: PeerId, cause: Error, _: &mut dyn Sink) {
+        self.link(peer).cut.get_or_insert(cause);
+    }
+
+    fn activity(&self) -> Activity {
+        Activity { needs_polls: true, ..Activity::default() }
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        self.world.clock.set(self.world.clock.get() + self.world.dice.below(4000) as u64);
+        let peers: Vec<_> = self.links.keys().copied().collect();
+        peers.into_iter().fold(false, |worked, peer| self.poll_peer(peer, sink) | worked)
+    }
+
+    fn tick(&mut self, _: &[u64], sink: &mut dyn Sink) -> bool {
+        let callers = std::mem::take(&mut self.world.callers.borrow_mut()[self.node]);
+        for &caller in &callers {
+            let outbound = self.world.wire(self.node, caller);
+            let identity = Some(address_of(caller).identity).filter(|_| !outbound.is_hung_up.get());
+            match identity.and_then(|identity| sink.admit(identity, None)) {
+                Some(peer) => self.add_link(peer, caller),
+                None => outbound.is_hung_up.set(true),
+            }
+        }
+        !callers.is_empty()
+    }
+
+    fn close(&mut self) {
+        std::mem::take(&mut self.links).values().for_each(|it| it.outbound.is_hung_up.set(true));
+    }
+
+    fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory<Slate>> {
+        Some(self)
+    }
+}
+
+impl Local<Slate> for Port {
+    fn try_send(
         &mut self,
         peer: PeerId,
         length: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> bool {
-        length <= self.costs(peer).frame && self.post(peer, length, fill)
+        let mut fill = Some(fill);
+        self.send(peer, length, &mut |payload| fill.take()?(payload))
     }
 
-    fn stream(&mut self, peer: PeerId, most: usize, fill: impl FnOnce(&mut [u8]) -> Head) -> usize {
-        let length = most.min(1 + self.world.dice.below(LONGEST_PIECE.min(2 * most)));
-        if self.post(peer, length, |payload| Some(fill(payload))) { length } else { 0 }
-    }
-
-    fn has_room(&mut self, peer: PeerId, _: usize) -> bool {
-        self.links[peer.index()].outbound.frames.borrow().len() < self.world.conditions.queue_length
-            && !self.world.strikes(|faults| faults.no_room)
-    }
-
-    fn poll(&mut self, sink: &mut impl Sink) -> bool {
-        self.world.clock.set(self.now() + self.world.dice.below(4000) as u64);
-        let callers = std::mem::take(&mut self.world.callers.borrow_mut()[self.node]);
-        for caller in callers {
-            let peer = self.name(caller);
-            self.join(peer, sink);
-        }
-        let mut worked = false;
-        for index in 0..self.links.len() {
-            worked |= !self.links[index].has_ended() && self.poll_peer(PeerId::first(index), sink);
-        }
-        worked
-    }
-
-    fn cut(&mut self, peer: PeerId, cause: Error) -> bool {
-        let link = &mut self.links[peer.index()];
-        let is_news = !link.has_ended() && link.cut.is_none();
-        link.cut.get_or_insert(cause);
-        is_news
+    fn poll_inline(&mut self, sink: &mut impl Sink) -> bool {
+        self.poll(sink)
     }
 
     fn take_next<T>(
@@ -304,138 +356,142 @@ impl Fabric for Port {
         _: u32,
         take: impl FnOnce(Head, RawSpan) -> Option<T>,
     ) -> Option<T> {
-        let link = self.links.get(peer.index()).filter(|link| !link.has_ended())?;
-        let mut frames = link.inbound.frames.borrow_mut();
+        let mut frames = self.links.get(&peer)?.inbound.frames.borrow_mut();
         let taken = frames.front().and_then(|(head, payload)| take(*head, payload.into()))?;
         frames.pop_front();
         Some(taken)
     }
 
+    fn is_polled(&self, peer: PeerId) -> bool {
+        self.links.contains_key(&peer)
+    }
+
+    fn is_busy(&self) -> bool {
+        false
+    }
+}
+
+impl SharedMemory<Slate> for Port {
     fn reach(&self, peer: PeerId) -> Reach {
-        if self.node_of(peer) == self.node { Reach::Own } else { self.world.conditions.reach }
+        match self.links.get(&peer) {
+            None => Reach::None,
+            Some(link) if link.node == self.node => Reach::Own,
+            Some(_) => self.world.conditions.reach,
+        }
     }
 
     fn claims(&self, peer: PeerId, direction: Direction) -> &[AtomicU64] {
-        let link = &self.links[peer.index()];
-        if direction == Direction::Inbound { &link.inbound.claims } else { &link.outbound.claims }
+        self.links.get(&peer).map_or(&[], |link| match direction {
+            Direction::Inbound => &link.inbound.claims,
+            Direction::Outbound => &link.outbound.claims,
+        })
     }
 
     fn copy(
         &mut self,
         peer: PeerId,
         direction: Direction,
-        buffer: &mut Memory,
-        address: u64,
+        buffer: &mut dyn Buffer,
         range: Range<usize>,
+        remote: RemoteAddress,
     ) -> Copied {
         assert!(buffer.address().is_some() && range.end <= buffer.length());
         self.begin_copy(peer)?;
-        let (theirs, length) = (address.wrapping_add(range.start as u64), range.len());
-        if direction == Direction::Inbound {
-            let bytes = self.with_lent(theirs, length, |it| it.to_vec())?;
-            return buffer.write(range.start, (&bytes).into());
+        let mut bytes = vec![0; range.len()];
+        if direction == Direction::Outbound {
+            buffer.read(range.start, (&mut bytes).into())?;
         }
-        let mut bytes = vec![0; length];
-        buffer.read(range.start, (&mut bytes).into())?;
-        self.with_lent(theirs, length, |into| into.copy_from_slice(&bytes))
-    }
-
-    fn fetch(&mut self, peer: PeerId, address: u64, length: usize) -> Option<Vec<u8>> {
-        (self.reach(peer) != Reach::None).then(|| self.begin_copy(peer))?.ok()?;
-        self.with_lent(address, length, |it| it.to_vec()).ok()
-    }
-
-    fn copy_region(
-        &mut self,
-        peer: PeerId,
-        direction: Direction,
-        buffer: &mut Memory,
-        range: Range<usize>,
-        (witness, offset): (&Witness, usize),
-    ) -> Copied {
-        self.begin_copy(peer)?;
-        let nodes = self.world.nodes();
-        let owner = self.node_of(peer).checked_sub(self.world.workers).ok_or(Refused)?;
-        let mut service = nodes.services[owner].borrow_mut();
-        let region = service.region(Handle::from_bits(witness.address).unwrap()).unwrap();
-        let window = &mut region.bytes[offset..offset + range.len()];
+        let mut exchange = |theirs: &mut [u8]| match direction {
+            Direction::Inbound => bytes.copy_from_slice(theirs),
+            Direction::Outbound => theirs.copy_from_slice(&bytes),
+        };
+        if let Some(generation) = remote.generation {
+            let nodes = self.world.nodes();
+            let owner = self.links[&peer].node.checked_sub(self.world.workers).ok_or(Refused)?;
+            let mut service = nodes.services[owner].borrow_mut();
+            let region = service.region(Handle::from_bits(generation.address).unwrap()).unwrap();
+            exchange(&mut region.bytes[remote.address as usize..][..range.len()]);
+        } else {
+            self.with_lent(remote.address, range.len(), exchange)?;
+        }
         match direction {
-            Direction::Inbound => buffer.write(range.start, (&*window).into()),
-            Direction::Outbound => buffer.read(range.start, window.into()),
+            Direction::Inbound => buffer.write(range.start, (&bytes).into()),
+            Direction::Outbound => Ok(()),
         }
     }
 
-    /// It declines puts, since a slate cannot be written while it is shared.
-    fn copy_for(
-        &mut self,
-        peer: PeerId,
-        direction: Direction,
-        (region, offset, length): (&Slate, usize, usize),
-        address: u64,
-    ) -> Copied {
-        self.begin_copy(peer)?;
-        let bytes = region.view(offset, length).filter(|_| direction == Direction::Outbound);
-        let bytes = bytes.ok_or(Refused)?;
-        self.with_lent(address, length, |into| bytes.copy_to(into))
-    }
-
-    fn lend(&mut self, _: PeerId, _: u64, region: &Slate) -> Lending {
+    fn share(&mut self, _: PeerId, _: u64, region: &Slate) -> Sharing {
         match region.device {
-            _ if self.world.strikes(|faults| faults.no_room) => Lending::Later,
-            Some(_) => Lending::Lent,
-            None => Lending::Never,
+            _ if self.world.strikes(|faults| faults.no_room) => Sharing::Retry,
+            Some(_) => Sharing::Shared,
+            None => Sharing::Unsupported,
         }
     }
 
-    fn borrow(&mut self, _: PeerId, _: u64, length: usize) -> Option<Slate> {
+    fn map(&mut self, _: PeerId, _: u64, length: usize) -> Option<Slate> {
         (length == 0 && !self.world.strikes(|faults| faults.no_memory)).then(Slate::default)
     }
 
-    fn export(&mut self, peer: PeerId, buffer: &Memory) -> Option<(Export, Hold)> {
-        let Costs { local, exports, frame, .. } = self.costs(peer);
-        let by_card = buffer.address().map(|_| Export::new(ExportKind::Verbs, &buffer.block));
-        let export = buffer.export().filter(|_| local).or(by_card.filter(|_| exports));
-        export.filter(|_| frame >= 256 && self.can_register()).map(|export| (export, None))
-    }
-
-    fn exhibits(&self, _: PeerId) -> Option<ExportKind> {
-        self.world.conditions.costs.exports.then_some(ExportKind::Verbs)
-    }
-
-    fn exhibit(&mut self, kind: ExportKind, region: &Slate, _: Rights) -> Option<(Export, Hold)> {
-        let (_, block) = region.device.as_ref().filter(|_| self.can_register())?;
-        Some((Export::new(kind, block), None))
-    }
-
-    fn transfer(
-        &mut self,
-        peer: PeerId,
-        errand: Errand,
-        buffer: Option<&mut Memory>,
-        (export, blocks): (&Export, &[Blocks]),
-    ) -> Takeoff {
-        let ours = buffer.as_ref().map(|buffer| buffer.block);
-        match export.body(ExportKind::Verbs).filter(|_| self.can_register()) {
-            Some(_) if self.world.dice.percent(20) => Takeoff::Later,
-            Some(theirs) if buffer.is_none_or(|buffer| buffer.address().is_some()) => {
-                let (flight, offsets) = (Flight::default(), offsets_of(blocks));
-                let trip = Trip { errand, ours, theirs, offsets, flight: flight.clone() };
-                self.links[peer.index()].outbound.trips.borrow_mut().push_back(trip);
-                Takeoff::Started(flight)
-            }
-            _ => Takeoff::Never,
-        }
-    }
-
-    fn import(&mut self, _: PeerId, into: &mut Memory, from: &Export, wanted: &[Blocks]) -> bool {
+    fn import(&mut self, _: PeerId, into: &mut Memory, from: &Rkey, wanted: &[Blocks]) -> bool {
         !self.world.dice.percent(30) && into.import(from, wanted)
     }
 
     fn is_intact(&self, peer: PeerId) -> bool {
-        !self.is_gone(&self.links[peer.index()])
+        self.links.get(&peer).is_some_and(|link| !self.is_gone(link))
+    }
+}
+
+impl RemoteMemory<Slate> for Port {
+    fn register_buffer(&mut self, peer: PeerId, buffer: &Memory) -> Option<(Rkey, Registration)> {
+        let Costs { shares_memory, has_rkeys, frame, .. } = self.costs(peer);
+        let by_card = buffer.address().map(|_| Rkey::new(CARD, &buffer.block));
+        let rkey = buffer.export().filter(|_| shares_memory).or(by_card.filter(|_| has_rkeys));
+        rkey.filter(|_| frame >= 256 && self.can_register()).map(|rkey| (rkey, None))
     }
 
-    fn now(&self) -> u64 {
-        self.world.clock.get()
+    fn takes_region_rkeys(&self, _: PeerId) -> bool {
+        self.world.conditions.costs.has_rkeys
     }
+
+    fn register_region(&mut self, region: &Slate, _: Rights) -> Option<(Rkey, Registration)> {
+        let (_, block) = region.device.as_ref().filter(|_| self.can_register())?;
+        Some((Rkey::new(CARD, block), None))
+    }
+
+    fn post(
+        &mut self,
+        peer: PeerId,
+        errand: RemoteOp,
+        buffer: Option<&mut Memory>,
+        rkey: &Rkey,
+        blocks: &[Blocks],
+    ) -> PostStatus {
+        let ours = buffer.as_ref().map(|buffer| buffer.block);
+        match rkey.body(CARD).filter(|_| self.can_register()) {
+            Some(_) if self.world.dice.percent(20) => PostStatus::Retry,
+            Some(theirs) if buffer.is_none_or(|buffer| buffer.address().is_some()) => {
+                let (flight, offsets) = (RemoteCompletion::default(), offsets_of(blocks));
+                let trip = Trip { errand, ours, theirs, offsets, flight: flight.clone() };
+                self.link(peer).outbound.trips.borrow_mut().push_back(trip);
+                PostStatus::Pending(flight)
+            }
+            _ => PostStatus::Unsupported,
+        }
+    }
+}
+
+#[test]
+fn the_fake_keeps_the_contract() {
+    use super::fake::{Conditions, Dice, Faults, Network};
+    let conditions = Conditions {
+        costs: Costs { frame: SERVICE_FRAME, eager: SERVICE_FRAME, ..Costs::default() },
+        queue_length: 16,
+        reach: Reach::None,
+        faults: Faults { no_room: 10, delay: 5, ..Faults::default() },
+        lying: true,
+    };
+    crate::endpoint::contract::check("fake", || {
+        let network = Network::new(2, Dice::new(1), conditions, super::CONFIG);
+        [0, 1].map(|node| transports_of(&network.world, node))
+    });
 }

@@ -4,8 +4,8 @@ use super::CONFIG;
 use super::fake::{Conditions, Dice, Faults, Network, id};
 use super::memory::Layout;
 use crate::base::Selector;
-use crate::fabric::{Costs, Reach};
 use crate::protocol::{DEFERRAL, SendMode, Ticket};
+use crate::transport::{Costs, Reach};
 
 const RECEIVER: usize = 0;
 const FLOODER: usize = 1;

@@ -6,13 +6,13 @@
 //! up its buffers raises `closed` and then waits for the peer's `copying` to fall. A copy to or from
 //! a region fetches the region's stamp in place of the id, so the same wait withdraws a region.
 
-use super::Local;
+use super::Shm;
 use super::link::Link;
 use crate::base::PeerId;
-use crate::fabric::{Buffer, Copied, Direction, Reach, Refused, Witness};
-use crate::memory::{Bytes, Data};
+use crate::memory::{Buffer, Copied, Refused};
 use crate::sys::log::Level;
 use crate::sys::{clock, process, yama};
+use crate::transport::{Direction, Reach, RemoteAddress};
 use rustix::io::Errno;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -129,7 +129,7 @@ impl Link {
     }
 }
 
-impl Local {
+impl Shm {
     pub fn reach(&self, peer: PeerId) -> Reach {
         match self.link(peer).filter(|link| link.ending.is_none()).map(|link| &link.access) {
             Some(Access::Own) => Reach::Own,
@@ -158,28 +158,20 @@ impl Local {
         }
     }
 
-    pub fn fetch(&mut self, peer: PeerId, address: u64, length: usize) -> Option<Vec<u8>> {
-        let mut bytes = (self.reach(peer) != Reach::None).then(|| vec![0; length])?;
-        // SAFETY: the vector outlasts the copy, and nothing else uses it meanwhile.
-        let mut buffer = unsafe { Bytes::new(bytes.as_mut_ptr(), length) }.into();
-        self.copy(peer, Direction::Inbound, &mut buffer, address, 0..length, None).ok()?;
-        Some(bytes)
-    }
-
-    /// `witness` is of the region, where the peer's side is in one.
     pub fn copy(
         &mut self,
         peer: PeerId,
         direction: Direction,
-        buffer: &mut Data,
-        address: u64,
+        buffer: &mut dyn Buffer,
         range: Range<usize>,
-        witness: Option<&Witness>,
+        RemoteAddress { address: remote, generation }: RemoteAddress,
     ) -> Copied {
-        assert!(range.start <= range.end && range.end <= buffer.length());
         let link = self.links.get_mut(peer.index()).and_then(Option::as_mut).ok_or(Refused)?;
-        let local = buffer.address().ok_or(Refused)? + range.start as u64;
-        let remote = address.wrapping_add(range.start as u64);
+        let local = match direction {
+            Direction::Inbound => buffer.window(range.clone()).map(|it| it.as_mut_ptr() as u64),
+            Direction::Outbound => buffer.view(range.clone()).map(|it| it.as_ptr() as u64),
+        };
+        let local = local.ok_or(Refused)?;
         let copied = match link.access {
             Access::Own if direction == Direction::Inbound => {
                 // SAFETY: only this worker writes its own ring, so the offer names the buffer of a
@@ -188,7 +180,8 @@ impl Local {
                 Ok(())
             }
             Access::Proven(probe) => {
-                let proof = witness.map_or((probe, link.identity.id), |it| (it.address, it.stamp));
+                let proof =
+                    generation.map_or((probe, link.identity.id), |it| (it.address, it.value));
                 // SAFETY: the range is within the buffer, which is there to be written if it is.
                 unsafe { link.copy(direction, proof, local, remote, range.len()) }
             }
@@ -197,7 +190,7 @@ impl Local {
         // Memory that cannot be pinned, or a region that is gone, says nothing about the next.
         let is_lasting = |errno: &Errno| {
             ![Errno::FAULT, Errno::NOMEM, Errno::AGAIN].contains(errno)
-                && (witness.is_none() || *errno != Errno::SRCH)
+                && (generation.is_none() || *errno != Errno::SRCH)
         };
         if let Some(errno) = copied.err().filter(is_lasting) {
             link.access = Access::Denied(explain(errno));
@@ -208,18 +201,5 @@ impl Local {
             );
         }
         copied.map_err(|_| Refused)
-    }
-}
-
-impl Link {
-    pub(super) fn path(&self) -> String {
-        match &self.access {
-            Access::Untried => "shm (same host; cma is tried when the peer answers)".into(),
-            Access::Own => "self (the peer is this worker)".into(),
-            Access::Proven(_) => {
-                "shm+cma (same host, and a trial read of its memory worked)".into()
-            }
-            Access::Denied(why) => format!("shm (same host; single copy is off: {why})"),
-        }
     }
 }

@@ -8,15 +8,16 @@ use super::lending::Loan;
 use super::link::{Inbound, Link};
 use super::ring::{Reader, Writer};
 use super::station::{BELLS, Station};
-use super::{Local, Token};
+use super::{Shm, Token};
 use crate::base::{ErrorKind, PeerId, Result};
-use crate::fabric::Sink;
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
 use crate::sys::{process, refused, socket, yama};
-use crate::transport::directory::{Directory, Route};
+use crate::transport::Sink;
 use crate::transport::stall::Stall;
 use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::call::other_alias;
+use crate::wire::entries::ShmEntry;
 use crate::wire::hello::Hello;
 use crate::wire::refusal::Refusal;
 use rustix::fd::{AsFd, OwnedFd};
@@ -90,13 +91,18 @@ pub(super) fn adopt(hello: &Hello, [ring, station]: [OwnedFd; 2]) -> Result<Inbo
     })
 }
 
-impl Local {
+impl Shm {
     /// Fails only for want of this process's own resources, and can then be tried again.
     pub fn open(&mut self, peer: PeerId, address: &Address, alias: WorkerId) -> Result<()> {
         if self.link(peer).is_some() {
             return Ok(());
         }
-        let mut link = Link::new(peer, address.identity, address.node, alias);
+        let mut link = Link::new(
+            peer,
+            address.identity,
+            address.entry().and_then(|it: ShmEntry| it.node()),
+            alias,
+        );
         link.is_in_folder = self.folder.as_ref().is_some_and(|folder| folder.leads_to(address));
         if link.identity.id == self.identity.id {
             let (writer, file) = self.create_ring(&link)?;
@@ -286,7 +292,7 @@ impl Local {
     }
 
     /// Takes new connections, and the hellos on those that have not said who they are.
-    pub(super) fn admit(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
+    pub(super) fn admit(&mut self, sink: &mut dyn Sink) {
         self.backlogged = false;
         if let Err(error) = (0..self.listeners.len()).try_for_each(|at| self.accept_all(at)) {
             self.stall.lack(error);
@@ -303,7 +309,7 @@ impl Local {
                 Heard::Hello(hello, files) => match adopt(&hello, files) {
                     Ok(inbound) => {
                         socket::discard(&socket);
-                        self.join(socket, &hello, inbound, directory, sink);
+                        self.join(socket, &hello, inbound, sink);
                         continue;
                     }
                     Err(error) if error.kind() == ErrorKind::Resource => {
@@ -336,35 +342,25 @@ impl Local {
 
     /// Takes the link of a hello's sender out of the table, or makes one. `None` where that worker
     /// may not connect.
-    pub(super) fn link_for(
-        &mut self,
-        hello: &Hello,
-        directory: &mut Directory,
-        sink: &mut impl Sink,
-    ) -> Option<Link> {
-        let peer = match hello.alias {
-            _ if hello.sender.id == self.identity.id => None,
-            alias if alias == [0; 16] => {
-                directory.admit(Address::of_caller(hello.sender), Route::Local)
-            }
-            alias => directory.admit_alias(&alias, hello.sender),
-        }?;
-        sink.joined(peer);
+    pub(super) fn link_for(&mut self, hello: &Hello, sink: &mut dyn Sink) -> Option<Link> {
+        let alias = Some(hello.alias).filter(|&alias| alias != [0; 16]);
+        if hello.sender.id == self.identity.id {
+            return None;
+        }
+        let peer = sink.admit(hello.sender, alias)?;
         let existing = self.links.get_mut(peer.index()).and_then(Option::take);
         existing.or_else(|| {
-            Some(Link::new(peer, hello.sender, hello.node(), directory[peer].other_alias()))
+            Some(Link::new(
+                peer,
+                hello.sender,
+                hello.node(),
+                alias.map(other_alias).unwrap_or_default(),
+            ))
         })
     }
 
-    fn join(
-        &mut self,
-        socket: Watched,
-        hello: &Hello,
-        inbound: Inbound,
-        directory: &mut Directory,
-        sink: &mut impl Sink,
-    ) {
-        let Some(mut link) = self.link_for(hello, directory, sink) else {
+    fn join(&mut self, socket: Watched, hello: &Hello, inbound: Inbound, sink: &mut dyn Sink) {
+        let Some(mut link) = self.link_for(hello, sink) else {
             return socket::hang_up(socket);
         };
         let peer = link.peer;

@@ -1,12 +1,12 @@
 //! Copies between the device memory of two local peers.
 
-use super::Local;
+use super::Shm;
 use super::link::Link;
 use crate::base::{Blocks, PeerId};
-use crate::fabric::Export;
 use crate::memory::Data;
 use crate::sys::log::Level;
 use crate::sys::process::Pid;
+use crate::wire::rkey::Rkey;
 use std::sync::atomic::Ordering::SeqCst;
 
 impl Link {
@@ -16,8 +16,8 @@ impl Link {
     }
 }
 
-impl Local {
-    pub(super) fn export_late(&self, peer: PeerId, data: &Data) -> Option<Export> {
+impl Shm {
+    pub(super) fn export_late(&self, peer: PeerId, data: &Data) -> Option<Rkey> {
         data.on_device()?.export(self.link(peer)?.is_of_this_process())
     }
 
@@ -25,7 +25,7 @@ impl Local {
         &mut self,
         peer: PeerId,
         data: &mut Data,
-        export: &Export,
+        export: &Rkey,
         wanted: &[Blocks],
     ) -> Option<()> {
         let link = self.links.get_mut(peer.index())?.as_mut()?;

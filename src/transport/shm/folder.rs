@@ -5,7 +5,8 @@
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::shortage::lacks_resources;
 use crate::sys::{errno_of, host, refused, socket, stdio};
-use crate::wire::address::{Address, FolderId, WorkerId};
+use crate::wire::address::{Address, WorkerId};
+use crate::wire::entries::{FolderId, ShmEntry};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::net::SocketAddrUnix;
@@ -51,7 +52,8 @@ impl Folder {
 
     /// Within one network namespace the abstract socket serves, which nobody can remove.
     pub fn leads_to(&self, peer: &Address) -> bool {
-        peer.folder == Some(self.id) && peer.place.network != self.network
+        peer.entry().and_then(|entry: ShmEntry| entry.folder()) == Some(self.id)
+            && peer.place.network != self.network
     }
 
     fn name(&self, worker: &WorkerId) -> String {

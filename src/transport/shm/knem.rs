@@ -4,16 +4,18 @@
 //! region's can go at any time, and then names the next region. So a region has a second cookie,
 //! for its stamp, which an origin reads before each copy with its `copying` flag up, as for CMA.
 
-use super::Local;
 use super::cma::{self, Access};
 use super::link::Link;
 use super::ring::Writer;
+use super::{Allowed, Shm};
 use crate::base::{Blocks, PeerId, Rights};
-use crate::fabric::{Buffer, Errand, Export, ExportKind, Flight, Hold, Region, Takeoff};
 use crate::memory::{Area, Data};
+use crate::memory::{Buffer, Region};
 use crate::sys::knem::{self, Device, Span};
 use crate::sys::log::Level;
-use crate::transport::Transports;
+use crate::transport::{Description, RemoteMemory};
+use crate::transport::{PostStatus, Registration, RemoteCompletion, RemoteOp};
+use crate::wire::rkey::Rkey;
 use rustix::io::Errno;
 use std::sync::Arc;
 use std::sync::atomic::{Ordering::Relaxed, Ordering::SeqCst, fence};
@@ -22,6 +24,8 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 /// Less than this goes through shared memory, which takes no system call.
 const SHORTEST: usize = 32 << 10;
 
+const RKEY_KIND: u8 = 2;
+
 /// What a side says in its outbound ring: it has no device, has one, or has one and lacks CMA.
 const UNABLE: u32 = 0;
 const ABLE: u32 = 1;
@@ -29,7 +33,7 @@ const IN_NEED: u32 = 2;
 
 #[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-struct Description {
+struct Cookies {
     cookie: u64,
     length: u64,
     witness: u64,
@@ -52,7 +56,7 @@ pub fn obstacle() -> Option<String> {
 }
 
 impl Knem {
-    pub fn new(allowed: Transports) -> Self {
+    pub(super) fn new(allowed: Allowed) -> Self {
         let left_out = || Err("TAGWIRE_TRANSPORTS leaves it out".into());
         let device = allowed.knem.then(Device::open).unwrap_or_else(left_out);
         Self { device, refusal: None, allows_cma: allowed.cma }
@@ -82,16 +86,23 @@ impl Knem {
         }
     }
 
-    pub fn path(&self, link: &Link) -> String {
-        match (&link.access, self.serving(link)) {
-            (Access::Denied(why), Some(_)) => format!("shm+knem (same host; cma is off: {why})"),
-            (_, Some(_)) => "shm+knem (same host; cma is off for the peer)".into(),
-            (Access::Denied(_), None) => {
-                let why = self.usable().err().map_or("the peer has none", String::as_str);
-                format!("{}; knem: {why})", link.path().strip_suffix(')').unwrap_or_default())
+    pub fn path(&self, link: &Link) -> Description {
+        let (name, details) = match (&link.access, self.serving(link)) {
+            (Access::Own, _) => ("self", "the peer is this worker".into()),
+            (Access::Denied(why), Some(_)) => ("shm+knem", format!("same host; cma is off: {why}")),
+            (_, Some(_)) => ("shm+knem", "same host; cma is off for the peer".into()),
+            (Access::Denied(why), None) => {
+                let no_knem = self.usable().err().map_or("the peer has none", String::as_str);
+                ("shm", format!("same host; single copy is off: {why}; knem: {no_knem}"))
             }
-            _ => link.path(),
-        }
+            (Access::Untried, None) => {
+                ("shm", "same host; cma is tried when the peer answers".into())
+            }
+            (Access::Proven(_), None) => {
+                ("shm+cma", "same host, and a trial read of its memory worked".into())
+            }
+        };
+        Description { name, details }
     }
 
     pub fn close(&mut self) {
@@ -105,7 +116,7 @@ impl Link {
     /// Runs a copy on a peer's region, unless that is withdrawn. Its owner waits for the copy's end.
     fn within_region(
         &self,
-        (device, region): (&Device, &Description),
+        (device, region): (&Device, &Cookies),
         copy: impl FnOnce() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         let (writer, inbound) =
@@ -123,7 +134,7 @@ impl Link {
     }
 }
 
-impl Local {
+impl Shm {
     fn knem_for(&self, peer: PeerId) -> Option<&Arc<Device>> {
         self.knem.serving(self.link(peer).filter(|link| link.ending.is_none())?)
     }
@@ -142,8 +153,10 @@ impl Local {
         }
         answer.ok()
     }
+}
 
-    pub fn export(&mut self, peer: PeerId, data: &Data) -> Option<(Export, Hold)> {
+impl RemoteMemory<Area> for Shm {
+    fn register_buffer(&mut self, peer: PeerId, data: &Data) -> Option<(Rkey, Registration)> {
         if data.is_late() {
             return Some((self.export_late(peer, data)?, None));
         }
@@ -152,57 +165,62 @@ impl Local {
         // SAFETY: it is a send's buffer, which is there to be read while the hold lasts.
         let region = self.knem_answer(unsafe { device.pin(&[span], libc::PROT_READ) })?;
         let description =
-            Description { cookie: region.cookie, length: span.length, ..Description::new_zeroed() };
-        Some((Export::new(ExportKind::Knem, &description), Some(Arc::new(region))))
+            Cookies { cookie: region.cookie, length: span.length, ..Cookies::new_zeroed() };
+        Some((Rkey::new(RKEY_KIND, &description), Some(Arc::new(region))))
     }
 
-    pub fn exhibits(&self, peer: PeerId) -> Option<ExportKind> {
-        self.knem_for(peer).map(|_| ExportKind::Knem)
+    fn takes_region_rkeys(&self, peer: PeerId) -> bool {
+        self.knem_for(peer).is_some()
     }
 
-    pub fn exhibit(&mut self, area: &Area, rights: Rights) -> Option<(Export, Hold)> {
+    fn register_region(&mut self, area: &Area, rights: Rights) -> Option<(Rkey, Registration)> {
         let bit = |right, bit| if rights.contains(right) { bit } else { 0 };
         let protection = bit(Rights::READ, libc::PROT_READ) | bit(Rights::WRITE, libc::PROT_WRITE);
-        let witness = area.witness().filter(|_| area.length() >= SHORTEST && protection != 0)?;
+        let witness = area.address().filter(|_| area.length() >= SHORTEST && protection != 0)?;
         let (device, (mark, forks)) = (self.knem.usable().ok()?, knem::fork_mark()?);
         let data = Span { start: witness.start, length: area.length() as u64 };
-        let stamp = Span { start: witness.address, length: size_of_val(&witness.stamp) as u64 };
+        let stamp = Span {
+            start: witness.generation.address,
+            length: size_of_val(&witness.generation.value) as u64,
+        };
         // SAFETY: the region is exposed with these rights, and has its stamp, while the hold lasts.
         let pin = |spans: &[Span], protection| unsafe { device.pin_changing(spans, protection) };
         let regions =
             pin(&[stamp, mark], libc::PROT_READ).and_then(|it| Ok([it, pin(&[data], protection)?]));
         let regions = self.knem_answer(regions)?;
         let [witness_cookie, cookie] = regions.each_ref().map(|region| region.cookie);
-        let proof = [&witness.stamp[..], forks.as_bytes()].concat().try_into().ok()?;
-        let description =
-            Description { cookie, length: data.length, witness: witness_cookie, proof };
-        Some((Export::new(ExportKind::Knem, &description), Some(Arc::new(regions))))
+        let proof = [&witness.generation.value[..], forks.as_bytes()].concat().try_into().ok()?;
+        let description = Cookies { cookie, length: data.length, witness: witness_cookie, proof };
+        Some((Rkey::new(RKEY_KIND, &description), Some(Arc::new(regions))))
     }
 
-    /// The flight has ended when this returns.
-    pub fn transfer(
+    /// The operation has ended when this returns.
+    fn post(
         &mut self,
         peer: PeerId,
-        errand: Errand,
+        errand: RemoteOp,
         data: Option<&mut Data>,
-        place: (&Export, &[Blocks]),
-    ) -> Takeoff {
-        let copied = data.and_then(|data| self.copy_by_knem(peer, errand, data, place));
-        copied.map_or(Takeoff::Never, |()| {
-            let flight = Flight::default();
+        rkey: &Rkey,
+        blocks: &[Blocks],
+    ) -> PostStatus {
+        let copied = data.and_then(|data| self.copy_by_knem(peer, errand, data, (rkey, blocks)));
+        copied.map_or(PostStatus::Unsupported, |()| {
+            let flight = RemoteCompletion::default();
             flight.end(Ok(()));
-            Takeoff::Started(flight)
+            PostStatus::Pending(flight)
         })
     }
+}
 
+impl Shm {
     fn copy_by_knem(
         &mut self,
         peer: PeerId,
-        errand: Errand,
+        errand: RemoteOp,
         data: &mut Data,
-        (export, wanted): (&Export, &[Blocks]),
+        (export, wanted): (&Rkey, &[Blocks]),
     ) -> Option<()> {
-        let (Errand::Read | Errand::Write, &[Blocks { offset, length, count: 1, .. }]) =
+        let (RemoteOp::Read | RemoteOp::Write, &[Blocks { offset, length, count: 1, .. }]) =
             (errand, wanted)
         else {
             return None;
@@ -210,13 +228,13 @@ impl Local {
         let device =
             self.knem.usable().ok().filter(|_| (SHORTEST..=data.length()).contains(&length))?;
         let link = self.link(peer).filter(|link| link.ending.is_none())?;
-        let region: Description = export.body(ExportKind::Knem)?;
+        let region: Cookies = export.body(RKEY_KIND)?;
         // The driver would cut the copy short, and report success.
         offset.checked_add(length).filter(|&end| end as u64 <= region.length)?;
         let span = Span { start: data.address()?, length: length as u64 };
         // SAFETY: the span is within the buffer, which is there to be written if the errand reads.
         let copy = || unsafe {
-            device.copy(span, (region.cookie, offset as u64), errand == Errand::Write)
+            device.copy(span, (region.cookie, offset as u64), errand == RemoteOp::Write)
         };
         let is_message = region.proof == [0; 24];
         let copied = if is_message { copy() } else { link.within_region((device, &region), copy) };
@@ -232,10 +250,10 @@ mod tests {
     #[test]
     fn layout_is_pinned() {
         let ends = [
-            offset_of!(Description, length),
-            offset_of!(Description, witness),
-            offset_of!(Description, proof),
-            size_of::<Description>(),
+            offset_of!(Cookies, length),
+            offset_of!(Cookies, witness),
+            offset_of!(Cookies, proof),
+            size_of::<Cookies>(),
         ];
         assert_eq!(ends, [8, 16, 24, 48]);
         assert_eq!(offset_of!(super::super::ring::WriterState, knem), 12);

@@ -1,12 +1,12 @@
 //! Passes the memory of an allocated region to a peer: a packet with a ticket and a descriptor.
 
-use super::Local;
+use super::Shm;
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::fabric::Lending;
 use crate::memory::Area;
 use crate::sys::log::Level;
 use crate::sys::robust::RobustFutex;
 use crate::sys::{refused, socket};
+use crate::transport::Sharing;
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 
@@ -30,10 +30,10 @@ impl Loan {
     }
 }
 
-impl Local {
-    pub fn lend(&mut self, peer: PeerId, ticket: u64, area: &Area) -> Lending {
+impl Shm {
+    pub fn lend(&mut self, peer: PeerId, ticket: u64, area: &Area) -> Sharing {
         let (Some(link), Some(file)) = (self.link(peer), area.file()) else {
-            return Lending::Never;
+            return Sharing::Unsupported;
         };
         // The hello comes first.
         let socket = link.sockets.first().filter(|_| link.writer.is_some());
@@ -41,11 +41,11 @@ impl Local {
         match socket.map_or(Err(Errno::AGAIN), send) {
             Ok(()) => {
                 self.in_flight.relieve();
-                Lending::Lent
+                Sharing::Shared
             }
-            Err(Errno::TOOMANYREFS) if self.in_flight.endure(&self.log) => Lending::Later,
-            Err(Errno::AGAIN | Errno::INTR) => Lending::Later,
-            Err(_) => Lending::Never,
+            Err(Errno::TOOMANYREFS) if self.in_flight.endure(&self.log) => Sharing::Retry,
+            Err(Errno::AGAIN | Errno::INTR) => Sharing::Retry,
+            Err(_) => Sharing::Unsupported,
         }
     }
 

@@ -6,12 +6,13 @@ use super::ring::{LINE, Payload, Reader, Writer};
 use super::station::{Station, Wants};
 use super::stores::Stores;
 use crate::base::{Error, ErrorKind, PeerId};
-use crate::fabric::{Head, Sink, Verdict};
 use crate::memory::cuda::Exporter;
 use crate::sys::poller::Watched;
 use crate::sys::process::Pid;
 use crate::sys::socket;
+use crate::transport::{Sink, Verdict};
 use crate::wire::address::{Identity, WorkerId};
+use crate::wire::frame::Head;
 use rustix::fd::OwnedFd;
 
 /// What the peer's hello brought.
@@ -151,7 +152,7 @@ impl Link {
     /// Hands frames to the engine until it has had enough or `effort` is spent. A frame costs one,
     /// and a block eight. Returns what was spent. The link must be [`Self::is_ready`].
     #[inline(always)]
-    pub fn drain(&mut self, sink: &mut impl Sink, effort: i32) -> u32 {
+    pub fn drain(&mut self, sink: &mut (impl Sink + ?Sized), effort: i32) -> u32 {
         let (verdict, spent) = self.read_lines(sink, effort);
         let more = verdict == Verdict::Continue && spent < effort && self.is_ready();
         (spent + if more { self.read_any(sink, effort - spent) } else { 0 }) as u32
@@ -159,12 +160,12 @@ impl Link {
 
     /// Hands over one-line records for as long as the engine takes its shortcut, and counts them.
     #[inline(never)]
-    fn read_lines(&mut self, sink: &mut impl Sink, most: i32) -> (Verdict, i32) {
+    fn read_lines(&mut self, sink: &mut (impl Sink + ?Sized), most: i32) -> (Verdict, i32) {
         let (peer, mut count, mut verdict) = (self.peer, 0, Verdict::Continue);
         let Some(Inbound { reader, .. }) = &mut self.inbound else { return (verdict, 0) };
         while let Some(taken) = reader.peek_line().and_then(
             #[inline(always)]
-            |(head, payload)| sink.frame_quickly(peer, head, payload),
+            |(head, payload)| sink.try_frame(peer, head, payload),
         ) {
             reader.advance(LINE as u64);
             (count, verdict) = (count + 1, taken);
@@ -187,7 +188,7 @@ impl Link {
 
     /// Hands over records of any kind, and says what they cost.
     #[inline(never)]
-    fn read_any(&mut self, sink: &mut impl Sink, effort: i32) -> i32 {
+    fn read_any(&mut self, sink: &mut (impl Sink + ?Sized), effort: i32) -> i32 {
         let mut spent = 0;
         while let Some(Inbound { reader, station, .. }) =
             self.inbound.as_mut().filter(|inbound| inbound.reader.is_ready())

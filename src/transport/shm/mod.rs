@@ -13,23 +13,24 @@ mod shortage;
 mod staging;
 pub mod station;
 mod stores;
+mod transport;
 
-pub use cma::{obstacle as cma_obstacle, yama_obstacle};
 pub use connect::socket_of;
-pub use knem::obstacle as knem_obstacle;
+pub use transport::survey;
 
-use super::Transports;
+use super::Options;
 use super::acceptor::Acceptor;
-use super::directory::{Directory, Route};
 use super::stall::Stall;
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::fabric::{Costs, Head, Sink};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::{Poller, Watched};
 use crate::sys::robust::{self, RobustFutex};
 use crate::sys::{clock, numa, refused, socket};
-use crate::wire::address::{FolderId, Identity, WorkerId};
+use crate::transport::Sink;
+use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::entries::ShmEntry;
+use crate::wire::frame::Head;
 use folder::Folder;
 use knem::Knem;
 use link::Link;
@@ -37,16 +38,16 @@ use rustix::fd::OwnedFd;
 use shortage::InFlight;
 use staging::Loans;
 use station::Station;
-use std::path::Path;
 use std::sync::Arc;
 
-pub const COSTS: Costs = Costs {
-    frame: ring::LONGEST_PAYLOAD,
-    eager: 256 << 10,
-    own: false,
-    local: true,
-    exports: false,
-};
+/// Which of its parts the settings allow.
+#[derive(Clone, Copy)]
+struct Allowed {
+    /// A worker's messages to itself, large ones in one copy.
+    own: bool,
+    cma: bool,
+    knem: bool,
+}
 
 /// Whose descriptor an event is about.
 enum Token {
@@ -68,7 +69,7 @@ impl Token {
     }
 }
 
-pub struct Local {
+pub struct Shm {
     /// By the peer's index.
     links: Vec<Option<Link>>,
     /// The links whose rings are read on every turn.
@@ -85,7 +86,7 @@ pub struct Local {
     /// Whether a busy ring may get on the polled list, which a thread that soon sleeps must undo.
     pub promotes: bool,
     /// Whether this process may name a ptracer, so that peers can copy its memory under Yama.
-    pub names_ptracer: bool,
+    names_ptracer: bool,
     /// Whether some link may be ending.
     has_endings: bool,
     listeners: Vec<Arc<Acceptor>>,
@@ -100,14 +101,14 @@ pub struct Local {
     knem: Knem,
     identity: Identity,
     /// The NUMA node on which peers are to put the rings that this worker reads.
-    pub node: Option<u32>,
-    allowed: Transports,
+    node: Option<u32>,
+    allowed: Allowed,
     poller: Arc<Poller>,
     log: Log,
 }
 
 /// Why this process cannot use shared memory, if it cannot.
-pub fn obstacle() -> Option<String> {
+fn obstacle() -> Option<String> {
     let listening = || listen(&crate::sys::host::random()?);
     Station::create().and_then(|_| listening()).err().map(|error| error.to_string())
 }
@@ -116,18 +117,28 @@ fn listen(worker: &WorkerId) -> Result<OwnedFd> {
     socket_of(worker).and_then(|at| socket::listen(&at)).map_err(refused("listen on a Unix socket"))
 }
 
-impl Local {
+impl Shm {
+    /// Listens for local peers, and adds its entry to the worker's address. Where the settings leave
+    /// out shared memory, it still serves the worker itself.
     pub fn new(
-        identity: Identity,
-        allowed: Transports,
-        folder: Option<&Path>,
+        options: &Options,
+        address: &mut Address,
         poller: Arc<Poller>,
         log: Log,
     ) -> Result<Self> {
+        let (identity, has_shm) = (address.identity, options.list.allows("shm"));
+        let copies = |name| options.single_copy && options.list.allows(name);
+        let allowed =
+            Allowed { own: options.list.allows("self"), cma: copies("cma"), knem: copies("knem") };
         let (station, station_file) = Station::create()?;
-        let folder = folder.filter(|_| allowed.shm).map(|path| Folder::enter(path, identity.id));
+        let folder = options.socket_folder.as_ref().filter(|_| has_shm);
+        let folder = folder.map(|path| Folder::enter(path, identity.id));
         let (folder, in_folder) = folder.transpose()?.unzip();
-        let listeners = [allowed.shm.then(|| listen(&identity.id)).transpose()?, in_folder];
+        let listeners = [has_shm.then(|| listen(&identity.id)).transpose()?, in_folder];
+        let node = numa::home_among_several();
+        if has_shm {
+            address.add(&ShmEntry::new(node, folder.as_ref().map(|folder| folder.id)));
+        }
         let watch = |listener| Acceptor::new(poller.watch(listener, Token::Newcomers.bits())?);
         Ok(Self {
             links: Vec::new(),
@@ -140,7 +151,7 @@ impl Local {
             swept: 0,
             enrolled: barrier::enrol(Scope::AllProcesses),
             promotes: true,
-            names_ptracer: false,
+            names_ptracer: options.names_ptracer,
             has_endings: false,
             listeners: listeners.into_iter().flatten().map(watch).collect::<Result<_>>()?,
             folder,
@@ -151,15 +162,11 @@ impl Local {
             probe: Box::new(identity.id),
             knem: Knem::new(allowed),
             identity,
-            node: numa::home_among_several(),
+            node,
             allowed,
             poller,
             log,
         })
-    }
-
-    pub fn folder_id(&self) -> Option<FolderId> {
-        self.folder.as_ref().map(|folder| folder.id)
     }
 
     #[inline(always)]
@@ -179,15 +186,6 @@ impl Local {
         }
         self.has_endings |= link.ending.is_some();
         self.links[index] = Some(link);
-    }
-
-    pub fn path(&self, peer: PeerId) -> Option<String> {
-        self.link(peer).map(|link| self.knem.path(link))
-    }
-
-    pub fn path_name(&self, peer: PeerId) -> Option<&'static str> {
-        let path = self.path(peer)?;
-        ["self", "shm+cma", "shm+knem", "shm"].into_iter().find(|name| path.starts_with(name))
     }
 
     #[inline(always)]
@@ -214,12 +212,7 @@ impl Local {
     }
 
     /// All that is off the fast path. True if anything happened.
-    pub fn tick(
-        &mut self,
-        events: &[u64],
-        directory: &mut Directory,
-        sink: &mut impl Sink,
-    ) -> bool {
+    pub fn tick(&mut self, events: &[u64], sink: &mut dyn Sink) -> bool {
         let (now, mut newcomers, mut worked) = (clock::now(), false, !events.is_empty());
         for &event in events {
             match Token::from_bits(event) {
@@ -233,8 +226,8 @@ impl Local {
                 self.attend(index);
                 worked |= self.links[index].as_ref().is_some_and(Link::is_complete);
             }
-            self.admit(directory, sink);
-            self.escalate(directory, sink);
+            self.admit(sink);
+            self.escalate(sink);
         }
         // What a peer sent before it ended may still be among the newcomers.
         let ending = if self.has_endings {
@@ -243,10 +236,10 @@ impl Local {
             Vec::new()
         };
         if newcomers || !ending.is_empty() {
-            self.admit(directory, sink);
+            self.admit(sink);
         }
         for index in ending {
-            worked |= self.end(index, directory, sink);
+            worked |= self.end(index, sink);
         }
         if self.has_endings {
             self.has_endings = !self.indices_where(|link| link.ending.is_some()).is_empty();
@@ -266,15 +259,6 @@ impl Local {
         robust::is_running(link.inbound.as_ref()?.station.owner_word())
     }
 
-    /// False until the peer's hello has been read.
-    pub fn has_inbound_ring(&self, peer: PeerId) -> bool {
-        self.link(peer).is_some_and(|link| link.inbound.is_some())
-    }
-
-    pub fn is_ending(&self, peer: PeerId) -> bool {
-        self.link(peer).is_some_and(|link| link.ending.is_some())
-    }
-
     /// Ends a link in the next tick, reading nothing more of it.
     pub fn cut(&mut self, peer: PeerId, cause: Error) {
         if let Some(link) = self.link_mut(peer).filter(|link| link.ending.is_none()) {
@@ -284,7 +268,7 @@ impl Local {
     }
 
     /// Delivers a link's last frames and reports it lost, unless that must wait.
-    fn end(&mut self, index: usize, directory: &mut Directory, sink: &mut impl Sink) -> bool {
+    fn end(&mut self, index: usize, sink: &mut dyn Sink) -> bool {
         self.attend(index);
         let Some(link) = &mut self.links[index] else { return false };
         let hello_may_wait = link.inbound.is_none()
@@ -303,11 +287,10 @@ impl Local {
             if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info },
             &cause,
         );
-        directory[peer].path = self.path_name(peer).unwrap_or_default();
+        sink.rename_path(peer, self.knem.path(link).name);
         self.links[index] = None;
         self.polled.retain(|&other| other != index);
         self.recall_blocks();
-        directory[peer].route = Route::Ended;
         sink.lost(peer, cause);
         true
     }

@@ -4,14 +4,15 @@
 //! ring the doorbell, at the price of a fence. Taking a ring off the polled list costs a
 //! `membarrier`, which interrupts other processes, so it happens only in a sweep or before sleep.
 
-use super::Local;
+use super::Shm;
 use super::link::Link;
 use super::ring::{LINE, Payload};
 use super::station::{BELLS, Wants};
 use crate::base::{PeerId, RawSpan, Result};
-use crate::fabric::{Head, Sink};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::clock::{MILLISECOND, SECOND};
+use crate::transport::Sink;
+use crate::wire::frame::Head;
 use std::sync::atomic::Ordering::Relaxed;
 
 const MOST_POLLED: usize = 16;
@@ -21,9 +22,9 @@ const SWEEP_PERIOD: u64 = 50 * MILLISECOND;
 /// What one ring may take of a turn.
 const EFFORT: i32 = 64;
 
-impl Local {
+impl Shm {
     #[inline(always)]
-    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    pub fn poll(&mut self, sink: &mut (impl Sink + ?Sized)) -> bool {
         let mut worked = false;
         for &index in &self.polled {
             if let Some(Some(link)) = self.links.get_mut(index)
@@ -45,7 +46,7 @@ impl Local {
     }
 
     #[inline(never)]
-    fn answer_doorbell(&mut self, sink: &mut impl Sink) -> bool {
+    fn answer_doorbell(&mut self, sink: &mut (impl Sink + ?Sized)) -> bool {
         self.station.take_rung(&mut self.rung);
         let mut worked = false;
         for bell in self.rung.drain(..) {

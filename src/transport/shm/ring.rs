@@ -10,10 +10,11 @@
 //! value is loaded once and checked, and payload is handed on as a raw span.
 
 use crate::base::{RawSpan, Result};
-use crate::fabric::{CLAIM_SLOTS, Head};
 use crate::memory::segment::{Label, Line, damaged};
 use crate::sys::sync::{AtomicU32, AtomicU64, compiler_fence};
 use crate::sys::{cache, host, mapping::Mapping};
+use crate::transport::CLAIM_SLOTS;
+use crate::wire::frame::Head;
 use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 

@@ -1,16 +1,15 @@
 //! What becomes of local connections that cannot be made for want of descriptors.
 
-use super::Local;
+use super::Shm;
 use super::connect::{Heard, adopt, listen_to};
 use super::link::Link;
 use crate::base::Error;
-use crate::fabric::Sink;
 use crate::sys::clock::{self, SECOND};
 use crate::sys::log::Log;
 use crate::sys::poller::Watched;
 use crate::sys::{refused, socket};
+use crate::transport::Sink;
 use crate::transport::acceptor::send_refusal;
-use crate::transport::directory::Directory;
 use crate::transport::stall::Escalation;
 use rustix::fd::{AsFd, BorrowedFd};
 use rustix::io::Errno;
@@ -63,9 +62,9 @@ impl Link {
     }
 }
 
-impl Local {
+impl Shm {
     /// Acts on a shortage that has lasted.
-    pub(super) fn escalate(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
+    pub(super) fn escalate(&mut self, sink: &mut dyn Sink) {
         match self.stall.escalate() {
             // The program may now end at any moment, and those peers then know why.
             Some(Escalation::Report(why)) => {
@@ -74,20 +73,20 @@ impl Local {
                 sockets.for_each(|socket| send_refusal(socket, &why));
                 self.log.notice(why);
             }
-            Some(Escalation::Refuse(why)) => self.refuse_all(&why, directory, sink),
+            Some(Escalation::Refuse(why)) => self.refuse_all(&why, sink),
             None => {}
         }
     }
 
-    fn refuse_all(&mut self, why: &Error, directory: &mut Directory, sink: &mut impl Sink) {
+    fn refuse_all(&mut self, why: &Error, sink: &mut dyn Sink) {
         let listeners = self.listeners.clone();
         for listener in &listeners {
-            listener.refuse_all(why, |socket| self.salvage(socket, why, directory, sink));
+            listener.refuse_all(why, |socket| self.salvage(socket, why, sink));
         }
         let Some(listener) = listeners.first() else { return };
         listener.reserve.lend(|| {
             for socket in std::mem::take(&mut self.strangers) {
-                self.salvage(socket.as_fd(), why, directory, sink);
+                self.salvage(socket.as_fd(), why, sink);
                 send_refusal(socket, why);
             }
             for index in self.indices_where(Link::waits_for_this_side) {
@@ -99,17 +98,11 @@ impl Local {
 
     /// Takes the hello on a connection that is being refused. The peer's sends have completed into
     /// its ring, which needs no descriptor once it is mapped.
-    fn salvage(
-        &mut self,
-        socket: BorrowedFd,
-        why: &Error,
-        directory: &mut Directory,
-        sink: &mut impl Sink,
-    ) {
+    fn salvage(&mut self, socket: BorrowedFd, why: &Error, sink: &mut dyn Sink) {
         if socket::peer_of_same_user(socket).is_some()
             && let Heard::Hello(hello, files) = listen_to(socket, &self.identity, &mut self.stall)
             && let Ok(inbound) = adopt(&hello, files)
-            && let Some(mut link) = self.link_for(&hello, directory, sink)
+            && let Some(mut link) = self.link_for(&hello, sink)
         {
             self.welcome(&mut link, &hello, inbound);
             link.refuse(why);

@@ -3,12 +3,12 @@
 //! A link may hold half of the blocks. One that finds them all lent to others streams through its
 //! own ring instead, so peers that do not read can slow a transfer and never stop it.
 
-use super::Local;
+use super::Shm;
 use super::ring::LONGEST_PAYLOAD;
 use super::station::{BLOCK_BYTES, BLOCKS, bits};
 use super::stores::Stores;
 use crate::base::{PeerId, RawSpan};
-use crate::fabric::Head;
+use crate::wire::frame::Head;
 
 const MOST_BORROWED: usize = BLOCKS / 2;
 /// The ring space of a record that names a block.
@@ -27,7 +27,7 @@ impl Default for Loans {
     }
 }
 
-impl Local {
+impl Shm {
     /// Takes back the blocks that were read, and those of links that are gone.
     pub(super) fn recall_blocks(&mut self) {
         for block in bits(self.loans.lent) {
@@ -123,7 +123,7 @@ impl Local {
         self.with_stores(peer, |local, stores| {
             local.stream(peer, bytes.len(), |payload| {
                 stores.copy(bytes.part(0..payload.len()), payload);
-                head
+                Some(head)
             })
         })
     }
@@ -132,7 +132,7 @@ impl Local {
         &mut self,
         peer: PeerId,
         most: usize,
-        fill: impl FnOnce(&mut [u8]) -> Head,
+        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> usize {
         let mut length = most.min(BLOCK_BYTES);
         if length > LONGEST_PAYLOAD && !self.can_stage(peer, length) {
@@ -141,6 +141,6 @@ impl Local {
             }
             length = LONGEST_PAYLOAD;
         }
-        if self.send(peer, length, |payload| Some(fill(payload))) { length } else { 0 }
+        if self.send(peer, length, fill) { length } else { 0 }
     }
 }

@@ -5,8 +5,8 @@
 //! is faster for both. The writer's own time tells which holds, so it tries both now and then.
 
 use crate::base::{RawSpan, copy};
-use crate::fabric::LONG_FRAME;
 use crate::sys::clock;
+use crate::transport::LONG_FRAME;
 
 /// A trial's copies take the two ways in turn.
 const TRIAL: u32 = 8;

@@ -10,22 +10,23 @@ use super::handshake::{Handshake, News, REDIALS, STRANGER_TIME, Stage, asker};
 use super::interfaces::Attempt;
 use super::link::Link;
 use super::outbox::Outbox;
-use super::{Network, Token};
+use super::{Tcp, Token};
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::fabric::Sink;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
 use crate::sys::shortage::lacks_resources;
 use crate::sys::{host, refused, socket, tcp};
-use crate::transport::directory::{Directory, Route};
-use crate::transport::route;
+use crate::transport::Sink;
+use crate::transport::Transport;
 use crate::transport::stall::Escalation;
 use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::entries::TcpEntry;
 use crate::wire::greeting::{Greeting, Step};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 /// How long one address has before the next is tried as well.
@@ -53,9 +54,9 @@ pub struct Quest {
     is_refused: bool,
 }
 
-impl Network {
+impl Tcp {
     /// Fails only where no address of the peer's can be reached from this worker's devices.
-    pub fn open(&mut self, peer: PeerId, address: &Address) -> Result<()> {
+    pub(super) fn start_dialling(&mut self, peer: PeerId, address: &Address) -> Result<()> {
         let identity = address.identity;
         if self.link(peer).is_some() || self.quests.contains_key(&identity.id) {
             return Ok(());
@@ -64,8 +65,10 @@ impl Network {
         if attempts.is_empty()
             && !self.handshakes.values().any(|handshake| handshake.is_with(&identity.id))
         {
-            let theirs: Vec<_> =
-                address.tcp.iter().map(|candidate| candidate.address.to_string()).collect();
+            let theirs: Vec<_> = address
+                .entries()
+                .map(|entry: TcpEntry| entry.socket_address().to_string())
+                .collect();
             let message = format!(
                 "none of its addresses ({}) can be reached from this worker's devices; check TAGWIRE_DEVICES on both sides",
                 theirs.join(", ")
@@ -108,7 +111,7 @@ impl Network {
             .collect()
     }
 
-    pub(super) fn accept_all(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
+    pub(super) fn accept_all(&mut self, sink: &mut dyn Sink) {
         for at in 0..self.listeners.len() {
             for taken in 1..=MOST_AT_ONCE {
                 let Some(accepted) = self.listeners[at].accept().transpose() else { break };
@@ -117,7 +120,7 @@ impl Network {
                     self.begin(socket, Stage::Stranger, place)
                 });
                 match begun {
-                    Ok(number) => self.advance(number, directory, sink),
+                    Ok(number) => self.advance(number, sink),
                     Err(error) => {
                         self.stall.lack(error);
                         break;
@@ -127,7 +130,7 @@ impl Network {
                     let strangers = self
                         .handshakes_where(|handshake| matches!(handshake.stage, Stage::Stranger));
                     for &number in strangers.iter().rev().skip(MOST_STRANGERS) {
-                        self.dismiss(number, "too many others wait behind it", directory, sink);
+                        self.dismiss(number, "too many others wait behind it", sink);
                     }
                 }
                 if taken == MOST_AT_ONCE {
@@ -138,7 +141,7 @@ impl Network {
     }
 
     /// Acts on a shortage that has lasted.
-    pub(super) fn escalate(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
+    pub(super) fn escalate(&mut self, sink: &mut dyn Sink) {
         let why = match self.stall.escalate() {
             None => return,
             Some(Escalation::Report(why)) => return self.log.notice(why),
@@ -148,24 +151,22 @@ impl Network {
         for listener in &self.listeners {
             listener.refuse_all(&why, |socket| askers.extend(asker(socket, &secret)));
         }
-        let admit = |asker| directory.admit(Address::of_caller(asker), Route::Network);
-        let mut peers: Vec<_> = askers.into_iter().filter_map(admit).collect();
-        peers.extend(self.quests.values().map(|quest| quest.peer));
-        for peer in peers {
-            let (identity, route) = (directory[peer].address.identity, directory[peer].route);
+        let admit = |asker| Some((sink.admit(asker, None)?, asker));
+        let mut peers: BTreeMap<_, _> = askers.into_iter().filter_map(admit).collect();
+        peers.extend(self.quests.values().map(|quest| (quest.peer, quest.identity)));
+        for (peer, identity) in peers {
             // A peer that has another connection, or is getting one, has no need of this one.
             let is_connecting = self.handshakes.values().any(|it| it.is_with(&identity.id));
-            if route == Route::Network && self.link(peer).is_none() && !is_connecting {
+            if self.link(peer).is_none() && !is_connecting {
                 let cause = why.clone().within(format_args!("connecting to {}", identity.name()));
-                sink.joined(peer);
-                self.cut(peer, cause, directory, sink);
+                self.disconnect(peer, cause, sink);
             }
         }
     }
 
     /// Drops a stranger, unless it has asked by now: this side may have been away.
-    fn dismiss(&mut self, number: u64, why: &str, directory: &mut Directory, sink: &mut impl Sink) {
-        self.advance(number, directory, sink);
+    fn dismiss(&mut self, number: u64, why: &str, sink: &mut dyn Sink) {
+        self.advance(number, sink);
         if self
             .handshakes
             .get(&number)
@@ -212,7 +213,7 @@ impl Network {
     }
 
     /// Takes a handshake as far as its socket allows.
-    pub(super) fn advance(&mut self, number: u64, directory: &mut Directory, sink: &mut impl Sink) {
+    pub(super) fn advance(&mut self, number: u64, sink: &mut dyn Sink) {
         let own = self.address.identity;
         let Some(handshake) = self.handshakes.get_mut(&number) else { return };
         if let (Stage::Dialled, Some(other)) = (handshake.stage, handshake.other) {
@@ -240,17 +241,17 @@ impl Network {
         match handle(handshake, &greeting, &own) {
             Err(why) => self.abandon(number, why, false),
             Ok(false) => self.due_at = 0,
-            Ok(true) => self.establish(number, directory, sink),
+            Ok(true) => self.establish(number, sink),
         }
     }
 
-    fn establish(&mut self, number: u64, directory: &mut Directory, sink: &mut impl Sink) {
+    fn establish(&mut self, number: u64, sink: &mut dyn Sink) {
         let Some(Handshake { socket, other: Some(other), .. }) = self.handshakes.remove(&number)
         else {
             return;
         };
         self.dialled.remove(&number);
-        let admitted = directory.admit(Address::of_caller(other), Route::Network);
+        let admitted = sink.admit(other, None);
         let Some(peer) = admitted.filter(|&peer| self.link(peer).is_none()) else {
             return socket::hang_up(socket);
         };
@@ -258,62 +259,47 @@ impl Network {
         for number in self.handshakes_where(|handshake| handshake.is_with(&other.id)) {
             self.abandon(number, "", false);
         }
-        sink.joined(peer);
         // Without its events the link could wait for good.
         let renamed = socket.rename(Token::Link(peer.index()).bits());
-        self.link_up(peer, &directory[peer].address, socket);
+        self.link_up(peer, other, socket);
         if let Err(error) = renamed {
-            self.end(peer.index(), error, directory, sink);
+            self.end(peer.index(), error, sink);
         }
     }
 
-    fn link_up(&mut self, peer: PeerId, address: &Address, socket: Watched) {
-        let why = route::shm_obstacle(&self.address, address).filter(|_| !address.tcp.is_empty());
+    fn link_up(&mut self, peer: PeerId, identity: Identity, socket: Watched) {
         tcp::make_room(&socket, UNREAD_BYTES);
-        let outbox = Outbox::new(socket, address.identity, self.patience, self.log.clone());
-        self.put(Link::new(peer, outbox, why.unwrap_or("the peer connected that way")));
+        self.put(Link::new(peer, Outbox::new(socket, identity, self.patience, self.log.clone())));
     }
 
     /// Makes a link of a socket that came through a listener.
-    pub fn adopt(&mut self, peer: PeerId, address: &Address, socket: Unshared) -> Result<()> {
+    pub fn adopt(&mut self, peer: PeerId, identity: Identity, socket: Unshared) -> Result<()> {
         let socket = self.poller.watch_both_ways(socket, Token::Link(peer.index()).bits())?;
-        self.link_up(peer, address, socket);
+        self.link_up(peer, identity, socket);
         Ok(())
     }
 
-    /// Ends a link, or the search for one.
-    pub fn cut(
-        &mut self,
-        peer: PeerId,
-        cause: Error,
-        directory: &mut Directory,
-        sink: &mut impl Sink,
-    ) {
-        if let Some(link) = self.link(peer) {
-            link.outbox.flush();
-            return self.end(peer.index(), cause, directory, sink);
-        }
-        let worker = directory[peer].address.identity.id;
+    pub(super) fn stop_dialling(&mut self, peer: PeerId) {
+        let quest = self.quests.values().find(|quest| quest.peer == peer);
+        let Some(worker) = quest.map(|quest| quest.identity.id) else { return };
         self.quests.remove(&worker);
         for number in self.handshakes_where(|handshake| handshake.is_with(&worker)) {
             self.abandon(number, "", false);
         }
-        directory[peer].route = Route::Ended;
-        sink.lost(peer, cause);
     }
 
     /// Does what the state of the handshakes and the clock call for.
-    pub(super) fn reconcile(&mut self, now: u64, directory: &mut Directory, sink: &mut impl Sink) {
+    pub(super) fn reconcile(&mut self, now: u64, sink: &mut dyn Sink) {
         for number in self.handshakes_where(|handshake| {
             matches!(handshake.stage, Stage::Stranger) && now > handshake.began + STRANGER_TIME
         }) {
-            self.dismiss(number, "it did not say who it is in time", directory, sink);
+            self.dismiss(number, "it did not say who it is in time", sink);
         }
         let patience = self.patience.as_nanos() as u64;
         for number in self.handshakes_where(|handshake| {
             matches!(handshake.stage, Stage::Dialled) && now > handshake.began + patience
         }) {
-            self.advance(number, directory, sink);
+            self.advance(number, sink);
             if self
                 .handshakes
                 .get(&number)
@@ -326,9 +312,9 @@ impl Network {
             self.abandon(number, "its host fell silent", false);
         }
         self.due_at = if self.handshakes.is_empty() { u64::MAX } else { now + SECOND };
-        self.answer_held(directory);
+        self.answer_held(sink);
         for worker in self.quests.keys().copied().collect::<Vec<_>>() {
-            self.pursue(worker, now, directory, sink);
+            self.pursue(worker, now, sink);
         }
     }
 
@@ -338,7 +324,7 @@ impl Network {
             .any(|handshake| handshake.is_outgoing() && handshake.is_with(worker))
     }
 
-    fn answer_held(&mut self, directory: &Directory) {
+    fn answer_held(&mut self, sink: &dyn Sink) {
         let own = self.address.identity;
         for number in self.handshakes_where(|handshake| matches!(handshake.stage, Stage::Held(_))) {
             let Handshake { stage: Stage::Held(nonce), other: Some(other), .. } =
@@ -346,11 +332,8 @@ impl Network {
             else {
                 continue;
             };
-            let open = |peer: PeerId| {
-                [Route::Undecided, Route::Network].contains(&directory[peer].route)
-                    && self.link(peer).is_none()
-            };
-            if !directory.find(&other.id).is_none_or(open) {
+            let has_no_link = |peer: Option<_>| peer.is_none_or(|peer| self.link(peer).is_none());
+            if !sink.would_admit(&other.id).is_ok_and(has_no_link) {
                 self.abandon(number, "", false);
             } else if own.id > other.id || !self.is_dialling(&other.id) {
                 let Some(handshake) = self.handshakes.get_mut(&number) else { continue };
@@ -363,13 +346,7 @@ impl Network {
     }
 
     /// Dials a peer's next address if that is due, or gives the peer up.
-    fn pursue(
-        &mut self,
-        worker: WorkerId,
-        now: u64,
-        directory: &mut Directory,
-        sink: &mut impl Sink,
-    ) {
+    fn pursue(&mut self, worker: WorkerId, now: u64, sink: &mut dyn Sink) {
         let answered = |handshake: &Handshake| {
             matches!(handshake.stage, Stage::Answered) && handshake.is_with(&worker)
         };
@@ -400,7 +377,7 @@ impl Network {
                         .entry(number)
                         .and_modify(|handshake| handshake.other = Some(identity));
                     self.dialled.insert(number, attempt);
-                    self.advance(number, directory, sink);
+                    self.advance(number, sink);
                 }
                 Err(error) => {
                     let Some(quest) = self.quests.get_mut(&worker) else { return };
@@ -427,7 +404,6 @@ impl Network {
                 format_args!("{} {what} ({})", identity.name(), failures.join("; ")),
             );
             self.log.line(Level::Warn, &cause);
-            directory[peer].route = Route::Ended;
             sink.lost(peer, cause);
         }
     }

@@ -6,7 +6,8 @@
 
 use super::outbox::Outbox;
 use crate::base::PeerId;
-use crate::fabric::{Head, Sink, Verdict};
+use crate::transport::{Sink, Verdict};
+use crate::wire::frame::Head;
 use crate::wire::greeting::{FrameHeader, HEADER_BYTES, LONGEST_WHOLE};
 use rustix::io::Errno;
 use zerocopy::FromBytes;
@@ -42,11 +43,11 @@ impl Inbox {
         peer: PeerId,
         socket: &Outbox,
         scratch: &mut [u8],
-        sink: &mut impl Sink,
+        sink: &mut dyn Sink,
     ) -> Result<bool, Trouble> {
         if let Some((head, left)) = self.open.filter(|open| open.1 >= WORTH_LANDING) {
             let mut got = Ok(0);
-            let landed = sink.land(peer, head, left, |window| {
+            let landed = sink.land(peer, head, left, &mut |window| {
                 got = socket.receive(window);
                 got.unwrap_or(0)
             });
@@ -79,7 +80,7 @@ impl Inbox {
         &mut self,
         peer: PeerId,
         mut bytes: &'a [u8],
-        sink: &mut impl Sink,
+        sink: &mut dyn Sink,
     ) -> Result<&'a [u8], Trouble> {
         while !bytes.is_empty() {
             if let Some((head, left)) = self.open {

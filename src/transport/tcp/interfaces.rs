@@ -1,10 +1,11 @@
 //! Where a worker listens, and the order in which it tries a peer's addresses.
 
-use super::Options;
 use crate::base::{Error, ErrorKind, Result};
-use crate::sys::devices::{Device, DeviceKind, Subnet};
+use crate::sys::devices::{self, Device, DeviceKind, Subnet};
 use crate::sys::{refused, stdio, tcp};
-use crate::wire::address::{Address, Candidate, MOST_CANDIDATES};
+use crate::transport::{Options, TransportInfo};
+use crate::wire::address::Address;
+use crate::wire::entries::{MOST_TCP_ENTRIES, TcpEntry};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
@@ -33,9 +34,27 @@ fn listen_in(
     tries.find(|tried| !matches!(tried, Err(Errno::ADDRINUSE))).unwrap_or(Err(Errno::ADDRINUSE))
 }
 
+/// The rows of `tagwire info`, one for each interface.
+pub fn survey(options: &Options) -> Vec<TransportInfo> {
+    let (chosen, found) = match options.devices.select().and_then(|it| Ok((it, devices::list()?))) {
+        Ok(lists) => lists,
+        Err(error) => {
+            let row = TransportInfo::new(options, "tcp", "no device", || None);
+            return vec![TransportInfo { unusable: Some(error.to_string()), ..row }];
+        }
+    };
+    let row = |device: &Device| {
+        let is_left_out = chosen.iter().all(|other| other.name != device.name);
+        let obstacle = || is_left_out.then(|| "TAGWIRE_DEVICES leaves it out".into());
+        let row = TransportInfo::new(options, "tcp", device, obstacle);
+        TransportInfo { port: Some(device.name.clone()), ..row }
+    };
+    found.iter().filter(|device| device.kind != DeviceKind::Rdma).map(row).collect()
+}
+
 impl Interfaces {
     /// Listens on each address of each device, the best first.
-    pub fn open(options: &Options) -> Result<(Self, Vec<(OwnedFd, Candidate)>)> {
+    pub fn open(options: &Options) -> Result<(Self, Vec<(OwnedFd, TcpEntry)>)> {
         let mut devices = options.devices.select()?;
         let confined = !options.devices.is_all();
         devices.sort_by_key(|device| {
@@ -43,13 +62,13 @@ impl Interfaces {
         });
         let mut listeners = Vec::new();
         for device in &devices {
-            for subnet in device.addresses.iter().take(MOST_CANDIDATES - listeners.len()) {
+            for subnet in device.addresses.iter().take(MOST_TCP_ENTRIES - listeners.len()) {
                 match listen_in(subnet.address, &options.ports) {
                     Ok((socket, address)) => {
                         if confined {
                             tcp::confine(&socket, &device.name);
                         }
-                        listeners.push((socket, Candidate { address, merit: merit(device) }))
+                        listeners.push((socket, TcpEntry::new(address, merit(device))))
                     }
                     // An IPv6 address cannot be used while it is checked for duplicates.
                     Err(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT) => {}
@@ -109,7 +128,8 @@ impl Interfaces {
             own.place.host == peer.place.host && own.place.network == peer.place.network;
         let mut ranked = Vec::new();
         // Of its equally fast devices, a peer lists the nearest first.
-        for (listed, &Candidate { address: to, merit }) in peer.tcp.iter().enumerate() {
+        for (listed, entry) in peer.entries::<TcpEntry>().take(MOST_TCP_ENTRIES).enumerate() {
+            let (to, merit) = (entry.socket_address(), entry.merit.get());
             // From elsewhere, an address that this host has too, like a container bridge's, leads here.
             let leads_here = self.leads_here(to.ip());
             let Some((on_link, from)) = self.way_to(to.ip()) else { continue };

@@ -3,9 +3,9 @@
 use super::inbox::Inbox;
 use super::outbox::{Helper, Outbox, Queued};
 use crate::base::{PeerId, RawSpan};
-use crate::fabric::Head;
 use crate::sys::clock::{self, MICROSECOND};
 use crate::sys::tcp;
+use crate::wire::frame::Head;
 use crate::wire::greeting::{FrameHeader, HEADER_BYTES};
 use std::sync::Arc;
 use zerocopy::IntoBytes;
@@ -21,7 +21,9 @@ const MOST_QUEUED: usize = 32 << 10;
 
 pub struct Link {
     pub peer: PeerId,
-    pub path: String,
+    /// The socket address of the other end.
+    pub place: String,
+    pub is_on_standby: bool,
     pub outbox: Arc<Outbox>,
     pub inbox: Inbox,
     /// Reads in a row that found nothing, while the link is on the list of those being read.
@@ -48,12 +50,13 @@ fn header(head: Head, length: usize, divisible: bool) -> FrameHeader {
 }
 
 impl Link {
-    pub fn new(peer: PeerId, outbox: Arc<Outbox>, why: &str) -> Self {
+    pub fn new(peer: PeerId, outbox: Arc<Outbox>) -> Self {
         let place = tcp::peer_address(&outbox.socket)
-            .map_or(String::new(), |address| format!("at {address}; "));
+            .map_or("an unknown address".into(), |address| address.to_string());
         Self {
             peer,
-            path: format!("tcp ({place}{why})"),
+            place,
+            is_on_standby: false,
             outbox,
             inbox: Inbox::default(),
             misses: None,

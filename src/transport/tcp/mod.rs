@@ -4,40 +4,43 @@
 //! one costs nothing until the next look at the descriptors.
 
 mod connect;
-pub(super) mod handshake;
+pub mod handshake;
 mod inbox;
-pub(super) mod interfaces;
+pub mod interfaces;
 mod linger;
 mod link;
 mod outbox;
 
 use super::acceptor::Acceptor;
-use super::directory::{Directory, Route};
 use super::residents;
 use super::stall::Stall;
 use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
-use crate::fabric::{Costs, Head, Sink};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
-use crate::sys::device_list::DeviceList;
+use crate::sys::devices::DeviceKind;
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
 use crate::sys::tcp;
+use crate::transport::{Activity, Auxiliary, Contact, Costs, Description, Driver, Facts, Fill};
+use crate::transport::{Frames, Liveness, Reaches, Setup, Sink, Transport, Urgency};
 use crate::wire::address::{Address, WorkerId};
+use crate::wire::entries::TcpEntry;
+use crate::wire::frame::Head;
 use crate::wire::greeting::LONGEST_WHOLE;
 use connect::Quest;
 use handshake::Handshake;
 use inbox::{SCRATCH_BYTES, Trouble};
 use interfaces::{Attempt, Interfaces};
 use link::Link;
-use outbox::{Helper, Outbox};
+use outbox::Helper;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub const COSTS: Costs =
-    Costs { frame: LONGEST_WHOLE, eager: 256 << 10, own: false, local: false, exports: false };
+const COSTS: Costs =
+    Costs { frame: LONGEST_WHOLE, eager: 256 << 10, shares_memory: false, has_rkeys: false };
+
+pub const DRIVER: Driver = Driver { name: "tcp", open, survey: interfaces::survey };
 
 /// The longest frame that is packed, and the longest that is written from the caller's memory.
 const LONGEST_PACKED: usize = SCRATCH_BYTES;
@@ -46,16 +49,10 @@ const LONGEST_IN_PLACE: usize = 512 << 10;
 const MOST_HOPEFUL: usize = 2;
 const HOPEFUL_TURNS: u32 = 1024;
 
-#[derive(Clone, Debug)]
-pub struct Options {
-    pub devices: DeviceList,
-    /// Zero alone lets the kernel pick.
-    pub ports: RangeInclusive<u16>,
-    /// How long a silent host is waited for.
-    pub patience: Duration,
-}
+/// For how many ticks the sockets count as busy after a frame.
+const BUSY_TICKS: u32 = 4096;
 
-/// Whose descriptor an event is about. Shared memory has the tokens without the top bit.
+/// Whose descriptor an event is about.
 enum Token {
     Listener,
     Handshake(u64),
@@ -63,20 +60,18 @@ enum Token {
 }
 
 impl Token {
-    const OURS: u64 = 1 << 63;
-    const LINK: u64 = 1 << 62;
+    const LINK: u64 = 1 << 55;
 
     fn bits(self) -> u64 {
-        Self::OURS
-            | match self {
-                Self::Listener => 0,
-                Self::Handshake(number) => number,
-                Self::Link(index) => Self::LINK | index as u64,
-            }
+        match self {
+            Self::Listener => 0,
+            Self::Handshake(number) => number,
+            Self::Link(index) => Self::LINK | index as u64,
+        }
     }
 
     fn from_bits(bits: u64) -> Self {
-        match bits & !Self::OURS {
+        match bits {
             0 => Self::Listener,
             number if number & Self::LINK == 0 => Self::Handshake(number),
             index => Self::Link((index & !Self::LINK) as usize),
@@ -84,16 +79,13 @@ impl Token {
     }
 }
 
-pub fn owns_event(token: u64) -> bool {
-    token & Token::OURS != 0
-}
-
-pub struct Network {
+pub struct Tcp {
     /// By the peer's index.
     links: Vec<Option<Link>>,
     link_count: usize,
-    /// The peers whose links are new.
-    newcomers: Vec<PeerId>,
+    /// How many of them carry no frames, since their peers have a better transport.
+    standby_count: usize,
+    busy_ticks: u32,
     /// The links that are read, and those that are flushed, on every turn.
     reading: Vec<usize>,
     unflushed: Vec<usize>,
@@ -112,33 +104,48 @@ pub struct Network {
     due_at: u64,
     swept: u64,
     stall: Stall,
-    pub(super) interfaces: Interfaces,
+    pub interfaces: Interfaces,
     patience: Duration,
     address: Address,
     poller: Arc<Poller>,
     log: Log,
 }
 
-impl Network {
+/// Where the settings allow only RDMA adapters, TCP still carries their wire-up, on any interface.
+fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
+    let (is_allowed, mut options) = (setup.options.list.allows("tcp"), setup.options.clone());
+    if !is_allowed && !setup.needs_auxiliary {
+        return Ok(None);
+    }
+    let has_interface = options.devices.wanted.is_empty()
+        || options.devices.select()?.iter().any(|device| device.kind != DeviceKind::Rdma);
+    if !has_interface && setup.needs_auxiliary {
+        options.devices.wanted.clear();
+    }
+    let tcp = Tcp::new(Setup { options: &options, ..setup }, !(is_allowed && has_interface))?;
+    Ok(Some(Box::new(tcp)))
+}
+
+impl Tcp {
     /// Listens, and adds the places to the worker's address.
-    pub fn new(
-        address: &mut Address,
-        options: &Options,
-        poller: Arc<Poller>,
-        log: Log,
-    ) -> Result<Self> {
+    fn new(setup: Setup, is_for_wireup: bool) -> Result<Self> {
+        let Setup { options, address, poller, log, .. } = setup;
         let (interfaces, places) = Interfaces::open(options)?;
-        let (sockets, candidates): (Vec<_>, _) = places.into_iter().unzip();
+        let (sockets, entries): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let listeners = sockets
             .into_iter()
             .map(|socket| Acceptor::new(poller.watch(socket, Token::Listener.bits())?))
             .collect::<Result<_>>()?;
-        address.tcp = candidates;
+        for mut entry in entries {
+            entry.is_for_wireup = is_for_wireup.into();
+            address.add(&entry);
+        }
         residents::add(address.identity.id);
         Ok(Self {
             links: Vec::new(),
             link_count: 0,
-            newcomers: Vec::new(),
+            standby_count: 0,
+            busy_ticks: 0,
             reading: Vec::new(),
             unflushed: Vec::new(),
             draining: BTreeSet::new(),
@@ -153,7 +160,7 @@ impl Network {
             swept: 0,
             stall: Stall::default(),
             interfaces,
-            patience: options.patience,
+            patience: options.keepalive,
             address: address.clone(),
             poller,
             log,
@@ -169,7 +176,6 @@ impl Network {
         if self.links.len() <= index {
             self.links.resize_with(index + 1, || None);
         }
-        self.newcomers.push(link.peer);
         self.links[index] = Some(link);
         self.link_count += 1;
         self.start_reading(index);
@@ -186,126 +192,16 @@ impl Network {
         }
     }
 
-    /// A peer whose link is new, with its outbox and its path.
-    #[inline(always)]
-    pub fn take_newcomer(&mut self) -> Option<(PeerId, &Arc<Outbox>, String)> {
-        let peer = self.newcomers.pop()?;
-        self.link(peer).map(|link| (peer, &link.outbox, link.path.clone()))
-    }
-
-    /// Whether a worker that began to close at that time should still wait for a peer.
-    pub fn may_yet_read(&mut self, peer: PeerId, began: u64) -> bool {
-        let Some(Some(link)) = self.links.get(peer.index()) else { return false };
-        // One in this process may be waiting for this very thread.
-        tcp::receive(&link.outbox.socket, &mut self.scratch).is_ok()
-            && (clock::now() - began < 2 * SECOND || !residents::contains(link.outbox.identity.id))
-    }
-
     /// The link, about to be written, and so to be flushed on the next turn. Also gives the place
     /// to pack a frame in.
     fn writable(&mut self, peer: PeerId) -> Option<(&mut Link, &mut Helper, &mut [u8])> {
         let link = self.links.get_mut(peer.index())?.as_mut()?;
+        self.busy_ticks = BUSY_TICKS;
         link.is_dirty = true;
         if !std::mem::replace(&mut link.unflushed, true) {
             self.unflushed.push(peer.index());
         }
         Some((link, &mut self.helper, &mut self.scratch))
-    }
-
-    pub fn send(
-        &mut self,
-        peer: PeerId,
-        length: usize,
-        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
-    ) -> bool {
-        length <= LONGEST_WHOLE
-            && self.writable(peer).is_some_and(|(link, helper, scratch)| {
-                link.send(helper, &mut scratch[..length], false, fill)
-            })
-    }
-
-    pub fn stream(
-        &mut self,
-        peer: PeerId,
-        most: usize,
-        fill: impl FnOnce(&mut [u8]) -> Head,
-    ) -> usize {
-        let length = most.min(LONGEST_PACKED);
-        let sent = self.writable(peer).is_some_and(|(link, helper, scratch)| {
-            link.send(helper, &mut scratch[..length], true, |payload| {
-                // The frame leaves even if packing fails, and must not carry another peer's bytes.
-                payload.fill(0);
-                Some(fill(payload))
-            })
-        });
-        if sent { length } else { 0 }
-    }
-
-    pub fn stream_in_place(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> usize {
-        let (part, _) = bytes.split(LONGEST_IN_PLACE);
-        if self
-            .writable(peer)
-            .is_some_and(|(link, helper, _)| link.send_in_place(helper, head, part))
-        {
-            part.len()
-        } else {
-            0
-        }
-    }
-
-    pub fn has_room(&self, peer: PeerId) -> bool {
-        self.link(peer).is_some_and(Link::has_room)
-    }
-
-    /// Whether every frame to a peer, or to any, has left this host. If not, a tick counts as work
-    /// when that changes.
-    pub fn is_drained(&mut self, only: Option<PeerId>) -> bool {
-        let wanted = only.map_or(0..self.links.len(), |peer| peer.index()..peer.index() + 1);
-        let Some(index) = wanted.into_iter().find(|&index| !is_drained(&mut self.links, index))
-        else {
-            return true;
-        };
-        self.draining.insert(index);
-        false
-    }
-
-    /// Whether a poll has anything to do.
-    #[inline(always)]
-    pub fn is_active(&self) -> bool {
-        !(self.reading.is_empty() && self.unflushed.is_empty())
-    }
-
-    /// How many sockets could have an event that only a look at the descriptors would find.
-    pub fn unread_sockets(&self) -> usize {
-        self.link_count - self.reading.len() + self.handshakes.len()
-    }
-
-    #[inline(never)]
-    pub fn poll(&mut self, directory: &mut Directory, sink: &mut impl Sink) -> bool {
-        let mut worked = self.flush();
-        let mut at = 0;
-        while let Some(&index) = self.reading.get(at) {
-            let link = self.links[index].as_mut().expect("a link that is read exists");
-            let misses = match link.inbox.read(link.peer, &link.outbox, &mut self.scratch, sink) {
-                Ok(true) => 0,
-                Ok(false) => link.misses.unwrap_or(0) + 1,
-                Err(trouble) => {
-                    let cause = explain(link, trouble);
-                    self.end(index, cause, directory, sink);
-                    worked = true;
-                    continue;
-                }
-            };
-            worked |= misses == 0;
-            let allowed = if self.reading.len() > MOST_HOPEFUL { 0 } else { HOPEFUL_TURNS };
-            link.misses = Some(misses).filter(|_| misses <= allowed);
-            if link.misses.is_some() {
-                at += 1;
-            } else {
-                self.reading.swap_remove(at);
-            }
-        }
-        worked
     }
 
     fn flush(&mut self) -> bool {
@@ -320,54 +216,21 @@ impl Network {
         worked
     }
 
-    fn end(&mut self, index: usize, cause: Error, directory: &mut Directory, sink: &mut impl Sink) {
+    fn end(&mut self, index: usize, cause: Error, sink: &mut dyn Sink) {
         let Some(link) = self.links[index].take() else { return };
         self.link_count -= 1;
-        self.newcomers.retain(|&other| other != link.peer);
+        self.standby_count -= usize::from(link.is_on_standby);
         self.reading.retain(|&other| other != index);
         self.unflushed.retain(|&other| other != index);
         self.log.line(
             if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info },
             &cause,
         );
-        directory[link.peer].route = Route::Ended;
         sink.lost(link.peer, cause);
     }
 
-    /// All that is off the fast path. True if a connection came, went or was drained.
-    pub fn tick(
-        &mut self,
-        events: &[u64],
-        directory: &mut Directory,
-        sink: &mut impl Sink,
-    ) -> bool {
-        let counts = |it: &Self| (it.link_count, it.quests.len(), it.draining.len());
-        let (now, before) = (clock::now(), counts(self));
-        self.draining.retain(|&index| !is_drained(&mut self.links, index));
-        let mut newcomers = self.stall.take_due(now);
-        for &event in events {
-            match Token::from_bits(event) {
-                Token::Listener => newcomers = true,
-                Token::Handshake(number) => self.advance(number, directory, sink),
-                Token::Link(index) => self.start_reading(index),
-            }
-        }
-        if newcomers {
-            self.accept_all(directory, sink);
-        }
-        if now >= self.due_at || newcomers {
-            self.reconcile(now, directory, sink);
-        }
-        self.escalate(directory, sink);
-        if now - self.swept >= SECOND {
-            self.swept = now;
-            self.sweep(directory, sink);
-        }
-        newcomers && !self.stall.is_stalled() || before != counts(self)
-    }
-
     /// Ends the links whose host is silent, and frees the buffers of those that are idle.
-    fn sweep(&mut self, directory: &mut Directory, sink: &mut impl Sink) {
+    fn sweep(&mut self, sink: &mut dyn Sink) {
         for index in 0..self.links.len() {
             let Some(link) = &self.links[index] else { continue };
             if link.misses.is_none() {
@@ -378,13 +241,168 @@ impl Network {
                 && !link.outbox.socket.is_readable()
             {
                 let cause = explain(link, Trouble::Socket(Errno::TIMEDOUT));
-                self.end(index, cause, directory, sink);
+                self.end(index, cause, sink);
+            }
+        }
+    }
+}
+
+impl Frames for Tcp {
+    fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
+        length <= LONGEST_WHOLE
+            && self.writable(peer).is_some_and(|(link, helper, scratch)| {
+                link.send(helper, &mut scratch[..length], false, fill)
+            })
+    }
+
+    fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
+        let length = most.min(LONGEST_PACKED);
+        let sent = self.writable(peer).is_some_and(|(link, helper, scratch)| {
+            link.send(helper, &mut scratch[..length], true, |payload| {
+                // The frame leaves even if packing fails, and must not carry another peer's bytes.
+                payload.fill(0);
+                fill(payload)
+            })
+        });
+        if sent { length } else { 0 }
+    }
+
+    fn stream_in_place(
+        &mut self,
+        peer: PeerId,
+        head: Head,
+        bytes: RawSpan,
+        _piece: usize,
+    ) -> Option<usize> {
+        let (part, _) = bytes.split(LONGEST_IN_PLACE);
+        let link = self.writable(peer);
+        let is_sent = link.is_some_and(|(link, helper, _)| link.send_in_place(helper, head, part));
+        Some(if is_sent { part.len() } else { 0 })
+    }
+
+    fn has_room(&mut self, peer: PeerId, _length: usize) -> bool {
+        self.link(peer).is_some_and(Link::has_room)
+    }
+}
+
+impl Transport for Tcp {
+    fn facts(&self) -> Facts {
+        Facts { name: DRIVER.name, costs: COSTS }
+    }
+
+    fn reaches(&self, own: &Address, peer: &Address) -> Reaches {
+        const OURS: &str = "TAGWIRE_TRANSPORTS or TAGWIRE_DEVICES leaves out tcp";
+        const THEIRS: &str = "its TAGWIRE_TRANSPORTS or TAGWIRE_DEVICES leaves out tcp";
+        match [own, peer].map(|it| it.entry().map(|entry: TcpEntry| entry.is_for_wireup != 0)) {
+            [None, _] => Reaches::No(OURS),
+            [_, None] => Reaches::No(THEIRS),
+            [Some(true), _] => Reaches::ForWireup(OURS),
+            [_, Some(true)] => Reaches::ForWireup(THEIRS),
+            _ => Reaches::Yes,
+        }
+    }
+
+    fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
+        self.start_dialling(peer, contact.address)
+    }
+
+    fn describe(&self, peer: PeerId) -> Option<Description> {
+        let details = format!("at {}", self.link(peer)?.place);
+        Some(Description { name: DRIVER.name, details })
+    }
+
+    fn disconnect(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) {
+        match self.link(peer) {
+            Some(link) => {
+                link.outbox.flush();
+                self.end(peer.index(), cause, sink);
+            }
+            None => {
+                self.stop_dialling(peer);
+                sink.lost(peer, cause);
             }
         }
     }
 
-    /// Fails with the reason why peers cannot connect.
-    pub fn arm(&mut self) -> Result<()> {
+    fn activity(&self) -> Activity {
+        // Only a look at the descriptors finds a frame on a socket that is not being read.
+        let unread = self.link_count - self.reading.len() + self.handshakes.len();
+        let ticks = match unread.saturating_sub(self.standby_count) {
+            0 => Urgency::Low,
+            _ if self.busy_ticks == 0 => Urgency::Medium,
+            _ => Urgency::High,
+        };
+        Activity { needs_polls: !(self.reading.is_empty() && self.unflushed.is_empty()), ticks }
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut worked = self.flush();
+        let mut at = 0;
+        while let Some(&index) = self.reading.get(at) {
+            let link = self.links[index].as_mut().expect("a link that is read exists");
+            let misses = match link.inbox.read(link.peer, &link.outbox, &mut self.scratch, sink) {
+                Ok(true) => 0,
+                Ok(false) => link.misses.unwrap_or(0) + 1,
+                Err(trouble) => {
+                    let cause = explain(link, trouble);
+                    self.end(index, cause, sink);
+                    worked = true;
+                    continue;
+                }
+            };
+            worked |= misses == 0;
+            let allowed = if self.reading.len() > MOST_HOPEFUL { 0 } else { HOPEFUL_TURNS };
+            link.misses = Some(misses).filter(|_| misses <= allowed);
+            if link.misses.is_some() {
+                at += 1;
+            } else {
+                self.reading.swap_remove(at);
+            }
+        }
+        if worked {
+            self.busy_ticks = BUSY_TICKS;
+        }
+        worked
+    }
+
+    fn tick(&mut self, events: &[u64], sink: &mut dyn Sink) -> bool {
+        let counts = |it: &Self| (it.link_count, it.quests.len(), it.draining.len());
+        let (now, before) = (clock::now(), counts(self));
+        self.busy_ticks = self.busy_ticks.saturating_sub(1);
+        self.draining.retain(|&index| !is_drained(&mut self.links, index));
+        let mut newcomers = self.stall.take_due(now);
+        for &event in events {
+            match Token::from_bits(event) {
+                Token::Listener => newcomers = true,
+                Token::Handshake(number) => self.advance(number, sink),
+                Token::Link(index) => self.start_reading(index),
+            }
+        }
+        if newcomers {
+            self.accept_all(sink);
+        }
+        if now >= self.due_at || newcomers {
+            self.reconcile(now, sink);
+        }
+        self.escalate(sink);
+        if now - self.swept >= SECOND {
+            self.swept = now;
+            self.sweep(sink);
+        }
+        newcomers && !self.stall.is_stalled() || before != counts(self)
+    }
+
+    fn is_drained(&mut self, only: Option<PeerId>) -> bool {
+        let wanted = only.map_or(0..self.links.len(), |peer| peer.index()..peer.index() + 1);
+        let Some(index) = wanted.into_iter().find(|&index| !is_drained(&mut self.links, index))
+        else {
+            return true;
+        };
+        self.draining.insert(index);
+        false
+    }
+
+    fn arm(&mut self, _is_blocked: bool) -> Result<()> {
         self.stall.complain()?;
         // The poll that follows reads them once more, and then their events take over.
         for &index in &self.reading {
@@ -393,20 +411,37 @@ impl Network {
         Ok(())
     }
 
-    pub fn longest_sleep(&self) -> u64 {
+    fn longest_sleep(&self) -> u64 {
         let until_due = self.due_at.saturating_sub(clock::now());
         let chores = if self.link_count > 0 { SECOND } else { u64::MAX };
         let is_polling = self.stall.is_stalled() || !self.draining.is_empty();
         if is_polling { MILLISECOND } else { until_due.min(chores) }
     }
 
-    /// Ends every link once its host has all that was sent.
-    pub fn close(&mut self) {
+    fn close(&mut self) {
         self.listeners.clear();
         std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
         let outboxes = self.links.drain(..).flatten().map(|link| link.outbox).collect();
-        (self.reading, self.unflushed, self.link_count) = Default::default();
+        (self.reading, self.unflushed, self.link_count, self.standby_count) = Default::default();
         linger::close(self.address.identity.id, outboxes);
+    }
+
+    fn auxiliary(&mut self) -> Option<&mut dyn Auxiliary> {
+        Some(self)
+    }
+}
+
+impl Auxiliary for Tcp {
+    fn liveness(&self, peer: PeerId) -> Option<Liveness> {
+        let outbox = Arc::downgrade(&self.link(peer)?.outbox);
+        Some(Box::new(move || outbox.upgrade().is_none_or(|it| it.socket.is_hung_up())))
+    }
+
+    fn stand_by(&mut self, peer: PeerId) {
+        if let Some(Some(link)) = self.links.get_mut(peer.index()) {
+            link.is_on_standby = true;
+            self.standby_count += 1;
+        }
     }
 }
 

@@ -9,17 +9,17 @@ use super::inbound::Inbound;
 use super::table::{Verb, Work};
 use crate::sys::exit::{self, Delivery};
 use crate::sys::log::Log;
-use crate::transport::residents;
+use crate::transport::{Liveness, residents};
 use crate::wire::address::WorkerId;
 use crate::wire::verbs::PortOffer;
 use std::sync::{Arc, OnceLock, Weak};
 
-/// What the transport knows of a peer from its socket.
+/// What the transport knows of a peer from the auxiliary connection.
 pub struct Contact {
     pub worker: WorkerId,
     pub name: String,
     /// Whether the peer has closed the socket, which a card would find out only after seconds.
-    pub is_gone: Box<dyn Fn() -> bool + Send + Sync>,
+    pub is_gone: Liveness,
 }
 
 /// The frames that were posted to one peer.

@@ -8,10 +8,14 @@ use super::registrar::Registered;
 use super::table::{LOCAL_WRITE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Slice, Verb, Work};
 use super::{Rail, Stage, Verbs};
 use crate::base::{Blocks, PeerId, Rights};
-use crate::fabric::{Errand, Export, ExportKind, Flight, Hold, Refused, Takeoff};
-use crate::memory::{Data, Run};
+use crate::memory::Refused;
+use crate::memory::{Area, Data, Run};
 use crate::sys::host;
-use crate::wire::verbs::{BUFFER_BYTES, Exported, READ_BACK};
+use crate::transport::RemoteMemory;
+use crate::transport::{PostStatus, Registration, RemoteCompletion, RemoteOp};
+use crate::wire::rkey::Rkey;
+use crate::wire::verbs::{BUFFER_BYTES, Exported, READ_BACK, RKEY_KIND};
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use zerocopy::FromZeros;
@@ -24,7 +28,7 @@ const LARGEST_PAGE: u64 = 1 << 30;
 
 /// One errand. It ends when its last leg is dropped, and fails unless each was finished.
 struct Trip {
-    flight: Flight,
+    flight: RemoteCompletion,
     unfinished: AtomicUsize,
     memory: Option<Arc<Registered>>,
 }
@@ -55,12 +59,12 @@ impl Leg {
     }
 }
 
-fn export(run: Run, access: u32, registered: Arc<Registered>) -> (Export, Hold) {
+fn export(run: Run, access: u32, registered: Arc<Registered>) -> (Rkey, Registration) {
     let address = registered.alias.wrapping_add(run.start - registered.run.start).into();
     let length = run.length.into();
     let mut body = Exported { address, length, access: access.into(), ..Exported::new_zeroed() };
     body.keys.iter_mut().zip(&registered.parts).for_each(|(key, it)| key.set(it.keys.remote));
-    (Export::new(ExportKind::Verbs, &body), Some(registered))
+    (Rkey::new(RKEY_KIND, &body), Some(registered))
 }
 
 /// Each run's offset and length, unless they are too many for their bytes or outside the export.
@@ -92,13 +96,15 @@ impl Rail {
     }
 }
 
-impl Verbs {
-    pub fn can_fly(&self, peer: PeerId) -> bool {
+impl RemoteMemory<Area> for Verbs {
+    fn takes_region_rkeys(&self, peer: PeerId) -> bool {
         self.connection(peer).is_some_and(|it| it.stage == Stage::Up && !it.is_grounded)
     }
 
-    pub fn export(&mut self, peer: PeerId, data: &Data) -> Option<(Export, Hold)> {
-        let run = data.run().filter(|run| run.length >= SHORTEST_EXPORT && self.can_fly(peer))?;
+    fn register_buffer(&mut self, peer: PeerId, data: &Data) -> Option<(Rkey, Registration)> {
+        let run = data
+            .run()
+            .filter(|run| run.length >= SHORTEST_EXPORT && self.takes_region_rkeys(peer))?;
         // SAFETY: the data is a send's.
         let registered = unsafe { self.registrar.find(&self.adapters, run, REMOTE_READ) }?;
         Some(export(run, REMOTE_READ, registered))
@@ -108,7 +114,8 @@ impl Verbs {
     ///
     /// It acknowledges a write before memory has it. What comes later through the same card waits
     /// for host memory; otherwise the write must be read back, which takes the right to read.
-    pub fn exhibit(&mut self, run: Run, rights: Rights) -> Option<(Export, Hold)> {
+    fn register_region(&mut self, area: &Area, rights: Rights) -> Option<(Rkey, Registration)> {
+        let run = area.run().filter(|_| area.takes_direct_copies())?;
         let are_global = self.adapters.iter().all(|it| it.card.limits.has_global_atomics);
         let reads_back = self.adapters.len() > 1 || run.allocation.is_some();
         let to_write = if reads_back { Rights::WRITE | Rights::READ } else { Rights::WRITE };
@@ -135,16 +142,17 @@ impl Verbs {
         Some(export(run, access | if reads_back { READ_BACK } else { 0 }, registered))
     }
 
-    pub fn transfer(
+    fn post(
         &mut self,
         peer: PeerId,
-        errand: Errand,
+        errand: RemoteOp,
         data: Option<&mut Data>,
-        (export, blocks): (&Export, &[Blocks]),
-    ) -> Takeoff {
+        export: &Rkey,
+        blocks: &[Blocks],
+    ) -> PostStatus {
         let started = || {
             let exported: Exported =
-                export.body(ExportKind::Verbs).filter(|_| self.can_fly(peer))?;
+                export.body(RKEY_KIND).filter(|_| self.takes_region_rkeys(peer))?;
             let runs = runs_of(blocks, &exported)?;
             let length = runs.iter().map(|run| run.1 as u64).sum();
             let local = match data {
@@ -152,10 +160,10 @@ impl Verbs {
                 None => None,
             };
             let (verb, needed, operands) = match errand {
-                Errand::Read => (Verb::Read, REMOTE_READ, [0; 2]),
-                Errand::Write => (Verb::Write, REMOTE_WRITE, [0; 2]),
-                Errand::Add(operand) => (Verb::Add, REMOTE_ATOMIC, [operand, 0]),
-                Errand::CompareSwap { expected, new } => {
+                RemoteOp::Read => (Verb::Read, REMOTE_READ, [0; 2]),
+                RemoteOp::Write => (Verb::Write, REMOTE_WRITE, [0; 2]),
+                RemoteOp::Add(operand) => (Verb::Add, REMOTE_ATOMIC, [operand, 0]),
+                RemoteOp::CompareSwap { expected, new } => {
                     (Verb::CompareSwap, REMOTE_ATOMIC, [expected, new])
                 }
             };
@@ -173,11 +181,21 @@ impl Verbs {
                 _ => self.start_buffered(peer, work, local, (&exported, &runs)),
             }
         };
-        let takeoff = started().unwrap_or(Takeoff::Never);
+        let takeoff = started().unwrap_or(PostStatus::Unsupported);
         self.pump(peer.index());
         takeoff
     }
 
+    fn pin(&mut self, addresses: Range<u64>) {
+        self.registrar.vouch(addresses);
+    }
+
+    fn unpin(&mut self, addresses: Range<u64>) {
+        self.registrar.retract(addresses);
+    }
+}
+
+impl Verbs {
     /// All on the first rail, in order, so that the last leg stands for them all.
     fn start_buffered(
         &mut self,
@@ -185,13 +203,13 @@ impl Verbs {
         work: Work,
         local: Option<Run>,
         (exported, runs): (&Exported, &[(usize, usize)]),
-    ) -> Option<Takeoff> {
+    ) -> Option<PostStatus> {
         let rail = &mut self.connections[peer.index()].as_mut()?.rails[0];
         let Some(buffer) =
             rail.waiting.is_empty().then(|| self.adapters[rail.adapter].borrow()).flatten()
         else {
             // With no buffer left, nothing of this peer's may be under way to bring one back.
-            return (!rail.bulk.is_idle()).then_some(Takeoff::Later);
+            return (!rail.bulk.is_idle()).then_some(PostStatus::Retry);
         };
         if let Some(from) = local.filter(|_| work.verb == Verb::Write) {
             // SAFETY: the data is an operation's own, and fits the buffer.
@@ -199,7 +217,7 @@ impl Verbs {
                 (buffer.address as *mut u8).copy_from(from.start as *const u8, from.length as usize)
             };
         }
-        let (flight, mut address) = (Flight::default(), buffer.address);
+        let (flight, mut address) = (RemoteCompletion::default(), buffer.address);
         let trip =
             Arc::new(Trip { flight: flight.clone(), unfinished: runs.len().into(), memory: None });
         for (index, &(offset, length)) in runs.iter().enumerate() {
@@ -216,7 +234,7 @@ impl Verbs {
             address += length as u64;
         }
         rail.read_back(&trip, exported, self.adapters[rail.adapter].sink);
-        Some(Takeoff::Started(flight))
+        Some(PostStatus::Pending(flight))
     }
 
     fn start_in_place(
@@ -225,7 +243,7 @@ impl Verbs {
         work: Work,
         local: Run,
         (exported, runs): (&Exported, &[(usize, usize)]),
-    ) -> Option<Takeoff> {
+    ) -> Option<PostStatus> {
         let access = if work.verb == Verb::Write { 0 } else { LOCAL_WRITE };
         // SAFETY: the data is an operation's own, and is written only where that is its purpose.
         let memory = unsafe {
@@ -235,7 +253,7 @@ impl Verbs {
             }
         }?;
         let connection = self.connections[peer.index()].as_mut()?;
-        let (flight, mut address) = (Flight::default(), local.start);
+        let (flight, mut address) = (RemoteCompletion::default(), local.start);
         let unfinished = 0.into();
         let trip =
             Arc::new(Trip { flight: flight.clone(), unfinished, memory: Some(memory.clone()) });
@@ -263,7 +281,7 @@ impl Verbs {
         for rail in &mut connection.rails {
             rail.read_back(&trip, exported, self.adapters[rail.adapter].sink);
         }
-        Some(Takeoff::Started(flight))
+        Some(PostStatus::Pending(flight))
     }
 
     /// Posts a connection's waiting work, as far as there is room.

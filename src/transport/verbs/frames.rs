@@ -3,8 +3,9 @@
 use super::queue::Cargo;
 use super::table::{BATCH, Completion, Ending, Slice, Work};
 use super::{Stage, Verbs, WorkId};
-use crate::base::{Error, ErrorKind, PeerId};
-use crate::fabric::{Head, Sink, Verdict};
+use crate::base::{Error, ErrorKind, PeerId, RawSpan};
+use crate::transport::{Fill, Frames, Sink, Verdict};
+use crate::wire::frame::Head;
 use crate::wire::verbs::{BUFFER_BYTES, FrameHeader, NOTE};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -21,9 +22,20 @@ unsafe fn bytes_of<'a>(buffer: Slice, length: usize) -> &'a mut [u8] {
     unsafe { std::slice::from_raw_parts_mut(buffer.address as *mut u8, length.min(BUFFER_BYTES)) }
 }
 
-impl Verbs {
-    /// Whether so many bytes would be taken now.
-    pub fn has_room(&self, peer: PeerId, length: usize) -> bool {
+/// Takes a frame that has arrived.
+type Deliver<'a> = &'a mut dyn FnMut(PeerId, Head, RawSpan) -> Verdict;
+
+impl Frames for Verbs {
+    fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
+        self.post_frame(peer, length, fill).is_some()
+    }
+
+    fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
+        let length = most.min(LONGEST_PAYLOAD);
+        self.post_frame(peer, length, fill).map_or(0, |()| length)
+    }
+
+    fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
         let rail = self.connection(peer).filter(|it| it.stage == Stage::Up).map(|it| &it.rails[0]);
         rail.and_then(|rail| Some((rail.frames.as_ref()?, &self.adapters[rail.adapter])))
             .is_some_and(|(queue, adapter)| {
@@ -31,13 +43,10 @@ impl Verbs {
                 queue.has_room(adapter) && queue.borrowed + length / LONGEST_PAYLOAD < most
             })
     }
+}
 
-    pub fn send(
-        &mut self,
-        peer: PeerId,
-        length: usize,
-        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
-    ) -> Option<()> {
+impl Verbs {
+    fn post_frame(&mut self, peer: PeerId, length: usize, fill: Fill) -> Option<()> {
         (length <= LONGEST_PAYLOAD && self.has_room(peer, 0)).then_some(())?;
         let rail = &mut self.connections[peer.index()].as_mut()?.rails[0];
         let (queue, adapter) = (rail.frames.as_mut()?, &mut self.adapters[rail.adapter]);
@@ -70,16 +79,6 @@ impl Verbs {
         Some(())
     }
 
-    pub fn stream(
-        &mut self,
-        peer: PeerId,
-        most: usize,
-        fill: impl FnOnce(&mut [u8]) -> Head,
-    ) -> usize {
-        let length = most.min(LONGEST_PAYLOAD);
-        self.send(peer, length, |payload| Some(fill(payload))).map_or(0, |()| length)
-    }
-
     #[cold]
     fn fail(&mut self, index: usize, kind: ErrorKind, how: std::fmt::Arguments) {
         if let Some(connection) =
@@ -94,8 +93,12 @@ impl Verbs {
         }
     }
 
+    pub(super) fn poll_adapters(&mut self, sink: &mut dyn Sink) -> bool {
+        self.take_completions(&mut |peer, head, payload| sink.frame(peer, head, payload))
+    }
+
     /// Takes a batch from each port. True if there was any.
-    pub fn poll(&mut self, sink: &mut impl Sink) -> bool {
+    pub(super) fn take_completions(&mut self, sink: Deliver) -> bool {
         let mut worked = false;
         for at in 0..self.adapters.len() {
             worked |= self.poll_adapter(at, sink);
@@ -106,7 +109,7 @@ impl Verbs {
         worked
     }
 
-    fn poll_adapter(&mut self, at: usize, sink: &mut impl Sink) -> bool {
+    fn poll_adapter(&mut self, at: usize, sink: Deliver) -> bool {
         let mut room = [Completion::default(); BATCH];
         let completions = match self.adapters[at].card.poll(&mut room) {
             Some([]) => return false,
@@ -149,7 +152,7 @@ impl Verbs {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, at: usize, completion: &Completion, buffer: Slice, sink: &mut impl Sink) {
+    fn deliver(&mut self, at: usize, completion: &Completion, buffer: Slice, sink: Deliver) {
         let Some(&index) = self.adapters[at].owners.get(&completion.pair) else { return };
         let Some(connection) = &self.connections[index] else { return };
         // SAFETY: the card has given it back.
@@ -161,7 +164,7 @@ impl Verbs {
             Ok((header, _)) if header.kind == NOTE => return,
             Ok((header, payload)) => {
                 let head = Head { kind: header.kind, words: header.words.map(u64::from) };
-                sink.frame(connection.peer, head, payload.into())
+                sink(connection.peer, head, payload.into())
             }
             Err(_) => Verdict::Reject("a frame that does not fit"),
         };

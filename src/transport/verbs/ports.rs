@@ -5,21 +5,12 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::sys::device_list::DeviceList;
 use crate::sys::devices::{self, Device, DeviceKind};
 use crate::sys::rdma::{self, Gid, Port};
+use crate::transport::{Options, RdmaOptions, TransportInfo};
 use crate::wire::verbs::MOST_PORTS;
 use std::cmp::Reverse;
 
 /// Of ports that are equally good, a worker that names none uses so many.
 const USUAL_PORTS: usize = 2;
-
-/// What a site may set.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    pub gid_index: Option<u8>,
-    pub partition_key: Option<u16>,
-    pub service_level: u8,
-    pub traffic_class: u8,
-    pub uses_userfaultfd: bool,
-}
 
 #[derive(Clone)]
 pub struct Place {
@@ -36,7 +27,7 @@ pub struct Survey {
     pub place: Result<Place>,
 }
 
-fn place_of(port: &Port, options: &Options) -> Result<Place> {
+fn place_of(port: &Port, options: &RdmaOptions) -> Result<Place> {
     let unusable = |why: &str| Error::new(ErrorKind::Unreachable, why);
     let unfit = |why: String| Error::new(ErrorKind::InvalidSetting, why);
     port.obstacle().map_or(Ok(()), |why| Err(unusable(&why)))?;
@@ -63,7 +54,7 @@ fn place_of(port: &Port, options: &Options) -> Result<Place> {
 }
 
 /// Every port, the fastest and then the nearest first.
-pub fn survey(allowed: &DeviceList, options: &Options) -> Result<Vec<Survey>> {
+pub fn survey(allowed: &DeviceList, options: &RdmaOptions) -> Result<Vec<Survey>> {
     let mut devices = devices::list()?;
     devices.retain(|device| device.kind == DeviceKind::Rdma);
     devices.sort_by_key(|device| (rank(device), device.name.clone()));
@@ -77,6 +68,22 @@ pub fn survey(allowed: &DeviceList, options: &Options) -> Result<Vec<Survey>> {
         Survey { device: device.clone(), port, place }
     };
     Ok(ports.map(survey).collect())
+}
+
+/// The rows of `tagwire info`, one for each port.
+pub fn rows(options: &Options) -> Vec<TransportInfo> {
+    let surveys = survey(&options.devices, &options.rdma).unwrap_or_default();
+    if surveys.is_empty() {
+        let obstacle = || Some("there is no RDMA adapter".into());
+        return vec![TransportInfo::new(options, "verbs", "no device", obstacle)];
+    }
+    let row = |Survey { device, port, place }| {
+        let obstacle = || place.err().map(|error| error.to_string());
+        let name = format!("port {} of {device}", port.number);
+        let row = TransportInfo::new(options, "verbs", name, obstacle);
+        TransportInfo { port: Some(port.to_string()), ..row }
+    };
+    surveys.into_iter().map(row).collect()
 }
 
 fn rank(device: &Device) -> (Reverse<Option<u32>>, u32) {

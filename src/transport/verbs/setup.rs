@@ -1,7 +1,4 @@
-//! Moves a new connection from its socket to queue pairs, if a trial shows that they work.
-//!
-//! No frame is taken until both sides have decided, so none is reordered or lost. The socket stays,
-//! and tells of the peer's end.
+//! The wire-up: the two sides connect their queue pairs, and keep those that pass a trial write.
 
 use super::adapter::Adapter;
 use super::card::refused;
@@ -11,14 +8,11 @@ use super::table::{
     Completion, Ending, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Verb, Work,
 };
 use super::{Connection, EVENT_TOKEN, Rail, Stage, Verbs, WorkId};
-use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::fabric::Head;
+use crate::base::{PeerId, Result};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::host;
-use crate::sys::log::Level;
-use crate::wire::verbs::{
-    CONNECTED, HAS_NO_PORT, MAY_USE_SOCKET, MOST_PORTS, NOTE, OFFER, PROVEN, PortOffer, rails,
-};
+use crate::transport::{Wireup, WireupEvent};
+use crate::wire::verbs::{CONNECTED, HAS_NO_PORT, MOST_PORTS, OFFER, PROVEN, PortOffer, rails};
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Once one rail has passed its trial, the others have this long.
@@ -32,7 +26,6 @@ pub struct Talks {
     their_offer: Vec<PortOffer>,
     /// The last step that was heard of.
     heard: u64,
-    peer_takes_tcp: bool,
     connected: u64,
     on_trial: u64,
     passed: u64,
@@ -51,7 +44,7 @@ impl Talks {
 
 impl Verbs {
     fn tell(&mut self, peer: PeerId, words: [u64; 2], payload: &[u8]) {
-        self.notes.push((peer, Head { kind: NOTE, words }, payload.into()));
+        self.wireup_events.push_back((peer, WireupEvent::Send { words, payload: payload.into() }));
     }
 
     /// Ports are opened for the first peer that could use them, and then stay as they are.
@@ -96,8 +89,7 @@ impl Verbs {
         Ok((Rail { adapter: index, their_port: 0, frames: Some(frames), bulk, waiting }, offer))
     }
 
-    /// A peer has got its socket. `path` is what that would be called.
-    pub fn begin(&mut self, peer: PeerId, contact: Contact, path: String) {
+    pub(super) fn begin(&mut self, peer: PeerId, contact: Contact) {
         self.serial = self.serial.wrapping_add(1);
         self.open_adapters();
         let (mut rails, mut talks) = (Vec::new(), Box::<Talks>::default());
@@ -112,36 +104,34 @@ impl Verbs {
                 }
             };
         }
-        let stage = if self.has_ports { Stage::Talking } else { Stage::OnSocket };
-        if self.has_ports {
-            let flags = if self.takes_tcp { MAY_USE_SOCKET } else { 0 };
-            match talks.trouble.as_ref().filter(|_| talks.offer.is_empty()) {
-                Some(why) => self.tell(peer, [OFFER, flags | HAS_NO_PORT], why.as_bytes()),
-                None => self.tell(peer, [OFFER, flags], talks.offer.as_bytes()),
-            }
-            self.talking.push(peer.index());
-        } else {
-            self.log.line(Level::Info, format_args!("path to {} is {path}", contact.name));
+        match talks.trouble.as_ref().filter(|_| talks.offer.is_empty()) {
+            Some(why) => self.tell(peer, [OFFER, HAS_NO_PORT], why.as_bytes()),
+            None => self.tell(peer, [OFFER, 0], talks.offer.as_bytes()),
         }
+        self.talking.push(peer.index());
         if self.connections.len() <= peer.index() {
             self.connections.resize_with(peer.index() + 1, || None);
         }
         let (serial, talks) = (self.serial, Some(talks));
         self.connections[peer.index()] = Some(Connection {
             peer,
-            stage,
+            stage: Stage::Talking,
             serial,
             is_grounded: false,
             rails,
             talks,
             contact: contact.into(),
             posted: None,
-            path,
         });
     }
+}
 
-    /// Takes a note. The error says what the peer sent.
-    pub fn hear(
+impl Wireup for Verbs {
+    fn next_event(&mut self) -> Option<(PeerId, WireupEvent)> {
+        self.wireup_events.pop_front()
+    }
+
+    fn receive(
         &mut self,
         peer: PeerId,
         [step, word]: [u64; 2],
@@ -149,7 +139,7 @@ impl Verbs {
     ) -> std::result::Result<(), &'static str> {
         let connection = self.connections.get_mut(peer.index()).and_then(Option::as_mut);
         let talks = connection.and_then(|it| it.talks.as_mut()).filter(|it| it.heard + 1 == step);
-        let talks = talks.ok_or("a note out of turn")?;
+        let talks = talks.ok_or("a wire-up message out of turn")?;
         talks.heard = step;
         match step {
             OFFER => {
@@ -162,22 +152,20 @@ impl Verbs {
                 let theirs = <[PortOffer]>::ref_from_bytes(ports).ok();
                 let theirs =
                     theirs.filter(|it| it.len() <= MOST_PORTS).ok_or("a malformed offer")?;
-                talks.peer_takes_tcp = word & MAY_USE_SOCKET != 0;
                 talks.their_offer = theirs.to_vec();
-                if !self.has_ports {
-                    self.tell(peer, [OFFER, MAY_USE_SOCKET], &[]);
-                }
-                self.connect(peer, theirs);
+                self.connect_rails(peer, theirs);
             }
             CONNECTED => self.start_trials(peer, word),
             PROVEN => talks.theirs = word,
-            _ => return Err("a note out of turn"),
+            _ => return Err("a wire-up message out of turn"),
         }
         self.conclude(peer.index());
         Ok(())
     }
+}
 
-    fn connect(&mut self, peer: PeerId, theirs: &[PortOffer]) -> Option<()> {
+impl Verbs {
+    fn connect_rails(&mut self, peer: PeerId, theirs: &[PortOffer]) -> Option<()> {
         let Connection { rails: made, talks, .. } = self.connections[peer.index()].as_mut()?;
         let talks = talks.as_mut()?;
         let mut unused: Vec<_> = made.drain(..).map(Some).collect();
@@ -267,8 +255,8 @@ impl Verbs {
         };
         let is_over = talks.on_trial == 0 || talks.deadline.is_some_and(|it| clock::now() >= it);
         if is_over && !std::mem::replace(&mut talks.has_told, true) {
-            let words = [PROVEN, talks.passed];
-            self.notes.push((connection.peer, Head { kind: NOTE, words }, Vec::new()));
+            let proven = WireupEvent::Send { words: [PROVEN, talks.passed], payload: Vec::new() };
+            self.wireup_events.push_back((connection.peer, proven));
         }
         let Some(talks) = connection.talks.take_if(|it| it.has_told && it.heard == PROVEN) else {
             return;
@@ -283,10 +271,7 @@ impl Verbs {
             }
             connection.rails.push(rail);
         }
-        let (name, why) = (
-            &connection.contact.name,
-            talks.trouble.unwrap_or("its trial failed at the peer".into()),
-        );
+        let peer = connection.peer;
         if let Some(Rail { adapter, their_port, frames: Some(frames), .. }) =
             connection.rails.first()
         {
@@ -297,25 +282,13 @@ impl Verbs {
                 talks.their_offer[*their_port],
                 self.log.clone(),
             ));
-            let describe = |rail: &Rail| {
-                let place = &self.adapters[rail.adapter].place;
-                format!("{}, GID {}", place.port, place.gid.index)
-            };
-            let ports: Vec<_> = connection.rails.iter().map(describe).collect();
-            (connection.stage, connection.path) =
-                (Stage::Up, format!("verbs ({})", ports.join("; ")));
+            connection.stage = Stage::Up;
             self.up += 1;
-            self.log.line(Level::Info, format_args!("path to {name} is {}", connection.path));
-        } else if !(self.takes_tcp && talks.peer_takes_tcp) {
-            let message = format!("no path to {name}: verbs is off ({why}), and tcp is left out");
-            self.log.line(Level::Warn, &message);
-            connection.stage = Stage::Broken;
-            self.failures.push((connection.peer, Error::new(ErrorKind::Unreachable, message)));
-        } else if self.has_ports {
-            connection.stage = Stage::OnSocket;
-            connection.path =
-                format!("{}; verbs is off: {why})", connection.path.trim_end_matches(')'));
-            self.log.line(Level::Warn, format_args!("path to {name} is {}", connection.path));
+            self.wireup_events.push_back((peer, WireupEvent::Connected));
+        } else {
+            let why = talks.trouble.unwrap_or("its trial failed at the peer".into());
+            self.connections[index] = None;
+            self.wireup_events.push_back((peer, WireupEvent::Declined(why)));
         }
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{Job, payload};
 use crate::base::{Dimension, Element, Handle, Operator, Result, Rights, Shape, Update};
-use crate::fabric::Buffer;
+use crate::memory::Buffer;
 use crate::protocol::Started;
 use crate::protocol::rma::{Location, RemoteId};
 use crate::protocol::tests::memory::{Layout, Slate};
@@ -58,7 +58,7 @@ impl Job {
         let endpoint = self.network.endpoint(origin, target);
         let mut engine = self.network.node(origin);
         engine.peer_status(endpoint)?;
-        let service = engine.fabric.name(target + self.network.world.workers);
+        let service = engine.name(target + self.network.world.workers);
         engine.open_remote(endpoint, service, &key, None)
     }
 

@@ -57,7 +57,7 @@ impl Job {
     fn handle_active(&mut self, node: usize) -> bool {
         let next = self.network.node(node).next_active(|_, handler| Some(handler as usize));
         let Some((number, Active { envelope, header, payload: data })) = next else { return false };
-        let from = self.network.node(node).fabric.node_of(envelope.peer);
+        let from = self.network.node(node).node_of(envelope.peer);
         let earlier = self.channels.last_handled.insert((from, node), number);
         assert!(earlier < Some(number), "{number} was overtaken, or came twice");
         let receive = match data {
@@ -117,7 +117,7 @@ impl Job {
         let peers = self.network.node(node).state.peers.ids();
         for peer in peers {
             let engine = self.network.node(node);
-            let (from, length) = (engine.fabric.node_of(peer), engine.stream_length(peer));
+            let (from, length) = (engine.node_of(peer), engine.stream_length(peer));
             drop(engine);
             if length > 0 {
                 self.read_stream(from, node, length);

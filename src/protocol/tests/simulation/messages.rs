@@ -2,7 +2,7 @@
 
 use super::{Job, UNTOUCHED, payload};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, Selector};
-use crate::fabric::Buffer;
+use crate::memory::Buffer;
 use crate::protocol::tests::memory::{Layout, Memory};
 use crate::protocol::{SendMode, Started, Ticket};
 use std::collections::{BTreeMap, BTreeSet};
@@ -177,7 +177,7 @@ impl Job {
 
     fn source_of(&self, receive: &Operation) -> Option<usize> {
         let Role::Receive(Selector { source: Some(id), .. }) = receive.role else { return None };
-        Some(self.network.node(receive.node).fabric.node_of(id))
+        Some(self.network.node(receive.node).node_of(id))
     }
 
     pub(super) fn cancel_starved_receives(&mut self) {
@@ -223,7 +223,7 @@ impl Job {
             };
             let send = &self.messages.operations[&sent];
             let Role::Send { to, key, .. } = send.role else { panic!("{sent} is no send") };
-            let peer = self.network.node(receive.node).fabric.name(send.node);
+            let peer = self.network.node(receive.node).name(send.node);
             let envelope = Envelope { key, peer, length: send.length };
             assert_eq!((to, outcome), (receive.node, Outcome::of(envelope, outcome.error)));
             assert!(selector.accepts(key, peer));
@@ -256,7 +256,7 @@ impl Job {
                 assert!(!(heard && is_lost), "{number}, {send:?}, was lost");
             }
             let Some(received) = received else { continue };
-            let source = self.network.node(to).fabric.name(send.node);
+            let source = self.network.node(to).name(send.node);
             let was_passed_over = |&&receive: &&usize| {
                 let Operation { node, role, .. } = operations[&receive];
                 let accepts = matches!(role, Role::Receive(wanted) if wanted.accepts(key, source));

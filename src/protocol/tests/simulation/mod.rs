@@ -10,8 +10,8 @@ use super::fake::{Conditions, Dice, Faults, Network};
 use super::memory::{Layout, Memory};
 use super::{CONFIG, for_seeds};
 use crate::base::{ErrorKind, Result};
-use crate::fabric::{Costs, Fabric, Reach};
 use crate::protocol::{Config, DEFERRAL, Started, Ticket};
+use crate::transport::{Costs, Reach};
 use accesses::Accesses;
 use channels::Channels;
 use messages::Messages;
@@ -52,9 +52,8 @@ impl Job {
     pub fn new(dice: Dice, workers: usize, lying: bool) -> Self {
         let conditions = Conditions {
             costs: Costs {
-                local: dice.percent(70),
-                exports: dice.percent(40),
-                own: false,
+                shares_memory: dice.percent(70),
+                has_rkeys: dice.percent(40),
                 frame: dice.pick(&[size_of::<crate::wire::frame::Offer>(), 64, 256, 4096]),
                 eager: dice.pick(&[4096, 4096, 50_000]),
             },
@@ -200,7 +199,7 @@ impl Job {
         if engine.leave(id, orderly).is_ok() {
             self.parted.extend([(node, peer), (peer, node)]);
             if !orderly {
-                engine.fabric.cut(id, ErrorKind::Closed.into());
+                engine.endpoints().disconnect(id, ErrorKind::Closed.into());
                 self.severed.extend([(node, peer), (peer, node)]);
             }
         }
@@ -262,7 +261,7 @@ impl Job {
         assert!(state.assemblies.is_empty() && state.eager_sends == 0);
         assert!(state.claimed.is_empty() && engine.is_drained(None) && !engine.has_timers());
         for id in state.peers.ids() {
-            let (peer, other) = (&state.peers[id], engine.fabric.node_of(id));
+            let (peer, other) = (&state.peers[id], engine.node_of(id));
             assert!(!peer.throttled && !peer.throttling && peer.claim_slots == 0);
             assert_eq!(peer.unfinished, 0);
             let has_parted = self.parted.contains(&(node, other));

@@ -1,6 +1,6 @@
 //! Listeners, and the clients that wait at them.
 
-use super::{Doors, TOKENS, local_address, read_call};
+use super::{Listeners, local_address, read_call};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
@@ -22,31 +22,31 @@ const MOST_STRANGERS: usize = 256;
 /// Connections taken from one listener in one tick.
 const MOST_AT_ONCE: usize = 256;
 
-pub struct Door {
+pub struct Listener {
     socket: Arc<Acceptor>,
     place: SocketAddr,
     key: Secret,
-    requests: VecDeque<Request>,
+    requests: VecDeque<ConnectionRequest>,
 }
 
-pub struct Visitor {
-    door: u64,
+pub struct Incoming {
+    listener: u64,
     handshake: Handshake,
     confirmed: bool,
 }
 
 /// A client that waits to be accepted. Dropping it rejects the client.
-pub struct Request {
+pub struct ConnectionRequest {
     /// Until it is answered.
     socket: Option<Unshared>,
-    pub(in crate::transport) address: Address,
-    pub(in crate::transport) alias: WorkerId,
+    pub(in crate::endpoint) address: Address,
+    pub(in crate::endpoint) alias: WorkerId,
     place: SocketAddr,
     client_id: u64,
     data: Vec<u8>,
 }
 
-impl Request {
+impl ConnectionRequest {
     pub fn client_id(&self) -> u64 {
         self.client_id
     }
@@ -72,18 +72,18 @@ impl Request {
         self.refuse(reason);
     }
 
-    pub(in crate::transport) fn refuse(&mut self, reason: &str) {
+    pub(in crate::endpoint) fn refuse(&mut self, reason: &str) {
         let note = reason.bytes().take(LONGEST_NOTE).collect();
         self.reply(&Call { kind: call::REJECT, note, ..Call::default() });
     }
 
     /// A client that has gone shows as the end of its link.
-    pub(in crate::transport) fn reply(&mut self, reply: &Call) -> Option<Unshared> {
+    pub(in crate::endpoint) fn reply(&mut self, reply: &Call) -> Option<Unshared> {
         self.socket.take().inspect(|socket| _ = tcp::send(socket, &reply.encode(), &[]))
     }
 }
 
-impl Drop for Request {
+impl Drop for ConnectionRequest {
     fn drop(&mut self) {
         self.refuse("the server dropped the request");
     }
@@ -101,7 +101,7 @@ fn no_such_listener() -> Error {
     Error::invalid("the listener is not one of this worker's, or was closed")
 }
 
-impl Doors {
+impl Listeners {
     /// Listens on the first of the places that works.
     pub fn listen(&mut self, places: &[SocketAddr], secret: &[u8]) -> Result<u64> {
         let mut failure = Error::invalid("the address to listen on names no place");
@@ -122,18 +122,20 @@ impl Doors {
             bound => bound.map_err(|errno| cannot_listen(place, errno))?,
         };
         let number = self.next_number();
-        let socket = Acceptor::new(self.poller.watch(socket, TOKENS | number)?)?;
-        let door = Door { socket, place, key: call::key_of(secret), requests: VecDeque::new() };
-        self.doors.insert(number, door);
+        let socket = Acceptor::new(self.poller.watch(socket, number)?)?;
+        let listener =
+            Listener { socket, place, key: call::key_of(secret), requests: VecDeque::new() };
+        self.listeners.insert(number, listener);
         Ok(Some(number))
     }
 
-    pub fn place(&self, door: u64) -> Result<SocketAddr> {
-        self.doors.get(&door).map(|door| door.place).ok_or_else(no_such_listener)
+    pub fn place(&self, listener: u64) -> Result<SocketAddr> {
+        self.listeners.get(&listener).map(|listener| listener.place).ok_or_else(no_such_listener)
     }
 
-    pub fn next_request(&mut self, door: u64) -> Result<Option<Request>> {
-        let request = self.doors.get_mut(&door).ok_or_else(no_such_listener)?.requests.pop_front();
+    pub fn next_request(&mut self, listener: u64) -> Result<Option<ConnectionRequest>> {
+        let request =
+            self.listeners.get_mut(&listener).ok_or_else(no_such_listener)?.requests.pop_front();
         if request.is_none() {
             self.stall.complain()?;
         }
@@ -142,12 +144,13 @@ impl Doors {
 
     /// Rejects the clients that wait there.
     pub fn stop_listening(&mut self, number: u64) -> Result<()> {
-        let door = self.doors.remove(&number).ok_or_else(no_such_listener)?;
-        door.requests
+        let listener = self.listeners.remove(&number).ok_or_else(no_such_listener)?;
+        listener
+            .requests
             .into_iter()
             .for_each(|request| request.reject("the server closed its listener"));
-        self.visitors.retain(|_, visitor| visitor.door != number);
-        if self.doors.is_empty() {
+        self.incoming.retain(|_, client| client.listener != number);
+        if self.listeners.is_empty() {
             self.stall = Default::default();
         }
         Ok(())
@@ -155,9 +158,9 @@ impl Doors {
 
     pub(super) fn admit(&mut self, number: u64) {
         for _ in 0..MOST_AT_ONCE {
-            let Some(door) = self.doors.get(&number) else { return };
-            let Some(accepted) = door.socket.accept().transpose() else { return };
-            if let Err(error) = accepted.and_then(|socket| self.add_visitor(number, socket)) {
+            let Some(listener) = self.listeners.get(&number) else { return };
+            let Some(accepted) = listener.socket.accept().transpose() else { return };
+            if let Err(error) = accepted.and_then(|socket| self.add_incoming(number, socket)) {
                 return self.stall.lack(error);
             }
         }
@@ -169,43 +172,45 @@ impl Doors {
         match self.stall.escalate() {
             Some(Escalation::Report(why)) => self.log.notice(why),
             Some(Escalation::Refuse(why)) => {
-                self.doors.values().for_each(|door| door.socket.refuse_all(&why, |_| ()));
+                self.listeners
+                    .values()
+                    .for_each(|listener| listener.socket.refuse_all(&why, |_| ()));
             }
             None => {}
         }
     }
 
-    fn add_visitor(&mut self, door: u64, socket: OwnedFd) -> Result<()> {
+    fn add_incoming(&mut self, listener: u64, socket: OwnedFd) -> Result<()> {
         let (number, place) = (self.next_number(), tcp::peer_address(&socket));
         tcp::tune(&socket, self.patience).map_err(refused("set a socket's options"))?;
-        let socket = self.poller.watch(socket, TOKENS | number)?;
+        let socket = self.poller.watch(socket, number)?;
         let handshake =
             Handshake::new(socket, Stage::Stranger, place, host::random()?, clock::now());
-        self.visitors.insert(number, Visitor { door, handshake, confirmed: false });
-        self.serve_visitor(number, false);
-        if self.visitors.len() > MOST_STRANGERS {
+        self.incoming.insert(number, Incoming { listener, handshake, confirmed: false });
+        self.serve_incoming(number, false);
+        if self.incoming.len() > MOST_STRANGERS {
             let mut strangers = self
-                .visitors
+                .incoming
                 .iter()
                 .rev()
-                .filter(|(_, visitor)| matches!(visitor.handshake.stage, Stage::Stranger));
+                .filter(|(_, client)| matches!(client.handshake.stage, Stage::Stranger));
             if let Some((&oldest, _)) = strangers.nth(MOST_STRANGERS) {
-                self.serve_visitor(oldest, true);
+                self.serve_incoming(oldest, true);
             }
         }
         Ok(())
     }
 
-    /// Reads what a visitor has sent. If it has still not asked, `last_chance` drops it.
-    pub(super) fn serve_visitor(&mut self, number: u64, last_chance: bool) {
-        let Some(mut visitor) = self.visitors.remove(&number) else { return };
-        let Some(door) = self.doors.get_mut(&visitor.door) else { return };
-        let heard = visitor.hear(&door.key, &self.identity);
-        let Visitor { handshake, .. } = &visitor;
+    /// Reads what a client has sent. If it has still not asked, `last_chance` drops it.
+    pub(super) fn serve_incoming(&mut self, number: u64, last_chance: bool) {
+        let Some(mut client) = self.incoming.remove(&number) else { return };
+        let Some(listener) = self.listeners.get_mut(&client.listener) else { return };
+        let heard = client.hear(&listener.key, &self.identity);
+        let Incoming { handshake, .. } = &client;
         let overdue = matches!(handshake.stage, Stage::Stranger)
             && (last_chance || clock::now() - handshake.began > STRANGER_TIME);
         let why = match (heard, handshake.place) {
-            (Ok(None), _) if !overdue => return drop(self.visitors.insert(number, visitor)),
+            (Ok(None), _) if !overdue => return drop(self.incoming.insert(number, client)),
             (Ok(None), _) => "it did not say who it is in time",
             (
                 Ok(Some(Call {
@@ -217,8 +222,8 @@ impl Doors {
                 })),
                 Some(place),
             ) => {
-                let socket = Some(visitor.handshake.socket.release());
-                return door.requests.push_back(Request {
+                let socket = Some(client.handshake.socket.release());
+                return listener.requests.push_back(ConnectionRequest {
                     socket,
                     address,
                     alias,
@@ -232,11 +237,11 @@ impl Doors {
         };
         let place = handshake.place.map_or("an unknown address".into(), |place| place.to_string());
         self.log.line(Level::Warn, format_args!("dropped a client at {place}: {why}"));
-        visitor.handshake.hang_up();
+        client.handshake.hang_up();
     }
 }
 
-impl Visitor {
+impl Incoming {
     fn hear(
         &mut self,
         key: &Secret,

@@ -1,23 +1,22 @@
 //! Memory that is exposed to one-sided access.
 
-use super::Buffer;
+use super::buffer::Buffer;
 use crate::base::{Blocks, RawSpan, RawSpanMut, Update};
 
-/// Where a region lies in its owner's process, and what shows there that it still does.
+/// A region's generation: random bytes in its owner's memory, which are cleared when the region is
+/// destroyed. A peer that copies by address reads them too, and so never touches reused memory.
 #[derive(Clone, Copy, Debug)]
-pub struct Witness {
-    pub start: u64,
-    /// Holds the stamp until the region is withdrawn.
+pub struct Generation {
+    /// Where the owner keeps the bytes.
     pub address: u64,
-    pub stamp: [u8; 16],
+    pub value: [u8; 16],
 }
 
-/// What became of an offer of memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lending {
-    Lent,
-    Later,
-    Never,
+/// Where a region lies in its owner's process.
+#[derive(Clone, Copy, Debug)]
+pub struct RegionAddress {
+    pub start: u64,
+    pub generation: Generation,
 }
 
 /// A region that loads and stores reach: this process's own, or a peer's that it has mapped.
@@ -59,7 +58,7 @@ pub trait Region {
     }
 
     /// `None` where a peer may not copy to it directly.
-    fn witness(&self) -> Option<Witness>;
+    fn address(&self) -> Option<RegionAddress>;
 
     /// Whether its owner is another worker, and wants to be told of signals.
     fn is_watched(&self) -> bool;

@@ -6,38 +6,32 @@
 mod client;
 mod server;
 
-pub use client::{Answered, Caller};
-pub use server::Request;
+pub use client::Accepted;
+pub use server::ConnectionRequest;
 
-use super::stall::Stall;
-use super::tcp::handshake::Handshake;
-use super::tcp::interfaces::Interfaces;
 use crate::base::{PeerId, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::log::Log;
 use crate::sys::poller::Poller;
+use crate::transport::stall::Stall;
+use crate::transport::tcp::handshake::Handshake;
+use crate::transport::tcp::interfaces::Interfaces;
 use crate::wire::address::Identity;
 use crate::wire::call::{Call, LENGTH_BYTES, LONGEST_CALL};
+use client::Connector;
 use rustix::fd::AsFd;
 use rustix::io::Errno;
-use server::{Door, Visitor};
+use server::{Incoming, Listener};
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The top two bits of this module's tokens; the rest is the socket's number.
-const TOKENS: u64 = 1 << 62;
-
-pub fn owns_event(token: u64) -> bool {
-    token >> 62 == 1
-}
-
-pub struct Doors {
+pub struct Listeners {
     /// All three by numbers from one count.
-    doors: BTreeMap<u64, Door>,
-    visitors: BTreeMap<u64, Visitor>,
-    callers: BTreeMap<u64, Caller>,
+    listeners: BTreeMap<u64, Listener>,
+    incoming: BTreeMap<u64, Incoming>,
+    connectors: BTreeMap<u64, Connector>,
     count: u64,
     swept: u64,
     stall: Stall,
@@ -65,7 +59,7 @@ fn read_call(handshake: &mut Handshake) -> std::result::Result<Option<Call>, Err
     Call::decode(&bytes[LENGTH_BYTES..]).map(Some).ok_or(Errno::PROTO)
 }
 
-impl Doors {
+impl Listeners {
     pub fn new(
         identity: Identity,
         interfaces: Interfaces,
@@ -73,11 +67,11 @@ impl Doors {
         poller: Arc<Poller>,
         log: Log,
     ) -> Self {
-        let (doors, visitors, callers) = Default::default();
+        let (listeners, incoming, connectors) = Default::default();
         Self {
-            doors,
-            visitors,
-            callers,
+            listeners,
+            incoming,
+            connectors,
             count: 0,
             swept: 0,
             stall: Stall::default(),
@@ -94,31 +88,30 @@ impl Doors {
         self.count
     }
 
-    pub fn is_unused(&self) -> bool {
-        self.doors.is_empty() && self.callers.is_empty()
-    }
-
     /// Whether a connection is halfway made, so that its events should not wait.
     pub fn is_busy(&self) -> bool {
-        !(self.visitors.is_empty() && self.callers.is_empty())
+        !(self.incoming.is_empty() && self.connectors.is_empty())
     }
 
     /// Gives the calls that have come to an end.
-    pub fn tick(&mut self, events: &[u64]) -> Vec<(PeerId, Result<Answered>)> {
+    pub fn tick(&mut self, events: &[u64]) -> Vec<(PeerId, Result<Accepted>)> {
+        if self.listeners.is_empty() && self.connectors.is_empty() {
+            return Vec::new();
+        }
         let now = clock::now();
-        let mut numbers: Vec<_> = events.iter().map(|token| token & !TOKENS).collect();
+        let mut numbers: Vec<_> = events.to_vec();
         if self.stall.take_due(now) {
-            numbers.extend(self.doors.keys());
+            numbers.extend(self.listeners.keys());
         }
         if now - self.swept >= SECOND {
             self.swept = now;
-            numbers.extend(self.visitors.keys().chain(self.callers.keys()));
+            numbers.extend(self.incoming.keys().chain(self.connectors.keys()));
         }
         let mut ended = Vec::new();
         for number in numbers {
             self.admit(number);
-            self.serve_visitor(number, false);
-            ended.extend(self.serve_caller(number));
+            self.serve_incoming(number, false);
+            ended.extend(self.serve_connector(number));
         }
         self.escalate();
         ended
@@ -133,12 +126,12 @@ impl Doors {
     }
 
     pub fn close(&mut self) {
-        self.doors
+        self.listeners
             .keys()
             .copied()
             .collect::<Vec<_>>()
             .into_iter()
-            .for_each(|door| drop(self.stop_listening(door)));
-        std::mem::take(&mut self.callers).into_values().for_each(Caller::hang_up);
+            .for_each(|listener| drop(self.stop_listening(listener)));
+        std::mem::take(&mut self.connectors).into_values().for_each(Connector::hang_up);
     }
 }

@@ -1,6 +1,6 @@
 //! Calls to a server's listener.
 
-use super::{Doors, TOKENS, local_address, read_call};
+use super::{Listeners, local_address, read_call};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::sys::fork::Unshared;
 use crate::sys::shortage::lacks_resources;
@@ -12,7 +12,7 @@ use crate::wire::greeting::Step;
 use rustix::io::Errno;
 use std::net::SocketAddr;
 
-pub struct Caller {
+pub struct Connector {
     peer: PeerId,
     /// The one being dialled is last.
     places: Vec<SocketAddr>,
@@ -24,28 +24,28 @@ pub struct Caller {
 }
 
 /// The server has accepted.
-pub struct Answered {
+pub struct Accepted {
     pub address: Address,
     /// Absent where the two move to shared memory.
     pub socket: Option<Unshared>,
 }
 
-enum Setback {
+enum ConnectError {
     /// Another try may do better.
     Socket(Errno),
     Final(ErrorKind, String),
 }
 
-impl Caller {
+impl Connector {
     pub(super) fn hang_up(self) {
         self.handshake.hang_up();
     }
 
     /// Gives the server's reply once there is one.
-    fn converse(&mut self, own: &Identity) -> std::result::Result<Option<Call>, Setback> {
+    fn converse(&mut self, own: &Identity) -> std::result::Result<Option<Call>, ConnectError> {
         let handshake = &mut self.handshake;
         if matches!(handshake.stage, Stage::Dialled) {
-            if !handshake.say(Step::Ask, own, &self.key, &[0; 16]).map_err(Setback::Socket)? {
+            if !handshake.say(Step::Ask, own, &self.key, &[0; 16]).map_err(ConnectError::Socket)? {
                 return Ok(None);
             }
             handshake.stage = Stage::Asked;
@@ -53,10 +53,10 @@ impl Caller {
         if !self.requested {
             let greeting = match handshake.listen() {
                 News::None => return Ok(None),
-                News::Ended(errno) => return Err(Setback::Socket(errno)),
-                News::Refusal(why) => return Err(Setback::Final(ErrorKind::Resource, why)),
+                News::Ended(errno) => return Err(ConnectError::Socket(errno)),
+                News::Refusal(why) => return Err(ConnectError::Final(ErrorKind::Resource, why)),
                 News::Nonsense => {
-                    return Err(Setback::Final(
+                    return Err(ConnectError::Final(
                         ErrorKind::Unreachable,
                         "it is no Tagwire listener".into(),
                     ));
@@ -64,29 +64,31 @@ impl Caller {
                 News::Greeting(greeting) => greeting,
             };
             if greeting.check(Step::Answer, &self.key, &handshake.nonce).is_err() {
-                return Err(Setback::Final(
+                return Err(ConnectError::Final(
                     ErrorKind::Rejected,
                     "its shared secret or its version of Tagwire is not this side's".into(),
                 ));
             }
             handshake
                 .say(Step::Confirm, own, &self.key, &greeting.nonce)
-                .map_err(Setback::Socket)?;
-            if tcp::send(&handshake.socket, &self.request, &[]).map_err(Setback::Socket)?
+                .map_err(ConnectError::Socket)?;
+            if tcp::send(&handshake.socket, &self.request, &[]).map_err(ConnectError::Socket)?
                 < self.request.len()
             {
-                return Err(Setback::Socket(Errno::NOBUFS));
+                return Err(ConnectError::Socket(Errno::NOBUFS));
             }
             self.requested = true;
         }
         read_call(handshake).map_err(|errno| match errno {
-            Errno::PROTO => Setback::Final(ErrorKind::Protocol, "its reply is malformed".into()),
-            _ => Setback::Final(ErrorKind::PeerLost, "it ended without a reply".into()),
+            Errno::PROTO => {
+                ConnectError::Final(ErrorKind::Protocol, "its reply is malformed".into())
+            }
+            _ => ConnectError::Final(ErrorKind::PeerLost, "it ended without a reply".into()),
         })
     }
 }
 
-impl Doors {
+impl Listeners {
     /// Dials the last of the places that can be dialled, dropping those that cannot.
     fn dial(&mut self, places: &mut Vec<SocketAddr>) -> Result<(u64, Handshake)> {
         loop {
@@ -108,7 +110,7 @@ impl Doors {
             {
                 Ok(socket) => {
                     let number = self.next_number();
-                    let socket = self.poller.watch_both_ways(socket, TOKENS | number)?;
+                    let socket = self.poller.watch_both_ways(socket, number)?;
                     return Ok((
                         number,
                         Handshake::new(
@@ -135,7 +137,7 @@ impl Doors {
     }
 
     /// Starts a call, which [`Self::tick`] reports the end of.
-    pub fn call(
+    pub fn request(
         &mut self,
         peer: PeerId,
         places: &[SocketAddr],
@@ -145,9 +147,9 @@ impl Doors {
         let mut places = places.iter().rev().copied().collect();
         let (number, handshake) = self.dial(&mut places)?;
         let (key, request) = (call::key_of(secret), request.encode());
-        self.callers.insert(
+        self.connectors.insert(
             number,
-            Caller { peer, places, key, request, handshake, requested: false, redials: 0 },
+            Connector { peer, places, key, request, handshake, requested: false, redials: 0 },
         );
         Ok(())
     }
@@ -155,35 +157,38 @@ impl Doors {
     /// The socket address that a call under way comes from.
     pub fn calling_from(&self, peer: PeerId) -> Option<SocketAddr> {
         // The call that is asked about is usually the newest.
-        let caller = self.callers.values().rev().find(|caller| caller.peer == peer)?;
-        local_address(&caller.handshake.socket)
+        let connector = self.connectors.values().rev().find(|connector| connector.peer == peer)?;
+        local_address(&connector.handshake.socket)
     }
 
     pub fn give_up(&mut self, peer: PeerId) {
-        let number =
-            self.callers.iter().find(|(_, caller)| caller.peer == peer).map(|(&number, _)| number);
+        let number = self
+            .connectors
+            .iter()
+            .find(|(_, connector)| connector.peer == peer)
+            .map(|(&number, _)| number);
         number
-            .and_then(|number| self.callers.remove(&number))
+            .and_then(|number| self.connectors.remove(&number))
             .into_iter()
-            .for_each(Caller::hang_up);
+            .for_each(Connector::hang_up);
     }
 
-    pub(super) fn serve_caller(&mut self, number: u64) -> Option<(PeerId, Result<Answered>)> {
-        let mut caller = self.callers.remove(&number)?;
+    pub(super) fn serve_connector(&mut self, number: u64) -> Option<(PeerId, Result<Accepted>)> {
+        let mut connector = self.connectors.remove(&number)?;
         let (peer, place, heard) =
-            (caller.peer, caller.handshake.place?, caller.converse(&self.identity));
-        let overdue = matches!(caller.handshake.stage, Stage::Dialled)
-            && clock::now() - caller.handshake.began > self.patience.as_nanos() as u64
-            || caller.handshake.is_silent(self.patience);
+            (connector.peer, connector.handshake.place?, connector.converse(&self.identity));
+        let overdue = matches!(connector.handshake.stage, Stage::Dialled)
+            && clock::now() - connector.handshake.began > self.patience.as_nanos() as u64
+            || connector.handshake.is_silent(self.patience);
         let (kind, why) = match heard.and_then(|reply| {
             if overdue && reply.is_none() {
-                Err(Setback::Socket(Errno::TIMEDOUT))
+                Err(ConnectError::Socket(Errno::TIMEDOUT))
             } else {
                 Ok(reply)
             }
         }) {
             Ok(None) => {
-                self.callers.insert(number, caller);
+                self.connectors.insert(number, connector);
                 return None;
             }
             Ok(Some(Call {
@@ -191,8 +196,8 @@ impl Doors {
                 address: Some(address),
                 ..
             })) => {
-                let socket = (kind == call::STAY).then(|| caller.handshake.socket.release());
-                return Some((peer, Ok(Answered { address, socket })));
+                let socket = (kind == call::STAY).then(|| connector.handshake.socket.release());
+                return Some((peer, Ok(Accepted { address, socket })));
             }
             Ok(Some(Call { note, .. })) => {
                 let reason: String = String::from_utf8_lossy(&note)
@@ -201,18 +206,18 @@ impl Doors {
                     .collect();
                 (ErrorKind::Rejected, format!("rejected: {reason}"))
             }
-            Err(Setback::Final(kind, why)) => (kind, why),
-            Err(Setback::Socket(errno)) => {
+            Err(ConnectError::Final(kind, why)) => (kind, why),
+            Err(ConnectError::Socket(errno)) => {
                 // A server that hangs up this early may have taken this side for a stray.
-                if [Errno::PIPE, Errno::CONNRESET].contains(&errno) && caller.redials < REDIALS {
-                    caller.redials += u32::from(caller.handshake.is_young());
-                } else if caller.requested {
-                    caller.places.clear();
+                if [Errno::PIPE, Errno::CONNRESET].contains(&errno) && connector.redials < REDIALS {
+                    connector.redials += u32::from(connector.handshake.is_young());
+                } else if connector.requested {
+                    connector.places.clear();
                 } else {
-                    caller.places.pop();
+                    connector.places.pop();
                 }
-                if let Ok((number, handshake)) = self.dial(&mut caller.places) {
-                    self.callers.insert(number, Caller { handshake, ..caller });
+                if let Ok((number, handshake)) = self.dial(&mut connector.places) {
+                    self.connectors.insert(number, Connector { handshake, ..connector });
                     return None;
                 }
                 (ErrorKind::Unreachable, errno.to_string())

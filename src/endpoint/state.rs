@@ -1,0 +1,168 @@
+//! One peer's endpoint, and the states that it goes through.
+//!
+//! ```text
+//!            first use, or the peer connects
+//!   Idle ──────────────────────────────────▶ WiringUp ──▶ Connected
+//!                                               ▲             │ a disconnect, or the end of one
+//!   Requesting ─────────────────────────────────┘             ▼ of its connections
+//!            the server accepts                            Closing ──▶ Lost ──▶ (forgotten)
+//! ```
+//!
+//! Any state before `Closing` can go there. A peer is `Lost` once no transport has a connection to
+//! it, and is forgotten once nothing names it.
+
+use crate::base::{Error, PeerId, Result};
+use crate::transport::Costs;
+use crate::wire::address::{Address, WorkerId};
+use crate::wire::call::other_alias;
+use crate::wire::frame::Head;
+use std::collections::VecDeque;
+
+/// A transport's place in a worker's order of preference.
+pub type TransportIndex = u8;
+
+/// The index of the transport for peers on this host.
+pub const LOCAL: TransportIndex = 0;
+
+#[derive(Default)]
+pub(super) enum State {
+    /// The peer's address is known, and nothing is connected.
+    #[default]
+    Idle,
+    /// A connection request has gone to a listener, which has not replied.
+    Requesting,
+    /// A transport has a connection, and the path is not decided. Frames wait.
+    WiringUp,
+    Connected,
+    /// Its connections are ending. The first transport to report an end has the last word on why.
+    Closing {
+        cause: Error,
+        is_reported: bool,
+    },
+    Lost(Error),
+}
+
+/// The wire-up frames that one endpoint has yet to send or to act on.
+#[derive(Default)]
+pub(super) struct WireupQueues {
+    pub outbox: VecDeque<(Head, Vec<u8>)>,
+    pub inbox: VecDeque<(Head, Vec<u8>)>,
+    pub has_sent_address: bool,
+}
+
+/// The parts of an endpoint that no frame needs.
+#[derive(Default)]
+pub(super) struct Details {
+    /// Of a peer that made contact first, it has only what its handshake and wire-up told.
+    pub address: Address,
+    /// The peer's worker id, or the alias of a connection that was agreed through a listener.
+    pub name: WorkerId,
+    /// The transport that made the first connection, and carries any wire-up.
+    pub first: TransportIndex,
+    /// The better transport that is being wired up, or has been.
+    pub upgrade: Option<TransportIndex>,
+    /// Why that transport was given up.
+    pub declined: Option<String>,
+    pub wireup: WireupQueues,
+    /// The name of the path that it has, or last had.
+    pub path_name: Option<&'static str>,
+    /// Whether it is on the table's list of those that need attention.
+    pub is_listed: bool,
+}
+
+/// What a worker knows of its connection to one peer.
+#[derive(Default)]
+pub struct Endpoint {
+    /// It is `None` in a vacant row.
+    pub(super) id: Option<PeerId>,
+    pub(super) state: State,
+    /// The transport that carries its frames.
+    pub(super) path: Option<TransportIndex>,
+    /// A bit for each transport that has a connection to it.
+    pub(super) connections: u8,
+    pub(super) is_own: bool,
+    /// How many ids of it the caller holds, and whether the caller has ever given one up.
+    pub(super) holders: u32,
+    pub(super) was_released: bool,
+    pub(super) costs: Costs,
+    /// The sequence numbers of the next frame out and of the next frame in. See [`sequence_step`].
+    pub(super) sent: u64,
+    pub(super) received: u64,
+    pub(super) details: Box<Details>,
+}
+
+/// How far a frame advances a sequence number: by its payload's bytes, or by one if it has none.
+///
+/// Both ends count, so the numbers take no room on the wire. They belong to the peer and not to a
+/// transport, and they stay equal where a transport splits a frame. A receiver can thus name the
+/// exact place at which a sender must go on over another path. Frames to a peer on this host never
+/// change their path, and their ring's positions number them instead.
+#[inline(always)]
+pub(super) fn sequence_step(length: usize) -> u64 {
+    length.max(1) as u64
+}
+
+impl Endpoint {
+    /// Until the path is decided, these are costs that any path will meet.
+    #[inline(always)]
+    pub fn costs(&self) -> Costs {
+        self.costs
+    }
+
+    /// Whether the peer is this worker, so that waiting for its answer is waiting for nobody.
+    pub fn is_own(&self) -> bool {
+        self.is_own
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.holders > 0
+    }
+
+    pub fn was_released(&self) -> bool {
+        self.was_released
+    }
+
+    pub fn is_requesting(&self) -> bool {
+        matches!(self.state, State::Requesting)
+    }
+
+    /// Why the peer was lost, if it was.
+    pub fn loss(&self) -> Option<&Error> {
+        if let State::Lost(cause) = &self.state { Some(cause) } else { None }
+    }
+
+    pub fn status(&self) -> Result<()> {
+        self.loss().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn worker_id(&self) -> WorkerId {
+        self.details.address.identity.id
+    }
+
+    pub fn name(&self) -> String {
+        self.details.address.identity.name()
+    }
+
+    /// What the peer calls this connection, if it was agreed through a listener.
+    pub(super) fn alias(&self) -> Option<WorkerId> {
+        (self.details.name != self.worker_id()).then(|| other_alias(self.details.name))
+    }
+
+    pub(super) fn has_connection(&self, transport: TransportIndex) -> bool {
+        self.connections & 1 << transport != 0
+    }
+
+    /// Notes that a transport has made the first connection.
+    pub(super) fn begin_wireup(&mut self, transport: TransportIndex) {
+        self.state = State::WiringUp;
+        self.connections = 1 << transport;
+        self.details.first = transport;
+    }
+
+    pub(super) fn set_path(&mut self, transport: TransportIndex, name: &'static str, costs: Costs) {
+        self.state = State::Connected;
+        self.path = Some(transport);
+        self.costs = costs;
+        self.details.path_name = Some(name);
+    }
+}
