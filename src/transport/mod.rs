@@ -11,6 +11,7 @@ mod lifecycle;
 mod list;
 mod local;
 mod options;
+mod releases;
 mod remote_memory;
 mod residents;
 pub mod shm;
@@ -26,6 +27,7 @@ pub use list::{List, TransportList};
 pub use local::{CLAIM_SLOTS, Direction, LONG_FRAME, Local, Reach, RemoteAddress};
 pub use local::{SharedMemory, Sharing};
 pub use options::{Options, RdmaOptions};
+pub use releases::report_release;
 pub use remote_memory::{PostStatus, Registration, RemoteCompletion, RemoteMemory, RemoteOp};
 
 /// The transports that a peer can get where shared memory does not reach it, the best first.

@@ -19,11 +19,11 @@ impl AddressEntry for VerbsEntry {
     const KIND: u16 = 3;
 }
 
-/// The kind of the rkeys that hold an [`Exported`].
+/// The kind of the rkeys that hold an [`VerbsRkey`].
 pub const RKEY_KIND: u8 = 3;
 
 /// A frame of this kind is empty and is not handed over. It is only there to be acknowledged.
-pub const NOTE: u8 = 0x7f;
+pub const SIGNALLED: u8 = 0x7f;
 
 /// Second word: the flag that follows, or zero. Payload: a [`PortOffer`] for each port.
 pub const OFFER: u64 = 1;
@@ -72,15 +72,15 @@ pub const MARKER: u8 = 1;
 /// A write has taken effect only once a read behind it on the same pair has completed.
 pub const READ_BACK: u32 = 1 << 31;
 
-/// The body of an export.
+/// The body of an rkey that verbs has made.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Exported {
+pub struct VerbsRkey {
     pub address: U64,
     pub length: U64,
-    /// As libibverbs numbers it, and [`READ_BACK`].
+    /// These are libibverbs's access flags, and [`READ_BACK`].
     pub access: U32,
-    /// In the order of the offer's ports.
+    /// There is one for each port of the offer, in its order.
     pub keys: [U32; MOST_PORTS],
 }
 
@@ -141,7 +141,7 @@ mod tests {
 
     #[test]
     fn layouts_are_pinned() {
-        let sizes = [size_of::<FrameHeader>(), size_of::<PortOffer>(), size_of::<Exported>()];
+        let sizes = [size_of::<FrameHeader>(), size_of::<PortOffer>(), size_of::<VerbsRkey>()];
         assert_eq!(sizes, [24, 46, 36]);
     }
 }

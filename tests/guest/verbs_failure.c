@@ -37,17 +37,38 @@ static void find_no_path(struct peer peer) {
 }
 
 /* The parent has rxe0 alone, which does not reach rxe1. */
-static void a_failed_connection_fails_one_peer(const char *name, const char *value) {
+static void a_failed_connection_fails_one_peer(void) {
     set("TAGWIRE_DEVICES", "rxe0");
     struct peer good = spawn("good", respond);
-    set("TAGWIRE_DEVICES", "all");
-    set(name, value);
+    set("TAGWIRE_DEVICES", "rxe1");
     struct peer bad = spawn("bad", work_until_nudged);
     find_no_path(bad);
     CHECK_TEXT(tagwire_last_error(), "no path to bad: verbs is off (");
     converse(good);
     join(good);
     dismiss(bad);
+}
+
+/* The addresses alone show that there is no path, on both sides. */
+static void an_address_without_verbs_is_refused(void) {
+    set("TAGWIRE_DEVICES", "rxe0");
+    struct peer good = spawn("good", respond);
+    set("TAGWIRE_DEVICES", "all");
+    set("TAGWIRE_TRANSPORTS", "tcp,self");
+    tagwire_worker *pair[] = {worker, new_worker("plain")};
+    const char *reasons[] = {"verbs is off: the peer has no port", "leaves out tcp"};
+    for (int side = 0; side < 2; side++) {
+        const void *address;
+        uint64_t length;
+        tagwire_endpoint endpoint;
+        OK(tagwire_worker_address(pair[!side], &address, &length));
+        EXPECT(tagwire_endpoint_open(pair[side], address, length, &endpoint),
+               TAGWIRE_ERROR_UNREACHABLE);
+        CHECK_TEXT(tagwire_last_error(), reasons[side]);
+    }
+    tagwire_worker_destroy(pair[1]);
+    converse(good);
+    join(good);
 }
 
 static void respond_without_pairs(struct peer parent) {
@@ -298,8 +319,8 @@ static void fork_leaves_registered_pages_with_the_parent(void) {
 int main(void) {
     RUN(a_low_limit_falls_back(64, "tcp ("));
     RUN(a_low_limit_falls_back(1024, "verbs ("));
-    RUN_ON_VERBS(a_failed_connection_fails_one_peer("TAGWIRE_DEVICES", "rxe1"));
-    RUN_ON_VERBS(a_failed_connection_fails_one_peer("TAGWIRE_TRANSPORTS", "tcp,self"));
+    RUN_ON_VERBS(a_failed_connection_fails_one_peer());
+    RUN_ON_VERBS(an_address_without_verbs_is_refused());
     RUN(a_peer_without_verbs_gets_tcp(true));
     RUN(a_peer_without_verbs_gets_tcp(false));
     RUN_ON_VERBS(a_killed_peer_fails_alone());

@@ -2,7 +2,7 @@
 //!
 //! Every handle that a function takes is one that this plugin gave out and has not destroyed.
 
-mod card;
+mod hca;
 mod pair;
 #[path = "../../../src/transport/verbs/table.rs"]
 #[allow(dead_code, reason = "the library uses the rest")]
@@ -13,14 +13,14 @@ use table::{Errno, Table};
 #[unsafe(no_mangle)]
 static TAGWIRE_VERBS: Table = Table {
     version: table::VERSION,
-    open: card::open,
-    equip: card::equip,
-    close: card::close,
-    register: card::register,
-    deregister: card::deregister,
-    receive: card::receive,
-    poll: card::poll,
-    arm: card::arm,
+    open: hca::open,
+    equip: hca::equip,
+    close: hca::close,
+    register: hca::register,
+    deregister: hca::deregister,
+    receive: hca::receive,
+    poll: hca::poll,
+    arm: hca::arm,
     create_pair: pair::create,
     connect: pair::connect,
     post: pair::post,

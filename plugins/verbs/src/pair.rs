@@ -1,7 +1,7 @@
 //! Reliable queue pairs.
 
-use crate::card::{Card, element};
-use crate::table::{Errno, Handle, PairPlan, Path, Verb, Work};
+use crate::hca::{Hca, element};
+use crate::table::{Errno, Handle, Opcode, Path, QueuePairPlan, WorkRequest};
 use crate::{attempt, done, made};
 use ibverbs_sys::*;
 use std::ptr::null_mut;
@@ -14,16 +14,20 @@ const RETRIES: u8 = 6;
 const NOT_READY_TIMER: u8 = 12;
 const FOR_EVER: u8 = 7;
 
-pub unsafe extern "C" fn create(card: Handle, plan: &mut PairPlan, handle: &mut Handle) -> Errno {
+pub unsafe extern "C" fn create(
+    hca: Handle,
+    plan: &mut QueuePairPlan,
+    handle: &mut Handle,
+) -> Errno {
     type Mask = ibv_qp_attr_mask;
-    // SAFETY: the handle is an equipped card's.
+    // SAFETY: the handle is an equipped HCA's.
     attempt(|| unsafe {
-        let card = &*card.cast::<Card>();
+        let hca = &*hca.cast::<Hca>();
         let mut wanted = ibv_qp_init_attr {
-            qp_context: (card.port as usize) as *mut _,
-            send_cq: card.completions,
-            recv_cq: card.completions,
-            srq: card.receives,
+            qp_context: (hca.port as usize) as *mut _,
+            send_cq: hca.completions,
+            recv_cq: hca.completions,
+            srq: hca.receives,
             cap: ibv_qp_cap {
                 max_send_wr: plan.depth,
                 max_send_sge: 1,
@@ -33,11 +37,11 @@ pub unsafe extern "C" fn create(card: Handle, plan: &mut PairPlan, handle: &mut 
             qp_type: ibv_qp_type::IBV_QPT_RC,
             sq_sig_all: 0,
         };
-        let pair = made(ibv_create_qp(card.domain, &mut wanted))?;
+        let pair = made(ibv_create_qp(hca.domain, &mut wanted))?;
         let mut attributes = ibv_qp_attr {
             qp_state: ibv_qp_state::IBV_QPS_INIT,
             pkey_index: plan.partition_index,
-            port_num: card.port,
+            port_num: hca.port,
             qp_access_flags: plan.access,
             ..Default::default()
         };
@@ -100,21 +104,21 @@ pub unsafe extern "C" fn connect(pair: Handle, path: &Path) -> Errno {
     })
 }
 
-pub unsafe extern "C" fn post(pair: Handle, work: &Work) -> Errno {
+pub unsafe extern "C" fn post(pair: Handle, work: &WorkRequest) -> Errno {
     use ibv_wr_opcode::*;
     let flag = |is_set: bool, flag: ibv_send_flags| if is_set { flag.0 } else { 0 };
     let mut part = element(work.local);
     let mut request = ibv_send_wr {
         wr_id: work.id,
         sg_list: &mut part,
-        // Some cards take a length of zero for 2 GiB.
+        // Some HCAs take a length of zero for 2 GiB.
         num_sge: (work.local.length > 0).into(),
-        opcode: match work.verb {
-            Verb::Send => IBV_WR_SEND,
-            Verb::Read => IBV_WR_RDMA_READ,
-            Verb::Write => IBV_WR_RDMA_WRITE,
-            Verb::Add => IBV_WR_ATOMIC_FETCH_AND_ADD,
-            Verb::CompareSwap => IBV_WR_ATOMIC_CMP_AND_SWP,
+        opcode: match work.opcode {
+            Opcode::Send => IBV_WR_SEND,
+            Opcode::Read => IBV_WR_RDMA_READ,
+            Opcode::Write => IBV_WR_RDMA_WRITE,
+            Opcode::Add => IBV_WR_ATOMIC_FETCH_AND_ADD,
+            Opcode::CompareSwap => IBV_WR_ATOMIC_CMP_AND_SWP,
         },
         send_flags: flag(work.is_signalled, ibv_send_flags::IBV_SEND_SIGNALED)
             | flag(work.is_inline, ibv_send_flags::IBV_SEND_INLINE),
@@ -122,7 +126,7 @@ pub unsafe extern "C" fn post(pair: Handle, work: &Work) -> Errno {
     };
     // SAFETY: the union is all integers, and the handle is a pair's.
     unsafe {
-        if matches!(work.verb, Verb::Add | Verb::CompareSwap) {
+        if matches!(work.opcode, Opcode::Add | Opcode::CompareSwap) {
             let atomic = &mut request.wr.atomic;
             (atomic.remote_addr, atomic.rkey) = (work.remote_address, work.remote_key);
             [atomic.compare_add, atomic.swap] = work.operands;

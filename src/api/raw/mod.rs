@@ -27,7 +27,7 @@ mod worker;
 pub use crate::base::{MOST_DIMENSIONS, RawSpan, RawSpanMut};
 pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, RawPacker, Strided};
-pub use crate::transport::verbs::report_release;
+pub use crate::transport::report_release;
 pub use crate::wire::frame::LONGEST_HEADER;
 pub use crate::wire::{address::LONGEST_ADDRESS, key::LONGEST_KEY};
 pub use channels::{ActiveMessage, Handler};

@@ -1,34 +1,16 @@
-//! Calls to a server's listener.
+//! The client's side: it dials a listener, and sends its connection request.
 
-use super::{Listeners, local_address, read_call};
+use super::request::local_address;
+use super::state::{Accepted, Connector, Listeners, read_call};
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::sys::fork::Unshared;
 use crate::sys::shortage::lacks_resources;
 use crate::sys::{clock, host, refused, tcp};
-use crate::transport::tcp::handshake::{Handshake, News, REDIALS, Stage};
-use crate::wire::address::{Address, Identity, Secret};
+use crate::transport::tcp::handshake::{Handshake, REDIALS, Received, Stage};
+use crate::wire::address::Identity;
 use crate::wire::call::{self, Call};
 use crate::wire::greeting::Step;
 use rustix::io::Errno;
 use std::net::SocketAddr;
-
-pub struct Connector {
-    peer: PeerId,
-    /// The one being dialled is last.
-    places: Vec<SocketAddr>,
-    key: Secret,
-    request: Vec<u8>,
-    handshake: Handshake,
-    requested: bool,
-    redials: u32,
-}
-
-/// The server has accepted.
-pub struct Accepted {
-    pub address: Address,
-    /// Absent where the two move to shared memory.
-    pub socket: Option<Unshared>,
-}
 
 enum ConnectError {
     /// Another try may do better.
@@ -42,7 +24,7 @@ impl Connector {
     }
 
     /// Gives the server's reply once there is one.
-    fn converse(&mut self, own: &Identity) -> std::result::Result<Option<Call>, ConnectError> {
+    fn exchange(&mut self, own: &Identity) -> std::result::Result<Option<Call>, ConnectError> {
         let handshake = &mut self.handshake;
         if matches!(handshake.stage, Stage::Dialled) {
             if !handshake.say(Step::Ask, own, &self.key, &[0; 16]).map_err(ConnectError::Socket)? {
@@ -52,16 +34,18 @@ impl Connector {
         }
         if !self.requested {
             let greeting = match handshake.listen() {
-                News::None => return Ok(None),
-                News::Ended(errno) => return Err(ConnectError::Socket(errno)),
-                News::Refusal(why) => return Err(ConnectError::Final(ErrorKind::Resource, why)),
-                News::Nonsense => {
+                Received::None => return Ok(None),
+                Received::Ended(errno) => return Err(ConnectError::Socket(errno)),
+                Received::Refusal(why) => {
+                    return Err(ConnectError::Final(ErrorKind::Resource, why));
+                }
+                Received::Garbage => {
                     return Err(ConnectError::Final(
                         ErrorKind::Unreachable,
                         "it is no Tagwire listener".into(),
                     ));
                 }
-                News::Greeting(greeting) => greeting,
+                Received::Greeting(greeting) => greeting,
             };
             if greeting.check(Step::Answer, &self.key, &handshake.nonce).is_err() {
                 return Err(ConnectError::Final(
@@ -106,7 +90,7 @@ impl Listeners {
             match way
                 .ok_or(Errno::NETUNREACH)
                 .and_then(dial)
-                .and_then(|socket| tcp::tune(&socket, self.patience).map(|()| socket))
+                .and_then(|socket| tcp::tune(&socket, self.keepalive).map(|()| socket))
             {
                 Ok(socket) => {
                     let number = self.next_number();
@@ -176,10 +160,10 @@ impl Listeners {
     pub(super) fn serve_connector(&mut self, number: u64) -> Option<(PeerId, Result<Accepted>)> {
         let mut connector = self.connectors.remove(&number)?;
         let (peer, place, heard) =
-            (connector.peer, connector.handshake.place?, connector.converse(&self.identity));
+            (connector.peer, connector.handshake.place?, connector.exchange(&self.identity));
         let overdue = matches!(connector.handshake.stage, Stage::Dialled)
-            && clock::now() - connector.handshake.began > self.patience.as_nanos() as u64
-            || connector.handshake.is_silent(self.patience);
+            && clock::now() - connector.handshake.began > self.keepalive.as_nanos() as u64
+            || connector.handshake.is_silent(self.keepalive);
         let (kind, why) = match heard.and_then(|reply| {
             if overdue && reply.is_none() {
                 Err(ConnectError::Socket(Errno::TIMEDOUT))

@@ -1,93 +1,25 @@
 //! Listeners, and the clients that wait at them.
 
-use super::{Listeners, local_address, read_call};
+use super::request::ConnectionRequest;
+use super::state::{Incoming, Listener, Listeners, read_call};
 use crate::base::{Error, ErrorKind, Result};
-use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
 use crate::sys::{clock, host, refused, tcp};
 use crate::transport::acceptor::Acceptor;
 use crate::transport::stall::Escalation;
-use crate::transport::tcp::handshake::{Handshake, News, STRANGER_TIME, Stage};
-use crate::wire::address::{Address, Identity, Secret, WorkerId};
-use crate::wire::call::{self, Call, LONGEST_NOTE};
+use crate::transport::tcp::handshake::{Handshake, IDENTIFY_TIME, Received, Stage};
+use crate::wire::address::{Identity, Secret};
+use crate::wire::call::{self, Call};
 use crate::wire::greeting::Step;
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 /// Past this many connections that have not asked properly, the oldest is dropped.
-const MOST_STRANGERS: usize = 256;
+const MOST_UNIDENTIFIED: usize = 256;
 /// Connections taken from one listener in one tick.
 const MOST_AT_ONCE: usize = 256;
-
-pub struct Listener {
-    socket: Arc<Acceptor>,
-    place: SocketAddr,
-    key: Secret,
-    requests: VecDeque<ConnectionRequest>,
-}
-
-pub struct Incoming {
-    listener: u64,
-    handshake: Handshake,
-    confirmed: bool,
-}
-
-/// A client that waits to be accepted. Dropping it rejects the client.
-pub struct ConnectionRequest {
-    /// Until it is answered.
-    socket: Option<Unshared>,
-    pub(in crate::endpoint) address: Address,
-    pub(in crate::endpoint) alias: WorkerId,
-    place: SocketAddr,
-    client_id: u64,
-    data: Vec<u8>,
-}
-
-impl ConnectionRequest {
-    pub fn client_id(&self) -> u64 {
-        self.client_id
-    }
-
-    /// The socket address that the client called from.
-    pub fn client_address(&self) -> SocketAddr {
-        self.place
-    }
-
-    /// The socket address that the client called, which is no wildcard even if the listener's is.
-    #[doc(hidden)]
-    pub fn server_address(&self) -> Option<SocketAddr> {
-        self.socket.as_ref().and_then(local_address)
-    }
-
-    /// The client's own bytes.
-    pub fn data(&self) -> &[u8] {
-        &self.data
-    }
-
-    /// The client gets the first 256 bytes of the reason.
-    pub fn reject(mut self, reason: &str) {
-        self.refuse(reason);
-    }
-
-    pub(in crate::endpoint) fn refuse(&mut self, reason: &str) {
-        let note = reason.bytes().take(LONGEST_NOTE).collect();
-        self.reply(&Call { kind: call::REJECT, note, ..Call::default() });
-    }
-
-    /// A client that has gone shows as the end of its link.
-    pub(in crate::endpoint) fn reply(&mut self, reply: &Call) -> Option<Unshared> {
-        self.socket.take().inspect(|socket| _ = tcp::send(socket, &reply.encode(), &[]))
-    }
-}
-
-impl Drop for ConnectionRequest {
-    fn drop(&mut self) {
-        self.refuse("the server dropped the request");
-    }
-}
 
 /// Callers try again on `Resource`, which would not help with another host's address or a
 /// privileged port.
@@ -182,19 +114,19 @@ impl Listeners {
 
     fn add_incoming(&mut self, listener: u64, socket: OwnedFd) -> Result<()> {
         let (number, place) = (self.next_number(), tcp::peer_address(&socket));
-        tcp::tune(&socket, self.patience).map_err(refused("set a socket's options"))?;
+        tcp::tune(&socket, self.keepalive).map_err(refused("set a socket's options"))?;
         let socket = self.poller.watch(socket, number)?;
         let handshake =
-            Handshake::new(socket, Stage::Stranger, place, host::random()?, clock::now());
+            Handshake::new(socket, Stage::Unidentified, place, host::random()?, clock::now());
         self.incoming.insert(number, Incoming { listener, handshake, confirmed: false });
         self.serve_incoming(number, false);
-        if self.incoming.len() > MOST_STRANGERS {
-            let mut strangers = self
+        if self.incoming.len() > MOST_UNIDENTIFIED {
+            let mut unidentified = self
                 .incoming
                 .iter()
                 .rev()
-                .filter(|(_, client)| matches!(client.handshake.stage, Stage::Stranger));
-            if let Some((&oldest, _)) = strangers.nth(MOST_STRANGERS) {
+                .filter(|(_, client)| matches!(client.handshake.stage, Stage::Unidentified));
+            if let Some((&oldest, _)) = unidentified.nth(MOST_UNIDENTIFIED) {
                 self.serve_incoming(oldest, true);
             }
         }
@@ -207,8 +139,8 @@ impl Listeners {
         let Some(listener) = self.listeners.get_mut(&client.listener) else { return };
         let heard = client.hear(&listener.key, &self.identity);
         let Incoming { handshake, .. } = &client;
-        let overdue = matches!(handshake.stage, Stage::Stranger)
-            && (last_chance || clock::now() - handshake.began > STRANGER_TIME);
+        let overdue = matches!(handshake.stage, Stage::Unidentified)
+            && (last_chance || clock::now() - handshake.began > IDENTIFY_TIME);
         let why = match (heard, handshake.place) {
             (Ok(None), _) if !overdue => return drop(self.incoming.insert(number, client)),
             (Ok(None), _) => "it did not say who it is in time",
@@ -250,14 +182,14 @@ impl Incoming {
         let handshake = &mut self.handshake;
         while !self.confirmed {
             let greeting = match handshake.listen() {
-                News::None => return Ok(None),
-                News::Ended(_) => return Err("it hung up"),
-                News::Nonsense | News::Refusal(_) => {
+                Received::None => return Ok(None),
+                Received::Ended(_) => return Err("it hung up"),
+                Received::Garbage | Received::Refusal(_) => {
                     return Err("it does not speak Tagwire's protocol");
                 }
-                News::Greeting(greeting) => greeting,
+                Received::Greeting(greeting) => greeting,
             };
-            if matches!(handshake.stage, Stage::Stranger) {
+            if matches!(handshake.stage, Stage::Unidentified) {
                 handshake.check_ask(&greeting, key)?;
                 handshake.say(Step::Answer, own, key, &greeting.nonce).map_err(|_| "it hung up")?;
                 handshake.stage = Stage::Answered;

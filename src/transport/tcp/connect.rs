@@ -6,11 +6,10 @@
 //! Where both dial at once, the worker with the lower id holds back its answer until its own attempts
 //! have failed, and a worker that has answered does not dial. So at most one connection is confirmed.
 
-use super::handshake::{Handshake, News, REDIALS, STRANGER_TIME, Stage, asker};
-use super::interfaces::Attempt;
+use super::handshake::{Handshake, IDENTIFY_TIME, REDIALS, Received, Stage, asker};
 use super::link::Link;
 use super::outbox::Outbox;
-use super::{Tcp, Token};
+use super::state::{PendingConnect, Tcp, Token};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::fork::Unshared;
@@ -32,33 +31,18 @@ use std::net::SocketAddr;
 /// How long one address has before the next is tried as well.
 const HEAD_START: u64 = 50 * MILLISECOND;
 /// Past this many connections that have not asked properly, the oldest is dropped.
-const MOST_STRANGERS: usize = 64;
+const MOST_UNIDENTIFIED: usize = 64;
 /// Connections taken from one listener in one tick.
 const MOST_AT_ONCE: usize = 256;
 /// What a peer can send while this process does not read. Its exit need not wait for that much,
 /// which is all that Linux lets a send buffer hold by default.
 const UNREAD_BYTES: i32 = 4 << 20;
 
-/// A peer that this side wants and has no connection to.
-pub struct Quest {
-    peer: PeerId,
-    identity: Identity,
-    /// The next is last.
-    attempts: Vec<Attempt>,
-    next_at: u64,
-    redials: u32,
-    /// What became of each attempt.
-    failures: Vec<String>,
-    /// Whether one of them looked like a peer that has ended, or was refused for want of resources.
-    seems_ended: bool,
-    is_refused: bool,
-}
-
 impl Tcp {
     /// Fails only where no address of the peer's can be reached from this worker's devices.
     pub(super) fn start_dialling(&mut self, peer: PeerId, address: &Address) -> Result<()> {
         let identity = address.identity;
-        if self.link(peer).is_some() || self.quests.contains_key(&identity.id) {
+        if self.link(peer).is_some() || self.connecting.contains_key(&identity.id) {
             return Ok(());
         }
         let attempts = self.interfaces.attempts(&self.address, address);
@@ -75,7 +59,7 @@ impl Tcp {
             );
             return Err(Error::new(ErrorKind::Unreachable, message));
         }
-        let quest = Quest {
+        let pending = PendingConnect {
             peer,
             identity,
             attempts,
@@ -85,14 +69,14 @@ impl Tcp {
             seems_ended: false,
             is_refused: false,
         };
-        self.quests.insert(identity.id, quest);
+        self.connecting.insert(identity.id, pending);
         self.due_at = 0;
         Ok(())
     }
 
     fn begin(&mut self, socket: OwnedFd, stage: Stage, place: Option<SocketAddr>) -> Result<u64> {
         self.handshake_count += 1;
-        tcp::tune(&socket, self.patience).map_err(refused("set a socket's options"))?;
+        tcp::tune(&socket, self.keepalive).map_err(refused("set a socket's options"))?;
         let socket =
             self.poller.watch_both_ways(socket, Token::Handshake(self.handshake_count).bits())?;
         self.handshakes.insert(
@@ -117,7 +101,7 @@ impl Tcp {
                 let Some(accepted) = self.listeners[at].accept().transpose() else { break };
                 let begun = accepted.and_then(|socket| {
                     let place = tcp::peer_address(&socket);
-                    self.begin(socket, Stage::Stranger, place)
+                    self.begin(socket, Stage::Unidentified, place)
                 });
                 match begun {
                     Ok(number) => self.advance(number, sink),
@@ -126,10 +110,11 @@ impl Tcp {
                         break;
                     }
                 }
-                if self.handshakes.len() > MOST_STRANGERS {
-                    let strangers = self
-                        .handshakes_where(|handshake| matches!(handshake.stage, Stage::Stranger));
-                    for &number in strangers.iter().rev().skip(MOST_STRANGERS) {
+                if self.handshakes.len() > MOST_UNIDENTIFIED {
+                    let unidentified = self.handshakes_where(|handshake| {
+                        matches!(handshake.stage, Stage::Unidentified)
+                    });
+                    for &number in unidentified.iter().rev().skip(MOST_UNIDENTIFIED) {
                         self.dismiss(number, "too many others wait behind it", sink);
                     }
                 }
@@ -153,7 +138,7 @@ impl Tcp {
         }
         let admit = |asker| Some((sink.admit(asker, None)?, asker));
         let mut peers: BTreeMap<_, _> = askers.into_iter().filter_map(admit).collect();
-        peers.extend(self.quests.values().map(|quest| (quest.peer, quest.identity)));
+        peers.extend(self.connecting.values().map(|pending| (pending.peer, pending.identity)));
         for (peer, identity) in peers {
             // A peer that has another connection, or is getting one, has no need of this one.
             let is_connecting = self.handshakes.values().any(|it| it.is_with(&identity.id));
@@ -164,13 +149,13 @@ impl Tcp {
         }
     }
 
-    /// Drops a stranger, unless it has asked by now: this side may have been away.
+    /// Drops an unidentified client, unless it has asked by now: this side may have been away.
     fn dismiss(&mut self, number: u64, why: &str, sink: &mut dyn Sink) {
         self.advance(number, sink);
         if self
             .handshakes
             .get(&number)
-            .is_some_and(|handshake| matches!(handshake.stage, Stage::Stranger))
+            .is_some_and(|handshake| matches!(handshake.stage, Stage::Unidentified))
         {
             self.abandon(number, why, false);
         }
@@ -180,19 +165,19 @@ impl Tcp {
         let Some(handshake) = self.handshakes.remove(&number) else { return };
         let place = handshake.place.map_or("an unknown address".into(), |place| place.to_string());
         self.due_at = 0;
-        if let Some(quest) = handshake
+        if let Some(pending) = handshake
             .other
             .filter(|_| handshake.is_outgoing())
-            .and_then(|other| self.quests.get_mut(&other.id))
+            .and_then(|other| self.connecting.get_mut(&other.id))
         {
-            quest.next_at = 0;
-            if may_redial && quest.redials < REDIALS {
-                quest.redials += u32::from(handshake.is_young());
-                quest.attempts.extend(self.dialled.remove(&number));
+            pending.next_at = 0;
+            if may_redial && pending.redials < REDIALS {
+                pending.redials += u32::from(handshake.is_young());
+                pending.attempts.extend(self.dialled.remove(&number));
             } else {
-                quest.failures.push(format!("{place}: {why}"));
+                pending.failures.push(format!("{place}: {why}"));
             }
-        } else if matches!(handshake.stage, Stage::Stranger) {
+        } else if matches!(handshake.stage, Stage::Unidentified) {
             self.log.line(Level::Warn, format_args!("dropped a connection from {place}: {why}"));
         }
         self.dialled.remove(&number);
@@ -202,8 +187,8 @@ impl Tcp {
     fn abandon_ended(&mut self, number: u64, errno: Errno) {
         let hung_up = [Errno::PIPE, Errno::CONNRESET].contains(&errno);
         let other = self.handshakes.get(&number).and_then(|handshake| handshake.other);
-        if let Some(quest) = other.and_then(|other| self.quests.get_mut(&other.id)) {
-            quest.seems_ended |= hung_up || errno == Errno::CONNREFUSED;
+        if let Some(pending) = other.and_then(|other| self.connecting.get_mut(&other.id)) {
+            pending.seems_ended |= hung_up || errno == Errno::CONNREFUSED;
         }
         self.abandon(
             number,
@@ -224,19 +209,21 @@ impl Tcp {
             }
         }
         let greeting = match handshake.listen() {
-            News::None => return,
-            News::Ended(errno) => return self.abandon_ended(number, errno),
-            News::Nonsense => {
+            Received::None => return,
+            Received::Ended(errno) => return self.abandon_ended(number, errno),
+            Received::Garbage => {
                 return self.abandon(number, "it does not speak Tagwire's protocol", false);
             }
-            News::Refusal(why) => {
-                if let Some(quest) = handshake.other.and_then(|it| self.quests.get_mut(&it.id)) {
-                    quest.is_refused = true;
-                    quest.attempts.clear();
+            Received::Refusal(why) => {
+                if let Some(pending) =
+                    handshake.other.and_then(|it| self.connecting.get_mut(&it.id))
+                {
+                    pending.is_refused = true;
+                    pending.attempts.clear();
                 }
                 return self.abandon(number, &why, false);
             }
-            News::Greeting(greeting) => greeting,
+            Received::Greeting(greeting) => greeting,
         };
         match handle(handshake, &greeting, &own) {
             Err(why) => self.abandon(number, why, false),
@@ -255,7 +242,7 @@ impl Tcp {
         let Some(peer) = admitted.filter(|&peer| self.link(peer).is_none()) else {
             return socket::hang_up(socket);
         };
-        self.quests.remove(&other.id);
+        self.connecting.remove(&other.id);
         for number in self.handshakes_where(|handshake| handshake.is_with(&other.id)) {
             self.abandon(number, "", false);
         }
@@ -269,7 +256,7 @@ impl Tcp {
 
     fn link_up(&mut self, peer: PeerId, identity: Identity, socket: Watched) {
         tcp::make_room(&socket, UNREAD_BYTES);
-        self.put(Link::new(peer, Outbox::new(socket, identity, self.patience, self.log.clone())));
+        self.put(Link::new(peer, Outbox::new(socket, identity, self.keepalive, self.log.clone())));
     }
 
     /// Makes a link of a socket that came through a listener.
@@ -280,9 +267,9 @@ impl Tcp {
     }
 
     pub(super) fn stop_dialling(&mut self, peer: PeerId) {
-        let quest = self.quests.values().find(|quest| quest.peer == peer);
-        let Some(worker) = quest.map(|quest| quest.identity.id) else { return };
-        self.quests.remove(&worker);
+        let pending = self.connecting.values().find(|pending| pending.peer == peer);
+        let Some(worker) = pending.map(|pending| pending.identity.id) else { return };
+        self.connecting.remove(&worker);
         for number in self.handshakes_where(|handshake| handshake.is_with(&worker)) {
             self.abandon(number, "", false);
         }
@@ -291,13 +278,13 @@ impl Tcp {
     /// Does what the state of the handshakes and the clock call for.
     pub(super) fn reconcile(&mut self, now: u64, sink: &mut dyn Sink) {
         for number in self.handshakes_where(|handshake| {
-            matches!(handshake.stage, Stage::Stranger) && now > handshake.began + STRANGER_TIME
+            matches!(handshake.stage, Stage::Unidentified) && now > handshake.began + IDENTIFY_TIME
         }) {
             self.dismiss(number, "it did not say who it is in time", sink);
         }
-        let patience = self.patience.as_nanos() as u64;
+        let keepalive = self.keepalive.as_nanos() as u64;
         for number in self.handshakes_where(|handshake| {
-            matches!(handshake.stage, Stage::Dialled) && now > handshake.began + patience
+            matches!(handshake.stage, Stage::Dialled) && now > handshake.began + keepalive
         }) {
             self.advance(number, sink);
             if self
@@ -308,13 +295,13 @@ impl Tcp {
                 self.abandon(number, "no answer; a firewall may be in the way", false);
             }
         }
-        for number in self.handshakes_where(|handshake| handshake.is_silent(self.patience)) {
+        for number in self.handshakes_where(|handshake| handshake.is_silent(self.keepalive)) {
             self.abandon(number, "its host fell silent", false);
         }
         self.due_at = if self.handshakes.is_empty() { u64::MAX } else { now + SECOND };
         self.answer_held(sink);
-        for worker in self.quests.keys().copied().collect::<Vec<_>>() {
-            self.pursue(worker, now, sink);
+        for worker in self.connecting.keys().copied().collect::<Vec<_>>() {
+            self.dial_next(worker, now, sink);
         }
     }
 
@@ -346,26 +333,26 @@ impl Tcp {
     }
 
     /// Dials a peer's next address if that is due, or gives the peer up.
-    fn pursue(&mut self, worker: WorkerId, now: u64, sink: &mut dyn Sink) {
+    fn dial_next(&mut self, worker: WorkerId, now: u64, sink: &mut dyn Sink) {
         let answered = |handshake: &Handshake| {
             matches!(handshake.stage, Stage::Answered) && handshake.is_with(&worker)
         };
         while !self.handshakes.values().any(answered) {
-            let Some(quest) = self.quests.get_mut(&worker) else { return };
-            if quest.next_at > now && !quest.attempts.is_empty() {
-                self.due_at = self.due_at.min(quest.next_at);
+            let Some(pending) = self.connecting.get_mut(&worker) else { return };
+            if pending.next_at > now && !pending.attempts.is_empty() {
+                self.due_at = self.due_at.min(pending.next_at);
                 return;
             }
-            let Some(attempt) = quest.attempts.pop() else { break };
-            let identity = quest.identity;
-            quest.next_at = now + HEAD_START;
+            let Some(attempt) = pending.attempts.pop() else { break };
+            let identity = pending.identity;
+            pending.next_at = now + HEAD_START;
             let dialled = tcp::dial(
                 attempt.to,
                 attempt.from.as_ref().map(|(address, device)| (*address, &device[..])),
             );
             if let Some(&errno) = dialled.as_ref().err().filter(|&&errno| lacks_resources(errno)) {
-                quest.attempts.push(attempt);
-                quest.next_at = 0;
+                pending.attempts.push(attempt);
+                pending.next_at = 0;
                 return self.stall.lack(refused("open a socket")(errno));
             }
             match dialled
@@ -380,17 +367,17 @@ impl Tcp {
                     self.advance(number, sink);
                 }
                 Err(error) => {
-                    let Some(quest) = self.quests.get_mut(&worker) else { return };
-                    quest.failures.push(format!("{}: {error}", attempt.to));
-                    quest.next_at = 0;
+                    let Some(pending) = self.connecting.get_mut(&worker) else { return };
+                    pending.failures.push(format!("{}: {error}", attempt.to));
+                    pending.next_at = 0;
                 }
             }
         }
         if self.handshakes.values().any(|handshake| handshake.is_with(&worker)) {
             return;
         }
-        if let Some(Quest { peer, identity, failures, seems_ended, is_refused, .. }) =
-            self.quests.remove(&worker)
+        if let Some(PendingConnect { peer, identity, failures, seems_ended, is_refused, .. }) =
+            self.connecting.remove(&worker)
         {
             let (kind, what) = if is_refused {
                 (ErrorKind::Resource, "refused the connection")
@@ -416,7 +403,7 @@ fn handle(
     own: &Identity,
 ) -> std::result::Result<bool, &'static str> {
     match (handshake.stage, handshake.other) {
-        (Stage::Stranger, _) => {
+        (Stage::Unidentified, _) => {
             handshake.check_ask(greeting, &own.secret)?;
             (handshake.stage, handshake.other) =
                 (Stage::Held(greeting.nonce), Some(greeting.sender));

@@ -12,7 +12,7 @@ use std::time::Duration;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// A connection that has not asked properly by then is dropped.
-pub const STRANGER_TIME: u64 = 5 * clock::SECOND;
+pub const IDENTIFY_TIME: u64 = 5 * clock::SECOND;
 /// How often an address is dialled again after hanging up: it may have taken this side for a stray.
 pub const REDIALS: u32 = 5;
 
@@ -25,34 +25,34 @@ pub fn asker(socket: BorrowedFd, secret: &Secret) -> Option<Identity> {
 
 #[derive(Clone, Copy)]
 pub enum Stage {
-    /// Dialled, and still connecting.
+    /// This side has dialled, and the socket is still connecting.
     Dialled,
-    /// Dialled, and waiting for the answer. The peer may be computing, so there is no time limit.
+    /// This side has dialled, and waits for the answer. The peer may be computing, so there is no time limit.
     Asked,
-    /// Accepted, and waiting to be asked.
-    Stranger,
-    /// Asked by a worker that knows the secret, with this nonce.
+    /// This side has accepted, and waits for the first greeting.
+    Unidentified,
+    /// A worker that knows the secret has asked with this nonce, and has no answer yet.
     Held(Nonce),
-    /// Waiting to be confirmed, again without a time limit.
+    /// This side has answered, and waits for the confirmation, again without a time limit.
     Answered,
 }
 
-/// What came of reading or writing.
-pub enum News {
+/// What a read of the socket has brought.
+pub enum Received {
     None,
     Greeting(Greeting),
     /// The other side hung up, or was never reached.
     Ended(Errno),
     /// The other side is out of resources, and gave this reason.
     Refusal(String),
-    Nonsense,
+    Garbage,
 }
 
 pub struct Handshake {
     pub socket: Watched,
     pub stage: Stage,
     pub place: Option<SocketAddr>,
-    /// Who is, or should be, at the other end. The secret is there only if this side dialled.
+    /// This worker is, or should be, at the other end. Its secret is known only if this side dialled.
     pub other: Option<Identity>,
     pub nonce: Nonce,
     pub began: u64,
@@ -76,19 +76,19 @@ impl Handshake {
 
     /// A hang-up on an older one is this side's fault, for being away.
     pub fn is_young(&self) -> bool {
-        clock::now() - self.began < STRANGER_TIME
+        clock::now() - self.began < IDENTIFY_TIME
     }
 
     /// Keep-alive does not cover a socket with a greeting in flight.
-    pub fn is_silent(&self, patience: Duration) -> bool {
-        !matches!(self.stage, Stage::Dialled) && tcp::silence(&self.socket) > patience
+    pub fn is_silent(&self, keepalive: Duration) -> bool {
+        !matches!(self.stage, Stage::Dialled) && tcp::silence(&self.socket) > keepalive
     }
 
     pub fn is_outgoing(&self) -> bool {
         matches!(self.stage, Stage::Dialled | Stage::Asked)
     }
 
-    /// False while the socket is still connecting. A fresh socket takes a greeting whole.
+    /// Sends a greeting, or returns false while the socket is still connecting. A fresh socket takes a greeting whole.
     pub fn say(
         &self,
         step: Step,
@@ -104,14 +104,14 @@ impl Handshake {
         }
     }
 
-    /// Tells a stranger that asks wrongly so, which saves it from trying again.
+    /// Tells an unidentified client that asks wrongly so, which saves it from trying again.
     pub fn check_ask(&self, greeting: &Greeting, secret: &Secret) -> Result<(), &'static str> {
         greeting.check(Step::Ask, secret, &[0; 16]).inspect_err(|_| {
             _ = self.say(Step::Refuse, &Identity::new_zeroed(), &[0; 16], &[0; 16]);
         })
     }
 
-    /// What has been read, once that is `length` bytes. It reads no further, since frames may follow.
+    /// Returns what has been read, once that is `length` bytes. It reads no further, since frames may follow.
     pub fn gather(&mut self, length: usize) -> Result<Option<&[u8]>, Errno> {
         while self.received.len() < length {
             let mut bytes = vec![0; length - self.received.len()];
@@ -123,26 +123,28 @@ impl Handshake {
         Ok(Some(&self.received[..length]))
     }
 
-    pub fn listen(&mut self) -> News {
+    pub fn listen(&mut self) -> Received {
         let gathered = self
             .gather(GREETING_BYTES)
             .map(|bytes| bytes.and_then(|bytes| Greeting::read_from_bytes(bytes).ok()));
         match gathered {
             _ if self.is_outgoing() && self.received.starts_with(&refusal::MAGIC) => {
                 match self.gather(size_of::<Refusal>()) {
-                    Ok(bytes) => bytes.and_then(Refusal::read).map_or(News::None, News::Refusal),
-                    Err(errno) => News::Ended(errno),
+                    Ok(bytes) => {
+                        bytes.and_then(Refusal::read).map_or(Received::None, Received::Refusal)
+                    }
+                    Err(errno) => Received::Ended(errno),
                 }
             }
             _ if self.received.iter().zip(MAGIC).any(|(&got, wanted)| got != wanted) => {
-                News::Nonsense
+                Received::Garbage
             }
             Ok(Some(greeting)) => {
                 self.received.clear();
-                News::Greeting(greeting)
+                Received::Greeting(greeting)
             }
-            Ok(None) => News::None,
-            Err(errno) => News::Ended(errno),
+            Ok(None) => Received::None,
+            Err(errno) => Received::Ended(errno),
         }
     }
 

@@ -17,21 +17,33 @@ pub const SCRATCH_BYTES: usize = 64 << 10;
 /// Less than this is cheaper to copy than to read with a call of its own.
 const WORTH_LANDING: usize = 8 << 10;
 
-pub enum Trouble {
+pub enum ReadError {
     Socket(Errno),
-    /// What the peer sent.
+    /// The peer sent this, which breaks the protocol.
     Protocol(&'static str),
 }
 
-fn judge(verdict: Verdict) -> Result<(), Trouble> {
-    if let Verdict::Reject(what) = verdict { Err(Trouble::Protocol(what)) } else { Ok(()) }
+fn judge(verdict: Verdict) -> Result<(), ReadError> {
+    if let Verdict::Reject(what) = verdict { Err(ReadError::Protocol(what)) } else { Ok(()) }
+}
+
+/// A divisible frame of which some bytes are still to come.
+#[derive(Clone, Copy)]
+struct OpenFrame {
+    head: Head,
+    left: usize,
+}
+
+impl OpenFrame {
+    fn with(head: Head, left: usize) -> Option<Self> {
+        (left > 0).then_some(Self { head, left })
+    }
 }
 
 #[derive(Default)]
 pub struct Inbox {
     partial: Vec<u8>,
-    /// A divisible frame, and how much of it is still to come.
-    open: Option<(Head, usize)>,
+    open: Option<OpenFrame>,
     /// The last frame was read in place, and the next is likely of the same message.
     landing: bool,
 }
@@ -44,27 +56,28 @@ impl Inbox {
         socket: &Outbox,
         scratch: &mut [u8],
         sink: &mut dyn Sink,
-    ) -> Result<bool, Trouble> {
-        if let Some((head, left)) = self.open.filter(|open| open.1 >= WORTH_LANDING) {
+    ) -> Result<bool, ReadError> {
+        if let Some(OpenFrame { head, left }) = self.open.filter(|open| open.left >= WORTH_LANDING)
+        {
             let mut got = Ok(0);
             let landed = sink.land(peer, head, left, &mut |window| {
                 got = socket.receive(window);
                 got.unwrap_or(0)
             });
             if let Some(verdict) = landed {
-                let got = got.map_err(Trouble::Socket)?;
-                (self.open, self.landing) =
-                    (Some((head, left - got)).filter(|open| open.1 > 0), true);
+                let got = got.map_err(ReadError::Socket)?;
+                self.open = OpenFrame::with(head, left - got);
+                self.landing = true;
                 return judge(verdict).map(|()| got > 0);
             }
         }
         let kept = self.partial.len();
         let end = if self.landing {
-            kept + self.open.map_or(0, |open| open.1).min(WORTH_LANDING) + HEADER_BYTES
+            kept + self.open.map_or(0, |open| open.left).min(WORTH_LANDING) + HEADER_BYTES
         } else {
             scratch.len()
         };
-        let got = socket.receive(&mut scratch[kept..end]).map_err(Trouble::Socket)?;
+        let got = socket.receive(&mut scratch[kept..end]).map_err(ReadError::Socket)?;
         if got > 0 {
             scratch[..kept].copy_from_slice(&self.partial);
             let rest = self.deliver(peer, &scratch[..kept + got], sink)?;
@@ -81,12 +94,12 @@ impl Inbox {
         peer: PeerId,
         mut bytes: &'a [u8],
         sink: &mut dyn Sink,
-    ) -> Result<&'a [u8], Trouble> {
+    ) -> Result<&'a [u8], ReadError> {
         while !bytes.is_empty() {
-            if let Some((head, left)) = self.open {
+            if let Some(OpenFrame { head, left }) = self.open {
                 let (part, rest) = bytes.split_at(left.min(bytes.len()));
-                (self.open, bytes) =
-                    (Some((head, left - part.len())).filter(|open| open.1 > 0), rest);
+                self.open = OpenFrame::with(head, left - part.len());
+                bytes = rest;
                 judge(sink.frame(peer, head, part.into()))?;
                 continue;
             }
@@ -94,9 +107,10 @@ impl Inbox {
             let head = Head { kind: header.kind, words: header.words.map(u64::from) };
             let length = header.length.get() as usize;
             if header.divisible != 0 {
-                (self.open, bytes) = (Some((head, length)).filter(|open| open.1 > 0), rest);
+                self.open = OpenFrame::with(head, length);
+                bytes = rest;
             } else if length > LONGEST_WHOLE {
-                return Err(Trouble::Protocol("a frame that is too long"));
+                return Err(ReadError::Protocol("a frame that is too long"));
             } else if let Some((payload, rest)) = rest.split_at_checked(length) {
                 judge(sink.frame(peer, head, payload.into()))?;
                 bytes = rest;

@@ -10,7 +10,7 @@ use crate::wire::greeting::{FrameHeader, HEADER_BYTES};
 use std::sync::Arc;
 use zerocopy::IntoBytes;
 
-/// Frames of a burst that are written at once, each with a system call.
+/// So many frames of a burst are written at once, each with a system call.
 const PROMPT_FRAMES: u32 = 3;
 /// A frame this long after the last write starts a new burst.
 const BURST_GAP: u64 = 50 * MICROSECOND;
@@ -26,13 +26,13 @@ pub struct Link {
     pub is_on_standby: bool,
     pub outbox: Arc<Outbox>,
     pub inbox: Inbox,
-    /// Reads in a row that found nothing, while the link is on the list of those being read.
+    /// While the link is read on every poll, this counts the reads in a row that found nothing.
     pub misses: Option<u32>,
     /// Whether it is on the list of those with queued bytes.
     pub unflushed: bool,
     /// Whether it has been written since it was last known to have nothing left to send.
     pub is_dirty: bool,
-    /// Frames since the worker last polled or paused.
+    /// So many frames were sent since the worker last polled or paused.
     pub burst: u32,
     written_at: u64,
     /// Whether the last frame left room for another, which spares a look under the lock.

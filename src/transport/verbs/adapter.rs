@@ -1,10 +1,10 @@
-//! An open port: its card, and the buffers that all its peers share.
+//! An open port: its HCA, and the buffers that all its peers share.
 
-use super::card::{self, Card, refused};
+use super::hca::{self, Hca, refused};
 use super::inbound::Inbound;
 use super::ports::Place;
 use super::slab::Slab;
-use super::table::{LOCAL_WRITE, Slice};
+use super::table::{LOCAL_WRITE, Sge};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::log::{Level, Log};
@@ -15,11 +15,11 @@ use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Buffers for sending are added so many at a time.
+/// Send buffers are added so many at a time.
 const GROWTH: usize = 16;
-/// And that is tried once so few are left.
+/// More are added once so few are left.
 const RESERVE: usize = GROWTH / 2;
-/// The most that opening a port has open at once. It keeps four of them.
+/// Opening a port takes up to so many descriptors at once, and keeps four of them.
 const DESCRIPTORS: usize = 5;
 
 pub fn lockable_bytes() -> u64 {
@@ -34,20 +34,20 @@ fn check_descriptors() -> Result<()> {
 }
 
 pub struct Adapter {
-    pub card: Arc<Card>,
+    pub hca: Arc<Hca>,
     pub place: Place,
     pub inbound: Arc<Inbound>,
     outboxes: Vec<Slab>,
-    pub spare: Vec<Slice>,
-    /// Where reads go whose bytes nobody wants.
-    pub sink: Slice,
-    /// When more buffers were refused, unless they have been granted since.
+    pub spare: Vec<Sge>,
+    /// Reads whose bytes nobody wants go here.
+    pub sink: Sge,
+    /// This is when more buffers were last refused, unless they have been granted since.
     refused_at: Option<u64>,
     log: Log,
-    /// Work that is posted, and how much the completion queue has room for.
+    /// So many work requests are posted, and the completion queue has `room` for so many.
     pub posted: usize,
     pub room: usize,
-    /// The index of each pair's peer, by the pair's number.
+    /// This maps a queue pair's number to its peer's index.
     pub owners: BTreeMap<u32, usize>,
     _events: Watched,
 }
@@ -61,17 +61,17 @@ impl Adapter {
             _ => (256, 8),
         };
         check_descriptors()?;
-        let table = card::table().map_err(|why| Error::new(ErrorKind::Resource, why))?;
-        let (card, events) = Card::open(table, (&place.port.device, place.port.number), sizes)
+        let table = hca::table().map_err(|why| Error::new(ErrorKind::Resource, why))?;
+        let (hca, events) = Hca::open(table, (&place.port.device, place.port.number), sizes)
             .map_err(|errno| refused("open it", errno))?;
-        let (completions, receives) = (card.limits.completions, card.limits.receives);
-        let (inbound, outbox) = (Inbound::new(&card)?, Slab::new(&card, GROWTH + 1, LOCAL_WRITE)?);
+        let (completions, receives) = (hca.limits.completions, hca.limits.receives);
+        let (inbound, outbox) = (Inbound::new(&hca)?, Slab::new(&hca, GROWTH + 1, LOCAL_WRITE)?);
         let mut spare: Vec<_> = outbox.buffers().collect();
         let buffers: Vec<_> = inbound.inbox.buffers().collect();
         // SAFETY: nothing reads one before its completion.
-        unsafe { card.receive(&buffers) }.map_err(|errno| refused("post receives", errno))?;
+        unsafe { hca.receive(&buffers) }.map_err(|errno| refused("post receives", errno))?;
         Ok(Self {
-            card,
+            hca,
             place: place.clone(),
             inbound,
             sink: spare.remove(GROWTH),
@@ -86,10 +86,10 @@ impl Adapter {
         })
     }
 
-    /// A buffer for sending. There are more as long as memory can be locked, so that peers who do not
+    /// Takes a send buffer. There are more as long as memory can be locked, so that peers who do not
     /// read cannot keep them all.
     #[inline(always)]
-    pub fn borrow(&mut self) -> Option<Slice> {
+    pub fn borrow(&mut self) -> Option<Sge> {
         if self.spare.len() <= RESERVE {
             self.grow();
         }
@@ -107,7 +107,7 @@ impl Adapter {
         if self.refused_at.is_some_and(|time| clock::now() - time < SECOND) {
             return;
         }
-        match Slab::new(&self.card, GROWTH, LOCAL_WRITE) {
+        match Slab::new(&self.hca, GROWTH, LOCAL_WRITE) {
             Ok(slab) => {
                 self.refused_at = None;
                 self.spare.extend(slab.buffers());

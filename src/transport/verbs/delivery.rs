@@ -1,12 +1,12 @@
-//! Lets an exiting process wait until its peers' cards have the frames of its completed sends.
+//! Lets an exiting process wait until its peers' HCAs have the frames of its completed sends.
 //!
 //! The worker may be in use by another thread, or by a later destructor, so its completions are left
 //! to it. Instead the exit reads one byte of the peer's memory over the pair that carries the frames.
-//! The peer's card answers only once it has taken all of them, and the byte's arrival shows that.
+//! The peer's HCA answers only once it has taken all of them, and the byte's arrival shows that.
 
-use super::card::Pair;
+use super::hca::QueuePair;
 use super::inbound::Inbound;
-use super::table::{Verb, Work};
+use super::table::{Opcode, WorkRequest};
 use crate::sys::exit::{self, Delivery};
 use crate::sys::log::Log;
 use crate::transport::{Liveness, residents};
@@ -18,15 +18,15 @@ use std::sync::{Arc, OnceLock, Weak};
 pub struct Contact {
     pub worker: WorkerId,
     pub name: String,
-    /// Whether the peer has closed the socket, which a card would find out only after seconds.
+    /// Whether the peer has closed the socket, which an HCA would find out only after seconds.
     pub is_gone: Liveness,
 }
 
 /// The frames that were posted to one peer.
 pub struct Posted {
     contact: Arc<Contact>,
-    pair: Weak<Pair>,
-    /// That of the pair's other work. The read is not signalled, so it completes only if it fails.
+    pair: Weak<QueuePair>,
+    /// The read has the id of the queue pair's other work. It is not signalled, so it completes only if it fails.
     id: u64,
     inbound: Arc<Inbound>,
     theirs: PortOffer,
@@ -39,7 +39,7 @@ impl Posted {
     /// An exit waits for the pair's frames for as long as the result lasts.
     pub fn new(
         contact: Arc<Contact>,
-        (pair, id): (&Arc<Pair>, u64),
+        (pair, id): (&Arc<QueuePair>, u64),
         inbound: Arc<Inbound>,
         theirs: PortOffer,
         log: Log,
@@ -50,17 +50,17 @@ impl Posted {
         posted
     }
 
-    fn post_read(&self, pair: &Pair, slot: usize) -> Option<usize> {
-        let read = Work {
+    fn post_read(&self, pair: &QueuePair, slot: usize) -> Option<usize> {
+        let read = WorkRequest {
             id: self.id,
-            verb: Verb::Read,
+            opcode: Opcode::Read,
             local: self.inbound.slot(slot),
             remote_address: self.theirs.marker_address.get(),
             remote_key: self.theirs.marker_key.get(),
-            ..Work::default()
+            ..WorkRequest::default()
         };
         // SAFETY: the slot is registered and is this read's alone. Each pair has room for one.
-        (!self.inbound.card.posting.is_interrupted() && unsafe { pair.post(&read) }.is_ok())
+        (!self.inbound.hca.posting.is_interrupted() && unsafe { pair.post(&read) }.is_ok())
             .then_some(slot)
     }
 }

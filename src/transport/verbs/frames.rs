@@ -1,24 +1,24 @@
 //! Sends frames over a connection's first rail, and takes the completions of every port.
 
-use super::queue::Cargo;
-use super::table::{BATCH, Completion, Ending, Slice, Work};
-use super::{Stage, Verbs, WorkId};
+use super::queue::WrContext;
+use super::state::{Stage, Verbs, WorkId};
+use super::table::{BATCH, Sge, WcStatus, WorkCompletion, WorkRequest};
 use crate::base::{Error, ErrorKind, PeerId, RawSpan};
 use crate::transport::{Fill, Frames, Sink, Verdict};
 use crate::wire::frame::Head;
-use crate::wire::verbs::{BUFFER_BYTES, FrameHeader, NOTE};
+use crate::wire::verbs::{BUFFER_BYTES, FrameHeader, SIGNALLED};
 use zerocopy::{FromBytes, IntoBytes};
 
 const HEADER_BYTES: usize = size_of::<FrameHeader>();
 pub const LONGEST_PAYLOAD: usize = BUFFER_BYTES - HEADER_BYTES;
 const LONGEST_INLINE: usize = 256;
-/// The buffers that one peer may hold.
+/// One peer's frames may hold so many of the port's send buffers.
 const MOST_BORROWED: usize = 32;
 
 /// # Safety
-/// The slice is a buffer that no card is using.
-unsafe fn bytes_of<'a>(buffer: Slice, length: usize) -> &'a mut [u8] {
-    // SAFETY: the caller promises it.
+/// The slice is a buffer that no HCA is using.
+unsafe fn bytes_of<'a>(buffer: Sge, length: usize) -> &'a mut [u8] {
+    // SAFETY: a buffer has `BUFFER_BYTES` bytes, and the caller knows that the HCA is not using it.
     unsafe { std::slice::from_raw_parts_mut(buffer.address as *mut u8, length.min(BUFFER_BYTES)) }
 }
 
@@ -53,7 +53,7 @@ impl Verbs {
         let (length, mut inline) = (HEADER_BYTES + length, [0; LONGEST_INLINE]);
         let is_inline = length <= LONGEST_INLINE.min(queue.pair.plan.longest_inline as usize);
         let buffer = if is_inline { None } else { Some(adapter.borrow()?) };
-        // SAFETY: it was spare.
+        // SAFETY: the buffer came from the port's spare list, so no work request uses it.
         let bytes =
             buffer.map_or_else(|| &mut inline[..length], |it| unsafe { bytes_of(it, length) });
         let (front, payload) = bytes.split_at_mut(HEADER_BYTES);
@@ -65,10 +65,15 @@ impl Verbs {
             FrameHeader { words: words.map(Into::into), kind, reserved: [0; 7] }.as_bytes(),
         );
         let (address, key) = (bytes.as_ptr() as u64, buffer.map_or(0, |buffer| buffer.key));
-        let local = Slice { address, length: length as u32, key };
-        let work = Work { local, is_inline, is_signalled: kind == NOTE, ..Work::default() };
-        // SAFETY: it is inline, or in the cargo.
-        if let Err(errno) = unsafe { queue.post(adapter, work, Cargo { buffer, leg: None }) } {
+        let local = Sge { address, length: length as u32, key };
+        let work = WorkRequest {
+            local,
+            is_inline,
+            is_signalled: kind == SIGNALLED,
+            ..WorkRequest::default()
+        };
+        // SAFETY: inline bytes are copied during the call, and any other buffer stays in the context.
+        if let Err(errno) = unsafe { queue.post(adapter, work, WrContext { buffer, part: None }) } {
             // The data has been taken, so the frame is lost with its connection.
             self.fail(
                 peer.index(),
@@ -97,21 +102,23 @@ impl Verbs {
         self.take_completions(&mut |peer, head, payload| sink.frame(peer, head, payload))
     }
 
-    /// Takes a batch from each port. True if there was any.
+    /// Takes a batch of completions from each port, and returns whether there were any.
     pub(super) fn take_completions(&mut self, sink: Deliver) -> bool {
         let mut worked = false;
         for at in 0..self.adapters.len() {
             worked |= self.poll_adapter(at, sink);
         }
         if worked && !self.backlogged.is_empty() {
-            std::mem::take(&mut self.backlogged).into_iter().for_each(|index| self.pump(index));
+            std::mem::take(&mut self.backlogged)
+                .into_iter()
+                .for_each(|index| self.post_waiting(index));
         }
         worked
     }
 
     fn poll_adapter(&mut self, at: usize, sink: Deliver) -> bool {
-        let mut room = [Completion::default(); BATCH];
-        let completions = match self.adapters[at].card.poll(&mut room) {
+        let mut room = [WorkCompletion::default(); BATCH];
+        let completions = match self.adapters[at].hca.poll(&mut room) {
             Some([]) => return false,
             Some(completions) => completions,
             None => return self.fail_adapter(at, "its completion queue has failed"),
@@ -120,7 +127,7 @@ impl Verbs {
             self.adapters[at].inbound.discard(completions);
             return false;
         }
-        let (mut used, mut count) = ([Slice::default(); BATCH], 0);
+        let (mut used, mut count) = ([Sge::default(); BATCH], 0);
         for completion in completions {
             match self.adapters[at].inbound.inbox.buffer_at(completion.id) {
                 Some(buffer) => {
@@ -131,11 +138,11 @@ impl Verbs {
             }
         }
         // SAFETY: their frames have been read.
-        let posted = unsafe { self.adapters[at].card.receive(&used[..count]) };
+        let posted = unsafe { self.adapters[at].hca.receive(&used[..count]) };
         posted.is_ok() || self.fail_adapter(at, "it takes no more receives")
     }
 
-    /// True if it had connections.
+    /// Breaks the connections that use a port, and returns whether there were any.
     #[cold]
     fn fail_adapter(&mut self, at: usize, why: &str) -> bool {
         let (port, before) = (self.adapters[at].place.port.clone(), self.failures.len());
@@ -152,16 +159,16 @@ impl Verbs {
     }
 
     #[inline(always)]
-    fn deliver(&mut self, at: usize, completion: &Completion, buffer: Slice, sink: Deliver) {
+    fn deliver(&mut self, at: usize, completion: &WorkCompletion, buffer: Sge, sink: Deliver) {
         let Some(&index) = self.adapters[at].owners.get(&completion.pair) else { return };
         let Some(connection) = &self.connections[index] else { return };
-        // SAFETY: the card has given it back.
+        // SAFETY: the HCA has given it back.
         let frame =
             FrameHeader::ref_from_prefix(unsafe { bytes_of(buffer, completion.length as usize) });
         let verdict = match frame {
             // Its pair has been halted.
-            _ if completion.ending == Ending::Denied => return,
-            Ok((header, _)) if header.kind == NOTE => return,
+            _ if completion.ending == WcStatus::Denied => return,
+            Ok((header, _)) if header.kind == SIGNALLED => return,
             Ok((header, payload)) => {
                 let head = Head { kind: header.kind, words: header.words.map(u64::from) };
                 sink(connection.peer, head, payload.into())
@@ -175,7 +182,7 @@ impl Verbs {
     }
 
     #[inline(always)]
-    fn retire(&mut self, at: usize, completion: &Completion) {
+    fn retire(&mut self, at: usize, completion: &WorkCompletion) {
         let WorkId { index, serial, is_bulk } = WorkId::from_bits(completion.id);
         let connection = self.connections.get_mut(index).and_then(Option::as_mut);
         let Some(connection) = connection.filter(|it| it.serial == serial) else { return };
@@ -188,13 +195,13 @@ impl Verbs {
             return;
         };
         queue.retire(&mut self.adapters[at], completion.ending);
-        if connection.stage == Stage::Talking {
+        if connection.stage == Stage::WiringUp {
             self.end_trial(index, number, completion);
-        } else if is_bulk && completion.ending == Ending::Denied {
+        } else if is_bulk && completion.ending == WcStatus::Denied {
             // A stale key has that effect. Frames still work, and carry everything from now on.
-            connection.is_grounded = true;
-        } else if completion.ending != Ending::Done {
-            let status = self.adapters[at].card.status_text(completion.status);
+            connection.is_rdma_in_error = true;
+        } else if completion.ending != WcStatus::Done {
+            let status = self.adapters[at].hca.status_text(completion.status);
             self.fail(
                 index,
                 ErrorKind::PeerLost,

@@ -1,9 +1,9 @@
 //! The memory of an open port that peers reach: receive buffers, and the markers that
 //! [`super::delivery`] reads. An exiting thread shares it with the worker.
 
-use super::card::Card;
+use super::hca::Hca;
 use super::slab::Slab;
-use super::table::{BATCH, Completion, Ending, LOCAL_WRITE, REMOTE_READ, Slice};
+use super::table::{BATCH, LOCAL_WRITE, REMOTE_READ, Sge, WcStatus, WorkCompletion};
 use crate::base::Result;
 use crate::sys::exit;
 use crate::wire::verbs::{BUFFER_BYTES, MARKER};
@@ -16,22 +16,22 @@ const FREE: u8 = 0;
 const AWAITED: u8 = MARKER + 1;
 
 pub struct Inbound {
-    pub card: Arc<Card>,
+    pub hca: Arc<Hca>,
     pub inbox: Slab,
     /// The first byte is the marker that peers read. Each other is a slot for a read of a peer's.
     markers: Slab,
     /// Set before the exit takes any completion. What the worker polls after that has gaps.
     is_discarding: AtomicBool,
-    /// The numbers of the pairs whose discarded completions were failures.
+    /// The numbers of the pairs whose disHCAed completions were failures.
     failed: Mutex<Vec<u32>>,
 }
 
 impl Inbound {
-    pub fn new(card: &Arc<Card>) -> Result<Arc<Self>> {
+    pub fn new(hca: &Arc<Hca>) -> Result<Arc<Self>> {
         let inbound = Self {
-            card: card.clone(),
-            inbox: Slab::new(card, card.limits.receives as usize, LOCAL_WRITE)?,
-            markers: Slab::new(card, 1, LOCAL_WRITE | REMOTE_READ)?,
+            hca: hca.clone(),
+            inbox: Slab::new(hca, hca.limits.receives as usize, LOCAL_WRITE)?,
+            markers: Slab::new(hca, 1, LOCAL_WRITE | REMOTE_READ)?,
             is_discarding: false.into(),
             failed: Mutex::default(),
         };
@@ -40,7 +40,7 @@ impl Inbound {
     }
 
     fn slots(&self) -> &[AtomicU8] {
-        // SAFETY: the slab is one buffer long, and only atomics and the card touch it.
+        // SAFETY: the slab is one buffer long, and only atomics and the HCA touch it.
         unsafe { std::slice::from_raw_parts(self.markers.start() as *const _, BUFFER_BYTES) }
     }
 
@@ -54,9 +54,9 @@ impl Inbound {
         self.slots().iter().position(claim)
     }
 
-    pub fn slot(&self, index: usize) -> Slice {
+    pub fn slot(&self, index: usize) -> Sge {
         let address = self.markers.start() + index as u64;
-        Slice { address, length: 1, key: self.markers.keys().local }
+        Sge { address, length: 1, key: self.markers.keys().local }
     }
 
     /// Frees a slot if a peer's marker has landed in it, and returns whether it had.
@@ -64,7 +64,7 @@ impl Inbound {
         self.slots()[slot].compare_exchange(MARKER, FREE, SeqCst, SeqCst).is_ok()
     }
 
-    /// Whether a completion that was discarded told of the pair's failure.
+    /// Whether a completion that was disHCAed told of the pair's failure.
     pub fn has_failed(&self, pair: u32) -> bool {
         exit::lock_briefly(&self.failed).is_none_or(|failed| failed.contains(&pair))
     }
@@ -72,9 +72,9 @@ impl Inbound {
     /// From now on the worker gets no completions.
     pub fn poll_and_discard(&self) {
         self.is_discarding.store(true, SeqCst);
-        if !self.card.polling.is_interrupted() {
-            let mut room = [Completion::default(); BATCH];
-            self.discard(self.card.poll(&mut room).unwrap_or_default());
+        if !self.hca.polling.is_interrupted() {
+            let mut room = [WorkCompletion::default(); BATCH];
+            self.discard(self.hca.poll(&mut room).unwrap_or_default());
         }
     }
 
@@ -83,15 +83,15 @@ impl Inbound {
         self.is_discarding.load(SeqCst)
     }
 
-    /// Gives the buffers of received frames back to the card unread.
+    /// Gives the buffers of received frames back to the HCA unread.
     #[cold]
-    pub fn discard(&self, completions: &[Completion]) {
+    pub fn discard(&self, completions: &[WorkCompletion]) {
         for completion in completions {
             if let Some(buffer) = self.inbox.buffer_at(completion.id) {
-                // SAFETY: the card has given it back, and nothing reads it.
-                let _ = unsafe { self.card.receive(&[buffer]) };
+                // SAFETY: the HCA has given it back, and nothing reads it.
+                let _ = unsafe { self.hca.receive(&[buffer]) };
             }
-            if completion.ending != Ending::Done
+            if completion.ending != WcStatus::Done
                 && let Some(mut failed) = exit::lock_briefly(&self.failed)
             {
                 failed.push(completion.pair);

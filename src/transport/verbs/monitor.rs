@@ -4,11 +4,11 @@
 //! A thread in `munmap` or `free` blocks until its event is read, with whatever locks it holds. So
 //! the monitor's thread takes no lock, and neither allocates nor frees, while anything is watched.
 
-use super::releases::{report_release, whole_pages};
 use crate::sys::clock::{self, MICROSECOND, SECOND};
 use crate::sys::fork::PerProcess;
 use crate::sys::userfault::{self, State, Userfault};
 use crate::sys::{memcheck, stdio, thread};
+use crate::transport::releases::{report_release, whole_pages};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::fd::OwnedFd;
 use std::io;

@@ -1,6 +1,6 @@
 //! Which ports a worker uses, and with which address and partition.
 
-use super::card;
+use super::hca;
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::device_list::DeviceList;
 use crate::sys::devices::{self, Device, DeviceKind};
@@ -31,7 +31,7 @@ fn place_of(port: &Port, options: &RdmaOptions) -> Result<Place> {
     let unusable = |why: &str| Error::new(ErrorKind::Unreachable, why);
     let unfit = |why: String| Error::new(ErrorKind::InvalidSetting, why);
     port.obstacle().map_or(Ok(()), |why| Err(unusable(&why)))?;
-    card::table().map_err(unusable)?;
+    hca::table().map_err(unusable)?;
     let is_ethernet = port.is_ethernet();
     // On Ethernet, the address that most switches and routers carry.
     let merit = |gid: &Gid| {

@@ -1,7 +1,7 @@
 //! Registered buffers of Tagwire's own.
 
-use super::card::{Card, Registration, refused};
-use super::table::{Keys, Slice};
+use super::hca::{Hca, MemoryRegion, refused};
+use super::table::{Keys, Sge};
 use crate::base::Result;
 use crate::sys::mapping::Mapping;
 use crate::wire::verbs::BUFFER_BYTES;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 /// Shared memory, so that a fork leaves its pages where they are.
 pub struct Slab {
-    registration: Registration,
+    registration: MemoryRegion,
     mapping: Mapping,
 }
 
@@ -17,11 +17,11 @@ pub struct Slab {
 unsafe impl Sync for Slab {}
 
 impl Slab {
-    pub fn new(card: &Arc<Card>, buffers: usize, access: u32) -> Result<Self> {
+    pub fn new(hca: &Arc<Hca>, buffers: usize, access: u32) -> Result<Self> {
         let (mapping, _) = Mapping::create("tagwire-verbs", buffers * BUFFER_BYTES)?;
         let (start, length) = (mapping.start() as u64, mapping.length() as u64);
         // SAFETY: the memory is the slab's own, and outlives the registration.
-        let registered = unsafe { card.register(start, length, start, access) };
+        let registered = unsafe { hca.register(start, length, start, access) };
         Ok(Self {
             registration: registered.map_err(|it| refused("register buffers", it))?,
             mapping,
@@ -40,12 +40,12 @@ impl Slab {
 
     /// `None` where the address is not in the slab.
     #[inline(always)]
-    pub fn buffer_at(&self, address: u64) -> Option<Slice> {
+    pub fn buffer_at(&self, address: u64) -> Option<Sge> {
         let is_inside = address.wrapping_sub(self.start()) < self.mapping.length() as u64;
-        is_inside.then(|| Slice { address, length: BUFFER_BYTES as u32, key: self.keys().local })
+        is_inside.then(|| Sge { address, length: BUFFER_BYTES as u32, key: self.keys().local })
     }
 
-    pub fn buffers(&self) -> impl Iterator<Item = Slice> {
+    pub fn buffers(&self) -> impl Iterator<Item = Sge> {
         (self.start()..).step_by(BUFFER_BYTES).map_while(|address| self.buffer_at(address))
     }
 }

@@ -1,17 +1,17 @@
 //! What the plugin hands to the library. Both are built from this file.
 //!
-//! A function that gives an `Errno` gives zero on success. A card is one port of a device, with a
+//! A function that gives an `Errno` gives zero on success. An HCA is one port of a device, with a
 //! protection domain, a completion queue and a shared receive queue of its own.
 
 use std::ffi::{c_char, c_void};
 
-/// Changes with anything here.
+/// It changes whenever a layout here does.
 pub const VERSION: u32 = 1;
 
 pub type Errno = i32;
 pub type Handle = *mut c_void;
 
-/// Bits of access, as libibverbs has them.
+/// These are the access flags, as libibverbs numbers them.
 pub const LOCAL_WRITE: u32 = 1;
 pub const REMOTE_WRITE: u32 = 2;
 pub const REMOTE_READ: u32 = 4;
@@ -24,9 +24,9 @@ pub struct Limits {
     pub receives: u32,
     pub longest_message: u32,
     pub lid: u16,
-    /// 128 bytes times two to this power.
+    /// The MTU is 128 bytes times two to this power.
     pub mtu: u8,
-    /// The reads and atomics that one pair may have under way, in either direction.
+    /// One queue pair may have so many reads and atomics outstanding, in either direction.
     pub reads: u8,
     pub has_atomics: bool,
     /// Whether its atomics are atomic with the processors' too.
@@ -43,7 +43,7 @@ pub struct Keys {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Slice {
+pub struct Sge {
     pub address: u64,
     pub length: u32,
     pub key: u32,
@@ -51,7 +51,7 @@ pub struct Slice {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Verb {
+pub enum Opcode {
     #[default]
     Send,
     Read,
@@ -62,48 +62,48 @@ pub enum Verb {
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Work {
+pub struct WorkRequest {
     pub id: u64,
-    pub local: Slice,
+    pub local: Sge,
     pub remote_address: u64,
-    /// What is added, or what is expected and what replaces it.
+    /// An atomic adds the first, or expects the first and swaps in the second.
     pub operands: [u64; 2],
     pub remote_key: u32,
-    pub verb: Verb,
+    pub opcode: Opcode,
     pub is_signalled: bool,
     pub is_inline: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Ending {
+pub enum WcStatus {
     #[default]
     Done,
-    /// The peer's card refused its key, or work before it failed. It was not carried out.
+    /// The peer's HCA refused its key, or work before it failed. It was not carried out.
     Denied,
     Failed,
 }
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct Completion {
+pub struct WorkCompletion {
     pub id: u64,
     pub pair: u32,
-    /// Of a receive that is done.
+    /// A receive that succeeded has so many bytes.
     pub length: u32,
     pub status: u32,
-    pub ending: Ending,
+    pub ending: WcStatus,
 }
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct PairPlan {
+pub struct QueuePairPlan {
     pub depth: u32,
-    /// Asked for, and then granted.
+    /// The caller asks for this, and `create_pair` stores what was granted.
     pub longest_inline: u32,
-    /// What the peer may do through it.
+    /// These flags say what the peer may do through it.
     pub access: u32,
-    /// Set when it is made.
+    /// `create_pair` sets this.
     pub number: u32,
     pub partition_index: u16,
 }
@@ -129,22 +129,22 @@ pub struct Path {
 pub struct Table {
     pub version: u32,
     pub open: unsafe extern "C" fn(*const c_char, u8, &mut Limits, &mut Handle) -> Errno,
-    /// Makes the queues, with so many completions and receives. The descriptor stays the card's.
+    /// Makes the queues, with so many completions and receives. The descriptor stays the HCA's.
     pub equip: unsafe extern "C" fn(Handle, u32, u32, &mut i32) -> Errno,
-    /// After its pairs and registrations.
+    /// Its queue pairs and registrations must be destroyed first.
     pub close: unsafe extern "C" fn(Handle),
-    /// A start, a length, and the address by which work names that start.
+    /// Takes a start, a length, and the address by which work requests name that start.
     pub register: unsafe extern "C" fn(Handle, u64, u64, u64, u32, &mut Keys, &mut Handle) -> Errno,
     pub deregister: unsafe extern "C" fn(Handle),
     /// Each receive's id is its address.
-    pub receive: unsafe extern "C" fn(Handle, *const Slice, usize) -> Errno,
-    /// Gives how many, or a negative number.
-    pub poll: unsafe extern "C" fn(Handle, *mut Completion, usize) -> i32,
+    pub receive: unsafe extern "C" fn(Handle, *const Sge, usize) -> Errno,
+    /// Returns how many completions it stored, or a negative number.
+    pub poll: unsafe extern "C" fn(Handle, *mut WorkCompletion, usize) -> i32,
     /// Has the next completion make the descriptor readable.
     pub arm: unsafe extern "C" fn(Handle) -> Errno,
-    pub create_pair: unsafe extern "C" fn(Handle, &mut PairPlan, &mut Handle) -> Errno,
+    pub create_pair: unsafe extern "C" fn(Handle, &mut QueuePairPlan, &mut Handle) -> Errno,
     pub connect: unsafe extern "C" fn(Handle, &Path) -> Errno,
-    pub post: unsafe extern "C" fn(Handle, &Work) -> Errno,
+    pub post: unsafe extern "C" fn(Handle, &WorkRequest) -> Errno,
     /// Stops a pair, so that its work completes unfinished.
     pub halt: unsafe extern "C" fn(Handle),
     pub destroy_pair: unsafe extern "C" fn(Handle),

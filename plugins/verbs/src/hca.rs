@@ -1,6 +1,6 @@
 //! One port of a device: its memory, its receives and its completions.
 
-use crate::table::{BATCH, Completion, Ending, Errno, Handle, Keys, Limits, Slice};
+use crate::table::{BATCH, Errno, Handle, Keys, Limits, Sge, WcStatus, WorkCompletion};
 use crate::{attempt, done, made};
 use ibverbs_sys::*;
 use std::ffi::{CStr, c_char};
@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
 /// What has not been made is null.
-pub struct Card {
+pub struct Hca {
     pub port: u8,
     context: *mut ibv_context,
     pub domain: *mut ibv_pd,
@@ -17,7 +17,7 @@ pub struct Card {
     pub receives: *mut ibv_srq,
 }
 
-impl Drop for Card {
+impl Drop for Hca {
     fn drop(&mut self) {
         // SAFETY: each goes after all that uses it. Every event that was taken is acknowledged.
         unsafe {
@@ -72,8 +72,8 @@ pub unsafe extern "C" fn open(
         let context = open_context(CStr::from_ptr(name))?;
         let (domain, channel, completions, receives) =
             (null_mut(), null_mut(), null_mut(), null_mut());
-        let mut card = Box::new(Card { port, context, domain, channel, completions, receives });
-        card.domain = made(ibv_alloc_pd(context))?;
+        let mut hca = Box::new(Hca { port, context, domain, channel, completions, receives });
+        hca.domain = made(ibv_alloc_pd(context))?;
         let (mut device, mut link) = (ibv_device_attr::default(), ibv_port_attr::default());
         done(ibv_query_device(context, &mut device))?;
         done(ibv_query_port(context, port, (&raw mut link).cast()))?;
@@ -88,38 +88,38 @@ pub unsafe extern "C" fn open(
             has_global_atomics: device.atomic_cap == IBV_ATOMIC_GLOB,
             needs_global_route: link.flags & GRH_REQUIRED != 0,
         };
-        *handle = Box::into_raw(card).cast();
+        *handle = Box::into_raw(hca).cast();
         Ok(())
     })
 }
 
 pub unsafe extern "C" fn equip(
-    card: Handle,
+    hca: Handle,
     completions: u32,
     receives: u32,
     file: &mut i32,
 ) -> Errno {
-    // SAFETY: the handle is a card's.
+    // SAFETY: the handle is an HCA's.
     attempt(|| unsafe {
-        let card = &mut *card.cast::<Card>();
-        card.channel = made(ibv_create_comp_channel(card.context))?;
-        card.completions =
-            made(ibv_create_cq(card.context, completions as i32, null_mut(), card.channel, 0))?;
+        let hca = &mut *hca.cast::<Hca>();
+        hca.channel = made(ibv_create_comp_channel(hca.context))?;
+        hca.completions =
+            made(ibv_create_cq(hca.context, completions as i32, null_mut(), hca.channel, 0))?;
         let attr = ibv_srq_attr { max_wr: receives, max_sge: 1, srq_limit: 0 };
         let mut plan = ibv_srq_init_attr { srq_context: null_mut(), attr };
-        card.receives = made(ibv_create_srq(card.domain, &mut plan))?;
-        *file = (*card.channel).fd;
+        hca.receives = made(ibv_create_srq(hca.domain, &mut plan))?;
+        *file = (*hca.channel).fd;
         Ok(())
     })
 }
 
-pub unsafe extern "C" fn close(card: Handle) {
+pub unsafe extern "C" fn close(hca: Handle) {
     // SAFETY: it came from `open`.
-    drop(unsafe { Box::from_raw(card.cast::<Card>()) });
+    drop(unsafe { Box::from_raw(hca.cast::<Hca>()) });
 }
 
 pub unsafe extern "C" fn register(
-    card: Handle,
+    hca: Handle,
     start: u64,
     length: u64,
     alias: u64,
@@ -127,9 +127,9 @@ pub unsafe extern "C" fn register(
     keys: &mut Keys,
     handle: &mut Handle,
 ) -> Errno {
-    // SAFETY: the handle is a card's, and the kernel checks the range.
+    // SAFETY: the handle is an HCA's, and the kernel checks the range.
     attempt(|| unsafe {
-        let domain = (*card.cast::<Card>()).domain;
+        let domain = (*hca.cast::<Hca>()).domain;
         let region =
             made(ibv_reg_mr_iova(domain, start as _, length as usize, alias, access as i32))?;
         (*keys, *handle) = (Keys { local: (*region).lkey, remote: (*region).rkey }, region.cast());
@@ -142,59 +142,59 @@ pub unsafe extern "C" fn deregister(region: Handle) {
     unsafe { ibv_dereg_mr(region.cast()) };
 }
 
-pub fn element(slice: Slice) -> ibv_sge {
+pub fn element(slice: Sge) -> ibv_sge {
     ibv_sge { addr: slice.address, length: slice.length, lkey: slice.key }
 }
 
-pub unsafe extern "C" fn receive(card: Handle, slices: *const Slice, count: usize) -> Errno {
+pub unsafe extern "C" fn receive(hca: Handle, slices: *const Sge, count: usize) -> Errno {
     let mut all = [(ibv_recv_wr::default(), ibv_sge::default()); BATCH];
     let mut next = null_mut();
     // SAFETY: there are so many slices, and the list is used only within the call.
     unsafe {
-        let card = &*card.cast::<Card>();
+        let hca = &*hca.cast::<Hca>();
         for ((work, part), &slice) in all.iter_mut().zip(std::slice::from_raw_parts(slices, count))
         {
             *part = element(slice);
             *work = ibv_recv_wr { wr_id: slice.address, next, sg_list: part, num_sge: 1 };
             next = work;
         }
-        let post = (*card.context).ops.post_srq_recv.expect("it has a shared queue");
-        post(card.receives, next, &mut null_mut())
+        let post = (*hca.context).ops.post_srq_recv.expect("it has a shared queue");
+        post(hca.receives, next, &mut null_mut())
     }
 }
 
-pub unsafe extern "C" fn poll(card: Handle, out: *mut Completion, most: usize) -> i32 {
+pub unsafe extern "C" fn poll(hca: Handle, out: *mut WorkCompletion, most: usize) -> i32 {
     use ibv_wc_status::*;
     let mut found = [const { MaybeUninit::<ibv_wc>::uninit() }; BATCH];
     // SAFETY: the call fills as many as it says, and `out` has room for `most`.
     unsafe {
-        let card = &*card.cast::<Card>();
-        let poll = (*card.context).ops.poll_cq.expect("it has a completion queue");
-        let count = poll(card.completions, most.min(BATCH) as i32, found.as_mut_ptr().cast());
+        let hca = &*hca.cast::<Hca>();
+        let poll = (*hca.context).ops.poll_cq.expect("it has a completion queue");
+        let count = poll(hca.completions, most.min(BATCH) as i32, found.as_mut_ptr().cast());
         for (index, found) in found.iter().take(count.max(0) as usize).enumerate() {
             let found = found.assume_init_ref();
             let status = found.error().map_or(IBV_WC_SUCCESS, |error| error.0);
             let ending = match status {
-                IBV_WC_SUCCESS => Ending::Done,
-                IBV_WC_WR_FLUSH_ERR | IBV_WC_REM_ACCESS_ERR => Ending::Denied,
-                _ => Ending::Failed,
+                IBV_WC_SUCCESS => WcStatus::Done,
+                IBV_WC_WR_FLUSH_ERR | IBV_WC_REM_ACCESS_ERR => WcStatus::Denied,
+                _ => WcStatus::Failed,
             };
-            let length = if ending == Ending::Done { found.len() as u32 } else { 0 };
+            let length = if ending == WcStatus::Done { found.len() as u32 } else { 0 };
             let (id, pair) = (found.wr_id(), found.qp_num);
-            out.add(index).write(Completion { id, pair, length, status, ending });
+            out.add(index).write(WorkCompletion { id, pair, length, status, ending });
         }
         count
     }
 }
 
 /// The descriptor does not block.
-pub unsafe extern "C" fn arm(card: Handle) -> Errno {
-    // SAFETY: the handle is an equipped card's.
+pub unsafe extern "C" fn arm(hca: Handle) -> Errno {
+    // SAFETY: the handle is an equipped HCA's.
     unsafe {
-        let card = &*card.cast::<Card>();
-        while ibv_get_cq_event(card.channel, &mut null_mut(), &mut null_mut()) == 0 {
-            ibv_ack_cq_events(card.completions, 1);
+        let hca = &*hca.cast::<Hca>();
+        while ibv_get_cq_event(hca.channel, &mut null_mut(), &mut null_mut()) == 0 {
+            ibv_ack_cq_events(hca.completions, 1);
         }
-        (*card.context).ops.req_notify_cq.expect("it has a completion queue")(card.completions, 0)
+        (*hca.context).ops.req_notify_cq.expect("it has a completion queue")(hca.completions, 0)
     }
 }

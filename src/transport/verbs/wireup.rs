@@ -1,13 +1,13 @@
 //! The wire-up: the two sides connect their queue pairs, and keep those that pass a trial write.
 
 use super::adapter::Adapter;
-use super::card::refused;
 use super::delivery::{Contact, Posted};
-use super::queue::{Cargo, Queue};
+use super::hca::refused;
+use super::queue::{SendQueue, WrContext};
+use super::state::{Connection, EVENT_TOKEN, Rail, Stage, Verbs, WireupState, WorkId};
 use super::table::{
-    Completion, Ending, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Verb, Work,
+    Opcode, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, WcStatus, WorkCompletion, WorkRequest,
 };
-use super::{Connection, EVENT_TOKEN, Rail, Stage, Verbs, WorkId};
 use crate::base::{PeerId, Result};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::host;
@@ -18,29 +18,6 @@ use zerocopy::{FromBytes, IntoBytes};
 /// Once one rail has passed its trial, the others have this long.
 const GRACE: u64 = SECOND;
 const INLINE_LENGTHS: [u32; 2] = [220, 64];
-
-/// What is known so far. The masks have a bit for each rail.
-#[derive(Default)]
-pub struct Talks {
-    offer: Vec<PortOffer>,
-    their_offer: Vec<PortOffer>,
-    /// The last step that was heard of.
-    heard: u64,
-    connected: u64,
-    on_trial: u64,
-    passed: u64,
-    theirs: u64,
-    has_told: bool,
-    deadline: Option<u64>,
-    /// What went wrong first.
-    trouble: Option<String>,
-}
-
-impl Talks {
-    fn blame(&mut self, trouble: impl ToString) {
-        self.trouble.get_or_insert_with(|| trouble.to_string());
-    }
-}
 
 impl Verbs {
     fn tell(&mut self, peer: PeerId, words: [u64; 2], payload: &[u8]) {
@@ -63,13 +40,13 @@ impl Verbs {
 
     fn make_rail(&mut self, peer: PeerId, index: usize) -> Result<(Rail, PortOffer)> {
         let adapter = &mut self.adapters[index];
-        let (limits, place) = (adapter.card.limits, &adapter.place);
+        let (limits, place) = (adapter.hca.limits, &adapter.place);
         let atomic = if limits.has_global_atomics { REMOTE_ATOMIC } else { 0 };
         let id = |is_bulk| WorkId { index: peer.index(), serial: self.serial, is_bulk }.bits();
         let failed = |errno| refused("create a queue pair", errno).within(&place.port);
         let frames =
-            Queue::new(adapter, id(false), REMOTE_READ, &INLINE_LENGTHS).map_err(failed)?;
-        let bulk = Queue::new(adapter, id(true), REMOTE_READ | REMOTE_WRITE | atomic, &[])
+            SendQueue::new(adapter, id(false), REMOTE_READ, &INLINE_LENGTHS).map_err(failed)?;
+        let bulk = SendQueue::new(adapter, id(true), REMOTE_READ | REMOTE_WRITE | atomic, &[])
             .map_err(failed)?;
         let (marker_address, marker_key) = adapter.inbound.marker();
         let offer = PortOffer {
@@ -92,34 +69,34 @@ impl Verbs {
     pub(super) fn begin(&mut self, peer: PeerId, contact: Contact) {
         self.serial = self.serial.wrapping_add(1);
         self.open_adapters();
-        let (mut rails, mut talks) = (Vec::new(), Box::<Talks>::default());
-        talks.trouble.clone_from(&self.trouble);
+        let (mut rails, mut wireup) = (Vec::new(), Box::<WireupState>::default());
+        wireup.trouble.clone_from(&self.trouble);
         for index in 0..self.adapters.len() {
-            // An export's keys are in the order of the adapters, so none may be passed over.
+            // An rkey's keys are in the order of the adapters, so none may be passed over.
             match self.make_rail(peer, index) {
-                Ok((rail, offer)) => (rails.push(rail), talks.offer.push(offer)),
+                Ok((rail, offer)) => (rails.push(rail), wireup.offer.push(offer)),
                 Err(error) => {
-                    talks.blame(error);
+                    wireup.note_trouble(error);
                     break;
                 }
             };
         }
-        match talks.trouble.as_ref().filter(|_| talks.offer.is_empty()) {
+        match wireup.trouble.as_ref().filter(|_| wireup.offer.is_empty()) {
             Some(why) => self.tell(peer, [OFFER, HAS_NO_PORT], why.as_bytes()),
-            None => self.tell(peer, [OFFER, 0], talks.offer.as_bytes()),
+            None => self.tell(peer, [OFFER, 0], wireup.offer.as_bytes()),
         }
-        self.talking.push(peer.index());
+        self.wiring_up.push(peer.index());
         if self.connections.len() <= peer.index() {
             self.connections.resize_with(peer.index() + 1, || None);
         }
-        let (serial, talks) = (self.serial, Some(talks));
+        let (serial, wireup) = (self.serial, Some(wireup));
         self.connections[peer.index()] = Some(Connection {
             peer,
-            stage: Stage::Talking,
+            stage: Stage::WiringUp,
             serial,
-            is_grounded: false,
+            is_rdma_in_error: false,
             rails,
-            talks,
+            wireup,
             contact: contact.into(),
             posted: None,
         });
@@ -138,25 +115,25 @@ impl Wireup for Verbs {
         payload: &[u8],
     ) -> std::result::Result<(), &'static str> {
         let connection = self.connections.get_mut(peer.index()).and_then(Option::as_mut);
-        let talks = connection.and_then(|it| it.talks.as_mut()).filter(|it| it.heard + 1 == step);
-        let talks = talks.ok_or("a wire-up message out of turn")?;
-        talks.heard = step;
+        let wireup = connection.and_then(|it| it.wireup.as_mut()).filter(|it| it.heard + 1 == step);
+        let wireup = wireup.ok_or("a wire-up message out of turn")?;
+        wireup.heard = step;
         match step {
             OFFER => {
                 let (why, ports) =
                     payload.split_at(if word & HAS_NO_PORT != 0 { payload.len() } else { 0 });
                 if !why.is_empty() {
                     let why = String::from_utf8_lossy(why).replace(char::is_control, " ");
-                    talks.blame(format_args!("at the peer, {why}"));
+                    wireup.note_trouble(format_args!("at the peer, {why}"));
                 }
                 let theirs = <[PortOffer]>::ref_from_bytes(ports).ok();
                 let theirs =
                     theirs.filter(|it| it.len() <= MOST_PORTS).ok_or("a malformed offer")?;
-                talks.their_offer = theirs.to_vec();
+                wireup.their_offer = theirs.to_vec();
                 self.connect_rails(peer, theirs);
             }
             CONNECTED => self.start_trials(peer, word),
-            PROVEN => talks.theirs = word,
+            PROVEN => wireup.theirs = word,
             _ => return Err("a wire-up message out of turn"),
         }
         self.conclude(peer.index());
@@ -166,13 +143,13 @@ impl Wireup for Verbs {
 
 impl Verbs {
     fn connect_rails(&mut self, peer: PeerId, theirs: &[PortOffer]) -> Option<()> {
-        let Connection { rails: made, talks, .. } = self.connections[peer.index()].as_mut()?;
-        let talks = talks.as_mut()?;
+        let Connection { rails: made, wireup, .. } = self.connections[peer.index()].as_mut()?;
+        let wireup = wireup.as_mut()?;
         let mut unused: Vec<_> = made.drain(..).map(Some).collect();
-        for (index, (own, other)) in rails(&talks.offer, theirs).into_iter().enumerate() {
+        for (index, (own, other)) in rails(&wireup.offer, theirs).into_iter().enumerate() {
             let rail = Rail { their_port: other, ..unused[own].take()? };
             let (ours, theirs, place) =
-                (talks.offer[own], theirs[other], &self.adapters[own].place);
+                (wireup.offer[own], theirs[other], &self.adapters[own].place);
             let is_routed = ours.needs_global_route | theirs.needs_global_route != 0;
             let path = |pair: usize| Path {
                 gid: theirs.gid,
@@ -189,60 +166,62 @@ impl Verbs {
             };
             let frames = rail.frames.as_ref()?.pair.connect(&path(0));
             match frames.and_then(|()| rail.bulk.pair.connect(&path(1))) {
-                Ok(()) => talks.connected |= 1 << index,
+                Ok(()) => wireup.connected |= 1 << index,
                 Err(errno) => {
-                    talks.blame(refused("connect a queue pair", errno).within(&place.port))
+                    wireup.note_trouble(refused("connect a queue pair", errno).within(&place.port))
                 }
             }
             made.push(rail);
         }
         unused.into_iter().flatten().for_each(|rail| rail.destroy(&mut self.adapters));
         if made.is_empty() {
-            talks.blame(if theirs.is_empty() {
+            wireup.note_trouble(if theirs.is_empty() {
                 "the peer has no port"
             } else {
                 "no two ports are of one kind"
             });
-            (talks.heard, talks.has_told) = (PROVEN, true);
+            (wireup.heard, wireup.has_told) = (PROVEN, true);
             return None;
         }
-        let connected = talks.connected;
+        let connected = wireup.connected;
         self.tell(peer, [CONNECTED, connected], &[]);
         Some(())
     }
 
     /// An empty write needs no key, and nothing of the peer's threads.
     fn start_trials(&mut self, peer: PeerId, theirs: u64) {
-        let Some(Connection { rails, talks: Some(talks), .. }) =
+        let Some(Connection { rails, wireup: Some(wireup), .. }) =
             &mut self.connections[peer.index()]
         else {
             return;
         };
         for (index, rail) in rails.iter_mut().enumerate() {
-            let (adapter, trial) =
-                (&mut self.adapters[rail.adapter], Work { verb: Verb::Write, ..Work::default() });
+            let (adapter, trial) = (
+                &mut self.adapters[rail.adapter],
+                WorkRequest { opcode: Opcode::Write, ..WorkRequest::default() },
+            );
             let is_ready =
-                talks.connected & theirs & 1 << index != 0 && rail.bulk.has_room(adapter);
+                wireup.connected & theirs & 1 << index != 0 && rail.bulk.has_room(adapter);
             // SAFETY: it has no bytes.
-            if is_ready && unsafe { rail.bulk.post(adapter, trial, Cargo::default()) }.is_ok() {
-                talks.on_trial |= 1 << index;
+            if is_ready && unsafe { rail.bulk.post(adapter, trial, WrContext::default()) }.is_ok() {
+                wireup.on_trial |= 1 << index;
             }
         }
     }
 
-    pub(super) fn end_trial(&mut self, index: usize, rail: usize, completion: &Completion) {
-        let Some(Connection { rails, talks: Some(talks), .. }) = &mut self.connections[index]
+    pub(super) fn end_trial(&mut self, index: usize, rail: usize, completion: &WorkCompletion) {
+        let Some(Connection { rails, wireup: Some(wireup), .. }) = &mut self.connections[index]
         else {
             return;
         };
-        talks.on_trial &= !(1 << rail);
-        if completion.ending != Ending::Done {
-            let Adapter { card, place, .. } = &self.adapters[rails[rail].adapter];
-            let status = card.status_text(completion.status);
-            talks.blame(format_args!("{} does not reach it: {status}", place.port));
-        } else if !talks.has_told {
-            talks.passed |= 1 << rail;
-            talks.deadline.get_or_insert(clock::now() + GRACE);
+        wireup.on_trial &= !(1 << rail);
+        if completion.ending != WcStatus::Done {
+            let Adapter { hca, place, .. } = &self.adapters[rails[rail].adapter];
+            let status = hca.status_text(completion.status);
+            wireup.note_trouble(format_args!("{} does not reach it: {status}", place.port));
+        } else if !wireup.has_told {
+            wireup.passed |= 1 << rail;
+            wireup.deadline.get_or_insert(clock::now() + GRACE);
         }
         self.conclude(index);
     }
@@ -250,20 +229,20 @@ impl Verbs {
     /// Tells of the trials once they are over, and decides once the peer has too.
     pub(super) fn conclude(&mut self, index: usize) {
         let Some(connection) = &mut self.connections[index] else { return };
-        let Some(talks) = connection.talks.as_mut().filter(|it| it.heard >= CONNECTED) else {
+        let Some(wireup) = connection.wireup.as_mut().filter(|it| it.heard >= CONNECTED) else {
             return;
         };
-        let is_over = talks.on_trial == 0 || talks.deadline.is_some_and(|it| clock::now() >= it);
-        if is_over && !std::mem::replace(&mut talks.has_told, true) {
-            let proven = WireupEvent::Send { words: [PROVEN, talks.passed], payload: Vec::new() };
+        let is_over = wireup.on_trial == 0 || wireup.deadline.is_some_and(|it| clock::now() >= it);
+        if is_over && !std::mem::replace(&mut wireup.has_told, true) {
+            let proven = WireupEvent::Send { words: [PROVEN, wireup.passed], payload: Vec::new() };
             self.wireup_events.push_back((connection.peer, proven));
         }
-        let Some(talks) = connection.talks.take_if(|it| it.has_told && it.heard == PROVEN) else {
+        let Some(wireup) = connection.wireup.take_if(|it| it.has_told && it.heard == PROVEN) else {
             return;
         };
-        self.talking.retain(|&other| other != index);
+        self.wiring_up.retain(|&other| other != index);
         for (number, mut rail) in std::mem::take(&mut connection.rails).into_iter().enumerate() {
-            if talks.passed & talks.theirs & 1 << number == 0 {
+            if wireup.passed & wireup.theirs & 1 << number == 0 {
                 rail.destroy(&mut self.adapters);
                 continue;
             } else if let Some(frames) = rail.frames.take_if(|_| !connection.rails.is_empty()) {
@@ -279,14 +258,14 @@ impl Verbs {
                 connection.contact.clone(),
                 (&frames.pair, frames.id),
                 self.adapters[*adapter].inbound.clone(),
-                talks.their_offer[*their_port],
+                wireup.their_offer[*their_port],
                 self.log.clone(),
             ));
             connection.stage = Stage::Up;
             self.up += 1;
             self.wireup_events.push_back((peer, WireupEvent::Connected));
         } else {
-            let why = talks.trouble.unwrap_or("its trial failed at the peer".into());
+            let why = wireup.trouble.unwrap_or("its trial failed at the peer".into());
             self.connections[index] = None;
             self.wireup_events.push_back((peer, WireupEvent::Declined(why)));
         }

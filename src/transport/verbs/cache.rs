@@ -2,13 +2,13 @@
 //! is used again only with a proof that its pages are still the ones at its addresses.
 
 use super::adapter::{Adapter, lockable_bytes};
-use super::card::{Registration, refused};
+use super::hca::{MemoryRegion, refused};
 use super::monitor::{Watch, Watcher};
-use super::releases::Reader;
 use super::table::{LOCAL_WRITE, REMOTE_READ};
 use crate::memory::{Run, cuda};
 use crate::sys::clock::{self, MILLISECOND};
 use crate::sys::log::{Level, Log};
+use crate::transport::releases::Reader;
 use rustix::io::Errno;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,16 +16,16 @@ use std::sync::Arc;
 /// How often the driver is asked whether the device memory that is kept registered still exists.
 const SWEEP_PERIOD: u64 = 100 * MILLISECOND;
 const MOST_KEPT: usize = 256;
-/// One that is kept serves either end. Without the right to write, the kernel might also leave it a
+/// A cached registration serves either end. Without the right to write, the kernel might also leave it a
 /// page that a later store replaces.
 const KEPT_ACCESS: u32 = LOCAL_WRITE | REMOTE_READ;
 
 pub struct Registered {
     pub run: Run,
-    /// What work calls the run's start.
+    /// Work requests name the run's start by this address.
     pub alias: u64,
-    /// In the order of the adapters.
-    pub parts: Vec<Registration>,
+    /// There is one for each adapter, in their order.
+    pub parts: Vec<MemoryRegion>,
 }
 
 /// Why the pages of a kept registration can be trusted.
@@ -38,15 +38,15 @@ enum Proof {
     Region,
 }
 
-struct Kept {
+struct CacheEntry {
     memory: Arc<Registered>,
     proof: Proof,
 }
 
-pub struct Registrar {
+pub struct RegistrationCache {
     /// The most recently used comes last.
-    kept: Vec<Kept>,
-    vouched: Vec<Range<u64>>,
+    kept: Vec<CacheEntry>,
+    pinned: Vec<Range<u64>>,
     releases: Reader,
     /// It is started when the first buffer could be kept, and tried only once.
     watcher: Option<Watcher>,
@@ -62,15 +62,15 @@ fn covers(outer: &Range<u64>, inner: Range<u64>) -> bool {
     outer.start <= inner.start && inner.end <= outer.end
 }
 
-fn evict(kept: &mut Vec<Kept>, range: Range<u64>) {
+fn evict(kept: &mut Vec<CacheEntry>, range: Range<u64>) {
     kept.retain(|it| it.memory.run.range().end <= range.start || range.end <= it.memory.run.start);
 }
 
-impl Registrar {
+impl RegistrationCache {
     pub fn new(uses_userfaultfd: bool, log: Log) -> Self {
         Self {
             kept: Vec::new(),
-            vouched: Vec::new(),
+            pinned: Vec::new(),
             releases: Reader::new(),
             watcher: None,
             may_start_watcher: uses_userfaultfd,
@@ -82,14 +82,14 @@ impl Registrar {
         }
     }
 
-    /// The pages stay until they are retracted.
-    pub fn vouch(&mut self, range: Range<u64>) {
-        self.vouched.push(range);
+    /// The pages stay until they are unpinned.
+    pub fn pin(&mut self, range: Range<u64>) {
+        self.pinned.push(range);
     }
 
-    pub fn retract(&mut self, range: Range<u64>) {
-        if let Some(at) = self.vouched.iter().position(|vouched| *vouched == range) {
-            evict(&mut self.kept, self.vouched.swap_remove(at));
+    pub fn unpin(&mut self, range: Range<u64>) {
+        if let Some(at) = self.pinned.iter().position(|pinned| *pinned == range) {
+            evict(&mut self.kept, self.pinned.swap_remove(at));
         }
     }
 
@@ -103,7 +103,7 @@ impl Registrar {
     /// Lets go of device memory that was freed, which a registration keeps from its GPU.
     fn sweep(&mut self) {
         self.swept_at = clock::now();
-        self.kept.retain(|Kept { memory, proof }| {
+        self.kept.retain(|CacheEntry { memory, proof }| {
             !matches!(proof, Proof::AllocationId)
                 || cuda::lasting_id(memory.run.start) == memory.run.allocation
         });
@@ -136,12 +136,12 @@ impl Registrar {
                 cuda::lasting_id(run.start).map(|_| Proof::AllocationId)
             }
         };
-        let is_vouched = || self.vouched.iter().any(|vouched| covers(vouched, run.range()));
-        proof.or_else(|| is_vouched().then_some(Proof::Region))
+        let is_pinned = || self.pinned.iter().any(|pinned| covers(pinned, run.range()));
+        proof.or_else(|| is_pinned().then_some(Proof::Region))
     }
 
     /// # Safety
-    /// Cards may use the memory as `access` allows, while the result lasts.
+    /// HCAs may use the memory as `access` allows, while the result lasts.
     unsafe fn make(
         &mut self,
         adapters: &[Adapter],
@@ -151,9 +151,9 @@ impl Registrar {
         // A device's addresses are an empty reservation to the kernel, which may register that for
         // reading and send its zeros.
         let access = access | if run.allocation.is_some() { LOCAL_WRITE } else { 0 };
-        // SAFETY: the caller promises it.
+        // SAFETY: the caller has exposed the run, and write access is added only for device memory.
         let each = |adapter: &Adapter| unsafe {
-            adapter.card.register(run.start, run.length, alias, access)
+            adapter.hca.register(run.start, run.length, alias, access)
         };
         let parts = match adapters.iter().map(each).collect() {
             Err(Errno::NOMEM) if !self.kept.is_empty() => {
@@ -165,7 +165,7 @@ impl Registrar {
         Ok(Arc::new(Registered { run, alias, parts: parts? }))
     }
 
-    /// One that is never shared. `None` where the data must go through buffers.
+    /// Makes a registration that is not cached. Returns `None` where the data must go through buffers.
     ///
     /// # Safety
     /// As for [`Self::make`].
@@ -179,7 +179,7 @@ impl Registrar {
         if is_device && self.refuses_devices {
             return None;
         }
-        // SAFETY: the caller promises it.
+        // SAFETY: the caller has exposed the run with this access.
         let made = unsafe { self.make(adapters, (run, alias), access) };
         if let Err(errno) = made {
             self.refuses_devices |= is_device && errno == Errno::FAULT;
@@ -199,19 +199,21 @@ impl Registrar {
     /// buffers.
     fn trim(&mut self, adapters: usize) {
         let mut left = self.lockable / 4;
-        let fits = |kept: &&Kept| {
+        let fits = |kept: &&CacheEntry| {
             let run = kept.memory.run;
             let locked = if run.allocation.is_some() { 0 } else { run.length };
-            left.checked_sub(locked * adapters as u64).map(|rest| left = rest).is_some()
+            let Some(rest) = left.checked_sub(locked * adapters as u64) else { return false };
+            left = rest;
+            true
         };
         let staying = self.kept.iter().rev().take(MOST_KEPT).take_while(fits).count();
         self.kept.drain(..self.kept.len() - staying);
     }
 
-    /// A kept registration of the run that is proven current.
+    /// Finds a cached registration of the run that is proven current.
     fn look_up(&mut self, run: Run) -> Option<Arc<Registered>> {
         self.catch_up();
-        let serves = |Kept { memory, .. }: &Kept| {
+        let serves = |CacheEntry { memory, .. }: &CacheEntry| {
             covers(&memory.run.range(), run.range()) && memory.run.allocation == run.allocation
         };
         let found = self.kept.remove(self.kept.iter().rposition(serves)?);
@@ -225,11 +227,11 @@ impl Registrar {
         self.kept.last().is_some_and(|last| Arc::ptr_eq(&last.memory, &memory)).then_some(memory)
     }
 
-    /// A registration for one operation's buffer, from the cache or added to it. `None` where the
+    /// Finds a registration for one operation's buffer in the cache, or adds one. It fails where the
     /// memory cannot be kept registered.
     ///
     /// # Safety
-    /// Cards may read the memory, and write it for an operation that may, until the operation
+    /// HCAs may read the memory, and write it for an operation that may, until the operation
     /// completes. Peers are trusted not to read it later.
     pub unsafe fn keep(&mut self, adapters: &[Adapter], run: Run) -> Option<Arc<Registered>> {
         if let Some(found) = self.look_up(run) {
@@ -239,9 +241,9 @@ impl Registrar {
         // The reports so far are of earlier pages, and must not evict the new registration.
         self.catch_up();
         self.kept.retain(|kept| !covers(&run.range(), kept.memory.run.range()));
-        // SAFETY: the caller promises it, and only an operation that may write does.
+        // SAFETY: the run is an operation's buffer, and only an operation that may write it does.
         let memory = unsafe { self.make(adapters, (run, run.start), KEPT_ACCESS) }.ok()?;
-        self.kept.push(Kept { memory: memory.clone(), proof });
+        self.kept.push(CacheEntry { memory: memory.clone(), proof });
         self.trim(adapters.len());
         Some(memory)
     }
@@ -256,7 +258,7 @@ impl Registrar {
         run: Run,
         access: u32,
     ) -> Option<Arc<Registered>> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the run is an operation's buffer, with the access that the operation has.
         unsafe {
             self.keep(adapters, run).or_else(|| self.register(adapters, (run, run.start), access))
         }

@@ -1,0 +1,399 @@
+//! TCP behind the transport traits: its established connections, and their polling.
+
+use super::handshake::Handshake;
+use super::inbox::{ReadError, SCRATCH_BYTES};
+use super::interfaces::{self, Interfaces};
+use super::linger;
+use super::link::Link;
+use super::outbox::Helper;
+use super::state::{Tcp, Token};
+use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
+use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::sys::devices::DeviceKind;
+use crate::sys::log::Level;
+use crate::sys::tcp;
+use crate::transport::acceptor::Acceptor;
+use crate::transport::residents;
+use crate::transport::stall::Stall;
+use crate::transport::{Activity, Auxiliary, Contact, Costs, Description, Driver, Facts, Fill};
+use crate::transport::{Frames, Liveness, Reaches, Setup, Sink, Transport, Urgency};
+use crate::wire::address::Address;
+use crate::wire::entries::TcpEntry;
+use crate::wire::frame::Head;
+use crate::wire::greeting::LONGEST_WHOLE;
+use rustix::io::Errno;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+const COSTS: Costs =
+    Costs { frame: LONGEST_WHOLE, eager: 256 << 10, shares_memory: false, has_rkeys: false };
+
+pub const DRIVER: Driver = Driver { name: "tcp", open, survey: interfaces::survey };
+
+/// The longest frame that is packed, and the longest that is written from the caller's memory.
+const LONGEST_PACKED: usize = SCRATCH_BYTES;
+const LONGEST_IN_PLACE: usize = 512 << 10;
+/// Up to this many sockets are read on the chance of data, for this many polls after the last.
+const MOST_POLLED: usize = 2;
+const IDLE_POLLS: u32 = 1024;
+
+/// For how many ticks the sockets count as busy after a frame.
+const BUSY_TICKS: u32 = 4096;
+
+/// Where the settings allow only RDMA adapters, TCP still carries their wire-up, on any interface.
+fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
+    let (is_allowed, mut options) = (setup.options.list.allows("tcp"), setup.options.clone());
+    if !is_allowed && !setup.needs_auxiliary {
+        return Ok(None);
+    }
+    let has_interface = options.devices.wanted.is_empty()
+        || options.devices.select()?.iter().any(|device| device.kind != DeviceKind::Rdma);
+    if !has_interface && setup.needs_auxiliary {
+        options.devices.wanted.clear();
+    }
+    let tcp = Tcp::new(Setup { options: &options, ..setup }, !(is_allowed && has_interface))?;
+    Ok(Some(Box::new(tcp)))
+}
+
+impl Tcp {
+    /// Listens, and adds the places to the worker's address.
+    fn new(setup: Setup, is_for_wireup: bool) -> Result<Self> {
+        let Setup { options, address, poller, log, .. } = setup;
+        let (interfaces, places) = Interfaces::open(options)?;
+        let (sockets, entries): (Vec<_>, Vec<_>) = places.into_iter().unzip();
+        let listeners = sockets
+            .into_iter()
+            .map(|socket| Acceptor::new(poller.watch(socket, Token::Listener.bits())?))
+            .collect::<Result<_>>()?;
+        for mut entry in entries {
+            entry.is_for_wireup = is_for_wireup.into();
+            address.add(&entry);
+        }
+        residents::add(address.identity.id);
+        Ok(Self {
+            links: Vec::new(),
+            link_count: 0,
+            standby_count: 0,
+            busy_ticks: 0,
+            reading: Vec::new(),
+            unflushed: Vec::new(),
+            draining: BTreeSet::new(),
+            scratch: vec![0; SCRATCH_BYTES],
+            helper: Helper::default(),
+            listeners,
+            handshakes: BTreeMap::new(),
+            handshake_count: 0,
+            dialled: BTreeMap::new(),
+            connecting: BTreeMap::new(),
+            due_at: u64::MAX,
+            swept: 0,
+            stall: Stall::default(),
+            interfaces,
+            keepalive: options.keepalive,
+            address: address.clone(),
+            poller,
+            log,
+        })
+    }
+
+    pub(super) fn link(&self, peer: PeerId) -> Option<&Link> {
+        self.links.get(peer.index())?.as_ref()
+    }
+
+    pub(super) fn put(&mut self, link: Link) {
+        let index = link.peer.index();
+        if self.links.len() <= index {
+            self.links.resize_with(index + 1, || None);
+        }
+        self.links[index] = Some(link);
+        self.link_count += 1;
+        self.start_reading(index);
+    }
+
+    fn start_reading(&mut self, index: usize) {
+        if self
+            .links
+            .get_mut(index)
+            .and_then(Option::as_mut)
+            .is_some_and(|link| link.misses.replace(0).is_none())
+        {
+            self.reading.push(index);
+        }
+    }
+
+    /// The link, about to be written, and so to be flushed on the next poll. Also gives the place
+    /// to pack a frame in.
+    fn writable(&mut self, peer: PeerId) -> Option<(&mut Link, &mut Helper, &mut [u8])> {
+        let link = self.links.get_mut(peer.index())?.as_mut()?;
+        self.busy_ticks = BUSY_TICKS;
+        link.is_dirty = true;
+        if !std::mem::replace(&mut link.unflushed, true) {
+            self.unflushed.push(peer.index());
+        }
+        Some((link, &mut self.helper, &mut self.scratch))
+    }
+
+    fn flush(&mut self) -> bool {
+        let mut worked = false;
+        self.unflushed.retain(|&index| {
+            let link = self.links[index].as_mut().expect("a link that is flushed exists");
+            let (written, all) = link.outbox.flush();
+            (link.burst, link.unflushed) = (0, !all);
+            worked |= written > 0;
+            link.unflushed
+        });
+        worked
+    }
+
+    pub(super) fn end(&mut self, index: usize, cause: Error, sink: &mut dyn Sink) {
+        let Some(link) = self.links[index].take() else { return };
+        self.link_count -= 1;
+        self.standby_count -= usize::from(link.is_on_standby);
+        self.reading.retain(|&other| other != index);
+        self.unflushed.retain(|&other| other != index);
+        self.log.line(
+            if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info },
+            &cause,
+        );
+        sink.lost(link.peer, cause);
+    }
+
+    /// Ends the links whose host is silent, and frees the buffers of those that are idle.
+    fn sweep(&mut self, sink: &mut dyn Sink) {
+        for index in 0..self.links.len() {
+            let Some(link) = &self.links[index] else { continue };
+            if link.misses.is_none() {
+                link.outbox.lock().bytes.shrink_to(0);
+            }
+            // What the host sent before it fell silent is read first.
+            if tcp::silence(&link.outbox.socket) > self.keepalive
+                && !link.outbox.socket.is_readable()
+            {
+                let cause = explain(link, ReadError::Socket(Errno::TIMEDOUT));
+                self.end(index, cause, sink);
+            }
+        }
+    }
+}
+
+impl Frames for Tcp {
+    fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
+        length <= LONGEST_WHOLE
+            && self.writable(peer).is_some_and(|(link, helper, scratch)| {
+                link.send(helper, &mut scratch[..length], false, fill)
+            })
+    }
+
+    fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
+        let length = most.min(LONGEST_PACKED);
+        let sent = self.writable(peer).is_some_and(|(link, helper, scratch)| {
+            link.send(helper, &mut scratch[..length], true, |payload| {
+                // The frame leaves even if packing fails, and must not carry another peer's bytes.
+                payload.fill(0);
+                fill(payload)
+            })
+        });
+        if sent { length } else { 0 }
+    }
+
+    fn stream_in_place(
+        &mut self,
+        peer: PeerId,
+        head: Head,
+        bytes: RawSpan,
+        _piece: usize,
+    ) -> Option<usize> {
+        let (part, _) = bytes.split(LONGEST_IN_PLACE);
+        let link = self.writable(peer);
+        let is_sent = link.is_some_and(|(link, helper, _)| link.send_in_place(helper, head, part));
+        Some(if is_sent { part.len() } else { 0 })
+    }
+
+    fn has_room(&mut self, peer: PeerId, _length: usize) -> bool {
+        self.link(peer).is_some_and(Link::has_room)
+    }
+}
+
+impl Transport for Tcp {
+    fn facts(&self) -> Facts {
+        Facts { name: DRIVER.name, costs: COSTS }
+    }
+
+    fn reaches(&self, own: &Address, peer: &Address) -> Reaches {
+        const OURS: &str = "TAGWIRE_TRANSPORTS or TAGWIRE_DEVICES leaves out tcp";
+        const THEIRS: &str = "its TAGWIRE_TRANSPORTS or TAGWIRE_DEVICES leaves out tcp";
+        match [own, peer].map(|it| it.entry().map(|entry: TcpEntry| entry.is_for_wireup != 0)) {
+            [None, _] => Reaches::No(OURS),
+            [_, None] => Reaches::No(THEIRS),
+            [Some(true), _] => Reaches::ForWireup(OURS),
+            [_, Some(true)] => Reaches::ForWireup(THEIRS),
+            _ => Reaches::Yes,
+        }
+    }
+
+    fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
+        self.start_dialling(peer, contact.address)
+    }
+
+    fn describe(&self, peer: PeerId) -> Option<Description> {
+        let details = format!("at {}", self.link(peer)?.place);
+        Some(Description { name: DRIVER.name, details })
+    }
+
+    fn disconnect(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) {
+        match self.link(peer) {
+            Some(link) => {
+                link.outbox.flush();
+                self.end(peer.index(), cause, sink);
+            }
+            None => {
+                self.stop_dialling(peer);
+                sink.lost(peer, cause);
+            }
+        }
+    }
+
+    fn activity(&self) -> Activity {
+        // Only a look at the descriptors finds a frame on a socket that is not being read.
+        let unread = self.link_count - self.reading.len() + self.handshakes.len();
+        let ticks = match unread.saturating_sub(self.standby_count) {
+            0 => Urgency::Low,
+            _ if self.busy_ticks == 0 => Urgency::Medium,
+            _ => Urgency::High,
+        };
+        Activity { needs_polls: !(self.reading.is_empty() && self.unflushed.is_empty()), ticks }
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut worked = self.flush();
+        let mut at = 0;
+        while let Some(&index) = self.reading.get(at) {
+            let link = self.links[index].as_mut().expect("a link that is read exists");
+            let misses = match link.inbox.read(link.peer, &link.outbox, &mut self.scratch, sink) {
+                Ok(true) => 0,
+                Ok(false) => link.misses.unwrap_or(0) + 1,
+                Err(trouble) => {
+                    let cause = explain(link, trouble);
+                    self.end(index, cause, sink);
+                    worked = true;
+                    continue;
+                }
+            };
+            worked |= misses == 0;
+            let allowed = if self.reading.len() > MOST_POLLED { 0 } else { IDLE_POLLS };
+            link.misses = Some(misses).filter(|_| misses <= allowed);
+            if link.misses.is_some() {
+                at += 1;
+            } else {
+                self.reading.swap_remove(at);
+            }
+        }
+        if worked {
+            self.busy_ticks = BUSY_TICKS;
+        }
+        worked
+    }
+
+    fn tick(&mut self, events: &[u64], sink: &mut dyn Sink) -> bool {
+        let counts = |it: &Self| (it.link_count, it.connecting.len(), it.draining.len());
+        let (now, before) = (clock::now(), counts(self));
+        self.busy_ticks = self.busy_ticks.saturating_sub(1);
+        self.draining.retain(|&index| !is_drained(&mut self.links, index));
+        let mut may_accept = self.stall.take_due(now);
+        for &event in events {
+            match Token::from_bits(event) {
+                Token::Listener => may_accept = true,
+                Token::Handshake(number) => self.advance(number, sink),
+                Token::Link(index) => self.start_reading(index),
+            }
+        }
+        if may_accept {
+            self.accept_all(sink);
+        }
+        if now >= self.due_at || may_accept {
+            self.reconcile(now, sink);
+        }
+        self.escalate(sink);
+        if now - self.swept >= SECOND {
+            self.swept = now;
+            self.sweep(sink);
+        }
+        may_accept && !self.stall.is_stalled() || before != counts(self)
+    }
+
+    fn is_drained(&mut self, only: Option<PeerId>) -> bool {
+        let wanted = only.map_or(0..self.links.len(), |peer| peer.index()..peer.index() + 1);
+        let Some(index) = wanted.into_iter().find(|&index| !is_drained(&mut self.links, index))
+        else {
+            return true;
+        };
+        self.draining.insert(index);
+        false
+    }
+
+    fn arm(&mut self, _is_blocked: bool) -> Result<()> {
+        self.stall.complain()?;
+        // The poll that follows reads them once more, and then their events take over.
+        for &index in &self.reading {
+            self.links[index].iter_mut().for_each(|link| link.misses = Some(IDLE_POLLS));
+        }
+        Ok(())
+    }
+
+    fn longest_sleep(&self) -> u64 {
+        let until_due = self.due_at.saturating_sub(clock::now());
+        let chores = if self.link_count > 0 { SECOND } else { u64::MAX };
+        let is_polling = self.stall.is_stalled() || !self.draining.is_empty();
+        if is_polling { MILLISECOND } else { until_due.min(chores) }
+    }
+
+    fn close(&mut self) {
+        self.listeners.clear();
+        std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
+        let outboxes = self.links.drain(..).flatten().map(|link| link.outbox).collect();
+        (self.reading, self.unflushed, self.link_count, self.standby_count) = Default::default();
+        linger::close(self.address.identity.id, outboxes);
+    }
+
+    fn auxiliary(&mut self) -> Option<&mut dyn Auxiliary> {
+        Some(self)
+    }
+}
+
+impl Auxiliary for Tcp {
+    fn liveness(&self, peer: PeerId) -> Option<Liveness> {
+        let outbox = Arc::downgrade(&self.link(peer)?.outbox);
+        Some(Box::new(move || outbox.upgrade().is_none_or(|it| it.socket.is_hung_up())))
+    }
+
+    fn stand_by(&mut self, peer: PeerId) {
+        if let Some(Some(link)) = self.links.get_mut(peer.index()) {
+            link.is_on_standby = true;
+            self.standby_count += 1;
+        }
+    }
+}
+
+fn is_drained(links: &mut [Option<Link>], index: usize) -> bool {
+    links.get_mut(index).and_then(Option::as_mut).is_none_or(Link::is_drained)
+}
+
+fn explain(link: &Link, trouble: ReadError) -> Error {
+    let (kind, how) = match trouble {
+        ReadError::Protocol(what) => (ErrorKind::Protocol, format!("was cut off: it sent {what}")),
+        ReadError::Socket(errno) => (
+            ErrorKind::PeerLost,
+            // A write may have taken the socket's error, and left only its end.
+            match link.outbox.lock().failure.filter(|_| errno == Errno::PIPE).unwrap_or(errno) {
+                Errno::PIPE | Errno::CONNRESET => {
+                    "is gone: its process ended, or it destroyed its worker".into()
+                }
+                Errno::TIMEDOUT => {
+                    "is gone: its host has been silent for longer than TAGWIRE_KEEPALIVE".into()
+                }
+                errno => format!("is gone: {errno}"),
+            },
+        ),
+    };
+    Error::new(kind, format_args!("{} {how}", link.outbox.identity.name()))
+}

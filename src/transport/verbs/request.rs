@@ -1,0 +1,41 @@
+//! One read, write or atomic, which may take several work requests.
+
+use super::cache::Registered;
+use super::table::Sge;
+use crate::memory::{Refused, Run};
+use crate::transport::RemoteCompletion;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// A request ends when its last part is dropped, and fails unless each was finished.
+pub struct RdmaRequest {
+    pub completion: RemoteCompletion,
+    pub unfinished: AtomicUsize,
+    pub memory: Option<Arc<Registered>>,
+}
+
+impl Drop for RdmaRequest {
+    fn drop(&mut self) {
+        self.memory = None;
+        self.completion.end(if *self.unfinished.get_mut() == 0 { Ok(()) } else { Err(Refused) });
+    }
+}
+
+/// The part of a request that one work request does.
+pub struct RequestPart {
+    pub request: Arc<RdmaRequest>,
+    /// The bytes of its bounce buffer are copied here when it completes.
+    pub delivery: Option<Run>,
+}
+
+impl RequestPart {
+    pub fn finish(self, buffer: Option<Sge>) {
+        if let Some((from, to)) = buffer.zip(self.delivery) {
+            // SAFETY: the buffer holds so many bytes, and the caller's is in use until the request ends.
+            unsafe {
+                (to.start as *mut u8).copy_from(from.address as *const u8, to.length as usize)
+            };
+        }
+        self.request.unfinished.fetch_sub(1, Relaxed);
+    }
+}

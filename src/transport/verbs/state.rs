@@ -1,0 +1,129 @@
+//! The state of the verbs transport, and of its connections.
+
+use super::adapter::Adapter;
+use super::cache::RegistrationCache;
+use super::delivery::{self, Posted};
+use super::ports::Place;
+use super::queue::{SendQueue, WrContext};
+use super::table::WorkRequest;
+use crate::base::{Error, PeerId};
+use crate::sys::log::Log;
+use crate::sys::poller::Poller;
+use crate::transport::{RdmaOptions, WireupEvent};
+use crate::wire::verbs::PortOffer;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// The token of every port's descriptor, whose events only end a sleep.
+pub const EVENT_TOKEN: u64 = 0;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stage {
+    WiringUp,
+    Up,
+    /// It has failed, and the next poll reports its peer lost.
+    Broken,
+}
+
+pub struct Rail {
+    pub adapter: usize,
+    /// This is the index of the other end's port in the peer's offer.
+    pub their_port: usize,
+    pub frames: Option<SendQueue>,
+    pub bulk: SendQueue,
+    pub waiting: VecDeque<(WorkRequest, WrContext)>,
+}
+
+impl Rail {
+    pub fn destroy(self, adapters: &mut [Adapter]) {
+        let adapter = &mut adapters[self.adapter];
+        self.frames.into_iter().chain([self.bulk]).for_each(|queue| queue.destroy(adapter));
+        adapter.spare.extend(self.waiting.into_iter().filter_map(|(_, context)| context.buffer));
+    }
+}
+
+pub struct Connection {
+    pub peer: PeerId,
+    pub stage: Stage,
+    pub serial: u16,
+    /// Once a queue pair for RDMA has failed, frames carry everything.
+    pub is_rdma_in_error: bool,
+    pub rails: Vec<Rail>,
+    pub wireup: Option<Box<WireupState>>,
+    pub contact: Arc<delivery::Contact>,
+    /// An exit waits on this, which is present while the connection is up.
+    pub posted: Option<Arc<Posted>>,
+}
+
+/// Names the queue pair of a work request. The top bit sets it apart from a receive's id, which is
+/// the address of its buffer.
+pub struct WorkId {
+    pub index: usize,
+    pub serial: u16,
+    pub is_bulk: bool,
+}
+
+impl WorkId {
+    pub fn bits(self) -> u64 {
+        1 << 63 | u64::from(self.is_bulk) << 48 | u64::from(self.serial) << 32 | self.index as u64
+    }
+
+    pub fn from_bits(bits: u64) -> Self {
+        Self {
+            index: bits as u32 as usize,
+            serial: (bits >> 32) as u16,
+            is_bulk: bits >> 48 & 1 != 0,
+        }
+    }
+}
+
+pub struct Verbs {
+    /// A peer's connection is at the peer's index.
+    pub connections: Vec<Option<Connection>>,
+    pub up: usize,
+    pub wiring_up: Vec<usize>,
+    /// These connections have work requests that wait for room.
+    pub backlogged: Vec<usize>,
+    pub serial: u16,
+    pub cache: RegistrationCache,
+    pub adapters: Vec<Adapter>,
+    pub unopened: Vec<Place>,
+    /// This says why a port could not be opened.
+    pub trouble: Option<String>,
+    pub wireup_events: VecDeque<(PeerId, WireupEvent)>,
+    /// The connections that are broken and have not been reported lost.
+    pub failures: Vec<(PeerId, Error)>,
+    pub options: RdmaOptions,
+    pub poller: Arc<Poller>,
+    pub log: Log,
+}
+
+/// How far a connection's wire-up has got. The masks have a bit for each rail.
+#[derive(Default)]
+pub struct WireupState {
+    pub offer: Vec<PortOffer>,
+    pub their_offer: Vec<PortOffer>,
+    /// This is the step of the peer's last message.
+    pub heard: u64,
+    pub connected: u64,
+    pub on_trial: u64,
+    pub passed: u64,
+    pub theirs: u64,
+    pub has_told: bool,
+    pub deadline: Option<u64>,
+    /// The first thing that went wrong explains a wire-up that fails.
+    pub trouble: Option<String>,
+}
+
+impl WireupState {
+    pub fn note_trouble(&mut self, trouble: impl ToString) {
+        self.trouble.get_or_insert_with(|| trouble.to_string());
+    }
+}
+
+impl Verbs {
+    #[inline(always)]
+    pub fn connection(&self, peer: PeerId) -> Option<&Connection> {
+        self.connections.get(peer.index())?.as_ref()
+    }
+}
