@@ -32,6 +32,7 @@ mod capi;
 mod endpoint;
 mod memory;
 mod protocol;
+mod runtime;
 /// cbindgen:ignore
 mod sys;
 /// cbindgen:ignore

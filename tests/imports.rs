@@ -4,8 +4,18 @@ use std::fs;
 use std::path::Path;
 
 /// Each folder may import those before it.
-const LAYERS: [&str; 9] =
-    ["base", "wire", "sys", "memory", "transport", "endpoint", "protocol", "api", "capi"];
+const LAYERS: [&str; 10] = [
+    "base",
+    "wire",
+    "sys",
+    "memory",
+    "transport",
+    "endpoint",
+    "protocol",
+    "runtime",
+    "api",
+    "capi",
+];
 
 fn check(path: &Path, own: &str, allowed: &[&str]) {
     if path.is_dir() {

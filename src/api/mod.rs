@@ -1,10 +1,7 @@
 //! The Rust API: a raw layer, and a safe one on top.
 
-mod context;
 pub mod raw;
 mod safe;
-mod settings;
-mod values;
 
 pub use crate::base::{
     Dimension, Element, Envelope, Error, ErrorKind, Key, Operator, PeerId, Result, Rights,
@@ -15,9 +12,7 @@ pub use crate::memory::Packer;
 pub use crate::memory::cuda::MemoryKind;
 pub use crate::protocol::rma::{Location, RemoteId, RemoteInfo, Signal};
 pub use crate::protocol::{Counters, SendMode, Tally, Traffic};
+pub use crate::runtime::{Context, Introduction, SettingInfo, Settings};
 pub use crate::sys::devices::{Device, DeviceKind, Subnet};
 pub use crate::transport::TransportInfo;
-pub use context::Context;
-pub use raw::Introduction;
 pub use safe::*;
-pub use settings::{SettingInfo, Settings};

@@ -1,8 +1,8 @@
 //! The worker's lock, and sleep and wake-up between its threads.
 
-#[path = "../../src/api/raw/lock.rs"]
+#[path = "../../src/runtime/lock.rs"]
 mod lock;
-#[path = "../../src/api/raw/sleepers.rs"]
+#[path = "../../src/runtime/wait_set.rs"]
 mod sleepers;
 
 use crate::endpoint::{Linux, Transports};

@@ -2,23 +2,23 @@
 
 mod active;
 mod blocking;
+mod connections;
 mod layout;
 mod operation;
 mod probe;
 mod region;
 mod remote;
 mod request;
-mod sessions;
 mod stream;
 mod worker;
 
 pub use active::{ActiveMessage, Payload};
+pub use connections::Listener;
 pub use layout::{Foreign, Layout, Packed, Strided};
 pub use probe::Message;
 pub use region::Region;
 pub use remote::Remote;
 pub use request::{Canceller, Completion, Request};
-pub use sessions::Listener;
 pub use worker::{Endpoint, Worker};
 
 use super::raw::{self, Report};

@@ -1,7 +1,7 @@
 //! Puts, gets, updates, fences and flushes.
 
 use super::operations::note;
-use super::record::{Record, Token};
+use super::request::{Record, Token};
 use super::status::Status;
 use super::worker::{Engine, Worker};
 use crate::base::{PeerId, Result, Rights, Update};

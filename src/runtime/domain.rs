@@ -1,10 +1,11 @@
 //! Regions that several workers of a process have in common.
 
+use super::context::Context;
 use super::regions::{RegionId, open};
 use super::service::Service;
-use super::sleepers::Sleepers;
+use super::settings::Settings;
+use super::wait_set::Sleepers;
 use super::worker::Worker;
-use crate::api::{Context, Settings};
 use crate::base::{Error, PeerId, Result, Rights};
 use crate::memory::Area;
 use crate::memory::cuda::{Cuda, MemoryKind};

@@ -5,8 +5,8 @@
 //! turns come often enough, the helper stops listening and only looks in now and then, so that a
 //! request costs no system call. Without requests the service goes cold, and costs a turn one load.
 
-use super::sleepers::Bedroom;
-use crate::api::Settings;
+use super::settings::Settings;
+use super::wait_set::Bedroom;
 use crate::base::{Error, ErrorKind, Handle, Result, Rights};
 use crate::endpoint::Linux;
 use crate::memory::Area;

@@ -1,6 +1,6 @@
 //! Waiting: spin, then yield, then sleep.
 
-use super::sleepers::Bed;
+use super::wait_set::Bed;
 use super::worker::Worker;
 use crate::base::Result;
 use crate::endpoint::Transports;

@@ -1,6 +1,6 @@
 //! Sends, receives, probes and cancelling.
 
-use super::record::{Record, Report, Token};
+use super::request::{Record, Report, Token};
 use super::status::Status;
 use super::wait::FOREVER;
 use super::worker::{Engine, Worker};

@@ -1,7 +1,7 @@
 //! What the workers of one program share.
 
-use super::Settings;
 use super::settings::CudaUse;
+use super::settings::Settings;
 use crate::base::Result;
 use crate::memory::cuda;
 use crate::sys::devices::{self, Device};

@@ -6,43 +6,18 @@
 //!
 //! What this manual hides serves the C ABI and libucp, and changes without notice.
 
-mod access;
-mod backpressure;
-mod channels;
-mod commons;
-mod inquiries;
-mod lock;
-mod operations;
-mod placement;
-mod record;
-mod regions;
-mod service;
-mod sessions;
-mod sleepers;
-mod status;
-mod summary;
-mod wait;
-mod worker;
-
 pub use crate::base::{MOST_DIMENSIONS, RawSpan, RawSpanMut};
 pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, RawPacker, Strided};
+pub use crate::runtime::{ActiveMessage, FOREVER, Handler, Host, Introduction, Message};
+pub use crate::runtime::{Record, RegionId, Report, Status, Worker, WorkerOptions};
 pub use crate::transport::report_release;
 pub use crate::wire::frame::LONGEST_HEADER;
 pub use crate::wire::{address::LONGEST_ADDRESS, key::LONGEST_KEY};
-pub use channels::{ActiveMessage, Handler};
-pub use operations::Message;
-pub use record::{Record, Report};
-pub use regions::RegionId;
-pub use sessions::Introduction;
-pub use status::Status;
-pub use wait::{FOREVER, Host};
-pub use worker::{Worker, WorkerOptions};
 #[doc(hidden)]
 pub use {
     crate::protocol::StreamId,
+    crate::runtime::{Commons, Medium, length_of, notice, worker_number},
     crate::sys::stdio::read_text,
     crate::wire::{STATED_LENGTH_BYTES, stated_length},
-    commons::Commons,
-    inquiries::{Medium, length_of, notice, worker_number},
 };

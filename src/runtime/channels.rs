@@ -1,7 +1,7 @@
 //! Active messages and byte streams.
 
 use super::operations::Message;
-use super::record::Record;
+use super::request::Record;
 use super::status::Status;
 use super::worker::Worker;
 use crate::base::{Envelope, PeerId, Result};

@@ -1,7 +1,7 @@
 //! The completion record, which lives in the caller's storage.
 
-use super::Status;
 use super::channels::Handler;
+use super::status::Status;
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId};
 use crate::protocol::Completions;
 use crate::protocol::Ticket;

@@ -1,13 +1,14 @@
 //! A worker's life, its endpoints, and progress.
 
 use super::backpressure::Notices;
+use super::context::Context;
 use super::lock::{Failsafe, Lock};
-use super::record::{Finished, Token};
+use super::request::{Finished, Token};
 use super::service::Service;
-use super::sleepers::Sleepers;
+use super::settings::Settings;
 use super::summary::Summary;
 use super::wait::Host;
-use crate::api::{Context, Settings};
+use super::wait_set::Sleepers;
 use crate::base::{PeerId, Result};
 use crate::endpoint::{Linux, Transports};
 use crate::memory::cuda::Cuda;
