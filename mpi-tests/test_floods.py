@@ -18,7 +18,8 @@ def test_flood(mpirun, arguments):
     [
         ("barrier 600000 8", "default", 2),
         ("receive 1000 4000", "budget", 2),
-        pytest.param("barrier 600000 8", "tcp", 2, marks=slow),
+        # The excess must be more than the sockets hold, or the sender ends without being held back.
+        pytest.param("barrier 2000000 8", "tcp", 2, marks=slow),
         pytest.param("barrier 600000 8", "default", 5, marks=slow),
         pytest.param("probe 100000 8", "budget", 2, marks=slow),
         pytest.param("test 100000 8", "budget", 2, marks=slow),
