@@ -1,11 +1,12 @@
 """The verbs transport on software RoCE, through the C API. mpi-tests/test_verbs.py has the jobs."""
 
+import json
 from pathlib import Path
 
 import pytest
 from support.c_programs import VALGRIND
 from support.guest import IN_GUEST
-from support.machine import grep
+from support.machine import THIS_MACHINE, grep
 
 pytestmark = IN_GUEST
 in_both_extents = pytest.mark.parametrize(
@@ -59,3 +60,14 @@ def test_under_valgrind(guest, verbs_program):
     suppressions = guest.put(Path(__file__).with_name("valgrind.supp"))
     options = ["--read-inline-info=no", f"--suppressions={suppressions}"]
     guest.as_user(*VALGRIND, *options, verbs_program("verbs_memcheck"))
+
+
+@pytest.mark.slow
+def test_transport_contract(guest):
+    cargo = "cargo", "test", "--locked", "--lib", "--no-run", "--message-format=json"
+    built = THIS_MACHINE.run(*cargo, cwd=Path(__file__).parents[2], seconds=900).stdout
+    (tests,) = filter(None, (json.loads(line).get("executable") for line in built.splitlines()))
+    # The plugin is looked for beside the program.
+    guest.run("install", guest.put(Path(tests)), "tree/bin/unit-tests")
+    outcome = guest.as_user("tree/bin/unit-tests", "--ignored", "verbs_keeps_the_contract")
+    assert "1 passed" in outcome.stdout
