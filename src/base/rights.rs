@@ -1,49 +1,37 @@
-//! What the holder of a key may do to a region.
+//! What the holder of an rkey may do to a region.
 
 use std::fmt;
 
-/// A set, joined with `|`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rights(u8);
-
-impl Rights {
-    pub const NONE: Self = Self(0);
-    /// Get.
-    pub const READ: Self = Self(1);
-    /// Put.
-    pub const WRITE: Self = Self(2);
-    /// Atomics, accumulates and signals, fetching or not.
-    pub const ATOMIC: Self = Self(4);
-    pub const ALL: Self = Self(7);
-
-    pub fn from_bits(bits: u64) -> Option<Self> {
-        (bits <= Self::ALL.bits()).then_some(Self(bits as u8))
-    }
-
-    #[inline(always)]
-    pub fn bits(self) -> u64 {
-        self.0.into()
-    }
-
-    #[inline(always)]
-    pub fn contains(self, other: Self) -> bool {
-        self.0 & other.0 == other.0
+bitflags::bitflags! {
+    /// A set of access rights, joined with `|`.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Rights: u64 {
+        /// Allows gets.
+        const READ = 1;
+        /// Allows puts.
+        const WRITE = 2;
+        /// Allows atomics, accumulates and signals, whether they fetch or not.
+        const ATOMIC = 4;
     }
 }
 
-impl std::ops::BitOr for Rights {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
+impl Rights {
+    pub const NONE: Self = Self::empty();
+    pub const ALL: Self = Self::all();
 }
 
 impl fmt::Display for Rights {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let names = [(Self::READ, "read"), (Self::WRITE, "write"), (Self::ATOMIC, "atomic")];
-        let held: Vec<_> =
-            names.iter().filter(|name| self.contains(name.0)).map(|name| name.1).collect();
-        out.write_str(&if held.is_empty() { "none".into() } else { held.join(", ") })
+        let names: Vec<_> = self.iter_names().map(|(name, _)| name.to_lowercase()).collect();
+        out.write_str(&if names.is_empty() { "none".into() } else { names.join(", ") })
     }
+}
+
+#[test]
+fn rights_keep_their_numbers_and_names() {
+    let text = |bits| Rights::from_bits(bits).map(|rights| rights.to_string());
+    assert_eq!(text(0).unwrap(), "none");
+    assert_eq!(text(5).unwrap(), "read, atomic");
+    assert_eq!(text(Rights::ALL.bits()).unwrap(), "read, write, atomic");
+    assert_eq!(text(8), None);
 }

@@ -45,6 +45,9 @@ pub(super) fn open(
 /// The first region starts a thread, which serves peers while the worker's own are away.
 impl Worker {
     fn expose(&self, area: Area, rights: Rights) -> Result<RegionId> {
+        if !Rights::ALL.contains(rights) {
+            return Err(Error::invalid(format_args!("the rights have unknown bits: {rights:?}")));
+        }
         self.with(|engine| {
             if self.service.get().is_none() {
                 let name = engine.transports.address().identity.name();
