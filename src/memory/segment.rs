@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 /// Changes when the layout of a ring, a station or a region does.
 pub const SEGMENT_VERSION: u32 = 2;
 
-/// Keeps words with different writers on different cache lines, and off adjacent-line prefetches.
-#[repr(C, align(128))]
-pub struct Line<T>(pub T);
+// `CachePadded` keeps words with different writers on different cache lines, and off adjacent-line
+// prefetches. Its size is part of the format, so a release of crossbeam must not change it unseen.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "powerpc64"))]
+const _: () = assert!(align_of::<crossbeam_utils::CachePadded<AtomicU32>>() == 128);
 
 /// Written before the memory is shared, and ordered by the socket that shares it.
 #[derive(Default)]
@@ -47,4 +48,11 @@ impl Label {
 
 pub fn damaged() -> Error {
     Error::new(ErrorKind::Protocol, "its shared memory is damaged")
+}
+
+#[test]
+fn a_padded_word_starts_its_own_128_bytes() {
+    let words = [const { crossbeam_utils::CachePadded::new(AtomicU32::new(0)) }; 2];
+    let offsets = words.each_ref().map(|word| word.as_ptr().addr() - words.as_ptr().addr());
+    assert_eq!((offsets, size_of_val(&words)), ([0, 128], 256));
 }

@@ -86,7 +86,7 @@ impl Shm {
     fn add_link(&mut self, writer: Writer, ring: &OwnedFd, peer: &Self, bell: usize) {
         let identity = Identity::new([0; 16], [0; 16], "").unwrap();
         let mut link = Link::new(PeerId::first(self.links.len()), identity, None, [0; 16]);
-        writer.header().writer.0.enrolled.store(1, Relaxed);
+        writer.header().writer.enrolled.store(1, Relaxed);
         let station = Station::adopt(&peer.station_file).unwrap();
         link.writer = Some(writer);
         link.inbound = Some(Inbound { reader: Reader::adopt(ring).unwrap(), station, bell });

@@ -95,7 +95,7 @@ impl Link {
         let (Some(writer), Some(inbound)) = (&self.writer, &self.inbound) else {
             return Err(Errno::AGAIN);
         };
-        let (ours, theirs) = (&writer.header().writer.0, &inbound.reader.header().writer.0);
+        let (ours, theirs) = (&writer.header().writer, &inbound.reader.header().writer);
         // All four flag accesses are SeqCst, for the handshake above.
         let still_open = || if theirs.closed.load(SeqCst) == 0 { Ok(()) } else { Err(Errno::SRCH) };
         if direction == Direction::Inbound {
@@ -118,13 +118,13 @@ impl Link {
     /// Withdraws this side's buffers from the peer. True once it cannot be writing one.
     pub(super) fn withdraw(&self) -> bool {
         let Some(writer) = &self.writer else { return true };
-        writer.header().writer.0.closed.store(1, SeqCst);
+        writer.header().writer.closed.store(1, SeqCst);
         self.copy_under_way().is_none()
     }
 
     /// The number of the copy that the peer is making into this process.
     fn copy_under_way(&self) -> Option<u32> {
-        let count = self.inbound.as_ref()?.reader.header().writer.0.copying.load(SeqCst);
+        let count = self.inbound.as_ref()?.reader.header().writer.copying.load(SeqCst);
         (count % 2 == 1 && !self.gone).then_some(count)
     }
 }

@@ -132,7 +132,7 @@ impl Shm {
     fn create_ring(&self, link: &Link) -> Result<(Writer, OwnedFd)> {
         let capacity = if link.peer.index() < ROOMY_LINKS { ROOMY_RING } else { LEAN_RING };
         let (writer, file) = Writer::create(capacity, link.node)?;
-        writer.header().writer.0.enrolled.store(self.enrolled.into(), Relaxed);
+        writer.header().writer.enrolled.store(self.enrolled.into(), Relaxed);
         Ok((writer, file))
     }
 

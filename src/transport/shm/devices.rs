@@ -41,7 +41,7 @@ impl Shm {
     /// SeqCst: pairs with the peer's `withdraw`.
     pub fn is_intact(&self, peer: PeerId) -> bool {
         self.link(peer).filter(|link| link.ending.is_none()).is_some_and(|link| {
-            (link.inbound.iter()).all(|it| it.reader.header().writer.0.closed.load(SeqCst) == 0)
+            (link.inbound.iter()).all(|it| it.reader.header().writer.closed.load(SeqCst) == 0)
         })
     }
 }

@@ -73,13 +73,13 @@ impl Knem {
             Access::Untried if !self.allows_cma || cma::obstacle().is_some() => IN_NEED,
             _ => ABLE,
         };
-        writer.inspect(|writer| writer.header().writer.0.knem.store(stand, Relaxed));
+        writer.inspect(|writer| writer.header().writer.knem.store(stand, Relaxed));
     }
 
     /// The device, if it is the way to this peer.
     fn serving(&self, link: &Link) -> Option<&Arc<Device>> {
         let device = self.usable().ok()?;
-        match link.inbound.as_ref()?.reader.header().writer.0.knem.load(Relaxed) {
+        match link.inbound.as_ref()?.reader.header().writer.knem.load(Relaxed) {
             IN_NEED => Some(device),
             ABLE if matches!(link.access, Access::Denied(_)) => Some(device),
             _ => None,
@@ -121,7 +121,7 @@ impl Link {
     ) -> Result<(), Errno> {
         let (writer, inbound) =
             self.writer.as_ref().zip(self.inbound.as_ref()).ok_or(Errno::AGAIN)?;
-        let (ours, theirs) = (&writer.header().writer.0, &inbound.reader.header().writer.0);
+        let (ours, theirs) = (&writer.header().writer, &inbound.reader.header().writer);
         ours.copying.fetch_add(1, SeqCst);
         // The driver's look at the witness must not come before the flag.
         fence(SeqCst);

@@ -66,14 +66,14 @@ impl Shm {
                 else {
                     continue;
                 };
-                let possible = self.enrolled && header.writer.0.enrolled.load(Relaxed) != 0;
+                let possible = self.enrolled && header.writer.enrolled.load(Relaxed) != 0;
                 if possible
                     && self.promotes
                     && !link.polled
                     && link.traffic.1 >= BUSY_FRAMES
                     && self.polled.len() < MOST_POLLED
                 {
-                    header.polled.0.store(1, Relaxed);
+                    header.polled.store(1, Relaxed);
                     link.polled = true;
                     self.polled.push(index);
                 }
@@ -138,7 +138,7 @@ impl Shm {
         for inbound in
             indices.iter().filter_map(|&index| self.links[index].as_ref()?.inbound.as_ref())
         {
-            inbound.reader.header().polled.0.store(0, Relaxed);
+            inbound.reader.header().polled.store(0, Relaxed);
         }
         // Pairs with `Writer::is_polled`. If it is refused, the rings stay on the list for good.
         if indices.is_empty() || !barrier::fence(Scope::AllProcesses) {

@@ -10,11 +10,12 @@
 //! value is loaded once and checked, and payload is handed on as a raw span.
 
 use crate::base::{RawSpan, Result};
-use crate::memory::segment::{Label, Line, damaged};
+use crate::memory::segment::{Label, damaged};
 use crate::sys::sync::{AtomicU32, AtomicU64, compiler_fence};
 use crate::sys::{cache, host, mapping::Mapping};
 use crate::transport::CLAIM_SLOTS;
 use crate::wire::frame::Head;
+use crossbeam_utils::CachePadded;
 use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
@@ -36,12 +37,12 @@ const _: () = assert!(size_of::<Header>() + LINE + LONGEST_PAYLOAD <= OVERHEAD);
 
 #[repr(C)]
 pub struct Header {
-    setup: Line<Setup>,
+    setup: CachePadded<Setup>,
     /// From the reader: nonzero while it polls this ring, so that the writer need not ring.
-    pub polled: Line<AtomicU32>,
+    pub polled: CachePadded<AtomicU32>,
     /// From the reader: the position before which space is free again.
-    consumed: Line<AtomicU64>,
-    pub writer: Line<WriterState>,
+    consumed: CachePadded<AtomicU64>,
+    pub writer: CachePadded<WriterState>,
     /// For rendezvous transfers that go this way.
     pub claims: [std::sync::atomic::AtomicU64; CLAIM_SLOTS],
 }
@@ -159,9 +160,9 @@ impl Writer {
         let position = (u64::from_ne_bytes(host::random()?) >> 2 | 1 << 62) & !(LINE as u64 - 1);
         let (mapping, file) = Mapping::create_on(node, "tagwire-ring", capacity + OVERHEAD)?;
         let ring = Ring { mapping, mask: (capacity - LINE) as u64, position };
-        ring.header().setup.0.label.write(MAGIC, capacity + OVERHEAD);
-        ring.header().setup.0.start.store(position, Relaxed);
-        ring.header().consumed.0.store(position, Relaxed);
+        ring.header().setup.label.write(MAGIC, capacity + OVERHEAD);
+        ring.header().setup.start.store(position, Relaxed);
+        ring.header().consumed.store(position, Relaxed);
         Ok((Self { ring, limit: position + capacity as u64, is_in_burst: false }, file))
     }
 
@@ -178,7 +179,7 @@ impl Writer {
     #[inline(always)]
     pub fn consumed(&self) -> u64 {
         // Acquire: pairs with `Reader::publish`, so that its reads precede our next writes.
-        self.header().consumed.0.load(Acquire).min(self.ring.position)
+        self.header().consumed.load(Acquire).min(self.ring.position)
     }
 
     #[inline(always)]
@@ -239,7 +240,7 @@ impl Writer {
         // Pairs with the `membarrier` of a reader that stops polling: we see the flag cleared, or
         // it sees the record.
         compiler_fence(SeqCst);
-        self.header().polled.0.load(Relaxed) != 0
+        self.header().polled.load(Relaxed) != 0
     }
 }
 
@@ -262,8 +263,8 @@ impl Reader {
         let mapping = Mapping::adopt(file, SMALLEST + OVERHEAD..=LARGEST + OVERHEAD)?;
         let capacity = mapping.length() - OVERHEAD;
         let mut ring = Ring { mapping, mask: (capacity - LINE) as u64, position: 0 };
-        ring.header().setup.0.label.check(MAGIC, capacity + OVERHEAD)?;
-        ring.position = ring.header().setup.0.start.load(Relaxed);
+        ring.header().setup.label.check(MAGIC, capacity + OVERHEAD)?;
+        ring.position = ring.header().setup.start.load(Relaxed);
         if !capacity.is_power_of_two()
             || !ring.position.is_multiple_of(LINE as u64)
             || ring.position >> 62 != 1
@@ -357,7 +358,7 @@ impl Reader {
 
     pub fn publish(&mut self) {
         // Release: pairs with `Writer::consumed`.
-        self.header().consumed.0.store(self.ring.position, Release);
+        self.header().consumed.store(self.ring.position, Release);
         self.publish_at = self.ring.position + self.ring.capacity() / 4;
     }
 }
@@ -443,7 +444,7 @@ mod tests {
         let (mut writer, reader) = pair();
         writer.ring.record().commit(0, Head { kind: 1, words: [0, 0] }, 0, LONGEST_PAYLOAD + 1);
         assert!(matches!(reader.peek().1, Payload::Impossible));
-        reader.header().consumed.0.store(u64::MAX, Relaxed);
+        reader.header().consumed.store(u64::MAX, Relaxed);
         assert!(!writer.has_room(SMALLEST as u64 + 64));
     }
 }

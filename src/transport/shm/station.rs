@@ -5,9 +5,10 @@
 //! receivers copy them out.
 
 use crate::base::{RawSpan, Result};
-use crate::memory::segment::{Label, Line};
+use crate::memory::segment::Label;
 use crate::sys::mapping::Mapping;
 use crate::sys::sync::{AtomicU32, AtomicU64, fence};
+use crossbeam_utils::CachePadded;
 use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -29,13 +30,13 @@ pub enum Wants {
 
 #[repr(C)]
 struct Header {
-    label: Line<Label>,
-    wants: Line<AtomicU32>,
+    label: CachePadded<Label>,
+    wants: CachePadded<AtomicU32>,
     /// A bit for each word of `bells` that may have a bit set.
     summary: AtomicU64,
     bells: [AtomicU64; BELLS / 64],
     /// A robust futex, where a thread lives as long as the station does.
-    owner: Line<std::sync::atomic::AtomicU32>,
+    owner: CachePadded<std::sync::atomic::AtomicU32>,
 }
 
 pub struct Station(Mapping);
@@ -44,13 +45,13 @@ impl Station {
     pub fn create() -> Result<(Self, OwnedFd)> {
         let (mapping, file) = Mapping::create("tagwire-station", LENGTH)?;
         let station = Self(mapping);
-        station.header().label.0.write(MAGIC, LENGTH);
+        station.header().label.write(MAGIC, LENGTH);
         Ok((station, file))
     }
 
     pub fn adopt(file: impl AsFd) -> Result<Self> {
         let station = Self(Mapping::adopt(file, LENGTH..=LENGTH)?);
-        station.header().label.0.check(MAGIC, LENGTH)?;
+        station.header().label.check(MAGIC, LENGTH)?;
         Ok(station)
     }
 
@@ -66,7 +67,7 @@ impl Station {
 
     #[inline(always)]
     pub fn owner_word(&self) -> &std::sync::atomic::AtomicU32 {
-        &self.header().owner.0
+        &self.header().owner
     }
 
     /// Tells the owner to look at a ring. Call it after writing there.
@@ -96,14 +97,14 @@ impl Station {
 
     /// The owner must poll once more after asking for something.
     pub fn set_wants(&self, wants: Wants) {
-        self.header().wants.0.store(wants as u32, Relaxed);
+        self.header().wants.store(wants as u32, Relaxed);
         // Pairs with `take_sleeper`: the peer sees the wish, or the owner's poll sees the peer's work.
         fence(SeqCst);
     }
 
     /// Whether the caller, having provided this, is the one to wake the owner.
     pub fn take_sleeper(&self, provided: Wants) -> bool {
-        let wants = &self.header().wants.0;
+        let wants = &self.header().wants;
         fence(SeqCst);
         wants.load(Relaxed) >= provided as u32 && wants.swap(Wants::Nothing as u32, Relaxed) != 0
     }
