@@ -8,6 +8,7 @@ use super::segment::{Label, damaged};
 use super::{Data, Run, atomics};
 use crate::base::{Blocks, Error, RawSpan, RawSpanMut, Result, SPARSE_LENGTH, Update};
 use crate::memory::{Generation, Region, RegionAddress};
+use crate::sys::mutex;
 use crate::sys::robust::RobustFutex;
 use crate::sys::{host, mapping::Mapping, memcheck};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 const MAGIC: [u8; 4] = *b"TWar";
 const HEADER_BYTES: usize = 4096;
@@ -199,9 +200,7 @@ impl Area {
 
     fn ranges(&self) -> Result<MutexGuard<'_, Ranges>> {
         match &*self.backing {
-            Backing::Private(_, Some(ranges)) => {
-                Ok(ranges.lock().unwrap_or_else(PoisonError::into_inner))
-            }
+            Backing::Private(_, Some(ranges)) => Ok(mutex::lock(ranges)),
             _ => Err(Error::invalid("the region is not sparse")),
         }
     }
@@ -284,7 +283,7 @@ impl Region for Area {
 
     fn exclusively<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         let updating = self.updating.clone();
-        let _alone = updating.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = mutex::lock(&updating);
         work(self)
     }
 
@@ -301,7 +300,7 @@ impl Region for Area {
         let size = update.element().size();
         // Programs count on a short record of bytes being swapped as a whole, though MPI does not.
         let _alone = (place as usize & (size - 1) != 0 || length > size)
-            .then(|| self.updating.lock().unwrap_or_else(PoisonError::into_inner));
+            .then(|| mutex::lock(&self.updating));
         // SAFETY: as in `window`.
         unsafe { atomics::apply(place, length, update, operands, results) };
         Some(())

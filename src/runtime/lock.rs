@@ -10,9 +10,9 @@
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::host::thread_id;
+use crate::sys::mutex;
 use crate::sys::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, compiler_fence, yield_now};
 use std::cell::UnsafeCell;
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 /// How many threads can ever be the favourite.
@@ -171,7 +171,7 @@ impl<T: Failsafe> Lock<T> {
             .position(as_favourite)
             .is_some_and(|seat| self.inside[seat].load(Relaxed));
         self.check(!self.thread_safe || seat_taken || self.holder.load(Relaxed) == me)?;
-        let mut court = self.court.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut court = mutex::lock(&self.court);
         self.depose(&mut court)?;
         self.check(false)?;
         self.holder.store(me, Relaxed);

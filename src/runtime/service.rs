@@ -13,6 +13,7 @@ use crate::memory::Area;
 use crate::memory::Region;
 use crate::protocol::rma::Target;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
+use crate::sys::mutex;
 use crate::sys::poller::Poller;
 use crate::sys::{host, thread};
 use crate::wire::address::{LONGEST_NAME, WorkerId};
@@ -20,7 +21,7 @@ use crate::wire::key::RegionKey;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -95,7 +96,7 @@ impl Service {
     }
 
     pub fn target(&self) -> MutexGuard<'_, Target<Linux>> {
-        self.shared.target.lock().unwrap_or_else(PoisonError::into_inner)
+        mutex::lock(&self.shared.target)
     }
 
     pub fn expose(&self, area: Area, rights: Rights) -> Result<Handle> {
@@ -235,7 +236,7 @@ impl Shared {
 
     /// Returns once no peer can write this process's memory.
     fn close(&self) {
-        let mut target = self.target.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut target = mutex::lock(&self.target);
         self.is_warm.store(false, Relaxed);
         target.regions().for_each(Area::retire);
         target.transports.close();

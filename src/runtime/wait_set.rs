@@ -6,10 +6,11 @@
 
 use crate::base::Result;
 use crate::endpoint::{Linux, Transports};
+use crate::sys::mutex;
 use crate::sys::poller::{Beacon, Poller};
 use crate::sys::sync::{AtomicU8, Condvar, Mutex, MutexGuard};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 #[derive(Default)]
@@ -60,7 +61,7 @@ impl Bedroom {
     }
 
     fn rounds(&self) -> MutexGuard<'_, Rounds> {
-        self.rounds.lock().unwrap_or_else(PoisonError::into_inner)
+        mutex::lock(&self.rounds)
     }
 
     fn signal(&self, rounds: MutexGuard<Rounds>) {
@@ -78,7 +79,7 @@ impl Bedroom {
         let waited = self
             .changed
             .wait_timeout_while(self.rounds(), longest, |rounds| rounds.watched && !over(rounds));
-        let (mut rounds, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let (mut rounds, _) = mutex::ignore_poison(waited);
         if rounds.watched || over(&rounds) {
             return;
         }

@@ -1,10 +1,11 @@
 //! What a forked child does not keep: the descriptors that tell a peer of their owner's death, and
 //! the process's own state.
 
+use super::mutex;
 use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Mutex, MutexGuard, Once};
 
 /// A static value behind a mutex. A forked child starts with a new value and a free mutex, since the
 /// thread that held its parent's does not exist there.
@@ -37,7 +38,7 @@ impl<T: Default + Send + 'static> PerProcess<T> {
         loop {
             let stored = self.0.load(SeqCst);
             if let Some(value) = Self::own(stored) {
-                return value.lock().unwrap_or_else(PoisonError::into_inner);
+                return mutex::lock(value);
             }
             let (process, value) = (std::process::id(), Mutex::default());
             let fresh = Box::into_raw(Box::new(Instance { process, value, _inherited: stored }));

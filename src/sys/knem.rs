@@ -1,12 +1,13 @@
 //! The KNEM driver, through the ioctl interface of its ABI 0x0d.
 
+use super::mutex;
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use rustix::ioctl::{Opcode, opcode};
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 pub const PATH: &str = "/dev/knem";
 const ABI: u32 = 0x0d;
@@ -111,7 +112,7 @@ impl Device {
 
     /// `None` in a forked child.
     fn cookies(&self) -> Option<MutexGuard<'_, BTreeSet<u64>>> {
-        let lock = || self.cookies.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || mutex::lock(&self.cookies);
         (self.process == std::process::id()).then(lock)
     }
 

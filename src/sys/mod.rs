@@ -13,6 +13,7 @@ pub mod knem;
 pub mod log;
 pub mod mapping;
 pub mod memcheck;
+pub mod mutex;
 pub mod numa;
 pub mod plugin;
 pub mod poller;

@@ -1,13 +1,14 @@
 //! Running out of descriptors: what to tell the user, and a reserve with which to tell the peers.
 
 use super::fork::PerProcess;
+use super::mutex;
 use super::{refused, stdio};
 use crate::base::{Error, Result};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 /// A connection, and the two descriptors of a local peer's handshake.
 const RESERVED: usize = 3;
@@ -56,7 +57,7 @@ impl Reserve {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<OwnedFd>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        mutex::lock(&self.0)
     }
 
     /// Frees the descriptors for `work`, which must close all that it opens. One that another thread

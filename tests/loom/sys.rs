@@ -218,6 +218,8 @@ pub mod host {
 pub mod cache;
 #[path = "../../src/sys/clock.rs"]
 pub mod clock;
+#[path = "../../src/sys/mutex.rs"]
+pub mod mutex;
 
 pub mod process {
     pub type Pid = i32;

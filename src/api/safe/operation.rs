@@ -6,10 +6,11 @@
 use super::{Completion, Layout, Worker, result_of};
 use crate::api::raw::{self, Data, Record, Status};
 use crate::base::{Envelope, Result};
+use crate::sys::mutex;
 use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 type Callback<D> = Box<dyn FnOnce(Option<&Worker>, Completion<D>) + Send>;
 
@@ -98,7 +99,7 @@ impl<D> Operation<D> {
     }
 
     fn stage(&self) -> MutexGuard<'_, Stage<D>> {
-        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+        mutex::lock(&self.stage)
     }
 
     pub fn is_complete(&self) -> bool {

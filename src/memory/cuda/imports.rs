@@ -4,9 +4,9 @@
 //! are per process, and so is this cache. Closing one waits for the GPU, so a thread does that.
 
 use super::library::{call, raw};
-use super::locked;
 use super::station::Station;
 use crate::base::Result;
+use crate::sys::mutex::lock;
 use crate::sys::thread;
 use cudarc::driver::sys;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
@@ -76,7 +76,7 @@ fn map(origin: &Origin, station: &Arc<Station>) -> Result<Import> {
 
 /// `None` where the driver has refused the allocation before, or may take it only later.
 pub fn open(origin: &Origin, station: &Arc<Station>) -> Result<Option<Arc<Import>>> {
-    let mut kept = locked(&KEPT);
+    let mut kept = lock(&KEPT);
     let is_same = |entry: &Entry| {
         (entry.origin.process, entry.origin.allocation) == (origin.process, origin.allocation)
     };
@@ -96,7 +96,7 @@ pub fn open(origin: &Origin, station: &Arc<Station>) -> Result<Option<Arc<Import
     };
     let before = kept.len();
     kept.retain(|entry| is_same(entry) || !overlaps(entry.origin));
-    let is_in_flux = kept.len() < before || !locked(&CLOSING).due.is_empty();
+    let is_in_flux = kept.len() < before || !lock(&CLOSING).due.is_empty();
     let mapped = map(origin, station).map(Arc::new);
     if mapped.is_err() && is_in_flux {
         return Ok(None);
@@ -112,17 +112,17 @@ pub fn open(origin: &Origin, station: &Arc<Station>) -> Result<Option<Arc<Import
 }
 
 pub fn forget(process: u64) {
-    locked(&KEPT).retain(|entry| entry.origin.process != process);
+    lock(&KEPT).retain(|entry| entry.origin.process != process);
 }
 
 fn close_all() {
-    let mut next = locked(&CLOSING).due.first().cloned();
+    let mut next = lock(&CLOSING).due.first().cloned();
     while let Some((start, station)) = next {
         if let Some(Ok(_entered)) = station.is_alive().then(|| station.context.enter()) {
             // SAFETY: whatever copied from it held a count of the import.
             let _ = unsafe { raw!(cuIpcCloseMemHandle(start)) };
         }
-        let due = &mut locked(&CLOSING).due;
+        let due = &mut lock(&CLOSING).due;
         due.remove(0);
         next = due.first().cloned();
     }
@@ -130,7 +130,7 @@ fn close_all() {
 
 impl Drop for Import {
     fn drop(&mut self) {
-        let mut closing = locked(&CLOSING);
+        let mut closing = lock(&CLOSING);
         closing.due.push((self.start, self.station.clone()));
         if closing.due.len() > 1 {
             return;
@@ -152,7 +152,7 @@ impl Drop for Import {
 /// Returns once all that was given up so far is closed.
 pub fn await_closing() {
     if CLOSER.load(Relaxed) == std::process::id() {
-        let thread = locked(&CLOSING).thread.take();
+        let thread = lock(&CLOSING).thread.take();
         let _ = thread.map(JoinHandle::join);
     }
 }

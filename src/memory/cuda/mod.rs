@@ -23,11 +23,12 @@ pub use station::await_copies;
 use super::{Data, Layout, Piece, Strided};
 use crate::base::{Blocks, Error, Result};
 use crate::memory::Buffer;
+use crate::sys::mutex::lock;
 use driver::{Allocation, Context};
 use spread::Spread;
 use station::Station;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 /// The kind of memory that a pointer leads to.
 ///
@@ -88,10 +89,6 @@ impl Site {
     }
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Cuda {
     /// `None` where there is no driver.
     pub fn new(uses_ipc: bool) -> Option<Self> {
@@ -109,7 +106,7 @@ impl Cuda {
     }
 
     fn station(&self, context: Context) -> Result<Arc<Station>> {
-        let mut stations = locked(&self.stations);
+        let mut stations = lock(&self.stations);
         // A context that was reset keeps its handle, and loses all that was made in it.
         stations.retain(|station| station.context != context || station.is_alive());
         if let Some(station) = stations.iter().find(|station| station.context == context) {

@@ -5,9 +5,9 @@
 
 use super::driver::{self, Context};
 use super::library::{call, check, raw};
-use super::locked;
 use super::order::CopyOrder;
 use crate::base::{Error, Result};
+use crate::sys::mutex::lock;
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::null_mut;
@@ -56,7 +56,7 @@ static ALL: Mutex<Vec<Weak<Station>>> = Mutex::new(Vec::new());
 /// Blocks until the copies that Tagwire has queued in this process are over. It is for a worker
 /// that has panicked, whose own records of its copies cannot be trusted.
 pub fn await_copies() {
-    let stations: Vec<_> = locked(&ALL).iter().filter_map(Weak::upgrade).collect();
+    let stations: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
     stations.iter().filter(|station| station.is_alive()).for_each(|station| station.drain());
 }
 
@@ -86,7 +86,7 @@ impl Station {
             // SAFETY: it only writes the handle.
             unsafe { call!(cuStreamCreate(stream, apart)) }?;
         }
-        let (station, mut all) = (Arc::new(station), locked(&ALL));
+        let (station, mut all) = (Arc::new(station), lock(&ALL));
         all.retain(|other| other.strong_count() > 0);
         all.push(Arc::downgrade(&station));
         Ok(station)
@@ -103,7 +103,7 @@ impl Station {
     /// At least `length` bytes, which is at most `LONGEST_PINNED`.
     pub fn pinned(self: &Arc<Self>, length: usize) -> Result<Pinned> {
         let (length, mut stock) =
-            (length.max(SHORTEST_PINNED).next_power_of_two(), locked(&self.stock));
+            (length.max(SHORTEST_PINNED).next_power_of_two(), lock(&self.stock));
         let start = match stock.spare[length.ilog2() as usize].pop() {
             Some(start) => start,
             None => {
@@ -121,7 +121,7 @@ impl Station {
     /// # Safety
     /// The stream is valid and of this context, which is current.
     pub unsafe fn record(self: &Arc<Self>, stream: CUstream) -> Result<Mark> {
-        let mut event = locked(&self.stock).events.pop().unwrap_or(null_mut());
+        let mut event = lock(&self.stock).events.pop().unwrap_or(null_mut());
         // SAFETY: the caller promises it.
         unsafe {
             if event.is_null() {
@@ -177,7 +177,7 @@ impl Station {
 impl Drop for Station {
     fn drop(&mut self) {
         let Some(Ok(_entered)) = self.is_alive().then(|| self.context.enter()) else { return };
-        let stock = locked(&self.stock);
+        let stock = lock(&self.stock);
         // SAFETY: whatever used these held a count of the station.
         unsafe {
             for stream in self.streams.into_iter().filter(|stream| !stream.is_null()) {
@@ -218,7 +218,7 @@ impl DerefMut for Pinned {
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        locked(&self.station.stock).spare[self.length.ilog2() as usize].push(self.start);
+        lock(&self.station.stock).spare[self.length.ilog2() as usize].push(self.start);
     }
 }
 
@@ -247,6 +247,6 @@ impl Mark {
 
 impl Drop for Mark {
     fn drop(&mut self) {
-        locked(&self.station.stock).events.push(self.event);
+        lock(&self.station.stock).events.push(self.event);
     }
 }

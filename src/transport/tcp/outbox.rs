@@ -8,6 +8,7 @@
 use crate::base::{RawSpan, RawSpanMut};
 use crate::sys::exit::{self, Delivery};
 use crate::sys::log::Log;
+use crate::sys::mutex::{ignore_poison, lock};
 use crate::sys::poller::Watched;
 use crate::sys::{socket, tcp, thread};
 use crate::transport::residents;
@@ -15,17 +16,13 @@ use crate::wire::address::Identity;
 use rustix::io::Errno;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 const NAP: Duration = Duration::from_micros(500);
 /// Naps with nothing to do before the helper sleeps for good. Waking it costs a system call.
 const IDLE_NAPS: u32 = 40;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Default)]
 pub struct Queued {
@@ -197,7 +194,7 @@ fn serve(duties: &Mutex<Duties>, called: &Condvar) {
         duties.outboxes.append(&mut outboxes);
         duties.asleep = idle >= IDLE_NAPS && duties.outboxes.is_empty();
         let duties = called.wait_while(duties, |duties| duties.asleep && !duties.dismissed);
-        if duties.unwrap_or_else(PoisonError::into_inner).dismissed {
+        if ignore_poison(duties).dismissed {
             return;
         }
     }
