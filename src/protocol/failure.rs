@@ -16,13 +16,11 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         for slot in self.assemblies.slots_where(|assembly| assembly.envelope.peer == id) {
             self.end_assembly(slot, Some(error));
         }
-        if let Some(lane) = self.peers[id].lane {
-            self.lose_lane(id, lane, cause);
-        }
+        let rma = self.lose_rma(id, cause);
         let before = std::mem::take(&mut self.peers[id]);
         let (peer, all_said) = (&mut self.peers[id], before.control.is_empty());
         peer.endpoint = before.endpoint;
-        (peer.lane, peer.trouble, peer.traffic) = (before.lane, before.trouble, before.traffic);
+        (peer.rma, peer.trouble, peer.traffic) = (rma, before.trouble, before.traffic);
         peer.stream =
             before.stream.filter(|stream| stream.has_bytes()).map(|stream| stream.into_remains());
         for slot in self.readings.slots_where(|reading| reading.peer == id) {

@@ -182,7 +182,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         if !self.state.peers[id].closing.said_farewell {
             worked |= self.flush_backlog(id) | self.push(id) | self.flush_stream(id);
         }
-        worked |= self.state.peers[id].lane.is_some() && self.advance_lane(id);
+        worked |= self.progress_rma(id);
         worked | self.pull(id) | self.flush_control(id) | self.cut_if_parted(id)
     }
 

@@ -2,7 +2,7 @@
 
 use super::closing::Closing;
 use super::counters::Traffic;
-use super::rma::Origin;
+use super::rma::{self, Origin};
 use super::stream::Stream;
 use super::tuning::Tuner;
 use crate::base::{Error, Handle, PeerId};
@@ -67,12 +67,7 @@ pub struct Peer {
     pub closing: Closing,
     /// Whether its loss failed a send.
     pub dropped_sends: bool,
-    /// Of the accesses to this peer, be it an endpoint or the service of one.
-    pub lane: Option<Handle>,
-    /// The last message fence: the flush that new sends must wait for while it is pending.
-    pub fence: Option<Handle>,
-    /// The service of a living endpoint whose keys were opened, so that a flush finds it at once.
-    pub service: Option<PeerId>,
+    pub rma: rma::PeerState,
     /// Why its service was lost.
     pub trouble: Option<Error>,
 }
@@ -127,8 +122,7 @@ impl Peers {
     /// Takes an entry off the busy list if its peer has no work left.
     pub fn retire_if_idle<B, R, T>(&mut self, at: usize, origin: &Origin<B, R, T>) -> bool {
         let id = self.busy[at];
-        let idle =
-            !self[id].has_work() && self[id].lane.is_none_or(|lane| !origin.has_work(lane, id));
+        let idle = !self[id].has_work() && !origin.has_work(&self[id].rma, id);
         if idle {
             self[id].listed = false;
             self.busy.swap_remove(at);

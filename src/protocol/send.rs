@@ -176,7 +176,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             let peer = &mut self.state.peers[id];
             if !peer.throttled
                 && peer.backlog.is_empty()
-                && !self.state.origin.holds_back(peer.fence)
+                && !self.state.origin.holds_back(peer.rma.message_fence())
             {
                 peer.allowance = ALLOWANCE;
             }
@@ -364,7 +364,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
     pub(super) fn add_send(&mut self, mut send: Send<B, C::Token>) -> Handle {
-        send.fence = self.peers[send.peer].fence;
+        send.fence = self.peers[send.peer].rma.message_fence();
         self.peers[send.peer].unfinished += 1;
         self.peers[send.peer].eager_sends += usize::from(send.is_eager);
         self.eager_sends += usize::from(send.is_eager);

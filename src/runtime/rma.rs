@@ -4,11 +4,10 @@ use super::operations::note;
 use super::request::{Record, Token};
 use super::status::Status;
 use super::worker::{Engine, Worker};
-use crate::base::{PeerId, Result, Rights, Update};
-use crate::memory::{Buffer, Region};
+use crate::base::{PeerId, Result, Update};
 use crate::memory::{Bytes, Data};
 use crate::protocol::Started;
-use crate::protocol::rma::{Location, RemoteId, SHORTEST_SHARED, Signal};
+use crate::protocol::rma::{Location, RemoteId, Signal, TryMode};
 use std::ptr::NonNull;
 
 /// An access completes when its buffers are free and its results are in them; a flush tells when it
@@ -50,15 +49,7 @@ impl Worker {
     pub fn put_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
         self.plainly(
             #[inline(always)]
-            |engine| {
-                let length = Some(bytes.length()).filter(|&length| length < SHORTEST_SHARED)?;
-                engine.access_mapped(
-                    (remote, length),
-                    Rights::WRITE,
-                    #[inline(always)]
-                    |region| bytes.read(0, region.window(offset as usize, length)?).ok(),
-                )
-            },
+            |engine| engine.try_put(remote, offset, &mut bytes, TryMode::MappedOnly),
         )
         .is_some()
     }
@@ -81,9 +72,9 @@ impl Worker {
             }
             match self.quickly(
                 #[inline(always)]
-                |engine| engine.put_now(at, &mut bytes).then_some(()),
+                |engine| engine.try_put(at.0, at.1, &mut bytes, TryMode::MappedOrRequest),
             ) {
-                Some(()) => Ok(Status::OK),
+                Some(_) => Ok(Status::OK),
                 None => self.put(at.into(), bytes.into(), None, record),
             }
         }
@@ -106,18 +97,10 @@ impl Worker {
 
     #[doc(hidden)]
     #[inline(always)]
-    pub fn get_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
+    pub fn get_quickly(&self, remote: RemoteId, offset: u64, bytes: Bytes) -> bool {
         self.plainly(
             #[inline(always)]
-            |engine| {
-                let length = Some(bytes.length()).filter(|&length| length < SHORTEST_SHARED)?;
-                engine.access_mapped(
-                    (remote, length),
-                    Rights::READ,
-                    #[inline(always)]
-                    |region| bytes.write(0, region.view(offset as usize, length)?).ok(),
-                )
-            },
+            |engine| engine.try_get(remote, offset, bytes, TryMode::MappedOnly, None).ok(),
         )
         .is_some()
     }
@@ -136,10 +119,7 @@ impl Worker {
             if !self.is_host(bytes) {
                 return self.get(at.into(), self.located(bytes)?, record);
             }
-            self.access(record, |engine, token| match engine.get_now(at, bytes, token) {
-                Some(started) => Ok(started),
-                None => engine.get(at.into(), bytes.into(), token),
-            })
+            self.access(record, |engine, token| engine.get(at.into(), bytes.into(), token))
         }
     }
 
@@ -167,17 +147,13 @@ impl Worker {
         self.quickly(
             #[inline(always)]
             |engine| {
-                let (mut old, place) = ([0; 8], (offset as usize, update.element().size()));
-                engine.access_mapped(
-                    (remote, place.1),
-                    Rights::ATOMIC,
-                    #[inline(always)]
-                    |region| {
-                        (!update.element().is_compound() && region.can_update(place.0, update))
-                            .then_some(())?;
-                        region.update(place, update, operands, &mut old).map(|()| old)
-                    },
-                )
+                let mut old = [0; 8];
+                // SAFETY: a mapped update is over before `old` is read.
+                let result =
+                    Some(unsafe { Bytes::new(old.as_mut_ptr(), update.element().size().min(8)) });
+                let mode = TryMode::MappedOnly;
+                engine.try_atomic(remote, offset, update, operands, result, mode, None).ok()?;
+                Some(old)
             },
         )
     }
@@ -199,10 +175,7 @@ impl Worker {
         // SAFETY: the caller promises it.
         unsafe {
             self.access(record, |engine, token| {
-                match engine.atomic_now(at, (update, &operands), result, token) {
-                    Some(started) => Ok(started),
-                    None => engine.atomic(at, update, operands, result.map(Data::from), token),
-                }
+                engine.atomic(at, update, operands, result.map(Data::from), token)
             })
         }
     }
@@ -237,7 +210,7 @@ impl Worker {
     pub fn flush_quickly(&self, endpoint: PeerId) -> bool {
         self.quickly(
             #[inline(always)]
-            |engine| engine.flush_now(Some(endpoint)).then_some(()),
+            |engine| engine.try_flush(Some(endpoint)).then_some(()),
         )
         .is_some()
     }

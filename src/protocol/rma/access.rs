@@ -1,6 +1,7 @@
 //! One put, get or update, from its start to its completion.
 
 use super::Origin;
+use super::immediate::TryMode::MappedOrRequest;
 use super::lane::Entry;
 use super::late::Exchange;
 use super::launch::Step;
@@ -235,6 +236,12 @@ impl<B, R, C: Completions> State<B, R, C> {
     }
 }
 
+/// Whether both sides of an operation are one run of host memory.
+#[inline(always)]
+fn is_plain(at: Location, data: &impl Buffer) -> bool {
+    matches!(at.shape, Shape::Contiguous) && data.address().is_some()
+}
+
 /// Without a token, a pending access completes unseen, and the next flush reports its failure.
 impl<P: Platform, C: Completions> Engine<P, C> {
     #[inline(always)]
@@ -303,7 +310,24 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         Ok(started)
     }
 
+    #[inline(always)]
     pub fn put(
+        &mut self,
+        at: Location,
+        mut data: P::Buffer,
+        signal: Option<Signal>,
+        token: Option<C::Token>,
+    ) -> Result<Started> {
+        if signal.is_none()
+            && is_plain(at, &data)
+            && let Some(outcome) = self.try_put(at.remote, at.offset, &mut data, MappedOrRequest)
+        {
+            return Ok(Started::Done(outcome));
+        }
+        self.start_put(at, data, signal, token)
+    }
+
+    fn start_put(
         &mut self,
         at: Location,
         data: P::Buffer,
@@ -331,7 +355,21 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         self.start(access)
     }
 
+    #[inline(always)]
     pub fn get(
+        &mut self,
+        at: Location,
+        data: P::Buffer,
+        token: Option<C::Token>,
+    ) -> Result<Started> {
+        let tried = match is_plain(at, &data) {
+            true => self.try_get(at.remote, at.offset, data, MappedOrRequest, token),
+            false => Err(data),
+        };
+        tried.or_else(|data| self.start_get(at, data, token))
+    }
+
+    fn start_get(
         &mut self,
         at: Location,
         data: P::Buffer,
@@ -342,7 +380,21 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     }
 
     /// Updates one element. `operands` holds the operand, and any expected value right behind it.
+    /// The result is host memory.
+    #[inline(always)]
     pub fn atomic(
+        &mut self,
+        at: (RemoteId, u64),
+        update: Update,
+        operands: [u8; 16],
+        result: Option<P::Buffer>,
+        token: Option<C::Token>,
+    ) -> Result<Started> {
+        self.try_atomic(at.0, at.1, update, &operands, result, MappedOrRequest, token)
+            .or_else(|result| self.start_atomic(at, update, operands, result, token))
+    }
+
+    fn start_atomic(
         &mut self,
         at: (RemoteId, u64),
         update: Update,

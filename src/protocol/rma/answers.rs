@@ -21,7 +21,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// The lane that an answer is for, if it comes in its turn, and whether its request is awaited.
     #[inline(always)]
     fn answered_lane(&mut self, peer: PeerId, [number, away]: [u64; 2]) -> Handled<(Handle, bool)> {
-        let id = self.peers[peer].lane.ok_or(UNASKED)?;
+        let id = self.peers[peer].rma.lane.ok_or(UNASKED)?;
         let lane =
             self.origin.lanes.get_mut(id).filter(|lane| lane.service == peer).ok_or(UNASKED)?;
         let next = lane.awaited.front().map(|awaited| awaited.number);

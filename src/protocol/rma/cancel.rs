@@ -14,8 +14,9 @@ impl<B, R, C: Completions> State<B, R, C> {
     /// Whether a lane's accesses were cancelled and all its endpoints closed. A flush of the whole
     /// worker then neither waits for its target nor reports on it.
     pub(super) fn is_abandoned(&self, id: Handle) -> bool {
-        let is_open =
-            |peer: PeerId| self.peers[peer].lane == Some(id) && self.peers[peer].endpoint.is_held();
+        let is_open = |peer: PeerId| {
+            self.peers[peer].rma.lane == Some(id) && self.peers[peer].endpoint.is_held()
+        };
         self.origin.lanes[id].was_cancelled && !self.peers.ids().into_iter().any(is_open)
     }
 }
@@ -24,7 +25,9 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// Cancels the pending accesses to some of an endpoint's regions. Each may have taken effect in
     /// part. One whose buffer a card, a device or the target is copying now completes as usual.
     pub fn cancel_accesses(&mut self, endpoint: PeerId, wanted: impl Fn(RemoteId) -> bool) {
-        let Some(id) = self.state.peers.get(endpoint).and_then(|peer| peer.lane) else { return };
+        let Some(id) = self.state.peers.get(endpoint).and_then(|peer| peer.rma.lane) else {
+            return;
+        };
         let origin = &mut self.state.origin;
         let Some(lane) = origin.lanes.get_mut(id) else { return };
         lane.was_cancelled = true;

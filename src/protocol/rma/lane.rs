@@ -7,6 +7,7 @@
 use super::Origin;
 use super::copies::{Share, Timed};
 use super::launch::Step;
+use super::peer_state::PeerState;
 use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::endpoint::Platform;
 use crate::memory::Buffer;
@@ -157,8 +158,9 @@ impl<B, R, T> Origin<B, R, T> {
     }
 
     /// Whether something has yet to leave for this service.
-    pub fn has_work(&self, lane: Handle, service: PeerId) -> bool {
-        self.lanes.get(lane).is_some_and(|lane| lane.service == service && lane.has_work())
+    pub fn has_work(&self, peer: &PeerState, service: PeerId) -> bool {
+        let lane = peer.lane.and_then(|id| self.lanes.get(id));
+        lane.is_some_and(|lane| lane.service == service && lane.has_work())
     }
 }
 
@@ -237,7 +239,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         };
         let is_listed =
             |&id: &Handle| self.origin.lanes.get(id).is_some_and(|lane| lane.listed.is_some());
-        if let Some(id) = self.peers[endpoint].lane.filter(is_listed) {
+        if let Some(id) = self.peers[endpoint].rma.lane.filter(is_listed) {
             each(self, id);
         }
     }
@@ -246,16 +248,23 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 impl<P: Platform, C: Completions> Engine<P, C> {
     /// Why a peer is to be cut off, if it is a service that no endpoint needs any more.
     pub(in crate::protocol) fn closure(&self, peer: PeerId) -> Option<Error> {
-        let lane = self.state.origin.lanes.get(self.state.peers[peer].lane?)?;
+        let lane = self.state.origin.lanes.get(self.state.peers[peer].rma.lane?)?;
         lane.closure.clone().filter(|_| lane.service == peer)
     }
 
     /// Starts what waits in a service's lane. True if anything moved.
-    pub(in crate::protocol) fn advance_lane(&mut self, service: PeerId) -> bool {
+    #[inline(always)]
+    pub(in crate::protocol) fn progress_rma(&mut self, service: PeerId) -> bool {
+        self.state.peers[service].rma.lane.is_some_and(|id| self.advance_lane(id, service))
+    }
+
+    #[inline(never)]
+    fn advance_lane(&mut self, id: Handle, service: PeerId) -> bool {
         /// Between these, other work gets its turn.
         const MOST_A_TURN: usize = 256;
-        let has_work = |&id: &Handle| self.state.origin.has_work(id, service);
-        let Some(id) = self.state.peers[service].lane.filter(has_work) else { return false };
+        if !self.state.origin.has_work(&self.state.peers[service].rma, service) {
+            return false;
+        }
         let mut moved = !self.state.origin.lanes[id].landings.is_empty() && self.state.land(id);
         for _ in 0..MOST_A_TURN {
             let Some(&entry) = self.state.origin.lanes[id].waiting.front() else { break };
@@ -287,7 +296,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// Whether an endpoint's process runs, where that is known without polling.
     #[inline(always)]
     fn is_target_running(&self, endpoint: PeerId) -> Option<bool> {
-        match self.state.peers.get(endpoint)?.service? {
+        match self.state.peers.get(endpoint)?.rma.service? {
             own if own == endpoint => Some(true),
             service => self.transports.local.is_running(service),
         }
@@ -296,7 +305,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// Why a flush that has no access to wait for must fail all the same.
     fn loss_of_target(&self, endpoint: PeerId) -> Option<ErrorKind> {
         let peer = &self.state.peers[endpoint];
-        match (peer.lane.map(|id| self.state.origin.lanes.get(id)), peer.endpoint.loss()) {
+        match (peer.rma.lane.map(|id| self.state.origin.lanes.get(id)), peer.endpoint.loss()) {
             (Some(Some(lane)), _) if lane.listed.is_some() => None,
             (_, Some(cause)) => Some(cause.kind()),
             // A lane is dropped once its service is lost.
@@ -307,7 +316,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
     /// The fast path of a flush: whether there is nothing to wait for or to report.
     #[inline(always)]
-    pub fn flush_now(&mut self, endpoint: Option<PeerId>) -> bool {
+    pub fn try_flush(&mut self, endpoint: Option<PeerId>) -> bool {
         let is_settled = self.state.origin.unsettled.is_empty()
             && endpoint.is_none_or(|endpoint| self.is_target_running(endpoint) == Some(true));
         // Stores to mapped memory are done once they have left this processor.
@@ -333,7 +342,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     ) -> Started {
         let error = endpoint.filter(|_| !local).and_then(|endpoint| self.loss_of_target(endpoint));
         let outcome = Outcome { key: Key::default(), peer: endpoint, length: 0, error };
-        if self.flush_now(endpoint) {
+        if self.try_flush(endpoint) {
             return Started::Done(outcome);
         }
         // The first count keeps it from completing before every lane has it.
@@ -357,7 +366,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
     /// Whether every access to an endpoint is done, or goes on for another endpoint's sake.
     pub fn accesses_are_done(&self, endpoint: PeerId) -> bool {
-        let lane = self.state.peers.get(endpoint).and_then(|peer| peer.lane);
+        let lane = self.state.peers.get(endpoint).and_then(|peer| peer.rma.lane);
         let is_alive = self.state.peers.is_alive(endpoint);
         let is_done = |lane: &Lane| lane.is_idle() || !is_alive && lane.closure.is_none();
         lane.and_then(|id| self.state.origin.lanes.get(id)).is_none_or(is_done)

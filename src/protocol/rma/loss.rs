@@ -1,14 +1,24 @@
 //! What becomes of accesses when an endpoint or its service is lost.
 
 use super::lane::Entry;
+use super::peer_state::PeerState;
 use crate::base::{Error, ErrorKind, Handle, PeerId};
 use crate::memory::Buffer;
 use crate::protocol::Completions;
 use crate::protocol::State;
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
-    /// Fails what goes to a peer that is lost, be it an endpoint or a service.
-    pub(in crate::protocol) fn lose_lane(&mut self, peer: PeerId, id: Handle, cause: &Error) {
+    /// Fails what goes to a peer that is lost, be it an endpoint or a service. Returns what its
+    /// row keeps.
+    pub(in crate::protocol) fn lose_rma(&mut self, peer: PeerId, cause: &Error) -> PeerState {
+        let lane = self.peers[peer].rma.lane;
+        if let Some(id) = lane {
+            self.lose_lane(peer, id, cause);
+        }
+        PeerState { lane, ..PeerState::default() }
+    }
+
+    fn lose_lane(&mut self, peer: PeerId, id: Handle, cause: &Error) {
         self.fail_remotes(|remote| remote.endpoint == peer, cause);
         let Some(lane) = self.origin.lanes.get_mut(id) else { return };
         if lane.service != peer {
@@ -41,7 +51,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         let (peers, lane) = (&mut self.peers, &mut self.origin.lanes[id]);
         let is_user = |other: PeerId| {
             ![endpoint, lane.service].contains(&other)
-                && peers[other].lane == Some(id)
+                && peers[other].rma.lane == Some(id)
                 && peers.is_alive(other)
         };
         let service = lane.service;

@@ -10,6 +10,7 @@ mod answers;
 mod cancel;
 mod copies;
 mod execution;
+mod immediate;
 mod jobs;
 mod lane;
 mod late;
@@ -17,7 +18,7 @@ mod launch;
 mod loss;
 mod mapped;
 mod ordering;
-mod prompt;
+mod peer_state;
 mod remote;
 mod replies;
 mod requests;
@@ -26,8 +27,9 @@ mod serving;
 mod target;
 
 pub use access::{Location, Signal};
-pub use copies::SHORTEST_SHARED;
+pub use immediate::TryMode;
 pub use lane::MOST_BACKLOG;
+pub use peer_state::PeerState;
 pub use remote::{RemoteId, RemoteInfo};
 pub use target::Target;
 

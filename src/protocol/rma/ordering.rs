@@ -26,7 +26,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             self.start_flush(Some(endpoint), false, None)
         {
             let peer = &mut self.state.peers[endpoint];
-            (peer.fence, peer.allowance) = (Some(flush), 0);
+            (peer.rma.fence, peer.allowance) = (Some(flush), 0);
         }
         Ok(self.state.origin.unsettled.is_empty())
     }

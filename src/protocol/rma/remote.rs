@@ -158,23 +158,23 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         self.closure(service).map_or(Ok(()), Err)?;
         let (peers, origin) = (&mut self.state.peers, &mut self.state.origin);
         // A worker's own regions share a lane, though only those on a device need its service.
-        let own_lane = peers[endpoint].lane.filter(|&lane| {
+        let own_lane = peers[endpoint].rma.lane.filter(|&lane| {
             origin
                 .lanes
                 .get(lane)
                 .is_some_and(|lane| lane.service == endpoint && endpoint != service)
         });
-        if let Some(lane) = own_lane.filter(|_| peers[service].lane.is_none()) {
-            (origin.lanes[lane].service, peers.enlist(service).lane) = (service, own_lane);
+        if let Some(lane) = own_lane.filter(|_| peers[service].rma.lane.is_none()) {
+            (origin.lanes[lane].service, peers.enlist(service).rma.lane) = (service, own_lane);
         }
-        let current = peers[endpoint].lane.and_then(|lane| origin.lanes.get(lane));
+        let current = peers[endpoint].rma.lane.and_then(|lane| origin.lanes.get(lane));
         if own.is_none() && current.is_some_and(|lane| ![service, endpoint].contains(&lane.service))
         {
             return Err(Error::invalid("the key has another owner than the endpoint's other keys"));
         }
         let lane =
-            *peers[service].lane.get_or_insert_with(|| origin.lanes.push(Lane::new(service)));
-        (peers[endpoint].lane, peers[endpoint].service) = (Some(lane), Some(service));
+            *peers[service].rma.lane.get_or_insert_with(|| origin.lanes.push(Lane::new(service)));
+        (peers[endpoint].rma.lane, peers[endpoint].rma.service) = (Some(lane), Some(service));
         origin.lanes[lane].endpoint = endpoint;
         let pass = Pass(key.pass);
         let mut remote = Remote {
@@ -230,21 +230,5 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     pub fn mapping(&mut self, id: RemoteId) -> Result<Option<Option<&P::Region>>> {
         let remote = self.usable(id, Rights::NONE)?;
         Ok(remote.is_contacted().then_some(remote.mapped.as_ref()))
-    }
-
-    /// The fast path of an access: does it in memory that is mapped, if nothing need come first.
-    #[inline(always)]
-    pub fn access_mapped<T>(
-        &mut self,
-        (id, length): (RemoteId, usize),
-        needed: Rights,
-        access: impl FnOnce(&mut P::Region) -> Option<T>,
-    ) -> Option<T> {
-        let origin = &mut self.state.origin;
-        let remote = origin.remotes.get_mut(id.0)?;
-        let allowed = remote.allows(needed) && origin.unsettled.is_empty();
-        let done = access(remote.mapped.as_mut().filter(|region| allowed && region.is_live())?)?;
-        self.state.peers[remote.endpoint].traffic.accesses.add(length);
-        Some(done)
     }
 }

@@ -1,7 +1,7 @@
 //! The fake's buffers and regions, which know when they were given back.
 
 use super::fake::{Network, World};
-use crate::base::{Blocks, Handle, Key, Outcome, RawSpan, RawSpanMut, Result, Update};
+use crate::base::{Blocks, Handle, RawSpan, RawSpanMut, Result, Update};
 use crate::memory::Generation;
 use crate::memory::{Buffer, Copied, Refused, Region, RegionAddress};
 use crate::wire::rkey::Rkey;
@@ -68,15 +68,6 @@ impl Memory {
 
     fn world(&self) -> Rc<World> {
         self.world.upgrade().expect("the engine used a buffer that it gave back")
-    }
-
-    /// The same memory, for a shortcut that may decline it.
-    pub fn again(&self) -> Self {
-        Self::new(&self.world(), self.block, self.layout)
-    }
-
-    pub fn success(&self) -> Outcome {
-        Outcome { key: Key::default(), peer: None, length: self.length, error: None }
     }
 
     fn take_turn(&mut self, offset: usize, length: usize) -> Copied {

@@ -4,8 +4,6 @@
 
 use super::{Job, payload};
 use crate::base::{Dimension, Element, Handle, Operator, Result, Rights, Shape, Update};
-use crate::memory::Buffer;
-use crate::protocol::Started;
 use crate::protocol::rma::{Location, RemoteId};
 use crate::protocol::tests::memory::{Layout, Slate};
 use crate::wire::address::{Address, Identity};
@@ -86,9 +84,7 @@ impl Job {
         let old = self.memory(vec![0; 8], Layout::Contiguous);
         let (number, at, one) = (old.block, (window.counter, 0), zerocopy::transmute!([1u64, 0]));
         let mut engine = self.network.node(origin);
-        let prompt = engine.atomic_now(at, (add, &one), Some(old.again()), Some(number));
-        let started =
-            prompt.map_or_else(|| engine.atomic(at, add, one, Some(old), Some(number)), Ok);
+        let started = engine.atomic(at, add, one, Some(old), Some(number));
         self.note(number, started);
         window.additions.push(number);
     }
@@ -119,19 +115,12 @@ impl Job {
 
         let choice = if self.accesses.flushes.contains_key(&pair) { 0 } else { dice.below(5) };
         let (number, given) = (self.next_number(), payload(self.next_number(), length));
-        let mut data = self.memory(given.into(), self.any_layout());
-        let (place, is_plain) = ((at.remote, at.offset), count == 1 && data.address().is_some());
+        let data = self.memory(given.into(), self.any_layout());
         let mut engine = self.network.node(origin);
         let (started, new, fetched) = if choice < 2 {
-            let prompt = is_plain.then(|| engine.get_now(place, data.again(), Some(number)));
-            let started = prompt.flatten().map_or_else(|| engine.get(at, data, Some(number)), Ok);
-            (started, None, Some(old))
+            (engine.get(at, data, Some(number)), None, Some(old))
         } else if choice < 4 || length > 20_000 {
-            let started = match is_plain && engine.put_now(place, &mut data) {
-                true => Ok(Started::Done(data.success())),
-                false => engine.put(at, data, None, Some(number)),
-            };
-            (started, Some(given.to_vec()), None)
+            (engine.put(at, data, None, Some(number)), Some(given.to_vec()), None)
         } else {
             let add = Update::new(Operator::Add, Element::Uint8).unwrap();
             let sums = old.iter().zip(given).map(|(old, given)| old.wrapping_add(*given)).collect();
