@@ -73,7 +73,7 @@ impl<P: Platform> Path<'_, P> {
     /// Like `send_bytes`, for a payload so long that the way of copying it matters.
     #[inline(never)]
     pub fn send_long(&mut self, head: Head, bytes: RawSpan) -> bool {
-        match self.is_local() {
+        match self.is_local() && bytes.len() >= crate::transport::LONG_FRAME {
             true => self.transports.local.send_long(self.peer, head, bytes),
             false => self.send_bytes(head, bytes),
         }

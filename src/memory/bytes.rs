@@ -34,6 +34,12 @@ impl Bytes {
         self.start
     }
 
+    /// All the bytes, for a send that copies them at once.
+    #[inline(always)]
+    pub fn as_span(&self) -> RawSpan<'_> {
+        self.span(0, self.length)
+    }
+
     #[inline(always)]
     fn at(&self, offset: usize, length: usize) -> *mut u8 {
         assert!(offset <= self.length && length <= self.length - offset);

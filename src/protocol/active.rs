@@ -106,7 +106,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         !self.state.actives.due.is_empty()
     }
 
-    /// The oldest message for which `find` has a handler. The others wait for [`Self::unpark`].
+    /// The oldest message for which `find` has a handler. The others wait for [`Self::retry_unhandled`].
     pub fn next_active<H>(&mut self, find: impl Fn(&C, u32) -> Option<H>) -> Option<(H, Active)> {
         let state = &mut self.state;
         loop {
@@ -131,7 +131,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     }
 
     /// There is a new handler.
-    pub fn unpark(&mut self) {
+    pub fn retry_unhandled(&mut self) {
         let actives = &mut self.state.actives;
         actives.parked.append(&mut actives.due);
         std::mem::swap(&mut actives.parked, &mut actives.due);

@@ -86,7 +86,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
     /// Starts nothing more with a peer. An `orderly` close then goes on by itself, until the peer
     /// counts as lost with the kind `Closed`.
-    pub fn leave(&mut self, id: PeerId, orderly: bool) -> Result<()> {
+    pub fn close(&mut self, id: PeerId, orderly: bool) -> Result<()> {
         self.open(id)?;
         let peer = &mut self.state.peers[id];
         if peer.endpoint.is_own() {

@@ -10,7 +10,7 @@ use super::pull::Whereabouts;
 use super::push::Push;
 use super::receive::Receive;
 use super::send::{Send, Stage};
-use super::{Engine, Started, State, Ticket};
+use super::{Engine, OperationId, Started, State};
 use crate::base::{Blocks, ErrorKind, Handle, Outcome, PeerId, RawSpan};
 use crate::endpoint::Platform;
 use crate::memory::Buffer;
@@ -59,7 +59,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             return Started::Done(outcome);
         }
         self.release_late(held, outcome);
-        Started::Pending(Ticket::Matched)
+        Started::Pending(OperationId::Matched)
     }
 
     /// False where it is parked.

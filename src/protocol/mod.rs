@@ -64,11 +64,11 @@ pub struct Config {
 
 /// Names a pending operation, for cancelling.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ticket {
+pub enum OperationId {
     Send(Handle),
     Receive(Handle),
     /// A receive from a stream.
-    Reading(Handle),
+    StreamReceive(Handle),
     Flush(Handle),
     /// Past cancelling. It may have been reported complete already.
     Matched,
@@ -78,7 +78,7 @@ pub enum Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Started {
     Done(Outcome),
-    Pending(Ticket),
+    Pending(OperationId),
 }
 
 /// All but the transports, so that a frame can be handled in place while a transport lends it.
@@ -263,7 +263,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     }
 
     /// Whether transfers wait for what no frame may tell of.
-    pub fn has_parked(&self) -> bool {
+    pub fn has_async_transfers(&self) -> bool {
         !self.state.parked.is_empty()
     }
 

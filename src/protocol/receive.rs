@@ -3,7 +3,7 @@
 use super::arrival::{Arrival, Payload, Place};
 use super::eager::Target;
 use super::peer::Control;
-use super::{Engine, Started, State, Ticket};
+use super::{Engine, OperationId, Started, State};
 use crate::base::{
     Envelope, Error, ErrorKind, Handle, Key, Outcome, RawSpan, RawSpanMut, Result, Selector,
 };
@@ -77,11 +77,11 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             (Payload::Broken(error), _) => Some(*error),
             (&mut Payload::Arriving(assembly), _) => {
                 self.redirect_assembly(assembly, receive);
-                return Started::Pending(Ticket::Matched);
+                return Started::Pending(OperationId::Matched);
             }
             (Payload::Offered(source, _), Some(send)) if self.peers.is_alive(envelope.peer) => {
                 self.match_offer(envelope, send, std::mem::take(source), receive);
-                return Started::Pending(Ticket::Matched);
+                return Started::Pending(OperationId::Matched);
             }
             (Payload::Offered(..), _) => {
                 match self.peers.get(envelope.peer).and_then(|peer| peer.endpoint.loss()) {
@@ -113,22 +113,22 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             self.open(source)?;
         }
         let handle = self.state.posted.push(selector, Receive { buffer, token });
-        Ok(Started::Pending(Ticket::Receive(handle)))
+        Ok(Started::Pending(OperationId::Receive(handle)))
     }
 
     /// The fast path of a receive: posts it where there is nothing to match, connect or allocate.
     #[inline(always)]
-    pub fn post_now(
+    pub fn try_post(
         &mut self,
         selector: &Selector,
         buffer: impl Into<P::Buffer>,
         token: C::Token,
-    ) -> Option<Ticket> {
+    ) -> Option<OperationId> {
         if !(self.has_nothing_for(selector) && self.state.posted.has_room()) {
             return None;
         }
         let receive = Receive { buffer: buffer.into(), token };
-        Some(Ticket::Receive(self.state.posted.push(selector, receive)))
+        Some(OperationId::Receive(self.state.posted.push(selector, receive)))
     }
 
     #[inline(never)]
@@ -157,7 +157,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// frame, in place, if it is a whole message that this receive would be given anyway.
     /// Writing `buffer` must not fail.
     #[inline(always)]
-    pub fn receive_next(
+    pub fn try_receive(
         &mut self,
         selector: &Selector,
         buffer: &mut impl Buffer,
@@ -189,11 +189,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// Receives a message that has arrived, if it is whole, fits, and needs no answer. Otherwise
     /// changes nothing. Writing `buffer` must not fail.
     #[inline(always)]
-    pub fn receive_kept(
-        &mut self,
-        selector: &Selector,
-        buffer: &mut impl Buffer,
-    ) -> Option<Outcome> {
+    fn receive_kept(&mut self, selector: &Selector, buffer: &mut impl Buffer) -> Option<Outcome> {
         let slot = self.state.unexpected.find(selector)?;
         let &(envelope, ref arrival) = self.state.unexpected.at(slot)?;
         let data = match &arrival.payload {
@@ -238,8 +234,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         Ok(self.find(selector)?.and_then(|slot| self.state.unexpected.envelope(slot)))
     }
 
-    /// Takes a message out of matching, for [`Self::receive_claimed`].
-    pub fn claim(&mut self, selector: &Selector) -> Result<Option<(Envelope, Handle)>> {
+    /// Takes a message out of matching, for [`Self::mrecv`].
+    pub fn mprobe(&mut self, selector: &Selector) -> Result<Option<(Envelope, Handle)>> {
         Ok(self.find(selector)?.map(|slot| {
             let (envelope, arrival) = self.state.unexpected.remove(slot);
             let handle = self.state.claimed.push((envelope, arrival));
@@ -253,7 +249,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }))
     }
 
-    pub fn receive_claimed(
+    pub fn mrecv(
         &mut self,
         message: Handle,
         buffer: P::Buffer,
@@ -270,7 +266,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     }
 
     /// Drops a claimed message. A sender that still waits for an answer is told the reason.
-    pub fn reject_claimed(&mut self, message: Handle, reason: u64) -> Result<()> {
+    pub fn reject(&mut self, message: Handle, reason: u64) -> Result<()> {
         let (envelope, arrival) = self.take_claimed(message)?;
         self.state.refund(envelope.peer, arrival.charge(envelope.length));
         if let Payload::Arriving(assembly) = arrival.payload {
@@ -295,23 +291,23 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     }
 
     /// Asks for an operation to end early. It completes either way, as cancelled or as usual.
-    pub fn cancel(&mut self, ticket: Ticket) {
+    pub fn cancel(&mut self, ticket: OperationId) {
         match ticket {
-            Ticket::Receive(handle) => {
+            OperationId::Receive(handle) => {
                 if let Some((selector, receive)) = self.state.posted.take(handle) {
                     self.state.deferred.note_cancelled(&selector);
                     let outcome = Outcome::unmatched(&selector, ErrorKind::Cancelled);
                     self.state.completions.complete(receive.token, outcome);
                 }
             }
-            Ticket::Send(handle) => self.cancel_send(handle),
-            Ticket::Reading(handle) => {
+            OperationId::Send(handle) => self.cancel_send(handle),
+            OperationId::StreamReceive(handle) => {
                 if self.state.readings.get_mut(handle).is_some() {
                     self.state.finish_reading(handle.slot(), Some(ErrorKind::Cancelled));
                 }
             }
-            Ticket::Flush(handle) => self.state.cancel_flush(handle),
-            Ticket::Matched => {}
+            OperationId::Flush(handle) => self.state.cancel_flush(handle),
+            OperationId::Matched => {}
         }
     }
 }

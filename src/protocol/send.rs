@@ -6,8 +6,8 @@ use super::peer::Control;
 use super::push::Push;
 use super::receive::Receive;
 use super::source::Source;
-use super::{Engine, Started, State, Ticket};
-use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, Result};
+use super::{Engine, OperationId, Started, State};
+use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId, RawSpan, Result};
 use crate::endpoint::{Path, Platform};
 use crate::memory::Buffer;
 use crate::protocol::Completions;
@@ -123,47 +123,34 @@ enum Launch {
 }
 
 impl<P: Platform, C: Completions> Engine<P, C> {
-    /// The fast path of a standard send: one frame, now. On false, nothing was sent.
-    /// Reading `data` must not fail. `QUICKLY`, it also declines what would need a call.
+    /// Sends a standard message as one frame, now, on any transport. On false, nothing has changed.
     #[inline(always)]
-    pub fn send_now<const QUICKLY: bool>(
-        &mut self,
-        id: PeerId,
-        key: Key,
-        data: &mut impl Buffer,
-    ) -> bool {
+    pub fn try_send(&mut self, id: PeerId, key: Key, data: RawSpan) -> bool {
         let Some(peer) = self.state.peers.get_mut(id) else { return false };
-        let Some(left) = peer.allowance.checked_sub(data.length() + MESSAGE_CHARGE) else {
+        let Some(left) = peer.allowance.checked_sub(data.len() + MESSAGE_CHARGE) else {
             return false;
         };
-        // A send that finds no room loses its share, which only brings the next look forward.
-        peer.allowance = left;
         let head = Head { kind: frame::EAGER, words: [key.high, key.low] };
-        let length = data.length();
-        let is_sent = if length >= LONG_FRAME
-            && let Some(bytes) = data.view(0..length)
-        {
-            self.transports.path(id, &mut peer.endpoint).send_long(head, bytes)
-        } else if QUICKLY {
-            self.transports.local.try_send(
+        let is_sent = data.len() < LONG_FRAME
+            && self.transports.local.try_send(
                 id,
-                length,
+                data.len(),
                 #[inline(always)]
-                |payload| data.read(0, payload.into()).ok().map(|()| head),
+                |payload| {
+                    data.copy_to(payload);
+                    Some(head)
+                },
             )
-        } else {
-            self.transports
-                .path(id, &mut peer.endpoint)
-                .send(length, |payload| data.read(0, payload.into()).ok().map(|()| head))
-        };
+            || self.transports.path(id, &mut peer.endpoint).send_long(head, data);
         if is_sent {
-            peer.traffic.short_messages.add(length);
+            peer.allowance = left;
+            peer.traffic.short_messages.add(data.len());
         }
         is_sent
     }
 
     /// Connects and listens for a throttle, as needed before sending `length` bytes.
-    /// Afterwards `send_now` refuses only what cannot leave at once.
+    /// Afterwards `try_send` refuses only what cannot leave at once.
     pub fn prepare_send(&mut self, id: PeerId, length: usize) -> Result<()> {
         self.open_for_sending(id)?;
         let peer = &self.state.peers[id];
@@ -225,7 +212,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
                 peer.allowance = 0;
             }
         }
-        Ok(Started::Pending(Ticket::Send(handle)))
+        Ok(Started::Pending(OperationId::Send(handle)))
     }
 
     fn launch(&mut self, id: PeerId, handle: Handle) -> Launch {

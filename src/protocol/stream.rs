@@ -8,7 +8,7 @@ use super::peer::Control;
 use super::peer::Peer;
 use super::receive::{Receive, Writer};
 use super::send::{Send, Stage};
-use super::{Engine, Started, State, Ticket};
+use super::{Engine, OperationId, Started, State};
 use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, RawSpan, Result};
 use crate::endpoint::Platform;
 use crate::memory::Buffer;
@@ -205,7 +205,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         ));
         self.state.peers.enlist(id).stream.get_or_insert_default().sends.push_back(handle);
         self.flush_stream(id);
-        Ok(Started::Pending(Ticket::Matched))
+        Ok(Started::Pending(OperationId::Matched))
     }
 
     pub(super) fn flush_stream(&mut self, id: PeerId) -> bool {
@@ -280,6 +280,6 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
         let handle = self.state.readings.push(reading);
         self.state.inbound(id).receives.push_back(handle);
-        Ok(Started::Pending(Ticket::Reading(handle)))
+        Ok(Started::Pending(OperationId::StreamReceive(handle)))
     }
 }

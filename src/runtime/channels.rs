@@ -27,7 +27,7 @@ impl Worker {
     /// Messages for a number that has no handler wait for one, and count as unexpected.
     pub fn set_handler(&self, number: u32, handler: Option<Handler>) -> Result<()> {
         let replaced = self.with(|engine| {
-            engine.unpark();
+            engine.retry_unhandled();
             let handlers = &mut engine.completions().handlers;
             Ok(match handler {
                 Some(handler) => handlers.insert(number, handler),

@@ -138,7 +138,7 @@ impl Worker {
     /// [`Self::peer_status`] fails.
     pub fn leave(&self, peer: PeerId, orderly: bool) -> Result<()> {
         self.with(|engine| {
-            engine.leave(peer, orderly)?;
+            engine.close(peer, orderly)?;
             if !orderly {
                 engine.endpoints().disconnect(peer, closed_by_force());
             }
@@ -149,7 +149,7 @@ impl Worker {
     fn end_connection(&self, peer: PeerId, timeout: u64) -> Result<bool> {
         let cause = || self.engine.with(|engine| engine.peer_status(peer).err());
         if cause()?.is_none() {
-            self.with(|engine| engine.leave(peer, timeout > 0))?;
+            self.with(|engine| engine.close(peer, timeout > 0))?;
         }
         // A shortage of descriptors is no reason to stop closing.
         let until_ended = |timeout: u64| {

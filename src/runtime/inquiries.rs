@@ -44,7 +44,7 @@ impl Worker {
 
     /// Like [`Self::claim`], among those.
     pub fn take(&self, selector: &Selector) -> Result<Option<(Envelope, Message)>> {
-        let found = self.with(|engine| engine.claim(selector))?;
+        let found = self.with(|engine| engine.mprobe(selector))?;
         Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
     }
 

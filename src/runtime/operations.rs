@@ -84,22 +84,22 @@ impl Worker {
     /// message or the worker needs more thought; then use another call.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn send_quickly(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> bool {
+    pub fn send_quickly(&self, peer: PeerId, key: Key, bytes: Bytes) -> bool {
         self.plainly(
             #[inline(always)]
-            |engine| engine.send_now::<true>(peer, key, &mut bytes).then_some(()),
+            |engine| engine.try_send(peer, key, bytes.as_span()).then_some(()),
         )
         .is_some()
     }
 
     /// Sends a message if it is short and can leave at once, and says whether it did.
-    pub fn try_send(&self, peer: PeerId, key: Key, mut bytes: Bytes) -> Result<bool> {
+    pub fn try_send(&self, peer: PeerId, key: Key, bytes: Bytes) -> Result<bool> {
         if !self.is_host(bytes) {
             return Ok(false);
         }
         self.with(|engine| {
             engine.prepare_send(peer, bytes.length())?;
-            Ok(engine.send_now::<false>(peer, key, &mut bytes))
+            Ok(engine.try_send(peer, key, bytes.as_span()))
         })
     }
 
@@ -134,7 +134,7 @@ impl Worker {
         let token = unsafe { Token::new(record) };
         self.plainly(
             #[inline(always)]
-            |engine| engine.post_now(selector, bytes, token).map(|ticket| token.set_ticket(ticket)),
+            |engine| engine.try_post(selector, bytes, token).map(|ticket| token.set_ticket(ticket)),
         )
         .is_some()
     }
@@ -160,9 +160,7 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         // SAFETY: the caller promises it.
-        unsafe {
-            self.start(record, |engine, token| engine.receive_claimed(message.0, data, token))
-        }
+        unsafe { self.start(record, |engine, token| engine.mrecv(message.0, data, token)) }
     }
 
     /// The shortest way to receive a short message that has come, or soon will from a named peer. Like
@@ -173,7 +171,7 @@ impl Worker {
         let spins = if self.is_crowded() { 0 } else { DIRECT_SPINS };
         self.plainly(
             #[inline(always)]
-            |engine| engine.receive_next(selector, &mut bytes, spins),
+            |engine| engine.try_receive(selector, &mut bytes, spins),
         )
         .map(Report::from)
     }
@@ -184,7 +182,7 @@ impl Worker {
     pub fn collect_quickly(&self, selector: &Selector, mut bytes: Bytes) -> Option<Report> {
         self.plainly(
             #[inline(always)]
-            |engine| engine.receive_kept(selector, &mut bytes),
+            |engine| engine.try_receive(selector, &mut bytes, 0),
         )
         .map(Report::from)
     }
@@ -203,7 +201,7 @@ impl Worker {
         let is_first_look = self.has_cuda() && !self.engine.is_thread_safe();
         let spins = if is_first_look { DIRECT_SPINS } else { DIRECT_SPINS / 8 };
         let spins = if self.is_crowded() { 0 } else { spins };
-        self.with(|engine| Ok(engine.receive_next(selector, &mut bytes, spins).map(Report::from)))
+        self.with(|engine| Ok(engine.try_receive(selector, &mut bytes, spins).map(Report::from)))
     }
 
     /// Receives, waiting up to `timeout` nanoseconds for a match; a matched message is always
@@ -299,7 +297,7 @@ impl Worker {
     /// with `reason` in the low word of its result's key.
     #[doc(hidden)]
     pub fn reject_message(&self, message: Message, reason: u64) -> Result<()> {
-        self.with(|engine| engine.reject_claimed(message.0, reason))
+        self.with(|engine| engine.reject(message.0, reason))
     }
 
     /// Cancels, and waits until the record is free. Fails only if the worker has failed for good.
@@ -327,7 +325,7 @@ impl Worker {
     /// Like [`Self::probe`], and no other receive can get the message.
     pub fn claim(&self, selector: &Selector, timeout: u64) -> Result<Option<(Envelope, Message)>> {
         let found =
-            self.look(timeout, || self.search(selector, |engine| engine.claim(selector)))?;
+            self.look(timeout, || self.search(selector, |engine| engine.mprobe(selector)))?;
         Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
     }
 

@@ -4,7 +4,7 @@ use super::channels::Handler;
 use super::status::Status;
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId};
 use crate::protocol::Completions;
-use crate::protocol::Ticket;
+use crate::protocol::OperationId;
 use std::collections::BTreeMap;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicU32;
@@ -169,29 +169,29 @@ impl Token {
 
     /// Called under the lock, which orders it before the completion.
     #[inline(always)]
-    pub(super) fn set_ticket(self, ticket: Ticket) {
+    pub(super) fn set_ticket(self, ticket: OperationId) {
         let (stage, handle) = match ticket {
-            Ticket::Send(handle) => (SENDING, handle.bits()),
-            Ticket::Receive(handle) => (RECEIVING, handle.bits()),
-            Ticket::Reading(handle) => (READING, handle.bits()),
-            Ticket::Flush(handle) => (FLUSHING, handle.bits()),
-            Ticket::Matched => return,
+            OperationId::Send(handle) => (SENDING, handle.bits()),
+            OperationId::Receive(handle) => (RECEIVING, handle.bits()),
+            OperationId::StreamReceive(handle) => (READING, handle.bits()),
+            OperationId::Flush(handle) => (FLUSHING, handle.bits()),
+            OperationId::Matched => return,
         };
         // SAFETY: the record is valid.
         unsafe { (*self.private()).handle = handle };
         self.stage().store(stage, Relaxed);
     }
 
-    pub(super) fn ticket(self) -> Ticket {
+    pub(super) fn ticket(self) -> OperationId {
         let ticket = match self.stage().load(Relaxed) {
-            SENDING => Ticket::Send,
-            RECEIVING => Ticket::Receive,
-            READING => Ticket::Reading,
-            FLUSHING => Ticket::Flush,
-            _ => return Ticket::Matched,
+            SENDING => OperationId::Send,
+            RECEIVING => OperationId::Receive,
+            READING => OperationId::StreamReceive,
+            FLUSHING => OperationId::Flush,
+            _ => return OperationId::Matched,
         };
         // SAFETY: the record is valid, and `set_ticket` wrote the handle before each of those stages.
-        Handle::from_bits(unsafe { (*self.private()).handle }).map_or(Ticket::Matched, ticket)
+        Handle::from_bits(unsafe { (*self.private()).handle }).map_or(OperationId::Matched, ticket)
     }
 
     /// Hands the record back, after which it may be gone.

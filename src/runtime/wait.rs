@@ -184,7 +184,7 @@ impl Worker {
                 || !engine.completions().is_empty();
             engine.transports.hurry();
             let is_polling =
-                engine.has_parked() || self.cuda.as_ref().is_some_and(Cuda::is_waiting);
+                engine.has_async_transfers() || self.cuda.as_ref().is_some_and(Cuda::is_waiting);
             let safe = match (is_polling, engine.has_deferred()) {
                 (true, _) => DEVICE_NAP,
                 (_, true) => DEFERRAL,

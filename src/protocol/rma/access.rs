@@ -15,7 +15,7 @@ use crate::endpoint::Platform;
 use crate::memory::{Buffer, Copied};
 use crate::protocol::Completions;
 use crate::protocol::source::Source;
-use crate::protocol::{Engine, Started, State, Ticket};
+use crate::protocol::{Engine, OperationId, Started, State};
 use crate::transport::RemoteCompletion;
 use crate::wire::access::LONGEST_ROWS;
 
@@ -287,7 +287,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         let handle = self.state.origin.accesses.push(access);
         let has_left = is_first && self.launch_access(id, handle) == Step::Left;
         let origin = &mut self.state.origin;
-        let mut started = Started::Pending(Ticket::Matched);
+        let mut started = Started::Pending(OperationId::Matched);
         if !has_left {
             origin.lanes[id].waiting.push_back(Entry::Access(handle));
             if origin.lanes[id].waiting.len() > origin.backlog_limit {

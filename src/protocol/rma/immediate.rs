@@ -11,7 +11,7 @@ use crate::base::{Key, Outcome, PeerId, Rights, Update};
 use crate::endpoint::Platform;
 use crate::memory::{Buffer, Region};
 use crate::protocol::Completions;
-use crate::protocol::{Engine, Started, Ticket};
+use crate::protocol::{Engine, OperationId, Started};
 use crate::wire::access::{GET, MOST_AWAITED, PUT, Recipe, UPDATE};
 use crate::wire::frame::Head;
 use zerocopy::IntoBytes;
@@ -213,6 +213,6 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         let access = origin.add_sent(remote, results, token);
         let lane = &mut origin.lanes[origin.remotes[remote.0].lane];
         lane.awaited.push_back(Awaited { number: lane.sent, access, bytes });
-        Started::Pending(Ticket::Matched)
+        Started::Pending(OperationId::Matched)
     }
 }

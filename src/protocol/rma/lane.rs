@@ -13,7 +13,7 @@ use crate::endpoint::Platform;
 use crate::memory::Buffer;
 use crate::protocol::Completions;
 use crate::protocol::tuning::Tuner;
-use crate::protocol::{Engine, Started, State, Ticket};
+use crate::protocol::{Engine, OperationId, Started, State};
 use crate::transport::Local;
 use crate::wire::access::Row;
 use std::collections::VecDeque;
@@ -360,7 +360,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         flushes[handle].left -= 1;
         match flushes[handle].left {
             0 => Started::Done(flushes.remove(handle.slot()).outcome),
-            _ => Started::Pending(Ticket::Flush(handle)),
+            _ => Started::Pending(OperationId::Flush(handle)),
         }
     }
 

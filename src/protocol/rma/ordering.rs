@@ -7,7 +7,7 @@ use super::Origin;
 use crate::base::{Handle, PeerId, Result};
 use crate::endpoint::Platform;
 use crate::protocol::Completions;
-use crate::protocol::{Engine, Started, Ticket};
+use crate::protocol::{Engine, OperationId, Started};
 
 impl<B, R, T> Origin<B, R, T> {
     /// Whether a send that follows this fence must still wait.
@@ -22,7 +22,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// have started have taken effect. Gives whether no endpoint has any such access.
     pub fn fence_messages(&mut self, endpoint: PeerId) -> Result<bool> {
         self.state.peers.endpoint(endpoint)?;
-        if let Started::Pending(Ticket::Flush(flush)) =
+        if let Started::Pending(OperationId::Flush(flush)) =
             self.start_flush(Some(endpoint), false, None)
         {
             let peer = &mut self.state.peers[endpoint];

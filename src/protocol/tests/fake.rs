@@ -5,7 +5,7 @@ use super::port::{Simulated, Trip, address_of, node_of, transports_of};
 use crate::base::{Outcome, PeerId, Result, Selector};
 use crate::protocol::Completions;
 use crate::protocol::rma::Target;
-use crate::protocol::{Config, Engine, Started, Ticket};
+use crate::protocol::{Config, Engine, OperationId, Started};
 use crate::transport::{CLAIM_SLOTS, Costs, Reach};
 use crate::wire::frame::Head;
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
@@ -198,7 +198,7 @@ impl Network {
     }
 
     /// Sees to it that an operation's block has an outcome unless it is pending.
-    pub fn note(&self, block: usize, started: Result<Started>) -> Option<Ticket> {
+    pub fn note(&self, block: usize, started: Result<Started>) -> Option<OperationId> {
         let outcome = match started {
             Ok(Started::Pending(ticket)) => return Some(ticket),
             Ok(Started::Done(outcome)) => outcome,
@@ -215,7 +215,7 @@ impl Network {
     pub fn is_quiet(&self, node: usize) -> bool {
         let (engine, service) = (self.node(node), self.service(node));
         let has_work = engine.is_blocked()
-            || engine.has_parked()
+            || engine.has_async_transfers()
             || service.is_blocked()
             || service.has_jobs();
         let is_settled = engine.state.peers.is_settled();

@@ -4,7 +4,7 @@ use super::CONFIG;
 use super::fake::{Conditions, Dice, Faults, Network, id};
 use super::memory::Layout;
 use crate::base::Selector;
-use crate::protocol::{DEFERRAL, SendMode, Ticket};
+use crate::protocol::{DEFERRAL, OperationId, SendMode};
 use crate::transport::{Costs, Reach};
 
 const RECEIVER: usize = 0;
@@ -46,7 +46,7 @@ impl Flood {
         token
     }
 
-    fn receive(&self, from: usize, key: u64) -> Option<Ticket> {
+    fn receive(&self, from: usize, key: u64) -> Option<OperationId> {
         let data = self.network.memory(vec![0; LENGTH], Layout::Contiguous);
         let (token, selector) = (data.block, Selector::key(key).from(id(from)));
         let started = self.network.node(RECEIVER).receive(&selector, data, token);

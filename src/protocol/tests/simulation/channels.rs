@@ -2,8 +2,8 @@
 
 use super::{Job, UNTOUCHED, payload};
 use crate::base::ErrorKind;
+use crate::protocol::OperationId;
 use crate::protocol::SendMode;
-use crate::protocol::Ticket;
 use crate::protocol::active::Active;
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ struct Sent {
 #[derive(Default)]
 struct Stream {
     sends: Vec<usize>,
-    readings: Vec<(usize, Option<Ticket>)>,
+    readings: Vec<(usize, Option<OperationId>)>,
 }
 
 /// The pairs are of a sender and a receiver.
@@ -68,10 +68,7 @@ impl Job {
             Err(message) => {
                 let memory = self.memory(vec![UNTOUCHED; envelope.length], self.any_layout());
                 let receive = memory.block;
-                self.note(
-                    receive,
-                    self.network.node(node).receive_claimed(message, memory, receive),
-                );
+                self.note(receive, self.network.node(node).mrecv(message, memory, receive));
                 Some(receive)
             }
         };

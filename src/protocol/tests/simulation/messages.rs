@@ -4,7 +4,7 @@ use super::{Job, UNTOUCHED, payload};
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, Selector};
 use crate::memory::Buffer;
 use crate::protocol::tests::memory::{Layout, Memory};
-use crate::protocol::{SendMode, Started, Ticket};
+use crate::protocol::{OperationId, SendMode, Started};
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Clone, Copy, Debug)]
@@ -24,7 +24,7 @@ struct Operation {
     role: Role,
     length: usize,
     layout: Layout,
-    ticket: Option<Ticket>,
+    ticket: Option<OperationId>,
     cancelled: bool,
 }
 
@@ -75,13 +75,14 @@ impl Job {
             Standard,
             Standard,
         ]);
-        let mut memory = self.add(node, Role::Send { to, key, mode }, length);
+        let memory = self.add(node, Role::Send { to, key, mode }, length);
         let quick = mode == SendMode::Standard && memory.address().is_some();
-        let started =
-            match quick && self.network.node(node).send_now::<false>(peer, key, &mut memory) {
-                true => Ok(Started::Done(Outcome::of(Envelope { key, peer, length }, None))),
-                false => self.network.node(node).send(peer, key, memory, mode, number),
-            };
+        let started = match quick
+            && self.network.node(node).try_send(peer, key, payload(number, length).into())
+        {
+            true => Ok(Started::Done(Outcome::of(Envelope { key, peer, length }, None))),
+            false => self.network.node(node).send(peer, key, memory, mode, number),
+        };
         self.keep_ticket(number, started);
     }
 
@@ -91,11 +92,11 @@ impl Job {
         let (number, mut engine) = (memory.block, self.network.node(node));
         let probed = engine.probe(&selector).ok().flatten();
         let plain = memory.address().is_some();
-        let next = plain.then(|| engine.receive_next(&selector, &mut memory, 0)).flatten();
+        let next = plain.then(|| engine.try_receive(&selector, &mut memory, 0)).flatten();
         let posted = || Memory::new(&self.network.world, number, Layout::Contiguous);
         let started = if let Some(outcome) = next {
             Ok(Started::Done(outcome))
-        } else if plain && let Some(ticket) = engine.post_now(&selector, posted(), number) {
+        } else if plain && let Some(ticket) = engine.try_post(&selector, posted(), number) {
             Ok(Started::Pending(ticket))
         } else {
             engine.receive(&selector, memory, number)
@@ -105,7 +106,7 @@ impl Job {
             (Some(probed), Ok(Started::Done(got))) => {
                 assert_eq!(*got, Outcome::of(probed, got.error))
             }
-            (Some(_), other) => assert_eq!(*other, Ok(Started::Pending(Ticket::Matched))),
+            (Some(_), other) => assert_eq!(*other, Ok(Started::Pending(OperationId::Matched))),
             (None, _) => {}
         }
         self.keep_ticket(number, started);
@@ -113,7 +114,7 @@ impl Job {
 
     fn claim(&mut self, node: usize) {
         let selector = self.any_selector(node);
-        let found = self.network.node(node).claim(&selector);
+        let found = self.network.node(node).mprobe(&selector);
         if let Ok(Some((envelope, message))) = found {
             let memory = self.add(node, Role::Receive(selector), envelope.length.min(self.longest));
             self.messages.claimed.push((message, memory));
@@ -126,7 +127,7 @@ impl Job {
             claimed.extract_if(.., |it| operations[&it.1.block].node == node).collect();
         for (message, memory) in own {
             let number = memory.block;
-            let started = self.network.node(node).receive_claimed(message, memory, number);
+            let started = self.network.node(node).mrecv(message, memory, number);
             self.keep_ticket(number, started);
         }
     }

@@ -10,7 +10,7 @@ use super::fake::{Conditions, Dice, Faults, Network};
 use super::memory::{Layout, Memory};
 use super::{CONFIG, for_seeds};
 use crate::base::{ErrorKind, Result};
-use crate::protocol::{Config, DEFERRAL, Started, Ticket};
+use crate::protocol::{Config, DEFERRAL, OperationId, Started};
 use crate::transport::{Costs, Reach};
 use accesses::Accesses;
 use channels::Channels;
@@ -128,7 +128,7 @@ impl Job {
         self.network.memory(bytes, layout)
     }
 
-    fn note(&self, number: usize, started: Result<Started>) -> Option<Ticket> {
+    fn note(&self, number: usize, started: Result<Started>) -> Option<OperationId> {
         self.network.note(number, started)
     }
 
@@ -196,7 +196,7 @@ impl Job {
         let (peer, orderly) = (self.any_peer(node), self.dice().percent(70));
         let id = self.network.endpoint(node, peer);
         let mut engine = self.network.node(node);
-        if engine.leave(id, orderly).is_ok() {
+        if engine.close(id, orderly).is_ok() {
             self.parted.extend([(node, peer), (peer, node)]);
             if !orderly {
                 engine.endpoints().disconnect(id, ErrorKind::Closed.into());
