@@ -337,6 +337,28 @@ typedef uint64_t tagwire_flush_flags;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+enum tagwire_log_level
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * A fallback, a refused connection, or one of the few lines that are logged unasked.
+     */
+    TAGWIRE_LOG_WARN = 1,
+    /**
+     * A peer's path or its end, or a line of the summary.
+     */
+    TAGWIRE_LOG_INFO = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_log_level tagwire_log_level;
+#else
+typedef uint32_t tagwire_log_level;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 /**
  * What an update makes of an element and an operand. Integers wrap around. The bitwise and the
  * logical ones are for integers alone, and the logical ones give one or zero.
@@ -823,6 +845,13 @@ typedef struct tagwire_counters {
     uint64_t unexpected_bytes;
     uint64_t peak_unexpected_bytes;
 } tagwire_counters;
+
+/**
+ * `level` is one of tagwire_log_level. `line` begins with the worker's name, has no newline at its
+ * end, and lasts until the callback returns. The callback may run on any thread, Tagwire's own
+ * included, and during `exit`, but on one thread at a time. It must not call Tagwire.
+ */
+typedef void (*tagwire_log_callback)(void *argument, uint32_t level, const char *line);
 
 #ifdef __cplusplus
 extern "C" {
@@ -1431,6 +1460,13 @@ tagwire_status tagwire_memory_query(struct tagwire_worker *worker,
  * program needs to call it. It takes no lock and allocates nothing.
  */
 void tagwire_memory_released(const void *start, uint64_t length);
+
+/**
+ * Has a callback take the lines that this process's workers would print on standard error, or with
+ * null has them printed again. The setting LOG still chooses the lines. The old callback is not
+ * running once this returns. A forked child starts without a callback.
+ */
+tagwire_status tagwire_log_set_callback(tagwire_log_callback callback, void *argument);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -26,6 +26,8 @@ mod flush;
 mod counters;
 mod data;
 
+mod logging;
+
 use crate::api::raw::Status;
 use std::ffi::c_char;
 

@@ -54,7 +54,7 @@ impl Transports<Linux> {
     pub fn open(name: &str, options: &Options, level: Level, poller: Arc<Poller>) -> Result<Self> {
         let identity = Identity::new(host::random()?, host::random()?, name)?;
         let log = Log { level, worker: identity.name() };
-        if level >= Level::Warn {
+        if log.is_enabled(Level::Warn) {
             for entry in options.devices.absent() {
                 log.line(Level::Warn, format_args!("no device that is up here matches {entry}"));
             }
