@@ -49,7 +49,7 @@ pub use api::*;
 pub mod internals {
     pub use crate::memory::{Area, Buffer};
     pub use crate::protocol::matching::{Posted, Unexpected};
-    pub use crate::sys::{mapping::Mapping, socket};
+    pub use crate::sys::{mapping::Mapping, numa, socket};
     pub use crate::transport::shm::{ring, socket_of, station::Station};
     pub use crate::wire::frame::Head;
     pub use crate::wire::{access, address, call, entries, frame, greeting, hello, key, verbs};
