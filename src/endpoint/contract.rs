@@ -11,6 +11,7 @@ use super::state::Endpoint;
 use super::table::{PeerTable, Row};
 use super::transports::{Platform, Transports};
 use crate::base::{Error, ErrorKind, PeerId, RawSpan, RawSpanMut};
+use crate::runtime::helper;
 use crate::sys::log::Level;
 use crate::sys::poller::Poller;
 use crate::transport::{self, DRIVERS, Options, Verdict};
@@ -311,7 +312,8 @@ fn a_sleeping_worker_wakes_for_a_frame(mut pair: Pair<Linux>, poller: &Poller) {
 
 fn check_real(name: &str) {
     let open = |poller: &Arc<Poller>| {
-        Transports::open(name, &options_for(name), Level::Off, poller.clone()).unwrap()
+        Transports::open(name, &options_for(name), Level::Off, poller.clone(), helper::spawn)
+            .unwrap()
     };
     let pollers = || [Poller::new().unwrap(), Poller::new().unwrap()];
     check(name, || pollers().each_ref().map(open));

@@ -5,9 +5,10 @@ use super::state::LOCAL;
 use super::transports::{Dynamic, LISTENERS, Platform, Transports};
 use crate::base::{Error, ErrorKind, Result};
 use crate::memory::{Area, Data};
+use crate::sys::chore::SpawnChore;
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
-use crate::sys::robust::RobustFutex;
+use crate::sys::robust_list::RobustEntry;
 use crate::sys::{clock, host, shortage};
 use crate::transport::shm::Shm;
 use crate::transport::{DRIVERS, Options, Setup};
@@ -51,7 +52,13 @@ fn can_do_without(options: &Options, error: &Error) -> bool {
 
 impl Transports<Linux> {
     /// Opens each transport that the options allow, for a new worker with this name.
-    pub fn open(name: &str, options: &Options, level: Level, poller: Arc<Poller>) -> Result<Self> {
+    pub fn open(
+        name: &str,
+        options: &Options,
+        level: Level,
+        poller: Arc<Poller>,
+        spawn_chore: SpawnChore,
+    ) -> Result<Self> {
         let identity = Identity::new(host::random()?, host::random()?, name)?;
         let log = Log { level, worker: identity.name() };
         if log.is_enabled(Level::Warn) {
@@ -73,6 +80,7 @@ impl Transports<Linux> {
                 address: &mut address,
                 poller: poller.for_owner(others.len() as u8 + 1),
                 log: log.clone(),
+                spawn_chore,
                 needs_auxiliary: others.iter_mut().any(|other| other.wireup().is_some()),
             };
             match (driver.open)(setup) {
@@ -120,7 +128,7 @@ impl Transports<Linux> {
     }
 
     /// The word that local peers read to learn of this process's death, once a thread owns it.
-    pub fn owner_futex(&self) -> RobustFutex {
+    pub fn owner_futex(&self) -> Result<RobustEntry> {
         self.local.owner_futex()
     }
 

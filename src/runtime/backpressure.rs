@@ -44,7 +44,7 @@ impl Worker {
     pub(super) fn await_backlog(&self) -> Result<()> {
         let (mut before, mut moved_at) = (usize::MAX, 0);
         loop {
-            self.service.get().map(Service::help);
+            self.service.get().map(Service::progress);
             let backlog = self.with(|engine| {
                 engine.transports.hurry_if_stale();
                 engine.progress();

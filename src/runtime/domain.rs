@@ -100,7 +100,7 @@ impl Commons {
     /// True if a region may have changed.
     #[inline(always)]
     pub fn help(&self) -> bool {
-        self.service.get().is_some_and(Service::help)
+        self.service.get().is_some_and(Service::progress)
     }
 }
 

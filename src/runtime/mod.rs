@@ -5,6 +5,7 @@ mod channels;
 mod connections;
 mod context;
 mod domain;
+pub mod helper;
 mod inquiries;
 mod lock;
 mod operations;

@@ -1,65 +1,85 @@
-//! Serves a worker's regions, whether or not its threads are in the library.
+//! The RMA service, which serves a worker's regions whether or not its threads are in the library.
 //!
-//! The service has connections of its own, on which a helper thread sleeps. A request wakes the
-//! helper and makes the service warm; while it is, each turn of the worker polls it too. If those
-//! turns come often enough, the helper stops listening and only looks in now and then, so that a
-//! request costs no system call. Without requests the service goes cold, and costs a turn one load.
+//! The service has connections of its own, on which the helper thread sleeps. A request wakes the
+//! helper and makes the service warm; while it is, each progress call of the worker polls it too. If
+//! those calls come often enough, the helper stops listening and only looks in now and then, so that
+//! a request costs no system call. Without requests it goes cold, and costs a progress call one load.
 
+use super::helper;
 use super::settings::Settings;
 use super::wait_set::Bedroom;
-use crate::base::{Error, ErrorKind, Handle, Result, Rights};
+use crate::base::{Handle, Result, Rights};
 use crate::endpoint::Linux;
 use crate::memory::Area;
 use crate::memory::Region;
 use crate::protocol::rma::Target;
+use crate::sys::chore::{Next, Task};
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
+use crate::sys::host;
 use crate::sys::mutex;
 use crate::sys::poller::Poller;
-use crate::sys::{host, thread};
 use crate::wire::address::{LONGEST_NAME, WorkerId};
 use crate::wire::key::RegionKey;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
-use std::thread::JoinHandle;
-use std::time::Duration;
 
 /// The longest that a request waits where the worker has just stopped polling.
-const NAP: u64 = 500 * MICROSECOND;
-const TRIAL: u64 = 20 * MICROSECOND;
+const CHECK_INTERVAL: u64 = 500 * MICROSECOND;
+/// For how long the helper stands back, so that the worker can run or release the lock.
+const BACKOFF: u64 = 20 * MICROSECOND;
 /// How long the service stays warm after a request.
-const WARMTH: u64 = 20 * MILLISECOND;
-/// The worker attends to the service if it earns a point this often. A poll earns one, and one
-/// that finds work as many as the longest copy may take.
+const WARM_TIME: u64 = 20 * MILLISECOND;
+/// The worker counts as polling if it earns a point this often. A poll earns one, and one that
+/// finds work as many as the longest copy may take.
 const POINT_TIME: u64 = 2 * MICROSECOND;
 const POINTS_FOR_WORK: u64 = 128;
-/// For how long after a request the helper watches a GPU without sleeping.
-const VIGIL: u64 = MILLISECOND;
-/// Less than a microsecond.
-const HOPEFUL_POLLS: usize = 48;
-/// The helper's turns between two looks at what the worker does.
-const MOST_TURNS: usize = 64;
+/// For how long after a request the helper polls a GPU without sleeping.
+const DEVICE_SPIN_TIME: u64 = MILLISECOND;
+/// How often the worker polls right after a request. That takes less than a microsecond.
+const POLLS_AFTER_WORK: usize = 48;
+/// The most polls that the helper makes before it looks again at what the worker does.
+const MOST_POLLS: usize = 64;
 
 struct Shared {
     target: Mutex<Target<Linux>>,
     is_warm: AtomicBool,
-    /// Changed under the lock: the worker's points, and its polls that found work.
+    /// The worker's points, and its polls that found work. Both change under the lock.
     points: AtomicU64,
     requests: AtomicU64,
     just_worked: AtomicBool,
-    /// Changed under the lock: whether the helper sleeps on the descriptors.
+    /// Whether the helper sleeps on the descriptors. It changes under the lock.
     is_listening: AtomicBool,
     /// The helper has served something that the worker has not heard of.
     has_news: AtomicBool,
-    is_dismissed: AtomicBool,
     poller: Arc<Poller>,
     bedroom: Arc<Bedroom>,
 }
 
+/// What the helper remembers from one call of the service's chore to the next.
+#[derive(Default)]
+struct History {
+    looked_at: u64,
+    /// When a request was last served, or zero.
+    worked_at: u64,
+    /// The worker's counts at the last look.
+    points: u64,
+    requests: u64,
+    /// Whether the worker may be waiting for the helper's core in order to poll.
+    should_back_off: bool,
+    has_backed_off: bool,
+}
+
+struct Look {
+    worked: bool,
+    /// For how many nanoseconds the helper may sleep on the descriptors.
+    sleep: u64,
+}
+
 pub struct Service {
     shared: Arc<Shared>,
-    helper: Option<JoinHandle<()>>,
+    task: Option<Box<dyn Task>>,
 }
 
 impl Service {
@@ -78,20 +98,22 @@ impl Service {
             just_worked: false.into(),
             is_listening: false.into(),
             has_news: false.into(),
-            is_dismissed: false.into(),
             poller,
             bedroom,
         });
-        let mut service = Self { shared: shared.clone(), helper: None };
-        let owner = service.target().transports.owner_futex();
-        let helper = thread::spawn("tagwire-serve", move || {
+        // From here on a failure drops the service, which closes its connections.
+        let mut service = Self { shared: shared.clone(), task: None };
+        let futex = service.target().transports.owner_futex()?;
+        let mut history = History { looked_at: clock::now(), ..History::default() };
+        let chore = move || {
+            let next = catch_unwind(AssertUnwindSafe(|| shared.serve(&mut history)));
             // After a panic on any thread, origins must not wait for good.
-            owner.own_during(|| drop(catch_unwind(AssertUnwindSafe(|| shared.serve()))));
-            shared.close();
-        });
-        service.helper = Some(helper.map_err(|error| {
-            Error::new(ErrorKind::Resource, format_args!("cannot start a thread: {error}"))
-        })?);
+            next.ok().flatten().unwrap_or_else(|| {
+                shared.close();
+                Next::Never
+            })
+        };
+        service.task = Some(helper::spawn_owning(Box::new(chore), Some(futex))?);
         Ok(service)
     }
 
@@ -122,19 +144,20 @@ impl Service {
         Ok(RegionKey { owner, pass, start, length, is_device, service }.encode())
     }
 
-    /// The worker is about to sleep.
+    /// Asks origins to report their signals, since the worker is about to sleep.
     pub fn watch(&self) {
         self.target().watch();
     }
 
-    /// The service's part of one of the worker's turns. True if a region may have changed.
+    /// Polls the service for one of the worker's progress calls, and returns whether
+    /// a region may have changed.
     #[inline(always)]
-    pub fn help(&self) -> bool {
-        self.wants_help() && self.shared.poll()
+    pub fn progress(&self) -> bool {
+        self.is_warm() && self.shared.poll()
     }
 
     #[inline(always)]
-    pub fn wants_help(&self) -> bool {
+    pub fn is_warm(&self) -> bool {
         self.shared.is_warm.load(Relaxed)
     }
 }
@@ -144,7 +167,7 @@ impl Shared {
     fn poll(&self) -> bool {
         let Ok(mut target) = self.target.try_lock() else { return false };
         // An origin that has just had an answer often has its next request ready.
-        let polls = if self.just_worked.load(Relaxed) { HOPEFUL_POLLS } else { 1 };
+        let polls = if self.just_worked.load(Relaxed) { POLLS_AFTER_WORK } else { 1 };
         let worked = (0..polls).any(|_| target.progress(false));
         self.just_worked.store(worked, Relaxed);
         // This poll may have taken the event that was to wake the helper.
@@ -158,63 +181,67 @@ impl Shared {
         worked | (self.has_news.load(Relaxed) && self.has_news.swap(false, Relaxed))
     }
 
-    fn serve(&self) {
-        let (mut looked_at, mut worked_at, mut points, mut requests) = (clock::now(), 0, 0, 0);
-        let (mut may_be_back, mut trial_is_over) = (false, false);
-        while !self.is_dismissed.load(Relaxed) {
-            let mut target = match self.target.try_lock() {
-                Ok(target) => Some(target),
-                Err(TryLockError::WouldBlock) => None,
-                Err(TryLockError::Poisoned(_)) => return,
-            };
-            let (now, was_warm) = (clock::now(), self.is_warm.load(Relaxed));
-            let earned = self.points.load(Relaxed) - points;
-            let is_attended = earned * POINT_TIME > now - looked_at;
-            let mut worked = self.requests.load(Relaxed) != requests;
-            (looked_at, points, requests) = (now, points + earned, self.requests.load(Relaxed));
-            if target.is_none() && !is_attended {
-                target = self.target.lock().ok();
-            }
-            let (mut sleep, mut has_jobs) = (0, false);
-            if let Some(mut target) = target {
-                let away = was_warm && !is_attended && !self.bedroom.is_occupied();
-                let served;
-                (served, sleep) = self.look(&mut target, is_attended, away);
-                (worked, has_jobs) = (worked | served, target.has_jobs());
-            }
-            worked_at = if worked { now } else { worked_at };
-            let is_warm = worked_at != 0 && now - worked_at < WARMTH;
-            self.is_warm.store(is_warm, Relaxed);
-            may_be_back |= !std::mem::take(&mut trial_is_over) && (earned > 0 || !was_warm);
-            if is_attended {
-                std::thread::park_timeout(Duration::from_nanos(NAP));
-            } else if sleep == 0 && std::mem::take(&mut may_be_back) {
-                // Requests keep coming, and a worker that would poll may be waiting for this core.
-                std::thread::park_timeout(Duration::from_nanos(TRIAL));
-                trial_is_over = true;
-            } else if has_jobs && now - worked_at < VIGIL {
-                std::thread::yield_now();
-            } else if sleep > 0 {
-                self.poller.sleep(Duration::from_nanos(if is_warm {
-                    sleep.min(WARMTH)
-                } else {
-                    sleep
-                }));
-            }
+    /// This is one call of the helper's chore. It returns `None` once a panic has poisoned the lock.
+    fn serve(&self, history: &mut History) -> Option<Next> {
+        let target = match self.target.try_lock() {
+            Ok(target) => Some(target),
+            Err(TryLockError::WouldBlock) => None,
+            Err(TryLockError::Poisoned(_)) => return None,
+        };
+        let (now, was_warm) = (clock::now(), self.is_warm.load(Relaxed));
+        let earned = self.points.load(Relaxed) - history.points;
+        let worker_polls = earned * POINT_TIME > now - history.looked_at;
+        let requests = self.requests.load(Relaxed);
+        if requests != std::mem::replace(&mut history.requests, requests) {
+            history.worked_at = now;
         }
+        history.points += earned;
+        history.looked_at = now;
+        let (is_locked, mut sleep, mut has_jobs) = (target.is_none(), 0, false);
+        if let Some(mut target) = target {
+            let is_away = was_warm && !worker_polls && !self.bedroom.is_occupied();
+            let look = self.look(&mut target, worker_polls, is_away);
+            if look.worked {
+                history.worked_at = now;
+            }
+            sleep = look.sleep;
+            has_jobs = target.has_jobs();
+        }
+        let is_warm = history.worked_at != 0 && now - history.worked_at < WARM_TIME;
+        self.is_warm.store(is_warm, Relaxed);
+        if !std::mem::take(&mut history.has_backed_off) && (earned > 0 || !was_warm) {
+            history.should_back_off = true;
+        }
+        Some(if worker_polls {
+            Next::After(CHECK_INTERVAL)
+        } else if is_locked {
+            // Waiting for the lock would hold up the other chores.
+            Next::After(BACKOFF)
+        } else if sleep == 0 && std::mem::take(&mut history.should_back_off) {
+            // Requests keep coming, and a worker that would poll may be waiting for this core.
+            history.has_backed_off = true;
+            Next::After(BACKOFF)
+        } else if has_jobs && now - history.worked_at < DEVICE_SPIN_TIME {
+            std::thread::yield_now();
+            Next::After(0)
+        } else if sleep == 0 {
+            Next::After(0)
+        } else {
+            Next::OnEvent(self.poller.clone(), if is_warm { sleep.min(WARM_TIME) } else { sleep })
+        })
     }
 
-    /// Serves what is there. Returns whether there was anything, and how long the helper may sleep.
-    fn look(&self, target: &mut Target<Linux>, is_attended: bool, away: bool) -> (bool, u64) {
+    /// Serves the requests that have come. `is_away` tells origins that the worker is not polling.
+    fn look(&self, target: &mut Target<Linux>, worker_polls: bool, is_away: bool) -> Look {
         target.transports.disarm();
         target.transports.set_polling(false);
-        let turns = if is_attended { 1 } else { MOST_TURNS };
-        let busy_turns = (0..turns).take_while(|_| target.progress(away)).count();
-        let (mut worked, mut sleep) = (busy_turns > 0, 0);
-        if !is_attended && busy_turns < turns {
+        let polls = if worker_polls { 1 } else { MOST_POLLS };
+        let busy_polls = (0..polls).take_while(|_| target.progress(is_away)).count();
+        let (mut worked, mut sleep) = (busy_polls > 0, 0);
+        if !worker_polls && busy_polls < polls {
             // A lasting shortage has nobody to be reported to, and is tried again.
             let is_armed = target.transports.arm(target.is_blocked()).is_ok();
-            if target.progress(away) {
+            if target.progress(is_away) {
                 worked = true;
             } else if is_armed && !target.is_stalled && !target.has_jobs() {
                 sleep = target.transports.longest_sleep();
@@ -222,7 +249,7 @@ impl Shared {
                 sleep = MILLISECOND;
             }
         }
-        target.transports.set_polling(is_attended);
+        target.transports.set_polling(worker_polls);
         self.is_listening.store(sleep > 0, Relaxed);
         if worked {
             self.has_news.store(true, Relaxed);
@@ -231,7 +258,7 @@ impl Shared {
                 self.bedroom.wake();
             }
         }
-        (worked, sleep)
+        Look { worked, sleep }
     }
 
     /// Returns once no peer can write this process's memory.
@@ -245,14 +272,7 @@ impl Shared {
 
 impl Drop for Service {
     fn drop(&mut self) {
-        self.shared.is_dismissed.store(true, Relaxed);
-        self.shared.poller.wake();
-        match self.helper.take() {
-            Some(helper) => {
-                helper.thread().unpark();
-                let _ = helper.join();
-            }
-            None => self.shared.close(),
-        }
+        drop(self.task.take());
+        self.shared.close();
     }
 }

@@ -1,5 +1,6 @@
 //! The settings, as the API and the environment give them.
 
+use super::helper;
 use super::values::*;
 use crate::base::{Error, ErrorKind, Result};
 use crate::endpoint::{Linux, Transports};
@@ -317,7 +318,7 @@ impl Settings {
 
     /// Opens the transports of a new worker with this name.
     pub(crate) fn open(&self, name: &str, poller: Arc<Poller>) -> Result<Transports<Linux>> {
-        Transports::open(name, &self.transports, self.log, poller)
+        Transports::open(name, &self.transports, self.log, poller, helper::spawn)
     }
 
     pub(crate) fn cuda(&self) -> Option<Cuda> {

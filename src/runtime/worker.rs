@@ -188,7 +188,7 @@ impl Worker {
                 engine.is_busy() || engine.has_active() || !engine.completions().is_empty();
             (!has_work && engine.transports.try_skip_poll()).then_some(())
         };
-        if !self.service.get().is_some_and(Service::wants_help)
+        if !self.service.get().is_some_and(Service::is_warm)
             && self.engine.with_favour(is_idle).is_some()
         {
             return Ok(false);
@@ -203,7 +203,7 @@ impl Worker {
 
     #[inline(always)]
     pub(super) fn turn(&self, prepare: impl FnOnce(&mut Transports<Linux>)) -> Result<Turn> {
-        let served = self.service.get().is_some_and(Service::help);
+        let served = self.service.get().is_some_and(Service::progress);
         let (turn, due, active) = self.engine.with(
             #[inline(always)]
             |engine| {

@@ -106,11 +106,15 @@ impl Wait {
         clock::now() - self.began
     }
 
-    /// Sleeps a little, and says once whom a long wait is for.
-    pub fn pause(&mut self, pending: &dyn Delivery) {
+    /// Returns how many nanoseconds to wait for the next look, and says once whom a long wait is for.
+    pub fn next_pause(&mut self, pending: &dyn Delivery) -> u64 {
         if self.elapsed() > QUIET_WAIT && !std::mem::replace(&mut self.is_reported, true) {
             pending.report_wait();
         }
-        clock::sleep(self.elapsed().clamp(50 * MICROSECOND, 2 * MILLISECOND));
+        self.elapsed().clamp(50 * MICROSECOND, 2 * MILLISECOND)
+    }
+
+    pub fn pause(&mut self, pending: &dyn Delivery) {
+        clock::sleep(self.next_pause(pending));
     }
 }

@@ -3,6 +3,7 @@
 
 pub mod barrier;
 pub mod cache;
+pub mod chore;
 pub mod clock;
 pub mod device_list;
 pub mod devices;
@@ -20,6 +21,7 @@ pub mod poller;
 pub mod process;
 pub mod rdma;
 pub mod robust;
+pub mod robust_list;
 pub mod shortage;
 pub mod socket;
 pub mod stdio;

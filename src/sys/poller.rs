@@ -80,17 +80,35 @@ impl Poller {
 
     /// Returns when a token is ready, on [`Self::wake`], on a signal, or after `longest`.
     pub fn sleep(&self, longest: Duration) {
-        let mut files =
-            [PollFd::new(&self.epoll, PollFlags::IN), PollFd::new(&self.alarm, PollFlags::IN)];
+        let mut files = self.poll_files();
         let _ = event::poll(&mut files, Timespec::try_from(longest).ok().as_ref());
-        if !files[1].revents().is_empty() {
+        self.take_wake_up(&files);
+    }
+
+    fn poll_files(&self) -> [PollFd<'_>; 2] {
+        [PollFd::new(&self.epoll, PollFlags::IN), PollFd::new(&self.alarm, PollFlags::IN)]
+    }
+
+    /// Reads what `poll` found for these files, and returns whether it was an event or a wake-up.
+    fn take_wake_up(&self, [epoll, alarm]: &[PollFd; 2]) -> bool {
+        if !alarm.revents().is_empty() {
             let _ = rustix::io::read(&self.alarm, &mut [0; 8]);
         }
+        !(epoll.revents() | alarm.revents()).is_empty()
     }
 
     pub fn wake(&self) {
         let _ = rustix::io::write(&self.alarm, &1u64.to_ne_bytes());
     }
+}
+
+/// Like [`Poller::sleep`] on several at once. It returns which of them have an event or were woken.
+pub fn sleep_on_all(pollers: &[Arc<Poller>], longest: Duration) -> Vec<bool> {
+    let mut files: Vec<_> = pollers.iter().map(|poller| poller.poll_files()).collect();
+    let timeout = Timespec::try_from(longest).ok();
+    // After a failure it is not known which are ready, so each must be looked at.
+    let has_failed = event::poll(files.as_flattened_mut(), timeout.as_ref()).is_err();
+    pollers.iter().zip(&files).map(|(it, files)| it.take_wake_up(files) || has_failed).collect()
 }
 
 /// One descriptor that is readable when a poller has an event, when it is lit, and at a set time.

@@ -1,11 +1,11 @@
-//! Threads.
+//! Starting threads, and asking about the current one.
 
 use std::cell::Cell;
 use std::io;
 use std::mem::MaybeUninit;
 use std::thread::{Builder, JoinHandle};
 
-/// A helper that the program's signals never land on.
+/// Starts a thread that the program's signals never land on.
 pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     without_signals(|| Builder::new().name(name.into()).spawn(work))
 }
@@ -22,6 +22,12 @@ pub fn without_signals<T>(start: impl FnOnce() -> T) -> T {
         libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), std::ptr::null_mut());
         started
     }
+}
+
+/// Unlike `std::thread::current`, this allocates nothing and works while the thread exits.
+pub fn is_current(thread: libc::pthread_t) -> bool {
+    // SAFETY: the call has no arguments and cannot fail.
+    thread == unsafe { libc::pthread_self() }
 }
 
 /// Whether this thread has lost its processor to another since it last asked.

@@ -3,6 +3,7 @@
 use super::lifecycle::Transport;
 use super::options::Options;
 use crate::base::Result;
+use crate::sys::chore::SpawnChore;
 use crate::sys::log::Log;
 use crate::sys::poller::Poller;
 use crate::wire::address::Address;
@@ -27,6 +28,8 @@ pub struct Setup<'a> {
     /// worker that sleeps.
     pub poller: Arc<Poller>,
     pub log: Log,
+    /// Hands work to the helper thread, for when the worker's own threads are away.
+    pub spawn_chore: SpawnChore,
     /// Whether a better transport is open that needs an auxiliary one for its wire-up.
     pub needs_auxiliary: bool,
 }

@@ -1,16 +1,16 @@
 //! The workers of this process that have a network. Nothing may wait for one of them to read, since
 //! it may need the waiting thread for that.
 
+use crate::sys::chore::Task;
 use crate::sys::fork::PerProcess;
 use crate::wire::address::WorkerId;
 use std::collections::BTreeSet;
-use std::thread::JoinHandle;
 
 #[derive(Default)]
 struct Residents {
     workers: BTreeSet<WorkerId>,
-    /// The threads that deliver a closed worker's last bytes to one that is still open.
-    helpers: Vec<JoinHandle<()>>,
+    /// These chores deliver a closed worker's last bytes to one that is still open.
+    lingering: Vec<Box<dyn Task>>,
 }
 
 static RESIDENTS: PerProcess<Residents> = PerProcess::new();
@@ -23,15 +23,16 @@ pub fn contains(worker: WorkerId) -> bool {
     RESIDENTS.lock().workers.contains(&worker)
 }
 
-/// The worker has closed its sockets, except those of its helper. No helper outlasts the last
-/// worker, so the library can then be unloaded.
-pub fn remove(worker: WorkerId, helper: Option<JoinHandle<()>>) {
+/// Notes that a worker has closed its sockets, except those that `lingering` has. No such chore
+/// outlasts the last worker, so the library can then be unloaded.
+pub fn remove(worker: WorkerId, lingering: Option<Box<dyn Task>>) {
     let mut residents = RESIDENTS.lock();
     residents.workers.remove(&worker);
-    residents.helpers.extend(helper);
+    residents.lingering.extend(lingering);
     let is_last = residents.workers.is_empty();
     let ending: Vec<_> =
-        residents.helpers.extract_if(.., |it| is_last || it.is_finished()).collect();
+        residents.lingering.extract_if(.., |task| is_last || task.is_finished()).collect();
+    // Dropping a task waits for the helper thread, which may need this lock first.
     drop(residents);
-    ending.into_iter().for_each(|helper| _ = helper.join());
+    drop(ending);
 }

@@ -25,7 +25,8 @@ use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::{Poller, Watched};
-use crate::sys::robust::{self, RobustFutex};
+use crate::sys::robust;
+use crate::sys::robust_list::RobustEntry;
 use crate::sys::{clock, numa, refused, socket};
 use crate::transport::Sink;
 use crate::wire::address::{Address, Identity, WorkerId};
@@ -249,8 +250,8 @@ impl Shm {
     }
 
     /// What peers read to learn of this process's death at once, if a thread owns it.
-    pub fn owner_futex(&self) -> RobustFutex {
-        RobustFutex::new(self.station.mapping(), self.station.owner_word())
+    pub fn owner_futex(&self) -> Result<RobustEntry> {
+        RobustEntry::new(&self.station_file, Station::OWNER_OFFSET)
     }
 
     #[inline(always)]

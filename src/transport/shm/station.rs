@@ -42,6 +42,8 @@ struct Header {
 pub struct Station(Mapping);
 
 impl Station {
+    pub const OWNER_OFFSET: usize = std::mem::offset_of!(Header, owner);
+
     pub fn create() -> Result<(Self, OwnedFd)> {
         let (mapping, file) = Mapping::create("tagwire-station", LENGTH)?;
         let station = Self(mapping);

@@ -2,21 +2,26 @@
 //!
 //! Closing earlier could reset a connection, and lose the rest. A peer that lives and does not read
 //! holds this up. If that peer is in this process, it may be waiting for this very thread, so its
-//! socket is left to a thread of its own.
+//! socket is left to the helper thread.
 
 use super::outbox::Outbox;
+use crate::sys::chore::{Next, SpawnChore};
+use crate::sys::clock;
 use crate::sys::exit::{Delivery, Wait};
-use crate::sys::thread;
 use crate::transport::residents;
 use crate::wire::address::WorkerId;
 use std::sync::Arc;
 
-pub fn close(worker: WorkerId, mut outboxes: Vec<Arc<Outbox>>) {
+pub fn close(worker: WorkerId, mut outboxes: Vec<Arc<Outbox>>, spawn_chore: SpawnChore) {
     release_delivered(&mut outboxes);
     let (near, far): (Vec<_>, _) = outboxes.into_iter().partition(|it| it.is_within_process());
-    let helper = (!near.is_empty()).then(|| thread::spawn("tagwire-linger", || linger(near)));
-    linger(far);
-    residents::remove(worker, helper.and_then(Result::ok));
+    let mut task = None;
+    if !near.is_empty() {
+        let mut step = linger(near);
+        task = spawn_chore(Box::new(move || step().map_or(Next::Never, Next::After))).ok();
+    }
+    std::iter::from_fn(linger(far)).for_each(clock::sleep);
+    residents::remove(worker, task);
 }
 
 fn release_delivered(outboxes: &mut Vec<Arc<Outbox>>) {
@@ -26,10 +31,12 @@ fn release_delivered(outboxes: &mut Vec<Arc<Outbox>>) {
     });
 }
 
-fn linger(mut outboxes: Vec<Arc<Outbox>>) {
+/// Each call of the result closes the sockets that are done, and returns how many nanoseconds to
+/// wait for the next call, or `None` once all are closed.
+fn linger(mut outboxes: Vec<Arc<Outbox>>) -> impl FnMut() -> Option<u64> {
     let mut wait = Wait::default();
-    while let Some(first) = outboxes.first() {
-        wait.pause(&**first);
+    move || {
         release_delivered(&mut outboxes);
+        Some(wait.next_pause(&**outboxes.first()?))
     }
 }

@@ -1,7 +1,7 @@
 //! One established connection.
 
 use super::inbox::Inbox;
-use super::outbox::{Helper, Outbox, Queued};
+use super::outbox::{Flusher, Outbox, Queued};
 use crate::base::{PeerId, RawSpan};
 use crate::sys::clock::{self, MICROSECOND};
 use crate::sys::tcp;
@@ -84,7 +84,7 @@ impl Link {
     /// frames meanwhile.
     pub fn send(
         &mut self,
-        helper: &mut Helper,
+        flusher: &mut Flusher,
         payload: &mut [u8],
         divisible: bool,
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
@@ -102,7 +102,9 @@ impl Link {
         }
         self.burst = self.burst.saturating_add(1);
         let due = self.burst <= PROMPT_FRAMES || queued.len() >= BATCH_BYTES;
-        if due && !queued.refused || queued.len() == 0 || !helper.entrust(&self.outbox, &mut queued)
+        if due && !queued.refused
+            || queued.len() == 0
+            || !flusher.flush_soon(&self.outbox, &mut queued)
         {
             queued.write(&self.outbox.socket, &[]);
             if self.burst >= PROMPT_FRAMES {
@@ -110,14 +112,14 @@ impl Link {
             }
         }
         if queued.refused {
-            helper.entrust(&self.outbox, &mut queued);
+            flusher.flush_soon(&self.outbox, &mut queued);
         }
         self.had_room = has_room(&queued);
         true
     }
 
     /// Writes a divisible frame from the caller's memory. Only what the socket refuses is copied.
-    pub fn send_in_place(&mut self, helper: &mut Helper, head: Head, payload: RawSpan) -> bool {
+    pub fn send_in_place(&mut self, flusher: &mut Flusher, head: Head, payload: RawSpan) -> bool {
         let mut queued = self.outbox.lock();
         // A socket that is nearly full would take little, and leave the rest to be copied.
         let cramped = || payload.len() > MOST_QUEUED && !self.outbox.socket.is_writable();
@@ -134,7 +136,7 @@ impl Link {
         queued.bytes.extend_from_slice(header(head, payload.len(), true).as_bytes());
         queued.write(&self.outbox.socket, payload);
         if queued.refused {
-            helper.entrust(&self.outbox, &mut queued);
+            flusher.flush_soon(&self.outbox, &mut queued);
         }
         self.had_room = has_room(&queued);
         true

@@ -1,39 +1,39 @@
-//! The bytes on their way into one socket, and the thread that sees to those left behind.
+//! The bytes on their way into one socket, and the chore that sees to those left behind.
 //!
 //! The first few frames of a burst are written at once. Later ones are held, and leave together
-//! when there are enough or the worker next polls. If the caller goes off to compute instead, a
-//! helper thread writes them within a millisecond. It does nothing else. If the caller exits, the
-//! exit waits for them.
+//! when there are enough or the worker next polls. If the caller goes off to compute instead, the
+//! helper thread writes them within a millisecond. If the caller exits, the exit waits for them.
 
 use crate::base::{RawSpan, RawSpanMut};
+use crate::sys::chore::{Chore, Next, SpawnChore, Task};
+use crate::sys::clock::MICROSECOND;
 use crate::sys::exit::{self, Delivery};
 use crate::sys::log::Log;
-use crate::sys::mutex::{ignore_poison, lock};
+use crate::sys::mutex::lock;
 use crate::sys::poller::Watched;
-use crate::sys::{socket, tcp, thread};
+use crate::sys::{socket, tcp};
 use crate::transport::residents;
 use crate::wire::address::Identity;
 use rustix::io::Errno;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
-const NAP: Duration = Duration::from_micros(500);
-/// Naps with nothing to do before the helper sleeps for good. Waking it costs a system call.
-const IDLE_NAPS: u32 = 40;
+const FLUSH_INTERVAL: u64 = 500 * MICROSECOND;
+/// After so many looks that find nothing, the chore waits to be woken, which costs a system call.
+const MOST_EMPTY_LOOKS: u32 = 40;
 
 #[derive(Default)]
 pub struct Queued {
     pub bytes: Vec<u8>,
-    /// How many of them have left.
+    /// How many of those bytes have left.
     sent: usize,
     /// The last write did not take everything.
     pub refused: bool,
     /// Why nothing more can be written. The reader finds the end for itself.
     pub failure: Option<Errno>,
-    /// Whether the helper has it on its list.
+    /// Whether the outbox is in its flusher's backlog.
     listed: bool,
     /// How many bytes the kernel has taken in all.
     written: u64,
@@ -143,46 +143,54 @@ impl Drop for Outbox {
 }
 
 #[derive(Default)]
-struct Duties {
+struct Backlog {
     outboxes: Vec<Weak<Outbox>>,
-    asleep: bool,
-    dismissed: bool,
+    /// Whether the chore has stopped looking, and so must be woken for the next outbox.
+    is_idle: bool,
 }
 
-/// Started when bytes are first left behind.
-#[derive(Default)]
-pub struct Helper {
-    shared: Arc<(Mutex<Duties>, Condvar)>,
-    thread: Option<JoinHandle<()>>,
+/// Has the helper thread write the bytes that one worker leaves behind.
+pub struct Flusher {
+    pub spawn_chore: SpawnChore,
+    backlog: Arc<Mutex<Backlog>>,
+    /// It starts when bytes are first left behind.
+    task: Option<Box<dyn Task>>,
 }
 
-impl Helper {
-    /// Has the queued bytes written soon. False where no thread can be started.
-    pub fn entrust(&mut self, outbox: &Arc<Outbox>, queued: &mut Queued) -> bool {
+impl Flusher {
+    pub fn new(spawn_chore: SpawnChore) -> Self {
+        Self { spawn_chore, backlog: Arc::default(), task: None }
+    }
+
+    /// Has the queued bytes written soon. It returns false where no thread can be started.
+    pub fn flush_soon(&mut self, outbox: &Arc<Outbox>, queued: &mut Queued) -> bool {
         if queued.listed {
             return true;
-        } else if self.thread.is_none() {
-            let shared = self.shared.clone();
-            self.thread = thread::spawn("tagwire-flush", move || serve(&shared.0, &shared.1)).ok();
+        } else if self.task.is_none() {
+            self.task = (self.spawn_chore)(flush_chore(self.backlog.clone())).ok();
         }
-        queued.listed = self.thread.is_some();
-        if queued.listed {
-            let mut duties = lock(&self.shared.0);
-            duties.outboxes.push(Arc::downgrade(outbox));
-            if std::mem::take(&mut duties.asleep) {
-                self.shared.1.notify_one();
-            }
+        let Some(task) = &self.task else { return false };
+        queued.listed = true;
+        let mut backlog = lock(&self.backlog);
+        backlog.outboxes.push(Arc::downgrade(outbox));
+        if std::mem::take(&mut backlog.is_idle) {
+            task.wake();
         }
-        queued.listed
+        true
     }
 }
 
-fn serve(duties: &Mutex<Duties>, called: &Condvar) {
-    let mut idle = 0;
-    loop {
-        std::thread::sleep(NAP);
-        let mut outboxes = std::mem::take(&mut lock(duties).outboxes);
-        idle = if outboxes.is_empty() { idle + 1 } else { 0 };
+fn flush_chore(backlog: Arc<Mutex<Backlog>>) -> Chore {
+    // This counts the looks in a row that found nothing, and is `None` while the chore is idle.
+    let mut empty_looks = None;
+    Box::new(move || {
+        // The burst that woke the chore gets one interval to fill a batch.
+        let Some(count) = &mut empty_looks else {
+            empty_looks = Some(0);
+            return Next::After(FLUSH_INTERVAL);
+        };
+        let mut outboxes = std::mem::take(&mut lock(&backlog).outboxes);
+        *count = if outboxes.is_empty() { *count + 1 } else { 0 };
         outboxes.retain(|outbox| {
             let Some(outbox) = outbox.upgrade() else { return false };
             let mut queued = outbox.lock();
@@ -190,20 +198,13 @@ fn serve(duties: &Mutex<Duties>, called: &Condvar) {
             queued.listed = queued.len() > 0;
             queued.listed
         });
-        let mut duties = lock(duties);
-        duties.outboxes.append(&mut outboxes);
-        duties.asleep = idle >= IDLE_NAPS && duties.outboxes.is_empty();
-        let duties = called.wait_while(duties, |duties| duties.asleep && !duties.dismissed);
-        if ignore_poison(duties).dismissed {
-            return;
+        let mut backlog = lock(&backlog);
+        backlog.outboxes.append(&mut outboxes);
+        backlog.is_idle = *count >= MOST_EMPTY_LOOKS && backlog.outboxes.is_empty();
+        if backlog.is_idle {
+            empty_looks = None;
+            return Next::WhenWoken;
         }
-    }
-}
-
-impl Drop for Helper {
-    fn drop(&mut self) {
-        lock(&self.shared.0).dismissed = true;
-        self.shared.1.notify_one();
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
+        Next::After(FLUSH_INTERVAL)
+    })
 }

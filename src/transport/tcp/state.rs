@@ -3,7 +3,7 @@
 use super::handshake::Handshake;
 use super::interfaces::{Attempt, Interfaces};
 use super::link::Link;
-use super::outbox::Helper;
+use super::outbox::Flusher;
 use crate::base::PeerId;
 use crate::sys::log::Log;
 use crate::sys::poller::Poller;
@@ -55,7 +55,7 @@ pub struct Tcp {
     /// A caller waits to see these links drained. No event tells of that.
     pub(super) draining: BTreeSet<usize>,
     pub(super) scratch: Vec<u8>,
-    pub(super) helper: Helper,
+    pub(super) flusher: Flusher,
     pub(super) listeners: Vec<Arc<Acceptor>>,
     /// They are numbered from one, so their order is their age.
     pub(super) handshakes: BTreeMap<u64, Handshake>,

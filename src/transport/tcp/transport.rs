@@ -5,7 +5,7 @@ use super::inbox::{ReadError, SCRATCH_BYTES};
 use super::interfaces::{self, Interfaces};
 use super::linger;
 use super::link::Link;
-use super::outbox::Helper;
+use super::outbox::Flusher;
 use super::state::{Tcp, Token};
 use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
@@ -58,7 +58,7 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
 impl Tcp {
     /// Listens, and adds the places to the worker's address.
     fn new(setup: Setup, is_for_wireup: bool) -> Result<Self> {
-        let Setup { options, address, poller, log, .. } = setup;
+        let Setup { options, address, poller, log, spawn_chore, .. } = setup;
         let (interfaces, places) = Interfaces::open(options)?;
         let (sockets, entries): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let listeners = sockets
@@ -79,7 +79,7 @@ impl Tcp {
             unflushed: Vec::new(),
             draining: BTreeSet::new(),
             scratch: vec![0; SCRATCH_BYTES],
-            helper: Helper::default(),
+            flusher: Flusher::new(spawn_chore),
             listeners,
             handshakes: BTreeMap::new(),
             handshake_count: 0,
@@ -123,14 +123,14 @@ impl Tcp {
 
     /// The link, about to be written, and so to be flushed on the next poll. Also gives the place
     /// to pack a frame in.
-    fn writable(&mut self, peer: PeerId) -> Option<(&mut Link, &mut Helper, &mut [u8])> {
+    fn writable(&mut self, peer: PeerId) -> Option<(&mut Link, &mut Flusher, &mut [u8])> {
         let link = self.links.get_mut(peer.index())?.as_mut()?;
         self.busy_ticks = BUSY_TICKS;
         link.is_dirty = true;
         if !std::mem::replace(&mut link.unflushed, true) {
             self.unflushed.push(peer.index());
         }
-        Some((link, &mut self.helper, &mut self.scratch))
+        Some((link, &mut self.flusher, &mut self.scratch))
     }
 
     fn flush(&mut self) -> bool {
@@ -179,15 +179,15 @@ impl Tcp {
 impl Frames for Tcp {
     fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
         length <= LONGEST_WHOLE
-            && self.writable(peer).is_some_and(|(link, helper, scratch)| {
-                link.send(helper, &mut scratch[..length], false, fill)
+            && self.writable(peer).is_some_and(|(link, flusher, scratch)| {
+                link.send(flusher, &mut scratch[..length], false, fill)
             })
     }
 
     fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
         let length = most.min(LONGEST_PACKED);
-        let sent = self.writable(peer).is_some_and(|(link, helper, scratch)| {
-            link.send(helper, &mut scratch[..length], true, |payload| {
+        let sent = self.writable(peer).is_some_and(|(link, flusher, scratch)| {
+            link.send(flusher, &mut scratch[..length], true, |payload| {
                 // The frame leaves even if packing fails, and must not carry another peer's bytes.
                 payload.fill(0);
                 fill(payload)
@@ -205,7 +205,8 @@ impl Frames for Tcp {
     ) -> Option<usize> {
         let (part, _) = bytes.split(LONGEST_IN_PLACE);
         let link = self.writable(peer);
-        let is_sent = link.is_some_and(|(link, helper, _)| link.send_in_place(helper, head, part));
+        let is_sent =
+            link.is_some_and(|(link, flusher, _)| link.send_in_place(flusher, head, part));
         Some(if is_sent { part.len() } else { 0 })
     }
 
@@ -352,7 +353,7 @@ impl Transport for Tcp {
         std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
         let outboxes = self.links.drain(..).flatten().map(|link| link.outbox).collect();
         (self.reading, self.unflushed, self.link_count, self.standby_count) = Default::default();
-        linger::close(self.address.identity.id, outboxes);
+        linger::close(self.address.identity.id, outboxes, self.flusher.spawn_chore);
     }
 
     fn auxiliary(&mut self) -> Option<&mut dyn Auxiliary> {
