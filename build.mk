@@ -16,9 +16,10 @@ VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
 LIBUCP := $(STAGE)/lib/tagwire/ucx/libucp.so.0
 PRELOAD := $(dir $(LIBUCP))libtagwire-preload.so
 ENTRY := $(STAGE)/lib/tagwire/openmpi/mca_if_tagwire.so
+MANUAL := $(STAGE)/share/man/man1/tagwire.1
 CMAKE := $(STAGE)/lib/cmake/Tagwire
 PAPERS := $(STAGE)/lib/pkgconfig/tagwire.pc $(CMAKE)/TagwireConfig.cmake \
-          $(CMAKE)/TagwireConfigVersion.cmake $(STAGE)/share/man/man1/tagwire.1 \
+          $(CMAKE)/TagwireConfigVersion.cmake \
           $(addprefix $(STAGE)/share/doc/tagwire/,LICENSE-APACHE LICENSE-MIT)
 
 PML_BUILD := build/openmpi-$(OMPI_SERIES)
@@ -42,7 +43,7 @@ GPU_CHECK := build/gpu-check
 .PHONY: all cargo verbs components mpi-flags
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
-     $(STAGE)/lib/libtagwire.a $(PAPERS) $(LIBUCP) components verbs
+     $(STAGE)/lib/libtagwire.a $(PAPERS) $(MANUAL) $(LIBUCP) components verbs
 
 components: $(PRELOAD) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(OSC))
 
@@ -63,6 +64,11 @@ verbs:
 $(STAGE)/bin/tagwire: $(RELEASE)/tagwire
 	install -D $< $@
 
+$(MANUAL): $(STAGE)/bin/tagwire
+	@mkdir -p $(@D)
+	$< manual >$@
+	@chmod 644 $@
+
 $(STAGE)/include/tagwire.h: include/tagwire.h
 	install -D -m 644 $< $@
 
@@ -81,7 +87,6 @@ $(STAGE)/lib/libtagwire.so: $(STAGE)/lib/$(SONAME)
 $(STAGE)/lib/pkgconfig/tagwire.pc: pkgconfig/tagwire.pc.in
 $(CMAKE)/TagwireConfig.cmake: packaging/TagwireConfig.cmake
 $(CMAKE)/TagwireConfigVersion.cmake: packaging/TagwireConfigVersion.cmake.in
-$(STAGE)/share/man/man1/tagwire.1: packaging/tagwire.1.in
 $(STAGE)/share/doc/tagwire/LICENSE-APACHE: LICENSE-APACHE
 $(STAGE)/share/doc/tagwire/LICENSE-MIT: LICENSE-MIT
 $(PAPERS): Cargo.toml

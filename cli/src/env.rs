@@ -23,6 +23,7 @@ pub enum Format {
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// The kind of lines
     #[arg(long, value_enum, ignore_case = true, default_value = "shell")]
     format: Format,
     /// Have Open MPI take pml/ucx on Tagwire's libucp, and not the component

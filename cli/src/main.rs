@@ -9,6 +9,7 @@ mod failure;
 mod info;
 mod inherited;
 mod launcher;
+mod manual;
 mod mca;
 mod open_mpi;
 mod perf;
@@ -20,7 +21,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tagwire::Settings;
 
 use crate::failure::Failure;
@@ -28,20 +29,27 @@ use crate::failure::Failure;
 /// What the environment variable of every setting begins with.
 const SETTING_PREFIX: &str = "TAGWIRE_";
 
-/// Runs MPI programs on Tagwire.
+/// Run MPI programs on Tagwire, and inspect and measure it
+///
+/// Tagwire is a communication library for MPI. Programs built on Open MPI, MPICH, OSHMEM or UCX run
+/// on it unchanged. Every command takes --help.
 #[derive(Parser)]
 #[command(name = "tagwire", version)]
 enum Arguments {
     /// List the transports, the settings, the ways into an MPI, and what would be faster
+    ///
+    /// It fails where this host would refuse a setting.
     Info {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
     /// Print the lines that put an MPI on Tagwire with no wrapper
+    ///
+    /// They set what `tagwire run` would set.
     #[command(after_help = "\
 Examples:
-  eval \"$(tagwire env)\"
+  eval \"$(tagwire env)\" && srun --mpi=pmix -n 2 ./app
   tagwire env --format module >/etc/modulefiles/tagwire
   tagwire env --format mca >>~/.openmpi/mca-params.conf")]
     Env(env::Options),
@@ -54,6 +62,8 @@ Examples:
   tagwire perf --connect node1:7000       on another")]
     Perf(perf::Options),
     /// Start a launcher or an MPI program on Tagwire
+    ///
+    /// This process replaces itself with COMMAND.
     #[command(after_help = "\
 Examples:
   tagwire run mpirun -n 2 ./app
@@ -73,6 +83,9 @@ The exit status is that of COMMAND, or 125 if Tagwire refuses to start it,
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Print the manual page, in roff
+    #[command(hide = true)]
+    Manual,
 }
 
 fn main() -> ExitCode {
@@ -86,24 +99,28 @@ fn main() -> ExitCode {
 }
 
 fn execute(arguments: Arguments) -> Result<(), Failure> {
-    let command = if let Arguments::Run { command, .. } = &arguments { &command[..] } else { &[] };
-    let of_job = settings::of_job(command)?;
-    let inherited = Settings::from_env()?;
     match arguments {
         Arguments::Info { json } => {
+            let (of_job, inherited) = (settings::of_job(&[])?, Settings::from_env()?);
             let report = info::Report::gather(inherited)?;
             print(if json { format!("{:#}\n", report.json()) } else { report.to_string() })?;
             settings::try_on_this_host(of_job, false)
         }
         Arguments::Env(options) => {
-            settings::try_on_this_host(of_job, true)?;
-            print(env::lines(&inherited, options)?)
+            settings::try_on_this_host(settings::of_job(&[])?, true)?;
+            print(env::lines(&Settings::from_env()?, options)?)
         }
-        Arguments::Perf(options) => print(perf::run(inherited, options)?),
+        Arguments::Perf(options) => {
+            // This warns of misspelt variables.
+            settings::of_job(&[])?;
+            print(perf::run(Settings::from_env()?, options)?)
+        }
         Arguments::Run { ucx, command } => {
+            let (of_job, inherited) = (settings::of_job(&command)?, Settings::from_env()?);
             settings::try_on_this_host(of_job, settings::may_run_elsewhere(&command))?;
             match run::exec(&inherited, command, ucx)? {}
         }
+        Arguments::Manual => print(manual::page(Arguments::command())),
     }
 }
 

@@ -32,7 +32,9 @@ pub enum Operation {
     Tag,
     /// Active messages
     Active,
+    /// One-sided writes
     Put,
+    /// One-sided reads
     Get,
     /// Fetch and add, on 8 bytes
     Atomic,
@@ -54,13 +56,13 @@ pub struct Options {
     /// What to measure [default: all]
     #[arg(value_enum, ignore_case = true)]
     operations: Vec<Operation>,
-    /// The sizes, as a comma list
+    /// The sizes, as a comma list; the largest is 1GiB
     #[arg(long, value_delimiter = ',', value_parser = parse_size, default_value = "8,4k,64k,1M")]
     sizes: Vec<usize>,
     /// Where both sides keep the data
     #[arg(long, value_enum, ignore_case = true, default_value = "host")]
     memory: Memory,
-    /// For each figure
+    /// How long to measure for each figure
     #[arg(long, value_parser = parse_time, default_value = "200ms")]
     time: Duration,
     /// Print JSON, and no table
@@ -72,7 +74,7 @@ pub struct Options {
     /// Measure against the server at HOST:PORT, in place of a process on this host
     #[arg(long, value_name = "ADDRESS")]
     connect: Option<String>,
-    /// What a client must know to get through
+    /// What a client must know; PERF_SECRET gives it too, and keeps it off the command line
     #[arg(
         long,
         env = "PERF_SECRET",
