@@ -3,7 +3,7 @@
 use crate::base::{RawSpan, RawSpanMut, Result};
 use std::ops::Range;
 
-/// A copy did not happen.
+/// A copy failed, because a packer or a device did, or because the buffer cannot go that way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Refused;
 
@@ -11,8 +11,8 @@ pub type Copied = std::result::Result<(), Refused>;
 
 /// The caller's data, seen as a run of bytes.
 ///
-/// Data without an address is read or written once, front to back. It may be late: a device copies
-/// it in its own time, or it may not be touched yet. Dropping it then waits for the device.
+/// Data without an address is read or written once, front to back. It may be asynchronous: either a GPU
+/// copies it in its own time, or it waits for a CUDA stream. Dropping it then waits for the GPU.
 pub trait Buffer {
     fn length(&self) -> usize;
     /// Where the bytes lie, if they are contiguous and a peer may copy them itself.
@@ -20,46 +20,49 @@ pub trait Buffer {
     fn read(&mut self, offset: usize, into: RawSpanMut) -> Copied;
     fn write(&mut self, offset: usize, from: RawSpan) -> Copied;
 
-    /// The bytes in a range, in place, if they are contiguous.
+    /// Gives a range for reading in place, if its bytes are contiguous.
     fn view(&self, _range: Range<usize>) -> Option<RawSpan<'_>> {
         None
     }
 
-    /// Like `view`, of a receive's buffer.
+    /// Gives a range for writing in place, if its bytes are contiguous.
     fn window(&mut self, _range: Range<usize>) -> Option<RawSpanMut<'_>> {
         None
     }
 
-    /// A shortcut for writing a whole message that fits, after which the buffer is forgotten, not
-    /// dropped. It may decline, and then writes nothing.
+    /// Writes a whole message, if it fits and the buffer is contiguous host memory. Such a buffer
+    /// owns nothing, so the caller may then forget it. Otherwise this writes nothing.
     fn fill_plainly(&mut self, _message: RawSpan) -> bool {
         false
     }
 
-    /// Notes that another process or a card has written a range, for tools that track such things.
+    /// Notes that another process or an adapter has written a range, which valgrind cannot see.
     fn note_written(&mut self, _range: Range<usize>) {}
 
+    /// Whether the methods below must be asked before the data is read, written or given back.
     fn is_late(&self) -> bool {
         false
     }
 
-    /// Whether it may be touched. Before that it cannot be read, and keeps what is written.
+    /// Whether the CUDA stream that the data waits for has got there. Until then the data cannot be
+    /// read, and what is written is kept aside.
     fn has_begun(&mut self) -> bool {
         true
     }
 
-    /// The end of what can be read now from an offset on. It fetches ahead, lets go of what lies
-    /// before the offset, and looks no further once it has found `least` bytes.
+    /// Returns the end of what can be read now from an offset on. It prefetches, frees the staging
+    /// memory before the offset, and looks no further once it has found `least` bytes.
     fn readable(&mut self, _offset: usize, _least: usize) -> usize {
         self.length()
     }
 
-    /// The end of what should be written by now. It takes more, and holds more memory for that.
+    /// Returns the offset at which a writer should pause. Writing past it works, but takes more
+    /// staging memory.
     fn writable(&mut self) -> usize {
         self.length()
     }
 
-    /// Nothing more is read or written. `None` while a copy still uses the caller's memory.
+    /// Ends the reading or writing. It gives `None` while a GPU's copy still uses the caller's memory.
     fn settle(&mut self) -> Option<Result<()>> {
         Some(Ok(()))
     }

@@ -24,7 +24,7 @@ impl Bytes {
         Self { start: start.cast_mut(), length }
     }
 
-    /// A length alone, which must never be read or written.
+    /// Holds a length and no memory, so it must never be read or written.
     pub(super) fn unplaced(length: usize) -> Self {
         Self { start: std::ptr::null_mut(), length }
     }
@@ -54,7 +54,8 @@ impl Bytes {
 
     #[inline(always)]
     fn span_mut(&mut self, offset: usize, length: usize) -> RawSpanMut<'_> {
-        // SAFETY: as in `span`, and the engine writes only the buffer of a receive or a get.
+        // SAFETY: `at` keeps the range within the memory that was given to `new`, and the engine
+        // writes only the buffer of a receive or a get.
         unsafe { RawSpanMut::new(self.at(offset, length), length) }
     }
 }

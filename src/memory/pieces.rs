@@ -13,14 +13,22 @@ pub struct Piece {
     pub length: u64,
 }
 
+/// Data in an iovec.
 pub struct Pieces {
     list: Vec<Piece>,
     length: usize,
-    /// The piece that the last copy ended in, and the offset at which it starts.
-    cursor: (usize, usize),
+    cursor: Cursor,
 }
 
-// SAFETY: as for `Bytes`.
+/// The piece that the last copy ended in, from which the next one searches.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    index: usize,
+    /// The offset of the piece's first byte in the data.
+    offset: usize,
+}
+
+// SAFETY: `new` makes the memory the operation's alone, whichever thread advances it.
 unsafe impl Send for Pieces {}
 
 impl Pieces {
@@ -31,11 +39,11 @@ impl Pieces {
         if list.iter().any(|piece| piece.start.is_null()) {
             return Err(Error::invalid("a piece of the iovec is null but not empty"));
         }
-        let length = (list
-            .iter()
-            .try_fold(0isize, |sum, piece| sum.checked_add_unsigned(piece.length as usize)))
-        .ok_or_else(|| Error::invalid("the iovec is longer than 2^63 - 1 bytes"))?;
-        Ok(Self { list, length: length as usize, cursor: (0, 0) })
+        let length: u128 = list.iter().map(|piece| u128::from(piece.length)).sum();
+        if length > isize::MAX as u128 {
+            return Err(Error::invalid("the iovec is longer than 2^63 - 1 bytes"));
+        }
+        Ok(Self { list, length: length as usize, cursor: Cursor::default() })
     }
 
     pub(super) fn length(&self) -> usize {
@@ -47,26 +55,28 @@ impl Pieces {
     }
 
     pub(super) fn contiguous(&self) -> Option<Bytes> {
-        // SAFETY: `new` was promised it.
-        matches!(self.list[..], [_])
-            .then(|| unsafe { Bytes::new(self.list[0].start.cast(), self.length) })
+        let [only] = self.list[..] else { return None };
+        // SAFETY: the caller of `new` made the promises of `Bytes::new` for each piece.
+        Some(unsafe { Bytes::new(only.start.cast(), self.length) })
     }
 
     /// Calls `each` with an address, how many bytes came before it, and how many lie there.
     fn walk(&mut self, offset: usize, length: usize, mut each: impl FnMut(*mut u8, usize, usize)) {
-        let (mut at, mut start) = if offset < self.cursor.1 { (0, 0) } else { self.cursor };
+        let mut cursor = if offset < self.cursor.offset { Cursor::default() } else { self.cursor };
         let mut done = 0;
         while done < length {
-            let (piece, skip) = (self.list[at], offset + done - start);
+            let piece = self.list[cursor.index];
+            let skip = offset + done - cursor.offset;
             if skip < piece.length as usize {
                 let run = (piece.length as usize - skip).min(length - done);
                 each(piece.start.cast::<u8>().wrapping_add(skip), done, run);
                 done += run;
             } else {
-                (at, start) = (at + 1, start + piece.length as usize);
+                cursor.index += 1;
+                cursor.offset += piece.length as usize;
             }
         }
-        self.cursor = (at, start);
+        self.cursor = cursor;
     }
 
     pub(super) fn read(&mut self, offset: usize, into: RawSpanMut) {
@@ -78,7 +88,7 @@ impl Pieces {
     }
 
     pub(super) fn write(&mut self, offset: usize, from: RawSpan) {
-        // SAFETY: as in `read`.
+        // SAFETY: `walk` stays within the pieces, which a receive may write, and within the span.
         self.walk(offset, from.len(), |place, done, run| unsafe {
             copy(from.as_ptr().add(done), place, run)
         });

@@ -6,6 +6,7 @@ use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, RawSpan, RawSpanMut
 use std::mem::MaybeUninit;
 
 const LINE: usize = 64;
+/// The size of the bounce buffer through which short blocks are packed.
 const STAGE: usize = 8 << 10;
 
 #[repr(C, align(64))]
@@ -17,16 +18,16 @@ const ONCE: Dimension = Dimension { count: 1, stride: 0 };
 pub struct Strided {
     start: *mut u8,
     block: usize,
-    /// Innermost first. Those that repeat come first.
+    /// The innermost comes first, and the unused ones, whose count is one, come last.
     dimensions: [Dimension; MOST_DIMENSIONS],
     length: usize,
 }
 
-// SAFETY: as for `Bytes`.
+// SAFETY: `new` makes the memory the operation's alone, whichever thread advances it.
 unsafe impl Send for Strided {}
 
 impl Strided {
-    /// For a device's copies alone. The offset is an address.
+    /// Takes the blocks' offset for an address. Only the CUDA driver may be given the result.
     pub(super) fn of_blocks(blocks: Blocks) -> Self {
         let mut dimensions = [ONCE; MOST_DIMENSIONS];
         if blocks.count > 1 {
@@ -46,11 +47,11 @@ impl Strided {
                 "strided data has at most {MOST_DIMENSIONS} dimensions"
             )));
         }
-        let length = (dimensions
-            .iter()
-            .try_fold(block, |length, level| length.checked_mul(level.count as usize)))
-        .filter(|&length| length <= isize::MAX as usize)
-        .ok_or_else(|| Error::invalid("the strided data is longer than 2^63 - 1 bytes"))?;
+        let mut counts = dimensions.iter().map(|level| level.count as usize);
+        let length = match counts.try_fold(block, usize::checked_mul) {
+            Some(length) if length <= isize::MAX as usize => length,
+            _ => return Err(Error::invalid("the strided data is longer than 2^63 - 1 bytes")),
+        };
         let mut strided =
             Self { start: start.cast_mut(), block, dimensions: [ONCE; MOST_DIMENSIONS], length };
         if length == 0 {
@@ -70,7 +71,10 @@ impl Strided {
                 {
                     inner.count *= level.count;
                 }
-                _ => (strided.dimensions[used], used) = (level, used + 1),
+                _ => {
+                    strided.dimensions[used] = level;
+                    used += 1;
+                }
             }
         }
         Ok(strided)
@@ -84,12 +88,16 @@ impl Strided {
         self.start
     }
 
-    pub(super) fn shape(&self) -> (usize, [Dimension; MOST_DIMENSIONS]) {
-        (self.block, self.dimensions)
+    pub(super) fn block(&self) -> usize {
+        self.block
     }
 
-    /// The innermost repeats that hold an offset, and how many bytes come before them.
-    pub(super) fn row_at(&self, offset: usize) -> (usize, Blocks) {
+    pub(super) fn dimensions(&self) -> [Dimension; MOST_DIMENSIONS] {
+        self.dimensions
+    }
+
+    /// The row that holds an offset. A row is one whole pass through the innermost dimension.
+    pub(super) fn row_at(&self, offset: usize) -> Blocks {
         let [inner, outer @ ..] = self.dimensions;
         let (count, stride) = (inner.count as usize, inner.stride as isize);
         let mut row = Blocks { offset: self.start as usize, length: self.block, count, stride };
@@ -99,17 +107,17 @@ impl Strided {
             row.offset = row.offset.wrapping_add_signed(distance as isize);
             rows /= level.count as usize;
         }
-        (offset - offset % row.bytes(), row)
+        row
     }
 
     pub(super) fn contiguous(&self) -> Option<Bytes> {
-        // SAFETY: `new` was promised it, and this is the only block.
+        // SAFETY: the caller of `new` made these promises for each block, and this is the only one.
         (self.dimensions[0] == ONCE).then(|| unsafe { Bytes::new(self.start, self.length) })
     }
 
     pub(super) fn read(&self, offset: usize, mut into: RawSpanMut) {
         if self.block >= LINE || into.len() < STAGE / 2 {
-            // SAFETY: `into` is writable.
+            // SAFETY: the span is writable for its length.
             return unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) };
         }
         // `into` is mostly in another processor's cache. Short stores would fetch each line of
@@ -127,7 +135,7 @@ impl Strided {
     }
 
     pub(super) fn write(&self, offset: usize, from: RawSpan) {
-        // SAFETY: `from` is only read.
+        // SAFETY: the span is readable for its length, and unpacking does not write it.
         unsafe { self.transfer::<false>(offset, from.as_ptr().cast_mut(), from.len()) }
     }
 
@@ -164,7 +172,6 @@ impl Strided {
             };
             let (place, stride) = (place.wrapping_add(skip), inner.stride as isize);
             // SAFETY: the indices are within the counts, and `count * size` is within `left`.
-
             unsafe {
                 match size {
                     1 => fixed_row::<PACK, 1>(place, stride, packed, count),
@@ -175,11 +182,14 @@ impl Strided {
                     _ => row::<PACK>(place, stride, packed, count, size),
                 }
             }
-            (packed, left, skip) = (packed.wrapping_add(count * size), left - count * size, 0);
+            packed = packed.wrapping_add(count * size);
+            left -= count * size;
+            skip = 0;
             index[0] += count;
             for level in 0..MOST_DIMENSIONS - 1 {
                 if index[level] == self.dimensions[level].count as usize {
-                    (index[level], index[level + 1]) = (0, index[level + 1] + 1);
+                    index[level] = 0;
+                    index[level + 1] += 1;
                 }
             }
         }
@@ -197,7 +207,7 @@ unsafe fn row<const PACK: bool>(
     size: usize,
 ) {
     for block in 0..count {
-        // SAFETY: this is one of those blocks.
+        // SAFETY: `block` is below `count`, so both sides hold it.
         unsafe {
             let packed = packed.add(block * size);
             if PACK { copy(place, packed, size) } else { copy(packed, place, size) }

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::null_mut;
 
-/// All zero for memory that the driver does not know, and until the program starts CUDA.
+/// Queries a pointer. All values are zero for memory that the driver does not know, and until the program starts CUDA.
 fn attributes<const N: usize>(address: u64, mut names: [Attribute; N]) -> [u64; N] {
     let mut values = [0; N];
     let mut places = values.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
@@ -29,7 +29,7 @@ pub fn memory_of(address: u64) -> MemoryKind {
     }
 }
 
-/// What changes once the allocation at an address is freed.
+/// Returns values that change once the allocation at an address is freed.
 pub fn fingerprint(address: u64) -> [u64; 2] {
     use Attribute::*;
     attributes(address, [CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_BUFFER_ID])
@@ -45,23 +45,23 @@ pub fn lasting_id(address: u64) -> Option<u64> {
     (context != 0).then_some(id)
 }
 
-/// Device or managed memory.
+/// An allocation of device or managed memory.
 #[derive(Clone, Copy)]
 pub struct Allocation {
     pub context: Context,
-    /// No other allocation of this process ever has it.
+    /// No other allocation of this process ever has this id.
     pub id: u64,
     pub start: u64,
     pub length: u64,
     pub is_managed: bool,
     pub is_exportable: bool,
-    /// False for memory from a pool or `cuMemMap`, whose `context` is only one that can reach it.
+    /// Memory from a pool or `cuMemMap` has no context. Its `context` is just one that can reach it.
     pub has_context: bool,
     is_synchronous: bool,
 }
 
 impl Allocation {
-    /// `None` for host memory.
+    /// Gives `None` for host memory.
     pub fn at(address: u64) -> Result<Option<Self>> {
         use Attribute::*;
         let is_managed = match memory_of(address) {
@@ -97,7 +97,7 @@ impl Allocation {
         }))
     }
 
-    /// Sets the attribute `SYNC_MEMOPS`. False where the driver refuses that.
+    /// Sets the attribute `SYNC_MEMOPS`, and returns whether the driver accepted that.
     pub fn make_synchronous(&self) -> bool {
         let (on, name) = (1u32, Attribute::CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
         // SAFETY: the value is of the attribute's type.
@@ -115,18 +115,20 @@ impl Allocation {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Context(usize);
 
-/// Gives the thread its own context and capture mode back.
-pub struct Entered(u32);
+/// Dropping this gives the thread its own context and capture mode back.
+pub struct Entered {
+    capture_mode: u32,
+}
 
 impl Context {
     pub fn current() -> Option<Self> {
         let mut context = null_mut();
-        // SAFETY: it only writes the handle.
+        // SAFETY: the call only writes the handle, through a reference.
         let _ = unsafe { raw!(cuCtxGetCurrent(&mut context)) };
         (!context.is_null()).then_some(Self(context as usize))
     }
 
-    /// For memory from a pool or mapped by hand, which belongs to a device and to no context.
+    /// Picks a context for memory from a pool or `cuMemMap`, which belongs only to a device.
     fn of_device(ordinal: i32) -> Result<Self> {
         let (mut device, mut flags, mut is_active, mut context) = (0, 0, 0, null_mut());
         // SAFETY: each only writes its results. The program's own count keeps the context.
@@ -151,7 +153,7 @@ impl Context {
     pub unsafe fn of_stream(stream: sys::CUstream, otherwise: Option<Self>) -> Result<Self> {
         let _entered = otherwise.filter(|_| Self::current().is_none()).map(Self::enter);
         let mut context = null_mut();
-        // SAFETY: the caller promises it.
+        // SAFETY: the caller gives a valid stream, and the call only writes the handle.
         unsafe { call!(cuStreamGetCtx(stream, &mut context)) }
             .map_err(|error| Error::invalid(format_args!("the stream has no context: {error}")))?;
         Ok(Self(context as usize))
@@ -165,15 +167,15 @@ impl Context {
             call!(cuCtxPushCurrent_v2(self.0 as sys::CUcontext))?;
             let _ = raw!(cuThreadExchangeStreamCaptureMode((&raw mut mode).cast()));
         }
-        Ok(Entered(mode))
+        Ok(Entered { capture_mode: mode })
     }
 }
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        // SAFETY: this undoes `enter`.
+        // SAFETY: `enter` pushed a context on this thread, and the calls write only `self` and a local.
         unsafe {
-            let _ = raw!(cuThreadExchangeStreamCaptureMode((&raw mut self.0).cast()));
+            let _ = raw!(cuThreadExchangeStreamCaptureMode((&raw mut self.capture_mode).cast()));
             let _ = raw!(cuCtxPopCurrent_v2(&mut null_mut()));
         }
     }

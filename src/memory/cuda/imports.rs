@@ -3,8 +3,8 @@
 //! Opening a handle takes far longer than a copy, so mappings are kept. The driver's rules for them
 //! are per process, and so is this cache. Closing one waits for the GPU, so a thread does that.
 
+use super::context_state::ContextState;
 use super::library::{call, raw};
-use super::station::Station;
 use crate::base::Result;
 use crate::sys::mutex::lock;
 use crate::sys::thread;
@@ -22,35 +22,36 @@ const FEW: usize = 8;
 /// An allocation, as its owner knows it.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Origin {
-    /// Random.
+pub struct IpcAllocation {
+    /// A random number that stands for the process.
     pub process: u64,
-    /// Never used twice in that process, which an address is.
+    /// The driver's id, which unlike an address is never used twice in that process.
     pub allocation: u64,
     pub start: u64,
     pub length: u64,
     pub handle: [u8; 64],
 }
 
+/// An open IPC handle, by its place in this process.
 pub struct Import {
     pub start: u64,
     pub length: u64,
-    station: Arc<Station>,
+    state: Arc<ContextState>,
 }
 
 struct Entry {
-    origin: Origin,
-    station: Arc<Station>,
-    /// `None` where the driver refused it.
+    exported: IpcAllocation,
+    state: Arc<ContextState>,
+    /// This is `None` where the driver refused the handle.
     import: Option<Arc<Import>>,
 }
 
-/// The most recently used comes last.
+/// The cache, with the most recently used entry last.
 static KEPT: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
 struct Closing {
     /// The first is being closed, and the thread runs while there is any.
-    due: Vec<(u64, Arc<Station>)>,
+    due: Vec<(u64, Arc<ContextState>)>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -59,49 +60,52 @@ static CLOSING: Mutex<Closing> = Mutex::new(Closing { due: Vec::new(), thread: N
 /// The process whose thread that is. A forked child inherits the handle, and perhaps a held lock.
 static CLOSER: AtomicU32 = AtomicU32::new(0);
 
-fn map(origin: &Origin, station: &Arc<Station>) -> Result<Import> {
+fn map(exported: &IpcAllocation, state: &Arc<ContextState>) -> Result<Import> {
     const WITH_PEER_ACCESS: u32 = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
-    let handle = sys::CUipcMemHandle { reserved: zerocopy::transmute!(origin.handle) };
-    let (_entered, mut start, mut base, mut length) = (station.context.enter()?, 0, 0, 0);
+    let handle = sys::CUipcMemHandle { reserved: zerocopy::transmute!(exported.handle) };
+    let _entered = state.context.enter()?;
+    let (mut start, mut base, mut length) = (0, 0, 0);
     let _stdio = crate::sys::stdio::guard();
     // SAFETY: the driver checks the handle, and each call only writes its results.
     unsafe {
         call!(cuIpcOpenMemHandle_v2(&mut start, handle, WITH_PEER_ACCESS))?;
-        let mut import = Import { start, length: 0, station: station.clone() };
+        let mut import = Import { start, length: 0, state: state.clone() };
         call!(cuMemGetAddressRange_v2(&mut base, &mut length, start))?;
-        import.length = (base + length as u64 - start).min(origin.length);
+        import.length = (base + length as u64 - start).min(exported.length);
         Ok(import)
     }
 }
 
-/// `None` where the driver has refused the allocation before, or may take it only later.
-pub fn open(origin: &Origin, station: &Arc<Station>) -> Result<Option<Arc<Import>>> {
+/// Maps an allocation or finds it mapped. It gives `None` where the driver has refused it before,
+/// or may take it only later.
+pub fn open(exported: &IpcAllocation, state: &Arc<ContextState>) -> Result<Option<Arc<Import>>> {
     let mut kept = lock(&KEPT);
     let is_same = |entry: &Entry| {
-        (entry.origin.process, entry.origin.allocation) == (origin.process, origin.allocation)
+        (entry.exported.process, entry.exported.allocation)
+            == (exported.process, exported.allocation)
     };
-    let is_here = |entry: &Entry| is_same(entry) && entry.station.context == station.context;
+    let is_here = |entry: &Entry| is_same(entry) && entry.state.context == state.context;
     if let Some(entry) = kept.iter().rposition(is_here).map(|at| kept.remove(at))
-        && (Arc::ptr_eq(&entry.station, station) || entry.station.is_alive())
+        && (Arc::ptr_eq(&entry.state, state) || entry.state.is_alive())
     {
         let import = entry.import.clone();
         kept.push(entry);
         return Ok(import);
     }
     // What lay at these addresses before has been freed.
-    let overlaps = |Origin { process, start, length, .. }: Origin| {
-        process == origin.process
-            && start < origin.start.saturating_add(origin.length)
-            && origin.start < start.saturating_add(length)
+    let overlaps = |IpcAllocation { process, start, length, .. }: IpcAllocation| {
+        process == exported.process
+            && start < exported.start.saturating_add(exported.length)
+            && exported.start < start.saturating_add(length)
     };
     let before = kept.len();
-    kept.retain(|entry| is_same(entry) || !overlaps(entry.origin));
+    kept.retain(|entry| is_same(entry) || !overlaps(entry.exported));
     let is_in_flux = kept.len() < before || !lock(&CLOSING).due.is_empty();
-    let mapped = map(origin, station).map(Arc::new);
+    let mapped = map(exported, state).map(Arc::new);
     if mapped.is_err() && is_in_flux {
         return Ok(None);
     }
-    kept.push(Entry { origin: *origin, station: station.clone(), import: mapped.clone().ok() });
+    kept.push(Entry { exported: *exported, state: state.clone(), import: mapped.clone().ok() });
     let bytes = |kept: &[Entry]| -> u64 {
         kept.iter().filter_map(|entry| entry.import.as_ref()).map(|it| it.length).sum()
     };
@@ -111,14 +115,15 @@ pub fn open(origin: &Origin, station: &Arc<Station>) -> Result<Option<Arc<Import
     mapped.map(Some)
 }
 
+/// Drops the mappings of a process that is gone.
 pub fn forget(process: u64) {
-    lock(&KEPT).retain(|entry| entry.origin.process != process);
+    lock(&KEPT).retain(|entry| entry.exported.process != process);
 }
 
 fn close_all() {
     let mut next = lock(&CLOSING).due.first().cloned();
-    while let Some((start, station)) = next {
-        if let Some(Ok(_entered)) = station.is_alive().then(|| station.context.enter()) {
+    while let Some((start, state)) = next {
+        if let Some(Ok(_entered)) = state.is_alive().then(|| state.context.enter()) {
             // SAFETY: whatever copied from it held a count of the import.
             let _ = unsafe { raw!(cuIpcCloseMemHandle(start)) };
         }
@@ -131,7 +136,7 @@ fn close_all() {
 impl Drop for Import {
     fn drop(&mut self) {
         let mut closing = lock(&CLOSING);
-        closing.due.push((self.start, self.station.clone()));
+        closing.due.push((self.start, self.state.clone()));
         if closing.due.len() > 1 {
             return;
         }

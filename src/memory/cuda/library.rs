@@ -43,16 +43,18 @@ declare!((A)(A, B)(A, B, C)(A, B, C, D));
 
 /// The address of a function, if the driver has it.
 pub fn look_up(name: &str) -> Option<usize> {
-    // SAFETY: a symbol is an address.
+    // SAFETY: the symbol is only read as an address, and the library is never unloaded.
     Some(*unsafe { LIBRARY.as_ref()?.get::<usize>(name) }.ok()?)
 }
 
+/// Finds a function in the driver, and keeps its address in `found`.
+///
 /// # Safety
 /// The first argument is cudarc's function of this name, and `found` is used for no other.
 #[inline(always)]
 pub unsafe fn native<F: Declared>(_: F, name: &str, found: &OnceLock<usize>) -> F::Native {
     let address = found.get_or_init(|| look_up(name).expect("CUDA 11.4 has every function in use"));
-    // SAFETY: the caller promises that it is a function of this type.
+    // SAFETY: the symbol has the name of cudarc's function, whose arguments `F::Native` repeats.
     unsafe { std::mem::transmute_copy(address) }
 }
 
@@ -104,7 +106,7 @@ pub fn obstacle() -> Option<&'static str> {
     if LIBRARY.is_none() {
         return Some("there is no libcuda.so.1");
     }
-    // SAFETY: it needs no initialisation, and only writes the version.
+    // SAFETY: the call needs no initialisation, and only writes the version.
     let is_known = unsafe { call!(cuDriverGetVersion(&mut version)) }.is_ok();
     (!is_known || version < 11_040).then_some("libcuda.so.1 is a stub, or older than CUDA 11.4")
 }

@@ -1,0 +1,216 @@
+//! One operation's data, in whichever layout the caller gave it.
+
+use super::cuda::{DeviceData, StreamOrdered};
+use super::packer::Bounced;
+use super::{Buffer, Bytes, Copied, Packer, Pieces, RawPacker, Refused, Run, Strided};
+use crate::base::{Error, RawSpan, RawSpanMut, Result};
+use std::ops::Range;
+
+/// Data that is not one run of host memory.
+pub(super) enum Layout {
+    Pieces(Pieces),
+    Strided(Strided),
+    Packed(Box<dyn RawPacker>),
+    Device(Box<DeviceData>),
+    StreamOrdered(StreamOrdered<Data>),
+    /// Stream-ordered data whose stream has failed.
+    Failed(Error),
+}
+
+/// The memory that one operation sends from or receives into.
+pub struct Data {
+    /// Where there is a layout, this holds only the length.
+    pub(super) bytes: Bytes,
+    pub(super) layout: Option<Box<Layout>>,
+}
+
+impl Data {
+    /// Data of this length that a packer reads or writes, through a bounce buffer.
+    pub fn packed(length: usize, packer: Box<dyn Packer>) -> Self {
+        Self::packed_raw(length, Box::new(Bounced { packer, buffer: Vec::new() }))
+    }
+
+    /// Like [`Self::packed`], without the bounce buffer.
+    pub fn packed_raw(length: usize, packer: Box<dyn RawPacker>) -> Self {
+        Self::laid_out(length, Layout::Packed(packer))
+    }
+
+    pub(super) fn laid_out(length: usize, layout: Layout) -> Self {
+        Self { bytes: Bytes::unplaced(length), layout: Some(Box::new(layout)) }
+    }
+
+    /// The data's memory, if it is contiguous and may be registered.
+    pub(crate) fn run(&self) -> Option<Run> {
+        match self.on_device() {
+            Some(device) => device.run(),
+            None => {
+                Some(Run { start: self.address()?, length: self.length() as u64, allocation: None })
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn on_device(&self) -> Option<&DeviceData> {
+        if let Layout::Device(device) = self.layout.as_deref()? { Some(device) } else { None }
+    }
+
+    #[inline(always)]
+    pub(crate) fn on_device_mut(&mut self) -> Option<&mut DeviceData> {
+        if let Layout::Device(device) = self.layout.as_deref_mut()? { Some(device) } else { None }
+    }
+}
+
+impl From<DeviceData> for Data {
+    fn from(device: DeviceData) -> Self {
+        Self::laid_out(device.length(), Layout::Device(device.into()))
+    }
+}
+
+impl From<Bytes> for Data {
+    #[inline(always)]
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, layout: None }
+    }
+}
+
+impl From<Pieces> for Data {
+    fn from(pieces: Pieces) -> Self {
+        match pieces.contiguous() {
+            Some(bytes) => bytes.into(),
+            None => Self::laid_out(pieces.length(), Layout::Pieces(pieces)),
+        }
+    }
+}
+
+impl From<Strided> for Data {
+    fn from(strided: Strided) -> Self {
+        match strided.contiguous() {
+            Some(bytes) => bytes.into(),
+            None => Self::laid_out(strided.length(), Layout::Strided(strided)),
+        }
+    }
+}
+
+impl Layout {
+    #[inline(never)]
+    fn read(&mut self, offset: usize, into: RawSpanMut) -> Copied {
+        match self {
+            _ if into.is_empty() => {}
+            Self::Pieces(pieces) => pieces.read(offset, into),
+            Self::Strided(strided) => strided.read(offset, into),
+            Self::Packed(packer) => return packer.pack(offset, into).then_some(()).ok_or(Refused),
+            Self::Device(device) => return device.read(offset, into),
+            Self::StreamOrdered(_) | Self::Failed(_) => return Err(Refused),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn write(&mut self, offset: usize, from: RawSpan) -> Copied {
+        match self {
+            _ if from.is_empty() => {}
+            Self::Pieces(pieces) => pieces.write(offset, from),
+            Self::Strided(strided) => strided.write(offset, from),
+            Self::Packed(packer) => {
+                return packer.unpack(offset, from).then_some(()).ok_or(Refused);
+            }
+            Self::Device(device) => return device.write(from),
+            Self::StreamOrdered(ordered) => ordered.hold(from),
+            Self::Failed(_) => return Err(Refused),
+        }
+        Ok(())
+    }
+}
+
+impl Buffer for Data {
+    #[inline(always)]
+    fn length(&self) -> usize {
+        self.bytes.length()
+    }
+
+    fn address(&self) -> Option<u64> {
+        self.bytes.address()
+    }
+
+    fn view(&self, range: Range<usize>) -> Option<RawSpan<'_>> {
+        match self.on_device() {
+            None => self.bytes.view(range),
+            Some(device) => device.view(range).map(RawSpan::from),
+        }
+    }
+
+    fn window(&mut self, range: Range<usize>) -> Option<RawSpanMut<'_>> {
+        self.bytes.window(range)
+    }
+
+    #[inline(always)]
+    fn read(&mut self, offset: usize, into: RawSpanMut) -> Copied {
+        match &mut self.layout {
+            None => self.bytes.read(offset, into),
+            Some(layout) => layout.read(offset, into),
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, offset: usize, from: RawSpan) -> Copied {
+        match &mut self.layout {
+            None => self.bytes.write(offset, from),
+            Some(layout) => layout.write(offset, from),
+        }
+    }
+
+    #[inline(always)]
+    fn fill_plainly(&mut self, message: RawSpan) -> bool {
+        self.layout.is_none()
+            && message.len() <= self.length()
+            && self.bytes.write(0, message).is_ok()
+    }
+
+    fn note_written(&mut self, range: Range<usize>) {
+        if let Some(span) = self.bytes.view(range) {
+            crate::sys::memcheck::mark_defined(span.as_ptr(), span.len());
+        }
+    }
+
+    #[inline(always)]
+    fn is_late(&self) -> bool {
+        use Layout::*;
+        matches!(self.layout.as_deref(), Some(Device(_) | StreamOrdered(_) | Failed(_)))
+    }
+
+    fn has_begun(&mut self) -> bool {
+        let Some(Layout::StreamOrdered(ordered)) = self.layout.as_deref_mut() else { return true };
+        let Some(ready) = ordered.take_if_ready() else { return false };
+        *self = ready.unwrap_or_else(|error| Self::laid_out(self.length(), Layout::Failed(error)));
+        true
+    }
+
+    #[inline(always)]
+    fn readable(&mut self, offset: usize, least: usize) -> usize {
+        let length = self.length();
+        if self.is_late() && !self.has_begun() {
+            return offset;
+        }
+        self.on_device_mut().map_or(length, |device| device.readable(offset, least))
+    }
+
+    fn writable(&mut self) -> usize {
+        let length = if self.has_begun() { self.length() } else { 0 };
+        self.on_device_mut().map_or(length, DeviceData::writable)
+    }
+
+    fn settle(&mut self) -> Option<Result<()>> {
+        match self.layout.as_deref_mut() {
+            Some(Layout::StreamOrdered(ordered)) if ordered.holds_any() => {
+                if self.has_begun() {
+                    self.settle()
+                } else {
+                    None
+                }
+            }
+            Some(Layout::Device(device)) => device.settle(),
+            Some(Layout::Failed(error)) => Some(Err(error.clone())),
+            _ => Some(Ok(())),
+        }
+    }
+}
