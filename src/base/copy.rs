@@ -6,7 +6,7 @@ use std::ptr::copy_nonoverlapping;
 /// Like `memcpy`, without the call where that would cost more than the copy.
 ///
 /// # Safety
-/// As for `copy_nonoverlapping`.
+/// `from` is readable and `to` is writable for `length` bytes, and the two do not overlap.
 #[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
     /// Copies both ends, which may overlap. A single word is stored once, so that a second store
@@ -45,6 +45,7 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
     }
 }
 
+/// Whether the processor has non-temporal stores, which [`around_cache`] uses.
 pub const CAN_GO_AROUND: bool = cfg!(target_arch = "x86_64");
 
 /// Copies straight to main memory, where the processor can. Both sides are equally long.
@@ -66,7 +67,7 @@ pub fn around_cache(from: RawSpan, into: &mut [u8]) {
                 next = next.add(1);
             }
         }
-        // No release store orders these.
+        // Non-temporal stores are not ordered by a later release store, so they need this fence.
         _mm_sfence();
     }
     #[cfg(not(target_arch = "x86_64"))]
@@ -82,7 +83,7 @@ const LONG: usize = 2048;
 /// source within a page, as a large block from `malloc` does against shared memory.
 ///
 /// # Safety
-/// As for `ptr::copy`.
+/// `from` is readable and `to` is writable for `length` bytes.
 #[inline(never)]
 unsafe fn long(from: *const u8, to: *mut u8, length: usize) {
     #[cfg(target_arch = "x86_64")]
@@ -90,10 +91,10 @@ unsafe fn long(from: *const u8, to: *mut u8, length: usize) {
         && (zen::STEP..=1 << 20).contains(&length)
         && from.addr().abs_diff(to.addr()) >= length
     {
-        // SAFETY: the caller promises it, and the processor has AVX2.
+        // SAFETY: both runs are valid, they were just found long enough and apart, and there is AVX2.
         return unsafe { zen::copy(from, to, length) };
     }
-    // SAFETY: the caller promises it.
+    // SAFETY: the caller gives two valid runs, and this copy lets them overlap.
     unsafe { std::ptr::copy(from, to, length) }
 }
 
@@ -113,7 +114,7 @@ mod zen {
     });
 
     /// # Safety
-    /// As for `copy_nonoverlapping`, with a length of at least `STEP`.
+    /// Both runs are valid and do not overlap, and `length` is at least `STEP`.
     #[target_feature(enable = "avx2")]
     pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
         // SAFETY: each step lies within the length, and any bytes are a vector.

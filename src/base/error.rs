@@ -1,4 +1,4 @@
-//! A code for programs and a message for people.
+//! An error has a code for programs and a message for people.
 
 use std::fmt;
 
@@ -28,7 +28,8 @@ pub enum ErrorKind {
     Protocol,
     /// The system refused memory, a descriptor or a call.
     Resource,
-    /// The sender's pack callback or device failed, which fails both sides; or this receive's unpack did.
+    /// The sender's pack callback or device failed, which fails both sides, or this receive's
+    /// unpack callback did.
     Packing,
     /// The time limit passed.
     TimedOut,
@@ -42,7 +43,7 @@ pub enum ErrorKind {
     StaleKey,
     /// The CUDA driver failed a call or a copy.
     Device,
-    /// A fault in Tagwire. The worker is unusable.
+    /// Tagwire has a fault, and the worker is unusable.
     Internal,
 }
 
@@ -78,14 +79,21 @@ impl fmt::Display for ErrorKind {
     }
 }
 
-/// One pointer wide, so that a `Result` on the fast path stays in registers.
+/// A kind of failure, with a message that names the operation, the peer and the cause.
+// The box keeps it one pointer wide, so that a `Result` on the fast path stays in registers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+}
 
 impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
-        Self(Box::new((kind, message.to_string())))
+        Self(Box::new(Details { kind, message: message.to_string() }))
     }
 
     #[cold]
@@ -94,7 +102,7 @@ impl Error {
     }
 
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 
     /// Puts the operation or the peer in front of the message.
@@ -113,7 +121,7 @@ impl From<ErrorKind> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(&self.0.1)
+        out.write_str(&self.0.message)
     }
 }
 

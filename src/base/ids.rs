@@ -1,10 +1,11 @@
-//! What names a peer and a message.
+//! The values that name a peer and a message.
 
 use super::ErrorKind;
 use std::num::NonZeroU64;
 
 /// A peer of one worker. An id is never valid again once its peer is forgotten.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+// The low half is an index into the peer table, and the high half is that entry's generation.
 pub struct PeerId(NonZeroU64);
 
 impl PeerId {
@@ -28,7 +29,7 @@ impl PeerId {
         NonZeroU64::new(bits).map(Self)
     }
 
-    /// Never zero.
+    /// The id as a number, which is never zero.
     #[inline(always)]
     pub fn bits(self) -> u64 {
         self.0.get()
@@ -44,7 +45,7 @@ pub struct Key {
 }
 
 impl Key {
-    /// As a mask: every bit must match.
+    /// The mask under which every bit must match.
     pub const ALL: Self = Self::new(!0, !0);
 
     pub const fn new(high: u64, low: u64) -> Self {
@@ -65,23 +66,25 @@ pub struct Selector {
     pub key: Key,
     /// The bits of the key that must match.
     pub mask: Key,
-    /// The only peer to accept, whose loss fails the receive.
+    /// If this is set, only that peer is accepted, and its loss fails the receive.
     pub source: Option<PeerId>,
 }
 
 impl Selector {
-    /// Every message.
+    /// Accepts every message.
     pub const ANY: Self = Self { key: Key::new(0, 0), mask: Key::new(0, 0), source: None };
 
-    /// Messages with exactly this key, from any peer.
+    /// Accepts the messages with exactly this key, from any peer.
     pub fn key(key: impl Into<Key>) -> Self {
         Self { key: key.into(), mask: Key::ALL, source: None }
     }
 
+    /// Compares only the bits of the key that are set in the mask.
     pub fn masked(self, mask: Key) -> Self {
         Self { mask, ..self }
     }
 
+    /// Accepts only messages from this peer.
     pub fn from(self, source: PeerId) -> Self {
         Self { source: Some(source), ..self }
     }
@@ -103,7 +106,7 @@ impl Selector {
 #[non_exhaustive]
 pub struct Envelope {
     pub key: Key,
-    /// The other side: the sender of a received message, the receiver of a sent one.
+    /// This is the sender of a received message, or the receiver of a sent one.
     pub peer: PeerId,
     /// The length as sent, whatever the receiver's buffer holds.
     pub length: usize,
@@ -119,9 +122,9 @@ impl Envelope {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Outcome {
     pub key: Key,
-    /// Absent only where a receive from any peer ended unmatched.
+    /// This is absent only where a receive from any peer ended unmatched.
     pub peer: Option<PeerId>,
-    /// The length as sent; zero where nothing was matched.
+    /// The length as sent, or zero where nothing was matched.
     pub length: usize,
     pub error: Option<ErrorKind>,
 }

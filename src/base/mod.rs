@@ -1,4 +1,4 @@
-//! Errors, identifiers, pools, plain values and raw spans. Imports nothing.
+//! Errors, identifiers, pools, plain values and raw spans. This layer imports no other.
 #![deny(unsafe_code)]
 
 mod compound;

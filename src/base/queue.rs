@@ -34,7 +34,7 @@ impl Handle {
 struct Node<T> {
     order: u64,
     previous: u32,
-    /// The next younger entry, or the next free slot.
+    /// This is the next younger entry, or in a free slot the next free one.
     next: u32,
     value: Option<T>,
 }
@@ -58,6 +58,7 @@ impl<T> Queue<T> {
     /// The memory that one entry takes.
     pub const ENTRY_BYTES: usize = size_of::<Node<T>>();
 
+    /// Makes an empty queue whose first entry will have this order.
     pub fn starting_at(order: u64) -> Self {
         Self { next_order: order, ..Self::default() }
     }
@@ -72,7 +73,7 @@ impl<T> Queue<T> {
         self.len == 0
     }
 
-    /// One more than the highest slot ever used.
+    /// Returns one more than the highest slot ever used.
     pub fn slots(&self) -> usize {
         self.nodes.len()
     }
@@ -106,7 +107,9 @@ impl<T> Queue<T> {
         }
         let node = &mut nodes[slot as usize];
         self.free = node.next;
-        (node.order, node.previous, node.next) = (order, previous, NONE);
+        node.order = order;
+        node.previous = previous;
+        node.next = NONE;
         self.youngest = slot;
         self.next_order += 1;
         self.len += 1;
@@ -129,7 +132,8 @@ impl<T> Queue<T> {
         let node = &mut nodes[slot as usize];
         let (previous, next) = (node.previous, std::mem::replace(&mut node.next, self.free));
         let value = node.value.take().expect("the slot is occupied");
-        (self.free, self.len) = (slot, self.len - 1);
+        self.free = slot;
+        self.len -= 1;
         match nodes.get_mut(previous as usize) {
             Some(before) => before.next = next,
             None => self.oldest = next,
@@ -141,14 +145,15 @@ impl<T> Queue<T> {
         value
     }
 
-    /// The queue must not be empty.
+    /// Takes out the oldest entry, in fewer steps than `remove`. The queue must not be empty.
     #[inline(always)]
     pub fn remove_oldest(&mut self) -> T {
         let (slot, nodes) = (self.oldest, &mut self.nodes[..]);
         let node = &mut nodes[slot as usize];
         let value = node.value.take().expect("the slot is occupied");
         self.oldest = std::mem::replace(&mut node.next, self.free);
-        (self.free, self.len) = (slot, self.len - 1);
+        self.free = slot;
+        self.len -= 1;
         match nodes.get_mut(self.oldest as usize) {
             Some(after) => after.previous = NONE,
             None => self.youngest = NONE,
@@ -212,12 +217,13 @@ impl<T> Queue<T> {
         }
         let (mut found, mut slot) = (NONE, self.youngest);
         while let Some(node) = self.nodes.get(slot as usize).filter(|node| node.order >= order) {
-            (found, slot) = (slot, node.previous);
+            found = slot;
+            slot = node.previous;
         }
         found
     }
 
-    /// Slots and their entries, oldest first.
+    /// Gives each slot with its entry, from the oldest on.
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
         let mut next = self.oldest;
@@ -232,7 +238,7 @@ impl<T> Queue<T> {
     }
 }
 
-/// For a handle whose entry is known to be there.
+/// Indexing is for a handle whose entry is known to be there, and does not check its generation.
 impl<T> std::ops::Index<Handle> for Queue<T> {
     type Output = T;
 

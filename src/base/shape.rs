@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 pub const MOST_DIMENSIONS: usize = 4;
-/// The length of a sparse region, and of no other.
+/// A sparse region states this length, which no other region can have.
 pub const SPARSE_LENGTH: usize = isize::MAX as usize;
 
 /// One level of repetition.
@@ -15,7 +15,7 @@ pub struct Dimension {
     pub stride: i64,
 }
 
-/// From the lowest byte to the highest, of a block at an offset that these levels repeat.
+/// The range from the lowest byte to the highest, where these levels repeat a block at an offset.
 #[inline]
 pub fn reach(offset: i128, block: usize, levels: &[Dimension]) -> Range<i128> {
     levels.iter().fold(offset..offset + block as i128, |reach, level| {
@@ -24,7 +24,7 @@ pub fn reach(offset: i128, block: usize, levels: &[Dimension]) -> Range<i128> {
     })
 }
 
-/// Equal blocks at one distance.
+/// Equal blocks at a fixed stride, as in MPI's vector type.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Blocks {
     pub offset: usize,
@@ -34,6 +34,7 @@ pub struct Blocks {
 }
 
 impl Blocks {
+    /// A single block.
     #[inline(always)]
     pub fn run(offset: usize, length: usize) -> Self {
         Self { offset, length, count: 1, stride: 0 }
@@ -43,13 +44,14 @@ impl Blocks {
         self.length * self.count
     }
 
+    /// Removes blocks from the front.
     #[inline(always)]
     pub fn skip(&mut self, blocks: usize) {
         self.offset = self.offset.wrapping_add_signed(self.stride.wrapping_mul(blocks as isize));
         self.count -= blocks;
     }
 
-    /// One to `most` of its bytes, from behind the first `before`.
+    /// Skips `before` bytes, and gives up to `most` of the rest: whole blocks, or a part of one.
     pub fn part(mut self, before: usize, most: usize) -> Self {
         self.skip(before / self.length);
         match before % self.length {
@@ -72,11 +74,11 @@ pub struct Span {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub enum Shape<'a> {
-    /// As many in a row as the data has.
+    /// The access takes as many bytes in a row as its data has.
     #[default]
     Contiguous,
-    /// These runs, in order.
+    /// The access takes these runs, in order.
     Spans(&'a [Span]),
-    /// Equal blocks, repeated by at most four dimensions, innermost first.
+    /// The access takes equal blocks, which up to four dimensions repeat. The innermost comes first.
     Strided { block: usize, dimensions: &'a [Dimension] },
 }

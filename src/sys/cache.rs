@@ -1,20 +1,20 @@
 //! Hints to the processor's cache.
 
-/// Starts a line on its way from another processor. It never faults.
+/// Prefetches a cache line for reading.
 #[inline(always)]
 pub fn will_read(_place: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: it is only a hint.
+    // SAFETY: a prefetch never faults, whatever the address, and changes no memory.
     unsafe {
         std::arch::asm!("prefetcht0 [{}]", in(reg) _place, options(nostack, readonly, preserves_flags))
     };
 }
 
-/// Like [`will_read`], and takes the line away from the others.
+/// Prefetches a cache line for writing, which takes it out of the other processors' caches.
 #[inline(always)]
 pub fn will_write(_place: *const u8) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: it is only a hint, which processors that lack it ignore.
+    // SAFETY: a prefetch never faults, and processors that lack this one ignore it.
     unsafe {
         std::arch::asm!("prefetchw [{}]", in(reg) _place, options(nostack, readonly, preserves_flags))
     };

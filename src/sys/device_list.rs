@@ -17,10 +17,10 @@ pub enum Pattern {
     Subnet(Subnet),
 }
 
-/// The default allows every device.
+/// The devices to use and to avoid. The default allows every device.
 #[derive(Clone, Debug, Default)]
 pub struct DeviceList {
-    /// Empty for all.
+    /// If this is empty, all devices are wanted.
     pub wanted: Vec<Pattern>,
     pub excluded: Vec<Pattern>,
 }
@@ -31,15 +31,18 @@ impl FromStr for Pattern {
     fn from_str(word: &str) -> std::result::Result<Self, String> {
         let bad =
             || format!("{word:?} is no device or subnet; write one like eth0, ib* or 10.1.0.0/16");
-        let (address, prefix) = word.split_once('/').map_or((word, None), |it| (it.0, Some(it.1)));
-        match (address.parse::<IpAddr>(), prefix) {
-            (Ok(address), _) => {
-                let bits = if address.is_ipv4() { 32 } else { 128 };
-                let prefix = prefix.map_or(Ok(bits), str::parse).ok().filter(|&it| it <= bits);
-                Ok(Self::Subnet(Subnet { address, prefix: prefix.ok_or_else(bad)? }))
+        let bits = |address: IpAddr| if address.is_ipv4() { 32 } else { 128 };
+        if let Some((address, prefix)) = word.split_once('/') {
+            match (address.parse(), prefix.parse()) {
+                (Ok(address), Ok(prefix)) if prefix <= bits(address) => {
+                    Ok(Self::Subnet(Subnet { address, prefix }))
+                }
+                _ => Err(bad()),
             }
-            (Err(_), None) => CString::new(word).map(Self::Name).map_err(|_| bad()),
-            (Err(_), Some(_)) => Err(bad()),
+        } else if let Ok(address) = word.parse() {
+            Ok(Self::Subnet(Subnet { address, prefix: bits(address) }))
+        } else {
+            CString::new(word).map(Self::Name).map_err(|_| bad())
         }
     }
 }
@@ -94,7 +97,7 @@ impl DeviceList {
         self.allows(Part::Port(port))
     }
 
-    /// The devices that it allows, each with only the addresses that it allows.
+    /// Keeps the devices that the list allows, each with only the addresses that it allows.
     fn filter(&self, mut devices: Vec<Device>) -> Vec<Device> {
         devices.retain_mut(|Device { name, kind, addresses, .. }| {
             addresses.retain(|subnet| self.allows(Part::Address(name, subnet.address)));
@@ -106,7 +109,7 @@ impl DeviceList {
         devices
     }
 
-    /// This host's devices that it allows. One list serves hosts whose devices differ, so an entry
+    /// Lists this host's allowed devices. One list serves hosts whose devices differ, so an entry
     /// may match nothing, but a list that leaves no device at all is an error.
     pub fn select(&self) -> Result<Vec<Device>> {
         let all = devices::list()?;

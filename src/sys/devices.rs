@@ -47,20 +47,24 @@ pub struct Device {
     pub name: String,
     pub kind: DeviceKind,
     pub numa_node: Option<u32>,
-    /// From the NUMA node of the thread that listed it: 10 for the same node, and more for another.
-    /// `None` where the device has no node, or the thread may run on several.
+    /// The distance from the NUMA node of the thread that listed it is 10 for the same node, and more
+    /// for another. It is `None` where the device has no node, or the thread may run on several.
     pub distance: Option<u32>,
-    /// Megabits a second, where the driver tells.
+    /// The speed in megabits a second, where the driver tells it.
     pub speed: Option<u32>,
-    /// Without link-local ones, which mean nothing to another host.
+    /// Link-local addresses are left out, since they mean nothing to another host.
     pub addresses: Vec<Subnet>,
 }
 
 impl std::fmt::Display for Device {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{} ({}", self.name, format!("{:?}", self.kind).to_lowercase())?;
-        self.speed.map_or(Ok(()), |speed| write!(out, ", {speed} Mb/s"))?;
-        self.numa_node.map_or(Ok(()), |node| write!(out, ", NUMA node {node}"))?;
+        if let Some(speed) = self.speed {
+            write!(out, ", {speed} Mb/s")?;
+        }
+        if let Some(node) = self.numa_node {
+            write!(out, ", NUMA node {node}")?;
+        }
         out.write_str(")")
     }
 }
@@ -78,10 +82,10 @@ pub fn list() -> Result<Vec<Device>> {
     let home = numa::home_node();
     let distance_to = |node: Option<u32>| numa::distance(home?, node?);
     let mut devices: Vec<Device> = Vec::new();
-    for interface in interfaces
-        .into_iter()
-        .filter(|found| !found.is_link_local() && (found.is_oper_up() || found.is_loopback()))
-    {
+    for interface in interfaces {
+        if interface.is_link_local() || !(interface.is_oper_up() || interface.is_loopback()) {
+            continue;
+        }
         let prefix = match &interface.addr {
             IfAddr::V4(address) => address.prefixlen,
             IfAddr::V6(address) => address.prefixlen,
@@ -99,14 +103,13 @@ pub fn list() -> Result<Vec<Device>> {
             true => DeviceKind::Physical,
             false => DeviceKind::Virtual,
         };
-        let (numa_node, speed) =
-            (number(&folder.join("device/numa_node")), number(&folder.join("speed")));
+        let numa_node = number(&folder.join("device/numa_node"));
         devices.push(Device {
             name: name.into(),
             kind,
             numa_node,
             distance: distance_to(numa_node),
-            speed,
+            speed: number(&folder.join("speed")),
             addresses: vec![subnet],
         });
     }

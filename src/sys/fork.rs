@@ -14,7 +14,7 @@ pub struct PerProcess<T>(AtomicPtr<Instance<T>>);
 struct Instance<T> {
     process: u32,
     value: Mutex<T>,
-    /// The parent's cannot be freed safely. This keeps a leak checker from reporting it.
+    /// The parent's instance cannot be freed safely. This keeps a leak checker from reporting it.
     _inherited: *mut Self,
 }
 
@@ -23,7 +23,7 @@ impl<T: Default + Send + 'static> PerProcess<T> {
         Self(AtomicPtr::new(std::ptr::null_mut()))
     }
 
-    /// `None` until this process first locks it.
+    /// Gives the mutex, or `None` until this process first locks it.
     pub fn get(&'static self) -> Option<&'static Mutex<T>> {
         Self::own(self.0.load(SeqCst))
     }
@@ -50,10 +50,11 @@ impl<T: Default + Send + 'static> PerProcess<T> {
     }
 }
 
-/// A bit for each descriptor up to the kernel's usual ceiling. A child can take no lock.
+/// Each descriptor up to the kernel's usual ceiling has a bit here, since a new child can take no lock.
 static MARKS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
 static WORDS_IN_USE: AtomicUsize = AtomicUsize::new(0);
 
+/// A descriptor that a forked child does not keep open, as with `O_CLOFORK`, which Linux lacks.
 pub struct Unshared(OwnedFd);
 
 impl Unshared {
@@ -67,10 +68,13 @@ impl From<OwnedFd> for Unshared {
     fn from(file: OwnedFd) -> Self {
         static HANDLER: Once = Once::new();
         // SAFETY: the handler is async-signal-safe, and the C library drops it at `dlclose`.
-        HANDLER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(let_go)) });
+        HANDLER
+            .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(replace_in_child)) });
         WORDS_IN_USE.fetch_max(file.as_raw_fd() as usize / 64 + 1, SeqCst);
         let file = Self(file);
-        file.mark().map(|(word, bit)| word.fetch_or(bit, SeqCst));
+        if let Some((word, bit)) = file.mark() {
+            word.fetch_or(bit, SeqCst);
+        }
         file
     }
 }
@@ -83,31 +87,32 @@ impl AsFd for Unshared {
 
 impl Drop for Unshared {
     fn drop(&mut self) {
-        self.mark().map(|(word, bit)| word.fetch_and(!bit, SeqCst));
+        if let Some((word, bit)) = self.mark() {
+            word.fetch_and(!bit, SeqCst);
+        }
     }
 }
 
 /// Runs in a new child. Each number stays taken, by a socket that leads nowhere, since the child's
 /// copy of a worker still names it.
-extern "C" fn let_go() {
-    let mut nowhere = None;
-    for (index, word) in MARKS.iter().enumerate().take(WORDS_IN_USE.load(SeqCst)) {
+extern "C" fn replace_in_child() {
+    let words = MARKS.iter().take(WORDS_IN_USE.load(SeqCst));
+    let mut numbers = words.zip(0..).flat_map(|(word, index)| {
         let marks = word.swap(0, SeqCst);
-        for number in (0..64).filter(|bit| marks >> bit & 1 == 1).map(|bit| index as i32 * 64 + bit)
-        {
-            // SAFETY: the number is an `Unshared`'s, and no other thread is left to use it. Closing
-            // the first leaves room for the socket, even at the limit.
-            unsafe {
-                let socket = *nowhere.get_or_insert_with(|| {
-                    libc::close(number);
-                    (libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0), number)
-                });
-                libc::dup3(socket.0, number, libc::O_CLOEXEC);
-            }
+        (0..64).filter(move |bit| marks >> bit & 1 == 1).map(move |bit| index * 64 + bit)
+    });
+    let Some(first) = numbers.next() else { return };
+    // SAFETY: each number is that of an `Unshared`, and no other thread is left to use it. Closing
+    // the first leaves room for the socket, even at the limit.
+    unsafe {
+        libc::close(first);
+        let socket = libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC, 0);
+        for number in numbers {
+            libc::dup3(socket, number, libc::O_CLOEXEC);
         }
-    }
-    if let Some((socket, _)) = nowhere.filter(|(socket, first)| socket != first) {
-        // SAFETY: it was made above, and is under no marked number.
-        unsafe { libc::close(socket) };
+        if socket != first {
+            libc::dup3(socket, first, libc::O_CLOEXEC);
+            libc::close(socket);
+        }
     }
 }

@@ -11,7 +11,7 @@ pub fn boot_id() -> [u8; 16] {
     u128::from_str_radix(&text.trim().replace('-', ""), 16).unwrap_or(0).to_be_bytes()
 }
 
-/// Equal for threads with one network stack, or zero where /proc does not tell.
+/// A number that is equal for threads with one network stack, or zero where /proc does not tell.
 pub fn network_namespace() -> u64 {
     rustix::fs::stat("/proc/thread-self/ns/net").map_or(0, |file| file.st_ino)
 }
@@ -22,8 +22,10 @@ pub fn user() -> u32 {
     let user = rustix::process::geteuid().as_raw();
     let outside = |line: &str| {
         let mut numbers = line.split_whitespace().map(str::parse::<u32>);
-        let [inner, outer, count] = [(); 3].map(|()| numbers.next()?.ok());
-        outer?.checked_add(user.checked_sub(inner?).filter(|&offset| Some(offset) < count)?)
+        let mut next = || numbers.next()?.ok();
+        let (first_inside, first_outside, count) = (next()?, next()?, next()?);
+        let offset = user.checked_sub(first_inside)?;
+        if offset < count { first_outside.checked_add(offset) } else { None }
     };
     map.lines().find_map(outside).unwrap_or(user)
 }
@@ -32,7 +34,7 @@ pub fn name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// The kernel fills up to 256 bytes in one call.
+/// Gives random bytes. The kernel fills up to 256 bytes in one call.
 pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     retry_on_intr(|| getrandom(&mut bytes[..], GetRandomFlags::empty()))
@@ -40,7 +42,7 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
     Ok(bytes)
 }
 
-/// Not zero, and unique among the living threads of this process.
+/// A number that is not zero, and is unique among the living threads of this process.
 #[inline(always)]
 pub fn thread_id() -> usize {
     #[cfg(target_arch = "x86_64")]
@@ -53,7 +55,7 @@ pub fn thread_id() -> usize {
         id
     }
     #[cfg(not(target_arch = "x86_64"))]
-    // SAFETY: it has no preconditions.
+    // SAFETY: `pthread_self` has no preconditions.
     unsafe {
         libc::pthread_self() as usize
     }

@@ -29,7 +29,7 @@ struct Info {
     forced_flags: u32,
 }
 
-/// Some of this process's memory.
+/// A run of this process's memory.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Span {
@@ -64,7 +64,7 @@ struct InlineCopy {
 
 pub struct Device {
     file: OwnedFd,
-    /// A forked child shares the descriptor, and with it the power to destroy these.
+    /// These are the live regions. A forked child shares the descriptor, and could destroy them.
     cookies: Mutex<BTreeSet<u64>>,
     process: u32,
 }
@@ -103,19 +103,21 @@ impl Device {
     /// # Safety
     /// The argument is the request's, and the driver may use the addresses in it.
     unsafe fn control<T>(&self, request: Opcode, argument: &mut T) -> Result<(), Errno> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the descriptor is KNEM's, and the caller gives the type that the request takes.
         match unsafe { libc::ioctl(self.file.as_raw_fd(), request as _, &raw mut *argument) } {
             0 => Ok(()),
-            _ => Err(super::errno_of(&std::io::Error::last_os_error())),
+            _ => Err(super::last_errno()),
         }
     }
 
-    /// `None` in a forked child.
+    /// Locks the cookies, or gives `None` in a forked child.
     fn cookies(&self) -> Option<MutexGuard<'_, BTreeSet<u64>>> {
         let lock = || mutex::lock(&self.cookies);
         (self.process == std::process::id()).then(lock)
     }
 
+    /// Declares memory as a region, which pins its pages.
+    ///
     /// # Safety
     /// Whoever learns the cookie may use the memory as the protection says.
     pub unsafe fn pin(self: &Arc<Self>, spans: &[Span], protection: i32) -> Result<Region, Errno> {
@@ -126,7 +128,7 @@ impl Device {
             protection: protection as u32,
             ..Creation::default()
         };
-        // SAFETY: the array outlives the call, and the caller promises the rest.
+        // SAFETY: the array outlives the call, and the caller lets peers use the memory.
         unsafe { self.control(CREATE_REGION, &mut creation) }?;
         cookies.insert(creation.cookie);
         Ok(Region { device: self.clone(), cookie: creation.cookie })
@@ -142,7 +144,8 @@ impl Device {
         spans: &[Span],
         protection: i32,
     ) -> Result<Region, Errno> {
-        // SAFETY: the caller promises it, and nobody learns the cookie of a region that is dropped.
+        // SAFETY: the region that is returned has just the rights that the caller allows, and nobody
+        // learns the cookie of the other.
         let pin = |protection| unsafe { self.pin(spans, protection) };
         let writable = pin(protection | libc::PROT_WRITE)?;
         if protection & libc::PROT_WRITE == 0 { pin(protection) } else { Ok(writable) }
@@ -155,22 +158,23 @@ impl Device {
     pub unsafe fn copy(
         &self,
         span: Span,
-        (cookie, offset): (u64, u64),
+        cookie: u64,
+        offset: u64,
         writes: bool,
     ) -> Result<(), Errno> {
         let (spans, writes) = (&raw const span as u64, writes.into());
         let mut copy = InlineCopy { spans, count: 1, writes, cookie, offset, ..Default::default() };
-        // SAFETY: without flags the copy ends within the call, and the caller promises the rest.
+        // SAFETY: without flags the copy ends within the call, while the caller's span is valid.
         unsafe { self.control(INLINE_COPY, &mut copy) }?;
         if copy.status == SUCCESS { Ok(()) } else { Err(Errno::FAULT) }
     }
 
-    /// A region's first bytes, and zeros past its end.
+    /// Reads a region's first bytes. Those past its end are left zero.
     pub fn front<const N: usize>(&self, cookie: u64) -> Result<[u8; N], Errno> {
         let mut found = [0; N];
         let span = Span { start: found.as_mut_ptr() as u64, length: N as u64 };
-        // SAFETY: the span is the array.
-        unsafe { self.copy(span, (cookie, 0), false) }.map(|()| found)
+        // SAFETY: the span covers the local array, which is there to be written.
+        unsafe { self.copy(span, cookie, 0, false) }.map(|()| found)
     }
 
     fn destroy(&self, mut cookie: u64) {
@@ -204,7 +208,7 @@ pub fn explain(errno: Errno) -> String {
     format!("{PATH} refused a request: {errno}")
 }
 
-/// A word that changes just before each `fork` from now on, and its value; or `None` during one.
+/// Gives the place and value of a word that changes just before each `fork`, or `None` during one.
 /// After a fork, a store moves its process to a new page, and a region keeps the old one.
 pub fn fork_mark() -> Option<(Span, u64)> {
     static EDGES: AtomicU64 = AtomicU64::new(0);
@@ -214,8 +218,9 @@ pub fn fork_mark() -> Option<(Span, u64)> {
     }
     // SAFETY: the handlers only change an atomic, and the C library drops them at `dlclose`.
     let start = || unsafe { libc::pthread_atfork(Some(count), Some(count), Some(count)) } == 0;
-    let edges = IS_COUNTING.get_or_init(start).then(|| EDGES.load(SeqCst))?;
-    (edges % 2 == 0).then(|| (Span::of(&EDGES), edges))
+    let is_counting = *IS_COUNTING.get_or_init(start);
+    let edges = EDGES.load(SeqCst);
+    (is_counting && edges.is_multiple_of(2)).then(|| (Span::of(&EDGES), edges))
 }
 
 #[cfg(test)]

@@ -16,7 +16,7 @@ fn request(code: usize, first: usize, second: usize) -> usize {
         );
     }
     #[cfg(all(target_arch = "aarch64", not(miri)))]
-    // SAFETY: as above, with a register that is or'ed with itself.
+    // SAFETY: the rotations add up to whole turns, and a register is or'ed with itself.
     unsafe {
         std::arch::asm!(
             "ror x12, x12, #3", "ror x12, x12, #13", "ror x12, x12, #51", "ror x12, x12, #61",
@@ -31,6 +31,7 @@ pub fn is_running() -> bool {
     request(RUNNING_ON_VALGRIND, 0, 0) != 0
 }
 
+/// Tells valgrind that a range has been written.
 pub fn mark_defined(start: *const u8, length: usize) {
     request(MAKE_DEFINED_IF_ADDRESSABLE, start.addr(), length);
 }

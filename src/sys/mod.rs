@@ -1,4 +1,4 @@
-//! System calls. Imports `base`. Every descriptor made here is close-on-exec, and is made under a
+//! System calls and topology. Every descriptor made here is close-on-exec, and is made under a
 //! [`stdio::guard`].
 
 pub mod barrier;
@@ -7,6 +7,7 @@ pub mod chore;
 pub mod clock;
 pub mod device_list;
 pub mod devices;
+mod errno;
 pub mod exit;
 pub mod fork;
 pub mod host;
@@ -31,23 +32,4 @@ pub mod thread;
 pub mod userfault;
 pub mod yama;
 
-use crate::base::{Error, ErrorKind};
-use rustix::io::Errno;
-
-/// The error number of a failed call of the standard library's.
-pub fn errno_of(error: &std::io::Error) -> Errno {
-    Errno::from_io_error(error).unwrap_or(Errno::IO)
-}
-
-/// Turns a refused system call into an error that says what to do about it.
-pub fn refused(doing: &str) -> impl Fn(Errno) -> Error {
-    move |errno| {
-        let remedy = match errno {
-            Errno::NOMEM | Errno::NOSPC => "; free memory or raise the job's memory limit",
-            Errno::FBIG => "; raise `ulimit -f`, which limits shared memory too",
-            _ => "",
-        };
-        let remedy = shortage::remedy(errno).unwrap_or(remedy.into());
-        Error::new(ErrorKind::Resource, format_args!("cannot {doing}: {errno}{remedy}"))
-    }
-}
+pub use errno::{errno_of, last_errno, refused};

@@ -1,4 +1,6 @@
-//! NUMA nodes, as sysfs describes them, and a wish for where memory lies.
+//! NUMA nodes, as sysfs describes them, and the policy that places memory on one.
+//!
+//! This does without libnuma, so that the library loads where that is not installed.
 
 use super::stdio;
 use libc::c_ulong;
@@ -35,19 +37,19 @@ pub fn home_node() -> Option<u32> {
     })
 }
 
-/// The home node, where memory could lie on another.
+/// The home node, unless the machine has only one.
 pub fn home_among_several() -> Option<u32> {
     if nodes().len() > 1 { home_node() } else { None }
 }
 
-/// In the firmware's units, in which a node is 10 from itself.
+/// The distance in the firmware's units, in which a node is 10 from itself.
 pub fn distance(from: u32, to: u32) -> Option<u32> {
     let column = nodes().iter().position(|&node| node == to)?;
     read(&format!("node{from}/distance"))?.split_whitespace().nth(column)?.parse().ok()
 }
 
 /// Asks that the pages which a range gets from now on come from `node`, while that has any.
-/// For shared memory the wish stays with the file. A refusal is no error.
+/// For shared memory the policy stays with the file. A refusal is no error.
 pub fn prefer(start: *mut u8, length: usize, node: u32) {
     const MPOL_PREFERRED: c_ulong = 1;
     let mut mask = [0 as c_ulong; MOST_NODES / c_ulong::BITS as usize];

@@ -20,13 +20,12 @@ fn own_file() -> Option<PathBuf> {
 /// The address of a symbol. The plugin is in `tagwire/` beside the library, above libucp's folder,
 /// in `lib/tagwire/` beside the program's, or else on the loader's path. It is never unloaded.
 pub fn load(file: &str, symbol: &str) -> Result<*const c_void, String> {
-    let places = [
-        (own_file(), "tagwire"),
-        (own_file(), "../../tagwire"),
-        (std::env::current_exe().ok(), "../lib/tagwire"),
+    let folders = [
+        own_file().map(|library| library.with_file_name("tagwire")),
+        own_file().map(|libucp| libucp.with_file_name("../../tagwire")),
+        std::env::current_exe().ok().map(|program| program.with_file_name("../lib/tagwire")),
     ];
-    let mut paths =
-        places.into_iter().filter_map(|(own, way)| Some(own?.with_file_name(way).join(file)));
+    let mut paths = folders.into_iter().flatten().map(|folder| folder.join(file));
     let path = paths.find(|path| path.exists()).unwrap_or(file.into());
     let describe = |error: libloading::Error| {
         let cause =
@@ -34,7 +33,8 @@ pub fn load(file: &str, symbol: &str) -> Result<*const c_void, String> {
         format!("the plugin cannot be loaded: {cause}")
     };
     let _stdio = stdio::guard();
-    // SAFETY: it is Tagwire's own, and a symbol is an address.
+    // SAFETY: the plugin is Tagwire's own, so its initialisers are sound. It is never unloaded, so
+    // the symbol's address stays valid.
     unsafe {
         let library = Box::leak(Box::new(Library::new(&path).map_err(describe)?));
         library.get::<*const c_void>(symbol).map(|found| *found).map_err(describe)

@@ -58,20 +58,23 @@ impl Port {
         self.read("link_layer") == "Ethernet"
     }
 
-    /// `None` where the entry is empty, or another network namespace's.
+    /// Reads an entry of the GID table. It gives `None` where that is empty, or another network
+    /// namespace's.
     pub fn gid(&self, index: u8) -> Option<Gid> {
         let value: Ipv6Addr = self.read(&format!("gids/{index}")).parse().ok()?;
         let is_routable = || self.read(&format!("gid_attrs/types/{index}")).ends_with("v2");
         (value.to_bits() as u64 != 0).then(|| Gid { index, value, is_routable: is_routable() })
     }
 
-    /// The place of a partition in the port's table. The top bit only tells of full membership.
+    /// The index of a P_Key in the port's table. An entry with full membership is preferred.
     pub fn partition_index(&self, key: u16) -> Option<u16> {
-        let entries = (0..).map_while(|index: u16| {
+        const FULL_MEMBER: u16 = 0x8000;
+        let read = |index: u16| {
             let text = self.read(&format!("pkeys/{index}"));
-            Some((index, u16::from_str_radix(text.strip_prefix("0x")?, 16).ok()?))
-        });
-        let members = entries.filter(|entry| (entry.1 ^ key) & 0x7fff == 0);
-        members.min_by_key(|&(index, found)| (!found, index)).map(|entry| entry.0)
+            u16::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+        };
+        let table: Vec<_> = (0..).map_while(read).collect();
+        let find = |wanted| table.iter().position(|&entry| entry == wanted);
+        find(key | FULL_MEMBER).or_else(|| find(key & !FULL_MEMBER)).map(|index| index as u16)
     }
 }

@@ -1,5 +1,6 @@
 //! Running out of descriptors: what to tell the user, and a reserve with which to tell the peers.
 
+use super::errno::LIMIT;
 use super::fork::PerProcess;
 use super::mutex;
 use super::{refused, stdio};
@@ -7,36 +8,17 @@ use crate::base::{Error, Result};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fd::OwnedFd;
 use rustix::io::Errno;
-use rustix::process::{Resource, getrlimit};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 /// A connection, and the two descriptors of a local peer's handshake.
 const RESERVED: usize = 3;
-const LIMIT: &str = "RLIMIT_NOFILE";
 
 /// Whether a call failed for want of descriptors or memory, so that it may work later.
 pub fn lacks_resources(errno: Errno) -> bool {
     [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::NOBUFS].contains(&errno)
 }
 
-/// The limit that was reached and how to raise it, where that is one on descriptors.
-pub(super) fn remedy(errno: Errno) -> Option<String> {
-    let limit = || getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    Some(match errno {
-        Errno::MFILE => format!("; {LIMIT} is {} descriptors, so raise `ulimit -n`", limit()),
-        Errno::NFILE => format!(
-            "; the whole host is out of descriptors, so raise fs.file-max (`ulimit -n`, {LIMIT}, is {})",
-            limit()
-        ),
-        Errno::TOOMANYREFS => format!(
-            "; this user's processes have more descriptors in flight than {LIMIT}, which is {}, so raise `ulimit -n`",
-            limit()
-        ),
-        _ => return None,
-    })
-}
-
-/// Whether an error has such a remedy.
+/// Whether an error tells of a limit on descriptors.
 pub fn is_about_descriptors(error: &Error) -> bool {
     error.to_string().contains(LIMIT)
 }

@@ -51,7 +51,7 @@ impl Drop for Guard {
     }
 }
 
-/// `None` where the number is free.
+/// Gives a descriptor's status flags, or `None` where the number is free.
 fn flags_of(number: RawFd) -> Option<libc::c_int> {
     // SAFETY: this request takes any number, and changes nothing.
     Some(unsafe { libc::fcntl(number, libc::F_GETFL) }).filter(|&flags| flags >= 0)

@@ -18,7 +18,7 @@ fn socket(address: IpAddr) -> Result<OwnedFd> {
     net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 
-/// A restarted process can take its old port at once.
+/// Listens, and gives the address that was bound. A restarted process can take its old port at once.
 pub fn listen(address: SocketAddr) -> Result<(OwnedFd, SocketAddr)> {
     let socket = socket(address.ip())?;
     sockopt::set_socket_reuseaddr(&socket, true)?;
@@ -67,7 +67,7 @@ pub fn tune(socket: impl AsFd, patience: Duration) -> Result<()> {
 
 /// The result of a system call that moves bytes. One that would block has moved none.
 fn moved(result: isize) -> Result<usize> {
-    usize::try_from(result).or_else(|_| match super::errno_of(&std::io::Error::last_os_error()) {
+    usize::try_from(result).or_else(|_| match super::last_errno() {
         Errno::AGAIN | Errno::INTR => Ok(0),
         errno => Err(errno),
     })
@@ -85,13 +85,14 @@ pub fn send<'a>(socket: impl AsFd, first: &[u8], second: impl Into<RawSpan<'a>>)
         } else {
             let mut parts = [part(first.into()), part(second)];
             let mut message = std::mem::zeroed::<libc::msghdr>();
-            (message.msg_iov, message.msg_iovlen) = (parts.as_mut_ptr(), parts.len());
+            message.msg_iov = parts.as_mut_ptr();
+            message.msg_iovlen = parts.len();
             libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL)
         }
     })
 }
 
-/// How many bytes there were, which may be none. The end of the stream is `PIPE`.
+/// Returns how many bytes were read, which may be none. The end of the stream is the error `PIPE`.
 pub fn receive<'a>(socket: impl AsFd, into: impl Into<RawSpanMut<'a>>) -> Result<usize> {
     let (socket, into) = (socket.as_fd().as_raw_fd(), into.into());
     // SAFETY: the span is writable for its length.
@@ -109,7 +110,11 @@ pub fn peer_address(socket: impl AsFd) -> Option<SocketAddr> {
 pub fn discard(socket: impl AsFd) {
     // With this flag the kernel copies nothing, but tools that check system calls want a buffer.
     let (mut bytes, flags) = ([MaybeUninit::<u8>::uninit(); 4096], net::RecvFlags::TRUNC);
-    let _ = (0..1024).all(|_| matches!(net::recv(&socket, &mut bytes, flags), Ok((_, 1..))));
+    for _ in 0..1024 {
+        if !matches!(net::recv(&socket, &mut bytes, flags), Ok((_, 1..))) {
+            break;
+        }
+    }
 }
 
 /// How many bytes the other host has yet to acknowledge.
@@ -117,7 +122,7 @@ pub fn unacknowledged(socket: impl AsFd) -> usize {
     queue_length(socket, libc::TIOCOUTQ)
 }
 
-/// How many of those have not even left this host.
+/// How many bytes have not even left this host.
 pub fn unsent(socket: impl AsFd) -> usize {
     queue_length(socket, libc::SIOCOUTQNSD as _)
 }
@@ -137,7 +142,7 @@ pub fn make_room(socket: impl AsFd, bytes: libc::c_int) {
     }
 }
 
-/// For the options that rustix lacks. A refusal is no error.
+/// Sets an option that rustix lacks. A refusal is no error.
 fn set_option(socket: impl AsFd, level: libc::c_int, name: libc::c_int, value: libc::c_int) {
     let (socket, length) = (socket.as_fd().as_raw_fd(), size_of_val(&value) as libc::socklen_t);
     // SAFETY: the kernel reads one int.

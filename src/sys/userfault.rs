@@ -21,13 +21,14 @@ pub enum State {
     Registered,
     /// Some change has an event that is still to be read.
     Changing,
+    /// Some of the range is not registered, or no longer mapped.
     Unregistered,
 }
 
 /// One of the process's mappings.
 pub struct Area {
     pub range: Range<u64>,
-    /// Only then does every loss of a page raise an event. A file's pages, shared memory's among
+    /// Only in such a mapping does every loss of a page raise an event. A file's pages, shared memory's among
     /// them, can be taken away through a descriptor or by another process.
     pub is_private_and_anonymous: bool,
 }
@@ -59,7 +60,7 @@ fn span(range: &Range<u64>) -> uffdio_range {
     uffdio_range { start: range.start, len: range.end - range.start }
 }
 
-/// Every range is of whole pages.
+/// Every range that these methods take is of whole pages.
 impl Userfault {
     pub fn open() -> Result<Self> {
         let _stdio = stdio::guard();
@@ -74,7 +75,7 @@ impl Userfault {
             | UFFD_FEATURE_EVENT_REMOVE
             | UFFD_FEATURE_EVENT_REMAP;
         let mut api = uffdio_api { api: UFFD_API.into(), features: features.into(), ioctls: 0 };
-        // SAFETY: the request takes this type.
+        // SAFETY: `UFFDIO_API` takes a `uffdio_api`.
         unsafe { file.request(UFFDIO_API, &mut api) }?;
         if counts_changes(api.features) { Ok(file) } else { Err(Errno::NOTSUP) }
     }
@@ -82,10 +83,10 @@ impl Userfault {
     /// # Safety
     /// The argument is of the request's type.
     unsafe fn request<T>(&self, request: u32, argument: &mut T) -> Result<()> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the descriptor is a userfaultfd, and the caller gives the type that the request takes.
         match unsafe { libc::ioctl(self.as_fd().as_raw_fd(), request as _, &raw mut *argument) } {
             0 => Ok(()),
-            _ => Err(Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)),
+            _ => Err(super::last_errno()),
         }
     }
 
@@ -94,12 +95,12 @@ impl Userfault {
     pub fn register(&self, range: &Range<u64>) -> Result<()> {
         let mode = UFFDIO_REGISTER_MODE_WP.into();
         let mut wanted = uffdio_register { range: span(range), mode, ioctls: 0 };
-        // SAFETY: the request takes this type.
+        // SAFETY: `UFFDIO_REGISTER` takes a `uffdio_register`.
         unsafe { self.request(UFFDIO_REGISTER, &mut wanted) }
     }
 
     pub fn unregister(&self, range: &Range<u64>) -> Result<()> {
-        // SAFETY: the request takes this type.
+        // SAFETY: `UFFDIO_UNREGISTER` takes a `uffdio_range`.
         unsafe { self.request(UFFDIO_UNREGISTER, &mut span(range)) }
     }
 
@@ -109,7 +110,7 @@ impl Userfault {
     /// unread events, then for one registered mapping, and only then refuses anonymous memory.
     pub fn state(&self, range: &Range<u64>) -> State {
         let mut wanted = uffdio_continue { range: span(range), mode: 0, mapped: 0 };
-        // SAFETY: the request takes this type.
+        // SAFETY: `UFFDIO_CONTINUE` takes a `uffdio_continue`.
         match unsafe { self.request(UFFDIO_CONTINUE, &mut wanted) } {
             Err(Errno::INVAL) => State::Registered,
             Err(Errno::AGAIN) => State::Changing,

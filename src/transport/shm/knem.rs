@@ -234,7 +234,7 @@ impl Shm {
         let span = Span { start: data.address()?, length: length as u64 };
         // SAFETY: the span is within the buffer, which is there to be written if the errand reads.
         let copy = || unsafe {
-            device.copy(span, (region.cookie, offset as u64), errand == RemoteOp::Write)
+            device.copy(span, region.cookie, offset as u64, errand == RemoteOp::Write)
         };
         let is_message = region.proof == [0; 24];
         let copied = if is_message { copy() } else { link.within_region((device, &region), copy) };
