@@ -31,8 +31,8 @@ fn on_direct_copies(transports: &[TransportInfo]) -> Option<Advice> {
     Some(Advice { problem: format!("large local messages are copied twice: {why}"), remedy })
 }
 
-fn on_locked_memory(has_card: bool, limit: Option<u64>) -> Option<Advice> {
-    let kib = limit.filter(|&bytes| has_card && bytes < AMPLE_LOCKED_BYTES)? >> 10;
+fn on_locked_memory(has_adapter: bool, limit: Option<u64>) -> Option<Advice> {
+    let kib = limit.filter(|&bytes| has_adapter && bytes < AMPLE_LOCKED_BYTES)? >> 10;
     Some(Advice {
         problem: format!("verbs can register little memory: `ulimit -l` is {kib} KiB"),
         remedy: "set memlock to unlimited in /etc/security/limits.conf, and LimitMEMLOCK=infinity for the batch system's daemon",
@@ -50,8 +50,8 @@ fn on_the_mpi(components: &Components) -> Option<Advice> {
 }
 
 pub fn gather(transports: &[TransportInfo], components: &Components) -> Vec<Advice> {
-    let has_card = transports.iter().any(|it| it.name == "verbs" && it.port.is_some());
-    let locked = on_locked_memory(has_card, getrlimit(Resource::Memlock).current);
+    let has_adapter = transports.iter().any(|it| it.name == "verbs" && it.port.is_some());
+    let locked = on_locked_memory(has_adapter, getrlimit(Resource::Memlock).current);
     [on_direct_copies(transports), locked, on_the_mpi(components)].into_iter().flatten().collect()
 }
 
@@ -60,10 +60,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn locked_memory_matters_only_with_a_card() {
+    fn locked_memory_matters_only_with_an_adapter() {
         assert!(on_locked_memory(true, Some(64 << 10)).unwrap().problem.ends_with("is 64 KiB"));
-        for (has_card, limit) in [(false, Some(64 << 10)), (true, Some(1 << 30)), (true, None)] {
-            assert!(on_locked_memory(has_card, limit).is_none());
+        for (has_adapter, limit) in [(false, Some(64 << 10)), (true, Some(1 << 30)), (true, None)] {
+            assert!(on_locked_memory(has_adapter, limit).is_none());
         }
     }
 }

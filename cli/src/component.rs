@@ -29,7 +29,10 @@ impl Components {
             return Err(Failure::ColonInPath(self.0.clone()));
         }
         let mut files = self.preloads().into_iter().chain([self.entry_folder().join(ENTRY)]);
-        files.find(|file| !file.is_file()).map_or(Ok(()), |file| Err(Failure::Missing(file)))
+        match files.find(|file| !file.is_file()) {
+            Some(file) => Err(Failure::Missing(file)),
+            None => Ok(()),
+        }
     }
 
     /// Holds the one component that every series of Open MPI can load.
@@ -37,7 +40,7 @@ impl Components {
         self.0.join("openmpi")
     }
 
-    /// Of one series of Open MPI, whether or not it is installed.
+    /// The path of the PML for one series of Open MPI, whether or not it is installed.
     pub fn pml(&self, series: &str) -> PathBuf {
         self.0.join(format!("{FOLDER_PREFIX}{series}")).join(PML)
     }

@@ -7,9 +7,9 @@ use tagwire::Settings;
 
 use crate::component::Components;
 use crate::failure::Failure;
+use crate::job::{Job, SETTING_PREFIX};
 use crate::launcher::Launcher;
-use crate::run::Job;
-use crate::{SETTING_PREFIX, open_mpi};
+use crate::{open_mpi, run};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -42,9 +42,19 @@ fn shell_line(name: &str, value: &OsStr) -> Vec<u8> {
 fn module_line(command: &str, name: &str, value: &OsStr) -> Vec<u8> {
     let mut line = format!("{command} {name} \"").into_bytes();
     for &byte in value.as_bytes() {
-        line.extend(br#"\"$[]"#.contains(&byte).then_some(b'\\').into_iter().chain([byte]));
+        if br#"\"$[]"#.contains(&byte) {
+            line.push(b'\\');
+        }
+        line.push(byte);
     }
     [&line[..], b"\"\n"].concat()
+}
+
+fn parameter_line(name: &str, value: &[u8]) -> Result<Vec<u8>, Failure> {
+    if value.contains(&b'\n') {
+        return Err(Failure::Format("a value has a line break"));
+    }
+    Ok([name.as_bytes(), b" = ", value, b"\n"].concat())
 }
 
 fn variables(job: &Job) -> impl Iterator<Item = (String, OsString)> {
@@ -70,18 +80,14 @@ fn module(job: &Job, components: &Components) -> Vec<u8> {
 
 fn parameters(job: &Job, components: &Components) -> Result<Vec<u8>, Failure> {
     let path = open_mpi::search_path(&components.entry_folder(), OsStr::new(""));
-    let selections = ["pml", "osc"].map(|framework| (framework.into(), "tagwire".into()));
-    let settings = job.settings.iter();
-    let settings = settings.map(|it| (open_mpi::parameter_of(it.name), it.value.clone().into()));
-    let mut text = Vec::new();
-    for (name, value) in
-        selections.into_iter().chain(settings).chain([(open_mpi::LONG_PATH_PARAMETER.into(), path)])
-    {
-        if value.as_bytes().contains(&b'\n') {
-            return Err(Failure::Format("a value has a line break"));
-        }
-        text.extend([name.as_bytes(), b" = ", value.as_bytes(), b"\n"].concat());
+    let mut text = b"pml = tagwire\nosc = tagwire\n".to_vec();
+    for setting in &job.settings {
+        text.extend(parameter_line(
+            &open_mpi::parameter_of(setting.name),
+            setting.value.as_bytes(),
+        )?);
     }
+    text.extend(parameter_line(open_mpi::LONG_PATH_PARAMETER, path.as_bytes())?);
     Ok(text)
 }
 
@@ -100,7 +106,7 @@ pub fn lines(settings: &Settings, options: Options) -> Result<Vec<u8>, Failure> 
         // A file is read by other users, in other environments.
         job.environment.retain(|name, _| name.as_bytes().starts_with(SETTING_PREFIX.as_bytes()));
     }
-    job.prepare(&components, options.ucx)?;
+    run::prepare(&mut job, &components, options.ucx)?;
     match options.format {
         Format::Shell => {
             Ok(variables(&job).flat_map(|(name, value)| shell_line(&name, &value)).collect())

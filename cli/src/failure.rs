@@ -39,7 +39,7 @@ pub enum Failure {
     Refused(String),
 
     #[error("the other side is not `tagwire perf` of this version")]
-    Stranger,
+    Incompatible,
 
     #[error("cannot allocate {0} bytes; choose smaller --sizes")]
     NoMemory(usize),
@@ -52,7 +52,7 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// The statuses of `env` and `timeout`, which a job's own are unlikely to be taken for.
+    /// These are the statuses of `env` and `timeout`, which a job is unlikely to have itself.
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(match self {
             Self::Exec { cause, .. } if cause.kind() == io::ErrorKind::NotFound => 127,

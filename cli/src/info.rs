@@ -1,7 +1,6 @@
 //! `tagwire info`: what this machine offers and how Tagwire is set.
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tagwire::{Context, SettingInfo, Settings, TransportInfo};
@@ -18,9 +17,7 @@ const ON_MPICH: &str = "MPICH 5, and any MPICH that was built with shared memory
 pub struct Report {
     transports: Vec<TransportInfo>,
     settings: Vec<SettingInfo>,
-    /// By Open MPI's series.
-    components: Vec<(String, PathBuf)>,
-    libucp: PathBuf,
+    tree: Components,
     advice: Vec<Advice>,
 }
 
@@ -32,21 +29,24 @@ impl Report {
             advice: advice::gather(&transports, &tree),
             transports,
             settings: described,
-            components: tree.series().into_iter().map(|it| (it.clone(), tree.pml(&it))).collect(),
-            libucp: tree.libucp(),
+            tree,
         })
     }
 
     pub fn json(&self) -> Value {
-        let transport = |it: &TransportInfo| json!({"name": it.name, "device": it.device, "port": it.port, "unusable": it.unusable});
+        let transport = |it: &TransportInfo| {
+            let TransportInfo { name, device, port, unusable, .. } = it;
+            json!({"name": name, "device": device, "port": port, "unusable": unusable})
+        };
         let setting = |it: &SettingInfo| json!({"name": it.name, "value": it.value, "default": it.default, "help": it.help});
-        let component = |(series, path): &(String, PathBuf)| json!({"series": series, "path": path.to_string_lossy()});
+        let component = |series: &String| json!({"series": series, "path": self.tree.pml(series).to_string_lossy()});
+        let libucp = self.tree.libucp();
         json!({
             "version": VERSION,
             "transports": Value::from_iter(self.transports.iter().map(transport)),
             "settings": Value::from_iter(self.settings.iter().map(setting)),
-            "components": Value::from_iter(self.components.iter().map(component)),
-            "libucp": self.libucp.is_file().then(|| self.libucp.to_string_lossy()),
+            "components": Value::from_iter(self.tree.series().iter().map(component)),
+            "libucp": libucp.is_file().then(|| libucp.to_string_lossy()),
             "mpich": ON_MPICH,
             "advice": self.advice,
         })
@@ -71,11 +71,12 @@ impl Display for Report {
         }
 
         writeln!(out, "\nWays into an MPI")?;
-        for (series, path) in &self.components {
-            writeln!(out, "  Open MPI {series}  {}", path.display())?;
+        for series in self.tree.series() {
+            writeln!(out, "  Open MPI {series}  {}", self.tree.pml(&series).display())?;
         }
-        let state = if self.libucp.is_file() { "" } else { "  (missing)" };
-        writeln!(out, "  libucp        {}{state}\n      {ON_MPICH}", self.libucp.display())?;
+        let libucp = self.tree.libucp();
+        let state = if libucp.is_file() { "" } else { "  (missing)" };
+        writeln!(out, "  libucp        {}{state}\n      {ON_MPICH}", libucp.display())?;
 
         writeln!(out, "\nWhat would make this machine faster")?;
         for Advice { problem, remedy } in &self.advice {

@@ -15,7 +15,7 @@ pub enum Launcher {
 
 impl Launcher {
     /// The launcher that `command` starts, directly or behind a prefix such as `time`.
-    /// `None` where it is unknown, as for `srun`, a script or an MPI program on its own.
+    /// It gives `None` where that is unknown, as for `srun`, a script or an MPI program on its own.
     pub fn of(command: &[OsString]) -> Option<Self> {
         let named = || command.iter().skip(1).find(|word| has_launcher_name(word.as_ref()));
         Self::at(command.first()?.as_ref()).or_else(|| Self::at(named()?.as_ref()))

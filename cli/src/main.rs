@@ -8,6 +8,7 @@ mod env;
 mod failure;
 mod info;
 mod inherited;
+mod job;
 mod launcher;
 mod manual;
 mod mca;
@@ -25,9 +26,6 @@ use clap::{CommandFactory, Parser};
 use tagwire::Settings;
 
 use crate::failure::Failure;
-
-/// What the environment variable of every setting begins with.
-const SETTING_PREFIX: &str = "TAGWIRE_";
 
 /// Run MPI programs on Tagwire, and inspect and measure it
 ///
@@ -63,18 +61,17 @@ Examples:
     Perf(perf::Options),
     /// Start a launcher or an MPI program on Tagwire
     ///
-    /// This process replaces itself with COMMAND.
+    /// This process replaces itself with COMMAND. Each rank finds its own way, also behind a script
+    /// or srun. An Open MPI gets the component for its series, and any other MPI or UCX program gets
+    /// Tagwire's libucp. An MPI job that ends without having used Tagwire prints one line that says
+    /// why.
+    ///
+    /// The exit status is that of COMMAND, or 125 if Tagwire refuses to start it, 126 if COMMAND
+    /// cannot be executed and 127 if it is not found.
     #[command(after_help = "\
 Examples:
   tagwire run mpirun -n 2 ./app
-  tagwire run --ucx ./ucp_program
-
-Each rank finds its own way, also behind a script or srun. An Open MPI gets the
-component for its series, and any other MPI or UCX program gets Tagwire's libucp.
-An MPI job that ends without having used Tagwire prints one line that says why.
-
-The exit status is that of COMMAND, or 125 if Tagwire refuses to start it,
-126 if COMMAND cannot be executed and 127 if it is not found.")]
+  tagwire run --ucx ./ucp_program")]
     Run {
         /// Have Open MPI take pml/ucx on Tagwire's libucp, and not the component
         #[arg(long)]

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::run::Job;
+use crate::job::Job;
 
 const OPTIONS: [&str; 6] = ["--mca", "-mca", "--gmca", "-gmca", "--omca", "-omca"];
 

@@ -3,12 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-use crate::SETTING_PREFIX;
 use crate::failure::Failure;
+use crate::job::{Job, SETTING_PREFIX};
 use crate::launcher::Launcher;
 use crate::mca;
 use crate::preload::first_in_list;
-use crate::run::Job;
 
 /// What the MCA parameter of every setting begins with.
 pub const PARAMETER_PREFIX: &str = "pml_tagwire_";
@@ -54,7 +53,7 @@ pub fn parameter_of(setting: &str) -> String {
     PARAMETER_PREFIX.to_owned() + &setting.trim_start_matches(SETTING_PREFIX).to_lowercase()
 }
 
-/// `folder`, and after it the user's own path or else Open MPI's default.
+/// A search path that has `folder`, and after it the user's own path or else Open MPI's default.
 pub fn search_path(folder: &Path, own: &OsStr) -> OsString {
     first_in_list(folder.as_ref(), if own.is_empty() { OsStr::new(DEFAULT_PATH) } else { own })
 }

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use crate::component::Components;
-use crate::run::Job;
+use crate::job::Job;
 
 /// With a list's name after it, this variable holds Tagwire's items of that list. The preloaded
 /// library puts them back where a script replaces the list.
@@ -42,14 +42,14 @@ pub fn prepare(job: &mut Job, components: &Components) -> Vec<&'static str> {
     kept
 }
 
-/// A colon-separated list, less the items of another.
+/// Gives a colon-separated list, less the items of another.
 fn without(list: &OsStr, items: &OsStr) -> OsString {
     let is_item = |entry: &_| !items.is_empty() && split_paths(items).any(|item| item == *entry);
     let rest = split_paths(list).filter(|entry| !is_item(entry));
     rest.map(OsString::from).collect::<Vec<_>>().join(OsStr::new(":"))
 }
 
-/// A colon-separated list that starts with the items of `first`.
+/// Moves or adds the items of `first` to the front of a colon-separated list.
 pub fn first_in_list(first: &OsStr, list: &OsStr) -> OsString {
     match without(list, first) {
         rest if rest.is_empty() => first.into(),

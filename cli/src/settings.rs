@@ -6,8 +6,9 @@ use std::path::Path;
 use tagwire::{Context, Settings};
 
 use crate::failure::Failure;
+use crate::job::SETTING_PREFIX;
 use crate::open_mpi::PARAMETER_PREFIX;
-use crate::{SETTING_PREFIX, mca, preload};
+use crate::{mca, preload};
 
 /// Module files and build tools give a package's name such endings, as in `TAGWIRE_ROOT`.
 const MODULE_ENDINGS: [&str; 24] = [
@@ -53,9 +54,9 @@ const HOST_OPTIONS: [&str; 5] = ["H", "host", "hosts", "hostfile", "machinefile"
 
 /// A name that has the form of a setting, as a variable or as an MCA parameter.
 struct Given {
-    /// As it was typed.
+    /// The name is kept as it was typed.
     name: String,
-    /// None where a launcher is only told to forward the variable.
+    /// There is none where a launcher is only told to forward the variable.
     value: Option<String>,
 }
 
@@ -80,9 +81,9 @@ impl Given {
 /// and `env NAME=VALUE`.
 fn on_command_line(command: &[OsString]) -> Vec<Given> {
     let words: Vec<_> = command.iter().map(|word| word.to_string_lossy()).collect();
-    let given = |text: &str, next: Option<&str>| {
-        let (name, value) = text.split_once('=').map_or((text, next), |it| (it.0, Some(it.1)));
-        Given { name: name.into(), value: value.map(String::from) }
+    let given = |text: &str, next: Option<&str>| match text.split_once('=') {
+        Some((name, value)) => Given { name: name.into(), value: Some(value.into()) },
+        None => Given { name: text.into(), value: next.map(String::from) },
     };
     let mut found = Vec::new();
     for (at, word) in words.iter().enumerate() {
@@ -108,12 +109,13 @@ fn option_name(word: &str) -> Option<&str> {
     word.starts_with('-').then(|| word.trim_start_matches('-'))
 }
 
-/// What to say of a name that is no setting, unless it is plainly meant for something else.
+/// The warning for a name that is no setting, unless it is plainly meant for something else.
 fn complaint(given: &Given, stem: &str, known: &[&str]) -> Option<String> {
     let upper = stem.to_uppercase();
     let distance = |name: &&&str| strsim::damerau_levenshtein(&upper, name);
     let near = known.iter().min_by_key(distance).filter(|name| distance(name) <= name.len() / 3);
-    let meant = UCX_NAMES.iter().find(|names| names.0 == upper).map(|names| &names.1).or(near);
+    let translated = UCX_NAMES.iter().find_map(|(ucx, ours)| (*ucx == upper).then_some(ours));
+    let meant = translated.or(near);
     let name = &given.name;
     let hint = if let Some(meant) = meant {
         format!("did you mean {}{}?", &name[..name.len() - stem.len()], given.spell(meant))

@@ -7,9 +7,10 @@ use hdrhistogram::Histogram;
 use indicatif::{ProgressBar, ProgressStyle};
 use tagwire::raw::FOREVER;
 
+use super::options::{Operation, Options};
 use super::report::{Latency, Report, Row};
 use super::side::Side;
-use super::{Operation, Options, Step, window_for};
+use super::step::{Step, window_for};
 use crate::failure::Failure;
 
 fn is_one_sided(operation: Operation) -> bool {
@@ -19,14 +20,15 @@ fn is_one_sided(operation: Operation) -> bool {
 /// Runs windows for about `time`, after some to warm up, and gives each one's nanoseconds.
 fn time_windows(
     side: &mut Side,
-    (operation, window): (Operation, usize),
+    operation: Operation,
+    window: usize,
     time: Duration,
 ) -> Result<Histogram<u64>, Failure> {
     let mut times = Histogram::new(3).expect("three digits are allowed");
     let (mut rounds, mut is_warm, mut began) = (1, false, Instant::now());
     while times.is_empty() || began.elapsed() < time {
         if !is_one_sided(operation) {
-            side.tell(&Step::Answer { operation, rounds, window })?;
+            side.send_control(&Step::Answer { operation, rounds, window })?;
         }
         let batch = Instant::now();
         let mut last = batch;
@@ -34,8 +36,8 @@ fn time_windows(
             (0..window).try_for_each(|slot| side.issue(operation, slot))?;
             match window {
                 _ if is_one_sided(operation) => side.flush()?,
-                1 => side.finish().and_then(|()| side.take(operation, 1))?,
-                _ => side.finish().and_then(|()| side.hear::<()>(FOREVER))?,
+                1 => side.finish().and_then(|()| side.receive(operation, 1))?,
+                _ => side.finish().and_then(|()| side.receive_control::<()>(FOREVER))?,
             }
             let before = std::mem::replace(&mut last, Instant::now());
             times.record((last - before).as_nanos() as u64).expect("it resizes itself");
@@ -43,7 +45,10 @@ fn time_windows(
         rounds *= if last - batch < time / 50 { 2 } else { 1 };
         if !is_warm {
             times.reset();
-            (is_warm, began) = if last - began > time / 10 { (true, last) } else { (false, began) };
+            is_warm = last - began > time / 10;
+            if is_warm {
+                began = last;
+            }
         }
     }
     Ok(times)
@@ -56,13 +61,14 @@ fn measure_one(
     options: &Options,
 ) -> Result<Row, Failure> {
     side.prepare(size, options.memory)?;
-    side.tell(&Step::Prepare { size, memory: options.memory })?;
-    let key = side.hear::<Result<Vec<u8>, String>>(FOREVER)?.map_err(Failure::Refused)?;
-    side.open(&key)?;
-    let alone = time_windows(side, (operation, 1), options.time)?;
+    side.send_control(&Step::Prepare { size, memory: options.memory })?;
+    let rkey =
+        side.receive_control::<Result<Vec<u8>, String>>(FOREVER)?.map_err(Failure::Refused)?;
+    side.open(&rkey)?;
+    let alone = time_windows(side, operation, 1, options.time)?;
     let ways = if is_one_sided(operation) { 1 } else { 2 };
     let [p50, p90, p99, max] = [0.5, 0.9, 0.99, 1.0].map(|it| alone.value_at_quantile(it) / ways);
-    let windows = time_windows(side, (operation, window_for(size)), options.time)?;
+    let windows = time_windows(side, operation, window_for(size), options.time)?;
     let per_second = window_for(size) as f64 * 1e9 / windows.mean();
     Ok(Row {
         operation,
@@ -76,11 +82,13 @@ fn measure_one(
 pub fn measure(side: &mut Side, options: &Options) -> Result<String, Failure> {
     let all = Operation::value_variants();
     let operations = if options.operations.is_empty() { all } else { &options.operations };
-    let sizes = |it| if it == Operation::Atomic { &[8] } else { &options.sizes[..] };
-    let mut cases: Vec<_> =
-        operations.iter().flat_map(|&it| sizes(it).iter().map(move |&size| (it, size))).collect();
-    // An empty access never leaves its origin.
-    cases.retain(|&(operation, size)| size > 0 || !is_one_sided(operation));
+    let mut cases = Vec::new();
+    for &operation in operations {
+        let sizes = if operation == Operation::Atomic { &[8] } else { &options.sizes[..] };
+        // An empty put or get never leaves its origin, so there is nothing to measure.
+        let sizes = sizes.iter().filter(|&&size| size > 0 || !is_one_sided(operation));
+        cases.extend(sizes.map(|&size| (operation, size)));
+    }
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}").expect("it is valid");
     let bar = ProgressBar::new(cases.len() as u64).with_style(style);
     let mut results = Vec::new();
@@ -91,6 +99,6 @@ pub fn measure(side: &mut Side, options: &Options) -> Result<String, Failure> {
     }
     bar.finish_and_clear();
     let report = Report { path: side.path()?, memory: options.memory, results };
-    side.tell(&Step::End)?;
+    side.send_control(&Step::End)?;
     Ok(if options.json { format!("{:#}\n", serde_json::json!(report)) } else { report.to_string() })
 }

@@ -7,7 +7,8 @@ use libloading::Library;
 use tagwire::Rights;
 use tagwire::raw::{Bytes, RegionId, Worker};
 
-use super::{Memory, window_for};
+use super::options::Memory;
+use super::step::window_for;
 use crate::failure::Failure;
 
 /// Calls the CUDA driver. The arguments' types are the function's.

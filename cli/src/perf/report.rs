@@ -5,9 +5,9 @@ use std::fmt::{self, Display};
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::{Memory, Operation};
+use super::options::{Memory, Operation};
 
-/// Of a message, half a round trip. Of an access, the access and its flush.
+/// A message's latency is half a round trip. A one-sided operation's includes its flush.
 #[derive(Serialize)]
 pub struct Latency {
     pub p50: u64,

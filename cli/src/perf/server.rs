@@ -1,17 +1,18 @@
-//! Does as the client says. One-sided accesses are served while it waits for the next step.
+//! The server does as the client says. One-sided operations are served while it waits for the next step.
 
 use tagwire::raw::FOREVER;
 
+use super::options::{LARGEST, Operation};
 use super::side::Side;
-use super::{LARGEST, Operation, Step};
+use super::step::Step;
 use crate::failure::Failure;
 
 pub fn serve(side: &mut Side) -> Result<(), Failure> {
     loop {
-        match side.hear(FOREVER)? {
+        match side.receive_control(FOREVER)? {
             Step::Prepare { size: size @ ..=LARGEST, memory } => {
-                let key = side.prepare(size, memory).map_err(|failure| failure.to_string());
-                side.tell(&key)?;
+                let rkey = side.prepare(size, memory).map_err(|failure| failure.to_string());
+                side.send_control(&rkey)?;
             }
             Step::Answer {
                 operation: operation @ (Operation::Tag | Operation::Active),
@@ -19,12 +20,12 @@ pub fn serve(side: &mut Side) -> Result<(), Failure> {
                 window: window @ 1..=64,
             } => {
                 for _ in 0..rounds {
-                    side.take(operation, window)?;
-                    if window == 1 { side.issue(operation, 1) } else { side.tell(&()) }?;
+                    side.receive(operation, window)?;
+                    if window == 1 { side.issue(operation, 1) } else { side.send_control(&()) }?;
                 }
             }
             Step::End => return Ok(()),
-            _ => return Err(Failure::Stranger),
+            _ => return Err(Failure::Incompatible),
         }
     }
 }

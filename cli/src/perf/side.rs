@@ -11,16 +11,18 @@ use tagwire::raw::{ActiveMessage, Bytes, FOREVER, Record, Report, Status, Worker
 use tagwire::{Context, Element, Operator, PeerId, RemoteId, Selector, SendMode, Update};
 
 use super::memory::Slots;
-use super::{Memory, Operation, PATIENCE};
+use super::options::{Memory, Operation};
 use crate::failure::Failure;
 
 type Result<T = ()> = std::result::Result<T, Failure>;
 
-/// Nanoseconds between two looks at whether the other side lives.
-const GLANCE: u64 = 100_000_000;
+/// The other side has this many nanoseconds to answer the handshake.
+const HANDSHAKE_TIMEOUT: u64 = 30_000_000_000;
+/// A wait looks this often, in nanoseconds, at whether the other side lives.
+const LIVENESS_PERIOD: u64 = 100_000_000;
 const CONTROL: u64 = 1;
 const DATA: u64 = 2;
-/// A window, and its answer.
+/// There is a request for each operation of a window, and one for its answer.
 const RECORDS: usize = 65;
 
 pub struct Side {
@@ -32,7 +34,7 @@ pub struct Side {
     /// They last as long as the process, so an error may leave operations pending.
     records: NonNull<[Record; RECORDS]>,
     old_values: NonNull<[u64; RECORDS]>,
-    /// The first so many records.
+    /// This many of the records, from the first on, are pending.
     pending: usize,
 }
 
@@ -59,30 +61,30 @@ impl Side {
     }
 
     fn peer(&self) -> PeerId {
-        self.peer.expect("the two sides have met")
+        self.peer.expect("the handshake is over")
     }
 
     fn slots(&self) -> Result<&Slots> {
-        self.slots.as_ref().ok_or(Failure::Stranger)
+        self.slots.as_ref().ok_or(Failure::Incompatible)
     }
 
     pub fn path(&self) -> Result<String> {
         Ok(self.worker.path(self.peer())?)
     }
 
-    /// Both sides say their version.
-    pub fn meet(&mut self, peer: PeerId) -> Result {
+    /// Checks that both sides are of one version.
+    pub fn handshake(&mut self, peer: PeerId) -> Result {
         self.peer = Some(peer);
-        self.tell(&env!("CARGO_PKG_VERSION"))?;
-        let theirs: String = self.hear(PATIENCE)?;
-        if theirs == env!("CARGO_PKG_VERSION") { Ok(()) } else { Err(Failure::Stranger) }
+        self.send_control(&env!("CARGO_PKG_VERSION"))?;
+        let theirs: String = self.receive_control(HANDSHAKE_TIMEOUT)?;
+        if theirs == env!("CARGO_PKG_VERSION") { Ok(()) } else { Err(Failure::Incompatible) }
     }
 
-    pub fn meet_child(&mut self, child: &mut Child) -> Result {
+    pub fn await_child(&mut self, child: &mut Child) -> Result {
         while child.try_wait().map_err(Failure::Server)?.is_none() {
-            if let Some(first) = self.worker.probe(&Selector::key(CONTROL), GLANCE)? {
+            if let Some(first) = self.worker.probe(&Selector::key(CONTROL), LIVENESS_PERIOD)? {
                 self.worker.hold(first.peer)?;
-                return self.meet(first.peer);
+                return self.handshake(first.peer);
             }
         }
         Err(Failure::Server(std::io::Error::other("it has ended")))
@@ -93,7 +95,7 @@ impl Side {
         error.map_or(Ok(report), |error| Err(error.into()))
     }
 
-    pub fn tell(&self, value: &impl Serialize) -> Result {
+    pub fn send_control(&self, value: &impl Serialize) -> Result {
         let text = serde_json::to_vec(value).expect("it is plain data");
         // SAFETY: the send is over when the call ends.
         let report = unsafe {
@@ -105,15 +107,15 @@ impl Side {
         self.check(report?).map(drop)
     }
 
-    pub fn hear<T: DeserializeOwned>(&self, timeout: u64) -> Result<T> {
+    pub fn receive_control<T: DeserializeOwned>(&self, timeout: u64) -> Result<T> {
         let (mut text, selector) = ([0; 8192], Selector::key(CONTROL).from(self.peer()));
         // SAFETY: the receive is over when the call ends.
         let data = unsafe { Bytes::new(text.as_mut_ptr(), text.len()) }.into();
         let length = self.check(self.worker.receive_blocking(&selector, data, timeout)?)?.length;
-        serde_json::from_slice(&text[..length as usize]).map_err(|_| Failure::Stranger)
+        serde_json::from_slice(&text[..length as usize]).map_err(|_| Failure::Incompatible)
     }
 
-    /// Replaces its buffers, and gives their key.
+    /// Replaces its buffers, and gives their rkey.
     pub fn prepare(&mut self, size: usize, memory: Memory) -> Result<Vec<u8>> {
         self.finish()?;
         if let Some(slots) = self.slots.take() {
@@ -164,7 +166,7 @@ impl Side {
         Ok(())
     }
 
-    /// Sends a slot, or accesses its like on the other side.
+    /// Sends a slot, or starts a one-sided operation on the same slot of the other side.
     pub fn issue(&mut self, operation: Operation, slot: usize) -> Result {
         let (bytes, offset) = (self.slots()?.bytes(slot), self.slots()?.offset(slot));
         let (peer, remote) = (self.peer(), self.remote);
@@ -204,25 +206,25 @@ impl Side {
     pub fn flush(&mut self) -> Result {
         let peer = self.peer();
         if !self.worker.flush_quickly(peer) {
-            // SAFETY: as in `issue`.
+            // SAFETY: slots and records last until the operation has finished.
             self.start(|worker, record| unsafe { worker.flush(Some(peer), false, record) })?;
         }
         self.finish()
     }
 
-    /// Takes so many messages into the first slots, and finishes all that was started.
-    pub fn take(&mut self, operation: Operation, count: usize) -> Result {
+    /// Receives so many messages into the first slots, and finishes all that was started.
+    pub fn receive(&mut self, operation: Operation, count: usize) -> Result {
         let selector = Selector::key(DATA).from(self.peer());
         for slot in 0..count {
             let bytes = self.slots()?.bytes(slot);
             if operation == Operation::Active {
-                self.take_active(bytes)?;
+                self.receive_active(bytes)?;
             } else if count == 1
                 && let Some(report) = self.worker.receive_promptly(&selector, bytes)?
             {
                 self.check(report)?;
             } else {
-                // SAFETY: as in `issue`.
+                // SAFETY: slots and records last until the operation has finished.
                 self.start(|worker, record| unsafe {
                     match worker.post_quickly(&selector, bytes, record) {
                         true => Ok(Status::PENDING),
@@ -234,18 +236,18 @@ impl Side {
         self.finish()
     }
 
-    fn take_active(&mut self, bytes: Bytes) -> Result {
+    fn receive_active(&mut self, bytes: Bytes) -> Result {
         let mut arrived = self.arrivals.try_recv().ok();
         while arrived.is_none() {
             let has_come = || {
                 arrived = arrived.take().or_else(|| self.arrivals.try_recv().ok());
                 arrived.is_some()
             };
-            if !self.worker.wait(GLANCE, has_come)? {
+            if !self.worker.wait(LIVENESS_PERIOD, has_come)? {
                 self.worker.peer_status(self.peer())?;
             }
         }
-        // SAFETY: as in `issue`.
+        // SAFETY: slots and records last until the operation has finished.
         self.start(|worker, record| unsafe {
             match arrived.expect("it has come").payload {
                 Ok(whole) => worker.receive_copy(&whole, worker.located(bytes)?, record),
