@@ -52,5 +52,7 @@ pub mod internals {
     pub use crate::sys::{mapping::Mapping, numa, socket};
     pub use crate::transport::shm::{ring, socket_of, station::Station};
     pub use crate::wire::frame::Head;
-    pub use crate::wire::{access, address, call, entries, frame, greeting, hello, key, verbs};
+    pub use crate::wire::{
+        address, call, entries, frame, greeting, hello, packed_rkey, rma, verbs,
+    };
 }

@@ -4,7 +4,7 @@ mod common;
 
 use common::*;
 use std::sync::Arc;
-use tagwire::internals::key::RegionKey;
+use tagwire::internals::packed_rkey::PackedRkey;
 use tagwire::*;
 
 /// Changes the region that it is being given, and notes whether its slice changed with it.
@@ -50,7 +50,7 @@ fn a_key_with_an_edited_length_reaches_nothing_past_its_region() {
     const LENGTH: usize = 4096;
     on_each_link(|link| {
         let region = link.memory.expose(&link.target, LENGTH);
-        let mut key = RegionKey::decode(&region.key(Rights::ALL).unwrap()).unwrap();
+        let mut key = PackedRkey::decode(&region.key(Rights::ALL).unwrap()).unwrap();
         key.length = 1 << 30;
         let remote = link.to.open(&key.encode()).unwrap();
         link.put(remote.at(0), vec![1u8; LENGTH]).unwrap();

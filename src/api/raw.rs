@@ -13,7 +13,7 @@ pub use crate::runtime::{ActiveMessage, FOREVER, Handler, Host, Introduction, Me
 pub use crate::runtime::{Record, RegionId, Report, Status, Worker, WorkerOptions};
 pub use crate::transport::report_release;
 pub use crate::wire::frame::LONGEST_HEADER;
-pub use crate::wire::{address::LONGEST_ADDRESS, key::LONGEST_KEY};
+pub use crate::wire::{address::LONGEST_ADDRESS, packed_rkey::LONGEST_KEY};
 #[doc(hidden)]
 pub use {
     crate::protocol::StreamId,

@@ -10,10 +10,10 @@ use crate::endpoint::{PeerTable, Protocols};
 use crate::memory::Buffer;
 use crate::protocol::Completions;
 use crate::transport::Verdict;
-use crate::wire::access;
 use crate::wire::frame::Head;
 use crate::wire::frame::{self, Accept, Buffering, Offer, leading_word};
 use crate::wire::rkey::Rkey;
+use crate::wire::rma;
 use zerocopy::TryFromBytes;
 
 /// The error says what the peer sent.
@@ -94,7 +94,7 @@ impl<B: Buffer, R, C: Completions> Protocols for State<B, R, C> {
             Head { kind: frame::DATA, words: [receive, 0] } => {
                 self.land_data(peer, Handle::from_bits(receive)?, most, read)?
             }
-            Head { kind: access::REPLY, words } => self.land_reply(peer, words, most, read)?,
+            Head { kind: rma::REPLY, words } => self.land_reply(peer, words, most, read)?,
             _ => return None,
         }
         Some(Verdict::Continue)
@@ -132,7 +132,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// Takes the head's words as a key, which keeps them in registers.
     #[inline(never)]
     fn other_frame(&mut self, peer: PeerId, words: Key, payload: RawSpan, kind: u8) -> Verdict {
-        if (access::ACK..=access::DECLINED).contains(&kind) {
+        if (rma::ACK..=rma::DECLINED).contains(&kind) {
             return self.answer(peer, Head { kind, words: [words.high, words.low] }, payload);
         }
         match self.dispatch(peer, kind, words, payload) {

@@ -13,7 +13,7 @@ use crate::protocol::rma::RemoteId;
 use crate::sys::host;
 use crate::sys::poller::Poller;
 use crate::wire::address::WorkerId;
-use crate::wire::key::RegionKey;
+use crate::wire::packed_rkey::PackedRkey;
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 
@@ -78,7 +78,7 @@ impl Commons {
 
     /// Opens for one of its workers a key of any commons, this one included.
     pub fn open_remote(&self, worker: &Worker, endpoint: PeerId, key: &[u8]) -> Result<RemoteId> {
-        let key = RegionKey::decode(key)?;
+        let key = PackedRkey::decode(key)?;
         worker.with(|engine| {
             engine.peer_status(endpoint)?;
             let is_self =

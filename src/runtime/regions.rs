@@ -8,8 +8,8 @@ use crate::memory::Area;
 use crate::memory::Region;
 use crate::memory::cuda::MemoryKind;
 use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
-use crate::wire::access::Pass;
-use crate::wire::key::RegionKey;
+use crate::wire::packed_rkey::PackedRkey;
+use crate::wire::rma::RegionRkey;
 use std::ptr::NonNull;
 
 /// Memory that a worker exposes.
@@ -31,11 +31,11 @@ impl RegionId {
 pub(super) fn open(
     engine: &mut Engine,
     endpoint: PeerId,
-    key: &RegionKey,
+    key: &PackedRkey,
     own: Option<&Service>,
 ) -> Result<RemoteId> {
     if let Some(service) = own.filter(|_| !key.is_device) {
-        let own = service.target().resolve(Pass(key.pass))?.share();
+        let own = service.target().resolve(RegionRkey(key.rkey))?.share();
         return engine.open_remote(endpoint, endpoint, key, Some(own));
     }
     let service = engine.endpoints().add(key.service.clone())?;
@@ -140,7 +140,7 @@ impl Worker {
 
     /// Opens a key that the endpoint's worker made. The connection is made on first use.
     pub fn open_remote(&self, endpoint: PeerId, key: &[u8]) -> Result<RemoteId> {
-        let key = RegionKey::decode(key)?;
+        let key = PackedRkey::decode(key)?;
         self.with(|engine| {
             engine.peer_status(endpoint)?;
             if engine.endpoint(endpoint)?.worker_id() != key.owner {

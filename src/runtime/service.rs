@@ -19,7 +19,7 @@ use crate::sys::host;
 use crate::sys::mutex;
 use crate::sys::poller::Poller;
 use crate::wire::address::{LONGEST_NAME, WorkerId};
-use crate::wire::key::RegionKey;
+use crate::wire::packed_rkey::PackedRkey;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -138,10 +138,10 @@ impl Service {
 
     pub fn key(&self, owner: WorkerId, region: Handle, rights: Rights) -> Result<Vec<u8>> {
         let mut target = self.target();
-        let (pass, area) = (target.pass(region, rights)?.0, target.region(region)?);
+        let (rkey, area) = (target.rkey(region, rights)?.0, target.region(region)?);
         let (start, length) = (area.start() as u64, area.length() as u64);
         let (is_device, service) = (area.is_device(), target.transports.address().clone());
-        Ok(RegionKey { owner, pass, start, length, is_device, service }.encode())
+        Ok(PackedRkey { owner, rkey, start, length, is_device, service }.encode())
     }
 
     /// Asks origins to report their signals, since the worker is about to sleep.

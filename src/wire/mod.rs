@@ -1,16 +1,16 @@
 //! The bytes that peers exchange: frames, addresses, keys and the handshake. Imports `base`.
 #![forbid(unsafe_code)]
 
-pub mod access;
 pub mod address;
 pub mod call;
 pub mod entries;
 pub mod frame;
 pub mod greeting;
 pub mod hello;
-pub mod key;
+pub mod packed_rkey;
 pub mod refusal;
 pub mod rkey;
+pub mod rma;
 pub mod verbs;
 pub mod wireup;
 

@@ -8,7 +8,7 @@ use tagwire::internals::call::{self, Call};
 use tagwire::internals::entries::{ShmEntry, TcpEntry};
 use tagwire::internals::greeting::{Greeting, Step};
 use tagwire::internals::hello::Hello;
-use tagwire::internals::key::RegionKey;
+use tagwire::internals::packed_rkey::PackedRkey;
 use tagwire::internals::verbs::{self, PortOffer};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -52,7 +52,8 @@ pub fn address(input: &[u8]) {
 
 pub fn key(input: &[u8]) {
     let service = sample_address();
-    let key = RegionKey { owner: [3; 16], pass: 4, start: 5, length: 6, is_device: false, service };
+    let key =
+        PackedRkey { owner: [3; 16], rkey: 4, start: 5, length: 6, is_device: false, service };
     for mut bytes in variants(key.encode(), input) {
         let stated = bytes.get(6..8).map_or(0, |it| u16::from_le_bytes([it[0], it[1]]).into());
         if let Some((summed, sum)) =
@@ -60,8 +61,8 @@ pub fn key(input: &[u8]) {
         {
             *sum = SipHasher13::new().hash(summed).to_le_bytes();
         }
-        let Ok(key) = RegionKey::decode(&bytes) else { continue };
-        assert!(RegionKey::decode(&key.encode()).unwrap() == key);
+        let Ok(key) = PackedRkey::decode(&bytes) else { continue };
+        assert!(PackedRkey::decode(&key.encode()).unwrap() == key);
     }
 }
 

@@ -8,8 +8,8 @@ use std::net::TcpListener;
 use std::time::Duration;
 use tagwire::internals::address::{Address, Identity};
 use tagwire::internals::entries::{ShmEntry, TcpEntry};
-use tagwire::internals::key::RegionKey;
-use tagwire::internals::{Head, access, frame};
+use tagwire::internals::packed_rkey::PackedRkey;
+use tagwire::internals::{Head, frame, rma};
 use tagwire::*;
 
 const MOST_ACTIONS: usize = 100;
@@ -79,7 +79,7 @@ struct Scene {
     requests: Vec<Request<Vec<u8>>>,
     /// The last may only be read.
     regions: [Region; 3],
-    keys: [RegionKey; 3],
+    keys: [PackedRkey; 3],
     /// An impostor has written the worker's own doorbell, and may so have silenced the others.
     is_deafened: bool,
     victim: Worker,
@@ -104,7 +104,7 @@ impl Scene {
             victim.allocate(REGION_BYTES, Rights::ALL).unwrap(),
             victim.register(vec![SEALED; REGION_BYTES], Rights::ALL).unwrap(),
         ];
-        let key = |index: usize, rights| RegionKey::decode(&regions[index].key(rights).unwrap());
+        let key = |index: usize, rights| PackedRkey::decode(&regions[index].key(rights).unwrap());
         let keys = [key(0, Rights::ALL), key(1, Rights::ALL), key(2, Rights::READ)];
         let keys = keys.map(Result::unwrap);
 
@@ -143,7 +143,7 @@ impl Scene {
             endpoint
         });
         let (owner, length) = (address(Role::Peer).identity.id, 1 << 20);
-        let forged = RegionKey { owner, length, service: address(Role::Service), ..self.keys[0] };
+        let forged = PackedRkey { owner, length, service: address(Role::Service), ..self.keys[0] };
         Cast { impostors, remote: peer.open(&forged.encode()).unwrap(), peer }
     }
 
@@ -154,7 +154,7 @@ impl Scene {
             Word::Small(number) => number.into(),
             Word::Heard(back) => heard[heard.len() - 1 - usize::from(back) % heard.len()],
             Word::Length(length) => length.get() as u64,
-            Word::Pass(index) => self.keys[usize::from(index) % 3].pass,
+            Word::Pass(index) => self.keys[usize::from(index) % 3].rkey,
             Word::Negative(number) => !u64::from(number),
             Word::Any(number) => number,
         }
@@ -171,8 +171,8 @@ impl Scene {
         let kind = match from {
             _ if kind >= 64 => kind,
             Role::Peer => frame::EAGER + kind % frame::ROOM,
-            Role::Origin => access::PUT + kind % 13,
-            Role::Service => access::ACK + kind % 6,
+            Role::Origin => rma::PUT + kind % 10,
+            Role::Service => rma::ACK + kind % 6,
         };
         let mut payload: Vec<_> =
             body.iter().flat_map(|&word| self.word(from, word).to_le_bytes()).collect();

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::os::fd::OwnedFd;
 use tagwire::internals::address::{Address, Identity};
 use tagwire::internals::greeting::{Greeting, Step};
-use tagwire::internals::{Area, Mapping, Station, call, hello, key, ring};
+use tagwire::internals::{Area, Mapping, Station, call, hello, packed_rkey, ring};
 use zerocopy::FromBytes;
 
 fn sample(name: &str) -> Vec<u8> {
@@ -43,7 +43,7 @@ fn assert_refused<T>(result: Result<T, impl Display>) {
 #[test]
 fn addresses_and_keys_are_refused() {
     assert_refused(Address::decode(&sample("address")));
-    assert_refused(key::RegionKey::decode(&sample("key")));
+    assert_refused(packed_rkey::PackedRkey::decode(&sample("key")));
 }
 
 #[test]

@@ -1,13 +1,13 @@
-//! Accesses that are cancelled at any point. The fake's memory panics if it is used afterwards.
+//! Operations that are cancelled at any point. The fake's memory panics if it is used afterwards.
 
-use super::access::{LENGTH, ORIGIN, OWNER, Scene};
 use super::fake::id;
 use super::for_seeds;
 use super::memory::Layout;
+use super::rma::{LENGTH, ORIGIN, OWNER, Scene};
 use crate::base::ErrorKind;
 
 #[test]
-fn cancelled_accesses_need_no_answer_and_leave_the_region_usable() {
+fn cancelled_operations_need_no_answer_and_leave_the_region_usable() {
     for_seeds(0..200, |seed| {
         let mut scene = Scene::with(seed, seed % 2 > 0, false, false);
         let (world, remote) = (scene.network.world.clone(), scene.open(scene.regions[0]));

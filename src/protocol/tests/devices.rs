@@ -1,13 +1,13 @@
-//! Accesses with late data, to regions on the host, on a device and behind a card, against a model.
+//! Operations with asynchronous buffers, to regions on the host, on a device and reached by RDMA, against a model.
 
-use super::access::{LENGTH, ORIGIN, Scene};
 use super::for_seeds;
 use super::memory::Layout;
+use super::rma::{LENGTH, ORIGIN, Scene};
 use crate::base::{Dimension, Element, Operator, Shape, Update};
 use crate::protocol::rma::{Location, Signal};
 
 #[test]
-fn fenced_accesses_take_effect_in_order_and_a_flush_covers_them() {
+fn fenced_operations_take_effect_in_order_and_a_flush_covers_them() {
     for_seeds(0..300, |seed| {
         let mut scene = Scene::with(seed, seed % 2 > 0, seed % 5 > 0, false);
         let (world, remote) = (scene.network.world.clone(), scene.open(scene.regions[0]));
@@ -62,13 +62,13 @@ fn fenced_accesses_take_effect_in_order_and_a_flush_covers_them() {
         assert!(scene.contents(0) == model && !scene.target.has_jobs());
         for (token, bytes) in expected {
             assert_eq!(scene.error(token), Some(None));
-            assert!(world.blocks.borrow()[token].bytes == bytes, "access {token}");
+            assert!(world.blocks.borrow()[token].bytes == bytes, "operation {token}");
         }
     });
 }
 
 #[test]
-fn updates_keep_their_order_between_the_card_and_requests() {
+fn amos_keep_their_order_between_rdma_and_requests() {
     for_seeds(0..300, |seed| {
         let mut scene = Scene::with(seed, false, true, false);
         let (world, remote) = (scene.network.world.clone(), scene.open(scene.regions[0]));

@@ -1,12 +1,12 @@
 //! The production engine on a transports in memory, driven by seeded chance.
 
-mod access;
 mod cancel;
 mod devices;
 mod fake;
 mod malformed;
 mod memory;
 mod port;
+mod rma;
 mod simulation;
 mod starvation;
 

@@ -2,9 +2,9 @@
 //!
 //! `SEEDS=FIRST-LAST` or `SEEDS=SEED` picks the jobs.
 
-mod accesses;
 mod channels;
 mod messages;
+mod rma;
 
 use super::fake::{Conditions, Dice, Faults, Network};
 use super::memory::{Layout, Memory};
@@ -12,9 +12,9 @@ use super::{CONFIG, for_seeds};
 use crate::base::{ErrorKind, Result};
 use crate::protocol::{Config, DEFERRAL, OperationId, Started};
 use crate::transport::{Costs, Reach};
-use accesses::Accesses;
 use channels::Channels;
 use messages::Messages;
+use rma::Rma;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -45,7 +45,7 @@ pub struct Job {
     severed: BTreeSet<(usize, usize)>,
     messages: Messages,
     channels: Channels,
-    accesses: Accesses,
+    rma: Rma,
 }
 
 impl Job {
@@ -83,7 +83,7 @@ impl Job {
             severed: BTreeSet::new(),
             messages: Messages::default(),
             channels: Channels::default(),
-            accesses: Accesses::default(),
+            rma: Rma::default(),
         }
     }
 
@@ -172,7 +172,7 @@ impl Job {
         match self.dice().below(32) {
             0..10 => self.use_messages(node),
             10..13 if is_honest => self.use_channels(node),
-            13..17 if is_honest => self.use_accesses(node),
+            13..17 if is_honest => self.use_rma(node),
             17..22 => drop(self.network.service(node).progress(self.dice().percent(30))),
             22 => {
                 let clock = &self.network.world.clock;
@@ -249,7 +249,7 @@ impl Job {
         assert_eq!(self.pending(), [0; 0], "these never completed");
         self.check_messages();
         self.check_channels();
-        self.check_accesses();
+        self.check_rma();
         assert_eq!(Rc::weak_count(&self.network.world), 0, "an engine still holds a buffer");
         living.into_iter().for_each(|node| self.check_leftovers(node));
     }

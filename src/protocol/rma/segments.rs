@@ -1,17 +1,28 @@
-//! Walks the bytes of a region that an access takes, in order.
+//! A cursor over the bytes of a region that an operation takes, in order.
 
 use crate::base::{
     Blocks, Dimension, Element, Error, ErrorKind, MOST_DIMENSIONS, Operator, RawSpan, Result,
     Shape, Update, reach,
 };
 use crate::memory::Region;
-use crate::wire::access::Row;
+use crate::wire::rma::StridedSegment;
 use std::ops::Range;
 
+/// An outer dimension of a strided shape, and the cursor's place in it.
+#[derive(Clone)]
+struct Level {
+    dimension: Dimension,
+    index: u64,
+}
+
+/// The segments after the current one.
 #[derive(Clone)]
 enum Rest {
-    /// The first row, and each outer level with its index.
-    Levels(Blocks, Vec<(Dimension, u64)>),
+    /// The first segment, repeated along each level.
+    Strided {
+        first: Blocks,
+        levels: Vec<Level>,
+    },
     List(std::vec::IntoIter<Blocks>),
 }
 
@@ -19,42 +30,44 @@ impl Rest {
     fn next(&mut self) -> Option<Blocks> {
         let (first, levels) = match self {
             Self::List(list) => return list.next(),
-            Self::Levels(first, levels) => (first, levels),
+            Self::Strided { first, levels } => (first, levels),
         };
-        let level = levels.iter().position(|(level, index)| index + 1 < level.count)?;
-        levels[..level].iter_mut().for_each(|inner| inner.1 = 0);
-        levels[level].1 += 1;
-        let step = |offset: usize, (level, index): &(Dimension, u64)| {
-            offset.wrapping_add_signed(level.stride.wrapping_mul(*index as i64) as isize)
-        };
-        Some(Blocks { offset: levels.iter().fold(first.offset, step), ..*first })
+        let advancing = levels.iter().position(|it| it.index + 1 < it.dimension.count)?;
+        levels[..advancing].iter_mut().for_each(|inner| inner.index = 0);
+        levels[advancing].index += 1;
+        let mut next = *first;
+        for Level { dimension, index } in levels {
+            let distance = dimension.stride.wrapping_mul(*index as i64);
+            next.offset = next.offset.wrapping_add_signed(distance as isize);
+        }
+        Some(next)
     }
 }
 
-/// What is known of all the runs, before any is touched.
+/// What is known of all the segments, before any is touched.
 #[derive(Default)]
 struct Survey {
-    /// Exact up to 2^64.
+    /// The sum is exact up to 2^64.
     bytes: u128,
     reach: Option<Range<i128>>,
-    /// All offsets and strides, or'ed; and all lengths.
-    offsets: usize,
-    lengths: usize,
+    offset_bits: usize,
+    length_bits: usize,
 }
 
 impl Survey {
     fn add(&mut self, offset: i128, length: usize, levels: &[Dimension]) {
-        let (mut bytes, Range { start: low, end: high }) =
-            (length as u128, reach(offset, length, levels));
+        let mut bytes = length as u128;
         for level in levels {
             bytes = (bytes * u128::from(level.count)).min(u64::MAX.into());
-            self.offsets |= if level.count > 1 { level.stride as usize } else { 0 };
+            self.offset_bits |= if level.count > 1 { level.stride as usize } else { 0 };
         }
         if bytes > 0 {
-            let reach = self.reach.take().unwrap_or(low..high);
-            self.reach = Some(reach.start.min(low)..reach.end.max(high));
+            let new = reach(offset, length, levels);
+            let known = self.reach.take().unwrap_or(new.clone());
+            self.reach = Some(known.start.min(new.start)..known.end.max(new.end));
             self.bytes += bytes;
-            (self.offsets, self.lengths) = (self.offsets | offset as usize, self.lengths | length);
+            self.offset_bits |= offset as usize;
+            self.length_bits |= length;
         }
     }
 
@@ -75,21 +88,28 @@ impl Survey {
     }
 }
 
+/// Contiguous bytes of a region.
+#[derive(Clone, Copy, Default)]
+pub struct Run {
+    pub offset: usize,
+    pub length: usize,
+}
+
 #[derive(Clone, Default)]
-pub struct Rows {
+pub struct Segments {
     current: Blocks,
-    /// Of its first block, the bytes that were taken.
+    /// How many bytes of the current segment's first block have been taken.
     taken: usize,
     rest: Option<Box<Rest>>,
     left: usize,
-    /// Has a bit set wherever some run's offset has.
-    pub offsets: usize,
-    /// Likewise for their lengths.
-    pub lengths: usize,
+    /// The bitwise or of the offsets of all runs, which tells their common alignment.
+    pub offset_bits: usize,
+    /// The bitwise or of their lengths.
+    pub length_bits: usize,
 }
 
-impl Rows {
-    /// One run, which is within a region of `size` bytes.
+impl Segments {
+    /// Covers one run, and fails unless that is within a region of `size` bytes.
     #[inline(always)]
     pub fn run(offset: u64, length: usize, size: usize) -> Result<Self> {
         let offset = offset as usize;
@@ -100,14 +120,21 @@ impl Rows {
         Ok(Self::within(offset, length))
     }
 
-    /// One run that is known to be within its region.
+    /// Covers one run that is known to be within its region.
     #[inline(always)]
     pub fn within(offset: usize, length: usize) -> Self {
         let current = Blocks::run(offset, length);
-        Self { current, taken: 0, rest: None, left: length, offsets: offset, lengths: length }
+        Self {
+            current,
+            taken: 0,
+            rest: None,
+            left: length,
+            offset_bits: offset,
+            length_bits: length,
+        }
     }
 
-    /// A shape that has `length` bytes, all within a region of `size`.
+    /// Fails unless the shape has `length` bytes, all within a region of `size`.
     #[inline(always)]
     pub fn new(offset: u64, shape: Shape, length: usize, size: usize) -> Result<Self> {
         match shape {
@@ -143,9 +170,11 @@ impl Rows {
                 }
                 current = Blocks::run(offset as usize, block);
                 if let Some(inner) = levels.next() {
-                    (current.count, current.stride) = (inner.count as usize, inner.stride as isize);
+                    current.count = inner.count as usize;
+                    current.stride = inner.stride as isize;
                 }
-                Rest::Levels(current, levels.map(|&level| (level, 0)).collect())
+                let levels = levels.map(|&dimension| Level { dimension, index: 0 }).collect();
+                Rest::Strided { first: current, levels }
             }
         };
         if survey.bytes != length as u128 {
@@ -157,93 +186,96 @@ impl Rows {
         Self::surveyed(current, Some(rest), &survey, size)
     }
 
-    /// A peer's rows, if they are within a region of `size` bytes.
+    /// Covers a peer's segments, and fails unless they are within a region of `size` bytes.
     #[inline]
-    pub fn decode(rows: &[Row], size: usize) -> Result<Self> {
+    pub fn decode(segments: &[StridedSegment], size: usize) -> Result<Self> {
         let mut survey = Survey::default();
-        let mut rows = rows.iter().map(Blocks::from).inspect(|row| {
-            let level = Dimension { count: row.count as u64, stride: row.stride as i64 };
-            survey.add(row.offset as i128, row.length, &[level]);
+        let mut segments = segments.iter().map(Blocks::from).inspect(|segment| {
+            let level = Dimension { count: segment.count as u64, stride: segment.stride as i64 };
+            survey.add(segment.offset as i128, segment.length, &[level]);
         });
-        let current = rows.next().unwrap_or_default();
-        let rest = (rows.len() > 0).then(|| Rest::List(rows.collect::<Vec<_>>().into_iter()));
+        let current = segments.next().unwrap_or_default();
+        let rest =
+            (segments.len() > 0).then(|| Rest::List(segments.collect::<Vec<_>>().into_iter()));
         Self::surveyed(current, rest, &survey, size)
     }
 
     fn surveyed(current: Blocks, rest: Option<Rest>, survey: &Survey, size: usize) -> Result<Self> {
         survey.check(size)?;
-        let Survey { bytes, offsets, lengths, .. } = *survey;
+        let Survey { bytes, offset_bits, length_bits, .. } = *survey;
         let (rest, left) = (rest.map(Box::new), bytes as usize);
-        Ok(Self { current, taken: 0, rest, left, offsets, lengths })
+        Ok(Self { current, taken: 0, rest, left, offset_bits, length_bits })
     }
 
-    /// Bytes that have not been taken.
+    /// How many bytes have not been taken.
     #[inline(always)]
     pub fn left(&self) -> usize {
         self.left
     }
 
-    /// The offset of the next byte, and how many lie in a row from there. Some must be left.
+    /// Returns the contiguous bytes from the next one on, without taking them. Some must be left.
     #[inline(always)]
-    pub fn next_run(&mut self) -> (usize, usize) {
+    pub fn next_run(&mut self) -> Run {
         while self.current.count == 0 || self.current.length == 0 {
             self.current = self.rest.as_mut().and_then(|rest| rest.next()).expect("bytes are left");
         }
-        (self.current.offset + self.taken, self.current.length - self.taken)
+        Run { offset: self.current.offset + self.taken, length: self.current.length - self.taken }
     }
 
-    /// Takes one to `most` bytes.
+    /// Takes at least one byte and at most `most`, as one strided segment.
     #[inline(always)]
-    fn take(&mut self, most: usize) -> Blocks {
-        let (offset, run) = self.next_run();
-        let row = if self.taken > 0 || run >= most || self.current.count == 1 {
+    pub fn take(&mut self, most: usize) -> Blocks {
+        let Run { offset, length: run } = self.next_run();
+        let segment = if self.taken > 0 || run >= most || self.current.count == 1 {
             Blocks::run(offset, run.min(most))
         } else {
             Blocks { count: self.current.count.min(most / run), ..self.current }
         };
-        if row.length == run {
-            self.current.skip(row.count);
+        if segment.length == run {
+            self.current.skip(segment.count);
             self.taken = 0;
         } else {
-            self.taken += row.length;
+            self.taken += segment.length;
         }
-        self.left -= row.length * row.count;
-        row
+        self.left -= segment.length * segment.count;
+        segment
     }
 
-    /// Like [`Self::take`], for a request. Also gives how many bytes that was.
     #[inline(always)]
-    pub fn take_row(&mut self, most: usize) -> (Row, usize) {
-        let row = self.take(most);
-        (row.into(), row.bytes())
+    pub fn skip(&mut self, length: usize) {
+        self.walk(length, |_, _| Some(()));
     }
 
-    /// Takes up to so many rows.
+    /// Takes up to so many segments.
     pub fn take_blocks(&mut self, most: usize) -> Vec<Blocks> {
-        std::iter::from_fn(|| (self.left > 0).then(|| self.take(self.left))).take(most).collect()
+        let mut blocks = Vec::new();
+        while self.left > 0 && blocks.len() < most {
+            blocks.push(self.take(self.left));
+        }
+        blocks
     }
 
     /// Takes `length` bytes, and calls `each` with an offset and the part of them that lies there.
     #[inline(always)]
-    pub fn walk(
+    fn walk(
         &mut self,
         length: usize,
         mut each: impl FnMut(usize, Range<usize>) -> Option<()>,
     ) -> Option<()> {
         let mut done = 0;
         while done < length {
-            let mut row = self.take(length - done);
-            while row.count > 0 {
-                each(row.offset, done..done + row.length)?;
-                done += row.length;
-                row.skip(1);
+            let mut segment = self.take(length - done);
+            while segment.count > 0 {
+                each(segment.offset, done..done + segment.length)?;
+                done += segment.length;
+                segment.skip(1);
             }
         }
         Some(())
     }
 
-    /// This and the next three fail where a sparse region has a hole.
-    pub fn find(mut self, region: &impl Region) -> Option<()> {
+    /// Fails where a sparse region has a hole, as the next three methods do.
+    pub fn check(mut self, region: &impl Region) -> Option<()> {
         self.walk(self.left, |offset, part| region.view(offset, part.len()).map(drop))
     }
 
@@ -263,7 +295,8 @@ impl Rows {
     pub fn update(
         &mut self,
         region: &mut impl Region,
-        (length, update): (usize, Update),
+        length: usize,
+        update: Update,
         operands: &[u8],
         results: &mut [u8],
     ) -> Option<()> {
@@ -284,7 +317,7 @@ impl Rows {
         })
     }
 
-    /// The next element, which may lie in several runs.
+    /// Updates the next element, which may lie in several runs.
     fn update_compound(
         &mut self,
         region: &mut impl Region,
@@ -292,17 +325,17 @@ impl Rows {
         operand: &[u8],
         result: &mut [u8],
     ) -> Option<()> {
-        let (mut room, mut runs) = ([0; Element::WIDEST], [(0, 0); Element::WIDEST]);
+        let (mut room, mut runs) = ([0; Element::WIDEST], [Run::default(); Element::WIDEST]);
         let element = &mut room[..update.element().size()];
         self.walk(element.len(), |offset, part| {
-            runs[part.start] = (offset, part.len());
+            runs[part.start] = Run { offset, length: part.len() };
             region.view(offset, part.len()).map(|view| view.copy_to(&mut element[part]))
         })?;
         result.copy_from_slice(&element[..result.len()]);
         update.combine_compound(element, operand);
         let mut at = 0;
         while at < element.len() && update.operator() != Operator::Read {
-            let (offset, length) = runs[at];
+            let Run { offset, length } = runs[at];
             RawSpan::from(&element[at..at + length]).copy_to(region.window(offset, length)?);
             at += length;
         }
@@ -316,9 +349,9 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    fn offsets_of(mut rows: Rows) -> Vec<usize> {
+    fn offsets_of(mut segments: Segments) -> Vec<usize> {
         let mut offsets = Vec::new();
-        rows.walk(rows.left(), |offset, part| {
+        segments.walk(segments.left(), |offset, part| {
             offsets.extend(offset..offset + part.len());
             Some(())
         });
@@ -333,7 +366,7 @@ mod tests {
         })]
 
         #[test]
-        fn rows_on_the_wire_agree_with_a_list_of_offsets(
+        fn segments_on_the_wire_agree_with_a_list_of_offsets(
             block in 0..9usize,
             levels in prop::collection::vec((0..5u64, -20..20i64), 0..=4),
             step in 1..50usize,
@@ -346,23 +379,23 @@ mod tests {
             }
             let shape = Shape::Strided { block, dimensions: &dimensions };
             let fits = expected.iter().all(|at| (0..170).contains(at));
-            let made = Rows::new(100, shape, expected.len(), 170);
+            let made = Segments::new(100, shape, expected.len(), 170);
             assert_eq!(made.as_ref().err().map(Error::kind), (!fits).then_some(ErrorKind::OutOfBounds));
-            if let Ok(mut rows) = made {
-                let sent: Vec<_> = std::iter::from_fn(|| (rows.left() > 0).then(|| rows.take_row(step).0)).collect();
-                let found = offsets_of(Rows::decode(&sent, 170).unwrap());
+            if let Ok(mut segments) = made {
+                let sent: Vec<_> = std::iter::from_fn(|| (segments.left() > 0).then(|| segments.take(step).into())).collect();
+                let found = offsets_of(Segments::decode(&sent, 170).unwrap());
                 assert!(found.iter().map(|&at| at as i64).eq(expected));
             }
         }
 
         #[test]
-        fn no_row_from_a_peer_leads_outside(
+        fn no_segment_from_a_peer_leads_outside(
             words in prop::array::uniform4(prop_oneof![0..40u64, (0..40u64).prop_map(|n| !n), Just(1 << 63), Just(1 << 32)]),
         ) {
-            let row: Row = zerocopy::transmute!(words);
-            if let Ok(mut rows) = Rows::decode(&[row], 64) {
+            let segment: StridedSegment = zerocopy::transmute!(words);
+            if let Ok(mut segments) = Segments::decode(&[segment], 64) {
                 let inside = |offset: usize, part: Range<usize>| (offset + part.len() <= 64).then_some(());
-                assert!(rows.walk(rows.left().min(4096), inside).is_some());
+                assert!(segments.walk(segments.left().min(4096), inside).is_some());
             }
         }
     }

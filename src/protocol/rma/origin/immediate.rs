@@ -4,16 +4,17 @@
 //! the region is mapped, and otherwise by one request. When it declines it has changed nothing, and
 //! the general form finds the reason. Its buffers are host memory, so copying them cannot fail.
 
-use super::copies::SHORTEST_SHARED;
-use super::lane::Awaited;
-use super::remote::{Contact, RemoteId};
-use crate::base::{Key, Outcome, PeerId, Rights, Update};
+use super::issue::SHORTEST_ASSISTED;
+use super::operation::{Operation, Work};
+use super::remote::{Attachment, RemoteId};
+use crate::base::{Handle, Key, Outcome, PeerId, Rights, Update};
 use crate::endpoint::Platform;
 use crate::memory::{Buffer, Region};
-use crate::protocol::Completions;
-use crate::protocol::{Engine, OperationId, Started};
-use crate::wire::access::{GET, MOST_AWAITED, PUT, Recipe, UPDATE};
+use crate::protocol::{Completions, Engine, OperationId, Started};
+use crate::transport::Local;
 use crate::wire::frame::Head;
+use crate::wire::rma::{AMO, AmoHeader, GET, PUT};
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use zerocopy::IntoBytes;
 
 /// How far a `try_` function may go. Callers pass a constant, so the rest compiles to nothing.
@@ -31,6 +32,13 @@ struct Extent {
     offset: u64,
     length: usize,
     right: Rights,
+}
+
+/// Where a request has gone.
+#[derive(Clone, Copy)]
+struct Sent {
+    queue: Handle,
+    endpoint: PeerId,
 }
 
 #[inline(always)]
@@ -58,7 +66,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         if stored.is_some() || mode == TryMode::MappedOnly {
             return stored;
         }
-        self.by_request(extent, PUT, length, |payload| data.read(0, payload.into()).ok())
+        let fill = |payload: &mut [u8]| data.read(0, payload.into()).ok();
+        self.by_request(extent, PUT, length, fill).map(|sent| success(sent.endpoint, length))
     }
 
     /// Gives the buffer back if it declines. The token is used only if the get is left pending.
@@ -85,7 +94,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
         let fill = |payload: &mut [u8]| (length as u64).to_le_bytes().write_to(payload).ok();
         match self.by_request(extent, GET, 8, fill) {
-            Some(_) => Ok(self.await_reply(remote, data.into(), token)),
+            Some(sent) => Ok(self.await_reply(remote, sent, data.into(), token)),
             None => Err(data),
         }
     }
@@ -130,18 +139,39 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         } else if mode == TryMode::MappedOnly {
             return Err(result);
         }
-        const HEADER: usize = size_of::<Recipe>();
-        let is_alone = (result.is_some() && self.state.origin.unsettled.is_empty()).into();
-        let header = Recipe { is_alone, ..Recipe::new(update, result.is_some()) };
-        let sent = self.by_request(extent, UPDATE, HEADER + operands.len(), |payload| {
+        const HEADER: usize = size_of::<AmoHeader>();
+        let is_alone = (result.is_some() && self.state.origin.active.is_empty()).into();
+        let header = AmoHeader { is_alone, ..AmoHeader::new(update, result.is_some()) };
+        let sent = self.by_request(extent, AMO, HEADER + operands.len(), |payload| {
             payload[..HEADER].copy_from_slice(header.as_bytes());
             payload[HEADER..].copy_from_slice(operands);
             Some(())
         });
         match (sent, result) {
-            (Some(_), Some(result)) => Ok(self.await_reply(remote, result.into(), token)),
-            (Some(outcome), None) => Ok(Started::Done(outcome)),
+            (Some(sent), Some(result)) => Ok(self.await_reply(remote, sent, result.into(), token)),
+            (Some(sent), None) => Ok(Started::Done(success(sent.endpoint, length))),
             (None, result) => Err(result),
+        }
+    }
+
+    /// Returns true if a flush has nothing to wait for or to report, and so is complete.
+    #[inline(always)]
+    pub fn try_flush(&mut self, endpoint: Option<PeerId>) -> bool {
+        let is_complete = self.state.origin.active.is_empty()
+            && endpoint.is_none_or(|endpoint| self.is_target_running(endpoint) == Some(true));
+        if is_complete {
+            // Stores to mapped memory have taken effect once they have left this processor.
+            fence(SeqCst);
+        }
+        is_complete
+    }
+
+    /// Whether an endpoint's process runs, where that is known without polling.
+    #[inline(always)]
+    pub(super) fn is_target_running(&self, endpoint: PeerId) -> Option<bool> {
+        match self.state.peers.get(endpoint)?.rma.service? {
+            own if own == endpoint => Some(true),
+            service => self.transports.local.is_running(service),
         }
     }
 
@@ -154,9 +184,9 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     ) -> Option<Outcome> {
         let origin = &mut self.state.origin;
         let remote = origin.remotes.get_mut(extent.remote.0)?;
-        if extent.length >= SHORTEST_SHARED
+        if extent.length >= SHORTEST_ASSISTED
             || !remote.allows(extent.right)
-            || !origin.unsettled.is_empty()
+            || !origin.active.is_empty()
         {
             return None;
         }
@@ -173,32 +203,36 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         kind: u8,
         payload: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<()>,
-    ) -> Option<Outcome> {
+    ) -> Option<Sent> {
         let origin = &mut self.state.origin;
         let remote = origin.remotes.get(remote.0)?;
-        let is_plain = remote.contact == Contact::Made && remote.mapped.is_none();
-        let is_within = (1..SHORTEST_SHARED).contains(&length)
-            && offset.checked_add(length as u64)? <= remote.info.length as u64;
-        if !(is_plain && is_within && remote.allows(right)) {
+        if remote.attachment != Attachment::Requests
+            || !remote.allows(right)
+            || !(1..SHORTEST_ASSISTED).contains(&length)
+            || offset.checked_add(length as u64)? > remote.info.length as u64
+        {
             return None;
         }
-        let (id, head) = (remote.lane, Head { kind, words: [remote.pass.0, offset] });
-        let (lane, endpoint) = (&mut origin.lanes[id], remote.endpoint);
-        let may_copy = kind != UPDATE && (lane.away_credit > 0 || self.state.always_single_copy);
-        let is_clear = lane.waiting.is_empty() && lane.awaited.len() < MOST_AWAITED;
+        let sent = Sent { queue: remote.queue, endpoint: remote.endpoint };
+        let queue = &mut origin.queues[sent.queue];
+        let would_copy = kind != AMO && (queue.away_credit > 0 || self.state.always_single_copy);
+        if would_copy && remote.address.is_some() || !queue.waiting.is_empty() || !queue.may_await()
+        {
+            return None;
+        }
+        let head = Head { kind, words: [remote.rkey.0, offset] };
         let mut path =
-            self.transports.path(lane.service, &mut self.state.peers[lane.service].endpoint);
-        let fill = |into: &mut [u8]| fill(into).map(|()| head);
-        if may_copy && remote.witness.is_some() || !is_clear || !path.send(payload, fill) {
+            self.transports.path(queue.service, &mut self.state.peers[queue.service].endpoint);
+        if !path.send(payload, |into| fill(into).map(|()| head)) {
             return None;
         }
-        lane.sent += 1;
-        self.state.peers[endpoint].traffic.accesses.add(length);
+        queue.sent += 1;
         if kind == GET {
-            lane.last_get = lane.sent;
+            queue.last_deferred = queue.sent;
         }
-        origin.review(id);
-        Some(success(endpoint, length))
+        self.state.peers[sent.endpoint].traffic.accesses.add(length);
+        origin.update_active(sent.queue);
+        Some(sent)
     }
 
     /// Records an operation whose only request has just left, and which waits for the reply.
@@ -206,13 +240,15 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     fn await_reply(
         &mut self,
         remote: RemoteId,
+        sent: Sent,
         results: P::Buffer,
         token: Option<C::Token>,
     ) -> Started {
-        let (origin, bytes) = (&mut self.state.origin, 0..results.length());
-        let access = origin.add_sent(remote, results, token);
-        let lane = &mut origin.lanes[origin.remotes[remote.0].lane];
-        lane.awaited.push_back(Awaited { number: lane.sent, access, bytes });
+        let (origin, length) = (&mut self.state.origin, results.length());
+        let mut operation = Operation::new(remote, sent.endpoint, Work::Get, length, token);
+        operation.results = Some(results);
+        let handle = origin.operations.push(operation);
+        origin.queues[sent.queue].await_last(handle, 0..length);
         Started::Pending(OperationId::Matched)
     }
 }

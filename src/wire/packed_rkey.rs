@@ -1,4 +1,5 @@
-//! A region's key: whose it is, what it allows, and the address of the service that exposes it.
+//! A packed rkey, which the API calls a region's key. It says whose the region is, what it allows,
+//! and where the service is that exposes it.
 
 use super::address::{Address, WorkerId};
 use crate::base::{Error, Result};
@@ -18,21 +19,21 @@ struct Header {
     version: U16,
     key_length: U16,
     owner: WorkerId,
-    pass: U64,
+    rkey: U64,
     start: U64,
     length: U64,
     is_device: u8,
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub struct RegionKey {
+pub struct PackedRkey {
     pub owner: WorkerId,
-    /// What each request shows. See [`super::access::Pass`].
-    pub pass: u64,
+    /// The bits of the [`super::rma::RegionRkey`] that each request carries.
+    pub rkey: u64,
     /// The region's address in its owner's memory.
     pub start: u64,
     pub length: u64,
-    /// Whether it lies in a device's memory.
+    /// Whether it lies in a GPU's memory.
     pub is_device: bool,
     pub service: Address,
 }
@@ -41,7 +42,7 @@ fn checksum(bytes: &[u8]) -> [u8; 8] {
     SipHasher13::new().hash(bytes).to_le_bytes()
 }
 
-impl RegionKey {
+impl PackedRkey {
     pub fn encode(&self) -> Vec<u8> {
         let service = self.service.encode();
         let header = Header {
@@ -49,7 +50,7 @@ impl RegionKey {
             version: VERSION.into(),
             key_length: U16::new((size_of::<Header>() + service.len() + 8) as u16),
             owner: self.owner,
-            pass: self.pass.into(),
+            rkey: self.rkey.into(),
             start: self.start.into(),
             length: self.length.into(),
             is_device: self.is_device.into(),
@@ -72,14 +73,15 @@ impl RegionKey {
                 header.version
             )));
         }
-        let service = (bytes.get(..header.key_length.into()).and_then(<[u8]>::split_last_chunk))
-            .filter(|(summed, sum)| checksum(summed) == **sum)
-            .and_then(|(summed, _)| summed.get(size_of::<Header>()..))
-            .filter(|_| header.length.get() <= isize::MAX as u64)
-            .ok_or_else(damaged)?;
+        let whole = bytes.get(..header.key_length.into()).ok_or_else(damaged)?;
+        let (summed, sum) = whole.split_last_chunk().ok_or_else(damaged)?;
+        if checksum(summed) != *sum || header.length.get() > isize::MAX as u64 {
+            return Err(damaged());
+        }
+        let service = summed.get(size_of::<Header>()..).ok_or_else(damaged)?;
         Ok(Self {
             owner: header.owner,
-            pass: header.pass.get(),
+            rkey: header.rkey.get(),
             start: header.start.get(),
             length: header.length.get(),
             is_device: header.is_device != 0,
@@ -104,15 +106,15 @@ mod tests {
             service.add(&TcpEntry::new("[::1]:10".parse().unwrap(), 6));
         }
         let key =
-            RegionKey { owner: [3; 16], pass: 4, start: 5, length: 6, is_device: true, service };
+            PackedRkey { owner: [3; 16], rkey: 4, start: 5, length: 6, is_device: true, service };
         let bytes = key.encode();
         assert!(bytes.len() <= LONGEST_KEY && key.service.encode().len() <= LONGEST_ADDRESS);
-        assert!(RegionKey::decode(&[&bytes[..], &[0xff; 9]].concat()).unwrap() == key);
+        assert!(PackedRkey::decode(&[&bytes[..], &[0xff; 9]].concat()).unwrap() == key);
         for at in 0..bytes.len() {
             let mut damaged = bytes.clone();
             damaged[at] ^= 4;
-            assert!(RegionKey::decode(&damaged).is_err(), "byte {at}");
-            assert!(RegionKey::decode(&bytes[..at]).is_err(), "{at} bytes");
+            assert!(PackedRkey::decode(&damaged).is_err(), "byte {at}");
+            assert!(PackedRkey::decode(&bytes[..at]).is_err(), "{at} bytes");
         }
     }
 }

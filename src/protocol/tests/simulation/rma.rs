@@ -1,4 +1,4 @@
-//! One-sided access, against a model of each region.
+//! RMA, against a model of each region.
 //!
 //! Each origin has a region of its own on each target, and all add to one counter there.
 
@@ -7,28 +7,35 @@ use crate::base::{Dimension, Element, Handle, Operator, Result, Rights, Shape, U
 use crate::protocol::rma::{Location, RemoteId};
 use crate::protocol::tests::memory::{Layout, Slate};
 use crate::wire::address::{Address, Identity};
-use crate::wire::key::RegionKey;
+use crate::wire::packed_rkey::PackedRkey;
 use std::collections::BTreeMap;
 use std::ops::Range;
+
+struct Operation {
+    number: usize,
+    /// The bytes that it must fetch, if it fetches any.
+    fetched: Option<Vec<u8>>,
+}
 
 struct Window {
     region: Handle,
     remote: RemoteId,
+    /// A worker's own region is mapped. Its bytes are then the remote's, and not the service's.
+    is_mapped: bool,
     counter: RemoteId,
     model: Vec<u8>,
-    /// What accesses have used since the last fence.
+    /// The ranges that operations have used since the last fence.
     unfenced: Vec<Range<usize>>,
-    /// Each with what it must fetch, if it does.
-    accesses: Vec<(usize, Option<Vec<u8>>)>,
+    operations: Vec<Operation>,
     additions: Vec<usize>,
 }
 
 /// The pairs are of an origin and a target.
 #[derive(Default)]
-pub struct Accesses {
+pub struct Rma {
     windows: BTreeMap<(usize, usize), Window>,
     counters: BTreeMap<usize, Handle>,
-    /// The pending ones. Nothing more is written through their windows until they complete.
+    /// These flushes are pending. Nothing more is written through their windows until they complete.
     flushes: BTreeMap<(usize, usize), usize>,
 }
 
@@ -42,25 +49,31 @@ impl Job {
         region
     }
 
-    fn open(&self, (origin, target): (usize, usize), region: Handle) -> Result<RemoteId> {
+    fn open(
+        &self,
+        (origin, target): (usize, usize),
+        region: Handle,
+        own: Option<Slate>,
+    ) -> Result<RemoteId> {
         let mut service = self.network.service(target);
         let slate = service.region(region)?;
-        let key = RegionKey {
+        let key = PackedRkey {
             is_device: slate.device.is_some(),
             length: slate.contents().len() as u64,
             owner: [1; 16],
-            pass: service.pass(region, Rights::ALL)?.0,
+            rkey: service.rkey(region, Rights::ALL)?.0,
             start: 0,
             service: Address::of_caller(Identity::new([2; 16], [3; 16], "service")?),
         };
         let endpoint = self.network.endpoint(origin, target);
         let mut engine = self.network.node(origin);
         engine.peer_status(endpoint)?;
-        let service = engine.name(target + self.network.world.workers);
-        engine.open_remote(endpoint, service, &key, None)
+        let service =
+            if own.is_some() { endpoint } else { engine.name(target + self.network.world.workers) };
+        engine.open_remote(endpoint, service, &key, own)
     }
 
-    fn new_window(&mut self, pair @ (_, target): (usize, usize)) -> Option<Window> {
+    fn new_window(&mut self, pair @ (origin, target): (usize, usize)) -> Option<Window> {
         if self.network.world.is_dead(target) {
             return None;
         }
@@ -71,12 +84,15 @@ impl Job {
             false => Slate::on_host(model.len()),
         };
         let region = self.expose(target, slate);
-        let counter = self.accesses.counters.get(&target).copied();
+        let counter = self.rma.counters.get(&target).copied();
         let counter = counter.unwrap_or_else(|| self.expose(target, Slate::on_host(8)));
-        self.accesses.counters.insert(target, counter);
-        let (remote, counter) = (self.open(pair, region).ok()?, self.open(pair, counter).ok()?);
-        let (unfenced, accesses, additions) = Default::default();
-        Some(Window { region, remote, counter, model, unfenced, accesses, additions })
+        self.rma.counters.insert(target, counter);
+        let is_mapped = origin == target && !on_device;
+        let remote =
+            self.open(pair, region, is_mapped.then(|| Slate::on_host(model.len()))).ok()?;
+        let counter = self.open(pair, counter, None).ok()?;
+        let (unfenced, operations, additions) = Default::default();
+        Some(Window { region, remote, is_mapped, counter, model, unfenced, operations, additions })
     }
 
     fn add_to_counter(&mut self, origin: usize, window: &mut Window) {
@@ -90,7 +106,11 @@ impl Job {
     }
 
     /// Fences it from the earlier ones that it overlaps, and from no others.
-    fn access(&mut self, pair @ (origin, target): (usize, usize), window: &mut Window) {
+    fn put_get_or_accumulate(
+        &mut self,
+        pair @ (origin, target): (usize, usize),
+        window: &mut Window,
+    ) {
         let (dice, room) = (self.dice(), window.model.len());
         let (block, count) = match dice.below(4) {
             0 => (1 + dice.below(40), 1 + dice.below(36)),
@@ -113,7 +133,7 @@ impl Job {
         }
         window.unfenced.push(offset..offset + span);
 
-        let choice = if self.accesses.flushes.contains_key(&pair) { 0 } else { dice.below(5) };
+        let choice = if self.rma.flushes.contains_key(&pair) { 0 } else { dice.below(5) };
         let (number, given) = (self.next_number(), payload(self.next_number(), length));
         let data = self.memory(given.into(), self.any_layout());
         let mut engine = self.network.node(origin);
@@ -133,64 +153,80 @@ impl Job {
                 .for_each(|(run, new)| window.model[run].copy_from_slice(new));
         }
         self.note(number, started);
-        window.accesses.push((number, fetched));
+        window.operations.push(Operation { number, fetched });
     }
 
     fn flush(&mut self, pair @ (origin, target): (usize, usize)) {
         let number = self.memory(Vec::new(), Layout::Contiguous).block;
         let endpoint = self.network.endpoint(origin, target);
         self.note(number, self.network.node(origin).flush(Some(endpoint), false, number));
-        self.accesses.flushes.insert(pair, number);
+        self.rma.flushes.insert(pair, number);
     }
 
-    pub(super) fn use_accesses(&mut self, origin: usize) {
+    pub(super) fn use_rma(&mut self, origin: usize) {
         let pair = (origin, self.any_peer(origin));
-        let window = self.accesses.windows.remove(&pair).or_else(|| self.new_window(pair));
+        let window = self.rma.windows.remove(&pair).or_else(|| self.new_window(pair));
         let Some(mut window) = window else { return };
         match self.dice().below(6) {
-            0 if !self.accesses.flushes.contains_key(&pair) => self.flush(pair),
+            0 if !self.rma.flushes.contains_key(&pair) => self.flush(pair),
             1 => self.add_to_counter(origin, &mut window),
-            _ => self.access(pair, &mut window),
+            _ => self.put_get_or_accumulate(pair, &mut window),
         }
-        self.accesses.windows.insert(pair, window);
+        self.rma.windows.insert(pair, window);
     }
 
     pub(super) fn flush_everything(&mut self) {
         let is_due = |pair: &(usize, usize)| {
-            !self.network.world.is_dead(pair.0) && !self.accesses.flushes.contains_key(pair)
+            !self.network.world.is_dead(pair.0) && !self.rma.flushes.contains_key(pair)
         };
-        let due: Vec<_> = self.accesses.windows.keys().copied().filter(is_due).collect();
+        let due: Vec<_> = self.rma.windows.keys().copied().filter(is_due).collect();
         due.into_iter().for_each(|pair| self.flush(pair));
         self.check_flushes();
     }
 
+    fn contents(&self, (origin, target): (usize, usize), window: &Window) -> Vec<u8> {
+        match window.is_mapped {
+            true => self
+                .network
+                .node(origin)
+                .mapping(window.remote)
+                .unwrap()
+                .flatten()
+                .unwrap()
+                .contents(),
+            false => self.network.service(target).region(window.region).unwrap().contents(),
+        }
+    }
+
     /// What a flush covers is in the target's memory as soon as it completes.
     pub(super) fn check_flushes(&mut self) {
-        let mut flushes = std::mem::take(&mut self.accesses.flushes);
+        let mut flushes = std::mem::take(&mut self.rma.flushes);
         flushes.retain(|&pair @ (origin, target), &mut number| {
             let Some(outcome) = self.network.outcome(number) else { return true };
             assert!(self.is_explained(number, origin, Some(target)), "{outcome:?}");
-            let window = &self.accesses.windows[&pair];
+            let window = &self.rma.windows[&pair];
             let both_live = ![origin, target].iter().any(|&it| self.network.world.is_dead(it));
             if outcome.error.is_none() && both_live {
-                let has_failed = |access: &(usize, _)| {
-                    self.network.outcome(access.0).is_some_and(|it| it.error.is_some())
+                let has_failed = |operation: &Operation| {
+                    self.network.outcome(operation.number).is_some_and(|it| it.error.is_some())
                 };
                 let was_cut_off = self.parted.contains(&pair)
-                    && (window.accesses.iter().any(has_failed)
+                    && (window.operations.iter().any(has_failed)
                         || !self.network.node(origin).state.peers.is_alive(outcome.peer.unwrap()));
-                let found = self.network.service(target).region(window.region).unwrap().contents();
-                assert!(was_cut_off || found == window.model, "flush {number} came too early");
+                assert!(
+                    was_cut_off || self.contents(pair, window) == window.model,
+                    "flush {number} came too early"
+                );
             }
             false
         });
-        self.accesses.flushes = flushes;
+        self.rma.flushes = flushes;
     }
 
-    pub(super) fn check_accesses(&self) {
+    pub(super) fn check_rma(&self) {
         // By target: the values that additions fetched, and how many more may have been made.
         let mut counts = BTreeMap::<usize, (Vec<u64>, u64)>::new();
-        for (&(origin, target), window) in &self.accesses.windows {
+        for (&(origin, target), window) in &self.rma.windows {
             let succeeded = |number: usize| {
                 assert!(
                     self.is_explained(number, origin, Some(target)),
@@ -199,9 +235,11 @@ impl Job {
                 );
                 self.error(number).is_none()
             };
-            for (number, fetched) in window.accesses.iter().filter(|access| succeeded(access.0)) {
+            for Operation { number, fetched } in
+                window.operations.iter().filter(|operation| succeeded(operation.number))
+            {
                 let is_right = fetched.as_ref().is_none_or(|bytes| *bytes == *self.bytes(*number));
-                assert!(is_right, "access {number} fetched wrong bytes");
+                assert!(is_right, "operation {number} fetched wrong bytes");
             }
             let value =
                 |&number: &usize| u64::from_le_bytes((*self.bytes(number)).try_into().unwrap());
@@ -217,7 +255,7 @@ impl Job {
             assert!(seen.is_sorted_by(|one, next| one < next), "an addition was lost");
             if !self.network.world.is_dead(target) {
                 let mut service = self.network.service(target);
-                let total = service.region(self.accesses.counters[&target]).unwrap().contents();
+                let total = service.region(self.rma.counters[&target]).unwrap().contents();
                 let (total, sure) =
                     (u64::from_le_bytes(total.try_into().unwrap()), seen.len() as u64);
                 assert!((sure..=sure + unsure).contains(&total));

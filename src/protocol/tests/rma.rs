@@ -1,18 +1,20 @@
-//! One-sided access: requests that no origin sends, answers that no target gives, and orders of
+//! RMA: requests that no origin sends, answers that no target gives, and orders of
 //! events that real transports rarely show.
 
 use super::fake::{Conditions, Dice, Faults, Network, id};
 use super::memory::{Layout, Slate};
 use super::port::{Simulated, transports_of};
 use super::{CONFIG, for_seeds};
-use crate::base::{Dimension, Element, ErrorKind, Handle, Operator, Result, Rights, Shape, Update};
+use crate::base::{
+    Dimension, Element, ErrorKind, Handle, Operator, PeerId, Result, Rights, Shape, Update,
+};
 use crate::protocol::Started;
-use crate::protocol::rma::{Location, RemoteId, Signal, Target};
+use crate::protocol::rma::{Location, RemoteId, Signal, Target, TryMode};
 use crate::transport::{Costs, Reach};
-use crate::wire::access::*;
 use crate::wire::address::{Address, Identity};
 use crate::wire::frame::Head;
-use crate::wire::key::RegionKey;
+use crate::wire::packed_rkey::PackedRkey;
+use crate::wire::rma::*;
 use zerocopy::{FromBytes, IntoBytes};
 
 pub const LENGTH: usize = 20_000;
@@ -28,31 +30,24 @@ fn frame(kind: u8, words: [u64; 2], payload: &[u8]) -> Frame {
     (Head { kind, words }, payload.to_vec())
 }
 
-/// An offset, a length, a count and a stride.
-fn row(words: [i64; 4]) -> Vec<u8> {
+/// Encodes a segment from its offset, length, count and stride.
+fn segment(words: [i64; 4]) -> Vec<u8> {
     words.as_bytes().to_vec()
 }
 
 fn run(offset: usize, length: usize) -> Vec<u8> {
-    row([offset as i64, length as i64, 1, 0])
+    segment([offset as i64, length as i64, 1, 0])
 }
 
-/// The payload of an update of 32-bit elements that fetches.
-fn recipe(operator: Operator, rows: &[u8], operands: &[u8]) -> Vec<u8> {
-    let recipe = Recipe {
-        operator: operator as u8,
-        element: Element::Uint32 as u8,
-        fetches: 1,
-        follows: 0,
-        rows: ((rows.len() / size_of::<Row>()) as u16).into(),
-        is_alone: 0,
-        reserved: 0,
-    };
-    [recipe.as_bytes(), rows, operands].concat()
+/// Makes the payload of an AMO on 32-bit elements that fetches.
+fn amo(operator: Operator, segments: &[u8], operands: &[u8]) -> Vec<u8> {
+    let mut header = AmoHeader::new(Update::new(operator, Element::Uint32).unwrap(), true);
+    header.segments = ((segments.len() / size_of::<StridedSegment>()) as u16).into();
+    [header.as_bytes(), segments, operands].concat()
 }
 
 fn refusal(number: u64, reason: u8) -> Frame {
-    frame(REFUSED, [number, 0], Refusal { pass: 0.into(), earlier: 0.into(), reason }.as_bytes())
+    frame(REFUSED, [number, 0], Refusal { rkey: 0.into(), earlier: 0.into(), reason }.as_bytes())
 }
 
 /// An origin's engine, and a target with two regions of zeros. Nobody has a key of the second.
@@ -67,7 +62,7 @@ impl Scene {
         Self::with(seed, local, false, true)
     }
 
-    /// `on_device` is for the first region.
+    /// `on_device` puts the first region in a GPU's memory.
     pub fn with(seed: u64, local: bool, on_device: bool, lying: bool) -> Self {
         let conditions = Conditions {
             costs: Costs {
@@ -83,20 +78,22 @@ impl Scene {
         };
         let network = Network::small(Dice::new(seed), conditions, CONFIG);
         let mut target = Target::new(transports_of(&network.world, SERVICE));
-        let regions = [1, 2].map(|salt| Self::expose(&mut target, salt));
-        if on_device {
-            *target.region(regions[0]).unwrap() = Slate::on_device(&network, LENGTH);
-        }
+        let first =
+            if on_device { Slate::on_device(&network, LENGTH) } else { Slate::on_host(LENGTH) };
+        let regions = [
+            Self::expose(&mut target, first, 1),
+            Self::expose(&mut target, Slate::on_host(LENGTH), 2),
+        ];
         Self { network, target, regions }
     }
 
-    fn expose(target: &mut Target<Simulated>, salt: u64) -> Handle {
+    fn expose(target: &mut Target<Simulated>, slate: Slate, salt: u64) -> Handle {
         let secrets = std::array::from_fn(|rights| 0x9e37_79b9 * (8 * salt + rights as u64));
-        target.expose(Slate::on_host(LENGTH), Rights::ALL, secrets).unwrap()
+        target.expose(slate, Rights::ALL, secrets).unwrap()
     }
 
-    fn pass(&mut self, rights: Rights) -> u64 {
-        self.target.pass(self.regions[0], rights).unwrap().0
+    fn rkey(&mut self, rights: Rights) -> u64 {
+        self.target.rkey(self.regions[0], rights).unwrap().0
     }
 
     pub fn contents(&mut self, region: usize) -> Vec<u8> {
@@ -139,7 +136,7 @@ impl Scene {
         }
     }
 
-    /// The target's answers to these frames.
+    /// Returns the target's answers to these frames.
     fn ask(&mut self, frames: &[Frame]) -> Vec<Frame> {
         self.post(ORIGIN, SERVICE, frames);
         self.serve();
@@ -147,20 +144,30 @@ impl Scene {
     }
 
     pub fn open(&mut self, region: Handle) -> RemoteId {
-        let key = RegionKey {
+        self.open_as(region, id(OWNER), id(SERVICE), None)
+    }
+
+    fn open_as(
+        &mut self,
+        region: Handle,
+        endpoint: PeerId,
+        service: PeerId,
+        own: Option<Slate>,
+    ) -> RemoteId {
+        let key = PackedRkey {
             is_device: self.target.region(region).unwrap().device.is_some(),
             owner: [1; 16],
-            pass: self.target.pass(region, Rights::ALL).unwrap().0,
+            rkey: self.target.rkey(region, Rights::ALL).unwrap().0,
             start: 0,
             length: LENGTH as u64,
             service: Address::of_caller(Identity::new([2; 16], [3; 16], "service").unwrap()),
         };
-        self.network.node(ORIGIN).open_remote(id(OWNER), id(SERVICE), &key, None).unwrap()
+        self.network.node(ORIGIN).open_remote(endpoint, service, &key, own).unwrap()
     }
 
-    /// A remote whose region is gone, which the origin has yet to find out.
+    /// Opens a remote whose region is gone, which the origin has yet to find out.
     fn open_stale(&mut self, salt: u64) -> Location<'static> {
-        let region = Self::expose(&mut self.target, salt);
+        let region = Self::expose(&mut self.target, Slate::on_host(LENGTH), salt);
         let remote = self.open(region);
         self.target.withdraw(region).unwrap();
         start_of(remote)
@@ -203,7 +210,7 @@ impl Scene {
         self.note(block, self.network.node(ORIGIN).flush(Some(id(OWNER)), false, block))
     }
 
-    /// `None` while it is pending.
+    /// Returns `None` while it is pending.
     pub fn error(&self, block: usize) -> Option<Option<ErrorKind>> {
         self.network.outcome(block).map(|outcome| outcome.error)
     }
@@ -224,8 +231,8 @@ fn assert_cut_off(frames: &[Frame]) {
     }
     assert!(scene.is_untouched(0) && scene.is_untouched(1));
     assert!(scene.network.world.wire(SERVICE, ORIGIN).is_hung_up.get());
-    let pass = scene.pass(Rights::ALL);
-    scene.post(OWNER, SERVICE, &[frame(PUT, [pass, 0], &[1])]);
+    let rkey = scene.rkey(Rights::ALL);
+    scene.post(OWNER, SERVICE, &[frame(PUT, [rkey, 0], &[1])]);
     scene.serve();
     assert!(!scene.is_untouched(0) && !scene.target.is_blocked());
 }
@@ -240,47 +247,50 @@ fn assert_refused(frames: &[Frame], expected: ErrorKind) {
     };
     assert_eq!(REASONS[usize::from(Refusal::read_from_bytes(payload).unwrap().reason)], expected);
     assert!(scene.is_untouched(0) && scene.is_untouched(1));
-    let pass = scene.pass(Rights::ALL);
-    assert_eq!(scene.ask(&[frame(PUT, [pass, 0], &[1])]), [frame(ACK, [2, 0], &[])]);
+    let rkey = scene.rkey(Rights::ALL);
+    assert_eq!(scene.ask(&[frame(PUT, [rkey, 0], &[1])]), [frame(ACK, [2, 0], &[])]);
 }
 
-fn pass(rights: Rights) -> u64 {
-    Scene::new(0, false).pass(rights)
+fn rkey(rights: Rights) -> u64 {
+    Scene::new(0, false).rkey(rights)
 }
 
-/// A request of each kind on rows that have eight bytes, with the right that it needs.
-fn requests(pass: u64, rows: &[u8]) -> [(Rights, Vec<Frame>); 3] {
+/// Makes a request of each kind on segments that have eight bytes, with the right that it needs.
+fn requests(rkey: u64, segments: &[u8]) -> [(Rights, Vec<Frame>); 3] {
     [
-        (Rights::WRITE, vec![frame(SCATTER, [pass, 0], rows), frame(POUR, [0, 0], &[1; 8])]),
-        (Rights::READ, vec![frame(GET, [pass, 0], rows)]),
-        (Rights::ATOMIC, vec![frame(UPDATE, [pass, 0], &recipe(Operator::Add, rows, &[1; 8]))]),
+        (
+            Rights::WRITE,
+            vec![frame(PUT_SEGMENTS, [rkey, 0], segments), frame(PUT_DATA, [0, 0], &[1; 8])],
+        ),
+        (Rights::READ, vec![frame(GET, [rkey, 0], segments)]),
+        (Rights::ATOMIC, vec![frame(AMO, [rkey, 0], &amo(Operator::Add, segments, &[1; 8]))]),
     ]
 }
 
-/// The requests that name their bytes by an offset.
-fn short_requests(pass: u64, offset: u64) -> [(Rights, Vec<Frame>); 2] {
-    let add = recipe(Operator::Add, &[], &[1; 4]);
+/// Makes the requests that name their bytes by an offset.
+fn short_requests(rkey: u64, offset: u64) -> [(Rights, Vec<Frame>); 2] {
+    let add = amo(Operator::Add, &[], &[1; 4]);
     [
-        (Rights::WRITE, vec![frame(PUT, [pass, offset], &[1; 4])]),
-        (Rights::ATOMIC, vec![frame(UPDATE, [pass, offset], &add)]),
+        (Rights::WRITE, vec![frame(PUT, [rkey, offset], &[1; 4])]),
+        (Rights::ATOMIC, vec![frame(AMO, [rkey, offset], &add)]),
     ]
 }
 
 #[test]
 fn requests_outside_the_region_are_refused() {
-    let (pass, end) = (pass(Rights::ALL), LENGTH as i64);
+    let (rkey, end) = (rkey(Rights::ALL), LENGTH as i64);
     for offset in [LENGTH as u64 - 3, LENGTH as u64, 1 << 63, u64::MAX - 3, u64::MAX] {
-        for (_, frames) in short_requests(pass, offset) {
+        for (_, frames) in short_requests(rkey, offset) {
             assert_refused(&frames, ErrorKind::OutOfBounds);
         }
     }
-    for rows in [
-        row([end - 7, 8, 1, 0]),
-        row([0, 4, 2, end - 3]),
+    for segments in [
+        segment([end - 7, 8, 1, 0]),
+        segment([0, 4, 2, end - 3]),
         [run(0, 4), run(LENGTH, 4)].concat(),
-        row([1 << 62, 8, 1, 0]),
+        segment([1 << 62, 8, 1, 0]),
     ] {
-        for (_, frames) in requests(pass, &rows) {
+        for (_, frames) in requests(rkey, &segments) {
             assert_refused(&frames, ErrorKind::OutOfBounds);
         }
     }
@@ -291,26 +301,26 @@ fn requests_outside_the_region_are_refused() {
         [0, 4, 5, 1 << 62],
         [0, -1, -1, -1],
         [0, 4, 1 << 62, 0],
-        [0, 4, LONGEST_ROWS as i64, 0],
+        [0, 4, LONGEST_REQUEST as i64, 0],
         [0, 0, -1, 1],
     ] {
-        for (_, frames) in &requests(pass, &row(words))[1..] {
+        for (_, frames) in &requests(rkey, &segment(words))[1..] {
             assert_refused(frames, ErrorKind::OutOfBounds);
         }
-        assert_refused(&[frame(CHECK, [pass, 0], &row(words))], ErrorKind::OutOfBounds);
+        assert_refused(&[frame(CHECK, [rkey, 0], &segment(words))], ErrorKind::OutOfBounds);
     }
 }
 
 #[test]
-fn a_pass_gives_its_own_rights_on_its_own_region_alone() {
-    let each = |pass| requests(pass, &run(0, 8)).into_iter().chain(short_requests(pass, 0));
+fn an_rkey_gives_its_own_rights_on_its_own_region_alone() {
+    let each = |rkey| requests(rkey, &run(0, 8)).into_iter().chain(short_requests(rkey, 0));
     for rights in (0..7).filter_map(Rights::from_bits) {
-        for (_, frames) in each(pass(rights)).filter(|(needed, _)| !rights.contains(*needed)) {
+        for (_, frames) in each(rkey(rights)).filter(|(needed, _)| !rights.contains(*needed)) {
             assert_refused(&frames, ErrorKind::Forbidden);
         }
     }
     // Another slot, more rights, and another secret.
-    for forged in [0, 1, 19, 21, 22, 23, 63].map(|bit| pass(Rights::READ) ^ 1 << bit) {
+    for forged in [0, 1, 19, 21, 22, 23, 63].map(|bit| rkey(Rights::READ) ^ 1 << bit) {
         each(forged).for_each(|(_, frames)| assert_refused(&frames, ErrorKind::StaleKey));
         assert_refused(&[frame(ATTACH, [forged, 0], &[])], ErrorKind::StaleKey);
     }
@@ -318,60 +328,63 @@ fn a_pass_gives_its_own_rights_on_its_own_region_alone() {
 
 #[test]
 fn malformed_requests_cut_their_sender_off() {
-    let (words, rows) = ([pass(Rights::ALL), 0], run(0, 8));
-    for kind in [0, 1, FETCH + 1, ACK, REPLY, 255] {
-        assert_cut_off(&[frame(kind, words, &rows)]);
+    let (words, segments) = ([rkey(Rights::ALL), 0], run(0, 8));
+    for kind in [0, 1, PUT_RKEY + 1, ACK, REPLY, 255] {
+        assert_cut_off(&[frame(kind, words, &segments)]);
     }
-    for kind in [SCATTER, GET, CHECK] {
-        for payload in [&[][..], &rows[1..], &[&rows[..], &[0]].concat(), &rows.repeat(65)] {
+    for kind in [PUT_SEGMENTS, GET, CHECK] {
+        for payload in
+            [&[][..], &segments[1..], &[&segments[..], &[0]].concat(), &segments.repeat(65)]
+        {
             assert_cut_off(&[frame(kind, words, payload)]);
         }
     }
-    for rows in [row([-4, 8, 1, 0]), row([0, -1, -1, 0])] {
-        assert_cut_off(&[frame(SCATTER, words, &rows)]);
+    for segments in [segment([-4, 8, 1, 0]), segment([0, -1, -1, 0])] {
+        assert_cut_off(&[frame(PUT_SEGMENTS, words, &segments)]);
     }
     let with_byte = |at: usize, value: u8| {
-        let mut payload = recipe(Operator::Or, &[], &[1; 4]);
+        let mut payload = amo(Operator::Or, &[], &[1; 4]);
         payload[at] = value;
         payload
     };
     for payload in [
-        vec![0; size_of::<Recipe>() - 1],
+        vec![0; size_of::<AmoHeader>() - 1],
         with_byte(0, Operator::LogicalXor as u8 + 1),
         with_byte(1, Element::LongDoubleIndex as u8 + 1),
         with_byte(1, Element::Float32 as u8),
         with_byte(4, 1),
-        recipe(Operator::Add, &[], &[1; 3]),
-        recipe(Operator::CompareSwap, &[], &[1; 4]),
-        recipe(Operator::CompareSwap, &rows, &[1; 16]),
-        recipe(Operator::Add, &rows, &[1; 4]),
-        recipe(Operator::Read, &rows, &[1; 8]),
-        recipe(Operator::Add, &row([0, 2, 4, 4]), &[1; 8]),
-        recipe(Operator::Add, &rows.repeat(65), &[1; 8 * 65]),
-        recipe(Operator::Read, &run(0, LONGEST_UPDATE + 4), &[]),
+        amo(Operator::Add, &[], &[1; 3]),
+        amo(Operator::CompareSwap, &[], &[1; 4]),
+        amo(Operator::CompareSwap, &segments, &[1; 16]),
+        amo(Operator::Add, &segments, &[1; 4]),
+        amo(Operator::Read, &segments, &[1; 8]),
+        amo(Operator::Add, &segment([0, 2, 4, 4]), &[1; 8]),
+        amo(Operator::Add, &segments.repeat(65), &[1; 8 * 65]),
+        amo(Operator::Read, &run(0, LONGEST_AMO + 4), &[]),
     ] {
-        assert_cut_off(&[frame(UPDATE, words, &payload)]);
+        assert_cut_off(&[frame(AMO, words, &payload)]);
     }
 }
 
 #[test]
 fn requests_out_of_turn_cut_their_sender_off() {
-    let words = [pass(Rights::ALL), 0];
-    let (scatter, pour) =
-        (frame(SCATTER, words, &run(0, 8)), |length| frame(POUR, [0, 0], &vec![0; length]));
-    assert_cut_off(&[pour(1)]);
-    assert_cut_off(&[scatter.clone(), frame(POUR, [0, 0], &[1; 9])]);
-    assert_cut_off(&[scatter.clone(), pour(5), pour(4)]);
-    assert_cut_off(&[scatter.clone(), pour(8), pour(0)]);
-    for kind in [PUT, SCATTER, GET, ATTACH, WAKE] {
-        assert_cut_off(&[scatter.clone(), pour(7), frame(kind, words, &run(0, 8))]);
+    let words = [rkey(Rights::ALL), 0];
+    let (put, data) = (frame(PUT_SEGMENTS, words, &run(0, 8)), |length| {
+        frame(PUT_DATA, [0, 0], &vec![0; length])
+    });
+    assert_cut_off(&[data(1)]);
+    assert_cut_off(&[put.clone(), frame(PUT_DATA, [0, 0], &[1; 9])]);
+    assert_cut_off(&[put.clone(), data(5), data(4)]);
+    assert_cut_off(&[put.clone(), data(8), data(0)]);
+    for kind in [PUT, PUT_SEGMENTS, GET, ATTACH, WAKE] {
+        assert_cut_off(&[put.clone(), data(7), frame(kind, words, &run(0, 8))]);
     }
 }
 
 #[test]
 fn an_origin_that_never_reads_cannot_pile_up_answers() {
     let mut scene = Scene::new(0, false);
-    let (good, bad) = (scene.pass(Rights::ALL), scene.pass(Rights::READ));
+    let (good, bad) = (scene.rkey(Rights::ALL), scene.rkey(Rights::READ));
     // These are not awaited, so an honest origin may send any number.
     scene.post(ORIGIN, SERVICE, &vec![frame(PUT, [bad, 0], &[1]); 2000]);
     (0..20).for_each(|_| scene.serve());
@@ -383,10 +396,10 @@ fn an_origin_that_never_reads_cannot_pile_up_answers() {
 
 /// Its old values would not fit the one frame that answers it.
 #[test]
-fn an_update_that_fetches_more_than_a_frame_is_not_left_waiting() {
+fn an_amo_that_fetches_more_than_a_frame_is_not_left_waiting() {
     let mut scene = Scene::new(0, false);
-    let (pass, read) = (scene.pass(Rights::ALL), recipe(Operator::Read, &run(0, 2 * FRAME), &[]));
-    scene.ask(&[frame(UPDATE, [pass, 0], &read)]);
+    let (rkey, read) = (scene.rkey(Rights::ALL), amo(Operator::Read, &run(0, 2 * FRAME), &[]));
+    scene.ask(&[frame(AMO, [rkey, 0], &read)]);
     assert!(!scene.target.is_blocked());
 }
 
@@ -449,7 +462,7 @@ fn only_the_service_may_answer() {
 }
 
 #[test]
-fn a_first_refusal_that_names_another_pass_leaves_nothing_waiting() {
+fn a_first_refusal_that_names_another_rkey_leaves_nothing_waiting() {
     let mut scene = Scene::new(0, true);
     let at = start_of(scene.open(scene.regions[0]));
     let gets = [scene.get(at, 8), scene.get(at, 8)];
@@ -460,7 +473,7 @@ fn a_first_refusal_that_names_another_pass_leaves_nothing_waiting() {
 }
 
 #[test]
-fn accesses_through_a_stale_remote_fail_after_it_is_closed() {
+fn operations_through_a_stale_remote_fail_after_it_is_closed() {
     let mut scene = Scene::new(0, true);
     let at = scene.open_stale(3);
     let gets = [scene.get(at, 8), scene.get(at, 8)];
@@ -499,9 +512,58 @@ fn a_refusal_does_not_hide_one_that_is_past_a_flush() {
     assert_flushes_follow_their_puts([true, true]);
 }
 
+#[test]
+fn a_gpu_region_takes_ordinary_requests_only_if_they_are_awaited() {
+    let mut scene = Scene::with(0, true, true, true);
+    let (rkey, segments) = (scene.rkey(Rights::ALL), run(0, 8));
+    let put =
+        |flags| [frame(PUT_SEGMENTS, [rkey, flags], &segments), frame(PUT_DATA, [0, 0], &[1; 8])];
+    let add = |awaits| {
+        let mut payload = amo(Operator::Add, &segments, &[1; 8]);
+        payload[std::mem::offset_of!(AmoHeader, awaits)] = awaits;
+        [frame(AMO, [rkey, 0], &payload)]
+    };
+    for unawaited in [&put(0)[..], &add(0), &[frame(PUT, [rkey, 0], &[1; 8])]] {
+        assert!(matches!(scene.ask(unawaited)[..], [(Head { kind: REFUSED, .. }, _)]));
+    }
+    assert!(scene.is_untouched(0) && !scene.target.has_jobs());
+    assert_eq!(scene.ask(&put(WANTS_ACK)), [frame(ACK, [4, 0], &[])]);
+    assert_eq!(scene.ask(&add(ACK)), [frame(ACK, [5, 0], &[])]);
+    let reply = scene.ask(&[frame(GET, [rkey, 0], &segments)]);
+    assert_eq!(reply.into_iter().flat_map(|(_, bytes)| bytes).collect::<Vec<_>>(), [2; 8]);
+}
+
+#[test]
+fn the_try_forms_use_mapped_memory_unless_something_must_come_first() {
+    let mut scene = Scene::new(0, false);
+    let own = scene.open_as(scene.regions[0], id(ORIGIN), id(ORIGIN), Some(Slate::on_host(LENGTH)));
+    let far = scene.open(scene.regions[0]);
+    let memory = |byte| scene.network.memory(vec![byte; 8], Layout::Contiguous);
+    let (add, mode) = (Update::new(Operator::Add, Element::Uint64).unwrap(), TryMode::MappedOnly);
+    let (old, new) = (memory(0), memory(0));
+    let blocks = [old.block, new.block];
+    let mut engine = scene.network.node(ORIGIN);
+    assert!(engine.try_put(own, 8, &mut memory(1), mode).is_some());
+    assert!(engine.try_atomic(own, 8, add, &[2; 16], Some(old), mode, None).is_ok());
+    assert!(engine.try_get(own, 8, new, mode, None).is_ok());
+    assert!(engine.try_flush(Some(id(ORIGIN))));
+    let bytes = |block: usize| scene.network.world.blocks.borrow()[block].bytes.clone();
+    assert_eq!(blocks.map(bytes), [[1; 8], [3; 8]]);
+
+    assert!(engine.try_put(own, LENGTH as u64 - 7, &mut memory(1), mode).is_none());
+    // The first operation on a remote finds out that requests are the way to it.
+    engine.attach(far).unwrap();
+    assert!(engine.try_put(far, 0, &mut memory(1), mode).is_none());
+    assert!(engine.try_put(far, 0, &mut memory(1), TryMode::MappedOrRequest).is_some());
+    assert!(engine.try_put(own, 0, &mut memory(1), mode).is_none() && !engine.try_flush(None));
+    drop(engine);
+    scene.settle();
+    assert!(scene.contents(0)[..8] == [1; 8] && scene.network.node(ORIGIN).try_flush(None));
+}
+
 fn damage(dice: &Dice, (head, payload): &mut Frame) {
     match dice.below(5) {
-        0 => head.kind = dice.pick(&[PUT, ACK]) + dice.below(13) as u8,
+        0 => head.kind = dice.pick(&[PUT, ACK]) + dice.below(10) as u8,
         1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 14, 21, 32, 63]),
         2 => payload.resize(dice.pick(&[0, 8, 9, 32, payload.len() + 1]), dice.pick(&[0, 1, 255])),
         _ if payload.is_empty() => {}
@@ -513,7 +575,7 @@ fn damage(dice: &Dice, (head, payload): &mut Frame) {
 }
 
 #[test]
-fn damaged_accesses_never_panic_or_leak_a_request() {
+fn damaged_operations_never_panic_or_leak_a_request() {
     for_seeds(0..800, |seed| {
         let mut scene = Scene::with(seed, seed % 2 == 0, seed % 4 < 2, true);
         let (world, mut started) = (scene.network.world.clone(), Vec::new());

@@ -1,0 +1,132 @@
+//! Moves an ordering queue on, and completes its operations.
+
+use super::issue::Step;
+use super::operation::Offload;
+use super::queue::Entry;
+use super::state::Origin;
+use crate::base::{ErrorKind, Handle, PeerId};
+use crate::endpoint::Platform;
+use crate::memory::{Buffer, Region};
+use crate::protocol::{Completions, Engine, State};
+
+/// One progress call takes at most this many entries of a queue, so that other work gets its turn.
+const MOST_ENTRIES: usize = 256;
+
+impl<P: Platform, C: Completions> Engine<P, C> {
+    /// Issues what waits for a peer, if that is a service. Returns whether anything moved.
+    #[inline(always)]
+    pub(in crate::protocol) fn progress_rma(&mut self, peer: PeerId) -> bool {
+        self.state.peers[peer].rma.queue.is_some_and(|id| self.progress_queue(id, peer))
+    }
+
+    #[inline(never)]
+    fn progress_queue(&mut self, id: Handle, peer: PeerId) -> bool {
+        let queue = self.state.origin.queues.get_mut(id);
+        let Some(queue) = queue.filter(|queue| queue.service == peer) else { return false };
+        if queue.timer.is_due(queue.done) {
+            queue.timer.stop(queue.done, self.transports.now());
+        }
+        if !queue.has_work() {
+            return false;
+        }
+        let mut moved = self.state.poll_outstanding(id);
+        for _ in 0..MOST_ENTRIES {
+            let Some(&entry) = self.state.origin.queues[id].waiting.front() else { break };
+            if let Entry::Operation(operation) = entry {
+                let step = self.issue(id, operation);
+                if step != Step::Issued {
+                    moved |= step == Step::Moved;
+                    break;
+                }
+                self.state.release_operation(id, operation, None);
+            } else if !self.state.origin.try_pass(id, entry) {
+                break;
+            }
+            self.state.origin.queues[id].waiting.pop_front();
+            moved = true;
+        }
+        self.state.complete_flushes(id);
+        moved
+    }
+}
+
+impl<B, R, C: Completions> State<B, R, C> {
+    /// Drops one of an operation's references, and completes it if that was the last.
+    #[inline(always)]
+    pub(super) fn release_operation(
+        &mut self,
+        queue: Handle,
+        handle: Handle,
+        error: Option<ErrorKind>,
+    ) {
+        let operation = &mut self.origin.operations[handle];
+        operation.error = operation.error.or(error);
+        operation.references -= 1;
+        if operation.references > 0 {
+            return;
+        }
+        let (token, outcome) = (operation.token, operation.outcome());
+        let is_internal = operation.work.is_internal();
+        // The buffers are dropped first, since completion hands their memory back.
+        self.origin.operations.remove(handle.slot());
+        match token {
+            Some(token) => self.completions.complete(token, outcome),
+            None if is_internal => {}
+            None => {
+                let failure = &mut self.origin.queues[queue].failure;
+                *failure = failure.or(outcome.error);
+            }
+        }
+    }
+}
+
+impl<B: Buffer, R: Region, C: Completions> State<B, R, C> {
+    /// Ends the outstanding operations whose copies are over. Returns whether there were any.
+    fn poll_outstanding(&mut self, id: Handle) -> bool {
+        let mut has_ended_any = false;
+        while let Some(&handle) = self.origin.queues[id].outstanding.front() {
+            let (queue, operation) =
+                (&mut self.origin.queues[id], &mut self.origin.operations[handle]);
+            let Some(copied) = operation.poll_copies() else { break };
+            queue.outstanding.pop_front();
+            queue.has_outstanding_amos &= !queue.outstanding.is_empty();
+            has_ended_any = true;
+            if let Err(cause) = copied {
+                operation.error = Some(cause.kind());
+                if let Some(peer) = self.peers.get_mut(queue.endpoint) {
+                    peer.trouble = Some(cause);
+                }
+            } else if operation.offload == Offload::Reading
+                && self.origin.remotes[operation.remote].is_stale()
+            {
+                operation.error = Some(ErrorKind::StaleKey);
+            } else if operation.offload == Offload::Failed
+                && operation.error.is_none()
+                && operation.segments.left() > 0
+            {
+                self.origin.start_again(id, handle);
+                continue;
+            }
+            self.release_operation(id, handle, None);
+        }
+        has_ended_any
+    }
+}
+
+impl<B, R, T> Origin<B, R, T> {
+    /// Queues an operation before all that started after it, but not into the middle of another.
+    fn start_again(&mut self, id: Handle, handle: Handle) {
+        let queue = &mut self.queues[id];
+        let front_has_begun = !queue.chunk.is_empty() || queue.assisted.is_some();
+        let mut at = 0;
+        while let Some(&Entry::Operation(other)) = queue.waiting.get(at) {
+            let other = &self.operations[other];
+            let is_midway = at == 0 && (front_has_begun || other.is_midway());
+            if !is_midway && other.offload != Offload::Failed {
+                break;
+            }
+            at += 1;
+        }
+        queue.waiting.insert(at, Entry::Operation(handle));
+    }
+}

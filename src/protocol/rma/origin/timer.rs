@@ -1,0 +1,60 @@
+//! Times long puts and gets, to choose whether the target should copy half of each.
+
+use crate::protocol::tuning::{Tuner, Way};
+use std::collections::VecDeque;
+
+/// A long transfer. `Way::Direct` means that the target helps with it.
+pub struct Transfer {
+    /// It ends when this request is done.
+    pub request: u64,
+    pub way: Way,
+    pub is_mapped: bool,
+    pub length: usize,
+    pub started: u64,
+}
+
+#[derive(Default)]
+pub struct CopyTimer {
+    /// The other way is streaming for unmapped memory and copying alone for mapped memory, so each
+    /// kind has a tuner of its own.
+    tuners: Option<Box<[Tuner; 2]>>,
+    running: VecDeque<Transfer>,
+}
+
+impl CopyTimer {
+    fn tuner(&mut self, is_mapped: bool) -> &mut Tuner {
+        &mut self.tuners.get_or_insert_default()[usize::from(is_mapped)]
+    }
+
+    pub fn choose(&mut self, is_mapped: bool, length: usize) -> Way {
+        self.tuner(is_mapped).choose(length)
+    }
+
+    /// Keeps the transfers in the order of their requests.
+    pub fn start(&mut self, transfer: Transfer) {
+        let at = self.running.partition_point(|earlier| earlier.request <= transfer.request);
+        self.running.insert(at, transfer);
+    }
+
+    /// Forgets the transfer of a request that the target declined, since its time means nothing.
+    pub fn discard(&mut self, request: u64) {
+        self.running.retain(|transfer| transfer.request != request);
+    }
+
+    /// Whether a transfer has ended, given the number of the last request that is done.
+    #[inline(always)]
+    pub fn is_due(&self, done: u64) -> bool {
+        self.running.front().is_some_and(|transfer| transfer.request <= done)
+    }
+
+    pub fn stop(&mut self, done: u64, now: u64) {
+        while self.is_due(done)
+            && let Some(transfer) = self.running.pop_front()
+        {
+            let Transfer { way, is_mapped, length, started, .. } = transfer;
+            self.tuner(is_mapped).finished(way, length, started);
+        }
+        let tuners = self.tuners.iter_mut().flat_map(|both| both.iter_mut());
+        tuners.filter(|tuner| tuner.needs_time()).for_each(|tuner| tuner.note_time(now));
+    }
+}
