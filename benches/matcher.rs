@@ -55,7 +55,7 @@ fn unexpected(criterion: &mut Criterion) {
         }
         for &number in order {
             let slot = queue.find(&selectors[number]).unwrap();
-            assert_eq!(queue.remove(slot).1, number);
+            assert_eq!(queue.remove(slot).message, number);
         }
     });
 }

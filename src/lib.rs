@@ -48,7 +48,7 @@ pub use api::*;
 #[doc(hidden)]
 pub mod internals {
     pub use crate::memory::{Area, Buffer};
-    pub use crate::protocol::matching::{Posted, Unexpected};
+    pub use crate::protocol::{Posted, Unexpected};
     pub use crate::sys::{mapping::Mapping, numa, socket};
     pub use crate::transport::shm::{ring, socket_of, station::Station};
     pub use crate::wire::frame::Head;

@@ -9,10 +9,12 @@
 pub use crate::base::{MOST_DIMENSIONS, RawSpan, RawSpanMut};
 pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, RawPacker, Strided};
-pub use crate::runtime::{ActiveMessage, FOREVER, Handler, Host, Introduction, Message};
+pub use crate::protocol::Delivery;
+pub use crate::runtime::{
+    ActiveMessage, FOREVER, Handler, Host, Introduction, LONGEST_HEADER, Message,
+};
 pub use crate::runtime::{Record, RegionId, Report, Status, Worker, WorkerOptions};
 pub use crate::transport::report_release;
-pub use crate::wire::frame::LONGEST_HEADER;
 pub use crate::wire::{address::LONGEST_ADDRESS, packed_rkey::LONGEST_KEY};
 #[doc(hidden)]
 pub use {

@@ -3,7 +3,7 @@
 use super::state::{Endpoint, LOCAL, TransportIndex, sequence_step};
 use super::transports::{Platform, Transports};
 use crate::base::{Blocks, PeerId, RawSpan, Rights};
-use crate::transport::{Costs, Frames, Local, PostStatus, Registration, RemoteMemory};
+use crate::transport::{Costs, Frames, LONG_FRAME, Local, PostStatus, Registration, RemoteMemory};
 use crate::transport::{RemoteOp, SharedMemory, Transport};
 use crate::wire::frame::Head;
 use crate::wire::rkey::Rkey;
@@ -70,10 +70,10 @@ impl<P: Platform> Path<'_, P> {
         })
     }
 
-    /// Like `send_bytes`, for a payload so long that the way of copying it matters.
+    /// Like `send_bytes`, and not inlined. A long payload is copied in the transport's own way.
     #[inline(never)]
     pub fn send_long(&mut self, head: Head, bytes: RawSpan) -> bool {
-        match self.is_local() && bytes.len() >= crate::transport::LONG_FRAME {
+        match self.is_local() && bytes.len() >= LONG_FRAME {
             true => self.transports.local.send_long(self.peer, head, bytes),
             false => self.send_bytes(head, bytes),
         }

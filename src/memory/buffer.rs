@@ -32,7 +32,7 @@ pub trait Buffer {
 
     /// Writes a whole message, if it fits and the buffer is contiguous host memory. Such a buffer
     /// owns nothing, so the caller may then forget it. Otherwise this writes nothing.
-    fn fill_plainly(&mut self, _message: RawSpan) -> bool {
+    fn try_fill(&mut self, _message: RawSpan) -> bool {
         false
     }
 

@@ -160,7 +160,7 @@ impl Buffer for Data {
     }
 
     #[inline(always)]
-    fn fill_plainly(&mut self, message: RawSpan) -> bool {
+    fn try_fill(&mut self, message: RawSpan) -> bool {
         self.layout.is_none()
             && message.len() <= self.length()
             && self.bytes.write(0, message).is_ok()

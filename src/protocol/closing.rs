@@ -1,109 +1,103 @@
-//! Ending a connection on purpose.
+//! What is unfinished with one peer, and the handshake that closes a connection in order.
 //!
-//! The side that leaves starts nothing new, finishes what it has begun, and says goodbye. The
-//! other's farewell proves that all before the goodbye has arrived; then the leaver cuts the link.
+//! The side that closes starts nothing new, finishes what it has begun, and sends CLOSE. The other
+//! side's CLOSE_ACK proves that all before it has arrived, and the first side then disconnects.
 
-use super::inbound::Handled;
-use super::peer::Control;
-use super::{Engine, State};
-use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::endpoint::Platform;
-use crate::protocol::Completions;
-use crate::wire::frame::{FAREWELL, GOODBYE};
+use super::handled::Handled;
+use crate::base::{Error, ErrorKind};
+use crate::wire::frame::{CLOSE, CLOSE_ACK};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub struct Closing {
-    leaving: bool,
-    said_goodbye: bool,
-    heard_goodbye: bool,
-    pub said_farewell: bool,
-    heard_farewell: bool,
+    /// The number of sends and rendezvous receives that have not completed.
+    unfinished: usize,
+    /// How many of those are sends in the eager mode.
+    eager_sends: usize,
+    has_dropped_sends: bool,
+    is_closing: bool,
+    sent_close: bool,
+    received_close: bool,
+    sent_ack: bool,
+    received_ack: bool,
 }
 
 impl Closing {
-    pub fn forbids_sending(&self) -> bool {
-        self.leaving || self.heard_goodbye
+    pub fn note_started(&mut self, is_eager_send: bool) {
+        self.unfinished += 1;
+        self.eager_sends += usize::from(is_eager_send);
     }
 
-    /// The end of the link that follows a goodbye is no failure.
+    /// The counts saturate, because a lost peer's row is reset before its operations fail.
+    pub fn note_finished(&mut self, is_eager_send: bool) {
+        self.unfinished = self.unfinished.saturating_sub(1);
+        self.eager_sends = self.eager_sends.saturating_sub(usize::from(is_eager_send));
+    }
+
+    pub fn has_eager_sends(&self) -> bool {
+        self.eager_sends > 0
+    }
+
+    pub fn note_dropped_send(&mut self) {
+        self.has_dropped_sends = true;
+    }
+
+    /// Whether the loss of the peer has failed a send.
+    pub fn has_dropped_sends(&self) -> bool {
+        self.has_dropped_sends
+    }
+
+    /// Begins to close from this side. Only an orderly close sends CLOSE.
+    pub fn begin(&mut self, is_orderly: bool) {
+        self.is_closing = true;
+        self.sent_close |= !is_orderly;
+    }
+
+    pub fn handle_close(&mut self) {
+        self.received_close = true;
+    }
+
+    pub fn handle_ack(&mut self) -> Handled {
+        self.received_ack = self.sent_close;
+        if self.sent_close { Ok(()) } else { Err("an answer to no close") }
+    }
+
+    /// The kind of the next frame of the handshake that is due, which then counts as sent.
+    pub fn next_frame(&mut self) -> Option<u8> {
+        // Where both sides close at once, each finishes its operations before it says anything.
+        if self.is_closing && self.unfinished > 0 {
+            None
+        } else if self.is_closing && !self.sent_close {
+            self.sent_close = true;
+            Some(CLOSE)
+        } else if self.received_close && !self.sent_ack {
+            self.sent_ack = true;
+            Some(CLOSE_ACK)
+        } else {
+            None
+        }
+    }
+
+    /// Whether the peer will read more frames. It reads nothing that follows a CLOSE_ACK.
+    pub fn is_peer_reading(&self) -> bool {
+        !self.sent_ack
+    }
+
+    pub fn is_acknowledged(&self) -> bool {
+        self.received_ack
+    }
+
+    /// The end of a connection is no failure once it has been agreed.
     pub fn explain(&self, cause: Error) -> Error {
         match cause.kind() {
-            ErrorKind::PeerLost if self.said_farewell || self.heard_farewell => {
+            ErrorKind::PeerLost if self.sent_ack || self.received_ack => {
                 Error::new(ErrorKind::Closed, "the peer closed the connection")
             }
             _ => cause,
         }
     }
-}
 
-impl<B, R, C: Completions> State<B, R, C> {
-    /// Says whatever has fallen due.
-    pub(super) fn take_leave(&mut self, id: PeerId) {
-        let peer = &mut self.peers[id];
-        let (closing, finished) = (&mut peer.closing, peer.unfinished == 0);
-        let goodbye =
-            closing.leaving && finished && !std::mem::replace(&mut closing.said_goodbye, true);
-        // Where both leave at once, each finishes first.
-        let farewell = closing.heard_goodbye
-            && (finished || !closing.leaving)
-            && !std::mem::replace(&mut closing.said_farewell, true);
-        for (due, kind) in [(goodbye, GOODBYE), (farewell, FAREWELL)] {
-            if due {
-                self.peers.tell(id, Control::words(kind, 0, 0));
-            }
-        }
-    }
-
-    /// A send or a rendezvous receive has completed.
-    pub(super) fn note_finished(&mut self, id: PeerId) {
-        let peer = &mut self.peers[id];
-        peer.unfinished = peer.unfinished.saturating_sub(1);
-        if peer.closing.leaving {
-            self.take_leave(id);
-        }
-    }
-
-    pub(super) fn goodbye(&mut self, id: PeerId) {
-        (self.peers[id].closing.heard_goodbye, self.peers[id].allowance) = (true, 0);
-        self.take_leave(id);
-    }
-
-    pub(super) fn farewell(&mut self, id: PeerId) -> Handled {
-        let closing = &mut self.peers.enlist(id).closing;
-        closing.heard_farewell = closing.said_goodbye;
-        if closing.said_goodbye { Ok(()) } else { Err("a farewell to no goodbye") }
-    }
-}
-
-impl<P: Platform, C: Completions> Engine<P, C> {
-    pub(super) fn open_for_sending(&mut self, id: PeerId) -> Result<()> {
-        self.open(id)?;
-        match self.state.peers[id].closing.forbids_sending() {
-            true => Err(Error::new(ErrorKind::Closed, "the connection is being closed")),
-            false => Ok(()),
-        }
-    }
-
-    /// Starts nothing more with a peer. An `orderly` close then goes on by itself, until the peer
-    /// counts as lost with the kind `Closed`.
-    pub fn close(&mut self, id: PeerId, orderly: bool) -> Result<()> {
-        self.open(id)?;
-        let peer = &mut self.state.peers[id];
-        if peer.endpoint.is_own() {
-            return Err(Error::invalid("a worker cannot disconnect from itself"));
-        }
-        (peer.closing.leaving, peer.allowance) = (true, 0);
-        peer.closing.said_goodbye |= !orderly;
-        self.state.take_leave(id);
-        Ok(())
-    }
-
-    pub(super) fn cut_if_parted(&mut self, id: PeerId) -> bool {
-        let peer = &self.state.peers[id];
-        let parted = peer.closing.heard_farewell && peer.control.is_empty();
-        parted
-            && self
-                .endpoints()
-                .disconnect(id, Error::new(ErrorKind::Closed, "the connection was closed"))
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        self.unfinished == 0 && self.eager_sends == 0
     }
 }

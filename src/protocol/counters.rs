@@ -1,10 +1,5 @@
 //! What a worker has done so far. Each message is counted once, by its sender.
 
-use super::Engine;
-use crate::base::{PeerId, Result};
-use crate::endpoint::Platform;
-use crate::protocol::Completions;
-
 /// A number of operations, and the bytes of their data.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(C)]
@@ -14,10 +9,11 @@ pub struct Tally {
 }
 
 impl Tally {
-    /// A cancelled offer can have any length, so the bytes may wrap around.
+    /// A cancelled rendezvous can have any length, so the bytes may wrap around.
     #[inline(always)]
     pub(super) fn add(&mut self, bytes: usize) {
-        (self.count, self.bytes) = (self.count + 1, self.bytes.wrapping_add(bytes as u64));
+        self.count += 1;
+        self.bytes = self.bytes.wrapping_add(bytes as u64);
     }
 }
 
@@ -27,12 +23,12 @@ impl Tally {
 pub struct Traffic {
     /// Tagged and active messages that left in one frame.
     pub short_messages: Tally,
-    /// Those that left in pieces, with no wait for their receive.
+    /// Messages that left as fragments, with no wait for their receive.
     pub eager_messages: Tally,
-    /// Those whose data waited for their receive.
+    /// Messages whose data waited for their receive.
     pub rendezvous_messages: Tally,
     pub stream_sends: Tally,
-    /// Puts, gets and updates.
+    /// Puts, gets and atomics.
     pub accesses: Tally,
 }
 
@@ -61,7 +57,7 @@ impl Traffic {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Counters {
-    /// To all peers, living or not.
+    /// What it has started towards all peers, living or not.
     pub traffic: Traffic,
     /// Bytes of large messages and of gets that this worker copied from other workers' memory.
     pub bytes_read: u64,
@@ -76,21 +72,4 @@ pub struct Counters {
     /// Memory that unexpected messages hold now, and the most that they have held.
     pub unexpected_bytes: u64,
     pub peak_unexpected_bytes: u64,
-}
-
-impl<P: Platform, C: Completions> Engine<P, C> {
-    pub fn counters(&self) -> Counters {
-        let mut counters = self.state.counters;
-        self.traffic_by_peer().for_each(|(_, traffic)| counters.traffic.add(&traffic));
-        Counters { unexpected_bytes: self.state.budget.held() as u64, ..counters }
-    }
-
-    pub fn traffic(&self, peer: PeerId) -> Result<Traffic> {
-        self.state.peers.endpoint(peer).map(|_| self.state.peers[peer].traffic)
-    }
-
-    /// Of those that are not forgotten.
-    pub fn traffic_by_peer(&self) -> impl Iterator<Item = (PeerId, Traffic)> {
-        self.state.peers.ids().into_iter().map(|id| (id, self.state.peers[id].traffic))
-    }
 }

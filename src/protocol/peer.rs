@@ -1,75 +1,30 @@
-//! What the engine keeps for each peer.
+//! The protocols' rows of the peer table, and the list of peers that have work.
 
 use super::closing::Closing;
 use super::counters::Traffic;
-use super::rma::{self, Origin};
-use super::stream::Stream;
+use super::flow::{self, Control};
 use super::tuning::Tuner;
-use crate::base::{Error, Handle, PeerId};
-use crate::endpoint::{Endpoint, Path, PeerTable, Platform, Row};
-use crate::wire::frame::Body;
-use crate::wire::frame::Head;
-use std::collections::VecDeque;
+use super::{am, rendezvous, rma, stream, tag};
+use crate::base::{Error, PeerId};
+use crate::endpoint::{Endpoint, PeerTable, Row};
 
-/// A frame without message data.
-#[derive(Clone, Copy)]
-pub struct Control(pub Head, pub Body);
-
-impl Control {
-    pub fn words(kind: u8, first: u64, second: u64) -> Self {
-        Self(Head { kind, words: [first, second] }, Body::default())
-    }
-
-    pub fn send(&self, path: &mut Path<impl Platform>) -> bool {
-        path.send_bytes(self.0, self.1.bytes().into())
-    }
-}
-
-/// A row of the peer table.
+/// A row of the peer table: the peer's endpoint, and each protocol's state for that peer.
 #[derive(Default)]
 pub struct Peer {
     pub endpoint: Endpoint,
-    /// What may still be sent eagerly before this side must listen for a throttle. It is zero
-    /// whenever a send may not go straight out, so the fast path checks nothing else.
-    pub allowance: usize,
-    pub traffic: Traffic,
-    /// The peer asked for offers alone.
-    pub throttled: bool,
-    /// This side asked the peer for offers alone.
-    pub throttling: bool,
-    /// What the peer has added to the pile since, less what has been received.
-    pub overdrawn: usize,
-    pub(super) listed: bool,
-    /// Goes before everything else.
-    pub control: VecDeque<Control>,
-    /// Sends whose envelope or eager data has not left yet, in order.
-    pub backlog: VecDeque<Handle>,
-    /// The eager message that is arriving in pieces.
-    pub assembly: Option<Handle>,
-    /// Accepted sends with bytes left for this side to move.
-    pub pushing: VecDeque<Handle>,
-    /// Since when the first of them has had no room, where it could write directly instead.
-    pub blocked_since: Option<u64>,
-    /// Matched offers that have not been answered.
-    pub matched: VecDeque<Handle>,
-    /// Answered offers with bytes that this side could read itself.
-    pub pulling: VecDeque<Handle>,
-    /// Since when the peer has streamed nothing; `None` just after it did.
-    pub quiet_since: Option<u64>,
-    /// A bit for each inbound claim word in use.
-    pub claim_slots: u64,
-    pub tuner: Option<Box<Tuner>>,
-    pub stream: Option<Box<Stream>>,
-    /// Sends and rendezvous receives that have not completed.
-    pub unfinished: usize,
-    /// Those of them that are sends in the eager mode.
-    pub eager_sends: usize,
-    pub closing: Closing,
-    /// Whether its loss failed a send.
-    pub dropped_sends: bool,
+    pub flow: flow::PeerState,
+    pub tag: tag::PeerState,
+    pub rendezvous: rendezvous::PeerState,
+    pub am: am::PeerState,
+    pub stream: Option<Box<stream::PeerState>>,
     pub rma: rma::PeerState,
-    /// Why its service was lost.
+    pub closing: Closing,
+    pub traffic: Traffic,
+    /// Rendezvous and RMA both ask it whether one copy or two are faster with this peer.
+    pub tuner: Option<Box<Tuner>>,
+    /// Why the peer's RMA service was lost.
     pub trouble: Option<Error>,
+    is_busy: bool,
 }
 
 impl Row for Peer {
@@ -85,49 +40,64 @@ impl Row for Peer {
 }
 
 impl Peer {
-    fn has_work(&self) -> bool {
-        let queues = [&self.backlog, &self.pushing, &self.matched, &self.pulling];
-        !self.control.is_empty()
-            || self.stream.as_ref().is_some_and(|stream| stream.can_send())
-            || queues.iter().any(|queue| !queue.is_empty())
+    /// Whether a message or some bytes of a stream could leave if the transport had room.
+    pub fn has_unsent_data(&self) -> bool {
+        self.flow.has_backlog() || self.stream.as_ref().is_some_and(|stream| stream.can_send())
+    }
+
+    /// Whether any protocol but RMA has work for the next progress call.
+    pub fn has_work(&self) -> bool {
+        self.flow.has_control() || self.has_unsent_data() || self.rendezvous.has_work()
     }
 }
 
 #[derive(Default)]
 pub struct Peers {
-    pub table: PeerTable<Peer>,
-    /// Every peer with queued work.
-    pub busy: Vec<PeerId>,
-    /// How many ticks pass before lost peers are next looked for among the unexpected messages.
-    /// It spreads the cost of that search over as many ticks as there were messages.
-    pub patience: usize,
+    table: PeerTable<Peer>,
+    busy: Vec<PeerId>,
 }
 
 impl Peers {
-    /// The peer, which is about to be given work.
+    /// The peers that progress must visit.
+    #[inline(always)]
+    pub fn busy(&self) -> &[PeerId] {
+        &self.busy
+    }
+
+    /// Returns a peer that is about to be given work, and has progress visit it.
     pub fn enlist(&mut self, id: PeerId) -> &mut Peer {
-        if !std::mem::replace(&mut self[id].listed, true) {
+        if !std::mem::replace(&mut self[id].is_busy, true) {
             self.busy.push(id);
         }
         &mut self[id]
     }
 
-    /// Queues a frame, unless the peer is gone.
-    pub fn tell(&mut self, id: PeerId, control: Control) {
+    /// Takes the peer at this index off the busy list, and puts the last one in its place.
+    pub fn delist(&mut self, index: usize) {
+        let id = self.busy.swap_remove(index);
+        self[id].is_busy = false;
+    }
+
+    /// Queues a control frame, unless the peer is lost.
+    pub fn send_control(&mut self, id: PeerId, control: Control) {
         if self.is_alive(id) {
-            self.enlist(id).control.push_back(control);
+            self.enlist(id).flow.queue_control(control);
         }
     }
 
-    /// Takes an entry off the busy list if its peer has no work left.
-    pub fn retire_if_idle<B, R, T>(&mut self, at: usize, origin: &Origin<B, R, T>) -> bool {
-        let id = self.busy[at];
-        let idle = !self[id].has_work() && !origin.has_work(&self[id].rma, id);
-        if idle {
-            self[id].listed = false;
-            self.busy.swap_remove(at);
+    /// Queues the frames of the closing handshake that have fallen due.
+    pub fn advance_closing(&mut self, id: PeerId) {
+        while let Some(kind) = self[id].closing.next_frame() {
+            self.send_control(id, Control::words(kind, 0, 0));
         }
-        idle
+    }
+
+    /// Drops a lost peer's work, and all else of its row that cannot be asked for any more.
+    pub fn reset(&mut self, id: PeerId, rma: rma::PeerState) {
+        let Peer { endpoint, stream, traffic, trouble, .. } = std::mem::take(&mut self[id]);
+        let stream = stream.and_then(stream::PeerState::into_unread);
+        self[id] = Peer { endpoint, stream, rma, traffic, trouble, ..Peer::default() };
+        self.busy.retain(|&other| other != id);
     }
 }
 

@@ -13,7 +13,7 @@ pub enum Way {
     Direct,
 }
 
-/// Transfers in a trial. The first finds the caches as the other way left them, and is not counted.
+/// A trial has so many transfers. The first finds the caches as the other way left them, and is not counted.
 const TRIAL: u32 = 5;
 const FIRST_GAP: u32 = 16;
 const LONGEST_GAP: u32 = 1024;
@@ -21,13 +21,14 @@ const LONGEST_GAP: u32 = 1024;
 #[derive(Clone, Copy, Default)]
 struct Class {
     best: Way,
-    /// Picoseconds a byte: the best way's running mean, and the sum of the trial's samples.
+    /// It is the best way's running mean, in picoseconds a byte.
     cost: Option<u64>,
+    /// It is the sum of the current trial's samples, in the same unit.
     trial_sum: u64,
     trial_samples: u32,
     chosen: u32,
     lost_trials: u32,
-    /// The best way's cost when the other last lost.
+    /// It is what the best way cost when the other last lost a trial.
     cost_then: u64,
 }
 
@@ -35,7 +36,8 @@ impl Class {
     fn choose(&mut self) -> Way {
         // Caches that have moved apart may have changed the order of the two.
         if self.lost_trials > 0 && self.cost.is_some_and(|cost| cost > self.cost_then / 2 * 3) {
-            (self.lost_trials, self.chosen) = (0, self.chosen.min(FIRST_GAP));
+            self.lost_trials = 0;
+            self.chosen = self.chosen.min(FIRST_GAP);
         }
         let gap = (FIRST_GAP << (2 * self.lost_trials)).min(LONGEST_GAP);
         self.chosen += 1;
@@ -47,7 +49,7 @@ impl Class {
         if self.best == Way::Staged { Way::Direct } else { Way::Staged }
     }
 
-    /// Means, since queued transfers overlap and so some seem to take no time. A very slow one may
+    /// It compares means, since queued transfers overlap and so some seem to take no time. A very slow one may
     /// only mean that one side was away, so it counts as twice the usual at most.
     fn record(&mut self, way: Way, sample: u64) {
         let cost = *self.cost.get_or_insert(sample);
@@ -63,23 +65,31 @@ impl Class {
             return;
         }
         // Direct copies leave part of the data in the sender's cache, for the caller to pay for later.
-        let (trial_cost, margin) =
-            (self.trial_sum / u64::from(TRIAL - 1), if way == Way::Direct { cost / 8 } else { 0 });
+        let margin = if way == Way::Direct { cost / 8 } else { 0 };
+        let trial_cost = self.trial_sum / u64::from(TRIAL - 1);
         if trial_cost < cost - margin {
             *self = Self { best: way, cost: Some(trial_cost), ..Self::default() };
         } else {
-            (self.trial_sum, self.trial_samples) = (0, 0);
-            (self.lost_trials, self.cost_then) = ((self.lost_trials + 1).min(3), cost);
+            self.trial_sum = 0;
+            self.trial_samples = 0;
+            self.lost_trials = (self.lost_trials + 1).min(3);
+            self.cost_then = cost;
         }
     }
 }
 
+/// A transfer that has ended, and has not been timed yet.
+struct Untimed {
+    way: Way,
+    length: usize,
+    started: u64,
+}
+
 #[derive(Default)]
 pub struct Tuner {
-    /// Up to 512 KiB, 2 MiB, 8 MiB, and beyond.
+    /// The classes end at 512 KiB, 2 MiB and 8 MiB.
     classes: [Class; 4],
-    /// The way, length and start of a transfer that just ended.
-    ended: Option<(Way, usize, u64)>,
+    ended: Option<Untimed>,
     last_end: u64,
 }
 
@@ -96,7 +106,8 @@ impl Tuner {
     /// A transfer ends while a frame is being read, where there is no clock; the time follows.
     /// Of several that end together none can be timed, nor can one of length zero.
     pub fn finished(&mut self, way: Way, length: usize, started: u64) {
-        self.ended = Some((way, if self.ended.is_some() { 0 } else { length }, started));
+        let length = if self.ended.is_some() { 0 } else { length };
+        self.ended = Some(Untimed { way, length, started });
     }
 
     pub fn needs_time(&self) -> bool {
@@ -104,7 +115,7 @@ impl Tuner {
     }
 
     pub fn note_time(&mut self, now: u64) {
-        if let Some((way, length @ 1.., started)) = self.ended.take() {
+        if let Some(Untimed { way, length: length @ 1.., started }) = self.ended.take() {
             // Transfers queue, so each is timed from the end of the one before.
             let elapsed = now - started.max(self.last_end);
             self.class(length).record(way, elapsed.saturating_mul(1000) / length as u64);

@@ -4,11 +4,14 @@ use super::operations::Message;
 use super::request::Record;
 use super::status::Status;
 use super::worker::Worker;
-use crate::base::{Envelope, PeerId, Result};
+use crate::base::{Envelope, Error, PeerId, Result};
 use crate::memory::Data;
-use crate::protocol::{SendMode, StreamId};
+use crate::protocol::{Delivery, SendMode, StreamId};
 use std::ptr::NonNull;
 use std::sync::Arc;
+
+/// The longest header that [`Worker::send_active`] takes.
+pub const LONGEST_HEADER: usize = 1024;
 
 /// What a handler gets.
 #[non_exhaustive]
@@ -26,11 +29,21 @@ pub type Handler = Arc<dyn Fn(ActiveMessage) + Send + Sync>;
 impl Worker {
     /// Messages for a number that has no handler wait for one, and count as unexpected.
     pub fn set_handler(&self, number: u32, handler: Option<Handler>) -> Result<()> {
+        self.set_handler_with(number, handler, Delivery::AsArrived)
+    }
+
+    /// Like [`Self::set_handler`], and says which payloads the handler must be given whole.
+    pub fn set_handler_with(
+        &self,
+        number: u32,
+        handler: Option<Handler>,
+        delivery: Delivery,
+    ) -> Result<()> {
         let replaced = self.with(|engine| {
             engine.retry_unhandled();
             let handlers = &mut engine.completions().handlers;
             Ok(match handler {
-                Some(handler) => handlers.insert(number, handler),
+                Some(handler) => handlers.insert(number, (handler, delivery)),
                 None => handlers.remove(&number),
             })
         });
@@ -69,11 +82,16 @@ impl Worker {
         data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
+        if header.len() > LONGEST_HEADER {
+            return Err(Error::invalid(format_args!(
+                "a header has at most {LONGEST_HEADER} bytes"
+            )));
+        }
         // SAFETY: the caller promises it.
         unsafe { self.send_active_as(SendMode::Standard, peer, handler, header, data, record) }
     }
 
-    /// Like [`Self::send_active`]. The handler of a synchronous message never gets it whole.
+    /// Like [`Self::send_active`], in any mode and with a header of up to 64 KiB.
     ///
     /// # Safety
     /// As for [`Self::send`].

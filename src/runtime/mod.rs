@@ -22,7 +22,7 @@ mod wait;
 mod wait_set;
 mod worker;
 
-pub use channels::{ActiveMessage, Handler};
+pub use channels::{ActiveMessage, Handler, LONGEST_HEADER};
 pub use connections::Introduction;
 pub use context::Context;
 pub use domain::Commons;

@@ -220,7 +220,7 @@ pub struct Finished {
     first: Option<Token>,
     last: Option<Token>,
     /// Of active messages, by number. They are here to be under the worker's lock.
-    pub(super) handlers: BTreeMap<u32, Handler>,
+    pub(super) handlers: BTreeMap<u32, (Handler, crate::protocol::Delivery)>,
     pub(super) summary: Option<super::summary::Summary>,
 }
 

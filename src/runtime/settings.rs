@@ -15,7 +15,7 @@ const PREFIX: &str = "TAGWIRE_";
 /// Longer values are refused unread.
 const LONGEST_VALUE: usize = 1024;
 /// The envelopes of eight million sends.
-const OVERDRAFT: usize = 1 << 30;
+const HARD_LIMIT: usize = 1 << 30;
 const BUDGET: &str = "TAGWIRE_UNEXPECTED_BUDGET";
 const KEEPALIVE: &str = "TAGWIRE_KEEPALIVE";
 const SOCKET_DIR: &str = "TAGWIRE_SOCKET_DIR";
@@ -237,7 +237,7 @@ impl Default for Settings {
             log: Level::Off,
             engine: Config {
                 unexpected_budget: 0,
-                overdraft: OVERDRAFT,
+                hard_limit: HARD_LIMIT,
                 always_single_copy: false,
             },
             single_copy: SingleCopy::Auto,

@@ -1,10 +1,10 @@
-//! The frames of tagged messaging. Each has a kind, two words and a payload.
+//! The frames of messages and streams. Each has a kind, two words and a payload.
 //!
 //! `send` and `receive` are the handles under which each side keeps a transfer.
 
-use crate::base::RawSpan;
+use crate::base::{Handle, Key, RawSpan};
 use zerocopy::little_endian::U64;
-use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 /// The fixed part of a frame. A transport carries it without looking.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,123 +13,128 @@ pub struct Head {
     pub words: [u64; 2],
 }
 
+impl Head {
+    /// The head of a frame that opens a message, whose words are the message's key.
+    #[inline(always)]
+    pub fn keyed(kind: u8, key: Key) -> Self {
+        Self { kind, words: [key.high, key.low] }
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> Key {
+        Key::new(self.words[0], self.words[1])
+    }
+}
+
 /// A whole message. Words: the key.
 pub const EAGER: u8 = 1;
-/// A whole message that wants [`DONE`] once matched. Words: the key. Payload: `send`, the data.
+/// A whole message that wants a [`FIN`] once matched. Words: the key. Payload: `send`, the data.
 pub const SYNCHRONOUS: u8 = 2;
-/// A message whose data follows in [`PIECE`] frames. Words: the key. Payload: its length.
-pub const BEGIN: u8 = 3;
-/// The next bytes of a message that the receiver may be buffering. Words: zero for the message
-/// begun or else the `receive` of a buffered accept, and whether packing failed.
-pub const PIECE: u8 = 4;
-/// A message whose data stays with the sender. Words: the key. Payload: [`Offer`], and any
-/// export.
-pub const OFFER: u8 = 5;
-/// The offer is matched. Words: `send`, `receive`. Payload: [`Accept`].
-pub const ACCEPT: u8 = 6;
-/// The next bytes of an accepted offer. Words: `receive`, and whether packing failed.
+/// An eager message whose data follows as [`MIDDLE`] fragments. Words: the key. Payload: its length.
+pub const FIRST: u8 = 3;
+/// The next fragment of a message that the receiver may be buffering. Words: zero for the message
+/// that [`FIRST`] opened, or else the `receive` of a buffered [`CTS`]; and whether packing failed.
+pub const MIDDLE: u8 = 4;
+/// Ready to send: a message whose data stays with the sender. Words: the key. Payload: [`Rts`], and
+/// an rkey if the sender has one.
+pub const RTS: u8 = 5;
+/// Clear to send: the receiver wants the data. Words: `send`, `receive`. Payload: [`Cts`].
+pub const CTS: u8 = 6;
+/// The next bytes of a rendezvous. Words: `receive`, and whether packing failed.
 pub const DATA: u8 = 7;
-/// The sender put the next bytes in the receiver's memory. Words: `receive`, how many.
+/// The sender has put the next bytes in the receiver's memory. Words: `receive`, how many.
 pub const WROTE: u8 = 8;
-/// The receiver gave back a claim or an export that it could not copy. Words: `send`.
+/// The receiver could not read the bytes that it had taken on, and gives them back. Words: `send`.
 pub const RETURNED: u8 = 9;
 /// The receiver has no more use for the sender's buffer. Words: `send`.
-pub const DONE: u8 = 10;
+pub const FIN: u8 = 10;
 /// The sender wants an unmatched message back. Words: `send`.
-pub const RETRACT: u8 = 11;
+pub const CANCEL: u8 = 11;
 /// The message was still unmatched, and is gone. Words: `send`.
-pub const RETRACTED: u8 = 12;
-/// Whether the receiver is past its budget and wants offers alone. Words: one or zero.
+pub const CANCELLED: u8 = 12;
+/// Whether the receiver is past its budget and wants an [`RTS`] for every message. Words: one or zero.
 pub const THROTTLE: u8 = 13;
 /// The next bytes of a stream. Words: its number, and whether packing failed.
-pub const BYTES: u8 = 14;
-/// The receiver's caller has taken bytes of the stream. Words: how many.
-pub const CREDIT: u8 = 15;
+pub const STREAM: u8 = 14;
+/// The receiver's caller has taken bytes of the streams. Words: how many.
+pub const STREAM_CREDIT: u8 = 15;
 /// The sender has finished, and will start nothing more.
-pub const GOODBYE: u8 = 16;
-/// The answer to [`GOODBYE`], after which the connection is cut.
-pub const FAREWELL: u8 = 17;
-/// The answer to an accept that wants it, in place of data. Words: `receive`. Payload: an export.
-pub const EXPORT: u8 = 18;
-/// How far the data of a paced accept may go. Words: `send`, the offset.
+pub const CLOSE: u8 = 16;
+/// The answer to [`CLOSE`], after which the connection ends.
+pub const CLOSE_ACK: u8 = 17;
+/// The answer to a [`CTS`] that wants an rkey in place of data. Words: `receive`. Payload: the rkey.
+pub const RKEY: u8 = 18;
+/// How far the data may go after a paced [`CTS`]. Words: `send`, the offset.
 pub const ROOM: u8 = 19;
-/// The receiver's caller dropped the message. Words: `send`, the caller's reason.
+/// The receiver's caller has dropped the message. Words: `send`, the caller's reason.
 pub const REJECTED: u8 = 20;
-/// Added to [`EAGER`], [`SYNCHRONOUS`], [`BEGIN`] or [`OFFER`] for an active message. Words: the
-/// header's length and the handler's number. The header comes first in the payload.
+/// The next bytes of the header of the sender's next active message.
+pub const AM_HEADER: u8 = 21;
+/// It is added to [`EAGER`], [`SYNCHRONOUS`], [`FIRST`] or [`RTS`] for an active message. Words: the
+/// header's length and the handler's number. The payload begins with the rest of the header.
 pub const ACTIVE: u8 = 0x80;
 
-pub const LONGEST_HEADER: usize = 1024;
-/// How many bytes of a stream may be sent and not yet credited.
+pub const LONGEST_AM_HEADER: usize = 64 << 10;
+/// How many bytes of a peer's streams may be sent and not yet credited.
 pub const STREAM_WINDOW: usize = 1 << 20;
-
-/// The longest message that [`BEGIN`] may announce.
+/// The longest message that [`FIRST`] may announce.
 pub const LONGEST_EAGER: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Offer {
+pub struct Rts {
     pub send: U64,
     pub length: U64,
-    /// Where the receiver may read the data itself, or zero.
+    /// The receiver may read the data itself at this address, unless it is zero.
     pub address: U64,
-    /// A [`Buffering`].
+    /// It holds a [`Buffering`].
     pub buffering: u8,
 }
 
-/// When a receiver should take an offer's data into its own memory, with no receive posted.
+/// When a receiver should take the data of an RTS into its own memory, with no receive posted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes)]
 #[repr(u8)]
 pub enum Buffering {
     Never = 0,
-    /// If no receive comes soon. The message would have been eager but for a throttle or a full queue.
+    /// It should if no receive comes soon. Only a throttle or a full queue kept the send from being eager.
     IfUnmatched = 1,
     AtOnce = 2,
 }
 
+/// Each of its flags is one or zero.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
-pub struct Accept {
+pub struct Cts {
     /// How many bytes the receiver wants.
     pub length: U64,
-    /// Where the sender may write the data itself, or zero where it must stream all of it.
+    /// The sender may write the data itself at this address, unless it is zero.
     pub address: U64,
-    /// The word in which both sides claim parts, where there is an address.
+    /// Where there is an address, both sides reserve chunks in the shared word of this number.
     pub slot: u8,
-    /// One where the sender should write the receiver's memory from the start.
-    pub direct: u8,
-    /// One where no data may come but what [`ROOM`] allows.
+    /// The sender should write the receiver's memory from the start.
+    pub is_direct: u8,
+    /// No data may come but what [`ROOM`] allows.
     pub is_paced: u8,
-    /// One where the receiver would take an [`EXPORT`].
-    pub wants_export: u8,
-    /// One where the message is unmatched, and its data is to come in [`PIECE`] frames.
+    /// The receiver would take an [`RKEY`].
+    pub wants_rkey: u8,
+    /// The message is unmatched, and its data is to come as [`MIDDLE`] fragments.
     pub is_buffered: u8,
 }
 
-/// The payload of any frame that carries no message data.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Body {
-    bytes: [u8; size_of::<Offer>()],
-    length: u8,
-}
-
-impl Body {
-    pub fn of(value: &(impl IntoBytes + Immutable)) -> Self {
-        let mut body = Self { length: size_of_val(value) as u8, ..Self::default() };
-        body.bytes[..size_of_val(value)].copy_from_slice(value.as_bytes());
-        body
-    }
-
-    pub fn word(value: u64) -> Self {
-        Self::of(&U64::new(value))
-    }
-
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes[..usize::from(self.length)]
+impl Cts {
+    /// Asks for so many bytes as [`DATA`] frames.
+    pub fn new(length: usize) -> Self {
+        Self { length: (length as u64).into(), ..Self::new_zeroed() }
     }
 }
 
 /// Splits the leading word off a payload.
 pub fn leading_word(payload: RawSpan) -> Option<(u64, RawSpan)> {
     payload.load_prefix::<U64>().map(|(word, rest)| (word.get(), rest))
+}
+
+/// Splits the sender's handle off the payload of a [`SYNCHRONOUS`] frame.
+pub fn leading_handle(payload: RawSpan) -> Option<(Handle, RawSpan)> {
+    let (bits, rest) = leading_word(payload)?;
+    Some((Handle::from_bits(bits)?, rest))
 }

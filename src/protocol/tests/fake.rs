@@ -200,7 +200,7 @@ impl Network {
     /// Sees to it that an operation's block has an outcome unless it is pending.
     pub fn note(&self, block: usize, started: Result<Started>) -> Option<OperationId> {
         let outcome = match started {
-            Ok(Started::Pending(ticket)) => return Some(ticket),
+            Ok(Started::Pending(operation_id)) => return Some(operation_id),
             Ok(Started::Done(outcome)) => outcome,
             Err(error) => Outcome::unmatched(&Selector::ANY, error.kind()),
         };
@@ -263,7 +263,7 @@ impl World {
     }
 }
 
-pub struct Ledger(Rc<World>);
+pub struct Ledger(pub Rc<World>);
 
 impl Completions for Ledger {
     type Token = usize;

@@ -5,7 +5,7 @@ use super::memory::Layout;
 use super::simulation::Job;
 use super::{CONFIG, for_seeds};
 use crate::base::{ErrorKind, Selector};
-use crate::protocol::{Config, SendMode};
+use crate::protocol::{Config, Delivery, SendMode};
 use crate::transport::{CLAIM_SLOTS, Costs, Reach};
 use crate::wire::frame::Head;
 use crate::wire::frame::*;
@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 
 const LENGTH: u64 = 1000;
 const BUDGET: usize = 10_000;
-const OVERDRAFT: usize = 50_000;
+const HARD_LIMIT: usize = 50_000;
 const UNKNOWN: u64 = 0x7777_0000_7777;
 /// The peer that node 0 has business with, and one that it has none with.
 const PARTNER: usize = 1;
@@ -25,14 +25,14 @@ fn frame(kind: u8, words: [u64; 2], payload: &[u8]) -> Frame {
     (Head { kind, words }, payload.to_vec())
 }
 
-fn offer(send: u64) -> Vec<u8> {
-    Offer { send: send.into(), length: LENGTH.into(), address: 0.into(), buffering: 0 }
+fn rts(send: u64) -> Vec<u8> {
+    Rts { send: send.into(), length: LENGTH.into(), address: 0.into(), buffering: 0 }
         .as_bytes()
         .to_vec()
 }
 
-fn accept(length: u64, address: u64, slot: u8) -> Vec<u8> {
-    Accept {
+fn cts(length: u64, address: u64, slot: u8) -> Vec<u8> {
+    Cts {
         length: length.into(),
         address: address.into(),
         slot,
@@ -42,7 +42,7 @@ fn accept(length: u64, address: u64, slot: u8) -> Vec<u8> {
     .to_vec()
 }
 
-/// Node 0 with a send on offer and an accepted receive, neither of which has an address.
+/// Node 0 with a send that has sent its RTS and a receive that has sent its CTS, neither of which has an address.
 struct Scene {
     network: Network,
     send: u64,
@@ -58,15 +58,15 @@ impl Scene {
             faults: Faults::default(),
             lying: true,
         };
-        let config = Config { unexpected_budget: BUDGET, overdraft: OVERDRAFT, ..CONFIG };
+        let config = Config { unexpected_budget: BUDGET, hard_limit: HARD_LIMIT, ..CONFIG };
         let network = Network::small(Dice::new(0), conditions, config);
         let memory = || network.memory(vec![0; LENGTH as usize], Layout::Packed);
         network.node(0).send(id(PARTNER), 1.into(), memory(), SendMode::Standard, 0).unwrap();
         network.node(0).receive(&Selector::key(2), memory(), 1).unwrap();
         let mut scene = Self { network, send: 0, receive: 0 };
-        assert_eq!(scene.feed(PARTNER, frame(OFFER, [0, 2], &offer(UNKNOWN))), None);
+        assert_eq!(scene.feed(PARTNER, frame(RTS, [0, 2], &rts(UNKNOWN))), None);
         let sent = scene.network.world.wire(0, PARTNER).frames.take();
-        assert_eq!([sent[0].0.kind, sent[1].0.kind], [OFFER, ACCEPT]);
+        assert_eq!([sent[0].0.kind, sent[1].0.kind], [RTS, CTS]);
         (scene.send, scene.receive) =
             (leading_word((&sent[0].1).into()).unwrap().0, sent[1].0.words[1]);
         scene
@@ -107,11 +107,11 @@ fn unknown_kinds_are_rejected() {
 fn bodies_of_the_wrong_length_are_rejected() {
     let Scene { send, .. } = Scene::new();
     for length in 0..8 {
-        for kind in [SYNCHRONOUS, BEGIN] {
+        for kind in [SYNCHRONOUS, FIRST] {
             assert_rejected(PARTNER, &[frame(kind, [0, 0], &1u64.to_le_bytes()[..length])]);
         }
     }
-    for (kind, body) in [(OFFER, offer(UNKNOWN)), (ACCEPT, accept(LENGTH, 0, 0))] {
+    for (kind, body) in [(RTS, rts(UNKNOWN)), (CTS, cts(LENGTH, 0, 0))] {
         let padded = [&body[..], &[0; 8]].concat();
         for length in (0..padded.len()).filter(|&length| length != body.len()) {
             assert_rejected(PARTNER, &[frame(kind, [send, UNKNOWN], &padded[..length])]);
@@ -122,11 +122,11 @@ fn bodies_of_the_wrong_length_are_rejected() {
 #[test]
 fn null_and_unknown_handles_are_rejected() {
     let Scene { send, receive, .. } = Scene::new();
-    let whole = accept(LENGTH, 0, 0);
+    let whole = cts(LENGTH, 0, 0);
     for (kind, handle, body) in [
-        (ACCEPT, send, &whole[..]),
-        (DONE, send, &[]),
-        (RETRACTED, send, &[]),
+        (CTS, send, &whole[..]),
+        (FIN, send, &[]),
+        (CANCELLED, send, &[]),
         (DATA, receive, &[1]),
         (WROTE, receive, &[]),
     ] {
@@ -136,36 +136,36 @@ fn null_and_unknown_handles_are_rejected() {
         assert_rejected(STRANGER, &[frame(kind, [handle, 1], body)]);
     }
     for (kind, body) in
-        [(SYNCHRONOUS, vec![0; 8]), (RETRACT, vec![]), (OFFER, offer(0)), (RETURNED, vec![])]
+        [(SYNCHRONOUS, vec![0; 8]), (CANCEL, vec![]), (RTS, rts(0)), (RETURNED, vec![])]
     {
         assert_rejected(PARTNER, &[frame(kind, [0, 0], &body)]);
     }
-    assert_rejected(PARTNER, &[frame(ACCEPT, [send, 0], &whole)]);
+    assert_rejected(PARTNER, &[frame(CTS, [send, 0], &whole)]);
 }
 
 #[test]
-fn pieces_that_fit_no_message_are_rejected() {
-    let begin = |length: u64| frame(BEGIN, [0, 9], &length.to_le_bytes());
-    let piece = |length| frame(PIECE, [0, 0], &vec![1; length]);
+fn fragments_that_fit_no_message_are_rejected() {
+    let first = |length: u64| frame(FIRST, [0, 9], &length.to_le_bytes());
+    let middle = |length| frame(MIDDLE, [0, 0], &vec![1; length]);
     for length in [0, LONGEST_EAGER as u64 + 1, u64::MAX] {
-        assert_rejected(PARTNER, &[begin(length)]);
+        assert_rejected(PARTNER, &[first(length)]);
     }
-    assert_rejected(PARTNER, &[piece(1)]);
-    assert_rejected(PARTNER, &[begin(100), begin(100)]);
-    assert_rejected(PARTNER, &[begin(100), piece(60), piece(41)]);
-    assert_rejected(PARTNER, &[begin(100), piece(100), piece(0)]);
+    assert_rejected(PARTNER, &[middle(1)]);
+    assert_rejected(PARTNER, &[first(100), first(100)]);
+    assert_rejected(PARTNER, &[first(100), middle(60), middle(41)]);
+    assert_rejected(PARTNER, &[first(100), middle(100), middle(0)]);
 }
 
 #[test]
 fn more_than_was_offered_or_asked_for_is_rejected() {
     let Scene { send, receive, .. } = Scene::new();
     for body in [
-        accept(LENGTH + 1, 0, 0),
-        accept(u64::MAX, 0, 0),
-        accept(LENGTH, 0, CLAIM_SLOTS as u8),
-        accept(LENGTH, 1, 0),
+        cts(LENGTH + 1, 0, 0),
+        cts(u64::MAX, 0, 0),
+        cts(LENGTH, 0, CLAIM_SLOTS as u8),
+        cts(LENGTH, 1, 0),
     ] {
-        assert_rejected(PARTNER, &[frame(ACCEPT, [send, UNKNOWN], &body)]);
+        assert_rejected(PARTNER, &[frame(CTS, [send, UNKNOWN], &body)]);
     }
     let data = |length| frame(DATA, [receive, 0], &vec![1; length as usize]);
     assert_rejected(PARTNER, &[data(LENGTH + 1)]);
@@ -182,16 +182,42 @@ fn a_write_to_a_buffer_that_was_not_lent_is_rejected() {
 }
 
 #[test]
-fn an_export_that_was_not_asked_for_is_rejected() {
+fn an_rkey_that_was_not_asked_for_is_rejected() {
     for length in [0, 177] {
-        assert_rejected(PARTNER, &[frame(EXPORT, [Scene::new().receive, 0], &vec![0; length])]);
+        assert_rejected(PARTNER, &[frame(RKEY, [Scene::new().receive, 0], &vec![0; length])]);
     }
 }
 
 #[test]
-fn a_late_retract_or_return_is_ignored() {
+fn impossible_active_message_headers_are_rejected() {
+    let ahead = |length| frame(AM_HEADER, [0; 2], &vec![1; length]);
+    let opening =
+        |header: usize, length| frame(EAGER | ACTIVE, [header as u64, 9], &vec![1; length]);
+    assert_rejected(PARTNER, &[ahead(LONGEST_AM_HEADER), ahead(1)]);
+    assert_rejected(PARTNER, &[ahead(LONGEST_AM_HEADER), opening(LONGEST_AM_HEADER + 1, 1)]);
+    assert_rejected(PARTNER, &[ahead(10), opening(9, 20)]);
+    assert_rejected(PARTNER, &[ahead(10), opening(20, 9)]);
+}
+
+/// No memory holds it, so the sender is told, and its next message is not held up.
+#[test]
+fn an_active_message_that_cannot_be_made_whole_is_refused() {
     let scene = Scene::new();
-    assert_eq!(scene.feed(PARTNER, frame(RETRACT, [UNKNOWN, 0], &[])), None);
+    let huge =
+        Rts { send: UNKNOWN.into(), length: (1 << 62).into(), address: 0.into(), buffering: 0 };
+    assert_eq!(scene.feed(PARTNER, frame(RTS | ACTIVE, [0, 1], huge.as_bytes())), None);
+    assert_eq!(scene.feed(PARTNER, frame(EAGER | ACTIVE, [0, 2], &[7])), None);
+    let next = scene.network.node(0).next_active(|_, number| Some((number, Delivery::Whole)));
+    assert_eq!(next.map(|(number, message)| (number, message.payload)), Some((2, Ok(vec![7]))));
+    let sent = scene.network.world.wire(0, PARTNER).frames.take();
+    assert_eq!(sent, [frame(REJECTED, [UNKNOWN, 0], &[])]);
+    assert_eq!(scene.network.node(0).counters().unexpected_bytes, 0);
+}
+
+#[test]
+fn a_late_cancel_or_return_is_ignored() {
+    let scene = Scene::new();
+    assert_eq!(scene.feed(PARTNER, frame(CANCEL, [UNKNOWN, 0], &[])), None);
     assert_eq!(scene.feed(PARTNER, frame(RETURNED, [UNKNOWN, 0], &[])), None);
     assert_eq!([0, 1].map(|block| scene.network.outcome(block)), [None; 2]);
 }
@@ -202,21 +228,23 @@ fn assert_flood_is_cut_off(frames: &[Frame]) {
     let scene = Scene::new();
     let mut flood = frames.iter().cycle().take(10_000).map(|it| scene.feed(STRANGER, it.clone()));
     assert!(flood.position(|rejection| rejection.is_some()) > Some(100));
-    assert!(scene.network.node(0).counters().unexpected_bytes < (BUDGET + OVERDRAFT + 1000) as u64);
+    assert!(
+        scene.network.node(0).counters().unexpected_bytes < (BUDGET + HARD_LIMIT + 1000) as u64
+    );
     assert_eq!(scene.feed(PARTNER, frame(EAGER, [0, 9], &[1; 60])), None);
 }
 
 #[test]
-fn a_peer_cannot_pile_up_memory_without_bound() {
-    let offered = frame(OFFER, [0, 9], &offer(UNKNOWN));
+fn a_peer_cannot_fill_the_unexpected_queue_without_bound() {
+    let ready = frame(RTS, [0, 9], &rts(UNKNOWN));
     assert_flood_is_cut_off(&[frame(EAGER, [0, 9], &[1; 60])]);
     assert_flood_is_cut_off(&[frame(EAGER | ACTIVE, [0, 9], &[1; 60])]);
     assert_flood_is_cut_off(&[
-        frame(BEGIN, [0, 9], &9u64.to_le_bytes()),
-        frame(PIECE, [0; 2], &[1; 9]),
+        frame(FIRST, [0, 9], &9u64.to_le_bytes()),
+        frame(MIDDLE, [0; 2], &[1; 9]),
     ]);
-    assert_flood_is_cut_off(std::slice::from_ref(&offered));
-    assert_flood_is_cut_off(&[offered, frame(RETRACT, [UNKNOWN, 0], &[])]);
+    assert_flood_is_cut_off(std::slice::from_ref(&ready));
+    assert_flood_is_cut_off(&[ready, frame(CANCEL, [UNKNOWN, 0], &[])]);
 }
 
 #[test]
@@ -232,10 +260,10 @@ fn a_peer_that_reads_no_answers_is_cut_off() {
 }
 
 #[test]
-fn a_peer_whose_messages_are_received_pays_for_no_pile_of_others() {
+fn a_peer_whose_messages_are_received_does_not_pay_for_those_of_others() {
     let scene = Scene::new();
     let message = |key| frame(EAGER, [0, key], &[1; 60]);
-    while scene.network.node(0).counters().unexpected_bytes < (BUDGET + OVERDRAFT) as u64 {
+    while scene.network.node(0).counters().unexpected_bytes < (BUDGET + HARD_LIMIT) as u64 {
         assert_eq!([0, PARTNER].map(|from| scene.feed(from, message(8))), [None; 2]);
     }
     for _ in 0..1000 {
@@ -247,7 +275,7 @@ fn a_peer_whose_messages_are_received_pays_for_no_pile_of_others() {
 
 fn damage(dice: &Dice, (head, payload): &mut Frame) {
     match dice.below(5) {
-        0 => head.kind = dice.pick(&[dice.below(usize::from(THROTTLE) + 2) as u8, EXPORT, ROOM]),
+        0 => head.kind = dice.pick(&[dice.below(usize::from(THROTTLE) + 2) as u8, RKEY, ROOM]),
         1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 16, 32, 33, 63]),
         2 => payload
             .resize(dice.pick(&[0, 8, 20, 24, 177, payload.len() + 1]), dice.pick(&[0, 1, 255])),

@@ -161,7 +161,7 @@ impl Buffer for Memory {
         Ok(())
     }
 
-    fn fill_plainly(&mut self, message: RawSpan) -> bool {
+    fn try_fill(&mut self, message: RawSpan) -> bool {
         let is_plain = self.layout == Layout::Contiguous && message.len() <= self.length;
         if is_plain {
             self.store(0, &message.to_vec());

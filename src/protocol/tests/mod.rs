@@ -1,6 +1,7 @@
-//! The production engine on a transports in memory, driven by seeded chance.
+//! The production engine on a transport in memory, driven by seeded chance.
 
 mod cancel;
+mod chains;
 mod devices;
 mod fake;
 mod malformed;
@@ -13,7 +14,7 @@ mod starvation;
 use crate::protocol::Config;
 
 const CONFIG: Config =
-    Config { unexpected_budget: 1 << 20, overdraft: 1 << 30, always_single_copy: false };
+    Config { unexpected_budget: 1 << 20, hard_limit: 1 << 30, always_single_copy: false };
 
 /// Runs a test for each seed, and names the seed at which it panics.
 fn for_seeds(seeds: impl IntoIterator<Item = u64>, test: fn(u64)) {

@@ -130,8 +130,8 @@ fn one_that_polls_goes_on_after_five_seconds_whatever_else_it_does() {
 #[test]
 fn a_receive_that_times_out_again_and_again_is_polling() {
     assert_about_five_seconds(Flood::new().raised_after(false, SECOND / 10, |flood| {
-        let ticket = flood.receive(FLOODER, 3).unwrap();
-        flood.network.node(RECEIVER).cancel(ticket);
+        let operation_id = flood.receive(FLOODER, 3).unwrap();
+        flood.network.node(RECEIVER).cancel(operation_id);
         flood.exchange_with_the_other();
     }));
 }

@@ -6,7 +6,7 @@ use super::queue::Awaited;
 use super::remote::{Attachment, Registered, Remote};
 use crate::base::{ErrorKind, Handle, PeerId, RawSpan, RawSpanMut};
 use crate::memory::{Buffer, Generation, RegionAddress};
-use crate::protocol::inbound::{Handled, MALFORMED};
+use crate::protocol::handled::{Handled, MALFORMED};
 use crate::protocol::{Completions, State};
 use crate::transport::Verdict;
 use crate::wire::frame::Head;

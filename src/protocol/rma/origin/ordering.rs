@@ -8,6 +8,7 @@ use super::queue::{Entry, OrderingQueue, WaitingFlush};
 use super::state::{Flush, Origin};
 use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
 use crate::endpoint::Platform;
+use crate::protocol::completion::Completion;
 use crate::protocol::{Completions, Engine, OperationId, Started, State};
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
@@ -47,15 +48,15 @@ impl<B, R, C: Completions> State<B, R, C> {
             queue.flushes.swap_remove(at);
             // A flush that was cancelled leaves its handle behind.
             let Some(flush) = flushes.get_mut(handle) else { continue };
-            if queue.failure.is_some() && flush.token.is_some() && flush.outcome.error.is_none() {
+            let is_callers = matches!(flush.completion, Completion::Caller(_));
+            if queue.failure.is_some() && is_callers && flush.outcome.error.is_none() {
                 flush.outcome.peer = Some(queue.endpoint);
                 flush.outcome.error = queue.failure.take();
             }
             flush.queues_left -= 1;
-            if flush.queues_left == 0
-                && let Flush { token: Some(token), outcome, .. } = flushes.remove(handle.slot())
-            {
-                self.completions.complete(token, outcome);
+            if flush.queues_left == 0 {
+                let Flush { completion, outcome, .. } = flushes.remove(handle.slot());
+                self.completions.complete(completion, outcome);
             }
         }
         self.origin.update_active(id);
@@ -73,9 +74,9 @@ impl<B, R, C: Completions> State<B, R, C> {
     }
 
     pub(in crate::protocol) fn cancel_flush(&mut self, handle: Handle) {
-        if let Some(Flush { token: Some(token), outcome, .. }) = self.origin.flushes.take(handle) {
+        if let Some(Flush { completion, outcome, .. }) = self.origin.flushes.take(handle) {
             let error = outcome.error.or(Some(ErrorKind::Cancelled));
-            self.completions.complete(token, Outcome { error, ..outcome });
+            self.completions.complete(completion, Outcome { error, ..outcome });
         }
     }
 
@@ -112,14 +113,21 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// have started have taken effect. Returns whether no endpoint has any such operation.
     pub fn fence_messages(&mut self, endpoint: PeerId) -> Result<bool> {
         self.endpoint(endpoint)?;
-        if let Started::Pending(OperationId::Flush(flush)) =
-            self.start_flush(Some(endpoint), false, None)
-        {
-            let peer = &mut self.state.peers[endpoint];
-            peer.rma.fence = Some(flush);
-            peer.allowance = 0;
+        let started =
+            self.chain(Self::end_message_fence, endpoint.bits(), |engine, completion| {
+                Ok(engine.start_flush(Some(endpoint), false, completion))
+            })?;
+        if let Started::Pending(_) = started {
+            self.state.peers[endpoint].flow.start_fence();
         }
         Ok(self.state.origin.active.is_empty())
+    }
+
+    fn end_message_fence(&mut self, endpoint: u64, _: Outcome) {
+        if let Some(peer) = PeerId::from_bits(endpoint).and_then(|id| self.state.peers.get_mut(id))
+        {
+            peer.flow.end_fence();
+        }
     }
 
     /// Completes when the operations that have started have taken effect. If it is local, it
@@ -133,14 +141,14 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         if let Some(endpoint) = endpoint {
             self.endpoint(endpoint)?;
         }
-        Ok(self.start_flush(endpoint, is_local, Some(token)))
+        Ok(self.start_flush(endpoint, is_local, token.into()))
     }
 
     fn start_flush(
         &mut self,
         endpoint: Option<PeerId>,
         is_local: bool,
-        token: Option<C::Token>,
+        completion: Completion<C::Token>,
     ) -> Started {
         let error = endpoint.filter(|_| !is_local).and_then(|it| self.loss_of_target(it));
         let outcome = Outcome { key: Key::default(), peer: endpoint, length: 0, error };
@@ -148,7 +156,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             return Started::Done(outcome);
         }
         // The count starts at one, so that the flush does not complete before every queue has it.
-        let flush = Flush { token, is_local, queues_left: 1, outcome };
+        let flush = Flush { completion, is_local, queues_left: 1, outcome };
         let handle = self.state.origin.flushes.push(flush);
         self.state.for_active(endpoint, |state, id| {
             if endpoint.is_none() && state.is_abandoned(id) {

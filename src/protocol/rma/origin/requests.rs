@@ -126,7 +126,8 @@ impl<P: Platform, T> Issue<'_, P, T> {
                 Some(Step::moved_if(sent > 0))
             }
             Work::Put(source) if source.sent < operation.position => {
-                let is_sent = source.stream(&mut self.path, (rma::PUT_DATA, 0), operation.position);
+                let is_sent =
+                    source.send_fragment(&mut self.path, rma::PUT_DATA, 0, operation.position);
                 Some(Step::moved_if(is_sent))
             }
             Work::Put(source) if source.damaged => {

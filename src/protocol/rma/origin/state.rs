@@ -4,6 +4,7 @@ use super::operation::Operation;
 use super::queue::OrderingQueue;
 use super::remote::Remote;
 use crate::base::{Handle, Outcome, PeerId, Queue};
+use crate::protocol::completion::Completion;
 
 /// How many entries may wait in an ordering queue before their caller is held back. They take
 /// about 1 MiB.
@@ -14,23 +15,13 @@ pub const MOST_BACKLOG: usize = 4096;
 pub struct PeerState {
     /// The ordering queue of the operations on this peer. An endpoint and its service share one.
     pub(super) queue: Option<Handle>,
-    /// The last message fence, which is a flush that new sends wait for while it is pending.
-    pub(super) fence: Option<Handle>,
     /// The service of a living endpoint whose rkeys were opened, so that a flush finds it at once.
     pub(super) service: Option<PeerId>,
 }
 
-impl PeerState {
-    /// The fence that a send must wait for if it starts now. See [`Origin::holds_back`].
-    #[inline(always)]
-    pub fn message_fence(&self) -> Option<Handle> {
-        self.fence
-    }
-}
-
 pub struct Flush<T> {
-    /// A message fence has no token, and leaves failures for the next flush to report.
-    pub token: Option<T>,
+    /// A message fence's is a step, and it leaves failures for the next flush to report.
+    pub completion: Completion<T>,
     /// Whether it waits only until the origin's buffers are free.
     pub is_local: bool,
     /// How many ordering queues it still waits for.
@@ -75,12 +66,6 @@ impl<B, R, T> Origin<B, R, T> {
     /// Whether a peer is a service with operations that need progress calls to move on.
     pub fn has_work(&self, peer: &PeerState, id: PeerId) -> bool {
         self.queue_of(peer).is_some_and(|queue| queue.service == id && queue.has_work())
-    }
-
-    /// Whether a send that follows this message fence must still wait.
-    #[inline(always)]
-    pub fn holds_back(&self, fence: Option<Handle>) -> bool {
-        fence.is_some_and(|flush| self.flushes.get(flush).is_some())
     }
 
     /// Adds a queue to the active ones or removes it, as its state demands. A lost queue is dropped

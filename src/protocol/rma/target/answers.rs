@@ -2,7 +2,7 @@
 
 use super::regions::Checked;
 use crate::base::{ErrorKind, Handle};
-use crate::protocol::inbound::Handled;
+use crate::protocol::handled::Handled;
 use crate::protocol::rma::segments::Segments;
 use crate::wire::rma::{Assist, MOST_AWAITED, RegionRkey};
 use std::collections::VecDeque;

@@ -4,7 +4,7 @@ use super::answers::Answer;
 use super::regions::{Checked, Regions};
 use crate::base::{ErrorKind, Operator, RawSpan, Rights, SPARSE_LENGTH, Update};
 use crate::memory::Region;
-use crate::protocol::inbound::{Handled, MALFORMED};
+use crate::protocol::handled::{Handled, MALFORMED};
 use crate::protocol::rma::segments::Segments;
 use crate::wire::rma::{
     ACK, LONGEST_AMO, LONGEST_REQUEST, MOST_SEGMENTS, RegionRkey, StridedSegment,

@@ -7,7 +7,7 @@ use super::regions::{Checked, Regions};
 use crate::base::{Error, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut, Rights, Update};
 use crate::endpoint::{Endpoint, PeerTable, Protocols, Row};
 use crate::memory::Region;
-use crate::protocol::inbound::{Handled, MALFORMED};
+use crate::protocol::handled::{Handled, MALFORMED};
 use crate::protocol::rma::segments::Segments;
 use crate::transport::Verdict;
 use crate::wire::frame::{Head, leading_word};

@@ -2,15 +2,16 @@
 
 use super::{Job, UNTOUCHED, payload};
 use crate::base::ErrorKind;
-use crate::protocol::OperationId;
-use crate::protocol::SendMode;
-use crate::protocol::active::Active;
+use crate::protocol::am::ActiveMessage;
+use crate::protocol::{Delivery, OperationId, SendMode};
+use crate::wire::frame::LONGEST_AM_HEADER;
 use std::collections::BTreeMap;
 
 /// Its handler's number is its own.
 struct Sent {
     from: usize,
     to: usize,
+    mode: SendMode,
     header: usize,
     length: usize,
     has_arrived: bool,
@@ -21,7 +22,7 @@ struct Sent {
 #[derive(Default)]
 struct Stream {
     sends: Vec<usize>,
-    readings: Vec<(usize, Option<OperationId>)>,
+    receives: Vec<(usize, Option<OperationId>)>,
 }
 
 /// The pairs are of a sender and a receiver.
@@ -32,31 +33,34 @@ pub struct Channels {
     streams: BTreeMap<(usize, usize), Stream>,
 }
 
+fn delivery_of(handler: usize) -> Delivery {
+    [Delivery::AsArrived, Delivery::EagerWhole, Delivery::Whole][handler % 3]
+}
+
 impl Job {
     fn send_active(&mut self, from: usize, to: usize) {
         let (number, length) = (self.next_number(), self.any_length());
-        let room =
-            self.network.world.conditions.costs.frame - size_of::<crate::wire::frame::Offer>();
-        let header = self.dice().below(1 + room.min(40));
+        let longest = self.dice().pick(&[0, 40, 40, 5000, LONGEST_AM_HEADER]);
+        let header = self.dice().pick(&[longest, self.dice().below(1 + longest)]);
+        let mode = self.dice().pick(&[SendMode::Standard, SendMode::Eager, SendMode::Synchronous]);
         let memory = self.memory(payload(number, length).into(), self.any_layout());
         let (peer, bytes) = (self.network.endpoint(from, to), payload(!number, header));
-        let started = self.network.node(from).send_active(
-            SendMode::Standard,
-            peer,
-            number as u32,
-            bytes,
-            memory,
-            number,
-        );
+        let started =
+            self.network.node(from).send_active(mode, peer, number as u32, bytes, memory, number);
         self.note(number, started);
-        let sent = Sent { from, to, header, length, has_arrived: false, receive: None };
+        let sent = Sent { from, to, mode, header, length, has_arrived: false, receive: None };
         self.channels.active.insert(number, sent);
     }
 
     /// False where no message waits.
     fn handle_active(&mut self, node: usize) -> bool {
-        let next = self.network.node(node).next_active(|_, handler| Some(handler as usize));
-        let Some((number, Active { envelope, header, payload: data })) = next else { return false };
+        let next = self
+            .network
+            .node(node)
+            .next_active(|_, handler| Some((handler as usize, delivery_of(handler as usize))));
+        let Some((number, ActiveMessage { envelope, header, payload: data })) = next else {
+            return false;
+        };
         let from = self.network.node(node).node_of(envelope.peer);
         let earlier = self.channels.last_handled.insert((from, node), number);
         assert!(earlier < Some(number), "{number} was overtaken, or came twice");
@@ -75,7 +79,15 @@ impl Job {
         let sent = self.channels.active.get_mut(&number).expect("it was sent");
         assert_eq!((sent.from, sent.to, sent.length), (from, node, envelope.length));
         assert_eq!(header, payload(!number, sent.header));
-        (sent.has_arrived, sent.receive) = (true, receive);
+        match (delivery_of(number), sent.mode) {
+            (Delivery::Whole, _) | (Delivery::EagerWhole, SendMode::Eager) => {
+                assert_eq!(receive, None)
+            }
+            (_, SendMode::Synchronous) => assert_ne!(receive, None),
+            _ => {}
+        }
+        sent.has_arrived = true;
+        sent.receive = receive;
         true
     }
 
@@ -95,8 +107,8 @@ impl Job {
         let (memory, fully) =
             (self.memory(vec![UNTOUCHED; length], self.any_layout()), self.dice().percent(30));
         let started = self.network.node(to).receive_stream(peer, memory, fully, number);
-        let reading = (number, self.note(number, started));
-        self.channels.streams.entry((from, to)).or_default().readings.push(reading);
+        let receive = (number, self.note(number, started));
+        self.channels.streams.entry((from, to)).or_default().receives.push(receive);
     }
 
     pub(super) fn use_channels(&mut self, node: usize) {
@@ -109,7 +121,9 @@ impl Job {
         }
     }
 
-    pub(super) fn empty_channels(&mut self, node: usize) {
+    /// Returns whether any active message had its turn.
+    pub(super) fn empty_channels(&mut self, node: usize) -> bool {
+        let had_active = self.network.node(node).has_active();
         while self.handle_active(node) {}
         let peers = self.network.node(node).state.peers.ids();
         for peer in peers {
@@ -120,12 +134,13 @@ impl Job {
                 self.read_stream(from, node, length);
             }
         }
+        had_active
     }
 
-    pub(super) fn cancel_starved_readings(&self) {
+    pub(super) fn cancel_starved_stream_receives(&self) {
         for (&(_, to), stream) in &self.channels.streams {
-            let tickets = stream.readings.iter().filter_map(|reading| reading.1);
-            tickets.for_each(|ticket| self.network.node(to).cancel(ticket));
+            let ids = stream.receives.iter().filter_map(|receive| receive.1);
+            ids.for_each(|operation_id| self.network.node(to).cancel(operation_id));
         }
     }
 
@@ -137,7 +152,7 @@ impl Job {
             sure = if self.error(number).is_none() { sent.len() } else { sure };
         }
         // A dead worker's device may not have written what it took.
-        for &(number, _) in stream.readings.iter().take_while(|it| !self.abandoned.contains(&it.0))
+        for &(number, _) in stream.receives.iter().take_while(|it| !self.abandoned.contains(&it.0))
         {
             let is_starved = self.error(number) == Some(ErrorKind::Cancelled);
             assert!(is_starved || self.is_explained(number, to, Some(from)));

@@ -24,7 +24,7 @@ struct Operation {
     role: Role,
     length: usize,
     layout: Layout,
-    ticket: Option<OperationId>,
+    operation_id: Option<OperationId>,
     cancelled: bool,
 }
 
@@ -32,7 +32,7 @@ struct Operation {
 pub struct Messages {
     /// By their blocks' numbers, and so in the order begun.
     operations: BTreeMap<usize, Operation>,
-    claimed: Vec<(Handle, Memory)>,
+    probed: Vec<(Handle, Memory)>,
     /// The receives that no message was left for.
     starved: BTreeSet<usize>,
 }
@@ -51,14 +51,18 @@ impl Job {
             Role::Send { .. } => payload(self.next_number(), length).to_vec(),
             Role::Receive(_) => vec![UNTOUCHED; length],
         };
-        let operation = Operation { node, role, length, layout, ticket: None, cancelled: false };
+        let operation =
+            Operation { node, role, length, layout, operation_id: None, cancelled: false };
         self.messages.operations.insert(self.next_number(), operation);
         self.memory(bytes, layout)
     }
 
-    fn keep_ticket(&mut self, number: usize, started: crate::base::Result<Started>) {
-        let ticket = self.note(number, started);
-        self.messages.operations.entry(number).and_modify(|operation| operation.ticket = ticket);
+    fn keep_id(&mut self, number: usize, started: crate::base::Result<Started>) {
+        let operation_id = self.note(number, started);
+        self.messages
+            .operations
+            .entry(number)
+            .and_modify(|operation| operation.operation_id = operation_id);
     }
 
     fn send(&mut self, node: usize, to: usize, length: usize) {
@@ -76,14 +80,14 @@ impl Job {
             Standard,
         ]);
         let memory = self.add(node, Role::Send { to, key, mode }, length);
-        let quick = mode == SendMode::Standard && memory.address().is_some();
-        let started = match quick
+        let is_plain = mode == SendMode::Standard && memory.address().is_some();
+        let started = match is_plain
             && self.network.node(node).try_send(peer, key, payload(number, length).into())
         {
             true => Ok(Started::Done(Outcome::of(Envelope { key, peer, length }, None))),
             false => self.network.node(node).send(peer, key, memory, mode, number),
         };
-        self.keep_ticket(number, started);
+        self.keep_id(number, started);
     }
 
     fn receive(&mut self, node: usize, selector: Selector) {
@@ -96,8 +100,8 @@ impl Job {
         let posted = || Memory::new(&self.network.world, number, Layout::Contiguous);
         let started = if let Some(outcome) = next {
             Ok(Started::Done(outcome))
-        } else if plain && let Some(ticket) = engine.try_post(&selector, posted(), number) {
-            Ok(Started::Pending(ticket))
+        } else if plain && let Some(operation_id) = engine.try_post(&selector, posted(), number) {
+            Ok(Started::Pending(operation_id))
         } else {
             engine.receive(&selector, memory, number)
         };
@@ -109,37 +113,37 @@ impl Job {
             (Some(_), other) => assert_eq!(*other, Ok(Started::Pending(OperationId::Matched))),
             (None, _) => {}
         }
-        self.keep_ticket(number, started);
+        self.keep_id(number, started);
     }
 
-    fn claim(&mut self, node: usize) {
+    fn mprobe(&mut self, node: usize) {
         let selector = self.any_selector(node);
         let found = self.network.node(node).mprobe(&selector);
         if let Ok(Some((envelope, message))) = found {
             let memory = self.add(node, Role::Receive(selector), envelope.length.min(self.longest));
-            self.messages.claimed.push((message, memory));
+            self.messages.probed.push((message, memory));
         }
     }
 
-    pub(super) fn receive_all_claimed(&mut self, node: usize) {
-        let Messages { claimed, operations, .. } = &mut self.messages;
+    pub(super) fn receive_all_probed(&mut self, node: usize) {
+        let Messages { probed, operations, .. } = &mut self.messages;
         let own: Vec<_> =
-            claimed.extract_if(.., |it| operations[&it.1.block].node == node).collect();
+            probed.extract_if(.., |it| operations[&it.1.block].node == node).collect();
         for (message, memory) in own {
             let number = memory.block;
             let started = self.network.node(node).mrecv(message, memory, number);
-            self.keep_ticket(number, started);
+            self.keep_id(number, started);
         }
     }
 
-    /// The ticket may be stale, which must do no harm.
+    /// The operation_id may be stale, which must do no harm.
     fn cancel(&mut self, number: usize) {
         let operation = self.messages.operations.get_mut(&number).unwrap();
-        if let Some(ticket) =
-            operation.ticket.filter(|_| !self.network.world.is_dead(operation.node))
+        if let Some(operation_id) =
+            operation.operation_id.filter(|_| !self.network.world.is_dead(operation.node))
         {
             operation.cancelled = true;
-            self.network.node(operation.node).cancel(ticket);
+            self.network.node(operation.node).cancel(operation_id);
         }
     }
 
@@ -147,8 +151,8 @@ impl Job {
         match self.dice().below(10) {
             0..4 => self.send(node, self.any_peer(node), self.any_length()),
             4..7 => self.receive(node, self.any_selector(node)),
-            7 => self.claim(node),
-            8 => self.receive_all_claimed(node),
+            7 => self.mprobe(node),
+            8 => self.receive_all_probed(node),
             _ => {
                 let recent = self.messages.operations.keys().rev().nth(self.dice().below(20));
                 recent.copied().into_iter().for_each(|number| self.cancel(number));
@@ -170,7 +174,7 @@ impl Job {
     }
 
     pub(super) fn receive_everything(&mut self, node: usize) {
-        self.receive_all_claimed(node);
+        self.receive_all_probed(node);
         while self.network.node(node).probe(&Selector::ANY).unwrap().is_some() {
             self.receive(node, Selector::ANY);
         }

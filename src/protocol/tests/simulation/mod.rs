@@ -54,7 +54,7 @@ impl Job {
             costs: Costs {
                 shares_memory: dice.percent(70),
                 has_rkeys: dice.percent(40),
-                frame: dice.pick(&[size_of::<crate::wire::frame::Offer>(), 64, 256, 4096]),
+                frame: dice.pick(&[size_of::<crate::wire::frame::Rts>(), 64, 256, 4096]),
                 eager: dice.pick(&[4096, 4096, 50_000]),
             },
             queue_length: dice.pick(&[1, 2, 5, 64]),
@@ -185,7 +185,7 @@ impl Job {
     }
 
     pub fn kill(&mut self, node: usize) {
-        self.receive_all_claimed(node);
+        self.receive_all_probed(node);
         let pending = self.pending();
         self.network.kill(node);
         let has_ended = |&number: &usize| self.network.outcome(number).is_some();
@@ -234,17 +234,18 @@ impl Job {
         loop {
             self.settle();
             let before = (self.next_number(), self.pending().len());
+            let mut had_active = false;
             for &node in &living {
                 self.receive_everything(node);
-                self.empty_channels(node);
+                had_active |= self.empty_channels(node);
             }
             self.settle();
-            if before == (self.next_number(), self.pending().len()) {
+            if !had_active && before == (self.next_number(), self.pending().len()) {
                 break;
             }
         }
         self.cancel_starved_receives();
-        self.cancel_starved_readings();
+        self.cancel_starved_stream_receives();
         self.settle();
         assert_eq!(self.pending(), [0; 0], "these never completed");
         self.check_messages();
@@ -258,12 +259,12 @@ impl Job {
         let engine = self.network.node(node);
         let state = &engine.state;
         assert_eq!(engine.counters().unexpected_bytes, 0);
-        assert!(state.assemblies.is_empty() && state.eager_sends == 0);
-        assert!(state.claimed.is_empty() && engine.is_drained(None) && !engine.has_timers());
+        assert!(state.tags.is_idle() && state.am.is_idle() && !engine.has_steps());
+        assert!(engine.is_drained(None) && !engine.has_timers());
         for id in state.peers.ids() {
             let (peer, other) = (&state.peers[id], engine.node_of(id));
-            assert!(!peer.throttled && !peer.throttling && peer.claim_slots == 0);
-            assert_eq!(peer.unfinished, 0);
+            assert!(!peer.flow.is_throttled() && !peer.flow.is_throttling());
+            assert!(peer.rendezvous.is_idle() && peer.closing.is_idle());
             let has_parted = self.parted.contains(&(node, other));
             assert!(!has_parted || !state.peers.is_alive(id), "{node} never parted from {other}");
         }

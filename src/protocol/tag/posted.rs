@@ -1,14 +1,19 @@
 //! Receives that wait for a message.
 
-use super::SHORT;
-use super::index::{Class, Index};
+use super::index::{Class, Index, SHORT};
 use crate::base::{Handle, Key, PeerId, Queue, Selector};
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PostedEntry<T> {
+    pub selector: Selector,
+    pub receive: T,
+}
+
 pub struct Posted<T> {
-    queue: Queue<(Selector, T)>,
+    queue: Queue<PostedEntry<T>>,
     /// Each receive is hashed by its own class.
     index: Index,
-    /// Every class in the index, and perhaps a few that have left it.
+    /// It has every class that is in the index, and perhaps a few that have left it.
     classes: Vec<Class>,
 }
 
@@ -31,7 +36,7 @@ impl<T> Posted<T> {
         self.queue.is_empty()
     }
 
-    pub fn queue(&self) -> &Queue<(Selector, T)> {
+    pub fn queue(&self) -> &Queue<PostedEntry<T>> {
         &self.queue
     }
 
@@ -43,34 +48,34 @@ impl<T> Posted<T> {
 
     #[inline(always)]
     pub fn push(&mut self, selector: &Selector, receive: T) -> Handle {
-        self.queue.push((*selector, receive))
+        self.queue.push(PostedEntry { selector: *selector, receive })
     }
 
     /// Takes the oldest receive that accepts a message.
     #[inline(always)]
     pub fn take_match(&mut self, key: Key, source: PeerId) -> Option<T> {
         let mut slot = self.queue.oldest();
-        if !self.queue.at(slot)?.0.accepts(key, source) {
+        if !self.queue.at(slot)?.selector.accepts(key, source) {
             slot = if self.queue.len() > 1 { self.search(key, source)? } else { return None };
         }
-        Some(self.remove(slot).1)
+        Some(self.remove(slot).receive)
     }
 
     /// Like [`Self::take_match`] where the front of the list or a current index has the answer.
     /// The receive is taken, and forgotten rather than dropped, only if `consume` gives a result.
     #[inline(always)]
-    pub fn take_match_quickly<R>(
+    pub fn try_take_match<R>(
         &mut self,
         key: Key,
         source: PeerId,
         consume: impl FnOnce(&mut T) -> Option<R>,
     ) -> Option<R> {
         if self.index.len() == 0 {
-            let (selector, receive) = self.queue.at_mut(self.queue.oldest())?;
-            let result = selector.accepts(key, source).then(
-                #[inline(always)]
-                || consume(receive),
-            )??;
+            let oldest = self.queue.at_mut(self.queue.oldest())?;
+            if !oldest.selector.accepts(key, source) {
+                return None;
+            }
+            let result = consume(&mut oldest.receive)?;
             std::mem::forget(self.queue.remove_oldest());
             return Some(result);
         }
@@ -80,9 +85,9 @@ impl<T> Posted<T> {
             &self.queue,
             class.hash(key, Some(source)),
             #[inline(always)]
-            |entry| entry.0.accepts(key, source),
+            |entry| entry.selector.accepts(key, source),
         )?;
-        let result = consume(&mut self.queue.at_mut(slot)?.1)?;
+        let result = consume(&mut self.queue.at_mut(slot)?.receive)?;
         self.index.unlink(slot);
         std::mem::forget(self.queue.remove(slot));
         Some(result)
@@ -90,7 +95,7 @@ impl<T> Posted<T> {
 
     #[inline(never)]
     fn search(&mut self, key: Key, source: PeerId) -> Option<u32> {
-        let accepts = |entry: &(Selector, T)| entry.0.accepts(key, source);
+        let accepts = |entry: &PostedEntry<T>| entry.selector.accepts(key, source);
         if self.queue.len() <= SHORT {
             return self.queue.iter().find(|(_, entry)| accepts(entry)).map(|(slot, _)| slot);
         }
@@ -108,9 +113,10 @@ impl<T> Posted<T> {
         if self.index.len() == 0 {
             self.classes.clear();
         } else if self.classes.len() > self.queue.len() {
-            (self.index, self.classes) = Default::default();
+            self.index = Index::default();
+            self.classes.clear();
         }
-        self.index.catch_up(&self.queue, |(selector, _)| {
+        self.index.catch_up(&self.queue, |PostedEntry { selector, .. }| {
             let class = Class::of(selector);
             let at = self.classes.iter().position(|other| *other == class).unwrap_or_else(|| {
                 self.classes.push(class);
@@ -121,20 +127,20 @@ impl<T> Posted<T> {
     }
 
     #[inline(always)]
-    fn remove(&mut self, slot: u32) -> (Selector, T) {
+    fn remove(&mut self, slot: u32) -> PostedEntry<T> {
         if self.index.covers(self.queue.order(slot)) {
             self.index.unlink(slot);
         }
         self.queue.remove(slot)
     }
 
-    pub fn take(&mut self, handle: Handle) -> Option<(Selector, T)> {
+    pub fn take(&mut self, handle: Handle) -> Option<PostedEntry<T>> {
         self.queue.get_mut(handle)?;
         Some(self.remove(handle.slot()))
     }
 
-    pub fn take_all(&mut self, wanted: impl Fn(&Selector) -> bool) -> Vec<(Selector, T)> {
-        let slots = self.queue.slots_where(|(selector, _)| wanted(selector));
+    pub fn take_all(&mut self, wanted: impl Fn(&Selector) -> bool) -> Vec<PostedEntry<T>> {
+        let slots = self.queue.slots_where(|entry| wanted(&entry.selector));
         slots.into_iter().map(|slot| self.remove(slot)).collect()
     }
 }

@@ -1,17 +1,34 @@
 //! Messages that wait for a receive.
 
-use super::SHORT;
-use super::index::{Class, Index};
+use super::index::{Class, Index, SHORT};
 use crate::base::{Envelope, Handle, PeerId, Queue, Selector};
 
 /// Past this many classes of selector, a new index replaces the longest unused. MPI has four.
 const MOST_INDEXES: usize = 8;
 
+pub struct UnexpectedEntry<T> {
+    pub envelope: Envelope,
+    pub message: T,
+}
+
+impl<T> UnexpectedEntry<T> {
+    #[inline(always)]
+    fn matches(&self, selector: &Selector) -> bool {
+        selector.accepts(self.envelope.key, self.envelope.peer)
+    }
+}
+
+/// An index of every message that it covers, hashed as the selectors of one class hash it.
+struct ClassIndex {
+    class: Class,
+    index: Index,
+}
+
 pub struct Unexpected<T> {
-    queue: Queue<(Envelope, T)>,
-    /// Each holds every message it covers, hashed by its class. The latest used is last.
-    indexes: Vec<(Class, Index)>,
-    /// For [`Self::find_labelled`].
+    queue: Queue<UnexpectedEntry<T>>,
+    /// The one that was used last comes last.
+    indexes: Vec<ClassIndex>,
+    /// It serves [`Self::find_labelled`].
     labelled: Index,
 }
 
@@ -23,42 +40,42 @@ impl<T> Default for Unexpected<T> {
 
 impl<T> Unexpected<T> {
     /// The memory that a message takes here, with one index.
-    pub const ENTRY_BYTES: usize = Queue::<(Envelope, T)>::ENTRY_BYTES + Index::ENTRY_BYTES;
+    pub const ENTRY_BYTES: usize = Queue::<UnexpectedEntry<T>>::ENTRY_BYTES + Index::ENTRY_BYTES;
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.queue.is_empty()
     }
 
-    pub fn queue(&self) -> &Queue<(Envelope, T)> {
+    pub fn queue(&self) -> &Queue<UnexpectedEntry<T>> {
         &self.queue
     }
 
     #[inline(always)]
     pub fn push(&mut self, envelope: Envelope, message: T) -> Handle {
-        self.queue.push((envelope, message))
+        self.queue.push(UnexpectedEntry { envelope, message })
     }
 
     /// Like `push`, but makes the message in its place, and returns it.
     #[inline(always)]
     pub fn push_with(&mut self, envelope: Envelope, message: impl FnOnce() -> T) -> &mut T {
-        &mut self.queue.push_with(|| (envelope, message())).1.1
+        &mut self.queue.push_with(|| UnexpectedEntry { envelope, message: message() }).1.message
     }
 
-    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut (Envelope, T)> {
+    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut UnexpectedEntry<T>> {
         self.queue.get_mut(handle)
     }
 
     /// The slot of the oldest message that the selector accepts.
     #[inline(always)]
     pub fn find(&mut self, selector: &Selector) -> Option<u32> {
-        let accepted =
-            |(envelope, _): &(Envelope, T)| selector.accepts(envelope.key, envelope.peer);
+        let accepted = |entry: &UnexpectedEntry<T>| entry.matches(selector);
         if accepted(self.queue.at(self.queue.oldest())?) {
             return Some(self.queue.oldest());
         }
         match self.indexes.last() {
-            Some((class, index))
+            _ if self.queue.len() == 1 => None,
+            Some(ClassIndex { class, index })
                 if *class == Class::of(selector) && !index.is_behind(&self.queue) =>
             {
                 index.find(&self.queue, class.hash(selector.key, selector.source), accepted)
@@ -69,17 +86,17 @@ impl<T> Unexpected<T> {
 
     #[inline(never)]
     fn search(&mut self, selector: &Selector) -> Option<u32> {
-        let wanted = |(envelope, _): &(Envelope, T)| selector.accepts(envelope.key, envelope.peer);
+        let wanted = |entry: &UnexpectedEntry<T>| entry.matches(selector);
         if self.queue.len() <= SHORT {
             return self.queue.iter().find(|(_, entry)| wanted(entry)).map(|(slot, _)| slot);
         }
         let class = Class::of(selector);
-        let known = self.indexes.iter().position(|(other, _)| *other == class);
+        let known = self.indexes.iter().position(|other| other.class == class);
         let at = known.unwrap_or_else(|| self.add_index(class));
         self.indexes[at..].rotate_left(1);
-        let (_, index) = self.indexes.last_mut()?;
+        let index = &mut self.indexes.last_mut()?.index;
         if index.is_behind(&self.queue) {
-            index.catch_up(&self.queue, |(envelope, _)| {
+            index.catch_up(&self.queue, |UnexpectedEntry { envelope, .. }| {
                 class.hash(envelope.key, Some(envelope.peer))
             });
         }
@@ -98,11 +115,16 @@ impl<T> Unexpected<T> {
         if self.queue.is_empty() {
             return None;
         }
-        self.labelled
-            .catch_up(&self.queue, |(envelope, message)| hash(label_of(message), envelope.peer));
-        self.labelled.find(&self.queue, hash(label, peer), |(envelope, message)| {
-            envelope.peer == peer && label_of(message) == label
-        })
+        self.labelled.catch_up(&self.queue, |UnexpectedEntry { envelope, message }| {
+            hash(label_of(message), envelope.peer)
+        });
+        self.labelled.find(
+            &self.queue,
+            hash(label, peer),
+            |UnexpectedEntry { envelope, message }| {
+                envelope.peer == peer && label_of(message) == label
+            },
+        )
     }
 
     #[cold]
@@ -110,13 +132,8 @@ impl<T> Unexpected<T> {
         if self.indexes.len() == MOST_INDEXES {
             self.indexes.remove(0);
         }
-        self.indexes.push((class, Index::default()));
+        self.indexes.push(ClassIndex { class, index: Index::default() });
         self.indexes.len() - 1
-    }
-
-    #[inline(always)]
-    pub fn at(&self, slot: u32) -> Option<&(Envelope, T)> {
-        self.queue.at(slot)
     }
 
     #[cold]
@@ -124,18 +141,10 @@ impl<T> Unexpected<T> {
         self.labelled.unlink(slot);
     }
 
-    pub fn senders(&self) -> impl Iterator<Item = PeerId> {
-        self.queue.iter().map(|(_, (envelope, _))| envelope.peer)
-    }
-
-    pub fn envelope(&self, slot: u32) -> Option<Envelope> {
-        self.queue.at(slot).map(|entry| entry.0)
-    }
-
     #[inline(always)]
-    pub fn remove(&mut self, slot: u32) -> (Envelope, T) {
+    pub fn remove(&mut self, slot: u32) -> UnexpectedEntry<T> {
         let order = self.queue.order(slot);
-        for (_, index) in &mut self.indexes {
+        for ClassIndex { index, .. } in &mut self.indexes {
             if index.covers(order) {
                 index.unlink(slot);
             }

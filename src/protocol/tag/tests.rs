@@ -1,5 +1,6 @@
 //! Both queues against plain lists, under seeded random traffic.
 
+use super::posted::PostedEntry;
 use super::{Posted, Unexpected};
 use crate::base::{Envelope, Handle, Key, PeerId, Selector};
 use proptest::prelude::*;
@@ -39,21 +40,19 @@ fn steps(tags: u64, wild: u32) -> impl Strategy<Value = Vec<Step>> {
 
 fn agree(steps: Vec<Step>) {
     let (mut posted, mut unexpected) = (Posted::default(), Unexpected::default());
-    let mut receives: Vec<(Selector, usize)> = Vec::new();
+    let mut receives: Vec<PostedEntry<usize>> = Vec::new();
     let mut messages: Vec<Envelope> = Vec::new();
     let mut handles: Vec<(Handle, usize)> = Vec::new();
     for (number, step) in steps.into_iter().enumerate() {
         match step {
             Step::Arrive(key, peer) => {
-                let at = receives.iter().position(|(selector, _)| selector.accepts(key, peer));
-                let quick = (number % 3 > 0).then(|| {
-                    posted.take_match_quickly(key, peer, |receive| {
-                        (number % 5 > 0).then_some(*receive)
-                    })
+                let at = receives.iter().position(|entry| entry.selector.accepts(key, peer));
+                let tried = (number % 3 > 0).then(|| {
+                    posted.try_take_match(key, peer, |receive| (number % 5 > 0).then_some(*receive))
                 });
                 assert_eq!(
-                    quick.flatten().or_else(|| posted.take_match(key, peer)),
-                    at.map(|at| receives.remove(at).1)
+                    tried.flatten().or_else(|| posted.take_match(key, peer)),
+                    at.map(|at| receives.remove(at).receive)
                 );
                 if at.is_none() {
                     messages.push(Envelope { key, peer, length: number });
@@ -64,30 +63,30 @@ fn agree(steps: Vec<Step>) {
                 let at = messages.iter().position(|sent| selector.accepts(sent.key, sent.peer));
                 let slot = unexpected.find(&selector);
                 assert_eq!(
-                    slot.and_then(|slot| unexpected.envelope(slot)),
+                    slot.and_then(|slot| unexpected.queue().at(slot)).map(|entry| entry.envelope),
                     at.map(|at| messages[at])
                 );
                 match (step, slot.zip(at)) {
                     (Step::Probe(_), _) => {}
                     (_, Some((slot, at))) => {
-                        assert_eq!(unexpected.remove(slot).0, messages.remove(at))
+                        assert_eq!(unexpected.remove(slot).envelope, messages.remove(at))
                     }
                     (_, None) => {
-                        receives.push((selector, number));
+                        receives.push(PostedEntry { selector, receive: number });
                         handles.push((posted.push(&selector, number), number));
                     }
                 }
             }
             Step::Cancel(choice) if !handles.is_empty() => {
                 let (handle, receive) = handles[choice % handles.len()];
-                let at = receives.iter().position(|entry| entry.1 == receive);
+                let at = receives.iter().position(|entry| entry.receive == receive);
                 assert_eq!(posted.take(handle), at.map(|at| receives.remove(at)));
             }
             Step::Cancel(_) => {}
             Step::Lose(peer) => {
                 let named = |selector: &Selector| selector.source == Some(peer);
                 let (failed, rest): (Vec<_>, _) =
-                    receives.iter().partition(|entry| named(&entry.0));
+                    receives.iter().partition(|entry| named(&entry.selector));
                 assert_eq!(posted.take_all(named), failed);
                 receives = rest;
             }

@@ -1,12 +1,19 @@
-//! Hash chains over the older part of a queue.
+//! Hash chains over the older part of a matching queue.
+//!
+//! Both matching queues are lists in order of arrival. A search looks at the front of the list, and
+//! builds an index only when that fails. Matching in order thus costs what a list costs, and any
+//! other order costs a constant.
 
 use crate::base::{Key, NONE, PeerId, Queue, Selector};
+
+/// A queue no longer than this is searched from end to end.
+pub const SHORT: usize = 8;
 
 /// What a selector looks at. All selectors of a class hash a message alike.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Class {
     mask: Key,
-    /// All ones where the source matters.
+    /// It is all ones where the source matters.
     source_mask: u64,
 }
 
@@ -38,7 +45,7 @@ struct Link {
 #[derive(Default)]
 pub struct Index {
     firsts: Vec<u32>,
-    /// By the queue's slot.
+    /// It is indexed by the queue's slots.
     links: Vec<Link>,
     shift: u32,
     /// Exactly the entries of a lower order are in the chains.
@@ -70,7 +77,9 @@ impl Index {
         if queue.len() > self.firsts.len() {
             let buckets = (2 * queue.len()).next_power_of_two();
             self.firsts = vec![NONE; buckets];
-            (self.shift, self.covered, self.len) = (64 - buckets.ilog2(), 0, 0);
+            self.shift = 64 - buckets.ilog2();
+            self.covered = 0;
+            self.len = 0;
         }
         self.links.resize(queue.slots(), Link::default());
         let mut slot = queue.oldest_since(self.covered);

@@ -1,0 +1,56 @@
+//! The worker-wide state of the protocols.
+
+use super::am;
+use super::completion::{Completer, Completions};
+use super::counters::Counters;
+use super::flow::Budget;
+use super::peer::Peers;
+use super::rendezvous::Rendezvous;
+use super::rma::Origin;
+use super::sends::Sends;
+use super::stream::Streams;
+use super::tag::Tags;
+use crate::memory::Buffer;
+
+/// How the engine is set up.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Past this many bytes of unexpected messages, senders are told to keep their data.
+    pub unexpected_budget: usize,
+    /// A peer that adds this many bytes more is disconnected.
+    pub hard_limit: usize,
+    /// Large messages are copied directly wherever that is possible, not only where it is faster.
+    pub always_single_copy: bool,
+}
+
+/// All of the engine but its transports, so that a frame can be handled while a transport lends it.
+pub struct State<B, R, C: Completions> {
+    pub peers: Peers,
+    pub sends: Sends<B, C>,
+    pub tags: Tags<B, C>,
+    pub rendezvous: Rendezvous<B, C>,
+    pub am: am::Inbox,
+    pub streams: Streams<B, C>,
+    pub origin: Origin<B, R, C::Token>,
+    pub completions: Completer<B, C>,
+    /// Its traffic is only that of forgotten peers, since each row of the table counts its own.
+    pub counters: Counters,
+    pub always_single_copy: bool,
+}
+
+impl<B: Buffer, R, C: Completions> State<B, R, C> {
+    pub fn new(caller: C, config: Config) -> Self {
+        Self {
+            peers: Peers::default(),
+            sends: Sends::new(),
+            tags: Tags::new(Budget::new(config.unexpected_budget, config.hard_limit)),
+            rendezvous: Rendezvous::new(),
+            am: am::Inbox::default(),
+            streams: Streams::new(),
+            origin: Origin::default(),
+            completions: Completer::new(caller),
+            counters: Counters::default(),
+            always_single_copy: config.always_single_copy,
+        }
+    }
+}
