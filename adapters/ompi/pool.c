@@ -66,11 +66,24 @@ static pml_request_t *pop_or_refill(pml_pool_t *pool) {
     return pop(pool);
 }
 
-inline pml_request_t *pml_pool_try_take(void) {
+/* Gives null unless the hint names this thread's pool. */
+static inline pml_pool_t *hinted_pool(void) {
     /* Pairs with the release in pml_pool_take, which may have been another thread's. */
     pml_pool_t *pool = __atomic_load_n(own_hint(), __ATOMIC_ACQUIRE);
-    return OPAL_LIKELY(is_own(pool)) ? pop(pool) : NULL;
+    return OPAL_LIKELY(is_own(pool)) ? pool : NULL;
 }
+
+inline pml_request_t *pml_pool_try_take(void) {
+    pml_pool_t *pool = hinted_pool();
+    return pool ? pop(pool) : NULL;
+}
+
+inline pml_request_t *pml_pool_peek(void) {
+    pml_pool_t *pool = hinted_pool();
+    return pool ? pool->first : NULL;
+}
+
+void pml_pool_take_peeked(pml_request_t *request) { pop(request->pool); }
 
 __attribute__((noinline)) pml_request_t *pml_pool_take(void) {
     pml_pool_t *pool = pthread_getspecific(key);

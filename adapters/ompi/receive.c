@@ -3,8 +3,8 @@
 
 #include "ompi/message/message.h"
 
-/* False where the rank has no endpoint yet. Collectives use negative tags, so MPI_ANY_TAG leaves
- * the tag's sign in the mask. */
+/* Returns false where the rank has no endpoint yet. Collectives use negative tags, so MPI_ANY_TAG
+ * leaves the tag's sign in the mask. */
 static inline bool select_known(tagwire_selector *selector, const ompi_communicator_t *comm,
                                 int rank, int tag) {
     selector->key = pml_key(comm, rank, tag);
@@ -19,7 +19,7 @@ static inline bool select_known(tagwire_selector *selector, const ompi_communica
     return true;
 }
 
-/* False where the rank cannot be reached. */
+/* Returns false where the rank cannot be reached. */
 static inline bool make_selector(tagwire_selector *selector, ompi_communicator_t *comm, int rank,
                                  int tag) {
     return select_known(selector, comm, rank, tag) ||
@@ -67,7 +67,7 @@ void pml_start_receive(pml_request_t *request, const pml_operation_t *receive) {
                                &request->native, &request->packer));
 }
 
-static __attribute__((noinline)) int irecv_in_full(void *buffer, size_t count,
+static __attribute__((noinline)) int irecv_general(void *buffer, size_t count,
                                                    ompi_datatype_t *type, int rank, int tag,
                                                    ompi_communicator_t *comm,
                                                    ompi_request_t **handle) {
@@ -85,7 +85,7 @@ __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype
     pml_request_t *request;
     if (OPAL_UNLIKELY(!select_known(&selector, comm, rank, tag) ||
                       !pml_is_contiguous(type, count) || !(request = pml_pool_try_take())))
-        return irecv_in_full(buffer, count, type, rank, tag, comm, handle);
+        return irecv_general(buffer, count, type, rank, tag, comm, handle);
     void *start = pml_start_of(buffer, type);
     size_t capacity = pml_length_of(type, count);
     pml_request_activate(request, comm);
@@ -96,7 +96,7 @@ __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype
     return OMPI_SUCCESS;
 }
 
-/* The end of a blocking receive. */
+/* Sets a blocking receive's status, and gives its MPI error class. */
 static inline int received(tagwire_status outcome, const tagwire_result *result, size_t capacity,
                            ompi_status_public_t *status) {
     if (status != MPI_STATUS_IGNORE &&
@@ -105,7 +105,7 @@ static inline int received(tagwire_status outcome, const tagwire_result *result,
     return OPAL_LIKELY(outcome == TAGWIRE_OK) ? OMPI_SUCCESS : pml_error(outcome);
 }
 
-static __attribute__((noinline)) int recv_in_full(void *buffer, size_t count, ompi_datatype_t *type,
+static __attribute__((noinline)) int recv_general(void *buffer, size_t count, ompi_datatype_t *type,
                                                   int rank, int tag, ompi_communicator_t *comm,
                                                   ompi_status_public_t *status) {
     tagwire_selector selector;
@@ -124,7 +124,7 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int ta
              ompi_communicator_t *comm, ompi_status_public_t *status) {
     tagwire_selector selector;
     if (OPAL_UNLIKELY(!select_known(&selector, comm, rank, tag) || !pml_is_contiguous(type, count)))
-        return recv_in_full(buffer, count, type, rank, tag, comm, status);
+        return recv_general(buffer, count, type, rank, tag, comm, status);
     size_t capacity = pml_length_of(type, count);
     tagwire_result result;
     tagwire_status outcome = tagwire_receive_blocking(
@@ -132,13 +132,13 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int ta
     return received(outcome, &result, capacity, status);
 }
 
-/* Every kind of probe. `message` is null unless it is a matched one. */
+/* Does every kind of probe. `message` is null unless it is a matched one. */
 static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout, int *found,
                  ompi_message_t **message, ompi_status_public_t *status) {
     tagwire_selector selector;
     *found = 0;
     if (!make_selector(&selector, comm, rank, tag)) return MPI_ERR_OTHER;
-    /* Made first, so that no message is taken and then lost. */
+    /* The handle is made first, so that no message is taken and then lost. */
     if (message && !(*message = ompi_message_alloc())) return MPI_ERR_NO_MEM;
     tagwire_result result;
     tagwire_message taken;

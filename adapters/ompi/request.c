@@ -11,7 +11,7 @@ static bool closed;
 pml_tally_t pml_tally;
 ompi_request_t pml_sent_request;
 
-static __attribute__((noinline)) void release_rarities(pml_request_t *request) {
+static __attribute__((noinline)) void reset_request(pml_request_t *request) {
     OMPI_REQUEST_FINI(&request->mpi);
     if (request->persistent) {
         OMPI_DATATYPE_RELEASE(request->persistent->type);
@@ -27,7 +27,7 @@ inline void pml_request_release(pml_request_t *request) {
     ompi_communicator_t *comm = request->mpi.req_mpi_object.comm;
     if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RELEASE(comm);
     if (OPAL_UNLIKELY(request->needs_reset || request->mpi.req_f_to_c_index != MPI_UNDEFINED))
-        release_rarities(request);
+        reset_request(request);
     pml_pool_put(request);
 }
 
@@ -101,7 +101,7 @@ __attribute__((noinline)) void pml_request_complete(pml_request_t *request, int 
     if (!request->mpi.req_complete_cb || !call_back(request)) mark_complete(request, error);
 }
 
-static __attribute__((noinline)) void complete_in_full(pml_request_t *request) {
+static __attribute__((noinline)) void complete_general(pml_request_t *request) {
     if (closed) return;
     bool is_orphaned = request->mpi.req_complete == REQUEST_ORPHANED;
     if (pml_strand(request)) {
@@ -121,7 +121,7 @@ static inline void on_completion(tagwire_request *native) {
     if (OPAL_UNLIKELY(native->result.status != TAGWIRE_OK ||
                       ((uintptr_t)request->packer | (uintptr_t)request->attached_space |
                        (uintptr_t)request->mpi.req_complete_cb)))
-        return complete_in_full(request);
+        return complete_general(request);
     pml_set_status(&request->mpi.req_status, &native->result, SIZE_MAX);
     mark_complete(request, MPI_SUCCESS);
 }
@@ -155,14 +155,23 @@ pml_request_t *pml_request_allocate(void) {
     return request;
 }
 
-inline void pml_request_activate(pml_request_t *request, ompi_communicator_t *comm) {
-    /* The predefined communicators outlive every request. */
-    if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RETAIN(comm);
+inline void pml_request_prepare(pml_request_t *request, ompi_communicator_t *comm) {
     request->mpi.req_mpi_object.comm = comm;
     request->mpi.req_state = OMPI_REQUEST_ACTIVE;
     request->mpi.req_complete = REQUEST_PENDING;
     /* Open MPI's error path frees any request that has an error, complete or not. */
     request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
+}
+
+inline void pml_request_hold_comm(pml_request_t *request) {
+    ompi_communicator_t *comm = request->mpi.req_mpi_object.comm;
+    /* The predefined communicators outlive every request. */
+    if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RETAIN(comm);
+}
+
+inline void pml_request_activate(pml_request_t *request, ompi_communicator_t *comm) {
+    pml_request_prepare(request, comm);
+    pml_request_hold_comm(request);
 }
 
 inline pml_request_t *pml_request_new(ompi_communicator_t *comm) {

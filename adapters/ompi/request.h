@@ -50,11 +50,15 @@ int pml_requests_open(void);
 /* From here on, completions are ignored: what they would release is gone. */
 void pml_requests_close(void);
 
-/* A request for a pool; null without memory. */
+/* Makes a request for a pool, or gives null without memory. */
 pml_request_t *pml_request_allocate(void);
-/* Active and pending; null without memory. It holds the communicator. */
+/* Gives a request that is active, pending and holds the communicator, or null without memory. */
 pml_request_t *pml_request_new(ompi_communicator_t *comm);
-/* Makes a request from a pool into a new one. */
+/* Makes a request active and pending, in a way that needs no undoing. */
+void pml_request_prepare(pml_request_t *request, ompi_communicator_t *comm);
+/* Has a prepared request hold its communicator until it is released. */
+void pml_request_hold_comm(pml_request_t *request);
+/* Does both, and so makes a request from a pool into a new one. */
 void pml_request_activate(pml_request_t *request, ompi_communicator_t *comm);
 void pml_request_release(pml_request_t *request);
 int pml_request_free(ompi_request_t **request);
@@ -68,9 +72,13 @@ void pml_request_complete(pml_request_t *request, int error);
 
 int pml_pools_open(void);
 void pml_pools_close(void);
-/* Null where it would take more than a few instructions. */
+/* Gives null where it would take more than a few instructions. */
 pml_request_t *pml_pool_try_take(void);
-/* Null without memory. */
+/* Like pml_pool_try_take, and leaves the request in the pool. The thread may take it out with
+ * pml_pool_take_peeked, before any other use of its pool. */
+pml_request_t *pml_pool_peek(void);
+void pml_pool_take_peeked(pml_request_t *request);
+/* Gives null without memory. */
 pml_request_t *pml_pool_take(void);
 /* Any thread may call this. */
 void pml_pool_put(pml_request_t *request);
@@ -99,7 +107,7 @@ static inline bool pml_is_stranded(const ompi_request_t *request) {
     return !pml_has_own_type(request) && pml_is_own(request);
 }
 
-/* In send.c and receive.c. An error becomes the request's. */
+/* These are in send.c and receive.c. An error becomes the request's. */
 void pml_start_send(pml_request_t *request, const pml_operation_t *send);
 void pml_start_receive(pml_request_t *request, const pml_operation_t *receive);
 

@@ -8,18 +8,31 @@ static inline bool is_plain(const pml_operation_t *send) {
            pml_is_contiguous(send->type, send->count);
 }
 
-/* Sends a short message that can leave at once, in any mode but synchronous. Errors are left for
- * the full path to find again. */
-static inline bool send_at_once(const pml_operation_t *send, const ompi_communicator_t *comm) {
-    tagwire_endpoint endpoint = pml_known_endpoint(comm, send->rank);
-    return OPAL_LIKELY(endpoint && is_plain(send)) &&
-           tagwire_send(pml.worker, endpoint, pml_key(comm, comm->c_my_rank, send->tag),
-                        pml_start_of(send->buffer, send->type),
-                        pml_length_of(send->type, send->count), NULL) == TAGWIRE_OK;
+/* Whether a send is one call of tagwire_send and nothing else. The other modes come before these
+ * two in Open MPI's list. */
+static inline bool is_direct(const pml_operation_t *send, tagwire_endpoint endpoint) {
+    _Static_assert(MCA_PML_BASE_SEND_SYNCHRONOUS < MCA_PML_BASE_SEND_READY &&
+                       MCA_PML_BASE_SEND_BUFFERED < MCA_PML_BASE_SEND_READY &&
+                       MCA_PML_BASE_SEND_STANDARD > MCA_PML_BASE_SEND_READY,
+                   "the send modes have another order");
+    return OPAL_LIKELY(endpoint && send->mode >= MCA_PML_BASE_SEND_READY) &&
+           pml_is_contiguous(send->type, send->count);
 }
 
-/* Sends a copy from the attached buffer, under a request that nobody waits for. */
+static inline tagwire_status send_bytes(const pml_operation_t *send,
+                                        const ompi_communicator_t *comm, tagwire_endpoint endpoint,
+                                        tagwire_request *native) {
+    return tagwire_send(pml.worker, endpoint, pml_key(comm, comm->c_my_rank, send->tag),
+                        pml_start_of(send->buffer, send->type),
+                        pml_length_of(send->type, send->count), native);
+}
+
+/* Sends a copy from the attached buffer, under a request that nobody waits for. A message that can
+ * leave at once needs no copy. */
 static int send_buffered(const pml_operation_t *send, ompi_communicator_t *comm) {
+    tagwire_endpoint endpoint = pml_known_endpoint(comm, send->rank);
+    if (endpoint && is_plain(send) && send_bytes(send, comm, endpoint, NULL) == TAGWIRE_OK)
+        return MPI_SUCCESS;
     size_t length = pml_length_of(send->type, send->count);
     void *space = length ? mca_pml_base_bsend_request_alloc_buf(length) : NULL;
     /* A failed try has made progress, which may have freed some. */
@@ -45,10 +58,8 @@ static int send_buffered(const pml_operation_t *send, ompi_communicator_t *comm)
 static tagwire_status launch(const pml_operation_t *send, const ompi_communicator_t *comm,
                              tagwire_endpoint endpoint, tagwire_request *native,
                              pml_packer_t **packer) {
+    if (is_plain(send)) return send_bytes(send, comm, endpoint, native);
     tagwire_key key = pml_key(comm, comm->c_my_rank, send->tag);
-    if (is_plain(send))
-        return tagwire_send(pml.worker, endpoint, key, pml_start_of(send->buffer, send->type),
-                            pml_length_of(send->type, send->count), native);
     pml_layout_t layout;
     *packer = pml_describe(&layout, send->buffer, send->count, send->type, true);
     uint64_t flags = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? TAGWIRE_SEND_SYNCHRONOUS : 0;
@@ -69,10 +80,16 @@ void pml_start_send(pml_request_t *request, const pml_operation_t *send) {
                             launch(send, comm, endpoint, &request->native, &request->packer));
 }
 
-static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t count,
-                                                   ompi_datatype_t *type, int rank, int tag,
-                                                   mca_pml_base_send_mode_t mode,
-                                                   ompi_communicator_t *comm) {
+/* Takes the answer of the call that started a blocking send, and gives its MPI error class. */
+static __attribute__((noinline)) int wait_for_send(tagwire_status status, tagwire_request *native) {
+    if (status == TAGWIRE_PENDING) status = pml_wait_native(pml.worker, native);
+    return status == TAGWIRE_OK ? OMPI_SUCCESS : pml_error(status);
+}
+
+static __attribute__((noinline)) int send_general(const void *buffer, size_t count,
+                                                  ompi_datatype_t *type, int rank, int tag,
+                                                  mca_pml_base_send_mode_t mode,
+                                                  ompi_communicator_t *comm) {
     const pml_operation_t send = {(void *)buffer, count, type, rank, tag, true, mode};
     if (mode == MCA_PML_BASE_SEND_BUFFERED) return send_buffered(&send, comm);
     tagwire_endpoint endpoint = pml_endpoint(comm, rank);
@@ -80,41 +97,65 @@ static __attribute__((noinline)) int send_and_wait(const void *buffer, size_t co
     tagwire_request native;
     native.callback = NULL;
     pml_packer_t *packer = NULL;
-    tagwire_status status = launch(&send, comm, endpoint, &native, &packer);
-    if (status == TAGWIRE_PENDING) status = pml_wait_native(pml.worker, &native);
+    int error = wait_for_send(launch(&send, comm, endpoint, &native, &packer), &native);
     pml_packer_free(packer);
-    return status == TAGWIRE_OK ? OMPI_SUCCESS : pml_error(status);
+    return error;
 }
 
 int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
              mca_pml_base_send_mode_t mode, ompi_communicator_t *comm) {
-    if (send_at_once(&(pml_operation_t){(void *)buffer, count, type, rank, tag, true, mode}, comm))
-        return OMPI_SUCCESS;
-    return send_and_wait(buffer, count, type, rank, tag, mode, comm);
+    const pml_operation_t send = {(void *)buffer, count, type, rank, tag, true, mode};
+    tagwire_endpoint endpoint = pml_known_endpoint(comm, rank);
+    if (OPAL_UNLIKELY(!is_direct(&send, endpoint)))
+        return send_general(buffer, count, type, rank, tag, mode, comm);
+    tagwire_request native;
+    native.callback = NULL;
+    tagwire_status status = send_bytes(&send, comm, endpoint, &native);
+    return OPAL_LIKELY(status == TAGWIRE_OK) ? OMPI_SUCCESS : wait_for_send(status, &native);
 }
 
-static __attribute__((noinline)) int send_with_request(const void *buffer, size_t count,
-                                                       ompi_datatype_t *type, int rank, int tag,
-                                                       mca_pml_base_send_mode_t mode,
-                                                       ompi_communicator_t *comm,
-                                                       ompi_request_t **handle) {
-    pml_request_t *request = pml_request_new(comm);
-    if (!request) return MPI_ERR_NO_MEM;
-    pml_start_send(request, &(pml_operation_t){(void *)buffer, count, type, rank, tag, true, mode});
+/* Gives the caller a started request, unless its send has failed already. */
+static inline int hand_over(pml_request_t *request, ompi_request_t **handle) {
     *handle = &request->mpi;
     int error = REQUEST_COMPLETE(*handle) ? request->mpi.req_status.MPI_ERROR : MPI_SUCCESS;
     if (error) pml_request_free(handle);
     return error;
 }
 
-int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
+static __attribute__((noinline)) int
+isend_general(const void *buffer, size_t count, ompi_datatype_t *type, int rank, int tag,
               mca_pml_base_send_mode_t mode, ompi_communicator_t *comm, ompi_request_t **handle) {
-    /* Collectives hang callbacks on their requests, so threads cannot share one there. */
-    if ((tag >= 0 || !pml.threads) &&
-        send_at_once(&(pml_operation_t){(void *)buffer, count, type, rank, tag, true, mode},
-                     comm)) {
-        *handle = &pml_sent_request;
-        return OMPI_SUCCESS;
-    }
-    return send_with_request(buffer, count, type, rank, tag, mode, comm, handle);
+    pml_request_t *request = pml_request_new(comm);
+    if (!request) return MPI_ERR_NO_MEM;
+    pml_start_send(request, &(pml_operation_t){(void *)buffer, count, type, rank, tag, true, mode});
+    return hand_over(request, handle);
+}
+
+/* Takes a request out of its pool, since its send was not done at once. */
+static __attribute__((noinline)) int keep_request(pml_request_t *request, tagwire_status status,
+                                                  ompi_request_t **handle) {
+    pml_pool_take_peeked(request);
+    pml_request_hold_comm(request);
+    pml_request_started(request, status);
+    return hand_over(request, handle);
+}
+
+/* Most sends are done at once, so the request stays in its pool until the send turns out to need
+ * it. It must be ready before the call, in which another thread may complete it. */
+__attribute__((flatten)) int pml_isend(const void *buffer, size_t count, ompi_datatype_t *type,
+                                       int rank, int tag, mca_pml_base_send_mode_t mode,
+                                       ompi_communicator_t *comm, ompi_request_t **handle) {
+    const pml_operation_t send = {(void *)buffer, count, type, rank, tag, true, mode};
+    tagwire_endpoint endpoint = pml_known_endpoint(comm, rank);
+    pml_request_t *request;
+    /* Collectives hang callbacks on their requests, so threads cannot share pml_sent_request. */
+    if (OPAL_UNLIKELY(!is_direct(&send, endpoint) || (tag < 0 && pml.threads) ||
+                      !(request = pml_pool_peek())))
+        return isend_general(buffer, count, type, rank, tag, mode, comm, handle);
+    pml_request_prepare(request, comm);
+    request->capacity = SIZE_MAX;
+    tagwire_status status = send_bytes(&send, comm, endpoint, &request->native);
+    if (OPAL_UNLIKELY(status != TAGWIRE_OK)) return keep_request(request, status, handle);
+    *handle = &pml_sent_request;
+    return OMPI_SUCCESS;
 }

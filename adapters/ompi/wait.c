@@ -11,18 +11,18 @@
 static ompi_request_fns_t stock;
 
 /* The thread that is in pml_progress_others. Where several are, some make progress twice. */
-static void *has_had_its_turn;
+static void *thread_in_others;
 
 void pml_progress_others(void) {
-    __atomic_store_n(&has_had_its_turn, pml_thread(), __ATOMIC_RELAXED);
+    __atomic_store_n(&thread_in_others, pml_thread(), __ATOMIC_RELAXED);
     opal_progress();
-    __atomic_store_n(&has_had_its_turn, NULL, __ATOMIC_RELAXED);
+    __atomic_store_n(&thread_in_others, NULL, __ATOMIC_RELAXED);
 }
 
 int pml_progress(void) {
-    if (__atomic_load_n(&has_had_its_turn, __ATOMIC_RELAXED) == pml_thread()) {
+    if (__atomic_load_n(&thread_in_others, __ATOMIC_RELAXED) == pml_thread()) {
         /* Another component may wait in an opal_progress of its own. */
-        __atomic_store_n(&has_had_its_turn, NULL, __ATOMIC_RELAXED);
+        __atomic_store_n(&thread_in_others, NULL, __ATOMIC_RELAXED);
         return 0;
     }
     int32_t worked = tagwire_worker_progress(pml.worker);
@@ -123,12 +123,12 @@ static inline int32_t one_is_done(void *argument) {
 }
 
 /* Whether a complete request is ours, succeeded, and needs only to be freed. */
-static inline bool ends_plainly(const ompi_request_t *request) {
+static inline bool needs_only_release(const ompi_request_t *request) {
     return request == &pml_sent_request || (pml_is_own(request) && !request->req_persistent &&
                                             request->req_status.MPI_ERROR == MPI_SUCCESS);
 }
 
-static inline void end_plainly(ompi_request_t *request) {
+static inline void release_completed(ompi_request_t *request) {
     if (request != &pml_sent_request) pml_request_release((pml_request_t *)request);
 }
 
@@ -136,7 +136,7 @@ static __attribute__((flatten)) int wait_one(ompi_request_t **handle,
                                              ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
     if (!is_complete(request)) wait_until(one_is_done, request);
-    if (!ends_plainly(request)) return stock.req_wait(handle, status);
+    if (!needs_only_release(request)) return stock.req_wait(handle, status);
     if (status != MPI_STATUS_IGNORE) {
         /* A wait for one request leaves MPI_ERROR alone. */
         status->MPI_SOURCE = request->req_status.MPI_SOURCE;
@@ -144,12 +144,13 @@ static __attribute__((flatten)) int wait_one(ompi_request_t **handle,
         status->_ucount = request->req_status._ucount;
         status->_cancelled = request->req_status._cancelled;
     }
-    end_plainly(request);
+    release_completed(request);
     *handle = MPI_REQUEST_NULL;
     return OMPI_SUCCESS;
 }
 
-/* Requests that end plainly are freed as they complete, while the later ones are still coming. */
+/* Requests that need only a release are freed as they complete, while the later ones are still
+ * coming. */
 typedef struct {
     ompi_request_t **handles;
     size_t count, next;
@@ -163,15 +164,15 @@ static __attribute__((noinline)) bool any_has_failed(const all_t *all) {
     return false;
 }
 
-static inline void end_plain_ones(all_t *all) {
+static inline void release_leading(all_t *all) {
     ompi_request_t **const handles = all->handles;
     ompi_status_public_t *const statuses = all->statuses;
     size_t next = all->next;
     for (const size_t count = all->count; next < count; next++) {
         ompi_request_t *request = handles[next];
-        if (!is_complete(request) || !ends_plainly(request)) break;
+        if (!is_complete(request) || !needs_only_release(request)) break;
         if (statuses != MPI_STATUSES_IGNORE) statuses[next] = request->req_status;
-        end_plainly(request);
+        release_completed(request);
         handles[next] = MPI_REQUEST_NULL;
     }
     all->next = next;
@@ -185,9 +186,9 @@ static inline bool failure_is_news(all_t *all) {
     return any_has_failed(all);
 }
 
-static __attribute__((flatten)) int32_t plain_ones_are_done(void *argument) {
+static __attribute__((flatten)) int32_t leading_are_done(void *argument) {
     all_t *all = argument;
-    end_plain_ones(all);
+    release_leading(all);
     if (all->next == all->count) return true;
     const ompi_request_t *request = all->handles[all->next];
     return !pml_has_own_type(request) || is_complete(request) || failure_is_news(all);
@@ -222,7 +223,7 @@ static int end_with_failure(size_t count, ompi_request_t **handles,
 
 static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
     all_t all = {handles, count, 0, statuses, 0};
-    if (!plain_ones_are_done(&all)) wait_until(plain_ones_are_done, &all);
+    if (!leading_are_done(&all)) wait_until(leading_are_done, &all);
     size_t ended = all.next;
     if (ended == count) return OMPI_SUCCESS;
     all.failures_seen = 0;

@@ -4,22 +4,22 @@
 //! [`Record`] until it completes, which happens exactly once, inside a call that makes progress.
 //! Callbacks run there with the worker unlocked, so they may call it.
 //!
-//! What this manual hides serves the C ABI and libucp, and changes without notice.
+//! An operation on contiguous memory has a `try_` form, which does it at once or does nothing. The
+//! general call begins with that form, so use it by itself only to put off making a record. Except
+//! for [`Worker::try_send`], those forms never ask the CUDA driver, take the mutex or wake a thread,
+//! and decline instead. None of them runs a callback.
 
 pub use crate::base::{MOST_DIMENSIONS, RawSpan, RawSpanMut};
 pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, RawPacker, Strided};
-pub use crate::protocol::Delivery;
+pub use crate::protocol::{Delivery, StreamId};
 pub use crate::runtime::{
     ActiveMessage, FOREVER, Handler, Host, Introduction, LONGEST_HEADER, Message,
 };
+pub use crate::runtime::{Contiguous, MemoryDomain, PathInfo, worker_uid};
 pub use crate::runtime::{Record, RegionId, Report, Status, Worker, WorkerOptions};
+pub use crate::sys::log::notice;
+pub use crate::sys::stdio::read_text;
 pub use crate::transport::report_release;
+pub use crate::wire::{STATED_LENGTH_BYTES, stated_length};
 pub use crate::wire::{address::LONGEST_ADDRESS, packed_rkey::LONGEST_KEY};
-#[doc(hidden)]
-pub use {
-    crate::protocol::StreamId,
-    crate::runtime::{Commons, Medium, length_of, notice, worker_number},
-    crate::sys::stdio::read_text,
-    crate::wire::{STATED_LENGTH_BYTES, stated_length},
-};

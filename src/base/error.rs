@@ -48,7 +48,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    #[doc(hidden)]
+    /// Returns a few constant words for the kind.
     pub const fn text(self) -> &'static std::ffi::CStr {
         match self {
             Self::InvalidArgument => c"invalid argument",

@@ -1,13 +1,11 @@
 //! Puts, gets and updates.
 
-use super::boundary::{
-    borrow, bytes, checked_bytes, guard, invalid, non_null, shortcut, sized, slice, started,
-};
+use super::boundary::{borrow, bytes, guard, invalid, non_null, sized, slice, started};
 use super::data::{described, tagwire_data, tagwire_layout};
 use super::region::{remote_of, tagwire_remote};
 use super::worker::tagwire_worker;
-use crate::api::raw::{Record, Status, Worker};
-use crate::api::{Dimension, Location, Operator, RemoteId, Result, Shape, Signal, Span, Update};
+use crate::api::raw::{Bytes, Record, Status, Worker};
+use crate::api::{Dimension, Location, Operator, Result, Shape, Signal, Span, Update};
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
@@ -41,10 +39,10 @@ pub struct tagwire_signal {
 }
 
 /// # Safety
-/// The header's contract for `tagwire_location`, for `'a`.
+/// The pointer is null, or the struct and its arrays are readable for `'a`.
 unsafe fn located<'a>(location: *const tagwire_location) -> Result<Location<'a>> {
     use tagwire_layout::*;
-    // SAFETY: the caller promises it.
+    // SAFETY: the struct is readable for the size that it states, and its arrays for `count`.
     unsafe {
         let at = sized(non_null(location.cast_mut(), "location")?.as_ptr(), 64, "location")?;
         let is = |layout: tagwire_layout| at.layout == layout as u64;
@@ -69,18 +67,20 @@ unsafe fn located<'a>(location: *const tagwire_location) -> Result<Location<'a>>
 #[inline(always)]
 unsafe fn access(
     function: &str,
-    (worker, request): (*mut tagwire_worker, *mut Record),
+    worker: *mut tagwire_worker,
+    request: *mut Record,
     start: impl FnOnce(&Worker, Option<NonNull<Record>>) -> Result<Status>,
 ) -> Status {
-    // SAFETY: the caller promises it.
-    guard(function, || unsafe {
-        let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
-        let status = match start(worker, record)? {
-            Status::OK => Record::succeed(request),
-            status => status,
-        };
-        record.map_or(Ok(status), |record| started(worker, status, record))
-    })
+    // SAFETY: `borrow` refuses a null worker, and the status is that of an access with this record.
+    guard(
+        function,
+        #[inline(always)]
+        || unsafe {
+            let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
+            let status = start(worker, record)?;
+            record.map_or(Ok(status), |record| started(worker, status, record))
+        },
+    )
 }
 
 /// Writes `length` bytes at an offset of a remote region.
@@ -101,31 +101,17 @@ pub unsafe extern "C" fn tagwire_put(
     length: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
-        let quickly = shortcut(|| {
-            let (remote, bytes) = (RemoteId::from_bits(remote)?, checked_bytes(buffer, length)?);
-            worker.as_ref()?.0.put_quickly(remote, offset, bytes).then(|| Record::succeed(request))
-        });
-        quickly.unwrap_or_else(|| put_in_full(worker, remote, offset, buffer, length, request))
-    }
-}
-
-/// Has the C function's signature, so that getting here is a jump.
-#[inline(never)]
-unsafe extern "C" fn put_in_full(
-    worker: *mut tagwire_worker,
-    remote: tagwire_remote,
-    offset: u64,
-    buffer: *const c_void,
-    length: u64,
-    request: *mut Record,
-) -> Status {
-    // SAFETY: the header's contract.
-    unsafe {
-        access("tagwire_put", (worker, request), |worker, record| {
-            worker.put_bytes((remote_of(remote)?, offset), bytes(buffer, length)?, record)
-        })
+        access(
+            "tagwire_put",
+            worker,
+            request,
+            #[inline(always)]
+            |worker, record| {
+                worker.put_bytes((remote_of(remote)?, offset), bytes(buffer, length)?, record)
+            },
+        )
     }
 }
 
@@ -138,14 +124,15 @@ pub unsafe extern "C" fn tagwire_put_data(
     signal: *const tagwire_signal,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `location` and `signal` are readable, and `data` and
+    // `request` last until completion.
     unsafe {
         let signalled = || {
             let tagwire_signal { remote, offset, op, value, .. } = sized(signal, 40, "signal")?;
             let operator = Update::from_codes(op.try_into().unwrap_or(u32::MAX), 0)?.operator();
             Ok(Signal { remote: remote_of(remote)?, offset, operator, value })
         };
-        access("tagwire_put_data", (worker, request), |worker, record| {
+        access("tagwire_put_data", worker, request, |worker, record| {
             let signal: Option<Result<_>> = (!signal.is_null()).then(signalled);
             worker.put(
                 located(location)?,
@@ -167,31 +154,17 @@ pub unsafe extern "C" fn tagwire_get(
     length: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
-        let quickly = shortcut(|| {
-            let (remote, bytes) = (RemoteId::from_bits(remote)?, checked_bytes(buffer, length)?);
-            worker.as_ref()?.0.get_quickly(remote, offset, bytes).then(|| Record::succeed(request))
-        });
-        quickly.unwrap_or_else(|| get_in_full(worker, remote, offset, buffer, length, request))
-    }
-}
-
-/// Like `put_in_full`.
-#[inline(never)]
-unsafe extern "C" fn get_in_full(
-    worker: *mut tagwire_worker,
-    remote: tagwire_remote,
-    offset: u64,
-    buffer: *mut c_void,
-    length: u64,
-    request: *mut Record,
-) -> Status {
-    // SAFETY: the header's contract.
-    unsafe {
-        access("tagwire_get", (worker, request), |worker, record| {
-            worker.get_bytes((remote_of(remote)?, offset), bytes(buffer, length)?, record)
-        })
+        access(
+            "tagwire_get",
+            worker,
+            request,
+            #[inline(always)]
+            |worker, record| {
+                worker.get_bytes((remote_of(remote)?, offset), bytes(buffer, length)?, record)
+            },
+        )
     }
 }
 
@@ -203,9 +176,10 @@ pub unsafe extern "C" fn tagwire_get_data(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `location` is readable, and `data` and `request`
+    // last until completion.
     unsafe {
-        access("tagwire_get_data", (worker, request), |worker, record| {
+        access("tagwire_get_data", worker, request, |worker, record| {
             worker.get(located(location)?, described(worker, data, false)?, record)
         })
     }
@@ -217,7 +191,7 @@ pub unsafe extern "C" fn tagwire_get_data(
 /// As for `copy_nonoverlapping`.
 #[inline(always)]
 unsafe fn copy_element(from: *const u8, to: *mut u8, size: usize) {
-    // SAFETY: the caller promises it. The usual size is named so that it takes no call.
+    // SAFETY: both pointers are valid for `size` bytes. The usual size is named so that it takes no call.
     unsafe {
         if size == 8 { to.copy_from_nonoverlapping(from, 8) } else { to.copy_from(from, size) }
     }
@@ -242,9 +216,10 @@ pub unsafe extern "C" fn tagwire_atomic(
     result: *mut c_void,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `operand` and `expected` are readable, and `result`
+    // and `request` last until completion.
     unsafe {
-        access("tagwire_atomic", (worker, request), |worker, record| {
+        access("tagwire_atomic", worker, request, |worker, record| {
             let (at, update) =
                 ((remote_of(remote)?, offset), Update::from_codes(op, r#type)?.simple()?);
             let (size, mut operands) = (update.element().size(), [0; 16]);
@@ -256,19 +231,8 @@ pub unsafe extern "C" fn tagwire_atomic(
                 let expected = non_null(expected.cast_mut(), "expected")?.as_ptr().cast();
                 copy_element(expected, operands[size..].as_mut_ptr(), size);
             }
-            let Some(old) = worker.atomic_quickly(at, update, &operands) else {
-                return worker.atomic(
-                    at,
-                    update,
-                    operands,
-                    checked_bytes(result, size as u64),
-                    record,
-                );
-            };
-            if !result.is_null() {
-                copy_element(old.as_ptr(), result.cast(), size);
-            }
-            Ok(Status::OK)
+            let result = (!result.is_null()).then(|| Bytes::new(result.cast(), size));
+            worker.atomic(at, update, operands, result, record)
         })
     }
 }
@@ -286,9 +250,10 @@ pub unsafe extern "C" fn tagwire_accumulate(
     results: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `location` is readable, and `operands`, `results`
+    // and `request` last until completion.
     unsafe {
-        access("tagwire_accumulate", (worker, request), |worker, record| {
+        access("tagwire_accumulate", worker, request, |worker, record| {
             let optional = |data: *const tagwire_data, sending| {
                 (!data.is_null()).then(|| described(worker, data, sending)).transpose()
             };

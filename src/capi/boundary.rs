@@ -40,22 +40,17 @@ fn panicked(function: &str, panic: Box<dyn std::any::Any + Send>) -> Status {
 /// Runs the body of a C function.
 #[inline(always)]
 pub fn guard(function: &str, body: impl FnOnce() -> Result<Status>) -> Status {
-    match catch_unwind(AssertUnwindSafe(|| body().unwrap_or_else(|error| fail(function, error)))) {
+    match catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || body().unwrap_or_else(|error| fail(function, error)),
+    )) {
         Ok(status) => status,
         Err(panic) => panicked(function, panic),
     }
 }
 
-/// Runs a shortcut that may decline. After a panic the full path follows, and reports the worker.
-#[inline(always)]
-pub fn shortcut<T>(body: impl FnOnce() -> Option<T>) -> Option<T> {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
-        std::mem::forget(panic);
-        None
-    })
-}
-
 #[cold]
+#[inline(never)]
 pub fn invalid(message: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::InvalidArgument, message)
 }
@@ -75,7 +70,7 @@ pub fn non_null<T>(pointer: *mut T, name: &str) -> Result<NonNull<T>> {
 /// The pointer is null or valid for `'a`.
 #[inline(always)]
 pub unsafe fn borrow<'a, T>(pointer: *const T, name: &str) -> Result<&'a T> {
-    // SAFETY: the caller promises it.
+    // SAFETY: `as_ref` refuses null, and any other pointer is valid for `'a`.
     unsafe { pointer.as_ref() }.ok_or_else(|| null(name))
 }
 
@@ -87,7 +82,7 @@ pub unsafe fn slice<'a, T>(pointer: *const T, count: u64, name: &str) -> Result<
     } else if count > (isize::MAX as usize / size_of::<T>()) as u64 {
         return Err(invalid(format_args!("`{name}` is impossibly long")));
     }
-    // SAFETY: the caller promises it.
+    // SAFETY: the pointer is valid for `count` elements, whose size was checked above.
     Ok(unsafe {
         std::slice::from_raw_parts(non_null(pointer.cast_mut(), name)?.as_ptr(), count as usize)
     })
@@ -96,7 +91,7 @@ pub unsafe fn slice<'a, T>(pointer: *const T, count: u64, name: &str) -> Result<
 /// # Safety
 /// The pointer is null or a C string.
 pub unsafe fn text(pointer: *const c_char) -> Option<String> {
-    // SAFETY: the caller promises it.
+    // SAFETY: a pointer that is not null leads to a terminated string, which is copied here.
     (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned())
 }
 
@@ -119,19 +114,12 @@ pub unsafe fn write_text(text: &str, out: *mut c_char, capacity: u64) -> Result<
 /// # Safety
 /// As for [`Bytes::new`], less what this checks.
 #[inline(always)]
-pub unsafe fn checked_bytes(buffer: *const c_void, length: u64) -> Option<Bytes> {
-    let longest = if buffer.is_null() { 0 } else { isize::MAX as u64 };
-    // SAFETY: the caller promises the rest.
-    (length <= longest).then(|| unsafe { Bytes::new(buffer.cast(), length as usize) })
-}
-
-/// # Safety
-/// As for [`checked_bytes`].
-#[inline(always)]
 pub unsafe fn bytes(buffer: *const c_void, length: u64) -> Result<Bytes> {
-    // SAFETY: the caller promises it.
-    unsafe { checked_bytes(buffer, length) }
-        .ok_or_else(|| invalid("the buffer is null but not empty, or longer than 2^63 - 1 bytes"))
+    if length > isize::MAX as u64 || buffer.is_null() && length > 0 {
+        return Err(invalid("the buffer is null but not empty, or longer than 2^63 - 1 bytes"));
+    }
+    // SAFETY: the length and the null pointer are checked, and the memory is the operation's.
+    Ok(unsafe { Bytes::new(buffer.cast(), length as usize) })
 }
 
 #[inline(always)]
@@ -164,7 +152,8 @@ fn check_size(size: u64, first_size: u64, name: &str) -> Result<()> {
 /// # Safety
 /// The pointer is null or writable for the size it states, and `T` has no padding.
 pub unsafe fn write_sized<T>(value: T, out: *mut T, first_size: u64, name: &str) -> Result<Status> {
-    // SAFETY: the caller promises both.
+    // SAFETY: no more words are written than `out` states, and without padding every byte of
+    // `value` is initialised.
     unsafe {
         let out = non_null(out, name)?.cast::<u64>();
         check_size(out.read(), first_size, name)?;
@@ -180,7 +169,7 @@ pub unsafe fn write_sized<T>(value: T, out: *mut T, first_size: u64, name: &str)
 /// # Safety
 /// The pointer is null or valid for the size it states, and zeros are a valid `T`.
 pub unsafe fn sized<T>(pointer: *const T, first_size: u64, name: &str) -> Result<T> {
-    // SAFETY: the caller promises both.
+    // SAFETY: no more bytes are read than the struct states, nor written than `T` has.
     unsafe {
         let mut value = std::mem::zeroed::<T>();
         let Some(&size) = pointer.cast::<u64>().as_ref() else { return Ok(value) };
@@ -199,14 +188,14 @@ pub unsafe fn sized<T>(pointer: *const T, first_size: u64, name: &str) -> Result
 
 /// Turns a failed result into an error with its explanation.
 #[inline(always)]
-pub fn judge(worker: &Worker, result: &Report) -> Result<Status> {
+pub fn explained(worker: &Worker, result: &Report) -> Result<Status> {
     match result.status {
         Status::OK | Status::ERROR_TIMED_OUT => Ok(result.status),
         status => worker.explain(result).map_or(Ok(status), Err),
     }
 }
 
-/// The answer of a call that started an operation.
+/// Returns the answer of a call that started an operation, with the reason for a failure.
 ///
 /// # Safety
 /// `status` came from starting an operation with this record.
@@ -215,6 +204,6 @@ pub unsafe fn started(worker: &Worker, status: Status, record: NonNull<Record>) 
     match status {
         Status::OK | Status::PENDING => Ok(status),
         // SAFETY: the operation is over, so the record is ours to read.
-        _ => judge(worker, unsafe { &record.as_ref().result }),
+        _ => explained(worker, unsafe { &record.as_ref().result }),
     }
 }

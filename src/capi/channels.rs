@@ -62,11 +62,11 @@ pub unsafe extern "C" fn tagwire_active_set_handler(
                 length: envelope.length as u64,
                 message,
             };
-            // SAFETY: the caller's own function and argument, and memory that outlasts the call.
+            // SAFETY: the handler gets the argument that came with it, and memory that outlasts the call.
             unsafe { handler(argument as *mut c_void, &raw const message) }
         })
     };
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_active_set_handler", || unsafe {
         borrow(worker, "worker")?.0.set_handler(number, handler.map(wrap)).map(|()| Status::OK)
     })
@@ -84,7 +84,8 @@ pub unsafe extern "C" fn tagwire_active_send(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `header` is readable, and `data` and `request` last
+    // until completion.
     guard("tagwire_active_send", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         let header = slice(header.cast(), header_length, "header")?;
@@ -112,7 +113,7 @@ pub unsafe extern "C" fn tagwire_stream_send(
     length: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     guard("tagwire_stream_send", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(
@@ -135,7 +136,7 @@ pub unsafe extern "C" fn tagwire_stream_receive(
     flags: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     guard("tagwire_stream_receive", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         (*request).result.length = 0;

@@ -23,7 +23,7 @@ pub unsafe extern "C" fn tagwire_context_create(
     options: *const tagwire_context_options,
     context: *mut *mut tagwire_context,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, `options` is readable, and `context` is writable.
     guard("tagwire_context_create", || unsafe {
         let (out, options) = (non_null(context, "context")?, sized(options, 24, "options")?);
         let mut settings = Settings::from_env()?;

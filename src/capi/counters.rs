@@ -55,7 +55,7 @@ unsafe fn write_traffic(it: Traffic, out: *mut tagwire_traffic) -> crate::api::R
         stream_sends,
         accesses,
     };
-    // SAFETY: the caller promises it.
+    // SAFETY: `out` is null or writable for its stated size, and a struct of words has no padding.
     unsafe { write_sized(traffic, out, 88, "traffic") }
 }
 
@@ -66,7 +66,7 @@ pub unsafe extern "C" fn tagwire_endpoint_traffic(
     endpoint: tagwire_endpoint,
     traffic: *mut tagwire_traffic,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `traffic` is writable.
     guard("tagwire_endpoint_traffic", || unsafe {
         write_traffic(borrow(worker, "worker")?.0.traffic(peer(endpoint)?)?, traffic)
     })
@@ -78,7 +78,7 @@ pub unsafe extern "C" fn tagwire_worker_traffic(
     worker: *mut tagwire_worker,
     traffic: *mut tagwire_traffic,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `traffic` is writable.
     guard("tagwire_worker_traffic", || unsafe {
         write_traffic(borrow(worker, "worker")?.0.counters()?.traffic, traffic)
     })
@@ -90,7 +90,7 @@ pub unsafe extern "C" fn tagwire_worker_counters(
     worker: *mut tagwire_worker,
     counters: *mut tagwire_counters,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `counters` is writable.
     guard("tagwire_worker_counters", || unsafe {
         let Counters {
             bytes_read,

@@ -72,14 +72,14 @@ unsafe impl Send for Callbacks {}
 
 impl RawPacker for Callbacks {
     fn pack(&mut self, offset: usize, into: RawSpanMut) -> bool {
-        // SAFETY: the caller's own function and argument, and a valid buffer.
+        // SAFETY: the function gets the argument that came with it, and a span that lasts for the call.
         self.0.pack.is_some_and(|pack| unsafe {
             pack(self.0.argument, offset as u64, into.as_mut_ptr().cast(), into.len() as u64) == 0
         })
     }
 
     fn unpack(&mut self, offset: usize, from: RawSpan) -> bool {
-        // SAFETY: as in `pack`.
+        // SAFETY: the function gets the argument that came with it, and a span that lasts for the call.
         self.0.unpack.is_some_and(|unpack| unsafe {
             unpack(self.0.argument, offset as u64, from.as_ptr().cast(), from.len() as u64) == 0
         })
@@ -87,10 +87,11 @@ impl RawPacker for Callbacks {
 }
 
 /// # Safety
-/// The header's contract for `tagwire_data`.
+/// The pointer is null or readable for its stated size. The memory and the stream that the struct
+/// names stay valid until the operation completes.
 pub unsafe fn described(worker: &Worker, data: *const tagwire_data, sending: bool) -> Result<Data> {
     use MemoryKind::*;
-    // SAFETY: the caller promises it.
+    // SAFETY: the struct is readable for its stated size, and zeros are valid in each of its fields.
     let data = unsafe { sized(non_null(data.cast_mut(), "data")?.as_ptr(), 104, "data") }?;
     let Some(&memory) = [Unknown, Host, Device, Managed].get(data.memory as usize) else {
         return Err(invalid(format_args!("`data.memory` is {}, which is unknown", data.memory)));
@@ -100,7 +101,7 @@ pub unsafe fn described(worker: &Worker, data: *const tagwire_data, sending: boo
         1 => Some(data.stream),
         _ => return Err(invalid("`data.after_stream` must be one with a stream, or else zero")),
     };
-    // SAFETY: the caller promises it.
+    // SAFETY: the memory and the stream that the struct names are valid.
     unsafe { worker.locate(laid_out(data, sending)?, Placement { memory, after }) }
 }
 
@@ -109,7 +110,7 @@ pub unsafe fn described(worker: &Worker, data: *const tagwire_data, sending: boo
 #[inline(always)]
 unsafe fn laid_out(data: tagwire_data, sending: bool) -> Result<Data> {
     use tagwire_layout::*;
-    // SAFETY: the caller promises it.
+    // SAFETY: the arrays are readable for `count`, and the memory lasts until the operation completes.
     unsafe {
         let is = |layout: tagwire_layout| data.layout == layout as u64;
         if is(LAYOUT_CONTIGUOUS) {
@@ -135,7 +136,7 @@ unsafe fn laid_out(data: tagwire_data, sending: bool) -> Result<Data> {
 /// never changes, and says nothing of whether there is a GPU. Otherwise, and for null, zero.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_has_cuda(worker: *mut tagwire_worker) -> i32 {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     unsafe { worker.as_ref() }.is_some_and(|worker| worker.0.has_cuda()).into()
 }
 
@@ -147,7 +148,7 @@ pub unsafe extern "C" fn tagwire_memory_query(
     pointer: *const c_void,
     kind: *mut MemoryKind,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `kind` is writable.
     guard("tagwire_memory_query", || unsafe {
         non_null(kind, "kind")?.write(borrow(worker, "worker")?.0.memory_of(pointer.cast()));
         Ok(Status::OK)

@@ -39,7 +39,7 @@ pub unsafe extern "C" fn tagwire_context_network_devices(
     count: *mut u64,
 ) -> Status {
     use tagwire_network_device_kind::*;
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the context is live, and `devices` and `count` are writable.
     guard("tagwire_context_network_devices", || unsafe {
         let (found, count) = (borrow(context, "context")?.0.devices()?, non_null(count, "count")?);
         if devices.is_null() && capacity > 0 {

@@ -17,7 +17,7 @@ pub unsafe extern "C" fn tagwire_endpoint_open(
     length: u64,
     endpoint: *mut tagwire_endpoint,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `address` is readable, and `endpoint` is writable.
     guard("tagwire_endpoint_open", || unsafe {
         let out = non_null(endpoint, "endpoint")?;
         out.write(
@@ -36,7 +36,7 @@ pub unsafe extern "C" fn tagwire_endpoint_close(
     endpoint: tagwire_endpoint,
 ) -> Status {
     guard("tagwire_endpoint_close", || {
-        // SAFETY: the header's contract.
+        // SAFETY: unless null, the worker is live.
         unsafe { borrow(worker, "worker") }?.0.close(peer(endpoint)?).map(|()| Status::OK)
     })
 }
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn tagwire_endpoint_path(
     text: *mut c_char,
     capacity: u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `text` is writable.
     guard("tagwire_endpoint_path", || unsafe {
         write_text(&borrow(worker, "worker")?.0.path(peer(endpoint)?)?, text, capacity)
     })

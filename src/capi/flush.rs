@@ -1,6 +1,6 @@
 //! The order and the end of accesses.
 
-use super::boundary::{borrow, guard, known_flags, non_null, peer, shortcut, started};
+use super::boundary::{borrow, guard, known_flags, non_null, peer, started};
 use super::endpoint::tagwire_endpoint;
 use super::worker::tagwire_worker;
 use crate::api::raw::{Record, Status};
@@ -18,7 +18,7 @@ pub unsafe extern "C" fn tagwire_endpoint_fence(
     worker: *mut tagwire_worker,
     endpoint: tagwire_endpoint,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_endpoint_fence", || unsafe {
         borrow(worker, "worker")?.0.fence(Some(peer(endpoint)?)).map(|()| Status::OK)
     })
@@ -27,14 +27,14 @@ pub unsafe extern "C" fn tagwire_endpoint_fence(
 /// tagwire_endpoint_fence for each endpoint. It does not order one endpoint against another.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_fence(worker: *mut tagwire_worker) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_worker_fence", || unsafe {
         borrow(worker, "worker")?.0.fence(None).map(|()| Status::OK)
     })
 }
 
 /// # Safety
-/// The header's contract.
+/// Each pointer is null or valid, and the request stays so until the flush completes.
 #[inline(always)]
 unsafe fn flush(
     worker: *mut tagwire_worker,
@@ -42,7 +42,7 @@ unsafe fn flush(
     flags: u64,
     request: *mut Record,
 ) -> Result<Status> {
-    // SAFETY: the caller promises it.
+    // SAFETY: null pointers are refused, and the request is the flush's until it completes.
     unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         known_flags(flags, tagwire_flush_flags::FLUSH_LOCAL as u64)?;
@@ -61,30 +61,12 @@ pub unsafe extern "C" fn tagwire_endpoint_flush(
     flags: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
-    unsafe {
-        let quickly = shortcut(|| {
-            let is_sound = flags <= tagwire_flush_flags::FLUSH_LOCAL as u64 && !request.is_null();
-            let (worker, peer) =
-                (worker.as_ref().filter(|_| is_sound)?, PeerId::from_bits(endpoint)?);
-            worker.0.flush_quickly(peer).then(|| Record::succeed(request))
-        });
-        quickly.unwrap_or_else(|| flush_in_full(worker, endpoint, flags, request))
-    }
-}
-
-/// Has the C function's signature, so that getting here is a jump.
-#[inline(never)]
-unsafe extern "C" fn flush_in_full(
-    worker: *mut tagwire_worker,
-    endpoint: tagwire_endpoint,
-    flags: u64,
-    request: *mut Record,
-) -> Status {
-    // SAFETY: the header's contract.
-    guard("tagwire_endpoint_flush", || unsafe {
-        flush(worker, Some(peer(endpoint)?), flags, request)
-    })
+    // SAFETY: unless null, the worker is live, and `request` lasts until completion.
+    guard(
+        "tagwire_endpoint_flush",
+        #[inline(always)]
+        || unsafe { flush(worker, Some(peer(endpoint)?), flags, request) },
+    )
 }
 
 /// tagwire_endpoint_flush for all endpoints at once. After a failure, the result names one.
@@ -94,6 +76,6 @@ pub unsafe extern "C" fn tagwire_worker_flush(
     flags: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `request` lasts until completion.
     guard("tagwire_worker_flush", || unsafe { flush(worker, None, flags, request) })
 }

@@ -49,7 +49,8 @@ pub unsafe extern "C" fn tagwire_listener_open(
     secret: *const c_char,
     listener: *mut tagwire_listener,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `address` and `secret` are readable, and `listener`
+    // is writable.
     guard("tagwire_listener_open", || unsafe {
         let (out, address) = (
             non_null(listener, "listener")?,
@@ -73,7 +74,7 @@ pub unsafe extern "C" fn tagwire_listener_address(
     text: *mut c_char,
     capacity: u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `text` is writable.
     guard("tagwire_listener_address", || unsafe {
         write_text(
             &borrow(worker, "worker")?.0.listener_address(listener)?.to_string(),
@@ -95,7 +96,7 @@ pub unsafe extern "C" fn tagwire_listener_next(
     client: *mut *mut tagwire_client,
     info: *mut tagwire_client_info,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `client` and `info` are writable.
     guard("tagwire_listener_next", || unsafe {
         let out = non_null(client, "client")?;
         let Some(request) = borrow(worker, "worker")?.0.next_client(listener, timeout_ns)? else {
@@ -123,7 +124,7 @@ pub unsafe extern "C" fn tagwire_listener_close(
     worker: *mut tagwire_worker,
     listener: tagwire_listener,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_listener_close", || unsafe {
         borrow(worker, "worker")?.0.close_listener(listener).map(|()| Status::OK)
     })
@@ -137,7 +138,8 @@ pub unsafe extern "C" fn tagwire_client_accept(
     worker: *mut tagwire_worker,
     endpoint: *mut tagwire_endpoint,
 ) -> Status {
-    // SAFETY: the header's contract; the client came from `tagwire_listener_next`.
+    // SAFETY: unless null, the client came from `tagwire_listener_next` and is not used again, the
+    // worker is live, and `endpoint` is writable.
     guard("tagwire_client_accept", || unsafe {
         let tagwire_client { request, address } =
             *Box::from_raw(non_null(client, "client")?.as_ptr());
@@ -152,7 +154,8 @@ pub unsafe extern "C" fn tagwire_client_accept(
 /// may be null. A null client is ignored.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_client_reject(client: *mut tagwire_client, reason: *const c_char) {
-    // SAFETY: the header's contract; the client came from `tagwire_listener_next`.
+    // SAFETY: unless null, the client came from `tagwire_listener_next` and is not used again, and
+    // `reason` is readable.
     guard("tagwire_client_reject", || unsafe {
         if !client.is_null() {
             Box::from_raw(client)
@@ -173,7 +176,8 @@ pub unsafe extern "C" fn tagwire_endpoint_connect(
     options: *const tagwire_connect_options,
     endpoint: *mut tagwire_endpoint,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `address` and `options` are readable, and `endpoint`
+    // is writable.
     guard("tagwire_endpoint_connect", || unsafe {
         let (out, options) = (non_null(endpoint, "endpoint")?, sized(options, 40, "options")?);
         let address = text(address).ok_or_else(|| invalid("`address` is null"))?;
@@ -197,7 +201,7 @@ pub unsafe extern "C" fn tagwire_endpoint_wait(
     endpoint: tagwire_endpoint,
     timeout_ns: u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_endpoint_wait", || unsafe {
         let accepted = borrow(worker, "worker")?.0.wait_accepted(peer(endpoint)?, timeout_ns)?;
         Ok(if accepted { Status::OK } else { Status::ERROR_TIMED_OUT })
@@ -214,7 +218,7 @@ pub unsafe extern "C" fn tagwire_endpoint_disconnect(
     endpoint: tagwire_endpoint,
     timeout_ns: u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_endpoint_disconnect", || unsafe {
         let orderly = borrow(worker, "worker")?.0.disconnect(peer(endpoint)?, timeout_ns)?;
         Ok(if orderly || timeout_ns == 0 { Status::OK } else { Status::ERROR_TIMED_OUT })

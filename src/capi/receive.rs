@@ -1,15 +1,13 @@
 //! Receives and probes.
 
-use super::boundary::{
-    borrow, bytes, checked_bytes, guard, invalid, judge, non_null, shortcut, started,
-};
+use super::boundary::{borrow, bytes, explained, guard, invalid, non_null, started};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
 use super::worker::tagwire_worker;
 use crate::api::raw::{Message, Record, Report, Status};
 use crate::api::{Key, PeerId, Result, Selector};
 use std::ffi::c_void;
-use std::ptr::{NonNull, read_volatile};
+use std::ptr::read_volatile;
 
 /// Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
 /// goes to the first receive posted that accepts it.
@@ -24,23 +22,17 @@ pub struct tagwire_selector {
 
 /// Reads word by word: the caller has just stored the words so, and a wider load would wait for
 /// those stores to retire.
+///
+/// # Safety
+/// The pointer is null or valid.
 #[inline(always)]
-unsafe fn read(selector: *const tagwire_selector) -> Option<Selector> {
-    // SAFETY: the pointer is null or valid, and a reference is valid to read.
-    unsafe {
-        let tagwire_selector { key, mask, endpoint } = selector.as_ref()?;
-        let read_key = |key: &Key| Key::new(read_volatile(&key.high), read_volatile(&key.low));
-        Some(Selector {
-            key: read_key(key),
-            mask: read_key(mask),
-            source: PeerId::from_bits(*endpoint),
-        })
-    }
-}
-
 unsafe fn checked(selector: *const tagwire_selector) -> Result<Selector> {
-    // SAFETY: the pointer is null or valid.
-    unsafe { read(selector) }.ok_or_else(|| invalid("`selector` is null"))
+    // SAFETY: `borrow` refuses null, and the volatile loads go through references.
+    unsafe {
+        let tagwire_selector { key, mask, endpoint } = borrow(selector, "selector")?;
+        let read = |key: &Key| Key::new(read_volatile(&key.high), read_volatile(&key.low));
+        Ok(Selector { key: read(key), mask: read(mask), source: PeerId::from_bits(*endpoint) })
+    }
 }
 
 /// A message that tagwire_probe took out of matching. It is never zero.
@@ -58,49 +50,18 @@ pub unsafe extern "C" fn tagwire_receive(
     length: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
-    unsafe {
-        let posted = shortcut(
-            #[inline(always)]
-            || {
-                let (selector, bytes) = (&read(selector)?, checked_bytes(buffer, length)?);
-                worker
-                    .as_ref()?
-                    .0
-                    .post_quickly(selector, bytes, NonNull::new(request)?)
-                    .then_some(())
-            },
-        );
-        posted.map_or_else(
-            || post_in_full(worker, selector, buffer, length, request),
-            |()| Status::PENDING,
-        )
-    }
-}
-
-/// Has the C function's signature, so that getting here is a jump.
-#[inline(never)]
-unsafe extern "C" fn post_in_full(
-    worker: *mut tagwire_worker,
-    selector: *const tagwire_selector,
-    buffer: *mut c_void,
-    length: u64,
-    request: *mut Record,
-) -> Status {
-    // SAFETY: the header's contract.
-    guard("tagwire_receive", || unsafe {
-        if !request.is_null()
-            && collect_quickly(worker, selector, buffer, length, &raw mut (*request).result)
-        {
-            return Ok(Record::succeed(request));
-        }
-        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        started(
-            worker,
-            worker.receive(&checked(selector)?, worker.located(bytes(buffer, length)?)?, record)?,
-            record,
-        )
-    })
+    // SAFETY: unless null, the worker is live, `selector` is readable, and `buffer` and `request`
+    // last until completion.
+    guard(
+        "tagwire_receive",
+        #[inline(always)]
+        || unsafe {
+            let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+            let status =
+                worker.receive_bytes(&checked(selector)?, bytes(buffer, length)?, record)?;
+            started(worker, status, record)
+        },
+    )
 }
 
 /// Like tagwire_receive, for data in any layout.
@@ -111,7 +72,8 @@ pub unsafe extern "C" fn tagwire_receive_data(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `selector` is readable, and `data` and `request`
+    // last until completion.
     guard("tagwire_receive_data", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         started(
@@ -134,64 +96,18 @@ pub unsafe extern "C" fn tagwire_receive_blocking(
     timeout_ns: u64,
     result: *mut Report,
 ) -> Status {
-    // SAFETY: the header's contract.
-    unsafe {
-        let received = shortcut(
-            #[inline(always)]
-            || {
-                let (selector, bytes) = (&read(selector)?, checked_bytes(buffer, length)?);
-                let out = NonNull::new(result)?;
-                worker.as_ref()?.0.receive_quickly(selector, bytes).map(|report| out.write(report))
-            },
-        );
-        if received.is_some() {
-            Status::OK
-        } else {
-            receive_in_full(worker, selector, buffer, length, timeout_ns, result)
-        }
-    }
-}
-
-/// `result` is not null.
-#[inline(always)]
-unsafe fn collect_quickly(
-    worker: *mut tagwire_worker,
-    selector: *const tagwire_selector,
-    buffer: *mut c_void,
-    length: u64,
-    result: *mut Report,
-) -> bool {
-    // SAFETY: the header's contract.
-    shortcut(
+    // SAFETY: unless null, the worker is live, `selector` is readable, `result` is writable, and
+    // `buffer` lasts until completion.
+    guard(
+        "tagwire_receive_blocking",
         #[inline(always)]
         || unsafe {
-            let (selector, bytes) = (&read(selector)?, checked_bytes(buffer, length)?);
-            worker.as_ref()?.0.collect_quickly(selector, bytes).map(|report| result.write(report))
+            let (worker, out) = (&borrow(worker, "worker")?.0, non_null(result, "result")?);
+            let (selector, bytes) = (checked(selector)?, bytes(buffer, length)?);
+            out.write(worker.receive_bytes_blocking(&selector, bytes, timeout_ns)?);
+            explained(worker, out.as_ref())
         },
     )
-    .is_some()
-}
-
-/// Has the C function's signature, so that getting here is a jump.
-#[inline(never)]
-unsafe extern "C" fn receive_in_full(
-    worker: *mut tagwire_worker,
-    selector: *const tagwire_selector,
-    buffer: *mut c_void,
-    length: u64,
-    timeout_ns: u64,
-    result: *mut Report,
-) -> Status {
-    // SAFETY: the header's contract.
-    guard("tagwire_receive_blocking", || unsafe {
-        let (worker, out) = (&borrow(worker, "worker")?.0, non_null(result, "result")?);
-        let (selector, bytes) = (checked(selector)?, bytes(buffer, length)?);
-        out.write(match worker.receive_promptly(&selector, bytes)? {
-            Some(report) => report,
-            None => worker.receive_blocking(&selector, worker.located(bytes)?, timeout_ns)?,
-        });
-        judge(worker, out.as_ref())
-    })
 }
 
 /// Describes the message that a receive with this selector would get, making progress for up to
@@ -206,7 +122,8 @@ pub unsafe extern "C" fn tagwire_probe(
     result: *mut Report,
     message: *mut tagwire_message,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `selector` is readable, and `result` and `message`
+    // are writable.
     guard("tagwire_probe", || unsafe {
         let (worker, out) = (&borrow(worker, "worker")?.0, non_null(result, "result")?);
         let selector = &checked(selector)?;
@@ -231,7 +148,7 @@ pub unsafe extern "C" fn tagwire_receive_message(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `data` and `request` last until completion.
     guard("tagwire_receive_message", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         let message = Message::from_bits(message).ok_or_else(|| invalid("`message` is zero"))?;

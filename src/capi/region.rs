@@ -54,7 +54,8 @@ pub unsafe extern "C" fn tagwire_region_register(
     rights: u64,
     region: *mut tagwire_region,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, the memory lasts while it is exposed, and `region`
+    // is writable.
     guard("tagwire_region_register", || unsafe {
         let (worker, out) = (&borrow(worker, "worker")?.0, non_null(region, "region")?);
         bytes(start, length)?;
@@ -74,7 +75,7 @@ pub unsafe extern "C" fn tagwire_region_allocate(
     start: *mut *mut c_void,
     region: *mut tagwire_region,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `start` and `region` are writable.
     guard("tagwire_region_allocate", || unsafe {
         let (place, out) = (non_null(start, "start")?, non_null(region, "region")?);
         let (made, memory) =
@@ -94,7 +95,7 @@ pub unsafe extern "C" fn tagwire_region_create_sparse(
     rights: u64,
     region: *mut tagwire_region,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `region` is writable.
     guard("tagwire_region_create_sparse", || unsafe {
         let out = non_null(region, "region")?;
         out.write(borrow(worker, "worker")?.0.create_sparse(rights_of(rights)?)?.bits());
@@ -111,7 +112,7 @@ pub unsafe extern "C" fn tagwire_region_attach(
     start: *mut c_void,
     length: u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and the memory lasts while it is exposed.
     guard("tagwire_region_attach", || unsafe {
         bytes(start, length)?;
         borrow(worker, "worker")?.0.attach(region_of(region)?, start.cast(), length as usize)?;
@@ -126,7 +127,7 @@ pub unsafe extern "C" fn tagwire_region_detach(
     region: tagwire_region,
     start: *mut c_void,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_region_detach", || unsafe {
         borrow(worker, "worker")?.0.detach(region_of(region)?, start.cast()).map(|()| Status::OK)
     })
@@ -139,7 +140,7 @@ pub unsafe extern "C" fn tagwire_region_destroy(
     worker: *mut tagwire_worker,
     region: tagwire_region,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_region_destroy", || unsafe {
         borrow(worker, "worker")?.0.destroy_region(region_of(region)?).map(|()| Status::OK)
     })
@@ -157,7 +158,7 @@ pub unsafe extern "C" fn tagwire_region_key(
     capacity: u64,
     length: *mut u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `key` and `length` are writable.
     guard("tagwire_region_key", || unsafe {
         let made = borrow(worker, "worker")?.0.key(region_of(region)?, rights_of(rights)?)?;
         non_null(length, "length")?.write(made.len() as u64);
@@ -180,7 +181,7 @@ pub unsafe extern "C" fn tagwire_remote_open(
     length: u64,
     remote: *mut tagwire_remote,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, `key` is readable, and `remote` is writable.
     guard("tagwire_remote_open", || unsafe {
         let (out, key) = (non_null(remote, "remote")?, slice(key.cast(), length, "key")?);
         out.write(borrow(worker, "worker")?.0.open_remote(peer(endpoint)?, key)?.bits());
@@ -194,7 +195,7 @@ pub unsafe extern "C" fn tagwire_remote_close(
     worker: *mut tagwire_worker,
     remote: tagwire_remote,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_remote_close", || unsafe {
         borrow(worker, "worker")?.0.close_remote(remote_of(remote)?).map(|()| Status::OK)
     })
@@ -210,7 +211,7 @@ pub unsafe extern "C" fn tagwire_remote_query(
     length: *mut u64,
     rights: *mut u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `address`, `length` and `rights` are writable.
     guard("tagwire_remote_query", || unsafe {
         let info = borrow(worker, "worker")?.0.remote_info(remote_of(remote)?)?;
         let values = [info.address, info.length as u64, info.rights.bits()];
@@ -232,7 +233,7 @@ pub unsafe extern "C" fn tagwire_remote_pointer(
     timeout_ns: u64,
     pointer: *mut *mut c_void,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `pointer` is writable.
     guard("tagwire_remote_pointer", || unsafe {
         let out = non_null(pointer, "pointer")?;
         let found = borrow(worker, "worker")?.0.remote_pointer(remote_of(remote)?, timeout_ns)?;

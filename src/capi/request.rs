@@ -1,6 +1,6 @@
 //! Requests. Each function takes one whose last operation returned TAGWIRE_PENDING or TAGWIRE_OK.
 
-use super::boundary::{borrow, guard, invalid, judge, non_null};
+use super::boundary::{borrow, explained, guard, invalid, non_null};
 use super::worker::tagwire_worker;
 use crate::api::raw::{Record, Report, Status};
 
@@ -12,7 +12,7 @@ use crate::api::raw::{Record, Report, Status};
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_request_status(request: *const Record) -> Status {
     guard("tagwire_request_status", || {
-        // SAFETY: the header's contract.
+        // SAFETY: unless null, the request was started and is still valid.
         Ok(unsafe { Record::status(non_null(request.cast_mut(), "request")?) })
     })
 }
@@ -25,7 +25,7 @@ pub unsafe extern "C" fn tagwire_request_wait(
     request: *mut Record,
     timeout_ns: u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and the request was started and is still valid.
     guard("tagwire_request_wait", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         if (*request).callback.is_some() {
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn tagwire_request_wait(
             ));
         }
         if worker.wait_for(record, timeout_ns)? {
-            judge(worker, &(*request).result)
+            explained(worker, &(*request).result)
         } else {
             Ok(Status::ERROR_TIMED_OUT)
         }
@@ -49,7 +49,7 @@ pub unsafe extern "C" fn tagwire_request_cancel(
     worker: *mut tagwire_worker,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and the request was started and is still valid.
     guard("tagwire_request_cancel", || unsafe {
         borrow(worker, "worker")?.0.cancel(non_null(request, "request")?).map(|()| Status::OK)
     })
@@ -61,8 +61,8 @@ pub unsafe extern "C" fn tagwire_result_explain(
     worker: *mut tagwire_worker,
     result: *const Report,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `result` is readable.
     guard("the request failed", || unsafe {
-        judge(&borrow(worker, "worker")?.0, borrow(result, "result")?)
+        explained(&borrow(worker, "worker")?.0, borrow(result, "result")?)
     })
 }

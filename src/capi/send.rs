@@ -1,13 +1,11 @@
 //! Sends.
 
-use super::boundary::{
-    borrow, bytes, checked_bytes, guard, known_flags, non_null, peer, shortcut, started,
-};
+use super::boundary::{borrow, bytes, guard, known_flags, non_null, peer, started};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
 use super::worker::tagwire_worker;
 use crate::api::raw::{Record, Status};
-use crate::api::{Key, PeerId, SendMode};
+use crate::api::{Key, SendMode};
 use std::ffi::c_void;
 use std::ptr::NonNull;
 
@@ -18,7 +16,7 @@ pub enum tagwire_send_flags {
 }
 
 /// Sends `length` bytes. The send completes when the buffer may be used again, which for a long
-/// message, is only after the message is matched. A receiver past its budget holds short ones back
+/// message is only after the message is matched. A receiver past its budget holds short ones back
 /// too, for as long as it is busy. Messages to one endpoint are matched in the order sent.
 ///
 /// Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
@@ -33,42 +31,18 @@ pub unsafe extern "C" fn tagwire_send(
     length: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
-        // A message of a few words is copied with no call, so this function saves no registers.
-        if !(1..=32).contains(&length) {
-            send_longer(worker, endpoint, key, buffer, length, request)
-        } else if send_quickly::<true>(worker, endpoint, key, buffer, length) {
-            Record::succeed(request)
+        // A message of a few words gets a copy of the fast path in which it is copied with no call.
+        if (1..=32).contains(&length) {
+            send::<true>(worker, endpoint, key, buffer, length, request)
         } else {
-            send_in_full(worker, endpoint, key, buffer, length, request)
+            send_longer(worker, endpoint, key, buffer, length, request)
         }
     }
 }
 
-/// `SHORT` only gives each caller a copy of its own, which the compiler then fits to its lengths.
-#[inline(always)]
-unsafe fn send_quickly<const SHORT: bool>(
-    worker: *mut tagwire_worker,
-    endpoint: tagwire_endpoint,
-    key: Key,
-    buffer: *const c_void,
-    length: u64,
-) -> bool {
-    // SAFETY: the header's contract.
-    shortcut(
-        #[inline(always)]
-        || unsafe {
-            worker
-                .as_ref()?
-                .0
-                .send_quickly(PeerId::from_bits(endpoint)?, key, checked_bytes(buffer, length)?)
-                .then_some(())
-        },
-    )
-    .is_some()
-}
-
+/// It has the C function's signature and contract, so that getting here is a jump.
 #[inline(never)]
 unsafe extern "C" fn send_longer(
     worker: *mut tagwire_worker,
@@ -78,19 +52,16 @@ unsafe extern "C" fn send_longer(
     length: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
-    unsafe {
-        if send_quickly::<false>(worker, endpoint, key, buffer, length) {
-            Record::succeed(request)
-        } else {
-            send_in_full(worker, endpoint, key, buffer, length, request)
-        }
-    }
+    // SAFETY: these are the arguments of `tagwire_send`, unchanged.
+    unsafe { send::<false>(worker, endpoint, key, buffer, length, request) }
 }
 
-/// Has the C function's signature, so that getting here is a jump.
-#[inline(never)]
-unsafe extern "C" fn send_in_full(
+/// `SHORT` only gives each caller a copy of its own, which the compiler then fits to its lengths.
+///
+/// # Safety
+/// As for `tagwire_send`.
+#[inline(always)]
+unsafe fn send<const SHORT: bool>(
     worker: *mut tagwire_worker,
     endpoint: tagwire_endpoint,
     key: Key,
@@ -98,20 +69,16 @@ unsafe extern "C" fn send_in_full(
     length: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
-    guard("tagwire_send", || unsafe {
-        let (worker, peer, bytes) =
-            (&borrow(worker, "worker")?.0, peer(endpoint)?, bytes(buffer, length)?);
-        if worker.try_send(peer, key, bytes)? {
-            return Ok(Record::succeed(request));
-        }
-        let Some(record) = NonNull::new(request) else { return Ok(Status::ERROR_WOULD_BLOCK) };
-        started(
-            worker,
-            worker.send(peer, key, worker.located(bytes)?, SendMode::Standard, record)?,
-            record,
-        )
-    })
+    // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
+    guard(
+        "tagwire_send",
+        #[inline(always)]
+        || unsafe {
+            let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
+            let status = worker.send_bytes(peer(endpoint)?, key, bytes(buffer, length)?, record)?;
+            record.map_or(Ok(status), |record| started(worker, status, record))
+        },
+    )
 }
 
 /// Like tagwire_send, for data in any layout and with any of tagwire_send_flags.
@@ -125,7 +92,7 @@ pub unsafe extern "C" fn tagwire_send_data(
     flags: u64,
     request: *mut Record,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `data` and `request` last until completion.
     guard("tagwire_send_data", || unsafe {
         let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
         known_flags(flags, tagwire_send_flags::SEND_SYNCHRONOUS as u64)?;

@@ -45,7 +45,7 @@ pub unsafe extern "C" fn tagwire_worker_create(
     options: *const tagwire_worker_options,
     worker: *mut *mut tagwire_worker,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the context is live, `options` is readable, and `worker` is writable.
     guard("tagwire_worker_create", || unsafe {
         let (out, options) = (non_null(worker, "worker")?, sized(options, 48, "options")?);
         use tagwire_worker_flags::*;
@@ -94,7 +94,7 @@ pub unsafe extern "C" fn tagwire_worker_address(
     address: *mut *const c_void,
     length: *mut u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `address` and `length` are writable.
     guard("tagwire_worker_address", || unsafe {
         let bytes = borrow(worker, "worker")?.0.address();
         non_null(address, "address")?.write(bytes.as_ptr().cast());
@@ -109,7 +109,7 @@ pub unsafe extern "C" fn tagwire_worker_address(
 pub unsafe extern "C" fn tagwire_worker_progress(worker: *mut tagwire_worker) -> i32 {
     let mut worked = false;
     let status = guard("tagwire_worker_progress", || {
-        // SAFETY: the header's contract.
+        // SAFETY: unless null, the worker is live.
         worked = unsafe { borrow(worker, "worker") }?.0.progress()?;
         Ok(Status::OK)
     });
@@ -126,7 +126,7 @@ pub unsafe extern "C" fn tagwire_worker_wait(
     argument: *mut c_void,
     timeout_ns: u64,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `done` may be called with its argument.
     guard("tagwire_worker_wait", || unsafe {
         let done = done.ok_or_else(|| invalid("`done` is null"))?;
         let in_time = borrow(worker, "worker")?.0.wait(timeout_ns, || done(argument) != 0)?;
@@ -140,7 +140,7 @@ pub unsafe extern "C" fn tagwire_worker_wait(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_wake(worker: *mut tagwire_worker) -> Status {
     guard("tagwire_worker_wake", || {
-        // SAFETY: the header's contract.
+        // SAFETY: unless null, the worker is live.
         unsafe { borrow(worker, "worker") }?.0.wake();
         Ok(Status::OK)
     })
@@ -154,7 +154,7 @@ pub unsafe extern "C" fn tagwire_worker_descriptor(
     worker: *mut tagwire_worker,
     descriptor: *mut i32,
 ) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live, and `descriptor` is writable.
     guard("tagwire_worker_descriptor", || unsafe {
         non_null(descriptor, "descriptor")?
             .write(borrow(worker, "worker")?.0.descriptor()?.as_raw_fd());
@@ -167,7 +167,7 @@ pub unsafe extern "C" fn tagwire_worker_descriptor(
 /// Look for a put's signal after arming: only a later one makes the descriptor readable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_arm(worker: *mut tagwire_worker) -> Status {
-    // SAFETY: the header's contract.
+    // SAFETY: unless null, the worker is live.
     guard("tagwire_worker_arm", || unsafe {
         Ok(if borrow(worker, "worker")?.0.arm()? { Status::OK } else { Status::PENDING })
     })

@@ -4,7 +4,7 @@ use super::state::{Endpoint, LOCAL, TransportIndex};
 use super::transports::{Platform, Transports};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::log::Level;
-use crate::transport::{Costs, Description, Reaches};
+use crate::transport::{Costs, Description, Facts, Reaches};
 use crate::wire::address::Address;
 
 #[derive(Clone, Copy)]
@@ -72,6 +72,11 @@ impl<P: Platform> Transports<P> {
             shares_memory: false,
             has_rkeys: all().any(|costs| costs.has_rkeys),
         }
+    }
+
+    /// Describes the transport that a peer has, once its path is decided.
+    pub fn facts(&self, endpoint: &Endpoint) -> Option<Facts> {
+        Some(self.get(endpoint.path?).facts())
     }
 
     /// The name of the path that a peer has, or had until it was lost.

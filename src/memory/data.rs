@@ -25,6 +25,11 @@ pub struct Data {
 }
 
 impl Data {
+    /// Returns how many bytes the data has once it is packed.
+    pub fn packed_length(&self) -> usize {
+        self.length()
+    }
+
     /// Data of this length that a packer reads or writes, through a bounce buffer.
     pub fn packed(length: usize, packer: Box<dyn Packer>) -> Self {
         Self::packed_raw(length, Box::new(Bounced { packer, buffer: Vec::new() }))

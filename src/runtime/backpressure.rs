@@ -1,35 +1,23 @@
 //! Keeps the queues of messages and of accesses bounded, and lets one grow where nothing else can
 //! end a wait.
 
+use super::engine::Engine;
 use super::service::Service;
-use super::worker::{Engine, Worker};
+use super::worker::Worker;
 use crate::base::Result;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND, SECOND};
-use std::sync::Once;
 
 /// How long a full queue of accesses may stand still before it may be twice as long.
 const ACCESS_PATIENCE: u64 = SECOND;
 /// The length of that queue from which the user is told, after five seconds of such waits.
 const REMARKABLE_BACKLOG: usize = 32 * crate::protocol::rma::MOST_BACKLOG;
 
-/// Each line is printed once for a worker.
-pub struct Notices {
-    budget: Once,
-    backlog: Once,
-}
-
-impl Default for Notices {
-    fn default() -> Self {
-        Self { budget: Once::new(), backlog: Once::new() }
-    }
-}
-
 impl Worker {
     /// Buffers the messages whose senders should wait no longer.
     #[cold]
     pub(super) fn review_deferred(&self, engine: &mut Engine, is_blocked: bool) {
         if engine.has_deferred() && engine.review_deferred(is_blocked) {
-            self.notices.budget.call_once(|| {
+            self.budget_notice.call_once(|| {
                 engine.transports.log.notice(
                     "buffering past TAGWIRE_UNEXPECTED_BUDGET, as the program waits while senders \
                      are held back; post receives earlier, or raise the setting",
@@ -68,7 +56,7 @@ impl Worker {
 
     fn raise_backlog_limit(&self, engine: &mut Engine) {
         if engine.raise_backlog_limit() >= REMARKABLE_BACKLOG {
-            self.notices.backlog.call_once(|| {
+            self.backlog_notice.call_once(|| {
                 engine.transports.log.notice(
                     "queueing more one-sided accesses in memory, as their target has stopped \
                      taking them or they wait for a CUDA stream",

@@ -1,32 +1,19 @@
 //! Active messages and byte streams.
 
-use super::operations::Message;
+use super::message::{ActiveMessage, Handler, Message};
 use super::request::Record;
 use super::status::Status;
-use super::worker::Worker;
-use crate::base::{Envelope, Error, PeerId, Result};
+use super::worker::{Locked, Worker};
+use crate::base::{Error, PeerId, Result};
 use crate::memory::Data;
 use crate::protocol::{Delivery, SendMode, StreamId};
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 /// The longest header that [`Worker::send_active`] takes.
 pub const LONGEST_HEADER: usize = 1024;
 
-/// What a handler gets.
-#[non_exhaustive]
-pub struct ActiveMessage {
-    /// The key's low word is the handler's number.
-    pub envelope: Envelope,
-    pub header: Vec<u8>,
-    /// The payload if all of it is here. Otherwise a message that must be received, now or later.
-    pub payload: std::result::Result<Vec<u8>, Message>,
-}
-
-/// Runs with the worker unlocked, on any thread that makes progress.
-pub type Handler = Arc<dyn Fn(ActiveMessage) + Send + Sync>;
-
 impl Worker {
+    /// Sets or removes the handler of a number.
     /// Messages for a number that has no handler wait for one, and count as unexpected.
     pub fn set_handler(&self, number: u32, handler: Option<Handler>) -> Result<()> {
         self.set_handler_with(number, handler, Delivery::AsArrived)
@@ -39,25 +26,24 @@ impl Worker {
         handler: Option<Handler>,
         delivery: Delivery,
     ) -> Result<()> {
-        let replaced = self.with(|engine| {
+        let replaced = self.with_locked(|Locked { engine, handlers, .. }| {
             engine.retry_unhandled();
-            let handlers = &mut engine.completions().handlers;
-            Ok(match handler {
+            match handler {
                 Some(handler) => handlers.insert(number, (handler, delivery)),
                 None => handlers.remove(&number),
-            })
+            }
         });
-        // Dropped here, with the worker unlocked, since it may own things that call it.
+        // The old handler may own things that call the worker, so it is dropped outside the lock.
         replaced.map(drop)
     }
 
     /// Runs the handlers that are due, and the callbacks of what they finish.
     #[cold]
     pub(super) fn run_handlers(&self) -> Result<()> {
-        const MOST_A_TURN: usize = 256;
-        for _ in 0..MOST_A_TURN {
-            let next = self.with(|engine| {
-                Ok(engine.next_active(|finished, number| finished.handlers.get(&number).cloned()))
+        const MOST_A_POLL: usize = 256;
+        for _ in 0..MOST_A_POLL {
+            let next = self.with_locked(|Locked { engine, handlers, .. }| {
+                engine.next_active(|number| handlers.get(&number).cloned())
             })?;
             let Some((handler, active)) = next else { break };
             handler(ActiveMessage {
@@ -70,6 +56,7 @@ impl Worker {
         self.with(|_| Ok(()))
     }
 
+    /// Sends an active message to the peer's handler of this number.
     /// The header has at most 1,024 bytes, and is copied.
     ///
     /// # Safety
@@ -87,7 +74,7 @@ impl Worker {
                 "a header has at most {LONGEST_HEADER} bytes"
             )));
         }
-        // SAFETY: the caller promises it.
+        // SAFETY: the record is this operation's until it completes.
         unsafe { self.send_active_as(SendMode::Standard, peer, handler, header, data, record) }
     }
 
@@ -95,7 +82,6 @@ impl Worker {
     ///
     /// # Safety
     /// As for [`Self::send`].
-    #[doc(hidden)]
     pub unsafe fn send_active_as(
         &self,
         mode: SendMode,
@@ -107,21 +93,24 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the caller keeps the record and the data valid until the send completes.
         unsafe {
-            self.start(record, |engine, token| {
-                engine.send_active(mode, peer, handler, header, data, token)
+            self.start(record, |engine, request| {
+                engine.send_active(mode, peer, handler, header, data, request)
             })
         }
     }
 
     /// Lets peers send on streams without waiting for receives: all that progress finds is
     /// buffered. Call it before the worker's address is given out.
-    #[doc(hidden)]
     pub fn buffer_streams(&self) -> Result<()> {
-        self.engine.with(|engine| engine.credit_arrivals())
+        self.inspect(|engine| engine.credit_arrivals())
+    }
+
+    /// Returns how many bytes of an inbound stream a receive would get at once.
+    pub fn stream_length(&self, stream: StreamId) -> Result<usize> {
+        self.inspect(|engine| engine.stream_length(stream))
     }
 
     /// Drops an inbound stream's bytes, now and from now on. It must have no pending receive.
-    #[doc(hidden)]
     pub fn close_stream(&self, stream: StreamId) -> Result<()> {
         self.with(|engine| engine.close_stream(stream))
     }
@@ -136,8 +125,10 @@ impl Worker {
         data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
-        unsafe { self.start(record, |engine, token| Ok(engine.receive_copy(payload, data, token))) }
+        // SAFETY: the record is this operation's until it completes.
+        unsafe {
+            self.start(record, |engine, request| Ok(engine.receive_copy(payload, data, request)))
+        }
     }
 
     /// Adds bytes to the stream to a peer. The send cannot be cancelled.
@@ -150,8 +141,8 @@ impl Worker {
         data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
-        unsafe { self.start(record, |engine, token| engine.send_stream(peer, data, token)) }
+        // SAFETY: the record is this operation's until it completes.
+        unsafe { self.start(record, |engine, request| engine.send_stream(peer, data, request)) }
     }
 
     /// Takes bytes from a peer's stream: as many as there are once there are any, or `fully` all
@@ -166,9 +157,9 @@ impl Worker {
         fully: bool,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the record is this operation's until it completes.
         unsafe {
-            self.start(record, |engine, token| engine.receive_stream(peer, data, fully, token))
+            self.start(record, |engine, request| engine.receive_stream(peer, data, fully, request))
         }
     }
 }

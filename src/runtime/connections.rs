@@ -3,7 +3,7 @@
 use super::wait::FOREVER;
 use super::worker::Worker;
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::endpoint::listener::ConnectionRequest as Request;
+use crate::endpoint::listener::ConnectionRequest;
 use crate::sys::clock;
 use std::net::{SocketAddr, ToSocketAddrs};
 
@@ -12,9 +12,9 @@ use std::net::{SocketAddr, ToSocketAddrs};
 #[non_exhaustive]
 pub struct Introduction<'a> {
     pub client_id: u64,
-    /// At most 256 bytes.
+    /// It has at most 256 bytes.
     pub data: &'a [u8],
-    /// The listener's, if it has one. It is never sent.
+    /// This is the listener's secret, if it has one. It is never sent.
     pub secret: &'a [u8],
 }
 
@@ -29,7 +29,7 @@ impl<'a> Introduction<'a> {
 }
 
 /// A host name is looked up here, which may block.
-fn places(address: &str) -> Result<Vec<SocketAddr>> {
+fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
     let _stdio = crate::sys::stdio::guard();
     let found = address.trim().to_socket_addrs().map_err(|error| {
         Error::invalid(format_args!(
@@ -46,36 +46,37 @@ fn closed_by_force() -> Error {
 impl Worker {
     /// Listens on `HOST:PORT`, and gives the listener's number. Port zero means any.
     pub fn listen(&self, address: &str, secret: &[u8]) -> Result<u64> {
-        let places = places(address)?;
+        let places = resolve(address)?;
         self.with(|engine| engine.transports.listeners().listen(&places, secret))
     }
 
     /// Like [`Self::listen`] with no secret. It gives `None` where the port is in use.
-    #[doc(hidden)]
     pub fn try_listen(&self, place: SocketAddr) -> Result<Option<u64>> {
         self.with(|engine| engine.transports.listeners().try_listen(place, &[]))
     }
 
+    /// Returns where a listener listens, with the port that it got.
     pub fn listener_address(&self, listener: u64) -> Result<SocketAddr> {
         self.with(|engine| engine.transports.listeners().place(listener))
     }
 
-    /// The next client that waits, within `timeout` nanoseconds.
-    pub fn next_client(&self, listener: u64, timeout: u64) -> Result<Option<Request>> {
-        self.look(timeout, || self.waiting_client(listener))
+    /// Takes the next connection request, making progress for up to `timeout` nanoseconds.
+    pub fn next_client(&self, listener: u64, timeout: u64) -> Result<Option<ConnectionRequest>> {
+        self.find_within(timeout, || self.waiting_client(listener))
     }
 
     /// Like [`Self::next_client`], among those that progress has found.
-    pub fn waiting_client(&self, listener: u64) -> Result<Option<Request>> {
-        self.engine.with(|engine| engine.transports.listeners().next_request(listener))?
+    pub fn waiting_client(&self, listener: u64) -> Result<Option<ConnectionRequest>> {
+        self.inspect(|engine| engine.transports.listeners().next_request(listener))?
     }
 
+    /// Stops listening, and rejects the clients that have not been taken.
     pub fn close_listener(&self, listener: u64) -> Result<()> {
         self.with(|engine| engine.transports.listeners().stop_listening(listener))
     }
 
     /// Takes a client of any worker's listener. The id needs a `close`.
-    pub fn accept(&self, request: Request) -> Result<PeerId> {
+    pub fn accept(&self, request: ConnectionRequest) -> Result<PeerId> {
         self.with(|engine| {
             engine.endpoints().accept(request).inspect(|&peer| engine.endpoints().table.hold(peer))
         })
@@ -83,7 +84,7 @@ impl Worker {
 
     /// Starts to connect to a listener. The id can be used at once, and needs a `close`.
     pub fn call(&self, address: &str, introduction: Introduction) -> Result<PeerId> {
-        let (places, Introduction { client_id, data, secret }) = (places(address)?, introduction);
+        let (places, Introduction { client_id, data, secret }) = (resolve(address)?, introduction);
         self.with(|engine| {
             engine
                 .endpoints()
@@ -92,29 +93,28 @@ impl Worker {
         })
     }
 
-    /// This side's socket address, until the server has answered the call.
-    #[doc(hidden)]
-    pub fn calling_from(&self, peer: PeerId) -> Result<Option<SocketAddr>> {
-        self.engine.with(|engine| engine.transports.listeners().calling_from(peer))
+    /// Returns a client's own socket address, until the server has answered its [`Self::call`].
+    pub fn local_address(&self, peer: PeerId) -> Result<Option<SocketAddr>> {
+        self.inspect(|engine| engine.transports.listeners().calling_from(peer))
     }
 
     /// Waits until the server has accepted, and says whether it has. An error is why it never will,
     /// or why the connection has ended since.
     pub fn wait_accepted(&self, peer: PeerId, timeout: u64) -> Result<bool> {
         let accepted = || {
-            self.engine.with(|engine| {
+            self.inspect(|engine| {
                 let endpoint = engine.endpoint(peer)?;
                 endpoint.status().map(|()| (!endpoint.is_requesting()).then_some(()))
             })?
         };
-        Ok(self.look(timeout, accepted)?.is_some())
+        Ok(self.find_within(timeout, accepted)?.is_some())
     }
 
     /// Ends the connection, after finishing this side's transfers and hearing that the peer has
     /// them all. After `timeout` nanoseconds it does so by force, and returns false. Every request
     /// that is left completes as `Closed`.
     pub fn disconnect(&self, peer: PeerId, timeout: u64) -> Result<bool> {
-        // Held, so that its end can be told from its being forgotten.
+        // The peer is held, so that its end can be told from its being forgotten.
         self.with(|engine| match engine.peer_status(peer) {
             Err(stale) if stale.kind() == ErrorKind::InvalidArgument => Err(stale),
             _ => {
@@ -122,14 +122,14 @@ impl Worker {
                 Ok(())
             }
         })?;
-        let accessed = || self.engine.with(|engine| engine.accesses_are_done(peer).then_some(()));
+        let accessed = || self.inspect(|engine| engine.accesses_are_done(peer).then_some(()));
         let began = clock::now();
-        let ended = self.look(timeout, accessed).and_then(|_| {
+        let ended = self.find_within(timeout, accessed).and_then(|_| {
             let left = timeout.saturating_sub(clock::now() - began).max(timeout.min(1));
             let in_order =
                 self.end_connection(peer, if timeout == FOREVER { timeout } else { left })?;
             let in_order = in_order && accessed()?.is_some();
-            self.look(FOREVER, accessed).map(|_| in_order)
+            self.find_within(FOREVER, accessed).map(|_| in_order)
         });
         self.close(peer).and(ended)
     }
@@ -147,7 +147,7 @@ impl Worker {
     }
 
     fn end_connection(&self, peer: PeerId, timeout: u64) -> Result<bool> {
-        let cause = || self.engine.with(|engine| engine.peer_status(peer).err());
+        let cause = || self.inspect(|engine| engine.peer_status(peer).err());
         if cause()?.is_none() {
             self.with(|engine| engine.close(peer, timeout > 0))?;
         }
@@ -155,7 +155,7 @@ impl Worker {
         let until_ended = |timeout: u64| {
             let began = clock::now();
             loop {
-                match self.look(timeout.saturating_sub(clock::now() - began), cause) {
+                match self.find_within(timeout.saturating_sub(clock::now() - began), cause) {
                     Err(error) if error.kind() == ErrorKind::Resource => {}
                     found => return found,
                 }

@@ -1,9 +1,9 @@
-//! A worker's lock, which costs a lone thread no atomic operation.
+//! A worker's lock. It is biased, so that it costs a lone thread no atomic operation.
 //!
-//! A thread that takes the mutex many times in a row becomes the favourite. The favourite enters
-//! by raising its own flag and checking that it is still the favourite. Any other thread takes the
-//! mutex, deposes the favourite, issues a `membarrier`, and waits for that flag to fall. A thread
-//! keeps its flag for good, so one that was paused halfway in cannot lower its successor's.
+//! A thread that takes the mutex many times in a row becomes the owner of the bias. The owner enters
+//! by raising its own flag and checking that it is still the owner. Any other thread takes the
+//! mutex, revokes the bias, issues a `membarrier`, and waits for that flag to fall. A thread keeps
+//! its flag's slot for good, so one that was paused halfway in cannot lower its successor's.
 //!
 //! A single-threaded worker has one flag for every thread, which catches re-entry.
 
@@ -11,37 +11,39 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::host::thread_id;
 use crate::sys::mutex;
-use crate::sys::sync::{AtomicBool, AtomicUsize, Mutex, MutexGuard, compiler_fence, yield_now};
+use crate::sys::sync::{AtomicBool, AtomicUsize, Backoff, Mutex, MutexGuard, compiler_fence};
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-/// How many threads can ever be the favourite.
-const SEATS: usize = 16;
+/// So many threads can ever own the bias.
+const SLOTS: usize = 16;
 const NOBODY: usize = 0;
-/// The run of entries that makes a favourite. It doubles each time one is deposed.
+/// So many entries in a row earn the bias. The number doubles each time that it is revoked.
 const FIRST_RUN: u32 = 256;
 const LONGEST_RUN: u32 = 16_384;
 
-struct Court {
+/// What the mutex guards, beside the value.
+struct Bias {
+    /// The thread that took the mutex last, and how often in a row.
     last: usize,
     run: u32,
-    /// `None` where there is no `membarrier`.
+    /// It is `None` where there is no `membarrier`, and so no bias.
     run_needed: Option<u32>,
 }
 
 pub struct Lock<T> {
-    /// A thread's id times `SEATS`, plus its seat.
-    favourite: AtomicUsize,
+    /// The owner's thread id times `SLOTS`, plus its slot.
+    owner: AtomicUsize,
     thread_safe: bool,
     /// A single-threaded worker's flag. It is always up in a thread-safe one.
     only_flag: AtomicBool,
-    inside: [AtomicBool; SEATS],
+    inside: [AtomicBool; SLOTS],
     /// The thread that each flag belongs to.
-    seats: [AtomicUsize; SEATS],
+    slots: [AtomicUsize; SLOTS],
     /// The thread that holds the mutex.
     holder: AtomicUsize,
     poisoned: AtomicBool,
-    court: Mutex<Court>,
+    bias: Mutex<Bias>,
     value: UnsafeCell<T>,
 }
 
@@ -71,14 +73,14 @@ impl<T: Failsafe> Lock<T> {
     pub unsafe fn new(value: T, thread_safe: bool) -> Self {
         let run_needed = (thread_safe && barrier::enrol(Scope::ThisProcess)).then_some(FIRST_RUN);
         Self {
-            favourite: AtomicUsize::new(NOBODY),
+            owner: AtomicUsize::new(NOBODY),
             thread_safe,
             only_flag: AtomicBool::new(thread_safe),
             inside: Default::default(),
-            seats: Default::default(),
+            slots: Default::default(),
             holder: AtomicUsize::new(NOBODY),
             poisoned: AtomicBool::new(false),
-            court: Mutex::new(Court { last: NOBODY, run: 0, run_needed }),
+            bias: Mutex::new(Bias { last: NOBODY, run: 0, run_needed }),
             value: UnsafeCell::new(value),
         }
     }
@@ -88,20 +90,20 @@ impl<T: Failsafe> Lock<T> {
     }
 
     #[inline(always)]
-    fn enter_as_favourite(&self) -> Option<&AtomicBool> {
+    fn enter_as_owner(&self) -> Option<&AtomicBool> {
         if !self.only_flag.load(Relaxed) {
             self.only_flag.store(true, Relaxed);
             return Some(&self.only_flag);
         }
-        let favourite = self.favourite.load(Relaxed);
-        let inside = &self.inside[favourite % SEATS];
-        if favourite / SEATS != thread_id() || inside.load(Relaxed) {
+        let owner = self.owner.load(Relaxed);
+        let inside = &self.inside[owner % SLOTS];
+        if owner / SLOTS != thread_id() || inside.load(Relaxed) {
             return None;
         }
         inside.store(true, Relaxed);
-        // Pairs with the barrier in `depose`: it sees our flag, or we see that we are deposed.
+        // Pairs with the barrier in `revoke`: it sees our flag, or we see that the bias is gone.
         compiler_fence(SeqCst);
-        if self.favourite.load(Relaxed) == favourite {
+        if self.owner.load(Relaxed) == owner {
             return Some(inside);
         }
         inside.store(false, Release);
@@ -111,24 +113,25 @@ impl<T: Failsafe> Lock<T> {
     #[inline(always)]
     fn run<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
         let poison = Poison(self);
-        // SAFETY: both callers have entered.
+        // SAFETY: both callers hold the mutex or have raised their flag, so no other thread is inside.
         let result = work(unsafe { &mut *self.value.get() });
         std::mem::forget(poison);
         result
     }
 
-    /// Fails on re-entry and after a panic.
+    /// Runs `work` under the lock. It fails on re-entry and after a panic.
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Result<R> {
-        let (inside, mut court) = (self.enter_as_favourite(), std::mem::ManuallyDrop::new(None));
+        let inside = self.enter_as_owner();
+        let mut bias = std::mem::ManuallyDrop::new(None);
         if inside.is_none() {
-            *court = Some(self.enter_by_mutex()?);
+            *bias = Some(self.enter_by_mutex()?);
         }
-        let unlock = Unlock(self, &mut court);
+        let unlock = Unlock { lock: self, bias: &mut bias };
         let result = self.run(work);
         match inside {
             Some(inside) => {
-                // Release: pairs with `depose`. After a panic the flag stays up, barring this way in.
+                // Release: pairs with `revoke`. After a panic the flag stays up, barring this way in.
                 inside.store(false, Release);
                 std::mem::forget(unlock);
             }
@@ -139,8 +142,8 @@ impl<T: Failsafe> Lock<T> {
 
     /// Runs `work` only if that takes no waiting and no atomic operation.
     #[inline(always)]
-    pub fn with_favour<R>(&self, work: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
-        let inside = self.enter_as_favourite()?;
+    pub fn try_with<R>(&self, work: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        let inside = self.enter_as_owner()?;
         let result = self.run(work);
         inside.store(false, Release);
         result
@@ -162,37 +165,34 @@ impl<T: Failsafe> Lock<T> {
     }
 
     #[inline(never)]
-    fn enter_by_mutex(&self) -> Result<MutexGuard<'_, Court>> {
+    fn enter_by_mutex(&self) -> Result<MutexGuard<'_, Bias>> {
         let me = thread_id();
-        let as_favourite = |seat: &AtomicUsize| seat.load(Relaxed) == me;
-        let seat_taken = self
-            .seats
-            .iter()
-            .position(as_favourite)
-            .is_some_and(|seat| self.inside[seat].load(Relaxed));
-        self.check(!self.thread_safe || seat_taken || self.holder.load(Relaxed) == me)?;
-        let mut court = mutex::lock(&self.court);
-        self.depose(&mut court)?;
+        let is_mine = |slot: &AtomicUsize| slot.load(Relaxed) == me;
+        let is_inside =
+            self.slots.iter().position(is_mine).is_some_and(|slot| self.inside[slot].load(Relaxed));
+        self.check(!self.thread_safe || is_inside || self.holder.load(Relaxed) == me)?;
+        let mut bias = mutex::lock(&self.bias);
+        self.revoke(&mut bias)?;
         self.check(false)?;
         self.holder.store(me, Relaxed);
-        court.run = if court.last == me { court.run.saturating_add(1) } else { 0 };
-        court.last = me;
-        Ok(court)
+        bias.run = if bias.last == me { bias.run.saturating_add(1) } else { 0 };
+        bias.last = me;
+        Ok(bias)
     }
 
-    fn depose(&self, court: &mut Court) -> Result<()> {
-        let favourite = self.favourite.load(Relaxed);
-        if favourite == NOBODY {
+    fn revoke(&self, bias: &mut Bias) -> Result<()> {
+        let owner = self.owner.load(Relaxed);
+        if owner == NOBODY {
             return Ok(());
         }
-        self.favourite.store(NOBODY, SeqCst);
-        court.run = 0;
-        court.run_needed = court.run_needed.map(|run| (2 * run).min(LONGEST_RUN));
+        self.owner.store(NOBODY, SeqCst);
+        bias.run = 0;
+        bias.run_needed = bias.run_needed.map(|run| (2 * run).min(LONGEST_RUN));
         if !barrier::fence(Scope::ThisProcess) {
             // A seccomp filter was installed since the worker was made.
-            court.run_needed = None;
+            bias.run_needed = None;
             if !barrier::fence_by_migration() {
-                self.favourite.store(favourite, Relaxed);
+                self.owner.store(owner, Relaxed);
                 return Err(Error::new(
                     ErrorKind::Resource,
                     "a second thread cannot enter the worker, as membarrier and sched_setaffinity \
@@ -200,39 +200,47 @@ impl<T: Failsafe> Lock<T> {
                 ));
             }
         }
-        while self.inside[favourite % SEATS].load(Acquire) && !self.poisoned.load(SeqCst) {
-            yield_now();
+        let backoff = Backoff::new();
+        while self.inside[owner % SLOTS].load(Acquire) && !self.poisoned.load(SeqCst) {
+            backoff.snooze();
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn leave_by_mutex(&self, court: MutexGuard<'_, Court>) {
+    fn leave_by_mutex(&self, bias: MutexGuard<'_, Bias>) {
         self.holder.store(NOBODY, Relaxed);
-        if court.run_needed.is_some_and(|needed| court.run == needed)
-            && !self.poisoned.load(Relaxed)
+        if bias.run_needed.is_some_and(|needed| bias.run == needed) && !self.poisoned.load(Relaxed)
         {
-            let usable = |seat: &AtomicUsize| [court.last, NOBODY].contains(&seat.load(Relaxed));
-            if let Some(seat) = self.seats.iter().position(usable) {
-                self.seats[seat].store(court.last, Relaxed);
-                self.favourite.store(court.last.wrapping_mul(SEATS) + seat, Relaxed);
+            let usable = |slot: &AtomicUsize| [bias.last, NOBODY].contains(&slot.load(Relaxed));
+            if let Some(slot) = self.slots.iter().position(usable) {
+                self.slots[slot].store(bias.last, Relaxed);
+                self.owner.store(bias.last.wrapping_mul(SLOTS) + slot, Relaxed);
             }
         }
     }
 
-    /// The value, and whether no panic has left it half changed.
-    pub fn get_mut(&mut self) -> (&mut T, bool) {
-        (self.value.get_mut(), !self.poisoned.load(Relaxed))
+    /// Whether a panic has left the value half changed.
+    pub fn is_poisoned(&self) -> bool {
+        self.poisoned.load(Relaxed)
+    }
+
+    pub fn get_mut(&mut self) -> &mut T {
+        self.value.get_mut()
     }
 }
 
-struct Unlock<'a, 'b, T: Failsafe>(&'a Lock<T>, &'b mut Option<MutexGuard<'a, Court>>);
+/// Releases the mutex if it was taken, also when the work panics.
+struct Unlock<'a, 'b, T: Failsafe> {
+    lock: &'a Lock<T>,
+    bias: &'b mut Option<MutexGuard<'a, Bias>>,
+}
 
 impl<T: Failsafe> Drop for Unlock<'_, '_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(court) = self.1.take() {
-            self.0.leave_by_mutex(court);
+        if let Some(bias) = self.bias.take() {
+            self.lock.leave_by_mutex(bias);
         }
     }
 }
@@ -248,21 +256,21 @@ mod tests {
         }
     }
 
-    fn lock(thread_safe: bool, favoured: bool) -> Lock<u64> {
+    fn lock(thread_safe: bool, biased: bool) -> Lock<u64> {
         // SAFETY: only the thread-safe ones are shared.
         let lock = unsafe { Lock::new(0, thread_safe) };
-        for _ in 0..if favoured { 2 * FIRST_RUN } else { 0 } {
+        for _ in 0..if biased { 2 * FIRST_RUN } else { 0 } {
             lock.with(|_| ()).unwrap();
         }
         lock
     }
 
     #[test]
-    fn no_update_is_lost_while_the_favourite_changes() {
+    fn no_update_is_lost_while_the_owner_changes() {
         let lock = lock(true, true);
-        assert!(lock.with_favour(|_| Some(())).is_some());
+        assert!(lock.try_with(|_| Some(())).is_some());
         std::thread::scope(|scope| {
-            for _ in 0..2 * SEATS {
+            for _ in 0..2 * SLOTS {
                 scope.spawn(|| {
                     for _ in 0..100_000 {
                         lock.with(|count| *count = std::hint::black_box(*count) + 1).unwrap();
@@ -270,7 +278,7 @@ mod tests {
                 });
             }
         });
-        assert_eq!(lock.with(|count| *count), Ok(2 * SEATS as u64 * 100_000));
+        assert_eq!(lock.with(|count| *count), Ok(2 * SLOTS as u64 * 100_000));
     }
 
     #[test]
@@ -285,7 +293,8 @@ mod tests {
                 std::thread::scope(|scope| scope.spawn(kind).join().unwrap()),
                 ErrorKind::Internal
             );
-            assert_eq!(lock.get_mut(), (&mut { u64::MAX }, false));
+            assert!(lock.is_poisoned());
+            assert_eq!(*lock.get_mut(), u64::MAX);
         }
     }
 }

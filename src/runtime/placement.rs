@@ -1,31 +1,66 @@
 //! Finding out where the caller's data is.
 
+use super::engine::Engine;
 use super::worker::Worker;
 use crate::base::{Error, Result};
 use crate::memory::Buffer;
 use crate::memory::cuda::{self, MemoryKind, Placement};
 use crate::memory::{Bytes, Data};
 
-/// A call that takes [`Bytes`] asks where they are. One that takes [`Data`] does not, so that is
-/// host memory unless it came from [`Self::locate`].
+/// A run of the caller's memory, and the kind of memory that it is. Each call that takes one also
+/// takes plain [`Bytes`], whose kind is `Unknown`.
+///
+/// Where there is a CUDA driver, stating `Host` saves asking it and keeps the fast paths.
+#[derive(Clone, Copy)]
+pub struct Contiguous {
+    pub bytes: Bytes,
+    pub memory: MemoryKind,
+}
+
+impl From<Bytes> for Contiguous {
+    #[inline(always)]
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, memory: MemoryKind::Unknown }
+    }
+}
+
+/// A call that takes [`Contiguous`] memory finds out where it is. One that takes [`Data`] does not,
+/// so that is host memory unless it came from [`Self::locate`].
 impl Worker {
     /// Whether device memory can be used. It says nothing of whether there is a GPU.
     pub fn has_cuda(&self) -> bool {
         self.cuda.is_some()
     }
 
-    /// Never `Unknown`.
+    /// Returns the kind of memory at a pointer, which is never `Unknown`.
     #[inline(always)]
     pub fn memory_of(&self, pointer: *const u8) -> MemoryKind {
         self.cuda.as_ref().map_or(MemoryKind::Host, |cuda| cuda.memory_of(pointer))
     }
 
+    /// Asks the driver where a buffer is, if there is one and the caller has not said.
     #[inline(always)]
-    pub(super) fn is_host(&self, bytes: Bytes) -> bool {
-        self.memory_of(bytes.start()) == MemoryKind::Host
+    pub(super) fn resolve(&self, Contiguous { bytes, memory }: Contiguous) -> Contiguous {
+        let is_stated = memory != MemoryKind::Unknown;
+        Contiguous { bytes, memory: if is_stated { memory } else { self.memory_of(bytes.start()) } }
     }
 
-    /// The data, as one operation of this worker must treat it.
+    /// Like [`Self::try_with`], for work that touches a buffer with the processor. It also declines
+    /// unless that is known to be host memory.
+    #[inline(always)]
+    pub(super) fn try_with_host<R>(
+        &self,
+        memory: MemoryKind,
+        work: impl FnOnce(&mut Engine) -> Option<R>,
+    ) -> Option<R> {
+        let is_host = match memory {
+            MemoryKind::Unknown => self.cuda.is_none(),
+            stated => stated == MemoryKind::Host,
+        };
+        if is_host { self.try_with(work) } else { None }
+    }
+
+    /// Returns the data as one operation of this worker must treat it.
     ///
     /// # Safety
     /// The placement's stream, if it has one, is valid.
@@ -33,7 +68,7 @@ impl Worker {
     pub unsafe fn locate(&self, data: Data, placement: Placement) -> Result<Data> {
         let claims_device = matches!(placement.memory, MemoryKind::Device | MemoryKind::Managed);
         match &*self.cuda {
-            // SAFETY: the caller promises it.
+            // SAFETY: the driver is handed only the placement's stream, which is valid.
             Some(cuda) => unsafe { cuda.locate(data, placement) },
             None if placement.after.is_some() || claims_device && data.length() > 0 => {
                 Err(lacks_cuda())
@@ -42,11 +77,12 @@ impl Worker {
         }
     }
 
-    /// Like [`Self::locate`], where nothing is stated.
+    /// Like [`Self::locate`], for contiguous memory that waits for no stream.
     #[inline(always)]
-    pub fn located(&self, bytes: Bytes) -> Result<Data> {
+    pub fn located(&self, buffer: impl Into<Contiguous>) -> Result<Data> {
+        let Contiguous { bytes, memory } = buffer.into();
         // SAFETY: there is no stream.
-        unsafe { self.locate(bytes.into(), Placement::default()) }
+        unsafe { self.locate(bytes.into(), memory.into()) }
     }
 }
 

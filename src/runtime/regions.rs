@@ -1,13 +1,16 @@
 //! A worker's own regions, their keys, and the keys of others.
 
+use super::endpoints::is_own;
+use super::engine::Engine;
 use super::service::Service;
-use super::worker::{Engine, Worker};
+use super::worker::Worker;
 use crate::base::{Error, Handle, PeerId, Result, Rights};
 use crate::endpoint::Linux;
 use crate::memory::Area;
 use crate::memory::Region;
 use crate::memory::cuda::MemoryKind;
 use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
+use crate::sys::clock::{self, MICROSECOND};
 use crate::wire::packed_rkey::PackedRkey;
 use crate::wire::rma::RegionRkey;
 use std::ptr::NonNull;
@@ -17,7 +20,7 @@ use std::ptr::NonNull;
 pub struct RegionId(pub(super) Handle);
 
 impl RegionId {
-    /// Never zero.
+    /// Returns a number for the region, which is never zero.
     pub fn bits(self) -> u64 {
         self.0.bits()
     }
@@ -27,7 +30,7 @@ impl RegionId {
     }
 }
 
-/// `own` is the key's service, where the endpoint is the worker itself.
+/// Opens a decoded key. `own` is the key's service, where the endpoint is the worker itself.
 pub(super) fn open(
     engine: &mut Engine,
     endpoint: PeerId,
@@ -51,7 +54,7 @@ impl Worker {
         self.with(|engine| {
             if self.service.get().is_none() {
                 let name = engine.transports.address().identity.name();
-                let service = Service::start(&name, &self.settings, self.sleepers.room.clone())?;
+                let service = Service::start(&name, &self.settings, self.wait_set.clone())?;
                 self.service.get_or_init(|| service);
             }
             let run = area.run();
@@ -67,19 +70,21 @@ impl Worker {
         self.service.get().ok_or_else(|| Error::invalid("the worker has no region"))
     }
 
-    /// With the worker locked too, which keeps out its accesses to itself.
+    /// Runs `work` on the service's regions. The worker is locked too, which keeps out its accesses to itself.
     fn with_target<R>(&self, work: impl FnOnce(&mut Target<Linux>) -> Result<R>) -> Result<R> {
         self.with(|_| work(&mut self.service()?.target()))
     }
 
     /// Runs `work` while neither this worker nor its service touches any of its regions.
     pub(crate) fn with_regions_still<R>(&self, work: impl FnOnce() -> R) -> Result<R> {
-        self.engine.with(|_| {
+        self.inspect(|_| {
             let _target = self.service()?.target();
             Ok(work())
         })?
     }
 
+    /// Exposes the caller's memory, on the host or on a device.
+    ///
     /// # Safety
     /// Until the region or the worker is destroyed, the memory stays valid, and is writable unless
     /// the only right is to read. Other threads and processes may change it at any time.
@@ -89,35 +94,37 @@ impl Worker {
         length: usize,
         rights: Rights,
     ) -> Result<RegionId> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the memory outlasts the region, which alone holds the area.
         self.expose(unsafe { Area::anywhere(self.cuda.as_ref(), start, length) }?, rights)
     }
 
-    /// Zeroed memory that local peers map. It lasts as long as the region, and takes a descriptor.
+    /// Exposes new, zeroed memory that local peers map. It lasts as long as the region, and takes a descriptor.
     pub fn allocate(&self, length: usize, rights: Rights) -> Result<(RegionId, NonNull<u8>)> {
         let area = Area::allocate(length)?;
         let start = NonNull::new(area.start()).expect("a mapping is not null");
         Ok((self.expose(area, rights)?, start))
     }
 
-    /// A region whose offsets are addresses, and which holds only the ranges attached to it.
+    /// Makes a region whose offsets are addresses, and which holds only the ranges attached to it.
     pub fn create_sparse(&self, rights: Rights) -> Result<RegionId> {
         self.expose(Area::sparse()?, rights)
     }
 
+    /// Adds a range of host memory to a sparse region.
+    ///
     /// # Safety
     /// As for [`Self::register`], or until it is detached.
     pub unsafe fn attach(&self, region: RegionId, start: *mut u8, length: usize) -> Result<()> {
         if self.memory_of(start) != MemoryKind::Host {
             return Err(Error::invalid("device memory cannot be attached; register it instead"));
         }
-        // SAFETY: the caller promises it.
+        // SAFETY: the range stays valid until it is detached or the region is destroyed.
         self.with_target(|target| unsafe {
             target.region(region.0)?.attach(start as usize, length)
         })
     }
 
-    /// Afterwards no peer touches the range.
+    /// Takes out the range that begins at `start`. Afterwards no peer touches it.
     pub fn detach(&self, region: RegionId, start: *mut u8) -> Result<()> {
         self.with_target(|target| target.region(region.0)?.detach(start as usize))
     }
@@ -132,7 +139,7 @@ impl Worker {
         })
     }
 
-    /// What a peer needs for these of the region's rights. It holds a secret.
+    /// Packs the rkey that a peer needs for these of the region's rights. It holds a secret.
     pub fn key(&self, region: RegionId, rights: Rights) -> Result<Vec<u8>> {
         let owner = self.with(|engine| Ok(engine.transports.address().identity.id))?;
         self.with(|_| self.service()?.key(owner, region.0, rights))
@@ -142,22 +149,22 @@ impl Worker {
     pub fn open_remote(&self, endpoint: PeerId, key: &[u8]) -> Result<RemoteId> {
         let key = PackedRkey::decode(key)?;
         self.with(|engine| {
-            engine.peer_status(endpoint)?;
+            let is_own = is_own(engine, endpoint)?;
             if engine.endpoint(endpoint)?.worker_id() != key.owner {
                 return Err(Error::invalid(
                     "the key was made by another worker than the endpoint's",
                 ));
             }
-            let is_own = key.owner == engine.transports.address().identity.id;
             open(engine, endpoint, &key, is_own.then(|| self.service()).transpose()?)
         })
     }
 
-    /// Its accesses go on.
+    /// Gives up an opened key. Its accesses go on.
     pub fn close_remote(&self, remote: RemoteId) -> Result<()> {
         self.with(|engine| engine.close_remote(remote))
     }
 
+    /// Returns what an opened key says of its region.
     pub fn remote_info(&self, remote: RemoteId) -> Result<RemoteInfo> {
         self.with(|engine| engine.remote_info(remote))
     }
@@ -166,7 +173,30 @@ impl Worker {
     /// local peer's region waits up to `timeout` nanoseconds for an answer, and `None` is for none.
     pub fn remote_pointer(&self, remote: RemoteId, timeout: u64) -> Result<Option<*mut u8>> {
         self.with(|engine| engine.attach(remote))?;
-        let start = |area: Option<&Area>| area.map_or(std::ptr::null_mut(), Area::start);
-        self.look(timeout, || self.engine.with(|engine| Ok(engine.mapping(remote)?.map(start)))?)
+        self.find_within(timeout, || self.inspect(|engine| mapped_start(engine, remote))?)
     }
+
+    /// Like [`Self::remote_pointer`], and runs no callback or handler while it waits. The answer
+    /// needs nothing of the owner but its helper thread.
+    pub fn map_remote(&self, remote: RemoteId, timeout: u64) -> Result<Option<*mut u8>> {
+        const PAUSE: u64 = 50 * MICROSECOND;
+        let began = clock::now();
+        self.with(|engine| engine.attach(remote))?;
+        loop {
+            let found = self.with(|engine| {
+                engine.transports.hurry();
+                engine.progress();
+                mapped_start(engine, remote)
+            })?;
+            if found.is_some() || clock::now() - began >= timeout {
+                return Ok(found);
+            }
+            clock::sleep(PAUSE);
+        }
+    }
+}
+
+/// Returns `None` until the owner has answered, and null if the region cannot be mapped.
+fn mapped_start(engine: &mut Engine, remote: RemoteId) -> Result<Option<*mut u8>> {
+    Ok(engine.mapping(remote)?.map(|area| area.map_or(std::ptr::null_mut(), Area::start)))
 }

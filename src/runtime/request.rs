@@ -1,11 +1,9 @@
-//! The completion record, which lives in the caller's storage.
+//! The request, which lives in the caller's storage, and the queue of callbacks that are due.
 
-use super::channels::Handler;
 use super::status::Status;
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId};
 use crate::protocol::Completions;
 use crate::protocol::OperationId;
-use std::collections::BTreeMap;
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -81,9 +79,9 @@ const _: () = assert!(size_of::<Private>() <= size_of::<[u64; 6]>());
 const COMPLETE: u32 = 0;
 const SENDING: u32 = 1;
 const RECEIVING: u32 = 2;
-/// Past cancelling: matched, or waiting for its callback.
+/// The operation can no longer be cancelled: it is matched, or waits for its callback.
 const CLOSING: u32 = 3;
-const READING: u32 = 4;
+const STREAM_RECEIVING: u32 = 4;
 const FLUSHING: u32 = 5;
 
 impl Record {
@@ -91,29 +89,30 @@ impl Record {
         Self { callback, result: Report::EMPTY, opaque: [0; 6] }
     }
 
-    /// Marks a record, unless it is null, as that of an operation that succeeded without it.
+    /// Marks a record, if there is one, as that of an operation that succeeded without it.
     ///
     /// # Safety
-    /// The record is null or valid.
+    /// The record is writable, and no operation is pending with it.
     #[inline(always)]
-    pub(crate) unsafe fn succeed(record: *mut Self) -> Status {
-        if let Some(record) = NonNull::new(record) {
-            // SAFETY: the caller promises that it is valid.
+    pub(super) unsafe fn succeed(record: Option<NonNull<Self>>) -> Status {
+        if let Some(record) = record {
+            // SAFETY: the record is writable, and the engine does not have it.
             unsafe { (*record.as_ptr()).result.status = Status::OK };
-            Token(record).release();
+            RequestPtr(record).release();
         }
         Status::OK
     }
 
-    /// `Pending`, or how the operation ended. Any thread may ask.
+    /// Returns `PENDING`, or how the operation ended. Any thread may ask.
     ///
     /// # Safety
     /// The record is valid, and its last operation was pending.
     #[inline(always)]
     pub unsafe fn status(record: NonNull<Self>) -> Status {
-        // SAFETY: the caller promises it. Acquire: pairs with `Token::release`.
+        // SAFETY: the record is valid, and its result is read only after the acquire load has seen
+        // the store in `RequestPtr::release`, which is the library's last.
         unsafe {
-            match Token(record).stage().load(Acquire) {
+            match RequestPtr(record).stage().load(Acquire) {
                 COMPLETE => (*record.as_ptr()).result.status,
                 _ => Status::PENDING,
             }
@@ -123,14 +122,14 @@ impl Record {
 
 /// A record that its owner has promised to keep valid until it is released.
 #[derive(Clone, Copy)]
-pub struct Token(NonNull<Record>);
+pub struct RequestPtr(NonNull<Record>);
 
 // SAFETY: the record is reached under the worker's lock, or through its atomic stage.
-unsafe impl Send for Token {}
+unsafe impl Send for RequestPtr {}
 
-impl Token {
+impl RequestPtr {
     /// # Safety
-    /// The record stays valid while the token is used.
+    /// The record stays valid while the request is used.
     #[inline(always)]
     pub(super) unsafe fn new(record: NonNull<Record>) -> Self {
         Self(record)
@@ -138,13 +137,13 @@ impl Token {
 
     #[inline(always)]
     fn private(self) -> *mut Private {
-        // SAFETY: the record is valid, as `new` was promised. The same holds in all that follows.
+        // SAFETY: the record is valid while this pointer is used, and no reference to it is made.
         unsafe { (&raw mut (*self.0.as_ptr()).opaque).cast() }
     }
 
     #[inline(always)]
     fn stage(&self) -> &AtomicU32 {
-        // SAFETY: the record is valid.
+        // SAFETY: the record is valid, and every thread reaches its stage through this atomic.
         unsafe { &(*self.private()).stage }
     }
 
@@ -154,44 +153,50 @@ impl Token {
         unsafe { (&raw mut (*self.0.as_ptr()).result).write(outcome.into()) };
     }
 
-    /// Marks the record before the engine gets the token, since a matched receive can complete in
+    /// Marks the record before the engine gets the request, since a matched receive can complete in
     /// the very call that reports it pending.
     ///
     /// # Safety
     /// As for [`Self::new`].
     #[inline(always)]
     pub(super) unsafe fn pending(record: NonNull<Record>) -> Self {
-        // SAFETY: the caller promises it.
-        let token = unsafe { Self::new(record) };
-        token.stage().store(CLOSING, Relaxed);
-        token
+        let request = Self(record);
+        request.stage().store(CLOSING, Relaxed);
+        request
     }
 
-    /// Called under the lock, which orders it before the completion.
+    /// Notes what a cancel needs. The worker's lock orders this before the completion.
     #[inline(always)]
-    pub(super) fn set_ticket(self, ticket: OperationId) {
-        let (stage, handle) = match ticket {
+    pub(super) fn set_id(self, id: OperationId) {
+        let (stage, handle) = match id {
             OperationId::Send(handle) => (SENDING, handle.bits()),
             OperationId::Receive(handle) => (RECEIVING, handle.bits()),
-            OperationId::StreamReceive(handle) => (READING, handle.bits()),
+            OperationId::StreamReceive(handle) => (STREAM_RECEIVING, handle.bits()),
             OperationId::Flush(handle) => (FLUSHING, handle.bits()),
             OperationId::Matched => return,
         };
-        // SAFETY: the record is valid.
+        // SAFETY: the record is valid, and its handle is used only under the worker's lock.
         unsafe { (*self.private()).handle = handle };
         self.stage().store(stage, Relaxed);
     }
 
-    pub(super) fn ticket(self) -> OperationId {
-        let ticket = match self.stage().load(Relaxed) {
+    pub(super) fn id(self) -> OperationId {
+        let id = match self.stage().load(Relaxed) {
             SENDING => OperationId::Send,
             RECEIVING => OperationId::Receive,
-            READING => OperationId::StreamReceive,
+            STREAM_RECEIVING => OperationId::StreamReceive,
             FLUSHING => OperationId::Flush,
             _ => return OperationId::Matched,
         };
-        // SAFETY: the record is valid, and `set_ticket` wrote the handle before each of those stages.
-        Handle::from_bits(unsafe { (*self.private()).handle }).map_or(OperationId::Matched, ticket)
+        // SAFETY: the record is valid, and `set_id` wrote the handle before each of those stages.
+        Handle::from_bits(unsafe { (*self.private()).handle }).map_or(OperationId::Matched, id)
+    }
+
+    /// Returns the request behind this one, which must be in the callback queue.
+    #[inline(always)]
+    fn next(self) -> Option<Self> {
+        // SAFETY: a queued record is valid, and `complete` set its link when it queued it.
+        NonNull::new(unsafe { (*self.private()).next }).map(Self)
     }
 
     /// Hands the record back, after which it may be gone.
@@ -200,7 +205,7 @@ impl Token {
         self.stage().store(COMPLETE, Release);
     }
 
-    /// For a token that came from [`Finished::pop`], with the worker unlocked.
+    /// Releases a request that came from the queue, and runs its callback. The worker must be unlocked.
     #[inline(always)]
     pub(super) fn call_back(self) {
         // SAFETY: the record is valid until it is released; the callback is its owner's own.
@@ -216,38 +221,33 @@ impl Token {
 
 /// The records whose callbacks are due, oldest first, linked through themselves.
 #[derive(Default)]
-pub struct Finished {
-    first: Option<Token>,
-    last: Option<Token>,
-    /// Of active messages, by number. They are here to be under the worker's lock.
-    pub(super) handlers: BTreeMap<u32, (Handler, crate::protocol::Delivery)>,
-    pub(super) summary: Option<super::summary::Summary>,
+pub struct CallbackQueue {
+    first: Option<RequestPtr>,
+    last: Option<RequestPtr>,
 }
 
-impl Finished {
+impl CallbackQueue {
     #[inline(always)]
-    pub fn pop(&mut self) -> Option<Token> {
-        let token = self.first?;
-        // SAFETY: a listed record is valid.
-        self.first = NonNull::new(unsafe { (*token.private()).next }).map(Token);
-        Some(token)
+    pub fn pop(&mut self) -> Option<RequestPtr> {
+        let request = self.first?;
+        self.first = request.next();
+        Some(request)
     }
 
     /// Takes one record off the list, and says whether it was there.
-    pub fn remove(&mut self, token: Token) -> bool {
-        // SAFETY: a listed record is valid.
-        let next = |listed: Token| NonNull::new(unsafe { (*listed.private()).next }).map(Token);
+    pub fn remove(&mut self, request: RequestPtr) -> bool {
         let (mut before, mut listed) = (None, self.first);
-        while let Some(other) = listed.filter(|other| other.0 != token.0) {
-            (before, listed) = (Some(other), next(other));
+        while let Some(other) = listed.filter(|other| other.0 != request.0) {
+            before = Some(other);
+            listed = other.next();
         }
         match (listed, before) {
             (None, _) => return false,
-            (_, None) => self.first = next(token),
-            // SAFETY: both records are listed.
-            (_, Some(before)) => unsafe { (*before.private()).next = (*token.private()).next },
+            (_, None) => self.first = request.next(),
+            // SAFETY: both records are queued, so they are valid and their links are the queue's.
+            (_, Some(before)) => unsafe { (*before.private()).next = (*request.private()).next },
         }
-        if next(token).is_none() {
+        if request.next().is_none() {
             self.last = before;
         }
         true
@@ -258,22 +258,22 @@ impl Finished {
     }
 }
 
-impl Completions for Finished {
-    type Token = Token;
+impl Completions for CallbackQueue {
+    type Token = RequestPtr;
 
     #[inline(always)]
-    fn complete(&mut self, token: Token, outcome: Outcome) {
-        token.set_result(outcome);
-        // SAFETY: this record and the listed ones are valid.
+    fn complete(&mut self, request: RequestPtr, outcome: Outcome) {
+        request.set_result(outcome);
+        // SAFETY: this record and the queued ones are not released yet, so they are valid.
         unsafe {
-            if (*token.0.as_ptr()).callback.is_none() {
-                return token.release();
+            if (*request.0.as_ptr()).callback.is_none() {
+                return request.release();
             }
-            token.stage().store(CLOSING, Relaxed);
-            (*token.private()).next = null_mut();
-            match (self.first, self.last.replace(token)) {
-                (Some(_), Some(last)) => (*last.private()).next = token.0.as_ptr(),
-                _ => self.first = Some(token),
+            request.stage().store(CLOSING, Relaxed);
+            (*request.private()).next = null_mut();
+            match (self.first, self.last.replace(request)) {
+                (Some(_), Some(last)) => (*last.private()).next = request.0.as_ptr(),
+                _ => self.first = Some(request),
             }
         }
     }

@@ -1,9 +1,11 @@
-//! Puts, gets, updates, fences and flushes.
+//! Puts, gets, atomics, fences and flushes.
 
+use super::engine::Engine;
 use super::operations::note;
-use super::request::{Record, Token};
+use super::placement::Contiguous;
+use super::request::{Record, RequestPtr};
 use super::status::Status;
-use super::worker::{Engine, Worker};
+use super::worker::Worker;
 use crate::base::{PeerId, Result, Update};
 use crate::memory::{Bytes, Data};
 use crate::protocol::Started;
@@ -13,7 +15,8 @@ use std::ptr::NonNull;
 /// An access completes when its buffers are free and its results are in them; a flush tells when it
 /// has taken effect. Without a record, only a flush tells either, and reports any failure.
 ///
-/// The shortcuts work on mapped memory. Like [`Self::send_quickly`], they may do nothing.
+/// The `try_` forms work by loads and stores on a mapped region, so what they do is complete and in
+/// effect. Where they decline they have done nothing, and the general call finds the reason.
 impl Worker {
     /// # Safety
     /// As for [`Self::send`], where there is a record.
@@ -21,16 +24,16 @@ impl Worker {
     unsafe fn access(
         &self,
         record: Option<NonNull<Record>>,
-        start: impl FnOnce(&mut Engine, Option<Token>) -> Result<Started>,
+        start: impl FnOnce(&mut Engine, Option<RequestPtr>) -> Result<Started>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
-        let token = record.map(|record| unsafe { Token::pending(record) });
+        // SAFETY: the record is this operation's until it completes.
+        let request = record.map(|record| unsafe { RequestPtr::pending(record) });
         let mut is_overfull = false;
         let status = self.with(|engine| {
-            let started = start(engine, token);
+            let started = start(engine, request);
             is_overfull = engine.is_overfull();
-            match (started, token) {
-                (started, Some(token)) => note(token, started),
+            match (started, request) {
+                (started, Some(request)) => note(request, started),
                 (Ok(Started::Pending(_)), None) => Ok(Status::PENDING),
                 (Ok(Started::Done(outcome)), None) => {
                     outcome.error.map_or(Ok(Status::OK), |kind| Err(kind.into()))
@@ -44,42 +47,65 @@ impl Worker {
         Ok(status)
     }
 
-    #[doc(hidden)]
+    /// Writes a short buffer to a mapped region, and says whether it did.
     #[inline(always)]
-    pub fn put_quickly(&self, remote: RemoteId, offset: u64, mut bytes: Bytes) -> bool {
-        self.plainly(
+    pub fn try_put(&self, remote: RemoteId, offset: u64, buffer: impl Into<Contiguous>) -> bool {
+        let Contiguous { mut bytes, memory } = buffer.into();
+        self.try_with_host(
+            memory,
             #[inline(always)]
             |engine| engine.try_put(remote, offset, &mut bytes, TryMode::MappedOnly),
         )
         .is_some()
     }
 
-    /// Like [`Self::put`] without a signal, and quicker where the put is short.
+    /// Puts contiguous memory at an offset of a region. Where it succeeds at once, only the record's
+    /// status may be set.
     ///
     /// # Safety
     /// As for [`Self::put`].
     #[inline(always)]
     pub unsafe fn put_bytes(
         &self,
-        at: (RemoteId, u64),
-        mut bytes: Bytes,
+        (remote, offset): (RemoteId, u64),
+        buffer: impl Into<Contiguous>,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
-        unsafe {
-            if !self.is_host(bytes) {
-                return self.put(at.into(), self.located(bytes)?, None, record);
+        let buffer = buffer.into();
+        // SAFETY: the record is this operation's until it completes.
+        Ok(unsafe {
+            match self.try_put(remote, offset, buffer) {
+                true => Record::succeed(record),
+                false => self.put_bytes_slow(remote, offset, buffer, record)?,
             }
-            match self.quickly(
-                #[inline(always)]
-                |engine| engine.try_put(at.0, at.1, &mut bytes, TryMode::MappedOrRequest),
-            ) {
-                Some(_) => Ok(Status::OK),
-                None => self.put(at.into(), bytes.into(), None, record),
+        })
+    }
+
+    #[inline(never)]
+    unsafe fn put_bytes_slow(
+        &self,
+        remote: RemoteId,
+        offset: u64,
+        buffer: Contiguous,
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        let mut buffer = self.resolve(buffer);
+        // A put that is one request needs no record either.
+        let sent = self.try_with_host(
+            buffer.memory,
+            #[inline(always)]
+            |engine| engine.try_put(remote, offset, &mut buffer.bytes, TryMode::MappedOrRequest),
+        );
+        // SAFETY: this is the record that `put_bytes` was given.
+        unsafe {
+            match sent {
+                Some(_) => Ok(Record::succeed(record)),
+                None => self.put((remote, offset).into(), self.located(buffer)?, None, record),
             }
         }
     }
 
+    /// Writes data of any layout to a location of any shape.
     /// The signal, if any, takes effect after all the data, and wakes a target that waits.
     ///
     /// # Safety
@@ -91,38 +117,58 @@ impl Worker {
         signal: Option<Signal>,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
-        unsafe { self.access(record, |engine, token| engine.put(at, data, signal, token)) }
+        // SAFETY: the record is this operation's until it completes.
+        unsafe { self.access(record, |engine, request| engine.put(at, data, signal, request)) }
     }
 
-    #[doc(hidden)]
+    /// Fills a short buffer from a mapped region, and says whether it did.
     #[inline(always)]
-    pub fn get_quickly(&self, remote: RemoteId, offset: u64, bytes: Bytes) -> bool {
-        self.plainly(
+    pub fn try_get(&self, remote: RemoteId, offset: u64, buffer: impl Into<Contiguous>) -> bool {
+        let Contiguous { bytes, memory } = buffer.into();
+        self.try_with_host(
+            memory,
             #[inline(always)]
             |engine| engine.try_get(remote, offset, bytes, TryMode::MappedOnly, None).ok(),
         )
         .is_some()
     }
 
+    /// Like [`Self::put_bytes`], for a get.
+    ///
     /// # Safety
     /// As for [`Self::put`].
     #[inline(always)]
     pub unsafe fn get_bytes(
         &self,
-        at: (RemoteId, u64),
-        bytes: Bytes,
+        (remote, offset): (RemoteId, u64),
+        buffer: impl Into<Contiguous>,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
-        unsafe {
-            if !self.is_host(bytes) {
-                return self.get(at.into(), self.located(bytes)?, record);
+        let buffer = buffer.into();
+        // SAFETY: the record is this operation's until it completes.
+        Ok(unsafe {
+            match self.try_get(remote, offset, buffer) {
+                true => Record::succeed(record),
+                false => self.get_bytes_slow(remote, offset, buffer, record)?,
             }
-            self.access(record, |engine, token| engine.get(at.into(), bytes.into(), token))
-        }
+        })
     }
 
+    #[inline(never)]
+    unsafe fn get_bytes_slow(
+        &self,
+        remote: RemoteId,
+        offset: u64,
+        buffer: Contiguous,
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        let (at, data) = ((remote, offset).into(), self.located(buffer)?);
+        // SAFETY: this is the record that `get_bytes` was given.
+        unsafe { self.access(record, |engine, request| engine.get(at, data, request)) }
+    }
+
+    /// Reads a location of any shape into data of any layout.
+    ///
     /// # Safety
     /// As for [`Self::put`].
     pub unsafe fn get(
@@ -131,31 +177,26 @@ impl Worker {
         data: Data,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
-        unsafe { self.access(record, |engine, token| engine.get(at, data, token)) }
+        // SAFETY: the record is this operation's until it completes.
+        unsafe { self.access(record, |engine, request| engine.get(at, data, request)) }
     }
 
-    /// Gives the old value, in the first bytes.
-    #[doc(hidden)]
+    /// Does an [`Self::atomic`] on a mapped region, and says whether it did.
     #[inline(always)]
-    pub fn atomic_quickly(
+    pub fn try_atomic(
         &self,
-        (remote, offset): (RemoteId, u64),
+        remote: RemoteId,
+        offset: u64,
         update: Update,
         operands: &[u8; 16],
-    ) -> Option<[u8; 8]> {
-        self.quickly(
+        result: Option<Bytes>,
+    ) -> bool {
+        const MODE: TryMode = TryMode::MappedOnly;
+        self.try_with(
             #[inline(always)]
-            |engine| {
-                let mut old = [0; 8];
-                // SAFETY: a mapped update is over before `old` is read.
-                let result =
-                    Some(unsafe { Bytes::new(old.as_mut_ptr(), update.element().size().min(8)) });
-                let mode = TryMode::MappedOnly;
-                engine.try_atomic(remote, offset, update, operands, result, mode, None).ok()?;
-                Some(old)
-            },
+            |engine| engine.try_atomic(remote, offset, update, operands, result, MODE, None).ok(),
         )
+        .is_some()
     }
 
     /// Updates one element. `operands` holds the operand, and any expected value right behind it.
@@ -166,16 +207,19 @@ impl Worker {
     #[inline(always)]
     pub unsafe fn atomic(
         &self,
-        at: (RemoteId, u64),
+        (remote, offset): (RemoteId, u64),
         update: Update,
         operands: [u8; 16],
         result: Option<Bytes>,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the record is this operation's until it completes.
         unsafe {
-            self.access(record, |engine, token| {
-                engine.atomic(at, update, operands, result.map(Data::from), token)
+            if self.try_atomic(remote, offset, update, &operands, result) {
+                return Ok(Record::succeed(record));
+            }
+            self.access(record, |engine, request| {
+                engine.atomic((remote, offset), update, operands, result.map(Data::from), request)
             })
         }
     }
@@ -191,10 +235,10 @@ impl Worker {
         (operands, results): (Option<Data>, Option<Data>),
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the record is this operation's until it completes.
         unsafe {
-            self.access(record, |engine, token| {
-                engine.accumulate(at, update, operands, results, token)
+            self.access(record, |engine, request| {
+                engine.accumulate(at, update, operands, results, request)
             })
         }
     }
@@ -205,10 +249,9 @@ impl Worker {
     }
 
     /// Whether a flush would be done at once, and succeed. It may always say no.
-    #[doc(hidden)]
     #[inline(always)]
-    pub fn flush_quickly(&self, endpoint: PeerId) -> bool {
-        self.quickly(
+    pub fn try_flush(&self, endpoint: PeerId) -> bool {
+        self.try_with(
             #[inline(always)]
             |engine| engine.try_flush(Some(endpoint)).then_some(()),
         )
@@ -220,15 +263,32 @@ impl Worker {
     ///
     /// # Safety
     /// As for [`Self::send`].
+    #[inline(always)]
     pub unsafe fn flush(
         &self,
         endpoint: Option<PeerId>,
         local: bool,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the record is this operation's until it completes.
+        Ok(unsafe {
+            match endpoint {
+                Some(endpoint) if self.try_flush(endpoint) => Record::succeed(Some(record)),
+                _ => self.flush_slow(endpoint, local, record)?,
+            }
+        })
+    }
+
+    #[inline(never)]
+    unsafe fn flush_slow(
+        &self,
+        endpoint: Option<PeerId>,
+        local: bool,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the record is this operation's until it completes.
         unsafe {
-            self.start(record, |engine, token| {
+            self.start(record, |engine, request| {
                 // With no answer to wait for, only the descriptors can tell that the peer is gone.
                 if !local && endpoint.is_some_and(|endpoint| engine.accesses_are_done(endpoint)) {
                     engine.transports.hurry_if_stale();
@@ -236,14 +296,24 @@ impl Worker {
                         engine.progress();
                     }
                 }
-                engine.flush(endpoint, local, token)
+                engine.flush(endpoint, local, request)
             })
         }
     }
 
+    /// Whether every access to an endpoint has taken effect or failed.
+    pub fn accesses_are_done(&self, endpoint: PeerId) -> Result<bool> {
+        self.inspect(|engine| engine.accesses_are_done(endpoint))
+    }
+
+    /// Later messages and stream bytes to an endpoint are queued until the accesses to it that have
+    /// started have taken effect. Returns whether no endpoint has any such access.
+    pub fn fence_messages(&self, endpoint: PeerId) -> Result<bool> {
+        self.with(|engine| engine.fence_messages(endpoint))
+    }
+
     /// Ends the pending accesses to some of an endpoint's regions as cancelled, with no answer from
     /// the target. Each may have taken effect in part. No callback runs here.
-    #[doc(hidden)]
     pub fn cancel_accesses(
         &self,
         endpoint: PeerId,

@@ -7,7 +7,7 @@
 
 use super::helper;
 use super::settings::Settings;
-use super::wait_set::Bedroom;
+use super::wait_set::WaitSet;
 use crate::base::{Handle, Result, Rights};
 use crate::endpoint::Linux;
 use crate::memory::Area;
@@ -54,7 +54,7 @@ struct Shared {
     /// The helper has served something that the worker has not heard of.
     has_news: AtomicBool,
     poller: Arc<Poller>,
-    bedroom: Arc<Bedroom>,
+    wait_set: Arc<WaitSet>,
 }
 
 /// What the helper remembers from one call of the service's chore to the next.
@@ -83,7 +83,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn start(worker: &str, settings: &Settings, bedroom: Arc<Bedroom>) -> Result<Self> {
+    pub fn start(worker: &str, settings: &Settings, wait_set: Arc<WaitSet>) -> Result<Self> {
         const SUFFIX: &str = " service";
         let mut name = String::from(worker);
         while name.len() + SUFFIX.len() > LONGEST_NAME {
@@ -99,7 +99,7 @@ impl Service {
             is_listening: false.into(),
             has_news: false.into(),
             poller,
-            bedroom,
+            wait_set,
         });
         // From here on a failure drops the service, which closes its connections.
         let mut service = Self { shared: shared.clone(), task: None };
@@ -199,7 +199,7 @@ impl Shared {
         history.looked_at = now;
         let (is_locked, mut sleep, mut has_jobs) = (target.is_none(), 0, false);
         if let Some(mut target) = target {
-            let is_away = was_warm && !worker_polls && !self.bedroom.is_occupied();
+            let is_away = was_warm && !worker_polls && !self.wait_set.is_armed();
             let look = self.look(&mut target, worker_polls, is_away);
             if look.worked {
                 history.worked_at = now;
@@ -254,8 +254,8 @@ impl Shared {
         if worked {
             self.has_news.store(true, Relaxed);
             self.is_warm.store(true, Relaxed);
-            if self.bedroom.is_occupied() {
-                self.bedroom.wake();
+            if self.wait_set.is_armed() {
+                self.wait_set.wake();
             }
         }
         Look { worked, sleep }

@@ -1,6 +1,6 @@
 //! The lines that `TAGWIRE_SUMMARY` asks for.
 
-use super::worker::Engine;
+use super::engine::Engine;
 use crate::endpoint::{Endpoint, Linux, Transports};
 use crate::protocol::{Counters, Traffic};
 use crate::sys::log::{Level, Log};
@@ -26,7 +26,7 @@ impl Summary {
         self.log.line(Level::Info, text);
     }
 
-    /// For a peer that is about to be forgotten.
+    /// Prints and counts the traffic of a peer that is about to be forgotten.
     pub fn add(&mut self, transports: &Transports<Linux>, endpoint: &Endpoint, traffic: &Traffic) {
         if *traffic != Traffic::default() {
             let (name, path) = (endpoint.name(), transports.path_name(endpoint));

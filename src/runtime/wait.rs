@@ -1,7 +1,7 @@
 //! Waiting: spin, then yield, then sleep.
 
-use super::wait_set::Bed;
-use super::worker::Worker;
+use super::wait_set::WaitTicket;
+use super::worker::{Locked, Worker};
 use crate::base::Result;
 use crate::endpoint::Transports;
 use crate::memory::cuda::Cuda;
@@ -12,17 +12,17 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-/// As a time limit: none.
+/// This time limit never passes.
 pub const FOREVER: u64 = u64::MAX;
 
-/// Idle turns before the first yield: some tens of microseconds.
+/// So many idle polls, which take some tens of microseconds, come before the first yield.
 const SPINS: u32 = 1024;
-/// Turns between looks at the deadline and the host.
+/// So many polls come between two looks at the deadline and the outer runtime.
 const CHECK_EVERY: u32 = 128;
 /// A wait never sleeps this early, so the cost of waking is a small part of any wait that pays it.
 const EARLIEST_SLEEP: u64 = 10 * MILLISECOND;
-/// Nor this soon after there was work.
-const AFTERGLOW: u64 = 200 * MICROSECOND;
+/// A wait never sleeps this soon after there was work.
+const QUIET_TIME: u64 = 200 * MICROSECOND;
 /// A yield that took no longer than this let no other thread run. Some kernels are never so quick.
 const LONE_YIELD: u64 = MICROSECOND;
 /// `Worker::crowding` rises by this much at such a yield; above it, waits do not spin.
@@ -31,30 +31,35 @@ const MOST_CROWDING: u32 = 8 * CROWD_STEP;
 /// In a crowd, so many yields go untimed for each that is timed.
 const UNTIMED_YIELDS: u32 = 7;
 /// How long a thread stays out of the way while another keeps the worker busy.
-const NAP: u64 = 500 * MICROSECOND;
+const STAND_ASIDE_TIME: u64 = 500 * MICROSECOND;
 /// The longest sleep while a GPU works, since nothing wakes a sleeper at its end.
-const DEVICE_NAP: u64 = MILLISECOND;
-/// The longest sleep between two calls of the host's progress.
-const HOSTED_SLEEP: u64 = 10 * MILLISECOND;
-
-/// The progress function of a runtime around the worker. Waits call it now and then, with the
-/// worker unlocked, and keep their sleeps short. It returns true to forbid sleep.
-pub type Host = Box<dyn Fn() -> bool + Send + Sync>;
+const DEVICE_POLL_INTERVAL: u64 = MILLISECOND;
+/// The longest sleep between two calls of the outer runtime's progress.
+const LONGEST_NESTED_SLEEP: u64 = 10 * MILLISECOND;
 
 /// The state of one wait.
-struct Pace {
+struct WaitState {
     deadline: u64,
     /// When it first yielded, and when it first did so since there was work.
     began: Option<u64>,
     quiet_since: Option<u64>,
     yields: u32,
-    /// Sleeps in a row that another thread's work cut short.
-    disturbed: u32,
+    /// How many sleeps in a row another thread's work has cut short.
+    interrupted: u32,
+}
+
+/// A worker that is ready for a thread to sleep on it.
+struct Armed {
+    ticket: WaitTicket,
+    /// For how many nanoseconds it is safe to sleep.
+    longest: u64,
+    /// Whether the last look found work, so that the thread must not sleep after all.
+    has_work: bool,
 }
 
 impl Worker {
-    /// Whether other threads have lately been waiting for this one's processor.
-    #[doc(hidden)]
+    /// Whether other threads have lately been waiting for this one's processor. A caller that
+    /// waits in a loop of its own should then [`Self::give_way`] and not spin.
     #[inline(always)]
     pub fn is_crowded(&self) -> bool {
         self.crowding.load(Relaxed) > CROWD_STEP
@@ -68,28 +73,30 @@ impl Worker {
     pub fn wait(&self, timeout: u64, mut done: impl FnMut() -> bool) -> Result<bool> {
         let deadline =
             if timeout == FOREVER { FOREVER } else { clock::now().saturating_add(timeout) };
-        let mut pace = Pace { deadline, began: None, quiet_since: None, yields: 0, disturbed: 0 };
+        let mut state =
+            WaitState { deadline, began: None, quiet_since: None, yields: 0, interrupted: 0 };
         let spins = || if self.is_crowded() || timeout == 0 { 0 } else { SPINS };
-        let (mut spins_left, mut turns) = (spins(), 0u32);
+        let (mut spins_left, mut polls) = (spins(), 0u32);
         while !done() {
-            let turn = self.turn(|_| ())?;
-            turns = turns.wrapping_add(1);
-            if (turn.chores || turns % CHECK_EVERY == 0) && self.check_in(deadline) {
+            let polled = self.poll(|_| ())?;
+            polls = polls.wrapping_add(1);
+            if (polled.was_tick || polls % CHECK_EVERY == 0) && self.check_deadline(deadline) {
                 return Ok(done());
             }
-            if turn.worked {
-                (spins_left, pace.quiet_since) = (spins(), None);
+            if polled.worked {
+                spins_left = spins();
+                state.quiet_since = None;
             } else if spins_left > 0 {
                 spins_left -= 1;
                 std::hint::spin_loop();
             } else {
                 // The condition need not hold twice.
                 let mut met = false;
-                if !self.rest(&mut pace, &mut || {
+                let mut is_met = || {
                     met = met || done();
                     met
-                })? || met
-                {
+                };
+                if !self.yield_or_sleep(&mut state, &mut is_met)? || met {
                     return Ok(met || done());
                 }
             }
@@ -99,63 +106,71 @@ impl Worker {
 
     /// Has each waiting thread check its condition. Any thread may call it, on any worker.
     pub fn wake(&self) {
-        self.sleepers.room.wake();
+        self.wait_set.wake();
     }
 
-    /// Returns whether the host forbids sleep.
-    fn run_host(&self) -> bool {
-        self.host.as_ref().is_some_and(|host| host())
+    /// Returns whether the outer runtime forbids sleep.
+    fn run_outer_progress(&self) -> bool {
+        self.outer_progress.as_ref().is_some_and(|progress| progress())
     }
 
     /// Returns whether the deadline has passed.
     #[cold]
-    fn check_in(&self, deadline: u64) -> bool {
-        self.run_host();
+    fn check_deadline(&self, deadline: u64) -> bool {
+        self.run_outer_progress();
         deadline != FOREVER && clock::now() >= deadline
     }
 
     /// Gives the processor away. Returns whether there is time left.
     #[cold]
-    fn rest(&self, pace: &mut Pace, done: &mut dyn FnMut() -> bool) -> Result<bool> {
-        pace.yields = pace.yields.wrapping_add(1);
+    fn yield_or_sleep(
+        &self,
+        state: &mut WaitState,
+        done: &mut dyn FnMut() -> bool,
+    ) -> Result<bool> {
+        state.yields = state.yields.wrapping_add(1);
         // In a crowd most waits end after a yield or two, and reading the clock would add to each.
         let untimed = self.untimed_yields.load(Relaxed);
-        if untimed > 0 && self.is_crowded() && pace.began.is_none() && pace.deadline == FOREVER {
+        if untimed > 0 && self.is_crowded() && state.began.is_none() && state.deadline == FOREVER {
             self.untimed_yields.store(untimed - 1, Relaxed);
             std::thread::yield_now();
             return Ok(true);
         }
         self.untimed_yields.store(UNTIMED_YIELDS, Relaxed);
         let now = clock::now();
-        if now >= pace.deadline {
+        if now >= state.deadline {
             self.progress()?;
             return Ok(false);
         }
-        let waited = now - *pace.began.get_or_insert(now);
-        let drowsy =
-            waited > EARLIEST_SLEEP && now - *pace.quiet_since.get_or_insert(now) > AFTERGLOW;
-        let look_around = pace.yields.is_multiple_of(16);
-        let forbidden = (drowsy || look_around) && self.run_host();
-        if forbidden || !drowsy {
-            if look_around && self.turn(Transports::hurry)?.worked {
-                pace.quiet_since = None;
+        let waited = now - *state.began.get_or_insert(now);
+        let may_sleep =
+            waited > EARLIEST_SLEEP && now - *state.quiet_since.get_or_insert(now) > QUIET_TIME;
+        let is_tick_due = state.yields.is_multiple_of(16);
+        let forbidden = (may_sleep || is_tick_due) && self.run_outer_progress();
+        if forbidden || !may_sleep {
+            if is_tick_due && self.poll(Transports::hurry)?.worked {
+                state.quiet_since = None;
             } else {
-                self.yield_now(if look_around { clock::now() } else { now });
+                self.yield_now(if is_tick_due { clock::now() } else { now });
             }
             return Ok(true);
         }
-        let limit = if self.host.is_some() { (waited / 8).min(HOSTED_SLEEP) } else { FOREVER };
-        let longest = limit.min(pace.deadline - now);
-        if pace.disturbed >= 2 {
-            pace.disturbed = 1;
-            clock::sleep(NAP.min(longest));
+        let limit = if self.outer_progress.is_some() {
+            (waited / 8).min(LONGEST_NESTED_SLEEP)
         } else {
-            self.sleep(pace, longest, done)?;
+            FOREVER
+        };
+        let longest = limit.min(state.deadline - now);
+        if state.interrupted >= 2 {
+            state.interrupted = 1;
+            clock::sleep(STAND_ASIDE_TIME.min(longest));
+        } else {
+            self.sleep(state, longest, done)?;
         }
         Ok(true)
     }
 
-    /// For a caller that waits in a loop of its own: yields, and learns whether it is crowded.
+    /// Yields the processor and learns whether it is crowded, for a caller with a loop of its own.
     pub fn give_way(&self) {
         self.yield_now(clock::now());
     }
@@ -170,15 +185,15 @@ impl Worker {
         self.crowding.store(crowding, Relaxed);
     }
 
-    /// Joins the sleepers. Also gives the longest safe sleep, and whether there is work instead.
-    fn lie_down(&self) -> Result<(Bed, u64, bool)> {
-        self.engine.with(|engine| {
+    /// Arms the transports, joins the sleepers, and looks for work once more.
+    fn prepare_to_sleep(&self) -> Result<Armed> {
+        self.lock.with(|Locked { engine, sleepers, .. }| {
             engine.transports.arm(engine.is_blocked())?;
-            let bed = self.sleepers.join();
-            // After joining, so that whoever takes the marks away also wakes this round.
+            let ticket = sleepers.join();
+            // This comes after joining, so that whoever takes the marks away also wakes this round.
             self.service.get().inspect(|service| service.watch());
             self.review_deferred(engine, true);
-            let busy = engine.progress()
+            let has_work = engine.progress()
                 || engine.has_timers()
                 || engine.has_active()
                 || !engine.completions().is_empty();
@@ -186,44 +201,49 @@ impl Worker {
             let is_polling =
                 engine.has_async_transfers() || self.cuda.as_ref().is_some_and(Cuda::is_waiting);
             let safe = match (is_polling, engine.has_deferred()) {
-                (true, _) => DEVICE_NAP,
+                (true, _) => DEVICE_POLL_INTERVAL,
                 (_, true) => DEFERRAL,
                 _ => FOREVER,
             };
-            Ok((bed, engine.transports.longest_sleep().min(safe), busy))
+            Ok(Armed { ticket, longest: engine.transports.longest_sleep().min(safe), has_work })
         })?
     }
 
-    /// Readable, after [`Self::arm`], when the worker needs progress or is woken.
+    /// Returns a descriptor that is readable, after [`Self::arm`], when the worker needs progress or is woken.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
-        Ok(self.sleepers.room.beacon()?.as_fd())
+        Ok(self.wait_set.descriptor()?.as_fd())
     }
 
     /// Call it each time before waiting on the descriptor. On false there was work or a wake-up:
     /// make progress, look at what has completed, and arm again.
     pub fn arm(&self) -> Result<bool> {
-        let beacon = self.sleepers.room.beacon()?;
-        if beacon.clear() {
+        let descriptor = self.wait_set.descriptor()?;
+        if descriptor.clear() {
             return Ok(false);
         }
-        let (_, safe, busy) = self.lie_down()?;
-        if busy {
+        let armed = self.prepare_to_sleep()?;
+        if armed.has_work {
             self.with(|_| Ok(false))
         } else {
-            beacon.light_in(Duration::from_nanos(safe)).map(|()| true)
+            descriptor.set_timer(Duration::from_nanos(armed.longest)).map(|()| true)
         }
     }
 
-    fn sleep(&self, pace: &mut Pace, longest: u64, done: &mut dyn FnMut() -> bool) -> Result<()> {
-        let (bed, safe, busy) = self.lie_down()?;
-        if busy {
-            pace.quiet_since = None;
+    fn sleep(
+        &self,
+        state: &mut WaitState,
+        longest: u64,
+        done: &mut dyn FnMut() -> bool,
+    ) -> Result<()> {
+        let armed = self.prepare_to_sleep()?;
+        if armed.has_work {
+            state.quiet_since = None;
         } else if !done() {
-            self.sleepers.room.sleep(bed, Duration::from_nanos(longest.min(safe)));
+            self.wait_set.sleep(armed.ticket, Duration::from_nanos(longest.min(armed.longest)));
         }
-        let disturbed =
-            self.engine.with(|engine| self.sleepers.leave(bed, &mut engine.transports))?;
-        pace.disturbed = if disturbed { pace.disturbed + 1 } else { 0 };
+        let interrupted =
+            self.lock.with(|it| it.sleepers.leave(armed.ticket, &mut it.engine.transports))?;
+        state.interrupted = if interrupted { state.interrupted + 1 } else { 0 };
         Ok(())
     }
 }

@@ -7,9 +7,8 @@
 use crate::base::Result;
 use crate::endpoint::{Linux, Transports};
 use crate::sys::mutex;
-use crate::sys::poller::{Beacon, Poller};
-use crate::sys::sync::{AtomicU8, Condvar, Mutex, MutexGuard};
-use std::sync::atomic::Ordering::Relaxed;
+use crate::sys::poller::{Poller, WaitDescriptor};
+use crate::sys::sync::{Condvar, Mutex, MutexGuard};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -17,47 +16,46 @@ use std::time::{Duration, Instant};
 struct Rounds {
     current: u64,
     /// Whether a thread is blocked on the descriptors.
-    watched: bool,
+    is_watched: bool,
     /// How many rounds another thread's work has ended.
-    disturbed: u64,
+    interrupted: u64,
     wakes: u64,
-    is_on: bool,
+    is_armed: bool,
 }
 
-/// A place in one round.
+/// The counts as they were when a thread joined a round.
 #[derive(Clone, Copy)]
-pub struct Bed {
+pub struct WaitTicket {
     round: u64,
-    disturbed: u64,
+    interrupted: u64,
     wakes: u64,
 }
 
-/// A round is on.
-const ASLEEP: u8 = 1;
-/// A pointer may be a device's. It is kept here so that a shortcut looks at one byte for both.
-const CUDA: u8 = 2;
-
-pub struct Sleepers {
-    /// Changed under the worker's lock alone.
-    flags: AtomicU8,
-    pub room: Arc<Bedroom>,
-}
-
-/// The part that any thread may use.
-pub struct Bedroom {
+/// The part that any thread may use, without the worker's lock.
+pub struct WaitSet {
     rounds: Mutex<Rounds>,
     changed: Condvar,
     poller: Arc<Poller>,
-    /// For a caller that sleeps by itself.
-    beacon: OnceLock<Beacon>,
+    /// It is made for a caller that sleeps by itself.
+    descriptor: OnceLock<WaitDescriptor>,
 }
 
-impl Bedroom {
-    pub fn beacon(&self) -> Result<&Beacon> {
-        match self.beacon.get() {
-            Some(beacon) => Ok(beacon),
-            None => Beacon::new(&self.poller).map(|made| self.beacon.get_or_init(|| made)),
+impl WaitSet {
+    pub fn new(poller: Arc<Poller>) -> Arc<Self> {
+        Arc::new(Self {
+            rounds: Mutex::default(),
+            changed: Condvar::default(),
+            poller,
+            descriptor: OnceLock::new(),
+        })
+    }
+
+    pub fn descriptor(&self) -> Result<&WaitDescriptor> {
+        if let Some(descriptor) = self.descriptor.get() {
+            return Ok(descriptor);
         }
+        let made = WaitDescriptor::new(&self.poller)?;
+        Ok(self.descriptor.get_or_init(|| made))
     }
 
     fn rounds(&self) -> MutexGuard<'_, Rounds> {
@@ -65,37 +63,38 @@ impl Bedroom {
     }
 
     fn signal(&self, rounds: MutexGuard<Rounds>) {
-        if rounds.watched {
+        if rounds.is_watched {
             self.poller.wake();
         }
-        self.beacon.get().inspect(|beacon| beacon.light());
+        if let Some(descriptor) = self.descriptor.get() {
+            descriptor.signal();
+        }
         self.changed.notify_all();
     }
 
-    pub fn sleep(&self, bed: Bed, longest: Duration) {
-        let (began, over) = (Instant::now(), |rounds: &Rounds| {
-            rounds.current != bed.round || rounds.wakes != bed.wakes
-        });
-        let waited = self
-            .changed
-            .wait_timeout_while(self.rounds(), longest, |rounds| rounds.watched && !over(rounds));
+    pub fn sleep(&self, ticket: WaitTicket, longest: Duration) {
+        let began = Instant::now();
+        let is_over = |it: &Rounds| it.current != ticket.round || it.wakes != ticket.wakes;
+        let must_wait = |rounds: &mut Rounds| rounds.is_watched && !is_over(rounds);
+        let waited = self.changed.wait_timeout_while(self.rounds(), longest, must_wait);
         let (mut rounds, _) = mutex::ignore_poison(waited);
-        if rounds.watched || over(&rounds) {
+        if rounds.is_watched || is_over(&rounds) {
             return;
         }
-        rounds.watched = true;
+        rounds.is_watched = true;
         drop(rounds);
         self.poller.sleep(longest.saturating_sub(began.elapsed()));
-        self.rounds().watched = false;
+        self.rounds().is_watched = false;
         // A thread of a later round takes the watch over.
         self.changed.notify_all();
     }
 
-    pub fn is_occupied(&self) -> bool {
-        self.rounds().is_on
+    /// Whether a round is on, so that a thread may be asleep.
+    pub fn is_armed(&self) -> bool {
+        self.rounds().is_armed
     }
 
-    /// Has every sleeper check its condition. Needs no lock.
+    /// Has every sleeper check its condition.
     pub fn wake(&self) {
         let mut rounds = self.rounds();
         rounds.wakes += 1;
@@ -103,59 +102,56 @@ impl Bedroom {
     }
 }
 
+/// The part that lies under the worker's lock, and begins and ends the rounds.
+pub struct Sleepers {
+    /// This copy of the wait set's flag spares the fast paths its mutex.
+    is_armed: bool,
+    set: Arc<WaitSet>,
+}
+
 impl Sleepers {
-    pub fn new(poller: Arc<Poller>, has_cuda: bool) -> Self {
-        let (rounds, changed, beacon) = Default::default();
-        let flags = if has_cuda { CUDA } else { 0 }.into();
-        Self { flags, room: Arc::new(Bedroom { rounds, changed, poller, beacon }) }
+    pub fn new(set: Arc<WaitSet>) -> Self {
+        Self { is_armed: false, set }
     }
 
-    /// Call it under the worker's lock, with the transports armed.
-    pub fn join(&self) -> Bed {
-        self.flags.store(self.flags.load(Relaxed) | ASLEEP, Relaxed);
-        let mut rounds = self.room.rounds();
-        rounds.is_on = true;
-        Bed { round: rounds.current, disturbed: rounds.disturbed, wakes: rounds.wakes }
-    }
-
-    #[inline(always)]
-    pub fn are_asleep(&self) -> bool {
-        self.flags.load(Relaxed) & ASLEEP != 0
+    /// Joins the round that is on, or begins one. The transports must be armed.
+    pub fn join(&mut self) -> WaitTicket {
+        self.is_armed = true;
+        let mut rounds = self.set.rounds();
+        rounds.is_armed = true;
+        WaitTicket { round: rounds.current, interrupted: rounds.interrupted, wakes: rounds.wakes }
     }
 
     #[inline(always)]
-    pub fn are_awake_without_cuda(&self) -> bool {
-        self.flags.load(Relaxed) == 0
+    pub fn is_armed(&self) -> bool {
+        self.is_armed
     }
 
-    /// Ends the round because of work, if one is on. Call it under the worker's lock.
+    /// Ends the round because of work, if one is on.
     #[inline(always)]
-    pub fn disturb(&self, transports: &mut Transports<Linux>) {
-        if self.are_asleep() {
-            self.end_round(transports, 1);
+    pub fn interrupt(&mut self, transports: &mut Transports<Linux>) {
+        if self.is_armed {
+            self.end_round(transports, true);
         }
     }
 
     #[cold]
-    fn end_round(&self, transports: &mut Transports<Linux>, disturbed: u64) {
-        self.flags.store(self.flags.load(Relaxed) & !ASLEEP, Relaxed);
+    fn end_round(&mut self, transports: &mut Transports<Linux>, is_interrupted: bool) {
+        self.is_armed = false;
         transports.disarm();
-        let mut rounds = self.room.rounds();
-        rounds.is_on = false;
+        let mut rounds = self.set.rounds();
+        rounds.is_armed = false;
         rounds.current += 1;
-        rounds.disturbed += disturbed;
-        self.room.signal(rounds);
+        rounds.interrupted += u64::from(is_interrupted);
+        self.set.signal(rounds);
     }
 
-    /// Call it under the worker's lock. Returns whether work ended the round.
-    pub fn leave(&self, bed: Bed, transports: &mut Transports<Linux>) -> bool {
-        let (current, disturbed) = {
-            let rounds = self.room.rounds();
-            (rounds.current, rounds.disturbed)
-        };
-        if current == bed.round {
-            self.end_round(transports, 0);
+    /// Ends the ticket's round if it is still on, and returns whether work had ended one.
+    pub fn leave(&mut self, ticket: WaitTicket, transports: &mut Transports<Linux>) -> bool {
+        let Rounds { current, interrupted, .. } = *self.set.rounds();
+        if current == ticket.round {
+            self.end_round(transports, false);
         }
-        disturbed != bed.disturbed
+        interrupted != ticket.interrupted
     }
 }

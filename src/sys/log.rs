@@ -70,6 +70,12 @@ impl Log {
     }
 }
 
+/// Logs a warning of a front end's where Tagwire's own lines go, whatever `TAGWIRE_LOG` says. It is
+/// safe in a program that has closed its standard error. `source` takes the place of a worker's name.
+pub fn notice(source: &str, text: &str) {
+    Log { level: Level::Off, worker: source.into() }.notice(text);
+}
+
 /// The facade's form of a level, if the host has a logger that takes such records.
 fn level_for_logger(level: Level) -> Option<::log::Level> {
     level.to_level().filter(|&level| ::log::log_enabled!(target: TARGET, level))

@@ -17,7 +17,7 @@ const OWNER_SHIFT: u32 = 56;
 pub struct Poller {
     owner: u8,
     epoll: Arc<OwnedFd>,
-    /// Outside the epoll set, so that only the sleeper takes a wake-up.
+    /// This eventfd is outside the epoll set, so that only the sleeper takes a wake-up.
     alarm: Arc<OwnedFd>,
 }
 
@@ -34,7 +34,7 @@ impl Poller {
         }))
     }
 
-    /// The same set of descriptors, for an owner that has all tokens below 2^56 to itself.
+    /// Returns the same set of descriptors, for an owner that has all tokens below 2^56 to itself.
     pub fn for_owner(&self, owner: u8) -> Arc<Self> {
         Arc::new(Self { owner, ..self.clone() })
     }
@@ -68,7 +68,7 @@ impl Poller {
         Ok(Watched { file: Some(file), interest, poller: self.clone() })
     }
 
-    /// The owners and tokens of the descriptors that are ready now, or of the first 64.
+    /// Returns the owners and tokens of the descriptors that are ready now, or of the first 64.
     pub fn ready(&self) -> Vec<(u8, u64)> {
         let split = |data: u64| ((data >> OWNER_SHIFT) as u8, data & ((1 << OWNER_SHIFT) - 1));
         let mut events = [MaybeUninit::uninit(); 64];
@@ -111,49 +111,50 @@ pub fn sleep_on_all(pollers: &[Arc<Poller>], longest: Duration) -> Vec<bool> {
     pollers.iter().zip(&files).map(|(it, files)| it.take_wake_up(files) || has_failed).collect()
 }
 
-/// One descriptor that is readable when a poller has an event, when it is lit, and at a set time.
-pub struct Beacon {
+/// The descriptor that a program waits on. It is readable when a poller has an event, when it is
+/// signalled, and at a set time.
+pub struct WaitDescriptor {
     epoll: OwnedFd,
-    lamp: OwnedFd,
+    signal: OwnedFd,
     timer: OwnedFd,
 }
 
-impl Beacon {
+impl WaitDescriptor {
     pub fn new(poller: &Poller) -> Result<Self> {
         let _stdio = stdio::guard();
         let made = || -> rustix::io::Result<Self> {
-            let beacon = Self {
+            let descriptor = Self {
                 epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
-                lamp: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+                signal: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
                 timer: time::timerfd_create(
                     time::TimerfdClockId::Monotonic,
                     time::TimerfdFlags::CLOEXEC,
                 )?,
             };
-            for file in [&*poller.epoll, &beacon.lamp, &beacon.timer] {
+            for file in [&*poller.epoll, &descriptor.signal, &descriptor.timer] {
                 epoll::add(
-                    &beacon.epoll,
+                    &descriptor.epoll,
                     file,
                     epoll::EventData::new_u64(0),
                     epoll::EventFlags::IN,
                 )?;
             }
-            Ok(beacon)
+            Ok(descriptor)
         };
         made().map_err(refused("create the worker's descriptor"))
     }
 
-    pub fn light(&self) {
-        let _ = rustix::io::write(&self.lamp, &1u64.to_ne_bytes());
+    pub fn signal(&self) {
+        let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
     }
 
-    /// Returns whether it was lit.
+    /// Takes the signal back, and returns whether there was one.
     pub fn clear(&self) -> bool {
-        rustix::io::read(&self.lamp, &mut [0; 8]).is_ok()
+        rustix::io::read(&self.signal, &mut [0; 8]).is_ok()
     }
 
     /// Replaces the time that was set before, even one that has come.
-    pub fn light_in(&self, delay: Duration) -> Result<()> {
+    pub fn set_timer(&self, delay: Duration) -> Result<()> {
         let it_value = Timespec::try_from(delay.max(Duration::from_nanos(1))).unwrap_or_default();
         let once = time::Itimerspec { it_interval: Timespec::default(), it_value };
         time::timerfd_settime(&self.timer, time::TimerfdTimerFlags::empty(), &once)
@@ -162,7 +163,7 @@ impl Beacon {
     }
 }
 
-impl AsFd for Beacon {
+impl AsFd for WaitDescriptor {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
     }
@@ -172,7 +173,7 @@ const INTEREST: epoll::EventFlags = epoll::EventFlags::IN.union(epoll::EventFlag
 
 /// A descriptor in the set. Closing alone would leave it there while a forked child has it.
 pub struct Watched {
-    /// Until it is released.
+    /// It is there until it is released.
     file: Option<Unshared>,
     interest: epoll::EventFlags,
     poller: Arc<Poller>,
@@ -198,7 +199,7 @@ impl Watched {
         self.is_ready(PollFlags::IN)
     }
 
-    /// For a TCP socket: whether a third of its buffer is free. If not, an event tells when.
+    /// Whether a third of a TCP socket's buffer is free. If not, an event tells when.
     pub fn is_writable(&self) -> bool {
         self.is_ready(PollFlags::OUT)
     }

@@ -57,7 +57,8 @@ fn flags_of(number: RawFd) -> Option<libc::c_int> {
     Some(unsafe { libc::fcntl(number, libc::F_GETFL) }).filter(|&flags| flags >= 0)
 }
 
-/// Reads a short file under a guard. Bytes that are not UTF-8 are replaced.
+/// Reads a short file without ever taking descriptor 0, 1 or 2, which the program may have closed.
+/// Bytes that are not UTF-8 are replaced.
 pub fn read_text(path: impl AsRef<Path>) -> io::Result<String> {
     let _stdio = guard();
     std::fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())

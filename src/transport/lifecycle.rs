@@ -7,12 +7,17 @@ use crate::memory::{Area, Region};
 use crate::wire::address::{Address, WorkerId};
 use std::any::Any;
 use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
 
 /// What never changes about a transport.
 #[derive(Clone, Copy)]
 pub struct Facts {
     pub name: &'static str,
     pub costs: Costs,
+    /// The typical time for a short message, and bytes a second for long ones. These are estimates
+    /// that callers may ask for, and no protocol depends on them.
+    pub latency: Duration,
+    pub bandwidth: u64,
 }
 
 /// Whether a transport can join two workers. The texts say why it cannot carry their frames.

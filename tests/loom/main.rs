@@ -71,8 +71,8 @@ fn main() {
         frames::a_sleeping_reader_is_woken,
         frames::a_ring_leaves_the_polled_list_with_no_loss,
         frames::a_sleeping_writer_hears_of_room,
-        threads::a_favourite_is_deposed_outside_the_lock,
-        threads::a_favourite_is_made_while_another_waits,
+        threads::a_bias_is_revoked_outside_the_lock,
+        threads::a_bias_is_granted_while_another_waits,
         threads::work_wakes_every_sleeper,
         threads::a_wake_without_the_lock_is_not_lost,
     ];

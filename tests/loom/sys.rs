@@ -22,9 +22,8 @@ pub fn start_afresh() {
 }
 
 pub mod sync {
-    pub use loom::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, fence};
+    pub use loom::sync::atomic::{AtomicBool, AtomicUsize, fence};
     pub use loom::sync::{Mutex, MutexGuard};
-    pub use loom::thread::yield_now;
 
     use super::{Cell, WORDS, WORDS_TAKEN};
     use std::sync::LockResult;
@@ -75,6 +74,19 @@ pub mod sync {
     // the value before it, though the memory model does; two swaps it orders.
     shared_word!(AtomicU32, u32, swap);
     shared_word!(AtomicU64, u64, store);
+
+    /// loom ends a spinning thread's turn only where it yields.
+    pub struct Backoff;
+
+    impl Backoff {
+        pub fn new() -> Self {
+            Self
+        }
+
+        pub fn snooze(&self) {
+            loom::thread::yield_now();
+        }
+    }
 
     /// It never times out.
     #[derive(Default)]
@@ -181,14 +193,14 @@ pub mod poller {
     /// A socket, by the poller at its other end.
     pub type Watched = std::sync::Arc<Poller>;
 
-    pub struct Beacon;
+    pub struct WaitDescriptor;
 
-    impl Beacon {
+    impl WaitDescriptor {
         pub fn new(_: &Poller) -> crate::base::Result<Self> {
             Ok(Self)
         }
 
-        pub fn light(&self) {}
+        pub fn signal(&self) {}
     }
 }
 

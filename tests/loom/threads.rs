@@ -3,7 +3,7 @@
 #[path = "../../src/runtime/lock.rs"]
 mod lock;
 #[path = "../../src/runtime/wait_set.rs"]
-mod sleepers;
+mod wait_set;
 
 use crate::endpoint::{Linux, Transports};
 use lock::{Failsafe, Lock};
@@ -11,10 +11,11 @@ use loom::cell::UnsafeCell;
 use loom::sync::Mutex;
 use loom::sync::atomic::AtomicBool;
 use loom::thread::spawn;
-use sleepers::Sleepers;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use wait_set::{Sleepers, WaitSet};
 
 struct Count(UnsafeCell<u32>);
 
@@ -35,8 +36,8 @@ fn add(lock: &Lock<Count>) -> u32 {
 }
 
 /// Gives the entries that it took.
-fn win_favour(lock: &Lock<Count>) -> u32 {
-    while lock.with_favour(|_| Some(())).is_none() {
+fn win_bias(lock: &Lock<Count>) -> u32 {
+    while lock.try_with(|_| Some(())).is_none() {
         add(lock);
     }
     add(lock)
@@ -51,43 +52,48 @@ fn contend(lock: Rc<Lock<Count>>) {
     assert_eq!(all, [1, 2, 3, 4].map(|more| before + more));
 }
 
-pub fn a_favourite_is_deposed_outside_the_lock() {
+pub fn a_bias_is_revoked_outside_the_lock() {
     let lock = new_lock();
-    win_favour(&lock);
+    win_bias(&lock);
     contend(lock);
 }
 
-pub fn a_favourite_is_made_while_another_waits() {
-    let (entries, lock) = (win_favour(&new_lock()), new_lock());
+pub fn a_bias_is_granted_while_another_waits() {
+    let (entries, lock) = (win_bias(&new_lock()), new_lock());
     (2..entries).for_each(|_| _ = add(&lock));
     contend(lock);
 }
 
-struct Worker {
-    mesh: Mutex<Transports<Linux>>,
+struct Locked {
+    transports: Transports<Linux>,
     sleepers: Sleepers,
+}
+
+struct Worker {
+    locked: Mutex<Locked>,
+    wait_set: Arc<WaitSet>,
     is_done: AtomicBool,
 }
 
 impl Worker {
-    /// In the steps of a worker's wait.
+    /// This follows the steps of a real worker's wait.
     fn wait(&self) {
         while !self.is_done.load(Relaxed) {
-            let bed = self.mesh.lock().map(|_mesh| self.sleepers.join()).unwrap();
+            let ticket = self.locked.lock().unwrap().sleepers.join();
             if !self.is_done.load(Relaxed) {
-                self.sleepers.room.sleep(bed, Duration::MAX);
+                self.wait_set.sleep(ticket, Duration::MAX);
             }
-            self.sleepers.leave(bed, &mut self.mesh.lock().unwrap());
+            let locked = &mut *self.locked.lock().unwrap();
+            locked.sleepers.leave(ticket, &mut locked.transports);
         }
     }
 }
 
 fn with_two_waiting(finish: fn(&Worker)) {
-    let worker = Rc::new(Worker {
-        mesh: Mutex::new(Transports(Linux)),
-        sleepers: Sleepers::new(Default::default(), false),
-        is_done: AtomicBool::new(false),
-    });
+    let wait_set = WaitSet::new(Default::default());
+    let sleepers = Sleepers::new(wait_set.clone());
+    let locked = Mutex::new(Locked { transports: Transports(Linux), sleepers });
+    let worker = Rc::new(Worker { locked, wait_set, is_done: AtomicBool::new(false) });
     let waiting = [worker.clone(), worker.clone()].map(|worker| spawn(move || worker.wait()));
     finish(&worker);
     waiting.into_iter().for_each(|thread| thread.join().unwrap());
@@ -95,15 +101,15 @@ fn with_two_waiting(finish: fn(&Worker)) {
 
 pub fn work_wakes_every_sleeper() {
     with_two_waiting(|worker| {
-        let mut mesh = worker.mesh.lock().unwrap();
+        let locked = &mut *worker.locked.lock().unwrap();
         worker.is_done.store(true, Relaxed);
-        worker.sleepers.disturb(&mut mesh);
+        locked.sleepers.interrupt(&mut locked.transports);
     });
 }
 
 pub fn a_wake_without_the_lock_is_not_lost() {
     with_two_waiting(|worker| {
         worker.is_done.store(true, Relaxed);
-        worker.sleepers.room.wake();
+        worker.wait_set.wake();
     });
 }

@@ -393,7 +393,7 @@ pub unsafe fn send(
             }
             let is_rendezvous = has(flags, AM_SEND_RNDV)
                 || !has(flags, AM_SEND_EAGER)
-                    && worker.context.thresholds.is_rendezvous(ep, raw::length_of(&data))?;
+                    && worker.context.thresholds.is_rendezvous(ep, data.packed_length())?;
             let (mode, flags) = match is_rendezvous {
                 true => (SendMode::Synchronous, flags | AM_SEND_RNDV),
                 false => (SendMode::Eager, flags),

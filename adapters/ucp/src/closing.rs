@@ -92,7 +92,7 @@ impl Flush {
             return Ok(None);
         }
         let cause = match self.peer {
-            Some(peer) if self.closing.is_some() || raw.flush_quickly(peer) => {
+            Some(peer) if self.closing.is_some() || raw.try_flush(peer) => {
                 raw.peer_status(peer).err()
             }
             // Messages get no answer, so only a look at the connection shows that they went nowhere.
@@ -143,7 +143,7 @@ impl Worker {
             if flush.status == Status::PENDING {
                 // SAFETY: the record was pending on this worker. A flush ends as it is cancelled,
                 // and one that fails here is on a worker that has let go of all records.
-                let _ = unsafe { self.raw.cancel_alone(flush.record()) };
+                let _ = unsafe { self.raw.cancel_quietly(flush.record()) };
             }
             request.complete_as(Status::ERROR_CANCELLED);
         }
@@ -176,9 +176,7 @@ impl Worker {
             {
                 ep.map_or(Ok(()), Endpoint::check)?;
                 self.start_flush(Flush::new(ep), param)
-            } else if !param.has(OP_NO_IMM_CMPL)
-                && peer.is_some_and(|it| self.raw.flush_quickly(it))
-            {
+            } else if !param.has(OP_NO_IMM_CMPL) && peer.is_some_and(|it| self.raw.try_flush(it)) {
                 Ok(Started::DONE)
             } else {
                 self.launch((param, Kind::Plain), ep.map(|ep| ep.serial), |request| {

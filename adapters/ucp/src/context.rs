@@ -9,13 +9,13 @@ use libc::FILE;
 use std::ffi::{c_char, c_uint};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use tagwire::raw::Commons;
+use tagwire::raw::MemoryDomain;
 
 /// The caller's handle counts as one holder, and so does each worker.
 pub struct Context {
     pub tagwire: tagwire::Context,
     /// Memory is mapped for a context, and reached through any of its workers.
-    pub commons: Commons,
+    pub commons: MemoryDomain,
     pub features: u64,
     pub requests: RequestPlan,
     pub thresholds: Thresholds,
@@ -126,7 +126,7 @@ unsafe extern "C" fn ucp_init_version(
         // SAFETY: UCP's contract.
         let name = named(Params::NAME).then(|| unsafe { text(params.name) }).flatten();
         let (name, commons) =
-            (name_of(name.as_deref().unwrap_or("tagwire")), Commons::new(&tagwire)?);
+            (name_of(name.as_deref().unwrap_or("tagwire")), MemoryDomain::new(&tagwire)?);
         let context = Context {
             tagwire,
             commons,

@@ -19,21 +19,11 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU64;
 use std::ptr::{null, null_mut};
 use std::rc::Rc;
-use tagwire::raw::{Medium, StreamId};
+use tagwire::raw::{PathInfo, StreamId};
 use tagwire::{Error, ErrorKind, Introduction, PeerId};
 
 /// What a client tells its server where it sends its id.
 pub const WITH_CLIENT_ID: &[u8] = b"id";
-
-/// What a message costs on a medium, in seconds and in bytes a second. Like UCX's, these are
-/// typical figures and no measurements.
-fn typical_cost(medium: Medium) -> (f64, f64) {
-    match medium {
-        Medium::SharedMemory => (0.2e-6, 12e9),
-        Medium::Rdma => (1.5e-6, 11e9),
-        Medium::Tcp => (10e-6, 2e9),
-    }
-}
 
 pub struct Endpoint {
     worker: *const Worker,
@@ -45,7 +35,7 @@ pub struct Endpoint {
     pub paired: Cell<u32>,
     /// Whether the peer has closed that one by force.
     is_reset: Cell<bool>,
-    medium: Cell<Option<Medium>>,
+    path_info: Cell<Option<PathInfo>>,
     /// The local and the remote address, where it was made through a listener.
     pub places: Option<[SocketAddr; 2]>,
     /// Whether the caller asked to hear of the peer's failure.
@@ -142,18 +132,19 @@ impl Endpoint {
         StreamId { peer: self.peer, number: self.paired.get().into() }
     }
 
-    /// A client is on TCP until its server has answered. The caller has entered the worker.
-    pub fn medium(&self) -> Result<Medium> {
-        if self.medium.get().is_none() {
-            self.medium.set(self.worker().raw.medium(self.peer)?);
+    /// Returns `None` until a path is chosen. The caller has entered the worker.
+    pub fn path_info(&self) -> Result<Option<PathInfo>> {
+        if self.path_info.get().is_none() {
+            self.worker().raw.establish(self.peer)?;
+            self.path_info.set(self.worker().raw.path_info(self.peer)?);
         }
-        Ok(self.medium.get().unwrap_or(Medium::Tcp))
+        Ok(self.path_info.get())
     }
 
     fn path(&self) -> Result<String> {
         let worker = self.worker();
         let _inside = worker.enter();
-        self.medium()?;
+        self.path_info()?;
         Ok(worker.raw.path(self.peer)?)
     }
 }
@@ -176,7 +167,7 @@ impl Worker {
             number,
             paired: number.into(),
             is_reset: false.into(),
-            medium: None.into(),
+            path_info: None.into(),
             places,
             minds_failure: places.is_some().into(),
             handler: None.into(),
@@ -298,7 +289,7 @@ impl Worker {
                 let peer =
                     self.raw.call(&server.to_string(), Introduction::new(client_id, data))?;
                 let local =
-                    self.raw.calling_from(peer)?.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+                    self.raw.local_address(peer)?.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
                 Ok((peer, Some([local, server])))
             } else if named(EpParams::CONN_REQUEST) {
                 given(params.conn_request.as_ref(), "conn_request")?;
@@ -308,7 +299,8 @@ impl Worker {
                 // The end of a peer that has been in contact is for the handler to report.
                 if named(EpParams::ERR_HANDLER)
                     && self.raw.path(peer).is_ok_and(|path| path.starts_with("not connected"))
-                    && let Err(error) = self.raw.open(peer).and_then(|()| self.check_peer(peer))
+                    && let Err(error) =
+                        self.raw.establish(peer).and_then(|()| self.check_peer(peer))
                 {
                     self.raw.close(peer)?;
                     return Err(match error.kind() {
@@ -399,7 +391,9 @@ extern "C" fn ucp_ep_evaluate_perf(
         let length =
             if has(param.field_mask, EpPerfParam::MESSAGE_SIZE) { param.message_size } else { 0 };
         if has(attr.field_mask, EpPerfAttr::ESTIMATED_TIME) {
-            let (latency, bandwidth) = typical_cost(ep.medium()?);
+            // A path that is not chosen yet counts as a network without RDMA.
+            let cost = |path: PathInfo| (path.latency.as_secs_f64(), path.bandwidth as f64);
+            let (latency, bandwidth) = ep.path_info()?.map_or((10e-6, 2e9), cost);
             attr.estimated_time = latency + length as f64 / bandwidth;
         }
         Ok(())

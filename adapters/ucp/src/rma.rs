@@ -54,8 +54,8 @@ impl<'a> Target<'a> {
     #[inline(always)]
     fn move_quickly(self, bytes: Bytes, direction: Direction) -> bool {
         match direction {
-            Direction::Out => self.worker.raw.put_quickly(self.at.0, self.at.1, bytes),
-            Direction::In => self.worker.raw.get_quickly(self.at.0, self.at.1, bytes),
+            Direction::Out => self.worker.raw.try_put(self.at.0, self.at.1, bytes),
+            Direction::In => self.worker.raw.try_get(self.at.0, self.at.1, bytes),
         }
     }
 
@@ -153,22 +153,13 @@ impl<'a> Target<'a> {
                 ),
                 _ => words(value, 0, size),
             };
+            let result = (!result.is_null()).then(|| Bytes::new(result, size));
             if !param.has(OP_NO_IMM_CMPL)
-                && let Some(old) = worker.raw.atomic_quickly(self.at, update, &operands)
+                && worker.raw.try_atomic(self.at.0, self.at.1, update, &operands, result)
             {
-                match size {
-                    _ if result.is_null() => {}
-                    4 => result.copy_from_nonoverlapping(old.as_ptr(), 4),
-                    _ => result.copy_from_nonoverlapping(old.as_ptr(), 8),
-                }
                 return Ok(Started::DONE);
             }
-            self.update_in_full(
-                update,
-                operands,
-                (!result.is_null()).then(|| Bytes::new(result, size)),
-                param,
-            )
+            self.update_in_full(update, operands, result, param)
         }
     }
 

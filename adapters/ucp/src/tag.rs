@@ -7,7 +7,7 @@ use crate::endpoint::Endpoint;
 use crate::request::Kind;
 use crate::worker::Worker;
 use std::ffi::{c_int, c_void};
-use tagwire::raw::{Message, Status, length_of};
+use tagwire::raw::{Message, Status};
 use tagwire::{Key, Selector, SendMode};
 
 #[inline(always)]
@@ -30,9 +30,8 @@ pub unsafe fn send(
         if !worker.is_shared()
             && !worker.checks_sends.get()
             && !param.has(OP_NO_IMM_CMPL)
-            && param
-                .bytes(buffer)
-                .is_some_and(|it| worker.raw.send_quickly(ep.peer, tag.into(), it))
+            && let Some(bytes) = param.bytes(buffer)
+            && worker.raw.try_send(ep.peer, tag.into(), bytes)?
         {
             return Ok(Started::DONE);
         }
@@ -54,9 +53,7 @@ pub unsafe fn send_in_full(
         if let Some(bytes) = param.bytes(buffer)
             && mode == SendMode::Standard
             && !param.has(OP_NO_IMM_CMPL)
-            // `send` has tried the shortcut, unless it needed the lock.
-            && (worker.is_shared() && worker.raw.send_quickly(ep.peer, key, bytes)
-                || worker.raw.try_send(ep.peer, key, bytes)?)
+            && worker.raw.try_send(ep.peer, key, bytes)?
         {
             return Ok(Started::DONE);
         }
@@ -65,7 +62,7 @@ pub unsafe fn send_in_full(
             let data = worker.data((buffer, param), Direction::Out, request)?;
             let mode = match mode {
                 SendMode::Standard => {
-                    worker.context.thresholds.mode(ep, length_of(&data), param)?
+                    worker.context.thresholds.mode(ep, data.packed_length(), param)?
                 }
                 stated => stated,
             };
@@ -109,11 +106,10 @@ unsafe fn receive_by_request(
             |request| {
                 if let Some(bytes) = param.bytes(buffer) {
                     if !param.has(OP_FORCE_IMM_CMPL)
-                        && worker.raw.post_quickly(&selector(tag, mask), bytes, request.record())
+                        && worker.raw.try_post(&selector(tag, mask), bytes, request.record())
                     {
                         return Ok(Status::PENDING);
-                    } else if let Some(result) =
-                        worker.raw.collect_quickly(&selector(tag, mask), bytes)
+                    } else if let Some(result) = worker.raw.try_receive(&selector(tag, mask), bytes)
                     {
                         request.set_result(result);
                         return Ok(Status::OK);
@@ -226,8 +222,11 @@ unsafe extern "C" fn ucp_tag_probe_nb(
         let (worker, selector) = (given(worker, "worker")?, selector(tag, tag_mask));
         let (_inside, info) = (worker.lock(), given(std::ptr::NonNull::new(info), "info")?);
         let found = match remove {
-            0 => worker.raw.peek(&selector)?.map(|envelope| (envelope, NOT_REMOVED)),
-            _ => worker.raw.take(&selector)?.map(|(envelope, it)| (envelope, it.into_bits())),
+            0 => worker.raw.probe_arrived(&selector)?.map(|envelope| (envelope, NOT_REMOVED)),
+            _ => worker
+                .raw
+                .claim_arrived(&selector)?
+                .map(|(envelope, it)| (envelope, it.into_bits())),
         };
         let Some((envelope, handle)) = found else { return Ok(0) };
         // SAFETY: UCP's contract.

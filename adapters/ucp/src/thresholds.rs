@@ -9,7 +9,6 @@ use crate::catalogue::{parse_size, parse_size_by_distance};
 use crate::config::Config;
 use crate::endpoint::Endpoint;
 use tagwire::SendMode;
-use tagwire::raw::Medium;
 
 /// Tagwire's standard sends are eager up to here, which is past UCX's choice on all but TCP.
 const SURELY_EAGER: usize = 32 << 10;
@@ -36,7 +35,8 @@ impl Thresholds {
     }
 
     fn stated(&self, ep: &Endpoint) -> Result<Option<usize>> {
-        let is_local = self.local == self.remote || ep.medium()? == Medium::SharedMemory;
+        let is_local =
+            self.local == self.remote || ep.path_info()?.is_some_and(|it| it.shares_memory);
         Ok(if is_local { self.local } else { self.remote })
     }
 
@@ -56,7 +56,11 @@ impl Thresholds {
         let threshold = match self.stated(ep)?.or(fast) {
             Some(threshold) => threshold,
             // UCX's shared memory detects no failures, so it uses TCP where they matter.
-            None if ep.minds_failure.get() || ep.medium()? == Medium::Tcp => ON_TCP,
+            None if ep.minds_failure.get()
+                || !ep.path_info()?.is_some_and(|it| it.shares_memory || it.has_rdma) =>
+            {
+                ON_TCP
+            }
             None => 0,
         };
         Ok(if length < threshold { SendMode::Eager } else { SendMode::Standard })

@@ -88,7 +88,7 @@ impl Worker {
     pub fn progress(&self) -> Result<bool> {
         let inside = self.lock();
         let was_stirred = self.is_stirred.replace(false);
-        let mut worked = self.raw.progress()? | self.context.commons.help();
+        let mut worked = self.raw.progress()? | self.context.commons.progress();
         if self.has_chores.get() && (worked || was_stirred) {
             worked |= self.do_chores()?;
         }
@@ -278,7 +278,7 @@ unsafe extern "C" fn ucp_worker_address_query(
         let attr = given(attr, "attr")?;
         if has(attr.field_mask, WorkerAddressAttr::UID) {
             // SAFETY: UCP's contract.
-            attr.worker_uid = raw::worker_number(unsafe { packed(address, "address") }?)?;
+            attr.worker_uid = raw::worker_uid(unsafe { packed(address, "address") }?)?;
         }
         Ok(())
     })

@@ -175,29 +175,17 @@ impl Side {
         // SAFETY: slots and records last until the operation has finished.
         self.start(|worker, record| unsafe {
             match operation {
-                Operation::Tag if worker.send_quickly(peer, DATA.into(), bytes) => Ok(Status::OK),
-                Operation::Tag => worker.send(
-                    peer,
-                    DATA.into(),
-                    worker.located(bytes)?,
-                    SendMode::Standard,
-                    record,
-                ),
+                Operation::Tag => worker.send_bytes(peer, DATA.into(), bytes, Some(record)),
                 Operation::Active => {
                     worker.send_active(peer, 0, &[], worker.located(bytes)?, record)
                 }
-                Operation::Put if worker.put_quickly(at().0, offset, bytes) => Ok(Status::OK),
                 Operation::Put => worker.put_bytes(at(), bytes, Some(record)),
-                Operation::Get if worker.get_quickly(at().0, offset, bytes) => Ok(Status::OK),
                 Operation::Get => worker.get_bytes(at(), bytes, Some(record)),
                 Operation::Atomic => {
                     let (add, one) =
                         (Update::new(Operator::Add, Element::Uint64)?, 1u128.to_le_bytes());
                     let old = Bytes::new(old_value.cast(), 8);
-                    match worker.atomic_quickly(at(), add, &one) {
-                        Some(_) => Ok(Status::OK),
-                        None => worker.atomic(at(), add, one, Some(old), Some(record)),
-                    }
+                    worker.atomic(at(), add, one, Some(old), Some(record))
                 }
             }
         })
@@ -205,10 +193,8 @@ impl Side {
 
     pub fn flush(&mut self) -> Result {
         let peer = self.peer();
-        if !self.worker.flush_quickly(peer) {
-            // SAFETY: slots and records last until the operation has finished.
-            self.start(|worker, record| unsafe { worker.flush(Some(peer), false, record) })?;
-        }
+        // SAFETY: the records last until the operation has finished.
+        self.start(|worker, record| unsafe { worker.flush(Some(peer), false, record) })?;
         self.finish()
     }
 
@@ -219,17 +205,12 @@ impl Side {
             let bytes = self.slots()?.bytes(slot);
             if operation == Operation::Active {
                 self.receive_active(bytes)?;
-            } else if count == 1
-                && let Some(report) = self.worker.receive_promptly(&selector, bytes)?
-            {
-                self.check(report)?;
+            } else if count == 1 {
+                self.check(self.worker.receive_bytes_blocking(&selector, bytes, FOREVER)?)?;
             } else {
                 // SAFETY: slots and records last until the operation has finished.
                 self.start(|worker, record| unsafe {
-                    match worker.post_quickly(&selector, bytes, record) {
-                        true => Ok(Status::PENDING),
-                        false => worker.receive(&selector, worker.located(bytes)?, record),
-                    }
+                    worker.receive_bytes(&selector, bytes, record)
                 })?;
             }
         }

@@ -1,7 +1,10 @@
 //! Active messages: a handler runs for each, and no receive is posted.
 
+use super::layout::Layout;
 use super::operation::Operation;
-use super::{Layout, Message, Request, Worker};
+use super::probe::Message;
+use super::request::Request;
+use super::worker::Worker;
 use crate::api::raw;
 use crate::base::{Envelope, PeerId, Result};
 use std::panic::{AssertUnwindSafe, catch_unwind};

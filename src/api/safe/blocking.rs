@@ -1,10 +1,16 @@
 //! Calls that borrow a slice, and return only when nothing can touch it any more.
 
-use super::{Worker, nanoseconds, result_of};
-use crate::api::SendMode;
-use crate::api::raw::{Bytes, FOREVER};
+use super::convert::{nanoseconds, result_of};
+use super::worker::Worker;
+use crate::api::raw::{Bytes, Contiguous, FOREVER};
+use crate::api::{MemoryKind, SendMode};
 use crate::base::{Envelope, Key, PeerId, Result, Selector};
 use std::time::Duration;
+
+/// A slice is host memory, so the CUDA driver need not be asked.
+fn on_host(bytes: Bytes) -> Contiguous {
+    Contiguous { bytes, memory: MemoryKind::Host }
+}
 
 impl Worker {
     /// Returns when `data` may be used again, which for a long message is after it was matched.
@@ -20,7 +26,7 @@ impl Worker {
     fn send_borrowed(&self, peer: PeerId, key: Key, data: &[u8], mode: SendMode) -> Result<()> {
         // SAFETY: the send is over when this call ends.
         let bytes = unsafe { Bytes::new(data.as_ptr(), data.len()) };
-        if mode == SendMode::Standard && self.0.send_quickly(peer, key, bytes) {
+        if mode == SendMode::Standard && self.0.try_send(peer, key, on_host(bytes))? {
             return Ok(());
         }
         // SAFETY: the send starts with the record that it is given.
@@ -40,10 +46,8 @@ impl Worker {
     ) -> Result<Envelope> {
         // SAFETY: the receive is over when this call ends.
         let bytes = unsafe { Bytes::new(buffer.as_mut_ptr(), buffer.len()) };
-        let report = match self.0.receive_quickly(&selector, bytes) {
-            Some(report) => report,
-            None => self.0.receive_blocking(&selector, bytes.into(), nanoseconds(timeout))?,
-        };
+        let report =
+            self.0.receive_bytes_blocking(&selector, on_host(bytes), nanoseconds(timeout))?;
         result_of(Some(&self.0), &report)
     }
 }

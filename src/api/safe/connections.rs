@@ -1,6 +1,7 @@
 //! Listeners, clients, and closing connections.
 
-use super::{Endpoint, Worker, nanoseconds};
+use super::convert::nanoseconds;
+use super::worker::{Endpoint, Worker};
 use crate::api::{ConnectionRequest, Introduction};
 use crate::base::Result;
 use std::net::SocketAddr;

@@ -14,15 +14,13 @@ pub trait Layout: Describe + Send + 'static {}
 
 impl<T: Describe + Send + 'static> Layout for T {}
 
-/// Not exported, so that there are no other layouts.
+/// It is not exported, so that there are no other layouts.
 pub trait Describe {
     /// # Safety
     /// The value stays in place and untouched while the result is used.
-    #[doc(hidden)]
     unsafe fn describe(&mut self) -> Result<Data>;
 
-    /// `None` for memory that is known to be the host's.
-    #[doc(hidden)]
+    /// Returns `None` for memory that is known to be the host's.
     fn placement(&self) -> Option<Placement> {
         None
     }
@@ -30,7 +28,7 @@ pub trait Describe {
 
 impl Describe for Vec<u8> {
     unsafe fn describe(&mut self) -> Result<Data> {
-        // SAFETY: the caller promises it.
+        // SAFETY: the vector is neither changed nor dropped while the result is used.
         Ok(unsafe { Bytes::new(self.as_mut_ptr(), self.len()) }.into())
     }
 }
@@ -40,7 +38,7 @@ impl Describe for Vec<Vec<u8>> {
         let piece =
             |run: &mut Vec<u8>| Piece { start: run.as_mut_ptr().cast(), length: run.len() as u64 };
         let list: Vec<_> = self.iter_mut().map(piece).collect();
-        // SAFETY: the caller promises it.
+        // SAFETY: none of the vectors is changed or dropped while the result is used.
         unsafe { Pieces::new(&list) }.map(Data::from)
     }
 }
@@ -133,7 +131,7 @@ impl<O> Foreign<O> {
 
 impl<O> Describe for Foreign<O> {
     unsafe fn describe(&mut self) -> Result<Data> {
-        // SAFETY: `new` was promised it.
+        // SAFETY: `new` requires the memory to be valid, and one operation's alone.
         Ok(unsafe { Bytes::new(self.start as *const u8, self.length) }.into())
     }
 

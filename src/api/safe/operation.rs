@@ -3,7 +3,9 @@
 //! The worker holds one count of a pending operation, so the record and the data stay whatever
 //! becomes of the request. The operation holds the worker weakly, so there is no cycle.
 
-use super::{Completion, Layout, Worker, result_of};
+use super::convert::result_of;
+use super::layout::Layout;
+use super::worker::Worker;
 use crate::api::raw::{self, Data, Record, Status};
 use crate::base::{Envelope, Result};
 use crate::sys::mutex;
@@ -12,19 +14,29 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+/// The data of a request, and how it ended.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Completion<D> {
+    pub data: D,
+    pub result: Result<Envelope>,
+    /// The envelope's length, even after an error. For a stream's receive, the bytes it took.
+    pub length: usize,
+}
+
 type Callback<D> = Box<dyn FnOnce(Option<&Worker>, Completion<D>) + Send>;
 
 enum Stage<D> {
     Pending(Option<Callback<D>>),
-    /// Empty once it was handed back.
+    /// It is empty once it was handed back.
     Complete(Option<Completion<D>>),
 }
 
 #[repr(C)]
 pub(super) struct Operation<D> {
-    /// First, so that its address is the operation's.
+    /// It comes first, so that its address is the operation's.
     record: UnsafeCell<Record>,
-    /// The worker's until `complete` takes it.
+    /// It is the worker's until `complete` takes it.
     data: UnsafeCell<Option<D>>,
     stage: Mutex<Stage<D>>,
     worker: Weak<raw::Worker>,
@@ -47,7 +59,7 @@ impl<D: Layout> Operation<D> {
             stage: Mutex::new(Stage::Pending(None)),
             worker: Arc::downgrade(&worker.0),
         });
-        // Counted first: another thread may complete the operation before `begin` returns.
+        // The count is taken first, since another thread may complete the operation before `begin` returns.
         let held = Arc::into_raw(operation.clone());
         // SAFETY: nothing else has the data yet, and that count keeps it in place.
         let described = unsafe {
@@ -75,7 +87,7 @@ impl<D: Layout> Operation<D> {
     /// # Safety
     /// It is called once, when the worker is done with the record and the data.
     unsafe fn complete(&self, started: Result<()>) {
-        // SAFETY: the caller promises it.
+        // SAFETY: the worker is done with both cells, and only this one call reads them.
         let (report, data) = unsafe { ((*self.record.get()).result, (*self.data.get()).take()) };
         let worker = self.worker.upgrade();
         let result: Result<Envelope> = started.and_then(|()| result_of(worker.as_deref(), &report));

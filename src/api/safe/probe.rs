@@ -1,6 +1,9 @@
 //! Looking at a message before receiving it.
 
-use super::{Layout, Request, Worker, nanoseconds};
+use super::convert::nanoseconds;
+use super::layout::Layout;
+use super::request::Request;
+use super::worker::Worker;
 use crate::api::raw;
 use crate::base::{Envelope, Result, Selector};
 use std::time::Duration;

@@ -1,6 +1,6 @@
 //! Memory that a worker exposes to its peers.
 
-use super::Worker;
+use super::worker::Worker;
 use crate::api::raw::RegionId;
 use crate::base::{Error, ErrorKind, Result, Rights};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -16,13 +16,13 @@ pub struct Region {
     id: RegionId,
     start: *mut u8,
     length: usize,
-    /// Of registered memory.
+    /// The vector behind a registered region.
     bytes: Option<Vec<u8>>,
 }
 
-// SAFETY: the memory is reached only under the locks of the worker and its service.
+// SAFETY: the pointer belongs to no thread, and the region keeps its memory alive.
 unsafe impl Send for Region {}
-// SAFETY: as above.
+// SAFETY: the methods reach the memory only through atomics.
 unsafe impl Sync for Region {}
 
 /// A worker's first region starts a thread, which serves peers while the worker's own are away.
@@ -64,7 +64,7 @@ impl Region {
         length: usize,
         work: impl FnOnce(&[AtomicU8]) -> R,
     ) -> Result<R> {
-        // SAFETY: it lasts as long as the region.
+        // SAFETY: the memory lasts as long as the region, and atomic cells let others write it.
         let cells = unsafe { std::slice::from_raw_parts(self.start.cast(), self.length) };
         let part = cells.get(offset..).and_then(|rest| rest.get(..length));
         let part = part.ok_or(ErrorKind::OutOfBounds)?;
@@ -98,9 +98,9 @@ impl Region {
         if !word.is_aligned() {
             return Err(Error::invalid("the signal's word is not aligned"));
         }
-        // SAFETY: it is within the region.
+        // SAFETY: the word lies within the region, and its alignment was just checked.
         let load = || self.with(offset, 8, |_| unsafe { &*word }.load(Acquire));
-        self.worker.0.wait(super::nanoseconds(timeout), || load().is_ok_and(&wanted))
+        self.worker.0.wait(super::convert::nanoseconds(timeout), || load().is_ok_and(&wanted))
     }
 
     /// Ends the region, and gives its bytes: the vector that was registered, or a copy.

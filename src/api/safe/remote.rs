@@ -1,7 +1,10 @@
 //! Access to a peer's region.
 
+use super::convert::{nanoseconds, result_of};
+use super::layout::Layout;
 use super::operation::Operation;
-use super::{Endpoint, Layout, Request, Worker, nanoseconds, result_of};
+use super::request::Request;
+use super::worker::{Endpoint, Worker};
 use crate::api::raw::{Bytes, Data, Record, Status};
 use crate::api::{Location, RemoteId, RemoteInfo, Signal};
 use crate::base::{ErrorKind, Operator, PeerId, Result, Shape, Update};
@@ -68,7 +71,7 @@ impl Worker {
         data: D,
         begin: impl FnOnce(Data, Option<NonNull<Record>>) -> Result<Status>,
     ) -> Request<D> {
-        // SAFETY: the caller promises it.
+        // SAFETY: `begin` starts an access on this worker with the data and the record that it gets.
         let operation =
             unsafe { Operation::start(self, data, |data, record| begin(data, Some(record))) };
         Request::new(self, operation, false)
@@ -86,7 +89,7 @@ impl Worker {
     }
 
     pub fn start_get<D: Layout>(&self, at: Location, data: D) -> Request<D> {
-        // SAFETY: as in `start_put`.
+        // SAFETY: the operation keeps the record and the data until it completes.
         unsafe { self.start_access(data, |data, record| self.0.get(at, data, record)) }
     }
 
@@ -97,7 +100,7 @@ impl Worker {
         update: Update,
         operands: D,
     ) -> Request<D> {
-        // SAFETY: as in `start_put`.
+        // SAFETY: the operation keeps the record and the data until it completes.
         unsafe {
             self.start_access(operands, |data, record| {
                 self.0.accumulate(at, update, (Some(data), None), record)
@@ -112,7 +115,7 @@ impl Worker {
         update: Update,
         mut values: Vec<u8>,
     ) -> Request<Vec<u8>> {
-        // SAFETY: as in `start_put`. Each operand has been read before its old value is written.
+        // SAFETY: the operation keeps the record and the vector. Each operand has been read before its old value is written.
         unsafe {
             let both = Bytes::new(values.as_mut_ptr(), values.len());
             self.start_access(values, |_, record| {
@@ -135,7 +138,7 @@ impl Worker {
             (update.simple()?.element().size(), [0; 16], vec![0; 8]);
         operands[..8].copy_from_slice(&operand.to_le_bytes());
         operands[size..size + 8].copy_from_slice(&expected.to_le_bytes());
-        // SAFETY: as in `start_put`; the vector's bytes do not move with it.
+        // SAFETY: the operation keeps the record and the vector, whose bytes do not move with it.
         let request = unsafe {
             let result = Bytes::new(old.as_mut_ptr(), size);
             self.start_access(old, |_, record| {

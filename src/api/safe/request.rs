@@ -1,9 +1,11 @@
 //! Calls that do not block, and their requests.
 
-use super::operation::Operation;
-use super::{Layout, Worker, nanoseconds};
+use super::convert::nanoseconds;
+use super::layout::Layout;
+use super::operation::{Completion, Operation};
+use super::worker::Worker;
 use crate::api::{SendMode, raw};
-use crate::base::{Envelope, Key, PeerId, Result, Selector};
+use crate::base::{Key, PeerId, Result, Selector};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,16 +17,6 @@ pub struct Request<D> {
     worker: Worker,
     operation: Arc<Operation<D>>,
     cancel_on_drop: bool,
-}
-
-/// The data of a request, and how it ended.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Completion<D> {
-    pub data: D,
-    pub result: Result<Envelope>,
-    /// The envelope's length, even after an error. For a stream's receive, the bytes it took.
-    pub length: usize,
 }
 
 /// Can cancel a request that has a callback. Dropping it changes nothing.
@@ -55,7 +47,7 @@ impl Worker {
     }
 
     pub fn start_receive<D: Layout>(&self, selector: Selector, data: D) -> Request<D> {
-        // SAFETY: as in `send_owned`.
+        // SAFETY: the operation keeps the record and the data until it completes.
         let operation = unsafe {
             Operation::start(self, data, |data, record| self.0.receive(&selector, data, record))
         };
@@ -63,7 +55,7 @@ impl Worker {
     }
 
     pub(super) fn receive_claimed<D: Layout>(&self, message: raw::Message, data: D) -> Request<D> {
-        // SAFETY: as in `send_owned`.
+        // SAFETY: the operation keeps the record and the data until it completes.
         let operation = unsafe {
             Operation::start(self, data, |data, record| {
                 self.0.receive_message(message, data, record)

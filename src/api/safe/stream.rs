@@ -1,7 +1,8 @@
 //! A stream of bytes each way between two peers, beside their messages.
 
 use super::operation::Operation;
-use super::{Request, Worker};
+use super::request::Request;
+use super::worker::Worker;
 use crate::api::raw::Bytes;
 use crate::base::PeerId;
 
@@ -27,7 +28,7 @@ impl Worker {
         mut data: Vec<u8>,
         fully: bool,
     ) -> Request<Vec<u8>> {
-        // SAFETY: as in `start_send_stream`.
+        // SAFETY: the operation keeps the record and the vector, whose bytes do not move with it.
         let operation = unsafe {
             let bytes = Bytes::new(data.as_mut_ptr(), data.len());
             Operation::start(self, data, |_, record| {

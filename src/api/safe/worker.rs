@@ -41,7 +41,7 @@ impl Context {
 impl Worker {
     fn new(context: &Context, name: Option<String>, devices: Option<String>) -> Result<Self> {
         let options = raw::WorkerOptions { name, devices, thread_safe: true, ..Default::default() };
-        // SAFETY: it is thread-safe.
+        // SAFETY: the options make the worker thread-safe.
         Ok(Self(Arc::new(unsafe { raw::Worker::new(context, options) }?)))
     }
 

@@ -33,7 +33,6 @@ impl ConnectionRequest {
     }
 
     /// The socket address that the client called, which is no wildcard even if the listener's is.
-    #[doc(hidden)]
     pub fn server_address(&self) -> Option<SocketAddr> {
         self.socket.as_ref().and_then(local_address)
     }

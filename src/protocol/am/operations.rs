@@ -72,14 +72,14 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// handler's number. Those for which it gives nothing wait for [`Self::retry_unhandled`].
     pub fn next_active<H>(
         &mut self,
-        find: impl Fn(&C, u32) -> Option<(H, Delivery)>,
+        find: impl Fn(u32) -> Option<(H, Delivery)>,
     ) -> Option<(H, ActiveMessage)> {
         loop {
             let mut arrived = self.state.am.due.pop_front()?;
             let is_resumed = std::mem::take(&mut arrived.is_resumed);
             let peer = arrived.peer;
             let mut ready = None;
-            match find(self.state.completions.caller(), arrived.handler) {
+            match find(arrived.handler) {
                 None => self.state.am.unhandled.push_back(arrived),
                 Some(_) if !is_resumed && self.state.am.held.contains_key(&peer) => {
                     self.state.am.held.entry(peer).or_default().push_back(arrived)

@@ -207,7 +207,7 @@ fn an_active_message_that_cannot_be_made_whole_is_refused() {
         Rts { send: UNKNOWN.into(), length: (1 << 62).into(), address: 0.into(), buffering: 0 };
     assert_eq!(scene.feed(PARTNER, frame(RTS | ACTIVE, [0, 1], huge.as_bytes())), None);
     assert_eq!(scene.feed(PARTNER, frame(EAGER | ACTIVE, [0, 2], &[7])), None);
-    let next = scene.network.node(0).next_active(|_, number| Some((number, Delivery::Whole)));
+    let next = scene.network.node(0).next_active(|number| Some((number, Delivery::Whole)));
     assert_eq!(next.map(|(number, message)| (number, message.payload)), Some((2, Ok(vec![7]))));
     let sent = scene.network.world.wire(0, PARTNER).frames.take();
     assert_eq!(sent, [frame(REJECTED, [UNKNOWN, 0], &[])]);

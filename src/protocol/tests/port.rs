@@ -272,7 +272,12 @@ impl Transport<Slate> for Port {
     fn facts(&self) -> Facts {
         let costs = self.world.conditions.costs;
         let frame = if self.node >= self.world.workers { SERVICE_FRAME } else { costs.frame };
-        Facts { name: "fake", costs: Costs { frame, ..costs } }
+        Facts {
+            name: "fake",
+            costs: Costs { frame, ..costs },
+            latency: Default::default(),
+            bandwidth: 0,
+        }
     }
 
     fn costs(&self, peer: PeerId) -> Costs {

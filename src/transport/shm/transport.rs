@@ -13,6 +13,7 @@ use crate::wire::frame::Head;
 use crate::wire::rkey::Rkey;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 const COSTS: Costs =
     Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10, shares_memory: true, has_rkeys: false };
@@ -61,7 +62,12 @@ impl Frames for Shm {
 
 impl Transport for Shm {
     fn facts(&self) -> Facts {
-        Facts { name: "shm", costs: COSTS }
+        Facts {
+            name: "shm",
+            costs: COSTS,
+            latency: Duration::from_nanos(200),
+            bandwidth: 12_000_000_000,
+        }
     }
 
     fn reaches(&self, own: &Address, peer: &Address) -> Reaches {

@@ -24,6 +24,7 @@ use crate::wire::greeting::LONGEST_WHOLE;
 use rustix::io::Errno;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 const COSTS: Costs =
     Costs { frame: LONGEST_WHOLE, eager: 256 << 10, shares_memory: false, has_rkeys: false };
@@ -217,7 +218,12 @@ impl Frames for Tcp {
 
 impl Transport for Tcp {
     fn facts(&self) -> Facts {
-        Facts { name: DRIVER.name, costs: COSTS }
+        Facts {
+            name: DRIVER.name,
+            costs: COSTS,
+            latency: Duration::from_micros(10),
+            bandwidth: 2_000_000_000,
+        }
     }
 
     fn reaches(&self, own: &Address, peer: &Address) -> Reaches {

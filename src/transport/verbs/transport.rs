@@ -19,6 +19,7 @@ use crate::wire::frame::Head;
 use crate::wire::verbs::{SIGNALLED, VerbsEntry};
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 const COSTS: Costs =
     Costs { frame: LONGEST_PAYLOAD, eager: 64 << 10, shares_memory: false, has_rkeys: true };
@@ -117,7 +118,12 @@ impl Verbs {
 
 impl Transport for Verbs {
     fn facts(&self) -> Facts {
-        Facts { name: DRIVER.name, costs: COSTS }
+        Facts {
+            name: DRIVER.name,
+            costs: COSTS,
+            latency: Duration::from_nanos(1500),
+            bandwidth: 11_000_000_000,
+        }
     }
 
     fn reaches(&self, own: &Address, peer: &Address) -> Reaches {

@@ -83,10 +83,10 @@ impl Worker {
             let new = request.0.as_ptr();
             ((*new).record.callback, (*new).pool, (*new).worker) = (None, std::ptr::null(), self);
             ((*new).status, (*new).is_posted) = (IN_RECORD.into(), true);
-            if self.raw.post_quickly(&selector, bytes, request.record()) {
+            if self.raw.try_post(&selector, bytes, request.record()) {
                 return Some(request.outward());
             }
-            (*new).info = info_of(&self.raw.collect_quickly(&selector, bytes)?);
+            (*new).info = info_of(&self.raw.try_receive(&selector, bytes)?);
             request.publish(Code::OK);
         }
         Some(Started::DONE)

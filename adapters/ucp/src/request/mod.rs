@@ -244,7 +244,7 @@ impl Handle {
     pub fn cancel(self) -> Result<()> {
         if self.status() == Code::INPROGRESS && self.get().is_posted {
             // SAFETY: its operation is pending.
-            unsafe { self.worker().raw.cancel_alone(self.record()) }?;
+            unsafe { self.worker().raw.cancel_quietly(self.record()) }?;
         }
         Ok(())
     }

@@ -57,7 +57,7 @@ impl Job {
         let next = self
             .network
             .node(node)
-            .next_active(|_, handler| Some((handler as usize, delivery_of(handler as usize))));
+            .next_active(|handler| Some((handler as usize, delivery_of(handler as usize))));
         let Some((number, ActiveMessage { envelope, header, payload: data })) = next else {
             return false;
         };

@@ -1,0 +1,126 @@
+//! A worker's endpoints: naming a peer, and asking about it. None of these calls runs a callback.
+
+use super::engine::Engine;
+use super::worker::Worker;
+use crate::base::{PeerId, Result};
+use crate::protocol::Traffic;
+use crate::wire::address::Address;
+use std::time::Duration;
+
+/// What carries a peer's messages, and what that costs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PathInfo {
+    /// The transport's name, as `TAGWIRE_TRANSPORTS` spells it.
+    pub transport: &'static str,
+    /// A typical time for a short message. Like the bandwidth, it is an estimate and no measurement.
+    pub latency: Duration,
+    /// Typical bytes a second for long messages.
+    pub bandwidth: u64,
+    /// Whether the peer's regions can be mapped, or copied to by address.
+    pub shares_memory: bool,
+    /// Whether a network adapter can read and write the peer's memory without its processor.
+    pub has_rdma: bool,
+}
+
+/// Returns a number for the worker at an address, which all but surely differs for every worker.
+pub fn worker_uid(address: &[u8]) -> Result<u64> {
+    Ok(u128::from_le_bytes(Address::decode(address)?.identity.id) as u64)
+}
+
+/// Whether a living peer is this worker itself. It fails for any other id.
+pub(super) fn is_own(engine: &Engine, peer: PeerId) -> Result<bool> {
+    engine.peer_status(peer)?;
+    Ok(engine.endpoint(peer)?.worker_id() == engine.transports.address().identity.id)
+}
+
+impl Worker {
+    /// Names the worker at an address, this one included. The connection is made on first use.
+    /// An address always gives the same id while it is open, and each call needs its own `close`.
+    pub fn connect(&self, address: &[u8]) -> Result<PeerId> {
+        let address = Address::decode(address)?;
+        self.with(|engine| {
+            engine.endpoints().add(address).inspect(|&peer| engine.endpoints().table.hold(peer))
+        })
+    }
+
+    /// Keeps the id of a message's sender valid until a `close`, even after the peer is gone.
+    pub fn hold(&self, peer: PeerId) -> Result<()> {
+        self.with(|engine| engine.peer_status(peer).map(|()| engine.endpoints().table.hold(peer)))
+    }
+
+    /// Gives up an id. Its requests go on, and the connection lasts while both workers do.
+    pub fn close(&self, peer: PeerId) -> Result<()> {
+        self.with(|engine| engine.endpoints().table.release(peer))
+    }
+
+    /// Starts to make the connection now, so that the peer's end is noticed before any traffic.
+    pub fn establish(&self, peer: PeerId) -> Result<()> {
+        self.with(|engine| engine.open(peer))
+    }
+
+    /// Whether the peer is this worker itself.
+    pub fn is_self(&self, peer: PeerId) -> bool {
+        self.inspect(|engine| is_own(engine, peer)) == Ok(Ok(true))
+    }
+
+    /// Says which path a peer has and why it has no better. It fails as [`Self::peer_status`] does.
+    pub fn path(&self, peer: PeerId) -> Result<String> {
+        self.with(|engine| {
+            let endpoint = engine.endpoint(peer)?;
+            endpoint.status().map(|()| engine.transports.describe(endpoint))
+        })
+    }
+
+    /// Describes a peer's path, once one has been chosen. It makes no connection, and fails as
+    /// [`Self::peer_status`] does.
+    pub fn path_info(&self, peer: PeerId) -> Result<Option<PathInfo>> {
+        self.inspect(|engine| {
+            let endpoint = engine.endpoint(peer)?;
+            endpoint.status()?;
+            Ok(engine.transports.facts(endpoint).map(|facts| PathInfo {
+                transport: facts.name,
+                latency: facts.latency,
+                bandwidth: facts.bandwidth,
+                shares_memory: endpoint.costs().shares_memory,
+                has_rdma: endpoint.costs().has_rkeys,
+            }))
+        })?
+    }
+
+    /// Fails with the cause if the peer is known to be lost or closed, or if the id is stale.
+    pub fn peer_status(&self, peer: PeerId) -> Result<()> {
+        self.inspect(|engine| engine.peer_status(peer))?
+    }
+
+    /// Like [`Self::peer_status`], after a look at the descriptors. That takes a system call.
+    pub fn check_peer(&self, peer: PeerId) -> Result<()> {
+        self.with(|engine| {
+            engine.transports.hurry();
+            engine.progress();
+            engine.peer_status(peer)
+        })
+    }
+
+    /// Counts the peers that have been lost so far. A caller that watches many peers need ask for
+    /// their status only when this has grown.
+    pub fn losses(&self) -> Result<u64> {
+        self.inspect(|engine| engine.losses())
+    }
+
+    /// Whether the messages to a peer, or to any, have left as far as they can unmatched. For a
+    /// client's endpoint, the server must also have answered.
+    pub fn is_drained(&self, peer: Option<PeerId>) -> Result<bool> {
+        self.inspect(|engine| {
+            let is_requesting = |peer| engine.endpoint(peer).is_ok_and(|it| it.is_requesting());
+            engine.is_drained(peer)
+                && !peer.is_some_and(is_requesting)
+                && engine.transports.is_drained(peer)
+        })
+    }
+
+    /// Returns what has gone to one peer.
+    pub fn traffic(&self, peer: PeerId) -> Result<Traffic> {
+        self.inspect(|engine| engine.traffic(peer))?
+    }
+}

@@ -1,0 +1,106 @@
+//! Progress: polling the engine, and running the callbacks that are due.
+
+use super::request::RequestPtr;
+use super::service::Service;
+use super::worker::{Locked, Worker};
+use crate::base::Result;
+use crate::endpoint::{Linux, Transports};
+
+/// What one poll found.
+#[derive(Clone, Copy)]
+pub(super) struct Polled {
+    pub worked: bool,
+    /// Whether it was a tick: the one poll in many that does all that is off the fast path.
+    pub was_tick: bool,
+}
+
+impl Worker {
+    /// Does a bounded amount of work without blocking, and returns whether there was any.
+    #[inline]
+    pub fn progress(&self) -> Result<bool> {
+        let skip_if_idle = |Locked { engine, .. }: &mut Locked| {
+            let has_work =
+                engine.is_busy() || engine.has_active() || !engine.completions().is_empty();
+            (!has_work && engine.transports.try_skip_poll()).then_some(())
+        };
+        if !self.service.get().is_some_and(Service::is_warm)
+            && self.lock.try_with(skip_if_idle).is_some()
+        {
+            return Ok(false);
+        }
+        self.progress_slow()
+    }
+
+    #[inline(never)]
+    fn progress_slow(&self) -> Result<bool> {
+        Ok(self.poll(Transports::hurry_if_stale)?.worked)
+    }
+
+    /// Polls the service and the engine once. `prepare` may make this poll a tick.
+    #[inline(always)]
+    pub(super) fn poll(&self, prepare: impl FnOnce(&mut Transports<Linux>)) -> Result<Polled> {
+        let served = self.service.get().is_some_and(Service::progress);
+        let (polled, due, has_active) = self.lock.with(
+            #[inline(always)]
+            |locked| {
+                prepare(&mut locked.engine.transports);
+                let was_tick = locked.engine.transports.is_due();
+                if was_tick {
+                    forget_lost_peers(locked);
+                    self.review_deferred(&mut locked.engine, false);
+                }
+                let Locked { engine, sleepers, .. } = locked;
+                let worked = engine.progress() | served;
+                let due = engine.completions().pop();
+                if worked {
+                    sleepers.interrupt(&mut engine.transports);
+                }
+                let has_active = engine.has_active();
+                let worked = worked || due.is_some() || has_active;
+                (Polled { worked, was_tick }, due, has_active)
+            },
+        )?;
+        if let Some(request) = due {
+            self.run_callbacks(request)?;
+        }
+        if has_active {
+            self.run_handlers()?;
+        }
+        Ok(polled)
+    }
+
+    /// Runs this request's callback and then the queued ones. They are taken one at a time, so that
+    /// a callback which waits can still see the later ones run.
+    #[inline(never)]
+    pub(super) fn run_callbacks(&self, first: RequestPtr) -> Result<()> {
+        let mut due = Some(first);
+        while let Some(request) = due {
+            request.call_back();
+            due = match self.try_with(
+                #[inline(always)]
+                |engine| Some(engine.completions().pop()),
+            ) {
+                Some(next) => next,
+                None => self.next_callback_slow()?,
+            };
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn next_callback_slow(&self) -> Result<Option<RequestPtr>> {
+        self.with(|engine| Ok(engine.completions().pop()))
+    }
+}
+
+#[cold]
+fn forget_lost_peers(Locked { engine, summary, .. }: &mut Locked) {
+    // A callback that is due may still ask why its peer was lost.
+    if engine.completions().is_empty() {
+        for (endpoint, traffic) in engine.forget_lost_peers() {
+            if let Some(summary) = summary {
+                summary.add(&engine.transports, &endpoint, &traffic);
+            }
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! Tagged sends, receives and probes.
+//!
+//! Each general call on contiguous memory begins with its `try_` form, inlined, and keeps the rest
+//! out of line.
+
+use super::engine::Engine;
+use super::message::Message;
+use super::placement::Contiguous;
+use super::request::{Record, Report, RequestPtr};
+use super::status::Status;
+use super::worker::{Locked, Worker};
+use crate::base::{Envelope, Key, PeerId, Result, Selector};
+use crate::memory::cuda::MemoryKind;
+use crate::memory::{Buffer, Data};
+use crate::protocol::SendMode;
+use std::ptr::NonNull;
+
+/// How often a blocking receive looks at its peer's ring before it is posted. That takes a few
+/// microseconds.
+const RECEIVE_SPINS: u32 = 128;
+
+impl Worker {
+    /// Sends a message if it is short and can leave at once, and says whether it did.
+    #[inline(always)]
+    pub fn try_send(&self, peer: PeerId, key: Key, buffer: impl Into<Contiguous>) -> Result<bool> {
+        let buffer = buffer.into();
+        let sent = self.try_with_host(
+            buffer.memory,
+            #[inline(always)]
+            |engine| engine.try_send(peer, key, buffer.bytes.as_span()).then_some(()),
+        );
+        Ok(sent.is_some() || self.try_send_slow(peer, key, buffer)?)
+    }
+
+    /// Sees to whatever else may have made the fast path decline: the kind of memory, the lock, the
+    /// connection or the credits.
+    #[cold]
+    #[inline(never)]
+    fn try_send_slow(&self, peer: PeerId, key: Key, buffer: Contiguous) -> Result<bool> {
+        let Contiguous { bytes, memory: MemoryKind::Host } = self.resolve(buffer) else {
+            return Ok(false);
+        };
+        self.with(|engine| {
+            engine.prepare_send(peer, bytes.length())?;
+            Ok(engine.try_send(peer, key, bytes.as_span()))
+        })
+    }
+
+    /// Makes a standard send of contiguous memory. Where it succeeds at once, only the record's
+    /// status is set. Without a record it returns `ERROR_WOULD_BLOCK` instead of `PENDING`, and has
+    /// then sent nothing.
+    ///
+    /// # Safety
+    /// As for [`Self::send`], where there is a record.
+    #[inline(always)]
+    pub unsafe fn send_bytes(
+        &self,
+        peer: PeerId,
+        key: Key,
+        buffer: impl Into<Contiguous>,
+        record: Option<NonNull<Record>>,
+    ) -> Result<Status> {
+        let buffer = buffer.into();
+        // SAFETY: the record is this operation's until it completes.
+        Ok(unsafe {
+            match record {
+                _ if self.try_send(peer, key, buffer)? => Record::succeed(record),
+                Some(record) => self.send_bytes_slow(peer, key, buffer, record)?,
+                None => Status::ERROR_WOULD_BLOCK,
+            }
+        })
+    }
+
+    #[inline(never)]
+    unsafe fn send_bytes_slow(
+        &self,
+        peer: PeerId,
+        key: Key,
+        buffer: Contiguous,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: this is the record that `send_bytes` was given.
+        unsafe { self.send(peer, key, self.located(buffer)?, SendMode::Standard, record) }
+    }
+
+    /// Sends data of any layout, in any mode.
+    ///
+    /// # Safety
+    /// The record stays valid and untouched until the operation completes.
+    pub unsafe fn send(
+        &self,
+        peer: PeerId,
+        key: Key,
+        data: Data,
+        mode: SendMode,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the record is this operation's until it completes.
+        unsafe { self.start(record, |engine, request| engine.send(peer, key, data, mode, request)) }
+    }
+
+    /// Posts a receive if there is plainly nothing for it to match, and says whether it did. The
+    /// receive is then pending.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline(always)]
+    pub unsafe fn try_post(
+        &self,
+        selector: &Selector,
+        buffer: impl Into<Contiguous>,
+        record: NonNull<Record>,
+    ) -> bool {
+        let Contiguous { bytes, memory } = buffer.into();
+        // SAFETY: the record is this operation's until it completes.
+        let request = unsafe { RequestPtr::new(record) };
+        self.try_with_host(
+            memory,
+            #[inline(always)]
+            |engine| engine.try_post(selector, bytes, request).map(|id| request.set_id(id)),
+        )
+        .is_some()
+    }
+
+    /// Receives a short message if all of it has arrived and it fits. It never waits.
+    #[inline(always)]
+    pub fn try_receive(
+        &self,
+        selector: &Selector,
+        buffer: impl Into<Contiguous>,
+    ) -> Option<Report> {
+        self.try_receive_spinning(selector, buffer.into(), 0)
+    }
+
+    #[inline(always)]
+    fn try_receive_spinning(
+        &self,
+        selector: &Selector,
+        Contiguous { mut bytes, memory }: Contiguous,
+        spins: u32,
+    ) -> Option<Report> {
+        self.try_with_host(
+            memory,
+            #[inline(always)]
+            |engine| engine.try_receive(selector, &mut bytes, spins),
+        )
+        .map(Report::from)
+    }
+
+    /// Receives into contiguous memory.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    #[inline(always)]
+    pub unsafe fn receive_bytes(
+        &self,
+        selector: &Selector,
+        buffer: impl Into<Contiguous>,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        let buffer = buffer.into();
+        // SAFETY: the record is this operation's until it completes.
+        Ok(unsafe {
+            match self.try_post(selector, buffer, record) {
+                true => Status::PENDING,
+                false => self.receive_bytes_slow(*selector, buffer, record)?,
+            }
+        })
+    }
+
+    /// It takes the selector by value, so that the fast path can keep its own in registers.
+    #[inline(never)]
+    unsafe fn receive_bytes_slow(
+        &self,
+        selector: Selector,
+        buffer: Contiguous,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        let buffer = self.resolve(buffer);
+        // SAFETY: this is the record that `receive_bytes` was given, and the engine does not have it.
+        unsafe {
+            match self.try_receive(&selector, buffer) {
+                Some(report) => {
+                    (&raw mut (*record.as_ptr()).result).write(report);
+                    Ok(Record::succeed(Some(record)))
+                }
+                None => self.receive(&selector, self.located(buffer)?, record),
+            }
+        }
+    }
+
+    /// Receives into data of any layout.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn receive(
+        &self,
+        selector: &Selector,
+        data: Data,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the record is this operation's until it completes.
+        unsafe { self.start(record, |engine, request| engine.receive(selector, data, request)) }
+    }
+
+    /// Like [`Self::receive_blocking`], into contiguous memory. A short message that comes soon from
+    /// a named peer is taken straight from its transport, and no receive is posted.
+    #[inline(always)]
+    pub fn receive_bytes_blocking(
+        &self,
+        selector: &Selector,
+        buffer: impl Into<Contiguous>,
+        timeout: u64,
+    ) -> Result<Report> {
+        let buffer = buffer.into();
+        Ok(match self.try_receive_spinning(selector, buffer, self.receive_spins()) {
+            Some(report) => report,
+            None => self.receive_bytes_blocking_slow(*selector, buffer, timeout)?,
+        })
+    }
+
+    #[inline(always)]
+    fn receive_spins(&self) -> u32 {
+        if self.is_crowded() { 0 } else { RECEIVE_SPINS }
+    }
+
+    #[inline(never)]
+    fn receive_bytes_blocking_slow(
+        &self,
+        selector: Selector,
+        stated: Contiguous,
+        timeout: u64,
+    ) -> Result<Report> {
+        let mut buffer = self.resolve(stated);
+        if buffer.memory == MemoryKind::Host {
+            // Spinning keeps other threads out, and the fast path has done it unless it needed the
+            // driver's answer.
+            let needed_driver = self.has_cuda() && stated.memory == MemoryKind::Unknown;
+            let is_first_look = needed_driver && !self.lock.is_thread_safe();
+            let spins = self.receive_spins() / if is_first_look { 1 } else { 8 };
+            let received =
+                self.with(|engine| Ok(engine.try_receive(&selector, &mut buffer.bytes, spins)))?;
+            if let Some(outcome) = received {
+                return Ok(outcome.into());
+            }
+        }
+        self.receive_blocking(&selector, self.located(buffer)?, timeout)
+    }
+
+    /// Receives, waiting up to `timeout` nanoseconds for a match. A matched message is always
+    /// received to its end.
+    pub fn receive_blocking(
+        &self,
+        selector: &Selector,
+        data: Data,
+        timeout: u64,
+    ) -> Result<Report> {
+        // SAFETY: the receive starts with the record that it is given.
+        unsafe { self.run_blocking(timeout, |record| self.receive(selector, data, record)) }
+    }
+
+    /// Receives a message that a matched probe took, or that a handler was given.
+    ///
+    /// # Safety
+    /// As for [`Self::send`].
+    pub unsafe fn receive_message(
+        &self,
+        message: Message,
+        data: Data,
+        record: NonNull<Record>,
+    ) -> Result<Status> {
+        // SAFETY: the record is this operation's until it completes.
+        unsafe { self.start(record, |engine, request| engine.mrecv(message.0, data, request)) }
+    }
+
+    /// Drops such a message unreceived. Where its sender waits for an answer, the send ends as
+    /// rejected, with `reason` in the low word of its result's key.
+    pub fn reject_message(&self, message: Message, reason: u64) -> Result<()> {
+        self.with(|engine| engine.reject(message.0, reason))
+    }
+
+    /// Describes the first message that a receive with this selector would get, making progress for
+    /// up to `timeout` nanoseconds until there is one.
+    pub fn probe(&self, selector: &Selector, timeout: u64) -> Result<Option<Envelope>> {
+        self.find_within(timeout, || self.probe_arrived(selector))
+    }
+
+    /// Like [`Self::probe`], and no other receive can get the message.
+    pub fn claim(&self, selector: &Selector, timeout: u64) -> Result<Option<(Envelope, Message)>> {
+        self.find_within(timeout, || self.claim_arrived(selector))
+    }
+
+    /// Like [`Self::probe`], among the messages that have arrived. It makes no progress.
+    #[inline]
+    pub fn probe_arrived(&self, selector: &Selector) -> Result<Option<Envelope>> {
+        self.search(selector, |engine| engine.probe(selector))
+    }
+
+    /// Like [`Self::claim`], among the messages that have arrived. It makes no progress.
+    #[inline]
+    pub fn claim_arrived(&self, selector: &Selector) -> Result<Option<(Envelope, Message)>> {
+        let found = self.search(selector, |engine| engine.mprobe(selector))?;
+        Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
+    }
+
+    /// Most probes find nothing, and should not pay for more.
+    #[inline(always)]
+    fn search<T>(
+        &self,
+        selector: &Selector,
+        find: impl FnOnce(&mut Engine) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        let has_nothing = |it: &mut Locked| it.engine.has_nothing_for(selector).then_some(());
+        match self.lock.try_with(has_nothing) {
+            Some(()) => Ok(None),
+            None => self.inspect(find)?,
+        }
+    }
+}
