@@ -2,12 +2,13 @@
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use std::hint::black_box;
-use tagwire::internals::Head;
-use tagwire::internals::ring::{LONGEST_PAYLOAD, Payload, Reader, Writer};
+use tagwire::internals::ring::{LONGEST_PAYLOAD, OVERHEAD, Payload, Reader, Writer};
+use tagwire::internals::{Head, Mapping};
 
 fn ring(criterion: &mut Criterion) {
-    let (mut writer, file) = Writer::create(64 << 10, None).unwrap();
-    let mut reader = Reader::adopt(file).unwrap();
+    let mapping = Mapping::anonymous((64 << 10) + OVERHEAD).unwrap();
+    let mut writer = Writer::new(mapping.clone(), 64 << 10).unwrap();
+    let mut reader = Reader::adopt(mapping).unwrap();
     let mut group = criterion.benchmark_group("ring");
     for length in [0, 8, 32, 33, 256, 1024, LONGEST_PAYLOAD] {
         let (from, mut into) = (vec![1; length], vec![0; length]);

@@ -49,8 +49,8 @@ pub use api::*;
 pub mod internals {
     pub use crate::memory::{Area, Buffer};
     pub use crate::protocol::{Posted, Unexpected};
-    pub use crate::sys::{mapping::Mapping, numa, socket};
-    pub use crate::transport::shm::{ring, socket_of, station::Station};
+    pub use crate::sys::{log, mapping::Mapping, mapping::SharedFile, numa, poller::Poller};
+    pub use crate::transport::shm::{control, handshake, mailbox, ring, sockets};
     pub use crate::wire::frame::Head;
     pub use crate::wire::{
         address, call, entries, frame, greeting, hello, packed_rkey, rma, verbs,

@@ -9,7 +9,7 @@ use libnuma_sys::*;
 use libtest_mimic::{Arguments, Trial};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::ptr::{null, null_mut};
-use tagwire::internals::{Mapping, numa};
+use tagwire::internals::{Mapping, SharedFile, numa};
 
 const MPOL_DEFAULT: c_int = 0;
 const MPOL_PREFERRED: c_int = 1;
@@ -60,13 +60,21 @@ fn pages(mapping: &Mapping) -> Vec<Page> {
     (0..mapping.length()).step_by(rustix::param::page_size()).map(inspect).collect()
 }
 
+/// Places a segment as a ring's writer does, and returns its mapping and then the reader's.
+fn segment_on(node: Option<u32>) -> [Mapping; 2] {
+    let file = SharedFile::create("placed", LENGTH).unwrap();
+    let own = file.map(0, LENGTH).unwrap();
+    if let Some(node) = node {
+        numa::prefer(own.start(), LENGTH, node);
+    }
+    [own, file.map(0, LENGTH).unwrap()]
+}
+
 fn a_segment_lies_on_the_node_that_it_was_made_for() {
     let nodes = allowed_nodes();
     assert!(!nodes.is_empty());
     for node in nodes {
-        let (own, file) = Mapping::create_on(Some(node), "placed", LENGTH).unwrap();
-        let peers = Mapping::adopt(file, LENGTH..=LENGTH).unwrap();
-        for page in [own, peers].iter().flat_map(pages) {
+        for page in segment_on(Some(node)).iter().flat_map(pages) {
             assert_eq!(page, Page { policy: MPOL_PREFERRED, node: node as c_int });
         }
     }
@@ -76,7 +84,7 @@ fn a_segment_for_no_node_or_an_absent_one_has_no_policy() {
     // SAFETY: it only reads libnuma's tables.
     let absent = unsafe { numa_max_node() } as u32 + 1;
     for node in [None, Some(absent), Some(u32::MAX)] {
-        let (mapping, _file) = Mapping::create_on(node, "unplaced", LENGTH).unwrap();
+        let [mapping, _] = segment_on(node);
         assert!(pages(&mapping).iter().all(|page| page.policy == MPOL_DEFAULT && page.node >= 0));
     }
 }

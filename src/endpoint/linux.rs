@@ -124,7 +124,7 @@ impl Transports<Linux> {
     /// Says whether the caller will go on polling. Busy local peers then stop signalling each frame,
     /// which makes the next sleep cost a `membarrier`.
     pub fn set_polling(&mut self, keeps_polling: bool) {
-        self.local.promotes = keeps_polling;
+        self.local.set_promoting(keeps_polling);
     }
 
     /// The word that local peers read to learn of this process's death, once a thread owns it.

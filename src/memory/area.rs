@@ -3,6 +3,7 @@
 //! Each has a header, which in shared memory comes before the data. Its stamp is random while the
 //! region is exposed and zero afterwards, so whoever can read it knows whether the region lasts.
 
+use super::arena::Allocation;
 use super::cuda::{Cuda, Site};
 use super::segment::{Label, damaged};
 use super::{Data, Run, atomics};
@@ -11,7 +12,6 @@ use crate::memory::{Generation, Region, RegionAddress};
 use crate::sys::mutex;
 use crate::sys::robust::RobustFutex;
 use crate::sys::{host, mapping::Mapping, memcheck};
-use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -35,7 +35,22 @@ type Ranges = BTreeMap<usize, usize>;
 
 enum Backing {
     Private(Header, Option<Mutex<Ranges>>),
-    Shared(Mapping),
+    Allocated(Allocation),
+    /// It is a peer's allocation.
+    Mapped(Mapping),
+}
+
+impl Drop for Backing {
+    fn drop(&mut self) {
+        // An access after the owner has freed the memory takes new pages, which only this side can
+        // give back.
+        if let Self::Mapped(mapping) = self {
+            // SAFETY: the mapping is aligned and longer than a header, which is all atomics.
+            if unsafe { &*mapping.start().cast::<Header>() }.label.is_blank() {
+                mapping.discard();
+            }
+        }
+    }
 }
 
 pub struct Area {
@@ -50,8 +65,6 @@ pub struct Area {
     backing: Arc<Backing>,
     /// Held for the update of a misaligned or a compound element, or of several.
     updating: Arc<Mutex<()>>,
-    /// Of allocated memory, while it is exposed.
-    file: Option<OwnedFd>,
     /// Of a peer's memory: what tells of that peer's death.
     owner: Option<RobustFutex>,
 }
@@ -94,8 +107,9 @@ impl Area {
         let total =
             (length.checked_add(HEADER_BYTES).filter(|&total| total <= isize::MAX as usize))
                 .ok_or_else(|| Error::invalid("the region is longer than 2^63 bytes"))?;
-        let (mapping, file) = Mapping::reserve("tagwire-region", total)?;
-        let area = Self { file: Some(file), ..Self::of_mapping(mapping) };
+        let allocation = Allocation::new(total)?;
+        let start = allocation.mapping.start() as usize + HEADER_BYTES;
+        let area = Self::new(start, length, Backing::Allocated(allocation));
         area.header().label.write(MAGIC, total);
         area.stamped()
     }
@@ -122,10 +136,11 @@ impl Area {
         }
     }
 
-    /// Maps what a peer allocated.
-    pub fn adopt(file: impl AsFd, length: usize) -> Result<Self> {
-        let total = length.checked_add(HEADER_BYTES).ok_or_else(damaged)?;
-        let area = Self::of_mapping(Mapping::adopt(file, total..=total)?);
+    /// Takes the mapping of what a peer allocated.
+    pub fn adopt(mapping: Mapping) -> Result<Self> {
+        let (start, total) = (mapping.start() as usize + HEADER_BYTES, mapping.length());
+        let length = total.checked_sub(HEADER_BYTES).ok_or_else(damaged)?;
+        let area = Self::new(start, length, Backing::Mapped(mapping));
         area.header().label.check(MAGIC, total)?;
         Ok(Self { is_own: false, ..area })
     }
@@ -137,19 +152,14 @@ impl Area {
     /// Whether others may write it with no word to this process. Under valgrind they may not write
     /// private memory so, since it would take their data for undefined.
     pub(crate) fn takes_direct_copies(&self) -> bool {
-        matches!(*self.backing, Backing::Shared(_)) || !memcheck::is_running()
-    }
-
-    fn of_mapping(mapping: Mapping) -> Self {
-        let (start, length) = (mapping.start() as usize, mapping.length());
-        Self::new(start + HEADER_BYTES, length - HEADER_BYTES, Backing::Shared(mapping))
+        !matches!(*self.backing, Backing::Private(..)) || !memcheck::is_running()
     }
 
     fn new(start: usize, length: usize, backing: Backing) -> Self {
         let backing = Arc::new(backing);
         let (header, has_holes) = match &*backing {
             Backing::Private(header, ranges) => (header.into(), ranges.is_some()),
-            Backing::Shared(mapping) => {
+            Backing::Allocated(Allocation { mapping, .. }) | Backing::Mapped(mapping) => {
                 (NonNull::new(mapping.start().cast()).expect("a mapping is not null"), false)
             }
         };
@@ -162,7 +172,6 @@ impl Area {
             is_own: true,
             backing,
             updating: Arc::default(),
-            file: None,
             owner: None,
         }
     }
@@ -183,15 +192,16 @@ impl Area {
     /// The same memory, for the owner's accesses to itself. They must not overlap [`Self::retire`].
     pub fn share(&self) -> Self {
         let (backing, updating) = (self.backing.clone(), self.updating.clone());
-        Self { backing, updating, file: None, device: None, owner: None, ..*self }
+        Self { backing, updating, device: None, owner: None, ..*self }
     }
 
     pub fn start(&self) -> *mut u8 {
         self.start as *mut u8
     }
 
-    pub fn file(&self) -> Option<BorrowedFd<'_>> {
-        self.file.as_ref().map(AsFd::as_fd)
+    /// Returns the memory that local peers can map, if this process allocated it.
+    pub fn allocation(&self) -> Option<&Allocation> {
+        if let Backing::Allocated(allocation) = &*self.backing { Some(allocation) } else { None }
     }
 
     pub fn retire(&self) {
@@ -342,11 +352,28 @@ mod tests {
         assert_eq!([offset_of!(Header, stamp), offset_of!(Header, watched)], [16, 32]);
     }
 
+    fn map(area: &Area, length: usize) -> Result<Area> {
+        let allocation = area.allocation().unwrap();
+        Area::adopt(allocation.file().map(allocation.key().offset.get(), HEADER_BYTES + length)?)
+    }
+
+    #[test]
+    fn a_freed_region_reads_as_zeros_and_shares_nothing_with_a_later_one() {
+        let [_kept, mut freed] = [(); 2].map(|()| Area::allocate(1).unwrap());
+        let mut peer = map(&freed, 1).unwrap();
+        RawSpan::from(&[7]).copy_to(freed.window(0, 1).unwrap());
+        drop(freed);
+        assert!(!peer.is_live() && peer.view(0, 1).unwrap().to_vec() == [0]);
+        let later = Area::allocate(1).unwrap();
+        RawSpan::from(&[8]).copy_to(peer.window(0, 1).unwrap());
+        assert_eq!(later.view(0, 1).unwrap().to_vec(), [0]);
+    }
+
     #[test]
     fn a_peer_maps_only_the_length_that_its_key_says() {
         let mut area = Area::allocate(100).unwrap();
-        assert!(Area::adopt(area.file().unwrap(), 101).is_err());
-        let peer = Area::adopt(area.file().unwrap(), 100).unwrap();
+        assert!(map(&area, 101).is_err());
+        let peer = map(&area, 100).unwrap();
         RawSpan::from(&[7]).copy_to(area.window(99, 1).unwrap());
         assert_eq!(peer.view(99, 1).unwrap().to_vec(), [7]);
         assert!(peer.view(99, 2).is_none());

@@ -1,6 +1,7 @@
 //! The caller's data in each of its layouts, and regions.
 
 mod area;
+pub mod arena;
 mod atomics;
 mod buffer;
 mod bytes;

@@ -3,7 +3,7 @@
 use crate::base::{Error, ErrorKind, Result};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-/// Changes when the layout of a ring, a station or a region does.
+/// Changes when the layout of a ring, a control segment or a region does.
 pub const SEGMENT_VERSION: u32 = 2;
 
 // `CachePadded` keeps words with different writers on different cache lines, and off adjacent-line
@@ -11,7 +11,7 @@ pub const SEGMENT_VERSION: u32 = 2;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "powerpc64"))]
 const _: () = assert!(align_of::<crossbeam_utils::CachePadded<AtomicU32>>() == 128);
 
-/// Written before the memory is shared, and ordered by the socket that shares it.
+/// It is written before the memory is shared, and whatever announces the memory orders it.
 #[derive(Default)]
 #[repr(C)]
 pub struct Label {
@@ -25,6 +25,11 @@ impl Label {
         self.magic.store(u32::from_ne_bytes(magic), Relaxed);
         self.version.store(SEGMENT_VERSION, Relaxed);
         self.length.store(length as u64, Relaxed);
+    }
+
+    /// Whether the segment's pages have been discarded.
+    pub fn is_blank(&self) -> bool {
+        self.magic.load(Relaxed) == 0
     }
 
     pub fn check(&self, magic: [u8; 4], length: usize) -> Result<()> {

@@ -1,14 +1,130 @@
-//! Shared memory that has no name and cannot shrink.
+//! Shared memory that has no name in any file system, and cannot shrink.
 
-use super::{numa, refused};
+use super::process::Pid;
+use super::shortage::lacks_resources;
+use super::{refused, stdio};
 use crate::base::{Error, ErrorKind, Result};
-use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
+use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, retry_on_intr};
-use rustix::mm::{self, MapFlags, ProtFlags};
-use rustix::process::{Resource, getrlimit};
-use std::ptr::NonNull;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, geteuid, getrlimit};
+use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+/// Offsets are used once each, and this many bytes of them outlast any process.
+const LONGEST_FILE: u64 = 1 << 56;
+const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+/// A sparse memfd that holds many segments, so that they need one descriptor in all. A page takes
+/// memory from its first use until it is discarded.
+pub struct SharedFile {
+    file: OwnedFd,
+    length: u64,
+}
+
+impl SharedFile {
+    /// Makes a file that is as long as this process may make one, and fails unless that is `least`.
+    pub fn create(name: &str, least: usize) -> Result<Self> {
+        // Past this limit the kernel would end the process with SIGXFSZ.
+        let length = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX).min(LONGEST_FILE);
+        let create = || {
+            if length < least as u64 {
+                return Err(Errno::FBIG);
+            }
+            let _stdio = stdio::guard();
+            let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+            fs::ftruncate(&file, length)?;
+            fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+            Ok(Self { file, length })
+        };
+        create().map_err(refused("create shared memory"))
+    }
+
+    /// Opens the file with this name that another process holds, through /proc. It returns `None`
+    /// where the process has no such file or does not let this one in, or where it is another user's.
+    pub fn open(pid: Pid, descriptor: u32, name: &str) -> Result<Option<Self>> {
+        let path = format!("/proc/{pid}/fd/{descriptor}");
+        // The numbers may be stale, and merely opening some other file could have effects.
+        let expected = format!("/memfd:{name} (deleted)");
+        if !std::fs::read_link(&path).is_ok_and(|target| target.as_os_str() == &*expected) {
+            return Ok(None);
+        }
+        let _stdio = stdio::guard();
+        let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        match retry_on_intr(|| fs::open(&path, flags, Mode::empty())) {
+            Ok(file) => Ok(Self::adopt(file).ok()),
+            Err(errno) if lacks_resources(errno) => Err(refused("open a peer's memory")(errno)),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Takes a peer's file, if that cannot shrink under its mappings.
+    pub fn adopt(file: OwnedFd) -> Result<Self> {
+        let is_sealed = fs::fcntl_get_seals(&file).is_ok_and(|it| it.contains(SealFlags::SHRINK));
+        match fs::fstat(&file) {
+            Ok(status) if is_sealed && status.st_uid == geteuid().as_raw() => {
+                Ok(Self { file, length: status.st_size as u64 })
+            }
+            _ => Err(Error::new(
+                ErrorKind::Protocol,
+                "its shared memory is unsealed, or another user's",
+            )),
+        }
+    }
+
+    /// Whether a segment can lie at this offset.
+    pub fn holds(&self, offset: u64, length: usize) -> bool {
+        let end = offset.checked_add(length as u64);
+        length > 0
+            && offset.is_multiple_of(rustix::param::page_size() as u64)
+            && end.is_some_and(|end| end <= self.length)
+    }
+
+    /// Maps a segment. The mapping outlives the descriptor.
+    pub fn map(&self, offset: u64, length: usize) -> Result<Mapping> {
+        if !self.holds(offset, length) {
+            return Err(Error::new(ErrorKind::Protocol, "it named memory outside its file"));
+        }
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let start = unsafe { mm::mmap(null_mut(), length, ACCESS, MapFlags::SHARED, self, offset) };
+        Ok(Mapping::new(start.map_err(refused("map shared memory"))?.cast(), length))
+    }
+
+    /// Sees to it that running out of memory is an error here, and not a SIGBUS in a segment later.
+    /// Only a kernel that never overcommits raises that, so elsewhere the pages come on first use.
+    pub fn commit(&self, offset: u64, length: usize) -> Result<()> {
+        if !is_overcommit_off() {
+            return Ok(());
+        }
+        // A signal makes the kernel give back all that the call has allocated so far.
+        let allocate = || fs::fallocate(self, FallocateFlags::empty(), offset, length as u64);
+        super::thread::without_signals(|| retry_on_intr(allocate))
+            .map_err(refused("create shared memory"))
+    }
+}
+
+impl AsFd for SharedFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+fn is_overcommit_off() -> bool {
+    // It holds the setting's digit, once that has been read. A lock would not be safe across a fork.
+    static MODE: AtomicU8 = AtomicU8::new(0);
+    if MODE.load(Relaxed) == 0 {
+        let text = stdio::read_text("/proc/sys/vm/overcommit_memory").unwrap_or_default();
+        MODE.store(text.bytes().next().unwrap_or(b'2'), Relaxed);
+    }
+    MODE.load(Relaxed) == b'2'
+}
+
+/// How far apart segments of this length lie in a file.
+pub fn whole_pages(length: usize) -> u64 {
+    (length as u64).next_multiple_of(rustix::param::page_size() as u64)
+}
 
 /// A clone shares the mapping, which lasts as long as any of them.
 #[derive(Clone)]
@@ -18,90 +134,31 @@ pub struct Mapping {
     _pages: Arc<Pages>,
 }
 
-/// The address and the length of a mapping, which is unmapped when this is dropped.
-struct Pages(usize, usize);
+/// The range is unmapped when this is dropped.
+struct Pages {
+    address: usize,
+    length: usize,
+}
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
 
-/// A file of this length that has no pages yet.
-fn sealed_file(name: &str, length: usize) -> rustix::io::Result<OwnedFd> {
-    // Past this limit the kernel would end the process with SIGXFSZ.
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < length as u64) {
-        return Err(Errno::FBIG);
-    }
-    let _stdio = super::stdio::guard();
-    let file = fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-    fs::ftruncate(&file, length as u64)?;
-    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
-    Ok(file)
-}
-
 impl Mapping {
-    /// Zeroed memory with all its pages, and the descriptor that shares it. Running out is an error
-    /// here, not a SIGBUS later.
-    pub fn create(name: &str, length: usize) -> Result<(Self, OwnedFd)> {
-        Self::create_on(None, name, length)
+    fn new(start: *mut u8, length: usize) -> Self {
+        let pages = Pages { address: start as usize, length };
+        let start = NonNull::new(start).expect("mmap gives no null");
+        Self { start, length, _pages: pages.into() }
     }
 
-    /// Like [`Self::create`], with the pages on a NUMA node if the kernel will put them there.
-    pub fn create_on(node: Option<u32>, name: &str, length: usize) -> Result<(Self, OwnedFd)> {
-        let failed = refused("create shared memory");
-        let file = sealed_file(name, length).map_err(&failed)?;
-        // A file takes a policy only through a mapping, and needs it before it has pages.
-        if let Some(node) = node
-            && let Ok(empty) = Self::map(file.as_fd(), length)
-        {
-            numa::prefer(empty.start(), length, node);
-        }
-        // A signal makes the kernel give back all that the call has allocated so far.
-        let allocate = || fs::fallocate(&file, FallocateFlags::empty(), 0, length as u64);
-        super::thread::without_signals(|| retry_on_intr(allocate)).map_err(&failed)?;
-        Ok((Self::map(file.as_fd(), length)?, file))
-    }
-
-    /// Like [`Self::create`], but a page takes memory only once it is touched, as with `malloc`.
-    pub fn reserve(name: &str, length: usize) -> Result<(Self, OwnedFd)> {
-        let failed = refused("reserve shared memory");
-        // The kernel holds an anonymous mapping to its overcommit policy, and a file to none. So a
-        // trial mapping refuses the lengths that `malloc` would.
-        let access = ProtFlags::READ | ProtFlags::WRITE;
+    /// Maps zeroed memory that only forked children share. Unlike a file, it is held to the kernel's
+    /// overcommit policy, and so this refuses the lengths that `malloc` would.
+    pub fn anonymous(length: usize) -> Result<Self> {
         // SAFETY: the kernel picks the address, so nothing is replaced.
-        let trial =
-            unsafe { mm::mmap_anonymous(std::ptr::null_mut(), length, access, MapFlags::SHARED) };
-        drop(Pages(trial.map_err(&failed)? as usize, length));
-        let file = sealed_file(name, length).map_err(&failed)?;
-        Ok((Self::map(file.as_fd(), length)?, file))
+        let start = unsafe { mm::mmap_anonymous(null_mut(), length, ACCESS, MapFlags::SHARED) };
+        Ok(Self::new(start.map_err(refused("reserve shared memory"))?.cast(), length))
     }
 
-    /// Maps all of a peer's memory, if its length is in range.
-    pub fn adopt(file: impl AsFd, lengths: std::ops::RangeInclusive<usize>) -> Result<Self> {
-        let sealed =
-            fs::fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
-        let length = fs::fstat(&file).map_err(refused("inspect shared memory"))?.st_size as usize;
-        if !sealed || !lengths.contains(&length) {
-            return Err(Error::new(
-                ErrorKind::Protocol,
-                "its shared memory is unsealed or of a wrong size",
-            ));
-        }
-        Self::map(file, length)
-    }
-
-    fn map(file: impl AsFd, length: usize) -> Result<Self> {
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks the address, so nothing is replaced.
-        let start =
-            unsafe { mm::mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, file, 0) }
-                .map_err(refused("map shared memory"))?;
-        Ok(Self {
-            start: NonNull::new(start.cast()).expect("mmap gives no null"),
-            length,
-            _pages: Pages(start as usize, length).into(),
-        })
-    }
-
-    /// Aligned to a page.
+    /// The start is aligned to a page.
     #[inline(always)]
     pub fn start(&self) -> *mut u8 {
         self.start.as_ptr()
@@ -110,11 +167,21 @@ impl Mapping {
     pub fn length(&self) -> usize {
         self.length
     }
+
+    /// Frees the pages, in every process that maps them. They then read as zeros.
+    pub fn discard(&self) {
+        // SAFETY: the range stays mapped, and its bytes change only as a peer could change them. The
+        // kernel discards no locked page, and `mlockall` locks them all.
+        unsafe {
+            let _ = mm::munlock(self.start().cast(), self.length);
+            let _ = mm::madvise(self.start().cast(), self.length, Advice::LinuxRemove);
+        }
+    }
 }
 
 impl Drop for Pages {
     fn drop(&mut self) {
         // SAFETY: this is the whole mapping, and whatever points into it holds a `Mapping`.
-        let _ = unsafe { mm::munmap(self.0 as *mut _, self.1) };
+        let _ = unsafe { mm::munmap(self.address as *mut _, self.length) };
     }
 }

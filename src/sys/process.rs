@@ -1,21 +1,19 @@
 //! Another process: its end, and its memory by cross-memory attach.
 
-use super::stdio;
-use rustix::fd::OwnedFd;
 use rustix::io::Errno;
-use rustix::process::{PidfdFlags, pidfd_open};
 
 /// A process id as this process's namespace numbers it.
 pub type Pid = libc::pid_t;
 
-/// A descriptor that is readable once the process has ended.
-pub fn watch(pid: Pid) -> Result<OwnedFd, Errno> {
-    // Most releases of valgrind lack the call, and print a warning for each try.
-    if super::memcheck::is_running() {
-        return Err(Errno::NOSYS);
-    }
-    let _stdio = stdio::guard();
-    pidfd_open(rustix::process::Pid::from_raw(pid).ok_or(Errno::INVAL)?, PidfdFlags::empty())
+/// Whether a process has ended and its parent has reaped it. An id of zero is unknown, and never has.
+pub fn is_reaped(pid: Pid) -> bool {
+    let pid = rustix::process::Pid::from_raw(pid);
+    pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH))
+}
+
+/// Returns a number that is equal for processes that share their process ids, or zero.
+pub fn pid_namespace() -> u64 {
+    rustix::fs::stat("/proc/self/ns/pid").map_or(0, |file| file.st_ino)
 }
 
 fn span(address: u64, length: usize) -> libc::iovec {
@@ -51,12 +49,12 @@ pub unsafe fn read(
 }
 
 pub fn read_probe(pid: Pid, probe: u64) -> Result<[u8; 16], Errno> {
-    // SAFETY: the length is zero.
+    // SAFETY: no byte is written to the local address, since the length is zero.
     unsafe { read(pid, 0, 0, 0, probe) }
 }
 
 /// # Safety
-/// The process has asked for `length` bytes at `remote`, if it is this one.
+/// If `pid` is this process, `remote` is writable for `length` bytes.
 pub unsafe fn write(pid: Pid, local: u64, remote: u64, length: usize) -> Result<(), Errno> {
     // SAFETY: the kernel checks both spans, and only reads the local one.
     whole(

@@ -130,12 +130,13 @@ impl Drop for RobustList {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::mapping::Mapping;
+    use crate::sys::mapping::{Mapping, SharedFile};
     use crate::sys::robust::is_running;
 
     #[test]
     fn the_end_of_a_thread_marks_each_word_that_it_still_owns() {
-        let segments = [(); 4].map(|()| Mapping::create("test", 4096).unwrap());
+        let files = [(); 4].map(|()| SharedFile::create("test", 4096).unwrap());
+        let segments = files.map(|file| (file.map(0, 4096).unwrap(), file));
         let states = || {
             // SAFETY: the word lies within the mapping, is aligned, and is used only atomically.
             let word = |mapping: &Mapping| unsafe { &*mapping.start().add(128).cast() };

@@ -10,7 +10,7 @@ use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
-/// A connection, and the two descriptors of a local peer's handshake.
+/// A local handshake takes a connection and a file, and another connection may be waiting.
 const RESERVED: usize = 3;
 
 /// Whether a call failed for want of descriptors or memory, so that it may work later.
@@ -23,8 +23,8 @@ pub fn is_about_descriptors(error: &Error) -> bool {
     error.to_string().contains(LIMIT)
 }
 
-/// Descriptors that are held only to be given up, which a process that has no others needs in order
-/// to accept a connection and refuse it. All the workers of a process share them.
+/// Descriptors that are held only to be given up. With them a process that has no others can still
+/// connect to a local peer, or accept a network's connection and refuse it. All the workers of a process share them.
 #[derive(Default)]
 pub struct Reserve(Mutex<Vec<OwnedFd>>);
 
@@ -44,11 +44,12 @@ impl Reserve {
 
     /// Frees the descriptors for `work`, which must close all that it opens. One that another thread
     /// takes meanwhile is replaced when there is room again.
-    pub fn lend(&self, work: impl FnOnce()) {
+    pub fn lend<T>(&self, work: impl FnOnce() -> T) -> T {
         let mut held = self.lock();
         held.clear();
-        work();
+        let result = work();
         let _ = refill(&mut held);
+        result
     }
 
     /// Replaces what was lost, if it can.

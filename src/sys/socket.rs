@@ -1,4 +1,4 @@
-//! Unix packet sockets, and the calls that TCP shares with them. Nothing here blocks or raises SIGPIPE.
+//! Unix sockets, and the calls that TCP shares with them. Nothing here blocks or raises SIGPIPE.
 
 use super::process::Pid;
 use super::stdio;
@@ -10,22 +10,20 @@ use rustix::net::{
 use rustix::net::{
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
-use std::io::{ErrorKind, IoSlice, IoSliceMut};
+use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::unix::net::UnixDatagram;
-use std::path::Path;
+use std::sync::Arc;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-/// The most descriptors in one packet.
-const FILES: usize = 2;
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(1));
 
-fn socket() -> Result<OwnedFd> {
+fn socket(kind: SocketType) -> Result<OwnedFd> {
     let _stdio = stdio::guard();
-    net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+    net::socket_with(AddressFamily::UNIX, kind, FLAGS, None)
 }
 
 pub fn listen(address: &SocketAddrUnix) -> Result<OwnedFd> {
-    let socket = socket()?;
+    let socket = socket(SocketType::SEQPACKET)?;
     net::bind(&socket, address)?;
     net::listen(&socket, i32::MAX)?;
     Ok(socket)
@@ -33,16 +31,47 @@ pub fn listen(address: &SocketAddrUnix) -> Result<OwnedFd> {
 
 /// Succeeds without the listener's help while its backlog has room.
 pub fn connect(address: &SocketAddrUnix) -> Result<OwnedFd> {
-    let socket = socket()?;
+    let socket = socket(SocketType::SEQPACKET)?;
     net::connect(&socket, address)?;
     Ok(socket)
 }
 
-/// Whether no process has a socket's file. One that has hears nothing: the probe is of another type.
-pub fn is_abandoned(path: &Path) -> bool {
-    let _stdio = stdio::guard();
-    let probed = UnixDatagram::unbound().and_then(|probe| probe.connect(path));
-    probed.is_err_and(|error| error.kind() == ErrorKind::ConnectionRefused)
+/// Makes the socket at which a [`Waker`] reaches this process.
+pub fn bind_for_wakeups(address: &SocketAddrUnix) -> Result<OwnedFd> {
+    let socket = socket(SocketType::DGRAM)?;
+    net::bind(&socket, address)?;
+    Ok(socket)
+}
+
+/// Takes one wake-up, and returns whether there was any.
+pub fn take_wakeup(socket: impl AsFd) -> bool {
+    net::recv(socket, &mut [0; 1], RecvFlags::empty()).is_ok()
+}
+
+/// Makes the one socket that any number of [`Waker`]s send from.
+pub fn wakeup_sender() -> Result<OwnedFd> {
+    let socket = socket(SocketType::DGRAM)?;
+    // Each wake-up counts against this buffer until it is taken. The kernel lowers the figure.
+    let _ = net::sockopt::set_socket_send_buffer_size(&socket, 4 << 20);
+    Ok(socket)
+}
+
+/// The way to wake another process, and to learn whether it lives. It takes no descriptor of its own.
+pub struct Waker {
+    pub sender: Arc<OwnedFd>,
+    pub address: SocketAddrUnix,
+}
+
+impl Waker {
+    /// A queue that is too full for this datagram holds others, which do as well.
+    pub fn wake(&self) {
+        let _ = net::sendto(&self.sender, &[0], SendFlags::NOSIGNAL, &self.address);
+    }
+
+    /// Whether the socket is closed. A process that has it open notices nothing.
+    pub fn is_closed(&self) -> bool {
+        matches!(net::connect(&self.sender, &self.address), Err(Errno::CONNREFUSED | Errno::NOENT))
+    }
 }
 
 pub fn accept(listener: impl AsFd) -> Result<OwnedFd> {
@@ -50,7 +79,7 @@ pub fn accept(listener: impl AsFd) -> Result<OwnedFd> {
     net::accept_with(listener, FLAGS)
 }
 
-/// The process at the other end, if it is this user's. Its id is zero in a foreign PID namespace,
+/// Returns the process at the other end, if it is this user's. Its id is zero in a foreign PID namespace,
 /// which is why this cannot use rustix's call.
 pub fn peer_of_same_user(socket: impl AsFd) -> Option<Pid> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
@@ -70,7 +99,7 @@ pub fn peer_of_same_user(socket: impl AsFd) -> Option<Pid> {
 }
 
 pub fn send(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd]) -> Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES))];
+    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = SendAncillaryBuffer::new(&mut space);
     if !files.is_empty() {
         control.push(SendAncillaryMessage::ScmRights(files));
@@ -78,23 +107,29 @@ pub fn send(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd]) -> Result<()>
     net::sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL).map(drop)
 }
 
-/// The next packet, which stays queued until [`discard`]; so none is lost for want of descriptors.
-/// An empty packet is the end. The inner error is that its descriptors could not be taken.
-pub fn peek(socket: impl AsFd) -> Result<(Vec<u8>, Result<Vec<OwnedFd>>)> {
+/// A packet with no bytes is the end of the connection.
+pub struct Packet {
+    pub bytes: Vec<u8>,
+    pub file: Option<OwnedFd>,
+}
+
+/// Returns the next packet, which stays queued until [`discard`]. So none is lost where this fails
+/// for want of a descriptor.
+pub fn peek(socket: impl AsFd) -> Result<Packet> {
     let mut bytes = [0; 512];
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(FILES))];
+    let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let flags = RecvFlags::PEEK | RecvFlags::CMSG_CLOEXEC;
     let _stdio = stdio::guard();
     let packet = net::recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut control, flags)?;
-    let mut files = Vec::new();
-    for message in control.drain() {
-        if let RecvAncillaryMessage::ScmRights(rights) = message {
-            files.extend(rights);
-        }
+    let file = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut files) => files.next(),
+        _ => None,
+    });
+    if file.is_none() && packet.flags.contains(ReturnFlags::CTRUNC) {
+        return Err(Errno::MFILE);
     }
-    let is_cut = packet.flags.contains(ReturnFlags::CTRUNC) && files.len() < FILES;
-    Ok((bytes[..packet.bytes].to_vec(), if is_cut { Err(Errno::MFILE) } else { Ok(files) }))
+    Ok(Packet { bytes: bytes[..packet.bytes].to_vec(), file })
 }
 
 pub fn discard(socket: impl AsFd) {

@@ -26,14 +26,14 @@ pub fn scope() -> u32 {
     text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(0)
 }
 
-/// Opens this process to a peer, if the scope calls for it. The peer's trial read tells the outcome.
+/// Opens this process to a peer, where the scope is 1. The peer's trial read tells the outcome.
 pub fn admit(peer: Pid) {
     let own = std::process::id() as Pid;
     // The /proc of another PID namespace would name strangers.
     let is_own_proc = || {
         std::fs::read_link("/proc/self").is_ok_and(|to| to.as_os_str() == own.to_string().as_str())
     };
-    if scope() != 1 || !is_own_proc() {
+    if !is_own_proc() {
         return;
     }
     let mut named = PTRACER.lock();
@@ -42,8 +42,12 @@ pub fn admit(peer: Pid) {
 
 /// Names a ptracer that covers the peer as well as `named` does its own, and returns it.
 fn widen(own: Pid, named: Pid, peer: Pid) -> Option<Pid> {
+    // Most peers are children of the launcher, and one file tells that.
+    if named == NOT_OURS || peer <= 1 || named != NOBODY && parent(&peer) == Some(named) {
+        return None;
+    }
     let ours = lineage(own);
-    if named == NOT_OURS || peer <= 1 || ours.contains(&peer) {
+    if ours.contains(&peer) {
         return None;
     }
     // The kernel forgets a ptracer that has ended.
@@ -63,13 +67,14 @@ fn widen(own: Pid, named: Pid, peer: Pid) -> Option<Pid> {
     process::set_ptracer(ptracer).ok().map(|()| wanted)
 }
 
-/// A process and its ancestors, nearest first, without init.
+fn parent(pid: &Pid) -> Option<Pid> {
+    // The state and the parent follow the name, which may hold any bytes.
+    let stat = stdio::read_text(format!("/proc/{pid}/stat")).ok()?;
+    stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
+}
+
+/// Returns a process and its ancestors, nearest first, without init.
 fn lineage(pid: Pid) -> Vec<Pid> {
-    let parent = |pid: &Pid| {
-        // The state and the parent follow the name, which may hold any bytes.
-        let stat = stdio::read_text(format!("/proc/{pid}/stat")).ok()?;
-        stat.rsplit_once(')')?.1.split_whitespace().nth(1)?.parse().ok()
-    };
     std::iter::successors(Some(pid), parent).take_while(|&pid| pid > 1).take(DEEPEST_TREE).collect()
 }
 
@@ -79,7 +84,7 @@ fn is_hydra(pid: Pid) -> bool {
 }
 
 fn session(pid: Pid) -> Option<Pid> {
-    // SAFETY: it has no preconditions.
+    // SAFETY: `getsid` takes any number, and touches no memory.
     Some(unsafe { libc::getsid(pid) }).filter(|&session| session >= 0)
 }
 

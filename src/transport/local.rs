@@ -5,9 +5,10 @@
 
 use super::frames::Sink;
 use super::lifecycle::Transport;
-use crate::base::{Blocks, PeerId, RawSpan};
+use crate::base::{Blocks, Error, ErrorKind, PeerId, RawSpan, Result};
 use crate::memory::{Buffer, Copied, Generation, Region};
 use crate::wire::frame::Head;
+use crate::wire::hello::SegmentKey;
 use crate::wire::rkey::Rkey;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -101,6 +102,14 @@ pub enum Sharing {
     Unsupported,
 }
 
+/// What became of an offer to let a peer map a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SegmentOffer {
+    Made(SegmentKey),
+    Retry,
+    Unsupported,
+}
+
 /// Ways to a peer's memory that need no registration. Every method may decline.
 pub trait SharedMemory<R: Region> {
     fn reach(&self, peer: PeerId) -> Reach;
@@ -117,6 +126,18 @@ pub trait SharedMemory<R: Region> {
         range: Range<usize>,
         remote: RemoteAddress,
     ) -> Copied;
+
+    /// Lets a peer map a segment once, and gives the key, which any later frame can carry to it. The
+    /// answer is `Retry` until both sides have connected. A segment needs no RMA service, and neither
+    /// side holds a descriptor for it.
+    fn offer_segment(&mut self, _peer: PeerId, _segment: &R) -> SegmentOffer {
+        SegmentOffer::Unsupported
+    }
+
+    /// Maps a segment that a peer has offered. It fails once the peer has dropped the segment.
+    fn map_segment(&mut self, _peer: PeerId, _key: &SegmentKey) -> Result<R> {
+        Err(Error::new(ErrorKind::Unreachable, "this worker has no shared memory"))
+    }
 
     /// Offers a peer a region's memory to map, under a ticket. It arrives before any later frame.
     fn share(&mut self, peer: PeerId, ticket: u64, region: &R) -> Sharing;

@@ -46,10 +46,6 @@ impl Stall {
         self.retry_at.is_some()
     }
 
-    pub fn lacks_resources(&self) -> bool {
-        self.is_stalled() && self.shortage.is_some()
-    }
-
     pub fn take_due(&mut self, now: u64) -> bool {
         if self.retry_at.is_none() {
             (self.shortage, self.complaint) = (None, None);

@@ -11,6 +11,17 @@ pub const MOST_TCP_ENTRIES: usize = 32;
 /// The device and the inode of a folder.
 pub type FolderId = [U64; 2];
 
+/// Where a worker's process holds its file of shared memory. It is only a hint: a peer checks what it
+/// finds there, and has another way where it finds nothing.
+#[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct FileAddress {
+    /// It is zero where it is unknown.
+    pub pid_namespace: U64,
+    pub pid: U32,
+    pub descriptor: U32,
+}
+
 /// Says that the worker takes shared-memory connections.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
@@ -19,6 +30,7 @@ pub struct ShmEntry {
     node: U32,
     /// Zeros where there is none.
     folder: FolderId,
+    pub file: FileAddress,
 }
 
 impl AddressEntry for ShmEntry {
@@ -26,8 +38,9 @@ impl AddressEntry for ShmEntry {
 }
 
 impl ShmEntry {
-    pub fn new(node: Option<u32>, folder: Option<FolderId>) -> Self {
-        Self { node: node.map_or(0, |node| node + 1).into(), folder: folder.unwrap_or_default() }
+    pub fn new(node: Option<u32>, folder: Option<FolderId>, file: FileAddress) -> Self {
+        let node = node.map_or(0, |node| node + 1).into();
+        Self { node, folder: folder.unwrap_or_default(), file }
     }
 
     /// The NUMA node on which the worker wants the rings that it reads.

@@ -100,7 +100,7 @@ mod tests {
     #[test]
     fn the_longest_key_fits_and_any_damage_shows() {
         let mut service = Address::of_caller(Identity::new([1; 16], [2; 16], "rank 7").unwrap());
-        service.add(&ShmEntry::new(Some(7), Some([8.into(); 2])));
+        service.add(&ShmEntry::new(Some(7), Some([8.into(); 2]), Default::default()));
         service.add(&VerbsEntry { has_infiniband: 1, has_ethernet: 1 });
         for _ in 0..MOST_TCP_ENTRIES {
             service.add(&TcpEntry::new("[::1]:10".parse().unwrap(), 6));

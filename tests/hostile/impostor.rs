@@ -3,29 +3,47 @@
 use rustix::event::{PollFd, PollFlags, poll};
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 use tagwire::Worker;
 use tagwire::internals::address::{Address, Identity};
 use tagwire::internals::entries::{ShmEntry, TcpEntry};
 use tagwire::internals::greeting::{FrameHeader, GREETING_BYTES, Greeting, Step};
-use tagwire::internals::hello::Hello;
+use tagwire::internals::handshake::Flag;
+use tagwire::internals::hello::{Hello, LinkParameters};
+use tagwire::internals::log::{Level, Log};
+use tagwire::internals::mailbox::{LARGEST_RING, Mailbox};
 use tagwire::internals::ring::{Payload, Reader, Writer};
-use tagwire::internals::{Head, Mapping, Station, socket, socket_of};
-use zerocopy::{FromBytes, IntoBytes};
+use tagwire::internals::sockets::Sockets;
+use tagwire::internals::{Head, Poller};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
+
+/// An impostor's end of a link through shared memory.
+pub struct LocalEnd {
+    victim: Identity,
+    sockets: Sockets,
+    own: Mailbox,
+    theirs: Mailbox,
+    writer: Writer,
+    reader: Reader,
+}
+
+impl LocalEnd {
+    fn alert(&self) {
+        self.theirs.control.request_attention();
+        self.sockets.waker(&self.victim.id, false).wake();
+    }
+}
+
+impl Drop for LocalEnd {
+    fn drop(&mut self) {
+        self.writer.header().handshake.raise(Flag::WriterHasLeft);
+        self.alert();
+    }
+}
 
 pub enum Impostor {
-    Local {
-        socket: OwnedFd,
-        writer: Writer,
-        reader: Reader,
-        /// Both rings and both stations.
-        segments: Vec<Mapping>,
-    },
-    Network {
-        socket: TcpStream,
-        unread: Vec<u8>,
-    },
+    Local(Box<LocalEnd>),
+    Network { socket: TcpStream, unread: Vec<u8> },
 }
 
 /// Makes progress until `step` gives something.
@@ -52,16 +70,19 @@ impl Impostor {
     }
 
     /// It allows no direct copies, which would reach this process's memory at wild addresses.
-    fn local(own: Identity, to: &Address, victim: &Worker) -> Self {
-        let (writer, ring) = Writer::create(64 << 10, None).unwrap();
-        let (_, station) = Station::create().unwrap();
-        let socket = socket::connect(&socket_of(&to.identity.id).unwrap()).unwrap();
-        let hello = Hello::new(own, &to.identity, 0, 0, [0; 16], None);
-        socket::send(&socket, hello.as_bytes(), &[ring.as_fd(), station.as_fd()]).unwrap();
-        let theirs = until(victim, || socket::peek(&socket).ok()).1.unwrap();
-        let map = |file| Mapping::adopt(file, 0..=usize::MAX).unwrap();
-        let segments = [&ring, &station, &theirs[0], &theirs[1]].map(map).into();
-        Self::Local { socket, writer, reader: Reader::adopt(&theirs[0]).unwrap(), segments }
+    fn local(identity: Identity, to: &Address, victim: &Worker) -> Self {
+        let mut own = Mailbox::create(&identity.id).unwrap();
+        let sockets = Sockets::open(identity.id, None, Poller::new().unwrap()).unwrap();
+        let (here, there) = (own.address(), to.entry::<ShmEntry>().unwrap().file);
+        let theirs = Mailbox::open(&here, &there, &to.identity.id).unwrap().unwrap();
+        let ring = theirs.allocate_ring(LARGEST_RING, None).unwrap().unwrap();
+        let link =
+            LinkParameters { entry: ShmEntry::new(None, None, here), ..FromZeros::new_zeroed() };
+        theirs.post(&ring, &Hello::new(identity, &to.identity, link));
+        sockets.waker(&to.identity.id, false).wake();
+        let reader = Reader::adopt(until(victim, || own.take().unwrap())).unwrap();
+        let (victim, writer) = (to.identity, ring.writer);
+        Self::Local(LocalEnd { victim, sockets, own, theirs, writer, reader }.into())
     }
 
     fn network(own: Identity, to: &Address, victim: &Worker) -> Self {
@@ -86,7 +107,8 @@ impl Impostor {
     /// `in_parts` has a local frame name a staging block, and lets a network's be divided.
     pub fn send(&mut self, head: Head, payload: &[u8], in_parts: bool) {
         let bytes = match self {
-            Self::Local { writer, .. } => {
+            Self::Local(end) => {
+                let writer = &mut end.writer;
                 if in_parts && writer.has_room(64) {
                     writer.write_reference(head, payload.len() as u8 % 65, payload.len());
                 } else {
@@ -95,7 +117,7 @@ impl Impostor {
                         Some(head)
                     });
                 }
-                vec![0]
+                return end.alert();
             }
             Self::Network { .. } => {
                 let header = FrameHeader {
@@ -108,37 +130,42 @@ impl Impostor {
                 [header.as_bytes(), payload].concat()
             }
         };
-        self.send_raw(&bytes, None);
+        self.send_raw(&bytes);
     }
 
-    /// A local packet may bring new memory of some length.
-    pub fn send_raw(&mut self, bytes: &[u8], memory: Option<usize>) {
+    /// Local bytes go to the worker's listener, with the impostor's file.
+    pub fn send_raw(&mut self, bytes: &[u8]) {
         match self {
-            Self::Local { socket, .. } => {
-                let file = memory.map(|length| Mapping::create("loan", length).unwrap().1);
-                _ = socket::send(socket, bytes, file.as_ref().map(AsFd::as_fd).as_slice());
+            Self::Local(end) => {
+                let (connection, _) = end.sockets.dial(&end.victim.id, false).unwrap();
+                let log = Log { level: Level::Off, worker: String::new() };
+                _ = end.sockets.send(connection, bytes, &end.own.file, &log);
             }
             Self::Network { socket, .. } => _ = socket.write(bytes),
         }
     }
 
     pub fn is_cut_off(&self) -> bool {
-        let socket = match self {
-            Self::Local { socket, .. } => socket.as_fd(),
-            Self::Network { socket, .. } => socket.as_fd(),
-        };
-        poll(&mut [PollFd::new(&socket, PollFlags::RDHUP)], Some(&Default::default())) == Ok(1)
+        match self {
+            Self::Local(end) => end.reader.header().handshake.is_raised(Flag::WriterHasLeft),
+            Self::Network { socket, .. } => {
+                poll(&mut [PollFd::new(socket, PollFlags::RDHUP)], Some(&Default::default()))
+                    == Ok(1)
+            }
+        }
     }
 
+    /// The last of the four segments is the worker's own control segment.
     pub fn scribble(&mut self, segment: usize, offset: usize, bytes: &[u8]) {
-        let Self::Local { segments, socket, .. } = self else { return };
-        let segment = &segments[segment % segments.len()];
+        let Self::Local(end) = self else { return };
+        let (own, theirs) = (end.own.control.mapping(), end.theirs.control.mapping());
+        let segment = [end.writer.mapping(), own, end.reader.mapping(), theirs][segment % 4];
         let offset = offset % segment.length();
         for (at, &byte) in (offset..segment.length()).zip(bytes) {
             // SAFETY: it is within the mapping, which is only ever used as another process's is.
             unsafe { segment.start().add(at).write_volatile(byte) };
         }
-        _ = socket::send(socket, &[0], &[]);
+        end.alert();
     }
 
     /// The words of the frames that have come, and the first of each one's payload.
@@ -150,7 +177,8 @@ impl Impostor {
             );
         };
         match self {
-            Self::Local { reader, .. } => {
+            Self::Local(end) => {
+                let reader = &mut end.reader;
                 while reader.is_ready() {
                     let size = match reader.peek() {
                         (_, Payload::Impossible, _) => break,

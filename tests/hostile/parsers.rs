@@ -10,7 +10,7 @@ use tagwire::internals::greeting::{Greeting, Step};
 use tagwire::internals::hello::Hello;
 use tagwire::internals::packed_rkey::PackedRkey;
 use tagwire::internals::verbs::{self, PortOffer};
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 #[derive(Arbitrary)]
 enum Edit {
@@ -37,7 +37,7 @@ fn variants(mut sample: Vec<u8>, input: &[u8]) -> impl Iterator<Item = Vec<u8>> 
 
 fn sample_address() -> Address {
     let mut address = Address::of_caller(Identity::new([1; 16], [2; 16], "rank 7").unwrap());
-    address.add(&ShmEntry::new(Some(1), Some([3.into(); 2])));
+    address.add(&ShmEntry::new(Some(1), Some([3.into(); 2]), Default::default()));
     address.add(&TcpEntry::new("127.0.0.1:9".parse().unwrap(), 6));
     address
 }
@@ -68,7 +68,7 @@ pub fn key(input: &[u8]) {
 
 pub fn handshakes(input: &[u8]) {
     let own = sample_address().identity;
-    let hello = Hello::new(own, &own, 0, 0, [0; 16], None);
+    let hello = Hello::new(own, &own, FromZeros::new_zeroed());
     for bytes in variants(hello.as_bytes().into(), input) {
         assert_eq!(Hello::check(&bytes, &own).is_ok(), bytes == hello.as_bytes());
     }

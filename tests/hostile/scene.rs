@@ -53,7 +53,7 @@ enum Action {
     Stream { is_sent: bool, length: Length },
     Listen(Role),
     Cancel(u8),
-    Bytes { from: Role, bytes: Vec<u8>, memory: Option<Length> },
+    Bytes { from: Role, bytes: Vec<u8> },
     Scribble { from: Role, segment: u8, line: u16, within: u8, bytes: Vec<u8> },
 }
 
@@ -80,7 +80,7 @@ struct Scene {
     /// The last may only be read.
     regions: [Region; 3],
     keys: [PackedRkey; 3],
-    /// An impostor has written the worker's own doorbell, and may so have silenced the others.
+    /// An impostor has written the worker's own doorbell or mailbox, and may so have silenced others.
     is_deafened: bool,
     victim: Worker,
     transport: &'static str,
@@ -125,7 +125,9 @@ impl Scene {
     fn new_cast(&mut self) -> Cast {
         self.casts += 1;
         let (victim, own) = (&self.victim, Address::decode(self.victim.address()).unwrap());
-        let id = |role| u128::from_le_bytes([self.casts; 16]) << 8 | role as u128;
+        // An id names sockets, which no other run on this host may have.
+        let unique = u128::from_be_bytes(own.identity.id) << 16;
+        let id = |role| unique | u128::from(self.casts) << 8 | role as u128;
         let address = |role: Role| {
             let identity = Identity::new(id(role).to_be_bytes(), [0; 16], "impostor").unwrap();
             let mut address = Address::of_caller(identity);
@@ -225,10 +227,7 @@ impl Scene {
             Action::Listen(role) => {
                 return self.heard[role as usize].extend(cast.impostors[role as usize].listen());
             }
-            Action::Bytes { from, bytes, memory } => {
-                let memory = memory.map(|length| 4096 + length.get().next_multiple_of(1 << 20));
-                return cast.impostors[from as usize].send_raw(&bytes, memory);
-            }
+            Action::Bytes { from, bytes } => return cast.impostors[from as usize].send_raw(&bytes),
             Action::Scribble { from, segment, line, within, bytes } => {
                 self.is_deafened |= segment % 4 == 3;
                 let line = if line % 2 == 0 { line / 2 % 64 } else { line / 2 };
@@ -269,6 +268,9 @@ pub fn play(transport: &'static str, input: &[u8]) {
     let (mut scene, mut choices) = (Scene::new(transport), Unstructured::new(input));
     for _ in 0..MOST_ACTIONS {
         let Some(action) = choices.arbitrary().ok().filter(|_| !choices.is_empty()) else { break };
+        if scene.is_deafened && scene.cast.is_none() {
+            break;
+        }
         let mut cast = scene.cast.take().unwrap_or_else(|| scene.new_cast());
         scene.act(&mut cast, action);
         // Arming looks at the sockets too.

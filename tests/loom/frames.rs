@@ -29,7 +29,7 @@ struct Sender {
 impl Sender {
     fn try_send(&mut self) -> bool {
         let (number, shadows) = (self.sent, &self.shadows);
-        let is_sent = self.local.link_mut(PeerId::first(0)).unwrap().send(self.length, |payload| {
+        let is_sent = self.local.links.get_mut(0).unwrap().send(self.length, |payload| {
             // SAFETY: loom fails the model where another access is not ordered with this one.
             shadows[number as usize % shadows.len()].with_mut(|cell| unsafe { *cell = number });
             payload.fill(number as u8);
@@ -51,7 +51,7 @@ struct Tally(Vec<(Shadows, u64)>);
 impl Sink for Tally {
     fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
         let (shadows, count) = &mut self.0[peer.index()];
-        // SAFETY: as in `try_send`.
+        // SAFETY: loom fails the model where the writer's access is not ordered with this one.
         let number = shadows[*count as usize % shadows.len()].with(|cell| unsafe { *cell });
         assert_eq!((number, head), (*count, Head { kind: 1, words: [number, !number] }));
         assert_eq!(payload.to_vec().last(), Some(&(number as u8)));
@@ -106,7 +106,7 @@ impl Receiver {
     /// One whose ring is on the polled list.
     fn busy_sender(&mut self, length: usize) -> Sender {
         let mut sender = self.new_sender(length);
-        while !self.local.is_busy() {
+        while !self.local.links.is_busy() {
             sender.send(1);
             assert!(self.poll());
         }
@@ -114,7 +114,7 @@ impl Receiver {
     }
 
     fn poll(&mut self) -> bool {
-        self.local.poll(&mut self.tally)
+        self.local.links.poll(&mut self.tally)
     }
 
     fn received(&self) -> u64 {
@@ -132,11 +132,11 @@ impl Receiver {
     /// In the steps of a worker's wait.
     fn sleep_for(&mut self, total: u64) {
         while self.received() < total {
-            self.local.arm(false).unwrap();
+            self.local.links.arm(false);
             if !self.poll() {
                 self.local.poller.sleep(Duration::MAX);
             }
-            self.local.disarm();
+            self.local.links.disarm();
         }
     }
 }
@@ -200,11 +200,11 @@ pub fn a_sleeping_writer_hears_of_room() {
     sender.send(PLACES);
     let sending = spawn(move || {
         while sender.sent == PLACES as u64 {
-            sender.local.arm(true).unwrap();
+            sender.local.links.arm(true);
             if !sender.try_send() {
                 sender.local.poller.sleep(Duration::MAX);
             }
-            sender.local.disarm();
+            sender.local.links.disarm();
         }
     });
     receiver.sleep_for(PLACES as u64 + 1);

@@ -1,96 +1,66 @@
 //! The part of a worker's shared-memory transport that its rings and doorbell need.
 
+#[path = "../../src/transport/shm/control.rs"]
+mod control;
+#[path = "../../src/transport/shm/handshake.rs"]
+mod handshake;
 #[path = "../../src/transport/shm/link.rs"]
 mod link;
-#[path = "../../src/transport/shm/polling.rs"]
-mod polling;
+#[path = "../../src/transport/shm/links.rs"]
+mod links;
 #[path = "../../src/transport/shm/ring.rs"]
 mod ring;
-#[path = "../../src/transport/stall.rs"]
-mod stall;
-#[path = "../../src/transport/shm/station.rs"]
-mod station;
 #[path = "../../src/transport/shm/stores.rs"]
 mod stores;
 
-mod cma {
-    pub enum Access {
-        Untried,
-    }
-}
-
-mod lending {
-    pub struct Loan;
-}
-
 use crate::base::PeerId;
+use crate::sys::mapping::Mapping;
 use crate::sys::poller::Poller;
-use crate::wire::address::Identity;
-use link::{Inbound, Link};
-use ring::{Reader, Writer};
-use station::Station;
-use std::os::fd::OwnedFd;
+use crate::sys::socket::Waker;
+use control::{CONTROL_BYTES, ControlSegment};
+use link::{Details, Link};
+use links::Links;
+use ring::{OVERHEAD, Reader, Writer};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use zerocopy::FromZeros;
 
 pub const RING_BYTES: usize = 16 << 10;
 
 pub struct Shm {
-    links: Vec<Option<Link>>,
-    polled: Vec<usize>,
-    station: Station,
-    station_file: OwnedFd,
-    rung: Vec<usize>,
-    sweeps: u32,
-    swept: u64,
-    enrolled: bool,
-    promotes: bool,
-    has_endings: bool,
-    stall: stall::Stall,
+    pub links: Links,
     pub poller: Arc<Poller>,
 }
 
 impl Shm {
     pub fn new() -> Self {
-        let (station, station_file) = Station::create().unwrap();
-        Self {
-            links: Vec::new(),
-            polled: Vec::new(),
-            station,
-            station_file,
-            rung: Vec::new(),
-            sweeps: 0,
-            swept: 0,
-            enrolled: true,
-            promotes: true,
-            has_endings: false,
-            stall: Default::default(),
-            poller: Arc::default(),
-        }
+        let control = ControlSegment::new(Mapping::zeroed(CONTROL_BYTES));
+        Self { links: Links::new(control), poller: Arc::default() }
     }
 
-    pub fn link_mut(&mut self, peer: PeerId) -> Option<&mut Link> {
-        self.links.get_mut(peer.index())?.as_mut()
-    }
-
-    /// A new worker, whose first peer is this one.
+    /// Makes a new worker, whose first peer is this one.
     pub fn new_peer(&mut self) -> Self {
         let mut peer = Self::new();
-        let [ours, theirs] = [(); 2].map(|()| Writer::create(RING_BYTES, None).unwrap());
-        let bell = self.links.len();
-        self.add_link(ours.0, &theirs.1, &peer, 0);
-        peer.add_link(theirs.0, &ours.1, self, bell);
+        let new_ring =
+            |()| Writer::new(Mapping::zeroed(RING_BYTES + OVERHEAD), RING_BYTES).unwrap();
+        let [ours, theirs] = [(); 2].map(new_ring);
+        let [from_us, from_them] =
+            [&ours, &theirs].map(|writer| Reader::adopt(writer.mapping().clone()).unwrap());
+        let bell = self.links.bound();
+        self.add_link(ours, from_them, &peer, 0);
+        peer.add_link(theirs, from_us, self, bell);
         peer
     }
 
-    fn add_link(&mut self, writer: Writer, ring: &OwnedFd, peer: &Self, bell: usize) {
-        let identity = Identity::new([0; 16], [0; 16], "").unwrap();
-        let mut link = Link::new(PeerId::first(self.links.len()), identity, None, [0; 16]);
+    fn add_link(&mut self, writer: Writer, reader: Reader, peer: &Self, bell: usize) {
+        let waker = Some(Waker(peer.poller.clone()));
+        let details =
+            Details::new(FromZeros::new_zeroed(), FromZeros::new_zeroed(), [0; 16], waker);
+        let mut link = Link::new(PeerId::first(self.links.bound()), details);
         writer.header().writer.enrolled.store(1, Relaxed);
-        let station = Station::adopt(&peer.station_file).unwrap();
         link.writer = Some(writer);
-        link.inbound = Some(Inbound { reader: Reader::adopt(ring).unwrap(), station, bell });
-        link.sockets.push(peer.poller.clone());
-        self.links.push(Some(link));
+        link.set_control(&peer.links.control);
+        link.set_reader(reader, bell);
+        self.links.put(link);
     }
 }

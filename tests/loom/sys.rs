@@ -2,7 +2,6 @@
 
 use loom::sync::atomic::AtomicU64;
 use std::cell::{Cell, RefCell};
-use std::os::fd::RawFd;
 use std::rc::Rc;
 
 thread_local! {
@@ -11,14 +10,12 @@ thread_local! {
     static WORDS_TAKEN: Cell<u32> = const { Cell::new(0) };
     /// Set by the models that have one, so that the others get no fence from it.
     pub static EXPECTS_MEMBARRIER: Cell<bool> = const { Cell::new(false) };
-    static SEGMENTS: RefCell<Vec<(RawFd, mapping::Mapping)>> = const { RefCell::new(Vec::new()) };
 }
 
 pub fn start_afresh() {
     WORDS.set((0..96).map(|_| AtomicU64::new(0)).collect());
     WORDS_TAKEN.set(0);
     EXPECTS_MEMBARRIER.set(false);
-    SEGMENTS.take();
 }
 
 pub mod sync {
@@ -133,9 +130,7 @@ pub mod barrier {
 }
 
 pub mod mapping {
-    use super::{Cell, Rc, SEGMENTS};
-    use crate::base::Result;
-    use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+    use super::{Cell, Rc};
 
     const ALIGNMENT: usize = 128;
 
@@ -143,21 +138,15 @@ pub mod mapping {
     pub struct Mapping(Rc<[Cell<u8>]>);
 
     impl Mapping {
-        pub fn create(_: &str, length: usize) -> Result<(Self, OwnedFd)> {
-            let mapping = Self(std::iter::repeat_n(Cell::new(0), length + ALIGNMENT).collect());
-            let file = OwnedFd::from(std::fs::File::open("/dev/null").unwrap());
-            SEGMENTS.with_borrow_mut(|all| all.push((file.as_raw_fd(), mapping.clone())));
-            Ok((mapping, file))
+        pub fn zeroed(length: usize) -> Self {
+            Self(std::iter::repeat_n(Cell::new(0), length + ALIGNMENT).collect())
         }
 
-        pub fn create_on(_: Option<u32>, name: &str, length: usize) -> Result<(Self, OwnedFd)> {
-            Self::create(name, length)
+        pub fn anonymous(length: usize) -> crate::base::Result<Self> {
+            Ok(Self::zeroed(length))
         }
 
-        pub fn adopt(file: impl AsFd, _: std::ops::RangeInclusive<usize>) -> Result<Self> {
-            let number = file.as_fd().as_raw_fd();
-            Ok(SEGMENTS.with_borrow(|all| all.iter().rfind(|it| it.0 == number).unwrap().1.clone()))
-        }
+        pub fn discard(&self) {}
 
         pub fn start(&self) -> *mut u8 {
             let start = self.0.as_ptr() as *mut u8;
@@ -190,9 +179,6 @@ pub mod poller {
         }
     }
 
-    /// A socket, by the poller at its other end.
-    pub type Watched = std::sync::Arc<Poller>;
-
     pub struct WaitDescriptor;
 
     impl WaitDescriptor {
@@ -205,14 +191,17 @@ pub mod poller {
 }
 
 pub mod socket {
-    use super::poller::Watched;
+    pub struct Waker(pub std::sync::Arc<super::poller::Poller>);
 
-    pub fn send(socket: &Watched, _: &[u8], _: &[()]) -> Option<()> {
-        socket.wake();
-        None
+    impl Waker {
+        pub fn wake(&self) {
+            self.0.wake();
+        }
+
+        pub fn is_closed(&self) -> bool {
+            false
+        }
     }
-
-    pub fn hang_up(_: &Watched) {}
 }
 
 pub mod host {
@@ -235,4 +224,8 @@ pub mod mutex;
 
 pub mod process {
     pub type Pid = i32;
+
+    pub fn is_reaped(_: Pid) -> bool {
+        false
+    }
 }

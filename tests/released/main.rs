@@ -1,10 +1,9 @@
 //! What a peer of release 0.1 sends, as recorded in 0.1/samples.txt, is refused with the reason.
 
 use std::fmt::Display;
-use std::os::fd::OwnedFd;
 use tagwire::internals::address::{Address, Identity};
 use tagwire::internals::greeting::{Greeting, Step};
-use tagwire::internals::{Area, Mapping, Station, call, hello, packed_rkey, ring};
+use tagwire::internals::{Area, Mapping, call, control, hello, packed_rkey, ring};
 use zerocopy::FromBytes;
 
 fn sample(name: &str) -> Vec<u8> {
@@ -22,12 +21,12 @@ fn sample(name: &str) -> Vec<u8> {
     bytes
 }
 
-fn segment(name: &str) -> OwnedFd {
+fn segment(name: &str) -> Mapping {
     let bytes = sample(name);
-    let (mapping, file) = Mapping::create(name, bytes.len()).unwrap();
+    let mapping = Mapping::anonymous(bytes.len()).unwrap();
     // SAFETY: the mapping is new, and as long.
     unsafe { mapping.start().copy_from(bytes.as_ptr(), bytes.len()) };
-    file
+    mapping
 }
 
 fn identity() -> Identity {
@@ -56,6 +55,6 @@ fn handshakes_are_refused() {
 #[test]
 fn segments_are_refused() {
     assert_refused(ring::Reader::adopt(segment("ring")));
-    assert_refused(Station::adopt(segment("station")));
-    assert_refused(Area::adopt(segment("region"), 6));
+    assert_refused(control::ControlSegment::adopt(segment("station")));
+    assert_refused(Area::adopt(segment("region")));
 }

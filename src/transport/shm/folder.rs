@@ -4,77 +4,99 @@
 
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::shortage::lacks_resources;
-use crate::sys::{errno_of, host, refused, socket, stdio};
+use crate::sys::socket::Waker;
+use crate::sys::{errno_of, host, refused, stdio};
 use crate::wire::address::{Address, WorkerId};
 use crate::wire::entries::{FolderId, ShmEntry};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
+use rustix::io::{self, Errno};
 use rustix::net::SocketAddrUnix;
-use std::io;
-use std::path::Path;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub struct Folder {
     pub id: FolderId,
+    setting: PathBuf,
     network: u64,
-    /// Other hosts may use the folder too, and their sockets look dead from here.
+    /// It names this host. Others may use the folder too, and their sockets look dead from here.
     prefix: String,
     handle: OwnedFd,
-    own: WorkerId,
+    /// The paths of this worker's sockets.
+    bound: Vec<String>,
+}
+
+fn failed(folder: &Path) -> impl Fn(Errno) -> Error {
+    move |errno| {
+        if lacks_resources(errno) {
+            return refused("listen in TAGWIRE_SOCKET_DIR")(errno);
+        }
+        let cause = format!("TAGWIRE_SOCKET_DIR={folder:?}: cannot listen there: {errno}");
+        Error::new(ErrorKind::InvalidSetting, cause)
+    }
 }
 
 impl Folder {
-    /// Also gives the worker's listener there.
-    pub fn enter(path: &Path, own: WorkerId) -> Result<(Self, OwnedFd)> {
+    /// `prober` is a datagram socket, with which the sockets there are tried.
+    pub fn enter(path: &Path, prober: &Arc<OwnedFd>) -> Result<Self> {
         let _stdio = stdio::guard();
-        let enter = || -> io::Result<_> {
-            let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
-            let handle = fs::open(path, flags, Mode::empty())?;
-            let status = fs::fstat(&handle)?;
-            let id = [status.st_dev.into(), status.st_ino.into()];
-            let prefix = format!("tagwire-{:016x}-", u128::from_be_bytes(host::boot_id()) >> 64);
-            let folder = Self { id, network: host::network_namespace(), prefix, handle, own };
-            folder.sweep()?;
-            // A socket that is only half made looks dead, so it gets its name afterwards.
-            let draft = folder.path(&format!(".{}", folder.name(&own)));
-            let listener = socket::listen(&SocketAddrUnix::new(&draft)?)?;
-            fs::rename(&draft, folder.path(&folder.name(&own)))
-                .inspect_err(|_| _ = fs::unlink(&draft))?;
-            Ok((folder, listener))
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        let handle = fs::open(path, flags, Mode::empty()).map_err(failed(path))?;
+        let status = fs::fstat(&handle).map_err(failed(path))?;
+        let folder = Self {
+            id: [status.st_dev.into(), status.st_ino.into()],
+            setting: path.into(),
+            network: host::network_namespace(),
+            prefix: format!("tagwire-{:016x}-", u128::from_be_bytes(host::boot_id()) >> 64),
+            handle,
+            bound: Vec::new(),
         };
-        enter().map_err(|error| {
-            if lacks_resources(errno_of(&error)) {
-                return refused("listen in TAGWIRE_SOCKET_DIR")(errno_of(&error));
-            }
-            let cause = format!("TAGWIRE_SOCKET_DIR={path:?}: cannot listen there: {error}");
-            Error::new(ErrorKind::InvalidSetting, cause)
-        })
+        folder.remove_dead_sockets(prober).map_err(|error| failed(path)(errno_of(&error)))?;
+        Ok(folder)
     }
 
-    /// Within one network namespace the abstract socket serves, which nobody can remove.
+    /// Makes one of this worker's sockets, whose file is removed when the folder is dropped.
+    pub fn bind(
+        &mut self,
+        own: &WorkerId,
+        suffix: &str,
+        make: fn(&SocketAddrUnix) -> io::Result<OwnedFd>,
+    ) -> Result<OwnedFd> {
+        // A socket that is only half made looks dead, so it gets its name afterwards.
+        let name = self.name(own, suffix);
+        let (draft, path) = (self.path(&format!(".{name}")), self.path(&name));
+        let socket = SocketAddrUnix::new(&draft).and_then(|address| make(&address));
+        let named = socket.and_then(|socket| fs::rename(&draft, &path).map(|()| socket));
+        self.bound.push(if named.is_ok() { path } else { draft });
+        named.map_err(failed(&self.setting))
+    }
+
+    /// Within one network namespace the abstract sockets serve, which nobody can remove.
     pub fn leads_to(&self, peer: &Address) -> bool {
         peer.entry().and_then(|entry: ShmEntry| entry.folder()) == Some(self.id)
             && peer.place.network != self.network
     }
 
-    fn name(&self, worker: &WorkerId) -> String {
-        format!("{}{:032x}", self.prefix, u128::from_be_bytes(*worker))
+    fn name(&self, worker: &WorkerId, suffix: &str) -> String {
+        format!("{}{:032x}{suffix}", self.prefix, u128::from_be_bytes(*worker))
     }
 
-    /// Short enough for a socket's address, however long the folder's own path is.
+    /// The result is short enough for a socket's address, however long the folder's own path is.
     fn path(&self, name: &str) -> String {
         format!("/proc/thread-self/fd/{}/{name}", self.handle.as_raw_fd())
     }
 
-    pub fn socket_of(&self, worker: &WorkerId) -> rustix::io::Result<SocketAddrUnix> {
-        SocketAddrUnix::new(self.path(&self.name(worker)))
+    pub fn address(&self, worker: &WorkerId, suffix: &str) -> SocketAddrUnix {
+        SocketAddrUnix::new(self.path(&self.name(worker, suffix))).expect("the path is short")
     }
 
-    fn sweep(&self) -> io::Result<()> {
-        use std::os::unix::fs::FileTypeExt;
+    fn remove_dead_sockets(&self, prober: &Arc<OwnedFd>) -> std::io::Result<()> {
         for entry in std::fs::read_dir(self.path(""))?.flatten() {
             if entry.file_name().to_string_lossy().starts_with(&self.prefix)
                 && entry.file_type().is_ok_and(|kind| kind.is_socket())
-                && socket::is_abandoned(&entry.path())
+                && let Ok(address) = SocketAddrUnix::new(entry.path())
+                && (Waker { sender: prober.clone(), address }).is_closed()
             {
                 let _ = fs::unlink(entry.path());
             }
@@ -85,6 +107,6 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        let _ = fs::unlink(self.path(&self.name(&self.own)));
+        self.bound.iter().for_each(|path| _ = fs::unlink(path));
     }
 }

@@ -2,19 +2,18 @@
 //!
 //! A message's cookie lasts until its receiver has answered or its sender has closed the link. A
 //! region's can go at any time, and then names the next region. So a region has a second cookie,
-//! for its stamp, which an origin reads before each copy with its `copying` flag up, as for CMA.
+//! for its generation, which an origin reads before each copy with its `copying` flag up, as for CMA.
 
-use super::cma::{self, Access};
-use super::link::Link;
+use super::cma;
+use super::link::{Access, Link};
+use super::links::Links;
 use super::ring::Writer;
-use super::{Allowed, Shm};
 use crate::base::{Blocks, PeerId, Rights};
 use crate::memory::{Area, Data};
-use crate::memory::{Buffer, Region};
+use crate::memory::{Buffer, Region, RegionAddress};
 use crate::sys::knem::{self, Device, Span};
-use crate::sys::log::Level;
-use crate::transport::{Description, RemoteMemory};
-use crate::transport::{PostStatus, Registration, RemoteCompletion, RemoteOp};
+use crate::sys::log::{Level, Log};
+use crate::transport::{Description, Registration, RemoteOp};
 use crate::wire::rkey::Rkey;
 use rustix::io::Errno;
 use std::sync::Arc;
@@ -36,30 +35,31 @@ const IN_NEED: u32 = 2;
 struct Cookies {
     cookie: u64,
     length: u64,
-    witness: u64,
-    /// What the witness holds while the cookie is good: the region's stamp, and its owner's fork
-    /// mark. Zeros for a message.
+    proof_cookie: u64,
+    /// What the second cookie reads while the first is good: the region's generation, and its owner's
+    /// fork mark. A message has zeros.
     proof: [u8; 24],
 }
 
 pub struct Knem {
-    /// Or why there is none.
+    /// The error says why there is none.
     device: Result<Arc<Device>, String>,
     /// Why it is given up. It is kept for the regions that are left.
     refusal: Option<String>,
     allows_cma: bool,
+    log: Log,
 }
 
-/// Why this process cannot use KNEM, if it cannot.
+/// Says why this process cannot use KNEM, if it cannot.
 pub fn obstacle() -> Option<String> {
     Device::open().err()
 }
 
 impl Knem {
-    pub(super) fn new(allowed: Allowed) -> Self {
+    pub fn new(is_allowed: bool, allows_cma: bool, log: Log) -> Self {
         let left_out = || Err("TAGWIRE_TRANSPORTS leaves it out".into());
-        let device = allowed.knem.then(Device::open).unwrap_or_else(left_out);
-        Self { device, refusal: None, allows_cma: allowed.cma }
+        let device = is_allowed.then(Device::open).unwrap_or_else(left_out);
+        Self { device, refusal: None, allows_cma, log }
     }
 
     fn usable(&self) -> Result<&Arc<Device>, &String> {
@@ -67,27 +67,27 @@ impl Knem {
     }
 
     pub fn announce(&self, writer: Option<&Writer>, access: &Access) {
-        let stand = match access {
+        let state = match access {
             _ if self.usable().is_err() => UNABLE,
             Access::Denied(_) => IN_NEED,
             Access::Untried if !self.allows_cma || cma::obstacle().is_some() => IN_NEED,
             _ => ABLE,
         };
-        writer.inspect(|writer| writer.header().writer.knem.store(stand, Relaxed));
+        writer.inspect(|writer| writer.header().writer.knem.store(state, Relaxed));
     }
 
-    /// The device, if it is the way to this peer.
+    /// Returns the device, if it is the way to this peer.
     fn serving(&self, link: &Link) -> Option<&Arc<Device>> {
         let device = self.usable().ok()?;
-        match link.inbound.as_ref()?.reader.header().writer.knem.load(Relaxed) {
+        match link.reader.as_ref()?.header().writer.knem.load(Relaxed) {
             IN_NEED => Some(device),
-            ABLE if matches!(link.access, Access::Denied(_)) => Some(device),
+            ABLE if matches!(link.details.access, Access::Denied(_)) => Some(device),
             _ => None,
         }
     }
 
     pub fn path(&self, link: &Link) -> Description {
-        let (name, details) = match (&link.access, self.serving(link)) {
+        let (name, details) = match (&link.details.access, self.serving(link)) {
             (Access::Own, _) => ("self", "the peer is this worker".into()),
             (Access::Denied(why), Some(_)) => ("shm+knem", format!("same host; cma is off: {why}")),
             (_, Some(_)) => ("shm+knem", "same host; cma is off for the peer".into()),
@@ -98,7 +98,7 @@ impl Knem {
             (Access::Untried, None) => {
                 ("shm", "same host; cma is tried when the peer answers".into())
             }
-            (Access::Proven(_), None) => {
+            (Access::Proven, None) => {
                 ("shm+cma", "same host, and a trial read of its memory worked".into())
             }
         };
@@ -116,16 +116,17 @@ impl Link {
     /// Runs a copy on a peer's region, unless that is withdrawn. Its owner waits for the copy's end.
     fn within_region(
         &self,
-        (device, region): (&Device, &Cookies),
+        device: &Device,
+        region: &Cookies,
         copy: impl FnOnce() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
-        let (writer, inbound) =
-            self.writer.as_ref().zip(self.inbound.as_ref()).ok_or(Errno::AGAIN)?;
-        let (ours, theirs) = (&writer.header().writer, &inbound.reader.header().writer);
+        let (writer, reader) =
+            self.writer.as_ref().zip(self.reader.as_ref()).ok_or(Errno::AGAIN)?;
+        let (ours, theirs) = (&writer.header().writer, &reader.header().writer);
         ours.copying.fetch_add(1, SeqCst);
-        // The driver's look at the witness must not come before the flag.
+        // The driver's look at the generation must not come before the flag.
         fence(SeqCst);
-        let copied = device.front(region.witness).and_then(|found| {
+        let copied = device.front(region.proof_cookie).and_then(|found| {
             let lasts = found == region.proof && theirs.closed.load(SeqCst) == 0;
             if lasts { copy() } else { Err(Errno::INVAL) }
         });
@@ -134,111 +135,97 @@ impl Link {
     }
 }
 
-impl Shm {
-    fn knem_for(&self, peer: PeerId) -> Option<&Arc<Device>> {
-        self.knem.serving(self.link(peer).filter(|link| link.ending.is_none())?)
-    }
-
+impl Knem {
     /// Gives the device up where it refuses. Memory that cannot be pinned, or a cookie that is stale
     /// or another region's by now, says nothing about the next request.
-    fn knem_answer<T>(&mut self, answer: Result<T, Errno>) -> Option<T> {
+    fn check<T>(&mut self, links: &Links, answer: Result<T, Errno>) -> Option<T> {
         const PASSING: [Errno; 6] =
             [Errno::FAULT, Errno::NOMEM, Errno::AGAIN, Errno::INTR, Errno::INVAL, Errno::ACCESS];
         if let Some(&errno) = answer.as_ref().err().filter(|errno| !PASSING.contains(errno)) {
             self.log.line(Level::Warn, format_args!("knem is off: {}", knem::explain(errno)));
-            self.knem.refusal = Some(knem::explain(errno));
-            for link in self.links.iter().flatten() {
-                self.knem.announce(link.writer.as_ref(), &link.access);
+            self.refusal = Some(knem::explain(errno));
+            for link in links.iter() {
+                self.announce(link.writer.as_ref(), &link.details.access);
             }
         }
         answer.ok()
     }
-}
 
-impl RemoteMemory<Area> for Shm {
-    fn register_buffer(&mut self, peer: PeerId, data: &Data) -> Option<(Rkey, Registration)> {
-        if data.is_late() {
-            return Some((self.export_late(peer, data)?, None));
-        }
-        let device = self.knem_for(peer).filter(|_| data.length() >= SHORTEST)?;
+    /// Returns the device, if it is the way to a peer whose link is not ending.
+    pub fn device_for(&self, links: &Links, peer: PeerId) -> Option<&Arc<Device>> {
+        self.serving(links.get(peer.index()).filter(|link| link.ending.is_none())?)
+    }
+
+    pub fn register_buffer(
+        &mut self,
+        links: &Links,
+        peer: PeerId,
+        data: &Data,
+    ) -> Option<(Rkey, Registration)> {
+        let device = self.device_for(links, peer).filter(|_| data.length() >= SHORTEST)?;
         let span = Span { start: data.address()?, length: data.length() as u64 };
-        // SAFETY: it is a send's buffer, which is there to be read while the hold lasts.
-        let region = self.knem_answer(unsafe { device.pin(&[span], libc::PROT_READ) })?;
-        let description =
+        // SAFETY: it is a send's buffer, which is there to be read while the registration lasts.
+        let region = self.check(links, unsafe { device.pin(&[span], libc::PROT_READ) })?;
+        let cookies =
             Cookies { cookie: region.cookie, length: span.length, ..Cookies::new_zeroed() };
-        Some((Rkey::new(RKEY_KIND, &description), Some(Arc::new(region))))
+        Some((Rkey::new(RKEY_KIND, &cookies), Some(Arc::new(region))))
     }
 
-    fn takes_region_rkeys(&self, peer: PeerId) -> bool {
-        self.knem_for(peer).is_some()
-    }
-
-    fn register_region(&mut self, area: &Area, rights: Rights) -> Option<(Rkey, Registration)> {
+    pub fn register_region(
+        &mut self,
+        links: &Links,
+        area: &Area,
+        rights: Rights,
+    ) -> Option<(Rkey, Registration)> {
         let bit = |right, bit| if rights.contains(right) { bit } else { 0 };
         let protection = bit(Rights::READ, libc::PROT_READ) | bit(Rights::WRITE, libc::PROT_WRITE);
-        let witness = area.address().filter(|_| area.length() >= SHORTEST && protection != 0)?;
-        let (device, (mark, forks)) = (self.knem.usable().ok()?, knem::fork_mark()?);
-        let data = Span { start: witness.start, length: area.length() as u64 };
-        let stamp = Span {
-            start: witness.generation.address,
-            length: size_of_val(&witness.generation.value) as u64,
-        };
-        // SAFETY: the region is exposed with these rights, and has its stamp, while the hold lasts.
+        if area.length() < SHORTEST || protection == 0 {
+            return None;
+        }
+        let RegionAddress { start, generation } = area.address()?;
+        let device = self.usable().ok()?;
+        let (mark, forks) = knem::fork_mark()?;
+        let data = Span { start, length: area.length() as u64 };
+        let checked = Span { start: generation.address, length: generation.value.len() as u64 };
+        // SAFETY: the region is exposed with these rights, and has its generation, while the
+        // registration lasts.
         let pin = |spans: &[Span], protection| unsafe { device.pin_changing(spans, protection) };
-        let regions =
-            pin(&[stamp, mark], libc::PROT_READ).and_then(|it| Ok([it, pin(&[data], protection)?]));
-        let regions = self.knem_answer(regions)?;
-        let [witness_cookie, cookie] = regions.each_ref().map(|region| region.cookie);
-        let proof = [&witness.generation.value[..], forks.as_bytes()].concat().try_into().ok()?;
-        let description = Cookies { cookie, length: data.length, witness: witness_cookie, proof };
-        Some((Rkey::new(RKEY_KIND, &description), Some(Arc::new(regions))))
+        let pin_both = || Ok([pin(&[checked, mark], libc::PROT_READ)?, pin(&[data], protection)?]);
+        let regions = pin_both();
+        let regions = self.check(links, regions)?;
+        let [proof_cookie, cookie] = regions.each_ref().map(|region| region.cookie);
+        let proof = [&generation.value[..], forks.as_bytes()].concat().try_into().ok()?;
+        let cookies = Cookies { cookie, length: data.length, proof_cookie, proof };
+        Some((Rkey::new(RKEY_KIND, &cookies), Some(Arc::new(regions))))
     }
 
-    /// The operation has ended when this returns.
-    fn post(
+    /// Reads or writes one run of a peer's memory, or declines.
+    pub fn copy(
         &mut self,
+        links: &Links,
         peer: PeerId,
-        errand: RemoteOp,
-        data: Option<&mut Data>,
+        op: RemoteOp,
+        data: &mut Data,
         rkey: &Rkey,
         blocks: &[Blocks],
-    ) -> PostStatus {
-        let copied = data.and_then(|data| self.copy_by_knem(peer, errand, data, (rkey, blocks)));
-        copied.map_or(PostStatus::Unsupported, |()| {
-            let flight = RemoteCompletion::default();
-            flight.end(Ok(()));
-            PostStatus::Pending(flight)
-        })
-    }
-}
-
-impl Shm {
-    fn copy_by_knem(
-        &mut self,
-        peer: PeerId,
-        errand: RemoteOp,
-        data: &mut Data,
-        (export, wanted): (&Rkey, &[Blocks]),
     ) -> Option<()> {
         let (RemoteOp::Read | RemoteOp::Write, &[Blocks { offset, length, count: 1, .. }]) =
-            (errand, wanted)
+            (op, blocks)
         else {
             return None;
         };
-        let device =
-            self.knem.usable().ok().filter(|_| (SHORTEST..=data.length()).contains(&length))?;
-        let link = self.link(peer).filter(|link| link.ending.is_none())?;
-        let region: Cookies = export.body(RKEY_KIND)?;
+        let device = self.usable().ok().filter(|_| (SHORTEST..=data.length()).contains(&length))?;
+        let link = links.get(peer.index()).filter(|link| link.ending.is_none())?;
+        let region: Cookies = rkey.body(RKEY_KIND)?;
         // The driver would cut the copy short, and report success.
         offset.checked_add(length).filter(|&end| end as u64 <= region.length)?;
         let span = Span { start: data.address()?, length: length as u64 };
-        // SAFETY: the span is within the buffer, which is there to be written if the errand reads.
-        let copy = || unsafe {
-            device.copy(span, region.cookie, offset as u64, errand == RemoteOp::Write)
-        };
+        // SAFETY: the span is within the buffer, which is there to be written if the operation reads.
+        let copy =
+            || unsafe { device.copy(span, region.cookie, offset as u64, op == RemoteOp::Write) };
         let is_message = region.proof == [0; 24];
-        let copied = if is_message { copy() } else { link.within_region((device, &region), copy) };
-        self.knem_answer(copied)
+        let copied = if is_message { copy() } else { link.within_region(device, &region, copy) };
+        self.check(links, copied)
     }
 }
 
@@ -251,7 +238,7 @@ mod tests {
     fn layout_is_pinned() {
         let ends = [
             offset_of!(Cookies, length),
-            offset_of!(Cookies, witness),
+            offset_of!(Cookies, proof_cookie),
             offset_of!(Cookies, proof),
             size_of::<Cookies>(),
         ];

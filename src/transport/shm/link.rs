@@ -1,104 +1,191 @@
-//! One local peer: a ring each way, its station, and what watches its life.
+//! One local peer: a ring each way, and its control segment. A link holds no descriptor.
 
-use super::cma::Access;
-use super::lending::Loan;
+use super::control::{ControlSegment, Wants};
+use super::handshake::Flag;
 use super::ring::{LINE, Payload, Reader, Writer};
-use super::station::{Station, Wants};
 use super::stores::Stores;
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::memory::cuda::Exporter;
-use crate::sys::poller::Watched;
-use crate::sys::process::Pid;
-use crate::sys::socket;
+use crate::sys::process::{self, Pid};
+use crate::sys::socket::Waker;
+use crate::sys::sync::fence;
 use crate::transport::{Sink, Verdict};
 use crate::wire::address::{Identity, WorkerId};
+use crate::wire::entries::ShmEntry;
 use crate::wire::frame::Head;
-use rustix::fd::OwnedFd;
+use crate::wire::refusal::Refusal;
+use std::sync::atomic::Ordering::SeqCst;
+use zerocopy::IntoBytes;
 
-/// What the peer's hello brought.
-pub struct Inbound {
-    pub reader: Reader,
-    pub station: Station,
-    /// This side's bit in that station's doorbell.
-    pub bell: usize,
+/// Whether this side can copy to and from the peer's memory by address.
+#[derive(Default)]
+pub enum Access {
+    #[default]
+    Untried,
+    /// The peer is this worker.
+    Own,
+    /// A trial read has worked.
+    Proven,
+    /// The text is the reason.
+    Denied(String),
+}
+
+/// The way that a hello travels.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Route {
+    /// Its sender has opened the receiver's file, and posted it there.
+    Mailbox,
+    /// It goes through a socket, with the descriptor of its sender's file.
+    Socket,
+}
+
+/// What is known of the peer, apart from the state of the rings. No frame needs it.
+pub struct Details {
+    pub identity: Identity,
+    /// The peer's address entry, which has a folder only if this link uses that.
+    pub entry: ShmEntry,
+    /// What the peer calls this connection, or zeros.
+    pub alias: WorkerId,
+    /// A worker's link to itself has none.
+    pub waker: Option<Waker>,
+    /// It is zero until the kernel has confirmed it, and for a peer in a foreign PID namespace.
+    pub pid: Pid,
+    /// How this side's hello has left, and how the peer's has come.
+    pub sent_by: Option<Route>,
+    pub received_by: Option<Route>,
+    /// Whether this side's file has gone to a peer that got its hello without it.
+    pub has_sent_file: bool,
+    /// The address of the peer's id in its own memory, or zero where it allows no direct copies.
+    pub probe: u64,
+    /// This side's bit in the peer's doorbell, which comes with the peer's hello.
+    pub bell: Option<usize>,
+    pub access: Access,
+    pub exporter: Exporter,
+    /// Whether the peer has left the link or has died, and so makes no more copies.
+    pub is_gone: bool,
+    pub is_dead: bool,
+}
+
+impl Details {
+    pub fn new(identity: Identity, entry: ShmEntry, alias: WorkerId, waker: Option<Waker>) -> Self {
+        Self {
+            identity,
+            entry,
+            alias,
+            waker,
+            pid: 0,
+            sent_by: None,
+            received_by: None,
+            has_sent_file: false,
+            probe: 0,
+            bell: None,
+            access: Access::Untried,
+            exporter: Exporter::default(),
+            is_gone: false,
+            is_dead: false,
+        }
+    }
+}
+
+/// The peer's control segment together with this side's bit, once both are known.
+struct Doorbell {
+    control: ControlSegment,
+    bell: usize,
+}
+
+/// How a link uses this worker's staging blocks.
+#[derive(Default)]
+pub struct BlockUse {
+    pub held: usize,
+    /// How many it may hold, which is none until the peer is sure to be able to read them.
+    pub quota: usize,
+    pub stores: Stores,
+}
+
+/// What decides whether the inbound ring is polled.
+#[derive(Default)]
+pub struct Traffic {
+    /// How many frames came by doorbell since the sweep with this number.
+    pub frames: u32,
+    pub sweep: u32,
+    /// The reader's position at the last sweep.
+    pub swept_position: u64,
 }
 
 /// The fields of the fast paths come first.
 #[repr(C)]
 pub struct Link {
     pub peer: PeerId,
-    /// Present once this side's hello has left, so that what is written cannot be lost.
+    /// It is present once this side's hello has left, so that what is written cannot be lost.
     pub writer: Option<Writer>,
-    pub inbound: Option<Inbound>,
+    pub reader: Option<Reader>,
     /// Whether the inbound ring is on the polled list.
     pub polled: bool,
-    /// The peer broke the protocol or was cut off, and nothing more of it is read.
+    /// Whether the peer broke the protocol or was cut off, so that nothing more of it is read.
     pub rejected: bool,
-    /// The peer's process or worker is known to be gone.
-    pub gone: bool,
-    /// Staging blocks lent to it.
-    pub borrowed: usize,
-    pub stores: Stores,
-    /// A sweep's number, and the frames that came by doorbell since that sweep.
-    pub traffic: (u32, u32),
-    /// The reader's position at the last sweep.
-    pub swept_at: u64,
-    pub identity: Identity,
-    /// The peer's NUMA node, on which the outbound ring is to lie.
-    pub node: Option<u32>,
-    /// Whether it is dialled in the shared folder.
-    pub is_in_folder: bool,
-    /// For this side's hello.
-    pub alias: WorkerId,
-    /// The outbound ring, while its hello waits.
-    pub unsent: Option<(Writer, OwnedFd)>,
-    /// Two, where both sides dialled at once.
-    pub sockets: Vec<Watched>,
-    /// Zero where it is unknown or in a foreign namespace.
-    pub pid: Pid,
-    pub pidfd: Option<Watched>,
-    pub access: Access,
-    /// A region's memory that has come, and is not mapped yet.
-    pub loan: Option<Loan>,
-    pub exporter: Exporter,
-    /// What the peer has said that it lacks, which explains a hang-up before its hello.
-    pub refusal: Option<String>,
+    doorbell: Option<Doorbell>,
+    control: Option<ControlSegment>,
+    pub blocks: BlockUse,
+    pub traffic: Traffic,
     /// Why the link is ending, once it is.
     pub ending: Option<Error>,
+    pub details: Box<Details>,
 }
 
 impl Link {
-    pub fn new(peer: PeerId, identity: Identity, node: Option<u32>, alias: WorkerId) -> Self {
+    pub fn new(peer: PeerId, details: Details) -> Self {
         Self {
             peer,
             writer: None,
-            inbound: None,
+            reader: None,
             polled: false,
             rejected: false,
-            gone: false,
-            borrowed: 0,
-            stores: Stores::default(),
-            traffic: (0, 0),
-            swept_at: 0,
-            identity,
-            node,
-            is_in_folder: false,
-            alias,
-            unsent: None,
-            sockets: Vec::new(),
-            pid: 0,
-            pidfd: None,
-            access: Access::Untried,
-            loan: None,
-            exporter: Exporter::default(),
-            refusal: None,
+            doorbell: None,
+            control: None,
+            blocks: BlockUse::default(),
+            traffic: Traffic::default(),
             ending: None,
+            details: details.into(),
         }
     }
 
-    /// Whether both hellos have arrived or left.
-    pub fn is_complete(&self) -> bool {
-        self.writer.is_some() && self.inbound.is_some()
+    pub fn name(&self) -> String {
+        self.details.identity.name()
+    }
+
+    #[inline(always)]
+    pub fn control(&self) -> Option<&ControlSegment> {
+        self.control.as_ref()
+    }
+
+    /// Takes the peer's control segment, unless the link has it.
+    pub fn set_control(&mut self, control: &ControlSegment) {
+        self.control.get_or_insert_with(|| control.clone());
+        self.join_doorbell();
+    }
+
+    /// Takes the peer's ring, which the caller must then look at, and this side's bit.
+    pub fn set_reader(&mut self, reader: Reader, bell: usize) {
+        reader.header().handshake.raise(Flag::Adopted);
+        // It pairs with the fence in `announce_slowly`: the writer sees the flag, or we see its record.
+        fence(SeqCst);
+        self.reader = Some(reader);
+        self.details.bell = Some(bell);
+        self.join_doorbell();
+    }
+
+    fn join_doorbell(&mut self) {
+        if let (Some(control), Some(reader), Some(bell)) =
+            (&self.control, &self.reader, self.details.bell)
+        {
+            reader.header().handshake.raise(Flag::HasControl);
+            self.doorbell = Some(Doorbell { control: control.clone(), bell });
+        }
+    }
+
+    /// Whether the peer has raised a flag in the outbound ring.
+    pub fn reader_says(&self, flag: Flag) -> bool {
+        self.writer.as_ref().is_some_and(|writer| writer.header().handshake.is_raised(flag))
     }
 
     #[inline(always)]
@@ -117,18 +204,46 @@ impl Link {
     #[cold]
     #[inline(never)]
     pub extern "C" fn ring(&self) {
-        let Some(Inbound { station, bell, .. }) = &self.inbound else { return self.knock() };
-        station.ring(*bell);
-        if station.take_sleeper(Wants::Frames) {
-            self.knock();
+        let Some(Doorbell { control, bell }) = &self.doorbell else {
+            return self.announce_slowly();
+        };
+        control.ring(*bell);
+        if control.take_sleeper(Wants::Frames) {
+            self.wake();
         }
     }
 
-    /// Wakes the peer, and has it look at the ring. A full socket already holds such a packet.
+    /// Does the doorbell's work until the peer has answered. A peer that has yet to take the ring will
+    /// look at it then.
     #[cold]
-    fn knock(&self) {
-        if let Some(socket) = self.sockets.first() {
-            let _ = socket::send(socket, &[0], &[]);
+    #[inline(never)]
+    fn announce_slowly(&self) {
+        fence(SeqCst);
+        if self.reader_says(Flag::Adopted) {
+            self.request_attention();
+        }
+    }
+
+    /// Has the peer look at its mailbox and at this link. A wake-up alone does that too.
+    pub fn request_attention(&self) {
+        if let Some(control) = &self.control {
+            control.request_attention();
+        }
+        self.wake_for(Wants::Frames);
+    }
+
+    /// Wakes the peer, unless it is known not to be waiting for this.
+    #[inline(always)]
+    fn wake_for(&self, provided: Wants) {
+        if self.control.as_ref().is_none_or(|control| control.take_sleeper(provided)) {
+            self.wake();
+        }
+    }
+
+    #[cold]
+    fn wake(&self) {
+        if let Some(waker) = &self.details.waker {
+            waker.wake();
         }
     }
 
@@ -136,21 +251,19 @@ impl Link {
     #[cold]
     #[inline(never)]
     pub extern "C" fn publish(&mut self) {
-        if let Some(inbound) = &mut self.inbound {
-            inbound.reader.publish();
-            if inbound.station.take_sleeper(Wants::Room) {
-                self.knock();
-            }
+        if let Some(reader) = &mut self.reader {
+            reader.publish();
+            self.wake_for(Wants::Room);
         }
     }
 
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        self.inbound.as_ref().is_some_and(|inbound| inbound.reader.is_ready()) && !self.rejected
+        self.reader.as_ref().is_some_and(Reader::is_ready) && !self.rejected
     }
 
     /// Hands frames to the engine until it has had enough or `effort` is spent. A frame costs one,
-    /// and a block eight. Returns what was spent. The link must be [`Self::is_ready`].
+    /// and a block eight. It returns what was spent. The link must be [`Self::is_ready`].
     #[inline(always)]
     pub fn drain(&mut self, sink: &mut (impl Sink + ?Sized), effort: i32) -> u32 {
         let (verdict, spent) = self.read_lines(sink, effort);
@@ -162,13 +275,14 @@ impl Link {
     #[inline(never)]
     fn read_lines(&mut self, sink: &mut (impl Sink + ?Sized), most: i32) -> (Verdict, i32) {
         let (peer, mut count, mut verdict) = (self.peer, 0, Verdict::Continue);
-        let Some(Inbound { reader, .. }) = &mut self.inbound else { return (verdict, 0) };
+        let Some(reader) = &mut self.reader else { return (verdict, 0) };
         while let Some(taken) = reader.peek_line().and_then(
             #[inline(always)]
             |(head, payload)| sink.try_frame(peer, head, payload),
         ) {
             reader.advance(LINE as u64);
-            (count, verdict) = (count + 1, taken);
+            count += 1;
+            verdict = taken;
             if verdict != Verdict::Continue || count == most {
                 break;
             }
@@ -190,13 +304,13 @@ impl Link {
     #[inline(never)]
     fn read_any(&mut self, sink: &mut (impl Sink + ?Sized), effort: i32) -> i32 {
         let mut spent = 0;
-        while let Some(Inbound { reader, station, .. }) =
-            self.inbound.as_mut().filter(|inbound| inbound.reader.is_ready())
-        {
+        while let Some(reader) = self.reader.as_mut().filter(|reader| reader.is_ready()) {
             let (head, payload, size) = reader.peek();
             let (payload, staged) = match payload {
                 Payload::Here(bytes) => (Some(bytes), false),
-                Payload::Block(block, length) => (station.block(block, length), true),
+                Payload::Block(block, length) => {
+                    (self.control.as_ref().and_then(|it| it.block(block, length)), true)
+                }
                 Payload::Impossible => (None, false),
             };
             let verdict = match payload {
@@ -220,23 +334,76 @@ impl Link {
     #[cold]
     pub fn reject(&mut self, why: impl std::fmt::Display) {
         self.rejected = true;
-        self.ending = Some(Error::new(
-            ErrorKind::Protocol,
-            format_args!("{} was cut off: {why}", self.identity.name()),
-        ));
+        let message = format!("{} was cut off: {why}", self.name());
+        self.ending = Some(Error::new(ErrorKind::Protocol, message));
     }
 
-    /// The peer is gone, or was never there.
-    pub fn mourn(&mut self, kind: ErrorKind, how: &str) {
-        self.gone = true;
-        self.ending.get_or_insert_with(|| {
-            Error::new(kind, format_args!("{} {how}", self.identity.name()))
-        });
+    /// Notes that the peer has left, or was never there. What it has sent is still read.
+    pub fn mark_gone(&mut self, kind: ErrorKind, how: &str) {
+        self.details.is_gone = true;
+        let message = format!("{} {how}", self.name());
+        self.ending.get_or_insert_with(|| Error::new(kind, message));
     }
-}
 
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.sockets.iter().for_each(socket::hang_up);
+    /// Looks whether the peer has left the link.
+    pub fn check_flags(&mut self) {
+        let has_left = |reader: &Reader| reader.header().handshake.is_raised(Flag::WriterHasLeft);
+        if self.reader_says(Flag::ReaderHasLeft) || self.reader.as_ref().is_some_and(has_left) {
+            self.explain_end();
+        }
+    }
+
+    /// Asks the kernel whether the peer lives. Its socket closes with its worker or its process,
+    /// unless a child from a raw `clone` has it too.
+    pub fn check_liveness(&mut self) {
+        let Some(waker) = &self.details.waker else { return };
+        if waker.is_closed() || process::is_reaped(self.details.pid) {
+            self.details.is_dead = true;
+            self.explain_end();
+        }
+        self.check_flags();
+    }
+
+    fn explain_end(&mut self) {
+        let unanswered = self.writer.as_ref().filter(|_| self.reader.is_none());
+        let refusal = unanswered.map(|writer| writer.header().handshake.refusal.load());
+        match refusal.and_then(|refusal| Refusal::read(refusal.as_bytes())) {
+            Some(why) => {
+                self.mark_gone(ErrorKind::Resource, &format!("refused the connection: {why}"));
+            }
+            None => self.mark_gone(
+                ErrorKind::PeerLost,
+                "is gone: its process ended, or it destroyed its worker",
+            ),
+        }
+    }
+
+    /// Leaves the peer the reason why this side cannot answer it.
+    pub fn explain_silence(&self, why: &Error) {
+        if let Some(reader) = &self.reader {
+            reader.header().handshake.refusal.store(&Refusal::new(&why.to_string()));
+        }
+    }
+
+    /// Tells the peer that this side is done with both rings. The last side to leave a ring frees it.
+    pub fn leave(self) {
+        let Details { is_dead, is_gone, sent_by, .. } = *self.details;
+        if let Some(reader) = &self.reader {
+            let handshake = &reader.header().handshake;
+            handshake.raise(Flag::ReaderHasLeft);
+            if is_dead || handshake.is_raised(Flag::WriterHasLeft) {
+                reader.mapping().discard();
+            }
+        }
+        if let Some(writer) = &self.writer {
+            writer.header().handshake.raise(Flag::WriterHasLeft);
+            // A ring in a dead peer's file goes with that file.
+            if is_dead && sent_by == Some(Route::Socket) || self.reader_says(Flag::ReaderHasLeft) {
+                writer.mapping().discard();
+            }
+        }
+        if !is_gone {
+            self.request_attention();
+        }
     }
 }

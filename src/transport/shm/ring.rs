@@ -9,6 +9,7 @@
 //! The reader returns space in batches. The peer can write anything anywhere at any time: each
 //! value is loaded once and checked, and payload is handed on as a raw span.
 
+use super::handshake::Handshake;
 use crate::base::{RawSpan, Result};
 use crate::memory::segment::{Label, damaged};
 use crate::sys::sync::{AtomicU32, AtomicU64, compiler_fence};
@@ -16,7 +17,6 @@ use crate::sys::{cache, host, mapping::Mapping};
 use crate::transport::CLAIM_SLOTS;
 use crate::wire::frame::Head;
 use crossbeam_utils::CachePadded;
-use rustix::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 const MAGIC: [u8; 4] = *b"TWrg";
@@ -29,28 +29,38 @@ const LONGEST_HINTED: usize = 1024;
 /// How far ahead a burst takes its lines: past those that a reader close behind is fetching.
 const RECORDS_AHEAD: usize = 3;
 /// The header and the spare space past the end.
-const OVERHEAD: usize = 8192;
+pub const OVERHEAD: usize = 8192;
 const SMALLEST: usize = 16 << 10;
-const LARGEST: usize = 1 << 20;
 
 const _: () = assert!(size_of::<Header>() + LINE + LONGEST_PAYLOAD <= OVERHEAD);
 
 #[repr(C)]
 pub struct Header {
     setup: CachePadded<Setup>,
-    /// From the reader: nonzero while it polls this ring, so that the writer need not ring.
+    /// The reader keeps it nonzero while it polls this ring, so that the writer need not ring.
     pub polled: CachePadded<AtomicU32>,
-    /// From the reader: the position before which space is free again.
+    /// The reader stores the position before which space is free again.
     consumed: CachePadded<AtomicU64>,
     pub writer: CachePadded<WriterState>,
-    /// For rendezvous transfers that go this way.
+    /// The two sides divide the rendezvous transfers that go this way through these words.
     pub claims: [std::sync::atomic::AtomicU64; CLAIM_SLOTS],
+    pub handshake: CachePadded<Handshake>,
+}
+
+impl Header {
+    /// Returns the header of memory that may or may not hold a ring.
+    pub fn of(mapping: &Mapping) -> &Self {
+        assert!(mapping.length() >= OVERHEAD);
+        // SAFETY: the mapping is aligned and longer than a header, which is all atomics.
+        unsafe { &*mapping.start().cast() }
+    }
 }
 
 #[repr(C)]
 struct Setup {
     label: Label,
     start: AtomicU64,
+    capacity: AtomicU64,
 }
 
 #[repr(C)]
@@ -96,11 +106,15 @@ const fn extent(length: usize) -> (usize, u64) {
     }
 }
 
+fn fits(mapping: &Mapping, capacity: usize) -> bool {
+    capacity.is_power_of_two() && capacity >= SMALLEST && capacity + OVERHEAD <= mapping.length()
+}
+
 struct Ring {
     mapping: Mapping,
     /// The capacity, a power of two, less one line.
     mask: u64,
-    /// Of the next record; a multiple of a line.
+    /// The next record's position, which is a multiple of a line.
     position: u64,
 }
 
@@ -116,10 +130,10 @@ impl Ring {
         self.mask + LINE as u64
     }
 
-    /// Followed by room for the longest record.
+    /// Returns the next record's place, which is followed by room for the longest record.
     #[inline(always)]
     fn place(&self) -> *mut u8 {
-        // SAFETY: the mask keeps it in the mapping.
+        // SAFETY: the mask keeps the offset below the capacity, which `fits` the mapping.
         unsafe {
             self.mapping.start().add(size_of::<Header>() + (self.position & self.mask) as usize)
         }
@@ -153,17 +167,21 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// `capacity` is a power of two from 16 KiB to 1 MiB. `node` is the reader's.
-    pub fn create(capacity: usize, node: Option<u32>) -> Result<(Self, OwnedFd)> {
-        assert!(capacity.is_power_of_two() && (SMALLEST..=LARGEST).contains(&capacity));
-        // Never zero, which fresh memory holds, and centuries away from overflow.
+    /// Lays a ring out in zeroed memory. `capacity` is a power of two, of at least 16 KiB.
+    pub fn new(mapping: Mapping, capacity: usize) -> Result<Self> {
+        assert!(fits(&mapping, capacity));
+        // A position is never zero, which fresh memory holds, and is centuries away from overflow.
         let position = (u64::from_ne_bytes(host::random()?) >> 2 | 1 << 62) & !(LINE as u64 - 1);
-        let (mapping, file) = Mapping::create_on(node, "tagwire-ring", capacity + OVERHEAD)?;
         let ring = Ring { mapping, mask: (capacity - LINE) as u64, position };
-        ring.header().setup.label.write(MAGIC, capacity + OVERHEAD);
+        ring.header().setup.label.write(MAGIC, ring.mapping.length());
+        ring.header().setup.capacity.store(capacity as u64, Relaxed);
         ring.header().setup.start.store(position, Relaxed);
         ring.header().consumed.store(position, Relaxed);
-        Ok((Self { ring, limit: position + capacity as u64, is_in_burst: false }, file))
+        Ok(Self { ring, limit: position + capacity as u64, is_in_burst: false })
+    }
+
+    pub fn mapping(&self) -> &Mapping {
+        &self.ring.mapping
     }
 
     #[inline(always)]
@@ -259,19 +277,23 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn adopt(file: impl AsFd) -> Result<Self> {
-        let mapping = Mapping::adopt(file, SMALLEST + OVERHEAD..=LARGEST + OVERHEAD)?;
-        let capacity = mapping.length() - OVERHEAD;
-        let mut ring = Ring { mapping, mask: (capacity - LINE) as u64, position: 0 };
-        ring.header().setup.label.check(MAGIC, capacity + OVERHEAD)?;
-        ring.position = ring.header().setup.start.load(Relaxed);
-        if !capacity.is_power_of_two()
-            || !ring.position.is_multiple_of(LINE as u64)
-            || ring.position >> 62 != 1
+    /// Takes a ring that a peer has laid out.
+    pub fn adopt(mapping: Mapping) -> Result<Self> {
+        let setup = &Header::of(&mapping).setup;
+        setup.label.check(MAGIC, mapping.length())?;
+        let (position, capacity) = (setup.start.load(Relaxed), setup.capacity.load(Relaxed));
+        if !fits(&mapping, capacity as usize)
+            || !position.is_multiple_of(LINE as u64)
+            || position >> 62 != 1
         {
             return Err(damaged());
         }
-        Ok(Self { publish_at: ring.position + capacity as u64 / 4, ring })
+        let ring = Ring { mapping, mask: capacity - LINE as u64, position };
+        Ok(Self { ring, publish_at: position + capacity / 4 })
+    }
+
+    pub fn mapping(&self) -> &Mapping {
+        &self.ring.mapping
     }
 
     #[inline(always)]
@@ -305,9 +327,10 @@ impl Reader {
     /// [`Self::advance`] by.
     #[inline(always)]
     pub fn peek_line(&self) -> Option<(Head, RawSpan<'_>)> {
-        // Loaded first, so that the acquire below does not have them loaded again.
+        // These are loaded first, so that the acquire below does not have them loaded again.
         let (place, position) = (self.ring.place(), self.ring.position);
-        // SAFETY: as in `Ring::record`; the payload lies in the same line, and stays until `advance`.
+        // SAFETY: the place is an aligned line of the mapping, and a record is all atomics. The
+        // payload lies in the same line, which the writer leaves alone until `advance`.
         unsafe {
             let record = &*place.cast::<RecordHead>();
             if record.position.load(Acquire) != position {
@@ -369,8 +392,8 @@ mod tests {
     use memoffset::offset_of;
 
     fn pair() -> (Writer, Reader) {
-        let (writer, file) = Writer::create(SMALLEST, None).unwrap();
-        (writer, Reader::adopt(file).unwrap())
+        let mapping = Mapping::anonymous(SMALLEST + OVERHEAD).unwrap();
+        (Writer::new(mapping.clone(), SMALLEST).unwrap(), Reader::adopt(mapping).unwrap())
     }
 
     fn write(writer: &mut Writer, number: u64, length: usize) -> bool {
@@ -396,10 +419,11 @@ mod tests {
             offset_of!(Header, consumed),
             offset_of!(Header, writer),
             offset_of!(Header, claims),
+            offset_of!(Header, handshake),
         ];
         assert_eq!(
             (offsets, size_of::<Header>(), size_of::<RecordHead>()),
-            ([128, 256, 384, 512], 1024, 32)
+            ([128, 256, 384, 512, 1024], 1536, 32)
         );
     }
 

@@ -1,24 +1,36 @@
-//! Shared memory behind the transport traits.
+//! The life of the transport and of its links, and its fast paths.
+//!
+//! A peer that leaves a link says so in the rings. Nothing tells of one that dies, since a link holds
+//! no descriptor. So a worker asks the kernel about a few of its peers in each period, and sleeps no
+//! longer than that while it has any.
 
-use super::{Shm, cma, knem, obstacle, ring};
-use crate::base::{Blocks, Error, PeerId, RawSpan, Result};
-use crate::memory::{Area, Buffer, Copied, Data};
-use crate::sys::host;
-use crate::transport::{Activity, Contact, Costs, Description, Direction, Facts, Fill, Frames};
-use crate::transport::{Local, Options, Reach, Reaches, RemoteAddress, RemoteMemory};
-use crate::transport::{SharedMemory, Sharing, Sink, Transport, TransportInfo};
+use super::link::Link;
+use super::mailbox::Mailbox;
+use super::sockets::{PACKETS, Sockets, WAKEUPS};
+use super::state::Shm;
+use super::{cma, knem, ring};
+use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
+use crate::memory::Area;
+use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::sys::log::Level;
+use crate::sys::poller::Poller;
+use crate::sys::{host, robust};
+use crate::transport::{Activity, Contact, Costs, Description, Facts, Local, Options, Reaches};
+use crate::transport::{RemoteMemory, Sink, Transport, TransportInfo};
 use crate::wire::address::Address;
 use crate::wire::entries::{ShmEntry, TcpEntry};
 use crate::wire::frame::Head;
-use crate::wire::rkey::Rkey;
-use std::ops::Range;
-use std::sync::atomic::AtomicU64;
 use std::time::Duration;
+
+const LIVENESS_PERIOD: u64 = 100 * MILLISECOND;
+/// Each period checks so many links, or as many more as it takes to check all within the longest time.
+const FEWEST_CHECKS: usize = 8;
+const LONGEST_UNCHECKED: u64 = 2 * SECOND;
 
 const COSTS: Costs =
     Costs { frame: ring::LONGEST_PAYLOAD, eager: 256 << 10, shares_memory: true, has_rkeys: false };
 
-/// The rows of `tagwire info` for this transport and its ways of copying.
+/// Returns the rows of `tagwire info` for this transport and its ways of copying.
 pub fn survey(options: &Options) -> Vec<TransportInfo> {
     let copying = |name, device: String, obstacle: &dyn Fn() -> Option<String>| {
         let mut row = TransportInfo::new(options, name, device, obstacle);
@@ -36,27 +48,60 @@ pub fn survey(options: &Options) -> Vec<TransportInfo> {
     ]
 }
 
-impl Frames for Shm {
-    fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
-        Shm::send(self, peer, length, fill)
+/// Says why this process cannot use shared memory, if it cannot.
+fn obstacle() -> Option<String> {
+    let open = || {
+        let id = host::random()?;
+        Mailbox::create(&id)?;
+        Sockets::open(id, None, Poller::new()?)
+    };
+    open().err().map(|error| error.to_string())
+}
+
+impl Shm {
+    fn check_liveness(&mut self, now: u64) {
+        let (elapsed, bound) = (now - self.liveness.checked_at, self.links.bound());
+        if elapsed < LIVENESS_PERIOD {
+            return;
+        }
+        self.liveness.checked_at = now;
+        let share = (bound as u64 * elapsed.min(LONGEST_UNCHECKED)).div_ceil(LONGEST_UNCHECKED);
+        for _ in 0..FEWEST_CHECKS.max(share as usize).min(bound) {
+            let index = self.liveness.next_index % bound;
+            self.liveness.next_index = index + 1;
+            // Putting it back also finds a record whose wake-up the kernel had no room for.
+            if let Some(mut link) = self.links.take(index) {
+                link.check_liveness();
+                self.links.put(link);
+            }
+        }
     }
 
-    fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
-        Shm::stream(self, peer, most, fill)
-    }
-
-    fn stream_in_place(
-        &mut self,
-        peer: PeerId,
-        head: Head,
-        bytes: RawSpan,
-        piece: usize,
-    ) -> Option<usize> {
-        Some(Shm::stream_in_place(self, peer, head, bytes.split(piece).0))
-    }
-
-    fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
-        Shm::has_room(self, peer, length)
+    /// Delivers a link's last frames and reports it lost, unless the peer is still writing a buffer.
+    fn end(&mut self, index: usize, sink: &mut dyn Sink) -> bool {
+        let Some(link) = self.links.get_mut(index) else { return false };
+        if !link.withdraw() {
+            link.check_liveness();
+            return false;
+        }
+        for _ in 0..link.reader.as_ref().map_or(0, |reader| reader.most_records()) {
+            if link.is_ready() {
+                link.drain(sink, 1);
+            }
+        }
+        let mut link = self.links.remove(index).expect("it was just read");
+        let (peer, id) = (link.peer, link.details.identity.id);
+        let cause = link.ending.take().expect("the link is ending");
+        let level = if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info };
+        self.log.line(level, &cause);
+        sink.rename_path(peer, self.knem.path(&link).name);
+        link.leave();
+        self.reclaim_blocks();
+        if !self.segments.is_empty() && self.links.iter().all(|it| it.details.identity.id != id) {
+            self.segments.retain(|segment| segment.packet.sender != id);
+        }
+        sink.lost(peer, cause);
+        true
     }
 }
 
@@ -99,15 +144,23 @@ impl Transport for Shm {
     }
 
     fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
+        if self.links.get(peer.index()).is_some() {
+            return Ok(());
+        }
         self.open(peer, contact.address, contact.alias.unwrap_or_default())
     }
 
     fn describe(&self, peer: PeerId) -> Option<Description> {
-        self.link(peer).map(|link| self.knem.path(link))
+        self.links.get(peer.index()).map(|link| self.knem.path(link))
     }
 
+    /// The link ends in the next tick, and nothing more of it is read.
     fn disconnect(&mut self, peer: PeerId, cause: Error, _sink: &mut dyn Sink) {
-        self.cut(peer, cause);
+        if let Some(link) = self.links.get_mut(peer.index()).filter(|link| link.ending.is_none()) {
+            link.rejected = true;
+            link.ending = Some(cause);
+            self.links.has_endings = true;
+        }
     }
 
     fn activity(&self) -> Activity {
@@ -115,23 +168,80 @@ impl Transport for Shm {
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
-        Shm::poll(self, sink)
+        self.links.poll(sink)
     }
 
     fn tick(&mut self, events: &[u64], sink: &mut dyn Sink) -> bool {
-        Shm::tick(self, events, sink)
+        let now = clock::now();
+        let is_retry = self.stall.take_due(now);
+        let is_woken = is_retry || events.contains(&WAKEUPS);
+        if is_woken && self.sockets.as_ref().is_some_and(Sockets::take_wakeups) {
+            self.stall.retry_later();
+        }
+        let mut worked = !events.is_empty();
+        let needs_attention = self.links.control.take_attention() || is_woken;
+        if needs_attention {
+            (0..self.links.bound()).for_each(|index| worked |= self.advance(index));
+        }
+        self.check_liveness(now);
+        let mut ending = Vec::new();
+        if self.links.has_endings {
+            ending = self.links.indices_where(|link| link.ending.is_some());
+        }
+        // A peer that has ended may have left its hello and its last frames with this worker.
+        let mut has_all_hellos = true;
+        if needs_attention || !ending.is_empty() {
+            has_all_hellos &= self.take_posted();
+        }
+        if is_retry || events.contains(&PACKETS) || !ending.is_empty() {
+            has_all_hellos &= self.take_packets();
+        }
+        worked |= self.admit_arrivals(sink);
+        if is_retry {
+            self.escalate();
+        }
+        for index in ending {
+            let is_known = |link: &Link| link.reader.is_some() || link.rejected;
+            if has_all_hellos || self.links.get(index).is_some_and(is_known) {
+                worked |= self.end(index, sink);
+            }
+        }
+        if self.links.has_endings {
+            let has_endings = self.links.iter().any(|link| link.ending.is_some());
+            self.links.has_endings = has_endings;
+        }
+        self.links.sweep(now);
+        worked
     }
 
     fn arm(&mut self, is_blocked: bool) -> Result<()> {
-        Shm::arm(self, is_blocked)
+        self.stall.complain()?;
+        self.links.arm(is_blocked);
+        Ok(())
     }
 
     fn longest_sleep(&self) -> u64 {
-        Shm::longest_sleep(self)
+        let has_work = self.links.has_endings || !self.arrivals.is_empty();
+        if has_work || self.stall.is_stalled() || self.links.is_busy() {
+            MILLISECOND
+        } else if self.links.iter().any(|link| link.details.waker.is_some()) {
+            LIVENESS_PERIOD
+        } else {
+            3600 * SECOND
+        }
     }
 
+    /// A peer that is stopped in the middle of a copy holds this up.
     fn close(&mut self) {
-        Shm::close(self);
+        self.knem.close();
+        // No peer can start a copy while this side waits for another's.
+        self.links.iter().for_each(|link| _ = link.withdraw());
+        for index in 0..self.links.bound() {
+            let Some(mut link) = self.links.remove(index) else { continue };
+            link.await_copy();
+            link.leave();
+        }
+        self.sockets = None;
     }
 
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory<Area>> {
@@ -147,17 +257,22 @@ impl Local<Area> for Shm {
         length: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<Head>,
     ) -> bool {
-        Shm::send(self, peer, length, fill)
+        self.write_frame(peer, length, fill)
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn send_long(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> bool {
-        Shm::send_long(self, peer, head, bytes)
+        self.with_stores(peer, |this, stores| {
+            this.write_frame(peer, bytes.len(), |payload| {
+                stores.copy(bytes, payload);
+                Some(head)
+            })
+        })
     }
 
     #[inline(always)]
     fn poll_inline(&mut self, sink: &mut impl Sink) -> bool {
-        Shm::poll(self, sink)
+        self.links.poll(sink)
     }
 
     #[inline(always)]
@@ -168,56 +283,20 @@ impl Local<Area> for Shm {
         spins: u32,
         take: impl FnOnce(Head, RawSpan) -> Option<T>,
     ) -> Option<T> {
-        Shm::take_next(self, peer, length, spins, take)
+        self.links.take_next(peer, length, spins, take)
     }
 
     fn is_polled(&self, peer: PeerId) -> bool {
-        self.link(peer).is_some_and(|link| link.inbound.is_some())
+        self.links.get(peer.index()).is_some_and(|link| link.reader.is_some())
     }
 
     fn is_busy(&self) -> bool {
-        Shm::is_busy(self)
+        self.links.is_busy()
     }
 
     #[inline(always)]
     fn is_running(&self, peer: PeerId) -> Option<bool> {
-        Shm::is_running(self, peer)
-    }
-}
-
-impl SharedMemory<Area> for Shm {
-    fn reach(&self, peer: PeerId) -> Reach {
-        Shm::reach(self, peer)
-    }
-
-    fn claims(&self, peer: PeerId, direction: Direction) -> &[AtomicU64] {
-        Shm::claims(self, peer, direction)
-    }
-
-    fn copy(
-        &mut self,
-        peer: PeerId,
-        direction: Direction,
-        buffer: &mut dyn Buffer,
-        range: Range<usize>,
-        remote: RemoteAddress,
-    ) -> Copied {
-        Shm::copy(self, peer, direction, buffer, range, remote)
-    }
-
-    fn share(&mut self, peer: PeerId, ticket: u64, area: &Area) -> Sharing {
-        self.lend(peer, ticket, area)
-    }
-
-    fn map(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Area> {
-        self.borrow(peer, ticket, length)
-    }
-
-    fn import(&mut self, peer: PeerId, into: &mut Data, rkey: &Rkey, blocks: &[Blocks]) -> bool {
-        Shm::import(self, peer, into, rkey, blocks).is_some()
-    }
-
-    fn is_intact(&self, peer: PeerId) -> bool {
-        Shm::is_intact(self, peer)
+        let link = self.links.get(peer.index()).filter(|link| link.peer == peer)?;
+        robust::is_running(link.control()?.owner_word())
     }
 }

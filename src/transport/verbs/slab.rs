@@ -18,7 +18,7 @@ unsafe impl Sync for Slab {}
 
 impl Slab {
     pub fn new(hca: &Arc<Hca>, buffers: usize, access: u32) -> Result<Self> {
-        let (mapping, _) = Mapping::create("tagwire-verbs", buffers * BUFFER_BYTES)?;
+        let mapping = Mapping::anonymous(buffers * BUFFER_BYTES)?;
         let (start, length) = (mapping.start() as u64, mapping.length() as u64);
         // SAFETY: the memory is the slab's own, and outlives the registration.
         let registered = unsafe { hca.register(start, length, start, access) };

@@ -1,4 +1,5 @@
-//! The memory that a worker shares with all its local peers: its doorbell and its staging blocks.
+//! The memory that a worker shares with all its local peers: its doorbell, the head of its mailbox,
+//! and its staging blocks.
 //!
 //! A peer whose ring is not being polled sets its bit in the doorbell after each record, so idle
 //! peers cost the owner one load in all. The owner copies large payloads into its blocks, and the
@@ -9,8 +10,7 @@ use crate::memory::segment::Label;
 use crate::sys::mapping::Mapping;
 use crate::sys::sync::{AtomicU32, AtomicU64, fence};
 use crossbeam_utils::CachePadded;
-use rustix::fd::{AsFd, OwnedFd};
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{self, Ordering::Relaxed, Ordering::SeqCst};
 
 const MAGIC: [u8; 4] = *b"TWst";
 /// Peers past this many share bits.
@@ -18,7 +18,7 @@ pub const BELLS: usize = 64 * 64;
 pub const BLOCKS: usize = 64;
 pub const BLOCK_BYTES: usize = 16 << 10;
 const FIRST_BLOCK: usize = 4096;
-const LENGTH: usize = FIRST_BLOCK + BLOCKS * BLOCK_BYTES;
+pub const CONTROL_BYTES: usize = FIRST_BLOCK + BLOCKS * BLOCK_BYTES;
 
 /// What a sleeping owner wants to be woken for. Each includes the one before.
 #[derive(Clone, Copy)]
@@ -32,29 +32,44 @@ pub enum Wants {
 struct Header {
     label: CachePadded<Label>,
     wants: CachePadded<AtomicU32>,
-    /// A bit for each word of `bells` that may have a bit set.
+    /// It has a bit for each word of `bells` that may have a bit set.
     summary: AtomicU64,
     bells: [AtomicU64; BELLS / 64],
-    /// A robust futex, where a thread lives as long as the station does.
-    owner: CachePadded<std::sync::atomic::AtomicU32>,
+    /// It is a robust futex, where some thread lives as long as the worker does.
+    owner: CachePadded<atomic::AtomicU32>,
+    mailbox: CachePadded<MailboxState>,
 }
 
-pub struct Station(Mapping);
+#[repr(C)]
+pub struct MailboxState {
+    /// It is nonzero where the owner is to look at its mailbox and at every link.
+    attention: atomic::AtomicU32,
+    /// The offset of the ring that was posted last, or zero.
+    pub head: atomic::AtomicU64,
+    /// How many rings have been allocated in the worker's file.
+    pub rings: atomic::AtomicU64,
+}
 
-impl Station {
+#[derive(Clone)]
+pub struct ControlSegment(Mapping);
+
+impl ControlSegment {
     pub const OWNER_OFFSET: usize = std::mem::offset_of!(Header, owner);
 
-    pub fn create() -> Result<(Self, OwnedFd)> {
-        let (mapping, file) = Mapping::create("tagwire-station", LENGTH)?;
-        let station = Self(mapping);
-        station.header().label.write(MAGIC, LENGTH);
-        Ok((station, file))
+    /// Lays the segment out in zeroed memory.
+    pub fn new(mapping: Mapping) -> Self {
+        assert_eq!(mapping.length(), CONTROL_BYTES);
+        let control = Self(mapping);
+        control.header().label.write(MAGIC, CONTROL_BYTES);
+        control
     }
 
-    pub fn adopt(file: impl AsFd) -> Result<Self> {
-        let station = Self(Mapping::adopt(file, LENGTH..=LENGTH)?);
-        station.header().label.check(MAGIC, LENGTH)?;
-        Ok(station)
+    /// Takes a segment that a peer has laid out.
+    pub fn adopt(mapping: Mapping) -> Result<Self> {
+        assert_eq!(mapping.length(), CONTROL_BYTES);
+        let control = Self(mapping);
+        control.header().label.check(MAGIC, CONTROL_BYTES)?;
+        Ok(control)
     }
 
     #[inline(always)]
@@ -68,8 +83,23 @@ impl Station {
     }
 
     #[inline(always)]
-    pub fn owner_word(&self) -> &std::sync::atomic::AtomicU32 {
+    pub fn owner_word(&self) -> &atomic::AtomicU32 {
         &self.header().owner
+    }
+
+    pub fn mailbox(&self) -> &MailboxState {
+        &self.header().mailbox
+    }
+
+    /// Has the owner look, in its next tick, at all that the doorbell does not cover.
+    pub fn request_attention(&self) {
+        // It pairs with `take_attention`, and publishes what the owner is to find.
+        self.mailbox().attention.swap(1, SeqCst);
+    }
+
+    pub fn take_attention(&self) -> bool {
+        let attention = &self.mailbox().attention;
+        attention.load(Relaxed) != 0 && attention.swap(0, SeqCst) != 0
     }
 
     /// Tells the owner to look at a ring. Call it after writing there.
@@ -117,22 +147,22 @@ impl Station {
             .then(|| self.0.start().wrapping_add(FIRST_BLOCK + usize::from(block) * BLOCK_BYTES))
     }
 
-    /// The start of a block that a record names, if there is such a thing.
+    /// Returns the start of a block that a record names, if there is such a thing.
     #[inline(always)]
     pub fn block(&self, block: u8, length: usize) -> Option<RawSpan<'_>> {
         // SAFETY: `place` keeps it in the mapping, which lasts as long as `self`.
         self.place(block, length).map(|place| unsafe { RawSpan::new(place, length) })
     }
 
-    /// The start of a block that is not lent out.
+    /// Returns the start of a block that is not in use.
     pub fn block_mut(&mut self, block: u8, length: usize) -> &mut [u8] {
-        let place = self.place(block, length).expect("a block of this station");
+        let place = self.place(block, length).expect("a block of this segment");
         // SAFETY: `place` keeps it in the mapping, and no record names it.
         unsafe { std::slice::from_raw_parts_mut(place, length) }
     }
 }
 
-/// The numbers of the bits that are set.
+/// Returns the numbers of the bits that are set.
 pub fn bits(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lowest = word.trailing_zeros() as usize;
@@ -157,8 +187,8 @@ mod tests {
 
     #[test]
     fn bells_and_wake_ups_are_taken_once() {
-        let (owner, file) = Station::create().unwrap();
-        let peer = Station::adopt(file).unwrap();
+        let owner = ControlSegment::new(Mapping::anonymous(CONTROL_BYTES).unwrap());
+        let peer = ControlSegment::adopt(owner.mapping().clone()).unwrap();
         [4095, 0, 64, 0, BELLS + 7].into_iter().for_each(|bell| peer.ring(bell));
         let mut rung = Vec::new();
         owner.take_rung(&mut rung);
