@@ -20,6 +20,6 @@ pub use crate::runtime::{Contiguous, MemoryDomain, PathInfo, worker_uid};
 pub use crate::runtime::{Record, RegionId, Report, Status, Worker, WorkerOptions};
 pub use crate::sys::log::notice;
 pub use crate::sys::stdio::read_text;
-pub use crate::transport::report_release;
+pub use crate::transport::{List, UcxTransport, report_release};
 pub use crate::wire::{STATED_LENGTH_BYTES, stated_length};
 pub use crate::wire::{address::LONGEST_ADDRESS, packed_rkey::LONGEST_KEY};

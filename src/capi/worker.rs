@@ -59,6 +59,7 @@ pub unsafe extern "C" fn tagwire_worker_create(
         let options = WorkerOptions {
             name: text(options.name),
             thread_safe: options.flags & shared != 0,
+            ordered: false,
             releases_are_reported: options.flags & reported != 0,
             host,
             devices: text(options.devices),

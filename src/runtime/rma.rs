@@ -306,12 +306,6 @@ impl Worker {
         self.inspect(|engine| engine.accesses_are_done(endpoint))
     }
 
-    /// Later messages and stream bytes to an endpoint are queued until the accesses to it that have
-    /// started have taken effect. Returns whether no endpoint has any such access.
-    pub fn fence_messages(&self, endpoint: PeerId) -> Result<bool> {
-        self.with(|engine| engine.fence_messages(endpoint))
-    }
-
     /// Ends the pending accesses to some of an endpoint's regions as cancelled, with no answer from
     /// the target. Each may have taken effect in part. No callback runs here.
     pub fn cancel_accesses(

@@ -37,6 +37,9 @@ pub struct WorkerOptions {
     pub host: Option<Host>,
     /// The network devices that it uses, as a comma list. By default, those of `TAGWIRE_DEVICES`.
     pub devices: Option<String>,
+    /// Whether an RMA operation takes effect after its target's earlier ones of another kind, and a
+    /// message arrives after the puts and atomics before it, with no fence or flush.
+    pub ordered: bool,
     /// It has no effect, since Tagwire learns of released pages from the kernel.
     pub releases_are_reported: bool,
 }
@@ -97,6 +100,9 @@ impl Worker {
         let address = transports.address().encode();
         let mut engine = Engine::new(transports, CallbackQueue::default(), settings.engine);
         engine.start_remotes_at(u32::from_ne_bytes(crate::sys::host::random()?));
+        if options.ordered {
+            engine.keep_order();
+        }
         let summary = settings.summary.then(|| Summary::new(name));
         let wait_set = WaitSet::new(poller);
         let sleepers = Sleepers::new(wait_set.clone());

@@ -1,13 +1,17 @@
-//! The value of `TAGWIRE_TRANSPORTS`, in Tagwire's words and in those of `UCX_TLS`.
+//! The value of `TAGWIRE_TRANSPORTS`, and the names of UCX's transports, which it also takes.
 
-/// The words of a list. Those after a `^` are excluded.
+use std::ffi::CStr;
+
+/// The words of a setting such as `tcp,shm` or `^ib`. Those after a `^` are excluded.
 pub struct List<'a> {
-    /// It is empty where all are wanted.
+    /// The words before any `^`. There are none where everything is wanted, as with `all`.
     pub wanted: Vec<&'a str>,
+    /// The words after the `^`.
     pub excluded: Vec<&'a str>,
 }
 
 impl<'a> List<'a> {
+    /// Splits a text in lower case at its commas, semicolons and spaces.
     pub fn split(text: &'a str) -> Self {
         let words = |part: &'a str| -> Vec<_> {
             let words = part.split(|letter: char| ",;^".contains(letter) || letter.is_whitespace());
@@ -20,30 +24,89 @@ impl<'a> List<'a> {
         }
         Self { wanted, excluded: words(excluded) }
     }
+
+    /// Splits a list of transports, and drops the marks that UCX puts on them: a `\` before a name
+    /// that is no alias, and `:aux` after one that is for wire-up alone.
+    pub fn of_transports(text: &'a str) -> Self {
+        let mut list = Self::split(text);
+        for word in list.wanted.iter_mut().chain(&mut list.excluded) {
+            *word = word.trim_start_matches('\\').trim_end_matches(":aux");
+        }
+        list
+    }
+
+    /// Returns all the words, wanted and excluded.
+    pub fn words(&self) -> impl Iterator<Item = &'a str> {
+        self.wanted.iter().chain(&self.excluded).copied()
+    }
+
+    /// Returns whether the list allows something, given the test for a word that names it.
+    pub fn allows(&self, is_named: impl Fn(&str) -> bool) -> bool {
+        let is_in = |words: &[&str]| words.iter().any(|word| is_named(word));
+        (self.wanted.is_empty() || is_in(&self.wanted)) && !is_in(&self.excluded)
+    }
 }
 
-/// Each row is one of UCX's transports: the words that select it, and what does its job here, if
-/// anything does. A part is allowed while any of its rows is, so `^dc` leaves verbs on, as it leaves
-/// UCX on the card.
-const ROWS: [(&str, &str); 17] = [
-    ("self", "self"),
-    ("shm sm mm vader posix", "shm"),
-    ("shm sm mm vader sysv", "shm"),
-    ("shm sm mm vader xpmem", "shm"),
-    ("cma sm vader", "cma"),
-    ("knem sm vader", "knem"),
-    ("verbs ib infiniband roce rdma openib rc rc_v rc_verbs", "verbs"),
-    ("verbs ib infiniband roce rdma openib rc rc_x rc_mlx5", "verbs"),
-    ("verbs ib infiniband roce rdma openib dc dc_x dc_mlx5", "verbs"),
-    ("verbs ib infiniband roce rdma openib ud ud_v ud_verbs", "verbs"),
-    ("verbs ib infiniband roce rdma openib ud ud_x ud_mlx5", "verbs"),
-    ("verbs ib infiniband roce rdma openib srd", "verbs"),
-    ("tcp sockets", "tcp"),
-    ("cuda cuda_copy", "cuda_copy"),
-    ("cuda cuda_ipc", "cuda_ipc"),
-    ("gdr_copy rocm rocm_copy rocm_ipc rocm_gdr ze ze_copy ze_ipc", ""),
-    ("ugni ugni_smsg ugni_udt ugni_rdma gga gga_mlx5 cm rdmacm sockcm", ""),
-];
+/// One of UCX's transports, and what does its job in Tagwire.
+#[derive(Clone, Copy, Debug)]
+pub struct UcxTransport {
+    /// UCX's own name for it.
+    pub name: &'static CStr,
+    /// The other words that select it in `UCX_TLS`, separated by spaces.
+    aliases: &'static str,
+    /// The name of the Tagwire transport that does its job, or `cuda_copy`, `gdr_copy` or `cuda_ipc`
+    /// for a way to copy GPU memory. It is empty where nothing does.
+    pub counterpart: &'static str,
+}
+
+impl UcxTransport {
+    /// Every transport of UCX. Of those with one counterpart, the most like it comes first.
+    pub const ALL: &[Self] = &[
+        Self::new(c"self", "", "self"),
+        Self::new(c"posix", "mm sm shm", "shm"),
+        Self::new(c"sysv", "mm sm shm", "shm"),
+        Self::new(c"xpmem", "mm sm shm", "shm"),
+        Self::new(c"cma", "sm shm", "cma"),
+        Self::new(c"knem", "sm shm", "knem"),
+        Self::new(c"rc_verbs", "rc_v rc ib", "verbs"),
+        Self::new(c"rc_mlx5", "rc_x rc ib", "verbs"),
+        Self::new(c"dc_mlx5", "dc_x dc ib", "verbs"),
+        Self::new(c"ud_verbs", "ud_v ud ib", "verbs"),
+        Self::new(c"ud_mlx5", "ud_x ud ib", "verbs"),
+        Self::new(c"srd", "ib", "verbs"),
+        Self::new(c"tcp", "", "tcp"),
+        Self::new(c"cuda_copy", "cuda", "cuda_copy"),
+        Self::new(c"gdr_copy", "cuda", "gdr_copy"),
+        Self::new(c"cuda_ipc", "cuda", "cuda_ipc"),
+        // Nothing does the job of the rest, so one row stands for a whole family.
+        Self::new(c"rocm_copy", "rocm rocm_ipc rocm_gdr", ""),
+        Self::new(c"ze_copy", "ze ze_ipc", ""),
+        Self::new(c"ugni_rdma", "ugni ugni_smsg ugni_udt", ""),
+        Self::new(c"gga_mlx5", "gga", ""),
+        Self::new(c"rdmacm", "cm sockcm", ""),
+    ];
+
+    const fn new(name: &'static CStr, aliases: &'static str, counterpart: &'static str) -> Self {
+        Self { name, aliases, counterpart }
+    }
+
+    /// Returns whether a word in `UCX_TLS` selects it.
+    pub fn is_named(&self, word: &str) -> bool {
+        self.name.to_bytes() == word.as_bytes() || self.aliases.split(' ').any(|it| it == word)
+    }
+
+    /// Returns whether a word in `TAGWIRE_TRANSPORTS` selects it. That also takes Open MPI's words,
+    /// and its `shm` is Tagwire's transport alone, where UCX's includes CMA and KNEM.
+    fn is_named_here(&self, word: &str) -> bool {
+        match word {
+            "shm" => self.counterpart == "shm",
+            "vader" => self.is_named("sm"),
+            "verbs" | "infiniband" | "roce" | "rdma" | "openib" => self.is_named("ib"),
+            "sockets" => self.is_named("tcp"),
+            _ => self.is_named(word),
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct TransportList {
@@ -61,21 +124,23 @@ impl TransportList {
             "the valid values are self, shm, cma, knem, {}, all, and the names that UCX_TLS takes; those after a ^ are left out",
             drivers.join(", ")
         );
-        let unlisted = drivers.iter().filter(|&&name| ROWS.iter().all(|&(_, part)| part != name));
-        let rows: Vec<_> = unlisted.map(|&name| (name, name)).chain(ROWS).collect();
-        let mut list = List::split(text);
-        // UCX marks a name that is no alias with `\`, and one for wire-up alone with `:aux`.
-        for word in list.wanted.iter_mut().chain(&mut list.excluded) {
-            *word = word.trim_start_matches('\\').trim_end_matches(":aux");
-            if !rows.iter().any(|(names, _)| is_named(names, &[word])) {
-                return Err(format!("{word:?} is unknown; {valid}"));
-            }
-        }
-        let is_allowed = |names| {
-            (list.wanted.is_empty() || is_named(names, &list.wanted))
-                && !is_named(names, &list.excluded)
+        let list = List::of_transports(text);
+        let is_known = |word: &str| {
+            drivers.contains(&word) || UcxTransport::ALL.iter().any(|row| row.is_named_here(word))
         };
-        let has = |wanted| rows.iter().any(|&(names, part)| part == wanted && is_allowed(names));
+        if let Some(word) = list.words().find(|word| !is_known(word)) {
+            return Err(format!("{word:?} is unknown; {valid}"));
+        }
+        // A transport is allowed while any of UCX's that it stands for is, so `^dc` leaves verbs on,
+        // as it leaves UCX on the card. One that UCX does not have goes by its own name.
+        let has = |name: &str| {
+            let rows: Vec<_> =
+                UcxTransport::ALL.iter().filter(|row| row.counterpart == name).collect();
+            match rows.is_empty() {
+                true => list.allows(|word| word == name),
+                false => rows.iter().any(|row| list.allows(|word| row.is_named_here(word))),
+            }
+        };
         // CMA and KNEM move only the data of large messages, whose headers need shared memory.
         let needs_shm = !list.wanted.is_empty() && (has("cma") || has("knem"));
         let shm = has("shm") || needs_shm && !list.excluded.contains(&"shm");
@@ -90,7 +155,8 @@ impl TransportList {
             _ => has(name),
         };
         let names = ["self", "shm", "cma", "knem"].iter().chain(drivers).copied();
-        let speaks_of_cuda = has("cuda_copy") || is_named("cuda cuda_ipc", &list.excluded);
+        let excludes_ipc = list.excluded.contains(&"cuda") || list.excluded.contains(&"cuda_ipc");
+        let speaks_of_cuda = has("cuda_copy") || excludes_ipc;
         let stages_cuda = speaks_of_cuda && !has("cuda_ipc");
         let is_all = names.clone().all(|name| is_on(&name));
         Ok(Self { allowed: names.filter(is_on).collect(), is_all, stages_cuda })
@@ -108,8 +174,4 @@ impl TransportList {
             false => self.allowed.join(","),
         }
     }
-}
-
-fn is_named(names: &str, words: &[&str]) -> bool {
-    names.split(' ').any(|name| words.contains(&name))
 }

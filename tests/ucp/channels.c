@@ -99,6 +99,38 @@ static void old_handlers_get_whole_messages_in_order(void) {
     for (int seed = 0; seed < 24; seed++) FINE(done(sent[seed]));
 }
 
+static ucs_status_t take_with_header(void *count, const void *header, size_t header_length,
+                                     void *data, size_t length, const ucp_am_recv_param_t *param) {
+    CHECK(header_length == 20000 && is_noise(header, *(int *)count, header_length));
+    CHECK(param->recv_attr == UCP_AM_RECV_ATTR_FLAG_DATA);
+    return take_in_order(count, data, length, NULL, UCP_CB_PARAM_FLAG_DATA);
+}
+
+/* Eager messages with long headers alternate with rendezvous ones to an old handler. */
+static void messages_to_different_handlers_keep_their_order(void) {
+    int count = 0;
+    void *sent[24];
+    ucp_am_handler_param_t param = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                  UCP_AM_HANDLER_PARAM_FIELD_CB |
+                                                  UCP_AM_HANDLER_PARAM_FIELD_ARG,
+                                    .id = 8,
+                                    .cb = take_with_header,
+                                    .arg = &count};
+    FINE(ucp_worker_set_am_recv_handler(right.worker, &param));
+    FINE(ucp_worker_set_am_handler(right.worker, 9, take_in_order, &count, UCP_AM_FLAG_WHOLE_MSG));
+    for (int seed = 0; seed < 24; seed++) {
+        size_t length = lengths[seed * 3 % 8];
+        if (seed % 3)
+            sent[seed] = ucp_am_send_nbx(left.ep, 8, noise(seed, 20000), 20000, noise(seed, length),
+                                         length, FLAGS(UCP_AM_SEND_FLAG_EAGER));
+        else
+            sent[seed] = ucp_am_send_nbx(left.ep, 9, NULL, 0, noise(seed, length), length,
+                                         FLAGS(UCP_AM_SEND_FLAG_RNDV));
+    }
+    UNTIL(count == 24);
+    for (int seed = 0; seed < 24; seed++) FINE(done(sent[seed]));
+}
+
 static void a_stream_is_read_in_any_pieces(void) {
     unsigned char *data = noise(1, LARGE), *room = noise(2, LARGE);
     ucp_stream_poll_ep_t ready[2];
@@ -145,6 +177,7 @@ int main(void) {
     CASE(a_stranger_gets_a_reply());
     CASE(a_flush_covers_an_eager_message());
     CASE(old_handlers_get_whole_messages_in_order());
+    CASE(messages_to_different_handlers_keep_their_order());
     CASE(a_stream_is_read_in_any_pieces());
     CASE(a_stream_send_needs_no_receive());
     return 0;

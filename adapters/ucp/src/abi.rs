@@ -3,13 +3,12 @@
 //! A caller's struct may be as short as UCX 1.13's. One that is taken by reference is therefore
 //! declared no further than that, and a field is touched only where the mask names it.
 
-use crate::endpoint::Endpoint;
 use libc::{sockaddr, sockaddr_storage, socklen_t};
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 pub const VERSION: [c_uint; 3] = [1, 22, 0];
 
-/// `ucs_status_t`.
+/// This is `ucs_status_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Code(pub i8);
@@ -34,12 +33,12 @@ impl Code {
     pub const ERR_CONNECTION_RESET: Self = Self(-25);
 }
 
-/// `ucs_status_ptr_t`: a request, or a status.
+/// This is `ucs_status_ptr_t`, which holds either a request or a status.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Started(pub *mut c_void);
+pub struct StatusPtr(pub *mut c_void);
 
-impl Started {
+impl StatusPtr {
     pub const DONE: Self = Self(std::ptr::null_mut());
 
     #[inline(always)]
@@ -48,9 +47,15 @@ impl Started {
     }
 }
 
-/// Opaque to the library, and passed back to the caller's functions.
+/// This is `ucp_worker_h`, a pointer to a `Worker`.
+pub type WorkerHandle = *const c_void;
+/// This is `ucp_ep_h`, a pointer to an `Endpoint`.
+pub type EpHandle = *const c_void;
+/// This is `ucp_conn_request_h`, a pointer to a `ConnRequest`.
+pub type ConnRequestHandle = *mut c_void;
+/// The library passes an argument back to the caller's function, and never reads it.
 pub type Argument = *mut c_void;
-/// Of any kind of request. Its type follows from the call that it was given to.
+/// A request's callback has the type that the call which started the request specifies.
 pub type Callback = Option<unsafe extern "C" fn()>;
 pub type RequestHook = Option<unsafe extern "C" fn(*mut c_void)>;
 pub type Name = [c_char; 32];
@@ -64,7 +69,7 @@ pub const MEMORY_CUDA_MANAGED: c_uint = 2;
 pub const MEMORY_ROCM: c_uint = 3;
 pub const MEMORY_ZE_DEVICE: c_uint = 7;
 
-/// `UCS_MEMORY_TYPE_UNKNOWN`, which has grown with the list of types, in a minor version of UCX.
+/// Returns `UCS_MEMORY_TYPE_UNKNOWN` in a minor version of UCX. It has grown with the list of types.
 pub const fn unknown_memory(minor: c_uint) -> c_uint {
     match minor {
         ..16 => 5,
@@ -74,7 +79,7 @@ pub const fn unknown_memory(minor: c_uint) -> c_uint {
     }
 }
 
-/// A function and its argument.
+/// A hook is one of the caller's functions, with its argument.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Hook<F> {
@@ -82,11 +87,11 @@ pub struct Hook<F> {
     pub arg: Argument,
 }
 
-pub type ErrorHook = Hook<unsafe extern "C" fn(Argument, *const Endpoint, Code)>;
-pub type AcceptHook = Hook<unsafe extern "C" fn(*const Endpoint, Argument)>;
-pub type ClientHook = Hook<unsafe extern "C" fn(*mut crate::listener::Client, Argument)>;
+pub type ErrorHook = Hook<unsafe extern "C" fn(Argument, EpHandle, Code)>;
+pub type AcceptHook = Hook<unsafe extern "C" fn(EpHandle, Argument)>;
+pub type ConnHook = Hook<unsafe extern "C" fn(ConnRequestHandle, Argument)>;
 
-/// Whether a mask names a field.
+/// Returns whether the mask has any of the bits.
 #[inline(always)]
 pub fn has(mask: impl Into<u64>, bits: impl Into<u64>) -> bool {
     mask.into() & bits.into() != 0
@@ -211,7 +216,7 @@ pub struct EpParams {
     pub user_data: Argument,
     pub flags: c_uint,
     pub sockaddr: SockAddr,
-    pub conn_request: *mut crate::listener::Client,
+    pub conn_request: ConnRequestHandle,
     pub name: *const c_char,
 }
 
@@ -231,7 +236,7 @@ pub const EP_SEND_CLIENT_ID: c_uint = 1 << 2;
 pub const EP_CLOSE_FLAG_FORCE: u32 = 1;
 pub const EP_CLOSE_MODE_FORCE: c_uint = 0;
 
-/// Longer than UCX 1.13's, so never taken by reference.
+/// This is longer than UCX 1.13's, so it is never taken by reference.
 #[repr(C)]
 pub struct EpAttr {
     pub field_mask: u64,
@@ -252,7 +257,7 @@ impl EpAttr {
 
 #[repr(C)]
 pub struct Transports {
-    /// Each begins with the names of a transport and of a device.
+    /// Each entry begins with the names of a transport and of a device.
     pub entries: *mut *const c_char,
     pub num_entries: c_uint,
     pub entry_size: usize,
@@ -283,7 +288,7 @@ pub struct ListenerParams {
     pub field_mask: u64,
     pub sockaddr: SockAddr,
     pub accept_handler: AcceptHook,
-    pub conn_handler: ClientHook,
+    pub conn_handler: ConnHook,
 }
 
 impl ListenerParams {
@@ -321,6 +326,8 @@ pub struct TagRecvInfo {
     pub length: usize,
 }
 
+/// Every pointer that the mask names is valid for the operation. UCP requires that of a caller's
+/// parameters, and `param.rs` keeps to it where it builds them.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct RequestParam {
@@ -332,7 +339,7 @@ pub struct RequestParam {
     pub user_data: Argument,
     pub reply_buffer: *mut u8,
     pub memory_type: c_uint,
-    /// A length or a [`TagRecvInfo`].
+    /// This points to a length or to a [`TagRecvInfo`], by the kind of receive.
     pub recv_info: *mut c_void,
 }
 
@@ -400,14 +407,13 @@ pub const STREAM_RECV_WAITALL: u32 = 1;
 
 #[repr(C)]
 pub struct StreamPollEp {
-    pub ep: *const Endpoint,
+    pub ep: EpHandle,
     pub user_data: Argument,
     pub flags: c_uint,
     pub reserved: [u8; 16],
 }
 
-pub type AmCallback =
-    unsafe extern "C" fn(Argument, *mut u8, usize, *const Endpoint, c_uint) -> Code;
+pub type AmCallback = unsafe extern "C" fn(Argument, *mut u8, usize, EpHandle, c_uint) -> Code;
 pub type AmRecvCallback =
     unsafe extern "C" fn(Argument, *const u8, usize, *mut u8, usize, &AmRecvParam) -> Code;
 
@@ -429,7 +435,7 @@ impl AmHandlerParam {
 #[repr(C)]
 pub struct AmRecvParam {
     pub recv_attr: u64,
-    pub reply_ep: *const Endpoint,
+    pub reply_ep: EpHandle,
 }
 
 pub const AM_SEND_REPLY: u8 = 1;

@@ -1,10 +1,11 @@
-//! The one home of panic guards, pointer checks and error lines.
+//! The boundary with C: panic guards, pointer checks, conversions and error lines.
 
-use crate::abi::{Code, Name, SockAddr, Started};
+use crate::abi::{Code, Name, SockAddr, StatusPtr};
 use libc::{FILE, sockaddr_storage};
 use std::ffi::{CStr, c_char, c_uint};
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tagwire::raw::{STATED_LENGTH_BYTES, notice, stated_length};
 use tagwire::{Error, ErrorKind};
@@ -14,13 +15,19 @@ pub static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
-/// A status, and what to print of it.
-pub struct Failure(Box<(Code, Option<String>)>);
+/// A failure is boxed, so that a `Result` of a pointer is returned in registers.
+pub struct Failure(Box<Details>);
+
+struct Details {
+    code: Code,
+    /// An outcome that programs expect, such as a lost peer, has nothing to print.
+    message: Option<String>,
+}
 
 impl Failure {
     #[cold]
     pub fn new(code: Code, message: impl ToString) -> Self {
-        Self(Box::new((code, Some(message.to_string()))))
+        Self(Box::new(Details { code, message: Some(message.to_string()) }))
     }
 
     #[cold]
@@ -34,13 +41,13 @@ impl Failure {
     }
 
     pub fn code(&self) -> Code {
-        self.0.0
+        self.0.code
     }
 
-    /// Prints it, and gives its status.
+    /// Prints the message, if there is one, and returns the status.
     #[cold]
     pub fn report(self, function: &str) -> Code {
-        let (code, message) = *self.0;
+        let Details { code, message } = *self.0;
         if let Some(message) = message.filter(|_| !IS_QUIET.load(Relaxed)) {
             notice(function, &message);
         }
@@ -48,11 +55,10 @@ impl Failure {
     }
 }
 
-/// An answer that programs expect.
 impl From<Code> for Failure {
     #[cold]
     fn from(code: Code) -> Self {
-        Self(Box::new((code, None)))
+        Self(Box::new(Details { code, message: None }))
     }
 }
 
@@ -83,64 +89,80 @@ pub fn code_of(kind: ErrorKind) -> Code {
     }
 }
 
-/// What a function returns when it fails.
-pub trait Answer {
-    fn of(code: Code) -> Self;
+/// The status that an active message's handler returns travels to the sender as the reason of a
+/// rejection. A send that a server has rejected holds its tag in that place, so the reason is marked.
+impl Code {
+    const REJECTION_MARK: u64 = u64::from_be_bytes(*b"refusal\0");
+
+    pub fn to_rejection(self) -> u64 {
+        Self::REJECTION_MARK | u64::from(self.0 as u8)
+    }
+
+    pub fn from_rejection(reason: u64) -> Self {
+        let status = Self(reason as i8);
+        if status.0 < 0 && status.to_rejection() == reason { status } else { Self::ERR_REJECTED }
+    }
 }
 
-impl Answer for Code {
-    fn of(code: Code) -> Self {
+/// Turns a status into what a C function of this return type gives when it fails.
+pub trait FromCode {
+    fn from_code(code: Code) -> Self;
+}
+
+impl FromCode for Code {
+    fn from_code(code: Code) -> Self {
         code
     }
 }
 
-impl Answer for Started {
+impl FromCode for StatusPtr {
     #[inline(always)]
-    fn of(code: Code) -> Self {
+    fn from_code(code: Code) -> Self {
         Self(code.0 as isize as *mut _)
     }
 }
 
-impl Answer for isize {
-    fn of(code: Code) -> Self {
+impl FromCode for isize {
+    fn from_code(code: Code) -> Self {
         code.0.into()
     }
 }
 
-impl Answer for () {
-    fn of(_: Code) {}
+impl FromCode for () {
+    fn from_code(_: Code) {}
 }
 
-impl Answer for c_uint {
-    fn of(_: Code) -> Self {
+impl FromCode for c_uint {
+    fn from_code(_: Code) -> Self {
         0
     }
 }
 
-impl Answer for u64 {
-    fn of(_: Code) -> Self {
+impl FromCode for u64 {
+    fn from_code(_: Code) -> Self {
         0
     }
 }
 
-/// Runs the body of a C function.
+/// Runs the body of a C function. It reports a failure, and stops a panic from unwinding into C.
 #[inline(always)]
-pub fn guard<T: Answer>(function: &str, body: impl FnOnce() -> Result<T>) -> T {
+pub fn guard<T: FromCode>(function: &str, body: impl FnOnce() -> Result<T>) -> T {
     let result = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|panic| {
         std::mem::forget(panic);
         Err(Failure::new(Code::ERR_IO_ERROR, "internal error"))
     });
-    result.unwrap_or_else(|failure| T::of(failure.report(function)))
+    result.unwrap_or_else(|failure| T::from_code(failure.report(function)))
 }
 
-/// Like [`guard`], for a function that gives a status.
+/// Does as [`guard`] does, for a function that returns `UCS_OK` when it succeeds.
 #[inline(always)]
-pub fn attempt(function: &str, body: impl FnOnce() -> Result<()>) -> Code {
+pub fn guard_status(function: &str, body: impl FnOnce() -> Result<()>) -> Code {
     guard(function, || body().map(|()| Code::OK))
 }
 
+/// Refuses a pointer argument that is null, by its name in UCP's header.
 #[inline(always)]
-pub fn given<T>(argument: Option<T>, name: &str) -> Result<T> {
+pub fn non_null<T>(argument: Option<T>, name: &str) -> Result<T> {
     argument.ok_or_else(|| null(name))
 }
 
@@ -152,68 +174,86 @@ fn null(name: &str) -> Failure {
 
 /// # Safety
 /// The pointer is null or a C string.
-pub unsafe fn text(pointer: *const c_char) -> Option<String> {
-    // SAFETY: the caller promises it.
-    (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into())
+pub unsafe fn read_string(pointer: *const c_char) -> Option<String> {
+    if pointer.is_null() {
+        return None;
+    }
+    // SAFETY: it is not null, so it is a C string.
+    Some(unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into())
 }
 
-/// Cut to fit with its terminator.
-pub fn name_of(text: &str) -> Name {
+/// Cuts a text to fit a name field, with its terminator.
+pub fn to_name(text: &str) -> Name {
     let mut name = [0; size_of::<Name>()];
-    name[..size_of::<Name>() - 1].iter_mut().zip(text.bytes()).for_each(|(to, it)| *to = it as _);
+    for (place, byte) in name[..size_of::<Name>() - 1].iter_mut().zip(text.bytes()) {
+        *place = byte as c_char;
+    }
     name
 }
 
 /// # Safety
 /// The stream is null or open.
 pub unsafe fn print(stream: *mut FILE, text: &str) -> Result<()> {
-    // SAFETY: the caller promises it.
-    unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), given(stream.as_mut(), "stream")?) };
+    let stream = non_null(NonNull::new(stream), "stream")?;
+    // SAFETY: the stream is open, and the length is that of the text.
+    unsafe { libc::fwrite(text.as_ptr().cast(), 1, text.len(), stream.as_ptr()) };
     Ok(())
 }
 
-/// An address or a key, which UCP passes without its length.
+/// Returns a packed address or rkey. UCP passes it without a length, so its first bytes state one.
 ///
 /// # Safety
 /// The pointer is null, or has the bytes that it states.
-pub unsafe fn packed<'a>(start: *const u8, name: &str) -> Result<&'a [u8]> {
-    // SAFETY: the caller promises it.
-    unsafe {
-        let head = given(start.cast::<[u8; STATED_LENGTH_BYTES]>().as_ref(), name)?;
-        Ok(std::slice::from_raw_parts(start, stated_length(*head)))
-    }
+pub unsafe fn read_packed<'a>(start: *const u8, name: &str) -> Result<&'a [u8]> {
+    // SAFETY: every packed form begins with its length, and a byte array needs no alignment.
+    let head = non_null(unsafe { start.cast::<[u8; STATED_LENGTH_BYTES]>().as_ref() }, name)?;
+    // SAFETY: the pointer is not null, so it has that many bytes.
+    Ok(unsafe { std::slice::from_raw_parts(start, stated_length(*head)) })
 }
 
-/// A copy for the caller, which `free` releases.
-pub fn hand_over(bytes: &[u8]) -> Result<*mut u8> {
-    // SAFETY: the copy fills what was allocated.
-    unsafe {
-        let copy = libc::malloc(bytes.len()).cast::<u8>();
-        if copy.is_null() {
-            return Err(Code::ERR_NO_MEMORY.into());
-        }
-        copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-        Ok(copy)
+/// Returns an array argument, whose pointer may be null if it is empty.
+///
+/// # Safety
+/// The pointer is null, or has `count` items that do not change while the slice is used.
+pub unsafe fn read_array<'a, T>(start: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    if count == 0 {
+        return Ok(&[]);
     }
+    non_null(NonNull::new(start.cast_mut()), name)?;
+    // SAFETY: the pointer is not null, so it has that many items.
+    Ok(unsafe { std::slice::from_raw_parts(start, count) })
+}
+
+/// Makes a copy for the caller, which `free` releases.
+pub fn malloc_copy(bytes: &[u8]) -> Result<*mut u8> {
+    // SAFETY: `malloc` takes any size.
+    let copy = unsafe { libc::malloc(bytes.len()) }.cast::<u8>();
+    if copy.is_null() {
+        return Err(Code::ERR_NO_MEMORY.into());
+    }
+    // SAFETY: the allocation is new, and as long as the bytes.
+    unsafe { copy.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    Ok(copy)
 }
 
 /// # Safety
 /// The address is null or as long as it says.
-pub unsafe fn place_of(SockAddr { addr, addrlen }: SockAddr) -> Result<SocketAddr> {
-    given((!addr.is_null()).then_some(()), "sockaddr.addr")?;
+pub unsafe fn read_sockaddr(SockAddr { addr, addrlen }: SockAddr) -> Result<SocketAddr> {
+    non_null(NonNull::new(addr.cast_mut()), "sockaddr.addr")?;
     let length = (addrlen as usize).min(size_of::<sockaddr_storage>());
-    // SAFETY: the caller promises it, and the storage starts as zeros.
-    let ((), copy) = unsafe {
+    // SAFETY: both sides have `length` bytes. The storage starts as zeros, so a short address leaves
+    // none of it uninitialised.
+    let copied = unsafe {
         socket2::SockAddr::try_init(|storage, _| {
             storage.cast::<u8>().copy_from_nonoverlapping(addr.cast(), length);
             Ok(())
         })
-    }
-    .expect("the copy does not fail");
+    };
+    let ((), copy) = copied.expect("the copy does not fail");
     copy.as_socket().ok_or_else(|| Failure::invalid("`sockaddr` is neither IPv4 nor IPv6"))
 }
 
-pub fn storage_of(place: SocketAddr) -> sockaddr_storage {
-    // SAFETY: that is the type which it wraps.
-    unsafe { *socket2::SockAddr::from(place).as_storage().view_as() }
+pub fn to_storage(address: SocketAddr) -> sockaddr_storage {
+    // SAFETY: socket2's storage wraps a `sockaddr_storage`.
+    unsafe { *socket2::SockAddr::from(address).as_storage().view_as() }
 }

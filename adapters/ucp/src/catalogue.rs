@@ -3,17 +3,17 @@
 //! Few of them mean anything to Tagwire (see `translate`). The rest are checked and kept, because
 //! programs set them and read them back.
 
-/// What a setting's value looks like.
+/// A form says what a setting's value looks like.
 #[derive(Clone, Copy)]
 pub enum Form {
     Size,
-    /// A size, or a list like `intra:8K,inter:64K`.
+    /// The value is a size, or a list like `intra:8K,inter:64K`.
     SizeByDistance,
     Number,
-    /// A number that may have a unit, as a time or a bandwidth has.
+    /// The value is a number that may have a unit, as a time or a bandwidth has.
     Quantity,
     Switch,
-    /// One of these words.
+    /// The value is one of these words.
     Choice(&'static str),
     Text,
 }
@@ -74,7 +74,7 @@ const SETTINGS: [(Form, &str); 13] = [
     ),
 ];
 
-/// How the names of settings of UCX's other libraries and its transports begin. Any value is kept.
+/// The settings of UCX's transports and other libraries begin with these. Any value is kept.
 const OTHER_PREFIXES: &str = "ASYNC_ BUILTIN_ CM_ CMA_ CUDA_ DC_ DEBUG_ DISTANCE_ EFA_ ERROR_ \
     GAUDI_ GDB_ GDR_ GGA_ HANDLE_ERRORS IB_ KNEM_ LOG_ MEM_ MEMTRACK_ MEMTYPE_ MLX5_ MM_ MODULE NT_ \
     PLUGIN_ POSIX_ PROFILE_ RC_ RCACHE_ RDMA_ ROCM_ SCOPY_ SELF_ SM_ SRD_ STATS_ SYSV_ TCP_ TOPO_ \
@@ -84,19 +84,19 @@ fn entries() -> impl Iterator<Item = (Form, &'static str)> {
     SETTINGS.into_iter().flat_map(|(form, list)| list.split(' ').map(move |entry| (form, entry)))
 }
 
-/// Names and values.
+/// Returns the name and the default of each setting that has one.
 pub fn defaults() -> impl Iterator<Item = (&'static str, &'static str)> {
     entries().filter_map(|(_, entry)| entry.split_once('='))
 }
 
-/// `None` for a name that UCX does not have. The name is in upper case, without `UCX_`.
+/// Returns `None` for a name that UCX does not have. The name is in upper case, without `UCX_`.
 pub fn form_of(name: &str) -> Option<Form> {
     let own = entries().find(|(_, entry)| entry.split('=').next() == Some(name));
     let is_other = || OTHER_PREFIXES.split(' ').any(|prefix| name.starts_with(prefix));
     own.map(|(form, _)| form).or_else(|| is_other().then_some(Form::Text))
 }
 
-/// Gives `None` for `auto`.
+/// Returns `None` for `auto`.
 pub fn parse_size(text: &str) -> Result<Option<usize>, String> {
     match text.trim().to_lowercase().as_str() {
         "auto" => Ok(None),
@@ -108,8 +108,15 @@ pub fn parse_size(text: &str) -> Result<Option<usize>, String> {
     }
 }
 
-/// Gives the size for peers on this host and for the others. A bare size is for those not named.
-pub fn parse_size_by_distance(text: &str) -> Result<[Option<usize>; 2], String> {
+/// A size may differ between peers on this host and the others. `None` stands for `auto`.
+#[derive(Debug, PartialEq, Eq)]
+pub struct SizeByDistance {
+    pub intra: Option<usize>,
+    pub inter: Option<usize>,
+}
+
+/// A size without `intra:` or `inter:` applies to whichever of them the list does not name.
+pub fn parse_size_by_distance(text: &str) -> Result<SizeByDistance, String> {
     let (mut intra, mut inter, mut rest) = (None, None, None);
     for part in text.to_lowercase().split(',') {
         match part.trim().split_once(':') {
@@ -118,7 +125,7 @@ pub fn parse_size_by_distance(text: &str) -> Result<[Option<usize>; 2], String> 
             _ => rest = parse_size(part)?,
         }
     }
-    Ok([intra, inter].map(|named| named.unwrap_or(rest)))
+    Ok(SizeByDistance { intra: intra.unwrap_or(rest), inter: inter.unwrap_or(rest) })
 }
 
 impl Form {
@@ -158,8 +165,9 @@ mod tests {
 
     #[test]
     fn a_threshold_may_differ_by_distance() {
-        assert_eq!(parse_size_by_distance("8kB"), Ok([Some(8192); 2]));
-        assert_eq!(parse_size_by_distance("inter:auto,INF"), Ok([Some(usize::MAX), None]));
+        let sizes = |intra, inter| Ok(SizeByDistance { intra, inter });
+        assert_eq!(parse_size_by_distance("8kB"), sizes(Some(8192), Some(8192)));
+        assert_eq!(parse_size_by_distance("inter:auto,INF"), sizes(Some(usize::MAX), None));
         assert!(parse_size_by_distance("near:1").is_err());
     }
 }

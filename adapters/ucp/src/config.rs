@@ -1,13 +1,13 @@
 //! `ucp_config_t`: UCX's settings from a file, the environment and the program.
 
-use crate::abi::Code;
-use crate::boundary::{Failure, Result, attempt, given, guard, print, text};
+use crate::abi::{Code, has};
+use crate::boundary::{Failure, Result, guard, guard_status, non_null, print, read_string};
 use crate::catalogue::{defaults, form_of};
 use libc::FILE;
 use std::collections::BTreeMap;
 use std::ffi::{c_char, c_uint};
 
-/// The values that were set, by their names without `UCX_`.
+/// This holds the values that were set, by their names without `UCX_`.
 #[derive(Clone, Default)]
 pub struct Config(BTreeMap<String, String>);
 
@@ -22,12 +22,16 @@ impl Config {
         let lines = file.lines().filter_map(|line| line.split('#').next()?.split_once('='));
         let mut chosen = BTreeMap::new();
         for (name, value) in lines.chain(variables.clone()) {
-            chosen.extend(name.trim().strip_prefix("UCX_").map(|name| (name, value)));
+            if let Some(name) = name.trim().strip_prefix("UCX_") {
+                chosen.insert(name, value);
+            }
         }
         if let Some(prefix) = prefix.map(|prefix| format!("{prefix}_UCX_")) {
-            chosen.extend(
-                variables.filter_map(|(name, value)| Some((name.strip_prefix(&prefix)?, value))),
-            );
+            for (name, value) in variables {
+                if let Some(name) = name.strip_prefix(&prefix) {
+                    chosen.insert(name, value);
+                }
+            }
         }
         let mut config = Self::default();
         for (name, value) in chosen.into_iter().filter(|(name, _)| form_of(name).is_some()) {
@@ -51,11 +55,12 @@ impl Config {
         Ok(())
     }
 
-    /// The value, or else the default.
+    /// Returns the value that was set, or else the default.
     pub fn get(&self, name: &str) -> &str {
-        let default =
-            || defaults().find(|default| default.0 == name).map_or("", |default| default.1);
-        self.0.get(name).map_or_else(default, String::as_str)
+        match self.0.get(name) {
+            Some(value) => value,
+            None => defaults().find(|&(known, _)| known == name).map_or("", |(_, value)| value),
+        }
     }
 }
 
@@ -65,12 +70,12 @@ unsafe extern "C" fn ucp_config_read(
     filename: *const c_char,
     config_p: Option<&mut *mut Config>,
 ) -> Code {
-    attempt("ucp_config_read", || {
-        // SAFETY: UCP's contract.
-        let (prefix, filename) = unsafe { (text(env_prefix), text(filename)) };
+    guard_status("ucp_config_read", || {
+        // SAFETY: UCP takes both arguments as C strings or null.
+        let (prefix, filename) = unsafe { (read_string(env_prefix), read_string(filename)) };
         // As on UCX, a file that is not there has no settings.
         let file = filename.and_then(|name| tagwire::raw::read_text(name).ok()).unwrap_or_default();
-        *given(config_p, "config_p")? =
+        *non_null(config_p, "config_p")? =
             Box::into_raw(Config::read(prefix.as_deref(), &file)?.into());
         Ok(())
     })
@@ -85,10 +90,10 @@ unsafe extern "C" fn ucp_config_modify(
     name: *const c_char,
     value: *const c_char,
 ) -> Code {
-    attempt("ucp_config_modify", || {
-        // SAFETY: UCP's contract.
-        let (name, value) = unsafe { (given(text(name), "name")?, given(text(value), "value")?) };
-        given(config, "config")?.set(&name, &value)
+    guard_status("ucp_config_modify", || {
+        // SAFETY: UCP takes both arguments as C strings.
+        let (name, value) = unsafe { (read_string(name), read_string(value)) };
+        non_null(config, "config")?.set(&non_null(name, "name")?, &non_null(value, "value")?)
     })
 }
 
@@ -101,14 +106,22 @@ unsafe extern "C" fn ucp_config_print(
 ) {
     const VALUES: c_uint = 1;
     const HEADER: c_uint = 2;
-    // SAFETY: UCP's contract.
-    guard("ucp_config_print", || unsafe {
+    guard("ucp_config_print", || {
         let mut values: BTreeMap<_, _> = defaults().collect();
-        values.extend(given(config, "config")?.0.iter().map(|(name, value)| (&**name, &**value)));
-        if let Some(title) = text(title).filter(|_| print_flags & HEADER != 0) {
-            print(stream, &format!("#\n# {title}\n#\n"))?;
+        for (name, value) in &non_null(config, "config")?.0 {
+            values.insert(name, value);
         }
-        let mut lines = values.into_iter().filter(|_| print_flags & VALUES != 0);
-        lines.try_for_each(|(name, value)| print(stream, &format!("UCX_{name}={value}\n")))
+        let mut text = String::new();
+        // SAFETY: UCP takes the title as a C string or null.
+        if let Some(title) = unsafe { read_string(title) }
+            && has(print_flags, HEADER)
+        {
+            text += &format!("#\n# {title}\n#\n");
+        }
+        if has(print_flags, VALUES) {
+            text.extend(values.iter().map(|(name, value)| format!("UCX_{name}={value}\n")));
+        }
+        // SAFETY: UCP prints to a stream that the caller has open.
+        unsafe { print(stream, &text) }
     })
 }

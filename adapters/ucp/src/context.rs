@@ -1,49 +1,48 @@
 //! The library's version, and contexts.
 
 use crate::abi::*;
-use crate::boundary::{Failure, IS_QUIET, attempt, given, guard, name_of, print, text};
+use crate::boundary::{
+    Failure, IS_QUIET, guard, guard_status, non_null, print, read_string, to_name,
+};
 use crate::config::Config;
+use crate::state::{Request, RequestConfig};
 use crate::thresholds::Thresholds;
 use crate::translate;
 use libc::FILE;
-use std::ffi::{c_char, c_uint};
+use std::ffi::{CStr, c_char, c_uint};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use tagwire::raw::MemoryDomain;
+use tagwire::raw::{MemoryDomain, UcxTransport};
 
 /// The caller's handle counts as one holder, and so does each worker.
 pub struct Context {
     pub tagwire: tagwire::Context,
     /// Memory is mapped for a context, and reached through any of its workers.
-    pub commons: MemoryDomain,
+    pub domain: MemoryDomain,
     pub features: u64,
-    pub requests: RequestPlan,
+    pub requests: RequestConfig,
     pub thresholds: Thresholds,
-    /// The number that the caller's version of UCX has for memory of an unknown type.
+    /// This is the number that the caller's version of UCX has for memory of an unknown type.
     pub unknown_memory: c_uint,
     name: Name,
 }
 
-/// The caller's part of each request.
-#[derive(Clone, Copy)]
-pub struct RequestPlan {
-    pub size: usize,
-    pub init: RequestHook,
-    pub cleanup: RequestHook,
-}
-
 impl Context {
+    /// Makes another holder of the context.
+    ///
     /// # Safety
-    /// It is a handle that `ucp_init` gave.
+    /// The handle came from `ucp_init`, and has not been cleaned up.
     pub unsafe fn share(this: *const Self) -> Arc<Self> {
-        // SAFETY: the caller promises it.
+        // SAFETY: `ucp_init` made the handle with `Arc::into_raw`, and the new `Arc` owns the count
+        // that is added here.
         unsafe {
             Arc::increment_strong_count(this);
             Arc::from_raw(this)
         }
     }
 
-    /// In the form that Open MPI reads, to learn whether there is a fast network.
+    /// Lists the transports in the form that Open MPI reads to learn whether there is a fast network.
     pub fn describe(&self) -> String {
         let usable = self.tagwire.transports().into_iter().filter(|it| it.unusable.is_none());
         let lines = usable.enumerate().map(|(at, transport)| {
@@ -56,17 +55,10 @@ impl Context {
     }
 }
 
-/// What UCX calls the transport that is most like one of Tagwire's.
-pub fn ucx_name(transport: &str) -> &'static std::ffi::CStr {
-    match transport {
-        "shm" => c"posix",
-        "cma" => c"cma",
-        "knem" => c"knem",
-        "verbs" => c"rc_verbs",
-        "tcp" => c"tcp",
-        "cuda" => c"cuda_copy",
-        _ => c"self",
-    }
+/// Returns UCX's name for the transport that is most like one of Tagwire's.
+pub fn ucx_name(transport: &str) -> &'static CStr {
+    let is_like = |it: &&UcxTransport| it.counterpart == transport || it.is_named(transport);
+    UcxTransport::ALL.iter().find(is_like).map_or(c"unknown", |it| it.name)
 }
 
 #[unsafe(no_mangle)]
@@ -75,8 +67,10 @@ extern "C" fn ucp_get_version(
     minor: Option<&mut c_uint>,
     release: Option<&mut c_uint>,
 ) {
-    for (place, number) in [major, minor, release].into_iter().zip(VERSION) {
-        place.into_iter().for_each(|place| *place = number);
+    for (out, number) in [major, minor, release].into_iter().zip(VERSION) {
+        if let Some(out) = out {
+            *out = number;
+        }
     }
 }
 
@@ -87,8 +81,8 @@ extern "C" fn ucp_get_version_string() -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn ucp_lib_query(attr: Option<&mut LibAttr>) -> Code {
-    attempt("ucp_lib_query", || {
-        let attr = given(attr, "attr")?;
+    guard_status("ucp_lib_query", || {
+        let attr = non_null(attr, "attr")?;
         if has(attr.field_mask, LibAttr::MAX_THREAD_LEVEL) {
             attr.max_thread_level = THREAD_MODE_MULTI;
         }
@@ -104,18 +98,22 @@ unsafe extern "C" fn ucp_init_version(
     config: Option<&Config>,
     context_p: Option<&mut *const Context>,
 ) -> Code {
-    attempt("ucp_init", || {
-        let (params, context_p) = (given(params, "params")?, given(context_p, "context_p")?);
+    guard_status("ucp_init", || {
+        let (params, context_p) = (non_null(params, "params")?, non_null(context_p, "context_p")?);
         let named = |field| has(params.field_mask, field);
         if major != VERSION[0] {
             return Err(Failure::unsupported(&format!("version {major} of UCP")));
         } else if !named(Params::FEATURES) {
             return Err(Failure::invalid("`params` names no features"));
         }
-        let config = config.cloned().map_or_else(|| Config::read(None, ""), Ok)?;
+        let config = match config {
+            Some(config) => config.clone(),
+            None => Config::read(None, "")?,
+        };
         IS_QUIET.store(config.get("LOG_LEVEL").eq_ignore_ascii_case("fatal"), Relaxed);
-        let (tagwire, thresholds) = (translate::context(&config)?, Thresholds::new(&config)?);
-        let requests = RequestPlan {
+        let tagwire = translate::context(&config)?;
+        let thresholds = Thresholds::new(&config)?;
+        let requests = RequestConfig {
             size: if named(Params::REQUEST_SIZE) { params.request_size } else { 0 },
             init: if named(Params::REQUEST_INIT) { params.request_init } else { None },
             cleanup: if named(Params::REQUEST_CLEANUP) { params.request_cleanup } else { None },
@@ -123,18 +121,16 @@ unsafe extern "C" fn ucp_init_version(
         if requests.size > i32::MAX as usize {
             return Err(Failure::invalid("`request_size` is 2 GiB or more"));
         }
-        // SAFETY: UCP's contract.
-        let name = named(Params::NAME).then(|| unsafe { text(params.name) }).flatten();
-        let (name, commons) =
-            (name_of(name.as_deref().unwrap_or("tagwire")), MemoryDomain::new(&tagwire)?);
+        // SAFETY: the mask names the field, so it is a C string or null.
+        let name = named(Params::NAME).then(|| unsafe { read_string(params.name) }).flatten();
         let context = Context {
+            domain: MemoryDomain::new(&tagwire)?,
             tagwire,
-            commons,
             features: params.features,
             requests,
             thresholds,
             unknown_memory: unknown_memory(minor),
-            name,
+            name: to_name(name.as_deref().unwrap_or("tagwire")),
         };
         *context_p = Arc::into_raw(Arc::new(context));
         Ok(())
@@ -143,28 +139,27 @@ unsafe extern "C" fn ucp_init_version(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_cleanup(context: *const Context) {
-    // SAFETY: UCP's contract.
-    guard("ucp_cleanup", || unsafe {
-        given(context.as_ref(), "context")?;
-        Arc::decrement_strong_count(context);
+    guard("ucp_cleanup", || {
+        non_null(NonNull::new(context.cast_mut()), "context")?;
+        // SAFETY: `ucp_init` made the handle with `Arc::into_raw`, and the caller gives it up.
+        unsafe { Arc::decrement_strong_count(context) };
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ucp_context_query(context: Option<&Context>, attr: Option<&mut ContextAttr>) -> Code {
-    attempt("ucp_context_query", || {
-        let (context, attr) = (given(context, "context")?, given(attr, "attr")?);
+    guard_status("ucp_context_query", || {
+        let (context, attr) = (non_null(context, "context")?, non_null(attr, "attr")?);
         if has(attr.field_mask, ContextAttr::REQUEST_SIZE) {
-            attr.request_size = size_of::<crate::request::Request>();
+            attr.request_size = size_of::<Request>();
         }
         if has(attr.field_mask, ContextAttr::THREAD_MODE) {
             attr.thread_mode = THREAD_MODE_MULTI;
         }
         if has(attr.field_mask, ContextAttr::MEMORY_TYPES) {
             let cuda = 1 << MEMORY_CUDA | 1 << MEMORY_CUDA_MANAGED;
-            attr.memory_types =
-                1 << MEMORY_HOST | if context.commons.has_cuda() { cuda } else { 0 };
+            attr.memory_types = 1 << MEMORY_HOST | if context.domain.has_cuda() { cuda } else { 0 };
         }
         if has(attr.field_mask, ContextAttr::NAME) {
             attr.name = context.name;
@@ -175,8 +170,9 @@ extern "C" fn ucp_context_query(context: Option<&Context>, attr: Option<&mut Con
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_context_print_info(context: Option<&Context>, stream: *mut FILE) {
-    // SAFETY: UCP's contract.
-    guard("ucp_context_print_info", || unsafe {
-        print(stream, &given(context, "context")?.describe())
+    guard("ucp_context_print_info", || {
+        let text = non_null(context, "context")?.describe();
+        // SAFETY: UCP prints to a stream that the caller has open.
+        unsafe { print(stream, &text) }
     })
 }

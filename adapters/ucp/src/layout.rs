@@ -52,7 +52,7 @@ fn claims() -> Claims {
     layout!(all: SockAddr = "ucs_sock_addr_t": addr addrlen);
     layout!(all: ErrorHook = "ucp_err_handler_t": cb arg);
     layout!(all: AcceptHook = "ucp_listener_accept_handler_t": cb arg);
-    layout!(all: ClientHook = "ucp_listener_conn_handler_t": cb arg);
+    layout!(all: ConnHook = "ucp_listener_conn_handler_t": cb arg);
     layout!(all: Params = "ucp_params_t": field_mask features request_size request_init
         request_cleanup name;
         "UCP_PARAM_FIELD_": FEATURES REQUEST_SIZE REQUEST_INIT REQUEST_CLEANUP NAME);

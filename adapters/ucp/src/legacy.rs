@@ -1,66 +1,33 @@
-//! The older forms of UCP's calls, each on its newer one.
+//! The older forms of UCP's calls, each translated to its newer one.
 
 use crate::abi::*;
-use crate::active::{self, Handler};
-use crate::boundary::{Failure, Result, attempt, given, guard};
-use crate::closing::close;
-use crate::datatype::{Buffer, Direction};
-use crate::endpoint::Endpoint;
-use crate::memory::RemoteKey;
-use crate::rma::Target;
-use crate::worker::Worker;
+use crate::am::{self, Handler};
+use crate::boundary::{Failure, Result, guard, guard_status, non_null};
+use crate::datatype::Buffer;
+use crate::flush::{close, flush};
+use crate::generic::Direction;
+use crate::rkey::Rkey;
+use crate::rma::{Atomic, Target};
+use crate::state::{Endpoint, Worker};
 use crate::{stream, tag};
 use std::ffi::{c_uint, c_void};
-use std::ptr::null_mut;
-use tagwire::SendMode;
+use std::ptr::{NonNull, null_mut};
 
 const NONE: &RequestParam = &RequestParam::NONE;
 
-impl RequestParam {
-    #[inline(always)]
-    fn calling(cb: Callback) -> Self {
-        Self { op_attr_mask: Self::CALLBACK, cb, ..Self::NONE }
-    }
-
-    #[inline(always)]
-    fn within(request: *mut c_void) -> Self {
-        Self { op_attr_mask: Self::REQUEST, request, ..Self::NONE }
-    }
-
-    #[inline(always)]
-    fn of(self, datatype: u64) -> Self {
-        Self { op_attr_mask: self.op_attr_mask | Self::DATATYPE, datatype, ..self }
-    }
-
-    fn flagged(self, flags: u32) -> Self {
-        Self { op_attr_mask: self.op_attr_mask | Self::FLAGS, flags, ..self }
-    }
-
-    #[inline(always)]
-    fn never_at_once(self) -> Self {
-        Self { op_attr_mask: self.op_attr_mask | OP_NO_IMM_CMPL, ..self }
-    }
-}
-
-/// An atomic that is waited for, if it fetches.
+/// Runs an atomic on a `T`, and waits for it if it fetches.
 ///
 /// # Safety
-/// `result` is null, or a word of the size.
-unsafe fn update<T>(
+/// `result` is null or writable.
+unsafe fn blocking_atomic<T: Into<u64>>(
     target: Target,
     opcode: c_uint,
-    value: impl Into<u64>,
+    value: T,
     result: *mut T,
 ) -> Result<Code> {
-    // SAFETY: the caller promises it.
-    unsafe {
-        target.worker.finish(target.update(
-            (opcode, size_of::<T>()),
-            value.into(),
-            result.cast(),
-            NONE,
-        )?)
-    }
+    let atomic = Atomic::new(opcode, size_of::<T>())?;
+    // SAFETY: the result is a word of the atomic's size, and the operation ends within this call.
+    target.worker.block_on(|| unsafe { target.atomic(atomic, value.into(), result.cast(), NONE) })
 }
 
 #[unsafe(no_mangle)]
@@ -71,15 +38,12 @@ unsafe extern "C" fn ucp_tag_send_nb(
     datatype: u64,
     tag: u64,
     cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_tag_send_nb", || unsafe {
-        tag::send(
-            given(ep, "ep")?,
-            Buffer(buffer, count),
-            tag,
-            &RequestParam::calling(cb).of(datatype),
-        )
+) -> StatusPtr {
+    guard("ucp_tag_send_nb", || {
+        let param = NONE.with_callback(cb).with_datatype(datatype);
+        // SAFETY: UCP has the caller leave the buffer unchanged until the send completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        tag::send(non_null(ep, "ep")?, buffer, tag)
     })
 }
 
@@ -92,11 +56,13 @@ unsafe extern "C" fn ucp_tag_send_nbr(
     tag: u64,
     request: *mut c_void,
 ) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_tag_send_nbr", || unsafe {
-        let param = RequestParam::within(request).of(datatype);
-        let param = RequestParam { op_attr_mask: param.op_attr_mask | OP_FAST_CMPL, ..param };
-        tag::send(given(ep, "ep")?, Buffer(buffer, count), tag, &param).map(Started::code)
+    guard("ucp_tag_send_nbr", || {
+        // SAFETY: UCP has the caller supply a request with room before it, and keep it until it completes.
+        let param =
+            unsafe { NONE.with_request(request) }.with_datatype(datatype).with(OP_FAST_CMPL);
+        // SAFETY: UCP has the caller leave the buffer unchanged until the send completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        tag::send(non_null(ep, "ep")?, buffer, tag).map(StatusPtr::code)
     })
 }
 
@@ -108,16 +74,12 @@ unsafe extern "C" fn ucp_tag_send_sync_nb(
     datatype: u64,
     tag: u64,
     cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_tag_send_sync_nb", || unsafe {
-        let param = RequestParam::calling(cb).of(datatype);
-        tag::send_in_full(
-            given(ep, "ep")?,
-            Buffer(buffer, count),
-            (tag, SendMode::Synchronous),
-            &param,
-        )
+) -> StatusPtr {
+    guard("ucp_tag_send_sync_nb", || {
+        let param = NONE.with_callback(cb).with_datatype(datatype);
+        // SAFETY: UCP has the caller leave the buffer unchanged until the send completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        tag::send_sync(non_null(ep, "ep")?, buffer, tag)
     })
 }
 
@@ -130,11 +92,12 @@ unsafe extern "C" fn ucp_tag_recv_nb(
     tag: u64,
     mask: u64,
     cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_tag_recv_nb", || unsafe {
-        let param = RequestParam::calling(cb).of(datatype).never_at_once();
-        tag::receive(given(worker, "worker")?, Buffer(buffer, count), (tag, mask), &param)
+) -> StatusPtr {
+    guard("ucp_tag_recv_nb", || {
+        let param = NONE.with_callback(cb).with_datatype(datatype).with(OP_NO_IMM_CMPL);
+        // SAFETY: UCP gives the library the buffer to write until the receive completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        tag::receive(non_null(worker, "worker")?, buffer, tag, mask)
     })
 }
 
@@ -148,11 +111,13 @@ unsafe extern "C" fn ucp_tag_recv_nbr(
     mask: u64,
     request: *mut c_void,
 ) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_tag_recv_nbr", || unsafe {
-        let param = RequestParam::within(request).of(datatype).never_at_once();
-        tag::receive(given(worker, "worker")?, Buffer(buffer, count), (tag, mask), &param)
-            .map(|_| Code::OK)
+    guard("ucp_tag_recv_nbr", || {
+        // SAFETY: UCP has the caller supply a request with room before it, and keep it until it completes.
+        let param =
+            unsafe { NONE.with_request(request) }.with_datatype(datatype).with(OP_NO_IMM_CMPL);
+        // SAFETY: UCP gives the library the buffer to write until the receive completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        tag::receive(non_null(worker, "worker")?, buffer, tag, mask).map(|_| Code::OK)
     })
 }
 
@@ -164,11 +129,12 @@ unsafe extern "C" fn ucp_tag_msg_recv_nb(
     datatype: u64,
     message: u64,
     cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_tag_msg_recv_nb", || unsafe {
-        let param = RequestParam::calling(cb).of(datatype).never_at_once();
-        tag::receive_message(given(worker, "worker")?, Buffer(buffer, count), message, &param)
+) -> StatusPtr {
+    guard("ucp_tag_msg_recv_nb", || {
+        let param = NONE.with_callback(cb).with_datatype(datatype).with(OP_NO_IMM_CMPL);
+        // SAFETY: UCP gives the library the buffer to write until the receive completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        tag::receive_message(non_null(worker, "worker")?, buffer, message)
     })
 }
 
@@ -180,14 +146,12 @@ unsafe extern "C" fn ucp_stream_send_nb(
     datatype: u64,
     cb: Callback,
     _flags: c_uint,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_stream_send_nb", || unsafe {
-        stream::send(
-            given(ep, "ep")?,
-            Buffer(buffer, count),
-            &RequestParam::calling(cb).of(datatype),
-        )
+) -> StatusPtr {
+    guard("ucp_stream_send_nb", || {
+        let param = NONE.with_callback(cb).with_datatype(datatype);
+        // SAFETY: UCP has the caller leave the buffer unchanged until the send completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        stream::send(non_null(ep, "ep")?, buffer)
     })
 }
 
@@ -198,13 +162,14 @@ unsafe extern "C" fn ucp_stream_recv_nb(
     count: usize,
     datatype: u64,
     cb: Callback,
-    length: *mut usize,
+    length: Option<&mut usize>,
     flags: c_uint,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_stream_recv_nb", || unsafe {
-        let param = RequestParam::calling(cb).of(datatype).flagged(flags);
-        stream::receive(given(ep, "ep")?, Buffer(buffer, count), length, &param)
+) -> StatusPtr {
+    guard("ucp_stream_recv_nb", || {
+        let param = NONE.with_callback(cb).with_datatype(datatype).with_flags(flags);
+        // SAFETY: UCP gives the library the buffer to write until the receive completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        stream::receive(non_null(ep, "ep")?, buffer, length)
     })
 }
 
@@ -217,12 +182,15 @@ unsafe extern "C" fn ucp_am_send_nb(
     datatype: u64,
     cb: Callback,
     flags: c_uint,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_am_send_nb", || unsafe {
-        let param =
-            RequestParam::calling(cb).of(datatype).flagged(flags | u32::from(AM_SEND_EAGER));
-        active::send(given(ep, "ep")?, (id.into(), &[]), Buffer(buffer, count), &param)
+) -> StatusPtr {
+    guard("ucp_am_send_nb", || {
+        let param = NONE
+            .with_callback(cb)
+            .with_datatype(datatype)
+            .with_flags(flags | u32::from(AM_SEND_EAGER));
+        // SAFETY: UCP has the caller leave the buffer unchanged until the send completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        am::send(non_null(ep, "ep")?, id.into(), &[], buffer)
     })
 }
 
@@ -234,8 +202,12 @@ extern "C" fn ucp_worker_set_am_handler(
     arg: Argument,
     _flags: u32,
 ) -> Code {
-    attempt("ucp_worker_set_am_handler", || {
-        given(worker, "worker")?.set_handler(id.into(), cb.map(|cb| Handler::Old(cb, arg)))
+    guard_status("ucp_worker_set_am_handler", || {
+        am::set_handler(
+            non_null(worker, "worker")?,
+            id.into(),
+            cb.map(|cb| Handler::Legacy { cb, arg }),
+        )
     })
 }
 
@@ -245,12 +217,13 @@ unsafe extern "C" fn ucp_put(
     buffer: *const c_void,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
 ) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_put", || unsafe {
+    guard("ucp_put", || {
+        // SAFETY: UCP has the caller leave the buffer unchanged until this call returns.
+        let buffer = unsafe { Buffer::new(buffer, count, NONE) };
         let target = Target::new(ep, address, rkey)?;
-        target.worker.finish(target.transfer(Buffer(buffer, count), Direction::Out, NONE)?)
+        target.worker.block_on(|| target.transfer(buffer, Direction::Out))
     })
 }
 
@@ -260,16 +233,14 @@ unsafe extern "C" fn ucp_put_nb(
     buffer: *const c_void,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
     cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_put_nb", || unsafe {
-        Target::new(ep, address, rkey)?.transfer(
-            Buffer(buffer, count),
-            Direction::Out,
-            &RequestParam::calling(cb),
-        )
+) -> StatusPtr {
+    guard("ucp_put_nb", || {
+        let param = NONE.with_callback(cb);
+        // SAFETY: UCP has the caller leave the buffer unchanged until the put completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        Target::new(ep, address, rkey)?.transfer(buffer, Direction::Out)
     })
 }
 
@@ -279,11 +250,12 @@ unsafe extern "C" fn ucp_put_nbi(
     buffer: *const c_void,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
 ) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_put_nbi", || unsafe {
-        Target::new(ep, address, rkey)?.transfer_implicitly(Buffer(buffer, count), Direction::Out)
+    guard("ucp_put_nbi", || {
+        // SAFETY: UCP has the caller leave the buffer unchanged until a flush completes.
+        let buffer = unsafe { Buffer::new(buffer, count, NONE) };
+        Target::new(ep, address, rkey)?.transfer_implicitly(buffer, Direction::Out)
     })
 }
 
@@ -293,12 +265,13 @@ unsafe extern "C" fn ucp_get(
     buffer: *const c_void,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
 ) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_get", || unsafe {
+    guard("ucp_get", || {
+        // SAFETY: UCP gives the library the buffer to write until this call returns.
+        let buffer = unsafe { Buffer::new(buffer, count, NONE) };
         let target = Target::new(ep, address, rkey)?;
-        target.worker.finish(target.transfer(Buffer(buffer, count), Direction::In, NONE)?)
+        target.worker.block_on(|| target.transfer(buffer, Direction::In))
     })
 }
 
@@ -308,16 +281,14 @@ unsafe extern "C" fn ucp_get_nb(
     buffer: *const c_void,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
     cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_get_nb", || unsafe {
-        Target::new(ep, address, rkey)?.transfer(
-            Buffer(buffer, count),
-            Direction::In,
-            &RequestParam::calling(cb),
-        )
+) -> StatusPtr {
+    guard("ucp_get_nb", || {
+        let param = NONE.with_callback(cb);
+        // SAFETY: UCP gives the library the buffer to write until the get completes.
+        let buffer = unsafe { Buffer::new(buffer, count, &param) };
+        Target::new(ep, address, rkey)?.transfer(buffer, Direction::In)
     })
 }
 
@@ -327,30 +298,30 @@ unsafe extern "C" fn ucp_get_nbi(
     buffer: *const c_void,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
 ) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_get_nbi", || unsafe {
-        Target::new(ep, address, rkey)?.transfer_implicitly(Buffer(buffer, count), Direction::In)
+    guard("ucp_get_nbi", || {
+        // SAFETY: UCP gives the library the buffer to write until a flush completes.
+        let buffer = unsafe { Buffer::new(buffer, count, NONE) };
+        Target::new(ep, address, rkey)?.transfer_implicitly(buffer, Direction::In)
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucp_atomic_post(
+extern "C" fn ucp_atomic_post(
     ep: Option<&Endpoint>,
     opcode: c_uint,
     value: u64,
     size: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
 ) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_atomic_post", || unsafe {
+    guard("ucp_atomic_post", || {
         let known = [ATOMIC_ADD, ATOMIC_AND, ATOMIC_OR, ATOMIC_XOR].get(opcode as usize);
         let opcode = *known.ok_or_else(|| Failure::invalid("the opcode is unknown"))?;
-        Target::new(ep, address, rkey)?
-            .update((opcode, size), value, null_mut(), NONE)
-            .map(Started::code)
+        let (target, atomic) = (Target::new(ep, address, rkey)?, Atomic::new(opcode, size)?);
+        // SAFETY: nothing is fetched.
+        unsafe { target.atomic(atomic, value, null_mut(), NONE) }.map(StatusPtr::code)
     })
 }
 
@@ -362,32 +333,29 @@ unsafe extern "C" fn ucp_atomic_fetch_nb(
     result: *mut u8,
     size: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
     cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_atomic_fetch_nb", || unsafe {
-        Target::new(ep, address, rkey)?.update(
-            (opcode, size),
-            value,
-            result,
-            &RequestParam::calling(cb),
-        )
+) -> StatusPtr {
+    guard("ucp_atomic_fetch_nb", || {
+        let (target, atomic) = (Target::new(ep, address, rkey)?, Atomic::new(opcode, size)?);
+        // SAFETY: UCP gives the library a result of that size to write until the operation completes.
+        unsafe { target.atomic(atomic, value, result, &NONE.with_callback(cb)) }
     })
 }
 
 macro_rules! blocking_atomics {
     ($word:ty: $add:ident, $fetch_add:ident, $swap:ident, $compare_swap:ident) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $add(
+        extern "C" fn $add(
             ep: Option<&Endpoint>,
             value: $word,
             address: u64,
-            rkey: Option<&RemoteKey>,
+            rkey: Option<&Rkey>,
         ) -> Code {
-            // SAFETY: nothing is fetched.
-            guard(stringify!($add), || unsafe {
-                update::<$word>(Target::new(ep, address, rkey)?, ATOMIC_ADD, value, null_mut())
+            guard(stringify!($add), || {
+                let target = Target::new(ep, address, rkey)?;
+                // SAFETY: nothing is fetched.
+                unsafe { blocking_atomic(target, ATOMIC_ADD, value, null_mut()) }
             })
         }
 
@@ -400,13 +368,16 @@ macro_rules! blocking_atomics {
             expected: $word,
             new: $word,
             address: u64,
-            rkey: Option<&RemoteKey>,
+            rkey: Option<&Rkey>,
             result: *mut $word,
         ) -> Code {
-            // SAFETY: UCP's contract.
-            guard(stringify!($compare_swap), || unsafe {
-                given(std::ptr::NonNull::new(result), "result")?.write(new);
-                update(Target::new(ep, address, rkey)?, ATOMIC_CSWAP, expected, result)
+            guard(stringify!($compare_swap), || {
+                let target = Target::new(ep, address, rkey)?;
+                // SAFETY: UCP gives the library the result to write within this call.
+                unsafe {
+                    non_null(NonNull::new(result), "result")?.write(new);
+                    blocking_atomic(target, ATOMIC_CSWAP, expected, result)
+                }
             })
         }
     };
@@ -416,12 +387,13 @@ macro_rules! blocking_atomics {
             ep: Option<&Endpoint>,
             value: $word,
             address: u64,
-            rkey: Option<&RemoteKey>,
+            rkey: Option<&Rkey>,
             result: *mut $word,
         ) -> Code {
-            // SAFETY: UCP's contract.
-            guard(stringify!($name), || unsafe {
-                update(Target::new(ep, address, rkey)?, $opcode, value, result)
+            guard(stringify!($name), || {
+                let target = Target::new(ep, address, rkey)?;
+                // SAFETY: UCP gives the library the result to write within this call.
+                unsafe { blocking_atomic(target, $opcode, value, result) }
             })
         }
     };
@@ -431,64 +403,59 @@ blocking_atomics!(u32: ucp_atomic_add32, ucp_atomic_fadd32, ucp_atomic_swap32, u
 blocking_atomics!(u64: ucp_atomic_add64, ucp_atomic_fadd64, ucp_atomic_swap64, ucp_atomic_cswap64);
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucp_ep_flush_nb(
-    ep: Option<&Endpoint>,
-    _flags: c_uint,
-    cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_ep_flush_nb", || unsafe {
-        given(ep, "ep")?.worker().flush(ep, &RequestParam::calling(cb))
-    })
+extern "C" fn ucp_ep_flush_nb(ep: Option<&Endpoint>, _flags: c_uint, cb: Callback) -> StatusPtr {
+    guard("ucp_ep_flush_nb", || flush(non_null(ep, "ep")?.worker(), ep, &NONE.with_callback(cb)))
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucp_worker_flush_nb(
+extern "C" fn ucp_worker_flush_nb(
     worker: Option<&Worker>,
     _flags: c_uint,
     cb: Callback,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_worker_flush_nb", || unsafe {
-        given(worker, "worker")?.flush(None, &RequestParam::calling(cb))
+) -> StatusPtr {
+    guard("ucp_worker_flush_nb", || {
+        flush(non_null(worker, "worker")?, None, &NONE.with_callback(cb))
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucp_ep_flush(ep: Option<&Endpoint>) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_ep_flush", || unsafe {
-        let worker = given(ep, "ep")?.worker();
-        worker.finish(worker.flush(ep, NONE)?)
+extern "C" fn ucp_ep_flush(ep: Option<&Endpoint>) -> Code {
+    guard("ucp_ep_flush", || {
+        let worker = non_null(ep, "ep")?.worker();
+        worker.block_on(|| flush(worker, ep, NONE))
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucp_worker_flush(worker: Option<&Worker>) -> Code {
-    // SAFETY: UCP's contract.
-    guard("ucp_worker_flush", || unsafe {
-        let worker = given(worker, "worker")?;
-        worker.finish(worker.flush(None, NONE)?)
+extern "C" fn ucp_worker_flush(worker: Option<&Worker>) -> Code {
+    guard("ucp_worker_flush", || {
+        let worker = non_null(worker, "worker")?;
+        worker.block_on(|| flush(worker, None, NONE))
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucp_ep_close_nb(ep: *const Endpoint, mode: c_uint) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_ep_close_nb", || unsafe { close(ep, mode == EP_CLOSE_MODE_FORCE, NONE) })
+unsafe extern "C" fn ucp_ep_close_nb(ep: *const Endpoint, mode: c_uint) -> StatusPtr {
+    guard("ucp_ep_close_nb", || {
+        // SAFETY: UCP has the caller close an endpoint once, while it is open.
+        unsafe { close(ep, mode == EP_CLOSE_MODE_FORCE, NONE) }
+    })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucp_disconnect_nb(ep: *const Endpoint) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_disconnect_nb", || unsafe { close(ep, false, NONE) })
+unsafe extern "C" fn ucp_disconnect_nb(ep: *const Endpoint) -> StatusPtr {
+    guard("ucp_disconnect_nb", || {
+        // SAFETY: UCP has the caller close an endpoint once, while it is open.
+        unsafe { close(ep, false, NONE) }
+    })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_ep_destroy(ep: *const Endpoint) {
-    // SAFETY: UCP's contract.
-    guard("ucp_ep_destroy", || unsafe {
-        let worker = given(ep.as_ref(), "ep")?.worker();
-        worker.finish(close(ep, false, NONE)?).map(drop)
+    guard("ucp_ep_destroy", || {
+        // SAFETY: UCP has the caller close an endpoint once, while it is open.
+        let worker = non_null(unsafe { ep.as_ref() }, "ep")?.worker();
+        // SAFETY: nothing has closed it since the line above.
+        worker.block_on(|| unsafe { close(ep, false, NONE) }).map(drop)
     })
 }

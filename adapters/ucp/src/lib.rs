@@ -1,26 +1,33 @@
-//! libucp.so.0: UCX's UCP interface on Tagwire's raw API. See docs/ucx.md.
+//! libucp.so.0: UCX's UCP interface, translated to Tagwire's public raw API.
 //!
-//! Each exported function has the contract that UCX's headers give it. "UCP's contract" in a
-//! safety comment means that one.
+//! `state` holds the objects behind UCP's handles, and the files beside it hold the exported
+//! functions, one area of UCP to a file. Matching, fragmenting and ordering are all Tagwire's.
+//!
+//! Each exported function has the contract that UCX's headers give it. A handle or a struct is
+//! taken as an `Option` of a reference, which has the ABI of a pointer that may be null. Other
+//! pointers are turned into a type such as `Buffer` on entry, so that the code below is safe.
 
 mod abi;
-mod active;
+mod am;
 mod boundary;
 mod catalogue;
-mod closing;
 mod config;
 mod context;
 mod datatype;
 mod endpoint;
+mod flush;
+mod generic;
 #[cfg(test)]
 mod layout;
 mod legacy;
 mod listener;
-mod lock;
 mod memory;
+mod param;
 mod report;
 mod request;
+mod rkey;
 mod rma;
+mod state;
 mod stream;
 mod tag;
 mod thresholds;

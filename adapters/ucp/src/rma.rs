@@ -1,240 +1,231 @@
 //! Puts, gets and atomics.
 
 use crate::abi::*;
-use crate::boundary::{Failure, Result, given, guard};
-use crate::datatype::{Buffer, Direction};
-use crate::endpoint::Endpoint;
-use crate::memory::RemoteKey;
-use crate::request::Kind;
-use crate::worker::Worker;
+use crate::boundary::{Failure, Result, guard, non_null};
+use crate::datatype::Buffer;
+use crate::generic::Direction;
+use crate::param::DATATYPE_CLASS;
+use crate::rkey::Rkey;
+use crate::state::{Endpoint, Kind, Worker};
 use std::ffi::{c_uint, c_void};
-use std::ptr::NonNull;
-use tagwire::raw::{Bytes, Record, Status};
+use std::ptr::{NonNull, null_mut};
+use tagwire::raw::{Bytes, Contiguous, Record, Status};
 use tagwire::{Element, MemoryKind, Operator, RemoteId, Update};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    Move(Direction),
-    Update,
-}
-
-/// Where an access goes.
+/// This is the place in a peer's memory that an operation reads or writes.
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub worker: &'a Worker,
-    ep: &'a Endpoint,
-    at: (RemoteId, u64),
+    remote: RemoteId,
+    offset: u64,
 }
 
 impl<'a> Target<'a> {
     #[inline(always)]
-    pub fn new(ep: Option<&'a Endpoint>, address: u64, rkey: Option<&RemoteKey>) -> Result<Self> {
-        let (ep, key) = (given(ep, "ep")?, given(rkey, "rkey")?);
+    pub fn new(ep: Option<&'a Endpoint>, address: u64, rkey: Option<&Rkey>) -> Result<Self> {
+        let (ep, rkey) = (non_null(ep, "ep")?, non_null(rkey, "rkey")?);
         let worker = ep.worker();
-        if !std::ptr::eq(key.worker, worker) {
-            return Err(Failure::invalid("the key was unpacked for another worker's endpoint"));
+        if rkey.worker != worker.to_c() {
+            return Err(Failure::invalid("the rkey was unpacked for another worker's endpoint"));
         }
-        Ok(Self { worker, ep, at: key.at(address) })
+        Ok(Self { worker, remote: rkey.remote, offset: rkey.offset_of(address) })
     }
 
-    /// Keeps an access behind the endpoint's earlier ones of another kind. UCP does not promise that,
-    /// but UCX's transports do it, and Open MPI's accumulates count on it.
-    /// Likewise, it keeps later messages behind a put or an atomic, as Mercury needs.
-    fn keep_order(self, access: Access) -> Result<()> {
-        if access != Access::Move(Direction::In) {
-            self.worker.checks_sends.set(true);
-        }
-        if self.ep.last_access.replace(Some(access)).is_some_and(|last| last != access) {
-            self.worker.raw.fence(Some(self.ep.peer))?;
-        }
-        Ok(())
-    }
-
-    /// True if it is done. The caller has entered the worker, here and in the next.
+    /// Puts or gets in mapped memory, and returns whether that is done.
     #[inline(always)]
-    fn move_quickly(self, bytes: Bytes, direction: Direction) -> bool {
+    fn try_transfer(self, bytes: Contiguous, direction: Direction) -> bool {
         match direction {
-            Direction::Out => self.worker.raw.try_put(self.at.0, self.at.1, bytes),
-            Direction::In => self.worker.raw.try_get(self.at.0, self.at.1, bytes),
+            Direction::Out => self.worker.raw.try_put(self.remote, self.offset, bytes),
+            Direction::In => self.worker.raw.try_get(self.remote, self.offset, bytes),
         }
     }
 
     /// # Safety
-    /// The bytes and any record stay until it completes.
+    /// Any record stays in place until the operation completes.
     #[inline(never)]
-    unsafe fn move_bytes(
+    unsafe fn transfer_bytes(
         self,
-        bytes: Bytes,
+        bytes: Contiguous,
         direction: Direction,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        self.keep_order(Access::Move(direction))?;
-        // SAFETY: the caller promises it.
+        let (raw, at) = (&self.worker.raw, (self.remote, self.offset));
+        // SAFETY: the record's lifetime is all that these two calls need.
         Ok(unsafe {
             match direction {
-                Direction::Out => self.worker.raw.put_bytes(self.at, bytes, record),
-                Direction::In => self.worker.raw.get_bytes(self.at, bytes, record),
+                Direction::Out => raw.put_bytes(at, bytes, record),
+                Direction::In => raw.get_bytes(at, bytes, record),
             }
         }?)
     }
 
-    /// A put or a get.
-    ///
-    /// # Safety
-    /// UCP's contract for the buffer and `param`. So for all that follow.
+    /// Starts a put or a get.
     #[inline(always)]
-    pub unsafe fn transfer(
-        self,
-        buffer: Buffer,
-        direction: Direction,
-        param: &RequestParam,
-    ) -> Result<Started> {
-        let (worker, _inside) = (self.worker, self.worker.enter());
-        // SAFETY: the caller promises it, and the request stays until it completes.
-        unsafe {
-            let bytes = param.bytes(buffer);
-            let is_done = |bytes| buffer.1 == 0 || self.move_quickly(bytes, direction);
-            if !param.has(OP_NO_IMM_CMPL) && bytes.is_some_and(is_done) {
-                return Ok(Started::DONE);
-            }
-            param.refuse_haste()?;
-            worker.launch((param, Kind::Plain), None, |request| {
-                let record = Some(request.record());
-                if let Some(bytes) = bytes {
-                    request.end_as(Status::OK);
-                    return self.move_bytes(bytes, direction, record);
-                }
-                let data = worker.data((buffer, param), direction, request)?;
-                self.keep_order(Access::Move(direction))?;
-                Ok(match direction {
-                    Direction::Out => worker.raw.put(self.at.into(), data, None, record),
-                    Direction::In => worker.raw.get(self.at.into(), data, record),
-                }?)
-            })
-        }
-    }
-
-    /// One that only a flush completes.
-    #[inline(always)]
-    pub unsafe fn transfer_implicitly(self, buffer: Buffer, direction: Direction) -> Result<Code> {
+    pub fn transfer(self, buffer: Buffer, direction: Direction) -> Result<StatusPtr> {
         let _inside = self.worker.enter();
-        // SAFETY: the caller promises it.
-        unsafe {
-            let bytes = given(RequestParam::NONE.bytes(buffer), "buffer")?;
-            let is_done = buffer.1 == 0
-                || self.move_quickly(bytes, direction)
-                || self.move_bytes(bytes, direction, None)? == Status::OK;
-            Ok(if is_done { Code::OK } else { Code::INPROGRESS })
+        if !buffer.param().has(OP_NO_IMM_CMPL)
+            && let Some(bytes) = buffer.contiguous()
+            && (buffer.count() == 0 || self.try_transfer(bytes, direction))
+        {
+            return Ok(StatusPtr::DONE);
         }
-    }
-
-    /// Updates a word of `size` bytes, and fetches it unless `result` is null. A compare-and-swap
-    /// expects `value`, and finds the new word in `result`.
-    #[inline(always)]
-    pub unsafe fn update(
-        self,
-        (opcode, size): (c_uint, usize),
-        value: u64,
-        result: *mut u8,
-        param: &RequestParam,
-    ) -> Result<Started> {
-        let (worker, update) = (self.worker, update_of(opcode, size)?);
-        let _inside = worker.enter();
-        if !result.is_null() {
-            self.need_host(result)?;
-        }
-        // SAFETY: the caller promises it, and the request stays until it completes.
-        unsafe {
-            let operands = match opcode {
-                ATOMIC_CSWAP => words(
-                    read_word(given(NonNull::new(result), "reply_buffer")?.as_ptr(), size),
-                    value,
-                    size,
-                ),
-                _ => words(value, 0, size),
-            };
-            let result = (!result.is_null()).then(|| Bytes::new(result, size));
-            if !param.has(OP_NO_IMM_CMPL)
-                && worker.raw.try_atomic(self.at.0, self.at.1, update, &operands, result)
-            {
-                return Ok(Started::DONE);
-            }
-            self.update_in_full(update, operands, result, param)
-        }
+        self.transfer_by_request(buffer, direction)
     }
 
     #[inline(never)]
-    unsafe fn update_in_full(
+    fn transfer_by_request(self, buffer: Buffer, direction: Direction) -> Result<StatusPtr> {
+        let worker = self.worker;
+        buffer.param().check_may_be_pending()?;
+        worker.start(buffer.param(), Kind::Plain, None, |request| {
+            let record = Some(request.record());
+            if let Some(bytes) = buffer.contiguous() {
+                // A put that is done at once leaves the rest of the result unwritten.
+                request.set_status(Status::OK);
+                // SAFETY: the request keeps its record until the operation completes.
+                return unsafe { self.transfer_bytes(bytes, direction, record) };
+            }
+            let data = buffer.data(worker, direction, request)?;
+            let at = (self.remote, self.offset).into();
+            // SAFETY: the request keeps its record until the operation completes.
+            Ok(unsafe {
+                match direction {
+                    Direction::Out => worker.raw.put(at, data, None, record),
+                    Direction::In => worker.raw.get(at, data, record),
+                }
+            }?)
+        })
+    }
+
+    /// Starts a put or a get without a request, which only a flush completes.
+    #[inline(always)]
+    pub fn transfer_implicitly(self, buffer: Buffer, direction: Direction) -> Result<Code> {
+        let _inside = self.worker.enter();
+        let bytes = non_null(buffer.contiguous(), "buffer")?;
+        if buffer.count() == 0 || self.try_transfer(bytes, direction) {
+            return Ok(Code::OK);
+        }
+        // SAFETY: there is no record.
+        let status = unsafe { self.transfer_bytes(bytes, direction, None) }?;
+        Ok(if status == Status::OK { Code::OK } else { Code::INPROGRESS })
+    }
+
+    /// Updates a word, and fetches its old value unless `result` is null. A compare-and-swap expects
+    /// `value`, and finds the new word in `result`.
+    ///
+    /// # Safety
+    /// `result` is null, or a word of the atomic's size that stays until the operation completes.
+    #[inline(always)]
+    pub unsafe fn atomic(
+        self,
+        atomic: Atomic,
+        value: u64,
+        result: *mut u8,
+        param: &RequestParam,
+    ) -> Result<StatusPtr> {
+        let Atomic { update, size, .. } = atomic;
+        let _inside = self.worker.enter();
+        let result = NonNull::new(result);
+        if let Some(result) = result {
+            self.check_host(result)?;
+        }
+        let operands = if atomic.is_compare_swap {
+            // SAFETY: the result is a word of this size, in host memory.
+            let new = unsafe { atomic.read_word(non_null(result, "reply_buffer")?) };
+            atomic.operands(new, value)
+        } else {
+            atomic.operands(value, 0)
+        };
+        // SAFETY: the result is a word of this size until the operation completes.
+        let result = result.map(|result| unsafe { Bytes::new(result.as_ptr(), size) });
+        if !param.has(OP_NO_IMM_CMPL)
+            && self.worker.raw.try_atomic(self.remote, self.offset, update, &operands, result)
+        {
+            return Ok(StatusPtr::DONE);
+        }
+        self.atomic_slow(update, operands, result, param)
+    }
+
+    #[inline(never)]
+    fn atomic_slow(
         self,
         update: Update,
         operands: [u8; 16],
         result: Option<Bytes>,
         param: &RequestParam,
-    ) -> Result<Started> {
-        let raw = &self.worker.raw;
-        self.keep_order(Access::Update)?;
-        // SAFETY: the caller promises it, and the request stays until it completes.
-        unsafe {
-            if result.is_none() && !param.has(OP_NO_IMM_CMPL) {
-                raw.atomic(self.at, update, operands, None, None)?;
-                return Ok(Started::DONE);
-            }
-            param.refuse_haste()?;
-            self.worker.launch((param, Kind::Plain), None, |request| {
-                Ok(raw.atomic(self.at, update, operands, result, Some(request.record()))?)
-            })
+    ) -> Result<StatusPtr> {
+        let (raw, at) = (&self.worker.raw, (self.remote, self.offset));
+        if result.is_none() && !param.has(OP_NO_IMM_CMPL) {
+            // SAFETY: there is no record, and the operands are copied.
+            unsafe { raw.atomic(at, update, operands, None, None) }?;
+            return Ok(StatusPtr::DONE);
         }
+        param.check_may_be_pending()?;
+        self.worker.start(param, Kind::Plain, None, |request| {
+            // SAFETY: the request keeps its record until the operation completes.
+            Ok(unsafe { raw.atomic(at, update, operands, result, Some(request.record())) }?)
+        })
     }
 
     #[inline(always)]
-    fn need_host(self, word: *const u8) -> Result<()> {
-        match self.worker.raw.memory_of(word) {
+    fn check_host(self, word: NonNull<u8>) -> Result<()> {
+        match self.worker.raw.memory_of(word.as_ptr()) {
             MemoryKind::Device => Err(Failure::unsupported("an atomic's word in device memory")),
             _ => Ok(()),
         }
     }
 }
 
-#[inline(always)]
-fn update_of(opcode: c_uint, size: usize) -> Result<Update> {
-    let operator = match opcode {
-        ATOMIC_ADD => Operator::Add,
-        ATOMIC_SWAP => Operator::Swap,
-        ATOMIC_CSWAP => Operator::CompareSwap,
-        ATOMIC_AND => Operator::And,
-        ATOMIC_OR => Operator::Or,
-        ATOMIC_XOR => Operator::Xor,
-        _ => return Err(Failure::invalid("the atomic's opcode is unknown")),
-    };
-    match size {
-        4 => Ok(Update::new(operator, Element::Uint32)?),
-        8 => Ok(Update::new(operator, Element::Uint64)?),
-        _ => Err(Failure::invalid("an atomic is of one word of 4 or 8 bytes")),
-    }
+/// This is an atomic operation on a word of 4 or 8 bytes.
+#[derive(Clone, Copy)]
+pub struct Atomic {
+    update: Update,
+    size: usize,
+    is_compare_swap: bool,
 }
 
-/// Two words of 4 or else 8 bytes, one right behind the other.
-#[inline(always)]
-fn words(first: u64, second: u64, size: usize) -> [u8; 16] {
-    let mut bytes = [0; 16];
-    for (at, word) in [first, second].into_iter().enumerate() {
-        match size {
-            4 => bytes[4 * at..][..4].copy_from_slice(&(word as u32).to_ne_bytes()),
-            _ => bytes[8 * at..][..8].copy_from_slice(&word.to_ne_bytes()),
+impl Atomic {
+    #[inline(always)]
+    pub fn new(opcode: c_uint, size: usize) -> Result<Self> {
+        let operator = match opcode {
+            ATOMIC_ADD => Operator::Add,
+            ATOMIC_SWAP => Operator::Swap,
+            ATOMIC_CSWAP => Operator::CompareSwap,
+            ATOMIC_AND => Operator::And,
+            ATOMIC_OR => Operator::Or,
+            ATOMIC_XOR => Operator::Xor,
+            _ => return Err(Failure::invalid("the atomic's opcode is unknown")),
+        };
+        let update = match size {
+            4 => Update::new(operator, Element::Uint32)?,
+            8 => Update::new(operator, Element::Uint64)?,
+            _ => return Err(Failure::invalid("an atomic is of one word of 4 or 8 bytes")),
+        };
+        Ok(Self { update, size, is_compare_swap: opcode == ATOMIC_CSWAP })
+    }
+
+    /// Lays out the operand, and the expected value right behind it.
+    #[inline(always)]
+    fn operands(self, operand: u64, expected: u64) -> [u8; 16] {
+        let mut bytes = [0; 16];
+        for (index, word) in [operand, expected].into_iter().enumerate() {
+            match self.size {
+                4 => bytes[4 * index..][..4].copy_from_slice(&(word as u32).to_ne_bytes()),
+                _ => bytes[8 * index..][..8].copy_from_slice(&word.to_ne_bytes()),
+            }
         }
+        bytes
     }
-    bytes
-}
 
-/// # Safety
-/// There are 8 bytes if that is the size, or else 4.
-#[inline(always)]
-unsafe fn read_word(word: *const u8, size: usize) -> u64 {
-    // SAFETY: the caller promises it.
-    unsafe {
-        match size {
-            8 => word.cast::<u64>().read_unaligned(),
-            _ => word.cast::<u32>().read_unaligned().into(),
+    /// # Safety
+    /// The pointer leads to a word of the atomic's size, in host memory.
+    #[inline(always)]
+    unsafe fn read_word(self, word: NonNull<u8>) -> u64 {
+        // SAFETY: each arm reads as many bytes as the word has, at any alignment.
+        unsafe {
+            match self.size {
+                8 => word.cast::<u64>().read_unaligned(),
+                _ => word.cast::<u32>().read_unaligned().into(),
+            }
         }
     }
 }
@@ -245,16 +236,17 @@ unsafe extern "C" fn ucp_put_nbx(
     buffer: *const c_void,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_put_nbx", || unsafe {
-        let param = given(param, "param")?;
-        if rkey.is_none() && param.is_scatter_gather() {
+) -> StatusPtr {
+    guard("ucp_put_nbx", || {
+        let param = non_null(param, "param")?;
+        if rkey.is_none() && param.datatype() & DATATYPE_CLASS == DATATYPE_SGL {
             return Err(Failure::unsupported("a scatter-gather list"));
         }
-        Target::new(ep, address, rkey)?.transfer(Buffer(buffer, count), Direction::Out, param)
+        // SAFETY: UCP has the caller leave the buffer unchanged until the put completes.
+        let buffer = unsafe { Buffer::new(buffer, count, param) };
+        Target::new(ep, address, rkey)?.transfer(buffer, Direction::Out)
     })
 }
 
@@ -264,16 +256,13 @@ unsafe extern "C" fn ucp_get_nbx(
     buffer: *mut c_void,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_get_nbx", || unsafe {
-        Target::new(ep, address, rkey)?.transfer(
-            Buffer(buffer, count),
-            Direction::In,
-            given(param, "param")?,
-        )
+) -> StatusPtr {
+    guard("ucp_get_nbx", || {
+        // SAFETY: UCP gives the library the buffer to write until the get completes.
+        let buffer = unsafe { Buffer::new(buffer, count, non_null(param, "param")?) };
+        Target::new(ep, address, rkey)?.transfer(buffer, Direction::In)
     })
 }
 
@@ -284,21 +273,20 @@ unsafe extern "C" fn ucp_atomic_op_nbx(
     buffer: *mut u8,
     count: usize,
     address: u64,
-    rkey: Option<&RemoteKey>,
+    rkey: Option<&Rkey>,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_atomic_op_nbx", || unsafe {
-        let (target, param) = (Target::new(ep, address, rkey)?, given(param, "param")?);
-        let size = param.element().filter(|_| count == 1).unwrap_or(0);
-        update_of(opcode, size)?;
-        param.refuse_out_of_reach()?;
-        target.need_host(given(NonNull::new(buffer), "buffer")?.as_ptr())?;
-        let result = if param.has(RequestParam::REPLY_BUFFER) {
-            param.reply_buffer
-        } else {
-            std::ptr::null_mut()
-        };
-        target.update((opcode, size), read_word(buffer, size), result, param)
+) -> StatusPtr {
+    guard("ucp_atomic_op_nbx", || {
+        let (target, param) = (Target::new(ep, address, rkey)?, non_null(param, "param")?);
+        let atomic = Atomic::new(opcode, param.element_size().filter(|_| count == 1).unwrap_or(0))?;
+        param.check_memory_type()?;
+        let operand = non_null(NonNull::new(buffer), "buffer")?;
+        target.check_host(operand)?;
+        // SAFETY: the buffer holds one element of the datatype, which gave the atomic its size.
+        let value = unsafe { atomic.read_word(operand) };
+        let result =
+            if param.has(RequestParam::REPLY_BUFFER) { param.reply_buffer } else { null_mut() };
+        // SAFETY: UCP gives the library a reply buffer of that size until the operation completes.
+        unsafe { target.atomic(atomic, value, result, param) }
     })
 }

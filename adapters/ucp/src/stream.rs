@@ -1,64 +1,52 @@
 //! Byte streams.
 
 use crate::abi::*;
-use crate::active::Held;
-use crate::boundary::{Result, given, guard};
-use crate::datatype::{Buffer, Direction};
-use crate::endpoint::Endpoint;
-use crate::request::Kind;
-use crate::worker::Worker;
+use crate::am::release_data;
+use crate::boundary::{Result, guard, non_null};
+use crate::datatype::Buffer;
+use crate::generic::Direction;
+use crate::state::{Descriptor, Endpoint, Kind, Worker};
 use std::ffi::{c_uint, c_void};
-use std::mem::MaybeUninit;
 use std::ptr::NonNull;
-use std::rc::Rc;
 use tagwire::raw::{Bytes, Record};
 
-/// # Safety
-/// UCP's contract for the buffer and `param`.
-pub unsafe fn send(ep: &Endpoint, buffer: Buffer, param: &RequestParam) -> Result<Started> {
+pub fn send(ep: &Endpoint, buffer: Buffer) -> Result<StatusPtr> {
     let worker = ep.worker();
-    let _inside = worker.enter_to_send(ep)?;
-    param.refuse_haste()?;
-    // SAFETY: the caller promises it, and the request stays until it completes.
-    unsafe {
-        worker.launch((param, Kind::Plain), Some(ep.serial), |request| {
-            let data = worker.data((buffer, param), Direction::Out, request)?;
-            Ok(worker.raw.send_stream(ep.outbound(), data, request.record())?)
-        })
-    }
+    let _inside = worker.enter();
+    ep.check()?;
+    buffer.param().check_may_be_pending()?;
+    worker.start(buffer.param(), Kind::Plain, Some(ep), |request| {
+        let data = buffer.data(worker, Direction::Out, request)?;
+        // SAFETY: the request keeps its record until the send completes.
+        Ok(unsafe { worker.raw.send_stream(ep.outbound(), data, request.record()) }?)
+    })
 }
 
-/// # Safety
-/// As for [`send`]; and `length` is writable.
-pub unsafe fn receive(
-    ep: &Endpoint,
-    Buffer(start, mut count): Buffer,
-    length: *mut usize,
-    param: &RequestParam,
-) -> Result<Started> {
-    let worker = ep.worker();
-    let (_inside, waiting) = (worker.enter(), worker.raw.stream_length(ep.inbound())?);
+/// Writes `length` if the receive is done at once.
+pub fn receive(ep: &Endpoint, mut buffer: Buffer, length: Option<&mut usize>) -> Result<StatusPtr> {
+    let (worker, param) = (ep.worker(), buffer.param());
+    let _inside = worker.enter();
+    let waiting = worker.raw.stream_length(ep.inbound())?;
     let mut fully = has(param.flags(), STREAM_RECV_WAITALL);
-    // Only whole elements are received.
-    if let Some(element) = param.element().filter(|&element| element > 1 && !fully) {
-        (count, fully) = (count.min((waiting / element).max(1)), true);
+    // Only whole elements are received: those that are here, or else the first to come.
+    if let Some(size) = param.element_size()
+        && size > 1
+        && !fully
+    {
+        buffer = buffer.truncated((waiting / size).max(1));
+        fully = true;
     }
-    let needed =
-        if fully { count.saturating_mul(param.element().unwrap_or(usize::MAX)) } else { 1 };
-    if waiting < needed {
+    let capacity = buffer.count().saturating_mul(param.element_size().unwrap_or(usize::MAX));
+    if waiting < if fully { capacity } else { 1 } {
         ep.check()?;
-        param.refuse_haste()?;
+        param.check_may_be_pending()?;
     }
-    let length = given(NonNull::new(length), "length")?.as_ptr().cast();
-    let op_attr_mask = param.op_attr_mask | RequestParam::RECV_INFO;
-    let param = &RequestParam { op_attr_mask, recv_info: length, ..*param };
-    // SAFETY: the caller promises it, and the request stays until it completes.
-    unsafe {
-        worker.launch((param, Kind::Counted), Some(ep.serial), |request| {
-            let data = worker.data((Buffer(start, count), param), Direction::In, request)?;
-            Ok(worker.raw.receive_stream(ep.inbound(), data, fully, request.record())?)
-        })
-    }
+    let param = param.with_length_out(non_null(length, "length")?);
+    worker.start(&param, Kind::Counted, Some(ep), |request| {
+        let data = buffer.data(worker, Direction::In, request)?;
+        // SAFETY: the request keeps its record until the receive completes.
+        Ok(unsafe { worker.raw.receive_stream(ep.inbound(), data, fully, request.record()) }?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -67,10 +55,11 @@ unsafe extern "C" fn ucp_stream_send_nbx(
     buffer: *const c_void,
     count: usize,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_stream_send_nbx", || unsafe {
-        send(given(ep, "ep")?, Buffer(buffer, count), given(param, "param")?)
+) -> StatusPtr {
+    guard("ucp_stream_send_nbx", || {
+        // SAFETY: UCP has the caller leave the buffer unchanged until the send completes.
+        let buffer = unsafe { Buffer::new(buffer, count, non_null(param, "param")?) };
+        send(non_null(ep, "ep")?, buffer)
     })
 }
 
@@ -79,12 +68,13 @@ unsafe extern "C" fn ucp_stream_recv_nbx(
     ep: Option<&Endpoint>,
     buffer: *mut c_void,
     count: usize,
-    length: *mut usize,
+    length: Option<&mut usize>,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_stream_recv_nbx", || unsafe {
-        receive(given(ep, "ep")?, Buffer(buffer, count), length, given(param, "param")?)
+) -> StatusPtr {
+    guard("ucp_stream_recv_nbx", || {
+        // SAFETY: UCP gives the library the buffer to write until the receive completes.
+        let buffer = unsafe { Buffer::new(buffer, count, non_null(param, "param")?) };
+        receive(non_null(ep, "ep")?, buffer, length)
     })
 }
 
@@ -92,49 +82,56 @@ unsafe extern "C" fn ucp_stream_recv_nbx(
 extern "C" fn ucp_stream_recv_data_nb(
     ep: Option<&Endpoint>,
     length: Option<&mut usize>,
-) -> Started {
+) -> StatusPtr {
     guard("ucp_stream_recv_data_nb", || {
-        let (ep, length) = (given(ep, "ep")?, given(length, "length")?);
-        let (worker, mut record) = (ep.worker(), Record::new(None));
+        let (ep, length) = (non_null(ep, "ep")?, non_null(length, "length")?);
+        let worker = ep.worker();
         let _inside = worker.enter();
         let mut bytes = vec![0u8; worker.raw.stream_length(ep.inbound())?];
         if bytes.is_empty() {
-            return Ok(Started::DONE);
+            return Ok(StatusPtr::DONE);
         }
-        // SAFETY: the bytes are there, so it is done at once.
+        let mut record = Record::new(None);
+        // SAFETY: the stream has that many bytes, so the receive is done with the vector and the
+        // record before it returns.
         unsafe {
             let data = Bytes::new(bytes.as_mut_ptr(), bytes.len()).into();
             worker.raw.receive_stream(ep.inbound(), data, true, NonNull::from(&mut record))?;
         }
         *length = bytes.len();
-        Ok(Started(worker.actives.lend(Held::whole(bytes, 1)).0.cast()))
+        Ok(StatusPtr(worker.descriptors.insert(Descriptor::eager(bytes, 1)).data.cast()))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn ucp_stream_data_release(ep: Option<&Endpoint>, data: *mut u8) {
-    guard("ucp_stream_data_release", || given(ep, "ep")?.worker().release_data(data))
+    guard("ucp_stream_data_release", || release_data(non_null(ep, "ep")?.worker(), data))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ucp_stream_worker_poll(
     worker: Option<&Worker>,
-    poll_eps: *mut MaybeUninit<StreamPollEp>,
+    poll_eps: *mut StreamPollEp,
     max_eps: usize,
     _flags: c_uint,
 ) -> isize {
     guard("ucp_stream_worker_poll", || {
-        let (worker, list) = (given(worker, "worker")?, given(NonNull::new(poll_eps), "poll_eps")?);
+        let worker = non_null(worker, "worker")?;
+        let entries = non_null(NonNull::new(poll_eps), "poll_eps")?;
         let _inside = worker.lock();
-        let has_bytes =
-            |ep: &Rc<Endpoint>| worker.raw.stream_length(ep.inbound()).is_ok_and(|it| it > 0);
-        let ready = worker.endpoints.list().into_iter().filter(has_bytes);
-        // SAFETY: UCP's contract.
-        let entries = unsafe { std::slice::from_raw_parts_mut(list.as_ptr(), max_eps) };
-        let filled = entries.iter_mut().zip(ready).map(|(entry, ep)| {
-            let (ep, user_data) = (Rc::as_ptr(&ep), ep.user_data.get());
-            entry.write(StreamPollEp { ep, user_data, flags: 0, reserved: [0; 16] });
-        });
-        Ok(filled.count() as isize)
+        let mut ready = worker.endpoints.list();
+        ready.retain(|ep| worker.raw.stream_length(ep.inbound()).is_ok_and(|length| length > 0));
+        ready.truncate(max_eps);
+        for (index, ep) in ready.iter().enumerate() {
+            let entry = StreamPollEp {
+                ep: ep.to_c(),
+                user_data: ep.user_data.get(),
+                flags: 0,
+                reserved: [0; 16],
+            };
+            // SAFETY: the caller's array has room for `max_eps` entries.
+            unsafe { entries.add(index).write(entry) };
+        }
+        Ok(ready.len() as isize)
     })
 }

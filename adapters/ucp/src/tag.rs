@@ -1,12 +1,12 @@
-//! Tagged messages. A tag is the low word of a key.
+//! Tagged messages. A UCP tag is the low word of Tagwire's key.
 
 use crate::abi::*;
-use crate::boundary::{Failure, Result, given, guard};
-use crate::datatype::{Buffer, Direction};
-use crate::endpoint::Endpoint;
-use crate::request::Kind;
-use crate::worker::Worker;
+use crate::boundary::{Result, guard, non_null};
+use crate::datatype::Buffer;
+use crate::generic::Direction;
+use crate::state::{Endpoint, Handle, Kind, Worker};
 use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 use tagwire::raw::{Message, Status};
 use tagwire::{Key, Selector, SendMode};
 
@@ -15,146 +15,113 @@ fn selector(tag: u64, mask: u64) -> Selector {
     Selector::key(tag).masked(Key::new(!0, mask))
 }
 
-/// # Safety
-/// UCP's contract for the buffer and `param`. So for all that follow.
+/// Sends a short message at once if it can, before any request is made.
 #[inline(always)]
-pub unsafe fn send(
-    ep: &Endpoint,
-    buffer: Buffer,
-    tag: u64,
-    param: &RequestParam,
-) -> Result<Started> {
+pub fn send(ep: &Endpoint, buffer: Buffer, tag: u64) -> Result<StatusPtr> {
     let worker = ep.worker();
-    // SAFETY: the caller promises it.
-    unsafe {
-        if !worker.is_shared()
-            && !worker.checks_sends.get()
-            && !param.has(OP_NO_IMM_CMPL)
-            && let Some(bytes) = param.bytes(buffer)
-            && worker.raw.try_send(ep.peer, tag.into(), bytes)?
-        {
-            return Ok(Started::DONE);
-        }
-        send_in_full(ep, buffer, (tag, SendMode::Standard), param)
+    let _inside = worker.enter();
+    ep.check()?;
+    if !buffer.param().has(OP_NO_IMM_CMPL)
+        && let Some(bytes) = buffer.contiguous()
+        && worker.raw.try_send(ep.peer, tag.into(), bytes)?
+    {
+        return Ok(StatusPtr::DONE);
     }
+    send_by_request(ep, buffer, tag, false)
+}
+
+pub fn send_sync(ep: &Endpoint, buffer: Buffer, tag: u64) -> Result<StatusPtr> {
+    let _inside = ep.worker().enter();
+    ep.check()?;
+    send_by_request(ep, buffer, tag, true)
 }
 
 #[inline(never)]
-pub unsafe fn send_in_full(
-    ep: &Endpoint,
-    buffer: Buffer,
-    (tag, mode): (u64, SendMode),
-    param: &RequestParam,
-) -> Result<Started> {
-    let (worker, key) = (ep.worker(), tag.into());
-    let _inside = worker.enter_to_send(ep)?;
-    // SAFETY: the caller promises it, and the request stays until it completes.
-    unsafe {
-        if let Some(bytes) = param.bytes(buffer)
-            && mode == SendMode::Standard
-            && !param.has(OP_NO_IMM_CMPL)
-            && worker.raw.try_send(ep.peer, key, bytes)?
-        {
-            return Ok(Started::DONE);
-        }
-        param.refuse_haste()?;
-        worker.launch((param, Kind::Plain), Some(ep.serial), |request| {
-            let data = worker.data((buffer, param), Direction::Out, request)?;
-            let mode = match mode {
-                SendMode::Standard => {
-                    worker.context.thresholds.mode(ep, data.packed_length(), param)?
-                }
-                stated => stated,
-            };
-            Ok(worker.raw.send(ep.peer, key, data, mode, request.record())?)
-        })
-    }
+fn send_by_request(ep: &Endpoint, buffer: Buffer, tag: u64, is_sync: bool) -> Result<StatusPtr> {
+    let (worker, param) = (ep.worker(), buffer.param());
+    param.check_may_be_pending()?;
+    worker.start(param, Kind::Plain, Some(ep), |request| {
+        let data = buffer.data(worker, Direction::Out, request)?;
+        let mode = match is_sync {
+            true => SendMode::Synchronous,
+            false => {
+                worker.context.thresholds.mode(&worker.raw, ep, data.packed_length(), param)?
+            }
+        };
+        // SAFETY: the request keeps its record until the send completes.
+        Ok(unsafe { worker.raw.send(ep.peer, tag.into(), data, mode, request.record()) }?)
+    })
 }
 
 #[inline(always)]
-pub unsafe fn receive(
-    worker: &Worker,
-    buffer: Buffer,
-    (tag, mask): (u64, u64),
-    param: &RequestParam,
-) -> Result<Started> {
+pub fn receive(worker: &Worker, buffer: Buffer, tag: u64, mask: u64) -> Result<StatusPtr> {
     let _inside = worker.lock();
-    // SAFETY: the caller promises it.
-    unsafe {
-        if let Some(bytes) = param.bytes(buffer)
-            && let Some(started) = worker.receive_plainly(selector(tag, mask), bytes, param)
-        {
-            return Ok(started);
+    if let Some(bytes) = buffer.contiguous()
+        && let Some(request) = worker.requests.take_untracked(buffer.param())
+    {
+        // SAFETY: the caller keeps its request, and so the record, until the receive completes.
+        if unsafe { worker.raw.try_post(&selector(tag, mask), bytes, request.record()) } {
+            return Ok(request.to_c());
+        } else if let Some(result) = worker.raw.try_receive(&selector(tag, mask), bytes) {
+            request.succeed(&result);
+            return Ok(StatusPtr::DONE);
         }
-        receive_by_request(worker, buffer, (tag, mask), param)
     }
+    worker.start(
+        buffer.param(),
+        if mask == !0 { Kind::Tagged } else { Kind::Wildcard },
+        None,
+        #[inline(always)]
+        |request| begin_receive(worker, buffer, tag, mask, request),
+    )
 }
 
 #[inline(always)]
-unsafe fn receive_by_request(
+fn begin_receive(
     worker: &Worker,
     buffer: Buffer,
-    (tag, mask): (u64, u64),
-    param: &RequestParam,
-) -> Result<Started> {
-    // SAFETY: the caller promises it, and the request stays until it completes.
-    unsafe {
-        worker.launch(
-            (param, if mask == !0 { Kind::Tagged } else { Kind::Wildcard }),
-            None,
-            #[inline(always)]
-            |request| {
-                if let Some(bytes) = param.bytes(buffer) {
-                    if !param.has(OP_FORCE_IMM_CMPL)
-                        && worker.raw.try_post(&selector(tag, mask), bytes, request.record())
-                    {
-                        return Ok(Status::PENDING);
-                    } else if let Some(result) = worker.raw.try_receive(&selector(tag, mask), bytes)
-                    {
-                        request.set_result(result);
-                        return Ok(Status::OK);
-                    }
-                }
-                receive_in_full(worker, (buffer, param), tag, mask, request)
-            },
-        )
-    }
-}
-
-#[inline(never)]
-unsafe fn receive_in_full(
-    worker: &Worker,
-    (buffer, param): (Buffer, &RequestParam),
     tag: u64,
     mask: u64,
-    request: crate::request::Handle,
+    request: Handle,
 ) -> Result<Status> {
-    worker.is_stirred.set(true);
-    param.refuse_haste()?;
-    // SAFETY: the caller promises it.
-    unsafe {
-        let data = worker.data((buffer, param), Direction::In, request)?;
-        Ok(worker.raw.receive(&selector(tag, mask), data, request.record())?)
+    if let Some(bytes) = buffer.contiguous() {
+        if !buffer.param().has(OP_FORCE_IMM_CMPL)
+            // SAFETY: the request keeps its record until the receive completes.
+            && unsafe { worker.raw.try_post(&selector(tag, mask), bytes, request.record()) }
+        {
+            return Ok(Status::PENDING);
+        } else if let Some(result) = worker.raw.try_receive(&selector(tag, mask), bytes) {
+            request.set_result(result);
+            return Ok(Status::OK);
+        }
     }
+    begin_receive_slow(worker, buffer, tag, mask, request)
 }
 
-/// # Safety
-/// As for [`send`].
-pub unsafe fn receive_message(
+#[inline(never)]
+fn begin_receive_slow(
     worker: &Worker,
     buffer: Buffer,
-    message: u64,
-    param: &RequestParam,
-) -> Result<Started> {
+    tag: u64,
+    mask: u64,
+    request: Handle,
+) -> Result<Status> {
+    worker.expect_events();
+    buffer.param().check_may_be_pending()?;
+    let data = buffer.data(worker, Direction::In, request)?;
+    // SAFETY: the request keeps its record until the receive completes.
+    Ok(unsafe { worker.raw.receive(&selector(tag, mask), data, request.record()) }?)
+}
+
+/// Receives a message that a probe has removed.
+pub fn receive_message(worker: &Worker, buffer: Buffer, message: u64) -> Result<StatusPtr> {
     let _inside = worker.enter();
-    let message = given(Message::from_bits(message), "message")?;
-    // SAFETY: the caller promises it, and the request stays until it completes.
-    unsafe {
-        worker.launch((param, Kind::Tagged), None, |request| {
-            let data = worker.data((buffer, param), Direction::In, request)?;
-            worker.raw.receive_message(message, data, request.record()).map_err(Failure::from)
-        })
-    }
+    let message = non_null(Message::from_bits(message), "message")?;
+    worker.start(buffer.param(), Kind::Tagged, None, |request| {
+        let data = buffer.data(worker, Direction::In, request)?;
+        // SAFETY: the request keeps its record until the receive completes.
+        Ok(unsafe { worker.raw.receive_message(message, data, request.record()) }?)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -164,12 +131,15 @@ unsafe extern "C" fn ucp_tag_send_nbx(
     count: usize,
     tag: u64,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
+) -> StatusPtr {
     guard(
         "ucp_tag_send_nbx",
         #[inline(always)]
-        || unsafe { send(given(ep, "ep")?, Buffer(buffer, count), tag, given(param, "param")?) },
+        || {
+            // SAFETY: UCP has the caller leave the buffer unchanged until the send completes.
+            let buffer = unsafe { Buffer::new(buffer, count, non_null(param, "param")?) };
+            send(non_null(ep, "ep")?, buffer, tag)
+        },
     )
 }
 
@@ -180,11 +150,11 @@ unsafe extern "C" fn ucp_tag_send_sync_nbx(
     count: usize,
     tag: u64,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_tag_send_sync_nbx", || unsafe {
-        let (ep, param) = (given(ep, "ep")?, given(param, "param")?);
-        send_in_full(ep, Buffer(buffer, count), (tag, SendMode::Synchronous), param)
+) -> StatusPtr {
+    guard("ucp_tag_send_sync_nbx", || {
+        // SAFETY: UCP has the caller leave the buffer unchanged until the send completes.
+        let buffer = unsafe { Buffer::new(buffer, count, non_null(param, "param")?) };
+        send_sync(non_null(ep, "ep")?, buffer, tag)
     })
 }
 
@@ -196,31 +166,32 @@ unsafe extern "C" fn ucp_tag_recv_nbx(
     tag: u64,
     tag_mask: u64,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
+) -> StatusPtr {
     guard(
         "ucp_tag_recv_nbx",
         #[inline(always)]
-        || unsafe {
-            let (worker, param) = (given(worker, "worker")?, given(param, "param")?);
-            receive(worker, Buffer(buffer, count), (tag, tag_mask), param)
+        || {
+            // SAFETY: UCP gives the library the buffer to write until the receive completes.
+            let buffer = unsafe { Buffer::new(buffer, count, non_null(param, "param")?) };
+            receive(non_null(worker, "worker")?, buffer, tag, tag_mask)
         },
     )
 }
 
-/// Gives a message's handle, which is zero for none.
+/// Returns a message's handle, or zero if there is no message.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn ucp_tag_probe_nb(
+extern "C" fn ucp_tag_probe_nb(
     worker: Option<&Worker>,
     tag: u64,
     tag_mask: u64,
     remove: c_int,
-    info: *mut TagRecvInfo,
+    info: Option<&mut MaybeUninit<TagRecvInfo>>,
 ) -> u64 {
     const NOT_REMOVED: u64 = u64::MAX;
     guard("ucp_tag_probe_nb", || {
-        let (worker, selector) = (given(worker, "worker")?, selector(tag, tag_mask));
-        let (_inside, info) = (worker.lock(), given(std::ptr::NonNull::new(info), "info")?);
+        let (worker, info) = (non_null(worker, "worker")?, non_null(info, "info")?);
+        let _inside = worker.lock();
+        let selector = selector(tag, tag_mask);
         let found = match remove {
             0 => worker.raw.probe_arrived(&selector)?.map(|envelope| (envelope, NOT_REMOVED)),
             _ => worker
@@ -229,10 +200,7 @@ unsafe extern "C" fn ucp_tag_probe_nb(
                 .map(|(envelope, it)| (envelope, it.into_bits())),
         };
         let Some((envelope, handle)) = found else { return Ok(0) };
-        // SAFETY: UCP's contract.
-        unsafe {
-            info.write(TagRecvInfo { sender_tag: envelope.key.low, length: envelope.length })
-        };
+        info.write(TagRecvInfo { sender_tag: envelope.key.low, length: envelope.length });
         Ok(handle)
     })
 }
@@ -244,10 +212,10 @@ unsafe extern "C" fn ucp_tag_msg_recv_nbx(
     count: usize,
     message: u64,
     param: Option<&RequestParam>,
-) -> Started {
-    // SAFETY: UCP's contract.
-    guard("ucp_tag_msg_recv_nbx", || unsafe {
-        let (worker, param) = (given(worker, "worker")?, given(param, "param")?);
-        receive_message(worker, Buffer(buffer, count), message, param)
+) -> StatusPtr {
+    guard("ucp_tag_msg_recv_nbx", || {
+        // SAFETY: UCP gives the library the buffer to write until the receive completes.
+        let buffer = unsafe { Buffer::new(buffer, count, non_null(param, "param")?) };
+        receive_message(non_null(worker, "worker")?, buffer, message)
     })
 }

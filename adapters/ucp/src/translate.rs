@@ -3,80 +3,59 @@
 use crate::abi::Code;
 use crate::boundary::{Failure, Result};
 use crate::config::Config;
+use tagwire::raw::{List, UcxTransport};
 use tagwire::{Context, Settings, TransportInfo};
 
-/// UCX's transports: the words that name each, and the part of Tagwire that stands for it.
-const TRANSPORTS: [(&str, &str); 15] = [
-    ("posix mm sm shm", "shm"),
-    ("sysv mm sm shm", "shm"),
-    ("xpmem mm sm shm", "shm"),
-    ("cma sm shm", "cma"),
-    ("knem sm shm", "knem"),
-    ("tcp", "tcp"),
-    ("rc_verbs rc_v rc ib", "verbs"),
-    ("rc_mlx5 rc_x rc ib", "verbs"),
-    ("dc_mlx5 dc_x dc ib", "verbs"),
-    ("ud_verbs ud_v ud ib", "verbs"),
-    ("ud_mlx5 ud_x ud ib", "verbs"),
-    ("srd ib", "verbs"),
-    ("cuda_copy cuda", "cuda"),
-    ("gdr_copy cuda", "cuda"),
-    ("cuda_ipc cuda", "cuda_ipc"),
-];
-
-/// A comma list, `all`, or all but the list after `^`.
-struct List<'a> {
-    words: Vec<&'a str>,
-    is_negated: bool,
+/// Returns the counterparts of the transports that `UCX_TLS` allows. As on UCX, a word that names
+/// nothing is ignored.
+fn allowed_transports(config: &Config) -> Vec<&'static str> {
+    let text = config.get("TLS").to_lowercase();
+    let list = List::of_transports(&text);
+    let allowed = UcxTransport::ALL.iter().filter(|it| list.allows(|word| it.is_named(word)));
+    allowed.map(|it| it.counterpart).collect()
 }
 
-impl<'a> List<'a> {
-    fn of(config: &'a Config, name: &str) -> Self {
-        let text = config.get(name);
-        let words = text.trim_start_matches('^').split(',');
-        let words = words.map(|word| word.trim().trim_start_matches('\\').trim_end_matches(":aux"));
-        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-        match words.is_empty() || words.iter().any(|word| word.eq_ignore_ascii_case("all")) {
-            true => Self { words: Vec::new(), is_negated: true },
-            false => Self { words, is_negated: text.starts_with('^') },
-        }
-    }
-
-    fn is_all(&self) -> bool {
-        self.is_negated && self.words.is_empty()
-    }
-
-    fn allows<'b>(&self, mut names: impl Iterator<Item = &'b str>) -> bool {
-        names.any(|name| self.words.iter().any(|word| word.eq_ignore_ascii_case(name)))
-            != self.is_negated
-    }
+/// Returns those of the host's ports that `UCX_NET_DEVICES` allows, or `None` if it sets no limit.
+/// As on UCX, a device that the host lacks is ignored.
+fn allowed_ports(config: &Config, ports: impl FnOnce() -> Vec<String>) -> Option<Vec<String>> {
+    let text = config.get("NET_DEVICES").to_lowercase();
+    let list = List::split(&text);
+    list.words().next()?;
+    let mut ports = ports();
+    ports.retain(|port| {
+        let device = port.split_once(':').map_or(&**port, |(device, _)| device);
+        list.allows(|word| word.eq_ignore_ascii_case(port) || word.eq_ignore_ascii_case(device))
+    });
+    Some(ports)
 }
 
-/// `ports` gives the network devices of this host. As on UCX, a name that is not here is ignored.
+/// `ports` lists the network devices of this host, and is called only where they matter.
 fn translated(config: &Config, ports: impl FnOnce() -> Vec<String>) -> tagwire::Result<Settings> {
     let mut settings = Settings::default();
-    let (named, devices) = (List::of(config, "TLS"), List::of(config, "NET_DEVICES"));
-    let allowed = TRANSPORTS.iter().filter(|(words, _)| named.allows(words.split(' ')));
-    let mut parts: Vec<_> = allowed.map(|transport| transport.1).collect();
-    let has = |part| parts.contains(&part);
-    let cuda = [(has("cuda_ipc"), "on"), (has("cuda"), "staged")].into_iter().find(|it| it.0);
-    settings.set("cuda", cuda.map_or("off", |cuda| cuda.1))?;
+    let mut transports = allowed_transports(config);
+    let cuda = if transports.contains(&"cuda_ipc") {
+        "on"
+    } else if transports.contains(&"cuda_copy") || transports.contains(&"gdr_copy") {
+        "staged"
+    } else {
+        "off"
+    };
+    settings.set("cuda", cuda)?;
 
-    let (has_shm, mut has_network) = (has("shm"), true);
-    if !devices.is_all() {
-        let mut ports = ports();
-        ports.retain(|port| devices.allows(port.split(':').take(1).chain([&**port])));
-        has_network = !ports.is_empty();
+    let ports = allowed_ports(config, ports);
+    if let Some(ports) = &ports {
         settings.set("devices", &ports.join(","))?;
     }
-    parts.retain(|&part| match part {
+    let has_network = ports.is_none_or(|ports| !ports.is_empty());
+    let has_shm = transports.contains(&"shm");
+    transports.retain(|&transport| match transport {
         "shm" | "cma" | "knem" => has_shm,
         "tcp" | "verbs" => has_network,
         _ => false,
     });
-    settings.set("transports", &format!("self,{}", parts.join(",")))?;
+    settings.set("transports", &format!("self,{}", transports.join(",")))?;
 
-    // Up to UCX's default of `warn` it prints next to nothing.
+    // UCX prints next to nothing up to its default level, which is `warn`.
     let log = match config.get("LOG_LEVEL").to_lowercase().as_str() {
         "fatal" | "error" | "warn" => "off",
         "diag" => "warn",
@@ -92,16 +71,17 @@ fn translated(config: &Config, ports: impl FnOnce() -> Vec<String>) -> tagwire::
 /// As on UCX, a word in `UCX_TLS` that names nothing is a warning, and a list that leaves nothing
 /// to send with is an error.
 fn check_transports(config: &Config, context: &Context) -> Result<()> {
-    let named = List::of(config, "TLS");
-    let is_known =
-        |word: &&&str| Settings::default().set("transports", &format!("self,{word}")).is_ok();
-    for word in named.words.iter().filter(|word| !is_known(word)) {
-        Failure::invalid(format_args!("UCX_TLS names {word:?}, which is no transport"))
-            .report("ucp_init");
+    for word in List::of_transports(&config.get("TLS").to_lowercase()).words() {
+        if !UcxTransport::ALL.iter().any(|it| it.is_named(word)) {
+            Failure::invalid(format_args!("UCX_TLS names {word:?}, which is no transport"))
+                .report("ucp_init");
+        }
     }
     let reaches_peers =
         |it: &TransportInfo| ["shm", "tcp", "verbs"].contains(&it.name) && it.unusable.is_none();
-    if named.allows(["self"].into_iter()) || context.transports().iter().any(reaches_peers) {
+    if allowed_transports(config).contains(&"self")
+        || context.transports().iter().any(reaches_peers)
+    {
         return Ok(());
     }
     let (list, devices) = (config.get("TLS"), config.get("NET_DEVICES"));
@@ -111,14 +91,15 @@ fn check_transports(config: &Config, context: &Context) -> Result<()> {
     Err(Failure::new(Code::ERR_NO_DEVICE, message))
 }
 
-/// A `TAGWIRE_*` variable outranks UCX's settings.
+/// Makes Tagwire's context. A `TAGWIRE_*` variable outranks UCX's settings.
 pub fn context(config: &Config) -> Result<Context> {
     let ports = || {
         let all = Context::new(Settings::default()).transports();
         all.into_iter().filter_map(|transport| transport.port).collect()
     };
     let context = Context::new(translated(config, ports)?.with_env()?);
-    check_transports(config, &context).map(|()| context)
+    check_transports(config, &context)?;
+    Ok(context)
 }
 
 #[cfg(test)]
@@ -138,6 +119,9 @@ mod tests {
         for (name, value, of, meant) in [
             ("TLS", "all", "TRANSPORTS", "all"),
             ("TLS", "sm,self", "TRANSPORTS", "self,shm,cma,knem"),
+            ("TLS", "SHM", "TRANSPORTS", "self,shm,cma,knem"),
+            ("TLS", "^shm", "TRANSPORTS", "self,verbs,tcp"),
+            ("TLS", "tcp,vader,tpc", "TRANSPORTS", "self,tcp"),
             ("TLS", "posix, tcp", "TRANSPORTS", "self,shm,tcp"),
             ("TLS", "rc_x,ud_x:aux,mm,cma", "TRANSPORTS", "self,shm,cma,verbs"),
             ("TLS", "tcp,cma,ugni", "TRANSPORTS", "self,tcp"),
@@ -146,6 +130,7 @@ mod tests {
             ("TLS", "^sm", "TRANSPORTS", "self,verbs,tcp"),
             ("TLS", "tcp", "CUDA", "off"),
             ("TLS", "tcp,cuda_copy", "CUDA", "staged"),
+            ("TLS", "tcp,gdr_copy", "CUDA", "staged"),
             ("TLS", "^cuda_ipc", "CUDA", "staged"),
             ("TLS", "rc,cuda", "CUDA", "on"),
             ("NET_DEVICES", "mlx5_1:1,mlx5_9:1", "DEVICES", "mlx5_1:1"),

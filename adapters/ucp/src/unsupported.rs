@@ -1,6 +1,6 @@
 //! The rest of UCP's public functions, so that every program links. None reads its arguments.
 
-use crate::abi::{Code, Started};
+use crate::abi::{Code, StatusPtr};
 use crate::boundary::{Failure, guard};
 
 macro_rules! unsupported {
@@ -13,7 +13,7 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    ucp_ep_modify_nb -> Started;
+    ucp_ep_modify_nb -> StatusPtr;
     ucp_mem_print_info -> ();
     ucp_request_alloc -> u64;
     ucp_device_counter_init -> Code;

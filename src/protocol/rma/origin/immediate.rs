@@ -204,6 +204,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         payload: usize,
         fill: impl FnOnce(&mut [u8]) -> Option<()>,
     ) -> Option<Sent> {
+        self.order_operation(remote, right);
         let origin = &mut self.state.origin;
         let remote = origin.remotes.get(remote.0)?;
         if remote.attachment != Attachment::Requests

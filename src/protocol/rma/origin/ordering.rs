@@ -1,12 +1,13 @@
-//! Fences and flushes.
+//! Fences, flushes, and the order that a worker may keep unasked.
 //!
 //! Messages travel on another connection than RMA requests. A *message fence* keeps them behind the
 //! operations before it. It is a flush that no caller waits for, and later sends to that endpoint
 //! stay queued for as long as it is pending.
 
 use super::queue::{Entry, OrderingQueue, WaitingFlush};
+use super::remote::RemoteId;
 use super::state::{Flush, Origin};
-use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result};
+use crate::base::{Error, ErrorKind, Handle, Key, Outcome, PeerId, Result, Rights};
 use crate::endpoint::Platform;
 use crate::protocol::completion::Completion;
 use crate::protocol::{Completions, Engine, OperationId, Started, State};
@@ -105,14 +106,48 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             self.endpoint(endpoint)?;
         }
         fence(SeqCst);
-        self.state.for_active(endpoint, |state, id| state.enqueue(id, Entry::Fence));
+        self.state.for_active(endpoint, |state, id| {
+            let endpoint = state.origin.queues[id].endpoint;
+            if let Some(peer) = state.peers.get_mut(endpoint).filter(|_| state.origin.is_ordered) {
+                peer.flow.request_fence();
+            }
+            state.enqueue(id, Entry::Fence)
+        });
         Ok(())
     }
 
+    /// From now on an operation takes effect after its target's earlier ones of another kind, and a
+    /// message arrives after the puts and AMOs before it. A fence then holds messages back too.
+    pub fn keep_order(&mut self) {
+        self.state.origin.is_ordered = true;
+    }
+
+    /// Call it before an operation that needs this right joins its ordering queue.
+    #[inline(always)]
+    pub(super) fn order_operation(&mut self, remote: RemoteId, kind: Rights) {
+        if self.state.origin.is_ordered {
+            self.order_operation_slow(remote, kind);
+        }
+    }
+
+    #[inline(never)]
+    fn order_operation_slow(&mut self, remote: RemoteId, kind: Rights) {
+        let state = &mut self.state;
+        let Some(remote) = state.origin.remotes.get(remote.0) else { return };
+        let (id, endpoint) = (remote.queue, remote.endpoint);
+        let Some(queue) = state.origin.queues.get_mut(id) else { return };
+        if let Some(peer) = state.peers.get_mut(endpoint).filter(|_| kind != Rights::READ) {
+            peer.flow.request_fence();
+        }
+        if std::mem::replace(&mut queue.last_kind, kind) != kind && queue.active_index.is_some() {
+            fence(SeqCst);
+            state.enqueue(id, Entry::Fence);
+        }
+    }
+
     /// Later messages and stream bytes to the endpoint leave only after the operations on it that
-    /// have started have taken effect. Returns whether no endpoint has any such operation.
-    pub fn fence_messages(&mut self, endpoint: PeerId) -> Result<bool> {
-        self.endpoint(endpoint)?;
+    /// have started have taken effect.
+    pub(in crate::protocol) fn fence_messages(&mut self, endpoint: PeerId) -> Result<()> {
         let started =
             self.chain(Self::end_message_fence, endpoint.bits(), |engine, completion| {
                 Ok(engine.start_flush(Some(endpoint), false, completion))
@@ -120,7 +155,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         if let Started::Pending(_) = started {
             self.state.peers[endpoint].flow.start_fence();
         }
-        Ok(self.state.origin.active.is_empty())
+        Ok(())
     }
 
     fn end_message_fence(&mut self, endpoint: u64, _: Outcome) {

@@ -6,7 +6,7 @@
 //! the requests before it.
 
 use super::timer::CopyTimer;
-use crate::base::{Error, ErrorKind, Handle, PeerId};
+use crate::base::{Error, ErrorKind, Handle, PeerId, Rights};
 use crate::protocol::rma::segments::Segments;
 use crate::wire::rma::{AmoHeader, StridedSegment};
 use crate::wire::rma::{LONGEST_AMO, LONGEST_REQUEST, MOST_AWAITED, MOST_SEGMENTS};
@@ -124,6 +124,9 @@ pub struct OrderingQueue {
     pub fenced: u64,
     /// The number of the last request that may take effect after later ones.
     pub last_deferred: u64,
+    /// The right that the last operation needed, which tells puts, gets and AMOs apart. Only a
+    /// worker that keeps them in order notes it.
+    pub last_kind: Rights,
     /// How many bytes may be copied directly before a request asks again if the target is away.
     pub away_credit: usize,
     pub assisted: Option<AssistedCopy>,
@@ -155,6 +158,7 @@ impl OrderingQueue {
             done: 0,
             fenced: 0,
             last_deferred: 0,
+            last_kind: Rights::NONE,
             away_credit: 0,
             assisted: None,
             can_assist: true,

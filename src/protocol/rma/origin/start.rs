@@ -160,6 +160,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
         if needed != Rights::NONE {
             self.state.peers[endpoint].traffic.accesses.add(length);
+            self.order_operation(at.remote, needed);
         }
         let handle = self.state.origin.operations.push(operation);
         Ok(self.issue_or_enqueue(id, handle))

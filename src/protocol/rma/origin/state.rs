@@ -38,6 +38,8 @@ pub struct Origin<B, R, T> {
     pub(super) active: Vec<Handle>,
     /// Holds data on its way between two layouts.
     pub(super) scratch: Vec<u8>,
+    /// Whether operations and messages are fenced unasked. See `Engine::keep_order`.
+    pub(super) is_ordered: bool,
     pub(super) backlog_limit: usize,
     /// The ordering queue that the last operation took past that limit.
     pub(super) overfull: Option<Handle>,
@@ -52,6 +54,7 @@ impl<B, R, T> Default for Origin<B, R, T> {
             queues: Queue::default(),
             active: Vec::new(),
             scratch: Vec::new(),
+            is_ordered: false,
             backlog_limit: MOST_BACKLOG,
             overfull: None,
         }

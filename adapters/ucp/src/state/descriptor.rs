@@ -1,0 +1,58 @@
+//! Received data that the caller holds by its address: an active message's, or a stream's.
+
+use crate::boundary::{Failure, Result};
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use tagwire::raw::Message;
+
+pub struct Descriptor {
+    /// This always has an allocation, so that `data` is unique.
+    _bytes: Vec<u8>,
+    /// This is the address that the caller knows it by. Any payload that is here starts there.
+    pub data: *mut u8,
+    pub length: usize,
+    /// This is the message to receive, where the payload is still at its sender.
+    pub rendezvous: Cell<Option<Message>>,
+}
+
+impl Descriptor {
+    /// Holds a payload that is here, which it moves if it lacks the alignment.
+    pub fn eager(mut bytes: Vec<u8>, alignment: usize) -> Self {
+        let length = bytes.len();
+        if length == 0 || bytes.as_ptr().align_offset(alignment) != 0 {
+            bytes.reserve_exact(alignment);
+        }
+        let padding = bytes.as_ptr().align_offset(alignment);
+        if padding > 0 {
+            bytes.splice(..0, std::iter::repeat_n(0, padding));
+        }
+        let data = bytes.as_mut_ptr().wrapping_add(padding);
+        Self { _bytes: bytes, data, length, rendezvous: None.into() }
+    }
+
+    pub fn rendezvous(message: Message, length: usize) -> Self {
+        Self { length, rendezvous: Some(message).into(), ..Self::eager(Vec::new(), 1) }
+    }
+}
+
+/// These are the descriptors that the caller has yet to release, by their addresses.
+#[derive(Default)]
+pub struct Descriptors(RefCell<BTreeMap<*mut u8, Rc<Descriptor>>>);
+
+impl Descriptors {
+    pub fn insert(&self, descriptor: Descriptor) -> Rc<Descriptor> {
+        let descriptor = Rc::new(descriptor);
+        self.0.borrow_mut().insert(descriptor.data, descriptor.clone());
+        descriptor
+    }
+
+    pub fn contains(&self, data: *mut u8) -> bool {
+        self.0.borrow().contains_key(&data)
+    }
+
+    pub fn remove(&self, data: *mut u8) -> Result<Rc<Descriptor>> {
+        let removed = self.0.borrow_mut().remove(&data);
+        removed.ok_or_else(|| Failure::invalid("the data is not this worker's, or was released"))
+    }
+}
