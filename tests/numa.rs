@@ -65,7 +65,7 @@ fn segment_on(node: Option<u32>) -> [Mapping; 2] {
     let file = SharedFile::create("placed", LENGTH).unwrap();
     let own = file.map(0, LENGTH).unwrap();
     if let Some(node) = node {
-        numa::prefer(own.start(), LENGTH, node);
+        numa::prefer(&own, node);
     }
     [own, file.map(0, LENGTH).unwrap()]
 }

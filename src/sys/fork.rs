@@ -67,9 +67,10 @@ impl Unshared {
 impl From<OwnedFd> for Unshared {
     fn from(file: OwnedFd) -> Self {
         static HANDLER: Once = Once::new();
-        // SAFETY: the handler is async-signal-safe, and the C library drops it at `dlclose`.
-        HANDLER
-            .call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(replace_in_child)) });
+        HANDLER.call_once(|| {
+            // SAFETY: the handler is async-signal-safe, and the C library drops it at `dlclose`.
+            unsafe { libc::pthread_atfork(None, None, Some(replace_in_child)) };
+        });
         WORDS_IN_USE.fetch_max(file.as_raw_fd() as usize / 64 + 1, SeqCst);
         let file = Self(file);
         if let Some((word, bit)) = file.mark() {

@@ -2,6 +2,7 @@
 //!
 //! This does without libnuma, so that the library loads where that is not installed.
 
+use super::mapping::Mapping;
 use super::stdio;
 use libc::c_ulong;
 use rustix::thread::{CpuSet, sched_getaffinity};
@@ -48,10 +49,11 @@ pub fn distance(from: u32, to: u32) -> Option<u32> {
     read(&format!("node{from}/distance"))?.split_whitespace().nth(column)?.parse().ok()
 }
 
-/// Asks that the pages which a range gets from now on come from `node`, while that has any.
+/// Asks that the pages which a mapping gets from now on come from `node`, while that has any.
 /// For shared memory the policy stays with the file. A refusal is no error.
-pub fn prefer(start: *mut u8, length: usize, node: u32) {
+pub fn prefer(mapping: &Mapping, node: u32) {
     const MPOL_PREFERRED: c_ulong = 1;
+    let (start, length) = (mapping.start(), mapping.length());
     let mut mask = [0 as c_ulong; MOST_NODES / c_ulong::BITS as usize];
     let Some(word) = mask.get_mut((node / c_ulong::BITS) as usize) else { return };
     *word = 1 << (node % c_ulong::BITS);

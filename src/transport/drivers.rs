@@ -9,12 +9,14 @@ use crate::sys::poller::Poller;
 use crate::wire::address::Address;
 use std::sync::Arc;
 
+pub type BoxedTransport = Box<dyn Transport + Send>;
+
 /// A transport's line in the list of transports.
 pub struct Driver {
     /// As `TAGWIRE_TRANSPORTS` spells it.
     pub name: &'static str,
     /// Makes one worker's transport, or returns `None` where the settings or the host rule it out.
-    pub open: fn(Setup) -> Result<Option<Box<dyn Transport + Send>>>,
+    pub open: fn(Setup) -> Result<Option<BoxedTransport>>,
     /// Gives the transport's rows in `tagwire info`.
     pub survey: fn(&Options) -> Vec<TransportInfo>,
 }

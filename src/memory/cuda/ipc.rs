@@ -140,7 +140,7 @@ impl DeviceData {
         let queue =
             |stream| copies.iter().try_for_each(|copy| unsafe { copy.enqueue(stream, false) });
         let (event, queued) = state.enqueue(Direction::ToDevice, queue)?;
-        self.direct = Some(DirectCopy { event: event, _import: import });
+        self.direct = Some(DirectCopy { event, _import: import });
         // A driver may refuse a pitch within one device. Staged pieces then follow in this stream.
         Ok(queued.is_ok())
     }

@@ -26,13 +26,15 @@ pub struct SharedValue<T, const WORDS: usize>([AtomicU64; WORDS], PhantomData<T>
 impl<T: FromBytes + IntoBytes + Immutable, const WORDS: usize> SharedValue<T, WORDS> {
     pub fn store(&self, value: &T) {
         let mut words = [0; WORDS];
-        value.write_to_prefix(words.as_mut_bytes()).ok().expect("the words hold the value");
+        words.as_mut_bytes()[..size_of::<T>()].copy_from_slice(value.as_bytes());
         self.0.iter().zip(words).for_each(|(shared, word)| shared.store(word, Relaxed));
     }
 
     pub fn load(&self) -> T {
         let words = self.0.each_ref().map(|shared| shared.load(Relaxed));
-        T::read_from_prefix(words.as_bytes()).ok().expect("the words hold the value").0
+        let mut value = T::new_zeroed();
+        value.as_mut_bytes().copy_from_slice(&words.as_bytes()[..size_of::<T>()]);
+        value
     }
 }
 

@@ -80,7 +80,7 @@ impl Mailbox {
         }
         let mapping = self.map_ring(offset)?;
         if let Some(node) = node {
-            numa::prefer(mapping.start(), SLOT_BYTES, node);
+            numa::prefer(&mapping, node);
         }
         self.file.commit(offset, capacity + OVERHEAD)?;
         Ok(Some(NewRing { writer: Writer::new(mapping, capacity)?, offset }))
