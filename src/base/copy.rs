@@ -1,6 +1,5 @@
 //! Copies of the lengths at which `memcpy` is not the fastest way.
 
-use super::RawSpan;
 use std::ptr::copy_nonoverlapping;
 
 /// Like `memcpy`, without the call where that would cost more than the copy.
@@ -48,30 +47,35 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, length: usize) {
 /// Whether the processor has non-temporal stores, which [`around_cache`] uses.
 pub const CAN_GO_AROUND: bool = cfg!(target_arch = "x86_64");
 
-/// Copies straight to main memory, where the processor can. Both sides are equally long.
-pub fn around_cache(from: RawSpan, into: &mut [u8]) {
-    assert_eq!(from.len(), into.len());
+/// Copies straight to main memory, where the processor can.
+///
+/// # Safety
+/// `from` is readable for the length of `into`, and the two do not overlap.
+pub unsafe fn around_cache(from: *const u8, into: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: any bytes are a vector, SSE2 is part of x86-64, and the sides are equally long.
+    // SAFETY: any bytes are a vector, SSE2 is part of x86-64, and the source is as long as `into`.
     unsafe {
         use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
         #[repr(C, align(64))]
         struct Line([__m128i; 4]);
         let (front, lines, back) = into.align_to_mut::<Line>();
-        let mut next = from.as_ptr().add(front.len()).cast::<__m128i>();
-        from.part(0..front.len()).copy_to(front);
-        from.part(from.len() - back.len()..from.len()).copy_to(back);
+        let mut next = from.add(front.len()).cast::<__m128i>();
+        copy(from, front.as_mut_ptr(), front.len());
         for line in lines {
             for place in &mut line.0 {
                 _mm_stream_si128(place, _mm_loadu_si128(next));
                 next = next.add(1);
             }
         }
+        copy(next.cast(), back.as_mut_ptr(), back.len());
         // Non-temporal stores are not ordered by a later release store, so they need this fence.
         _mm_sfence();
     }
     #[cfg(not(target_arch = "x86_64"))]
-    from.copy_to(into);
+    // SAFETY: the caller gives a source of this length, apart from the destination.
+    unsafe {
+        copy(from, into.as_mut_ptr(), into.len())
+    };
 }
 
 /// From about here glibc's `memcpy` uses `rep movsb`.

@@ -5,7 +5,7 @@
 //! copied and nothing else, and whatever is to be parsed is copied to private memory first. A copy
 //! that races with a writer gives old or new bytes.
 
-use super::copy::copy;
+use super::copy::{around_cache, copy};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -73,6 +73,13 @@ impl<'a> RawSpan<'a> {
         unsafe { copy(self.start, into.start, self.length) };
         // The compiler may not serve a later read of the copy from the original, or the reverse.
         compiler_fence(SeqCst);
+    }
+
+    /// Like [`Self::copy_to`], but straight to main memory where the processor can do that.
+    pub fn copy_around_cache(self, into: &mut [u8]) {
+        assert!(self.length == into.len());
+        // SAFETY: the span is readable for this length, and cannot overlap a mutable slice.
+        unsafe { around_cache(self.start, into) };
     }
 
     /// A private copy of the value at the front, and the bytes behind it.

@@ -32,7 +32,7 @@ impl Default for Stores {
 impl Stores {
     pub fn copy(&mut self, from: RawSpan, into: &mut [u8]) {
         let store = |around, into: &mut [u8]| match around {
-            true => copy::around_cache(from, into),
+            true => from.copy_around_cache(into),
             false => from.copy_to(into),
         };
         if from.len() < LONG_FRAME || !copy::CAN_GO_AROUND {
