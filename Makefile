@@ -10,7 +10,7 @@
 # make test-slurm  install Slurm, start it on loopback, and run a job under srun; needs root
 # make test-fresh  run `make run` and `make test` in throw-away roots of Debian 12 and 13; needs root;
 #                  RELEASES=13 picks one, and 13-user or 13-root also who runs them
-# make soak        the long runs of docs/reliability.md; PARTS="fuzz asan" picks some
+# make soak        the long runs of docs/internals/testing.md; PARTS="fuzz asan" picks some
 # make install     copy the tree to PREFIX and LIBDIR, below DESTDIR, with the components for the
 #                  Open MPI that MPICC names; OMPI_SOURCE names its configured source tree, if it
 #                  has no internal headers; MPICC=none, here or for make, leaves them out

@@ -10,6 +10,10 @@ fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
     wanted.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
+fn manual() -> Vec<(PathBuf, String)> {
+    ["docs/user", "docs/api", "docs/internals"].map(|folder| files(folder, "md")).concat()
+}
+
 fn between<'a>(text: &'a str, start: &'a str, end: &'a str) -> impl Iterator<Item = &'a str> {
     text.split(start).skip(1).map(move |rest| rest.split_once(end).unwrap().0)
 }
@@ -18,7 +22,7 @@ fn between<'a>(text: &'a str, start: &'a str, end: &'a str) -> impl Iterator<Ite
 fn shown_code_is_part_of_a_program_that_runs() {
     let words = |code: &str| code.split_whitespace().collect::<String>();
     let programs = [files("examples", "c"), files("tests/cuda", "c")].concat();
-    let pages = files("docs", "md");
+    let pages = manual();
     let blocks: Vec<_> = pages.iter().flat_map(|page| between(&page.1, "```c\n", "```")).collect();
     assert!(!blocks.is_empty());
     for block in blocks {
@@ -32,7 +36,7 @@ fn links_lead_to_files_and_headings() {
         let title = line.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
         title.replace(|letter: char| letter != '-' && !letter.is_alphanumeric(), "")
     };
-    for (page, text) in [files("docs", "md"), files("", "md")].concat() {
+    for (page, text) in [manual(), files("", "md")].concat() {
         for link in between(&text, "](", ")") {
             let (file, heading) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
