@@ -9,6 +9,9 @@ mod ids;
 mod queue;
 mod rights;
 mod shape;
+#[cfg(test)]
+#[allow(unsafe_code)]
+pub mod shared_bytes;
 #[allow(unsafe_code)]
 mod span;
 mod update;

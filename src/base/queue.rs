@@ -188,6 +188,11 @@ impl<T> Queue<T> {
         Some(self.remove(handle.slot()))
     }
 
+    /// Returns the handle of the entry in an occupied slot.
+    pub fn handle_at(&self, slot: u32) -> Handle {
+        Handle::new(slot, self.order(slot))
+    }
+
     /// The place of a slot's entry among all that were ever pushed.
     #[inline(always)]
     pub fn order(&self, slot: u32) -> u64 {

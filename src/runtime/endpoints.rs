@@ -4,6 +4,7 @@ use super::engine::Engine;
 use super::worker::Worker;
 use crate::base::{PeerId, Result};
 use crate::protocol::Traffic;
+use crate::transport::Local;
 use crate::wire::address::Address;
 use std::time::Duration;
 
@@ -93,13 +94,21 @@ impl Worker {
         self.inspect(|engine| engine.peer_status(peer))?
     }
 
-    /// Like [`Self::peer_status`], after a look at the descriptors. That takes a system call.
-    pub fn check_peer(&self, peer: PeerId) -> Result<()> {
+    /// Asks the system now whether these peers live, so that [`Self::peer_status`] is up to date.
+    /// That takes system calls for each peer on this host.
+    pub fn check_peers(&self, peers: impl IntoIterator<Item = PeerId>) -> Result<()> {
         self.with(|engine| {
+            peers.into_iter().for_each(|peer| engine.transports.local.check_peer(peer));
             engine.transports.hurry();
             engine.progress();
-            engine.peer_status(peer)
+            Ok(())
         })
+    }
+
+    /// Like [`Self::peer_status`], after [`Self::check_peers`].
+    pub fn check_peer(&self, peer: PeerId) -> Result<()> {
+        self.check_peers([peer])?;
+        self.peer_status(peer)
     }
 
     /// Counts the peers that have been lost so far. A caller that watches many peers need ask for

@@ -103,6 +103,19 @@ impl Record {
         Status::OK
     }
 
+    /// Like [`Self::succeed`], and gives the record its whole result.
+    ///
+    /// # Safety
+    /// As for that function.
+    #[inline(always)]
+    pub(super) unsafe fn succeed_with(record: Option<NonNull<Self>>, outcome: Outcome) -> Status {
+        if let Some(request) = record.map(RequestPtr) {
+            request.set_result(outcome);
+            request.release();
+        }
+        Status::OK
+    }
+
     /// Returns `PENDING`, or how the operation ended. Any thread may ask.
     ///
     /// # Safety

@@ -9,7 +9,7 @@ use super::worker::Worker;
 use crate::base::{PeerId, Result, Update};
 use crate::memory::{Bytes, Data};
 use crate::protocol::Started;
-use crate::protocol::rma::{Location, RemoteId, Signal, TryMode};
+use crate::protocol::rma::{Location, RemoteId, Signal, TryMode, success};
 use std::ptr::NonNull;
 
 /// An access completes when its buffers are free and its results are in them; a flush tells when it
@@ -191,12 +191,23 @@ impl Worker {
         operands: &[u8; 16],
         result: Option<Bytes>,
     ) -> bool {
+        self.atomic_in_mapping(remote, offset, update, operands, result).is_some()
+    }
+
+    #[inline(always)]
+    fn atomic_in_mapping(
+        &self,
+        remote: RemoteId,
+        offset: u64,
+        update: Update,
+        operands: &[u8; 16],
+        result: Option<Bytes>,
+    ) -> Option<Started> {
         const MODE: TryMode = TryMode::MappedOnly;
         self.try_with(
             #[inline(always)]
             |engine| engine.try_atomic(remote, offset, update, operands, result, MODE, None).ok(),
         )
-        .is_some()
     }
 
     /// Updates one element. `operands` holds the operand, and any expected value right behind it.
@@ -215,8 +226,9 @@ impl Worker {
     ) -> Result<Status> {
         // SAFETY: the record is this operation's until it completes.
         unsafe {
-            if self.try_atomic(remote, offset, update, &operands, result) {
-                return Ok(Record::succeed(record));
+            let tried = self.atomic_in_mapping(remote, offset, update, &operands, result);
+            if let Some(Started::Done(outcome)) = tried {
+                return Ok(Record::succeed_with(record, outcome));
             }
             self.access(record, |engine, request| {
                 engine.atomic((remote, offset), update, operands, result.map(Data::from), request)
@@ -273,7 +285,9 @@ impl Worker {
         // SAFETY: the record is this operation's until it completes.
         Ok(unsafe {
             match endpoint {
-                Some(endpoint) if self.try_flush(endpoint) => Record::succeed(Some(record)),
+                Some(peer) if self.try_flush(peer) => {
+                    Record::succeed_with(Some(record), success(peer, 0))
+                }
                 _ => self.flush_slow(endpoint, local, record)?,
             }
         })
@@ -307,7 +321,8 @@ impl Worker {
     }
 
     /// Ends the pending accesses to some of an endpoint's regions as cancelled, with no answer from
-    /// the target. Each may have taken effect in part. No callback runs here.
+    /// the target. Each may have taken effect in part. No callback runs here. If no region is left
+    /// out, an ordered worker's messages stop waiting for those accesses.
     pub fn cancel_accesses(
         &self,
         endpoint: PeerId,

@@ -56,6 +56,9 @@ pub trait Local<R: Region>: Transport<R> + SharedMemory<R> {
     /// Whether frames have been coming, so that system calls between polls would delay some.
     fn is_busy(&self) -> bool;
 
+    /// Asks the kernel now whether a peer lives, so that the next tick reports its death.
+    fn check_peer(&mut self, _peer: PeerId) {}
+
     /// Whether a peer's process runs, where that is known with no system call.
     fn is_running(&self, _peer: PeerId) -> Option<bool> {
         None

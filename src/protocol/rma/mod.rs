@@ -29,6 +29,6 @@ mod segments;
 mod target;
 
 pub use origin::{
-    Location, MOST_BACKLOG, Origin, PeerState, RemoteId, RemoteInfo, Signal, TryMode,
+    Location, MOST_BACKLOG, Origin, PeerState, RemoteId, RemoteInfo, Signal, TryMode, success,
 };
 pub use target::Target;

@@ -1,6 +1,7 @@
 //! The fake's buffers and regions, which know when they were given back.
 
 use super::fake::{Network, World};
+use crate::base::shared_bytes::SharedBytes;
 use crate::base::{Blocks, Handle, RawSpan, RawSpanMut, Result, Update};
 use crate::memory::Generation;
 use crate::memory::{Buffer, Copied, Refused, Region, RegionAddress};
@@ -214,9 +215,12 @@ impl Buffer for Memory {
 }
 
 /// A region on the host, or a block that is a device's region, which a card may reach.
-#[derive(Default)]
+/// A clone is another mapping of the same bytes.
+#[derive(Clone, Default)]
 pub struct Slate {
-    pub bytes: Vec<u8>,
+    pub bytes: SharedBytes,
+    /// Whether a peer on this host may map it.
+    pub is_shareable: bool,
     pub device: Option<(Rc<World>, usize)>,
     /// Its handle, where origins may copy it directly.
     pub name: Option<Handle>,
@@ -224,7 +228,7 @@ pub struct Slate {
 
 impl Slate {
     pub fn on_host(length: usize) -> Self {
-        Self { bytes: vec![0; length], ..Self::default() }
+        Self { bytes: SharedBytes::zeroed(length), ..Self::default() }
     }
 
     pub fn on_device(network: &Network, length: usize) -> Self {
@@ -235,7 +239,7 @@ impl Slate {
     pub fn contents(&self) -> Vec<u8> {
         match &self.device {
             Some((world, block)) => world.blocks.borrow()[*block].bytes.clone(),
-            None => self.bytes.clone(),
+            None => self.bytes.all().to_vec(),
         }
     }
 }
@@ -246,7 +250,7 @@ impl Region for Slate {
     fn length(&self) -> usize {
         let on_device =
             |(world, block): &(Rc<World>, usize)| world.blocks.borrow()[*block].bytes.len();
-        self.device.as_ref().map_or(self.bytes.len(), on_device)
+        self.device.as_ref().map_or(self.bytes.all().len(), on_device)
     }
 
     fn is_live(&self) -> bool {
@@ -254,11 +258,11 @@ impl Region for Slate {
     }
 
     fn view(&self, offset: usize, length: usize) -> Option<RawSpan<'_>> {
-        self.bytes.get(offset..)?.get(..length).map(RawSpan::from)
+        self.bytes.view(offset, length)
     }
 
     fn window(&mut self, offset: usize, length: usize) -> Option<RawSpanMut<'_>> {
-        self.bytes.get_mut(offset..)?.get_mut(..length).map(RawSpanMut::from)
+        self.bytes.window(offset, length)
     }
 
     fn can_update(&self, _: usize, _: Update) -> bool {
@@ -272,9 +276,10 @@ impl Region for Slate {
         operands: &[u8],
         results: &mut [u8],
     ) -> Option<()> {
-        let elements = self.bytes.get_mut(offset..)?.get_mut(..length)?;
-        results.iter_mut().zip(&*elements).for_each(|(result, &old)| *result = old);
-        update.apply(elements, operands);
+        let mut elements = self.bytes.view(offset, length)?.to_vec();
+        results.iter_mut().zip(&elements).for_each(|(result, &old)| *result = old);
+        update.apply(&mut elements, operands);
+        RawSpan::from(&elements).copy_to(self.bytes.window(offset, length)?);
         Some(())
     }
 

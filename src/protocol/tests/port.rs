@@ -13,6 +13,7 @@ use crate::transport::{Transport, Verdict};
 use crate::wire::address::{Address, Identity, WorkerId};
 use crate::wire::frame::Head;
 use crate::wire::rkey::Rkey;
+use crate::wire::rma::RegionRkey;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -406,18 +407,23 @@ impl SharedMemory<Slate> for Port {
         if direction == Direction::Outbound {
             buffer.read(range.start, (&mut bytes).into())?;
         }
-        let mut exchange = |theirs: &mut [u8]| match direction {
-            Direction::Inbound => bytes.copy_from_slice(theirs),
-            Direction::Outbound => theirs.copy_from_slice(&bytes),
-        };
         if let Some(generation) = remote.generation {
             let nodes = self.world.nodes();
             let owner = self.links[&peer].node.checked_sub(self.world.workers).ok_or(Refused)?;
             let mut service = nodes.services[owner].borrow_mut();
             let region = service.region(Handle::from_bits(generation.address).unwrap()).unwrap();
-            exchange(&mut region.bytes[remote.address as usize..][..range.len()]);
+            let (theirs, at, length) = (&region.bytes, remote.address as usize, range.len());
+            match direction {
+                Direction::Inbound => theirs.view(at, length).unwrap().copy_to(&mut bytes),
+                Direction::Outbound => {
+                    RawSpan::from(&bytes).copy_to(theirs.window(at, length).unwrap())
+                }
+            }
         } else {
-            self.with_lent(remote.address, range.len(), exchange)?;
+            self.with_lent(remote.address, range.len(), |theirs| match direction {
+                Direction::Inbound => bytes.copy_from_slice(theirs),
+                Direction::Outbound => theirs.copy_from_slice(&bytes),
+            })?;
         }
         match direction {
             Direction::Inbound => buffer.write(range.start, (&bytes).into()),
@@ -429,12 +435,23 @@ impl SharedMemory<Slate> for Port {
         match region.device {
             _ if self.world.strikes(|faults| faults.no_room) => Sharing::Retry,
             Some(_) => Sharing::Shared,
+            None if region.is_shareable && self.world.conditions.costs.shares_memory => {
+                Sharing::Shared
+            }
             None => Sharing::Unsupported,
         }
     }
 
-    fn map(&mut self, _: PeerId, _: u64, length: usize) -> Option<Slate> {
-        (length == 0 && !self.world.strikes(|faults| faults.no_memory)).then(Slate::default)
+    fn map(&mut self, peer: PeerId, rkey: u64, length: usize) -> Option<Slate> {
+        if self.world.strikes(|faults| faults.no_memory) {
+            return None;
+        } else if length == 0 {
+            return Some(Slate::default());
+        }
+        let owner = self.links.get(&peer)?.node.checked_sub(self.world.workers)?;
+        let nodes = self.world.nodes();
+        let mut service = nodes.services.get(owner)?.try_borrow_mut().ok()?;
+        service.resolve(RegionRkey(rkey)).ok().filter(|region| region.is_shareable).cloned()
     }
 
     fn import(&mut self, _: PeerId, into: &mut Memory, from: &Rkey, wanted: &[Blocks]) -> bool {

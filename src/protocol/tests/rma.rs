@@ -20,7 +20,7 @@ use zerocopy::{FromBytes, IntoBytes};
 pub const LENGTH: usize = 20_000;
 const FRAME: usize = 4096;
 pub const ORIGIN: usize = 0;
-const SERVICE: usize = 1;
+pub const SERVICE: usize = 1;
 /// The worker that the service belongs to.
 pub const OWNER: usize = 2;
 
@@ -147,7 +147,7 @@ impl Scene {
         self.open_as(region, id(OWNER), id(SERVICE), None)
     }
 
-    fn open_as(
+    pub fn open_as(
         &mut self,
         region: Handle,
         endpoint: PeerId,

@@ -294,6 +294,13 @@ impl Local<Area> for Shm {
         self.links.is_busy()
     }
 
+    fn check_peer(&mut self, peer: PeerId) {
+        if let Some(link) = self.links.get_mut(peer.index()).filter(|link| link.peer == peer) {
+            link.check_liveness();
+            self.links.has_endings |= link.ending.is_some();
+        }
+    }
+
     #[inline(always)]
     fn is_running(&self, peer: PeerId) -> Option<bool> {
         let link = self.links.get(peer.index()).filter(|link| link.peer == peer)?;

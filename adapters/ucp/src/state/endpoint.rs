@@ -206,8 +206,11 @@ impl Endpoints {
     /// Returns why a peer has failed, if the error handler of an endpoint has yet to hear of it.
     pub(super) fn unreported_loss(&self, raw: &raw::Worker) -> Option<Error> {
         let endpoints = self.with_error_handlers();
-        // One check looks at the connections of all peers.
-        let _ = raw.check_peer(endpoints.first()?.peer);
+        if endpoints.is_empty() {
+            return None;
+        }
+        // It fails only on a worker that has failed for good, which each status then tells.
+        let _ = raw.check_peers(endpoints.iter().map(|ep| ep.peer));
         let mut causes = endpoints.iter().filter_map(|ep| raw.peer_status(ep.peer).err());
         causes.find(|cause| cause.kind() != ErrorKind::Closed)
     }

@@ -3,7 +3,7 @@
 //! A cancelled operation completes at once and lets go of its buffers. Its record stays, to finish
 //! a put that is half sent and to drop the replies that still come.
 
-use super::remote::RemoteId;
+use super::remote::{Remote, RemoteId};
 use crate::base::{Handle, PeerId};
 use crate::endpoint::Platform;
 use crate::protocol::rma::assist;
@@ -24,6 +24,8 @@ impl<B, R, C: Completions> State<B, R, C> {
 impl<P: Platform, C: Completions> Engine<P, C> {
     /// Cancels the pending operations on some of an endpoint's regions. Each may have taken effect
     /// in part. One whose buffer a card, a GPU or the target is copying now completes as usual.
+    ///
+    /// If that covers all of its regions, messages to it no longer wait for any operation so far.
     pub fn cancel_accesses(&mut self, endpoint: PeerId, wanted: impl Fn(RemoteId) -> bool) {
         let State { origin, peers, completions, .. } = &mut self.state;
         let Some(id) = peers.get(endpoint).and_then(|peer| peer.rma.queue) else { return };
@@ -49,6 +51,12 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             if !target_is_copying && let Some(token) = operation.cancel() {
                 completions.complete(token, operation.outcome());
             }
+        }
+        let is_spared = |(slot, remote): (u32, &Remote<_>)| {
+            remote.endpoint == endpoint && !wanted(RemoteId(origin.remotes.handle_at(slot)))
+        };
+        if !origin.remotes.iter().any(is_spared) {
+            self.state.cancel_message_fences(endpoint);
         }
     }
 }

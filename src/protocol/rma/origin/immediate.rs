@@ -41,8 +41,9 @@ struct Sent {
     endpoint: PeerId,
 }
 
+/// Returns the outcome of an operation on `length` bytes that has succeeded.
 #[inline(always)]
-fn success(peer: PeerId, length: usize) -> Outcome {
+pub fn success(peer: PeerId, length: usize) -> Outcome {
     Outcome { key: Key::default(), peer: Some(peer), length, error: None }
 }
 

@@ -22,7 +22,7 @@ mod start;
 mod state;
 mod timer;
 
-pub use immediate::TryMode;
+pub use immediate::{TryMode, success};
 pub use operation::{Location, Signal};
 pub use remote::{RemoteId, RemoteInfo, stale_rkey};
 pub use state::{MOST_BACKLOG, Origin, PeerState};

@@ -81,6 +81,17 @@ impl<B, R, C: Completions> State<B, R, C> {
         }
     }
 
+    /// Lets the messages to an endpoint leave without waiting for the operations so far.
+    pub(super) fn cancel_message_fences(&mut self, endpoint: PeerId) {
+        self.peers[endpoint].flow.take_fence_request();
+        let is_fence = |flush: &Flush<_>| {
+            matches!(flush.completion, Completion::Step(_)) && flush.outcome.peer == Some(endpoint)
+        };
+        for slot in self.origin.flushes.slots_where(is_fence) {
+            self.cancel_flush(self.origin.flushes.handle_at(slot));
+        }
+    }
+
     /// Calls `each` with an endpoint's queue if that is active, or with all the active queues.
     #[inline(always)]
     fn for_active(&mut self, endpoint: Option<PeerId>, mut each: impl FnMut(&mut Self, Handle)) {
@@ -107,9 +118,10 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
         fence(SeqCst);
         self.state.for_active(endpoint, |state, id| {
-            let endpoint = state.origin.queues[id].endpoint;
-            if let Some(peer) = state.peers.get_mut(endpoint).filter(|_| state.origin.is_ordered) {
-                peer.flow.request_fence();
+            for endpoint in std::mem::take(&mut state.origin.queues[id].unfenced_gets) {
+                if let Some(peer) = state.peers.get_mut(endpoint) {
+                    peer.flow.request_fence();
+                }
             }
             state.enqueue(id, Entry::Fence)
         });
@@ -122,7 +134,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         self.state.origin.is_ordered = true;
     }
 
-    /// Call it before an operation that needs this right joins its ordering queue.
+    /// Keeps the order that [`Self::keep_order`] promises, for an operation that needs this right
+    /// and is about to join its ordering queue.
     #[inline(always)]
     pub(super) fn order_operation(&mut self, remote: RemoteId, kind: Rights) {
         if self.state.origin.is_ordered {
@@ -136,10 +149,14 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         let Some(remote) = state.origin.remotes.get(remote.0) else { return };
         let (id, endpoint) = (remote.queue, remote.endpoint);
         let Some(queue) = state.origin.queues.get_mut(id) else { return };
-        if let Some(peer) = state.peers.get_mut(endpoint).filter(|_| kind != Rights::READ) {
+        let is_active = queue.active_index.is_some();
+        if kind == Rights::READ {
+            queue.unfenced_gets.retain(|&other| is_active && other != endpoint);
+            queue.unfenced_gets.push(endpoint);
+        } else if let Some(peer) = state.peers.get_mut(endpoint) {
             peer.flow.request_fence();
         }
-        if std::mem::replace(&mut queue.last_kind, kind) != kind && queue.active_index.is_some() {
+        if std::mem::replace(&mut queue.last_kind, kind) != kind && is_active {
             fence(SeqCst);
             state.enqueue(id, Entry::Fence);
         }

@@ -127,6 +127,9 @@ pub struct OrderingQueue {
     /// The right that the last operation needed, which tells puts, gets and AMOs apart. Only a
     /// worker that keeps them in order notes it.
     pub last_kind: Rights,
+    /// The endpoints through which such a worker has started gets since its last fence. There may
+    /// be several, because the workers of one memory domain share a service.
+    pub unfenced_gets: Vec<PeerId>,
     /// How many bytes may be copied directly before a request asks again if the target is away.
     pub away_credit: usize,
     pub assisted: Option<AssistedCopy>,
@@ -159,6 +162,7 @@ impl OrderingQueue {
             fenced: 0,
             last_deferred: 0,
             last_kind: Rights::NONE,
+            unfenced_gets: Vec::new(),
             away_credit: 0,
             assisted: None,
             can_assist: true,

@@ -36,6 +36,8 @@ fn payload(number: usize, length: usize) -> &'static [u8] {
 pub struct Job {
     pub network: Network,
     longest: usize,
+    /// Whether the workers keep operations in order unasked.
+    is_ordered: bool,
     /// Every operation's block.
     operations: Vec<usize>,
     /// Those that were pending when their worker died.
@@ -77,6 +79,7 @@ impl Job {
         Self {
             longest: if workers > 64 { longest.min(70_000) } else { longest },
             network: Network::new(workers, dice, conditions, config),
+            is_ordered: false,
             operations: Vec::new(),
             abandoned: BTreeSet::new(),
             parted: BTreeSet::new(),
@@ -85,6 +88,11 @@ impl Job {
             channels: Channels::default(),
             rma: Rma::default(),
         }
+    }
+
+    fn keep_order(&mut self) {
+        self.is_ordered = true;
+        self.network.living().for_each(|node| self.network.node(node).keep_order());
     }
 
     fn dice(&self) -> &Dice {
@@ -280,6 +288,9 @@ fn run(seed: u64) {
     };
     let (steps, losses) = (400.max(60 * workers), dice.pick(&[0, 1, 1, 2]) * workers.div_ceil(8));
     let mut job = Job::new(dice, workers, false);
+    if job.dice().percent(35) {
+        job.keep_order();
+    }
     for _ in 0..steps {
         job.step();
         match job.any_worker().filter(|_| job.dice().below(steps) < losses) {

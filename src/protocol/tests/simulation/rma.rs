@@ -3,8 +3,13 @@
 //! Each origin has a region of its own on each target, and all add to one counter there.
 
 use super::{Job, payload};
-use crate::base::{Dimension, Element, Handle, Operator, Result, Rights, Shape, Update};
+use crate::base::{
+    Dimension, Element, ErrorKind, Handle, Operator, Result, Rights, Selector, Shape, Update,
+};
+use crate::protocol::SendMode;
 use crate::protocol::rma::{Location, RemoteId};
+use crate::protocol::tests::fake::Dice;
+use crate::protocol::tests::for_seeds;
 use crate::protocol::tests::memory::{Layout, Slate};
 use crate::wire::address::{Address, Identity};
 use crate::wire::packed_rkey::PackedRkey;
@@ -20,12 +25,10 @@ struct Operation {
 struct Window {
     region: Handle,
     remote: RemoteId,
-    /// A worker's own region is mapped. Its bytes are then the remote's, and not the service's.
-    is_mapped: bool,
     counter: RemoteId,
     model: Vec<u8>,
-    /// The ranges that operations have used since the last fence.
-    unfenced: Vec<Range<usize>>,
+    /// The ranges that operations have used since the last fence, and the right that each needed.
+    unfenced: Vec<(Range<usize>, Rights)>,
     operations: Vec<Operation>,
     additions: Vec<usize>,
 }
@@ -46,17 +49,16 @@ impl Job {
         let slate = service.region(region).unwrap();
         let can_be_copied = slate.device.is_none() && self.dice().percent(70);
         slate.name = can_be_copied.then_some(region);
+        slate.is_shareable = can_be_copied && self.dice().percent(40);
         region
     }
 
-    fn open(
-        &self,
-        (origin, target): (usize, usize),
-        region: Handle,
-        own: Option<Slate>,
-    ) -> Result<RemoteId> {
+    fn open(&self, (origin, target): (usize, usize), region: Handle) -> Result<RemoteId> {
         let mut service = self.network.service(target);
         let slate = service.region(region)?;
+        // Requests on a worker's own mapped region arise where it also has one on a GPU.
+        let is_own = origin == target && slate.device.is_none() && self.dice().percent(70);
+        let own = is_own.then(|| slate.clone());
         let key = PackedRkey {
             is_device: slate.device.is_some(),
             length: slate.contents().len() as u64,
@@ -73,7 +75,7 @@ impl Job {
         engine.open_remote(endpoint, service, &key, own)
     }
 
-    fn new_window(&mut self, pair @ (origin, target): (usize, usize)) -> Option<Window> {
+    fn new_window(&mut self, pair @ (_, target): (usize, usize)) -> Option<Window> {
         if self.network.world.is_dead(target) {
             return None;
         }
@@ -87,12 +89,10 @@ impl Job {
         let counter = self.rma.counters.get(&target).copied();
         let counter = counter.unwrap_or_else(|| self.expose(target, Slate::on_host(8)));
         self.rma.counters.insert(target, counter);
-        let is_mapped = origin == target && !on_device;
-        let remote =
-            self.open(pair, region, is_mapped.then(|| Slate::on_host(model.len()))).ok()?;
-        let counter = self.open(pair, counter, None).ok()?;
+        let remote = self.open(pair, region).ok()?;
+        let counter = self.open(pair, counter).ok()?;
         let (unfenced, operations, additions) = Default::default();
-        Some(Window { region, remote, is_mapped, counter, model, unfenced, operations, additions })
+        Some(Window { region, remote, counter, model, unfenced, operations, additions })
     }
 
     fn add_to_counter(&mut self, origin: usize, window: &mut Window) {
@@ -105,7 +105,8 @@ impl Job {
         window.additions.push(number);
     }
 
-    /// Fences it from the earlier ones that it overlaps, and from no others.
+    /// Fences it from the earlier ones that it overlaps, and from no others. An ordered worker
+    /// needs that only between operations of one kind.
     fn put_get_or_accumulate(
         &mut self,
         pair @ (origin, target): (usize, usize),
@@ -126,20 +127,27 @@ impl Job {
         let runs = (0..count).map(|run| offset + 2 * run * block).map(|start| start..start + block);
         let old = runs.clone().map(|run| &window.model[run]).collect::<Vec<_>>().concat();
 
+        let kind = match if self.rma.flushes.contains_key(&pair) { 0 } else { dice.below(5) } {
+            0..2 => Rights::READ,
+            4 if length <= 20_000 => Rights::ATOMIC,
+            _ => Rights::WRITE,
+        };
+        let needs_fence = |(used, other): &(Range<usize>, Rights)| {
+            used.start < offset + span && offset < used.end && (!self.is_ordered || *other == kind)
+        };
         let endpoint = self.network.endpoint(origin, target);
-        if window.unfenced.iter().any(|used| used.start < offset + span && offset < used.end) {
+        if window.unfenced.iter().any(needs_fence) {
             self.network.node(origin).fence(Some(endpoint)).unwrap();
             window.unfenced.clear();
         }
-        window.unfenced.push(offset..offset + span);
+        window.unfenced.push((offset..offset + span, kind));
 
-        let choice = if self.rma.flushes.contains_key(&pair) { 0 } else { dice.below(5) };
         let (number, given) = (self.next_number(), payload(self.next_number(), length));
         let data = self.memory(given.into(), self.any_layout());
         let mut engine = self.network.node(origin);
-        let (started, new, fetched) = if choice < 2 {
+        let (started, new, fetched) = if kind == Rights::READ {
             (engine.get(at, data, Some(number)), None, Some(old))
-        } else if choice < 4 || length > 20_000 {
+        } else if kind == Rights::WRITE {
             (engine.put(at, data, None, Some(number)), Some(given.to_vec()), None)
         } else {
             let add = Update::new(Operator::Add, Element::Uint8).unwrap();
@@ -184,18 +192,8 @@ impl Job {
         self.check_flushes();
     }
 
-    fn contents(&self, (origin, target): (usize, usize), window: &Window) -> Vec<u8> {
-        match window.is_mapped {
-            true => self
-                .network
-                .node(origin)
-                .mapping(window.remote)
-                .unwrap()
-                .flatten()
-                .unwrap()
-                .contents(),
-            false => self.network.service(target).region(window.region).unwrap().contents(),
-        }
+    fn contents(&self, target: usize, window: &Window) -> Vec<u8> {
+        self.network.service(target).region(window.region).unwrap().contents()
     }
 
     /// What a flush covers is in the target's memory as soon as it completes.
@@ -214,7 +212,7 @@ impl Job {
                     && (window.operations.iter().any(has_failed)
                         || !self.network.node(origin).state.peers.is_alive(outcome.peer.unwrap()));
                 assert!(
-                    was_cut_off || self.contents(pair, window) == window.model,
+                    was_cut_off || self.contents(target, window) == window.model,
                     "flush {number} came too early"
                 );
             }
@@ -262,4 +260,37 @@ impl Job {
             }
         }
     }
+}
+
+/// The target's service gets few turns, so a message that was not held back would come first.
+#[test]
+fn an_ordered_workers_message_follows_its_puts_and_atomics() {
+    for_seeds(0..60, |seed| {
+        let mut job = Job::new(Dice::new(seed), 2, false);
+        job.keep_order();
+        let (pair, endpoint) = ((0, 1), job.network.endpoint(0, 1));
+        let Some(mut window) = job.new_window(pair) else { return };
+        for _ in 0..6 {
+            for _ in 0..=job.dice().below(4) {
+                job.put_get_or_accumulate(pair, &mut window);
+            }
+            let [sent, received] = [(); 2].map(|()| job.memory(vec![0], Layout::Contiguous));
+            let (send, receive) = (sent.block, received.block);
+            let mode = job.dice().pick(&[SendMode::Standard, SendMode::Synchronous]);
+            job.note(send, job.network.node(0).send(endpoint, 0.into(), sent, mode, send));
+            if job.network.outcome(send).is_some_and(|it| it.error == Some(ErrorKind::Resource)) {
+                continue;
+            }
+            job.note(receive, job.network.node(1).receive(&Selector::ANY, received, receive));
+            let has_arrived = (0..1_000_000).any(|_| {
+                match job.dice().below(7) {
+                    0 => job.network.service(1).progress(job.dice().percent(30)),
+                    turn => job.network.node(turn % 2).progress(),
+                };
+                job.network.outcome(receive).is_some()
+            });
+            assert!(has_arrived, "the message was held back for good");
+            assert!(job.contents(1, &window) == window.model, "the message came too early");
+        }
+    });
 }
