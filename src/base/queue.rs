@@ -238,6 +238,11 @@ impl<T> Queue<T> {
         })
     }
 
+    /// Visits the entries in no particular order.
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.nodes.iter_mut().filter_map(|node| node.value.as_mut())
+    }
+
     pub fn slots_where(&self, wanted: impl Fn(&T) -> bool) -> Vec<u32> {
         self.iter().filter(|(_, value)| wanted(value)).map(|(slot, _)| slot).collect()
     }

@@ -134,12 +134,8 @@ pub unsafe extern "C" fn tagwire_put_data(
         };
         access("tagwire_put_data", worker, request, |worker, record| {
             let signal: Option<Result<_>> = (!signal.is_null()).then(signalled);
-            worker.put(
-                located(location)?,
-                described(worker, data, true)?,
-                signal.transpose()?,
-                record,
-            )
+            let (at, data) = (located(location)?, described(worker, data, true)?);
+            worker.put(at, data, signal.transpose()?, record)
         })
     }
 }

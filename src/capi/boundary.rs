@@ -28,13 +28,8 @@ fn fail(function: &str, error: Error) -> Status {
 #[inline(never)]
 fn panicked(function: &str, panic: Box<dyn std::any::Any + Send>) -> Status {
     let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
-    fail(
-        function,
-        Error::new(
-            ErrorKind::Internal,
-            format_args!("internal error: {}", text.unwrap_or("a panic")),
-        ),
-    )
+    let message = format!("internal error: {}", text.unwrap_or("a panic"));
+    fail(function, Error::new(ErrorKind::Internal, message))
 }
 
 /// Runs the body of a C function.

@@ -1,10 +1,10 @@
 //! Active messages and byte streams.
 
-use super::boundary::{borrow, bytes, guard, known_flags, non_null, peer, slice, started};
+use super::boundary::{bytes, known_flags, peer, slice};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
 use super::receive::tagwire_message;
-use super::worker::tagwire_worker;
+use super::worker::{call, start, tagwire_worker};
 use crate::api::raw::{ActiveMessage, Handler, Record, Status};
 use std::ffi::c_void;
 use std::sync::Arc;
@@ -66,10 +66,9 @@ pub unsafe extern "C" fn tagwire_active_set_handler(
             unsafe { handler(argument as *mut c_void, &raw const message) }
         })
     };
+    let handler = handler.map(wrap);
     // SAFETY: unless null, the worker is live.
-    guard("tagwire_active_set_handler", || unsafe {
-        borrow(worker, "worker")?.0.set_handler(number, handler.map(wrap)).map(|()| Status::OK)
-    })
+    unsafe { call("tagwire_active_set_handler", worker, |it| it.set_handler(number, handler)) }
 }
 
 /// Like tagwire_send_data, to the peer's handler of this number. The header has at most 1,024
@@ -86,21 +85,18 @@ pub unsafe extern "C" fn tagwire_active_send(
 ) -> Status {
     // SAFETY: unless null, the worker is live, `header` is readable, and `data` and `request` last
     // until completion.
-    guard("tagwire_active_send", || unsafe {
-        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        let header = slice(header.cast(), header_length, "header")?;
-        started(
-            worker,
+    unsafe {
+        start("tagwire_active_send", worker, request, |worker, record| {
+            let header = slice(header.cast(), header_length, "header")?;
             worker.send_active(
                 peer(endpoint)?,
                 number,
                 header,
                 described(worker, data, true)?,
                 record,
-            )?,
-            record,
-        )
-    })
+            )
+        })
+    }
 }
 
 /// Adds bytes to the endpoint's stream, which is apart from its messages. The sender can be 1 MiB
@@ -114,14 +110,11 @@ pub unsafe extern "C" fn tagwire_stream_send(
     request: *mut Record,
 ) -> Status {
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
-    guard("tagwire_stream_send", || unsafe {
-        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        started(
-            worker,
-            worker.send_stream(peer(endpoint)?, worker.located(bytes(buffer, length)?)?, record)?,
-            record,
-        )
-    })
+    unsafe {
+        start("tagwire_stream_send", worker, request, |worker, record| {
+            worker.send_stream(peer(endpoint)?, worker.located(bytes(buffer, length)?)?, record)
+        })
+    }
 }
 
 /// Takes bytes from the endpoint's stream as soon as there are any. `request->result.length` says
@@ -137,19 +130,12 @@ pub unsafe extern "C" fn tagwire_stream_receive(
     request: *mut Record,
 ) -> Status {
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
-    guard("tagwire_stream_receive", || unsafe {
-        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        (*request).result.length = 0;
-        known_flags(flags, tagwire_stream_flags::STREAM_WAIT_ALL as u64)?;
-        started(
-            worker,
-            worker.receive_stream(
-                peer(endpoint)?,
-                worker.located(bytes(buffer, length)?)?,
-                flags != 0,
-                record,
-            )?,
-            record,
-        )
-    })
+    unsafe {
+        start("tagwire_stream_receive", worker, request, |worker, record| {
+            (*request).result.length = 0;
+            known_flags(flags, tagwire_stream_flags::STREAM_WAIT_ALL as u64)?;
+            let (peer, data) = (peer(endpoint)?, worker.located(bytes(buffer, length)?)?);
+            worker.receive_stream(peer, data, flags != 0, record)
+        })
+    }
 }

@@ -4,7 +4,7 @@ use super::boundary::{borrow, guard, peer, write_sized};
 use super::endpoint::tagwire_endpoint;
 use super::worker::tagwire_worker;
 use crate::api::raw::Status;
-use crate::api::{Counters, Tally, Traffic};
+use crate::api::{Tally, Traffic};
 
 /// What a worker has started, by protocol. A message counts once its envelope has left.
 #[repr(C)]
@@ -44,16 +44,13 @@ pub struct tagwire_counters {
 /// # Safety
 /// As for [`write_sized`].
 unsafe fn write_traffic(it: Traffic, out: *mut tagwire_traffic) -> crate::api::Result<Status> {
-    let Traffic {
-        short_messages, eager_messages, rendezvous_messages, stream_sends, accesses, ..
-    } = it;
     let traffic = tagwire_traffic {
         size: 0,
-        short_messages,
-        eager_messages,
-        rendezvous_messages,
-        stream_sends,
-        accesses,
+        short_messages: it.short_messages,
+        eager_messages: it.eager_messages,
+        rendezvous_messages: it.rendezvous_messages,
+        stream_sends: it.stream_sends,
+        accesses: it.accesses,
     };
     // SAFETY: `out` is null or writable for its stated size, and a struct of words has no padding.
     unsafe { write_sized(traffic, out, 88, "traffic") }
@@ -92,25 +89,16 @@ pub unsafe extern "C" fn tagwire_worker_counters(
 ) -> Status {
     // SAFETY: unless null, the worker is live, and `counters` is writable.
     guard("tagwire_worker_counters", || unsafe {
-        let Counters {
-            bytes_read,
-            bytes_written,
-            bytes_streamed,
-            refused_copies,
-            throttles,
-            unexpected_bytes,
-            peak_unexpected_bytes,
-            ..
-        } = borrow(worker, "worker")?.0.counters()?;
+        let it = borrow(worker, "worker")?.0.counters()?;
         let found = tagwire_counters {
             size: 0,
-            bytes_read,
-            bytes_written,
-            bytes_streamed,
-            refused_copies,
-            throttles,
-            unexpected_bytes,
-            peak_unexpected_bytes,
+            bytes_read: it.bytes_read,
+            bytes_written: it.bytes_written,
+            bytes_streamed: it.bytes_streamed,
+            refused_copies: it.refused_copies,
+            throttles: it.throttles,
+            unexpected_bytes: it.unexpected_bytes,
+            peak_unexpected_bytes: it.peak_unexpected_bytes,
         };
         write_sized(found, counters, 64, "counters")
     })

@@ -1,6 +1,6 @@
 //! Network devices.
 
-use super::boundary::{borrow, guard, invalid, non_null};
+use super::boundary::{borrow, guard, invalid, non_null, write_text};
 use super::context::tagwire_context;
 use crate::api::DeviceKind;
 use crate::api::raw::Status;
@@ -47,10 +47,7 @@ pub unsafe extern "C" fn tagwire_context_network_devices(
         }
         for (at, device) in found.iter().take(capacity as usize).enumerate() {
             let mut name = [0; 64];
-            name[..63]
-                .iter_mut()
-                .zip(device.name.bytes())
-                .for_each(|(to, from)| *to = from as c_char);
+            write_text(&device.name, name.as_mut_ptr(), name.len() as u64)?;
             let kind = match device.kind {
                 DeviceKind::Loopback => NETWORK_LOOPBACK,
                 DeviceKind::Physical => NETWORK_PHYSICAL,

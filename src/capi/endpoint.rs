@@ -1,7 +1,7 @@
 //! Endpoints.
 
 use super::boundary::{borrow, guard, non_null, peer, slice, write_text};
-use super::worker::tagwire_worker;
+use super::worker::{call, tagwire_worker};
 use crate::api::raw::Status;
 use std::ffi::{c_char, c_void};
 
@@ -20,9 +20,8 @@ pub unsafe extern "C" fn tagwire_endpoint_open(
     // SAFETY: unless null, the worker is live, `address` is readable, and `endpoint` is writable.
     guard("tagwire_endpoint_open", || unsafe {
         let out = non_null(endpoint, "endpoint")?;
-        out.write(
-            borrow(worker, "worker")?.0.connect(slice(address.cast(), length, "address")?)?.bits(),
-        );
+        let address = slice(address.cast(), length, "address")?;
+        out.write(borrow(worker, "worker")?.0.connect(address)?.bits());
         Ok(Status::OK)
     })
 }
@@ -35,10 +34,8 @@ pub unsafe extern "C" fn tagwire_endpoint_close(
     worker: *mut tagwire_worker,
     endpoint: tagwire_endpoint,
 ) -> Status {
-    guard("tagwire_endpoint_close", || {
-        // SAFETY: unless null, the worker is live.
-        unsafe { borrow(worker, "worker") }?.0.close(peer(endpoint)?).map(|()| Status::OK)
-    })
+    // SAFETY: unless null, the worker is live.
+    unsafe { call("tagwire_endpoint_close", worker, |it| it.close(peer(endpoint)?)) }
 }
 
 /// Writes which path the peer has and why it has no better, cut to `capacity` bytes with the

@@ -2,7 +2,7 @@
 
 use super::boundary::{borrow, guard, known_flags, non_null, peer, started};
 use super::endpoint::tagwire_endpoint;
-use super::worker::tagwire_worker;
+use super::worker::{call, tagwire_worker};
 use crate::api::raw::{Record, Status};
 use crate::api::{PeerId, Result};
 
@@ -19,18 +19,14 @@ pub unsafe extern "C" fn tagwire_endpoint_fence(
     endpoint: tagwire_endpoint,
 ) -> Status {
     // SAFETY: unless null, the worker is live.
-    guard("tagwire_endpoint_fence", || unsafe {
-        borrow(worker, "worker")?.0.fence(Some(peer(endpoint)?)).map(|()| Status::OK)
-    })
+    unsafe { call("tagwire_endpoint_fence", worker, |it| it.fence(Some(peer(endpoint)?))) }
 }
 
 /// tagwire_endpoint_fence for each endpoint. It does not order one endpoint against another.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_fence(worker: *mut tagwire_worker) -> Status {
     // SAFETY: unless null, the worker is live.
-    guard("tagwire_worker_fence", || unsafe {
-        borrow(worker, "worker")?.0.fence(None).map(|()| Status::OK)
-    })
+    unsafe { call("tagwire_worker_fence", worker, |it| it.fence(None)) }
 }
 
 /// # Safety

@@ -2,7 +2,7 @@
 
 use super::boundary::{borrow, guard, invalid, non_null, peer, sized, slice, text, write_text};
 use super::endpoint::tagwire_endpoint;
-use super::worker::tagwire_worker;
+use super::worker::{call, tagwire_worker};
 use crate::api::raw::Status;
 use crate::api::{ConnectionRequest, Introduction};
 use std::ffi::{CString, c_char, c_void};
@@ -52,17 +52,17 @@ pub unsafe extern "C" fn tagwire_listener_open(
     // SAFETY: unless null, the worker is live, `address` and `secret` are readable, and `listener`
     // is writable.
     guard("tagwire_listener_open", || unsafe {
-        let (out, address) = (
-            non_null(listener, "listener")?,
-            text(address).ok_or_else(|| invalid("`address` is null"))?,
-        );
+        let out = non_null(listener, "listener")?;
+        let address = text(address).ok_or_else(|| invalid("`address` is null"))?;
         out.write(borrow(worker, "worker")?.0.listen(&address, secret_bytes(secret))?);
         Ok(Status::OK)
     })
 }
 
+/// # Safety
+/// The pointer is null, or a C string that lasts for `'a`.
 unsafe fn secret_bytes<'a>(secret: *const c_char) -> &'a [u8] {
-    // SAFETY: the pointer is null or a C string.
+    // SAFETY: a pointer that is not null leads to a terminated string.
     if secret.is_null() { &[] } else { unsafe { std::ffi::CStr::from_ptr(secret) }.to_bytes() }
 }
 
@@ -76,11 +76,8 @@ pub unsafe extern "C" fn tagwire_listener_address(
 ) -> Status {
     // SAFETY: unless null, the worker is live, and `text` is writable.
     guard("tagwire_listener_address", || unsafe {
-        write_text(
-            &borrow(worker, "worker")?.0.listener_address(listener)?.to_string(),
-            text,
-            capacity,
-        )
+        let address = borrow(worker, "worker")?.0.listener_address(listener)?;
+        write_text(&address.to_string(), text, capacity)
     })
 }
 
@@ -125,9 +122,7 @@ pub unsafe extern "C" fn tagwire_listener_close(
     listener: tagwire_listener,
 ) -> Status {
     // SAFETY: unless null, the worker is live.
-    guard("tagwire_listener_close", || unsafe {
-        borrow(worker, "worker")?.0.close_listener(listener).map(|()| Status::OK)
-    })
+    unsafe { call("tagwire_listener_close", worker, |it| it.close_listener(listener)) }
 }
 
 /// Accepts a client onto any worker, and opens an endpoint that is this connection's alone. It
@@ -158,9 +153,8 @@ pub unsafe extern "C" fn tagwire_client_reject(client: *mut tagwire_client, reas
     // `reason` is readable.
     guard("tagwire_client_reject", || unsafe {
         if !client.is_null() {
-            Box::from_raw(client)
-                .request
-                .reject(&text(reason).unwrap_or_else(|| "no reason was given".into()));
+            let reason = text(reason).unwrap_or_else(|| "no reason was given".into());
+            Box::from_raw(client).request.reject(&reason);
         }
         Ok(Status::OK)
     });
@@ -182,11 +176,8 @@ pub unsafe extern "C" fn tagwire_endpoint_connect(
         let (out, options) = (non_null(endpoint, "endpoint")?, sized(options, 40, "options")?);
         let address = text(address).ok_or_else(|| invalid("`address` is null"))?;
         let data = slice(options.data.cast(), options.data_length, "options.data")?;
-        let introduction = Introduction {
-            client_id: options.client_id,
-            data,
-            secret: secret_bytes(options.secret),
-        };
+        let introduction =
+            Introduction::new(options.client_id, data).with_secret(secret_bytes(options.secret));
         out.write(borrow(worker, "worker")?.0.call(&address, introduction)?.bits());
         Ok(Status::OK)
     })

@@ -3,7 +3,7 @@
 use super::boundary::{borrow, bytes, explained, guard, invalid, non_null, started};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
-use super::worker::tagwire_worker;
+use super::worker::{start, tagwire_worker};
 use crate::api::raw::{Message, Record, Report, Status};
 use crate::api::{Key, PeerId, Result, Selector};
 use std::ffi::c_void;
@@ -74,14 +74,11 @@ pub unsafe extern "C" fn tagwire_receive_data(
 ) -> Status {
     // SAFETY: unless null, the worker is live, `selector` is readable, and `data` and `request`
     // last until completion.
-    guard("tagwire_receive_data", || unsafe {
-        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        started(
-            worker,
-            worker.receive(&checked(selector)?, described(worker, data, false)?, record)?,
-            record,
-        )
-    })
+    unsafe {
+        start("tagwire_receive_data", worker, request, |worker, record| {
+            worker.receive(&checked(selector)?, described(worker, data, false)?, record)
+        })
+    }
 }
 
 /// Receives and waits, which is quicker than tagwire_receive and a wait. If nothing matches within
@@ -149,13 +146,11 @@ pub unsafe extern "C" fn tagwire_receive_message(
     request: *mut Record,
 ) -> Status {
     // SAFETY: unless null, the worker is live, and `data` and `request` last until completion.
-    guard("tagwire_receive_message", || unsafe {
-        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        let message = Message::from_bits(message).ok_or_else(|| invalid("`message` is zero"))?;
-        started(
-            worker,
-            worker.receive_message(message, described(worker, data, false)?, record)?,
-            record,
-        )
-    })
+    unsafe {
+        start("tagwire_receive_message", worker, request, |worker, record| {
+            let message =
+                Message::from_bits(message).ok_or_else(|| invalid("`message` is zero"))?;
+            worker.receive_message(message, described(worker, data, false)?, record)
+        })
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::boundary::{borrow, bytes, guard, invalid, non_null, peer, slice};
 use super::endpoint::tagwire_endpoint;
-use super::worker::tagwire_worker;
+use super::worker::{call, tagwire_worker};
 use crate::api::raw::{RegionId, Status};
 use crate::api::{Error, ErrorKind, RemoteId, Result, Rights};
 use std::ffi::c_void;
@@ -141,9 +141,7 @@ pub unsafe extern "C" fn tagwire_region_destroy(
     region: tagwire_region,
 ) -> Status {
     // SAFETY: unless null, the worker is live.
-    guard("tagwire_region_destroy", || unsafe {
-        borrow(worker, "worker")?.0.destroy_region(region_of(region)?).map(|()| Status::OK)
-    })
+    unsafe { call("tagwire_region_destroy", worker, |it| it.destroy_region(region_of(region)?)) }
 }
 
 /// Writes the bytes that a peer passes to tagwire_remote_open, for some or all of the region's
@@ -196,9 +194,7 @@ pub unsafe extern "C" fn tagwire_remote_close(
     remote: tagwire_remote,
 ) -> Status {
     // SAFETY: unless null, the worker is live.
-    guard("tagwire_remote_close", || unsafe {
-        borrow(worker, "worker")?.0.close_remote(remote_of(remote)?).map(|()| Status::OK)
-    })
+    unsafe { call("tagwire_remote_close", worker, |it| it.close_remote(remote_of(remote)?)) }
 }
 
 /// What the key says: the region's address in its owner's memory, its length, and the rights.

@@ -1,7 +1,7 @@
 //! Requests. Each function takes one whose last operation returned TAGWIRE_PENDING or TAGWIRE_OK.
 
 use super::boundary::{borrow, explained, guard, invalid, non_null};
-use super::worker::tagwire_worker;
+use super::worker::{call, tagwire_worker};
 use crate::api::raw::{Record, Report, Status};
 
 /// TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
@@ -50,9 +50,7 @@ pub unsafe extern "C" fn tagwire_request_cancel(
     request: *mut Record,
 ) -> Status {
     // SAFETY: unless null, the worker is live, and the request was started and is still valid.
-    guard("tagwire_request_cancel", || unsafe {
-        borrow(worker, "worker")?.0.cancel(non_null(request, "request")?).map(|()| Status::OK)
-    })
+    unsafe { call("tagwire_request_cancel", worker, |it| it.cancel(non_null(request, "request")?)) }
 }
 
 /// Returns a completed operation's status, and puts the reason for a failure in tagwire_last_error.

@@ -1,9 +1,9 @@
 //! Sends.
 
-use super::boundary::{borrow, bytes, guard, known_flags, non_null, peer, started};
+use super::boundary::{borrow, bytes, guard, known_flags, peer, started};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
-use super::worker::tagwire_worker;
+use super::worker::{start, tagwire_worker};
 use crate::api::raw::{Record, Status};
 use crate::api::{Key, SendMode};
 use std::ffi::c_void;
@@ -93,14 +93,11 @@ pub unsafe extern "C" fn tagwire_send_data(
     request: *mut Record,
 ) -> Status {
     // SAFETY: unless null, the worker is live, and `data` and `request` last until completion.
-    guard("tagwire_send_data", || unsafe {
-        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        known_flags(flags, tagwire_send_flags::SEND_SYNCHRONOUS as u64)?;
-        let mode = if flags == 0 { SendMode::Standard } else { SendMode::Synchronous };
-        started(
-            worker,
-            worker.send(peer(endpoint)?, key, described(worker, data, true)?, mode, record)?,
-            record,
-        )
-    })
+    unsafe {
+        start("tagwire_send_data", worker, request, |worker, record| {
+            known_flags(flags, tagwire_send_flags::SEND_SYNCHRONOUS as u64)?;
+            let mode = if flags == 0 { SendMode::Standard } else { SendMode::Synchronous };
+            worker.send(peer(endpoint)?, key, described(worker, data, true)?, mode, record)
+        })
+    }
 }

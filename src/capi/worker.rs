@@ -1,10 +1,12 @@
 //! Workers, progress and waiting.
 
-use super::boundary::{borrow, guard, invalid, known_flags, non_null, sized, text};
+use super::boundary::{borrow, guard, invalid, known_flags, non_null, sized, started, text};
 use super::context::tagwire_context;
-use crate::api::raw::{Host, Status, Worker, WorkerOptions};
+use crate::api::Result;
+use crate::api::raw::{Host, Record, Status, Worker, WorkerOptions};
 use std::ffi::{c_char, c_void};
 use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
 
 /// Sends and receives for the process that made it.
 pub struct tagwire_worker(pub(super) Worker);
@@ -38,6 +40,41 @@ pub struct tagwire_worker_options {
     pub devices: *const c_char,
 }
 
+/// Runs the body of a C function that does one thing to a worker.
+///
+/// # Safety
+/// The worker is null or live.
+pub(super) unsafe fn call(
+    function: &str,
+    worker: *mut tagwire_worker,
+    body: impl FnOnce(&Worker) -> Result<()>,
+) -> Status {
+    // SAFETY: `borrow` refuses a null worker.
+    guard(function, || body(&unsafe { borrow(worker, "worker") }?.0).map(|()| Status::OK))
+}
+
+/// Runs the body of a C function that starts an operation with a request.
+///
+/// # Safety
+/// The worker is null or live, and `begin` starts an operation with the record that it gets.
+#[inline(always)]
+pub(super) unsafe fn start(
+    function: &str,
+    worker: *mut tagwire_worker,
+    request: *mut Record,
+    begin: impl FnOnce(&Worker, NonNull<Record>) -> Result<Status>,
+) -> Status {
+    // SAFETY: null pointers are refused, and the status is that of an operation with this record.
+    guard(
+        function,
+        #[inline(always)]
+        || unsafe {
+            let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+            started(worker, begin(worker, record)?, record)
+        },
+    )
+}
+
 /// Makes a worker, which peers can reach from now on. The options may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_create(
@@ -64,10 +101,8 @@ pub unsafe extern "C" fn tagwire_worker_create(
             host,
             devices: text(options.devices),
         };
-        out.write(Box::into_raw(Box::new(tagwire_worker(Worker::new(
-            &borrow(context, "context")?.0,
-            options,
-        )?))));
+        let made = Worker::new(&borrow(context, "context")?.0, options)?;
+        out.write(Box::into_raw(Box::new(tagwire_worker(made))));
         Ok(Status::OK)
     })
 }
@@ -157,8 +192,8 @@ pub unsafe extern "C" fn tagwire_worker_descriptor(
 ) -> Status {
     // SAFETY: unless null, the worker is live, and `descriptor` is writable.
     guard("tagwire_worker_descriptor", || unsafe {
-        non_null(descriptor, "descriptor")?
-            .write(borrow(worker, "worker")?.0.descriptor()?.as_raw_fd());
+        let out = non_null(descriptor, "descriptor")?;
+        out.write(borrow(worker, "worker")?.0.descriptor()?.as_raw_fd());
         Ok(Status::OK)
     })
 }

@@ -61,7 +61,7 @@ impl Closing {
         if self.sent_close { Ok(()) } else { Err("an answer to no close") }
     }
 
-    /// The kind of the next frame of the handshake that is due, which then counts as sent.
+    /// Returns the kind of the handshake's next frame, if one is due. It then counts as sent.
     pub fn next_frame(&mut self) -> Option<u8> {
         // Where both sides close at once, each finishes its operations before it says anything.
         if self.is_closing && self.unfinished > 0 {

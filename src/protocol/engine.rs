@@ -79,11 +79,11 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         self.endpoint(id)?.status()
     }
 
-    /// Why a request to a peer may have failed with this kind of error.
+    /// Returns why a request to a peer may have failed with this kind of error.
     pub fn cause(&self, id: PeerId, kind: ErrorKind) -> Option<Error> {
         let causes = [
             self.peer_status(id).err(),
-            self.state.peers.get(id).and_then(|peer| peer.trouble.clone()),
+            self.state.peers.get(id).and_then(|peer| peer.rma.last_error.clone()),
             self.state.completions.buffer_error(id).cloned(),
         ];
         causes.into_iter().flatten().find(|cause| cause.kind() == kind)
@@ -108,7 +108,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         Ok(self.state.peers[peer].traffic)
     }
 
-    /// The traffic to each peer that is not forgotten.
+    /// Returns the traffic to each peer that is not forgotten.
     pub fn traffic_by_peer(&self) -> impl Iterator<Item = (PeerId, Traffic)> {
         self.state.peers.ids().into_iter().map(|id| (id, self.state.peers[id].traffic))
     }

@@ -102,7 +102,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         }
     }
 
-    /// It takes the head's words as a key, which keeps them in registers.
+    /// The head's words are passed as a key, which keeps them in registers.
     #[inline(never)]
     fn handle_other_frame(
         &mut self,
@@ -133,14 +133,8 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
         match head.kind {
             frame::SYNCHRONOUS => {
                 let (send, data) = frame::leading_handle(payload).ok_or(MALFORMED)?;
-                return Ok(tags.handle_whole(
-                    peers,
-                    completions,
-                    peer,
-                    head.key(),
-                    data,
-                    Some(send),
-                ));
+                let key = head.key();
+                return Ok(tags.handle_whole(peers, completions, peer, key, data, Some(send)));
             }
             frame::FIRST => tags.handle_first(peers, peer, head.key(), payload)?,
             frame::MIDDLE => return tags.handle_fragment(peers, completions, peer, head, payload),

@@ -37,4 +37,6 @@ pub use sends::SendMode;
 pub use state::Config;
 pub(in crate::protocol) use state::State;
 pub use stream::StreamId;
-pub use tag::{DEFERRAL, Posted, Unexpected};
+pub use tag::DEFERRAL;
+#[cfg(feature = "internals")]
+pub use tag::{posted::Posted, unexpected::Unexpected};

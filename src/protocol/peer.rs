@@ -5,7 +5,7 @@ use super::counters::Traffic;
 use super::flow::{self, Control};
 use super::tuning::Tuner;
 use super::{am, rendezvous, rma, stream, tag};
-use crate::base::{Error, PeerId};
+use crate::base::PeerId;
 use crate::endpoint::{Endpoint, PeerTable, Row};
 
 /// A row of the peer table: the peer's endpoint, and each protocol's state for that peer.
@@ -22,8 +22,6 @@ pub struct Peer {
     pub traffic: Traffic,
     /// Rendezvous and RMA both ask it whether one copy or two are faster with this peer.
     pub tuner: Option<Box<Tuner>>,
-    /// Why the peer's RMA service was lost.
-    pub trouble: Option<Error>,
     is_busy: bool,
 }
 
@@ -58,7 +56,7 @@ pub struct Peers {
 }
 
 impl Peers {
-    /// The peers that progress must visit.
+    /// Returns the peers that progress must visit.
     #[inline(always)]
     pub fn busy(&self) -> &[PeerId] {
         &self.busy
@@ -94,9 +92,9 @@ impl Peers {
 
     /// Drops a lost peer's work, and all else of its row that cannot be asked for any more.
     pub fn reset(&mut self, id: PeerId, rma: rma::PeerState) {
-        let Peer { endpoint, stream, traffic, trouble, .. } = std::mem::take(&mut self[id]);
+        let Peer { endpoint, stream, traffic, .. } = std::mem::take(&mut self[id]);
         let stream = stream.and_then(stream::PeerState::into_unread);
-        self[id] = Peer { endpoint, stream, rma, traffic, trouble, ..Peer::default() };
+        self[id] = Peer { endpoint, stream, rma, traffic, ..Peer::default() };
         self.busy.retain(|&other| other != id);
     }
 }

@@ -104,7 +104,7 @@ impl<B: Buffer, C: Completions> Sends<B, C> {
         self.queue.get_mut(handle)
     }
 
-    /// The send that a peer's frame names, if it is one to that peer.
+    /// Returns the send that a peer's frame names, if it is one to that peer.
     pub fn named_by(&mut self, peer: PeerId, handle: Handle) -> Option<&mut Send<B, C::Token>> {
         self.queue.get_mut(handle).filter(|send| send.peer == peer)
     }

@@ -13,7 +13,8 @@ pub enum Way {
     Direct,
 }
 
-/// A trial has so many transfers. The first finds the caches as the other way left them, and is not counted.
+/// A trial has this many transfers. The first is not counted, because it finds the caches as the
+/// other way left them.
 const TRIAL: u32 = 5;
 const FIRST_GAP: u32 = 16;
 const LONGEST_GAP: u32 = 1024;
@@ -21,14 +22,14 @@ const LONGEST_GAP: u32 = 1024;
 #[derive(Clone, Copy, Default)]
 struct Class {
     best: Way,
-    /// It is the best way's running mean, in picoseconds a byte.
+    /// The best way's cost is a running mean, in picoseconds a byte.
     cost: Option<u64>,
-    /// It is the sum of the current trial's samples, in the same unit.
+    /// The current trial's samples add up here, in the same unit.
     trial_sum: u64,
     trial_samples: u32,
     chosen: u32,
     lost_trials: u32,
-    /// It is what the best way cost when the other last lost a trial.
+    /// The best way had this cost when the other last lost a trial.
     cost_then: u64,
 }
 
@@ -49,8 +50,8 @@ impl Class {
         if self.best == Way::Staged { Way::Direct } else { Way::Staged }
     }
 
-    /// It compares means, since queued transfers overlap and so some seem to take no time. A very slow one may
-    /// only mean that one side was away, so it counts as twice the usual at most.
+    /// Compares the ways by their means, since queued transfers overlap and some seem to take no time.
+    /// A very slow one may only mean that one side was away, so it counts as twice the usual at most.
     fn record(&mut self, way: Way, sample: u64) {
         let cost = *self.cost.get_or_insert(sample);
         let sample = sample.min(cost.saturating_mul(2).max(1));

@@ -39,7 +39,7 @@ impl<B: Buffer, T> Writer<B, T> {
         }
     }
 
-    /// The place of up to `most` bytes at this offset, if a transport can write any of them there.
+    /// Returns the place of up to `most` bytes at this offset, if a transport can write there.
     pub fn window(&mut self, offset: usize, most: usize) -> Option<RawSpanMut<'_>> {
         match self.wanted(offset, most) {
             0 => None,

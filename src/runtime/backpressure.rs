@@ -8,9 +8,9 @@ use crate::base::Result;
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND, SECOND};
 
 /// How long a full queue of accesses may stand still before it may be twice as long.
-const ACCESS_PATIENCE: u64 = SECOND;
+const STALL_TIMEOUT: u64 = SECOND;
 /// The length of that queue from which the user is told, after five seconds of such waits.
-const REMARKABLE_BACKLOG: usize = 32 * crate::protocol::rma::MOST_BACKLOG;
+const NOTICE_BACKLOG: usize = 32 * crate::protocol::rma::MOST_BACKLOG;
 
 impl Worker {
     /// Buffers the messages whose senders should wait no longer.
@@ -43,19 +43,16 @@ impl Worker {
                 moved_at = now;
             } else if now - moved_at < MILLISECOND {
                 std::thread::yield_now();
-            } else if now - moved_at < ACCESS_PATIENCE {
+            } else if now - moved_at < STALL_TIMEOUT {
                 clock::sleep(200 * MICROSECOND);
             } else {
-                return self.with(|engine| {
-                    self.raise_backlog_limit(engine);
-                    Ok(())
-                });
+                return self.with_locked(|locked| self.raise_backlog_limit(&mut locked.engine));
             }
         }
     }
 
     fn raise_backlog_limit(&self, engine: &mut Engine) {
-        if engine.raise_backlog_limit() >= REMARKABLE_BACKLOG {
+        if engine.raise_backlog_limit() >= NOTICE_BACKLOG {
             self.backlog_notice.call_once(|| {
                 engine.transports.log.notice(
                     "queueing more one-sided accesses in memory, as their target has stopped \

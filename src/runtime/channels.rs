@@ -74,7 +74,7 @@ impl Worker {
                 "a header has at most {LONGEST_HEADER} bytes"
             )));
         }
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe { self.send_active_as(SendMode::Standard, peer, handler, header, data, record) }
     }
 
@@ -125,7 +125,7 @@ impl Worker {
         data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe {
             self.start(record, |engine, request| Ok(engine.receive_copy(payload, data, request)))
         }
@@ -141,7 +141,7 @@ impl Worker {
         data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe { self.start(record, |engine, request| engine.send_stream(peer, data, request)) }
     }
 
@@ -157,7 +157,7 @@ impl Worker {
         fully: bool,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe {
             self.start(record, |engine, request| engine.receive_stream(peer, data, fully, request))
         }

@@ -12,7 +12,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 #[non_exhaustive]
 pub struct Introduction<'a> {
     pub client_id: u64,
-    /// It has at most 256 bytes.
+    /// The server sees these bytes, of which there may be 256 at most.
     pub data: &'a [u8],
     /// This is the listener's secret, if it has one. It is never sent.
     pub secret: &'a [u8],
@@ -77,20 +77,13 @@ impl Worker {
 
     /// Takes a client of any worker's listener. The id needs a `close`.
     pub fn accept(&self, request: ConnectionRequest) -> Result<PeerId> {
-        self.with(|engine| {
-            engine.endpoints().accept(request).inspect(|&peer| engine.endpoints().table.hold(peer))
-        })
+        self.hold_peer(|engine| engine.endpoints().accept(request))
     }
 
     /// Starts to connect to a listener. The id can be used at once, and needs a `close`.
     pub fn call(&self, address: &str, introduction: Introduction) -> Result<PeerId> {
         let (places, Introduction { client_id, data, secret }) = (resolve(address)?, introduction);
-        self.with(|engine| {
-            engine
-                .endpoints()
-                .request(&places, secret, client_id, data)
-                .inspect(|&peer| engine.endpoints().table.hold(peer))
-        })
+        self.hold_peer(|engine| engine.endpoints().request(&places, secret, client_id, data))
     }
 
     /// Returns a client's own socket address, until the server has answered its [`Self::call`].
@@ -115,13 +108,7 @@ impl Worker {
     /// that is left completes as `Closed`.
     pub fn disconnect(&self, peer: PeerId, timeout: u64) -> Result<bool> {
         // The peer is held, so that its end can be told from its being forgotten.
-        self.with(|engine| match engine.peer_status(peer) {
-            Err(stale) if stale.kind() == ErrorKind::InvalidArgument => Err(stale),
-            _ => {
-                engine.endpoints().table.hold(peer);
-                Ok(())
-            }
-        })?;
+        self.hold_peer(|engine| engine.endpoint(peer).map(|_| peer))?;
         let accessed = || self.inspect(|engine| engine.accesses_are_done(peer).then_some(()));
         let began = clock::now();
         let ended = self.find_within(timeout, accessed).and_then(|_| {
@@ -170,9 +157,7 @@ impl Worker {
                 return Ok(true);
             }
             Some(cause) => return Err(cause),
-            None => {
-                self.with(|engine| Ok(engine.endpoints().disconnect(peer, closed_by_force())))?
-            }
+            None => self.with(|it| Ok(it.endpoints().disconnect(peer, closed_by_force())))?,
         };
         until_ended(FOREVER).map(|_| false)
     }

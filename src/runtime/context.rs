@@ -1,7 +1,6 @@
 //! What the workers of one program share.
 
-use super::settings::CudaUse;
-use super::settings::Settings;
+use super::settings::{CudaUse, Settings};
 use crate::base::Result;
 use crate::memory::cuda;
 use crate::sys::devices::{self, Device};
@@ -20,7 +19,7 @@ impl Context {
         Self { settings }
     }
 
-    /// The network devices that a worker can be given.
+    /// Lists the network devices that a worker can be given.
     pub fn devices(&self) -> Result<Vec<Device>> {
         devices::list()
     }

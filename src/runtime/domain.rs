@@ -24,7 +24,7 @@ use std::sync::OnceLock;
 /// Unlike an access to a worker's own region, an access to one of these wakes no worker.
 pub struct MemoryDomain {
     id: WorkerId,
-    /// It is started for the first region.
+    /// The first region starts the service.
     service: OnceLock<Service>,
     cuda: Option<Cuda>,
     settings: Settings,
@@ -32,7 +32,7 @@ pub struct MemoryDomain {
 }
 
 impl MemoryDomain {
-    /// It takes no thread or descriptor until it has a region.
+    /// Makes a domain, which takes no thread or descriptor until it has a region.
     pub fn new(context: &Context) -> Result<Self> {
         let (settings, process) = (context.settings.clone(), std::process::id());
         let (service, cuda) = (OnceLock::new(), settings.cuda());

@@ -40,14 +40,20 @@ impl Worker {
     /// An address always gives the same id while it is open, and each call needs its own `close`.
     pub fn connect(&self, address: &[u8]) -> Result<PeerId> {
         let address = Address::decode(address)?;
-        self.with(|engine| {
-            engine.endpoints().add(address).inspect(|&peer| engine.endpoints().table.hold(peer))
-        })
+        self.hold_peer(|engine| engine.endpoints().add(address))
+    }
+
+    /// Has `find` name a peer, and keeps that id valid until a `close`.
+    pub(super) fn hold_peer(
+        &self,
+        find: impl FnOnce(&mut Engine) -> Result<PeerId>,
+    ) -> Result<PeerId> {
+        self.with(|engine| find(engine).inspect(|&peer| engine.endpoints().table.hold(peer)))
     }
 
     /// Keeps the id of a message's sender valid until a `close`, even after the peer is gone.
     pub fn hold(&self, peer: PeerId) -> Result<()> {
-        self.with(|engine| engine.peer_status(peer).map(|()| engine.endpoints().table.hold(peer)))
+        self.hold_peer(|engine| engine.peer_status(peer).map(|()| peer)).map(drop)
     }
 
     /// Gives up an id. Its requests go on, and the connection lasts while both workers do.

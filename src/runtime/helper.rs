@@ -156,7 +156,7 @@ impl Scheduler {
 /// The running thread, which each task holds.
 struct Helper {
     shared: Arc<Shared>,
-    /// It is taken only to be joined.
+    /// The handle is taken only to join the thread.
     thread: Option<JoinHandle<()>>,
 }
 

@@ -15,10 +15,10 @@ use crate::sys::sync::{AtomicBool, AtomicUsize, Backoff, Mutex, MutexGuard, comp
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-/// So many threads can ever own the bias.
+/// This many threads can ever own the bias.
 const SLOTS: usize = 16;
 const NOBODY: usize = 0;
-/// So many entries in a row earn the bias. The number doubles each time that it is revoked.
+/// This many entries in a row earn the bias. The number doubles each time that it is revoked.
 const FIRST_RUN: u32 = 256;
 const LONGEST_RUN: u32 = 16_384;
 
@@ -27,7 +27,7 @@ struct Bias {
     /// The thread that took the mutex last, and how often in a row.
     last: usize,
     run: u32,
-    /// It is `None` where there is no `membarrier`, and so no bias.
+    /// A run of this length earns the bias. Without `membarrier` no run does.
     run_needed: Option<u32>,
 }
 

@@ -3,9 +3,8 @@
 use super::engine::Engine;
 use super::worker::Worker;
 use crate::base::{Error, Result};
-use crate::memory::Buffer;
 use crate::memory::cuda::{self, MemoryKind, Placement};
-use crate::memory::{Bytes, Data};
+use crate::memory::{Buffer, Bytes, Data};
 
 /// A run of the caller's memory, and the kind of memory that it is. Each call that takes one also
 /// takes plain [`Bytes`], whose kind is `Unknown`.

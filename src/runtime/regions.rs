@@ -6,9 +6,8 @@ use super::service::Service;
 use super::worker::Worker;
 use crate::base::{Error, Handle, PeerId, Result, Rights};
 use crate::endpoint::Linux;
-use crate::memory::Area;
-use crate::memory::Region;
 use crate::memory::cuda::MemoryKind;
+use crate::memory::{Area, Region};
 use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
 use crate::sys::clock::{self, MICROSECOND};
 use crate::wire::packed_rkey::PackedRkey;
@@ -141,8 +140,7 @@ impl Worker {
 
     /// Packs the rkey that a peer needs for these of the region's rights. It holds a secret.
     pub fn key(&self, region: RegionId, rights: Rights) -> Result<Vec<u8>> {
-        let owner = self.with(|engine| Ok(engine.transports.address().identity.id))?;
-        self.with(|_| self.service()?.key(owner, region.0, rights))
+        self.with(|it| self.service()?.key(it.transports.address().identity.id, region.0, rights))
     }
 
     /// Opens a key that the endpoint's worker made. The connection is made on first use.

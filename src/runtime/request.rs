@@ -2,8 +2,7 @@
 
 use super::status::Status;
 use crate::base::{Envelope, ErrorKind, Handle, Key, Outcome, PeerId};
-use crate::protocol::Completions;
-use crate::protocol::OperationId;
+use crate::protocol::{Completions, OperationId};
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -35,13 +34,8 @@ impl From<Outcome> for Report {
     #[inline(always)]
     fn from(Outcome { key, peer, length, error }: Outcome) -> Self {
         let status = error.map_or(Status::OK, Status::from);
-        Self {
-            key,
-            endpoint: peer.map_or(0, PeerId::bits),
-            length: length as u64,
-            status,
-            reserved: 0,
-        }
+        let endpoint = peer.map_or(0, PeerId::bits);
+        Self { key, endpoint, length: length as u64, status, reserved: 0 }
     }
 }
 

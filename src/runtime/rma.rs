@@ -26,7 +26,7 @@ impl Worker {
         record: Option<NonNull<Record>>,
         start: impl FnOnce(&mut Engine, Option<RequestPtr>) -> Result<Started>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         let request = record.map(|record| unsafe { RequestPtr::pending(record) });
         let mut is_overfull = false;
         let status = self.with(|engine| {
@@ -72,7 +72,7 @@ impl Worker {
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
         let buffer = buffer.into();
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         Ok(unsafe {
             match self.try_put(remote, offset, buffer) {
                 true => Record::succeed(record),
@@ -96,7 +96,7 @@ impl Worker {
             #[inline(always)]
             |engine| engine.try_put(remote, offset, &mut buffer.bytes, TryMode::MappedOrRequest),
         );
-        // SAFETY: this is the record that `put_bytes` was given.
+        // SAFETY: `put_bytes` passes on a record that its caller keeps until the put completes.
         unsafe {
             match sent {
                 Some(_) => Ok(Record::succeed(record)),
@@ -117,7 +117,7 @@ impl Worker {
         signal: Option<Signal>,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe { self.access(record, |engine, request| engine.put(at, data, signal, request)) }
     }
 
@@ -145,7 +145,7 @@ impl Worker {
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
         let buffer = buffer.into();
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         Ok(unsafe {
             match self.try_get(remote, offset, buffer) {
                 true => Record::succeed(record),
@@ -162,9 +162,8 @@ impl Worker {
         buffer: Contiguous,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        let (at, data) = ((remote, offset).into(), self.located(buffer)?);
-        // SAFETY: this is the record that `get_bytes` was given.
-        unsafe { self.access(record, |engine, request| engine.get(at, data, request)) }
+        // SAFETY: `get_bytes` passes on a record that its caller keeps until the get completes.
+        unsafe { self.get((remote, offset).into(), self.located(buffer)?, record) }
     }
 
     /// Reads a location of any shape into data of any layout.
@@ -177,7 +176,7 @@ impl Worker {
         data: Data,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe { self.access(record, |engine, request| engine.get(at, data, request)) }
     }
 
@@ -224,7 +223,7 @@ impl Worker {
         result: Option<Bytes>,
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe {
             let tried = self.atomic_in_mapping(remote, offset, update, &operands, result);
             if let Some(Started::Done(outcome)) = tried {
@@ -247,7 +246,7 @@ impl Worker {
         (operands, results): (Option<Data>, Option<Data>),
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe {
             self.access(record, |engine, request| {
                 engine.accumulate(at, update, operands, results, request)
@@ -282,7 +281,7 @@ impl Worker {
         local: bool,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         Ok(unsafe {
             match endpoint {
                 Some(peer) if self.try_flush(peer) => {
@@ -300,7 +299,7 @@ impl Worker {
         local: bool,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe {
             self.start(record, |engine, request| {
                 // With no answer to wait for, only the descriptors can tell that the peer is gone.
@@ -328,9 +327,6 @@ impl Worker {
         endpoint: PeerId,
         wanted: impl Fn(RemoteId) -> bool,
     ) -> Result<()> {
-        self.with(|engine| {
-            engine.cancel_accesses(endpoint, wanted);
-            Ok(())
-        })
+        self.with_locked(|locked| locked.engine.cancel_accesses(endpoint, wanted))
     }
 }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 const PREFIX: &str = "TAGWIRE_";
 /// Longer values are refused unread.
 const LONGEST_VALUE: usize = 1024;
-/// The envelopes of eight million sends.
+/// A peer may go this far past the budget, which is room for the envelopes of eight million sends.
 const HARD_LIMIT: usize = 1 << 30;
 const BUDGET: &str = "TAGWIRE_UNEXPECTED_BUDGET";
 const KEEPALIVE: &str = "TAGWIRE_KEEPALIVE";
@@ -73,31 +73,32 @@ const SINGLE_COPY: &Choices<SingleCopy> = &[
 const CUDA: &Choices<CudaUse> =
     &[(&["on"], CudaUse::On), (&["staged"], CudaUse::Staged), (&["off"], CudaUse::Off)];
 
+/// Stores a value that was parsed, or passes its error on.
+fn set<T, E>(field: &mut T, parsed: std::result::Result<T, E>) -> std::result::Result<(), E> {
+    parsed.map(|value| *field = value)
+}
+
 static CATALOGUE: [Setting; 16] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "all",
         help: "the transports that may be used, as a comma list like UCX_TLS; those after a ^ may not",
-        parse: |settings, value| {
-            transport::parse_list(value).map(|found| settings.transports.list = found)
-        },
-        show: |settings| settings.transports.list.show(),
+        parse: |it, text| set(&mut it.transports.list, transport::parse_list(text)),
+        show: |it| it.transports.list.show(),
     },
     Setting {
         name: "TAGWIRE_DEVICES",
         default: "all",
         help: "the network devices of a worker that is not given its own, such as eth0,mlx5_* or 10.1.0.0/16 or ^docker0",
-        parse: |settings, value| {
-            parse_devices(value).map(|found| settings.transports.devices = found)
-        },
-        show: |settings| settings.transports.devices.to_string(),
+        parse: |it, text| set(&mut it.transports.devices, parse_devices(text)),
+        show: |it| it.transports.devices.to_string(),
     },
     Setting {
         name: "TAGWIRE_TCP_PORTS",
         default: "any",
         help: "the ports that workers listen on, such as 40000-40999; each takes one, or two with regions",
-        parse: |settings, value| parse_ports(value).map(|found| settings.transports.ports = found),
-        show: |settings| match settings.transports.ports.clone().into_inner() {
+        parse: |it, text| set(&mut it.transports.ports, parse_ports(text)),
+        show: |it| match it.transports.ports.clone().into_inner() {
             (0, _) => "any".into(),
             (first, last) => format!("{first}-{last}"),
         },
@@ -106,125 +107,99 @@ static CATALOGUE: [Setting; 16] = [
         name: SOCKET_DIR,
         default: "none",
         help: "a folder through which containers with networks of their own share memory",
-        parse: |settings, value| {
-            parse_folder(value).map(|found| settings.transports.socket_folder = found)
-        },
-        show: |settings| {
-            settings
-                .transports
-                .socket_folder
-                .as_ref()
-                .map_or("none".into(), |it| it.display().to_string())
-        },
+        parse: |it, text| set(&mut it.transports.socket_folder, parse_folder(text)),
+        show: |it| show_folder(it.transports.socket_folder.as_deref()),
     },
     Setting {
         name: "TAGWIRE_GID_INDEX",
         default: "auto",
         help: "the entry of an RDMA port's GID table to use",
-        parse: |settings, value| {
-            parse_or_auto(value, 255).map(|found| settings.transports.rdma.gid_index = found)
-        },
-        show: |settings| {
-            settings.transports.rdma.gid_index.map_or("auto".into(), |index| index.to_string())
-        },
+        parse: |it, text| set(&mut it.transports.rdma.gid_index, parse_or_auto(text, 255)),
+        show: |it| it.transports.rdma.gid_index.map_or("auto".into(), |index| index.to_string()),
     },
     Setting {
         name: "TAGWIRE_PKEY",
         default: "auto",
         help: "the InfiniBand partition key, such as 0x8001; auto is the port's first",
-        parse: |settings, value| {
-            parse_partition_key(value).map(|found| settings.transports.rdma.partition_key = found)
-        },
-        show: |settings| {
-            settings.transports.rdma.partition_key.map_or("auto".into(), |key| format!("{key:#x}"))
+        parse: |it, text| set(&mut it.transports.rdma.partition_key, parse_partition_key(text)),
+        show: |it| {
+            it.transports.rdma.partition_key.map_or("auto".into(), |key| format!("{key:#x}"))
         },
     },
     Setting {
         name: "TAGWIRE_SERVICE_LEVEL",
         default: "0",
         help: "the service level of RDMA traffic, from 0 to 15",
-        parse: |settings, value| {
-            parse_number(value, 15).map(|found| settings.transports.rdma.service_level = found)
-        },
-        show: |settings| settings.transports.rdma.service_level.to_string(),
+        parse: |it, text| set(&mut it.transports.rdma.service_level, parse_number(text, 15)),
+        show: |it| it.transports.rdma.service_level.to_string(),
     },
     Setting {
         name: "TAGWIRE_TRAFFIC_CLASS",
         default: "0",
         help: "the traffic class of RDMA traffic, from 0 to 255; on RoCE v2, four times the DSCP",
-        parse: |settings, value| {
-            parse_number(value, 255).map(|found| settings.transports.rdma.traffic_class = found)
-        },
-        show: |settings| settings.transports.rdma.traffic_class.to_string(),
+        parse: |it, text| set(&mut it.transports.rdma.traffic_class, parse_number(text, 255)),
+        show: |it| it.transports.rdma.traffic_class.to_string(),
     },
     Setting {
         name: "TAGWIRE_USERFAULTFD",
         default: "on",
         help: "on (watch buffers with userfaultfd, so that they stay registered for RDMA) or off",
-        parse: |settings, value| {
-            choose(value, SWITCH).map(|found| settings.transports.rdma.uses_userfaultfd = found)
-        },
-        show: |settings| name_of(settings.transports.rdma.uses_userfaultfd, SWITCH),
+        parse: |it, text| set(&mut it.transports.rdma.uses_userfaultfd, choose(text, SWITCH)),
+        show: |it| name_of(it.transports.rdma.uses_userfaultfd, SWITCH),
     },
     Setting {
         name: KEEPALIVE,
         default: "30s",
         help: "how long a peer's host may be silent before the peer counts as lost, or off",
-        parse: |settings, value| {
-            parse_patience(value).map(|found| settings.transports.keepalive = found)
-        },
-        show: |settings| show_patience(settings.transports.keepalive),
+        parse: |it, text| set(&mut it.transports.keepalive, parse_patience(text)),
+        show: |it| show_patience(it.transports.keepalive),
     },
     Setting {
         name: "TAGWIRE_LOG",
         default: "off",
         help: "off, warn (fallbacks and refusals) or info (also each peer's path), on standard error",
-        parse: |settings, value| parse_level(value).map(|found| settings.log = found),
-        show: |settings| name_of(settings.log, LEVELS),
+        parse: |it, text| set(&mut it.log, parse_level(text)),
+        show: |it| name_of(it.log, LEVELS),
     },
     Setting {
         name: "TAGWIRE_SUMMARY",
         default: "off",
         help: "on (print each worker's traffic and counters at its end, on standard error) or off",
-        parse: |settings, value| choose(value, SWITCH).map(|found| settings.summary = found),
-        show: |settings| name_of(settings.summary, SWITCH),
+        parse: |it, text| set(&mut it.summary, choose(text, SWITCH)),
+        show: |it| name_of(it.summary, SWITCH),
     },
     Setting {
         name: BUDGET,
         default: "64MiB",
         help: "the memory a worker gives to messages that have no receive yet, or unlimited",
-        parse: |settings, value| {
-            parse_budget(value).map(|found| settings.engine.unexpected_budget = found)
-        },
-        show: |settings| show_budget(settings.engine.unexpected_budget),
+        parse: |it, text| set(&mut it.engine.unexpected_budget, parse_budget(text)),
+        show: |it| show_budget(it.engine.unexpected_budget),
     },
     Setting {
         name: "TAGWIRE_SINGLE_COPY",
         default: "auto",
         help: "auto (copy large messages directly where that is faster), always, or off",
-        parse: |settings, value| {
-            settings.single_copy = choose(value, SINGLE_COPY)?;
-            settings.transports.single_copy = settings.single_copy != SingleCopy::Off;
-            settings.engine.always_single_copy = settings.single_copy == SingleCopy::Always;
+        parse: |it, text| {
+            it.single_copy = choose(text, SINGLE_COPY)?;
+            it.transports.single_copy = it.single_copy != SingleCopy::Off;
+            it.engine.always_single_copy = it.single_copy == SingleCopy::Always;
             Ok(())
         },
-        show: |settings| name_of(settings.single_copy, SINGLE_COPY),
+        show: |it| name_of(it.single_copy, SINGLE_COPY),
     },
     Setting {
         name: "TAGWIRE_PTRACER",
         default: "on",
         help: "on (where Yama's ptrace_scope is 1, let local peers trace this process, for cma) or off",
-        parse: |settings, value| {
-            choose(value, SWITCH).map(|found| settings.transports.names_ptracer = found)
-        },
-        show: |settings| name_of(settings.transports.names_ptracer, SWITCH),
+        parse: |it, text| set(&mut it.transports.names_ptracer, choose(text, SWITCH)),
+        show: |it| name_of(it.transports.names_ptracer, SWITCH),
     },
     Setting {
         name: "TAGWIRE_CUDA",
         default: "on",
         help: "on (where there is a driver), staged (never copy from device to device), or off",
-        parse: |settings, value| choose(value, CUDA).map(|found| settings.cuda = found),
-        show: |settings| name_of(settings.cuda, CUDA),
+        parse: |it, text| set(&mut it.cuda, choose(text, CUDA)),
+        show: |it| name_of(it.cuda, CUDA),
     },
 ];
 
@@ -252,7 +227,7 @@ impl Default for Settings {
 }
 
 impl Setting {
-    /// The text that `parse` gets for what was typed.
+    /// Returns the text that `parse` gets for what was typed.
     fn normalize(&self, typed: &str) -> String {
         let (text, word) = (unquote(typed), unquote(typed).to_lowercase());
         match (self.name, word.as_str()) {
@@ -267,12 +242,12 @@ impl Setting {
 }
 
 impl Settings {
-    /// The defaults, changed by the `TAGWIRE_*` variables.
+    /// Returns the defaults, changed by the `TAGWIRE_*` variables.
     pub fn from_env() -> Result<Self> {
         Self::default().with_env()
     }
 
-    /// These, changed by the `TAGWIRE_*` variables.
+    /// Returns these settings, changed by the `TAGWIRE_*` variables.
     pub fn with_env(mut self) -> Result<Self> {
         for Setting { name, .. } in &CATALOGUE {
             if let Some(value) = std::env::var_os(name) {
@@ -282,7 +257,7 @@ impl Settings {
         Ok(self)
     }
 
-    /// These, with one changed as by [`Self::set`].
+    /// Returns these settings, with one changed as by [`Self::set`].
     ///
     /// ```
     /// # use tagwire::{Context, Settings};

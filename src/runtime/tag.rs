@@ -61,7 +61,7 @@ impl Worker {
         record: Option<NonNull<Record>>,
     ) -> Result<Status> {
         let buffer = buffer.into();
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         Ok(unsafe {
             match record {
                 _ if self.try_send(peer, key, buffer)? => Record::succeed(record),
@@ -79,7 +79,7 @@ impl Worker {
         buffer: Contiguous,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: this is the record that `send_bytes` was given.
+        // SAFETY: `send_bytes` passes on a record that its caller keeps until the send completes.
         unsafe { self.send(peer, key, self.located(buffer)?, SendMode::Standard, record) }
     }
 
@@ -95,11 +95,11 @@ impl Worker {
         mode: SendMode,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe { self.start(record, |engine, request| engine.send(peer, key, data, mode, request)) }
     }
 
-    /// Posts a receive if there is plainly nothing for it to match, and says whether it did. The
+    /// Posts a receive if no unexpected message could match it, and says whether it did. The
     /// receive is then pending.
     ///
     /// # Safety
@@ -112,7 +112,7 @@ impl Worker {
         record: NonNull<Record>,
     ) -> bool {
         let Contiguous { bytes, memory } = buffer.into();
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         let request = unsafe { RequestPtr::new(record) };
         self.try_with_host(
             memory,
@@ -159,7 +159,7 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         let buffer = buffer.into();
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         Ok(unsafe {
             match self.try_post(selector, buffer, record) {
                 true => Status::PENDING,
@@ -168,7 +168,7 @@ impl Worker {
         })
     }
 
-    /// It takes the selector by value, so that the fast path can keep its own in registers.
+    /// The selector is passed by value, so that the fast path can keep its own in registers.
     #[inline(never)]
     unsafe fn receive_bytes_slow(
         &self,
@@ -177,7 +177,8 @@ impl Worker {
         record: NonNull<Record>,
     ) -> Result<Status> {
         let buffer = self.resolve(buffer);
-        // SAFETY: this is the record that `receive_bytes` was given, and the engine does not have it.
+        // SAFETY: the caller keeps the record until the receive completes, and since `try_post`
+        // declined, nothing else can be writing it.
         unsafe {
             match self.try_receive(&selector, buffer) {
                 Some(report) => {
@@ -199,7 +200,7 @@ impl Worker {
         data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe { self.start(record, |engine, request| engine.receive(selector, data, request)) }
     }
 
@@ -269,7 +270,7 @@ impl Worker {
         data: Data,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        // SAFETY: the record is this operation's until it completes.
+        // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         unsafe { self.start(record, |engine, request| engine.mrecv(message.0, data, request)) }
     }
 

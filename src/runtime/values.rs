@@ -5,7 +5,7 @@ use crate::sys::log::Level;
 use crate::sys::tcp::ENDLESS_PATIENCE;
 use crate::transport::List;
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 /// No machine has so many bytes, and sums of a few such sizes still fit a word.
@@ -57,7 +57,7 @@ pub fn unquote(value: &str) -> &str {
     inside('"').or_else(|| inside('\'')).map_or(value, str::trim)
 }
 
-/// Whether they exist is found out when a worker is made.
+/// Parses a list of devices. Whether they exist is found out when a worker is made.
 pub fn parse_devices(text: &str) -> Result<DeviceList, String> {
     let List { wanted, excluded } = List::split(text);
     // NCCL marks a name that is no prefix with `=`, and here none is one.
@@ -92,7 +92,11 @@ pub fn parse_folder(text: &str) -> Result<Option<PathBuf>, String> {
     std::path::absolute(at_home.unwrap_or(path)).map(Some).map_err(|error| error.to_string())
 }
 
-/// Decimal, or hexadecimal after `0x`.
+pub fn show_folder(folder: Option<&Path>) -> String {
+    folder.map_or("none".into(), |folder| folder.display().to_string())
+}
+
+/// Takes a decimal number, or a hexadecimal one after `0x`.
 pub fn parse_number<T: TryFrom<u32>>(text: &str, most: u32) -> Result<T, String> {
     let number = text.strip_prefix("0x").map_or(text.parse(), |it| u32::from_str_radix(it, 16));
     (number.ok().filter(|&number| number <= most).and_then(|number| number.try_into().ok()))

@@ -15,9 +15,9 @@ use std::time::Duration;
 /// This time limit never passes.
 pub const FOREVER: u64 = u64::MAX;
 
-/// So many idle polls, which take some tens of microseconds, come before the first yield.
+/// This many idle polls, which take some tens of microseconds, come before the first yield.
 const SPINS: u32 = 1024;
-/// So many polls come between two looks at the deadline and the outer runtime.
+/// This many polls come between two looks at the deadline and the outer runtime.
 const CHECK_EVERY: u32 = 128;
 /// A wait never sleeps this early, so the cost of waking is a small part of any wait that pays it.
 const EARLIEST_SLEEP: u64 = 10 * MILLISECOND;

@@ -36,7 +36,7 @@ pub struct WaitSet {
     rounds: Mutex<Rounds>,
     changed: Condvar,
     poller: Arc<Poller>,
-    /// It is made for a caller that sleeps by itself.
+    /// The descriptor is made only for a caller that sleeps by itself.
     descriptor: OnceLock<WaitDescriptor>,
 }
 

@@ -40,7 +40,7 @@ pub struct WorkerOptions {
     /// Whether an RMA operation takes effect after its target's earlier ones of another kind, and a
     /// message arrives after the puts and atomics before it, with no fence or flush.
     pub ordered: bool,
-    /// It has no effect, since Tagwire learns of released pages from the kernel.
+    /// This option has no effect, since Tagwire learns of released pages from the kernel.
     pub releases_are_reported: bool,
 }
 
@@ -72,7 +72,7 @@ pub struct Worker {
     pub(super) crowding: AtomicU32,
     pub(super) untimed_yields: AtomicU32,
     pub(super) outer_progress: Option<Host>,
-    /// It is started for the first region.
+    /// The first region starts the service.
     pub(super) service: ManuallyDrop<OnceLock<Service>>,
     pub(super) cuda: ManuallyDrop<Option<Cuda>>,
     pub(super) settings: Settings,

@@ -70,7 +70,7 @@ pub const ROOM: u8 = 19;
 pub const REJECTED: u8 = 20;
 /// The next bytes of the header of the sender's next active message.
 pub const AM_HEADER: u8 = 21;
-/// It is added to [`EAGER`], [`SYNCHRONOUS`], [`FIRST`] or [`RTS`] for an active message. Words: the
+/// An active message adds this to [`EAGER`], [`SYNCHRONOUS`], [`FIRST`] or [`RTS`]. Words: the
 /// header's length and the handler's number. The payload begins with the rest of the header.
 pub const ACTIVE: u8 = 0x80;
 
@@ -87,7 +87,7 @@ pub struct Rts {
     pub length: U64,
     /// The receiver may read the data itself at this address, unless it is zero.
     pub address: U64,
-    /// It holds a [`Buffering`].
+    /// This byte holds a [`Buffering`].
     pub buffering: u8,
 }
 
@@ -96,7 +96,8 @@ pub struct Rts {
 #[repr(u8)]
 pub enum Buffering {
     Never = 0,
-    /// It should if no receive comes soon. Only a throttle or a full queue kept the send from being eager.
+    /// The receiver should take the data if no receive comes soon. Only a throttle or a full queue
+    /// kept the send from being eager.
     IfUnmatched = 1,
     AtOnce = 2,
 }

@@ -12,7 +12,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::Arc;
 use tagwire::RemoteId;
 
-/// `ucp_rkey_ptr` waits so many nanoseconds for a stopped owner to share its memory.
+/// `ucp_rkey_ptr` waits this many nanoseconds for a stopped owner to share its memory.
 const MAPPING_TIMEOUT: u64 = 2_000_000_000;
 
 /// A `ucp_rkey_h` points to this.

@@ -1,7 +1,6 @@
 //! Active messages: a handler runs for each, and no receive is posted.
 
 use super::layout::Layout;
-use super::operation::Operation;
 use super::probe::Message;
 use super::request::Request;
 use super::worker::Worker;
@@ -22,9 +21,9 @@ pub struct ActiveMessage {
 
 #[derive(Debug)]
 pub enum Payload {
-    /// All of it is here.
+    /// The whole payload is here.
     Bytes(Vec<u8>),
-    /// It goes to a buffer that the handler picks, now or later.
+    /// The payload goes to a buffer that the handler picks, now or later.
     Message(Message),
 }
 
@@ -44,7 +43,7 @@ impl Worker {
             let Some(worker) = worker.upgrade().map(Worker) else { return };
             let payload = match payload {
                 Ok(bytes) => Payload::Bytes(bytes),
-                Err(claim) => Payload::Message(Message::new(&worker, envelope, claim)),
+                Err(probed) => Payload::Message(Message::new(&worker, envelope, probed)),
             };
             let message = ActiveMessage { envelope, header, payload };
             // The panic hook has reported it, and the call that made progress is not to blame.
@@ -65,12 +64,9 @@ impl Worker {
         header: &[u8],
         data: D,
     ) -> Request<D> {
-        // SAFETY: the operation keeps the record and the data until it completes.
-        let operation = unsafe {
-            Operation::start(self, data, |data, record| {
-                self.0.send_active(peer, handler, header, data, record)
-            })
-        };
-        Request::new(self, operation, false)
+        // SAFETY: the closure only starts the send, with the data and the record that it gets.
+        unsafe {
+            self.start(data, |it, record| self.0.send_active(peer, handler, header, it, record))
+        }
     }
 }

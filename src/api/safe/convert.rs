@@ -10,9 +10,8 @@ pub fn nanoseconds(timeout: Duration) -> u64 {
 
 pub fn result_of(worker: Option<&raw::Worker>, report: &Report) -> Result<Envelope> {
     if let Some(kind) = report.error() {
-        return Err(worker
-            .and_then(|worker| worker.explain(report))
-            .unwrap_or_else(|| kind.into()));
+        let explained = worker.and_then(|worker| worker.explain(report));
+        return Err(explained.unwrap_or_else(|| kind.into()));
     }
     let peer = PeerId::from_bits(report.endpoint).expect("what succeeded has a peer");
     Ok(Envelope { key: report.key, peer, length: report.length as usize })

@@ -14,7 +14,7 @@ pub trait Layout: Describe + Send + 'static {}
 
 impl<T: Describe + Send + 'static> Layout for T {}
 
-/// It is not exported, so that there are no other layouts.
+/// This trait is not exported, so that there are no other layouts.
 pub trait Describe {
     /// # Safety
     /// The value stays in place and untouched while the result is used.
@@ -77,7 +77,7 @@ impl Strided {
         Ok(strided)
     }
 
-    /// The whole vector, with what lies between the blocks.
+    /// Returns the whole vector, with what lies between the blocks.
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
     }

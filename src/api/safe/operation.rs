@@ -28,15 +28,15 @@ type Callback<D> = Box<dyn FnOnce(Option<&Worker>, Completion<D>) + Send>;
 
 enum Stage<D> {
     Pending(Option<Callback<D>>),
-    /// It is empty once it was handed back.
+    /// The completion is gone once it has been handed back.
     Complete(Option<Completion<D>>),
 }
 
 #[repr(C)]
 pub(super) struct Operation<D> {
-    /// It comes first, so that its address is the operation's.
+    /// The record comes first, so that its address is the operation's.
     record: UnsafeCell<Record>,
-    /// It is the worker's until `complete` takes it.
+    /// The data is the worker's until `complete` takes it.
     data: UnsafeCell<Option<D>>,
     stage: Mutex<Stage<D>>,
     worker: Weak<raw::Worker>,

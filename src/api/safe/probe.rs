@@ -14,25 +14,25 @@ use std::time::Duration;
 pub struct Message {
     worker: Worker,
     envelope: Envelope,
-    claim: Option<raw::Message>,
+    probed: Option<raw::Message>,
 }
 
 impl Worker {
-    /// The first message that a receive with this selector would get, if one comes in time.
+    /// Describes the first message that a receive with this selector would get, if one comes in time.
     pub fn probe(&self, selector: Selector, timeout: Duration) -> Result<Option<Envelope>> {
         self.0.probe(&selector, nanoseconds(timeout))
     }
 
-    /// The matched probe: like [`Self::probe`], and no other receive can get the message.
+    /// Makes a matched probe. It is like [`Self::probe`], and no other receive can get the message.
     pub fn claim(&self, selector: Selector, timeout: Duration) -> Result<Option<Message>> {
         let found = self.0.claim(&selector, nanoseconds(timeout))?;
-        Ok(found.map(|(envelope, claim)| Message::new(self, envelope, claim)))
+        Ok(found.map(|(envelope, probed)| Message::new(self, envelope, probed)))
     }
 }
 
 impl Message {
-    pub(super) fn new(worker: &Worker, envelope: Envelope, claim: raw::Message) -> Self {
-        Self { worker: worker.clone(), envelope, claim: Some(claim) }
+    pub(super) fn new(worker: &Worker, envelope: Envelope, probed: raw::Message) -> Self {
+        Self { worker: worker.clone(), envelope, probed: Some(probed) }
     }
 
     pub fn envelope(&self) -> Envelope {
@@ -40,14 +40,20 @@ impl Message {
     }
 
     pub fn start_receive<D: Layout>(mut self, data: D) -> Request<D> {
-        self.worker.receive_claimed(self.claim.take().expect("it is received once"), data)
+        self.receive(data).expect("it is received once")
+    }
+
+    fn receive<D: Layout>(&mut self, data: D) -> Option<Request<D>> {
+        let (worker, probed) = (&self.worker, self.probed.take()?);
+        // SAFETY: the closure only starts the receive, with the data and the record that it gets.
+        Some(unsafe {
+            worker.start(data, |it, record| worker.0.receive_message(probed, it, record))
+        })
     }
 }
 
 impl Drop for Message {
     fn drop(&mut self) {
-        if let Some(claim) = self.claim.take() {
-            self.worker.receive_claimed(claim, Vec::<u8>::new());
-        }
+        self.receive(Vec::<u8>::new());
     }
 }

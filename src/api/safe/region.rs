@@ -34,7 +34,7 @@ impl Worker {
         Ok(Region { worker: self.clone(), id, start, length, bytes: Some(bytes) })
     }
 
-    /// Zeroed memory, aligned to 4,096 bytes, that peers on this host reach by loads and stores.
+    /// Exposes zeroed memory, aligned to 4,096 bytes, that peers on this host reach by loads and stores.
     pub fn allocate(&self, length: usize, rights: Rights) -> Result<Region> {
         let (id, start) = self.0.allocate(length, rights)?;
         Ok(Region { worker: self.clone(), id, start: start.as_ptr(), length, bytes: None })
@@ -42,7 +42,7 @@ impl Worker {
 }
 
 impl Region {
-    /// What a peer needs for some or all of the region's rights. It holds a secret.
+    /// Returns the key that gives a peer some or all of the region's rights. It holds a secret.
     pub fn key(&self, rights: Rights) -> Result<Vec<u8>> {
         self.worker.0.key(self.id, rights)
     }
@@ -51,7 +51,7 @@ impl Region {
         self.length
     }
 
-    /// The memory, which peers and the worker's helper thread may change at any time.
+    /// Returns the memory, which peers and the helper thread may change at any time.
     pub fn as_ptr(&self) -> *mut u8 {
         self.start
     }

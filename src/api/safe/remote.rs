@@ -2,10 +2,9 @@
 
 use super::convert::{nanoseconds, result_of};
 use super::layout::Layout;
-use super::operation::Operation;
 use super::request::Request;
 use super::worker::{Endpoint, Worker};
-use crate::api::raw::{Bytes, Data, Record, Status};
+use crate::api::raw::Bytes;
 use crate::api::{Location, RemoteId, RemoteInfo, Signal};
 use crate::base::{ErrorKind, Operator, PeerId, Result, Shape, Update};
 use std::ptr::NonNull;
@@ -32,7 +31,7 @@ impl Remote {
         self.worker.0.remote_info(self.id)
     }
 
-    /// The bytes from an offset on.
+    /// Names the bytes from an offset on.
     pub fn at(&self, offset: u64) -> Location<'static> {
         self.shaped(offset, Shape::Contiguous)
     }
@@ -41,13 +40,13 @@ impl Remote {
         Location { remote: self.id, offset, shape }
     }
 
-    /// An update of the 64-bit word at an offset, for [`Worker::start_put`].
+    /// Describes an update of the 64-bit word at an offset, for [`Worker::start_put`].
     pub fn signal(&self, offset: u64, operator: Operator, value: u64) -> Signal {
         Signal { remote: self.id, offset, operator, value }
     }
 
-    /// Where loads and stores reach the region while this lasts, if they do. The first call for a
-    /// local peer's region waits for its answer.
+    /// Returns where loads and stores reach the region while this lasts, if they do. The first call
+    /// for a local peer's region waits for its answer.
     pub fn pointer(&self, timeout: Duration) -> Result<Option<NonNull<u8>>> {
         let found = self.worker.0.remote_pointer(self.id, nanoseconds(timeout))?;
         found.map(NonNull::new).ok_or_else(|| ErrorKind::TimedOut.into())
@@ -64,19 +63,6 @@ impl Drop for Remote {
 /// effect. It cannot be cancelled. Accesses may take effect in any order, except across a fence,
 /// and except that one worker's updates of an element keep theirs.
 impl Worker {
-    /// # Safety
-    /// `begin` starts an access on this worker with its arguments, and returns that call's result.
-    unsafe fn start_access<D: Layout>(
-        &self,
-        data: D,
-        begin: impl FnOnce(Data, Option<NonNull<Record>>) -> Result<Status>,
-    ) -> Request<D> {
-        // SAFETY: `begin` starts an access on this worker with the data and the record that it gets.
-        let operation =
-            unsafe { Operation::start(self, data, |data, record| begin(data, Some(record))) };
-        Request::new(self, operation, false)
-    }
-
     /// The signal, if any, takes effect after all the data, and only if that does.
     pub fn start_put<D: Layout>(
         &self,
@@ -84,13 +70,13 @@ impl Worker {
         data: D,
         signal: Option<Signal>,
     ) -> Request<D> {
-        // SAFETY: the operation keeps the record and the data until it completes.
-        unsafe { self.start_access(data, |data, record| self.0.put(at, data, signal, record)) }
+        // SAFETY: the closure only starts the access, with the data and the record that it gets.
+        unsafe { self.start(data, |data, record| self.0.put(at, data, signal, Some(record))) }
     }
 
     pub fn start_get<D: Layout>(&self, at: Location, data: D) -> Request<D> {
-        // SAFETY: the operation keeps the record and the data until it completes.
-        unsafe { self.start_access(data, |data, record| self.0.get(at, data, record)) }
+        // SAFETY: the closure only starts the access, with the data and the record that it gets.
+        unsafe { self.start(data, |data, record| self.0.get(at, data, Some(record))) }
     }
 
     /// Updates each element with its operand, atomically with every other update of that element.
@@ -100,10 +86,10 @@ impl Worker {
         update: Update,
         operands: D,
     ) -> Request<D> {
-        // SAFETY: the operation keeps the record and the data until it completes.
+        // SAFETY: the closure only starts the access, with the data and the record that it gets.
         unsafe {
-            self.start_access(operands, |data, record| {
-                self.0.accumulate(at, update, (Some(data), None), record)
+            self.start(operands, |data, record| {
+                self.0.accumulate(at, update, (Some(data), None), Some(record))
             })
         }
     }
@@ -115,11 +101,12 @@ impl Worker {
         update: Update,
         mut values: Vec<u8>,
     ) -> Request<Vec<u8>> {
-        // SAFETY: the operation keeps the record and the vector. Each operand has been read before its old value is written.
+        // SAFETY: the operation keeps the record and the vector, whose bytes do not move with it.
+        // Each operand has been read before its old value is written.
         unsafe {
             let both = Bytes::new(values.as_mut_ptr(), values.len());
-            self.start_access(values, |_, record| {
-                self.0.accumulate(at, update, (Some(both.into()), Some(both.into())), record)
+            self.start(values, |_, record| {
+                self.0.accumulate(at, update, (Some(both.into()), Some(both.into())), Some(record))
             })
         }
     }
@@ -141,8 +128,8 @@ impl Worker {
         // SAFETY: the operation keeps the record and the vector, whose bytes do not move with it.
         let request = unsafe {
             let result = Bytes::new(old.as_mut_ptr(), size);
-            self.start_access(old, |_, record| {
-                self.0.atomic((remote.id, offset), update, operands, Some(result), record)
+            self.start(old, |_, record| {
+                self.0.atomic((remote.id, offset), update, operands, Some(result), Some(record))
             })
         };
         let completion = request.finish()?;

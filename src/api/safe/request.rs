@@ -4,8 +4,10 @@ use super::convert::nanoseconds;
 use super::layout::Layout;
 use super::operation::{Completion, Operation};
 use super::worker::Worker;
-use crate::api::{SendMode, raw};
+use crate::api::SendMode;
+use crate::api::raw::{Data, Record, Status};
 use crate::base::{Key, PeerId, Result, Selector};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,38 +41,38 @@ impl Worker {
     }
 
     fn send_owned<D: Layout>(&self, peer: PeerId, key: Key, data: D, mode: SendMode) -> Request<D> {
-        // SAFETY: the operation keeps the record and the data until it completes.
-        let operation = unsafe {
-            Operation::start(self, data, |data, record| self.0.send(peer, key, data, mode, record))
-        };
-        Request::new(self, operation, false)
+        // SAFETY: the closure only starts the send, with the data and the record that it gets.
+        unsafe { self.start(data, |data, record| self.0.send(peer, key, data, mode, record)) }
     }
 
     pub fn start_receive<D: Layout>(&self, selector: Selector, data: D) -> Request<D> {
-        // SAFETY: the operation keeps the record and the data until it completes.
-        let operation = unsafe {
-            Operation::start(self, data, |data, record| self.0.receive(&selector, data, record))
-        };
-        Request::new(self, operation, true)
+        // SAFETY: the closure only starts the receive, with the data and the record that it gets.
+        unsafe { self.start(data, |data, record| self.0.receive(&selector, data, record)) }
+            .cancelled_on_drop()
     }
 
-    pub(super) fn receive_claimed<D: Layout>(&self, message: raw::Message, data: D) -> Request<D> {
-        // SAFETY: the operation keeps the record and the data until it completes.
-        let operation = unsafe {
-            Operation::start(self, data, |data, record| {
-                self.0.receive_message(message, data, record)
-            })
-        };
-        Request::new(self, operation, false)
+    /// Starts an operation that keeps the data and its record until it completes.
+    ///
+    /// # Safety
+    /// `begin` starts an operation on this worker with its arguments, and returns that call's result.
+    pub(super) unsafe fn start<D: Layout>(
+        &self,
+        data: D,
+        begin: impl FnOnce(Data, NonNull<Record>) -> Result<Status>,
+    ) -> Request<D> {
+        // SAFETY: that function asks the same of `begin`.
+        let operation = unsafe { Operation::start(self, data, begin) };
+        Request { worker: self.clone(), operation, cancel_on_drop: false }
     }
 }
 
 impl<D> Request<D> {
-    pub(super) fn new(worker: &Worker, operation: Arc<Operation<D>>, cancel_on_drop: bool) -> Self {
-        Self { worker: worker.clone(), operation, cancel_on_drop }
+    pub(super) fn cancelled_on_drop(mut self) -> Self {
+        self.cancel_on_drop = true;
+        self
     }
 
-    /// Makes no progress.
+    /// Returns whether the request is complete, and makes no progress.
     pub fn is_complete(&self) -> bool {
         self.operation.is_complete()
     }
@@ -126,7 +128,7 @@ impl<D> Drop for Request<D> {
 }
 
 impl<D> Canceller<D> {
-    /// As [`Request::cancel`].
+    /// Does what [`Request::cancel`] does.
     pub fn cancel(&self) -> Result<()> {
         self.0.cancel()
     }

@@ -1,22 +1,14 @@
 //! A stream of bytes each way between two peers, beside their messages.
 
-use super::operation::Operation;
 use super::request::Request;
 use super::worker::Worker;
-use crate::api::raw::Bytes;
 use crate::base::PeerId;
 
 impl Worker {
     /// Adds bytes to the stream to a peer. The send cannot be cancelled.
-    pub fn start_send_stream(&self, peer: PeerId, mut data: Vec<u8>) -> Request<Vec<u8>> {
-        // SAFETY: the operation keeps the record and the vector, whose bytes do not move with it.
-        let operation = unsafe {
-            let bytes = Bytes::new(data.as_mut_ptr(), data.len());
-            Operation::start(self, data, |_, record| {
-                self.0.send_stream(peer, self.0.located(bytes)?, record)
-            })
-        };
-        Request::new(self, operation, false)
+    pub fn start_send_stream(&self, peer: PeerId, data: Vec<u8>) -> Request<Vec<u8>> {
+        // SAFETY: the closure only starts the send, with the data and the record that it gets.
+        unsafe { self.start(data, |data, record| self.0.send_stream(peer, data, record)) }
     }
 
     /// Takes bytes from a peer's stream: as many as there are once there are any, or `fully` all
@@ -25,16 +17,11 @@ impl Worker {
     pub fn start_receive_stream(
         &self,
         peer: PeerId,
-        mut data: Vec<u8>,
+        data: Vec<u8>,
         fully: bool,
     ) -> Request<Vec<u8>> {
-        // SAFETY: the operation keeps the record and the vector, whose bytes do not move with it.
-        let operation = unsafe {
-            let bytes = Bytes::new(data.as_mut_ptr(), data.len());
-            Operation::start(self, data, |_, record| {
-                self.0.receive_stream(peer, self.0.located(bytes)?, fully, record)
-            })
-        };
-        Request::new(self, operation, true)
+        // SAFETY: the closure only starts the receive, with the data and the record that it gets.
+        unsafe { self.start(data, |data, record| self.0.receive_stream(peer, data, fully, record)) }
+            .cancelled_on_drop()
     }
 }

@@ -27,12 +27,12 @@ impl Context {
         Worker::new(self, None, None)
     }
 
-    /// A worker that logs and errors call by this name, of 32 bytes at most.
+    /// Makes a worker that logs and errors call by this name, of 32 bytes at most.
     pub fn named_worker(&self, name: &str) -> Result<Worker> {
         Worker::new(self, Some(name.into()), None)
     }
 
-    /// A named worker that uses only these network devices, given as a comma list.
+    /// Makes a named worker that uses only these network devices, given as a comma list.
     pub fn worker_on(&self, name: &str, devices: &str) -> Result<Worker> {
         Worker::new(self, Some(name.into()), Some(devices.into()))
     }
@@ -45,7 +45,7 @@ impl Worker {
         Ok(Self(Arc::new(unsafe { raw::Worker::new(context, options) }?)))
     }
 
-    /// What a peer needs to reach this worker. It holds a secret: give it to peers alone.
+    /// Returns what a peer needs to reach this worker. It holds a secret: give it to peers alone.
     pub fn address(&self) -> &[u8] {
         self.0.address()
     }
@@ -56,12 +56,13 @@ impl Worker {
     }
 
     /// Does a bounded amount of work without blocking, and runs the callbacks that are due.
-    /// True if there was any.
+    /// It returns whether there was any work.
     pub fn progress(&self) -> Result<bool> {
         self.0.progress()
     }
 
-    /// Readable, after [`Self::arm`], when the worker needs progress or is woken.
+    /// Returns a descriptor that is readable, after [`Self::arm`], when the worker needs progress or
+    /// is woken.
     pub fn descriptor(&self) -> Result<BorrowedFd<'_>> {
         self.0.descriptor()
     }
@@ -81,7 +82,7 @@ impl Worker {
         self.0.counters()
     }
 
-    /// What has gone to one peer.
+    /// Returns what has gone to one peer.
     pub fn traffic(&self, peer: PeerId) -> Result<crate::api::Traffic> {
         self.0.traffic(peer)
     }
@@ -103,12 +104,12 @@ impl Endpoint {
         self.worker.upgrade().ok_or_else(|| Error::invalid("the endpoint's worker was dropped"))
     }
 
-    /// What sends, selectors and envelopes call the peer. It means nothing to another worker.
+    /// Returns what sends, selectors and envelopes call the peer. It means nothing to another worker.
     pub fn id(&self) -> PeerId {
         self.id
     }
 
-    /// Which path the peer has and why it has no better; or why it is of no more use.
+    /// Says which path the peer has and why it has no better, or fails with why it is of no more use.
     pub fn path(&self) -> Result<String> {
         self.worker()?.path(self.id)
     }

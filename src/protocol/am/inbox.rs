@@ -13,9 +13,9 @@ pub struct Arrived {
     pub peer: PeerId,
     pub handler: u32,
     pub header: Vec<u8>,
-    /// It names the payload among the probed messages.
+    /// The payload waits among the probed messages, under this handle.
     pub message: Handle,
-    /// It has come back from `held`, and is the oldest of its sender's.
+    /// Whether the message has come back from `held`, and so is the oldest of its sender's.
     pub is_resumed: bool,
 }
 

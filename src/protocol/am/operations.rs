@@ -30,7 +30,7 @@ pub enum Delivery {
 pub struct ActiveMessage {
     pub envelope: Envelope,
     pub header: Vec<u8>,
-    /// It is the data if all of it is here, or else the handle for [`Engine::mrecv`].
+    /// The payload is the data if all of that is here, or else the handle for [`Engine::mrecv`].
     pub payload: std::result::Result<Vec<u8>, Handle>,
 }
 
@@ -43,7 +43,7 @@ enum Disposition {
 }
 
 impl<P: Platform, C: Completions> Engine<P, C> {
-    /// The header is copied.
+    /// Sends an active message to the peer's handler of this number. The header is copied.
     pub fn send_active(
         &mut self,
         mode: SendMode,
@@ -132,7 +132,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
     }
 
-    /// It is the step that follows the fetching of a payload, whether or not that succeeded.
+    /// This step follows the fetching of a payload, whether or not that succeeded.
     fn resume_sender(&mut self, peer: u64, _: Outcome) {
         self.state.am.resume(PeerId::from_bits(peer).expect("it is a peer's id"));
     }

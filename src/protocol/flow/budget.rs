@@ -36,7 +36,7 @@ impl Budget {
         bytes <= self.limit.saturating_sub(self.used)
     }
 
-    /// Doubles the budget for good, with room for at least so many more bytes.
+    /// Doubles the budget for good, with room for at least this many more bytes.
     pub fn raise(&mut self, bytes: usize) {
         self.limit = self.limit.max(self.used).saturating_mul(2).max(self.used + bytes);
     }

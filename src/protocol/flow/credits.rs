@@ -28,7 +28,7 @@ pub enum Hold {
 #[derive(Default)]
 pub struct Credits {
     available: usize,
-    /// It has a bit for each hold that is in place.
+    /// Each hold that is in place has a bit here.
     holds: u8,
 }
 

@@ -22,7 +22,7 @@ pub struct Observation {
     pub now: u64,
     /// The caller is in a wait, and not polling.
     pub is_blocked: bool,
-    /// It changes when the oldest deferred RTS does.
+    /// This number changes when the oldest deferred RTS does.
     pub oldest_rts: u64,
     /// These change when the oldest posted receive and the oldest pending send do.
     pub oldest_receive: Option<u64>,
@@ -58,7 +58,7 @@ struct FailingProbe {
 
 #[derive(Default)]
 pub struct Starvation {
-    /// It counts nanoseconds of polling and waiting. All times but `reviewed_at` are on this clock.
+    /// This clock counts nanoseconds of polling and waiting. All times but `reviewed_at` are on it.
     clock: u64,
     reviewed_at: u64,
     oldest_rts: Option<u64>,

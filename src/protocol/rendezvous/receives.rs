@@ -18,10 +18,10 @@ use std::collections::VecDeque;
 pub struct Receive<B, T> {
     pub envelope: Envelope,
     pub writer: Writer<B, T>,
-    /// It is the sender's handle of the transfer.
+    /// The sender knows the transfer by this handle.
     pub send: Handle,
     pub source: RemoteBuffer,
-    /// So many bytes of the message fit the buffer.
+    /// This many bytes of the message fit the buffer.
     pub length: usize,
     /// The sender has delivered the bytes before this offset.
     pub front: usize,
@@ -32,7 +32,7 @@ pub struct Receive<B, T> {
     pub has_sent_cts: bool,
     pub wants_rkey: bool,
     pub has_tried_rkey: bool,
-    /// It tells of the end of this side's RDMA read.
+    /// While this side reads by RDMA, the read's completion arrives here.
     pub rdma_read: Option<RemoteCompletion>,
     pub shared: Option<SharedCopy>,
 }
@@ -99,7 +99,7 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
         peer.closing.note_started(false);
     }
 
-    /// The receive that a peer's frame names, if that peer may deliver so many more bytes to it.
+    /// Returns the receive that a peer's frame names, if the peer may deliver this many more bytes.
     fn expecting(
         &mut self,
         peer: PeerId,

@@ -19,7 +19,7 @@ use crate::protocol::state::State;
 use crate::transport::{CLAIM_SLOTS, Direction, Reach, RemoteAddress, SharedMemory};
 use crate::wire::frame::{Cts, DATA, Head, MIDDLE, WROTE};
 
-/// After so many data frames to one peer, inbound frames get their turn.
+/// After this many data frames to one peer, inbound frames get their turn.
 const FRAMES_PER_CALL: usize = 4;
 
 impl<B: Buffer, C: Completions> Rendezvous<B, C> {
@@ -165,6 +165,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             transfer.reserved = end;
         }
         let receive = transfer.receive.bits();
+        let end = transfer.reserved.min(transfer.room);
         if let Some(address) = write_to {
             let (range, to) = (start..transfer.reserved, RemoteAddress::in_buffer(address, start));
             if transports.local.copy(id, Direction::Outbound, &mut source.buffer, range, to).is_ok()
@@ -179,12 +180,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
                 counters.refused_copies += 1;
             }
             Moved::DirectCopy
-        } else if source.send_fragment(
-            path,
-            transfer.kind,
-            receive,
-            transfer.reserved.min(transfer.room),
-        ) {
+        } else if source.send_fragment(path, transfer.kind, receive, end) {
             counters.bytes_streamed += (source.sent - start) as u64;
             Moved::Frame
         } else {

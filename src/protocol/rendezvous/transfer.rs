@@ -22,14 +22,14 @@ impl RemoteBuffer {
 
 /// The sender's state of a rendezvous, once it has the CTS.
 pub struct Transfer {
-    /// It is the receiver's handle of the transfer.
+    /// The receiver knows the transfer by this handle.
     pub(super) receive: Handle,
     pub(super) length: usize,
     /// The bytes before this offset are this side's to move.
     pub(super) reserved: usize,
     /// There are no chunks to reserve where this side moves everything.
     pub(super) chunks: Option<Chunks>,
-    /// It is the address of the receiver's buffer, until a write to it is refused.
+    /// The receiver's buffer is at this address, which is dropped once a write to it is refused.
     pub(super) address: Option<u64>,
     /// The receiver wants its buffer written directly from the start.
     pub(super) is_direct: bool,
@@ -37,9 +37,9 @@ pub struct Transfer {
     pub(super) kind: u8,
     /// The receiver has room for the bytes before this offset.
     pub(super) room: usize,
-    /// It is in its peer's `sending` queue.
+    /// Whether the send is in its peer's `sending` queue.
     pub(super) is_queued: bool,
-    /// It waits for its asynchronous buffer, or the receiver is reading through its rkey.
+    /// Whether the send waits for its asynchronous buffer, or for a read through its rkey.
     pub(super) is_suspended: bool,
 }
 
@@ -55,15 +55,15 @@ impl Transfer {
 pub struct PeerState {
     /// These sends have bytes left for this side to move.
     pub(super) sending: VecDeque<Handle>,
-    /// Since then the first of them has had no room, although it could write directly instead.
+    /// The first of them has had no room since this time, although it could write directly instead.
     pub(super) blocked_since: Option<u64>,
     /// These receives have not sent their CTS.
     pub(super) matched: VecDeque<Handle>,
     /// These receives have bytes that this side could read itself.
     pub(super) reading: VecDeque<Handle>,
-    /// Since then the peer has delivered no data. It is `None` just after it did.
+    /// The peer has delivered no data since this time, which is `None` just after a delivery.
     pub(super) quiet_since: Option<u64>,
-    /// It has a bit for each of the inbound reservation words that is in use.
+    /// Each inbound reservation word that is in use has a bit here.
     pub(super) used_words: u64,
 }
 

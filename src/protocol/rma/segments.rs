@@ -246,7 +246,7 @@ impl Segments {
         self.walk(length, |_, _| Some(()));
     }
 
-    /// Takes up to so many segments.
+    /// Takes up to this many segments.
     pub fn take_blocks(&mut self, most: usize) -> Vec<Blocks> {
         let mut blocks = Vec::new();
         while self.left > 0 && blocks.len() < most {

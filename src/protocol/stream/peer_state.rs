@@ -16,12 +16,12 @@ pub struct Inbound {
 pub struct PeerState {
     /// The low word of a send's key is its stream's number.
     pub(super) sends: VecDeque<Handle>,
-    /// So many bytes have been sent, and not yet credited.
+    /// This many bytes have been sent, and not yet credited.
     pub(super) in_flight: usize,
     pub(super) inbound: BTreeMap<u64, Inbound>,
     /// The bytes of these streams are dropped. It maps the first number of each run to the last.
     closed: BTreeMap<u64, u64>,
-    /// So many bytes have arrived, and not yet been credited.
+    /// This many bytes have arrived, and not yet been credited.
     pub(super) uncredited: usize,
     /// The next credit will cover so many of those.
     pub(super) next_credit: usize,

@@ -26,7 +26,7 @@ pub struct Receive<B, T> {
     peer: PeerId,
     writer: Writer<B, T>,
     filled: usize,
-    /// It waits until the buffer is full, and not just for a first byte.
+    /// Whether the receive waits until the buffer is full, and not just for a first byte.
     waits_for_all: bool,
 }
 

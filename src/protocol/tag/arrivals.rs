@@ -39,7 +39,7 @@ fn parse_rts(peer: PeerId, key: Key, payload: RawSpan) -> Handled<Entry> {
     })
 }
 
-/// A copy of a whole message. `send` is the sender's handle, if it waits for an answer.
+/// Copies a whole message. `send` is the sender's handle, if it waits for an answer.
 #[inline(always)]
 fn copy_of(peer: PeerId, key: Key, data: RawSpan, send: Option<Handle>) -> Entry {
     let message = Message { payload: Payload::Heap(data.to_vec()), send };

@@ -128,7 +128,7 @@ impl<B: Buffer, C: Completions> Tags<B, C> {
     }
 }
 
-/// A number that changes when a queue's oldest entry does.
+/// Returns a number that changes when a queue's oldest entry does.
 fn oldest<T>(queue: &Queue<T>) -> Option<u64> {
     (!queue.is_empty()).then(|| queue.order(queue.oldest()))
 }

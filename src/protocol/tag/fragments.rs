@@ -41,7 +41,7 @@ impl<B: Buffer, C: Completions> Tags<B, C> {
         *destination = Destination::Receive(writer);
     }
 
-    /// The assembly that the first word of a peer's fragment names.
+    /// Returns the assembly that the first word of a peer's fragment names.
     fn named_assembly(&self, peers: &Peers, peer: PeerId, word: u64) -> Option<Handle> {
         let handle = Handle::from_bits(word).or(peers[peer].tag.assembly)?;
         (self.assemblies.get(handle)?.envelope.peer == peer).then_some(handle)

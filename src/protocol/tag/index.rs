@@ -13,7 +13,7 @@ pub const SHORT: usize = 8;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Class {
     mask: Key,
-    /// It is all ones where the source matters.
+    /// The mask is all ones where the source matters, and otherwise zero.
     source_mask: u64,
 }
 
@@ -23,7 +23,7 @@ impl Class {
         Self { mask: selector.mask, source_mask: if selector.source.is_some() { !0 } else { 0 } }
     }
 
-    /// The top bits are the good ones.
+    /// Hashes a message or a selector. The top bits of the result are the best mixed.
     #[inline(always)]
     pub fn hash(&self, key: Key, source: Option<PeerId>) -> u64 {
         let source = source.map_or(0, PeerId::bits) & self.source_mask;
@@ -45,7 +45,7 @@ struct Link {
 #[derive(Default)]
 pub struct Index {
     firsts: Vec<u32>,
-    /// It is indexed by the queue's slots.
+    /// Each slot of the queue has its link at the same index.
     links: Vec<Link>,
     shift: u32,
     /// Exactly the entries of a lower order are in the chains.
@@ -104,7 +104,7 @@ impl Index {
         self.len += 1;
     }
 
-    /// The entry must be covered.
+    /// Takes an entry out of its chain. The index must cover it.
     #[inline(always)]
     pub fn unlink(&mut self, slot: u32) {
         let Link { previous, next, bucket } = self.links[slot as usize];
@@ -119,7 +119,7 @@ impl Index {
         self.len -= 1;
     }
 
-    /// The oldest wanted entry among those that share a chain with `hash`.
+    /// Finds the oldest wanted entry among those that share a chain with `hash`.
     #[inline(always)]
     pub fn find<T>(&self, queue: &Queue<T>, hash: u64, wanted: impl Fn(&T) -> bool) -> Option<u32> {
         let mut slot = self.firsts[(hash >> self.shift) as usize];

@@ -13,7 +13,7 @@ pub const INLINE_BYTES: usize = 32;
 /// An allocator adds no more than this to a block.
 const ALLOCATION_BYTES: usize = 24;
 
-/// It is aligned so that it moves in whole words.
+/// These bytes are aligned so that they move in whole words.
 #[repr(align(8))]
 pub struct Inline(pub [u8; INLINE_BYTES]);
 
@@ -30,7 +30,7 @@ pub enum Payload {
 
 pub struct Message {
     pub payload: Payload,
-    /// It is the sender's handle, if the sender waits for an answer.
+    /// A sender that waits for an answer knows the message by this handle.
     pub send: Option<Handle>,
 }
 

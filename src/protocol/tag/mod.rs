@@ -8,16 +8,14 @@ mod buffering;
 mod fragments;
 mod index;
 mod message;
-mod posted;
+pub mod posted;
 mod queues;
 mod receive;
 mod send;
 #[cfg(test)]
 mod tests;
-mod unexpected;
+pub mod unexpected;
 
 pub use buffering::DEFERRAL;
 pub use message::{Availability, PeerState};
-pub use posted::Posted;
 pub use queues::Tags;
-pub use unexpected::Unexpected;

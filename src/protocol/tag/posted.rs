@@ -13,7 +13,7 @@ pub struct Posted<T> {
     queue: Queue<PostedEntry<T>>,
     /// Each receive is hashed by its own class.
     index: Index,
-    /// It has every class that is in the index, and perhaps a few that have left it.
+    /// Every class in the index is listed here, and perhaps a few that have left it.
     classes: Vec<Class>,
 }
 

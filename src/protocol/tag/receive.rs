@@ -181,7 +181,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
     }
 
-    /// Whether it is plain at a glance that a probe would find nothing, and not fail.
+    /// Whether it is known without a search that a probe would find nothing, and not fail.
     #[inline(always)]
     pub fn has_nothing_for(&self, selector: &Selector) -> bool {
         self.state.tags.unexpected.is_empty()

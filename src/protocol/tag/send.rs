@@ -18,7 +18,7 @@ use zerocopy::IntoBytes;
 const ALWAYS_EAGER: usize = 32 << 10;
 /// Of the short sends from device buffers that wait to leave, so many are copied ahead at once.
 const MOST_PREFETCHED: usize = 64;
-/// After so many sends from a backlog the peer's frames are read again, in case it has throttled.
+/// After this many sends from a backlog the peer's frames are read again, in case it has throttled.
 const SENDS_PER_CALL: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,13 +129,8 @@ fn send_envelope<B: Buffer, T>(
                 buffering: buffering as u8,
             };
             let with_rkey = send.rkey(path).map(|rkey| [rts.as_bytes(), rkey.as_bytes()].concat());
-            send_opening(
-                send,
-                path,
-                frame::RTS,
-                with_rkey.as_deref().unwrap_or(rts.as_bytes()),
-                None,
-            )
+            let body = with_rkey.as_deref().unwrap_or(rts.as_bytes());
+            send_opening(send, path, frame::RTS, body, None)
         }
     }
 }
@@ -269,9 +264,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
                 Protocol::Rendezvous(_) => (&mut peer.traffic.rendezvous_messages, 0),
             };
             tally.add(length);
-            peer.flow
-                .credits()
-                .spend(send.header.take().map_or(0, Header::into_length) + eager_bytes);
+            let header_bytes = send.header.take().map_or(0, Header::into_length);
+            peer.flow.credits().spend(header_bytes + eager_bytes);
             match protocol {
                 Protocol::Short if mode != SendMode::Synchronous => return Launch::Finished,
                 Protocol::Fragments => send.stage = Stage::Streaming,

@@ -1,7 +1,7 @@
 //! Both queues against plain lists, under seeded random traffic.
 
-use super::posted::PostedEntry;
-use super::{Posted, Unexpected};
+use super::posted::{Posted, PostedEntry};
+use super::unexpected::Unexpected;
 use crate::base::{Envelope, Handle, Key, PeerId, Selector};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -28,7 +28,7 @@ pub struct Unexpected<T> {
     queue: Queue<UnexpectedEntry<T>>,
     /// The one that was used last comes last.
     indexes: Vec<ClassIndex>,
-    /// It serves [`Self::find_labelled`].
+    /// [`Self::find_labelled`] searches through this index.
     labelled: Index,
 }
 
@@ -66,7 +66,7 @@ impl<T> Unexpected<T> {
         self.queue.get_mut(handle)
     }
 
-    /// The slot of the oldest message that the selector accepts.
+    /// Returns the slot of the oldest message that the selector accepts.
     #[inline(always)]
     pub fn find(&mut self, selector: &Selector) -> Option<u32> {
         let accepted = |entry: &UnexpectedEntry<T>| entry.matches(selector);
@@ -103,7 +103,7 @@ impl<T> Unexpected<T> {
         index.find(&self.queue, class.hash(selector.key, selector.source), wanted)
     }
 
-    /// The slot of a peer's message with this label. `label_of` must be the same in every call.
+    /// Returns the slot of a peer's message with this label. `label_of` must never change.
     pub fn find_labelled(
         &mut self,
         peer: PeerId,
@@ -118,13 +118,9 @@ impl<T> Unexpected<T> {
         self.labelled.catch_up(&self.queue, |UnexpectedEntry { envelope, message }| {
             hash(label_of(message), envelope.peer)
         });
-        self.labelled.find(
-            &self.queue,
-            hash(label, peer),
-            |UnexpectedEntry { envelope, message }| {
-                envelope.peer == peer && label_of(message) == label
-            },
-        )
+        self.labelled.find(&self.queue, hash(label, peer), |entry| {
+            entry.envelope.peer == peer && label_of(&entry.message) == label
+        })
     }
 
     #[cold]

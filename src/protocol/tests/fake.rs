@@ -1,7 +1,7 @@
 //! Engines and services joined by short queues.
 
 use super::memory::{Layout, Memory};
-use super::port::{Simulated, Trip, address_of, node_of, transports_of};
+use super::port::{Simulated, WorkRequest, address_of, node_of, transports_of};
 use crate::base::{Outcome, PeerId, Result, Selector};
 use crate::protocol::Completions;
 use crate::protocol::rma::Target;
@@ -71,9 +71,9 @@ pub struct Block {
 pub struct Wire {
     pub frames: RefCell<VecDeque<(Head, Vec<u8>)>>,
     pub rejection: Cell<Option<&'static str>>,
-    pub trips: RefCell<VecDeque<Trip>>,
-    /// Once one trip has failed, all do.
-    pub is_grounded: Cell<bool>,
+    pub send_queue: RefCell<VecDeque<WorkRequest>>,
+    /// Once one work request has failed, all do.
+    pub is_in_error: Cell<bool>,
     /// Its sender has ended the link, and withdrawn its memory.
     pub is_hung_up: Cell<bool>,
     pub claims: [AtomicU64; CLAIM_SLOTS],
@@ -231,8 +231,8 @@ impl World {
         let new = || Wire {
             frames: RefCell::default(),
             rejection: Cell::new(None),
-            trips: RefCell::default(),
-            is_grounded: Cell::new(false),
+            send_queue: RefCell::default(),
+            is_in_error: Cell::new(false),
             is_hung_up: Cell::new(false),
             claims: [const { AtomicU64::new(0) }; CLAIM_SLOTS],
         };

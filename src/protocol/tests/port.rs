@@ -22,18 +22,18 @@ use std::sync::atomic::AtomicU64;
 /// The kind of the rkeys that the simulated card takes.
 const CARD: u8 = 3;
 const LONGEST_PIECE: usize = 24 << 10;
-/// In turns.
+/// A wire or a card stands still for at most this many turns.
 const LONGEST_DELAY: usize = 40;
 /// One-sided requests need a frame as long as the shortest of a real transport.
 const SERVICE_FRAME: usize = 4096;
 
-/// An errand between two blocks that a card has yet to do.
-pub struct Trip {
-    errand: RemoteOp,
+/// An RDMA operation between two blocks that a card has yet to do.
+pub struct WorkRequest {
+    op: RemoteOp,
     ours: Option<usize>,
     theirs: usize,
     offsets: Vec<usize>,
-    flight: RemoteCompletion,
+    completion: RemoteCompletion,
 }
 
 struct Link {
@@ -107,7 +107,7 @@ impl Port {
     pub fn is_quiet(&self) -> bool {
         let has_news = |link: &Link| {
             !link.inbound.frames.borrow().is_empty()
-                || !link.outbound.trips.borrow().is_empty()
+                || !link.outbound.send_queue.borrow().is_empty()
                 || link.cut.is_some()
                 || self.is_gone(link)
         };
@@ -163,10 +163,10 @@ impl Port {
         bytes.map(work).ok_or(Refused)
     }
 
-    fn make_trip(&self, link: &Link) {
+    fn do_work_request(&self, link: &Link) {
         let (world, wire) = (&self.world, &link.outbound);
-        let Some(Trip { errand, ours, theirs, offsets, flight }) =
-            wire.trips.borrow_mut().pop_front()
+        let Some(WorkRequest { op, ours, theirs, offsets, completion }) =
+            wire.send_queue.borrow_mut().pop_front()
         else {
             return;
         };
@@ -177,38 +177,38 @@ impl Port {
         let fails = self.is_gone(link)
             || world.strikes(|faults| faults.refused_copy / 5)
             || world.conditions.lying && !blocks.get(theirs).is_some_and(is_lent);
-        wire.is_grounded.set(wire.is_grounded.get() || fails);
-        if wire.is_grounded.get() {
-            return flight.end(Err(Refused));
+        wire.is_in_error.set(wire.is_in_error.get() || fails);
+        if wire.is_in_error.get() {
+            return completion.end(Err(Refused));
         }
         let is_held = ours.is_none_or(|ours| blocks[ours].outcome.is_none());
         assert!(is_held && is_lent(&blocks[theirs]), "a card used memory that was given back");
         let old: Vec<_> = offsets.iter().map(|&at| blocks[theirs].bytes[at]).collect();
         let word = || u64::from_le_bytes(old[..].try_into().unwrap());
-        let new = match errand {
+        let new = match op {
             RemoteOp::Read => Vec::new(),
             RemoteOp::Write => blocks[ours.unwrap()].bytes.clone(),
             RemoteOp::Add(operand) => word().wrapping_add(operand).to_le_bytes().into(),
             RemoteOp::CompareSwap { .. } => unreachable!("these tests never compare"),
         };
         offsets.iter().zip(new).for_each(|(&at, byte)| blocks[theirs].bytes[at] = byte);
-        if let Some(ours) = ours.filter(|_| errand != RemoteOp::Write) {
+        if let Some(ours) = ours.filter(|_| op != RemoteOp::Write) {
             blocks[ours].bytes[..old.len()].copy_from_slice(&old);
         }
-        flight.end(Ok(()));
+        completion.end(Ok(()));
     }
 
     fn end(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) -> bool {
         let wire = self.links.remove(&peer).expect("the peer has a link").outbound;
         wire.is_hung_up.set(true);
-        wire.trips.take().into_iter().for_each(|trip| trip.flight.end(Err(Refused)));
+        wire.send_queue.take().into_iter().for_each(|request| request.completion.end(Err(Refused)));
         sink.lost(peer, cause);
         true
     }
 
     /// Whether the wire (0) or the card (1) of a link takes this turn.
-    fn is_moving(&mut self, peer: PeerId, lane: usize) -> bool {
-        let delay = &mut self.links.get_mut(&peer).expect("the peer has a link").delays[lane];
+    fn is_moving(&mut self, peer: PeerId, part: usize) -> bool {
+        let delay = &mut self.links.get_mut(&peer).expect("the peer has a link").delays[part];
         if *delay == 0 && self.world.strikes(|faults| faults.delay) {
             *delay = self.world.dice.below(LONGEST_DELAY);
         }
@@ -218,9 +218,9 @@ impl Port {
 
     fn poll_peer(&mut self, peer: PeerId, sink: &mut dyn Sink) -> bool {
         let (world, wire) = (self.world.clone(), self.links[&peer].inbound.clone());
-        let has_trips = !self.links[&peer].outbound.trips.borrow().is_empty();
-        if has_trips && world.dice.percent(40) && self.is_moving(peer, 1) {
-            self.make_trip(&self.links[&peer]);
+        let has_requests = !self.links[&peer].outbound.send_queue.borrow().is_empty();
+        if has_requests && world.dice.percent(40) && self.is_moving(peer, 1) {
+            self.do_work_request(&self.links[&peer]);
         }
         if let Some(cause) = self.link(peer).cut.take_if(|_| world.dice.percent(50)) {
             return self.end(peer, cause, sink);
@@ -232,9 +232,9 @@ impl Port {
         let most = if self.is_moving(peer, 0) { world.dice.below(5) } else { 0 };
         for _ in 0..most {
             let Some((head, payload)) = wire.frames.borrow_mut().pop_front() else { break };
-            let quickly =
+            let tried =
                 world.dice.percent(50).then(|| sink.try_frame(peer, head, (&payload).into()));
-            match quickly.flatten().unwrap_or_else(|| sink.frame(peer, head, (&payload).into())) {
+            match tried.flatten().unwrap_or_else(|| sink.frame(peer, head, (&payload).into())) {
                 Verdict::Continue => {}
                 Verdict::Enough => break,
                 Verdict::Reject(what) => {
@@ -483,7 +483,7 @@ impl RemoteMemory<Slate> for Port {
     fn post(
         &mut self,
         peer: PeerId,
-        errand: RemoteOp,
+        op: RemoteOp,
         buffer: Option<&mut Memory>,
         rkey: &Rkey,
         blocks: &[Blocks],
@@ -492,10 +492,11 @@ impl RemoteMemory<Slate> for Port {
         match rkey.body(CARD).filter(|_| self.can_register()) {
             Some(_) if self.world.dice.percent(20) => PostStatus::Retry,
             Some(theirs) if buffer.is_none_or(|buffer| buffer.address().is_some()) => {
-                let (flight, offsets) = (RemoteCompletion::default(), offsets_of(blocks));
-                let trip = Trip { errand, ours, theirs, offsets, flight: flight.clone() };
-                self.link(peer).outbound.trips.borrow_mut().push_back(trip);
-                PostStatus::Pending(flight)
+                let (completion, offsets) = (RemoteCompletion::default(), offsets_of(blocks));
+                let request =
+                    WorkRequest { op, ours, theirs, offsets, completion: completion.clone() };
+                self.link(peer).outbound.send_queue.borrow_mut().push_back(request);
+                PostStatus::Pending(completion)
             }
             _ => PostStatus::Unsupported,
         }

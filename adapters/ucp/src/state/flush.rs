@@ -16,13 +16,13 @@ use tagwire::raw::{self, Record, Status};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
-    /// It waits for the messages to leave.
+    /// The flush waits for the messages to leave.
     Draining,
-    /// It waits for Tagwire's flush, which has the record.
+    /// The flush waits for Tagwire's own, which has the record.
     Flushing,
-    /// It has begun to end the connection, and has yet to cancel the sends that are unmatched.
+    /// The connection has begun to end, and the unmatched sends have yet to be cancelled.
     Disconnecting,
-    /// It waits for the connection to end.
+    /// The flush waits for the connection to end.
     AwaitingDisconnect,
 }
 

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use tagwire::PeerId;
 use tagwire::raw::{self, Record, Status};
 
-/// UCP's callers wait by calling progress. After so many calls that found nothing, one yields.
+/// UCP's callers wait by calling progress. After this many calls that found nothing, one yields.
 const IDLE_CALLS: u32 = 256;
 const IDLE_CALLS_WHEN_OVERSUBSCRIBED: u32 = 32;
 

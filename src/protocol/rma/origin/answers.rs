@@ -174,11 +174,10 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             return Err(UNASKED);
         } else if reason == ErrorKind::StaleKey {
             let remotes = &mut self.origin.remotes;
-            let mut stale =
-                remotes.slots_where(|it| it.queue == id && it.rkey.0 == refusal.rkey.get());
-            stale.extend(attaching.map(Handle::slot));
-            for slot in stale {
-                remotes.at_mut(slot).into_iter().for_each(Remote::mark_stale);
+            let is_named = |it: &&mut Remote<R>| it.queue == id && it.rkey.0 == refusal.rkey.get();
+            remotes.values_mut().filter(is_named).for_each(Remote::mark_stale);
+            if let Some(remote) = attaching {
+                remotes[remote].mark_stale();
             }
         } else if attaching.is_some() {
             return Err("a refusal of a region that it has");

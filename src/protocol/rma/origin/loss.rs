@@ -18,14 +18,12 @@ impl<B, R, C: Completions> State<B, R, C> {
             Some(_) => self.lose_endpoint(id, peer, cause),
             None => {}
         }
-        PeerState { queue: Some(id), ..PeerState::default() }
+        PeerState { service: None, ..take(&mut self.peers[peer].rma) }
     }
 
     fn fail_remotes(&mut self, wanted: impl Fn(&Remote<R>) -> bool, cause: &Error) {
-        let remotes = &mut self.origin.remotes;
-        for slot in remotes.slots_where(wanted) {
-            remotes.at_mut(slot).into_iter().for_each(|remote| remote.fail(cause.clone()));
-        }
+        let remotes = self.origin.remotes.values_mut().filter(|remote| wanted(remote));
+        remotes.for_each(|remote| remote.fail(cause.clone()));
     }
 
     fn lose_service(&mut self, id: Handle, cause: &Error) {
@@ -37,7 +35,7 @@ impl<B, R, C: Completions> State<B, R, C> {
         queue.done = queue.sent;
         queue.is_lost = true;
         if let Some(endpoint) = self.peers.get_mut(queue.endpoint) {
-            endpoint.trouble = Some(cause.clone());
+            endpoint.rma.last_error = Some(cause.clone());
         }
         let waiting = take(&mut queue.waiting);
         let awaited = take(&mut queue.awaited).into_iter().map(|awaited| awaited.operation);

@@ -57,9 +57,9 @@ pub enum Work<B> {
     Put(Source<B>),
     Get,
     Amo(Update, Operands<B>),
-    /// It only finds out whether the region can be mapped.
+    /// The operation only finds out whether the region can be mapped.
     Attach,
-    /// It tells the target of a signal that was stored in mapped memory.
+    /// The operation tells the target of a signal that was stored in mapped memory.
     Wake,
     /// Its caller has the buffers back. A put that was half sent still owes the target some bytes.
     Cancelled {
@@ -125,9 +125,9 @@ pub enum Offload {
     Reading,
     /// The target was asked to have its GPU read the put's data.
     Requested,
-    /// It is over, or there was none to be had.
+    /// The transfer is over, or neither a card nor a GPU could make it.
     Over,
-    /// It has failed, so the operation has to start again by requests.
+    /// The transfer has failed, so the operation has to start again by requests.
     Failed,
 }
 
@@ -159,8 +159,8 @@ pub struct Operation<B, T> {
     pub completion: Option<RemoteCompletion>,
     pub phase: Phase,
     pub signal: Option<Box<PendingSignal<B>>>,
-    /// It completes when this reaches zero. Each awaited request counts one, and so does its place
-    /// in the ordering queue or among the outstanding operations.
+    /// The operation completes when this reaches zero. Each awaited request counts one, and so does
+    /// its place in the ordering queue or among the outstanding operations.
     pub references: u32,
     pub error: Option<ErrorKind>,
     pub token: Option<T>,

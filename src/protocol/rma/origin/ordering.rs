@@ -237,7 +237,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             Some(cause.kind())
         } else if peer.rma.queue.is_some() && queue.is_none() {
             // The queue was dropped because its service was lost.
-            Some(peer.trouble.as_ref().map_or(ErrorKind::PeerLost, Error::kind))
+            Some(peer.rma.last_error.as_ref().map_or(ErrorKind::PeerLost, Error::kind))
         } else {
             (self.is_target_running(endpoint) == Some(false)).then_some(ErrorKind::PeerLost)
         }

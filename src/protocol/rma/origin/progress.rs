@@ -94,7 +94,7 @@ impl<B: Buffer, R: Region, C: Completions> State<B, R, C> {
             if let Err(cause) = copied {
                 operation.error = Some(cause.kind());
                 if let Some(peer) = self.peers.get_mut(queue.endpoint) {
-                    peer.trouble = Some(cause);
+                    peer.rma.last_error = Some(cause);
                 }
             } else if operation.offload == Offload::Reading
                 && self.origin.remotes[operation.remote].is_stale()

@@ -39,10 +39,10 @@ pub enum Attachment {
     Asked,
     /// The target has shared the memory, and this side has yet to map it.
     Shared,
-    /// It is over, and short operations go by single requests.
+    /// The target has answered, and short operations go by single requests.
     Requests,
-    /// It is over, and the region is mapped, reached by RDMA or a GPU's. So no `try_` function
-    /// sends it a request.
+    /// The region is mapped, reached by RDMA or in a GPU's memory, so no `try_` function sends it
+    /// a request.
     Direct,
 }
 

@@ -3,7 +3,7 @@
 use super::operation::Operation;
 use super::queue::OrderingQueue;
 use super::remote::Remote;
-use crate::base::{Handle, Outcome, PeerId, Queue};
+use crate::base::{Error, Handle, Outcome, PeerId, Queue};
 use crate::protocol::completion::Completion;
 
 /// How many entries may wait in an ordering queue before their caller is held back. They take
@@ -17,10 +17,12 @@ pub struct PeerState {
     pub(super) queue: Option<Handle>,
     /// The service of a living endpoint whose rkeys were opened, so that a flush finds it at once.
     pub(super) service: Option<PeerId>,
+    /// Why the endpoint's service was lost, or why a GPU last failed one of its operations.
+    pub last_error: Option<Error>,
 }
 
 pub struct Flush<T> {
-    /// A message fence's is a step, and it leaves failures for the next flush to report.
+    /// A message fence completes to a step, and leaves any failure for the next flush to report.
     pub completion: Completion<T>,
     /// Whether it waits only until the origin's buffers are free.
     pub is_local: bool,

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 /// A long transfer. `Way::Direct` means that the target helps with it.
 pub struct Transfer {
-    /// It ends when this request is done.
+    /// The transfer ends when this request is done.
     pub request: u64,
     pub way: Way,
     pub is_mapped: bool,

@@ -50,7 +50,7 @@ pub enum Answer {
         rkey: RegionRkey,
         is_shared: Option<bool>,
     },
-    /// It also stands for the `earlier` requests right before it.
+    /// A refusal also stands for the `earlier` requests right before its own.
     Refused {
         rkey: RegionRkey,
         reason: ErrorKind,

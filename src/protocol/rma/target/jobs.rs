@@ -121,25 +121,16 @@ impl<B: Buffer> Jobs<B> {
         }
     }
 
-    fn for_each_where(&mut self, wanted: impl Fn(&Job<B>) -> bool, each: impl Fn(&mut Job<B>)) {
-        for slot in self.0.slots_where(wanted) {
-            self.0.at_mut(slot).into_iter().for_each(&each);
+    /// Returns once no GPU touches the region in a slot, because dropping a buffer waits for that.
+    pub fn end_on_region(&mut self, slot: u32) {
+        for job in self.0.values_mut().filter(|job| job.rkey.slot() == slot) {
+            job.bytes = None;
+            job.task = Task::Finish(DECLINED);
         }
     }
 
-    /// Returns once no GPU touches the region in a slot, because dropping a buffer waits for that.
-    pub fn end_on_region(&mut self, slot: u32) {
-        self.for_each_where(
-            |job| job.rkey.slot() == slot,
-            |job| {
-                job.bytes = None;
-                job.task = Task::Finish(DECLINED);
-            },
-        );
-    }
-
     pub fn orphan(&mut self, lost: PeerId) {
-        self.for_each_where(|job| job.peer == Some(lost), |job| job.peer = None);
+        self.0.values_mut().filter(|job| job.peer == Some(lost)).for_each(|job| job.peer = None);
     }
 
     /// Starts the copies from origins, which need not wait for their turn. It also drops the jobs

@@ -7,7 +7,7 @@ use super::regions::{Checked, Regions};
 use crate::base::{Error, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut, Rights, Update};
 use crate::endpoint::{Endpoint, PeerTable, Protocols, Row};
 use crate::memory::Region;
-use crate::protocol::handled::{Handled, MALFORMED};
+use crate::protocol::handled::{Handled, MALFORMED, UNKNOWN_KIND};
 use crate::protocol::rma::segments::Segments;
 use crate::transport::Verdict;
 use crate::wire::frame::{Head, leading_word};
@@ -173,7 +173,7 @@ impl<R: Region> Server<R> {
                 self.is_watching = false;
                 return self.finish(peer, rkey, Ok(Answer::Bare(ACK)), false);
             }
-            _ => return Err("a frame of an unknown kind"),
+            _ => return Err(UNKNOWN_KIND),
         };
         self.finish(peer, rkey, checked, true)
     }

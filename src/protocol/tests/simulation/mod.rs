@@ -99,7 +99,7 @@ impl Job {
         &self.network.world.dice
     }
 
-    /// Itself, a neighbour, or the first worker, which so hears from all.
+    /// Picks the worker itself, a neighbour, or the first worker, which so hears from all.
     fn any_peer(&self, node: usize) -> usize {
         let workers = self.network.world.workers;
         self.dice().pick(&[0, node, node + 1, node + workers - 1, node + 1]) % workers
@@ -117,7 +117,7 @@ impl Job {
         length.min(self.longest)
     }
 
-    /// One whose copies never fail.
+    /// Picks a layout whose copies never fail.
     fn any_layout(&self) -> Layout {
         match self.dice().below(10) {
             0..2 => Layout::Packed,
