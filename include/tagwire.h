@@ -1064,7 +1064,7 @@ tagwire_status tagwire_endpoint_disconnect(struct tagwire_worker *worker,
 
 /**
  * Sends `length` bytes. The send completes when the buffer may be used again, which for a long
- * message, is only after the message is matched. A receiver past its budget holds short ones back
+ * message is only after the message is matched. A receiver past its budget holds short ones back
  * too, for as long as it is busy. Messages to one endpoint are matched in the order sent.
  *
  * Returns TAGWIRE_OK if it is done, TAGWIRE_PENDING if `request` will complete, or an error.
