@@ -53,6 +53,6 @@ pub mod internals {
     pub use crate::transport::shm::{control, handshake, mailbox, ring, sockets};
     pub use crate::wire::frame::Head;
     pub use crate::wire::{
-        address, call, entries, frame, greeting, hello, packed_rkey, rma, verbs,
+        address, conn, entries, frame, greeting, hello, packed_rkey, rma, verbs,
     };
 }

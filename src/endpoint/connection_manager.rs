@@ -5,7 +5,7 @@
 
 use super::connections::Endpoints;
 use super::inbound::{Protocols, lose};
-use super::listener::{Accepted, ConnectionRequest, Listeners};
+use super::listener::{Accepted, ConnectionRequest, Listeners, Reply};
 use super::state::{LOCAL, State, TransportIndex};
 use super::table::Row;
 use super::transports::{Platform, Transports};
@@ -16,7 +16,7 @@ use crate::sys::log::Level;
 use crate::transport::Reaches;
 use crate::transport::tcp::Tcp;
 use crate::wire::address::{Address, Identity};
-use crate::wire::call::{self, Call, LONGEST_NOTE};
+use crate::wire::conn::{self, ConnMessage, LONGEST_DATA};
 use std::any::Any;
 use std::net::SocketAddr;
 
@@ -32,6 +32,13 @@ impl<P: Platform> Transports<P> {
         })
     }
 
+    /// Whether a connection through a listener can move to the local transport. A worker's own
+    /// rings have only one end, so its connection to itself cannot.
+    fn is_local_client(&self, peer: &Address) -> bool {
+        peer.identity.id != self.address.identity.id
+            && matches!(self.reaches(LOCAL, peer), Reaches::Yes)
+    }
+
     /// Acts on the servers' replies, and returns whether anything happened.
     pub(super) fn tick_listeners(
         &mut self,
@@ -40,13 +47,13 @@ impl<P: Platform> Transports<P> {
     ) -> bool {
         let replies = self.listeners.as_mut().map_or(Vec::new(), |it| it.tick(events));
         let worked = !(events.is_empty() && replies.is_empty());
-        for (peer, reply) in replies {
+        for Reply { peer, outcome } in replies {
             let table = protocols.table_mut();
             // The server's shared memory may have come before its reply.
             if !table.endpoint(peer).is_ok_and(|endpoint| endpoint.is_requesting()) {
                 continue;
             }
-            let joined = reply.and_then(|Accepted { address, socket }| {
+            let joined = outcome.and_then(|Accepted { address, socket }| {
                 table[peer].endpoint_mut().details.address = address;
                 Endpoints { transports: self, table }.join(peer, socket)
             });
@@ -67,9 +74,9 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
         client_id: u64,
         data: &[u8],
     ) -> Result<PeerId> {
-        if data.len() > LONGEST_NOTE {
+        if data.len() > LONGEST_DATA {
             return Err(Error::invalid(format_args!(
-                "a client's data has at most {LONGEST_NOTE} bytes"
+                "a client's data has at most {LONGEST_DATA} bytes"
             )));
         }
         let alias = host::random()?;
@@ -78,19 +85,19 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
         let endpoint = self.table[peer].endpoint_mut();
         endpoint.state = State::Requesting;
         endpoint.costs = self.transports.provisional_costs();
-        let request = Call {
-            kind: call::REQUEST,
+        let request = ConnMessage {
+            kind: conn::REQUEST,
             client_id,
-            alias: call::other_alias(alias),
+            alias: conn::other_alias(alias),
             address: Some(self.transports.address.clone()),
-            note: data.into(),
+            data: data.into(),
         };
         self.transports.hurry();
         let sent = self.transports.listeners().request(peer, places, secret, &request);
         sent.map(|()| peer).inspect_err(|_| drop(self.table.remove(peer)))
     }
 
-    /// On failure the client is rejected, with the reason.
+    /// Makes a peer of a client. On failure the client is rejected, with the reason.
     pub fn accept(&mut self, mut request: ConnectionRequest) -> Result<PeerId> {
         let accepted = self.try_accept(&mut request);
         accepted.inspect_err(|error| request.refuse(&error.to_string()))
@@ -98,9 +105,8 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
 
     fn try_accept(&mut self, request: &mut ConnectionRequest) -> Result<PeerId> {
         let (transports, client) = (&mut *self.transports, request.address.clone());
-        // A worker's own rings have only one end.
         let is_own = client.identity.id == transports.address.identity.id;
-        let is_local = !is_own && matches!(transports.reaches(LOCAL, &client), Reaches::Yes);
+        let is_local = transports.is_local_client(&client);
         let tcp = transports.tcp().map(|(index, _)| index);
         let has_tcp =
             tcp.is_some_and(|it| !matches!(transports.reaches(it, &client), Reaches::No(_)));
@@ -116,22 +122,20 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
         }
         let peer = self.table.insert(request.alias, client);
         let address = Some(transports.address.clone());
-        let reply = |kind| Call { kind, address, ..Call::default() };
+        let reply = |kind| ConnMessage { kind, address, ..ConnMessage::default() };
         // Shared memory is set up before the reply. It takes more resources than the socket, which
         // can stay where those are short.
         let joined = match is_local.then(|| self.join(peer, None)) {
             Some(Ok(())) => {
-                request.reply(&reply(call::MOVE));
+                request.reply(&reply(conn::MOVE));
                 Ok(())
             }
             Some(Err(error)) if !has_tcp => Err(error),
-            failed => {
-                if let Some(Err(error)) = failed {
-                    let log = &self.transports.log;
-                    log.line(Level::Warn, error.within("a local client stays on tcp"));
-                }
-                self.join(peer, request.reply(&reply(call::STAY)))
+            Some(Err(error)) => {
+                self.transports.log.line(Level::Warn, error.within("a local client stays on tcp"));
+                self.join(peer, request.reply(&reply(conn::STAY)))
             }
+            None => self.join(peer, request.reply(&reply(conn::STAY))),
         };
         joined.map(|()| peer).inspect_err(|_| drop(self.table.remove(peer)))
     }
@@ -139,8 +143,7 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
     /// Gives a peer its first connection: the socket, or else shared memory.
     fn join(&mut self, peer: PeerId, socket: Option<Unshared>) -> Result<()> {
         let address = &self.table[peer].endpoint().details.address;
-        let is_local = address.identity.id != self.transports.address.identity.id
-            && matches!(self.transports.reaches(LOCAL, address), Reaches::Yes);
+        let is_local = self.transports.is_local_client(address);
         match (socket, self.transports.tcp()) {
             (None, _) if is_local => self.connect_by(LOCAL, peer),
             (Some(socket), Some((index, tcp))) => {

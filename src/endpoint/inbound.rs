@@ -1,6 +1,6 @@
 //! What the transports report: it changes the peer table, and frames go on to the protocols.
 
-use super::state::{Endpoint, LOCAL, State, TransportIndex, sequence_step};
+use super::state::{Endpoint, LOCAL, State, TransportIndex, WireupFrame, sequence_step};
 use super::table::{PeerTable, Row};
 use crate::base::{Error, PeerId, RawSpan, RawSpanMut};
 use crate::memory::Refused;
@@ -168,7 +168,11 @@ impl<S: Protocols> Sink for Numbered<'_, S> {
         let table = self.protocols.table_mut();
         let endpoint = table[peer].endpoint_mut();
         if matches!(head.kind, wireup::ADDRESS | wireup::MESSAGE) {
-            endpoint.details.wireup.inbox.push_back((head, payload.to_vec()));
+            endpoint
+                .details
+                .wireup
+                .inbox
+                .push_back(WireupFrame { head, payload: payload.to_vec() });
             table.unsettle(peer);
             return Verdict::Continue;
         }

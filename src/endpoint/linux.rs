@@ -11,6 +11,7 @@ use crate::sys::poller::Poller;
 use crate::sys::robust_list::RobustEntry;
 use crate::sys::{clock, host, shortage};
 use crate::transport::shm::Shm;
+use crate::transport::tcp::handshake::Sockets;
 use crate::transport::{DRIVERS, Options, Setup};
 use crate::wire::address::{Address, Identity, Place};
 use std::sync::Arc;
@@ -90,12 +91,11 @@ impl Transports<Linux> {
                 opened => others.extend(opened?),
             }
         }
-        let events = poller.for_owner(LISTENERS);
+        let sockets = Sockets::new(poller.for_owner(LISTENERS), options.keepalive);
         let mut transports = Self::new(Linux { poller }, address, local, others, log.clone());
         let interfaces = transports.tcp().map(|(_, tcp)| tcp.interfaces.clone());
         let interfaces = interfaces.unwrap_or_default();
-        transports.listeners =
-            Some(Listeners::new(identity, interfaces, options.keepalive, events, log));
+        transports.listeners = Some(Listeners::new(identity, interfaces, sockets, log));
         Ok(transports)
     }
 

@@ -1,7 +1,7 @@
 //! The peer table, and all that gives a peer its path: selection, wire-up, listeners and polling.
 //!
 //! The protocols reach transports only through this folder, and never learn which one a peer has.
-#![forbid(unsafe_code)]
+#![cfg_attr(not(test), forbid(unsafe_code))]
 
 mod connection_manager;
 mod connections;

@@ -8,7 +8,7 @@ use crate::transport::{RemoteOp, SharedMemory, Transport};
 use crate::wire::frame::Head;
 use crate::wire::rkey::Rkey;
 
-/// Its methods are those of [`Frames`] and [`RemoteMemory`]. Each declines until the peer's path is
+/// One peer's transport. Its methods are those of [`Frames`] and [`RemoteMemory`]. Each declines until the peer's path is
 /// decided, and once the peer is lost.
 pub struct Path<'a, P: Platform> {
     pub transports: &'a mut Transports<P>,
@@ -17,7 +17,7 @@ pub struct Path<'a, P: Platform> {
 }
 
 impl<P: Platform> Transports<P> {
-    /// `endpoint` is the one in the peer's row.
+    /// Gives the way to a peer, whose row has this endpoint.
     #[inline(always)]
     pub fn path<'a>(&'a mut self, peer: PeerId, endpoint: &'a mut Endpoint) -> Path<'a, P> {
         Path { transports: self, endpoint, peer }
@@ -113,7 +113,7 @@ impl<P: Platform> Path<'_, P> {
         self.remote_memory()?.register_buffer(peer, buffer)
     }
 
-    /// If the peer takes the rkeys of regions, a number that is equal for all peers that take the
+    /// If the peer takes the rkeys of regions, gives a number that is equal for all peers that take the
     /// same ones. A region is registered once for each such number.
     pub fn rkey_domain(&mut self) -> Option<TransportIndex> {
         let peer = self.peer;

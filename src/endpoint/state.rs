@@ -14,7 +14,7 @@
 use crate::base::{Error, PeerId, Result};
 use crate::transport::Costs;
 use crate::wire::address::{Address, WorkerId};
-use crate::wire::call::other_alias;
+use crate::wire::conn::other_alias;
 use crate::wire::frame::Head;
 use std::collections::VecDeque;
 
@@ -42,11 +42,16 @@ pub(super) enum State {
     Lost(Error),
 }
 
+pub(super) struct WireupFrame {
+    pub head: Head,
+    pub payload: Vec<u8>,
+}
+
 /// The wire-up frames that one endpoint has yet to send or to act on.
 #[derive(Default)]
 pub(super) struct WireupQueues {
-    pub outbox: VecDeque<(Head, Vec<u8>)>,
-    pub inbox: VecDeque<(Head, Vec<u8>)>,
+    pub outbox: VecDeque<WireupFrame>,
+    pub inbox: VecDeque<WireupFrame>,
     pub has_sent_address: bool,
 }
 

@@ -85,7 +85,7 @@ impl<R: Row> PeerTable<R> {
         !self.lost.is_empty()
     }
 
-    /// Whether some peer's wire-up or closing has steps left.
+    /// Whether no peer's wire-up or closing has steps left.
     pub fn is_settled(&self) -> bool {
         self.unsettled.is_empty()
     }

@@ -44,7 +44,7 @@ pub struct Transports<P: Platform> {
     pub(super) jiffy: u64,
     /// How many progress calls in a row were found idle without a poll.
     pub(super) idle_checks: u32,
-    /// The simulation has none.
+    /// The simulation has no listeners.
     pub(super) listeners: Option<Listeners>,
     pub(super) address: Address,
     pub(super) platform: P,
@@ -52,7 +52,7 @@ pub struct Transports<P: Platform> {
 }
 
 impl<P: Platform> Transports<P> {
-    /// `address` has the entries of all these transports.
+    /// The address must have the entries of all these transports.
     pub fn new(
         platform: P,
         address: Address,

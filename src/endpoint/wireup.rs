@@ -6,7 +6,7 @@
 //! connected or declined. No other frame is sent meanwhile, so none is reordered or lost. The
 //! auxiliary connection stays, and its end is the peer's end.
 
-use super::state::{Endpoint, LOCAL, State, TransportIndex};
+use super::state::{Endpoint, LOCAL, State, TransportIndex, WireupFrame};
 use super::table::{PeerTable, Row};
 use super::transports::{Platform, Transports};
 use crate::base::{Error, ErrorKind, PeerId, Result};
@@ -47,7 +47,7 @@ impl<P: Platform> Transports<P> {
 
     fn step_wireup(&mut self, peer: PeerId, endpoint: &mut Endpoint) -> Result<()> {
         self.choose_path(peer, endpoint)?;
-        while let Some((head, payload)) = endpoint.details.wireup.inbox.pop_front() {
+        while let Some(WireupFrame { head, payload }) = endpoint.details.wireup.inbox.pop_front() {
             if head.kind == ADDRESS {
                 self.take_address(endpoint, &payload)?;
                 self.choose_path(peer, endpoint)?;
@@ -62,7 +62,7 @@ impl<P: Platform> Transports<P> {
         }
         let auxiliary = self.get_mut(endpoint.details.first);
         let outbox = &mut endpoint.details.wireup.outbox;
-        while let Some((head, payload)) = outbox.front()
+        while let Some(WireupFrame { head, payload }) = outbox.front()
             && auxiliary
                 .send(peer, payload.len(), &mut |into| payload.write_to(into).ok().map(|()| *head))
         {
@@ -127,7 +127,8 @@ impl<P: Platform> Transports<P> {
         if !std::mem::replace(&mut queues.has_sent_address, true) {
             let mut address = self.address.clone();
             address.identity = address.identity.without_secret();
-            queues.outbox.push_back((Head { kind: ADDRESS, words: [0; 2] }, address.encode()));
+            let head = Head { kind: ADDRESS, words: [0; 2] };
+            queues.outbox.push_back(WireupFrame { head, payload: address.encode() });
         }
     }
 
@@ -156,7 +157,7 @@ impl<P: Platform> Transports<P> {
                 match event {
                     WireupEvent::Send { words, payload } => {
                         let head = Head { kind: MESSAGE, words };
-                        endpoint.details.wireup.outbox.push_back((head, payload));
+                        endpoint.details.wireup.outbox.push_back(WireupFrame { head, payload });
                     }
                     WireupEvent::Connected if is_wiring_up => {
                         self.set_path(peer, endpoint, index);

@@ -21,10 +21,10 @@ pub(super) unsafe fn apply(
     results: &mut [u8],
 ) {
     if length == 8 && update.element().size() == 8 {
-        // SAFETY: the caller promises it.
-        return unsafe { apply_each(place, (8, 8), update, operands, results) };
+        // SAFETY: the caller's valid range is this one element.
+        return unsafe { apply_each(place, 8, 8, update, operands, results) };
     }
-    // SAFETY: as above.
+    // SAFETY: the range is the caller's valid one, and is locked if it is misaligned.
     unsafe { apply_many(place, length, update, operands, results) }
 }
 
@@ -41,8 +41,8 @@ unsafe fn apply_many(
     // One instruction does all the short elements of a word.
     let size = update.element().size();
     if length < 8 || size == 8 || !(place as usize).is_multiple_of(size) {
-        // SAFETY: the caller promises it.
-        return unsafe { apply_each(place, (length, size), update, operands, results) };
+        // SAFETY: the range is the caller's valid one, taken an element at a time.
+        return unsafe { apply_each(place, length, size, update, operands, results) };
     }
     let first = place.align_offset(8);
     let last = length - (length - first) % 8;
@@ -51,7 +51,7 @@ unsafe fn apply_many(
         let (place, length) = (place.wrapping_add(part.start), part.len());
         let results = results.get_mut(part).unwrap_or_default();
         // SAFETY: the parts divide the range, between elements.
-        unsafe { apply_each(place, (length, size), update, operands, results) };
+        unsafe { apply_each(place, length, size, update, operands, results) };
     }
 }
 
@@ -60,7 +60,8 @@ unsafe fn apply_many(
 #[inline(always)]
 unsafe fn apply_each(
     place: *mut u8,
-    (length, size): (usize, usize),
+    length: usize,
+    size: usize,
     update: Update,
     operands: &[u8],
     results: &mut [u8],
@@ -79,7 +80,7 @@ unsafe fn apply_each(
                 let new =
                     |old: $bits| if is_one { update.combine(old.into(), given.into(), expected()) } else { update.combine_all(old.into(), given.into()) } as $bits;
                 let old = if place.is_aligned() {
-                    // SAFETY: the caller promises that it is valid.
+                    // SAFETY: the element is aligned, and is within the caller's valid range.
                     let cell = unsafe { <$atomic>::from_ptr(place) };
                     match update.operator() {
                         Operator::Add if is_one && !update.element().is_float() => {
@@ -96,7 +97,7 @@ unsafe fn apply_each(
                             .unwrap_or_else(|old| old),
                     }
                 } else {
-                    // SAFETY: as above, and every update of this element holds the lock.
+                    // SAFETY: it is within the valid range, and every update of it holds the lock.
                     unsafe {
                         let old = place.read_unaligned();
                         if new(old) != old {

@@ -12,7 +12,7 @@ pub(super) enum Layout {
     Strided(Strided),
     Packed(Box<dyn RawPacker>),
     Device(Box<DeviceData>),
-    StreamOrdered(StreamOrdered<Data>),
+    StreamOrdered(StreamOrdered),
     /// Stream-ordered data whose stream has failed.
     Failed(Error),
 }
@@ -207,11 +207,10 @@ impl Buffer for Data {
     fn settle(&mut self) -> Option<Result<()>> {
         match self.layout.as_deref_mut() {
             Some(Layout::StreamOrdered(ordered)) if ordered.holds_any() => {
-                if self.has_begun() {
-                    self.settle()
-                } else {
-                    None
+                if !self.has_begun() {
+                    return None;
                 }
+                self.settle()
             }
             Some(Layout::Device(device)) => device.settle(),
             Some(Layout::Failed(error)) => Some(Err(error.clone())),

@@ -27,7 +27,7 @@ pub trait Region {
     type Buffer: Buffer;
 
     fn length(&self) -> usize;
-    /// False once its owner has withdrawn it, or has died.
+    /// It gives false once its owner has withdrawn it, or has died.
     fn is_live(&self) -> bool;
     fn has_owner_died(&self) -> bool {
         false
@@ -52,12 +52,12 @@ pub trait Region {
         results: &mut [u8],
     ) -> Option<()>;
 
-    /// Blocks that are within the region, as late data.
+    /// Gives some blocks of a region on a GPU as an asynchronous buffer. They must be within it.
     fn device_part(&self, _blocks: Vec<Blocks>) -> Option<Self::Buffer> {
         None
     }
 
-    /// `None` where a peer may not copy to it directly.
+    /// It gives `None` where a peer may not copy to it directly.
     fn address(&self) -> Option<RegionAddress>;
 
     /// Whether its owner is another worker, and wants to be told of signals.

@@ -7,10 +7,10 @@ use std::mem::MaybeUninit;
 
 const LINE: usize = 64;
 /// The size of the bounce buffer through which short blocks are packed.
-const STAGE: usize = 8 << 10;
+const BOUNCE: usize = 8 << 10;
 
 #[repr(C, align(64))]
-struct Stage([u8; STAGE]);
+struct Bounce([u8; BOUNCE]);
 
 const ONCE: Dimension = Dimension { count: 1, stride: 0 };
 
@@ -37,7 +37,7 @@ impl Strided {
         Self { start, block, dimensions, length: blocks.bytes() }
     }
 
-    /// `dimensions` are innermost first.
+    /// The innermost of the dimensions comes first.
     ///
     /// # Safety
     /// Each block keeps the promises of [`Bytes::new`].
@@ -116,20 +116,20 @@ impl Strided {
     }
 
     pub(super) fn read(&self, offset: usize, mut into: RawSpanMut) {
-        if self.block >= LINE || into.len() < STAGE / 2 {
+        if self.block >= LINE || into.len() < BOUNCE / 2 {
             // SAFETY: the span is writable for its length.
             return unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) };
         }
         // `into` is mostly in another processor's cache. Short stores would fetch each line of
         // it, and one long copy does not.
-        let mut stage = MaybeUninit::<Stage>::uninit();
-        let stage = stage.as_mut_ptr().cast::<u8>();
-        for at in (0..into.len()).step_by(STAGE) {
-            let part = into.part(at..into.len().min(at + STAGE));
-            // SAFETY: the stage holds a part, and the first line fills what the second reads.
+        let mut bounce = MaybeUninit::<Bounce>::uninit();
+        let bounce = bounce.as_mut_ptr().cast::<u8>();
+        for at in (0..into.len()).step_by(BOUNCE) {
+            let part = into.part(at..into.len().min(at + BOUNCE));
+            // SAFETY: the bounce buffer holds a part, and the first line fills what the second reads.
             unsafe {
-                self.transfer::<true>(offset + at, stage, part.len());
-                copy(stage, part.as_mut_ptr(), part.len());
+                self.transfer::<true>(offset + at, bounce, part.len());
+                copy(bounce, part.as_mut_ptr(), part.len());
             }
         }
     }

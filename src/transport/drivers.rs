@@ -13,7 +13,7 @@ pub type BoxedTransport = Box<dyn Transport + Send>;
 
 /// A transport's line in the list of transports.
 pub struct Driver {
-    /// As `TAGWIRE_TRANSPORTS` spells it.
+    /// The name by which `TAGWIRE_TRANSPORTS` selects it.
     pub name: &'static str,
     /// Makes one worker's transport, or returns `None` where the settings or the host rule it out.
     pub open: fn(Setup) -> Result<Option<BoxedTransport>>,
@@ -40,12 +40,12 @@ pub struct Setup<'a> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TransportInfo {
-    /// As `TAGWIRE_TRANSPORTS` spells it, or "cuda".
+    /// The name by which `TAGWIRE_TRANSPORTS` selects it, or "cuda".
     pub name: &'static str,
     pub device: String,
-    /// Of a network device, as `TAGWIRE_DEVICES` spells it.
+    /// The name by which `TAGWIRE_DEVICES` selects it, if it is a network device.
     pub port: Option<String>,
-    /// The reason, where it cannot be used.
+    /// Why it cannot be used, if it cannot.
     pub unusable: Option<String>,
 }
 

@@ -23,6 +23,15 @@ pub struct Costs {
 /// It is called at most once.
 pub type Fill<'a> = &'a mut dyn FnMut(&mut [u8]) -> Option<Head>;
 
+/// Clears a payload before `fill` gets it, for a transport whose peers share its send buffers.
+/// A streamed frame leaves even if `fill` writes nothing, and must not carry another peer's bytes.
+pub(super) fn cleared(fill: Fill<'_>) -> impl FnMut(&mut [u8]) -> Option<Head> {
+    |payload| {
+        payload.fill(0);
+        fill(payload)
+    }
+}
+
 /// The sending side. Frames to one peer arrive once each, whole and in order, unless the peer is
 /// reported lost. No method blocks, and each declines for a peer that has no connection.
 pub trait Frames {
@@ -32,8 +41,8 @@ pub trait Frames {
     fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool;
 
     /// Sends a frame with the first of `most` bytes, and returns how many, or zero where there is
-    /// no room. `fill` always gives a head. The frame may arrive as several shorter ones that all
-    /// have its head, none of them empty.
+    /// no room. `fill` always gives a head, and may leave bytes unwritten. The frame may arrive as
+    /// several shorter ones that all have its head, none of them empty.
     fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize;
 
     /// Like `stream`, for a transport that can take the bytes from where they are. Where the

@@ -1,19 +1,19 @@
 //! The transport traits, and a folder for each transport.
 //!
 //! A transport carries ordered frames between two workers ([`Frames`]), and may read and write
-//! their memory ([`RemoteMemory`]). It never sees a tag. `endpoint/contract.rs` tests each against the rules
-//! that the traits state.
+//! their memory ([`RemoteMemory`]). It never sees a tag. `endpoint/contract/` tests each against the
+//! rules that the traits state.
 
 pub mod acceptor;
 mod drivers;
 mod frames;
+mod in_process;
 mod lifecycle;
 mod list;
 mod local;
 mod options;
 mod releases;
 mod remote_memory;
-mod residents;
 pub mod shm;
 pub mod stall;
 pub mod tcp;

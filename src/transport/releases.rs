@@ -28,7 +28,7 @@ pub fn report_release(start: usize, length: usize) {
     stamp.store(number + 1, SeqCst);
 }
 
-/// How many reports it has seen.
+/// Iterates over the ranges that were reported since it last did. It counts the reports it has seen.
 pub struct Reader(u64);
 
 impl Reader {

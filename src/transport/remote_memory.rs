@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-/// An rkey works until this is dropped.
+/// Keeps an rkey working. Once a region's is dropped and the region destroyed, its rkey reaches
+/// nothing. A buffer's may stay in a registration cache.
 pub type Registration = Option<Arc<dyn Any + Send + Sync>>;
 
 /// What is done to registered memory. An atomic works on one aligned 64-bit word, and fetches it.

@@ -7,16 +7,16 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 const MAGIC: [u8; 4] = *b"TWad";
 const VERSION: u16 = 2;
 
-/// Of any release, with room for entries to come.
+/// No release's address is longer than this, which leaves room for entries to come.
 pub const LONGEST_ADDRESS: usize = 1536;
 
 /// The longest name of a worker, in bytes.
 pub const LONGEST_NAME: usize = 32;
 
-/// Random, and so unique to one worker.
+/// A worker's id is random, and so unique.
 pub type WorkerId = [u8; 16];
 pub type Secret = [u8; 16];
-/// Equal for workers under one running kernel.
+/// Workers under one running kernel have the same host id.
 pub type HostId = [u8; 16];
 
 /// What a peer needs to know of a worker, whatever the transport.
@@ -25,7 +25,7 @@ pub type HostId = [u8; 16];
 pub struct Identity {
     pub id: WorkerId,
     pub secret: Secret,
-    /// UTF-8, padded with zeros.
+    /// The name is UTF-8, padded with zeros.
     name: [u8; LONGEST_NAME],
 }
 
@@ -43,7 +43,7 @@ impl Identity {
         Self { secret: [0; 16], ..*self }
     }
 
-    /// Safe to print, whatever a peer put there.
+    /// The result is safe to print, whatever a peer put there.
     pub fn name(&self) -> String {
         String::from_utf8_lossy(&self.name).chars().filter(|letter| !letter.is_control()).collect()
     }
@@ -64,7 +64,7 @@ struct Header {
 #[repr(C)]
 pub struct Place {
     pub host: HostId,
-    /// Its network namespace.
+    /// This identifies its network namespace.
     pub network: U64,
     pub user: U32,
 }

@@ -30,7 +30,7 @@ pub struct Greeting {
     version: U16,
     length: U16,
     step: U32,
-    /// Without its secret.
+    /// The sender's secret is left out.
     pub sender: Identity,
     pub nonce: Nonce,
     /// See [`FEATURES`].
@@ -88,7 +88,7 @@ impl Greeting {
 #[repr(C)]
 pub struct FrameHeader {
     pub kind: u8,
-    /// One where the payload may be handed over in parts, each as a frame of its own.
+    /// This is one where the payload may be handed over in parts, each as a frame of its own.
     pub divisible: u8,
     pub reserved: [u8; 2],
     pub length: U32,

@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
-pub mod call;
+pub mod conn;
 pub mod entries;
 pub mod frame;
 pub mod greeting;

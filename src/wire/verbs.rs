@@ -19,19 +19,19 @@ impl AddressEntry for VerbsEntry {
     const KIND: u16 = 3;
 }
 
-/// The kind of the rkeys that hold an [`VerbsRkey`].
+/// The kind of the rkeys that hold a [`VerbsRkey`].
 pub const RKEY_KIND: u8 = 3;
 
 /// A frame of this kind is empty and is not handed over. It is only there to be acknowledged.
 pub const SIGNALLED: u8 = 0x7f;
 
-/// Second word: the flag that follows, or zero. Payload: a [`PortOffer`] for each port.
+/// The payload has a [`PortOffer`] for each port, unless the second word is [`HAS_NO_PORT`].
 pub const OFFER: u64 = 1;
 /// No port could be opened, and the payload is a text that says why.
 pub const HAS_NO_PORT: u64 = 2;
-/// Second word: a bit for each of [`rails`] whose pairs are ready for the peer's.
+/// The second word has a bit for each of [`rails`] whose pairs are ready for the peer's.
 pub const CONNECTED: u64 = 2;
-/// Second word: a bit for each rail that has carried a trial write.
+/// The second word has a bit for each rail that has carried a trial write.
 pub const PROVEN: u64 = 3;
 
 pub const MOST_PORTS: usize = 4;
@@ -56,7 +56,7 @@ pub struct PortOffer {
     /// The number of each pair's first packet.
     pub first_packet: U32,
     pub lid: U16,
-    /// 128 bytes times two to this power.
+    /// The MTU is 128 bytes times two to this power.
     pub mtu: u8,
     pub reads: u8,
     pub is_ethernet: u8,

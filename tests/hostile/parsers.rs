@@ -4,7 +4,7 @@ use arbitrary::{Arbitrary, Unstructured};
 use siphasher::sip::SipHasher13;
 use tagwire::Settings;
 use tagwire::internals::address::{Address, Identity};
-use tagwire::internals::call::{self, Call};
+use tagwire::internals::conn::{self, ConnMessage};
 use tagwire::internals::entries::{ShmEntry, TcpEntry};
 use tagwire::internals::greeting::{Greeting, Step};
 use tagwire::internals::hello::Hello;
@@ -78,9 +78,16 @@ pub fn handshakes(input: &[u8]) {
         let is_taken = greeting.check(Step::Ask, &own.secret, &[0; 16]).is_ok();
         assert_eq!(is_taken, bytes == ask.as_bytes());
     }
-    let request = Call { kind: call::REQUEST, address: Some(sample_address()), ..Call::default() };
-    for bytes in variants(request.encode().split_off(call::LENGTH_BYTES), input) {
-        assert!(Call::decode(&bytes).is_none_or(|call| call.note.len() <= call::LONGEST_NOTE));
+    let request = ConnMessage {
+        kind: conn::REQUEST,
+        address: Some(sample_address()),
+        ..ConnMessage::default()
+    };
+    for bytes in variants(request.encode().split_off(conn::LENGTH_BYTES), input) {
+        assert!(
+            ConnMessage::decode(&bytes)
+                .is_none_or(|message| message.data.len() <= conn::LONGEST_DATA)
+        );
     }
     let (offers, _) = <[PortOffer]>::ref_from_prefix(input).unwrap();
     let (ours, theirs) =

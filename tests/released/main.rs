@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use tagwire::internals::address::{Address, Identity};
 use tagwire::internals::greeting::{Greeting, Step};
-use tagwire::internals::{Area, Mapping, call, control, hello, packed_rkey, ring};
+use tagwire::internals::{Area, Mapping, conn, control, hello, packed_rkey, ring};
 use zerocopy::FromBytes;
 
 fn sample(name: &str) -> Vec<u8> {
@@ -49,7 +49,7 @@ fn addresses_and_keys_are_refused() {
 fn handshakes_are_refused() {
     assert_refused(hello::Hello::check(&sample("hello"), &identity()));
     let greeting = Greeting::read_from_bytes(&sample("greeting")).ok().unwrap();
-    assert_refused(greeting.check(Step::Confirm, &call::key_of(b"sesame"), &[21; 16]));
+    assert_refused(greeting.check(Step::Confirm, &conn::key_of(b"sesame"), &[21; 16]));
 }
 
 #[test]

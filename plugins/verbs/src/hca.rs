@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
 use std::ptr::null_mut;
 
-/// What has not been made is null.
+/// An open port. Each of its parts is null until it is made.
 pub struct Hca {
     pub port: u8,
     context: *mut ibv_context,
@@ -34,7 +34,7 @@ impl Drop for Hca {
 /// child. libibverbs would do that on later kernels too, and before version 35 cannot tell.
 unsafe fn prepare_for_fork() {
     const UNNEEDED: i32 = 2;
-    // SAFETY: that is the symbol's type.
+    // SAFETY: libibverbs declares the symbol with this type, and null becomes `None`.
     unsafe {
         let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_is_fork_initialized".as_ptr());
         let ask: Option<extern "C" fn() -> i32> = std::mem::transmute(symbol);
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn equip(
     receives: u32,
     file: &mut i32,
 ) -> Errno {
-    // SAFETY: the handle is an HCA's.
+    // SAFETY: the handle came from `open`, and no other thread has it before it is equipped.
     attempt(|| unsafe {
         let hca = &mut *hca.cast::<Hca>();
         hca.channel = made(ibv_create_comp_channel(hca.context))?;
@@ -114,7 +114,7 @@ pub unsafe extern "C" fn equip(
 }
 
 pub unsafe extern "C" fn close(hca: Handle) {
-    // SAFETY: it came from `open`.
+    // SAFETY: `open` made the handle from a box, and the library closes it only once.
     drop(unsafe { Box::from_raw(hca.cast::<Hca>()) });
 }
 
@@ -138,7 +138,7 @@ pub unsafe extern "C" fn register(
 }
 
 pub unsafe extern "C" fn deregister(region: Handle) {
-    // SAFETY: it came from `register`.
+    // SAFETY: `register` made the handle, and the library deregisters it only once.
     unsafe { ibv_dereg_mr(region.cast()) };
 }
 
@@ -187,7 +187,7 @@ pub unsafe extern "C" fn poll(hca: Handle, out: *mut WorkCompletion, most: usize
     }
 }
 
-/// The descriptor does not block.
+/// The library has made the descriptor non-blocking, so the loop ends.
 pub unsafe extern "C" fn arm(hca: Handle) -> Errno {
     // SAFETY: the handle is an equipped HCA's.
     unsafe {

@@ -153,7 +153,7 @@ pub unsafe extern "C" fn halt(pair: Handle) {
     }
 }
 
-/// Until a halted pair has given back the shared receive that it was filling. Some devices never
+/// Waits until a halted pair has given back the shared receive that it was filling. Some devices never
 /// say so.
 unsafe fn await_last_receive(pair: *mut ibv_qp) {
     const PATIENCE_MS: i32 = 5;
@@ -178,6 +178,6 @@ unsafe fn await_last_receive(pair: *mut ibv_qp) {
 }
 
 pub unsafe extern "C" fn destroy(pair: Handle) {
-    // SAFETY: it came from `create`.
+    // SAFETY: `create` made the handle, and the library destroys it only once.
     unsafe { ibv_destroy_qp(pair.cast()) };
 }

@@ -11,4 +11,4 @@ mod server;
 mod state;
 
 pub use request::ConnectionRequest;
-pub use state::{Accepted, Listeners};
+pub use state::{Accepted, Listeners, Reply};

@@ -1,8 +1,8 @@
 //! Drives the handshakes of listeners and of connection requests.
 
-use super::state::{Accepted, Connector, Listeners};
-use crate::base::{PeerId, Result};
+use super::state::{Listeners, Reply};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::transport::stall::Escalation;
 
 impl Listeners {
     /// Whether a connection is halfway made, so that its events should not wait.
@@ -10,28 +10,34 @@ impl Listeners {
         !(self.incoming.is_empty() && self.connectors.is_empty())
     }
 
-    /// Gives the calls that have come to an end.
-    pub fn tick(&mut self, events: &[u64]) -> Vec<(PeerId, Result<Accepted>)> {
+    /// Returns what became of this side's connection requests that have now ended.
+    pub fn tick(&mut self, events: &[u64]) -> Vec<Reply> {
         if self.listeners.is_empty() && self.connectors.is_empty() {
             return Vec::new();
         }
         let now = clock::now();
-        let mut numbers: Vec<_> = events.to_vec();
+        let mut tokens = events.to_vec();
         if self.stall.take_due(now) {
-            numbers.extend(self.listeners.keys());
+            tokens.extend(self.listeners.keys());
         }
         if now - self.swept >= SECOND {
             self.swept = now;
-            numbers.extend(self.incoming.keys().chain(self.connectors.keys()));
+            tokens.extend(self.incoming.keys().chain(self.connectors.keys()));
         }
-        let mut ended = Vec::new();
-        for number in numbers {
-            self.admit(number);
-            self.serve_incoming(number, false);
-            ended.extend(self.serve_connector(number));
+        let mut replies = Vec::new();
+        for token in tokens {
+            self.accept_all(token);
+            self.serve_incoming(token, false);
+            replies.extend(self.serve_connector(token));
         }
-        self.escalate();
-        ended
+        match self.stall.escalate() {
+            Some(Escalation::Report(why)) => self.log.notice(why),
+            Some(Escalation::Refuse(why)) => {
+                self.listeners.values().for_each(|it| it.socket.refuse_all(&why, |_| ()));
+            }
+            None => {}
+        }
+        replies
     }
 
     pub fn longest_sleep(&self) -> u64 {
@@ -43,12 +49,9 @@ impl Listeners {
     }
 
     pub fn close(&mut self) {
-        self.listeners
-            .keys()
-            .copied()
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|listener| drop(self.stop_listening(listener)));
-        std::mem::take(&mut self.connectors).into_values().for_each(Connector::hang_up);
+        while let Some(&listener) = self.listeners.keys().next() {
+            let _ = self.stop_listening(listener);
+        }
+        std::mem::take(&mut self.connectors).into_values().for_each(|it| it.handshake.hang_up());
     }
 }

@@ -3,7 +3,7 @@
 use crate::sys::fork::Unshared;
 use crate::sys::tcp;
 use crate::wire::address::{Address, WorkerId};
-use crate::wire::call::{self, Call, LONGEST_NOTE};
+use crate::wire::conn::{self, ConnMessage, LONGEST_DATA};
 use rustix::fd::AsFd;
 use std::net::SocketAddr;
 
@@ -48,12 +48,12 @@ impl ConnectionRequest {
     }
 
     pub(in crate::endpoint) fn refuse(&mut self, reason: &str) {
-        let note = reason.bytes().take(LONGEST_NOTE).collect();
-        self.reply(&Call { kind: call::REJECT, note, ..Call::default() });
+        let data = reason.bytes().take(LONGEST_DATA).collect();
+        self.reply(&ConnMessage { kind: conn::REJECT, data, ..ConnMessage::default() });
     }
 
-    /// A client that has gone shows as the end of its link.
-    pub(in crate::endpoint) fn reply(&mut self, reply: &Call) -> Option<Unshared> {
+    /// Sends the reply, and gives the socket up. A client that has gone shows later, as a lost peer.
+    pub(in crate::endpoint) fn reply(&mut self, reply: &ConnMessage) -> Option<Unshared> {
         self.socket.take().inspect(|socket| _ = tcp::send(socket, &reply.encode(), &[]))
     }
 }

@@ -3,7 +3,8 @@
 use super::fake::{Block, Wire, World};
 use super::memory::{Memory, Slate, offsets_of, place_of};
 use crate::base::{Blocks, Error, ErrorKind, Handle, PeerId, RawSpan, Result, Rights};
-use crate::endpoint::{Platform, Transports};
+use crate::base::{Outcome, Selector};
+use crate::endpoint::{Platform, Transports, contract};
 use crate::memory::{Buffer, Copied, Refused};
 use crate::sys::log::{Level, Log};
 use crate::transport::{Activity, Contact, Costs, Description, Direction, Facts, Fill, Frames};
@@ -503,18 +504,47 @@ impl RemoteMemory<Slate> for Port {
     }
 }
 
+impl contract::TestMemory for Simulated {
+    fn region(&self, bytes: &[u8]) -> Slate {
+        let blocks = &mut self.0.blocks.borrow_mut();
+        blocks.push(Block { bytes: bytes.into(), outcome: None });
+        Slate { device: Some((self.0.clone(), blocks.len() - 1)), ..Slate::default() }
+    }
+
+    fn buffer(region: &Slate) -> Memory {
+        let (world, block) = region.device.as_ref().unwrap();
+        Memory::new(world, *block, super::memory::Layout::Contiguous)
+    }
+
+    fn destroy(region: &Slate) {
+        let (world, block) = region.device.as_ref().unwrap();
+        world.complete(*block, Outcome::unmatched(&Selector::ANY, ErrorKind::Closed));
+    }
+
+    fn contents(region: &Slate) -> Vec<u8> {
+        region.contents()
+    }
+}
+
 #[test]
 fn the_fake_keeps_the_contract() {
     use super::fake::{Conditions, Dice, Faults, Network};
     let conditions = Conditions {
-        costs: Costs { frame: SERVICE_FRAME, eager: SERVICE_FRAME, ..Costs::default() },
+        costs: Costs {
+            frame: SERVICE_FRAME,
+            eager: SERVICE_FRAME,
+            shares_memory: false,
+            has_rkeys: true,
+        },
         queue_length: 16,
         reach: Reach::None,
         faults: Faults { no_room: 10, delay: 5, ..Faults::default() },
         lying: true,
     };
-    crate::endpoint::contract::check("fake", || {
+    let open = || {
         let network = Network::new(2, Dice::new(1), conditions, super::CONFIG);
         [0, 1].map(|node| transports_of(&network.world, node))
-    });
+    };
+    contract::check("fake", open);
+    contract::check_remote_memory(open);
 }

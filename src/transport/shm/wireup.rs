@@ -21,7 +21,7 @@ use crate::sys::{refused, yama};
 use crate::transport::Sink;
 use crate::transport::stall::Escalation;
 use crate::wire::address::{Address, Identity, WorkerId};
-use crate::wire::call::other_alias;
+use crate::wire::conn::other_alias;
 use crate::wire::entries::ShmEntry;
 use crate::wire::hello::{Hello, LinkParameters, SegmentKey, SegmentPacket};
 use rustix::io::Errno;

@@ -6,35 +6,29 @@
 //! Where both dial at once, the worker with the lower id holds back its answer until its own attempts
 //! have failed, and a worker that has answered does not dial. So at most one connection is confirmed.
 
-use super::handshake::{Handshake, IDENTIFY_TIME, REDIALS, Received, Stage, asker};
+use super::handshake::{Failure, Handshake, MOST_ACCEPTS, REDIALS, Stage, asker, show_place};
 use super::link::Link;
 use super::outbox::Outbox;
-use super::state::{PendingConnect, Tcp, Token};
+use super::state::{LINK_TOKEN, PendingConnect, Tcp};
 use crate::base::{Error, ErrorKind, PeerId, Result};
-use crate::sys::clock::{self, MILLISECOND, SECOND};
+use crate::sys::clock::{MILLISECOND, SECOND};
 use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
 use crate::sys::shortage::lacks_resources;
-use crate::sys::{host, refused, socket, tcp};
-use crate::transport::Sink;
-use crate::transport::Transport;
+use crate::sys::{refused, socket, tcp};
 use crate::transport::stall::Escalation;
+use crate::transport::{Sink, Transport};
 use crate::wire::address::{Address, Identity, WorkerId};
 use crate::wire::entries::TcpEntry;
-use crate::wire::greeting::{Greeting, Step};
-use rustix::fd::OwnedFd;
 use rustix::io::Errno;
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 
-/// How long one address has before the next is tried as well.
+/// One address has this long before the next is tried as well.
 const HEAD_START: u64 = 50 * MILLISECOND;
 /// Past this many connections that have not asked properly, the oldest is dropped.
 const MOST_UNIDENTIFIED: usize = 64;
-/// Connections taken from one listener in one tick.
-const MOST_AT_ONCE: usize = 256;
-/// What a peer can send while this process does not read. Its exit need not wait for that much,
+/// A peer can send this much while this process does not read. Its exit need not wait for that much,
 /// which is all that Linux lets a send buffer hold by default.
 const UNREAD_BYTES: i32 = 4 << 20;
 
@@ -46,13 +40,9 @@ impl Tcp {
             return Ok(());
         }
         let attempts = self.interfaces.attempts(&self.address, address);
-        if attempts.is_empty()
-            && !self.handshakes.values().any(|handshake| handshake.is_with(&identity.id))
-        {
-            let theirs: Vec<_> = address
-                .entries()
-                .map(|entry: TcpEntry| entry.socket_address().to_string())
-                .collect();
+        if attempts.is_empty() && !self.has_handshake(&identity.id, |_| true) {
+            let show = |entry: TcpEntry| entry.socket_address().to_string();
+            let theirs: Vec<_> = address.entries().map(show).collect();
             let message = format!(
                 "none of its addresses ({}) can be reached from this worker's devices; check TAGWIRE_DEVICES on both sides",
                 theirs.join(", ")
@@ -66,63 +56,47 @@ impl Tcp {
             next_at: 0,
             redials: 0,
             failures: Vec::new(),
-            seems_ended: false,
-            is_refused: false,
+            verdict: ErrorKind::Unreachable,
         };
         self.connecting.insert(identity.id, pending);
         self.due_at = 0;
         Ok(())
     }
 
-    fn begin(&mut self, socket: OwnedFd, stage: Stage, place: Option<SocketAddr>) -> Result<u64> {
-        self.handshake_count += 1;
-        tcp::tune(&socket, self.keepalive).map_err(refused("set a socket's options"))?;
-        let socket =
-            self.poller.watch_both_ways(socket, Token::Handshake(self.handshake_count).bits())?;
-        self.handshakes.insert(
-            self.handshake_count,
-            Handshake::new(socket, stage, place, host::random()?, clock::now()),
-        );
-        self.due_at = 0;
-        Ok(self.handshake_count)
-    }
-
     fn handshakes_where(&self, wanted: impl Fn(&Handshake) -> bool) -> Vec<u64> {
-        self.handshakes
-            .iter()
-            .filter(|(_, handshake)| wanted(handshake))
-            .map(|(&number, _)| number)
-            .collect()
+        self.handshakes.values().filter(|it| wanted(it)).map(|it| it.token).collect()
     }
 
-    pub(super) fn accept_all(&mut self, sink: &mut dyn Sink) {
-        for at in 0..self.listeners.len() {
-            for taken in 1..=MOST_AT_ONCE {
-                let Some(accepted) = self.listeners[at].accept().transpose() else { break };
-                let begun = accepted.and_then(|socket| {
-                    let place = tcp::peer_address(&socket);
-                    self.begin(socket, Stage::Unidentified, place)
-                });
-                match begun {
-                    Ok(number) => self.advance(number, sink),
-                    Err(error) => {
-                        self.stall.lack(error);
-                        break;
-                    }
-                }
-                if self.handshakes.len() > MOST_UNIDENTIFIED {
-                    let unidentified = self.handshakes_where(|handshake| {
-                        matches!(handshake.stage, Stage::Unidentified)
-                    });
-                    for &number in unidentified.iter().rev().skip(MOST_UNIDENTIFIED) {
-                        self.dismiss(number, "too many others wait behind it", sink);
-                    }
-                }
-                if taken == MOST_AT_ONCE {
-                    self.stall.retry_later();
+    fn has_handshake(&self, worker: &WorkerId, wanted: impl Fn(&Handshake) -> bool) -> bool {
+        self.handshakes.values().any(|it| it.is_with(worker) && wanted(it))
+    }
+
+    fn start(&mut self, handshake: Handshake, sink: &mut dyn Sink) {
+        let token = handshake.token;
+        self.handshakes.insert(token, handshake);
+        self.due_at = 0;
+        self.advance(token, sink);
+    }
+
+    /// Takes the connections that wait at one of the listening sockets.
+    pub(super) fn accept_all(&mut self, listener: usize, sink: &mut dyn Sink) {
+        let is_unidentified = |it: &Handshake| it.stage == Stage::Unidentified;
+        for _ in 0..MOST_ACCEPTS {
+            let Some(accepted) = self.listeners[listener].accept().transpose() else { return };
+            match accepted.and_then(|socket| self.sockets.begin(socket, None)) {
+                Ok(handshake) => self.start(handshake, sink),
+                Err(error) => return self.stall.lack(error),
+            }
+            let unidentified = self.handshakes_where(is_unidentified);
+            for &token in unidentified.iter().rev().skip(MOST_UNIDENTIFIED) {
+                // This side may have been away, and the other may have asked by now.
+                self.advance(token, sink);
+                if self.handshakes.get(&token).is_some_and(is_unidentified) {
+                    self.abandon(token, "too many others wait behind it");
                 }
             }
         }
+        self.stall.retry_later();
     }
 
     /// Acts on a shortage that has lasted.
@@ -141,113 +115,74 @@ impl Tcp {
         peers.extend(self.connecting.values().map(|pending| (pending.peer, pending.identity)));
         for (peer, identity) in peers {
             // A peer that has another connection, or is getting one, has no need of this one.
-            let is_connecting = self.handshakes.values().any(|it| it.is_with(&identity.id));
-            if self.link(peer).is_none() && !is_connecting {
+            if self.link(peer).is_none() && !self.has_handshake(&identity.id, |_| true) {
                 let cause = why.clone().within(format_args!("connecting to {}", identity.name()));
                 self.disconnect(peer, cause, sink);
             }
         }
     }
 
-    /// Drops an unidentified client, unless it has asked by now: this side may have been away.
-    fn dismiss(&mut self, number: u64, why: &str, sink: &mut dyn Sink) {
-        self.advance(number, sink);
-        if self
-            .handshakes
-            .get(&number)
-            .is_some_and(|handshake| matches!(handshake.stage, Stage::Unidentified))
-        {
-            self.abandon(number, why, false);
-        }
-    }
-
-    fn abandon(&mut self, number: u64, why: &str, may_redial: bool) {
-        let Some(handshake) = self.handshakes.remove(&number) else { return };
-        let place = handshake.place.map_or("an unknown address".into(), |place| place.to_string());
-        self.due_at = 0;
-        if let Some(pending) = handshake
-            .other
-            .filter(|_| handshake.is_outgoing())
-            .and_then(|other| self.connecting.get_mut(&other.id))
-        {
+    /// Ends a handshake. If this side had dialled, it goes on to the peer's next address.
+    fn abandon(&mut self, token: u64, why: &str) {
+        let Some(handshake) = self.handshakes.remove(&token) else { return };
+        let place = show_place(handshake.place);
+        let dialled = self.dialled.remove(&token).and(handshake.other);
+        if let Some(pending) = dialled.and_then(|other| self.connecting.get_mut(&other.id)) {
             pending.next_at = 0;
-            if may_redial && pending.redials < REDIALS {
-                pending.redials += u32::from(handshake.is_young());
-                pending.attempts.extend(self.dialled.remove(&number));
-            } else {
-                pending.failures.push(format!("{place}: {why}"));
-            }
-        } else if matches!(handshake.stage, Stage::Unidentified) {
+            pending.failures.push(format!("{place}: {why}"));
+        } else if handshake.stage == Stage::Unidentified {
             self.log.line(Level::Warn, format_args!("dropped a connection from {place}: {why}"));
         }
-        self.dialled.remove(&number);
+        self.due_at = 0;
         handshake.hang_up();
     }
 
-    fn abandon_ended(&mut self, number: u64, errno: Errno) {
-        let hung_up = [Errno::PIPE, Errno::CONNRESET].contains(&errno);
-        let other = self.handshakes.get(&number).and_then(|handshake| handshake.other);
-        if let Some(pending) = other.and_then(|other| self.connecting.get_mut(&other.id)) {
-            pending.seems_ended |= hung_up || errno == Errno::CONNREFUSED;
+    /// Notes what a handshake's failure says about the peer, and ends the handshake.
+    fn fail(&mut self, token: u64, failure: Failure) {
+        let handshake = &self.handshakes[&token];
+        if let Some(pending) = handshake.other.and_then(|it| self.connecting.get_mut(&it.id)) {
+            let seems_ended =
+                failure.is_hang_up() || matches!(failure, Failure::Socket(Errno::CONNREFUSED));
+            if let Failure::Refusal(_) = failure {
+                pending.verdict = ErrorKind::Resource;
+                pending.attempts.clear();
+            } else if seems_ended && pending.verdict == ErrorKind::Unreachable {
+                pending.verdict = ErrorKind::PeerLost;
+            }
+            if failure.is_hang_up() && handshake.is_outgoing() && pending.redials < REDIALS {
+                pending.redials += u32::from(handshake.is_young());
+                pending.attempts.extend(self.dialled.remove(&token));
+                pending.next_at = 0;
+            }
         }
-        self.abandon(
-            number,
-            &if hung_up { "it hung up".into() } else { errno.to_string() },
-            hung_up,
-        );
+        self.abandon(token, &failure.to_string());
     }
 
     /// Takes a handshake as far as its socket allows.
-    pub(super) fn advance(&mut self, number: u64, sink: &mut dyn Sink) {
+    pub(super) fn advance(&mut self, token: u64, sink: &mut dyn Sink) {
         let own = self.address.identity;
-        let Some(handshake) = self.handshakes.get_mut(&number) else { return };
-        if let (Stage::Dialled, Some(other)) = (handshake.stage, handshake.other) {
-            match handshake.say(Step::Ask, &own, &other.secret, &[0; 16]) {
-                Ok(false) => return,
-                Ok(true) => handshake.stage = Stage::Asked,
-                Err(errno) => return self.abandon_ended(number, errno),
-            }
-        }
-        let greeting = match handshake.listen() {
-            Received::None => return,
-            Received::Ended(errno) => return self.abandon_ended(number, errno),
-            Received::Garbage => {
-                return self.abandon(number, "it does not speak Tagwire's protocol", false);
-            }
-            Received::Refusal(why) => {
-                if let Some(pending) =
-                    handshake.other.and_then(|it| self.connecting.get_mut(&it.id))
-                {
-                    pending.is_refused = true;
-                    pending.attempts.clear();
-                }
-                return self.abandon(number, &why, false);
-            }
-            Received::Greeting(greeting) => greeting,
-        };
-        match handle(handshake, &greeting, &own) {
-            Err(why) => self.abandon(number, why, false),
-            Ok(false) => self.due_at = 0,
-            Ok(true) => self.establish(number, sink),
+        let Some(handshake) = self.handshakes.get_mut(&token) else { return };
+        let acceptor = handshake.other.filter(|_| handshake.is_outgoing()).unwrap_or(own);
+        match handshake.advance(&own, &acceptor.secret).map(|()| handshake.stage) {
+            Err(failure) => self.fail(token, failure),
+            Ok(Stage::Confirmed) => self.establish(token, sink),
+            Ok(Stage::Held(_)) => self.due_at = 0,
+            Ok(_) => {}
         }
     }
 
-    fn establish(&mut self, number: u64, sink: &mut dyn Sink) {
-        let Some(Handshake { socket, other: Some(other), .. }) = self.handshakes.remove(&number)
+    fn establish(&mut self, token: u64, sink: &mut dyn Sink) {
+        let Some(Handshake { socket, other: Some(other), .. }) = self.handshakes.remove(&token)
         else {
             return;
         };
-        self.dialled.remove(&number);
-        let admitted = sink.admit(other, None);
-        let Some(peer) = admitted.filter(|&peer| self.link(peer).is_none()) else {
+        self.dialled.remove(&token);
+        let Some(peer) = sink.admit(other, None).filter(|&peer| self.link(peer).is_none()) else {
             return socket::hang_up(socket);
         };
-        self.connecting.remove(&other.id);
-        for number in self.handshakes_where(|handshake| handshake.is_with(&other.id)) {
-            self.abandon(number, "", false);
-        }
+        self.stop_dialling(&other.id);
         // Without its events the link could wait for good.
-        let renamed = socket.rename(Token::Link(peer.index()).bits());
+        let renamed = socket.rename(LINK_TOKEN | peer.index() as u64);
         self.link_up(peer, other, socket);
         if let Err(error) = renamed {
             self.end(peer.index(), error, sink);
@@ -256,167 +191,96 @@ impl Tcp {
 
     fn link_up(&mut self, peer: PeerId, identity: Identity, socket: Watched) {
         tcp::make_room(&socket, UNREAD_BYTES);
-        self.put(Link::new(peer, Outbox::new(socket, identity, self.keepalive, self.log.clone())));
+        let outbox = Outbox::new(socket, identity, self.sockets.keepalive, self.log.clone());
+        self.put(Link::new(peer, outbox));
     }
 
     /// Makes a link of a socket that came through a listener.
     pub fn adopt(&mut self, peer: PeerId, identity: Identity, socket: Unshared) -> Result<()> {
-        let socket = self.poller.watch_both_ways(socket, Token::Link(peer.index()).bits())?;
+        let socket =
+            self.sockets.poller.watch_both_ways(socket, LINK_TOKEN | peer.index() as u64)?;
         self.link_up(peer, identity, socket);
         Ok(())
     }
 
-    pub(super) fn stop_dialling(&mut self, peer: PeerId) {
-        let pending = self.connecting.values().find(|pending| pending.peer == peer);
-        let Some(worker) = pending.map(|pending| pending.identity.id) else { return };
-        self.connecting.remove(&worker);
-        for number in self.handshakes_where(|handshake| handshake.is_with(&worker)) {
-            self.abandon(number, "", false);
+    /// Ends every handshake with a worker, and makes no more attempts.
+    pub(super) fn stop_dialling(&mut self, worker: &WorkerId) {
+        self.connecting.remove(worker);
+        for token in self.handshakes_where(|handshake| handshake.is_with(worker)) {
+            self.abandon(token, "");
         }
     }
 
     /// Does what the state of the handshakes and the clock call for.
     pub(super) fn reconcile(&mut self, now: u64, sink: &mut dyn Sink) {
-        for number in self.handshakes_where(|handshake| {
-            matches!(handshake.stage, Stage::Unidentified) && now > handshake.began + IDENTIFY_TIME
-        }) {
-            self.dismiss(number, "it did not say who it is in time", sink);
-        }
-        let keepalive = self.keepalive.as_nanos() as u64;
-        for number in self.handshakes_where(|handshake| {
-            matches!(handshake.stage, Stage::Dialled) && now > handshake.began + keepalive
-        }) {
-            self.advance(number, sink);
-            if self
-                .handshakes
-                .get(&number)
-                .is_some_and(|handshake| matches!(handshake.stage, Stage::Dialled))
-            {
-                self.abandon(number, "no answer; a firewall may be in the way", false);
+        for token in self.handshakes_where(|handshake| handshake.overdue().is_some()) {
+            self.advance(token, sink);
+            if let Some(why) = self.handshakes.get(&token).and_then(Handshake::overdue) {
+                self.abandon(token, why);
             }
         }
-        for number in self.handshakes_where(|handshake| handshake.is_silent(self.keepalive)) {
-            self.abandon(number, "its host fell silent", false);
-        }
         self.due_at = if self.handshakes.is_empty() { u64::MAX } else { now + SECOND };
-        self.answer_held(sink);
+        for token in self.handshakes_where(|handshake| matches!(handshake.stage, Stage::Held(_))) {
+            self.answer_held(token, sink);
+        }
         for worker in self.connecting.keys().copied().collect::<Vec<_>>() {
             self.dial_next(worker, now, sink);
         }
     }
 
-    fn is_dialling(&self, worker: &WorkerId) -> bool {
-        self.handshakes
-            .values()
-            .any(|handshake| handshake.is_outgoing() && handshake.is_with(worker))
-    }
-
-    fn answer_held(&mut self, sink: &dyn Sink) {
+    fn answer_held(&mut self, token: u64, sink: &dyn Sink) {
         let own = self.address.identity;
-        for number in self.handshakes_where(|handshake| matches!(handshake.stage, Stage::Held(_))) {
-            let Handshake { stage: Stage::Held(nonce), other: Some(other), .. } =
-                self.handshakes[&number]
-            else {
-                continue;
-            };
-            let has_no_link = |peer: Option<_>| peer.is_none_or(|peer| self.link(peer).is_none());
-            if !sink.would_admit(&other.id).is_ok_and(has_no_link) {
-                self.abandon(number, "", false);
-            } else if own.id > other.id || !self.is_dialling(&other.id) {
-                let Some(handshake) = self.handshakes.get_mut(&number) else { continue };
-                handshake.stage = Stage::Answered;
-                if handshake.say(Step::Answer, &own, &own.secret, &nonce) != Ok(true) {
-                    self.abandon(number, "", false);
-                }
-            }
+        let other = self.handshakes[&token].other.expect("it has asked").id;
+        let has_no_link = |peer: Option<_>| peer.is_none_or(|peer| self.link(peer).is_none());
+        if !sink.would_admit(&other).is_ok_and(has_no_link) {
+            self.abandon(token, "");
+        } else if (own.id > other || !self.has_handshake(&other, Handshake::is_outgoing))
+            && let Some(handshake) = self.handshakes.get_mut(&token)
+            && handshake.answer(&own, &own.secret).is_err()
+        {
+            self.abandon(token, "");
         }
     }
 
     /// Dials a peer's next address if that is due, or gives the peer up.
     fn dial_next(&mut self, worker: WorkerId, now: u64, sink: &mut dyn Sink) {
-        let answered = |handshake: &Handshake| {
-            matches!(handshake.stage, Stage::Answered) && handshake.is_with(&worker)
-        };
-        while !self.handshakes.values().any(answered) {
+        while !self.has_handshake(&worker, |handshake| handshake.stage == Stage::Answered) {
             let Some(pending) = self.connecting.get_mut(&worker) else { return };
             if pending.next_at > now && !pending.attempts.is_empty() {
                 self.due_at = self.due_at.min(pending.next_at);
                 return;
             }
             let Some(attempt) = pending.attempts.pop() else { break };
-            let identity = pending.identity;
-            pending.next_at = now + HEAD_START;
-            let dialled = tcp::dial(
-                attempt.to,
-                attempt.from.as_ref().map(|(address, device)| (*address, &device[..])),
-            );
-            if let Some(&errno) = dialled.as_ref().err().filter(|&&errno| lacks_resources(errno)) {
-                pending.attempts.push(attempt);
-                pending.next_at = 0;
-                return self.stall.lack(refused("open a socket")(errno));
-            }
-            match dialled
-                .map_err(refused("dial"))
-                .and_then(|socket| self.begin(socket, Stage::Dialled, Some(attempt.to)))
-            {
-                Ok(number) => {
-                    self.handshakes
-                        .entry(number)
-                        .and_modify(|handshake| handshake.other = Some(identity));
-                    self.dialled.insert(number, attempt);
-                    self.advance(number, sink);
+            let begun = match attempt.dial() {
+                Ok(socket) => self.sockets.begin(socket, Some(attempt.to)),
+                Err(errno) if lacks_resources(errno) => {
+                    pending.attempts.push(attempt);
+                    return self.stall.lack(refused("open a socket")(errno));
                 }
-                Err(error) => {
-                    let Some(pending) = self.connecting.get_mut(&worker) else { return };
-                    pending.failures.push(format!("{}: {error}", attempt.to));
-                    pending.next_at = 0;
-                }
-            }
-        }
-        if self.handshakes.values().any(|handshake| handshake.is_with(&worker)) {
-            return;
-        }
-        if let Some(PendingConnect { peer, identity, failures, seems_ended, is_refused, .. }) =
-            self.connecting.remove(&worker)
-        {
-            let (kind, what) = if is_refused {
-                (ErrorKind::Resource, "refused the connection")
-            } else if seems_ended {
-                (ErrorKind::PeerLost, "does not answer; it may have ended")
-            } else {
-                (ErrorKind::Unreachable, "cannot be reached")
+                Err(errno) => Err(refused("dial")(errno)),
             };
-            let cause = Error::new(
-                kind,
-                format_args!("{} {what} ({})", identity.name(), failures.join("; ")),
-            );
+            match begun {
+                Ok(mut handshake) => {
+                    pending.next_at = now + HEAD_START;
+                    handshake.other = Some(pending.identity);
+                    self.dialled.insert(handshake.token, attempt);
+                    self.start(handshake, sink);
+                }
+                Err(error) => pending.failures.push(format!("{}: {error}", attempt.to)),
+            }
+        }
+        if !self.has_handshake(&worker, |_| true)
+            && let Some(pending) = self.connecting.remove(&worker)
+        {
+            let what = match pending.verdict {
+                ErrorKind::Resource => "refused the connection",
+                ErrorKind::PeerLost => "does not answer; it may have ended",
+                _ => "cannot be reached",
+            };
+            let (name, failures) = (pending.identity.name(), pending.failures.join("; "));
+            let cause = Error::new(pending.verdict, format_args!("{name} {what} ({failures})"));
             self.log.line(Level::Warn, &cause);
-            sink.lost(peer, cause);
+            sink.lost(pending.peer, cause);
         }
-    }
-}
-
-/// Acts on the other side's greeting. True where the connection is now the peer's.
-fn handle(
-    handshake: &mut Handshake,
-    greeting: &Greeting,
-    own: &Identity,
-) -> std::result::Result<bool, &'static str> {
-    match (handshake.stage, handshake.other) {
-        (Stage::Unidentified, _) => {
-            handshake.check_ask(greeting, &own.secret)?;
-            (handshake.stage, handshake.other) =
-                (Stage::Held(greeting.nonce), Some(greeting.sender));
-            Ok(false)
-        }
-        (Stage::Asked, Some(other)) => {
-            greeting.check(Step::Answer, &other.secret, &handshake.nonce)?;
-            let confirmed = handshake.say(Step::Confirm, own, &other.secret, &greeting.nonce);
-            if confirmed == Ok(true) { Ok(true) } else { Err("it hung up") }
-        }
-        (Stage::Answered, Some(other)) if greeting.sender.id == other.id => {
-            greeting.check(Step::Confirm, &own.secret, &handshake.nonce).map(|()| true)
-        }
-        _ => Err("it spoke out of turn"),
     }
 }

@@ -13,10 +13,33 @@ use std::cmp::Reverse;
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 
-/// A place to dial, and the address and device to do it from.
+/// One way to dial a peer.
 pub struct Attempt {
     pub to: SocketAddr,
-    pub from: Option<(IpAddr, String)>,
+    /// A worker that is confined to some devices dials from this address, on this device.
+    from: Option<(IpAddr, String)>,
+}
+
+impl Attempt {
+    pub fn unconfined(to: SocketAddr) -> Self {
+        Self { to, from: None }
+    }
+
+    pub fn dial(&self) -> rustix::io::Result<OwnedFd> {
+        tcp::dial(self.to, self.from.as_ref().map(|(address, device)| (*address, &device[..])))
+    }
+}
+
+/// How good an attempt is. The fields are in order of weight, and greater is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    is_loopback: bool,
+    is_on_link: bool,
+    merit: u32,
+    nearness: Option<Reverse<u32>>,
+    is_ipv4: bool,
+    /// Of its equally fast devices, a peer lists the nearest first.
+    listed: Reverse<usize>,
 }
 
 #[derive(Clone, Default)]
@@ -34,7 +57,7 @@ fn listen_in(
     tries.find(|tried| !matches!(tried, Err(Errno::ADDRINUSE))).unwrap_or(Err(Errno::ADDRINUSE))
 }
 
-/// The rows of `tagwire info`, one for each interface.
+/// Gives the rows of `tagwire info`, one for each interface.
 pub fn survey(options: &Options) -> Vec<TransportInfo> {
     let (chosen, found) = match options.devices.select().and_then(|it| Ok((it, devices::list()?))) {
         Ok(lists) => lists,
@@ -97,13 +120,17 @@ impl Interfaces {
         to.is_loopback() || self.subnets().any(|(_, subnet)| subnet.address == to)
     }
 
-    /// Whether an address is on a subnet of this worker's, and where a confined one must dial from.
-    /// `None` where none of its devices will do.
-    pub fn way_to(&self, to: IpAddr) -> Option<(bool, Option<(IpAddr, String)>)> {
-        let on_link = self.subnets().find(|(_, subnet)| subnet.contains(to));
+    /// Finds the subnet of this worker's that an address is on.
+    fn on_link(&self, to: IpAddr) -> Option<(&Device, &Subnet)> {
+        self.subnets().find(|(_, subnet)| subnet.contains(to))
+    }
+
+    /// Returns the way to dial a place, or `None` where none of this worker's devices will do.
+    pub fn way_to(&self, place: SocketAddr) -> Option<Attempt> {
         if !self.confined {
-            return Some((on_link.is_some(), None));
+            return Some(Attempt::unconfined(place));
         }
+        let to = place.ip();
         // The device that the kernel routes through is best, and else the first that might do.
         let routed = || {
             let source = routed_source(to);
@@ -114,50 +141,48 @@ impl Interfaces {
             });
             usable.min_by_key(|(_, own)| Some(own.address) != source)
         };
-        let (device, subnet) = on_link.or_else(routed)?;
-        Some((
-            on_link.is_some(),
-            (!self.leads_here(to)).then(|| (subnet.address, device.name.clone())),
-        ))
+        let (device, subnet) = self.on_link(to).or_else(routed)?;
+        let from = (!self.leads_here(to)).then(|| (subnet.address, device.name.clone()));
+        Some(Attempt { to: place, from })
     }
 
-    /// The ways to a peer, the best last.
+    /// Returns the ways to a peer, with the best last.
     pub fn attempts(&self, own: &Address, peer: &Address) -> Vec<Attempt> {
         let unknown = own.place.host == [0; 16] || peer.place.host == [0; 16];
         let same_stack =
             own.place.host == peer.place.host && own.place.network == peer.place.network;
         let mut ranked = Vec::new();
-        // Of its equally fast devices, a peer lists the nearest first.
         for (listed, entry) in peer.entries::<TcpEntry>().take(MOST_TCP_ENTRIES).enumerate() {
-            let (to, merit) = (entry.socket_address(), entry.merit.get());
+            let to = entry.socket_address();
             // From elsewhere, an address that this host has too, like a container bridge's, leads here.
-            let leads_here = self.leads_here(to.ip());
-            let Some((on_link, from)) = self.way_to(to.ip()) else { continue };
-            if leads_here && !same_stack && !unknown {
+            if self.leads_here(to.ip()) && !same_stack && !unknown {
                 continue;
             }
-            let is_loopback = same_stack && to.ip().is_loopback();
-            let through = self.subnets().find(|(_, subnet)| subnet.contains(to.ip()));
-            let near = through.and_then(|(device, _)| nearness(device));
-            ranked.push((
-                (is_loopback, on_link, merit, near, to.is_ipv4(), Reverse(listed)),
-                Attempt { to, from },
-            ));
+            let on_link = self.on_link(to.ip());
+            let rank = Rank {
+                is_loopback: same_stack && to.ip().is_loopback(),
+                is_on_link: on_link.is_some(),
+                merit: entry.merit.get(),
+                nearness: on_link.and_then(|(device, _)| nearness(device)),
+                is_ipv4: to.is_ipv4(),
+                listed: Reverse(listed),
+            };
+            ranked.extend(self.way_to(to).map(|attempt| (rank, attempt)));
         }
         // Within one network stack, every other address leads to the same place as loopback.
-        if ranked.iter().any(|(rank, _)| rank.0) {
-            ranked.retain(|(rank, _)| rank.0);
+        if ranked.iter().any(|(rank, _)| rank.is_loopback) {
+            ranked.retain(|(rank, _)| rank.is_loopback);
         }
         // Confined to devices, a worker takes a router's way only where it has no direct one.
-        if self.confined && ranked.iter().any(|(rank, _)| rank.1) {
-            ranked.retain(|(rank, _)| rank.1);
+        if self.confined && ranked.iter().any(|(rank, _)| rank.is_on_link) {
+            ranked.retain(|(rank, _)| rank.is_on_link);
         }
         ranked.sort_by_key(|(rank, _)| *rank);
         ranked.into_iter().map(|(_, attempt)| attempt).collect()
     }
 }
 
-/// The address from which the kernel would send to a host. Connecting a UDP socket sends nothing.
+/// Finds the address from which the kernel would send to a host. Connecting a UDP socket sends nothing.
 fn routed_source(to: IpAddr) -> Option<IpAddr> {
     let _stdio = stdio::guard();
     let family = if to.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
@@ -166,7 +191,7 @@ fn routed_source(to: IpAddr) -> Option<IpAddr> {
     SocketAddr::try_from(net::getsockname(&socket).ok()?).ok().map(|own| own.ip())
 }
 
-/// Greater for a nearer device, and least where the distance is unknown.
+/// This is greater for a nearer device, and least where the distance is unknown.
 fn nearness(device: &Device) -> Option<Reverse<u32>> {
     device.distance.map(Reverse)
 }

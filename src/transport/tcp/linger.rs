@@ -8,7 +8,7 @@ use super::outbox::Outbox;
 use crate::sys::chore::{Next, SpawnChore};
 use crate::sys::clock;
 use crate::sys::exit::{Delivery, Wait};
-use crate::transport::residents;
+use crate::transport::in_process;
 use crate::wire::address::WorkerId;
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub fn close(worker: WorkerId, mut outboxes: Vec<Arc<Outbox>>, spawn_chore: Spaw
         task = spawn_chore(Box::new(move || step().map_or(Next::Never, Next::After))).ok();
     }
     std::iter::from_fn(linger(far)).for_each(clock::sleep);
-    residents::remove(worker, task);
+    in_process::remove(worker, task);
 }
 
 fn release_delivered(outboxes: &mut Vec<Arc<Outbox>>) {

@@ -1,5 +1,6 @@
 //! One established connection.
 
+use super::handshake::show_place;
 use super::inbox::Inbox;
 use super::outbox::{Flusher, Outbox, Queued};
 use crate::base::{PeerId, RawSpan};
@@ -51,11 +52,9 @@ fn header(head: Head, length: usize, divisible: bool) -> FrameHeader {
 
 impl Link {
     pub fn new(peer: PeerId, outbox: Arc<Outbox>) -> Self {
-        let place = tcp::peer_address(&outbox.socket)
-            .map_or("an unknown address".into(), |address| address.to_string());
         Self {
             peer,
-            place,
+            place: show_place(tcp::peer_address(&outbox.socket)),
             is_on_standby: false,
             outbox,
             inbox: Inbox::default(),
@@ -70,8 +69,9 @@ impl Link {
 
     /// Whether every frame has left this host, so that not even `_exit` takes it back.
     pub fn is_drained(&mut self) -> bool {
-        self.is_dirty =
-            self.is_dirty && !(self.outbox.flush().1 && tcp::unsent(&self.outbox.socket) == 0);
+        if self.is_dirty {
+            self.is_dirty = self.outbox.flush().left > 0 || tcp::unsent(&self.outbox.socket) > 0;
+        }
         !self.is_dirty
     }
 

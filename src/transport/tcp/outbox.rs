@@ -12,7 +12,7 @@ use crate::sys::log::Log;
 use crate::sys::mutex::lock;
 use crate::sys::poller::Watched;
 use crate::sys::{socket, tcp};
-use crate::transport::residents;
+use crate::transport::in_process;
 use crate::wire::address::Identity;
 use rustix::io::Errno;
 use std::sync::atomic::AtomicBool;
@@ -37,7 +37,7 @@ pub struct Queued {
     listed: bool,
     /// How many bytes the kernel has taken in all.
     written: u64,
-    /// How many the peer must get before the process or the worker ends, once that has begun.
+    /// Once the process or the worker has begun to end, the peer must first get so many bytes in all.
     owed: Option<u64>,
 }
 
@@ -67,11 +67,17 @@ impl Queued {
     }
 }
 
+/// How many of the queued bytes a flush wrote, and how many it left.
+pub struct Flushed {
+    pub written: usize,
+    pub left: usize,
+}
+
 pub struct Outbox {
     pub socket: Watched,
     pub identity: Identity,
     queued: Mutex<Queued>,
-    /// Set before any input is thrown away. What the worker reads after that has gaps.
+    /// This is set before any input is thrown away, since what the worker reads after that has gaps.
     is_discarding: AtomicBool,
     patience: Duration,
     log: Log,
@@ -96,12 +102,11 @@ impl Outbox {
         lock(&self.queued)
     }
 
-    /// Returns how many bytes left, and whether that was all.
-    pub fn flush(&self) -> (usize, bool) {
+    pub fn flush(&self) -> Flushed {
         let mut queued = self.lock();
         let before = queued.len();
         queued.write(&self.socket, &[]);
-        (before - queued.len(), queued.len() == 0)
+        Flushed { written: before - queued.len(), left: queued.len() }
     }
 }
 
@@ -132,7 +137,7 @@ impl Delivery for Outbox {
     }
 
     fn is_within_process(&self) -> bool {
-        residents::contains(self.identity.id)
+        in_process::contains(self.identity.id)
     }
 }
 

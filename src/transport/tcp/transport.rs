@@ -1,19 +1,20 @@
 //! TCP behind the transport traits: its established connections, and their polling.
 
-use super::handshake::Handshake;
+use super::handshake::{Handshake, Sockets};
 use super::inbox::{ReadError, SCRATCH_BYTES};
 use super::interfaces::{self, Interfaces};
 use super::linger;
 use super::link::Link;
 use super::outbox::Flusher;
-use super::state::{Tcp, Token};
+use super::state::{LINK_TOKEN, LISTENER_TOKEN, Tcp};
 use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::devices::DeviceKind;
 use crate::sys::log::Level;
 use crate::sys::tcp;
 use crate::transport::acceptor::Acceptor;
-use crate::transport::residents;
+use crate::transport::frames::cleared;
+use crate::transport::in_process;
 use crate::transport::stall::Stall;
 use crate::transport::{Activity, Auxiliary, Contact, Costs, Description, Driver, Facts, Fill};
 use crate::transport::{Frames, Liveness, Reaches, Setup, Sink, Transport, Urgency};
@@ -31,14 +32,13 @@ const COSTS: Costs =
 
 pub const DRIVER: Driver = Driver { name: "tcp", open, survey: interfaces::survey };
 
-/// The longest frame that is packed, and the longest that is written from the caller's memory.
-const LONGEST_PACKED: usize = SCRATCH_BYTES;
+/// A frame that is written from the caller's memory has at most so many bytes.
 const LONGEST_IN_PLACE: usize = 512 << 10;
 /// Up to this many sockets are read on the chance of data, for this many polls after the last.
 const MOST_POLLED: usize = 2;
 const IDLE_POLLS: u32 = 1024;
 
-/// For how many ticks the sockets count as busy after a frame.
+/// After a frame the sockets count as busy for so many ticks.
 const BUSY_TICKS: u32 = 4096;
 
 /// Where the settings allow only RDMA adapters, TCP still carries their wire-up, on any interface.
@@ -56,6 +56,13 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
     Ok(Some(Box::new(tcp)))
 }
 
+/// A link with what it takes to write a frame on it.
+struct Writer<'a> {
+    link: &'a mut Link,
+    flusher: &'a mut Flusher,
+    scratch: &'a mut [u8],
+}
+
 impl Tcp {
     /// Listens, and adds the places to the worker's address.
     fn new(setup: Setup, is_for_wireup: bool) -> Result<Self> {
@@ -64,13 +71,13 @@ impl Tcp {
         let (sockets, entries): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let listeners = sockets
             .into_iter()
-            .map(|socket| Acceptor::new(poller.watch(socket, Token::Listener.bits())?))
+            .map(|socket| Acceptor::new(poller.watch(socket, LISTENER_TOKEN)?))
             .collect::<Result<_>>()?;
         for mut entry in entries {
             entry.is_for_wireup = is_for_wireup.into();
             address.add(&entry);
         }
-        residents::add(address.identity.id);
+        in_process::add(address.identity.id);
         Ok(Self {
             links: Vec::new(),
             link_count: 0,
@@ -83,16 +90,14 @@ impl Tcp {
             flusher: Flusher::new(spawn_chore),
             listeners,
             handshakes: BTreeMap::new(),
-            handshake_count: 0,
             dialled: BTreeMap::new(),
             connecting: BTreeMap::new(),
             due_at: u64::MAX,
             swept: 0,
             stall: Stall::default(),
             interfaces,
-            keepalive: options.keepalive,
             address: address.clone(),
-            poller,
+            sockets: Sockets::new(poller, options.keepalive),
             log,
         })
     }
@@ -112,35 +117,32 @@ impl Tcp {
     }
 
     fn start_reading(&mut self, index: usize) {
-        if self
-            .links
-            .get_mut(index)
-            .and_then(Option::as_mut)
-            .is_some_and(|link| link.misses.replace(0).is_none())
+        if let Some(Some(link)) = self.links.get_mut(index)
+            && link.misses.replace(0).is_none()
         {
             self.reading.push(index);
         }
     }
 
-    /// The link, about to be written, and so to be flushed on the next poll. Also gives the place
-    /// to pack a frame in.
-    fn writable(&mut self, peer: PeerId) -> Option<(&mut Link, &mut Flusher, &mut [u8])> {
+    /// Notes that a peer's link is about to be written, and so is to be flushed on the next poll.
+    fn prepare_write(&mut self, peer: PeerId) -> Option<Writer<'_>> {
         let link = self.links.get_mut(peer.index())?.as_mut()?;
         self.busy_ticks = BUSY_TICKS;
         link.is_dirty = true;
         if !std::mem::replace(&mut link.unflushed, true) {
             self.unflushed.push(peer.index());
         }
-        Some((link, &mut self.flusher, &mut self.scratch))
+        Some(Writer { link, flusher: &mut self.flusher, scratch: &mut self.scratch })
     }
 
     fn flush(&mut self) -> bool {
         let mut worked = false;
         self.unflushed.retain(|&index| {
             let link = self.links[index].as_mut().expect("a link that is flushed exists");
-            let (written, all) = link.outbox.flush();
-            (link.burst, link.unflushed) = (0, !all);
-            worked |= written > 0;
+            let flushed = link.outbox.flush();
+            link.burst = 0;
+            link.unflushed = flushed.left > 0;
+            worked |= flushed.written > 0;
             link.unflushed
         });
         worked
@@ -152,10 +154,8 @@ impl Tcp {
         self.standby_count -= usize::from(link.is_on_standby);
         self.reading.retain(|&other| other != index);
         self.unflushed.retain(|&other| other != index);
-        self.log.line(
-            if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info },
-            &cause,
-        );
+        let level = if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info };
+        self.log.line(level, &cause);
         sink.lost(link.peer, cause);
     }
 
@@ -167,7 +167,7 @@ impl Tcp {
                 link.outbox.lock().bytes.shrink_to(0);
             }
             // What the host sent before it fell silent is read first.
-            if tcp::silence(&link.outbox.socket) > self.keepalive
+            if tcp::silence(&link.outbox.socket) > self.sockets.keepalive
                 && !link.outbox.socket.is_readable()
             {
                 let cause = explain(link, ReadError::Socket(Errno::TIMEDOUT));
@@ -179,22 +179,16 @@ impl Tcp {
 
 impl Frames for Tcp {
     fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
-        length <= LONGEST_WHOLE
-            && self.writable(peer).is_some_and(|(link, flusher, scratch)| {
-                link.send(flusher, &mut scratch[..length], false, fill)
-            })
+        let Some(Writer { link, flusher, scratch }) = self.prepare_write(peer) else {
+            return false;
+        };
+        length <= LONGEST_WHOLE && link.send(flusher, &mut scratch[..length], false, fill)
     }
 
     fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
-        let length = most.min(LONGEST_PACKED);
-        let sent = self.writable(peer).is_some_and(|(link, flusher, scratch)| {
-            link.send(flusher, &mut scratch[..length], true, |payload| {
-                // The frame leaves even if packing fails, and must not carry another peer's bytes.
-                payload.fill(0);
-                fill(payload)
-            })
-        });
-        if sent { length } else { 0 }
+        let Some(Writer { link, flusher, scratch }) = self.prepare_write(peer) else { return 0 };
+        let length = most.min(SCRATCH_BYTES);
+        if link.send(flusher, &mut scratch[..length], true, cleared(fill)) { length } else { 0 }
     }
 
     fn stream_in_place(
@@ -205,9 +199,8 @@ impl Frames for Tcp {
         _piece: usize,
     ) -> Option<usize> {
         let (part, _) = bytes.split(LONGEST_IN_PLACE);
-        let link = self.writable(peer);
-        let is_sent =
-            link.is_some_and(|(link, flusher, _)| link.send_in_place(flusher, head, part));
+        let Some(Writer { link, flusher, .. }) = self.prepare_write(peer) else { return Some(0) };
+        let is_sent = link.send_in_place(flusher, head, part);
         Some(if is_sent { part.len() } else { 0 })
     }
 
@@ -218,12 +211,8 @@ impl Frames for Tcp {
 
 impl Transport for Tcp {
     fn facts(&self) -> Facts {
-        Facts {
-            name: DRIVER.name,
-            costs: COSTS,
-            latency: Duration::from_micros(10),
-            bandwidth: 2_000_000_000,
-        }
+        let latency = Duration::from_micros(10);
+        Facts { name: DRIVER.name, costs: COSTS, latency, bandwidth: 2_000_000_000 }
     }
 
     fn reaches(&self, own: &Address, peer: &Address) -> Reaches {
@@ -248,16 +237,14 @@ impl Transport for Tcp {
     }
 
     fn disconnect(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) {
-        match self.link(peer) {
-            Some(link) => {
-                link.outbox.flush();
-                self.end(peer.index(), cause, sink);
-            }
-            None => {
-                self.stop_dialling(peer);
-                sink.lost(peer, cause);
-            }
+        if let Some(link) = self.link(peer) {
+            link.outbox.flush();
+            return self.end(peer.index(), cause, sink);
         }
+        if let Some((&worker, _)) = self.connecting.iter().find(|(_, it)| it.peer == peer) {
+            self.stop_dialling(&worker);
+        }
+        sink.lost(peer, cause);
     }
 
     fn activity(&self) -> Activity {
@@ -279,8 +266,8 @@ impl Transport for Tcp {
             let misses = match link.inbox.read(link.peer, &link.outbox, &mut self.scratch, sink) {
                 Ok(true) => 0,
                 Ok(false) => link.misses.unwrap_or(0) + 1,
-                Err(trouble) => {
-                    let cause = explain(link, trouble);
+                Err(error) => {
+                    let cause = explain(link, error);
                     self.end(index, cause, sink);
                     worked = true;
                     continue;
@@ -308,14 +295,14 @@ impl Transport for Tcp {
         self.draining.retain(|&index| !is_drained(&mut self.links, index));
         let mut may_accept = self.stall.take_due(now);
         for &event in events {
-            match Token::from_bits(event) {
-                Token::Listener => may_accept = true,
-                Token::Handshake(number) => self.advance(number, sink),
-                Token::Link(index) => self.start_reading(index),
+            match event {
+                LISTENER_TOKEN => may_accept = true,
+                LINK_TOKEN.. => self.start_reading((event - LINK_TOKEN) as usize),
+                token => self.advance(token, sink),
             }
         }
         if may_accept {
-            self.accept_all(sink);
+            (0..self.listeners.len()).for_each(|listener| self.accept_all(listener, sink));
         }
         if now >= self.due_at || may_accept {
             self.reconcile(now, sink);
@@ -329,13 +316,10 @@ impl Transport for Tcp {
     }
 
     fn is_drained(&mut self, only: Option<PeerId>) -> bool {
-        let wanted = only.map_or(0..self.links.len(), |peer| peer.index()..peer.index() + 1);
-        let Some(index) = wanted.into_iter().find(|&index| !is_drained(&mut self.links, index))
-        else {
-            return true;
-        };
-        self.draining.insert(index);
-        false
+        let mut wanted = only.map_or(0..self.links.len(), |peer| peer.index()..peer.index() + 1);
+        let undrained = wanted.find(|&index| !is_drained(&mut self.links, index));
+        self.draining.extend(undrained);
+        undrained.is_none()
     }
 
     fn arm(&mut self, _is_blocked: bool) -> Result<()> {
@@ -385,8 +369,8 @@ fn is_drained(links: &mut [Option<Link>], index: usize) -> bool {
     links.get_mut(index).and_then(Option::as_mut).is_none_or(Link::is_drained)
 }
 
-fn explain(link: &Link, trouble: ReadError) -> Error {
-    let (kind, how) = match trouble {
+fn explain(link: &Link, error: ReadError) -> Error {
+    let (kind, how) = match error {
         ReadError::Protocol(what) => (ErrorKind::Protocol, format!("was cut off: it sent {what}")),
         ReadError::Socket(errno) => (
             ErrorKind::PeerLost,

@@ -4,7 +4,7 @@ use super::hca::{self, Hca, refused};
 use super::inbound::Inbound;
 use super::ports::Place;
 use super::slab::Slab;
-use super::table::{LOCAL_WRITE, Sge};
+use super::table::{LOCAL_WRITE, Limits, Sge};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::log::{Level, Log};
@@ -55,20 +55,21 @@ pub struct Adapter {
 impl Adapter {
     pub fn open(place: &Place, poller: &Arc<Poller>, token: u64, log: &Log) -> Result<Self> {
         // The queues are locked memory too, and a process may have several ports and workers.
-        let sizes = match lockable_bytes() >> 20 {
+        let (completions, receives) = match lockable_bytes() >> 20 {
             64.. => (8192, 512),
             4.. => (1024, 64),
             _ => (256, 8),
         };
         check_descriptors()?;
         let table = hca::table().map_err(|why| Error::new(ErrorKind::Resource, why))?;
-        let (hca, events) = Hca::open(table, (&place.port.device, place.port.number), sizes)
-            .map_err(|errno| refused("open it", errno))?;
-        let (completions, receives) = (hca.limits.completions, hca.limits.receives);
+        let most = Limits { completions, receives, ..Limits::default() };
+        let (hca, events) =
+            Hca::open(table, &place.port, most).map_err(|it| refused("open it", it))?;
+        let room = hca.limits.completions.saturating_sub(hca.limits.receives) as usize;
         let (inbound, outbox) = (Inbound::new(&hca)?, Slab::new(&hca, GROWTH + 1, LOCAL_WRITE)?);
         let mut spare: Vec<_> = outbox.buffers().collect();
         let buffers: Vec<_> = inbound.inbox.buffers().collect();
-        // SAFETY: nothing reads one before its completion.
+        // SAFETY: the buffers are registered, and nothing reads one before its completion.
         unsafe { hca.receive(&buffers) }.map_err(|errno| refused("post receives", errno))?;
         Ok(Self {
             hca,
@@ -80,7 +81,7 @@ impl Adapter {
             refused_at: None,
             log: log.clone(),
             posted: 0,
-            room: completions.saturating_sub(receives) as usize,
+            room,
             owners: BTreeMap::new(),
             _events: poller.watch(events, token)?,
         })

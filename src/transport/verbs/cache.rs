@@ -82,7 +82,7 @@ impl RegistrationCache {
         }
     }
 
-    /// The pages stay until they are unpinned.
+    /// Notes that these addresses keep their pages until they are unpinned.
     pub fn pin(&mut self, range: Range<u64>) {
         self.pinned.push(range);
     }
@@ -145,7 +145,8 @@ impl RegistrationCache {
     unsafe fn make(
         &mut self,
         adapters: &[Adapter],
-        (run, alias): (Run, u64),
+        run: Run,
+        alias: u64,
         access: u32,
     ) -> Result<Arc<Registered>, Errno> {
         // A device's addresses are an empty reservation to the kernel, which may register that for
@@ -172,7 +173,8 @@ impl RegistrationCache {
     pub unsafe fn register(
         &mut self,
         adapters: &[Adapter],
-        (run, alias): (Run, u64),
+        run: Run,
+        alias: u64,
         access: u32,
     ) -> Option<Arc<Registered>> {
         let is_device = run.allocation.is_some();
@@ -180,7 +182,7 @@ impl RegistrationCache {
             return None;
         }
         // SAFETY: the caller has exposed the run with this access.
-        let made = unsafe { self.make(adapters, (run, alias), access) };
+        let made = unsafe { self.make(adapters, run, alias, access) };
         if let Err(errno) = made {
             self.refuses_devices |= is_device && errno == Errno::FAULT;
             let is_news = !std::mem::replace(&mut self.has_complained, true)
@@ -242,7 +244,7 @@ impl RegistrationCache {
         self.catch_up();
         self.kept.retain(|kept| !covers(&run.range(), kept.memory.run.range()));
         // SAFETY: the run is an operation's buffer, and only an operation that may write it does.
-        let memory = unsafe { self.make(adapters, (run, run.start), KEPT_ACCESS) }.ok()?;
+        let memory = unsafe { self.make(adapters, run, run.start, KEPT_ACCESS) }.ok()?;
         self.kept.push(CacheEntry { memory: memory.clone(), proof });
         self.trim(adapters.len());
         Some(memory)
@@ -260,7 +262,7 @@ impl RegistrationCache {
     ) -> Option<Arc<Registered>> {
         // SAFETY: the run is an operation's buffer, with the access that the operation has.
         unsafe {
-            self.keep(adapters, run).or_else(|| self.register(adapters, (run, run.start), access))
+            self.keep(adapters, run).or_else(|| self.register(adapters, run, run.start, access))
         }
     }
 }

@@ -6,16 +6,17 @@
 
 use super::hca::QueuePair;
 use super::inbound::Inbound;
+use super::queue::SendQueue;
 use super::table::{Opcode, WorkRequest};
 use crate::sys::exit::{self, Delivery};
 use crate::sys::log::Log;
-use crate::transport::{Liveness, residents};
+use crate::transport::{Liveness, in_process};
 use crate::wire::address::WorkerId;
 use crate::wire::verbs::PortOffer;
 use std::sync::{Arc, OnceLock, Weak};
 
 /// What the transport knows of a peer from the auxiliary connection.
-pub struct Contact {
+pub struct Remote {
     pub worker: WorkerId,
     pub name: String,
     /// Whether the peer has closed the socket, which an HCA would find out only after seconds.
@@ -24,7 +25,7 @@ pub struct Contact {
 
 /// The frames that were posted to one peer.
 pub struct Posted {
-    contact: Arc<Contact>,
+    remote: Arc<Remote>,
     pair: Weak<QueuePair>,
     /// The read has the id of the queue pair's other work. It is not signalled, so it completes only if it fails.
     id: u64,
@@ -38,14 +39,14 @@ pub struct Posted {
 impl Posted {
     /// An exit waits for the pair's frames for as long as the result lasts.
     pub fn new(
-        contact: Arc<Contact>,
-        (pair, id): (&Arc<QueuePair>, u64),
+        remote: Arc<Remote>,
+        frames: &SendQueue,
         inbound: Arc<Inbound>,
         theirs: PortOffer,
         log: Log,
     ) -> Arc<Self> {
-        let (pair, slot) = (Arc::downgrade(pair), OnceLock::new());
-        let posted = Arc::new(Self { contact, pair, id, inbound, theirs, slot, log });
+        let (pair, id, slot) = (Arc::downgrade(&frames.pair), frames.id, OnceLock::new());
+        let posted = Arc::new(Self { remote, pair, id, inbound, theirs, slot, log });
         exit::register(Arc::<Self>::downgrade(&posted));
         posted
     }
@@ -59,16 +60,18 @@ impl Posted {
             remote_key: self.theirs.marker_key.get(),
             ..WorkRequest::default()
         };
+        if self.inbound.hca.posting.is_interrupted() {
+            return None;
+        }
         // SAFETY: the slot is registered and is this read's alone. Each pair has room for one.
-        (!self.inbound.hca.posting.is_interrupted() && unsafe { pair.post(&read) }.is_ok())
-            .then_some(slot)
+        unsafe { pair.post(&read) }.ok().map(|()| slot)
     }
 }
 
 impl Delivery for Posted {
     /// It is not called again once it has returned false.
     fn is_pending(&self) -> bool {
-        let Some(pair) = self.pair.upgrade().filter(|_| !(self.contact.is_gone)()) else {
+        let Some(pair) = self.pair.upgrade().filter(|_| !(self.remote.is_gone)()) else {
             return false;
         };
         if self.slot.get().is_none() {
@@ -85,11 +88,11 @@ impl Delivery for Posted {
     }
 
     fn report_wait(&self) {
-        let name = &self.contact.name;
+        let name = &self.remote.name;
         self.log.notice(format_args!("cannot end until {name} reads the messages sent to it"));
     }
 
     fn is_within_process(&self) -> bool {
-        residents::contains(self.contact.worker)
+        in_process::contains(self.remote.worker)
     }
 }

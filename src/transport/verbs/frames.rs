@@ -1,9 +1,10 @@
 //! Sends frames over a connection's first rail, and takes the completions of every port.
 
-use super::queue::WrContext;
-use super::state::{Stage, Verbs, WorkId};
+use super::queue::Work;
+use super::state::{Rail, Stage, Verbs, WorkId};
 use super::table::{BATCH, Sge, WcStatus, WorkCompletion, WorkRequest};
 use crate::base::{Error, ErrorKind, PeerId, RawSpan};
+use crate::transport::frames::cleared;
 use crate::transport::{Fill, Frames, Sink, Verdict};
 use crate::wire::frame::Head;
 use crate::wire::verbs::{BUFFER_BYTES, FrameHeader, SIGNALLED};
@@ -16,7 +17,7 @@ const LONGEST_INLINE: usize = 256;
 const MOST_BORROWED: usize = 32;
 
 /// # Safety
-/// The slice is a buffer that no HCA is using.
+/// `buffer` is one of an adapter's buffers, and no HCA is using it.
 unsafe fn bytes_of<'a>(buffer: Sge, length: usize) -> &'a mut [u8] {
     // SAFETY: a buffer has `BUFFER_BYTES` bytes, and the caller knows that the HCA is not using it.
     unsafe { std::slice::from_raw_parts_mut(buffer.address as *mut u8, length.min(BUFFER_BYTES)) }
@@ -32,22 +33,23 @@ impl Frames for Verbs {
 
     fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
         let length = most.min(LONGEST_PAYLOAD);
-        self.post_frame(peer, length, fill).map_or(0, |()| length)
+        self.post_frame(peer, length, &mut cleared(fill)).map_or(0, |()| length)
     }
 
     fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
-        let rail = self.connection(peer).filter(|it| it.stage == Stage::Up).map(|it| &it.rails[0]);
-        rail.and_then(|rail| Some((rail.frames.as_ref()?, &self.adapters[rail.adapter])))
-            .is_some_and(|(queue, adapter)| {
-                let most = if adapter.is_scarce() { 1 } else { MOST_BORROWED };
-                queue.has_room(adapter) && queue.borrowed + length / LONGEST_PAYLOAD < most
-            })
+        let Some(connection) = self.connection_if_up(peer) else { return false };
+        let Rail { adapter, frames: Some(queue), .. } = &connection.rails[0] else { return false };
+        let adapter = &self.adapters[*adapter];
+        let most = if adapter.is_scarce() { 1 } else { MOST_BORROWED };
+        queue.has_room(adapter) && queue.borrowed + length / LONGEST_PAYLOAD < most
     }
 }
 
 impl Verbs {
     fn post_frame(&mut self, peer: PeerId, length: usize, fill: Fill) -> Option<()> {
-        (length <= LONGEST_PAYLOAD && self.has_room(peer, 0)).then_some(())?;
+        if length > LONGEST_PAYLOAD || !self.has_room(peer, 0) {
+            return None;
+        }
         let rail = &mut self.connections[peer.index()].as_mut()?.rails[0];
         let (queue, adapter) = (rail.frames.as_mut()?, &mut self.adapters[rail.adapter]);
         let (length, mut inline) = (HEADER_BYTES + length, [0; LONGEST_INLINE]);
@@ -61,40 +63,29 @@ impl Verbs {
             adapter.spare.extend(buffer);
             return None;
         };
-        front.copy_from_slice(
-            FrameHeader { words: words.map(Into::into), kind, reserved: [0; 7] }.as_bytes(),
-        );
+        let header = FrameHeader { words: words.map(Into::into), kind, reserved: [0; 7] };
+        front.copy_from_slice(header.as_bytes());
         let (address, key) = (bytes.as_ptr() as u64, buffer.map_or(0, |buffer| buffer.key));
         let local = Sge { address, length: length as u32, key };
-        let work = WorkRequest {
-            local,
-            is_inline,
-            is_signalled: kind == SIGNALLED,
-            ..WorkRequest::default()
-        };
-        // SAFETY: inline bytes are copied during the call, and any other buffer stays in the context.
-        if let Err(errno) = unsafe { queue.post(adapter, work, WrContext { buffer, part: None }) } {
+        let is_signalled = kind == SIGNALLED;
+        let request = WorkRequest { local, is_inline, is_signalled, ..WorkRequest::default() };
+        // SAFETY: inline bytes are copied during the call, and any others are in the work's buffer.
+        if let Err(errno) = unsafe { queue.post(adapter, Work { request, buffer, part: None }) } {
             // The data has been taken, so the frame is lost with its connection.
-            self.fail(
-                peer.index(),
-                ErrorKind::PeerLost,
-                format_args!("is gone: a send was refused: {errno}"),
-            );
+            let how = format_args!("is gone: a send was refused: {errno}");
+            self.fail(peer.index(), ErrorKind::PeerLost, how);
         }
         Some(())
     }
 
+    /// Breaks a connection, whose peer the next poll reports lost.
     #[cold]
     fn fail(&mut self, index: usize, kind: ErrorKind, how: std::fmt::Arguments) {
-        if let Some(connection) =
-            self.connections[index].as_mut().filter(|it| it.stage != Stage::Broken)
-        {
-            self.up -= usize::from(connection.stage == Stage::Up);
-            connection.stage = Stage::Broken;
-            self.failures.push((
-                connection.peer,
-                Error::new(kind, format_args!("{} {how}", connection.contact.name)),
-            ));
+        let Some(connection) = &mut self.connections[index] else { return };
+        self.up -= usize::from(connection.stage == Stage::Up);
+        if std::mem::replace(&mut connection.stage, Stage::Broken) != Stage::Broken {
+            let cause = Error::new(kind, format_args!("{} {how}", connection.remote.name));
+            self.failures.insert(connection.peer, cause);
         }
     }
 
@@ -109,9 +100,7 @@ impl Verbs {
             worked |= self.poll_adapter(at, sink);
         }
         if worked && !self.backlogged.is_empty() {
-            std::mem::take(&mut self.backlogged)
-                .into_iter()
-                .for_each(|index| self.post_waiting(index));
+            self.post_backlog();
         }
         worked
     }
@@ -137,7 +126,7 @@ impl Verbs {
                 None => self.retire(at, completion),
             }
         }
-        // SAFETY: their frames have been read.
+        // SAFETY: these are the port's registered receive buffers, and nothing reads them any more.
         let posted = unsafe { self.adapters[at].hca.receive(&used[..count]) };
         posted.is_ok() || self.fail_adapter(at, "it takes no more receives")
     }
@@ -147,11 +136,8 @@ impl Verbs {
     fn fail_adapter(&mut self, at: usize, why: &str) -> bool {
         let (port, before) = (self.adapters[at].place.port.clone(), self.failures.len());
         for index in 0..self.connections.len() {
-            if self.connections[index]
-                .iter()
-                .flat_map(|it| &it.rails)
-                .any(|rail| rail.adapter == at)
-            {
+            let mut rails = self.connections[index].iter().flat_map(|it| &it.rails);
+            if rails.any(|rail| rail.adapter == at) {
                 self.fail(index, ErrorKind::PeerLost, format_args!("is gone with {port}: {why}"));
             }
         }
@@ -162,10 +148,9 @@ impl Verbs {
     fn deliver(&mut self, at: usize, completion: &WorkCompletion, buffer: Sge, sink: Deliver) {
         let Some(&index) = self.adapters[at].owners.get(&completion.pair) else { return };
         let Some(connection) = &self.connections[index] else { return };
-        // SAFETY: the HCA has given it back.
-        let frame =
-            FrameHeader::ref_from_prefix(unsafe { bytes_of(buffer, completion.length as usize) });
-        let verdict = match frame {
+        // SAFETY: the completion gave the buffer back, and it is posted again only after this call.
+        let bytes = unsafe { bytes_of(buffer, completion.length as usize) };
+        let verdict = match FrameHeader::ref_from_prefix(bytes) {
             // Its pair has been halted.
             _ if completion.ending == WcStatus::Denied => return,
             Ok((header, _)) if header.kind == SIGNALLED => return,
@@ -202,11 +187,8 @@ impl Verbs {
             connection.is_rdma_in_error = true;
         } else if completion.ending != WcStatus::Done {
             let status = self.adapters[at].hca.status_text(completion.status);
-            self.fail(
-                index,
-                ErrorKind::PeerLost,
-                format_args!("is gone: its connection has failed: {status}"),
-            );
+            let how = format_args!("is gone: its connection has failed: {status}");
+            self.fail(index, ErrorKind::PeerLost, how);
         }
     }
 }

@@ -5,6 +5,7 @@ use super::table::{
     WorkRequest,
 };
 use crate::base::{Error, ErrorKind};
+use crate::sys::rdma::Port;
 use crate::sys::{self, plugin, stdio, thread};
 use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
@@ -62,7 +63,7 @@ pub struct Occupant(AtomicUsize);
 impl Occupant {
     #[inline(always)]
     fn this_thread() -> usize {
-        // SAFETY: it has no requirements.
+        // SAFETY: the call only reads the calling thread's id.
         unsafe { libc::pthread_self() as usize }
     }
 
@@ -86,8 +87,9 @@ pub struct Hca {
     table: &'static Table,
     handle: Handle,
     pub limits: Limits,
-    /// These are in a call on the completion or receive queue, and on any send queue.
+    /// The thread that is in a call on the completion queue or the receive queue.
     pub polling: Occupant,
+    /// The thread that is in a call on any send queue.
     pub posting: Occupant,
 }
 
@@ -117,20 +119,16 @@ unsafe impl Send for QueuePair {}
 unsafe impl Sync for QueuePair {}
 
 impl Hca {
-    /// Opens a port with at most so many completions and receives, and also gives the descriptor
-    /// that `arm` makes readable.
-    pub fn open(
-        table: &'static Table,
-        (device, port): (&str, u8),
-        (completions, receives): (u32, u32),
-    ) -> Result<(Arc<Self>, OwnedFd)> {
-        let name = CString::new(device).map_err(|_| Errno::NODEV)?;
+    /// Opens a port with no more completions and receives than `most` has, and also gives the
+    /// descriptor that `arm` makes readable.
+    pub fn open(table: &'static Table, port: &Port, most: Limits) -> Result<(Arc<Self>, OwnedFd)> {
+        let name = CString::new(&*port.device).map_err(|_| Errno::NODEV)?;
         let (mut limits, mut handle, mut file) = (Limits::default(), null_mut(), -1);
         // SAFETY: each call gets what the table asks for, and the HCA keeps the descriptor open.
         set_up(|| unsafe {
-            checked((table.open)(name.as_ptr(), port, &mut limits, &mut handle))?;
-            limits.completions = limits.completions.min(completions);
-            limits.receives = limits.receives.min(receives);
+            checked((table.open)(name.as_ptr(), port.number, &mut limits, &mut handle))?;
+            limits.completions = limits.completions.min(most.completions);
+            limits.receives = limits.receives.min(most.receives);
             let (polling, posting) = Default::default();
             let hca = Arc::new(Self { table, handle, limits, polling, posting });
             checked((table.equip)(handle, limits.completions, limits.receives, &mut file))?;
@@ -172,20 +170,20 @@ impl Hca {
     /// Returns `None` where the queue has failed.
     #[inline(always)]
     pub fn poll<'a>(&self, into: &'a mut [WorkCompletion; BATCH]) -> Option<&'a [WorkCompletion]> {
-        // SAFETY: there is room for so many.
+        // SAFETY: the HCA is equipped, and `into` has room for the `BATCH` completions asked for.
         let poll = || unsafe { (self.table.poll)(self.handle, into.as_mut_ptr(), BATCH) };
         let count = self.polling.during(poll);
         into.get(..usize::try_from(count).ok()?)
     }
 
     pub fn arm(&self) -> Result<()> {
-        // SAFETY: the HCA is equipped.
+        // SAFETY: `open` has equipped the HCA, whose handle lasts as long as `self`.
         checked(unsafe { (self.table.arm)(self.handle) })
     }
 
     pub fn create_pair(self: &Arc<Self>, mut plan: QueuePairPlan) -> Result<QueuePair> {
         let mut handle = null_mut();
-        // SAFETY: the HCA is equipped.
+        // SAFETY: `open` has equipped the HCA, whose handle lasts as long as `self`.
         checked(set_up(|| unsafe {
             (self.table.create_pair)(self.handle, &mut plan, &mut handle)
         }))?;
@@ -193,14 +191,14 @@ impl Hca {
     }
 
     pub fn status_text(&self, status: u32) -> String {
-        // SAFETY: any status gives a string that lasts.
+        // SAFETY: libibverbs gives a static C string for any status.
         unsafe { CStr::from_ptr((self.table.status_text)(status)) }.to_string_lossy().into()
     }
 }
 
 impl QueuePair {
     pub fn connect(&self, path: &Path) -> Result<()> {
-        // SAFETY: the pair is live.
+        // SAFETY: the handle is a queue pair's, and only `drop` destroys it.
         checked(set_up(|| unsafe { (self.hca.table.connect)(self.handle, path) }))
     }
 
@@ -214,14 +212,14 @@ impl QueuePair {
     }
 
     pub fn halt(&self) {
-        // SAFETY: the pair is live.
+        // SAFETY: the handle is a queue pair's, and only `drop` destroys it.
         set_up(|| unsafe { (self.hca.table.halt)(self.handle) })
     }
 }
 
 impl Drop for Hca {
     fn drop(&mut self) {
-        // SAFETY: its pairs and registrations each held a count.
+        // SAFETY: its queue pairs and registrations each hold an `Arc` of it, so all are destroyed.
         unsafe { (self.table.close)(self.handle) }
     }
 }

@@ -20,9 +20,9 @@ pub struct Inbound {
     pub inbox: Slab,
     /// The first byte is the marker that peers read. Each other is a slot for a read of a peer's.
     markers: Slab,
-    /// Set before the exit takes any completion. What the worker polls after that has gaps.
+    /// This is set before the exit takes any completion, since the worker's polls then have gaps.
     is_discarding: AtomicBool,
-    /// The numbers of the pairs whose disHCAed completions were failures.
+    /// The numbers of the pairs whose discarded completions were failures.
     failed: Mutex<Vec<u32>>,
 }
 
@@ -44,9 +44,9 @@ impl Inbound {
         unsafe { std::slice::from_raw_parts(self.markers.start() as *const _, BUFFER_BYTES) }
     }
 
-    /// The address and the rkey by which a peer reads the marker.
-    pub fn marker(&self) -> (u64, u32) {
-        (self.markers.start(), self.markers.keys().remote)
+    /// Gives the marker as a peer reads it, with an rkey for its key.
+    pub fn marker(&self) -> Sge {
+        Sge { key: self.markers.keys().remote, ..self.slot(0) }
     }
 
     pub fn claim_slot(&self) -> Option<usize> {
@@ -64,7 +64,7 @@ impl Inbound {
         self.slots()[slot].compare_exchange(MARKER, FREE, SeqCst, SeqCst).is_ok()
     }
 
-    /// Whether a completion that was disHCAed told of the pair's failure.
+    /// Whether a completion that was discarded told of the pair's failure.
     pub fn has_failed(&self, pair: u32) -> bool {
         exit::lock_briefly(&self.failed).is_none_or(|failed| failed.contains(&pair))
     }

@@ -30,7 +30,7 @@ const NAP: u64 = 50 * MICROSECOND;
 struct Shared {
     events: Userfault,
     stop: OwnedFd,
-    /// Set until the thread has started, and from before it reads an event until that is reported.
+    /// This is set until the thread has started, and from before it reads an event until that is reported.
     /// The read lets the thread in `munmap` go on, which then finds either this flag or the report.
     is_busy: AtomicBool,
 }
@@ -54,7 +54,7 @@ impl Shared {
 
 struct Monitor {
     shared: Arc<Shared>,
-    /// After `shared`, so that the descriptor is closed by the time that the ending thread frees.
+    /// It comes after `shared`, so that the descriptor is closed by the time that the ending thread frees.
     _thread: Joined,
 }
 
@@ -124,7 +124,7 @@ struct Finding {
 /// The pages of a buffer, as a range for each mapping that they lie in.
 pub struct Watch(Vec<Range<u64>>);
 
-/// One worker's use of the monitor, which lasts as long as any.
+/// One worker's use of the monitor, which runs as long as any worker has one.
 pub struct Watcher {
     monitor: Arc<Monitor>,
     /// The newest comes last.
@@ -145,7 +145,7 @@ impl Watcher {
         watch.0.iter().all(|part| self.monitor.state(part) == State::Registered)
     }
 
-    /// Has every later release of a buffer's pages reported. `None` where that cannot be done.
+    /// Has every later release of a buffer's pages reported. It gives `None` where that cannot be done.
     pub fn watch(&mut self, bytes: Range<u64>) -> Option<Watch> {
         let pages = whole_pages(bytes);
         let is_around = |it: &&Finding| it.range.start < pages.end && pages.start < it.range.end;

@@ -33,7 +33,7 @@ fn place_of(port: &Port, options: &RdmaOptions) -> Result<Place> {
     port.obstacle().map_or(Ok(()), |why| Err(unusable(&why)))?;
     hca::table().map_err(unusable)?;
     let is_ethernet = port.is_ethernet();
-    // On Ethernet, the address that most switches and routers carry.
+    // On Ethernet, the best address is the one that most switches and routers carry.
     let merit = |gid: &Gid| {
         let is_mapped = gid.value.to_ipv4_mapped().is_some();
         (gid.is_routable, is_mapped, !gid.value.is_unicast_link_local(), Reverse(gid.index))
@@ -53,7 +53,7 @@ fn place_of(port: &Port, options: &RdmaOptions) -> Result<Place> {
     Ok(Place { port: port.clone(), is_ethernet, gid, partition_index })
 }
 
-/// Every port, the fastest and then the nearest first.
+/// Lists every port, with the fastest and then the nearest first.
 pub fn survey(allowed: &DeviceList, options: &RdmaOptions) -> Result<Vec<Survey>> {
     let mut devices = devices::list()?;
     devices.retain(|device| device.kind == DeviceKind::Rdma);
@@ -70,7 +70,7 @@ pub fn survey(allowed: &DeviceList, options: &RdmaOptions) -> Result<Vec<Survey>
     Ok(ports.map(survey).collect())
 }
 
-/// The rows of `tagwire info`, one for each port.
+/// Gives the rows of `tagwire info`, one for each port.
 pub fn rows(options: &Options) -> Vec<TransportInfo> {
     let surveys = survey(&options.devices, &options.rdma).unwrap_or_default();
     if surveys.is_empty() {
@@ -90,7 +90,7 @@ fn rank(device: &Device) -> (Reverse<Option<u32>>, u32) {
     (Reverse(device.speed), device.distance.unwrap_or(u32::MAX))
 }
 
-/// Fails where a site's setting suits no port.
+/// Picks the ports that a worker uses. It fails where a site's setting suits no port.
 pub fn choose(surveys: &[Survey], are_named: bool) -> Result<Vec<Place>> {
     let mut usable =
         surveys.iter().filter_map(|it| Some((rank(&it.device), it.place.clone().ok()?))).peekable();

@@ -12,20 +12,23 @@ const DEPTH: usize = 64;
 /// Of inline sends, one in so many is signalled.
 const SIGNAL_PERIOD: usize = 16;
 
-/// A work request keeps this until it has completed.
+/// A work request, with what it keeps until it has completed.
 #[derive(Default)]
-pub struct WrContext {
+pub struct Work {
+    pub request: WorkRequest,
+    /// One of the adapter's send buffers, which goes back to the adapter afterwards.
     pub buffer: Option<Sge>,
     pub part: Option<RequestPart>,
 }
 
 struct Outstanding {
     is_signalled: bool,
-    context: WrContext,
+    buffer: Option<Sge>,
+    part: Option<RequestPart>,
 }
 
 pub struct SendQueue {
-    /// It is dropped first, so that the HCA has let go of the contexts before they are dropped.
+    /// It is dropped first, so that the HCA has let go of the work's memory before that is dropped.
     pub pair: Arc<QueuePair>,
     /// All its work requests have this id.
     pub id: u64,
@@ -40,12 +43,8 @@ impl SendQueue {
     pub fn new(adapter: &Adapter, id: u64, access: u32, inline: &[u32]) -> Result<Self> {
         let partition_index = adapter.place.partition_index;
         // The place to spare is for the read that an exit posts.
-        let plan = QueuePairPlan {
-            depth: DEPTH as u32 + 1,
-            access,
-            partition_index,
-            ..QueuePairPlan::default()
-        };
+        let depth = DEPTH as u32 + 1;
+        let plan = QueuePairPlan { depth, access, partition_index, ..QueuePairPlan::default() };
         let mut made =
             inline.iter().map(|&longest_inline| QueuePairPlan { longest_inline, ..plan });
         let pair = made.find_map(|plan| adapter.hca.create_pair(plan).ok());
@@ -68,41 +67,35 @@ impl SendQueue {
     /// There must be room. A request that holds a buffer is signalled, so that the buffer soon comes back.
     ///
     /// # Safety
-    /// The work's local slice is inline, or is the context's buffer, or is kept by its part.
+    /// The request's bytes are inline, or are in the work's buffer, or are kept by its part.
     #[inline(always)]
-    pub unsafe fn post(
-        &mut self,
-        adapter: &mut Adapter,
-        mut work: WorkRequest,
-        context: WrContext,
-    ) -> Result<()> {
-        work.id = self.id;
-        work.is_signalled |= !work.is_inline
-            || context.part.is_some()
+    pub unsafe fn post(&mut self, adapter: &mut Adapter, work: Work) -> Result<()> {
+        let Work { request, buffer, part } = work;
+        let is_signalled = request.is_signalled
+            || !request.is_inline
+            || part.is_some()
             || self.unsignalled + 1 >= SIGNAL_PERIOD
             || adapter.posted >= adapter.room / 4;
-        // SAFETY: the context keeps the bytes valid, and stays in `posted` until the completion.
-        if let Err(errno) = unsafe { self.pair.post(&work) } {
-            // Earlier parts of one request may be using it.
-            adapter
-                .spare
-                .extend(context.buffer.filter(|_| context.part.is_none() || self.is_idle()));
+        let request = WorkRequest { id: self.id, is_signalled, ..request };
+        // SAFETY: the buffer or the part keeps the bytes valid, and stays in `posted` until the
+        // completion.
+        if let Err(errno) = unsafe { self.pair.post(&request) } {
+            // Earlier parts of one request may be using the buffer.
+            adapter.spare.extend(buffer.filter(|_| part.is_none() || self.is_idle()));
             return Err(errno);
         }
-        self.signalled += usize::from(work.is_signalled);
-        self.unsignalled = if work.is_signalled { 0 } else { self.unsignalled + 1 };
-        self.borrowed += usize::from(context.buffer.is_some());
+        self.signalled += usize::from(is_signalled);
+        self.unsignalled = if is_signalled { 0 } else { self.unsignalled + 1 };
+        self.borrowed += usize::from(buffer.is_some());
         adapter.posted += 1;
-        self.posted.push_back(Outstanding { is_signalled: work.is_signalled, context });
+        self.posted.push_back(Outstanding { is_signalled, buffer, part });
         Ok(())
     }
 
     /// Takes one completion, which stands for the unsignalled work before it too.
     #[inline(always)]
     pub fn retire(&mut self, adapter: &mut Adapter, ending: WcStatus) {
-        while let Some(Outstanding { is_signalled, context: WrContext { buffer, part } }) =
-            self.posted.pop_front()
-        {
+        while let Some(Outstanding { is_signalled, buffer, part }) = self.posted.pop_front() {
             if let Some(part) = part.filter(|_| ending == WcStatus::Done) {
                 part.finish(buffer);
             }
@@ -120,6 +113,6 @@ impl SendQueue {
         adapter.owners.remove(&self.pair.plan.number);
         drop(self.pair);
         adapter.posted -= self.posted.len();
-        adapter.spare.extend(self.posted.into_iter().filter_map(|posted| posted.context.buffer));
+        adapter.spare.extend(self.posted.into_iter().filter_map(|posted| posted.buffer));
     }
 }

@@ -10,8 +10,20 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 /// A request ends when its last part is dropped, and fails unless each was finished.
 pub struct RdmaRequest {
     pub completion: RemoteCompletion,
-    pub unfinished: AtomicUsize,
-    pub memory: Option<Arc<Registered>>,
+    /// The worker's lock orders the accesses to this, so they are relaxed.
+    unfinished: AtomicUsize,
+    memory: Option<Arc<Registered>>,
+}
+
+impl RdmaRequest {
+    pub fn new(memory: Option<Arc<Registered>>) -> Arc<Self> {
+        Arc::new(Self { completion: RemoteCompletion::default(), unfinished: 0.into(), memory })
+    }
+
+    pub fn part(self: &Arc<Self>, delivery: Option<Run>) -> RequestPart {
+        self.unfinished.fetch_add(1, Relaxed);
+        RequestPart { request: self.clone(), delivery }
+    }
 }
 
 impl Drop for RdmaRequest {
@@ -25,16 +37,14 @@ impl Drop for RdmaRequest {
 pub struct RequestPart {
     pub request: Arc<RdmaRequest>,
     /// The bytes of its bounce buffer are copied here when it completes.
-    pub delivery: Option<Run>,
+    delivery: Option<Run>,
 }
 
 impl RequestPart {
     pub fn finish(self, buffer: Option<Sge>) {
-        if let Some((from, to)) = buffer.zip(self.delivery) {
+        if let (Some(from), Some(Run { start, length, .. })) = (buffer, self.delivery) {
             // SAFETY: the buffer holds so many bytes, and the caller's is in use until the request ends.
-            unsafe {
-                (to.start as *mut u8).copy_from(from.address as *const u8, to.length as usize)
-            };
+            unsafe { (start as *mut u8).copy_from(from.address as *const u8, length as usize) };
         }
         self.request.unfinished.fetch_sub(1, Relaxed);
     }

@@ -7,7 +7,7 @@ use crate::sys::mapping::Mapping;
 use crate::wire::verbs::BUFFER_BYTES;
 use std::sync::Arc;
 
-/// Shared memory, so that a fork leaves its pages where they are.
+/// A run of buffers. They are shared memory, so that a fork leaves its pages where they are.
 pub struct Slab {
     registration: MemoryRegion,
     mapping: Mapping,
@@ -38,7 +38,7 @@ impl Slab {
         self.registration.keys
     }
 
-    /// `None` where the address is not in the slab.
+    /// Gives `None` where the address is not in the slab.
     #[inline(always)]
     pub fn buffer_at(&self, address: u64) -> Option<Sge> {
         let is_inside = address.wrapping_sub(self.start()) < self.mapping.length() as u64;

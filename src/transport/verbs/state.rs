@@ -2,16 +2,15 @@
 
 use super::adapter::Adapter;
 use super::cache::RegistrationCache;
-use super::delivery::{self, Posted};
+use super::delivery::{Posted, Remote};
 use super::ports::Place;
-use super::queue::{SendQueue, WrContext};
-use super::table::WorkRequest;
+use super::queue::{SendQueue, Work};
 use crate::base::{Error, PeerId};
 use crate::sys::log::Log;
 use crate::sys::poller::Poller;
 use crate::transport::{RdmaOptions, WireupEvent};
 use crate::wire::verbs::PortOffer;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 /// The token of every port's descriptor, whose events only end a sleep.
@@ -31,14 +30,15 @@ pub struct Rail {
     pub their_port: usize,
     pub frames: Option<SendQueue>,
     pub bulk: SendQueue,
-    pub waiting: VecDeque<(WorkRequest, WrContext)>,
+    /// This RDMA work waits for room in `bulk`.
+    pub waiting: VecDeque<Work>,
 }
 
 impl Rail {
     pub fn destroy(self, adapters: &mut [Adapter]) {
         let adapter = &mut adapters[self.adapter];
         self.frames.into_iter().chain([self.bulk]).for_each(|queue| queue.destroy(adapter));
-        adapter.spare.extend(self.waiting.into_iter().filter_map(|(_, context)| context.buffer));
+        adapter.spare.extend(self.waiting.into_iter().filter_map(|work| work.buffer));
     }
 }
 
@@ -50,7 +50,7 @@ pub struct Connection {
     pub is_rdma_in_error: bool,
     pub rails: Vec<Rail>,
     pub wireup: Option<Box<WireupState>>,
-    pub contact: Arc<delivery::Contact>,
+    pub remote: Arc<Remote>,
     /// An exit waits on this, which is present while the connection is up.
     pub posted: Option<Arc<Posted>>,
 }
@@ -80,19 +80,21 @@ impl WorkId {
 pub struct Verbs {
     /// A peer's connection is at the peer's index.
     pub connections: Vec<Option<Connection>>,
+    /// So many connections are up.
     pub up: usize,
     pub wiring_up: Vec<usize>,
     /// These connections have work requests that wait for room.
     pub backlogged: Vec<usize>,
+    /// It tells a connection's completions from those of an earlier one at the same index.
     pub serial: u16,
     pub cache: RegistrationCache,
     pub adapters: Vec<Adapter>,
     pub unopened: Vec<Place>,
     /// This says why a port could not be opened.
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
     pub wireup_events: VecDeque<(PeerId, WireupEvent)>,
-    /// The connections that are broken and have not been reported lost.
-    pub failures: Vec<(PeerId, Error)>,
+    /// These connections are broken, and have not been reported lost.
+    pub failures: BTreeMap<PeerId, Error>,
     pub options: RdmaOptions,
     pub poller: Arc<Poller>,
     pub log: Log,
@@ -108,16 +110,17 @@ pub struct WireupState {
     pub connected: u64,
     pub on_trial: u64,
     pub passed: u64,
-    pub theirs: u64,
+    pub passed_at_peer: u64,
+    /// Whether the peer has been told which trials passed.
     pub has_told: bool,
     pub deadline: Option<u64>,
     /// The first thing that went wrong explains a wire-up that fails.
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
 }
 
 impl WireupState {
-    pub fn note_trouble(&mut self, trouble: impl ToString) {
-        self.trouble.get_or_insert_with(|| trouble.to_string());
+    pub fn note_problem(&mut self, problem: impl ToString) {
+        self.problem.get_or_insert_with(|| problem.to_string());
     }
 }
 
@@ -125,5 +128,10 @@ impl Verbs {
     #[inline(always)]
     pub fn connection(&self, peer: PeerId) -> Option<&Connection> {
         self.connections.get(peer.index())?.as_ref()
+    }
+
+    #[inline(always)]
+    pub fn connection_if_up(&self, peer: PeerId) -> Option<&Connection> {
+        self.connection(peer).filter(|connection| connection.stage == Stage::Up)
     }
 }

@@ -1,7 +1,7 @@
 //! Verbs behind the transport trait.
 
 use super::cache::RegistrationCache;
-use super::delivery::{self, Posted};
+use super::delivery::{Posted, Remote};
 use super::frames::LONGEST_PAYLOAD;
 use super::hca::refused;
 use super::ports;
@@ -17,7 +17,7 @@ use crate::transport::{Reaches, RemoteMemory, Setup, Sink, Transport, Verdict, W
 use crate::wire::address::Address;
 use crate::wire::frame::Head;
 use crate::wire::verbs::{SIGNALLED, VerbsEntry};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,9 +53,9 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
         cache: RegistrationCache::new(options.rdma.uses_userfaultfd, log.clone()),
         adapters: Vec::new(),
         unopened: places,
-        trouble: None,
+        problem: None,
         wireup_events: VecDeque::new(),
-        failures: Vec::new(),
+        failures: BTreeMap::new(),
         options: options.rdma,
         poller,
         log,
@@ -71,17 +71,23 @@ impl Verbs {
         };
         self.up -= usize::from(connection.stage == Stage::Up);
         (connection.stage, connection.wireup) = (Stage::Broken, None);
-        // Halted first, so that a receive that is half done gives its buffer back.
+        // The pairs are halted first, so that a receive that is half done gives its buffer back.
         connection.rails.iter().flat_map(|rail| &rail.frames).for_each(|queue| queue.pair.halt());
         if !connection.rails.is_empty() {
             let most = self.adapters.iter().map(|it| it.hca.limits.completions).max().unwrap_or(0);
-            let _ = (0..=most as usize / BATCH).all(|_| self.poll_adapters(sink));
+            for _ in 0..=most as usize / BATCH {
+                if !self.poll_adapters(sink) {
+                    break;
+                }
+            }
         }
         let rails = self.connections[peer.index()].take().into_iter().flat_map(|it| it.rails);
         rails.for_each(|rail| rail.destroy(&mut self.adapters));
         self.wiring_up.retain(|&index| index != peer.index());
         self.wireup_events.retain(|(other, _)| *other != peer);
-        self.failures.retain(|failure| failure.0 != peer);
+        self.failures.remove(&peer);
+        // The room that its work held comes back with no completion to tell of it.
+        self.post_backlog();
         sink.lost(peer, cause);
     }
 
@@ -99,13 +105,13 @@ impl Verbs {
         false
     }
 
-    /// The frames that a closing worker must still wait for, if there are any.
+    /// Finds frames that a closing worker must still wait for, if there are any.
     fn unacknowledged(&mut self, began: u64) -> Option<Arc<Posted>> {
         let mut owed = None;
         for index in 0..self.connections.len() {
             if !self.is_acknowledged(index)
-                && let Some(Connection { contact, posted: Some(posted), .. }) = &self.connections[index]
-                && !(contact.is_gone)()
+                && let Some(Connection { remote, posted: Some(posted), .. }) = &self.connections[index]
+                && !(remote.is_gone)()
                 // A peer in this process may be waiting for this very thread.
                 && (clock::now() - began < 2 * SECOND || !posted.is_within_process())
             {
@@ -118,12 +124,8 @@ impl Verbs {
 
 impl Transport for Verbs {
     fn facts(&self) -> Facts {
-        Facts {
-            name: DRIVER.name,
-            costs: COSTS,
-            latency: Duration::from_nanos(1500),
-            bandwidth: 11_000_000_000,
-        }
+        let latency = Duration::from_nanos(1500);
+        Facts { name: DRIVER.name, costs: COSTS, latency, bandwidth: 11_000_000_000 }
     }
 
     fn reaches(&self, own: &Address, peer: &Address) -> Reaches {
@@ -140,7 +142,7 @@ impl Transport for Verbs {
     fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
         let identity = contact.address.identity;
         let is_gone = contact.is_gone.expect("a wire-up has an auxiliary connection");
-        self.begin(peer, delivery::Contact { worker: identity.id, name: identity.name(), is_gone });
+        self.begin(peer, Remote { worker: identity.id, name: identity.name(), is_gone });
         Ok(())
     }
 
@@ -165,7 +167,7 @@ impl Transport for Verbs {
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
         let mut worked = self.activity().needs_polls && self.poll_adapters(sink);
-        while let Some((peer, cause)) = self.failures.pop() {
+        while let Some((peer, cause)) = self.failures.pop_first() {
             self.end(peer, cause, sink);
             worked = true;
         }
@@ -189,6 +191,7 @@ impl Transport for Verbs {
 
     fn is_drained(&mut self, only: Option<PeerId>) -> bool {
         let wanted = only.map_or(0..self.connections.len(), |it| it.index()..it.index() + 1);
+        // Each is asked, so that each has a completion coming.
         wanted.filter(|&index| !self.is_acknowledged(index)).count() == 0
     }
 

@@ -1,12 +1,12 @@
 //! The wire-up: the two sides connect their queue pairs, and keep those that pass a trial write.
 
 use super::adapter::Adapter;
-use super::delivery::{Contact, Posted};
+use super::delivery::{Posted, Remote};
 use super::hca::refused;
-use super::queue::{SendQueue, WrContext};
+use super::queue::{SendQueue, Work};
 use super::state::{Connection, EVENT_TOKEN, Rail, Stage, Verbs, WireupState, WorkId};
 use super::table::{
-    Opcode, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, WcStatus, WorkCompletion, WorkRequest,
+    Opcode, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, WcStatus, WorkCompletion,
 };
 use crate::base::{PeerId, Result};
 use crate::sys::clock::{self, SECOND};
@@ -17,6 +17,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 /// Once one rail has passed its trial, the others have this long.
 const GRACE: u64 = SECOND;
+/// A queue pair for frames asks for each of these inline lengths in turn.
 const INLINE_LENGTHS: [u32; 2] = [220, 64];
 
 impl Verbs {
@@ -32,7 +33,7 @@ impl Verbs {
                 Err(error) => {
                     let error = error.within(&place.port);
                     self.log.notice(format_args!("a port is not used: {error}"));
-                    self.trouble = Some(error.to_string());
+                    self.problem = Some(error.to_string());
                 }
             }
         }
@@ -48,7 +49,7 @@ impl Verbs {
             SendQueue::new(adapter, id(false), REMOTE_READ, &INLINE_LENGTHS).map_err(failed)?;
         let bulk = SendQueue::new(adapter, id(true), REMOTE_READ | REMOTE_WRITE | atomic, &[])
             .map_err(failed)?;
-        let (marker_address, marker_key) = adapter.inbound.marker();
+        let marker = adapter.inbound.marker();
         let offer = PortOffer {
             gid: place.gid.value.octets(),
             pairs: [&frames, &bulk].map(|queue| queue.pair.plan.number.into()),
@@ -58,30 +59,34 @@ impl Verbs {
             reads: limits.reads,
             is_ethernet: place.is_ethernet.into(),
             needs_global_route: limits.needs_global_route.into(),
-            marker_address: marker_address.into(),
-            marker_key: marker_key.into(),
+            marker_address: marker.address.into(),
+            marker_key: marker.key.into(),
         };
         adapter.owners.insert(frames.pair.plan.number, peer.index());
         let waiting = Default::default();
         Ok((Rail { adapter: index, their_port: 0, frames: Some(frames), bulk, waiting }, offer))
     }
 
-    pub(super) fn begin(&mut self, peer: PeerId, contact: Contact) {
+    /// Makes a rail on each port, and offers them to the peer.
+    pub(super) fn begin(&mut self, peer: PeerId, remote: Remote) {
         self.serial = self.serial.wrapping_add(1);
         self.open_adapters();
         let (mut rails, mut wireup) = (Vec::new(), Box::<WireupState>::default());
-        wireup.trouble.clone_from(&self.trouble);
+        wireup.problem.clone_from(&self.problem);
         for index in 0..self.adapters.len() {
             // An rkey's keys are in the order of the adapters, so none may be passed over.
             match self.make_rail(peer, index) {
-                Ok((rail, offer)) => (rails.push(rail), wireup.offer.push(offer)),
+                Ok((rail, offer)) => {
+                    rails.push(rail);
+                    wireup.offer.push(offer);
+                }
                 Err(error) => {
-                    wireup.note_trouble(error);
+                    wireup.note_problem(error);
                     break;
                 }
-            };
+            }
         }
-        match wireup.trouble.as_ref().filter(|_| wireup.offer.is_empty()) {
+        match wireup.problem.as_ref().filter(|_| wireup.offer.is_empty()) {
             Some(why) => self.tell(peer, [OFFER, HAS_NO_PORT], why.as_bytes()),
             None => self.tell(peer, [OFFER, 0], wireup.offer.as_bytes()),
         }
@@ -97,7 +102,7 @@ impl Verbs {
             is_rdma_in_error: false,
             rails,
             wireup,
-            contact: contact.into(),
+            remote: remote.into(),
             posted: None,
         });
     }
@@ -120,11 +125,11 @@ impl Wireup for Verbs {
         wireup.heard = step;
         match step {
             OFFER => {
-                let (why, ports) =
-                    payload.split_at(if word & HAS_NO_PORT != 0 { payload.len() } else { 0 });
-                if !why.is_empty() {
-                    let why = String::from_utf8_lossy(why).replace(char::is_control, " ");
-                    wireup.note_trouble(format_args!("at the peer, {why}"));
+                let mut ports = payload;
+                if word & HAS_NO_PORT != 0 {
+                    let why = String::from_utf8_lossy(std::mem::take(&mut ports));
+                    let why = why.replace(char::is_control, " ");
+                    wireup.note_problem(format_args!("at the peer, {why}"));
                 }
                 let theirs = <[PortOffer]>::ref_from_bytes(ports).ok();
                 let theirs =
@@ -133,7 +138,7 @@ impl Wireup for Verbs {
                 self.connect_rails(peer, theirs);
             }
             CONNECTED => self.start_trials(peer, word),
-            PROVEN => wireup.theirs = word,
+            PROVEN => wireup.passed_at_peer = word,
             _ => return Err("a wire-up message out of turn"),
         }
         self.conclude(peer.index());
@@ -142,6 +147,7 @@ impl Wireup for Verbs {
 }
 
 impl Verbs {
+    /// Keeps the rails that have a port of the peer's to go with, and connects their queue pairs.
     fn connect_rails(&mut self, peer: PeerId, theirs: &[PortOffer]) -> Option<()> {
         let Connection { rails: made, wireup, .. } = self.connections[peer.index()].as_mut()?;
         let wireup = wireup.as_mut()?;
@@ -168,14 +174,14 @@ impl Verbs {
             match frames.and_then(|()| rail.bulk.pair.connect(&path(1))) {
                 Ok(()) => wireup.connected |= 1 << index,
                 Err(errno) => {
-                    wireup.note_trouble(refused("connect a queue pair", errno).within(&place.port))
+                    wireup.note_problem(refused("connect a queue pair", errno).within(&place.port))
                 }
             }
             made.push(rail);
         }
         unused.into_iter().flatten().for_each(|rail| rail.destroy(&mut self.adapters));
         if made.is_empty() {
-            wireup.note_trouble(if theirs.is_empty() {
+            wireup.note_problem(if theirs.is_empty() {
                 "the peer has no port"
             } else {
                 "no two ports are of one kind"
@@ -188,7 +194,7 @@ impl Verbs {
         Some(())
     }
 
-    /// An empty write needs no key, and nothing of the peer's threads.
+    /// Tries each rail with an empty write, which needs no key, and nothing of the peer's threads.
     fn start_trials(&mut self, peer: PeerId, theirs: u64) {
         let Some(Connection { rails, wireup: Some(wireup), .. }) =
             &mut self.connections[peer.index()]
@@ -196,14 +202,13 @@ impl Verbs {
             return;
         };
         for (index, rail) in rails.iter_mut().enumerate() {
-            let (adapter, trial) = (
-                &mut self.adapters[rail.adapter],
-                WorkRequest { opcode: Opcode::Write, ..WorkRequest::default() },
-            );
+            let adapter = &mut self.adapters[rail.adapter];
             let is_ready =
                 wireup.connected & theirs & 1 << index != 0 && rail.bulk.has_room(adapter);
-            // SAFETY: it has no bytes.
-            if is_ready && unsafe { rail.bulk.post(adapter, trial, WrContext::default()) }.is_ok() {
+            let mut trial = Work::default();
+            trial.request.opcode = Opcode::Write;
+            // SAFETY: the write has no bytes, so the HCA touches no memory.
+            if is_ready && unsafe { rail.bulk.post(adapter, trial) }.is_ok() {
                 wireup.on_trial |= 1 << index;
             }
         }
@@ -218,7 +223,7 @@ impl Verbs {
         if completion.ending != WcStatus::Done {
             let Adapter { hca, place, .. } = &self.adapters[rails[rail].adapter];
             let status = hca.status_text(completion.status);
-            wireup.note_trouble(format_args!("{} does not reach it: {status}", place.port));
+            wireup.note_problem(format_args!("{} does not reach it: {status}", place.port));
         } else if !wireup.has_told {
             wireup.passed |= 1 << rail;
             wireup.deadline.get_or_insert(clock::now() + GRACE);
@@ -242,7 +247,7 @@ impl Verbs {
         };
         self.wiring_up.retain(|&other| other != index);
         for (number, mut rail) in std::mem::take(&mut connection.rails).into_iter().enumerate() {
-            if wireup.passed & wireup.theirs & 1 << number == 0 {
+            if wireup.passed & wireup.passed_at_peer & 1 << number == 0 {
                 rail.destroy(&mut self.adapters);
                 continue;
             } else if let Some(frames) = rail.frames.take_if(|_| !connection.rails.is_empty()) {
@@ -255,8 +260,8 @@ impl Verbs {
             connection.rails.first()
         {
             connection.posted = Some(Posted::new(
-                connection.contact.clone(),
-                (&frames.pair, frames.id),
+                connection.remote.clone(),
+                frames,
                 self.adapters[*adapter].inbound.clone(),
                 wireup.their_offer[*their_port],
                 self.log.clone(),
@@ -265,7 +270,7 @@ impl Verbs {
             self.up += 1;
             self.wireup_events.push_back((peer, WireupEvent::Connected));
         } else {
-            let why = wireup.trouble.unwrap_or("its trial failed at the peer".into());
+            let why = wireup.problem.unwrap_or("its trial failed at the peer".into());
             self.connections[index] = None;
             self.wireup_events.push_back((peer, WireupEvent::Declined(why)));
         }

@@ -7,19 +7,19 @@ use siphasher::sip128::SipHasher24;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
-/// The most bytes of a client's own, and of a server's reason.
-pub const LONGEST_NOTE: usize = 256;
+/// A client's private data, and a server's reason for a rejection, have at most so many bytes.
+pub const LONGEST_DATA: usize = 256;
 pub const LENGTH_BYTES: usize = size_of::<U32>();
-pub const LONGEST_CALL: usize = 4096;
+pub const LONGEST_MESSAGE: usize = 4096;
 
 pub const REQUEST: u8 = 1;
-/// Accepted, and frames follow on this socket.
+/// The server accepts, and frames follow on this socket.
 pub const STAY: u8 = 2;
-/// Accepted, and both move to shared memory.
+/// The server accepts, and both move to shared memory.
 pub const MOVE: u8 = 3;
 pub const REJECT: u8 = 4;
 
-/// The key of the greetings. An empty secret gives one that everybody knows.
+/// Derives the key of the greetings. An empty secret gives one that everybody knows.
 pub fn key_of(secret: &[u8]) -> Secret {
     SipHasher24::new_with_key(b"tagwire listener").hash(secret).as_bytes()
 }
@@ -40,18 +40,19 @@ struct Fixed {
     alias: WorkerId,
 }
 
+/// A connection request, or the reply to one.
 #[derive(Clone, Default)]
-pub struct Call {
+pub struct ConnMessage {
     pub kind: u8,
     pub client_id: u64,
-    /// What the server is to call the client.
+    /// The server is to know the client by this alias.
     pub alias: WorkerId,
     pub address: Option<Address>,
-    pub note: Vec<u8>,
+    pub data: Vec<u8>,
 }
 
-impl Call {
-    /// With its length in front.
+impl ConnMessage {
+    /// The result begins with the length of the rest.
     pub fn encode(&self) -> Vec<u8> {
         let address = self.address.as_ref().map_or(Vec::new(), Address::encode);
         let fixed = Fixed {
@@ -60,21 +61,21 @@ impl Call {
             client_id: self.client_id.into(),
             alias: self.alias,
         };
-        let length = U32::new((size_of::<Fixed>() + address.len() + self.note.len()) as u32);
-        [length.as_bytes(), fixed.as_bytes(), &address, &self.note].concat()
+        let length = U32::new((size_of::<Fixed>() + address.len() + self.data.len()) as u32);
+        [length.as_bytes(), fixed.as_bytes(), &address, &self.data].concat()
     }
 
-    /// From the bytes after the length.
+    /// Takes the bytes that follow the length.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (fixed, rest) = Fixed::read_from_prefix(bytes).ok()?;
-        let (address, note) = rest.split_at_checked(fixed.address_length.into())?;
+        let (address, data) = rest.split_at_checked(fixed.address_length.into())?;
         let address = if address.is_empty() { None } else { Some(Address::decode(address).ok()?) };
-        (note.len() <= LONGEST_NOTE).then(|| Self {
+        (data.len() <= LONGEST_DATA).then(|| Self {
             kind: fixed.kind,
             client_id: fixed.client_id.get(),
             alias: fixed.alias,
             address,
-            note: note.into(),
+            data: data.into(),
         })
     }
 }

@@ -7,32 +7,32 @@ use crate::wire::address::WorkerId;
 use std::collections::BTreeSet;
 
 #[derive(Default)]
-struct Residents {
+struct OpenWorkers {
     workers: BTreeSet<WorkerId>,
     /// These chores deliver a closed worker's last bytes to one that is still open.
     lingering: Vec<Box<dyn Task>>,
 }
 
-static RESIDENTS: PerProcess<Residents> = PerProcess::new();
+static OPEN: PerProcess<OpenWorkers> = PerProcess::new();
 
 pub fn add(worker: WorkerId) {
-    RESIDENTS.lock().workers.insert(worker);
+    OPEN.lock().workers.insert(worker);
 }
 
 pub fn contains(worker: WorkerId) -> bool {
-    RESIDENTS.lock().workers.contains(&worker)
+    OPEN.lock().workers.contains(&worker)
 }
 
 /// Notes that a worker has closed its sockets, except those that `lingering` has. No such chore
 /// outlasts the last worker, so the library can then be unloaded.
 pub fn remove(worker: WorkerId, lingering: Option<Box<dyn Task>>) {
-    let mut residents = RESIDENTS.lock();
-    residents.workers.remove(&worker);
-    residents.lingering.extend(lingering);
-    let is_last = residents.workers.is_empty();
+    let mut open = OPEN.lock();
+    open.workers.remove(&worker);
+    open.lingering.extend(lingering);
+    let is_last = open.workers.is_empty();
     let ending: Vec<_> =
-        residents.lingering.extract_if(.., |task| is_last || task.is_finished()).collect();
+        open.lingering.extract_if(.., |task| is_last || task.is_finished()).collect();
     // Dropping a task waits for the helper thread, which may need this lock first.
-    drop(residents);
+    drop(open);
     drop(ending);
 }

@@ -3,6 +3,10 @@
 //! It runs on shared memory, on each transport in `DRIVERS` that works on this machine, and on the
 //! simulation's fake.
 
+mod remote_memory;
+
+pub use remote_memory::{TestMemory, check_remote_memory};
+
 use super::connections::Endpoints;
 use super::inbound::Protocols;
 use super::linux::Linux;
@@ -289,8 +293,8 @@ pub fn check<P: Platform>(name: &str, open: impl Fn() -> [Transports<P>; 2]) {
 }
 
 fn options_for(name: &str) -> Options {
-    let list = transport::parse_list(name).unwrap();
-    Options { list, keepalive: PATIENCE, ..Options::default() }
+    let list = transport::parse_list(if name == "shm" { "shm,cma,knem" } else { name }).unwrap();
+    Options { list, single_copy: true, keepalive: PATIENCE, ..Options::default() }
 }
 
 fn a_sleeping_worker_wakes_for_a_frame(mut pair: Pair<Linux>, poller: &Poller) {
@@ -310,13 +314,36 @@ fn a_sleeping_worker_wakes_for_a_frame(mut pair: Pair<Linux>, poller: &Poller) {
     }
 }
 
+/// Peers that share no memory share the transport's send buffers.
+fn unwritten_bytes_carry_no_earlier_data(mut pair: Pair<Linux>) {
+    let earlier: Vec<_> = (0..100).map(|number| frame(number, 4000)).collect();
+    earlier.iter().for_each(|frame| pair.send(0, frame));
+    pair.expect(1, &earlier);
+    let head = Head { kind: STREAMED, words: [4, 5] };
+    pair.until("there is room", |[sender, _]| sender.path().stream(4000, |_| head) == 4000);
+    pair.until("it arrives", |[_, receiver]| receiver.recorder.streamed.len() == 4000);
+    assert!(pair.0[1].recorder.streamed == [0; 4000], "an earlier frame's bytes were sent again");
+}
+
 fn check_real(name: &str) {
     let open = |poller: &Arc<Poller>| {
         Transports::open(name, &options_for(name), Level::Off, poller.clone(), helper::spawn)
             .unwrap()
     };
     let pollers = || [Poller::new().unwrap(), Poller::new().unwrap()];
-    check(name, || pollers().each_ref().map(open));
+    let open_two = || pollers().each_ref().map(open);
+    check(name, open_two);
+    let mut pair = Pair::connect(open_two(), 1);
+    let (costs, has_rkeys) = (pair.0[0].path().costs(), pair.0[0].path().rkey_domain().is_some());
+    assert!(has_rkeys || !costs.has_rkeys, "its costs promise rkeys");
+    match costs.shares_memory {
+        true => remote_memory::copies_by_address_end_with_the_region(pair),
+        false => unwritten_bytes_carry_no_earlier_data(pair),
+    }
+    if has_rkeys {
+        check_remote_memory(open_two);
+        remote_memory::an_rkey_grants_only_its_rights(Pair::connect(open_two(), 1));
+    }
     let pollers = pollers();
     a_sleeping_worker_wakes_for_a_frame(
         Pair::connect(pollers.each_ref().map(open), 1),
