@@ -132,7 +132,7 @@ impl TransportList {
             return Err(format!("{word:?} is unknown; {valid}"));
         }
         // A transport is allowed while any of UCX's that it stands for is, so `^dc` leaves verbs on,
-        // as it leaves UCX on the card. One that UCX does not have goes by its own name.
+        // as it leaves UCX on the HCA. One that UCX does not have goes by its own name.
         let has = |name: &str| {
             let rows: Vec<_> =
                 UcxTransport::ALL.iter().filter(|row| row.counterpart == name).collect();

@@ -144,7 +144,7 @@ static void send_and_leave(struct peer parent) {
     for (int tag = 0; tag < BURST; tag++) send_pattern(parent, tag, 100);
 }
 
-/* The burst is longer than the receive queue, so the last of it waits in the sender's card. */
+/* The burst is longer than the receive queue, so the last of it waits in the sender's HCA. */
 static void completed_sends_survive_an_orderly_exit(void) {
     struct peer sender = spawn("sender", send_and_leave);
     greet(sender);
@@ -153,7 +153,7 @@ static void completed_sends_survive_an_orderly_exit(void) {
     join(sender);
 }
 
-/* Under this limit a port has 8 receives, so most of these sends wait in their card. */
+/* Under this limit a port has 8 receives, so most of these sends wait in their HCA. */
 enum { FEW_RECEIVES = 2 * MIB, STUCK = 24 };
 
 static void send_more_than_fits(struct peer to) {
@@ -220,7 +220,7 @@ static void an_exit_does_not_wait_for_a_dead_peer(void) {
     send_and_exit(spawn("doomed", die_without_reading));
 }
 
-/* The put is one that the card makes, or one that takes a request. */
+/* The put is one that the HCA makes, or one that takes a request. */
 static void a_flush_to_a_dead_peer_fails(bool is_first_access, size_t length) {
     struct peer target = spawn("target", offer_and_stand_by);
     tagwire_remote remote = take_offer(target);

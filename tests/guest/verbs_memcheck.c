@@ -1,4 +1,4 @@
-/* Under valgrind, what a card has written counts as defined. */
+/* Under valgrind, what an HCA has written counts as defined. */
 #include "verbs.h"
 
 enum { SHORT = 100, LONG = 128 * KIB };

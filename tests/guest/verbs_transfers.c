@@ -106,7 +106,7 @@ static void put_into_two(struct peer parent) {
     await_nudge(parent);
 }
 
-/* A card may give the second region the first one's key. */
+/* An HCA may give the second region the first one's key. */
 static void regions_at_one_address_differ_to_the_card(void) {
     set("TAGWIRE_DEVICES", "rxe0");
     struct peer origin = spawn("origin", put_into_two);

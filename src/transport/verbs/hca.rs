@@ -83,9 +83,17 @@ impl Occupant {
     }
 }
 
+/// A handle of the plugin's, which its holder destroys.
+struct Owned(Handle);
+
+// SAFETY: libibverbs lets any thread use a context, a queue or a memory region.
+unsafe impl Send for Owned {}
+// SAFETY: libibverbs locks each of them for itself, so several threads may use one at once.
+unsafe impl Sync for Owned {}
+
 pub struct Hca {
     table: &'static Table,
-    handle: Handle,
+    handle: Owned,
     pub limits: Limits,
     /// The thread that is in a call on the completion queue or the receive queue.
     pub polling: Occupant,
@@ -95,28 +103,15 @@ pub struct Hca {
 
 pub struct MemoryRegion {
     hca: Arc<Hca>,
-    handle: Handle,
+    handle: Owned,
     pub keys: Keys,
 }
 
 pub struct QueuePair {
     hca: Arc<Hca>,
-    handle: Handle,
+    handle: Owned,
     pub plan: QueuePairPlan,
 }
-
-// SAFETY: libibverbs lets any thread use a context and its queues, and several at once.
-unsafe impl Send for Hca {}
-// SAFETY: libibverbs lets any thread use a context and its queues, and several at once.
-unsafe impl Sync for Hca {}
-// SAFETY: libibverbs lets any thread use a memory region, and several at once.
-unsafe impl Send for MemoryRegion {}
-// SAFETY: libibverbs lets any thread use a memory region, and several at once.
-unsafe impl Sync for MemoryRegion {}
-// SAFETY: libibverbs lets any thread use a queue pair, and several at once.
-unsafe impl Send for QueuePair {}
-// SAFETY: libibverbs lets any thread use a queue pair, and several at once.
-unsafe impl Sync for QueuePair {}
 
 impl Hca {
     /// Opens a port with no more completions and receives than `most` has, and also gives the
@@ -130,7 +125,7 @@ impl Hca {
             limits.completions = limits.completions.min(most.completions);
             limits.receives = limits.receives.min(most.receives);
             let (polling, posting) = Default::default();
-            let hca = Arc::new(Self { table, handle, limits, polling, posting });
+            let hca = Arc::new(Self { table, handle: Owned(handle), limits, polling, posting });
             checked((table.equip)(handle, limits.completions, limits.receives, &mut file))?;
             let file = BorrowedFd::borrow_raw(file);
             rustix::io::ioctl_fionbio(file, true)?;
@@ -152,9 +147,17 @@ impl Hca {
         let (mut keys, mut handle) = (Keys::default(), null_mut());
         // SAFETY: the handle is live, and the caller has exposed the memory with this access.
         checked(thread::without_signals(|| unsafe {
-            (self.table.register)(self.handle, start, length, alias, access, &mut keys, &mut handle)
+            (self.table.register)(
+                self.handle.0,
+                start,
+                length,
+                alias,
+                access,
+                &mut keys,
+                &mut handle,
+            )
         }))?;
-        Ok(MemoryRegion { hca: self.clone(), handle, keys })
+        Ok(MemoryRegion { hca: self.clone(), handle: Owned(handle), keys })
     }
 
     /// # Safety
@@ -162,7 +165,8 @@ impl Hca {
     pub unsafe fn receive(&self, slices: &[Sge]) -> Result<()> {
         slices.chunks(BATCH).try_for_each(|batch| {
             // SAFETY: the batch has at most `BATCH` entries, each a registered buffer for the HCA.
-            let post = || unsafe { (self.table.receive)(self.handle, batch.as_ptr(), batch.len()) };
+            let post =
+                || unsafe { (self.table.receive)(self.handle.0, batch.as_ptr(), batch.len()) };
             checked(self.polling.during(post))
         })
     }
@@ -171,23 +175,23 @@ impl Hca {
     #[inline(always)]
     pub fn poll<'a>(&self, into: &'a mut [WorkCompletion; BATCH]) -> Option<&'a [WorkCompletion]> {
         // SAFETY: the HCA is equipped, and `into` has room for the `BATCH` completions asked for.
-        let poll = || unsafe { (self.table.poll)(self.handle, into.as_mut_ptr(), BATCH) };
+        let poll = || unsafe { (self.table.poll)(self.handle.0, into.as_mut_ptr(), BATCH) };
         let count = self.polling.during(poll);
         into.get(..usize::try_from(count).ok()?)
     }
 
     pub fn arm(&self) -> Result<()> {
         // SAFETY: `open` has equipped the HCA, whose handle lasts as long as `self`.
-        checked(unsafe { (self.table.arm)(self.handle) })
+        checked(unsafe { (self.table.arm)(self.handle.0) })
     }
 
     pub fn create_pair(self: &Arc<Self>, mut plan: QueuePairPlan) -> Result<QueuePair> {
         let mut handle = null_mut();
         // SAFETY: `open` has equipped the HCA, whose handle lasts as long as `self`.
         checked(set_up(|| unsafe {
-            (self.table.create_pair)(self.handle, &mut plan, &mut handle)
+            (self.table.create_pair)(self.handle.0, &mut plan, &mut handle)
         }))?;
-        Ok(QueuePair { hca: self.clone(), handle, plan })
+        Ok(QueuePair { hca: self.clone(), handle: Owned(handle), plan })
     }
 
     pub fn status_text(&self, status: u32) -> String {
@@ -199,7 +203,7 @@ impl Hca {
 impl QueuePair {
     pub fn connect(&self, path: &Path) -> Result<()> {
         // SAFETY: the handle is a queue pair's, and only `drop` destroys it.
-        checked(set_up(|| unsafe { (self.hca.table.connect)(self.handle, path) }))
+        checked(set_up(|| unsafe { (self.hca.table.connect)(self.handle.0, path) }))
     }
 
     /// # Safety
@@ -208,32 +212,32 @@ impl QueuePair {
     #[inline(always)]
     pub unsafe fn post(&self, work: &WorkRequest) -> Result<()> {
         // SAFETY: the queue pair is live, and the caller keeps the request's bytes for the HCA.
-        checked(self.hca.posting.during(|| unsafe { (self.hca.table.post)(self.handle, work) }))
+        checked(self.hca.posting.during(|| unsafe { (self.hca.table.post)(self.handle.0, work) }))
     }
 
     pub fn halt(&self) {
         // SAFETY: the handle is a queue pair's, and only `drop` destroys it.
-        set_up(|| unsafe { (self.hca.table.halt)(self.handle) })
+        set_up(|| unsafe { (self.hca.table.halt)(self.handle.0) })
     }
 }
 
 impl Drop for Hca {
     fn drop(&mut self) {
         // SAFETY: its queue pairs and registrations each hold an `Arc` of it, so all are destroyed.
-        unsafe { (self.table.close)(self.handle) }
+        unsafe { (self.table.close)(self.handle.0) }
     }
 }
 
 impl Drop for MemoryRegion {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and nothing can use it after this drop.
-        unsafe { (self.hca.table.deregister)(self.handle) }
+        unsafe { (self.hca.table.deregister)(self.handle.0) }
     }
 }
 
 impl Drop for QueuePair {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and nothing can use it after this drop.
-        unsafe { (self.hca.table.destroy_pair)(self.handle) }
+        unsafe { (self.hca.table.destroy_pair)(self.handle.0) }
     }
 }
