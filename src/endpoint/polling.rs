@@ -103,13 +103,19 @@ impl<P: Platform> Transports<P> {
     /// Takes each wire-up and each closing as far as it goes, and returns whether any moved.
     fn settle(&mut self, protocols: &mut impl Protocols) -> bool {
         let mut worked = self.take_wireup_events(protocols.table_mut());
-        for peer in std::mem::take(&mut protocols.table_mut().unsettled) {
-            let table = protocols.table_mut();
-            table[peer].endpoint_mut().details.is_listed = false;
-            worked |= self.advance_wireup(table, peer);
-            worked |= self.end_connections(protocols, peer);
+        loop {
+            for peer in std::mem::take(&mut protocols.table_mut().unsettled) {
+                let table = protocols.table_mut();
+                table[peer].endpoint_mut().details.is_listed = false;
+                worked |= self.advance_wireup(table, peer);
+                worked |= self.end_connections(protocols, peer);
+            }
+            // A wire-up's end must be taken before the next poll, which may find the peer gone.
+            if !self.take_wireup_events(protocols.table_mut()) {
+                return worked;
+            }
+            worked = true;
         }
-        worked
     }
 
     /// Has the transports end their connections to a peer that is closing.

@@ -27,6 +27,8 @@ impl<P: Platform> Transports<P> {
         let endpoint = table[peer].endpoint_mut();
         if !matches!(endpoint.state, State::WiringUp | State::Connected) {
             endpoint.details.wireup.inbox.clear();
+            // A wire-up that has failed still owes the peer the message that says why.
+            self.send_wireup_frames(peer, endpoint);
             return false;
         }
         let progress = |endpoint: &Endpoint| {
@@ -34,7 +36,9 @@ impl<P: Platform> Transports<P> {
             (endpoint.path, endpoint.details.upgrade, queues.inbox.len(), queues.outbox.len())
         };
         let before = progress(endpoint);
-        if let Err(cause) = self.step_wireup(peer, endpoint) {
+        let stepped = self.step_wireup(peer, endpoint);
+        self.send_wireup_frames(peer, endpoint);
+        if let Err(cause) = stepped {
             endpoint.state = State::Closing { cause, is_reported: true };
             return true;
         }
@@ -60,6 +64,10 @@ impl<P: Platform> Transports<P> {
             };
             taken.map_err(|what| cut_off(endpoint, what))?;
         }
+        Ok(())
+    }
+
+    fn send_wireup_frames(&mut self, peer: PeerId, endpoint: &mut Endpoint) {
         let auxiliary = self.get_mut(endpoint.details.first);
         let outbox = &mut endpoint.details.wireup.outbox;
         while let Some(WireupFrame { head, payload }) = outbox.front()
@@ -68,7 +76,6 @@ impl<P: Platform> Transports<P> {
         {
             outbox.pop_front();
         }
-        Ok(())
     }
 
     /// Makes the first connection the path, or starts the wire-up of a better transport.
