@@ -108,7 +108,9 @@ impl Listeners {
     }
 
     pub fn give_up(&mut self, peer: PeerId) {
-        for (_, connector) in self.connectors.extract_if(.., |_, it| it.peer == peer) {
+        let token =
+            self.connectors.values().find(|it| it.peer == peer).map(|it| it.handshake.token);
+        if let Some(connector) = token.and_then(|token| self.connectors.remove(&token)) {
             connector.handshake.hang_up();
         }
     }
