@@ -15,7 +15,7 @@ pub struct Dimension {
     pub stride: i64,
 }
 
-/// The range from the lowest byte to the highest, where these levels repeat a block at an offset.
+/// Returns the range from the lowest byte to the highest, where these levels repeat a block.
 #[inline]
 pub fn reach(offset: i128, block: usize, levels: &[Dimension]) -> Range<i128> {
     levels.iter().fold(offset..offset + block as i128, |reach, level| {

@@ -106,7 +106,7 @@ impl Update {
         fault.map_or(Ok(Self { operator, element }), |fault| Err(Error::invalid(fault)))
     }
 
-    /// Itself, if an atomic can do it.
+    /// Returns the update, or an error if its element is too complex for an atomic.
     #[inline(always)]
     pub(crate) fn simple(self) -> Result<Self> {
         if self.element.is_compound() {
@@ -115,7 +115,7 @@ impl Update {
         Ok(self)
     }
 
-    /// From the numbers of an operator and an element.
+    /// Makes an update from the numbers of an operator and an element.
     #[inline(always)]
     pub fn from_codes(operator: u32, element: u32) -> Result<Self> {
         use {Element::*, Operator::*};
@@ -146,7 +146,7 @@ impl Update {
         self.element
     }
 
-    /// The bytes of operands for so many bytes of elements. An expected value follows its operand.
+    /// Returns the bytes of operands for so many of elements. An expected value follows its operand.
     #[inline(always)]
     pub(crate) fn operand_bytes(self, length: usize) -> usize {
         match self.operator {
@@ -198,7 +198,7 @@ impl Update {
         }
     }
 
-    /// The element's new bits, of which those past its size mean nothing.
+    /// Returns the element's new bits, of which those past its size mean nothing.
     #[inline(always)]
     pub(crate) fn combine(self, old: u64, operand: u64, expected: u64) -> u64 {
         use Operator::*;

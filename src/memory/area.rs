@@ -1,7 +1,7 @@
 //! The memory of a region: the caller's own, or shared memory that local peers map.
 //!
-//! Each has a header, which in shared memory comes before the data. Its stamp is random while the
-//! region is exposed and zero afterwards, so whoever can read it knows whether the region lasts.
+//! Each has a header, which in shared memory comes before the data. Its generation is random while
+//! the region is exposed and zero afterwards, so whoever can read it knows whether the region lasts.
 
 use super::arena::Allocation;
 use super::cuda::{Cuda, Site};
@@ -25,8 +25,8 @@ const HEADER_BYTES: usize = 4096;
 #[repr(C)]
 struct Header {
     label: Label,
-    stamp: [AtomicU64; 2],
-    /// The owner may be asleep, and wants to hear of a signal.
+    generation: [AtomicU64; 2],
+    /// It is nonzero where the owner may be asleep, and wants to hear of a signal.
     watched: AtomicU32,
 }
 
@@ -63,31 +63,31 @@ pub struct Area {
     /// Whether this process owns it.
     is_own: bool,
     backing: Arc<Backing>,
-    /// Held for the update of a misaligned or a compound element, or of several.
+    /// It is held for the update of a misaligned or a compound element, or of several.
     updating: Arc<Mutex<()>>,
-    /// Of a peer's memory: what tells of that peer's death.
+    /// For a peer's memory, this tells of that peer's death.
     owner: Option<RobustFutex>,
 }
 
 // SAFETY: the memory is the process's, and all that `Backing` lets threads share is atomic or locked.
 unsafe impl Send for Area {}
-// SAFETY: as above.
+// SAFETY: headers are all atomics, ranges are locked, and a mapping gives out only raw pointers.
 unsafe impl Sync for Backing {}
 
 impl Area {
     /// # Safety
     /// The memory stays valid, and writable if a key allows that, until [`Self::retire`].
     pub unsafe fn register(start: *mut u8, length: usize) -> Result<Self> {
-        Self::new(start as usize, length, Backing::Private(Header::default(), None)).stamped()
+        Self::new(start as usize, length, Backing::Private(Header::default(), None)).exposed()
     }
 
-    /// Host or device memory, as the driver says.
+    /// Registers host or device memory, whichever the driver says it is.
     ///
     /// # Safety
     /// As for [`Self::register`].
     pub unsafe fn anywhere(cuda: Option<&Cuda>, start: *mut u8, length: usize) -> Result<Self> {
         let site = cuda.filter(|_| length > 0).map(|cuda| cuda.site(start)).transpose()?;
-        // SAFETY: the caller promises it.
+        // SAFETY: the caller keeps the memory valid until the region is retired, as both calls need.
         unsafe {
             match site.flatten() {
                 Some(site) => Self::on_device(site, start, length),
@@ -96,13 +96,13 @@ impl Area {
         }
     }
 
-    /// The whole address space, of which only attached ranges can be reached.
+    /// Makes a region of the whole address space, of which only attached ranges can be reached.
     pub fn sparse() -> Result<Self> {
         let backing = Backing::Private(Header::default(), Some(Mutex::default()));
-        Self::new(0, SPARSE_LENGTH, backing).stamped()
+        Self::new(0, SPARSE_LENGTH, backing).exposed()
     }
 
-    /// Zeroed. A page takes memory once it is touched.
+    /// Allocates zeroed memory that local peers can map. A page takes memory once it is touched.
     pub fn allocate(length: usize) -> Result<Self> {
         let total =
             (length.checked_add(HEADER_BYTES).filter(|&total| total <= isize::MAX as usize))
@@ -111,7 +111,7 @@ impl Area {
         let start = allocation.mapping.start() as usize + HEADER_BYTES;
         let area = Self::new(start, length, Backing::Allocated(allocation));
         area.header().label.write(MAGIC, total);
-        area.stamped()
+        area.exposed()
     }
 
     /// Its header is shared memory, which tells the peers that read it directly whether it lasts.
@@ -127,7 +127,7 @@ impl Area {
         self.device.is_some()
     }
 
-    /// `None` where it is not one run that stays in place.
+    /// Returns the memory as one run, unless it has holes or may move.
     pub(crate) fn run(&self) -> Option<Run> {
         let (start, length) = (self.start as u64, self.length as u64);
         match self.device_part(vec![Blocks::run(0, self.length)]) {
@@ -176,8 +176,8 @@ impl Area {
         }
     }
 
-    fn stamped(self) -> Result<Self> {
-        for word in &self.header().stamp {
+    fn exposed(self) -> Result<Self> {
+        for word in &self.header().generation {
             word.store(u64::from_ne_bytes(host::random()?) | 1, Relaxed);
         }
         Ok(self)
@@ -189,7 +189,7 @@ impl Area {
         unsafe { self.header.as_ref() }
     }
 
-    /// The same memory, for the owner's accesses to itself. They must not overlap [`Self::retire`].
+    /// Returns the same memory, for the owner's own accesses. They must end before [`Self::retire`].
     pub fn share(&self) -> Self {
         let (backing, updating) = (self.backing.clone(), self.updating.clone());
         Self { backing, updating, device: None, owner: None, ..*self }
@@ -205,7 +205,7 @@ impl Area {
     }
 
     pub fn retire(&self) {
-        self.header().stamp.iter().for_each(|word| word.store(0, SeqCst));
+        self.header().generation.iter().for_each(|word| word.store(0, SeqCst));
     }
 
     fn ranges(&self) -> Result<MutexGuard<'_, Ranges>> {
@@ -246,7 +246,7 @@ impl Area {
         true
     }
 
-    /// Not null.
+    /// Returns the address of an exposed range. It is never null, even for an empty one.
     #[inline(always)]
     fn place(&self, offset: usize, length: usize) -> Option<*mut u8> {
         let end = offset.checked_add(length).filter(|&end| end <= self.length)?;
@@ -265,7 +265,7 @@ impl Region for Area {
 
     #[inline(always)]
     fn is_live(&self) -> bool {
-        self.header().stamp[0].load(Relaxed) != 0 && !self.has_owner_died()
+        self.header().generation[0].load(Relaxed) != 0 && !self.has_owner_died()
     }
 
     #[inline(always)]
@@ -281,7 +281,8 @@ impl Region for Area {
 
     #[inline(always)]
     fn window(&mut self, offset: usize, length: usize) -> Option<RawSpanMut<'_>> {
-        // SAFETY: as in `view`, and only a key with the right to write leads here.
+        // SAFETY: the range is exposed until the region is retired, and only an rkey with the right
+        // to write leads here.
         self.place(offset, length).map(|place| unsafe { RawSpanMut::new(place, length) })
     }
 
@@ -311,7 +312,8 @@ impl Region for Area {
         // Programs count on a short record of bytes being swapped as a whole, though MPI does not.
         let _alone = (place as usize & (size - 1) != 0 || length > size)
             .then(|| mutex::lock(&self.updating));
-        // SAFETY: as in `window`.
+        // SAFETY: the range is exposed and holds whole elements, and only an rkey with the right to
+        // update leads here.
         unsafe { atomics::apply(place, length, update, operands, results) };
         Some(())
     }
@@ -322,16 +324,16 @@ impl Region for Area {
     }
 
     fn address(&self) -> Option<RegionAddress> {
-        let stamp = &self.header().stamp;
+        let words = &self.header().generation;
         (!self.has_holes && self.takes_direct_copies()).then(|| {
-            let value = zerocopy::transmute!(stamp.each_ref().map(|word| word.load(Relaxed)));
-            let generation = Generation { address: stamp.as_ptr() as u64, value };
+            let value = zerocopy::transmute!(words.each_ref().map(|word| word.load(Relaxed)));
+            let generation = Generation { address: words.as_ptr() as u64, value };
             RegionAddress { start: self.start as u64, generation }
         })
     }
 
     fn is_watched(&self) -> bool {
-        // Pairs with `set_watched`: the signaller sees the flag, or the owner sees the signal.
+        // This pairs with `set_watched`: the signaller sees the flag, or the owner sees the signal.
         fence(SeqCst);
         !self.is_own && self.header().watched.load(Relaxed) != 0
     }
@@ -349,7 +351,7 @@ mod tests {
 
     #[test]
     fn layout_is_pinned() {
-        assert_eq!([offset_of!(Header, stamp), offset_of!(Header, watched)], [16, 32]);
+        assert_eq!([offset_of!(Header, generation), offset_of!(Header, watched)], [16, 32]);
     }
 
     fn map(area: &Area, length: usize) -> Result<Area> {

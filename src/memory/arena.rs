@@ -39,7 +39,6 @@ pub fn open(owner: Pid, key: &SegmentKey) -> Result<Option<SharedFile>> {
 pub struct Allocation {
     pub mapping: Mapping,
     arena: Arc<Arena>,
-    offset: u64,
 }
 
 impl Allocation {
@@ -58,10 +57,9 @@ impl Allocation {
                 arena
             }
         };
-        let offset = current.next_offset;
-        let mapping = arena.file.map(offset, length)?;
+        let mapping = arena.file.map(current.next_offset, length)?;
         current.next_offset += whole_pages(length);
-        Ok(Self { mapping, arena, offset })
+        Ok(Self { mapping, arena })
     }
 
     pub fn file(&self) -> &SharedFile {
@@ -71,7 +69,7 @@ impl Allocation {
     pub fn key(&self) -> SegmentKey {
         SegmentKey {
             file: self.arena.id,
-            offset: self.offset.into(),
+            offset: self.mapping.offset().into(),
             length: (self.mapping.length() as u64).into(),
             descriptor: (self.file().as_fd().as_raw_fd() as u32).into(),
         }

@@ -11,7 +11,8 @@ pub enum Scope {
     AllProcesses,
 }
 
-/// False where the kernel refuses; then both sides need plain fences.
+/// Lets barriers reach this process. It returns false where the kernel refuses, and both sides then
+/// need plain fences.
 pub fn enrol(scope: Scope) -> bool {
     let command = match scope {
         Scope::ThisProcess => MembarrierCommand::RegisterPrivateExpedited,
@@ -20,7 +21,7 @@ pub fn enrol(scope: Scope) -> bool {
     membarrier(command).is_ok()
 }
 
-/// Acts as a full fence in each thread of the scope. False where the kernel refuses.
+/// Acts as a full fence in each thread of the scope. It returns false where the kernel refuses.
 pub fn fence(scope: Scope) -> bool {
     let command = match scope {
         Scope::ThisProcess => MembarrierCommand::PrivateExpedited,

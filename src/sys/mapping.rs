@@ -89,7 +89,7 @@ impl SharedFile {
         }
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mm::mmap(null_mut(), length, ACCESS, MapFlags::SHARED, self, offset) };
-        Ok(Mapping::new(start.map_err(refused("map shared memory"))?.cast(), length))
+        Ok(Mapping::new(start.map_err(refused("map shared memory"))?.cast(), length, offset))
     }
 
     /// Sees to it that running out of memory is an error here, and not a SIGBUS in a segment later.
@@ -131,23 +131,24 @@ pub fn whole_pages(length: usize) -> u64 {
 pub struct Mapping {
     start: NonNull<u8>,
     length: usize,
-    _pages: Arc<Pages>,
+    pages: Arc<Pages>,
 }
 
 /// The range is unmapped when this is dropped.
 struct Pages {
     address: usize,
     length: usize,
+    offset: u64,
 }
 
 // SAFETY: a mapping belongs to the process, not to a thread.
 unsafe impl Send for Mapping {}
 
 impl Mapping {
-    fn new(start: *mut u8, length: usize) -> Self {
-        let pages = Pages { address: start as usize, length };
+    fn new(start: *mut u8, length: usize, offset: u64) -> Self {
+        let pages = Pages { address: start as usize, length, offset };
         let start = NonNull::new(start).expect("mmap gives no null");
-        Self { start, length, _pages: pages.into() }
+        Self { start, length, pages: pages.into() }
     }
 
     /// Maps zeroed memory that only forked children share. Unlike a file, it is held to the kernel's
@@ -155,7 +156,7 @@ impl Mapping {
     pub fn anonymous(length: usize) -> Result<Self> {
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let start = unsafe { mm::mmap_anonymous(null_mut(), length, ACCESS, MapFlags::SHARED) };
-        Ok(Self::new(start.map_err(refused("reserve shared memory"))?.cast(), length))
+        Ok(Self::new(start.map_err(refused("reserve shared memory"))?.cast(), length, 0))
     }
 
     /// The start is aligned to a page.
@@ -166,6 +167,11 @@ impl Mapping {
 
     pub fn length(&self) -> usize {
         self.length
+    }
+
+    /// Returns where the segment lies in its file.
+    pub fn offset(&self) -> u64 {
+        self.pages.offset
     }
 
     /// Frees the pages, in every process that maps them. They then read as zeros.

@@ -11,6 +11,11 @@ pub fn is_reaped(pid: Pid) -> bool {
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH))
 }
 
+/// Whether other processes of this user may open this one's descriptors through /proc.
+pub fn is_dumpable() -> bool {
+    rustix::process::dumpable_behavior() == Ok(rustix::process::DumpableBehavior::Dumpable)
+}
+
 /// Returns a number that is equal for processes that share their process ids, or zero.
 pub fn pid_namespace() -> u64 {
     rustix::fs::stat("/proc/self/ns/pid").map_or(0, |file| file.st_ino)
@@ -24,7 +29,7 @@ fn whole(copied: isize, length: usize) -> Result<(), Errno> {
     match usize::try_from(copied) {
         Ok(copied) if copied == length => Ok(()),
         Ok(_) => Err(Errno::FAULT),
-        Err(_) => Err(super::errno_of(&std::io::Error::last_os_error())),
+        Err(_) => Err(super::last_errno()),
     }
 }
 
@@ -56,11 +61,7 @@ pub fn read_probe(pid: Pid, probe: u64) -> Result<[u8; 16], Errno> {
 /// # Safety
 /// If `pid` is this process, `remote` is writable for `length` bytes.
 pub unsafe fn write(pid: Pid, local: u64, remote: u64, length: usize) -> Result<(), Errno> {
+    let (from, into) = (span(local, length), span(remote, length));
     // SAFETY: the kernel checks both spans, and only reads the local one.
-    whole(
-        unsafe {
-            libc::process_vm_writev(pid, &span(local, length), 1, &span(remote, length), 1, 0)
-        },
-        length,
-    )
+    whole(unsafe { libc::process_vm_writev(pid, &from, 1, &into, 1, 0) }, length)
 }

@@ -24,7 +24,8 @@ pub fn is_about_descriptors(error: &Error) -> bool {
 }
 
 /// Descriptors that are held only to be given up. With them a process that has no others can still
-/// connect to a local peer, or accept a network's connection and refuse it. All the workers of a process share them.
+/// connect to a local peer, or accept a network's connection and refuse it. All the workers of a
+/// process share them.
 #[derive(Default)]
 pub struct Reserve(Mutex<Vec<OwnedFd>>);
 

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use std::sync::{Arc, Mutex};
 use zerocopy::IntoBytes;
 
-/// More than a listener's queue holds by default.
+/// This is more than a listener's queue holds by default.
 const MOST_REFUSED: usize = 8192;
 
 pub struct Acceptor {
@@ -19,11 +19,6 @@ pub struct Acceptor {
     pub reserve: Arc<Reserve>,
     /// Why the last connection could not be accepted. It is told so if the worker or process ends.
     shortage: Mutex<Option<Error>>,
-}
-
-/// Tells the other end of a socket why it is about to be closed.
-pub fn send_refusal(socket: impl AsFd, why: &Error) {
-    let _ = socket::send(socket, Refusal::new(&why.to_string()).as_bytes(), &[]);
 }
 
 impl Acceptor {
@@ -34,7 +29,7 @@ impl Acceptor {
         Ok(acceptor)
     }
 
-    /// The next connection, if there is one. After an error it stays queued.
+    /// Returns the next connection, if there is one. After an error it stays queued.
     pub fn accept(&self) -> Result<Option<OwnedFd>> {
         self.reserve.top_up();
         let accepted = self.next().map_err(refused("accept a connection"));
@@ -62,7 +57,7 @@ impl Acceptor {
         self.reserve.lend(|| {
             for socket in std::iter::from_fn(|| self.next().ok()?).take(MOST_REFUSED) {
                 inspect(socket.as_fd());
-                send_refusal(socket, why);
+                let _ = socket::send(socket, Refusal::new(&why.to_string()).as_bytes(), &[]);
             }
         });
     }

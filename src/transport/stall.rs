@@ -26,7 +26,7 @@ struct Shortage {
 pub struct Stall {
     retry_at: Option<u64>,
     shortage: Option<Shortage>,
-    /// For the next caller that would sleep.
+    /// The next caller that would sleep is given this error.
     complaint: Option<Error>,
 }
 
@@ -35,6 +35,7 @@ impl Stall {
         self.retry_at.get_or_insert_with(|| clock::now() + MILLISECOND);
     }
 
+    /// Notes that a try has failed for want of resources.
     pub fn lack(&mut self, error: Error) {
         self.retry_later();
         let now = clock::now();
@@ -46,6 +47,7 @@ impl Stall {
         self.retry_at.is_some()
     }
 
+    /// Whether it is time for a retry. A shortage is over once a retry has not asked for another.
     pub fn take_due(&mut self, now: u64) -> bool {
         if self.retry_at.is_none() {
             (self.shortage, self.complaint) = (None, None);
@@ -53,7 +55,7 @@ impl Stall {
         self.retry_at.take_if(|&mut at| at <= now).is_some()
     }
 
-    /// Call it after the retries of a tick.
+    /// Says what the shortage calls for by now. Call it after the retries of a tick.
     pub fn escalate(&mut self) -> Option<Escalation> {
         let shortage = self.shortage.take_if(|it| it.seen_at - it.since > PATIENCE)?;
         if shortage.is_reported {

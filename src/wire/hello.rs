@@ -30,13 +30,11 @@ pub struct LinkParameters {
     pub bell: U32,
     /// Where the sender keeps its id, for a trial read. It is zero where the sender allows none.
     pub probe: U64,
-    /// Where the sender's ring lies, in the file that came with the hello.
-    pub ring: U64,
     /// What the receiver calls this connection, if it came through a listener; or else zeros.
     pub alias: WorkerId,
 }
 
-/// The one message with which each side of a link announces its outbound ring.
+/// Each side of a link puts this in the header of its outbound ring, and then announces the ring.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Hello {
@@ -81,7 +79,7 @@ impl Hello {
     }
 }
 
-/// Names a segment of shared memory to the local peers that it is offered to.
+/// This names a segment of shared memory to the local peers that it is offered to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct SegmentKey {
@@ -93,7 +91,7 @@ pub struct SegmentKey {
     pub descriptor: U32,
 }
 
-/// Comes with the descriptor of a segment's file, for a peer that cannot open that by itself.
+/// This comes with the descriptor of a segment's file, for a peer that cannot open that by itself.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct SegmentPacket {
@@ -110,7 +108,7 @@ mod tests {
     fn only_an_intact_hello_under_the_right_secret_passes() {
         let worker = |seed| Identity::new([seed; 16], [seed + 1; 16], "").unwrap();
         let hello = Hello::new(worker(1), &worker(3), LinkParameters::new_zeroed());
-        assert_eq!((size_of::<Hello>(), size_of::<SegmentPacket>()), (168, 52));
+        assert_eq!((size_of::<Hello>(), size_of::<SegmentPacket>()), (160, 52));
         assert!(Hello::check(hello.as_bytes(), &worker(3)).is_ok());
         assert!(Hello::check(hello.as_bytes(), &worker(5)).is_err());
         for at in 0..size_of::<Hello>() {

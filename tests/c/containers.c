@@ -6,6 +6,9 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+/* A worker has one socket for connections, and one for wake-ups. */
+enum { SOCKETS = 2 };
+
 static char folder[] = "/tmp/Tagwire folder.XXXXXX";
 
 static void write_file(const char *name, const char *format, int number) {
@@ -99,9 +102,10 @@ static void the_next_worker_removes_a_dead_socket(void) {
     tagwire_result result;
     set("TAGWIRE_SOCKET_DIR", folder);
     struct peer dead = spawn("dead", await_nudge), living = spawn("living", respond);
-    CHECK(kill(dead.pid, SIGKILL) == 0 && wait_status(dead.pid, 0) && files_in_folder() == 3);
+    CHECK(kill(dead.pid, SIGKILL) == 0 && wait_status(dead.pid, 0) &&
+          files_in_folder() == 3 * SOCKETS);
     tagwire_worker_destroy(new_worker("next"));
-    CHECK(files_in_folder() == 2);
+    CHECK(files_in_folder() == 2 * SOCKETS);
     REFUSED(tagwire_probe(worker, FROM(dead.endpoint, 1), PATIENCE, &result, NULL),
             TAGWIRE_ERROR_PEER_LOST, "dead");
     converse(living);

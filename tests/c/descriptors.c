@@ -1,11 +1,10 @@
 /* Descriptors: none passes to another program or takes a standard stream's number, and running out
  * of them loses nothing and tells both sides. */
 #include "rma.h"
+#include "hidden.h"
 #include "usage.h"
 #include <pthread.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <linux/capability.h>
 
 enum { LIMIT = 256 };
 
@@ -91,6 +90,12 @@ static void run_out(int spare) {
     give_back(spare);
 }
 
+/* A worker made after this has its reserve above the limit, where giving that up gains nothing. */
+static void spoil_the_reserve(int unused) {
+    (void)unused;
+    while (held < LIMIT && (hoard[held] = dup(STDERR_FILENO)) < LIMIT) held++;
+}
+
 #define NAMES_THE_LIMIT(call)                                   \
     do {                                                        \
         REFUSED(call, TAGWIRE_ERROR_RESOURCE, "RLIMIT_NOFILE"); \
@@ -106,9 +111,42 @@ static void send_and_respond(struct peer parent) {
     respond(parent);
 }
 
-/* With none to spare the connection cannot be taken; with two, the memory that it brings. */
+static void offer_and_serve_with_none(struct peer origin) {
+    struct exposed it = expose(MIB);
+    run_out(0);
+    offer(origin, it.region);
+    await_nudge(origin);
+}
+
+/* The reserve is enough for a local connection and a mapping, by either route. */
+static void shared_memory_needs_none_to_spare(bool are_hidden) {
+    void *pointer;
+    NEED_DESCRIPTOR_LIMITS();
+    use(SHM, ALLOCATED);
+    if (are_hidden) drop_privileges(), set_hidden(true);
+    struct peer sender = spawn("sender", send_and_respond);
+    struct peer target = spawn("target", offer_and_serve_with_none);
+    await_nudge(sender);
+    run_out(0);
+    receive_pattern(sender, 1, 8);
+    converse(sender);
+    tagwire_remote remote = take_offer(target);
+    OK(tagwire_remote_pointer(worker, remote, PATIENCE, &pointer));
+    CHECK(pointer);
+    put_and_get(remote, 0, 1, MIB);
+    join(sender);
+    dismiss(target);
+    give_back(LIMIT);
+    if (are_hidden) set_hidden(false);
+}
+
+/* The sender has to use the socket. With none to spare its connection cannot be taken, and with one
+ * the memory that it brings. */
 static void running_out_loses_nothing(int spare, bool sender_stays) {
     NEED_DESCRIPTOR_LIMITS();
+    drop_privileges();
+    set_hidden(true);
+    spoil_the_reserve(0);
     struct peer sender = spawn("sender", sender_stays ? send_and_respond : send_and_leave);
     sender_stays ? await_nudge(sender) : join(sender);
 
@@ -125,19 +163,22 @@ static void running_out_loses_nothing(int spare, bool sender_stays) {
         converse(sender);
         join(sender);
     }
+    set_hidden(false);
 }
 
 static int errors[2];
 
-static void capture_errors(int unused) {
-    (void)unused;
+/* On shared memory, a peer runs short only if its reserve is of no use. */
+static void capture_errors(int spoils_reserve) {
+    if (spoils_reserve) spoil_the_reserve(0);
     CHECK(dup2(errors[1], STDERR_FILENO) == STDERR_FILENO);
 }
 
-static struct peer spawn_and_capture(const char *name, void (*body)(struct peer)) {
+static struct peer spawn_and_capture(const char *name, bool spoils_reserve,
+                                     void (*body)(struct peer)) {
     NEED_DESCRIPTOR_LIMITS();
     CHECK(pipe(errors) == 0);
-    struct peer peer = spawn_after(capture_errors, 0, name, body);
+    struct peer peer = spawn_after(capture_errors, spoils_reserve, name, body);
     close(errors[1]);
     return peer;
 }
@@ -151,13 +192,12 @@ static void join_and_check_line(struct peer peer) {
         FAIL("the peer printed: %s", text);
 }
 
-/* Peers inherit these. */
-static int to_spare;
+/* Peers inherit this. */
 static enum { POLLS, DESTROYS, EXITS } reaction;
 
 static void run_out_and_react(struct peer parent) {
     tagwire_result result;
-    run_out(to_spare);
+    run_out(0);
     nudge(parent);
     if (reaction != POLLS) {
         NAMES_THE_LIMIT(tagwire_probe(worker, FROM(0, 2), PATIENCE, &result, NULL));
@@ -172,19 +212,22 @@ static void run_out_and_react(struct peer parent) {
     if (path != TCP) receive_pattern(parent, 1, 8);
 }
 
-/* With none to spare the connection cannot be accepted, and with two its memory cannot be taken. */
-static void both_sides_learn_the_limit(enum path wanted, int spare, int how) {
+/* The peer cannot open this process's file to answer. Where that is hidden, it cannot dial. */
+static void both_sides_learn_the_limit(enum path wanted, bool is_hidden, int how) {
     struct transfer send;
     tagwire_result result;
     use(wanted, REGISTERED);
-    to_spare = spare, reaction = how;
-    struct peer peer = spawn_and_capture("short", run_out_and_react);
+    reaction = how;
+    if (is_hidden) drop_privileges();
+    struct peer peer = spawn_and_capture("short", path == SHM, run_out_and_react);
+    if (is_hidden) set_hidden(true);
     await_nudge(peer);
     start_send(&send, peer, 1, 8);
     NAMES_THE_LIMIT(tagwire_probe(worker, FROM(peer.endpoint, 2), PATIENCE, &result, NULL));
     CHECK_TEXT(tagwire_last_error(), "short");
     EXPECT(outcome(&send), path == TCP ? TAGWIRE_ERROR_RESOURCE : TAGWIRE_OK);
     join_and_check_line(peer);
+    if (is_hidden) set_hidden(false);
 }
 
 static void run_out_and_dial(struct peer parent) {
@@ -198,23 +241,25 @@ static void run_out_and_dial(struct peer parent) {
 
 static void a_dialler_gives_up(void) {
     use(TCP, REGISTERED);
-    join_and_check_line(spawn_and_capture("dialler", run_out_and_dial));
+    join_and_check_line(spawn_and_capture("dialler", false, run_out_and_dial));
 }
 
 static void offer_and_run_out(struct peer origin) {
     struct exposed it = expose(KIB);
-    run_out(to_spare);
+    run_out(0);
     offer(origin, it.region);
     await_nudge(origin);
 }
 
-static void a_target_outside_the_library_refuses(enum path wanted, int spare) {
+static void a_target_outside_the_library_refuses(enum path wanted, bool is_hidden) {
     use(wanted, REGISTERED);
-    to_spare = spare;
-    struct peer target = spawn_and_capture("target", offer_and_run_out);
+    if (is_hidden) drop_privileges();
+    struct peer target = spawn_and_capture("target", path == SHM, offer_and_run_out);
+    if (is_hidden) set_hidden(true);
     NAMES_THE_LIMIT(flushed(tagwire_put(worker, take_offer(target), 0, "word", 4, NULL)));
     nudge(target);
     join_and_check_line(target);
+    if (is_hidden) set_hidden(false);
 }
 
 static void listen_and_run_out(struct peer parent) {
@@ -236,7 +281,7 @@ static void listen_and_run_out(struct peer parent) {
 /* There are more clients than descriptors in reserve. */
 static void a_listener_refuses_and_goes_on(void) {
     char place[PLACE_SIZE];
-    struct peer server = spawn_and_capture("server", listen_and_run_out), calls[8];
+    struct peer server = spawn_and_capture("server", false, listen_and_run_out), calls[8];
     CHECK(read(server.channel, place, sizeof place) == sizeof place);
     for (size_t i = 0; i < COUNT(calls); i++)
         OK(tagwire_endpoint_connect(worker, place, NULL, &calls[i].endpoint));
@@ -249,12 +294,8 @@ static void a_listener_refuses_and_goes_on(void) {
     join_and_check_line(server);
 }
 
-/* Puts descriptors in flight until the kernel refuses, which it never does to a privileged process.
- * Closing the result takes them back. */
+/* Puts descriptors in flight until the kernel refuses. Closing the result takes them back. */
 static int fill_the_air(void) {
-    struct __user_cap_data_struct none[2] = {0};
-    CHECK(!syscall(SYS_capset, &(struct __user_cap_header_struct){_LINUX_CAPABILITY_VERSION_3, 0},
-                   none));
     set_limit();
     int ends[2], files[100] = {0};
     CHECK(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, ends) == 0);
@@ -279,6 +320,7 @@ static int fill_the_air(void) {
 static void send_through_full_air(struct peer parent) {
     struct transfer send;
     int air = fill_the_air();
+    await_nudge(parent);
     start_send(&send, parent, 1, 8);
     if (getenv("SOAK")) {
         NAMES_THE_LIMIT(tagwire_request_wait(worker, &send.request, 6 * PATIENCE));
@@ -293,13 +335,33 @@ static void send_through_full_air(struct peer parent) {
 static void too_many_in_flight(void) {
     tagwire_result result;
     use(SHM, REGISTERED);
-    struct peer sender = spawn_and_capture("sender", send_through_full_air);
+    drop_privileges();
+    struct peer sender = spawn_and_capture("sender", false, send_through_full_air);
+    set_hidden(true);
+    nudge(sender);
     if (getenv("SOAK"))
         NAMES_THE_LIMIT(
             tagwire_probe(worker, FROM(sender.endpoint, 1), 6 * PATIENCE, &result, NULL));
     else
         receive_pattern(sender, 1, 8);
     join_and_check_line(sender);
+    set_hidden(false);
+}
+
+/* Whatever the user's other jobs have in flight, peers that see each other in /proc need no more.
+ */
+static void a_full_air_holds_up_no_other_job(void) {
+    void *pointer;
+    NEED_DESCRIPTOR_LIMITS();
+    use(SHM, ALLOCATED);
+    drop_privileges();
+    fill_the_air();
+    struct peer peer = spawn("peer", respond), target = spawn("target", offer_and_stand_by);
+    converse(peer);
+    OK(tagwire_remote_pointer(worker, take_offer(target), PATIENCE, &pointer));
+    CHECK(pointer);
+    join(peer);
+    dismiss(target);
 }
 
 /* With each number to spare, until there are enough. It does not settle for fewer transports. */
@@ -324,20 +386,23 @@ int main(void) {
     RUN_ON(CMA, ALLOCATED, closed_streams_stay_closed());
     RUN_ON(TCP, REGISTERED, closed_streams_stay_closed());
     RUN(a_worker_is_whole_or_names_the_limit());
+    START(shared_memory_needs_none_to_spare(false));
+    START(shared_memory_needs_none_to_spare(true));
     START(running_out_loses_nothing(0, true));
-    START(running_out_loses_nothing(2, false));
+    START(running_out_loses_nothing(1, false));
     for (int how = POLLS; how <= EXITS; how++) {
-        START(both_sides_learn_the_limit(SHM, 0, how));
-        START(both_sides_learn_the_limit(SHM, 2, how));
-        START(both_sides_learn_the_limit(TCP, 0, how));
+        START(both_sides_learn_the_limit(SHM, false, how));
+        START(both_sides_learn_the_limit(SHM, true, how));
+        START(both_sides_learn_the_limit(TCP, false, how));
     }
     START(a_dialler_gives_up());
-    START(a_target_outside_the_library_refuses(SHM, 0));
-    START(a_target_outside_the_library_refuses(SHM, 1));
-    START(a_target_outside_the_library_refuses(TCP, 0));
+    START(a_target_outside_the_library_refuses(SHM, false));
+    START(a_target_outside_the_library_refuses(SHM, true));
+    START(a_target_outside_the_library_refuses(TCP, false));
     START(a_listener_refuses_and_goes_on());
     finish_started();
-    /* It runs alone, since the user's descriptors in flight count against the others too. */
+    /* These run alone, since the user's descriptors in flight count against the others too. */
     RUN(too_many_in_flight());
+    RUN(a_full_air_holds_up_no_other_job());
     return failures != 0;
 }

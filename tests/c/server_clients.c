@@ -143,11 +143,12 @@ static void serves_on_at_the_descriptor_limit(void) {
     tagwire_client *client;
     listen_at("127.0.0.1:0");
     struct peer child = launch(call_in_two_waves);
+    int before = descriptors();
     for (int i = 0; i < SEATED; i++) greet(seated[i] = admit(NULL));
     idle_for(DOZE);
-    CHECK(limit_descriptors(descriptors() + 8));
-    while (dup(child.channel) >= 0) {
-    }
+    int own = descriptors(), hoard[32], held = 0;
+    CHECK(limit_descriptors(own + 2 * SEATED));
+    while (held < (int)COUNT(hoard) && (hoard[held] = dup(child.channel)) >= 0) held++;
     nudge(child);
     REFUSED(tagwire_listener_next(worker, listener, PATIENCE, &client, NULL),
             TAGWIRE_ERROR_RESOURCE, "descriptor");
@@ -157,6 +158,11 @@ static void serves_on_at_the_descriptor_limit(void) {
         EXPECT(tagwire_probe(worker, FROM(seated[i].endpoint, 1), PATIENCE, &result, NULL),
                TAGWIRE_ERROR_CLOSED);
         OK(tagwire_endpoint_close(worker, seated[i].endpoint));
+    }
+    /* Clients on shared memory held no descriptors, so the program has to free some of its own. */
+    if (!strncmp(path_to(seated[0]), "shm", 3)) {
+        CHECK(own == before);
+        for (int i = 1; i < SEATED; i++) close(hoard[--held]);
     }
     for (int taken = 0, tries = 0; taken < QUEUED; tries++) {
         tagwire_client_info info;

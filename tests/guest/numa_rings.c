@@ -7,7 +7,8 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-enum { PAGE = 4096, ANYWHERE = -1 };
+/* A worker's file starts with its control segment, which is mapped apart from the rings. */
+enum { PAGE = 4096, ANYWHERE = -1, CONTROL_OFFSET = 0 };
 
 struct ring {
     char *start, *end;
@@ -19,8 +20,9 @@ static struct ring ring_besides(struct ring known) {
     struct ring it, found = {0};
     CHECK(maps);
     for (char line[512]; fgets(line, sizeof line, maps);) {
-        CHECK(sscanf(line, "%p-%p", (void **)&it.start, (void **)&it.end) == 2);
-        if (strstr(line, "tagwire-ring") && it.start != known.start) {
+        unsigned long offset;
+        CHECK(sscanf(line, "%p-%p %*s %lx", (void **)&it.start, (void **)&it.end, &offset) == 3);
+        if (strstr(line, "tagwire-rings") && offset != CONTROL_OFFSET && it.start != known.start) {
             CHECK(!found.start);
             found = it;
         }

@@ -75,13 +75,14 @@ impl Impostor {
         let sockets = Sockets::open(identity.id, None, Poller::new().unwrap()).unwrap();
         let (here, there) = (own.address(), to.entry::<ShmEntry>().unwrap().file);
         let theirs = Mailbox::open(&here, &there, &to.identity.id).unwrap().unwrap();
-        let ring = theirs.allocate_ring(LARGEST_RING, None).unwrap().unwrap();
+        let writer = theirs.allocate_ring(LARGEST_RING, None).unwrap().unwrap();
         let link =
             LinkParameters { entry: ShmEntry::new(None, None, here), ..FromZeros::new_zeroed() };
-        theirs.post(&ring, &Hello::new(identity, &to.identity, link));
+        writer.header().handshake.hello.store(&Hello::new(identity, &to.identity, link));
+        theirs.post(&writer);
         sockets.waker(&to.identity.id, false).wake();
         let reader = Reader::adopt(until(victim, || own.take().unwrap())).unwrap();
-        let (victim, writer) = (to.identity, ring.writer);
+        let victim = to.identity;
         Self::Local(LocalEnd { victim, sockets, own, theirs, writer, reader }.into())
     }
 

@@ -11,7 +11,7 @@ use crate::memory::Generation;
 use crate::sys::{clock, process, yama};
 use crate::transport::{Direction, RemoteAddress};
 use rustix::io::Errno;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 
 /// Says why the kernel might answer so.
 pub fn explain(errno: Errno) -> String {
@@ -79,32 +79,43 @@ impl Link {
         remote: RemoteAddress,
         length: usize,
     ) -> Result<(), Errno> {
-        let (Some(writer), Some(reader)) = (&self.writer, &self.reader) else {
-            return Err(Errno::AGAIN);
-        };
-        let (ours, theirs) = (&writer.header().writer, &reader.header().writer);
         let (pid, address) = (self.details.pid, remote.address);
         let worker = Generation { address: self.details.probe, value: self.details.identity.id };
         let proof = remote.generation.unwrap_or(worker);
-        // All four flag accesses are SeqCst, for the handshake above.
-        let still_open = || if theirs.closed.load(SeqCst) == 0 { Ok(()) } else { Err(Errno::SRCH) };
+        let still_open = || if self.is_peer_open() { Ok(()) } else { Err(Errno::SRCH) };
         if direction == Direction::Inbound {
             // SAFETY: an inbound copy's local buffer is writable for this length.
             let found = unsafe { process::read(pid, local, address, length, proof.address) };
             identify(found, proof.value)?;
-            std::sync::atomic::fence(SeqCst);
+            fence(SeqCst);
             return still_open();
         }
-        let write = || {
+        self.while_copying(|| {
             still_open()?;
             identify(process::read_probe(pid, proof.address), proof.value)?;
             // SAFETY: the peer asked for these bytes, and keeps the buffer while `copying` is up.
             unsafe { process::write(pid, local, address, length) }
-        };
-        ours.copying.fetch_add(1, SeqCst);
-        let written = write();
-        ours.copying.fetch_add(1, SeqCst);
-        written
+        })
+    }
+
+    /// Whether the peer has not withdrawn its buffers. The load pairs with the store in its `withdraw`.
+    pub(super) fn is_peer_open(&self) -> bool {
+        self.reader.iter().all(|reader| reader.header().writer.closed.load(SeqCst) == 0)
+    }
+
+    /// Runs a copy with this side's `copying` flag up, once both sides have connected.
+    pub(super) fn while_copying(
+        &self,
+        copy: impl FnOnce() -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        let writer = self.writer.as_ref().filter(|_| self.reader.is_some()).ok_or(Errno::AGAIN)?;
+        let copying = &writer.header().writer.copying;
+        copying.fetch_add(1, SeqCst);
+        // The kernel's read of the peer's id or generation must not come before the flag.
+        fence(SeqCst);
+        let copied = copy();
+        copying.fetch_add(1, SeqCst);
+        copied
     }
 
     /// Withdraws this side's buffers from the peer, and returns true once that cannot be writing one.

@@ -105,7 +105,7 @@ impl ControlSegment {
     /// Tells the owner to look at a ring. Call it after writing there.
     pub fn ring(&self, bell: usize) {
         let (header, word, bit) = (self.header(), bell % BELLS / 64, 1 << (bell % 64));
-        // Pairs with the fence in `take_rung`: we see the bit cleared, or the owner sees the record.
+        // This pairs with the fence in `take_rung`: we see the bit cleared, or it sees the record.
         fence(SeqCst);
         if header.bells[word].load(Relaxed) & bit == 0 {
             header.bells[word].fetch_or(bit, SeqCst);
@@ -130,7 +130,7 @@ impl ControlSegment {
     /// The owner must poll once more after asking for something.
     pub fn set_wants(&self, wants: Wants) {
         self.header().wants.store(wants as u32, Relaxed);
-        // Pairs with `take_sleeper`: the peer sees the wish, or the owner's poll sees the peer's work.
+        // This pairs with `take_sleeper`: the peer sees the store, or the owner's poll sees its work.
         fence(SeqCst);
     }
 

@@ -51,8 +51,8 @@ pub struct Handshake {
     flags: AtomicU64,
     /// While the ring waits in a mailbox, this is the offset of the next one there, or zero.
     pub next: AtomicU64,
-    /// The writer stores it before it posts the ring to a mailbox.
-    pub hello: SharedValue<Hello, 21>,
+    /// The writer stores it before it announces the ring.
+    pub hello: SharedValue<Hello, 20>,
     /// The reader stores what it lacks, which explains its end if it never answers.
     pub refusal: SharedValue<Refusal, 32>,
     /// The writer stores its latest, and a frame then tells of it.

@@ -17,7 +17,7 @@ use crate::transport::{Description, Registration, RemoteOp};
 use crate::wire::rkey::Rkey;
 use rustix::io::Errno;
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::Relaxed, Ordering::SeqCst, fence};
+use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Less than this goes through shared memory, which takes no system call.
@@ -44,7 +44,7 @@ struct Cookies {
 pub struct Knem {
     /// The error says why there is none.
     device: Result<Arc<Device>, String>,
-    /// Why it is given up. It is kept for the regions that are left.
+    /// Why the device was given up. It stays open for the regions that are left.
     refusal: Option<String>,
     allows_cma: bool,
     log: Log,
@@ -110,32 +110,7 @@ impl Knem {
             device.destroy_all();
         }
     }
-}
 
-impl Link {
-    /// Runs a copy on a peer's region, unless that is withdrawn. Its owner waits for the copy's end.
-    fn within_region(
-        &self,
-        device: &Device,
-        region: &Cookies,
-        copy: impl FnOnce() -> Result<(), Errno>,
-    ) -> Result<(), Errno> {
-        let (writer, reader) =
-            self.writer.as_ref().zip(self.reader.as_ref()).ok_or(Errno::AGAIN)?;
-        let (ours, theirs) = (&writer.header().writer, &reader.header().writer);
-        ours.copying.fetch_add(1, SeqCst);
-        // The driver's look at the generation must not come before the flag.
-        fence(SeqCst);
-        let copied = device.front(region.proof_cookie).and_then(|found| {
-            let lasts = found == region.proof && theirs.closed.load(SeqCst) == 0;
-            if lasts { copy() } else { Err(Errno::INVAL) }
-        });
-        ours.copying.fetch_add(1, SeqCst);
-        copied
-    }
-}
-
-impl Knem {
     /// Gives the device up where it refuses. Memory that cannot be pinned, or a cookie that is stale
     /// or another region's by now, says nothing about the next request.
     fn check<T>(&mut self, links: &Links, answer: Result<T, Errno>) -> Option<T> {
@@ -223,8 +198,12 @@ impl Knem {
         // SAFETY: the span is within the buffer, which is there to be written if the operation reads.
         let copy =
             || unsafe { device.copy(span, region.cookie, offset as u64, op == RemoteOp::Write) };
+        let copy_if_region_lasts = || {
+            let lasts = device.front(region.proof_cookie)? == region.proof && link.is_peer_open();
+            if lasts { copy() } else { Err(Errno::INVAL) }
+        };
         let is_message = region.proof == [0; 24];
-        let copied = if is_message { copy() } else { link.within_region(device, &region, copy) };
+        let copied = if is_message { copy() } else { link.while_copying(copy_if_region_lasts) };
         self.check(links, copied)
     }
 }

@@ -2,10 +2,11 @@
 
 use super::control::{ControlSegment, Wants};
 use super::handshake::Flag;
-use super::ring::{LINE, Payload, Reader, Writer};
+use super::ring::{Header, LINE, Payload, Reader, Writer};
 use super::stores::Stores;
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::memory::cuda::Exporter;
+use crate::sys::mapping::Mapping;
 use crate::sys::process::{self, Pid};
 use crate::sys::socket::Waker;
 use crate::sys::sync::fence;
@@ -57,13 +58,10 @@ pub struct Details {
     pub has_sent_file: bool,
     /// The address of the peer's id in its own memory, or zero where it allows no direct copies.
     pub probe: u64,
-    /// This side's bit in the peer's doorbell, which comes with the peer's hello.
-    pub bell: Option<usize>,
     pub access: Access,
     pub exporter: Exporter,
     /// Whether the peer has left the link or has died, and so makes no more copies.
     pub is_gone: bool,
-    pub is_dead: bool,
 }
 
 impl Details {
@@ -78,19 +76,11 @@ impl Details {
             received_by: None,
             has_sent_file: false,
             probe: 0,
-            bell: None,
             access: Access::Untried,
             exporter: Exporter::default(),
             is_gone: false,
-            is_dead: false,
         }
     }
-}
-
-/// The peer's control segment together with this side's bit, once both are known.
-struct Doorbell {
-    control: ControlSegment,
-    bell: usize,
 }
 
 /// How a link uses this worker's staging blocks.
@@ -123,8 +113,10 @@ pub struct Link {
     pub polled: bool,
     /// Whether the peer broke the protocol or was cut off, so that nothing more of it is read.
     pub rejected: bool,
-    doorbell: Option<Doorbell>,
-    control: Option<ControlSegment>,
+    /// The peer's control segment, once this side has mapped it.
+    pub control: Option<ControlSegment>,
+    /// This side's bit in the peer's doorbell, which comes with the peer's hello.
+    bell: Option<usize>,
     pub blocks: BlockUse,
     pub traffic: Traffic,
     /// Why the link is ending, once it is.
@@ -140,7 +132,7 @@ impl Link {
             reader: None,
             polled: false,
             rejected: false,
-            doorbell: None,
+            bell: None,
             control: None,
             blocks: BlockUse::default(),
             traffic: Traffic::default(),
@@ -153,15 +145,10 @@ impl Link {
         self.details.identity.name()
     }
 
-    #[inline(always)]
-    pub fn control(&self) -> Option<&ControlSegment> {
-        self.control.as_ref()
-    }
-
     /// Takes the peer's control segment, unless the link has it.
     pub fn set_control(&mut self, control: &ControlSegment) {
         self.control.get_or_insert_with(|| control.clone());
-        self.join_doorbell();
+        self.confirm_control();
     }
 
     /// Takes the peer's ring, which the caller must then look at, and this side's bit.
@@ -170,16 +157,13 @@ impl Link {
         // It pairs with the fence in `announce_slowly`: the writer sees the flag, or we see its record.
         fence(SeqCst);
         self.reader = Some(reader);
-        self.details.bell = Some(bell);
-        self.join_doorbell();
+        self.bell = Some(bell);
+        self.confirm_control();
     }
 
-    fn join_doorbell(&mut self) {
-        if let (Some(control), Some(reader), Some(bell)) =
-            (&self.control, &self.reader, self.details.bell)
-        {
+    fn confirm_control(&self) {
+        if let (Some(_), Some(reader)) = (&self.control, &self.reader) {
             reader.header().handshake.raise(Flag::HasControl);
-            self.doorbell = Some(Doorbell { control: control.clone(), bell });
         }
     }
 
@@ -204,10 +188,10 @@ impl Link {
     #[cold]
     #[inline(never)]
     pub extern "C" fn ring(&self) {
-        let Some(Doorbell { control, bell }) = &self.doorbell else {
+        let (Some(control), Some(bell)) = (&self.control, self.bell) else {
             return self.announce_slowly();
         };
-        control.ring(*bell);
+        control.ring(bell);
         if control.take_sleeper(Wants::Frames) {
             self.wake();
         }
@@ -353,12 +337,9 @@ impl Link {
         }
     }
 
-    /// Asks the kernel whether the peer lives. Its socket closes with its worker or its process,
-    /// unless a child from a raw `clone` has it too.
+    /// Looks whether the peer has died or left.
     pub fn check_liveness(&mut self) {
-        let Some(waker) = &self.details.waker else { return };
-        if waker.is_closed() || process::is_reaped(self.details.pid) {
-            self.details.is_dead = true;
+        if self.details.waker.as_ref().is_some_and(|waker| is_dead(waker, self.details.pid)) {
             self.explain_end();
         }
         self.check_flags();
@@ -385,25 +366,48 @@ impl Link {
         }
     }
 
-    /// Tells the peer that this side is done with both rings. The last side to leave a ring frees it.
-    pub fn leave(self) {
-        let Details { is_dead, is_gone, sent_by, .. } = *self.details;
-        if let Some(reader) = &self.reader {
-            let handshake = &reader.header().handshake;
-            handshake.raise(Flag::ReaderHasLeft);
-            if is_dead || handshake.is_raised(Flag::WriterHasLeft) {
-                reader.mapping().discard();
-            }
+    /// Tells the peer that this side is done with both rings. It returns those of them that lie in this
+    /// worker's file and that the peer has yet to leave.
+    pub fn leave(&self) -> Vec<&Mapping> {
+        let mut abandoned = Vec::new();
+        if let Some(ring) = self.reader.as_ref().map(Reader::mapping)
+            && !leave_as_reader(ring)
+            && self.details.received_by == Some(Route::Mailbox)
+        {
+            abandoned.push(ring);
         }
-        if let Some(writer) = &self.writer {
-            writer.header().handshake.raise(Flag::WriterHasLeft);
-            // A ring in a dead peer's file goes with that file.
-            if is_dead && sent_by == Some(Route::Socket) || self.reader_says(Flag::ReaderHasLeft) {
-                writer.mapping().discard();
-            }
+        if let Some(ring) = self.writer.as_ref().map(Writer::mapping)
+            && !leave(ring, Flag::WriterHasLeft, Flag::ReaderHasLeft)
+            && self.details.sent_by == Some(Route::Socket)
+        {
+            abandoned.push(ring);
         }
-        if !is_gone {
+        if !self.details.is_gone {
             self.request_attention();
         }
+        abandoned
     }
+}
+
+/// Asks the kernel about a peer. Its socket closes with its worker or its process, unless a child
+/// from a raw `clone` has it too.
+pub fn is_dead(waker: &Waker, pid: Pid) -> bool {
+    waker.is_closed() || process::is_reaped(pid)
+}
+
+/// The last side to leave a ring frees it. This returns whether it did.
+fn leave(ring: &Mapping, own: Flag, other: Flag) -> bool {
+    let handshake = &Header::of(ring).handshake;
+    handshake.raise(own);
+    // Where both leave at once, this look may take a new page after the other side has freed them.
+    let is_last = handshake.is_raised(other) || Header::of(ring).is_discarded();
+    if is_last {
+        ring.discard();
+    }
+    is_last
+}
+
+/// Tells a ring's writer that nothing more of it will be read, and returns whether it is freed.
+pub fn leave_as_reader(ring: &Mapping) -> bool {
+    leave(ring, Flag::ReaderHasLeft, Flag::WriterHasLeft)
 }

@@ -80,6 +80,10 @@ impl Links {
         self.links.iter().flatten()
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.links.iter_mut().flatten()
+    }
+
     pub fn indices_where(&self, is_wanted: impl Fn(&Link) -> bool) -> Vec<usize> {
         self.iter().filter(|link| is_wanted(link)).map(|link| link.peer.index()).collect()
     }
@@ -125,7 +129,7 @@ impl Links {
     /// Whether a poll would find nothing.
     #[inline(always)]
     pub fn is_silent(&self) -> bool {
-        let is_ready = |&index: &usize| matches!(self.links.get(index), Some(Some(link)) if Link::is_ready(link));
+        let is_ready = |&index: &usize| self.get(index).is_some_and(Link::is_ready);
         !self.control.is_rung() && !self.polled.iter().any(is_ready)
     }
 
@@ -222,7 +226,7 @@ impl Links {
         for reader in indices.iter().filter_map(|&index| self.get(index)?.reader.as_ref()) {
             reader.header().polled.store(0, Relaxed);
         }
-        // Pairs with `Writer::is_polled`. If it is refused, the rings stay on the list for good.
+        // This pairs with `Writer::is_polled`. If it is refused, the rings stay on the list for good.
         if indices.is_empty() || !barrier::fence(Scope::AllProcesses) {
             return;
         }

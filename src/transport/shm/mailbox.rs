@@ -13,7 +13,6 @@ use crate::sys::mapping::{Mapping, SharedFile, whole_pages};
 use crate::sys::{numa, process};
 use crate::wire::address::WorkerId;
 use crate::wire::entries::FileAddress;
-use crate::wire::hello::Hello;
 use rustix::fd::{AsFd, AsRawFd};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -22,12 +21,6 @@ const SLOT_BYTES: usize = LARGEST_RING + OVERHEAD;
 
 fn file_name(owner: &WorkerId) -> String {
     format!("tagwire-rings-{:032x}", u128::from_be_bytes(*owner))
-}
-
-/// A ring that has not been announced yet.
-pub struct NewRing {
-    pub writer: Writer,
-    pub offset: u64,
 }
 
 /// A worker keeps its own, and has a peer's only while it connects.
@@ -71,7 +64,7 @@ impl Mailbox {
 
     /// Lays out a ring, on its reader's NUMA node if the kernel will put it there. It returns `None`
     /// where the file is full, as only a low `ulimit -f` lets it be.
-    pub fn allocate_ring(&self, capacity: usize, node: Option<u32>) -> Result<Option<NewRing>> {
+    pub fn allocate_ring(&self, capacity: usize, node: Option<u32>) -> Result<Option<Writer>> {
         let slot = self.control.mailbox().rings.fetch_add(1, Relaxed);
         let offset =
             slot.saturating_mul(whole_pages(SLOT_BYTES)).saturating_add(whole_pages(CONTROL_BYTES));
@@ -83,7 +76,7 @@ impl Mailbox {
             numa::prefer(&mapping, node);
         }
         self.file.commit(offset, capacity + OVERHEAD)?;
-        Ok(Some(NewRing { writer: Writer::new(mapping, capacity)?, offset }))
+        Writer::new(mapping, capacity).map(Some)
     }
 
     pub fn map_ring(&self, offset: u64) -> Result<Mapping> {
@@ -94,13 +87,12 @@ impl Mailbox {
     }
 
     /// Leaves one of this file's rings for its owner, whose attention the caller must then request.
-    pub fn post(&self, ring: &NewRing, hello: &Hello) {
-        let handshake = &ring.writer.header().handshake;
-        handshake.hello.store(hello);
-        // The release pairs with the swap in `take`, and publishes the ring and the hello.
+    pub fn post(&self, ring: &Writer) {
+        let handshake = &ring.header().handshake;
+        // The release pairs with the swap in `take`, and publishes the ring and its hello.
         let _ = self.control.mailbox().head.fetch_update(Release, Relaxed, |head| {
             handshake.next.store(head, Relaxed);
-            Some(ring.offset)
+            Some(ring.mapping().offset())
         });
     }
 
@@ -126,7 +118,6 @@ mod tests {
     use super::*;
     use crate::transport::shm::ring::Reader;
     use std::collections::BTreeSet;
-    use zerocopy::FromZeros;
 
     #[test]
     fn rings_that_are_posted_at_once_are_each_taken_once() {
@@ -138,8 +129,8 @@ mod tests {
             let peer = Mailbox::open(&address, &address, &id).unwrap().unwrap();
             let post = |_| {
                 let ring = peer.allocate_ring(LARGEST_RING, None).unwrap().unwrap();
-                peer.post(&ring, &Hello::new_zeroed());
-                ring.writer.position()
+                peer.post(&ring);
+                ring.position()
             };
             (0..100).map(post).collect::<Vec<_>>()
         };

@@ -3,13 +3,13 @@
 use super::cma;
 use super::handshake::RegionOffer;
 use super::link::{Access, Link, Route};
-use super::state::Shm;
+use super::state::{ReceivedSegment, Shm};
 use super::wireup::is_in_folder;
 use crate::base::{Blocks, Error, ErrorKind, PeerId, Result, Rights};
 use crate::memory::{Area, Buffer, Copied, Data, Refused, Region, arena};
 use crate::sys::log::Level;
 use crate::sys::mapping::Mapping;
-use crate::sys::process::Pid;
+use crate::sys::process::{self, Pid};
 use crate::sys::robust::RobustFutex;
 use crate::sys::{refused, shortage};
 use crate::transport::{Direction, PostStatus, Reach, Registration, RemoteAddress};
@@ -19,7 +19,7 @@ use crate::wire::hello::{SegmentKey, SegmentPacket};
 use crate::wire::rkey::Rkey;
 use rustix::io::Errno;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
 use zerocopy::IntoBytes;
 
 /// A GPU's driver cannot open its own process's handles, and has no need to.
@@ -35,27 +35,26 @@ impl Shm {
 
     /// Returns once the copies that peers are making now have ended. A stopped peer holds this up.
     pub fn await_copies(&mut self) {
-        for index in 0..self.links.bound() {
-            let Some(link) = self.links.get_mut(index) else { continue };
-            link.await_copy();
-            self.links.has_endings |= link.ending.is_some();
-        }
+        self.links.iter_mut().for_each(Link::await_copy);
+        let has_endings = self.links.iter().any(|link| link.ending.is_some());
+        self.links.has_endings = has_endings;
     }
 
     /// Maps a peer's segment from the file that came through the listener, or else through /proc.
     fn find_segment(&mut self, peer: PeerId, key: &SegmentKey) -> Result<Mapping> {
         let missing = || Error::new(ErrorKind::StaleKey, "its segment is gone or out of reach");
         let details = &self.links.get(peer.index()).ok_or_else(missing)?.details;
-        if details.sent_by != Some(Route::Socket) {
-            let pid = if details.waker.is_some() { details.pid } else { std::process::id() as Pid };
-            let file = arena::open(pid, key)?.ok_or_else(missing)?;
-            return file.map(key.offset.get(), key.length.get() as usize);
-        }
         let sender = details.identity.id;
+        let pid = if details.waker.is_some() { details.pid } else { std::process::id() as Pid };
         self.take_packets();
-        let mut packets = self.segments.iter().map(|segment| &segment.packet);
-        let found = packets.position(|packet| packet.sender == sender && packet.key == *key);
-        Ok(self.segments.remove(found.ok_or_else(missing)?).mapping)
+        let is_wanted = |it: &ReceivedSegment| it.packet.sender == sender && it.packet.key == *key;
+        if let Some(found) = self.segments.iter().position(is_wanted) {
+            return Ok(self.segments.remove(found).mapping);
+        }
+        self.with_reserve(|_| {
+            let file = arena::open(pid, key)?.ok_or_else(missing)?;
+            file.map(key.offset.get(), key.length.get() as usize)
+        })
     }
 }
 
@@ -123,7 +122,10 @@ impl SharedMemory<Area> for Shm {
         let key = allocation.key();
         if link.writer.is_none() || link.reader.is_none() {
             return SegmentOffer::Retry;
-        } else if link.details.received_by != Some(Route::Socket) {
+        }
+        // A process that has changed its user since it connected has shut its peers out of /proc.
+        let can_open = link.details.received_by == Some(Route::Mailbox) && process::is_dumpable();
+        if can_open || link.details.waker.is_none() {
             return SegmentOffer::Made(key);
         }
         let (receiver, is_in_folder) = (link.details.identity.id, is_in_folder(link));
@@ -145,7 +147,7 @@ impl SharedMemory<Area> for Shm {
 
     fn map_segment(&mut self, peer: PeerId, key: &SegmentKey) -> Result<Area> {
         let area = Area::adopt(self.find_segment(peer, key)?)?;
-        Ok(match self.links.get(peer.index()).and_then(Link::control) {
+        Ok(match self.links.get(peer.index()).and_then(|link| link.control.as_ref()) {
             Some(it) => area.owned_by(RobustFutex::new(it.mapping(), it.owner_word())),
             None => area,
         })
@@ -189,10 +191,7 @@ impl SharedMemory<Area> for Shm {
     }
 
     fn is_intact(&self, peer: PeerId) -> bool {
-        // The load pairs with the store in the peer's `withdraw`.
-        self.open_link(peer).is_some_and(|link| {
-            link.reader.iter().all(|reader| reader.header().writer.closed.load(SeqCst) == 0)
-        })
+        self.open_link(peer).is_some_and(Link::is_peer_open)
     }
 }
 

@@ -26,9 +26,9 @@ const BESIDE_HEAD: usize = LINE - size_of::<RecordHead>();
 /// The longest payload in a record.
 pub const LONGEST_PAYLOAD: usize = 4096;
 const LONGEST_HINTED: usize = 1024;
-/// How far ahead a burst takes its lines: past those that a reader close behind is fetching.
+/// A burst prefetches so many records ahead, past the lines that a reader close behind is fetching.
 const RECORDS_AHEAD: usize = 3;
-/// The header and the spare space past the end.
+/// A ring takes this much besides its capacity, for the header and the spare space past the end.
 pub const OVERHEAD: usize = 8192;
 const SMALLEST: usize = 16 << 10;
 
@@ -54,6 +54,10 @@ impl Header {
         // SAFETY: the mapping is aligned and longer than a header, which is all atomics.
         unsafe { &*mapping.start().cast() }
     }
+
+    pub fn is_discarded(&self) -> bool {
+        self.setup.label.is_blank()
+    }
 }
 
 #[repr(C)]
@@ -65,11 +69,11 @@ struct Setup {
 
 #[repr(C)]
 pub struct WriterState {
-    /// The writer's process obeys the reader's `membarrier`.
+    /// It is nonzero where the writer's process obeys the reader's `membarrier`.
     pub enrolled: AtomicU32,
-    /// The writer has withdrawn all its buffers.
+    /// It is nonzero once the writer has withdrawn all its buffers.
     pub closed: AtomicU32,
-    /// Counts the starts and ends of the writer's copies into the reader's process: odd during one.
+    /// It counts the starts and ends of the writer's copies, and so is odd during one.
     pub copying: AtomicU32,
     /// Whether the writer has KNEM, and whether it needs it.
     pub knem: AtomicU32,
@@ -78,25 +82,30 @@ pub struct WriterState {
 #[repr(C)]
 struct RecordHead {
     position: AtomicU64,
-    /// Bits 0-7: the kind. 8-39: the payload's length. 40-47: one more than the block that holds
-    /// the payload, or zero where it is here.
+    /// Bits 0-7 are the kind, and 8-39 the payload's length. Bits 40-47 are one more than the block
+    /// that holds the payload, or zero where it is in the ring.
     form: AtomicU64,
     words: [AtomicU64; 2],
 }
 
 impl RecordHead {
     #[inline(always)]
+    fn head(&self, form: u64) -> Head {
+        Head { kind: form as u8, words: [self.words[0].load(Relaxed), self.words[1].load(Relaxed)] }
+    }
+
+    #[inline(always)]
     fn commit(&self, position: u64, head: Head, block: u8, length: usize) {
         self.form
             .store(u64::from(head.kind) | (length as u64) << 8 | u64::from(block) << 40, Relaxed);
         self.words[0].store(head.words[0], Relaxed);
         self.words[1].store(head.words[1], Relaxed);
-        // Release: pairs with `Reader::is_ready`, and publishes the payload too.
+        // The release pairs with `Reader::is_ready`, and publishes the payload too.
         self.position.store(position, Release);
     }
 }
 
-/// Where a record's payload starts, and where the next record does.
+/// Returns where a record's payload starts, and where the next record does.
 #[inline(always)]
 const fn extent(length: usize) -> (usize, u64) {
     if length <= BESIDE_HEAD {
@@ -139,7 +148,7 @@ impl Ring {
         }
     }
 
-    /// The lines past its first that the next record would take, unless they are too many to hint at.
+    /// Returns the next record's lines after its first, unless they are too many to prefetch.
     #[inline(always)]
     fn payload_lines(&self, length: usize) -> impl Iterator<Item = *const u8> {
         let lines = if (BESIDE_HEAD + 1..=LONGEST_HINTED).contains(&length) {
@@ -193,10 +202,10 @@ impl Writer {
         self.ring.position
     }
 
-    /// The position before which the reader is done with records and their blocks.
+    /// Returns the position before which the reader is done with records and their blocks.
     #[inline(always)]
     pub fn consumed(&self) -> u64 {
-        // Acquire: pairs with `Reader::publish`, so that its reads precede our next writes.
+        // The acquire pairs with `Reader::publish`, so that its reads precede our next writes.
         self.header().consumed.load(Acquire).min(self.ring.position)
     }
 
@@ -255,8 +264,8 @@ impl Writer {
     /// Whether the reader will find the record just written without being told.
     #[inline(always)]
     pub fn is_polled(&self) -> bool {
-        // Pairs with the `membarrier` of a reader that stops polling: we see the flag cleared, or
-        // it sees the record.
+        // This pairs with the `membarrier` of a reader that stops polling: we see the flag cleared,
+        // or it sees the record.
         compiler_fence(SeqCst);
         self.header().polled.load(Relaxed) != 0
     }
@@ -305,14 +314,14 @@ impl Reader {
         self.ring.position
     }
 
-    /// The most records that the ring can hold.
+    /// Returns the most records that the ring can hold.
     pub fn most_records(&self) -> usize {
         self.ring.capacity() as usize / LINE
     }
 
     #[inline(always)]
     pub fn is_ready(&self) -> bool {
-        // Acquire: pairs with `RecordHead::commit`.
+        // The acquire pairs with `RecordHead::commit`.
         self.ring.record().position.load(Acquire) == self.ring.position
     }
 
@@ -323,8 +332,7 @@ impl Reader {
         self.ring.payload_lines(length).for_each(cache::will_read);
     }
 
-    /// The next record, if it is ready and takes just its one line, which is the size to
-    /// [`Self::advance`] by.
+    /// Returns the next record, if it is ready and takes one line. The caller then advances by a line.
     #[inline(always)]
     pub fn peek_line(&self) -> Option<(Head, RawSpan<'_>)> {
         // These are loaded first, so that the acquire below does not have them loaded again.
@@ -342,24 +350,16 @@ impl Reader {
             if length > BESIDE_HEAD {
                 return None;
             }
-            let head = Head {
-                kind: form as u8,
-                words: [record.words[0].load(Relaxed), record.words[1].load(Relaxed)],
-            };
-
-            Some((head, RawSpan::new(place.add(size_of::<RecordHead>()), length)))
+            Some((record.head(form), RawSpan::new(place.add(size_of::<RecordHead>()), length)))
         }
     }
 
-    /// The next record, which must be ready, and its size for [`Self::advance`].
+    /// Returns the next record, which must be ready, and its size for [`Self::advance`].
     #[inline(always)]
     pub fn peek(&self) -> (Head, Payload<'_>, u64) {
         let record = self.ring.record();
         let form = record.form.load(Relaxed);
-        let head = Head {
-            kind: form as u8,
-            words: [record.words[0].load(Relaxed), record.words[1].load(Relaxed)],
-        };
+        let head = record.head(form);
         let length = (form >> 8) as u32 as usize;
         if let Some(block) = ((form >> 40) as u8).checked_sub(1) {
             return (head, Payload::Block(block, length), LINE as u64);
@@ -380,7 +380,7 @@ impl Reader {
     }
 
     pub fn publish(&mut self) {
-        // Release: pairs with `Writer::consumed`.
+        // The release pairs with `Writer::consumed`.
         self.header().consumed.store(self.ring.position, Release);
         self.publish_at = self.ring.position + self.ring.capacity() / 4;
     }

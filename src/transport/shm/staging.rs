@@ -147,7 +147,7 @@ impl Frames for Shm {
         }))
     }
 
-    /// Allows for a few short pieces, which go through the ring.
+    /// It allows for a few short pieces, which go through the ring.
     fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
         let blocks = length.div_ceil(BLOCK_BYTES) + 1;
         // The lowest free blocks are used first, so this keeps the cache's share of them small.

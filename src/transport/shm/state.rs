@@ -12,6 +12,7 @@ use crate::sys::mapping::Mapping;
 use crate::sys::poller::Poller;
 use crate::sys::process::Pid;
 use crate::sys::robust_list::RobustEntry;
+use crate::sys::socket::Waker;
 use crate::sys::{numa, yama};
 use crate::transport::Options;
 use crate::transport::stall::Stall;
@@ -65,6 +66,14 @@ pub(super) struct ReceivedSegment {
     pub mapping: Mapping,
 }
 
+/// The rings in this worker's file that the peer of an ended link has yet to leave. If it dies
+/// instead, they would take memory for as long as the file lasts, so this side watches them.
+pub(super) struct AbandonedRings {
+    pub offsets: Vec<u64>,
+    pub waker: Waker,
+    pub pid: Pid,
+}
+
 /// How far the checks of the peers' lives have come.
 #[derive(Default)]
 pub(super) struct LivenessChecks {
@@ -81,6 +90,7 @@ pub struct Shm {
     pub(super) sockets: Option<Sockets>,
     pub(super) arrivals: Vec<Arrival>,
     pub(super) segments: Vec<ReceivedSegment>,
+    pub(super) abandoned: Vec<AbandonedRings>,
     pub(super) liveness: LivenessChecks,
     pub(super) stall: Stall,
     pub(super) knem: Knem,
@@ -120,6 +130,7 @@ impl Shm {
             sockets,
             arrivals: Vec::new(),
             segments: Vec::new(),
+            abandoned: Vec::new(),
             liveness: LivenessChecks::default(),
             stall: Stall::default(),
             knem: Knem::new(copies_by("knem"), copies_by("cma"), log.clone()),

@@ -8,18 +8,18 @@ use crate::base::{RawSpan, copy};
 use crate::sys::clock;
 use crate::transport::LONG_FRAME;
 
-/// A trial's copies take the two ways in turn.
+/// A trial has so many copies, which take the two ways in turn.
 const TRIAL: u32 = 8;
-/// Copies from one trial to the next. The first comes sooner, once the lines have been round.
+/// So many copies lie between two trials. The first comes sooner, once each line has been used.
 const PERIOD: u32 = 1024;
 const FIRST_TRIAL: u32 = 64;
 
 #[derive(Clone, Copy)]
 pub struct Stores {
     goes_around: bool,
-    /// Copies to the end of the next trial.
+    /// How many copies are left until the next trial ends.
     left: u32,
-    /// In the trial, through and around: the least picoseconds a byte.
+    /// The trial's least cost through the cache and around it, in picoseconds a byte.
     costs: [u32; 2],
 }
 

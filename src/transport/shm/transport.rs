@@ -65,6 +65,7 @@ impl Shm {
             return;
         }
         self.liveness.checked_at = now;
+        self.abandoned.retain(|rings| !rings.try_free(&self.mailbox));
         let share = (bound as u64 * elapsed.min(LONGEST_UNCHECKED)).div_ceil(LONGEST_UNCHECKED);
         for _ in 0..FEWEST_CHECKS.max(share as usize).min(bound) {
             let index = self.liveness.next_index % bound;
@@ -95,7 +96,7 @@ impl Shm {
         let level = if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info };
         self.log.line(level, &cause);
         sink.rename_path(peer, self.knem.path(&link).name);
-        link.leave();
+        self.leave(link);
         self.reclaim_blocks();
         if !self.segments.is_empty() && self.links.iter().all(|it| it.details.identity.id != id) {
             self.segments.retain(|segment| segment.packet.sender != id);
@@ -224,8 +225,13 @@ impl Transport for Shm {
         let has_work = self.links.has_endings || !self.arrivals.is_empty();
         if has_work || self.stall.is_stalled() || self.links.is_busy() {
             MILLISECOND
-        } else if self.links.iter().any(|link| link.details.waker.is_some()) {
+        } else if self.links.iter().any(|link| link.details.waker.is_some())
+            || !self.abandoned.is_empty()
+        {
             LIVENESS_PERIOD
+        } else if self.sockets.is_some() {
+            // A first peer's wake-up is lost if that peer dies just then, or has no room to send it.
+            LONGEST_UNCHECKED
         } else {
             3600 * SECOND
         }
@@ -241,6 +247,7 @@ impl Transport for Shm {
             link.await_copy();
             link.leave();
         }
+        self.abandoned.clear();
         self.sockets = None;
     }
 
@@ -304,6 +311,6 @@ impl Local<Area> for Shm {
     #[inline(always)]
     fn is_running(&self, peer: PeerId) -> Option<bool> {
         let link = self.links.get(peer.index()).filter(|link| link.peer == peer)?;
-        robust::is_running(link.control()?.owner_word())
+        robust::is_running(link.control.as_ref()?.owner_word())
     }
 }

@@ -1,16 +1,17 @@
 //! Sets a link up.
 //!
-//! Each side sends one hello, with its outbound ring. So a first message needs no answer, and two
+//! Each side sends one hello, in its outbound ring. So a first message needs no answer, and two
 //! sides that connect at once have nothing to settle. A side that can open the peer's file through
-//! /proc posts its hello to the mailbox there. Any other sends it to the peer's listener, with the
-//! descriptor of its own file, and gets the peer's file in the same way.
+//! /proc makes its ring there, and posts it to the mailbox. Any other makes the ring in its own file,
+//! sends the descriptor and the ring's offset to the peer's listener, and gets the peer's file in the
+//! same way.
 
 use super::control::{BELLS, BLOCKS, CONTROL_BYTES, ControlSegment};
 use super::handshake::Flag;
-use super::link::{Access, Details, Link, Route};
-use super::mailbox::{LARGEST_RING, Mailbox, NewRing};
+use super::link::{Access, Details, Link, Route, is_dead, leave_as_reader};
+use super::mailbox::{LARGEST_RING, Mailbox};
 use super::ring::{Header, OVERHEAD, Reader, Writer};
-use super::state::{Arrival, ReceivedSegment, Shm, SocketSender};
+use super::state::{AbandonedRings, Arrival, ReceivedSegment, Shm, SocketSender};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::sys::log::Level;
 use crate::sys::mapping::{Mapping, SharedFile};
@@ -50,10 +51,6 @@ fn owes_file(link: &Link) -> bool {
 
 fn waits_for_this_side(link: &Link) -> bool {
     link.ending.is_none() && (link.writer.is_none() || owes_file(link))
-}
-
-fn check_hello(bytes: &[u8], own: &Identity) -> Result<Hello> {
-    Hello::check(bytes, own).map_err(|why| Error::new(ErrorKind::Protocol, why))
 }
 
 impl Shm {
@@ -97,7 +94,7 @@ impl Shm {
     }
 
     fn log_path(&self, link: &Link) {
-        if self.log.level >= Level::Info {
+        if self.log.is_enabled(Level::Info) {
             let path = self.knem.path(link);
             self.log.line(Level::Info, format_args!("path to {} is {path}", link.name()));
         }
@@ -113,15 +110,6 @@ impl Shm {
             Some(sockets) if is_about_descriptors(&error) => sockets.reserve().lend(|| step(self)),
             _ => Err(error),
         })
-    }
-
-    fn allocate_ring(&self, mailbox: &Mailbox, link: &Link) -> Result<Option<NewRing>> {
-        let capacity = if link.peer.index() < LARGE_RINGS { LARGEST_RING } else { SMALL_RING };
-        let ring = mailbox.allocate_ring(capacity, link.details.entry.node())?;
-        if let Some(NewRing { writer, .. }) = &ring {
-            writer.header().writer.enrolled.store(self.links.is_enrolled.into(), Relaxed);
-        }
-        Ok(ring)
     }
 
     /// Sends what the peer is still waiting for, as far as the kernel allows now.
@@ -146,7 +134,6 @@ impl Shm {
                 "belongs to another user, and shares no memory with this one",
             ),
             Err(Errno::CONNREFUSED | Errno::NOENT | Errno::PIPE | Errno::CONNRESET) => {
-                link.details.is_dead = true;
                 link.mark_gone(ErrorKind::PeerLost, "does not answer: it has ended");
             }
             Err(errno @ Errno::TOOMANYREFS) => give_up(link, &refused("send a handshake")(errno)),
@@ -161,16 +148,17 @@ impl Shm {
         let Some(mailbox) = Mailbox::open(&self.own.entry.file, &theirs, &id)? else {
             return Ok(());
         };
-        let Some(ring) = self.allocate_ring(&mailbox, link)? else { return Ok(()) };
+        let pid = theirs.pid.get() as Pid;
+        let Some(ring) = self.prepare_ring(&mailbox, link, pid)? else { return Ok(()) };
         link.set_control(&mailbox.control);
-        mailbox.post(&ring, &self.prepare_hello(link, theirs.pid.get() as Pid, &ring));
-        link.writer = Some(ring.writer);
+        mailbox.post(&ring);
+        link.writer = Some(ring);
         link.details.sent_by = Some(Route::Mailbox);
         link.request_attention();
         Ok(())
     }
 
-    /// Sends this side's file to the peer's listener, with the hello unless that has been posted. The
+    /// Sends this side's file to the peer's listener, with a ring unless one has been posted. The
     /// inner error is the socket's.
     fn send_by_socket(&mut self, link: &mut Link) -> Result<rustix::io::Result<()>> {
         let sockets = self.sockets.as_ref().expect("a worker with local peers has sockets");
@@ -180,9 +168,9 @@ impl Shm {
         };
         let mut ring = None;
         let bytes = if link.writer.is_none() {
-            let new = self.allocate_ring(&self.mailbox, link)?;
+            let new = self.prepare_ring(&self.mailbox, link, pid)?;
             let new = new.ok_or_else(|| refused("create shared memory")(Errno::FBIG))?;
-            self.prepare_hello(link, pid, ring.insert(new)).as_bytes().to_vec()
+            ring.insert(new).mapping().offset().to_le_bytes().to_vec()
         } else {
             let sender = self.own.identity.id;
             let length = (CONTROL_BYTES as u64).into();
@@ -193,35 +181,46 @@ impl Shm {
         let sent = sockets.send(connection, &bytes, &self.mailbox.file, &self.log);
         match ring {
             Some(ring) if sent.is_ok() => {
-                link.writer = Some(ring.writer);
+                link.writer = Some(ring);
                 link.details.sent_by = Some(Route::Socket);
                 // The descriptor in flight keeps the blocks, even if this process ends.
                 link.blocks.quota = BLOCK_QUOTA;
             }
-            Some(ring) => ring.writer.mapping().discard(),
+            Some(ring) => ring.mapping().discard(),
             None => link.details.has_sent_file = sent.is_ok(),
         }
         Ok(sent)
     }
 
-    /// Makes the hello for a ring, once the kernel has confirmed the peer's process id.
-    fn prepare_hello(&self, link: &mut Link, pid: Pid, ring: &NewRing) -> Hello {
+    /// Makes a link's outbound ring, with the hello in it, unless the file is full. The kernel must
+    /// have confirmed the peer's process id.
+    fn prepare_ring(&self, file: &Mailbox, link: &mut Link, pid: Pid) -> Result<Option<Writer>> {
+        let capacity = if link.peer.index() < LARGE_RINGS { LARGEST_RING } else { SMALL_RING };
+        let Some(ring) = file.allocate_ring(capacity, link.details.entry.node())? else {
+            return Ok(None);
+        };
+        let header = ring.header();
+        header.writer.enrolled.store(self.links.is_enrolled.into(), Relaxed);
         link.details.pid = pid;
         // The peer makes its trial read as soon as it has the hello.
         if self.own.names_ptracer {
             yama::admit(pid);
         }
         self.try_access(link);
-        self.knem.announce(Some(&ring.writer), &link.details.access);
+        self.knem.announce(Some(&ring), &link.details.access);
         let own = self.own.entry;
         let parameters = LinkParameters {
             entry: ShmEntry::new(own.node(), link.details.entry.folder(), own.file),
             bell: ((link.peer.index() % BELLS) as u32).into(),
             probe: self.own.probe.as_ref().map_or(0, |probe| probe.as_ptr() as u64).into(),
-            ring: ring.offset.into(),
             alias: link.details.alias,
         };
-        Hello::new(self.own.identity, &link.details.identity, parameters)
+        header.handshake.hello.store(&Hello::new(
+            self.own.identity,
+            &link.details.identity,
+            parameters,
+        ));
+        Ok(Some(ring))
     }
 
     /// Makes the trial read, if the peer's hello has come and that has not been done.
@@ -255,12 +254,7 @@ impl Shm {
         for _ in 0..MOST_POSTED {
             match self.mailbox.take() {
                 Ok(None) => return true,
-                Ok(Some(ring)) => match self.read_posted(ring) {
-                    Ok(arrival) => self.arrivals.push(arrival),
-                    Err(error) => {
-                        self.log.line(Level::Warn, error.within("dropped a local connection"));
-                    }
-                },
+                Ok(Some(ring)) => self.read_hello(ring, None),
                 Err(error) => {
                     self.stall.lack(error);
                     return false;
@@ -271,14 +265,21 @@ impl Shm {
         false
     }
 
-    fn read_posted(&self, ring: Mapping) -> Result<Arrival> {
-        let handshake = &Header::of(&ring).handshake;
-        let hello = check_hello(handshake.hello.load().as_bytes(), &self.own.identity);
+    /// Keeps a peer's new ring for its link, or else tells the peer that it is turned away.
+    fn read_hello(&mut self, ring: Mapping, sender: Option<SocketSender>) {
+        let stored = &Header::of(&ring).handshake.hello;
+        let hello = Hello::check(stored.load().as_bytes(), &self.own.identity)
+            .map_err(|why| Error::new(ErrorKind::Protocol, why));
         // Other peers can map this file, and the hello has its sender's secret.
-        handshake.hello.store(&Hello::new_zeroed());
-        // A sender that is turned away learns of it when it next checks on this worker.
-        let hello = hello.inspect_err(|_| handshake.raise(Flag::ReaderHasLeft))?;
-        Ok(Arrival { hello, reader: Reader::adopt(ring)?, sender: None })
+        stored.store(&Hello::new_zeroed());
+        match hello.and_then(|hello| Ok((hello, Reader::adopt(ring.clone())?))) {
+            Ok((hello, reader)) => self.arrivals.push(Arrival { hello, reader, sender }),
+            Err(error) => {
+                // The sender sees this when it next checks on this worker.
+                leave_as_reader(&ring);
+                self.log.line(Level::Warn, error.within("dropped a local connection"));
+            }
+        }
     }
 
     /// Takes the packets at the listeners, and returns whether none is left.
@@ -304,26 +305,25 @@ impl Shm {
         if let Ok(segment) = SegmentPacket::read_from_bytes(&packet.bytes) {
             return self.read_segment(segment, &file?);
         }
-        let hello = check_hello(&packet.bytes, &self.own.identity)?;
+        let no_hello = |_| Error::new(ErrorKind::Protocol, "it sent no handshake");
+        let offset = u64::from_le_bytes(packet.bytes.try_into().map_err(no_hello)?);
         let mailbox = Mailbox::adopt(file?)?;
-        let reader = Reader::adopt(mailbox.map_ring(hello.link.ring.get())?)?;
-        let sender = Some(SocketSender { control: mailbox.control, pid });
-        self.arrivals.push(Arrival { hello, reader, sender });
+        let ring = mailbox.map_ring(offset)?;
+        self.read_hello(ring, Some(SocketSender { control: mailbox.control, pid }));
         Ok(())
     }
 
     /// Maps a segment at once, so that its descriptor need not be kept.
     fn read_segment(&mut self, packet: SegmentPacket, file: &SharedFile) -> Result<()> {
-        let indices = self.links.indices_where(|link| link.details.identity.id == packet.sender);
+        let mut links = self.links.iter_mut().filter(|it| it.details.identity.id == packet.sender);
         if packet.key.file == packet.sender {
             let control = ControlSegment::adopt(file.map(0, CONTROL_BYTES)?)?;
-            for index in indices {
-                let link = self.links.get_mut(index).expect("it was just found");
+            for link in links {
                 link.set_control(&control);
                 link.request_attention();
             }
-        } else if !indices.is_empty() {
-            // The claim then fails. A retry would hold up the packets behind this one.
+        } else if links.next().is_some() {
+            // If this fails, so does `map_segment`. A retry would hold up the packets behind it.
             let Ok(mapping) = file.map(packet.key.offset.get(), packet.key.length.get() as usize)
             else {
                 return Ok(());
@@ -356,21 +356,21 @@ impl Shm {
             self.new_link(peer, hello.sender, hello.link.entry, alias.unwrap_or_default())
         });
         if link.reader.is_some() || hello.sender.id != link.details.identity.id {
-            reader.header().handshake.raise(Flag::ReaderHasLeft);
+            leave_as_reader(reader.mapping());
             link.reject("it sent a second handshake, or another worker's");
             return self.links.put(link);
         }
         link.set_reader(reader, hello.link.bell.get() as usize);
+        link.details.received_by =
+            Some(if sender.is_some() { Route::Socket } else { Route::Mailbox });
         if admitted.is_none() {
-            return link.leave();
+            return self.leave(link);
         }
         link.details.probe = hello.link.probe.get();
         if let Some(SocketSender { control, pid }) = sender {
             link.set_control(&control);
             link.details.pid = pid;
-            link.details.received_by = Some(Route::Socket);
         } else {
-            link.details.received_by = Some(Route::Mailbox);
             // The peer has mapped the staging blocks in order to post.
             link.blocks.quota = BLOCK_QUOTA;
         }
@@ -382,21 +382,42 @@ impl Shm {
         self.advance(index);
     }
 
+    /// Leaves a link, and watches the rings that are not freed by that.
+    pub(super) fn leave(&mut self, link: Link) {
+        let offsets: Vec<_> = link.leave().into_iter().map(Mapping::offset).collect();
+        if let Some(waker) = link.details.waker.filter(|_| !offsets.is_empty()) {
+            let rings = AbandonedRings { offsets, waker, pid: link.details.pid };
+            if !rings.try_free(&self.mailbox) {
+                self.abandoned.push(rings);
+            }
+        }
+    }
+
     /// Acts on a shortage that has lasted.
     pub(super) fn escalate(&mut self) {
         let Some(escalation) = self.stall.escalate() else { return };
-        for index in self.links.indices_where(waits_for_this_side) {
-            let link = self.links.get_mut(index).expect("it was just found");
+        for link in self.links.iter_mut().filter(|link| waits_for_this_side(link)) {
             match &escalation {
                 // The program may now end at any moment, and the peer then knows why.
                 Escalation::Report(why) => link.explain_silence(why),
                 Escalation::Refuse(why) => give_up(link, why),
             }
-            self.links.has_endings = true;
         }
+        self.links.has_endings = true;
         if let Escalation::Report(why) = escalation {
             self.log.notice(why);
         }
+    }
+}
+
+impl AbandonedRings {
+    /// Frees the rings and returns true, once the peer has left them or died.
+    pub(super) fn try_free(&self, mailbox: &Mailbox) -> bool {
+        let is_dead = is_dead(&self.waker, self.pid);
+        let is_unused = |ring: &Mapping| is_dead || Header::of(ring).is_discarded();
+        // Even where the peer has freed a ring, the look at its header has taken a new page.
+        let free = |&offset| mailbox.map_ring(offset).ok().filter(is_unused).map(|it| it.discard());
+        self.offsets.iter().map(free).all(|freed| freed.is_some())
     }
 }
 
