@@ -82,23 +82,29 @@ static void give_back(int count) {
     for (; count > 0 && held > 0; count--) close(hoard[--held]);
 }
 
-static void offer_three(struct peer origin) {
-    for (int i = 0; i < 3; i++) offer(origin, expose(MIB).region);
+static void offer_four(struct peer origin) {
+    for (int i = 0; i < 4; i++) offer(origin, expose(MIB).region);
     await_nudge(origin);
 }
 
 static void memory_that_cannot_be_mapped_is_still_reached(void) {
     NEED_DESCRIPTOR_LIMITS();
-    struct peer target = spawn("target", offer_three);
+    struct peer target = spawn("target", offer_four);
     tagwire_remote first = take_offer(target), second = take_offer(target),
-                   third = take_offer(target);
+                   third = take_offer(target), fourth = take_offer(target);
     void *pointer;
     put_and_get(first, 0, 1, MIB);
     take_all_descriptors();
+    OK(tagwire_remote_pointer(worker, fourth, PATIENCE, &pointer));
+    CHECK(pointer);
+    /* That took the library's reserve, which is of no use once it lies above the limit. */
+    struct rlimit limit;
+    CHECK(getrlimit(RLIMIT_NOFILE, &limit) == 0);
+    CHECK(setrlimit(RLIMIT_NOFILE, &(struct rlimit){STDERR_FILENO + 1, limit.rlim_max}) == 0);
     put_and_get(second, 8, 2, MIB - 8);
     CHECK(fetch_and_add(second, 0, 5) == 0 && fetch_and_add(second, 0, 0) == 5);
     OK(tagwire_remote_pointer(worker, second, PATIENCE, &pointer));
-    CHECK(!pointer);
+    CHECK(!pointer && setrlimit(RLIMIT_NOFILE, &limit) == 0);
     give_back(LIMIT);
     OK(tagwire_remote_pointer(worker, third, PATIENCE, &pointer));
     CHECK(pointer);

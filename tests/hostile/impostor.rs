@@ -6,6 +6,7 @@ use std::net::TcpStream;
 use std::time::{Duration, Instant};
 use tagwire::Worker;
 use tagwire::internals::address::{Address, Identity};
+use tagwire::internals::control::Attention;
 use tagwire::internals::entries::{ShmEntry, TcpEntry};
 use tagwire::internals::greeting::{FrameHeader, GREETING_BYTES, Greeting, Step};
 use tagwire::internals::handshake::Flag;
@@ -29,7 +30,7 @@ pub struct LocalEnd {
 
 impl LocalEnd {
     fn alert(&self) {
-        self.theirs.control.request_attention();
+        self.theirs.control.request_attention(Attention::all());
         self.sockets.waker(&self.victim.id, false).wake();
     }
 }
@@ -58,6 +59,26 @@ pub fn until<T>(victim: &Worker, mut step: impl FnMut() -> Option<T>) -> T {
         victim.progress().unwrap();
         std::thread::yield_now();
     }
+}
+
+/// Its connection is closed by then, so only the ring can tell it.
+#[test]
+fn a_hello_that_comes_by_socket_under_a_wrong_secret_is_turned_away() {
+    let mut settings = tagwire::Settings::default();
+    settings.set("transports", "shm").unwrap();
+    let victim = tagwire::Context::new(settings).worker().unwrap();
+    let to = Address::decode(victim.address()).unwrap().identity;
+    let identity = Identity::new(to.id.map(|byte| !byte), [0; 16], "impostor").unwrap();
+    let own = Mailbox::create(&identity.id).unwrap();
+    let ring = own.allocate_ring(LARGEST_RING, None).unwrap().unwrap();
+    let handshake = &ring.header().handshake;
+    handshake.hello.store(&Hello::new(identity, &identity, FromZeros::new_zeroed()));
+    let mut sockets = Sockets::open(identity.id, None, Poller::new().unwrap()).unwrap();
+    let (connection, _) = sockets.dial(&to.id, false).unwrap();
+    let log = Log { level: Level::Off, worker: String::new() };
+    sockets.send(connection, &ring.mapping().offset().to_le_bytes(), &own.file, &log).unwrap();
+    until(&victim, || handshake.is_raised(Flag::ReaderHasLeft).then_some(()));
+    assert!(!handshake.is_raised(Flag::Adopted));
 }
 
 impl Impostor {

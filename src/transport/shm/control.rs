@@ -28,6 +28,16 @@ pub enum Wants {
     Room,
 }
 
+bitflags::bitflags! {
+    /// What the owner is to look at in its next tick, since the doorbell does not cover it.
+    #[derive(Clone, Copy)]
+    pub struct Attention: u32 {
+        const MAILBOX = 1;
+        /// This takes time in proportion to the number of links.
+        const LINKS = 2;
+    }
+}
+
 #[repr(C)]
 struct Header {
     label: CachePadded<Label>,
@@ -42,7 +52,7 @@ struct Header {
 
 #[repr(C)]
 pub struct MailboxState {
-    /// It is nonzero where the owner is to look at its mailbox and at every link.
+    /// It holds the bits of an [`Attention`].
     attention: atomic::AtomicU32,
     /// The offset of the ring that was posted last, or zero.
     pub head: atomic::AtomicU64,
@@ -91,15 +101,18 @@ impl ControlSegment {
         &self.header().mailbox
     }
 
-    /// Has the owner look, in its next tick, at all that the doorbell does not cover.
-    pub fn request_attention(&self) {
+    pub fn request_attention(&self, to: Attention) {
         // It pairs with `take_attention`, and publishes what the owner is to find.
-        self.mailbox().attention.swap(1, SeqCst);
+        self.mailbox().attention.fetch_or(to.bits(), SeqCst);
     }
 
-    pub fn take_attention(&self) -> bool {
-        let attention = &self.mailbox().attention;
-        attention.load(Relaxed) != 0 && attention.swap(0, SeqCst) != 0
+    pub fn take_attention(&self) -> Attention {
+        let word = &self.mailbox().attention;
+        Attention::from_bits_truncate(if word.load(Relaxed) == 0 {
+            0
+        } else {
+            word.swap(0, SeqCst)
+        })
     }
 
     /// Tells the owner to look at a ring. Call it after writing there.

@@ -1,6 +1,6 @@
 //! One local peer: a ring each way, and its control segment. A link holds no descriptor.
 
-use super::control::{ControlSegment, Wants};
+use super::control::{Attention, ControlSegment, Wants};
 use super::handshake::Flag;
 use super::ring::{Header, LINE, Payload, Reader, Writer};
 use super::stores::Stores;
@@ -113,6 +113,8 @@ pub struct Link {
     pub polled: bool,
     /// Whether the peer broke the protocol or was cut off, so that nothing more of it is read.
     pub rejected: bool,
+    /// Whether the peer is known to have this side's control segment and its bit in the doorbell.
+    pub is_settled: bool,
     /// The peer's control segment, once this side has mapped it.
     pub control: Option<ControlSegment>,
     /// This side's bit in the peer's doorbell, which comes with the peer's hello.
@@ -132,6 +134,7 @@ impl Link {
             reader: None,
             polled: false,
             rejected: false,
+            is_settled: false,
             bell: None,
             control: None,
             blocks: BlockUse::default(),
@@ -204,14 +207,15 @@ impl Link {
     fn announce_slowly(&self) {
         fence(SeqCst);
         if self.reader_says(Flag::Adopted) {
-            self.request_attention();
+            self.request_attention(Attention::LINKS);
         }
     }
 
-    /// Has the peer look at its mailbox and at this link. A wake-up alone does that too.
-    pub fn request_attention(&self) {
+    /// Has the peer look at something. Without its control segment this only wakes it, and it then
+    /// looks at its mailbox and at each link that is not [`Self::is_settled`].
+    pub fn request_attention(&self, to: Attention) {
         if let Some(control) = &self.control {
-            control.request_attention();
+            control.request_attention(to);
         }
         self.wake_for(Wants::Frames);
     }
@@ -383,7 +387,7 @@ impl Link {
             abandoned.push(ring);
         }
         if !self.details.is_gone {
-            self.request_attention();
+            self.request_attention(Attention::LINKS);
         }
         abandoned
     }

@@ -31,6 +31,8 @@ const RECORDS_AHEAD: usize = 3;
 /// A ring takes this much besides its capacity, for the header and the spare space past the end.
 pub const OVERHEAD: usize = 8192;
 const SMALLEST: usize = 16 << 10;
+/// A ring starts within so many bytes of its header. Rings in step then still use different cache sets.
+const FIRST_PLACES: u64 = 2048;
 
 const _: () = assert!(size_of::<Header>() + LINE + LONGEST_PAYLOAD <= OVERHEAD);
 
@@ -181,6 +183,8 @@ impl Writer {
         assert!(fits(&mapping, capacity));
         // A position is never zero, which fresh memory holds, and is centuries away from overflow.
         let position = (u64::from_ne_bytes(host::random()?) >> 2 | 1 << 62) & !(LINE as u64 - 1);
+        // The first records share the header's page, so a link that is little used takes only that.
+        let position = position & !(capacity as u64 - FIRST_PLACES);
         let ring = Ring { mapping, mask: (capacity - LINE) as u64, position };
         ring.header().setup.label.write(MAGIC, ring.mapping.length());
         ring.header().setup.capacity.store(capacity as u64, Relaxed);

@@ -4,6 +4,7 @@
 //! no descriptor. So a worker asks the kernel about a few of its peers in each period, and sleeps no
 //! longer than that while it has any.
 
+use super::control::Attention;
 use super::link::Link;
 use super::mailbox::Mailbox;
 use super::sockets::{PACKETS, Sockets, WAKEUPS};
@@ -180,9 +181,12 @@ impl Transport for Shm {
             self.stall.retry_later();
         }
         let mut worked = !events.is_empty();
-        let needs_attention = self.links.control.take_attention() || is_woken;
-        if needs_attention {
-            (0..self.links.bound()).for_each(|index| worked |= self.advance(index));
+        let attention = self.links.control.take_attention();
+        let looks_at_all = is_retry || attention.contains(Attention::LINKS);
+        if looks_at_all || is_woken {
+            for index in self.links.indices_where(|link| looks_at_all || !link.is_settled) {
+                worked |= self.advance(index);
+            }
         }
         self.check_liveness(now);
         let mut ending = Vec::new();
@@ -191,7 +195,7 @@ impl Transport for Shm {
         }
         // A peer that has ended may have left its hello and its last frames with this worker.
         let mut has_all_hellos = true;
-        if needs_attention || !ending.is_empty() {
+        if is_woken || attention.contains(Attention::MAILBOX) || !ending.is_empty() {
             has_all_hellos &= self.take_posted();
         }
         if is_retry || events.contains(&PACKETS) || !ending.is_empty() {

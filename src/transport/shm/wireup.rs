@@ -6,7 +6,7 @@
 //! sends the descriptor and the ring's offset to the peer's listener, and gets the peer's file in the
 //! same way.
 
-use super::control::{BELLS, BLOCKS, CONTROL_BYTES, ControlSegment};
+use super::control::{Attention, BELLS, BLOCKS, CONTROL_BYTES, ControlSegment};
 use super::handshake::Flag;
 use super::link::{Access, Details, Link, Route, is_dead, leave_as_reader};
 use super::mailbox::{LARGEST_RING, Mailbox};
@@ -154,7 +154,7 @@ impl Shm {
         mailbox.post(&ring);
         link.writer = Some(ring);
         link.details.sent_by = Some(Route::Mailbox);
-        link.request_attention();
+        link.request_attention(Attention::MAILBOX);
         Ok(())
     }
 
@@ -242,6 +242,7 @@ impl Shm {
             self.stall.lack(error);
         }
         if link.reader_says(Flag::HasControl) {
+            link.is_settled = true;
             link.blocks.quota = BLOCK_QUOTA;
         }
         let has_moved = (link.writer.is_some(), link.blocks.quota) != before;
@@ -320,7 +321,7 @@ impl Shm {
             let control = ControlSegment::adopt(file.map(0, CONTROL_BYTES)?)?;
             for link in links {
                 link.set_control(&control);
-                link.request_attention();
+                link.request_attention(Attention::LINKS);
             }
         } else if links.next().is_some() {
             // If this fails, so does `map_segment`. A retry would hold up the packets behind it.
