@@ -122,7 +122,9 @@ impl Crate {
             let text = places.iter().find_map(|it| std::fs::read_to_string(it).ok()).unwrap();
             let mut file = File::default();
             file.visit_file(&syn::parse_file(&text).unwrap());
-            left.extend(file.children.iter().map(|it| [&module[..], &[it.clone()]].concat()));
+            left.extend(
+                file.children.iter().map(|it| [&module[..], std::slice::from_ref(it)].concat()),
+            );
             files.insert(module, file);
         }
         Self(files)

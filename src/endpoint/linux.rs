@@ -5,10 +5,10 @@ use super::state::LOCAL;
 use super::transports::{Dynamic, LISTENERS, Platform, Transports};
 use crate::base::{Error, ErrorKind, Result};
 use crate::memory::{Area, Data};
-use crate::sys::chore::SpawnChore;
 use crate::sys::log::{Level, Log};
 use crate::sys::poller::Poller;
 use crate::sys::robust_list::RobustEntry;
+use crate::sys::task::SpawnTask;
 use crate::sys::{clock, host, shortage};
 use crate::transport::shm::Shm;
 use crate::transport::tcp::handshake::Sockets;
@@ -58,7 +58,7 @@ impl Transports<Linux> {
         options: &Options,
         level: Level,
         poller: Arc<Poller>,
-        spawn_chore: SpawnChore,
+        spawn_task: SpawnTask,
     ) -> Result<Self> {
         let identity = Identity::new(host::random()?, host::random()?, name)?;
         let log = Log { level, worker: identity.name() };
@@ -81,7 +81,7 @@ impl Transports<Linux> {
                 address: &mut address,
                 poller: poller.for_owner(others.len() as u8 + 1),
                 log: log.clone(),
-                spawn_chore,
+                spawn_task,
                 needs_auxiliary: others.iter_mut().any(|other| other.wireup().is_some()),
             };
             match (driver.open)(setup) {

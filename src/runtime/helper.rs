@@ -1,19 +1,19 @@
-//! The process's one helper thread, which runs chores while the program's threads are elsewhere.
+//! The process's one helper thread, which runs tasks while the program's threads are elsewhere.
 //!
 //! It serves regions, writes the TCP frames that a burst left behind, and delivers a closed worker's
 //! last bytes. It also owns the robust futexes that tell local peers of this process's death. It
-//! starts with the first chore and ends with the last task. A forked child starts its own.
+//! starts with the first task and ends with the last handle. A forked child starts its own.
 //!
 //! Two jobs cannot share it: the memory monitor of verbs, which must never allocate or take a lock,
 //! and the closing of CUDA IPC handles, which blocks until the GPU is idle.
 //!
-//! The mailbox's mutex is the last in the lock order. No chore runs, or is dropped, under it.
+//! The mailbox's mutex is the last in the lock order. No task runs, or is dropped, under it.
 
 use crate::base::{Error, ErrorKind, Result};
-use crate::sys::chore::{Chore, Next, Task};
 use crate::sys::fork::PerProcess;
 use crate::sys::poller::{self, Poller};
 use crate::sys::robust_list::{RobustEntry, RobustList};
+use crate::sys::task::{Next, Task, TaskHandle};
 use crate::sys::{clock, mutex, thread};
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -21,9 +21,9 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-/// What other threads ask of the helper. Each names a chore by its number.
+/// What other threads ask of the helper. Each names a task by its number.
 enum Command {
-    Start(u64, Chore, Option<RobustEntry>),
+    Start(u64, Task, Option<RobustEntry>),
     Wake(u64),
     Cancel(u64),
     Stop,
@@ -32,7 +32,7 @@ enum Command {
 #[derive(Default)]
 struct Mailbox {
     commands: Vec<Command>,
-    /// How many chores have been started, and the numbers of those that are not dropped yet.
+    /// How many tasks have been started, and the numbers of those that are not dropped yet.
     started: u64,
     unfinished: BTreeSet<u64>,
     /// One of the pollers that the helper sleeps on, if any. Waking it through that one saves the
@@ -62,19 +62,19 @@ impl Shared {
     }
 }
 
-/// A chore as the helper keeps it.
+/// A task as the helper keeps it.
 struct Scheduled {
-    chore: Chore,
+    task: Task,
     /// The time of its next call.
     due: u64,
     poller: Option<Arc<Poller>>,
 }
 
 impl Scheduled {
-    /// Returns whether it is to be called again. A panic ends this chore alone.
+    /// Returns whether it is to be called again. A panic ends this task alone.
     fn run(&mut self) -> bool {
         self.poller = None;
-        let delay = match catch_unwind(AssertUnwindSafe(&mut self.chore)) {
+        let delay = match catch_unwind(AssertUnwindSafe(&mut self.task)) {
             Ok(Next::After(delay)) => delay,
             Ok(Next::OnEvent(poller, delay)) => {
                 self.poller = Some(poller);
@@ -91,7 +91,7 @@ impl Scheduled {
 /// The helper thread's own state.
 struct Scheduler {
     shared: Arc<Shared>,
-    chores: BTreeMap<u64, Scheduled>,
+    tasks: BTreeMap<u64, Scheduled>,
     futexes: RobustList,
 }
 
@@ -100,22 +100,22 @@ impl Scheduler {
         loop {
             for command in self.wait() {
                 match command {
-                    Command::Start(number, chore, futex) => {
+                    Command::Start(number, task, futex) => {
                         if let Some(futex) = futex {
                             self.futexes.add(number, futex);
                         }
-                        self.chores.insert(number, Scheduled { chore, due: 0, poller: None });
+                        self.tasks.insert(number, Scheduled { task, due: 0, poller: None });
                     }
                     Command::Wake(number) => {
-                        self.chores.entry(number).and_modify(|chore| chore.due = 0);
+                        self.tasks.entry(number).and_modify(|task| task.due = 0);
                     }
                     Command::Cancel(number) => self.finish(number),
                     Command::Stop => return,
                 }
             }
             let (now, mut ended) = (clock::now(), Vec::new());
-            for (&number, chore) in &mut self.chores {
-                if chore.due <= now && !chore.run() {
+            for (&number, task) in &mut self.tasks {
+                if task.due <= now && !task.run() {
                     ended.push(number);
                 }
             }
@@ -125,24 +125,24 @@ impl Scheduler {
 
     fn finish(&mut self, number: u64) {
         self.futexes.remove(number);
-        self.chores.remove(&number);
+        self.tasks.remove(&number);
         self.shared.mailbox().unfinished.remove(&number);
         self.shared.changed.notify_all();
     }
 
-    /// Sleeps until a chore is due or there are commands, and returns those.
+    /// Sleeps until a task is due or there are commands, and returns those.
     fn wait(&mut self) -> Vec<Command> {
-        let due = self.chores.values().map(|chore| chore.due).min().unwrap_or(u64::MAX);
+        let due = self.tasks.values().map(|task| task.due).min().unwrap_or(u64::MAX);
         let longest = Duration::from_nanos(due.saturating_sub(clock::now()));
-        let pollers: Vec<_> = self.chores.values().filter_map(|it| it.poller.clone()).collect();
+        let pollers: Vec<_> = self.tasks.values().filter_map(|it| it.poller.clone()).collect();
         let mut mailbox = self.shared.mailbox();
         if mailbox.commands.is_empty() && !pollers.is_empty() {
             mailbox.sleeps_on = Some(pollers[0].clone());
             drop(mailbox);
             let ready = poller::sleep_on_all(&pollers, longest);
-            let listening = self.chores.values_mut().filter(|chore| chore.poller.is_some());
-            for (chore, _) in listening.zip(ready).filter(|(_, is_ready)| *is_ready) {
-                chore.due = 0;
+            let listening = self.tasks.values_mut().filter(|task| task.poller.is_some());
+            for (task, _) in listening.zip(ready).filter(|(_, is_ready)| *is_ready) {
+                task.due = 0;
             }
             mailbox = self.shared.mailbox();
             mailbox.sleeps_on = None;
@@ -153,7 +153,7 @@ impl Scheduler {
     }
 }
 
-/// The running thread, which each task holds.
+/// The running thread, which each task's handle holds.
 struct Helper {
     shared: Arc<Shared>,
     /// The handle is taken only to join the thread.
@@ -171,7 +171,7 @@ impl Helper {
         let theirs = shared.clone();
         let thread = thread::spawn("tagwire-helper", move || {
             let futexes = RobustList::install();
-            Scheduler { shared: theirs, chores: BTreeMap::new(), futexes }.run();
+            Scheduler { shared: theirs, tasks: BTreeMap::new(), futexes }.run();
         });
         let thread = thread.map_err(|error| {
             Error::new(ErrorKind::Resource, format_args!("cannot start a thread: {error}"))
@@ -194,12 +194,12 @@ impl Drop for Helper {
     }
 }
 
-struct HelperTask {
+struct HelperHandle {
     helper: Arc<Helper>,
     number: u64,
 }
 
-impl Task for HelperTask {
+impl TaskHandle for HelperHandle {
     fn wake(&self) {
         self.helper.shared.send(Command::Wake(self.number));
     }
@@ -209,11 +209,11 @@ impl Task for HelperTask {
     }
 }
 
-impl Drop for HelperTask {
+impl Drop for HelperHandle {
     fn drop(&mut self) {
         let shared = &self.helper.shared;
         shared.send(Command::Cancel(self.number));
-        // One chore may cancel another, and must not wait for its own thread.
+        // One task may cancel another, and must not wait for its own thread.
         if !self.helper.is_this_thread() {
             let is_unfinished = |mailbox: &mut Mailbox| mailbox.unfinished.contains(&self.number);
             drop(shared.changed.wait_while(shared.mailbox(), is_unfinished));
@@ -221,21 +221,21 @@ impl Drop for HelperTask {
     }
 }
 
-/// This is the [`SpawnChore`](crate::sys::chore::SpawnChore) that transports are given.
-pub fn spawn(chore: Chore) -> Result<Box<dyn Task>> {
-    spawn_owning(chore, None)
+/// This is the [`SpawnTask`](crate::sys::task::SpawnTask) that transports are given.
+pub fn spawn(task: Task) -> Result<Box<dyn TaskHandle>> {
+    spawn_owning(task, None)
 }
 
-/// Like [`spawn`], and the helper owns a robust futex for as long as it has the chore.
-pub fn spawn_owning(chore: Chore, futex: Option<RobustEntry>) -> Result<Box<dyn Task>> {
+/// Like [`spawn`], and the helper owns a robust futex for as long as it has the task.
+pub fn spawn_owning(task: Task, futex: Option<RobustEntry>) -> Result<Box<dyn TaskHandle>> {
     let helper = Helper::get_or_start()?;
     let mut mailbox = helper.shared.mailbox();
     mailbox.started += 1;
     let number = mailbox.started;
     mailbox.unfinished.insert(number);
     drop(mailbox);
-    helper.shared.send(Command::Start(number, chore, futex));
-    Ok(Box::new(HelperTask { helper, number }))
+    helper.shared.send(Command::Start(number, task, futex));
+    Ok(Box::new(HelperHandle { helper, number }))
 }
 
 #[cfg(test)]
@@ -246,10 +246,10 @@ mod tests {
 
     const PATIENCE: Duration = Duration::from_secs(60);
 
-    /// Starts a chore that reports each call, and waits for the first.
+    /// Starts a task that reports each call, and waits for the first.
     fn reporting(
         mut next: impl FnMut() -> Next + Send + 'static,
-    ) -> (Box<dyn Task>, Receiver<ThreadId>) {
+    ) -> (Box<dyn TaskHandle>, Receiver<ThreadId>) {
         let (sender, calls) = channel();
         let task = spawn(Box::new(move || {
             let _ = sender.send(std::thread::current().id());
@@ -260,7 +260,7 @@ mod tests {
     }
 
     #[test]
-    fn one_thread_serves_every_kind_of_chore_beside_a_busy_one() {
+    fn one_thread_serves_every_kind_of_task_beside_a_busy_one() {
         let poller = Poller::new().unwrap();
         let theirs = poller.clone();
         let (_busy, busy_calls) = reporting(|| Next::After(0));
@@ -275,7 +275,7 @@ mod tests {
     }
 
     #[test]
-    fn a_chore_is_gone_when_its_task_is_and_a_panic_ends_no_other() {
+    fn a_task_is_gone_when_its_handle_is_and_a_panic_ends_no_other() {
         let poller = Poller::new().unwrap();
         let (listening, calls) = reporting(move || Next::OnEvent(poller.clone(), u64::MAX));
         let (failing, failing_calls) = reporting(|| panic!("planted"));

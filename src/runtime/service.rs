@@ -12,9 +12,9 @@ use crate::base::{Handle, Result, Rights};
 use crate::endpoint::Linux;
 use crate::memory::{Area, Region};
 use crate::protocol::rma::Target;
-use crate::sys::chore::{Next, Task};
 use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 use crate::sys::poller::Poller;
+use crate::sys::task::{Next, TaskHandle};
 use crate::sys::{host, mutex};
 use crate::wire::address::{LONGEST_NAME, WorkerId};
 use crate::wire::packed_rkey::PackedRkey;
@@ -55,7 +55,7 @@ struct Shared {
     wait_set: Arc<WaitSet>,
 }
 
-/// What the helper remembers from one call of the service's chore to the next.
+/// What the helper remembers from one call of the service's task to the next.
 #[derive(Default)]
 struct History {
     looked_at: u64,
@@ -77,7 +77,7 @@ struct Look {
 
 pub struct Service {
     shared: Arc<Shared>,
-    task: Option<Box<dyn Task>>,
+    task: Option<Box<dyn TaskHandle>>,
 }
 
 impl Service {
@@ -103,7 +103,7 @@ impl Service {
         let mut service = Self { shared: shared.clone(), task: None };
         let futex = service.target().transports.owner_futex()?;
         let mut history = History { looked_at: clock::now(), ..History::default() };
-        let chore = move || {
+        let task = move || {
             let next = catch_unwind(AssertUnwindSafe(|| shared.serve(&mut history)));
             // After a panic on any thread, origins must not wait for good.
             next.ok().flatten().unwrap_or_else(|| {
@@ -111,7 +111,7 @@ impl Service {
                 Next::Never
             })
         };
-        service.task = Some(helper::spawn_owning(Box::new(chore), Some(futex))?);
+        service.task = Some(helper::spawn_owning(Box::new(task), Some(futex))?);
         Ok(service)
     }
 
@@ -179,7 +179,7 @@ impl Shared {
         worked | (self.has_news.load(Relaxed) && self.has_news.swap(false, Relaxed))
     }
 
-    /// This is one call of the helper's chore. It returns `None` once a panic has poisoned the lock.
+    /// This is one call of the helper's task. It returns `None` once a panic has poisoned the lock.
     fn serve(&self, history: &mut History) -> Option<Next> {
         let target = match self.target.try_lock() {
             Ok(target) => Some(target),
@@ -213,7 +213,7 @@ impl Shared {
         Some(if worker_polls {
             Next::After(CHECK_INTERVAL)
         } else if is_locked {
-            // Waiting for the lock would hold up the other chores.
+            // Waiting for the lock would hold up the other tasks.
             Next::After(BACKOFF)
         } else if sleep == 0 && std::mem::take(&mut history.should_back_off) {
             // Requests keep coming, and a worker that would poll may be waiting for this core.

@@ -3,7 +3,6 @@
 
 pub mod barrier;
 pub mod cache;
-pub mod chore;
 pub mod clock;
 pub mod device_list;
 pub mod devices;
@@ -27,6 +26,7 @@ pub mod shortage;
 pub mod socket;
 pub mod stdio;
 pub mod sync;
+pub mod task;
 pub mod tcp;
 pub mod thread;
 pub mod userfault;

@@ -3,9 +3,9 @@
 use super::lifecycle::Transport;
 use super::options::Options;
 use crate::base::Result;
-use crate::sys::chore::SpawnChore;
 use crate::sys::log::Log;
 use crate::sys::poller::Poller;
+use crate::sys::task::SpawnTask;
 use crate::wire::address::Address;
 use std::sync::Arc;
 
@@ -31,7 +31,7 @@ pub struct Setup<'a> {
     pub poller: Arc<Poller>,
     pub log: Log,
     /// Hands work to the helper thread, for when the worker's own threads are away.
-    pub spawn_chore: SpawnChore,
+    pub spawn_task: SpawnTask,
     /// Whether a better transport is open that needs an auxiliary one for its wire-up.
     pub needs_auxiliary: bool,
 }

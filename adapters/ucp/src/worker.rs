@@ -33,8 +33,7 @@ unsafe extern "C" fn ucp_worker_create(
             return Err(Failure::invalid("`am_alignment` is no power of two up to 1 MiB"));
         }
         // SAFETY: the mask names the field, so it is a C string or null.
-        let name =
-            if named(WorkerParams::NAME) { unsafe { read_string(params.name) } } else { None };
+        let name = named(WorkerParams::NAME).then(|| unsafe { read_string(params.name) }).flatten();
         let config = WorkerConfig {
             thread_mode,
             am_alignment,

@@ -217,7 +217,7 @@ impl Buffer for Memory {
 /// A region on the host, or a block that is a device's region, which a card may reach.
 /// A clone is another mapping of the same bytes.
 #[derive(Clone, Default)]
-pub struct Slate {
+pub struct FakeRegion {
     pub bytes: SharedBytes,
     /// Whether a peer on this host may map it.
     pub is_shareable: bool,
@@ -226,7 +226,7 @@ pub struct Slate {
     pub name: Option<Handle>,
 }
 
-impl Slate {
+impl FakeRegion {
     pub fn on_host(length: usize) -> Self {
         Self { bytes: SharedBytes::zeroed(length), ..Self::default() }
     }
@@ -244,7 +244,7 @@ impl Slate {
     }
 }
 
-impl Region for Slate {
+impl Region for FakeRegion {
     type Buffer = Memory;
 
     fn length(&self) -> usize {

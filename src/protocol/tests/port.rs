@@ -1,7 +1,7 @@
 //! One node's transport, with every fault that a real one may have.
 
 use super::fake::{Block, Wire, World};
-use super::memory::{Memory, Slate, offsets_of, place_of};
+use super::memory::{FakeRegion, Memory, offsets_of, place_of};
 use crate::base::{Blocks, Error, ErrorKind, Handle, PeerId, RawSpan, Result, Rights};
 use crate::base::{Outcome, Selector};
 use crate::endpoint::{Platform, Transports, contract};
@@ -51,7 +51,7 @@ pub struct Simulated(Rc<World>);
 
 impl Platform for Simulated {
     type Buffer = Memory;
-    type Region = Slate;
+    type Region = FakeRegion;
     type Local = Port;
 
     const POLLS_A_TICK: u32 = 2;
@@ -270,7 +270,7 @@ impl Frames for Port {
     }
 }
 
-impl Transport<Slate> for Port {
+impl Transport<FakeRegion> for Port {
     fn facts(&self) -> Facts {
         let costs = self.world.conditions.costs;
         let frame = if self.node >= self.world.workers { SERVICE_FRAME } else { costs.frame };
@@ -336,12 +336,12 @@ impl Transport<Slate> for Port {
         std::mem::take(&mut self.links).values().for_each(|it| it.outbound.is_hung_up.set(true));
     }
 
-    fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory<Slate>> {
+    fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory<FakeRegion>> {
         Some(self)
     }
 }
 
-impl Local<Slate> for Port {
+impl Local<FakeRegion> for Port {
     fn try_send(
         &mut self,
         peer: PeerId,
@@ -378,7 +378,7 @@ impl Local<Slate> for Port {
     }
 }
 
-impl SharedMemory<Slate> for Port {
+impl SharedMemory<FakeRegion> for Port {
     fn reach(&self, peer: PeerId) -> Reach {
         match self.links.get(&peer) {
             None => Reach::None,
@@ -432,7 +432,7 @@ impl SharedMemory<Slate> for Port {
         }
     }
 
-    fn share(&mut self, _: PeerId, _: u64, region: &Slate) -> Sharing {
+    fn share(&mut self, _: PeerId, _: u64, region: &FakeRegion) -> Sharing {
         match region.device {
             _ if self.world.strikes(|faults| faults.no_room) => Sharing::Retry,
             Some(_) => Sharing::Shared,
@@ -443,11 +443,11 @@ impl SharedMemory<Slate> for Port {
         }
     }
 
-    fn map(&mut self, peer: PeerId, rkey: u64, length: usize) -> Option<Slate> {
+    fn map(&mut self, peer: PeerId, rkey: u64, length: usize) -> Option<FakeRegion> {
         if self.world.strikes(|faults| faults.no_memory) {
             return None;
         } else if length == 0 {
-            return Some(Slate::default());
+            return Some(FakeRegion::default());
         }
         let owner = self.links.get(&peer)?.node.checked_sub(self.world.workers)?;
         let nodes = self.world.nodes();
@@ -464,7 +464,7 @@ impl SharedMemory<Slate> for Port {
     }
 }
 
-impl RemoteMemory<Slate> for Port {
+impl RemoteMemory<FakeRegion> for Port {
     fn register_buffer(&mut self, peer: PeerId, buffer: &Memory) -> Option<(Rkey, Registration)> {
         let Costs { shares_memory, has_rkeys, frame, .. } = self.costs(peer);
         let by_card = buffer.address().map(|_| Rkey::new(CARD, &buffer.block));
@@ -476,7 +476,7 @@ impl RemoteMemory<Slate> for Port {
         self.world.conditions.costs.has_rkeys
     }
 
-    fn register_region(&mut self, region: &Slate, _: Rights) -> Option<(Rkey, Registration)> {
+    fn register_region(&mut self, region: &FakeRegion, _: Rights) -> Option<(Rkey, Registration)> {
         let (_, block) = region.device.as_ref().filter(|_| self.can_register())?;
         Some((Rkey::new(CARD, block), None))
     }
@@ -505,23 +505,23 @@ impl RemoteMemory<Slate> for Port {
 }
 
 impl contract::TestMemory for Simulated {
-    fn region(&self, bytes: &[u8]) -> Slate {
+    fn region(&self, bytes: &[u8]) -> FakeRegion {
         let blocks = &mut self.0.blocks.borrow_mut();
         blocks.push(Block { bytes: bytes.into(), outcome: None });
-        Slate { device: Some((self.0.clone(), blocks.len() - 1)), ..Slate::default() }
+        FakeRegion { device: Some((self.0.clone(), blocks.len() - 1)), ..FakeRegion::default() }
     }
 
-    fn buffer(region: &Slate) -> Memory {
+    fn buffer(region: &FakeRegion) -> Memory {
         let (world, block) = region.device.as_ref().unwrap();
         Memory::new(world, *block, super::memory::Layout::Contiguous)
     }
 
-    fn destroy(region: &Slate) {
+    fn destroy(region: &FakeRegion) {
         let (world, block) = region.device.as_ref().unwrap();
         world.complete(*block, Outcome::unmatched(&Selector::ANY, ErrorKind::Closed));
     }
 
-    fn contents(region: &Slate) -> Vec<u8> {
+    fn contents(region: &FakeRegion) -> Vec<u8> {
         region.contents()
     }
 }

@@ -2,7 +2,7 @@
 //! events that real transports rarely show.
 
 use super::fake::{Conditions, Dice, Faults, Network, id};
-use super::memory::{Layout, Slate};
+use super::memory::{FakeRegion, Layout};
 use super::port::{Simulated, transports_of};
 use super::{CONFIG, for_seeds};
 use crate::base::{
@@ -78,18 +78,21 @@ impl Scene {
         };
         let network = Network::small(Dice::new(seed), conditions, CONFIG);
         let mut target = Target::new(transports_of(&network.world, SERVICE));
-        let first =
-            if on_device { Slate::on_device(&network, LENGTH) } else { Slate::on_host(LENGTH) };
+        let first = if on_device {
+            FakeRegion::on_device(&network, LENGTH)
+        } else {
+            FakeRegion::on_host(LENGTH)
+        };
         let regions = [
             Self::expose(&mut target, first, 1),
-            Self::expose(&mut target, Slate::on_host(LENGTH), 2),
+            Self::expose(&mut target, FakeRegion::on_host(LENGTH), 2),
         ];
         Self { network, target, regions }
     }
 
-    fn expose(target: &mut Target<Simulated>, slate: Slate, salt: u64) -> Handle {
+    fn expose(target: &mut Target<Simulated>, memory: FakeRegion, salt: u64) -> Handle {
         let secrets = std::array::from_fn(|rights| 0x9e37_79b9 * (8 * salt + rights as u64));
-        target.expose(slate, Rights::ALL, secrets).unwrap()
+        target.expose(memory, Rights::ALL, secrets).unwrap()
     }
 
     fn rkey(&mut self, rights: Rights) -> u64 {
@@ -152,7 +155,7 @@ impl Scene {
         region: Handle,
         endpoint: PeerId,
         service: PeerId,
-        own: Option<Slate>,
+        own: Option<FakeRegion>,
     ) -> RemoteId {
         let key = PackedRkey {
             is_device: self.target.region(region).unwrap().device.is_some(),
@@ -167,7 +170,7 @@ impl Scene {
 
     /// Opens a remote whose region is gone, which the origin has yet to find out.
     fn open_stale(&mut self, salt: u64) -> Location<'static> {
-        let region = Self::expose(&mut self.target, Slate::on_host(LENGTH), salt);
+        let region = Self::expose(&mut self.target, FakeRegion::on_host(LENGTH), salt);
         let remote = self.open(region);
         self.target.withdraw(region).unwrap();
         start_of(remote)
@@ -536,7 +539,8 @@ fn a_gpu_region_takes_ordinary_requests_only_if_they_are_awaited() {
 #[test]
 fn the_try_forms_use_mapped_memory_unless_something_must_come_first() {
     let mut scene = Scene::new(0, false);
-    let own = scene.open_as(scene.regions[0], id(ORIGIN), id(ORIGIN), Some(Slate::on_host(LENGTH)));
+    let own =
+        scene.open_as(scene.regions[0], id(ORIGIN), id(ORIGIN), Some(FakeRegion::on_host(LENGTH)));
     let far = scene.open(scene.regions[0]);
     let memory = |byte| scene.network.memory(vec![byte; 8], Layout::Contiguous);
     let (add, mode) = (Update::new(Operator::Add, Element::Uint64).unwrap(), TryMode::MappedOnly);

@@ -5,20 +5,20 @@
 //! socket is left to the helper thread.
 
 use super::outbox::Outbox;
-use crate::sys::chore::{Next, SpawnChore};
 use crate::sys::clock;
 use crate::sys::exit::{Delivery, Wait};
+use crate::sys::task::{Next, SpawnTask};
 use crate::transport::in_process;
 use crate::wire::address::WorkerId;
 use std::sync::Arc;
 
-pub fn close(worker: WorkerId, mut outboxes: Vec<Arc<Outbox>>, spawn_chore: SpawnChore) {
+pub fn close(worker: WorkerId, mut outboxes: Vec<Arc<Outbox>>, spawn_task: SpawnTask) {
     release_delivered(&mut outboxes);
     let (near, far): (Vec<_>, _) = outboxes.into_iter().partition(|it| it.is_within_process());
     let mut task = None;
     if !near.is_empty() {
         let mut step = linger(near);
-        task = spawn_chore(Box::new(move || step().map_or(Next::Never, Next::After))).ok();
+        task = spawn_task(Box::new(move || step().map_or(Next::Never, Next::After))).ok();
     }
     std::iter::from_fn(linger(far)).for_each(clock::sleep);
     in_process::remove(worker, task);

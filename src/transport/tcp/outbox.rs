@@ -1,16 +1,16 @@
-//! The bytes on their way into one socket, and the chore that sees to those left behind.
+//! The bytes on their way into one socket, and the task that sees to those left behind.
 //!
 //! The first few frames of a burst are written at once. Later ones are held, and leave together
 //! when there are enough or the worker next polls. If the caller goes off to compute instead, the
 //! helper thread writes them within a millisecond. If the caller exits, the exit waits for them.
 
 use crate::base::{RawSpan, RawSpanMut};
-use crate::sys::chore::{Chore, Next, SpawnChore, Task};
 use crate::sys::clock::MICROSECOND;
 use crate::sys::exit::{self, Delivery};
 use crate::sys::log::Log;
 use crate::sys::mutex::lock;
 use crate::sys::poller::Watched;
+use crate::sys::task::{Next, SpawnTask, Task, TaskHandle};
 use crate::sys::{socket, tcp};
 use crate::transport::in_process;
 use crate::wire::address::Identity;
@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 const FLUSH_INTERVAL: u64 = 500 * MICROSECOND;
-/// After so many looks that find nothing, the chore waits to be woken, which costs a system call.
+/// After so many looks that find nothing, the task waits to be woken, which costs a system call.
 const MOST_EMPTY_LOOKS: u32 = 40;
 
 #[derive(Default)]
@@ -150,21 +150,21 @@ impl Drop for Outbox {
 #[derive(Default)]
 struct Backlog {
     outboxes: Vec<Weak<Outbox>>,
-    /// Whether the chore has stopped looking, and so must be woken for the next outbox.
+    /// Whether the task has stopped looking, and so must be woken for the next outbox.
     is_idle: bool,
 }
 
 /// Has the helper thread write the bytes that one worker leaves behind.
 pub struct Flusher {
-    pub spawn_chore: SpawnChore,
+    pub spawn_task: SpawnTask,
     backlog: Arc<Mutex<Backlog>>,
     /// It starts when bytes are first left behind.
-    task: Option<Box<dyn Task>>,
+    task: Option<Box<dyn TaskHandle>>,
 }
 
 impl Flusher {
-    pub fn new(spawn_chore: SpawnChore) -> Self {
-        Self { spawn_chore, backlog: Arc::default(), task: None }
+    pub fn new(spawn_task: SpawnTask) -> Self {
+        Self { spawn_task, backlog: Arc::default(), task: None }
     }
 
     /// Has the queued bytes written soon. It returns false where no thread can be started.
@@ -172,7 +172,7 @@ impl Flusher {
         if queued.listed {
             return true;
         } else if self.task.is_none() {
-            self.task = (self.spawn_chore)(flush_chore(self.backlog.clone())).ok();
+            self.task = (self.spawn_task)(flush_task(self.backlog.clone())).ok();
         }
         let Some(task) = &self.task else { return false };
         queued.listed = true;
@@ -185,11 +185,11 @@ impl Flusher {
     }
 }
 
-fn flush_chore(backlog: Arc<Mutex<Backlog>>) -> Chore {
-    // This counts the looks in a row that found nothing, and is `None` while the chore is idle.
+fn flush_task(backlog: Arc<Mutex<Backlog>>) -> Task {
+    // This counts the looks in a row that found nothing, and is `None` while the task is idle.
     let mut empty_looks = None;
     Box::new(move || {
-        // The burst that woke the chore gets one interval to fill a batch.
+        // The burst that woke the task gets one interval to fill a batch.
         let Some(count) = &mut empty_looks else {
             empty_looks = Some(0);
             return Next::After(FLUSH_INTERVAL);

@@ -66,7 +66,7 @@ struct Writer<'a> {
 impl Tcp {
     /// Listens, and adds the places to the worker's address.
     fn new(setup: Setup, is_for_wireup: bool) -> Result<Self> {
-        let Setup { options, address, poller, log, spawn_chore, .. } = setup;
+        let Setup { options, address, poller, log, spawn_task, .. } = setup;
         let (interfaces, places) = Interfaces::open(options)?;
         let (sockets, entries): (Vec<_>, Vec<_>) = places.into_iter().unzip();
         let listeners = sockets
@@ -87,7 +87,7 @@ impl Tcp {
             unflushed: Vec::new(),
             draining: BTreeSet::new(),
             scratch: vec![0; SCRATCH_BYTES],
-            flusher: Flusher::new(spawn_chore),
+            flusher: Flusher::new(spawn_task),
             listeners,
             handshakes: BTreeMap::new(),
             dialled: BTreeMap::new(),
@@ -333,9 +333,9 @@ impl Transport for Tcp {
 
     fn longest_sleep(&self) -> u64 {
         let until_due = self.due_at.saturating_sub(clock::now());
-        let chores = if self.link_count > 0 { SECOND } else { u64::MAX };
+        let periodic = if self.link_count > 0 { SECOND } else { u64::MAX };
         let is_polling = self.stall.is_stalled() || !self.draining.is_empty();
-        if is_polling { MILLISECOND } else { until_due.min(chores) }
+        if is_polling { MILLISECOND } else { until_due.min(periodic) }
     }
 
     fn close(&mut self) {
@@ -343,7 +343,7 @@ impl Transport for Tcp {
         std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
         let outboxes = self.links.drain(..).flatten().map(|link| link.outbox).collect();
         (self.reading, self.unflushed, self.link_count, self.standby_count) = Default::default();
-        linger::close(self.address.identity.id, outboxes, self.flusher.spawn_chore);
+        linger::close(self.address.identity.id, outboxes, self.flusher.spawn_task);
     }
 
     fn auxiliary(&mut self) -> Option<&mut dyn Auxiliary> {

@@ -3,7 +3,7 @@
 //!
 //! A thread in `munmap` or `free` blocks until its event is read, with whatever locks it holds. So
 //! the monitor's thread takes no lock, and neither allocates nor frees, while anything is watched.
-//! That is why this is no chore of the helper thread: the helper allocates and frees, and would wait
+//! That is why this is no task of the helper thread: the helper allocates and frees, and would wait
 //! for a lock of the blocked thread's, or for itself to read the event of its own `free`.
 
 use crate::sys::clock::{self, MICROSECOND, SECOND};

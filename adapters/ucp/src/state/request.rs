@@ -335,9 +335,11 @@ impl Requests {
     #[inline(always)]
     pub(super) fn take(&self, param: &RequestParam, kind: Kind) -> Handle {
         let is_pooled = !param.has(RequestParam::REQUEST);
-        // SAFETY: where the mask names a request, the library's part lies before it.
-        let request =
-            if is_pooled { self.pop_free() } else { unsafe { Handle::from_c(param.request) } };
+        let request = match is_pooled {
+            true => self.pop_free(),
+            // SAFETY: the mask names a request, so the library's part lies before it.
+            false => unsafe { Handle::from_c(param.request) },
+        };
         let new = request.0.as_ptr();
         // SAFETY: the memory is this operation's alone. A caller's may be uninitialised, so it is
         // written through the pointer, and no field has a destructor.

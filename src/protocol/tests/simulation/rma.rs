@@ -10,7 +10,7 @@ use crate::protocol::SendMode;
 use crate::protocol::rma::{Location, RemoteId};
 use crate::protocol::tests::fake::Dice;
 use crate::protocol::tests::for_seeds;
-use crate::protocol::tests::memory::{Layout, Slate};
+use crate::protocol::tests::memory::{FakeRegion, Layout};
 use crate::wire::address::{Address, Identity};
 use crate::wire::packed_rkey::PackedRkey;
 use std::collections::BTreeMap;
@@ -43,25 +43,25 @@ pub struct Rma {
 }
 
 impl Job {
-    fn expose(&self, target: usize, slate: Slate) -> Handle {
+    fn expose(&self, target: usize, memory: FakeRegion) -> Handle {
         let mut service = self.network.service(target);
-        let region = service.expose(slate, Rights::ALL, [1; 8]).unwrap();
-        let slate = service.region(region).unwrap();
-        let can_be_copied = slate.device.is_none() && self.dice().percent(70);
-        slate.name = can_be_copied.then_some(region);
-        slate.is_shareable = can_be_copied && self.dice().percent(40);
+        let region = service.expose(memory, Rights::ALL, [1; 8]).unwrap();
+        let memory = service.region(region).unwrap();
+        let can_be_copied = memory.device.is_none() && self.dice().percent(70);
+        memory.name = can_be_copied.then_some(region);
+        memory.is_shareable = can_be_copied && self.dice().percent(40);
         region
     }
 
     fn open(&self, (origin, target): (usize, usize), region: Handle) -> Result<RemoteId> {
         let mut service = self.network.service(target);
-        let slate = service.region(region)?;
+        let memory = service.region(region)?;
         // Requests on a worker's own mapped region arise where it also has one on a GPU.
-        let is_own = origin == target && slate.device.is_none() && self.dice().percent(70);
-        let own = is_own.then(|| slate.clone());
+        let is_own = origin == target && memory.device.is_none() && self.dice().percent(70);
+        let own = is_own.then(|| memory.clone());
         let key = PackedRkey {
-            is_device: slate.device.is_some(),
-            length: slate.contents().len() as u64,
+            is_device: memory.device.is_some(),
+            length: memory.contents().len() as u64,
             owner: [1; 16],
             rkey: service.rkey(region, Rights::ALL)?.0,
             start: 0,
@@ -81,13 +81,13 @@ impl Job {
         }
         let on_device = self.dice().percent(30);
         let model = vec![0; if on_device { 3000 } else { self.longest }];
-        let slate = match on_device {
-            true => Slate::on_device(&self.network, model.len()),
-            false => Slate::on_host(model.len()),
+        let memory = match on_device {
+            true => FakeRegion::on_device(&self.network, model.len()),
+            false => FakeRegion::on_host(model.len()),
         };
-        let region = self.expose(target, slate);
+        let region = self.expose(target, memory);
         let counter = self.rma.counters.get(&target).copied();
-        let counter = counter.unwrap_or_else(|| self.expose(target, Slate::on_host(8)));
+        let counter = counter.unwrap_or_else(|| self.expose(target, FakeRegion::on_host(8)));
         self.rma.counters.insert(target, counter);
         let remote = self.open(pair, region).ok()?;
         let counter = self.open(pair, counter).ok()?;
