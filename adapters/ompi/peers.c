@@ -56,8 +56,17 @@ void pml_peers_close(void) {
     opened = reached = NULL;
 }
 
+/* The addresses of this host's ranks are looked up now, as ob1's are. Later each look-up would wait
+ * for a turn on a processor among ranks that are already polling. */
 int pml_add_procs(ompi_proc_t **procs, size_t count) {
-    return mca_pml_base_pml_check_selected("tagwire", procs, count);
+    int error = mca_pml_base_pml_check_selected("tagwire", procs, count);
+    for (size_t i = 0; !error && i < count; i++) {
+        bool is_of_this_job = procs[i]->super.proc_name.jobid == OMPI_PROC_MY_NAME->jobid;
+        if (!PML_HAS_SESSIONS && is_of_this_job &&
+            OPAL_PROC_ON_LOCAL_NODE(procs[i]->super.proc_flags))
+            pml_process_endpoint(procs[i]);
+    }
+    return error;
 }
 
 /* The caller holds the lock. */
