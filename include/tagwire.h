@@ -359,6 +359,24 @@ typedef uint32_t tagwire_log_level;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+enum tagwire_reduction_flags
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint64_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * The order of `combine`'s operands matters, so they are taken in the order of their ranks.
+     */
+    TAGWIRE_REDUCTION_NON_COMMUTATIVE = 1,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_reduction_flags tagwire_reduction_flags;
+#else
+typedef uint64_t tagwire_reduction_flags;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 /**
  * What an update makes of an element and an operand. Integers wrap around. The bitwise and the
  * logical ones are for integers alone, and the logical ones give one or zero.
@@ -442,6 +460,12 @@ typedef enum tagwire_type tagwire_type;
 typedef uint32_t tagwire_type;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
+
+/**
+ * A run of host memory: the caller's, or some that the slice keeps alive. Clones and parts name the
+ * same bytes, so these are reached only by copying, as a [`RawSpan`]'s are.
+ */
+typedef struct Slice Slice;
 
 /**
  * A client that waits to be accepted or rejected. It belongs to no worker, and any one thread may
@@ -780,6 +804,54 @@ typedef struct tagwire_signal {
 } tagwire_signal;
 
 /**
+ * Workers that run collectives together. It is never zero.
+ *
+ * All members start the same collectives in the same order, with the same root and reduction and with
+ * lengths that match. A group runs them one after another, and none can be cancelled. With a null
+ * `request` a collective's call waits until this member's part is over.
+ *
+ * Buffers are contiguous host memory. One that only the root uses may be null on the others. A
+ * member's `send` may be the very memory that its result, or its own block, goes to; no other buffers
+ * may overlap.
+ *
+ * A group fails for good once a member waits for one that is lost, or finds that another has started a
+ * different collective. Every member's collectives then fail.
+ */
+typedef uint64_t tagwire_group;
+
+/**
+ * How a collective combines its members' elements. The struct is copied.
+ *
+ * Every member gets the same bits, and so does every run with the same members in the same places.
+ */
+typedef struct tagwire_reduction {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * A tagwire_op that combines two values, and a tagwire_type that it suits.
+     */
+    uint32_t op;
+    uint32_t type;
+    /**
+     * The caller's own associative operator, or null. With one, `op` and `type` are ignored. It replaces
+     * each of `count` elements of `right` by the element of `left` combined with it. It runs with the
+     * worker locked, on any thread that calls it, and must not call it.
+     */
+    void (*combine)(void *argument, const void *left, void *right, uint64_t count);
+    void *argument;
+    /**
+     * The bytes of one of `combine`'s elements.
+     */
+    uint64_t element_size;
+    /**
+     * Any of tagwire_reduction_flags.
+     */
+    uint64_t flags;
+} tagwire_reduction;
+
+/**
  * A number of operations, and the bytes of their data.
  */
 typedef struct tagwire_tally {
@@ -884,6 +956,15 @@ const char *tagwire_last_error(void);
  */
 tagwire_status tagwire_context_create(const struct tagwire_context_options *options,
                                       struct tagwire_context **context);
+
+/**
+ * Writes a setting's value, as `tagwire info` shows it, cut to fit with its terminator. The name
+ * needs no TAGWIRE_.
+ */
+tagwire_status tagwire_context_setting(const struct tagwire_context *context,
+                                       const char *name,
+                                       char *value,
+                                       uint64_t capacity);
 
 /**
  * Its workers go on. Null is ignored.
@@ -1421,6 +1502,194 @@ tagwire_status tagwire_endpoint_flush(struct tagwire_worker *worker,
 tagwire_status tagwire_worker_flush(struct tagwire_worker *worker,
                                     uint64_t flags,
                                     struct tagwire_request *request);
+
+/**
+ * Makes a group of `count` workers, this one among them. A member's rank is its index in `members`.
+ *
+ * Every member makes the group with the same workers in the same order, and the same `id`. Groups that
+ * exist at once and have the same members need different ids, and the id of a group that has failed
+ * cannot serve those members again. The call sends nothing: its collectives set the group up.
+ * The group holds its endpoints, so the caller may close them.
+ */
+tagwire_status tagwire_group_create(struct tagwire_worker *worker,
+                                    const tagwire_endpoint *members,
+                                    uint64_t count,
+                                    struct tagwire_key id,
+                                    tagwire_group *group);
+
+/**
+ * Gives up a group, without waiting for its other members. Its pending collectives go on.
+ */
+tagwire_status tagwire_group_destroy(struct tagwire_worker *worker, tagwire_group group);
+
+/**
+ * Completes once every member has started it.
+ */
+tagwire_status tagwire_barrier(struct tagwire_worker *worker,
+                               tagwire_group group,
+                               struct tagwire_request *request);
+
+/**
+ * Copies the root's buffer to every member's.
+ */
+tagwire_status tagwire_broadcast(struct tagwire_worker *worker,
+                                 tagwire_group group,
+                                 void *buffer,
+                                 uint64_t length,
+                                 uint64_t root,
+                                 struct tagwire_request *request);
+
+/**
+ * Copies `length` bytes from each member to its block of the root's `receive`.
+ */
+tagwire_status tagwire_gather(struct tagwire_worker *worker,
+                              tagwire_group group,
+                              const void *send,
+                              void *receive,
+                              uint64_t length,
+                              uint64_t root,
+                              struct tagwire_request *request);
+
+/**
+ * Like tagwire_gather, into the root's `blocks`, which has a run for each member and is copied.
+ */
+tagwire_status tagwire_gatherv(struct tagwire_worker *worker,
+                               tagwire_group group,
+                               const void *send,
+                               uint64_t length,
+                               const struct tagwire_iovec *blocks,
+                               uint64_t root,
+                               struct tagwire_request *request);
+
+/**
+ * Copies each block of `length` bytes of the root's `send` to its member.
+ */
+tagwire_status tagwire_scatter(struct tagwire_worker *worker,
+                               tagwire_group group,
+                               const void *send,
+                               void *receive,
+                               uint64_t length,
+                               uint64_t root,
+                               struct tagwire_request *request);
+
+/**
+ * Like tagwire_scatter, from the root's `blocks`, which has a run for each member and is copied.
+ */
+tagwire_status tagwire_scatterv(struct tagwire_worker *worker,
+                                tagwire_group group,
+                                const struct tagwire_iovec *blocks,
+                                void *receive,
+                                uint64_t length,
+                                uint64_t root,
+                                struct tagwire_request *request);
+
+/**
+ * Copies `length` bytes from each member to its block of every member's `receive`.
+ */
+tagwire_status tagwire_allgather(struct tagwire_worker *worker,
+                                 tagwire_group group,
+                                 const void *send,
+                                 void *receive,
+                                 uint64_t length,
+                                 struct tagwire_request *request);
+
+/**
+ * Like tagwire_allgather, into `blocks`, which has a run for each member and is copied.
+ */
+tagwire_status tagwire_allgatherv(struct tagwire_worker *worker,
+                                  tagwire_group group,
+                                  const void *send,
+                                  uint64_t length,
+                                  const struct tagwire_iovec *blocks,
+                                  struct tagwire_request *request);
+
+/**
+ * Copies block `j` of member `i`'s `send` to block `i` of member `j`'s `receive`. Each block has
+ * `length` bytes. The two buffers may be the same.
+ */
+tagwire_status tagwire_alltoall(struct tagwire_worker *worker,
+                                tagwire_group group,
+                                const void *send,
+                                void *receive,
+                                uint64_t length,
+                                struct tagwire_request *request);
+
+/**
+ * Like tagwire_alltoall. Each array has a run for each member, and is copied. They may be the same.
+ */
+tagwire_status tagwire_alltoallv(struct tagwire_worker *worker,
+                                 tagwire_group group,
+                                 const struct tagwire_iovec *send,
+                                 const struct tagwire_iovec *receive,
+                                 struct tagwire_request *request);
+
+/**
+ * Combines the members' arrays of `count` elements, element by element, into the root's `receive`.
+ */
+tagwire_status tagwire_reduce(struct tagwire_worker *worker,
+                              tagwire_group group,
+                              const void *send,
+                              void *receive,
+                              uint64_t count,
+                              const struct tagwire_reduction *reduction,
+                              uint64_t root,
+                              struct tagwire_request *request);
+
+/**
+ * Like tagwire_reduce, into every member's `receive`.
+ */
+tagwire_status tagwire_allreduce(struct tagwire_worker *worker,
+                                 tagwire_group group,
+                                 const void *send,
+                                 void *receive,
+                                 uint64_t count,
+                                 const struct tagwire_reduction *reduction,
+                                 struct tagwire_request *request);
+
+/**
+ * Combines arrays with a block of `count` elements for each member, and gives each its block of the
+ * result. `receive` may be `send`.
+ */
+tagwire_status tagwire_reduce_scatter(struct tagwire_worker *worker,
+                                      tagwire_group group,
+                                      const void *send,
+                                      void *receive,
+                                      uint64_t count,
+                                      const struct tagwire_reduction *reduction,
+                                      struct tagwire_request *request);
+
+/**
+ * Like tagwire_reduce_scatter. `counts` has the elements of each member's block, and is copied.
+ */
+tagwire_status tagwire_reduce_scatterv(struct tagwire_worker *worker,
+                                       tagwire_group group,
+                                       const void *send,
+                                       void *receive,
+                                       const uint64_t *counts,
+                                       const struct tagwire_reduction *reduction,
+                                       struct tagwire_request *request);
+
+/**
+ * Combines the arrays of the members up to and including this one into its `receive`.
+ */
+tagwire_status tagwire_scan(struct tagwire_worker *worker,
+                            tagwire_group group,
+                            const void *send,
+                            void *receive,
+                            uint64_t count,
+                            const struct tagwire_reduction *reduction,
+                            struct tagwire_request *request);
+
+/**
+ * Like tagwire_scan, without this member's own array. The first member's `receive` is ignored.
+ */
+tagwire_status tagwire_exscan(struct tagwire_worker *worker,
+                              tagwire_group group,
+                              const void *send,
+                              void *receive,
+                              uint64_t count,
+                              const struct tagwire_reduction *reduction,
+                              struct tagwire_request *request);
 
 /**
  * What has gone to one peer. tagwire_endpoint_path tells by which path.

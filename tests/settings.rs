@@ -48,6 +48,7 @@ fn every_switch_takes_every_spelling() {
     for (name, when_on, when_off) in [
         ("summary", "on", "off"),
         ("ptracer", "on", "off"),
+        ("collectives", "on", "off"),
         ("cuda", "on", "off"),
         ("log", "info", "off"),
         ("single-copy", "always", "off"),

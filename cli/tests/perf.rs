@@ -42,7 +42,8 @@ fn measures_every_operation_and_size_on_each_path() {
         let rows = report["results"].as_array().unwrap();
         let sizes: Vec<_> = rows.iter().map(|row| row["size"].as_u64().unwrap()).collect();
         let all = [0, 8, 64 << 10, 1 << 20];
-        assert_eq!(sizes, [all.repeat(2), all[1..].repeat(2), vec![8]].concat());
+        let collectives = [vec![0], all.repeat(4)].concat();
+        assert_eq!(sizes, [all.repeat(2), all[1..].repeat(2), vec![8], collectives].concat());
         for row in rows {
             let times = ["p50", "p90", "p99", "max"].map(|it| row["latency_ns"][it].as_u64());
             assert!(times[0] > Some(0) && times.is_sorted(), "{row}");

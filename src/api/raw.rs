@@ -9,9 +9,11 @@
 //! for [`Worker::try_send`], those forms never ask the CUDA driver, take the mutex or wake a thread,
 //! and decline instead. None of them runs a callback.
 
+pub use crate::base::{CombineFunction, Reduction, Slice};
 pub use crate::base::{MOST_DIMENSIONS, RawSpan, RawSpanMut};
 pub use crate::memory::cuda::Placement;
 pub use crate::memory::{Bytes, Data, Piece, Pieces, RawPacker, Strided};
+pub use crate::protocol::{Collective, GroupId, Parts};
 pub use crate::protocol::{Delivery, StreamId};
 pub use crate::runtime::{
     ActiveMessage, FOREVER, Handler, Host, Introduction, LONGEST_HEADER, Message,

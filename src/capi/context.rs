@@ -1,6 +1,6 @@
 //! Contexts.
 
-use super::boundary::{guard, invalid, non_null, sized, slice, text};
+use super::boundary::{borrow, guard, invalid, non_null, sized, slice, text, write_text};
 use crate::api::raw::Status;
 use crate::api::{Context, Settings};
 use std::ffi::c_char;
@@ -36,6 +36,22 @@ pub unsafe extern "C" fn tagwire_context_create(
         }
         out.write(Box::into_raw(Box::new(tagwire_context(Context::new(settings)))));
         Ok(Status::OK)
+    })
+}
+
+/// Writes a setting's value, as `tagwire info` shows it, cut to fit with its terminator. The name
+/// needs no TAGWIRE_.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tagwire_context_setting(
+    context: *const tagwire_context,
+    name: *const c_char,
+    value: *mut c_char,
+    capacity: u64,
+) -> Status {
+    // SAFETY: unless null, the context is live, `name` is a string, and `value` has that capacity.
+    guard("tagwire_context_setting", || unsafe {
+        let name = text(name).ok_or_else(|| invalid("`name` is null"))?;
+        write_text(&borrow(context, "context")?.0.settings().get(&name)?, value, capacity)
     })
 }
 

@@ -26,6 +26,9 @@ mod region;
 mod access;
 mod flush;
 
+mod group;
+mod reduction;
+
 mod counters;
 mod data;
 

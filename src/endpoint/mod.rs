@@ -24,4 +24,4 @@ pub use linux::Linux;
 pub use path::Path;
 pub use state::Endpoint;
 pub use table::{PeerTable, Row};
-pub use transports::{Platform, Transports};
+pub use transports::{Platform, SegmentOf, Transports};

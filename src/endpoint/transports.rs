@@ -2,16 +2,16 @@
 
 use super::listener::Listeners;
 use super::state::{LOCAL, TransportIndex};
-use crate::base::{PeerId, Result};
+use crate::base::{PeerId, Result, Slice};
 use crate::memory::{Buffer, Region};
 use crate::sys::log::Log;
-use crate::transport::{Local, Transport};
+use crate::transport::{Local, SharedMemory, Transport};
 use crate::wire::address::Address;
 use std::ops::Range;
 
 /// What the engine runs on: Linux in a real worker, and a model in the simulation.
 pub trait Platform {
-    type Buffer: Buffer;
+    type Buffer: Buffer + From<Slice>;
     type Region: Region<Buffer = Self::Buffer> + 'static;
     type Local: Local<Self::Region>;
 
@@ -27,6 +27,8 @@ pub trait Platform {
     /// The descriptors that are ready: the index of each one's transport, and its token.
     fn events(&self) -> Vec<(u8, u64)>;
 }
+
+pub type SegmentOf<P> = <<P as Platform>::Local as SharedMemory<<P as Platform>::Region>>::Segment;
 
 pub(super) type Dynamic<P> = Box<dyn Transport<<P as Platform>::Region> + Send>;
 

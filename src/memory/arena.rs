@@ -39,6 +39,7 @@ pub fn open(owner: Pid, key: &SegmentKey) -> Result<Option<SharedFile>> {
 pub struct Allocation {
     pub mapping: Mapping,
     arena: Arc<Arena>,
+    keeps_pages: bool,
 }
 
 impl Allocation {
@@ -59,7 +60,13 @@ impl Allocation {
         };
         let mapping = arena.file.map(current.next_offset, length)?;
         current.next_offset += whole_pages(length);
-        Ok(Self { mapping, arena })
+        Ok(Self { mapping, arena, keeps_pages: false })
+    }
+
+    /// Leaves it to whichever process is the last to need the pages to free them.
+    pub fn keeping_pages(mut self) -> Self {
+        self.keeps_pages = true;
+        self
     }
 
     pub fn file(&self) -> &SharedFile {
@@ -79,7 +86,7 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // A forked child leaves the memory to its parent.
-        if self.arena.process == std::process::id() {
+        if !self.keeps_pages && self.arena.process == std::process::id() {
             self.mapping.discard();
         }
     }

@@ -3,11 +3,13 @@
 use super::cuda::{DeviceData, StreamOrdered};
 use super::packer::Bounced;
 use super::{Buffer, Bytes, Copied, Packer, Pieces, RawPacker, Refused, Run, Strided};
-use crate::base::{Error, RawSpan, RawSpanMut, Result};
+use crate::base::{Error, RawSpan, RawSpanMut, Result, Slice};
 use std::ops::Range;
 
 /// Data that is not one run of host memory.
 pub(super) enum Layout {
+    /// Contiguous memory of a collective's own, which this keeps alive.
+    Owned(Slice),
     Pieces(Pieces),
     Strided(Strided),
     Packed(Box<dyn RawPacker>),
@@ -19,7 +21,7 @@ pub(super) enum Layout {
 
 /// The memory that one operation sends from or receives into.
 pub struct Data {
-    /// Where there is a layout, this holds only the length.
+    /// Where there is a layout other than `Owned`, this holds only the length.
     pub(super) bytes: Bytes,
     pub(super) layout: Option<Box<Layout>>,
 }
@@ -78,6 +80,14 @@ impl From<Bytes> for Data {
     }
 }
 
+impl From<Slice> for Data {
+    fn from(slice: Slice) -> Self {
+        // SAFETY: the memory is the collective's until its messages have ended, or is kept alive here.
+        let bytes = unsafe { Bytes::new(slice.start(), slice.len()) };
+        Self { bytes, layout: slice.is_owned().then(|| Box::new(Layout::Owned(slice))) }
+    }
+}
+
 impl From<Pieces> for Data {
     fn from(pieces: Pieces) -> Self {
         match pieces.contiguous() {
@@ -101,6 +111,7 @@ impl Layout {
     fn read(&mut self, offset: usize, into: RawSpanMut) -> Copied {
         match self {
             _ if into.is_empty() => {}
+            Self::Owned(slice) => slice.span().part(offset..offset + into.len()).copy_to(into),
             Self::Pieces(pieces) => pieces.read(offset, into),
             Self::Strided(strided) => strided.read(offset, into),
             Self::Packed(packer) => return packer.pack(offset, into).then_some(()).ok_or(Refused),
@@ -114,6 +125,7 @@ impl Layout {
     fn write(&mut self, offset: usize, from: RawSpan) -> Copied {
         match self {
             _ if from.is_empty() => {}
+            Self::Owned(slice) => slice.write(offset, from),
             Self::Pieces(pieces) => pieces.write(offset, from),
             Self::Strided(strided) => strided.write(offset, from),
             Self::Packed(packer) => {

@@ -76,13 +76,14 @@ pub enum Pending<B, T> {
 pub struct Completer<B, C: Completions> {
     caller: C,
     pending: VecDeque<Pending<B, C::Token>>,
-    /// The last failure of an asynchronous buffer that was used with each peer.
-    buffer_errors: BTreeMap<PeerId, Error>,
+    /// For each peer, the last failure of an asynchronous buffer that was used with it. For this worker
+    /// itself it may also be a collective's.
+    errors: BTreeMap<PeerId, Error>,
 }
 
 impl<B, C: Completions> Completer<B, C> {
     pub fn new(caller: C) -> Self {
-        Self { caller, pending: VecDeque::new(), buffer_errors: BTreeMap::new() }
+        Self { caller, pending: VecDeque::new(), errors: BTreeMap::new() }
     }
 
     #[inline(always)]
@@ -113,12 +114,16 @@ impl<B, C: Completions> Completer<B, C> {
         self.pending.pop_front()
     }
 
-    pub fn buffer_error(&self, peer: PeerId) -> Option<&Error> {
-        self.buffer_errors.get(&peer)
+    pub fn error(&self, peer: PeerId) -> Option<&Error> {
+        self.errors.get(&peer)
     }
 
-    pub fn retain_buffer_errors(&mut self, is_known: impl Fn(PeerId) -> bool) {
-        self.buffer_errors.retain(|&peer, _| is_known(peer));
+    pub fn note_error(&mut self, peer: PeerId, error: Error) {
+        self.errors.insert(peer, error);
+    }
+
+    pub fn retain_errors(&mut self, is_known: impl Fn(PeerId) -> bool) {
+        self.errors.retain(|&peer, _| is_known(peer));
     }
 }
 
@@ -153,7 +158,7 @@ impl<B: Buffer, C: Completions> Completer<B, C> {
         if let Err(cause) = result {
             ended.outcome.error = Some(cause.kind());
             if let Some(peer) = ended.outcome.peer {
-                self.buffer_errors.insert(peer, cause);
+                self.errors.insert(peer, cause);
             }
         }
         self.complete(ended.request.completion, ended.outcome);

@@ -59,7 +59,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             let has_bytes = peer.stream.as_ref().is_some_and(|stream| stream.has_bytes());
             senders.contains(&id) || has_bytes && !peer.endpoint.was_released()
         });
-        state.completions.retain_buffer_errors(|id| state.peers.get(id).is_some());
+        state.completions.retain_errors(|id| state.peers.get(id).is_some());
         for row in &rows {
             state.counters.traffic.add(&row.traffic);
         }
@@ -69,6 +69,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// Cancels every request. No peer may be able to write this side's memory any more.
     pub fn abandon(&mut self) {
         let error = ErrorKind::Cancelled;
+        self.leave_groups();
         for id in self.state.peers.ids() {
             endpoint::lose(&mut self.state, id, Error::new(error, "the worker is being destroyed"));
         }
@@ -83,7 +84,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
                     let outcome = Outcome { error: Some(error), ..outcome };
                     self.state.completions.complete(request.completion, outcome);
                 }
-                None => return,
+                None => return self.cancel_collectives(),
             }
         }
     }

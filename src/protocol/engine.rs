@@ -1,10 +1,11 @@
 //! The engine: a worker's transports and its protocols' state, and what can be asked of them.
 
+use super::coll::Collectives;
 use super::completion::{Completion, Completions, Started};
 use super::counters::{Counters, Traffic};
 use super::state::{Config, State};
 use crate::base::{Error, ErrorKind, Handle, Outcome, PeerId, Queue, Result};
-use crate::endpoint::{Endpoint, Endpoints, Platform, Row, Transports};
+use crate::endpoint::{Endpoint, Endpoints, Platform, Row, SegmentOf, Transports};
 
 /// What a protocol does when one of its own operations completes. It gets the word that it gave to
 /// [`Engine::chain`], such as the handle of its state, and the operation's outcome.
@@ -18,12 +19,18 @@ struct Step<P: Platform, C: Completions> {
 pub struct Engine<P: Platform, C: Completions> {
     pub transports: Transports<P>,
     pub(super) state: State<P::Buffer, P::Region, C>,
+    pub(super) coll: Collectives<SegmentOf<P>, C::Token>,
     steps: Queue<Step<P, C>>,
 }
 
 impl<P: Platform, C: Completions> Engine<P, C> {
     pub fn new(transports: Transports<P>, completions: C, config: Config) -> Self {
-        Self { transports, state: State::new(completions, config), steps: Queue::default() }
+        Self {
+            transports,
+            state: State::new(completions, config),
+            coll: Collectives::default(),
+            steps: Queue::default(),
+        }
     }
 
     #[inline(always)]
@@ -84,7 +91,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         let causes = [
             self.peer_status(id).err(),
             self.state.peers.get(id).and_then(|peer| peer.rma.last_error.clone()),
-            self.state.completions.buffer_error(id).cloned(),
+            self.state.completions.error(id).cloned(),
         ];
         causes.into_iter().flatten().find(|cause| cause.kind() == kind)
     }

@@ -1,5 +1,6 @@
 //! Hands each frame from a peer to its protocol.
 
+use super::coll::Arrival;
 use super::completion::Completions;
 use super::handled::{Handled, MALFORMED, UNKNOWN_KIND};
 use super::peer::Peer;
@@ -10,7 +11,7 @@ use crate::endpoint::{PeerTable, Protocols};
 use crate::memory::Buffer;
 use crate::transport::Verdict;
 use crate::wire::frame::{self, Head};
-use crate::wire::rma;
+use crate::wire::{group, rma};
 
 impl<B: Buffer, R, C: Completions> Protocols for State<B, R, C> {
     type Row = Peer;
@@ -127,7 +128,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
     /// Returns whether the frame completed a receive.
     #[inline(always)]
     fn dispatch(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Handled<bool> {
-        let Self { peers, sends, tags, rendezvous, am, streams, completions, .. } = self;
+        let Self { peers, sends, tags, rendezvous, am, arrivals, streams, completions, .. } = self;
         let [first, second] = head.words;
         let handle = Handle::from_bits(first).ok_or(MALFORMED);
         match head.kind {
@@ -164,6 +165,14 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             }
 
             frame::AM_HEADER => peers[peer].am.handle_header(payload)?,
+            frame::ACTIVE.. if second == group::HANDLER => {
+                let (header, rest) = peers[peer].am.take_header(first, payload)?;
+                let header = RawSpan::from(&header).load().ok_or(MALFORMED)?;
+                let message =
+                    tags.add_probed(peers, peer, Key::default(), head.kind - frame::ACTIVE, rest)?;
+                arrivals.push(Arrival { header, message });
+            }
+            frame::WAKE => {}
             frame::ACTIVE.. => am.handle_message(peers, tags, peer, head, payload)?,
             frame::STREAM => streams.handle_bytes(peers, completions, peer, head, payload)?,
             frame::STREAM_CREDIT => {

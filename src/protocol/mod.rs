@@ -1,4 +1,4 @@
-//! The engine: tag matching, rendezvous, active messages, streams, RMA and flow control.
+//! The engine: tag matching, rendezvous, active messages, streams, RMA, collectives and flow control.
 //!
 //! Each protocol has a folder, and only that folder can see inside its state. `State` holds the
 //! worker-wide parts and `Peer` the parts for one peer. The files beside this one are what the
@@ -8,6 +8,7 @@
 
 mod am;
 mod closing;
+mod coll;
 mod completion;
 mod connections;
 mod counters;
@@ -30,6 +31,7 @@ mod tuning;
 mod writer;
 
 pub use am::Delivery;
+pub use coll::{Collective, GroupId, Parts};
 pub use completion::{Completions, OperationId, Started};
 pub use counters::{Counters, Tally, Traffic};
 pub use engine::Engine;

@@ -23,12 +23,15 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         state.peers.busy().len()
             | state.rendezvous.async_count()
             | state.completions.pending_count()
+            | state.arrivals.len()
+            | self.coll.active_count()
             != 0
     }
 
     #[inline(never)]
     fn progress_protocols(&mut self) -> bool {
         let mut worked = self.progress_async_transfers() | self.progress_completions();
+        worked |= self.progress_collectives();
         let mut index = 0;
         while let Some(&id) = self.state.peers.busy().get(index) {
             worked |= self.progress_peer(id);

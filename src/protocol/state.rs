@@ -1,6 +1,7 @@
 //! The worker-wide state of the protocols.
 
 use super::am;
+use super::coll::Arrival;
 use super::completion::{Completer, Completions};
 use super::counters::Counters;
 use super::flow::Budget;
@@ -30,6 +31,8 @@ pub struct State<B, R, C: Completions> {
     pub tags: Tags<B, C>,
     pub rendezvous: Rendezvous<B, C>,
     pub am: am::Inbox,
+    /// The collectives' messages that have come since their groups last made progress.
+    pub arrivals: Vec<Arrival>,
     pub streams: Streams<B, C>,
     pub origin: Origin<B, R, C::Token>,
     pub completions: Completer<B, C>,
@@ -46,6 +49,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             tags: Tags::new(Budget::new(config.unexpected_budget, config.hard_limit)),
             rendezvous: Rendezvous::new(),
             am: am::Inbox::default(),
+            arrivals: Vec::new(),
             streams: Streams::new(),
             origin: Origin::default(),
             completions: Completer::new(caller),

@@ -19,6 +19,10 @@ impl Context {
         Self { settings }
     }
 
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
     /// Lists the network devices that a worker can be given.
     pub fn devices(&self) -> Result<Vec<Device>> {
         devices::list()

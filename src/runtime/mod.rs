@@ -7,6 +7,7 @@ mod context;
 mod domain;
 mod endpoints;
 mod engine;
+mod groups;
 pub mod helper;
 mod lock;
 mod message;

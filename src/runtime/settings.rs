@@ -29,6 +29,8 @@ pub struct Settings {
     pub(crate) single_copy: SingleCopy,
     pub(crate) cuda: CudaUse,
     pub(crate) summary: bool,
+    /// Only Open MPI's component reads it.
+    pub(crate) collectives: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,7 +80,7 @@ fn set<T, E>(field: &mut T, parsed: std::result::Result<T, E>) -> std::result::R
     parsed.map(|value| *field = value)
 }
 
-static CATALOGUE: [Setting; 16] = [
+static CATALOGUE: [Setting; 17] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "all",
@@ -188,6 +190,13 @@ static CATALOGUE: [Setting; 16] = [
         show: |it| name_of(it.single_copy, SINGLE_COPY),
     },
     Setting {
+        name: "TAGWIRE_COLLECTIVES",
+        default: "on",
+        help: "on (Open MPI's collectives are Tagwire's) or off (they are its own, on Tagwire's messages)",
+        parse: |it, text| set(&mut it.collectives, choose(text, SWITCH)),
+        show: |it| name_of(it.collectives, SWITCH),
+    },
+    Setting {
         name: "TAGWIRE_PTRACER",
         default: "on",
         help: "on (where Yama's ptrace_scope is 1, let local peers trace this process, for cma) or off",
@@ -218,6 +227,7 @@ impl Default for Settings {
             single_copy: SingleCopy::Auto,
             cuda: CudaUse::Off,
             summary: false,
+            collectives: true,
         };
         for setting in &CATALOGUE {
             settings.set(setting.name, setting.default).expect("defaults are valid");
@@ -227,6 +237,17 @@ impl Default for Settings {
 }
 
 impl Setting {
+    fn named(name: &str) -> Result<&'static Self> {
+        let upper = name.trim().to_uppercase().replace('-', "_");
+        let short = upper.strip_prefix(PREFIX).unwrap_or(&upper);
+        let names = CATALOGUE.each_ref().map(|setting| &setting.name[PREFIX.len()..]);
+        names.iter().position(|&it| it == short).map(|at| &CATALOGUE[at]).ok_or_else(|| {
+            let names = names.join(", ");
+            let message = format!("the setting {short:?} is unknown; the settings are {names}");
+            Error::new(ErrorKind::InvalidSetting, message)
+        })
+    }
+
     /// Returns the text that `parse` gets for what was typed.
     fn normalize(&self, typed: &str) -> String {
         let (text, word) = (unquote(typed), unquote(typed).to_lowercase());
@@ -273,22 +294,18 @@ impl Settings {
     /// do not matter. An empty value means the default.
     pub fn set(&mut self, name: &str, value: &str) -> Result<&mut Self> {
         let invalid = |message| Error::new(ErrorKind::InvalidSetting, message);
-        let upper = name.trim().to_uppercase().replace('-', "_");
-        let short = upper.strip_prefix(PREFIX).unwrap_or(&upper);
-        let names = CATALOGUE.each_ref().map(|setting| &setting.name[PREFIX.len()..]);
-        let Some(setting) = names.iter().position(|&it| it == short).map(|at| &CATALOGUE[at])
-        else {
-            let names = names.join(", ");
-            return Err(invalid(format!(
-                "the setting {short:?} is unknown; the settings are {names}"
-            )));
-        };
+        let setting = Setting::named(name)?;
         if value.len() > LONGEST_VALUE {
             return Err(invalid(format!("{} is longer than {LONGEST_VALUE} bytes", setting.name)));
         }
         (setting.parse)(self, &setting.normalize(value))
             .map_err(|why| invalid(format!("{}={value:?}: {why}", setting.name)))?;
         Ok(self)
+    }
+
+    /// Returns a setting's value, as `tagwire info` shows it. The name is as for [`Self::set`].
+    pub fn get(&self, name: &str) -> Result<String> {
+        Setting::named(name).map(|setting| (setting.show)(self))
     }
 
     /// Opens the transports of a new worker with this name.

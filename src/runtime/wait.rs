@@ -129,14 +129,11 @@ impl Worker {
         done: &mut dyn FnMut() -> bool,
     ) -> Result<bool> {
         state.yields = state.yields.wrapping_add(1);
-        // In a crowd most waits end after a yield or two, and reading the clock would add to each.
-        let untimed = self.untimed_yields.load(Relaxed);
-        if untimed > 0 && self.is_crowded() && state.began.is_none() && state.deadline == FOREVER {
-            self.untimed_yields.store(untimed - 1, Relaxed);
-            std::thread::yield_now();
+        let is_tick_due = state.yields.is_multiple_of(16);
+        let needs_clock = is_tick_due || state.quiet_since.is_some() || state.deadline != FOREVER;
+        if self.is_crowded() && !needs_clock && self.yield_untimed() {
             return Ok(true);
         }
-        self.untimed_yields.store(UNTIMED_YIELDS, Relaxed);
         let now = clock::now();
         if now >= state.deadline {
             self.progress()?;
@@ -145,7 +142,6 @@ impl Worker {
         let waited = now - *state.began.get_or_insert(now);
         let may_sleep =
             waited > EARLIEST_SLEEP && now - *state.quiet_since.get_or_insert(now) > QUIET_TIME;
-        let is_tick_due = state.yields.is_multiple_of(16);
         let forbidden = (may_sleep || is_tick_due) && self.run_outer_progress();
         if forbidden || !may_sleep {
             if is_tick_due && self.poll(Transports::hurry)?.worked {
@@ -175,6 +171,25 @@ impl Worker {
         self.yield_now(clock::now());
     }
 
+    /// In a crowd most waits end after a yield or two, and reading the clock would add to each. This
+    /// yields without it, or returns false where a timed yield is due.
+    #[inline(always)]
+    fn yield_untimed(&self) -> bool {
+        let untimed = self.untimed_yields.load(Relaxed);
+        self.untimed_yields.store(untimed.checked_sub(1).unwrap_or(UNTIMED_YIELDS), Relaxed);
+        if untimed > 0 {
+            std::thread::yield_now();
+        }
+        untimed > 0
+    }
+
+    #[inline(always)]
+    pub(super) fn yield_in_crowd(&self) {
+        if !self.yield_untimed() {
+            self.give_way();
+        }
+    }
+
     fn yield_now(&self, before: u64) {
         std::thread::yield_now();
         let crowding = self.crowding.load(Relaxed);
@@ -189,6 +204,7 @@ impl Worker {
     fn prepare_to_sleep(&self) -> Result<Armed> {
         self.lock.with(|Locked { engine, sleepers, .. }| {
             engine.transports.arm(engine.is_blocked())?;
+            engine.arm_collectives();
             let ticket = sleepers.join();
             // This comes after joining, so that whoever takes the marks away also wakes this round.
             self.service.get().inspect(|service| service.watch());

@@ -3,7 +3,7 @@
 use super::process::Pid;
 use super::shortage::lacks_resources;
 use super::{refused, stdio};
-use crate::base::{Error, ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Result, Slice};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, FallocateFlags, MemfdFlags, Mode, OFlags, SealFlags};
 use rustix::io::{Errno, retry_on_intr};
@@ -111,7 +111,7 @@ impl AsFd for SharedFile {
     }
 }
 
-fn is_overcommit_off() -> bool {
+pub fn is_overcommit_off() -> bool {
     // It holds the setting's digit, once that has been read. A lock would not be safe across a fork.
     static MODE: AtomicU8 = AtomicU8::new(0);
     if MODE.load(Relaxed) == 0 {
@@ -176,12 +176,25 @@ impl Mapping {
 
     /// Frees the pages, in every process that maps them. They then read as zeros.
     pub fn discard(&self) {
+        self.discard_part(0..self.length);
+    }
+
+    /// Like [`Self::discard`], for a range that begins at a page.
+    pub fn discard_part(&self, range: std::ops::Range<usize>) {
+        assert!(range.end <= self.length);
+        let start = self.start().wrapping_add(range.start).cast();
         // SAFETY: the range stays mapped, and its bytes change only as a peer could change them. The
         // kernel discards no locked page, and `mlockall` locks them all.
         unsafe {
-            let _ = mm::munlock(self.start().cast(), self.length);
-            let _ = mm::madvise(self.start().cast(), self.length, Advice::LinuxRemove);
+            let _ = mm::munlock(start, range.len());
+            let _ = mm::madvise(start, range.len(), Advice::LinuxRemove);
         }
+    }
+
+    /// Returns all the bytes, as a slice that keeps them mapped.
+    pub fn slice(&self) -> Slice {
+        // SAFETY: the pages are readable and writable until the last holder of `Pages` is dropped.
+        unsafe { Slice::owned(self.start(), self.length, Box::new(self.pages.clone())) }
     }
 }
 

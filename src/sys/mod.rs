@@ -2,7 +2,6 @@
 //! [`stdio::guard`].
 
 pub mod barrier;
-pub mod cache;
 pub mod clock;
 pub mod device_list;
 pub mod devices;

@@ -38,6 +38,21 @@ pub fn home_node() -> Option<u32> {
     })
 }
 
+/// The first processor that shares a third-level cache with all those that the calling thread may use,
+/// unless it may use every processor.
+pub fn home_cache() -> Option<u32> {
+    let allowed = sched_getaffinity(None).ok()?;
+    let is_allowed = |&cpu: &u32| (cpu as usize) < CpuSet::MAX_CPU && allowed.is_set(cpu as usize);
+    let read = |file: &str| stdio::read_text(format!("/sys/devices/system/cpu/{file}")).ok();
+    let online = read("online")?;
+    let first = members(&online)
+        .find(is_allowed)
+        .filter(|_| !members(&online).all(|it| is_allowed(&it)))?;
+    let sharers = read(&format!("cpu{first}/cache/index3/shared_cpu_list"))?;
+    let covers_all = members(&sharers).filter(is_allowed).count() == allowed.count() as usize;
+    members(&sharers).next().filter(|_| covers_all)
+}
+
 /// The home node, unless the machine has only one.
 pub fn home_among_several() -> Option<u32> {
     if nodes().len() > 1 { home_node() } else { None }

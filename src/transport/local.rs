@@ -5,9 +5,11 @@
 
 use super::frames::Sink;
 use super::lifecycle::Transport;
-use crate::base::{Blocks, Error, ErrorKind, PeerId, RawSpan, Result};
+use crate::base::{Blocks, PeerId, RawSpan, Result, Slice};
 use crate::memory::{Buffer, Copied, Generation, Region};
+use crate::wire::address::Address;
 use crate::wire::frame::Head;
+use crate::wire::group::Locality;
 use crate::wire::hello::SegmentKey;
 use crate::wire::rkey::Rkey;
 use std::ops::Range;
@@ -113,8 +115,21 @@ pub enum SegmentOffer {
     Unsupported,
 }
 
+/// Zeroed memory that the workers on a host share. Dropping it leaves the bytes to the others.
+pub trait Segment {
+    fn memory(&self) -> Slice;
+
+    /// Frees some whole pages, where they can be had again without fail. Their bytes may become zeros.
+    fn trim(&self, range: Range<usize>);
+
+    /// Frees all the pages, for every worker that has the segment.
+    fn discard(&self);
+}
+
 /// Ways to a peer's memory that need no registration. Every method may decline.
 pub trait SharedMemory<R: Region> {
+    type Segment: Segment;
+
     fn reach(&self, peer: PeerId) -> Reach;
 
     /// Words that both sides can change atomically, or none.
@@ -130,17 +145,21 @@ pub trait SharedMemory<R: Region> {
         remote: RemoteAddress,
     ) -> Copied;
 
-    /// Lets a peer map a segment once, and gives the key, which any later frame can carry to it. The
-    /// answer is `Retry` until both sides have connected. A segment needs no RMA service, and neither
-    /// side holds a descriptor for it.
-    fn offer_segment(&mut self, _peer: PeerId, _segment: &R) -> SegmentOffer {
-        SegmentOffer::Unsupported
-    }
+    /// Says where this worker runs. `own` is its address.
+    fn locality(&self, own: &Address) -> Locality;
 
-    /// Maps a segment that a peer has offered. It fails once the peer has dropped the segment.
-    fn map_segment(&mut self, _peer: PeerId, _key: &SegmentKey) -> Result<R> {
-        Err(Error::new(ErrorKind::Unreachable, "this worker has no shared memory"))
-    }
+    /// A segment needs no RMA service, and takes no descriptor of its own.
+    fn create_segment(&mut self, length: usize) -> Result<Self::Segment>;
+
+    /// Lets a peer map one of this worker's segments once, and gives the key, which any later frame can
+    /// carry to it. The answer is `Retry` until both sides have connected.
+    fn offer_segment(&mut self, peer: PeerId, segment: &Self::Segment) -> SegmentOffer;
+
+    /// Maps a segment that a peer has offered, and still has.
+    fn map_segment(&mut self, peer: PeerId, key: &SegmentKey) -> Result<Self::Segment>;
+
+    /// Acts as a fence in every process on this host whose locality says that it is enrolled.
+    fn fence_peers(&self) {}
 
     /// Offers a peer a region's memory to map, under a ticket. It arrives before any later frame.
     fn share(&mut self, peer: PeerId, ticket: u64, region: &R) -> Sharing;

@@ -25,7 +25,7 @@ pub use lifecycle::{Activity, Auxiliary, Contact, Description, Facts, Liveness, 
 pub use lifecycle::{Transport, Urgency, Wireup, WireupEvent};
 pub use list::{List, TransportList, UcxTransport};
 pub use local::{CLAIM_SLOTS, Direction, LONG_FRAME, Local, Reach, RemoteAddress};
-pub use local::{SegmentOffer, SharedMemory, Sharing};
+pub use local::{Segment, SegmentOffer, SharedMemory, Sharing};
 pub use options::{Options, RdmaOptions};
 pub use releases::report_release;
 pub use remote_memory::{PostStatus, Registration, RemoteCompletion, RemoteMemory, RemoteOp};

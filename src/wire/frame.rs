@@ -70,6 +70,8 @@ pub const ROOM: u8 = 19;
 pub const REJECTED: u8 = 20;
 /// The next bytes of the header of the sender's next active message.
 pub const AM_HEADER: u8 = 21;
+/// It says nothing, and ends the sleep of a member that waits for a slot of the sender's.
+pub const WAKE: u8 = 22;
 /// An active message adds this to [`EAGER`], [`SYNCHRONOUS`], [`FIRST`] or [`RTS`]. Words: the
 /// header's length and the handler's number. The payload begins with the rest of the header.
 pub const ACTIVE: u8 = 0x80;

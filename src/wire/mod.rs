@@ -6,6 +6,7 @@ pub mod conn;
 pub mod entries;
 pub mod frame;
 pub mod greeting;
+pub mod group;
 pub mod hello;
 pub mod packed_rkey;
 pub mod refusal;

@@ -5,11 +5,12 @@ import platform
 import pytest
 from support.c_programs import PROGRAMS
 
-QUICK = {"tagged", "server", "one_sided", "runtime"}
+QUICK = {"tagged", "server", "one_sided", "collectives", "runtime"}
 # `make soak` runs all of the programs under each tool.
 UNDER_TOOLS = [
     "tagged",
     "one_sided",
+    "collectives",
     "bad_input",
     "rma_bad_input",
     "session_bad_input",

@@ -215,8 +215,6 @@ pub mod host {
     }
 }
 
-#[path = "../../src/sys/cache.rs"]
-pub mod cache;
 #[path = "../../src/sys/clock.rs"]
 pub mod clock;
 #[path = "../../src/sys/mutex.rs"]

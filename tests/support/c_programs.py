@@ -21,6 +21,7 @@ EXAMPLES = {
         "target has: 42, after 10 visits",
         "refused: .* bytes 48 to 49 of a region that has 48",
     ],
+    "collectives": [f"rank {rank} has the mean: 10" for rank in range(3)],
     "runtime": [
         "rank 0 got 100 from rank 1 with tag 7",
         "rank 0 got 200 from rank 2 with tag 7",

@@ -7,15 +7,11 @@ use hdrhistogram::Histogram;
 use indicatif::{ProgressBar, ProgressStyle};
 use tagwire::raw::FOREVER;
 
-use super::options::{Operation, Options};
+use super::options::{Memory, Operation, Options};
 use super::report::{Latency, Report, Row};
 use super::side::Side;
 use super::step::{Step, window_for};
 use crate::failure::Failure;
-
-fn is_one_sided(operation: Operation) -> bool {
-    !matches!(operation, Operation::Tag | Operation::Active)
-}
 
 /// Runs windows for about `time`, after some to warm up, and gives each one's nanoseconds.
 fn time_windows(
@@ -27,7 +23,7 @@ fn time_windows(
     let mut times = Histogram::new(3).expect("three digits are allowed");
     let (mut rounds, mut is_warm, mut began) = (1, false, Instant::now());
     while times.is_empty() || began.elapsed() < time {
-        if !is_one_sided(operation) {
+        if !operation.is_one_sided() {
             side.send_control(&Step::Answer { operation, rounds, window })?;
         }
         let batch = Instant::now();
@@ -35,7 +31,8 @@ fn time_windows(
         for _ in 0..rounds {
             (0..window).try_for_each(|slot| side.issue(operation, slot))?;
             match window {
-                _ if is_one_sided(operation) => side.flush()?,
+                _ if operation.is_collective() => {}
+                _ if operation.is_one_sided() => side.flush()?,
                 1 => side.finish().and_then(|()| side.receive(operation, 1))?,
                 _ => side.finish().and_then(|()| side.receive_control::<()>(FOREVER))?,
             }
@@ -60,13 +57,13 @@ fn measure_one(
     size: usize,
     options: &Options,
 ) -> Result<Row, Failure> {
-    side.prepare(size, options.memory)?;
-    side.send_control(&Step::Prepare { size, memory: options.memory })?;
+    side.prepare(operation, size, options.memory)?;
+    side.send_control(&Step::Prepare { operation, size, memory: options.memory })?;
     let rkey =
         side.receive_control::<Result<Vec<u8>, String>>(FOREVER)?.map_err(Failure::Refused)?;
     side.open(&rkey)?;
     let alone = time_windows(side, operation, 1, options.time)?;
-    let ways = if is_one_sided(operation) { 1 } else { 2 };
+    let ways = if operation.is_one_sided() || operation.is_collective() { 1 } else { 2 };
     let [p50, p90, p99, max] = [0.5, 0.9, 0.99, 1.0].map(|it| alone.value_at_quantile(it) / ways);
     let windows = time_windows(side, operation, window_for(size), options.time)?;
     let per_second = window_for(size) as f64 * 1e9 / windows.mean();
@@ -80,13 +77,19 @@ fn measure_one(
 }
 
 pub fn measure(side: &mut Side, options: &Options) -> Result<String, Failure> {
-    let all = Operation::value_variants();
-    let operations = if options.operations.is_empty() { all } else { &options.operations };
+    let mut all = Operation::value_variants().to_vec();
+    // A collective takes only host memory.
+    all.retain(|it| !it.is_collective() || options.memory != Memory::Device);
+    let operations = if options.operations.is_empty() { &all } else { &options.operations };
     let mut cases = Vec::new();
     for &operation in operations {
-        let sizes = if operation == Operation::Atomic { &[8] } else { &options.sizes[..] };
+        let sizes = match operation {
+            Operation::Atomic => &[8],
+            Operation::Barrier => &[0],
+            _ => &options.sizes[..],
+        };
         // An empty put or get never leaves its origin, so there is nothing to measure.
-        let sizes = sizes.iter().filter(|&&size| size > 0 || !is_one_sided(operation));
+        let sizes = sizes.iter().filter(|&&size| size > 0 || !operation.is_one_sided());
         cases.extend(sizes.map(|&size| (operation, size)));
     }
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}").expect("it is valid");

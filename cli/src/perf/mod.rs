@@ -6,6 +6,8 @@ mod client;
 #[allow(unsafe_code)]
 mod memory;
 mod options;
+#[allow(unsafe_code)]
+mod pair;
 mod report;
 mod roles;
 mod server;

@@ -21,6 +21,26 @@ pub enum Operation {
     Get,
     /// Fetch and add, on 8 bytes
     Atomic,
+    /// A barrier, which has no size
+    Barrier,
+    /// A broadcast, from each side in turn
+    Broadcast,
+    /// A sum of doubles
+    Allreduce,
+    /// An allgather; the size is one side's block
+    Allgather,
+    /// An all-to-all; the size is one block
+    Alltoall,
+}
+
+impl Operation {
+    pub fn is_one_sided(self) -> bool {
+        matches!(self, Self::Put | Self::Get | Self::Atomic)
+    }
+
+    pub fn is_collective(self) -> bool {
+        !self.is_one_sided() && !matches!(self, Self::Tag | Self::Active)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use super::options::{Memory, Operation};
 
-/// A message's latency is half a round trip. A one-sided operation's includes its flush.
+/// A message's latency is half a round trip. A one-sided operation's includes its flush, and a
+/// collective's is the client's time in it.
 #[derive(Serialize)]
 pub struct Latency {
     pub p50: u64,

@@ -10,8 +10,9 @@ use crate::failure::Failure;
 pub fn serve(side: &mut Side) -> Result<(), Failure> {
     loop {
         match side.receive_control(FOREVER)? {
-            Step::Prepare { size: size @ ..=LARGEST, memory } => {
-                let rkey = side.prepare(size, memory).map_err(|failure| failure.to_string());
+            Step::Prepare { operation, size: size @ ..=LARGEST, memory } => {
+                let rkey =
+                    side.prepare(operation, size, memory).map_err(|failure| failure.to_string());
                 side.send_control(&rkey)?;
             }
             Step::Answer {
@@ -22,6 +23,13 @@ pub fn serve(side: &mut Side) -> Result<(), Failure> {
                 for _ in 0..rounds {
                     side.receive(operation, window)?;
                     if window == 1 { side.issue(operation, 1) } else { side.send_control(&()) }?;
+                }
+            }
+            Step::Answer { operation, rounds, window: window @ 1..=64 }
+                if operation.is_collective() =>
+            {
+                for _ in 0..rounds {
+                    (0..window).try_for_each(|slot| side.issue(operation, slot))?;
                 }
             }
             Step::End => return Ok(()),

@@ -12,6 +12,7 @@ use tagwire::{Context, Element, Operator, PeerId, RemoteId, Selector, SendMode, 
 
 use super::memory::Slots;
 use super::options::{Memory, Operation};
+use super::pair::Pair;
 use crate::failure::Failure;
 
 type Result<T = ()> = std::result::Result<T, Failure>;
@@ -30,6 +31,7 @@ pub struct Side {
     peer: Option<PeerId>,
     slots: Option<Slots>,
     remote: Option<RemoteId>,
+    pair: Option<Pair>,
     arrivals: mpsc::Receiver<ActiveMessage>,
     /// They last as long as the process, so an error may leave operations pending.
     records: NonNull<[Record; RECORDS]>,
@@ -49,6 +51,7 @@ impl Side {
             peer: None,
             slots: None,
             remote: None,
+            pair: None,
             arrivals,
             records: Box::leak(Box::new([const { Record::new(None) }; RECORDS])).into(),
             old_values: Box::leak(Box::new([0; RECORDS])).into(),
@@ -77,7 +80,14 @@ impl Side {
         self.peer = Some(peer);
         self.send_control(&env!("CARGO_PKG_VERSION"))?;
         let theirs: String = self.receive_control(HANDSHAKE_TIMEOUT)?;
-        if theirs == env!("CARGO_PKG_VERSION") { Ok(()) } else { Err(Failure::Incompatible) }
+        if theirs != env!("CARGO_PKG_VERSION") {
+            return Err(Failure::Incompatible);
+        }
+        let own = tagwire::raw::worker_uid(self.worker.address())?;
+        self.send_control(&own)?;
+        let is_first = own < self.receive_control(HANDSHAKE_TIMEOUT)?;
+        self.pair = Some(Pair::new(&self.worker, peer, is_first)?);
+        Ok(())
     }
 
     pub fn await_child(&mut self, child: &mut Child) -> Result {
@@ -116,8 +126,15 @@ impl Side {
     }
 
     /// Replaces its buffers, and gives their rkey.
-    pub fn prepare(&mut self, size: usize, memory: Memory) -> Result<Vec<u8>> {
+    pub fn prepare(
+        &mut self,
+        operation: Operation,
+        size: usize,
+        memory: Memory,
+    ) -> Result<Vec<u8>> {
         self.finish()?;
+        // An all-to-all sends and receives two blocks, and a slot holds both.
+        let size = if operation.is_collective() { 2 * size.next_multiple_of(8) } else { size };
         if let Some(slots) = self.slots.take() {
             // SAFETY: all has just finished.
             unsafe { slots.free(&self.worker) }?;
@@ -166,8 +183,13 @@ impl Side {
         Ok(())
     }
 
-    /// Sends a slot, or starts a one-sided operation on the same slot of the other side.
+    /// Sends a slot, starts a one-sided operation on the same slot of the other side, or runs a collective.
     pub fn issue(&mut self, operation: Operation, slot: usize) -> Result {
+        if let (true, Some(pair), Some(slots)) =
+            (operation.is_collective(), &mut self.pair, &self.slots)
+        {
+            return pair.run(&self.worker, operation, slots);
+        }
         let (bytes, offset) = (self.slots()?.bytes(slot), self.slots()?.offset(slot));
         let (peer, remote) = (self.peer(), self.remote);
         let old_value = self.old_values.cast::<u64>().as_ptr().wrapping_add(self.pending);
@@ -181,7 +203,7 @@ impl Side {
                 }
                 Operation::Put => worker.put_bytes(at(), bytes, Some(record)),
                 Operation::Get => worker.get_bytes(at(), bytes, Some(record)),
-                Operation::Atomic => {
+                _ => {
                     let (add, one) =
                         (Update::new(Operator::Add, Element::Uint64)?, 1u128.to_le_bytes());
                     let old = Bytes::new(old_value.cast(), 8);

@@ -9,11 +9,13 @@ use super::options::{Memory, Operation};
 pub enum Step {
     /// The server answers with the rkey of a new buffer, or else with why there is none.
     Prepare {
+        operation: Operation,
         size: usize,
         memory: Memory,
     },
     /// In each round the server receives `window` messages and answers. It answers a single message
-    /// with its like, and a longer window with an empty control message.
+    /// with its like, and a longer window with an empty control message. Of a collective, it runs
+    /// `window` in each round.
     Answer {
         operation: Operation,
         rounds: u64,

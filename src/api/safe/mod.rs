@@ -4,6 +4,7 @@ mod active;
 mod blocking;
 mod connections;
 mod convert;
+mod group;
 mod layout;
 mod operation;
 mod probe;
@@ -15,6 +16,7 @@ mod worker;
 
 pub use active::{ActiveMessage, Payload};
 pub use connections::Listener;
+pub use group::{Arrays, Collective, Group, Number};
 pub use layout::{Foreign, Layout, Packed, Strided};
 pub use operation::Completion;
 pub use probe::Message;

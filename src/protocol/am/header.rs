@@ -20,7 +20,7 @@ pub struct Header {
 }
 
 impl Header {
-    pub(super) fn new(bytes: &[u8]) -> Self {
+    pub fn new(bytes: &[u8]) -> Self {
         Self { bytes: bytes.into(), sent: 0 }
     }
 
@@ -69,7 +69,7 @@ impl PeerState {
     }
 
     /// Completes a header of this length from an opening frame, and returns it with what follows it.
-    pub(super) fn take_header<'a>(
+    pub fn take_header<'a>(
         &mut self,
         length: u64,
         payload: RawSpan<'a>,

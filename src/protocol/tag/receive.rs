@@ -226,8 +226,17 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         buffer: P::Buffer,
         token: C::Token,
     ) -> Result<Started> {
+        self.start_mrecv(message, Request { buffer, completion: token.into() })
+    }
+
+    /// Like [`Self::mrecv`], for the caller or for a protocol.
+    pub(in crate::protocol) fn start_mrecv(
+        &mut self,
+        message: Handle,
+        receive: Request<P::Buffer, C::Token>,
+    ) -> Result<Started> {
         let entry = self.take_probed(message)?;
-        Ok(self.deliver(entry, Request { buffer, completion: token.into() }))
+        Ok(self.deliver(entry, receive))
     }
 
     /// Drops such a message. A sender that still waits for an answer is told the reason.

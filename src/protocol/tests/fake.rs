@@ -2,12 +2,13 @@
 
 use super::memory::{Layout, Memory};
 use super::port::{Simulated, WorkRequest, address_of, node_of, transports_of};
-use crate::base::{Outcome, PeerId, Result, Selector};
+use crate::base::{Outcome, PeerId, Result, Selector, Slice};
 use crate::protocol::Completions;
 use crate::protocol::rma::Target;
 use crate::protocol::{Config, Engine, OperationId, Started};
 use crate::transport::{CLAIM_SLOTS, Costs, Reach};
 use crate::wire::frame::Head;
+use crate::wire::group::Locality;
 use std::cell::{Cell, OnceCell, RefCell, RefMut};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::rc::{Rc, Weak};
@@ -108,6 +109,12 @@ pub struct World {
     pub callers: RefCell<Vec<Vec<usize>>>,
     pub blocks: RefCell<Vec<Block>>,
     pub dead: RefCell<BTreeSet<usize>>,
+    /// By worker, for those that make groups.
+    pub localities: RefCell<Vec<Locality>>,
+    /// A segment is here until it is discarded.
+    pub segments: RefCell<Vec<Option<Slice>>>,
+    /// The collectives' inputs by their addresses, each with its operation's block.
+    pub readable: RefCell<BTreeMap<u64, (usize, Slice)>>,
     /// The faults have stopped.
     pub is_calm: Cell<bool>,
     pub clock: Cell<u64>,
@@ -137,6 +144,9 @@ impl Network {
             callers: vec![Vec::new(); 2 * workers].into(),
             blocks: RefCell::default(),
             dead: RefCell::default(),
+            localities: RefCell::default(),
+            segments: RefCell::default(),
+            readable: RefCell::default(),
             is_calm: Cell::new(false),
             clock: Cell::new(0),
             nodes: OnceCell::new(),

@@ -2,7 +2,7 @@
 
 use super::fake::{Network, World};
 use crate::base::shared_bytes::SharedBytes;
-use crate::base::{Blocks, Handle, RawSpan, RawSpanMut, Result, Update};
+use crate::base::{Blocks, Handle, RawSpan, RawSpanMut, Result, Slice, Update};
 use crate::memory::Generation;
 use crate::memory::{Buffer, Copied, Refused, Region, RegionAddress};
 use crate::wire::rkey::Rkey;
@@ -45,6 +45,24 @@ pub struct Memory {
     position: usize,
     fetched: usize,
     queued: VecDeque<Queued>,
+    /// A collective's message has this in place of a block.
+    slice: Option<Slice>,
+}
+
+impl From<Slice> for Memory {
+    fn from(slice: Slice) -> Self {
+        Self {
+            world: Weak::new(),
+            block: 0,
+            length: slice.len(),
+            layout: Layout::Packed,
+            offsets: None,
+            position: 0,
+            fetched: 0,
+            queued: VecDeque::new(),
+            slice: Some(slice),
+        }
+    }
 }
 
 pub fn offsets_of(list: &[Blocks]) -> Vec<usize> {
@@ -64,7 +82,17 @@ impl Memory {
     pub fn new(world: &Rc<World>, block: usize, layout: Layout) -> Self {
         let (length, queued) = (world.blocks.borrow()[block].bytes.len(), VecDeque::new());
         let world = Rc::downgrade(world);
-        Self { world, block, length, layout, offsets: None, position: 0, fetched: 0, queued }
+        Self {
+            world,
+            block,
+            length,
+            layout,
+            offsets: None,
+            position: 0,
+            fetched: 0,
+            queued,
+            slice: None,
+        }
     }
 
     fn world(&self) -> Rc<World> {
@@ -146,6 +174,10 @@ impl Buffer for Memory {
 
     fn read(&mut self, offset: usize, mut into: RawSpanMut) -> Copied {
         let end = offset + into.len();
+        if let Some(slice) = &self.slice {
+            slice.span().part(offset..end).copy_to(into);
+            return Ok(());
+        }
         assert!(!self.is_late() || end <= self.fetched, "it was read before it was there");
         self.take_turn(offset, into.len())?;
         self.touch(offset..end, |bytes, part| RawSpan::from(&*bytes).copy_to(into.part(part)));
@@ -153,6 +185,10 @@ impl Buffer for Memory {
     }
 
     fn write(&mut self, offset: usize, from: RawSpan) -> Copied {
+        if let Some(slice) = &self.slice {
+            slice.write(offset, from);
+            return Ok(());
+        }
         self.take_turn(offset, from.len())?;
         if self.is_late() {
             self.queued.push_back(Queued::Bytes(offset, from.to_vec()));

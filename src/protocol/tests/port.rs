@@ -2,17 +2,21 @@
 
 use super::fake::{Block, Wire, World};
 use super::memory::{FakeRegion, Memory, offsets_of, place_of};
+use super::segments::{FakeSegment, read_input};
 use crate::base::{Blocks, Error, ErrorKind, Handle, PeerId, RawSpan, Result, Rights};
 use crate::base::{Outcome, Selector};
 use crate::endpoint::{Platform, Transports, contract};
 use crate::memory::{Buffer, Copied, Refused};
 use crate::sys::log::{Level, Log};
+use crate::transport::SegmentOffer;
 use crate::transport::{Activity, Contact, Costs, Description, Direction, Facts, Fill, Frames};
 use crate::transport::{Local, PostStatus, Reach, Reaches, Registration, RemoteAddress};
 use crate::transport::{RemoteCompletion, RemoteMemory, RemoteOp, SharedMemory, Sharing, Sink};
 use crate::transport::{Transport, Verdict};
 use crate::wire::address::{Address, Identity, WorkerId};
 use crate::wire::frame::Head;
+use crate::wire::group::Locality;
+use crate::wire::hello::SegmentKey;
 use crate::wire::rkey::Rkey;
 use crate::wire::rma::RegionRkey;
 use std::collections::BTreeMap;
@@ -379,6 +383,32 @@ impl Local<FakeRegion> for Port {
 }
 
 impl SharedMemory<FakeRegion> for Port {
+    type Segment = FakeSegment;
+
+    fn locality(&self, _: &Address) -> Locality {
+        self.world.localities.borrow()[self.node]
+    }
+
+    fn create_segment(&mut self, length: usize) -> Result<FakeSegment> {
+        self.can_register()
+            .then(|| FakeSegment::new(&self.world, length))
+            .ok_or(ErrorKind::Resource.into())
+    }
+
+    fn offer_segment(&mut self, _: PeerId, segment: &FakeSegment) -> SegmentOffer {
+        if self.can_register() {
+            SegmentOffer::Made(segment.key())
+        } else {
+            SegmentOffer::Unsupported
+        }
+    }
+
+    fn map_segment(&mut self, _: PeerId, key: &SegmentKey) -> Result<FakeSegment> {
+        FakeSegment::of(&self.world, key)
+            .filter(|_| self.can_register())
+            .ok_or(ErrorKind::Resource.into())
+    }
+
     fn reach(&self, peer: PeerId) -> Reach {
         match self.links.get(&peer) {
             None => Reach::None,
@@ -404,6 +434,9 @@ impl SharedMemory<FakeRegion> for Port {
     ) -> Copied {
         assert!(buffer.address().is_some() && range.end <= buffer.length());
         self.begin_copy(peer)?;
+        if !self.world.localities.borrow().is_empty() {
+            return read_input(&self.world, remote.address, buffer.window(range).ok_or(Refused)?);
+        }
         let mut bytes = vec![0; range.len()];
         if direction == Direction::Outbound {
             buffer.read(range.start, (&mut bytes).into())?;

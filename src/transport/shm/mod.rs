@@ -10,6 +10,7 @@ mod links;
 pub mod mailbox;
 mod remote_memory;
 pub mod ring;
+mod segments;
 pub mod sockets;
 mod staging;
 mod state;

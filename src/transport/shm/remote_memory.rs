@@ -2,25 +2,25 @@
 
 use super::cma;
 use super::handshake::RegionOffer;
-use super::link::{Access, Link, Route};
-use super::state::{ReceivedSegment, Shm};
-use super::wireup::is_in_folder;
+use super::link::{Access, Link};
+use super::segments::{self, GroupSegment};
+use super::state::Shm;
 use crate::base::{Blocks, Error, ErrorKind, PeerId, Result, Rights};
-use crate::memory::{Area, Buffer, Copied, Data, Refused, Region, arena};
+use crate::memory::{Area, Buffer, Copied, Data, Refused, Region};
+use crate::sys::barrier::{self, Scope};
 use crate::sys::log::Level;
-use crate::sys::mapping::Mapping;
-use crate::sys::process::{self, Pid};
+use crate::sys::process::Pid;
 use crate::sys::robust::RobustFutex;
-use crate::sys::{refused, shortage};
 use crate::transport::{Direction, PostStatus, Reach, Registration, RemoteAddress};
 use crate::transport::{RemoteCompletion, RemoteMemory, RemoteOp};
 use crate::transport::{SegmentOffer, SharedMemory, Sharing};
-use crate::wire::hello::{SegmentKey, SegmentPacket};
+use crate::wire::address::Address;
+use crate::wire::group::Locality;
+use crate::wire::hello::SegmentKey;
 use crate::wire::rkey::Rkey;
 use rustix::io::Errno;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use zerocopy::IntoBytes;
 
 /// A GPU's driver cannot open its own process's handles, and has no need to.
 fn is_in_this_process(link: &Link) -> bool {
@@ -29,7 +29,7 @@ fn is_in_this_process(link: &Link) -> bool {
 
 impl Shm {
     #[inline(always)]
-    fn open_link(&self, peer: PeerId) -> Option<&Link> {
+    pub(super) fn open_link(&self, peer: PeerId) -> Option<&Link> {
         self.links.get(peer.index()).filter(|link| link.ending.is_none())
     }
 
@@ -40,25 +40,18 @@ impl Shm {
         self.links.has_endings = has_endings;
     }
 
-    /// Maps a peer's segment from the file that came through the listener, or else through /proc.
-    fn find_segment(&mut self, peer: PeerId, key: &SegmentKey) -> Result<Mapping> {
-        let missing = || Error::new(ErrorKind::StaleKey, "its segment is gone or out of reach");
-        let details = &self.links.get(peer.index()).ok_or_else(missing)?.details;
-        let sender = details.identity.id;
-        let pid = if details.waker.is_some() { details.pid } else { std::process::id() as Pid };
-        self.take_packets();
-        let is_wanted = |it: &ReceivedSegment| it.packet.sender == sender && it.packet.key == *key;
-        if let Some(found) = self.segments.iter().position(is_wanted) {
-            return Ok(self.segments.remove(found).mapping);
-        }
-        self.with_reserve(|_| {
-            let file = arena::open(pid, key)?.ok_or_else(missing)?;
-            file.map(key.offset.get(), key.length.get() as usize)
+    fn map_area(&mut self, peer: PeerId, key: &SegmentKey) -> Result<Area> {
+        let area = Area::adopt(self.find_segment(peer, key)?)?;
+        Ok(match self.links.get(peer.index()).and_then(|link| link.control.as_ref()) {
+            Some(it) => area.owned_by(RobustFutex::new(it.mapping(), it.owner_word())),
+            None => area,
         })
     }
 }
 
 impl SharedMemory<Area> for Shm {
+    type Segment = GroupSegment;
+
     fn reach(&self, peer: PeerId) -> Reach {
         match self.open_link(peer).map(|link| &link.details.access) {
             Some(Access::Own) => Reach::Own,
@@ -115,46 +108,28 @@ impl SharedMemory<Area> for Shm {
         Err(Refused)
     }
 
-    fn offer_segment(&mut self, peer: PeerId, segment: &Area) -> SegmentOffer {
-        let (Some(link), Some(allocation)) = (self.open_link(peer), segment.allocation()) else {
-            return SegmentOffer::Unsupported;
-        };
-        let key = allocation.key();
-        if link.writer.is_none() || link.reader.is_none() {
-            return SegmentOffer::Retry;
-        }
-        // A process that has changed its user since it connected has shut its peers out of /proc.
-        let can_open = link.details.received_by == Some(Route::Mailbox) && process::is_dumpable();
-        if can_open || link.details.waker.is_none() {
-            return SegmentOffer::Made(key);
-        }
-        let (receiver, is_in_folder) = (link.details.identity.id, is_in_folder(link));
-        let packet = SegmentPacket { sender: self.own.identity.id, key };
-        let offer = self.with_reserve(|this| {
-            let sockets = this.sockets.as_mut().expect("a worker with local peers has sockets");
-            let sent = sockets.dial(&receiver, is_in_folder).and_then(|(connection, _)| {
-                sockets.send(connection, packet.as_bytes(), allocation.file(), &this.log)
-            });
-            match sent {
-                Ok(()) => Ok(SegmentOffer::Made(key)),
-                Err(Errno::AGAIN | Errno::INTR) => Ok(SegmentOffer::Retry),
-                Err(errno) if shortage::lacks_resources(errno) => Err(refused("share")(errno)),
-                Err(_) => Ok(SegmentOffer::Unsupported),
-            }
-        });
-        offer.unwrap_or(SegmentOffer::Unsupported)
+    fn locality(&self, own: &Address) -> Locality {
+        segments::locality(own, self.links.is_enrolled)
     }
 
-    fn map_segment(&mut self, peer: PeerId, key: &SegmentKey) -> Result<Area> {
-        let area = Area::adopt(self.find_segment(peer, key)?)?;
-        Ok(match self.links.get(peer.index()).and_then(|link| link.control.as_ref()) {
-            Some(it) => area.owned_by(RobustFutex::new(it.mapping(), it.owner_word())),
-            None => area,
-        })
+    fn create_segment(&mut self, length: usize) -> Result<GroupSegment> {
+        self.with_reserve(|_| GroupSegment::create(length))
+    }
+
+    fn offer_segment(&mut self, peer: PeerId, segment: &GroupSegment) -> SegmentOffer {
+        self.offer(peer, segment.allocation())
+    }
+
+    fn map_segment(&mut self, peer: PeerId, key: &SegmentKey) -> Result<GroupSegment> {
+        self.find_segment(peer, key).map(GroupSegment::from)
+    }
+
+    fn fence_peers(&self) {
+        barrier::fence(Scope::AllProcesses);
     }
 
     fn share(&mut self, peer: PeerId, ticket: u64, area: &Area) -> Sharing {
-        let key = match self.offer_segment(peer, area) {
+        let key = match self.offer(peer, area.allocation()) {
             SegmentOffer::Made(key) => key,
             SegmentOffer::Retry => return Sharing::Retry,
             SegmentOffer::Unsupported => return Sharing::Unsupported,
@@ -168,7 +143,7 @@ impl SharedMemory<Area> for Shm {
     fn map(&mut self, peer: PeerId, ticket: u64, length: usize) -> Option<Area> {
         let link = self.links.get(peer.index())?;
         let (name, offer) = (link.name(), link.reader.as_ref()?.header().handshake.region.load());
-        let error = match self.map_segment(peer, &offer.key) {
+        let error = match self.map_area(peer, &offer.key) {
             Ok(area) if offer.ticket == ticket && area.length() == length => return Some(area),
             Ok(_) => Error::new(ErrorKind::Protocol, "it offered other memory"),
             Err(error) => error,

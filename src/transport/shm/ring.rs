@@ -10,10 +10,11 @@
 //! value is loaded once and checked, and payload is handed on as a raw span.
 
 use super::handshake::Handshake;
+use crate::base::cache;
 use crate::base::{RawSpan, Result};
 use crate::memory::segment::{Label, damaged};
 use crate::sys::sync::{AtomicU32, AtomicU64, compiler_fence};
-use crate::sys::{cache, host, mapping::Mapping};
+use crate::sys::{host, mapping::Mapping};
 use crate::transport::CLAIM_SLOTS;
 use crate::wire::frame::Head;
 use crossbeam_utils::CachePadded;

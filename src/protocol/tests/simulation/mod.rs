@@ -304,14 +304,11 @@ fn run(seed: u64) {
 
 #[test]
 fn jobs_keep_the_rules_and_drain() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0-499".into());
-    let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
-    let [first, last] = [first, last].map(|seed| seed.parse().expect("SEEDS is FIRST-LAST"));
     let threads = std::thread::available_parallelism().unwrap().get();
     payload(0, 0);
     let share = move |thread| {
         let is_mine = |seed: &u64| Dice::new(*seed).below(threads) == thread;
-        for_seeds((first..=last).filter(is_mine), |seed| {
+        for_seeds(super::seeds(500).filter(is_mine), |seed| {
             assert_eq!(allocation_counter::measure(|| run(seed)).bytes_current, 0, "memory leaked");
         });
     };
