@@ -10,7 +10,7 @@ RELEASE := $(CARGO_TARGET_DIR)/release
 STAGE := build/stage
 LIBRARY := $(STAGE)/lib/libtagwire.so.$(VERSION)
 PML := $(STAGE)/lib/tagwire/openmpi-$(OMPI_SERIES)/mca_pml_tagwire.so
-OSC := $(dir $(PML))mca_osc_tagwire.so
+PML_LINKS := $(dir $(PML))mca_osc_tagwire.so $(dir $(PML))mca_coll_tagwire.so
 VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
 # In a folder of its own, where it shadows UCX only for a program that is pointed there.
 LIBUCP := $(STAGE)/lib/tagwire/ucx/libucp.so.0
@@ -23,7 +23,7 @@ PAPERS := $(STAGE)/lib/pkgconfig/tagwire.pc $(CMAKE)/TagwireConfig.cmake \
           $(addprefix $(STAGE)/share/doc/tagwire/,LICENSE-APACHE LICENSE-MIT)
 
 PML_BUILD := build/openmpi-$(OMPI_SERIES)
-PML_SOURCES := $(wildcard adapters/ompi/*.c adapters/ompi/osc/*.c)
+PML_SOURCES := $(wildcard adapters/ompi/*.c adapters/ompi/*/*.c)
 PML_OBJECTS := $(PML_SOURCES:adapters/ompi/%.c=$(PML_BUILD)/%.o)
 PML_FLAGS := -std=gnu11 -O2 -flto -fno-plt -fPIC -fvisibility=hidden -Wall -Wextra -Werror -g
 # Open MPI's inline free lists use a 16-byte compare-and-swap, as its own build does.
@@ -45,7 +45,7 @@ GPU_CHECK := build/gpu-check
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
      $(STAGE)/lib/libtagwire.a $(PAPERS) $(MANUAL) $(LIBUCP) components verbs
 
-components: $(PRELOAD) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(OSC))
+components: $(PRELOAD) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(PML_LINKS))
 
 # Cargo knows what is stale. The empty recipe makes make look at its files' times afresh.
 cargo:
@@ -119,13 +119,13 @@ $(LOADER_BUILD)/mca_if_tagwire.so: $(wildcard adapters/loader/entry/*) $(LOADER_
 $(PML): $(PML_BUILD)/mca_pml_tagwire.so
 	install -D $< $@
 
-# One file holds both components, so that they share a worker.
-$(OSC): $(PML)
+# One file holds all the components, so that they share a worker.
+$(PML_LINKS): $(PML)
 	ln -sf $(<F) $@
 
 # The folder is a prerequisite so that removing a source file relinks. libmpi is named because
 # Python and other hosts load it outside the global scope.
-$(PML_BUILD)/mca_pml_tagwire.so: $(PML_OBJECTS) $(PML_BUILD)/link adapters/ompi adapters/ompi/osc \
+$(PML_BUILD)/mca_pml_tagwire.so: $(PML_OBJECTS) $(PML_BUILD)/link adapters/ompi $(wildcard adapters/ompi/*/) \
                                  | $(STAGE)/lib/libtagwire.so
 	$(CC) $(PML_FLAGS) $(CFLAGS) $(LDFLAGS) -shared -o $@ $(PML_OBJECTS) -L$(STAGE)/lib -ltagwire \
 	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN/../..' @$(PML_BUILD)/link

@@ -109,7 +109,33 @@ static void absolute_addresses(MPI_Comm comm) {
     for (int i = 0; i < 2; i++) check_and_free(parts[i], KIB, i);
 }
 
+/* The ranks differ in where their buffers are. The first collectives of a communicator take another
+ * path than the later ones. */
+static void reductions(int size) {
+    for (int turn = 0; turn < 3; turn++) {
+        describe("reductions of %d bytes, turn %d", size, turn);
+        Buffer zeros = blank(size);
+        memset(zeros.data, 0, size);
+        if (world_rank == 0) fill(zeros.data, size, 5);
+        Placed own = placed(zeros, (world_rank + turn) % PLACES);
+        Placed all = placed(blank((size_t)size * world_size), (world_rank + turn + 1) % PLACES);
+        MPI_Request request;
+        MPI_Allreduce(MPI_IN_PLACE, own.data, size, MPI_BYTE, MPI_BXOR, MPI_COMM_WORLD);
+        MPI_Iallgather(own.data, size, MPI_BYTE, all.data, size, MPI_BYTE, MPI_COMM_WORLD,
+                       &request);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Alltoall(MPI_IN_PLACE, 0, MPI_BYTE, all.data, size, MPI_BYTE, MPI_COMM_WORLD);
+        check_and_free(own, size, 5);
+        Buffer found = fetched(all);
+        for (int rank = 0; rank < world_size; rank++)
+            CHECK_EQ(first_mismatch(found.data + rank * size, size, 5), -1);
+        CHECK(guards_intact(found));
+        release(found);
+    }
+}
+
 static void collectives(int size) {
+    reductions(size);
     describe("collectives of %d bytes", size);
     bool is_root = world_rank == 0;
     MPI_Request request;

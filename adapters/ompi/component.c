@@ -8,6 +8,7 @@
 #include "opal/util/output.h"
 
 #include <limits.h>
+#include <string.h>
 
 /* It is there under `tagwire run` alone. */
 #pragma weak tagwire_note_use
@@ -68,7 +69,7 @@ static struct {
     {"single_copy", NULL}, {"cuda", NULL},          {"gid_index", NULL},
     {"pkey", NULL},        {"service_level", NULL}, {"traffic_class", NULL},
     {"ptracer", NULL},     {"socket_dir", NULL},    {"summary", NULL},
-    {"userfaultfd", NULL},
+    {"userfaultfd", NULL}, {"collectives", NULL},
 };
 
 enum { PARAMETERS = sizeof parameters / sizeof *parameters };
@@ -120,7 +121,9 @@ tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker) {
     tagwire_context *context;
     tagwire_status status = create_context(setting, &context);
     if (status != TAGWIRE_OK) return status;
-    char name[33];
+    char name[33], collectives[4] = "";
+    tagwire_context_setting(context, "collectives", collectives, sizeof collectives);
+    pml.has_collectives = !strcmp(collectives, "on");
     snprintf(name, sizeof name, "rank %u (pid %d)", (unsigned)OMPI_PROC_MY_NAME->vpid,
              (int)getpid());
     /* Any later session may ask for threads. */

@@ -171,13 +171,26 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
     return packer;
 }
 
+bool pml_convert_on_host(void *packed, const void *buffer, size_t count, ompi_datatype_t *type,
+                         bool packing) {
+    pml_packer_t *packer = new_packer(buffer, count, type, packing);
+    size_t length = pml_length_of(type, count);
+    bool is_done =
+        packer && !(packing ? pack(packer, 0, packed, length) : unpack(packer, 0, packed, length));
+    pml_packer_free(packer);
+    return is_done;
+}
+
 bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t *type) {
     const pml_buffer_t from = {buffer, count, type};
-    if (pml_may_be_on_device(&from))
-        return !pml_copy_by_message(&from,
-                                    &(pml_buffer_t){into, pml_length_of(type, count), MPI_PACKED});
-    pml_packer_t *packer = new_packer(buffer, count, type, true);
-    bool packed = packer && pack(packer, 0, into, pml_length_of(type, count)) == 0;
-    pml_packer_free(packer);
-    return packed;
+    if (!pml_may_be_on_device(&from)) return pml_convert_on_host(into, buffer, count, type, true);
+    return !pml_copy_by_message(&from,
+                                &(pml_buffer_t){into, pml_length_of(type, count), MPI_PACKED});
+}
+
+bool pml_unpack_all(void *from, const pml_buffer_t *into) {
+    if (!pml_may_be_on_device(into))
+        return pml_convert_on_host(from, into->start, into->count, into->type, false);
+    return !pml_copy_by_message(
+        &(pml_buffer_t){from, pml_length_of(into->type, into->count), MPI_PACKED}, into);
 }

@@ -52,8 +52,12 @@ void pml_packer_free(pml_packer_t *packer);
 /* Describes the first `length` bytes as an iovec, which the caller frees, after an error too. */
 int pml_list_runs(tagwire_data *data, const pml_buffer_t *buffer, size_t length);
 
-/* Packs a whole buffer, and returns whether that worked. */
+/* These pack or unpack a whole buffer, and return whether that worked. */
 bool pml_pack_all(void *into, const void *buffer, size_t count, ompi_datatype_t *type);
+bool pml_unpack_all(void *from, const pml_buffer_t *into);
+/* The same for a buffer that is on no GPU. It never calls the worker. */
+bool pml_convert_on_host(void *packed, const void *buffer, size_t count, ompi_datatype_t *type,
+                         bool packing);
 
 /* device.c */
 

@@ -1,11 +1,13 @@
 /* Addresses and endpoints. A process's endpoint is opened on first use, and each communicator
  * keeps an array of those it has used. */
-#include "pml.h"
+#include "elements.h"
 
 #include "ompi/mca/pml/base/base.h"
 #include "ompi/proc/proc.h"
 #include "opal/class/opal_hash_table.h"
 #include "opal/util/output.h"
+
+#include <string.h>
 
 _Static_assert(sizeof(void *) == sizeof(tagwire_endpoint), "an endpoint fits a table's value");
 
@@ -15,7 +17,9 @@ static opal_hash_table_t *opened;
 /* For each process of another job, how many communicators reach it. Its endpoint is closed with the
  * last: a server meets ever more clients, and Tagwire forgets a peer only once nothing names it. */
 static opal_hash_table_t *reached;
-/* Guards both tables. */
+/* The processes that have asked for MPI_THREAD_MULTIPLE, of those with an endpoint. */
+static opal_hash_table_t *threaded;
+/* Guards all three tables. */
 static pthread_mutex_t opened_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static uint64_t key_of(opal_process_name_t name) { return (uint64_t)name.jobid << 32 | name.vpid; }
@@ -40,20 +44,26 @@ static bool make_table(opal_hash_table_t **table) {
 }
 
 int pml_peers_open(void) {
-    if (!make_table(&opened) || !make_table(&reached)) return OMPI_ERR_OUT_OF_RESOURCE;
+    if (!make_table(&opened) || !make_table(&reached) || !make_table(&threaded))
+        return OMPI_ERR_OUT_OF_RESOURCE;
     const void *address;
     uint64_t length;
     int error;
     tagwire_worker_address(pml.worker, &address, &length);
-    OPAL_MODEX_SEND(error, PML_GLOBAL_SCOPE, &mca_pml_tagwire_component.pmlm_version, address,
-                    length);
+    /* A last byte says whether this process has threads. */
+    char entry[length + 1];
+    memcpy(entry, address, length);
+    entry[length] = pml.threads;
+    OPAL_MODEX_SEND(error, PML_GLOBAL_SCOPE, &mca_pml_tagwire_component.pmlm_version, entry,
+                    sizeof entry);
     return error;
 }
 
 void pml_peers_close(void) {
     if (opened) OBJ_RELEASE(opened);
     if (reached) OBJ_RELEASE(reached);
-    opened = reached = NULL;
+    if (threaded) OBJ_RELEASE(threaded);
+    opened = reached = threaded = NULL;
 }
 
 /* The addresses of this host's ranks are looked up now, as ob1's are. Later each look-up would wait
@@ -73,6 +83,7 @@ int pml_add_procs(ompi_proc_t **procs, size_t count) {
 static void close_process(opal_process_name_t name) {
     tagwire_endpoint endpoint = get(opened, name);
     set(opened, name, 0);
+    set(threaded, name, 0);
     if (endpoint) tagwire_endpoint_close(pml.worker, endpoint);
 }
 
@@ -103,6 +114,8 @@ static void count_other_jobs(const ompi_communicator_t *comm, int change) {
 int pml_add_comm(ompi_communicator_t *comm) {
     /* A session may have asked for threads since. It can do nothing without a communicator. */
     if (!pml.threads && opal_using_threads()) pml.threads = true;
+    static pthread_once_t listed = PTHREAD_ONCE_INIT;
+    pthread_once(&listed, pml_list_elements);
     tagwire_key context;
     if (!pml_encode_context(comm, &context)) return OMPI_ERR_NOT_SUPPORTED;
     size_t ranks = ompi_group_size(comm->c_remote_group);
@@ -136,7 +149,7 @@ static tagwire_endpoint open_process(ompi_proc_t *proc) {
     OPAL_MODEX_RECV(error, &mca_pml_tagwire_component.pmlm_version, &proc->super.proc_name,
                     &address, &length);
     pthread_mutex_unlock(&asking);
-    if (error != OPAL_SUCCESS) {
+    if (error != OPAL_SUCCESS || length == 0) {
         opal_output(0,
                     "tagwire: rank %u published no address; every process must run under "
                     "`tagwire run`",
@@ -144,7 +157,8 @@ static tagwire_endpoint open_process(ompi_proc_t *proc) {
         return 0;
     }
     tagwire_endpoint endpoint = 0;
-    tagwire_status status = tagwire_endpoint_open(pml.worker, address, length, &endpoint);
+    bool has_threads = ((char *)address)[length - 1];
+    tagwire_status status = tagwire_endpoint_open(pml.worker, address, length - 1, &endpoint);
     free(address);
     if (status != TAGWIRE_OK) {
         pml_error(status);
@@ -155,6 +169,7 @@ static tagwire_endpoint open_process(ompi_proc_t *proc) {
     pthread_mutex_lock(&opened_lock);
     bool is_second = get(opened, proc->super.proc_name);
     if (!is_second) set(opened, proc->super.proc_name, endpoint);
+    set(threaded, proc->super.proc_name, has_threads);
     pthread_mutex_unlock(&opened_lock);
     if (is_second) tagwire_endpoint_close(pml.worker, endpoint);
     return endpoint;
@@ -165,6 +180,17 @@ tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc) {
     tagwire_endpoint endpoint = get(opened, proc->super.proc_name);
     pthread_mutex_unlock(&opened_lock);
     return endpoint ? endpoint : open_process(proc);
+}
+
+bool pml_has_threads(ompi_communicator_t *comm) {
+    bool has_threads = false;
+    for (int rank = 0; !has_threads && rank < ompi_comm_size(comm) && pml_endpoint(comm, rank);
+         rank++) {
+        pthread_mutex_lock(&opened_lock);
+        has_threads = get(threaded, ompi_group_get_proc_name(comm->c_remote_group, rank));
+        pthread_mutex_unlock(&opened_lock);
+    }
+    return has_threads;
 }
 
 __attribute__((cold, noinline)) tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm,

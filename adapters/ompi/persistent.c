@@ -36,14 +36,17 @@ int pml_start(size_t count, ompi_request_t **handles) {
     for (size_t i = 0; i < count; i++) {
         pml_request_t *request = (pml_request_t *)handles[i];
         if (!request || request->mpi.req_type != OMPI_REQUEST_PML) continue;
-        if (!request->persistent || !(REQUEST_COMPLETE(handles[i]) || request->called_back))
+        if (!request->mpi.req_persistent || !(REQUEST_COMPLETE(handles[i]) || request->called_back))
             return MPI_ERR_REQUEST;
         request->mpi.req_state = OMPI_REQUEST_ACTIVE;
         request->mpi.req_complete = REQUEST_PENDING;
         request->mpi.req_status.MPI_ERROR = MPI_SUCCESS;
         request->called_back = false;
-        (request->persistent->sending ? pml_start_send : pml_start_receive)(request,
-                                                                            request->persistent);
+        const pml_operation_t *operation = request->persistent;
+        if (operation)
+            (operation->sending ? pml_start_send : pml_start_receive)(request, operation);
+        else
+            request->hook->start(request);
     }
     return OMPI_SUCCESS;
 }

@@ -20,6 +20,8 @@ typedef struct {
     /* The flags of a datatype that open the fast paths: PML_GAPLESS, or none with an accelerator.
      */
     uint16_t fast_flags;
+    /* Whether TAGWIRE_COLLECTIVES is on. */
+    bool has_collectives;
     /* How many windows are Tagwire's. */
     int windows;
 } pml_state_t;
@@ -87,6 +89,8 @@ int pml_add_comm(ompi_communicator_t *comm);
 int pml_del_comm(ompi_communicator_t *comm);
 /* Whether a rank of the remote group is one that was spawned, or connected to, or the reverse. */
 bool pml_is_of_another_job(const ompi_communicator_t *comm, int rank);
+/* Whether any rank began with MPI_THREAD_MULTIPLE. All ranks get the same answer. */
+bool pml_has_threads(ompi_communicator_t *comm);
 /* These give zero as pml_endpoint does. */
 tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc);
 tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm, int rank);

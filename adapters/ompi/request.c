@@ -17,7 +17,10 @@ static __attribute__((noinline)) void reset_request(pml_request_t *request) {
         OMPI_DATATYPE_RELEASE(request->persistent->type);
         free(request->persistent);
     }
+    if (request->hook) request->hook->release(request->hook);
     request->persistent = NULL;
+    request->hook = NULL;
+    request->mpi.req_free = pml_request_free;
     request->mpi.req_persistent = false;
     request->mpi.req_complete_cb = NULL;
     request->called_back = request->needs_reset = false;
@@ -25,9 +28,9 @@ static __attribute__((noinline)) void reset_request(pml_request_t *request) {
 
 inline void pml_request_release(pml_request_t *request) {
     ompi_communicator_t *comm = request->mpi.req_mpi_object.comm;
-    if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RELEASE(comm);
     if (OPAL_UNLIKELY(request->needs_reset || request->mpi.req_f_to_c_index != MPI_UNDEFINED))
         reset_request(request);
+    if (!OMPI_COMM_IS_INTRINSIC(comm)) OBJ_RELEASE(comm);
     pml_pool_put(request);
 }
 

@@ -18,8 +18,20 @@ typedef struct {
 
 typedef struct pml_pool pml_pool_t;
 
+struct pml_request;
+
+/* It begins what a request keeps for an operation that is no send or receive. */
+typedef struct pml_hook {
+    /* It starts a persistent request. */
+    void (*start)(struct pml_request *request);
+    void (*release)(struct pml_hook *hook);
+} pml_hook_t;
+
 typedef struct pml_request {
     ompi_request_t mpi;
+    /* Open MPI takes a collective's request for an ompi_coll_base_nbc_request_t, and notes here the
+     * datatypes and arrays that it holds for it. They are zero otherwise. */
+    void *collective_room[10];
     tagwire_request native;
     /* A receive's buffer, in bytes; SIZE_MAX in a send. */
     size_t capacity;
@@ -27,9 +39,10 @@ typedef struct pml_request {
     pml_packer_t *packer;
     void *attached_space;
     pml_operation_t *persistent;
+    pml_hook_t *hook;
     /* Its req_complete_cb has been called, and may free it before it is marked complete. */
     bool called_back;
-    /* It is persistent or has been called back, so its release has more to undo. */
+    /* It is persistent, has a hook or has been called back, so its release has more to undo. */
     bool needs_reset;
     pml_pool_t *pool;
     struct pml_request *next_pooled;

@@ -25,6 +25,7 @@ lib/libtagwire.so -> libtagwire.so.0
 lib/libtagwire.so.0 -> libtagwire.so.{version}
 lib/libtagwire.so.{version} 755
 lib/pkgconfig/tagwire.pc 644
+lib/tagwire/openmpi-{series}/mca_coll_tagwire.so -> mca_pml_tagwire.so
 lib/tagwire/openmpi-{series}/mca_osc_tagwire.so -> mca_pml_tagwire.so
 lib/tagwire/openmpi-{series}/mca_pml_tagwire.so 755
 lib/tagwire/openmpi/mca_if_tagwire.so 755

@@ -59,7 +59,6 @@ int osc_rget(OSC_ORIGIN(), OSC_TARGET, ompi_win_t *win, ompi_request_t **handle)
 
 /* accumulate.c */
 
-void osc_list_types(void);
 int osc_accumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win);
 int osc_get_accumulate(OSC_ORIGIN(const), OSC_RESULT, OSC_TARGET, MPI_Op op, ompi_win_t *win);
 int osc_raccumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win,

@@ -5,99 +5,12 @@
  * same way. */
 #include "access.h"
 
+#include "../elements.h"
+
 #include <limits.h>
 #include <string.h>
 
-enum { NONE = -1, MOST_PREDEFINED = 128 };
-
-/* The tagwire_type of each predefined datatype, by its Fortran handle. */
-static int8_t elements[MOST_PREDEFINED];
-
-static void list_one(MPI_Datatype type, tagwire_type element, size_t size) {
-    unsigned handle = type->d_f_to_c_index;
-    if (type->super.size == size && handle < MOST_PREDEFINED) elements[handle] = element;
-}
-
-/* Each type is one of a family's elements, whose sizes double from `size` on. */
-static void list(const MPI_Datatype *types, tagwire_type first, tagwire_type last, size_t size) {
-    for (; *types; types++)
-        for (tagwire_type element = first; element <= last; element++)
-            list_one(*types, element, size << (element - first));
-}
-
-void osc_list_types(void) {
-    memset(elements, NONE, sizeof elements);
-    list((MPI_Datatype[]){MPI_CHAR,
-                          MPI_SIGNED_CHAR,
-                          MPI_SHORT,
-                          MPI_INT,
-                          MPI_LONG,
-                          MPI_LONG_LONG,
-                          MPI_INT8_T,
-                          MPI_INT16_T,
-                          MPI_INT32_T,
-                          MPI_INT64_T,
-                          MPI_AINT,
-                          MPI_OFFSET,
-                          MPI_COUNT,
-                          MPI_WCHAR,
-                          MPI_CHARACTER,
-                          MPI_LOGICAL,
-                          &ompi_mpi_logical1.dt,
-                          &ompi_mpi_logical2.dt,
-                          &ompi_mpi_logical4.dt,
-                          &ompi_mpi_logical8.dt,
-                          MPI_INTEGER,
-                          &ompi_mpi_integer1.dt,
-                          &ompi_mpi_integer2.dt,
-                          &ompi_mpi_integer4.dt,
-                          &ompi_mpi_integer8.dt,
-                          NULL},
-         TAGWIRE_TYPE_INT8, TAGWIRE_TYPE_INT64, 1);
-    list((MPI_Datatype[]){MPI_BYTE, MPI_UNSIGNED_CHAR, MPI_UNSIGNED_SHORT, MPI_UNSIGNED,
-                          MPI_UNSIGNED_LONG, MPI_UNSIGNED_LONG_LONG, MPI_UINT8_T, MPI_UINT16_T,
-                          MPI_UINT32_T, MPI_UINT64_T, MPI_C_BOOL, MPI_CXX_BOOL, NULL},
-         TAGWIRE_TYPE_UINT8, TAGWIRE_TYPE_UINT64, 1);
-    list((MPI_Datatype[]){MPI_FLOAT, MPI_DOUBLE, MPI_REAL, MPI_DOUBLE_PRECISION, &ompi_mpi_real4.dt,
-                          &ompi_mpi_real8.dt, NULL},
-         TAGWIRE_TYPE_FLOAT32, TAGWIRE_TYPE_FLOAT64, 4);
-    list((MPI_Datatype[]){MPI_C_FLOAT_COMPLEX, MPI_C_DOUBLE_COMPLEX, MPI_CXX_FLOAT_COMPLEX,
-                          MPI_CXX_DOUBLE_COMPLEX, MPI_COMPLEX, MPI_DOUBLE_COMPLEX, NULL},
-         TAGWIRE_TYPE_COMPLEX64, TAGWIRE_TYPE_COMPLEX128, 8);
-    list_one(MPI_SHORT_INT, TAGWIRE_TYPE_INT16_INDEX, 6);
-    list_one(MPI_2INT, TAGWIRE_TYPE_INT32_INDEX, 8);
-    list_one(MPI_2INTEGER, TAGWIRE_TYPE_INT32_INDEX, 8);
-    list_one(MPI_LONG_INT, TAGWIRE_TYPE_INT64_INDEX, 12);
-    list_one(MPI_FLOAT_INT, TAGWIRE_TYPE_FLOAT32_INDEX, 8);
-    list_one(MPI_DOUBLE_INT, TAGWIRE_TYPE_FLOAT64_INDEX, 12);
-    list_one(MPI_LONG_DOUBLE_INT, TAGWIRE_TYPE_LONG_DOUBLE_INDEX, 20);
-}
-
-static inline int element_of(const ompi_datatype_t *type) {
-    bool is_listed = type && ompi_datatype_is_predefined(type) &&
-                     (unsigned)type->d_f_to_c_index < MOST_PREDEFINED;
-    return is_listed ? elements[type->d_f_to_c_index] : NONE;
-}
-
 static inline bool is_simple(int element) { return (unsigned)element < TAGWIRE_TYPE_COMPLEX64; }
-
-static inline int operator_of(MPI_Op op) {
-    return op == MPI_SUM       ? TAGWIRE_OP_ADD
-           : op == MPI_REPLACE ? TAGWIRE_OP_SWAP
-           : op == MPI_NO_OP   ? TAGWIRE_OP_READ
-           : op == MPI_MIN     ? TAGWIRE_OP_MIN
-           : op == MPI_MAX     ? TAGWIRE_OP_MAX
-           : op == MPI_MINLOC  ? TAGWIRE_OP_MIN
-           : op == MPI_MAXLOC  ? TAGWIRE_OP_MAX
-           : op == MPI_PROD    ? TAGWIRE_OP_MULTIPLY
-           : op == MPI_BAND    ? TAGWIRE_OP_AND
-           : op == MPI_BOR     ? TAGWIRE_OP_OR
-           : op == MPI_BXOR    ? TAGWIRE_OP_XOR
-           : op == MPI_LAND    ? TAGWIRE_OP_LOGICAL_AND
-           : op == MPI_LOR     ? TAGWIRE_OP_LOGICAL_OR
-           : op == MPI_LXOR    ? TAGWIRE_OP_LOGICAL_XOR
-                               : NONE;
-}
 
 /* `origin` has no type with MPI_NO_OP, and `result` none where nothing is fetched. */
 typedef struct {
@@ -189,8 +102,8 @@ static int start_update(osc_window_t *window, update_t update, tagwire_request *
     tagwire_location location;
     int error = osc_locate(&location, &there, window, &update.target, length);
     ompi_datatype_t *basic = ompi_datatype_get_single_predefined_type_from_args(update.target.type);
-    int element = element_of(basic), op = operator_of(update.op);
-    if (!error && length && (element == NONE || op == NONE)) {
+    int element = pml_element_of(basic), op = pml_operator_of(update.op);
+    if (!error && length && (element == PML_NONE || op == PML_NONE)) {
         /* Open MPI lets MPI_REPLACE and MPI_NO_OP have mixed types. */
         error = update_under_lock(window, &update, basic ? basic : MPI_PACKED);
     } else if (!error && length) {
@@ -223,9 +136,9 @@ static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
                               const void *expected, void *result, int *error) {
     const osc_window_t *window = osc_window(win);
     const osc_peer_t *peer = &window->peers[rank];
-    int element = element_of(type);
+    int element = pml_element_of(type);
     uint64_t offset;
-    if (!is_simple(element) || op == NONE || !osc_is_entered(window, peer) ||
+    if (!is_simple(element) || op == PML_NONE || !osc_is_entered(window, peer) ||
         !osc_offset(peer, displacement, 0, type->super.size, &offset) ||
         any_is_on_device(operand, expected, result))
         return false;
@@ -244,7 +157,7 @@ static inline bool update_one(ompi_win_t *win, int rank, ptrdiff_t displacement,
 int osc_accumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win) {
     int error;
     if (count == 1 && origin_count == 1 && type == origin_type &&
-        update_one(win, rank, displacement, type, operator_of(op), origin, NULL, NULL, &error))
+        update_one(win, rank, displacement, type, pml_operator_of(op), origin, NULL, NULL, &error))
         return error;
     return start_update(osc_window(win), UPDATE(NULL, 0, NULL), NULL, &(bool){false});
 }
@@ -274,8 +187,8 @@ int osc_raccumulate(OSC_ORIGIN(const), OSC_TARGET, MPI_Op op, ompi_win_t *win,
 int osc_fetch_and_op(const void *origin, void *result, ompi_datatype_t *type, int rank,
                      ptrdiff_t displacement, MPI_Op op, ompi_win_t *win) {
     int error;
-    if (OPAL_LIKELY(update_one(win, rank, displacement, type, operator_of(op), origin, NULL, result,
-                               &error)))
+    if (OPAL_LIKELY(update_one(win, rank, displacement, type, pml_operator_of(op), origin, NULL,
+                               result, &error)))
         return error;
     return osc_get_accumulate(origin, 1, type, result, 1, type, rank, displacement, 1, type, op,
                               win);
@@ -308,7 +221,7 @@ int osc_compare_and_swap(const void *origin, const void *expected, void *result,
     if (!basic || basic->super.size != type->super.size || type->super.true_lb) return MPI_ERR_TYPE;
     if (basic != type)
         return osc_compare_and_swap(origin, expected, result, basic, rank, displacement, win);
-    if (element_of(type) == NONE) {
+    if (pml_element_of(type) == PML_NONE) {
         const update_t swap = {{origin, 1, type},
                                {result, 1, type},
                                {rank, displacement, 1, type},
@@ -316,7 +229,7 @@ int osc_compare_and_swap(const void *origin, const void *expected, void *result,
                                expected};
         return start_update(osc_window(win), swap, NULL, &(bool){false});
     }
-    if (!is_simple(element_of(type))) return MPI_ERR_TYPE;
+    if (!is_simple(pml_element_of(type))) return MPI_ERR_TYPE;
     return any_is_on_device(origin, expected, result)
                ? swap_on_device(origin, expected, result, type, rank, displacement, win)
                : MPI_ERR_RMA_RANGE;

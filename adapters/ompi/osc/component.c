@@ -72,8 +72,6 @@ static pml_info_text_t on_noncontig(opal_infosubscriber_t *win, pml_info_text_t 
 
 static int select_window(ompi_win_t *win, void **base, size_t size, int unit,
                          ompi_communicator_t *comm, opal_info_t *info, int flavor, int *model) {
-    static pthread_once_t listed = PTHREAD_ONCE_INIT;
-    pthread_once(&listed, osc_list_types);
     osc_window_t *window = calloc(1, sizeof *window);
     if (!window) return MPI_ERR_NO_MEM;
     *window = (osc_window_t){.module = module,

@@ -19,6 +19,8 @@ _KINDS: dict[str, Callable[[str, Path, Route], Suite]] = {
     "mpi4py": Mpi4py,
     "mpich-pt2pt": partial(Mpich, area="pt2pt"),
     "mpich-rma": partial(Mpich, area="rma"),
+    "mpich-coll": partial(Mpich, area="coll"),
+    "mpich-comm": partial(Mpich, area="comm"),
     "hpcc": Hpcc,
     "lammps": Lammps,
     "oshmem": Oshmem,
@@ -49,7 +51,7 @@ _ON_UCX = {
 
 SUITES = {
     kind: Plan(kind, Route(OPEN_MPI_4, on_ucx=False))
-    for kind in ("mpi4py", *_MPICH, "hpcc", "lammps")
+    for kind in ("mpi4py", *_MPICH, "mpich-coll", "mpich-comm", "hpcc", "lammps")
 } | {
     f"{prefix}-{kind.removeprefix('mpich-')}": Plan(kind, Route(host, on_ucx=True))
     for prefix, (host, kinds) in _ON_UCX.items()
