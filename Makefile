@@ -26,6 +26,7 @@
 # make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it
 # make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups,
 #                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5; GROUPS="--ucx ompi5" times libucp
+# make bench-apps  time LAMMPS, PETSc and FFTW beside other MPI libraries, on two ranks and on eight
 # make plot        draw latency and bandwidth by size, beside the peers, in docs/speed.svg
 # make microbench  time the matcher, the ring and packing
 # make clean       remove all that was built
@@ -61,8 +62,8 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: ompi5 run check test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
-        dist conda lint format check-oldest-rust header conformance gpu-check bench plot microbench clean \
-        run-example install-tree archives test-rust test-pytest
+        dist conda lint format check-oldest-rust header conformance gpu-check bench bench-apps plot \
+        microbench clean run-example install-tree archives test-rust test-pytest
 
 include build.mk
 
@@ -183,8 +184,13 @@ bench: setup-bench
 	@$(MAKE) all
 	@$(MAKE) ompi5
 	missed=0; $(WITH_STAGE) bench/compare $(GROUPS) || missed=1; \
-	    $(if $(GROUPS),,$(WITH_STAGE) bench/applications || missed=1;) \
+	    $(if $(GROUPS),,$(WITH_STAGE) bench/applications messages || missed=1;) \
 	    $(WITH_STAGE) bench/scaling && exit $$missed
+
+bench-apps: setup-apps
+	@$(MAKE) all
+	@bench/install-peers
+	$(WITH_STAGE) bench/applications two eight
 
 plot: setup-bench
 	@$(MAKE) all

@@ -9,6 +9,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/mpi-peers"))
+BARE = "bare"
 LEVEL = 0.95  # where the peers are at the hardware's or the kernel's limit: level, within noise
 
 
@@ -18,6 +19,8 @@ class Job:
     tcp: bool = False
     threads: bool = False
     one_sided: bool = False
+    collective: bool = False  # Open MPI's optional collective components are peers too
+    bare: bool = False  # the only peer is the loop of bare.h
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,14 @@ def contenders(job: Job, subject: Mpi | None) -> Field:
                 mpi, pml="ucx", osc="ucx", btl="self", pml_ucx_tls="any", pml_ucx_devices="any"
             ),
         )
-    if job.ranks == 2:  # MPICH never yields, so with more ranks than cores it takes minutes
+    if job.collective:
+        found["ompi4/sm"] = (OMPI4, found["ompi4/ob1"][1] + ["--mca", "coll_sm_priority", "100"])
+        found["ompi5/han"] = (OMPI5, found["ompi5/ob1"][1] + ["--mca", "coll_han_priority", "100"])
+        ucc = ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
+        found["ompi5/ucc"] = (OMPI5, found["ompi5/ucx"][1] + ucc)
+    if job.bare:
+        found = {BARE: found["ompi4/ob1"]}
+    elif job.ranks == 2:  # MPICH never yields, so with more ranks than cores it takes minutes
         found["mpich5"] = (
             MPICH5,
             [
