@@ -27,6 +27,7 @@ def test_a_host_with_a_tree_of_teams(mpirun, program):
     mpirun(program, ranks=66, seconds=900)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("memory")
 def test_more_than_2_gib(mpirun):
     need_memory(gib=5)

@@ -60,8 +60,8 @@ impl Slice {
     /// Allocates zeroed memory, aligned as `malloc`'s is.
     pub(crate) fn zeroed(length: usize) -> Result<Self> {
         let no_memory = || {
-            let message = format_args!("there is no memory for {length} bytes of scratch space");
-            Error::new(ErrorKind::Resource, message.to_string())
+            let message = format!("there is no memory for {length} bytes of scratch space");
+            Error::new(ErrorKind::Resource, message)
         };
         let layout = Layout::from_size_align(length.max(1), 16).map_err(|_| no_memory())?;
         // SAFETY: the layout is not empty.

@@ -14,7 +14,7 @@ pub(super) enum Layout {
     Strided(Strided),
     Packed(Box<dyn RawPacker>),
     Device(Box<DeviceData>),
-    StreamOrdered(StreamOrdered),
+    StreamOrdered(StreamOrdered<Data>),
     /// Stream-ordered data whose stream has failed.
     Failed(Error),
 }

@@ -4,17 +4,17 @@
 
 use super::context_state::Event;
 use crate::base::{ErrorKind, RawSpan, Result};
-use crate::memory::{Buffer, Data};
+use crate::memory::Buffer;
 
-pub struct StreamOrdered {
+pub struct StreamOrdered<B> {
     event: Event,
-    buffer: Option<Data>,
+    buffer: Option<B>,
     /// An eager message that has arrived before the event.
     held: Vec<u8>,
 }
 
-impl StreamOrdered {
-    pub(super) fn new(event: Event, buffer: Data) -> Self {
+impl<B: Buffer> StreamOrdered<B> {
+    pub(super) fn new(event: Event, buffer: B) -> Self {
         Self { event, buffer: Some(buffer), held: Vec::new() }
     }
 
@@ -27,7 +27,7 @@ impl StreamOrdered {
     }
 
     /// Once the stream has reached the event, gives the buffer with the held bytes written to it.
-    pub fn take_if_ready(&mut self) -> Option<Result<Data>> {
+    pub fn take_if_ready(&mut self) -> Option<Result<B>> {
         let reached = self.event.poll()?;
         let mut buffer = self.buffer.take()?;
         Some(reached.and_then(|()| {

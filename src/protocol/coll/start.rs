@@ -163,7 +163,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     pub fn start_collective(
         &mut self,
         id: GroupId,
-        mut collective: Collective,
+        collective: Collective,
         token: C::Token,
         mut spins: u32,
     ) -> Result<Started> {

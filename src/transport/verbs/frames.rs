@@ -72,7 +72,7 @@ impl Verbs {
         // SAFETY: inline bytes are copied during the call, and any others are in the work's buffer.
         if let Err(errno) = unsafe { queue.post(adapter, Work { request, buffer, part: None }) } {
             // The data has been taken, so the frame is lost with its connection.
-            let how = format_args!("is gone: a send was refused: {errno}");
+            let how = format!("is gone: a send was refused: {errno}");
             self.fail(peer.index(), ErrorKind::PeerLost, how);
         }
         Some(())
@@ -187,7 +187,7 @@ impl Verbs {
             connection.is_rdma_in_error = true;
         } else if completion.ending != WcStatus::Done {
             let status = self.adapters[at].hca.status_text(completion.status);
-            let how = format_args!("is gone: its connection has failed: {status}");
+            let how = format!("is gone: its connection has failed: {status}");
             self.fail(index, ErrorKind::PeerLost, how);
         }
     }
