@@ -80,7 +80,7 @@ impl Verbs {
 
     /// Breaks a connection, whose peer the next poll reports lost.
     #[cold]
-    fn fail(&mut self, index: usize, kind: ErrorKind, how: std::fmt::Arguments) {
+    fn fail(&mut self, index: usize, kind: ErrorKind, how: impl std::fmt::Display) {
         let Some(connection) = &mut self.connections[index] else { return };
         self.up -= usize::from(connection.stage == Stage::Up);
         if std::mem::replace(&mut connection.stage, Stage::Broken) != Stage::Broken {
