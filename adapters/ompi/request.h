@@ -31,7 +31,7 @@ typedef struct pml_request {
     ompi_request_t mpi;
     /* Open MPI takes a collective's request for an ompi_coll_base_nbc_request_t, and notes here the
      * datatypes and arrays that it holds for it. They are zero otherwise. */
-    void *collective_room[10];
+    void *collective_room[PML_COLLECTIVE_WORDS];
     tagwire_request native;
     /* A receive's buffer, in bytes; SIZE_MAX in a send. */
     size_t capacity;

@@ -26,6 +26,7 @@
 #define PML_HAS_SESSIONS 0
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_0_0
 #define COLL_INTERFACE_VERSION MCA_COLL_BASE_VERSION_2_0_0
+#define PML_COLLECTIVE_WORDS 6
 #define PML_GLOBAL_SCOPE OPAL_PMIX_GLOBAL
 #define PML_SERIES_SLOTS .pml_ft_event = pml_checkpoint
 
@@ -58,6 +59,7 @@ static inline bool pml_is_ending(void) {
 #define PML_HAS_SESSIONS 1
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_1_0
 #define COLL_INTERFACE_VERSION MCA_COLL_BASE_VERSION_2_4_0
+#define PML_COLLECTIVE_WORDS 14
 #define PML_GLOBAL_SCOPE PMIX_GLOBAL
 #define PML_SERIES_SLOTS                                                     \
     .pml_revoke_comm = pml_revoke, .pml_get_transports = pml_get_transports, \

@@ -2,6 +2,8 @@
  * mca_coll_tagwire.so is a link. */
 #include "coll.h"
 
+#include "opal/util/output.h"
+
 #include <dlfcn.h>
 #include <link.h>
 
@@ -99,11 +101,14 @@ static int init(bool progress_threads, bool mpi_threads) {
 }
 
 static int check_fit(void) {
-    bool fits =
-        pml_fits_this_open_mpi() &&
-        (OBJ_CLASS(mca_coll_base_module_t))->cls_sizeof <= offsetof(coll_module_t, groups) &&
-        (OBJ_CLASS(ompi_coll_base_nbc_request_t))->cls_sizeof <= offsetof(pml_request_t, native);
-    return fits ? OMPI_SUCCESS : OMPI_ERR_NOT_AVAILABLE;
+    if (!pml_fits_this_open_mpi()) return OMPI_ERR_NOT_AVAILABLE;
+    if ((OBJ_CLASS(mca_coll_base_module_t))->cls_sizeof <= offsetof(coll_module_t, groups) &&
+        (OBJ_CLASS(ompi_coll_base_nbc_request_t))->cls_sizeof <= offsetof(pml_request_t, native))
+        return OMPI_SUCCESS;
+    if (OMPI_PROC_MY_NAME->vpid == 0)
+        opal_output(
+            0, "tagwire: collectives stay Open MPI's, as its structs have grown since the build");
+    return OMPI_ERR_NOT_AVAILABLE;
 }
 
 __attribute__((visibility("default"))) mca_coll_base_component_t mca_coll_tagwire_component = {
