@@ -76,6 +76,12 @@ def test_simulation():
     assert "ok. 0 passed" not in ran.stdout, "no test has that name"
 
 
+def test_collectives():
+    seeds = os.environ.get("SEEDS") or "0-4999"
+    ran = cargo("test", "--locked", "--lib", "tests::collectives", SEEDS=seeds)
+    assert "ok. 0 passed" not in ran.stdout, "no test has that name"
+
+
 def test_loom():
     preemptions = os.environ.get("LOOM_MAX_PREEMPTIONS") or 4
     cargo("test", "--locked", "--test", "loom", LOOM_MAX_PREEMPTIONS=preemptions)

@@ -327,6 +327,7 @@ impl Job {
     fn run(&mut self, victim: Option<Victim>) {
         let world = self.network.world.clone();
         for _ in 0..200_000 {
+            world.woken.take().into_iter().for_each(|node| self.is_asleep[node] = false);
             let living: Vec<_> = self.network.living().collect();
             if living.iter().all(|&node| self.is_done(node)) {
                 return;

@@ -109,6 +109,8 @@ pub struct World {
     pub callers: RefCell<Vec<Vec<usize>>>,
     pub blocks: RefCell<Vec<Block>>,
     pub dead: RefCell<BTreeSet<usize>>,
+    /// The nodes that have made progress during another's copy, and so are awake.
+    pub woken: RefCell<BTreeSet<usize>>,
     /// By worker, for those that make groups.
     pub localities: RefCell<Vec<Locality>>,
     /// A segment is here until it is discarded.
@@ -144,6 +146,7 @@ impl Network {
             callers: vec![Vec::new(); 2 * workers].into(),
             blocks: RefCell::default(),
             dead: RefCell::default(),
+            woken: RefCell::default(),
             localities: RefCell::default(),
             segments: RefCell::default(),
             readable: RefCell::default(),

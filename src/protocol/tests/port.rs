@@ -145,6 +145,7 @@ impl Port {
         if let Some(Ok(mut engine)) = engine.map(|engine| engine.try_borrow_mut()) {
             for _ in 0..self.world.dice.pick(&[0, 0, 1, 8]) {
                 engine.progress();
+                self.world.woken.borrow_mut().insert(link.node);
             }
         }
         let is_refused = self.is_gone(link) || self.world.strikes(|faults| faults.refused_copy);
