@@ -107,6 +107,22 @@ static void a_waiting_rank_moves_other_traffic(void) {
     VERIFY_AND_RELEASE(in, rank > 0 ? MIB : 0, rank);
 }
 
+/* MPI does not promise it, but it holds between two ranks on stock Open MPI, and programs rely on
+ * it. */
+static void a_barrier_follows_earlier_messages(MPI_Comm pair) {
+    describe("a message before a barrier");
+    for (int round = 0; round < 40; round++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        int has_come;
+        if (is_receiver(pair)) MPI_Irecv(NULL, 0, MPI_BYTE, 0, 1, pair, &request);
+        if (is_receiver(pair)) sleep_ms(1);
+        if (is_sender(pair)) MPI_Send(NULL, 0, MPI_BYTE, 1, 1, pair);
+        MPI_Barrier(pair);
+        MPI_Testall(1, &request, &has_come, MPI_STATUSES_IGNORE);
+        CHECK(has_come);
+    }
+}
+
 static int descriptors(void) {
     int count = 0;
     DIR *folder = opendir("/proc/self/fd");
@@ -148,6 +164,7 @@ int main(int argc, char **argv) {
     if (!on_ob1()) many_copies_are_made_at_once();
     persistent_ones_start_in_any_order();
     a_waiting_rank_moves_other_traffic();
+    in_pairs(a_barrier_follows_earlier_messages);
     communicators_are_cheap(argc > 1 ? atoi(argv[1]) : 20);
     return finish_test();
 }

@@ -139,17 +139,26 @@ COLL_INLINE bool is_direct(const coll_call_t *call, coll_data_t *data) {
     return call->kind < COLL_REDUCE || coll_find_reduction(call, &data->reduction);
 }
 
+/* Programs expect to find, after a barrier, the messages that were sent before it, since Open MPI's
+ * own travels behind them. MPI does not promise that, and a flood must not hold the barrier up. */
+COLL_INLINE int take_earlier_messages(coll_kind_t kind) {
+    enum { MOST_POLLS = 64 };
+    for (int poll = 0; kind == COLL_BARRIER && poll < MOST_POLLS && pml_progress(); poll++) {
+    }
+    return OMPI_SUCCESS;
+}
+
 /* The library refuses a GPU's memory before it begins, and the general form then copies that. */
 COLL_INLINE int run(coll_call_t call, ompi_communicator_t *comm, coll_module_t *module) {
     tagwire_group group = module->groups[COLL_BLOCKING];
     coll_data_t data;
     if (OPAL_LIKELY(group && is_direct(&call, &data))) {
         tagwire_status status = coll_launch(&call, &data, group, NULL);
-        if (OPAL_LIKELY(status == TAGWIRE_OK)) return OMPI_SUCCESS;
+        if (OPAL_LIKELY(status == TAGWIRE_OK)) return take_earlier_messages(call.kind);
         if (status != TAGWIRE_ERROR_DEVICE) return pml_error(status);
     }
     const coll_call_t copy = call;
-    return coll_run(&copy, comm, module);
+    return coll_run(&copy, comm, module) ?: take_earlier_messages(call.kind);
 }
 
 /* Only the address that a non-blocking call returns to tells Open MPI's own from the program's. */
