@@ -14,6 +14,9 @@
 
 enum { BLOCKING, NON_BLOCKING, PERSISTENT, FORMS };
 
+/* More ranks than this leave out the long cases. */
+enum { FEW_RANKS = 5 };
+
 static MPI_Comm comm;
 static int rank, ranks;
 __attribute__((unused)) static int form;

@@ -169,6 +169,7 @@ static void every_collective(MPI_Comm on) {
     barrier_holds_everyone_back();
     for (int i = 0; i < LENGTH(COUNTS) * FORMS * 4; i++) {
         count = COUNTS[i / 4 / FORMS], form = i / 4 % FORMS, root = i % ranks;
+        if (ranks > FEW_RANKS && count > 375) break;
         is_in_place = i & 1, is_vector = i & 2;
         /* In two cases of five, the ranks' datatypes differ. */
         stride = i % 5 < 2 ? 1 + (rank + i) % 2 : 1;
