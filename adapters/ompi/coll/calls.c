@@ -19,8 +19,7 @@ COLL_INLINE coll_side_t own_block(coll_side_t all, const ompi_communicator_t *co
     size_t count =
         all.counts ? (size_t)all.counts[rank] : all.count / ompi_group_size(comm->c_local_group);
     ptrdiff_t first = all.counts ? all.displacements[rank] : (ptrdiff_t)(rank * count);
-    return items((const char *)all.start + first * (all.type->super.ub - all.type->super.lb), count,
-                 all.type);
+    return items(coll_item_at(&all, first), count, all.type);
 }
 
 COLL_INLINE coll_side_t each(const void *start, int count, type_t *type,

@@ -151,6 +151,10 @@ int coll_pack(coll_packed_t *packed);
 /* Unpacks the results unless there is an error, and frees the memory. Returns the first error. */
 int coll_unpack(coll_packed_t *packed, int error);
 
+COLL_INLINE const char *coll_item_at(const coll_side_t *side, ptrdiff_t index) {
+    return (const char *)side->start + index * (side->type->super.ub - side->type->super.lb);
+}
+
 /* Fills in a reduction and returns true, if the library has the arithmetic. */
 COLL_INLINE bool coll_find_reduction(const coll_call_t *call, tagwire_reduction *reduction) {
     int element = pml_element_of(call->send.type), op = pml_operator_of(call->op);

@@ -7,8 +7,6 @@
 
 #include <limits.h>
 
-static ptrdiff_t extent_of(const ompi_datatype_t *type) { return type->super.ub - type->super.lb; }
-
 /* A side without displacements is one block. */
 static int block_count(const coll_side_t *side, int ranks) {
     return !side->type ? 0 : side->displacements ? ranks : 1;
@@ -16,8 +14,7 @@ static int block_count(const coll_side_t *side, int ranks) {
 
 static pml_buffer_t block_of(const coll_side_t *side, int index) {
     if (!side->displacements) return (pml_buffer_t){side->start, side->count, side->type};
-    const char *start =
-        (const char *)side->start + side->displacements[index] * extent_of(side->type);
+    const char *start = coll_item_at(side, side->displacements[index]);
     return (pml_buffer_t){start, side->counts[index], side->type};
 }
 
