@@ -15,7 +15,7 @@ fn ring(criterion: &mut Criterion) {
         group.throughput(Throughput::Elements(1));
         group.bench_function(BenchmarkId::from_parameter(length), |bencher| {
             bencher.iter(|| {
-                let written = writer.write(length, |payload| {
+                let written = writer.write(length, |payload: &mut [u8]| {
                     payload.copy_from_slice(black_box(&from));
                     Some(Head { kind: 1, words: [2, 3] })
                 });

@@ -88,6 +88,8 @@ fn values_work_as_people_type_them() {
         ("gid_index", &[" 3"], "3"),
         ("gid_index", &["-1"], "auto"),
         ("service_level", &["auto"], "0"),
+        ("workers", &[" 4"], "4"),
+        ("workers", &["AUTO"], "auto"),
     ] {
         assert_means(name, spellings, meant);
     }
@@ -114,6 +116,8 @@ fn errors_say_what_is_valid() {
         ("service_level", "16", "from 0 to 15"),
         ("pkey", "blue", "from 0 to 65535, nor auto"),
         ("pkey", "70000", "from 0 to 65535, nor auto"),
+        ("workers", "0", "from 1 to 32"),
+        ("workers", "33", "from 1 to 32"),
         ("ptracer", "any", "on, off"),
         ("keepalive", "1s", "from 4s"),
         ("log", &"x".repeat(2000), "longer than 1024"),

@@ -2,6 +2,10 @@
 
 use std::ptr::copy_nonoverlapping;
 
+/// A buffer that long copies pass through begins so far into a page. A copy is much slower where its
+/// destination lies just past its source within a page, and large arrays begin at or just past a page's start.
+pub const BOUNCE_OFFSET: usize = 2048;
+
 /// Like `memcpy`, without the call where that would cost more than the copy.
 ///
 /// # Safety

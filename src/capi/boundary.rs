@@ -163,11 +163,15 @@ pub unsafe fn write_sized<T>(value: T, out: *mut T, first_size: u64, name: &str)
 ///
 /// # Safety
 /// The pointer is null or valid for the size it states, and zeros are a valid `T`.
+#[inline(always)]
 pub unsafe fn sized<T>(pointer: *const T, first_size: u64, name: &str) -> Result<T> {
     // SAFETY: no more bytes are read than the struct states, nor written than `T` has.
     unsafe {
         let mut value = std::mem::zeroed::<T>();
         let Some(&size) = pointer.cast::<u64>().as_ref() else { return Ok(value) };
+        if size == size_of::<T>() as u64 {
+            return Ok(pointer.read());
+        }
         check_size(size, first_size, name)?;
         let given = std::slice::from_raw_parts(pointer.cast::<u8>(), size as usize);
         let (known, newer) = given.split_at(given.len().min(size_of::<T>()));

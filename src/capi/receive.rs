@@ -119,6 +119,31 @@ pub unsafe extern "C" fn tagwire_probe(
     result: *mut Report,
     message: *mut tagwire_message,
 ) -> Status {
+    // SAFETY: unless null, the worker is live and `selector` is readable. The rest is passed on unchanged.
+    unsafe {
+        // A program may probe between every few steps of its work. This look cannot fail or panic.
+        match (worker.as_ref(), selector.as_ref()) {
+            (Some(worker), Some(selector))
+                if timeout_ns == 0
+                    && !result.is_null()
+                    && worker.0.try_idle_probe(PeerId::from_bits(selector.endpoint)) =>
+            {
+                Status::ERROR_TIMED_OUT
+            }
+            _ => probe(worker, selector, timeout_ns, result, message),
+        }
+    }
+}
+
+/// It has the C function's signature and contract, so that getting here is a jump.
+#[inline(never)]
+unsafe extern "C" fn probe(
+    worker: *mut tagwire_worker,
+    selector: *const tagwire_selector,
+    timeout_ns: u64,
+    result: *mut Report,
+    message: *mut tagwire_message,
+) -> Status {
     // SAFETY: unless null, the worker is live, `selector` is readable, and `result` and `message`
     // are writable.
     guard("tagwire_probe", || unsafe {

@@ -143,12 +143,32 @@ pub unsafe extern "C" fn tagwire_worker_address(
 /// Returns 1 if there was work, 0 if not, or a negative tagwire_status.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_progress(worker: *mut tagwire_worker) -> i32 {
+    // SAFETY: unless null, the worker is live. This look cannot fail or panic.
+    unsafe {
+        if worker.as_ref().is_some_and(
+            #[inline(always)]
+            |it| it.0.try_idle(),
+        ) {
+            0
+        } else {
+            progress(worker)
+        }
+    }
+}
+
+/// It has the C function's signature and contract, so that getting here is a jump.
+#[inline(never)]
+unsafe extern "C" fn progress(worker: *mut tagwire_worker) -> i32 {
     let mut worked = false;
-    let status = guard("tagwire_worker_progress", || {
-        // SAFETY: unless null, the worker is live.
-        worked = unsafe { borrow(worker, "worker") }?.0.progress()?;
-        Ok(Status::OK)
-    });
+    let status = guard(
+        "tagwire_worker_progress",
+        #[inline(always)]
+        || {
+            // SAFETY: unless null, the worker is live.
+            worked = unsafe { borrow(worker, "worker") }?.0.progress()?;
+            Ok(Status::OK)
+        },
+    );
     if worked { 1 } else { status as i32 }
 }
 

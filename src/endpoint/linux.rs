@@ -12,7 +12,7 @@ use crate::sys::task::SpawnTask;
 use crate::sys::{clock, host, shortage};
 use crate::transport::shm::Shm;
 use crate::transport::tcp::handshake::Sockets;
-use crate::transport::{DRIVERS, Options, Setup};
+use crate::transport::{DRIVERS, Local, Options, Setup};
 use crate::wire::address::{Address, Identity, Place};
 use std::sync::Arc;
 
@@ -28,6 +28,10 @@ impl Platform for Linux {
     const POLLS_A_TICK: u32 = 4096;
 
     fn now(&self) -> u64 {
+        clock::now()
+    }
+
+    fn stopwatch() -> u64 {
         clock::now()
     }
 
@@ -100,11 +104,13 @@ impl Transports<Linux> {
     }
 
     /// Takes the place of a poll where that would plainly find nothing, and returns whether it did.
-    /// A caller that has long done nothing else reads the clock on every eighth call alone.
+    /// A caller that has long done nothing else reads the clock on every 32nd call alone. One
+    /// that may not read it is declined then, and so makes no call.
     #[inline(always)]
-    pub fn try_skip_poll(&mut self) -> bool {
-        let is_spinning = self.idle_checks >= 64 && !self.idle_checks.is_multiple_of(8);
-        let is_idle = self.polls_until_tick > 0
+    pub fn try_skip_poll(&mut self, may_read_clock: bool) -> bool {
+        let is_spinning = self.idle_checks >= 64 && !self.idle_checks.is_multiple_of(32);
+        let is_idle = (is_spinning || may_read_clock)
+            && self.polls_until_tick > 0
             && !self.others_need_polls
             && self.local.is_silent()
             && (is_spinning || clock::jiffy() == self.jiffy);

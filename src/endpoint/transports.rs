@@ -21,6 +21,9 @@ pub trait Platform {
     /// Nanoseconds on a clock that never goes back.
     fn now(&self) -> u64;
 
+    /// Nanoseconds, to time a copy by. Nothing waits for it, so it need not move.
+    fn stopwatch() -> u64;
+
     /// A cheap clock, which changes every few milliseconds.
     fn jiffy(&self) -> u64;
 

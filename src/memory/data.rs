@@ -2,7 +2,7 @@
 
 use super::cuda::{DeviceData, StreamOrdered};
 use super::packer::Bounced;
-use super::{Buffer, Bytes, Copied, Packer, Pieces, RawPacker, Refused, Run, Strided};
+use super::{Buffer, Bytes, Copied, Packer, Pieces, RawPacker, Refused, Run, Strided, bounce};
 use crate::base::{Error, RawSpan, RawSpanMut, Result, Slice};
 use std::ops::Range;
 
@@ -113,8 +113,13 @@ impl Layout {
             _ if into.is_empty() => {}
             Self::Owned(slice) => slice.span().part(offset..offset + into.len()).copy_to(into),
             Self::Pieces(pieces) => pieces.read(offset, into),
-            Self::Strided(strided) => strided.read(offset, into),
-            Self::Packed(packer) => return packer.pack(offset, into).then_some(()).ok_or(Refused),
+            Self::Strided(strided) => bounce::pack(into, |at, into| {
+                strided.read(offset + at, into);
+                Ok(())
+            })?,
+            Self::Packed(packer) => bounce::pack(into, |at, into| {
+                packer.pack(offset + at, into).then_some(()).ok_or(Refused)
+            })?,
             Self::Device(device) => return device.read(offset, into),
             Self::StreamOrdered(_) | Self::Failed(_) => return Err(Refused),
         }
@@ -127,10 +132,14 @@ impl Layout {
             _ if from.is_empty() => {}
             Self::Owned(slice) => slice.write(offset, from),
             Self::Pieces(pieces) => pieces.write(offset, from),
-            Self::Strided(strided) => strided.write(offset, from),
-            Self::Packed(packer) => {
-                return packer.unpack(offset, from).then_some(()).ok_or(Refused);
-            }
+            Self::Strided(strided) => bounce::unpack(from, true, |at, from| {
+                strided.write(offset + at, from);
+                Ok(())
+            })?,
+            // A caller's function may count on getting a short message whole.
+            Self::Packed(packer) => bounce::unpack(from, offset > 0, |at, from| {
+                packer.unpack(offset + at, from).then_some(()).ok_or(Refused)
+            })?,
             Self::Device(device) => return device.write(from),
             Self::StreamOrdered(ordered) => ordered.hold(from),
             Self::Failed(_) => return Err(Refused),

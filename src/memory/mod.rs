@@ -3,10 +3,12 @@
 mod area;
 pub mod arena;
 mod atomics;
+mod bounce;
 mod buffer;
 mod bytes;
 pub mod cuda;
 mod data;
+mod grid;
 mod packer;
 mod pieces;
 mod region;

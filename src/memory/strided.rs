@@ -1,16 +1,8 @@
 //! Equal blocks at regular distances, in up to four dimensions.
 
 use super::bytes::Bytes;
-use crate::base::copy::copy;
+use super::grid::Grid;
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, RawSpan, RawSpanMut, Result};
-use std::mem::MaybeUninit;
-
-const LINE: usize = 64;
-/// The size of the bounce buffer through which short blocks are packed.
-const BOUNCE: usize = 8 << 10;
-
-#[repr(C, align(64))]
-struct Bounce([u8; BOUNCE]);
 
 const ONCE: Dimension = Dimension { count: 1, stride: 0 };
 
@@ -115,23 +107,9 @@ impl Strided {
         (self.dimensions[0] == ONCE).then(|| unsafe { Bytes::new(self.start, self.length) })
     }
 
-    pub(super) fn read(&self, offset: usize, mut into: RawSpanMut) {
-        if self.block >= LINE || into.len() < BOUNCE / 2 {
-            // SAFETY: the span is writable for its length.
-            return unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) };
-        }
-        // `into` is mostly in another processor's cache. Short stores would fetch each line of
-        // it, and one long copy does not.
-        let mut bounce = MaybeUninit::<Bounce>::uninit();
-        let bounce = bounce.as_mut_ptr().cast::<u8>();
-        for at in (0..into.len()).step_by(BOUNCE) {
-            let part = into.part(at..into.len().min(at + BOUNCE));
-            // SAFETY: the bounce buffer holds a part, and the first line fills what the second reads.
-            unsafe {
-                self.transfer::<true>(offset + at, bounce, part.len());
-                copy(bounce, part.as_mut_ptr(), part.len());
-            }
-        }
+    pub(super) fn read(&self, offset: usize, into: RawSpanMut) {
+        // SAFETY: the span is writable for its length.
+        unsafe { self.transfer::<true>(offset, into.as_mut_ptr(), into.len()) }
     }
 
     pub(super) fn write(&self, offset: usize, from: RawSpan) {
@@ -148,44 +126,48 @@ impl Strided {
         mut left: usize,
     ) {
         assert!(offset <= self.length && left <= self.length - offset);
-        let (mut blocks, mut skip) = (offset / self.block, offset % self.block);
-        let mut index = self.dimensions.map(|level| {
-            let here = blocks % level.count as usize;
-            blocks /= level.count as usize;
-            here
-        });
-        let inner = self.dimensions[0];
+        let (mut index, mut skip) = ([0; MOST_DIMENSIONS], 0);
+        if offset > 0 {
+            let mut blocks = offset / self.block;
+            skip = offset % self.block;
+            for (index, level) in index.iter_mut().zip(&self.dimensions) {
+                (*index, blocks) = (blocks % level.count as usize, blocks / level.count as usize);
+            }
+        }
+        let [inner, outer, ..] = self.dimensions;
+        let row_bytes = inner.count as usize * self.block;
         while left > 0 {
             let distance = |(level, &index): (&Dimension, _)| {
                 (level.stride as isize).wrapping_mul(index as isize)
             };
-            let place = self
-                .dimensions
-                .iter()
-                .zip(&index)
-                .map(distance)
-                .fold(self.start, <*mut u8>::wrapping_offset);
-            let (count, size) = if skip > 0 || left < self.block {
-                (1, left.min(self.block - skip))
+            let distances = self.dimensions.iter().zip(&index).map(distance);
+            let place = distances.fold(self.start, <*mut u8>::wrapping_offset).wrapping_add(skip);
+            let (rows, count, size) = if skip > 0 || left < self.block {
+                (1, 1, left.min(self.block - skip))
+            } else if index[0] > 0 || left < row_bytes {
+                (1, (inner.count as usize - index[0]).min(left / self.block), self.block)
             } else {
-                ((inner.count as usize - index[0]).min(left / self.block), self.block)
+                (
+                    (outer.count as usize - index[1]).min(left / row_bytes),
+                    inner.count as usize,
+                    self.block,
+                )
             };
-            let (place, stride) = (place.wrapping_add(skip), inner.stride as isize);
-            // SAFETY: the indices are within the counts, and `count * size` is within `left`.
-            unsafe {
-                match size {
-                    1 => fixed_row::<PACK, 1>(place, stride, packed, count),
-                    2 => fixed_row::<PACK, 2>(place, stride, packed, count),
-                    4 => fixed_row::<PACK, 4>(place, stride, packed, count),
-                    8 => fixed_row::<PACK, 8>(place, stride, packed, count),
-                    16 => fixed_row::<PACK, 16>(place, stride, packed, count),
-                    _ => row::<PACK>(place, stride, packed, count, size),
-                }
-            }
-            packed = packed.wrapping_add(count * size);
-            left -= count * size;
+            let grid = Grid {
+                place,
+                packed,
+                size,
+                count,
+                rows,
+                strides: [inner, outer].map(|it| it.stride as isize),
+            };
+            // SAFETY: the indices are within the counts, and the grid's bytes are within `left`.
+            unsafe { grid.transfer::<PACK>() };
+            packed = packed.wrapping_add(rows * count * size);
+            left -= rows * count * size;
             skip = 0;
             index[0] += count;
+            index[1] += rows - 1;
             for level in 0..MOST_DIMENSIONS - 1 {
                 if index[level] == self.dimensions[level].count as usize {
                     index[level] = 0;
@@ -193,56 +175,6 @@ impl Strided {
                 }
             }
         }
-    }
-}
-
-/// # Safety
-/// Both sides hold `count` blocks of `size` bytes.
-#[inline(always)]
-unsafe fn row<const PACK: bool>(
-    mut place: *mut u8,
-    stride: isize,
-    packed: *mut u8,
-    count: usize,
-    size: usize,
-) {
-    for block in 0..count {
-        // SAFETY: `block` is below `count`, so both sides hold it.
-        unsafe {
-            let packed = packed.add(block * size);
-            if PACK { copy(place, packed, size) } else { copy(packed, place, size) }
-        }
-        place = place.wrapping_offset(stride);
-    }
-}
-
-/// Like [`row`], in plain moves, four blocks at a time.
-///
-/// # Safety
-/// As for [`row`].
-#[inline(never)]
-unsafe fn fixed_row<const PACK: bool, const SIZE: usize>(
-    mut place: *mut u8,
-    stride: isize,
-    packed: *mut u8,
-    count: usize,
-) {
-    let fours = packed.cast::<[[u8; SIZE]; 4]>();
-    // SAFETY: these are the row's blocks, and bytes need no alignment.
-    unsafe {
-        for four in 0..count / 4 {
-            let places = [0, 1, 2, 3].map(|at| place.offset(at * stride).cast::<[u8; SIZE]>());
-            if PACK {
-                fours.add(four).write(places.map(|place| place.read()));
-            } else {
-                places
-                    .into_iter()
-                    .zip(fours.add(four).read())
-                    .for_each(|(place, block)| place.write(block));
-            }
-            place = place.wrapping_offset(stride.wrapping_mul(4));
-        }
-        row::<PACK>(place, stride, fours.add(count / 4).cast(), count % 4, SIZE);
     }
 }
 
@@ -263,7 +195,7 @@ mod tests {
 
         #[test]
         fn agrees_with_a_list_of_offsets(
-            block in 1..40usize,
+            block in prop_oneof![1..40usize, 40..300usize],
             levels in prop::collection::vec((1..7u64, 0..3i64, any::<bool>()), 0..=4),
             step in prop_oneof![1..300usize, 4000..20_000usize],
         ) {

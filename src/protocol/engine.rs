@@ -27,7 +27,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     pub fn new(transports: Transports<P>, completions: C, config: Config) -> Self {
         Self {
             transports,
-            state: State::new(completions, config),
+            state: State::new(completions, config, P::stopwatch),
             coll: Collectives::default(),
             steps: Queue::default(),
         }

@@ -142,7 +142,20 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             frame::RTS => tags.handle_rts(peers, rendezvous, peer, head.key(), payload)?,
             frame::CANCEL => tags.handle_cancel(peers, peer, handle?),
 
-            frame::CTS => rendezvous.handle_cts(peers, sends, peer, head, payload)?,
+            frame::CTS => {
+                rendezvous.handle_cts(peers, sends, peer, head, payload)?;
+                self.observe_crossing(peer, false);
+            }
+            frame::COPY_TIME => {
+                if let Some(planner) = &mut peers[peer].rendezvous.planner {
+                    planner.handle_report(handle?, second, rendezvous.stopwatch.0());
+                }
+            }
+            frame::UNMATCHED => {
+                if let Some(planner) = &mut peers[peer].rendezvous.planner {
+                    planner.fall_back(first as usize);
+                }
+            }
             frame::DATA => return rendezvous.handle_data(peers, completions, peer, head, payload),
             frame::WROTE => {
                 return rendezvous.handle_wrote(peers, completions, peer, handle?, second as usize);
@@ -166,7 +179,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
 
             frame::AM_HEADER => peers[peer].am.handle_header(payload)?,
             frame::ACTIVE.. if second == group::HANDLER => {
-                let (header, rest) = peers[peer].am.take_header(first, payload)?;
+                let (header, rest) = peers[peer].am.take_header(first, payload, Vec::new())?;
                 let header = RawSpan::from(&header).load().ok_or(MALFORMED)?;
                 let message =
                     tags.add_probed(peers, peer, Key::default(), head.kind - frame::ACTIVE, rest)?;

@@ -3,7 +3,6 @@
 use super::closing::Closing;
 use super::counters::Traffic;
 use super::flow::{self, Control};
-use super::tuning::Tuner;
 use super::{am, rendezvous, rma, stream, tag};
 use crate::base::PeerId;
 use crate::endpoint::{Endpoint, PeerTable, Row};
@@ -20,8 +19,6 @@ pub struct Peer {
     pub rma: rma::PeerState,
     pub closing: Closing,
     pub traffic: Traffic,
-    /// Rendezvous and RMA both ask it whether one copy or two are faster with this peer.
-    pub tuner: Option<Box<Tuner>>,
     is_busy: bool,
 }
 

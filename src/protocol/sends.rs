@@ -12,6 +12,7 @@ use crate::base::{Envelope, ErrorKind, Handle, Key, PeerId, Queue};
 use crate::endpoint::{Path, Platform};
 use crate::memory::Buffer;
 use crate::transport::Registration;
+use crate::wire::frame::Plan;
 use crate::wire::rkey::Rkey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +50,8 @@ pub struct Send<B, T> {
     pub header: Option<am::Header>,
     pub source: Source<B>,
     pub stage: Stage,
+    /// Only a long message of contiguous host memory to a local peer has one.
+    pub plan: Option<Plan>,
     /// The number of message fences to the peer that must be over before this send may leave.
     pub fences: u64,
     completion: Completion<T>,
@@ -65,6 +68,7 @@ impl<B: Buffer, T> Send<B, T> {
             source: Source::new(request.buffer),
             is_eager: matches!(stage, Stage::Queued(SendMode::Eager)),
             stage,
+            plan: None,
             fences: 0,
             completion: request.completion,
             registered: None,

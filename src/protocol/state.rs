@@ -6,11 +6,12 @@ use super::completion::{Completer, Completions};
 use super::counters::Counters;
 use super::flow::Budget;
 use super::peer::Peers;
-use super::rendezvous::Rendezvous;
+use super::rendezvous::{LongReceives, Rendezvous};
 use super::rma::Origin;
 use super::sends::Sends;
 use super::stream::Streams;
 use super::tag::Tags;
+use crate::base::PeerId;
 use crate::memory::Buffer;
 
 /// How the engine is set up.
@@ -42,12 +43,12 @@ pub struct State<B, R, C: Completions> {
 }
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
-    pub fn new(caller: C, config: Config) -> Self {
+    pub fn new(caller: C, config: Config, stopwatch: fn() -> u64) -> Self {
         Self {
             peers: Peers::default(),
             sends: Sends::new(),
             tags: Tags::new(Budget::new(config.unexpected_budget, config.hard_limit)),
-            rendezvous: Rendezvous::new(),
+            rendezvous: Rendezvous::new(stopwatch),
             am: am::Inbox::default(),
             arrivals: Vec::new(),
             streams: Streams::new(),
@@ -55,6 +56,18 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             completions: Completer::new(caller),
             counters: Counters::default(),
             always_single_copy: config.always_single_copy,
+        }
+    }
+
+    pub fn long_receives(&self) -> LongReceives {
+        self.rendezvous.long_receives().and(self.tags.long_receives())
+    }
+
+    /// Tells a peer's planner whether a long message to it has crossed any that come to this side.
+    pub fn observe_crossing(&mut self, peer: PeerId, has_unread_frames: bool) {
+        let receives = self.long_receives();
+        if let Some(planner) = &mut self.peers[peer].rendezvous.planner {
+            planner.observe(receives, has_unread_frames);
         }
     }
 }

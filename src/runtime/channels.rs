@@ -1,6 +1,7 @@
 //! Active messages and byte streams.
 
 use super::message::{ActiveMessage, Handler, Message};
+use super::placement::Contiguous;
 use super::request::Record;
 use super::status::Status;
 use super::worker::{Locked, Worker};
@@ -38,14 +39,14 @@ impl Worker {
     }
 
     /// Runs the handlers that are due, and the callbacks of what they finish.
-    #[cold]
+    #[inline(never)]
     pub(super) fn run_handlers(&self) -> Result<()> {
         const MOST_A_POLL: usize = 256;
         for _ in 0..MOST_A_POLL {
             let next = self.with_locked(|Locked { engine, handlers, .. }| {
                 engine.next_active(|number| handlers.get(&number).cloned())
             })?;
-            let Some((handler, active)) = next else { break };
+            let Some((handler, active)) = next else { return Ok(()) };
             handler(ActiveMessage {
                 envelope: active.envelope,
                 header: active.header,
@@ -54,6 +55,34 @@ impl Worker {
         }
         // What they changed may be another thread's condition.
         self.with(|_| Ok(()))
+    }
+
+    /// Takes back the header and the payload that a handler was given, so that a later short message
+    /// needs no allocation.
+    #[inline]
+    pub fn recycle(&self, buffers: [Vec<u8>; 2]) {
+        self.try_with(|engine| Some(buffers.map(|bytes| engine.recycle(bytes))));
+    }
+
+    /// Sends an active message if it is short and can plainly leave at once, and says whether it did.
+    /// Its header is the two parts together.
+    #[inline(always)]
+    pub fn try_send_active(
+        &self,
+        peer: PeerId,
+        handler: u32,
+        header: [&[u8]; 2],
+        buffer: impl Into<Contiguous>,
+    ) -> bool {
+        let buffer = self.resolve(buffer.into());
+        self.try_with_host(
+            buffer,
+            #[inline(always)]
+            |engine| {
+                engine.try_send_active(peer, handler, header, buffer.bytes.as_span()).then_some(())
+            },
+        )
+        .is_some()
     }
 
     /// Sends an active message to the peer's handler of this number.

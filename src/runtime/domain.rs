@@ -105,6 +105,12 @@ impl MemoryDomain {
         self.cuda.as_ref().map_or(MemoryKind::Host, |cuda| cuda.memory_of(pointer))
     }
 
+    /// Whether [`Self::progress`] has nothing to poll.
+    #[inline(always)]
+    pub fn is_idle(&self) -> bool {
+        !self.service.get().is_some_and(Service::is_warm)
+    }
+
     /// Serves requests sooner than the helper thread would. Call it with each worker's progress.
     /// It returns whether a region may have changed.
     #[inline(always)]

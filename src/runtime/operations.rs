@@ -161,30 +161,21 @@ impl Worker {
     }
 
     /// Makes progress until `search` finds something, for up to `timeout` nanoseconds.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn find_within<T>(
         &self,
         timeout: u64,
         search: impl Fn() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        match search()? {
-            None if timeout > 0 => self.keep_searching(timeout, search),
-            None => self.progress().and_then(|_| search()),
-            found => Ok(found),
+        let mut found = search().transpose();
+        if found.is_none() && timeout > 0 {
+            self.wait(timeout, || {
+                found = found.take().or_else(|| search().transpose());
+                found.is_some()
+            })?;
+        } else if found.is_none() && self.progress()? {
+            return search();
         }
-    }
-
-    #[inline(never)]
-    fn keep_searching<T>(
-        &self,
-        timeout: u64,
-        search: impl Fn() -> Result<Option<T>>,
-    ) -> Result<Option<T>> {
-        let mut found = None;
-        self.wait(timeout, || {
-            found = found.take().or_else(|| search().transpose());
-            found.is_some()
-        })?;
         found.transpose()
     }
 

@@ -9,7 +9,7 @@ use crate::memory::{Buffer, Bytes, Data};
 /// A run of the caller's memory, and the kind of memory that it is. Each call that takes one also
 /// takes plain [`Bytes`], whose kind is `Unknown`.
 ///
-/// Where there is a CUDA driver, stating `Host` saves asking it and keeps the fast paths.
+/// Where there is a CUDA driver, stating `Host` saves finding out.
 #[derive(Clone, Copy)]
 pub struct Contiguous {
     pub bytes: Bytes,
@@ -37,7 +37,7 @@ impl Worker {
         self.cuda.as_ref().map_or(MemoryKind::Host, |cuda| cuda.memory_of(pointer))
     }
 
-    /// Asks the driver where a buffer is, if there is one and the caller has not said.
+    /// Finds out where a buffer is, if the caller has not said.
     #[inline(always)]
     pub(super) fn resolve(&self, Contiguous { bytes, memory }: Contiguous) -> Contiguous {
         let is_stated = memory != MemoryKind::Unknown;
@@ -49,14 +49,19 @@ impl Worker {
     #[inline(always)]
     pub(super) fn try_with_host<R>(
         &self,
-        memory: MemoryKind,
+        buffer @ Contiguous { memory, .. }: Contiguous,
         work: impl FnOnce(&mut Engine) -> Option<R>,
     ) -> Option<R> {
-        let is_host = match memory {
-            MemoryKind::Unknown => self.cuda.is_none(),
-            stated => stated == MemoryKind::Host,
-        };
+        let is_host = memory == MemoryKind::Host
+            || memory == MemoryKind::Unknown && !self.is_unplaced(buffer);
         if is_host { self.try_with(work) } else { None }
+    }
+
+    /// Whether it takes [`Self::resolve`] to tell what kind of memory a buffer is.
+    #[inline(always)]
+    pub(super) fn is_unplaced(&self, Contiguous { bytes, memory }: Contiguous) -> bool {
+        memory == MemoryKind::Unknown
+            && matches!(&*self.cuda, Some(cuda) if !cuda.is_in_heap(bytes.start()))
     }
 
     /// Returns the data as one operation of this worker must treat it.

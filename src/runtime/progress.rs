@@ -1,5 +1,6 @@
 //! Progress: polling the engine, and running the callbacks that are due.
 
+use super::engine::Engine;
 use super::request::RequestPtr;
 use super::service::Service;
 use super::worker::{Locked, Worker};
@@ -16,19 +17,41 @@ pub(super) struct Polled {
 
 impl Worker {
     /// Does a bounded amount of work without blocking, and returns whether there was any.
-    #[inline]
+    #[inline(always)]
     pub fn progress(&self) -> Result<bool> {
-        let skip_if_idle = |Locked { engine, .. }: &mut Locked| {
-            let has_work =
-                engine.is_busy() || engine.has_active() || !engine.completions().is_empty();
-            (!has_work && engine.transports.try_skip_poll()).then_some(())
-        };
-        if !self.service.get().is_some_and(Service::is_warm)
-            && self.lock.try_with(skip_if_idle).is_some()
-        {
-            return Ok(false);
-        }
-        self.progress_slow()
+        Ok(!self.try_skip_poll(true, |_| true) && self.progress_slow()?)
+    }
+
+    /// Stands for a call of [`Self::progress`] that would plainly find no work, and says whether it
+    /// did. It takes a few loads, and declines some calls in any case.
+    #[inline(always)]
+    pub fn try_idle(&self) -> bool {
+        self.try_skip_poll(false, |_| true)
+    }
+
+    /// Takes the place of a poll where that would plainly find nothing, if `agrees` does.
+    #[inline(always)]
+    pub(super) fn try_skip_poll(
+        &self,
+        may_read_clock: bool,
+        agrees: impl FnOnce(&Engine) -> bool,
+    ) -> bool {
+        !self.service.get().is_some_and(Service::is_warm)
+            && self
+                .lock
+                .try_with(
+                    #[inline(always)]
+                    |Locked { engine, .. }| {
+                        let has_work = engine.is_busy()
+                            || engine.has_active()
+                            || !engine.completions().is_empty();
+                        (!has_work
+                            && agrees(engine)
+                            && engine.transports.try_skip_poll(may_read_clock))
+                        .then_some(())
+                    },
+                )
+                .is_some()
     }
 
     #[inline(never)]

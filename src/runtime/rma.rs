@@ -50,9 +50,9 @@ impl Worker {
     /// Writes a short buffer to a mapped region, and says whether it did.
     #[inline(always)]
     pub fn try_put(&self, remote: RemoteId, offset: u64, buffer: impl Into<Contiguous>) -> bool {
-        let Contiguous { mut bytes, memory } = buffer.into();
+        let buffer @ Contiguous { mut bytes, .. } = buffer.into();
         self.try_with_host(
-            memory,
+            buffer,
             #[inline(always)]
             |engine| engine.try_put(remote, offset, &mut bytes, TryMode::MappedOnly),
         )
@@ -92,7 +92,7 @@ impl Worker {
         let mut buffer = self.resolve(buffer);
         // A put that is one request needs no record either.
         let sent = self.try_with_host(
-            buffer.memory,
+            buffer,
             #[inline(always)]
             |engine| engine.try_put(remote, offset, &mut buffer.bytes, TryMode::MappedOrRequest),
         );
@@ -124,9 +124,9 @@ impl Worker {
     /// Fills a short buffer from a mapped region, and says whether it did.
     #[inline(always)]
     pub fn try_get(&self, remote: RemoteId, offset: u64, buffer: impl Into<Contiguous>) -> bool {
-        let Contiguous { bytes, memory } = buffer.into();
+        let buffer @ Contiguous { bytes, .. } = buffer.into();
         self.try_with_host(
-            memory,
+            buffer,
             #[inline(always)]
             |engine| engine.try_get(remote, offset, bytes, TryMode::MappedOnly, None).ok(),
         )

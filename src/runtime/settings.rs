@@ -29,8 +29,9 @@ pub struct Settings {
     pub(crate) single_copy: SingleCopy,
     pub(crate) cuda: CudaUse,
     pub(crate) summary: bool,
-    /// Only Open MPI's component reads it.
+    /// Only Open MPI's components read these two.
     pub(crate) collectives: bool,
+    pub(crate) workers: Option<u8>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +81,7 @@ fn set<T, E>(field: &mut T, parsed: std::result::Result<T, E>) -> std::result::R
     parsed.map(|value| *field = value)
 }
 
-static CATALOGUE: [Setting; 17] = [
+static CATALOGUE: [Setting; 18] = [
     Setting {
         name: "TAGWIRE_TRANSPORTS",
         default: "all",
@@ -197,6 +198,16 @@ static CATALOGUE: [Setting; 17] = [
         show: |it| name_of(it.collectives, SWITCH),
     },
     Setting {
+        name: "TAGWIRE_WORKERS",
+        default: "auto",
+        help: "how many workers share the communicators of a rank with MPI_THREAD_MULTIPLE, from 1 to 32",
+        parse: |it, text| match parse_or_auto(text, 32) {
+            Ok(Some(0)) | Err(_) => Err("it is not a number from 1 to 32, nor auto".into()),
+            count => set(&mut it.workers, count),
+        },
+        show: |it| it.workers.map_or("auto".into(), |count| count.to_string()),
+    },
+    Setting {
         name: "TAGWIRE_PTRACER",
         default: "on",
         help: "on (where Yama's ptrace_scope is 1, let local peers trace this process, for cma) or off",
@@ -228,6 +239,7 @@ impl Default for Settings {
             cuda: CudaUse::Off,
             summary: false,
             collectives: true,
+            workers: None,
         };
         for setting in &CATALOGUE {
             settings.set(setting.name, setting.default).expect("defaults are valid");

@@ -1,17 +1,17 @@
 //! Tagged sends, receives and probes.
 //!
 //! Each general call on contiguous memory begins with its `try_` form, inlined, and keeps the rest
-//! out of line.
+//! out of line. The rest takes a buffer's parts apart, so that the fast path keeps them in registers.
 
 use super::engine::Engine;
 use super::message::Message;
 use super::placement::Contiguous;
 use super::request::{Record, Report, RequestPtr};
 use super::status::Status;
-use super::worker::{Locked, Worker};
+use super::worker::Worker;
 use crate::base::{Envelope, Key, PeerId, Result, Selector};
 use crate::memory::cuda::MemoryKind;
-use crate::memory::{Buffer, Data};
+use crate::memory::{Buffer, Bytes, Data};
 use crate::protocol::SendMode;
 use std::ptr::NonNull;
 
@@ -24,22 +24,37 @@ impl Worker {
     #[inline(always)]
     pub fn try_send(&self, peer: PeerId, key: Key, buffer: impl Into<Contiguous>) -> Result<bool> {
         let buffer = buffer.into();
-        let sent = self.try_with_host(
-            buffer.memory,
+        Ok(self.try_send_fast(peer, key, buffer)
+            || self.try_send_slow(peer, key, buffer.bytes, buffer.memory)?)
+    }
+
+    #[inline(always)]
+    fn try_send_fast(&self, peer: PeerId, key: Key, buffer: Contiguous) -> bool {
+        self.try_with_host(
+            buffer,
             #[inline(always)]
             |engine| engine.try_send(peer, key, buffer.bytes.as_span()).then_some(()),
-        );
-        Ok(sent.is_some() || self.try_send_slow(peer, key, buffer)?)
+        )
+        .is_some()
     }
 
     /// Sees to whatever else may have made the fast path decline: the kind of memory, the lock, the
     /// connection or the credits.
-    #[cold]
     #[inline(never)]
-    fn try_send_slow(&self, peer: PeerId, key: Key, buffer: Contiguous) -> Result<bool> {
-        let Contiguous { bytes, memory: MemoryKind::Host } = self.resolve(buffer) else {
+    fn try_send_slow(
+        &self,
+        peer: PeerId,
+        key: Key,
+        bytes: Bytes,
+        memory: MemoryKind,
+    ) -> Result<bool> {
+        let stated = Contiguous { bytes, memory };
+        let buffer @ Contiguous { bytes, memory: MemoryKind::Host } = self.resolve(stated) else {
             return Ok(false);
         };
+        if self.is_unplaced(stated) && self.try_send_fast(peer, key, buffer) {
+            return Ok(true);
+        }
         self.with(|engine| {
             engine.prepare_send(peer, bytes.length())?;
             Ok(engine.try_send(peer, key, bytes.as_span()))
@@ -65,7 +80,9 @@ impl Worker {
         Ok(unsafe {
             match record {
                 _ if self.try_send(peer, key, buffer)? => Record::succeed(record),
-                Some(record) => self.send_bytes_slow(peer, key, buffer, record)?,
+                Some(record) => {
+                    self.send_bytes_slow(peer, key, buffer.bytes, buffer.memory, record)?
+                }
                 None => Status::ERROR_WOULD_BLOCK,
             }
         })
@@ -76,9 +93,11 @@ impl Worker {
         &self,
         peer: PeerId,
         key: Key,
-        buffer: Contiguous,
+        bytes: Bytes,
+        memory: MemoryKind,
         record: NonNull<Record>,
     ) -> Result<Status> {
+        let buffer = Contiguous { bytes, memory };
         // SAFETY: `send_bytes` passes on a record that its caller keeps until the send completes.
         unsafe { self.send(peer, key, self.located(buffer)?, SendMode::Standard, record) }
     }
@@ -111,11 +130,11 @@ impl Worker {
         buffer: impl Into<Contiguous>,
         record: NonNull<Record>,
     ) -> bool {
-        let Contiguous { bytes, memory } = buffer.into();
+        let buffer @ Contiguous { bytes, .. } = buffer.into();
         // SAFETY: the caller keeps the record valid and untouched until the operation completes.
         let request = unsafe { RequestPtr::new(record) };
         self.try_with_host(
-            memory,
+            buffer,
             #[inline(always)]
             |engine| engine.try_post(selector, bytes, request).map(|id| request.set_id(id)),
         )
@@ -136,11 +155,11 @@ impl Worker {
     fn try_receive_spinning(
         &self,
         selector: &Selector,
-        Contiguous { mut bytes, memory }: Contiguous,
+        buffer @ Contiguous { mut bytes, .. }: Contiguous,
         spins: u32,
     ) -> Option<Report> {
         self.try_with_host(
-            memory,
+            buffer,
             #[inline(always)]
             |engine| engine.try_receive(selector, &mut bytes, spins),
         )
@@ -163,7 +182,7 @@ impl Worker {
         Ok(unsafe {
             match self.try_post(selector, buffer, record) {
                 true => Status::PENDING,
-                false => self.receive_bytes_slow(*selector, buffer, record)?,
+                false => self.receive_bytes_slow(*selector, buffer.bytes, buffer.memory, record)?,
             }
         })
     }
@@ -173,13 +192,18 @@ impl Worker {
     unsafe fn receive_bytes_slow(
         &self,
         selector: Selector,
-        buffer: Contiguous,
+        bytes: Bytes,
+        memory: MemoryKind,
         record: NonNull<Record>,
     ) -> Result<Status> {
-        let buffer = self.resolve(buffer);
+        let stated = Contiguous { bytes, memory };
+        let buffer = self.resolve(stated);
         // SAFETY: the caller keeps the record until the receive completes, and since `try_post`
         // declined, nothing else can be writing it.
         unsafe {
+            if self.is_unplaced(stated) && self.try_post(&selector, buffer, record) {
+                return Ok(Status::PENDING);
+            }
             match self.try_receive(&selector, buffer) {
                 Some(report) => {
                     (&raw mut (*record.as_ptr()).result).write(report);
@@ -216,7 +240,9 @@ impl Worker {
         let buffer = buffer.into();
         Ok(match self.try_receive_spinning(selector, buffer, self.receive_spins()) {
             Some(report) => report,
-            None => self.receive_bytes_blocking_slow(*selector, buffer, timeout)?,
+            None => {
+                self.receive_bytes_blocking_slow(*selector, buffer.bytes, buffer.memory, timeout)?
+            }
         })
     }
 
@@ -229,15 +255,17 @@ impl Worker {
     fn receive_bytes_blocking_slow(
         &self,
         selector: Selector,
-        stated: Contiguous,
+        bytes: Bytes,
+        memory: MemoryKind,
         timeout: u64,
     ) -> Result<Report> {
+        let stated = Contiguous { bytes, memory };
         let mut buffer = self.resolve(stated);
         if buffer.memory == MemoryKind::Host {
-            // Spinning keeps other threads out, and the fast path has done it unless it needed the
-            // driver's answer.
-            let needed_driver = self.has_cuda() && stated.memory == MemoryKind::Unknown;
-            let is_first_look = needed_driver && !self.lock.is_thread_safe();
+            // Spinning keeps other threads out, and the fast path has done it unless it could not
+            // tell where the buffer is.
+            let is_first_look =
+                self.is_unplaced(stated) && self.lock.try_with(|_| Some(())).is_some();
             let spins = self.receive_spins() / if is_first_look { 1 } else { 8 };
             let received =
                 self.with(|engine| Ok(engine.try_receive(&selector, &mut buffer.bytes, spins)))?;
@@ -304,6 +332,27 @@ impl Worker {
         Ok(found.map(|(envelope, handle)| (envelope, Message(handle))))
     }
 
+    /// Like [`Self::try_idle`], for a probe with no timeout.
+    #[inline(always)]
+    pub fn try_idle_probe(&self, source: Option<PeerId>) -> bool {
+        self.try_skip_poll(
+            false,
+            #[inline(always)]
+            |engine| engine.has_nothing_from(source),
+        )
+    }
+
+    /// Whether [`Self::probe_arrived`] would plainly find nothing, whatever its key.
+    #[inline(always)]
+    pub fn has_nothing_from(&self, source: Option<PeerId>) -> bool {
+        self.lock
+            .try_with(
+                #[inline(always)]
+                |it| it.engine.has_nothing_from(source).then_some(()),
+            )
+            .is_some()
+    }
+
     /// Most probes find nothing, and should not pay for more.
     #[inline(always)]
     fn search<T>(
@@ -311,10 +360,6 @@ impl Worker {
         selector: &Selector,
         find: impl FnOnce(&mut Engine) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
-        let has_nothing = |it: &mut Locked| it.engine.has_nothing_for(selector).then_some(());
-        match self.lock.try_with(has_nothing) {
-            Some(()) => Ok(None),
-            None => self.inspect(find)?,
-        }
+        if self.has_nothing_from(selector.source) { Ok(None) } else { self.inspect(find)? }
     }
 }

@@ -15,6 +15,7 @@ pub mod mapping;
 pub mod memcheck;
 pub mod mutex;
 pub mod numa;
+pub mod own_memory;
 pub mod plugin;
 pub mod poller;
 pub mod process;

@@ -55,6 +55,9 @@ pub trait Local<R: Region>: Transport<R> + SharedMemory<R> {
     /// Whether a poll finds this peer's frames with no tick before it.
     fn is_polled(&self, peer: PeerId) -> bool;
 
+    /// Whether a poll would find nothing.
+    fn is_silent(&self) -> bool;
+
     /// Whether frames have been coming, so that system calls between polls would delay some.
     fn is_busy(&self) -> bool;
 

@@ -72,6 +72,11 @@ pub const REJECTED: u8 = 20;
 pub const AM_HEADER: u8 = 21;
 /// It says nothing, and ends the sleep of a member that waits for a slot of the sender's.
 pub const WAKE: u8 = 22;
+/// The receiver has all of a message whose plan is timed. Words: `send`, and for how many nanoseconds
+/// the receiver copied.
+pub const COPY_TIME: u8 = 23;
+/// The receiver has had to buffer a message that was to be [`Buffering::Soon`]. Words: its length.
+pub const UNMATCHED: u8 = 24;
 /// An active message adds this to [`EAGER`], [`SYNCHRONOUS`], [`FIRST`] or [`RTS`]. Words: the
 /// header's length and the handler's number. The payload begins with the rest of the header.
 pub const ACTIVE: u8 = 0x80;
@@ -91,6 +96,23 @@ pub struct Rts {
     pub address: U64,
     /// This byte holds a [`Buffering`].
     pub buffering: u8,
+    pub plan: Plan,
+}
+
+/// How a local sender wants a message copied.
+#[derive(Clone, Copy, Debug, Default, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(transparent)]
+pub struct Plan(u8);
+
+bitflags::bitflags! {
+    impl Plan: u8 {
+        /// The data is copied once, straight between the two buffers.
+        const DIRECT = 1;
+        /// The sender has long messages to receive meanwhile.
+        const CROSSING = 2;
+        /// The sender wants a [`COPY_TIME`].
+        const TIMED = 4;
+    }
 }
 
 /// When a receiver should take the data of an RTS into its own memory, with no receive posted.
@@ -102,9 +124,11 @@ pub enum Buffering {
     /// kept the send from being eager.
     IfUnmatched = 1,
     AtOnce = 2,
+    /// Like `IfUnmatched`, with less patience: the sender could have been eager, and chose not to be.
+    Soon = 3,
 }
 
-/// Each of its flags is one or zero.
+/// Each of its `u8` flags is one or zero.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Cts {
@@ -114,8 +138,8 @@ pub struct Cts {
     pub address: U64,
     /// Where there is an address, both sides reserve chunks in the shared word of this number.
     pub slot: u8,
-    /// The sender should write the receiver's memory from the start.
-    pub is_direct: u8,
+    /// It is the plan of the RTS, unless the receiver's settings demand a direct copy.
+    pub plan: Plan,
     /// No data may come but what [`ROOM`] allows.
     pub is_paced: u8,
     /// The receiver would take an [`RKEY`].

@@ -136,6 +136,26 @@ static void the_caller_may_state_the_kind(size_t length) {
     check_false_claims_are_refused();
 }
 
+static void only_memory_that_could_be_unmapped_is_asked_about(void) {
+    static unsigned char fixed[8];
+    unsigned char stack[8], *heap = malloc(8);
+    unsigned char *mapped =
+        mmap(NULL, 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    unsigned char *const places[] = {fixed, stack, heap, mapped};
+    pair();
+    for (uint64_t tag = 0; tag < 4; tag++) {
+        CHECK_COUNT(standin->pointer_queries, ==, 0);
+        if (first) memcpy(places[tag], pattern(tag, 8), 8);
+        pass_bytes(places[tag], tag, 8);
+        check_pattern(places[tag], tag, 8);
+    }
+    CHECK_COUNT(standin->pointer_queries, >, 0);
+    long queries = standin->pointer_queries;
+    CHECK(kind_at(sbrk(0)) == TAGWIRE_MEMORY_HOST);
+    CHECK_COUNT(standin->pointer_queries, >, queries);
+    free(heap);
+}
+
 static void the_setting_turns_cuda_off(void) {
     tagwire_context *context;
     set("TAGWIRE_CUDA", "maybe");
@@ -166,5 +186,6 @@ void detection_cases(void) {
     CASE(DEFAULT, STANDIN, an_address_may_change_its_kind());
     CASE(DEFAULT | TCP_ONLY, ANY_DRIVER, the_caller_may_state_the_kind(SHORT));
     CASE(DEFAULT | TCP_ONLY, ANY_DRIVER, the_caller_may_state_the_kind(LONG));
+    CASE(DEFAULT, STANDIN, only_memory_that_could_be_unmapped_is_asked_about());
     CASE(DEFAULT, ANY_DRIVER, the_setting_turns_cuda_off());
 }

@@ -134,7 +134,7 @@ impl Impostor {
                 if in_parts && writer.has_room(64) {
                     writer.write_reference(head, payload.len() as u8 % 65, payload.len());
                 } else {
-                    writer.write(payload.len(), |into| {
+                    writer.write(payload.len(), |into: &mut [u8]| {
                         into.copy_from_slice(payload);
                         Some(head)
                     });

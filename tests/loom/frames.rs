@@ -29,12 +29,13 @@ struct Sender {
 impl Sender {
     fn try_send(&mut self) -> bool {
         let (number, shadows) = (self.sent, &self.shadows);
-        let is_sent = self.local.links.get_mut(0).unwrap().send(self.length, |payload| {
-            // SAFETY: loom fails the model where another access is not ordered with this one.
-            shadows[number as usize % shadows.len()].with_mut(|cell| unsafe { *cell = number });
-            payload.fill(number as u8);
-            Some(Head { kind: 1, words: [number, !number] })
-        });
+        let is_sent =
+            self.local.links.get_mut(0).unwrap().send(self.length, |payload: &mut [u8]| {
+                // SAFETY: loom fails the model where another access is not ordered with this one.
+                shadows[number as usize % shadows.len()].with_mut(|cell| unsafe { *cell = number });
+                payload.fill(number as u8);
+                Some(Head { kind: 1, words: [number, !number] })
+            });
         self.sent += u64::from(is_sent);
         is_sent
     }

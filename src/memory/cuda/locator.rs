@@ -9,6 +9,7 @@ use crate::base::{Blocks, Error, Result};
 use crate::memory::data::{Data, Layout};
 use crate::memory::{Buffer, Piece, Strided};
 use crate::sys::mutex::lock;
+use crate::sys::own_memory::OwnMemory;
 use std::sync::{Arc, Mutex};
 
 /// No kernel has smaller pages, and a page is all host memory or all a GPU's.
@@ -20,6 +21,8 @@ pub struct Cuda {
     /// Each event that is awaited holds a clone of this.
     pending_events: Arc<()>,
     uses_ipc: bool,
+    /// The driver is never asked about this memory.
+    own_memory: OwnMemory,
 }
 
 /// Data of which at least a part is on a GPU.
@@ -42,12 +45,26 @@ impl Site {
 impl Cuda {
     /// Gives `None` where there is no driver.
     pub fn new(uses_ipc: bool) -> Option<Self> {
-        let cuda = || Self { states: Mutex::default(), pending_events: Arc::default(), uses_ipc };
+        let cuda = || Self {
+            states: Mutex::default(),
+            pending_events: Arc::default(),
+            uses_ipc,
+            own_memory: OwnMemory::find(),
+        };
         obstacle().is_none().then(cuda)
     }
 
+    #[inline(always)]
+    pub fn is_in_heap(&self, pointer: *const u8) -> bool {
+        self.own_memory.heap_contains(pointer.addr())
+    }
+
+    #[inline]
     pub fn memory_of(&self, pointer: *const u8) -> MemoryKind {
-        driver::memory_of(pointer as u64)
+        match pointer.is_null() || self.own_memory.contains(pointer.addr()) {
+            true => MemoryKind::Host,
+            false => driver::memory_of(pointer as u64),
+        }
     }
 
     /// Whether a GPU has work whose end no descriptor will tell.
@@ -71,6 +88,9 @@ impl Cuda {
 
     /// Gives `None` for host memory.
     fn find(&self, pointer: *const u8) -> Result<Option<Site>> {
+        if self.own_memory.contains(pointer.addr()) {
+            return Ok(None);
+        }
         let Some(allocation) = Allocation::at(pointer as u64)? else { return Ok(None) };
         let state = self.state_in(allocation.context)?;
         Ok(Some(Site { state, allocation, unordered: Vec::new() }))

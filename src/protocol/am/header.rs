@@ -69,10 +69,12 @@ impl PeerState {
     }
 
     /// Completes a header of this length from an opening frame, and returns it with what follows it.
+    /// The next header goes into `spare`, which is empty.
     pub fn take_header<'a>(
         &mut self,
         length: u64,
         payload: RawSpan<'a>,
+        spare: Vec<u8>,
     ) -> Handled<(Vec<u8>, RawSpan<'a>)> {
         let missing = (length as usize).checked_sub(self.header.len()).ok_or(IMPOSSIBLE)?;
         if missing > payload.len() {
@@ -80,6 +82,6 @@ impl PeerState {
         }
         let (end, rest) = payload.split(missing);
         self.handle_header(end)?;
-        Ok((std::mem::take(&mut self.header), rest))
+        Ok((std::mem::replace(&mut self.header, spare), rest))
     }
 }

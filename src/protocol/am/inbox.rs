@@ -6,23 +6,30 @@ use crate::protocol::completion::Completions;
 use crate::protocol::handled::Handled;
 use crate::protocol::peer::Peers;
 use crate::protocol::tag::Tags;
-use crate::wire::frame::{ACTIVE, Head};
+use crate::wire::frame::{ACTIVE, EAGER, Head};
 use std::collections::{BTreeMap, VecDeque};
+
+const MOST_SPARES: usize = 64;
+/// No spare buffer is longer, so that a short message never holds much more than its length.
+const LONGEST_SPARE: usize = 512;
 
 pub struct Arrived {
     pub peer: PeerId,
     pub handler: u32,
     pub header: Vec<u8>,
-    /// The payload waits among the probed messages, under this handle.
-    pub message: Handle,
+    /// A payload that came in its opening frame and needs no answer is here. Any other waits among
+    /// the probed messages, under this handle.
+    pub payload: Result<Vec<u8>, Handle>,
     /// Whether the message has come back from `held`, and so is the oldest of its sender's.
     pub is_resumed: bool,
 }
 
 impl Arrived {
-    /// What it counts against the budget, beside its payload.
+    /// What it counts against the budget, beside any probed message.
     pub fn charge(&self) -> usize {
-        2 * size_of::<Self>() + self.header.len()
+        2 * size_of::<Self>()
+            + self.header.capacity()
+            + self.payload.as_ref().map_or(0, Vec::capacity)
     }
 }
 
@@ -33,6 +40,8 @@ pub struct Inbox {
     pub(super) unhandled: VecDeque<Arrived>,
     /// While a payload is being fetched for its handler, its sender's messages wait here in order.
     pub(super) held: BTreeMap<PeerId, VecDeque<Arrived>>,
+    /// These empty buffers spare a short message its allocations.
+    spares: Vec<Vec<u8>>,
 }
 
 impl Inbox {
@@ -47,12 +56,28 @@ impl Inbox {
     ) -> Handled {
         let [header_length, number] = head.words;
         let handler = u32::try_from(number).map_err(|_| "an impossible handler")?;
-        let (header, rest) = peers[peer].am.take_header(header_length, payload)?;
-        let message = tags.add_probed(peers, peer, number.into(), head.kind - ACTIVE, rest)?;
-        let arrived = Arrived { peer, handler, header, message, is_resumed: false };
+        let mut spare = || self.spares.pop().unwrap_or_default();
+        let (header, rest) = peers[peer].am.take_header(header_length, payload, spare())?;
+        let payload = match head.kind - ACTIVE {
+            EAGER => {
+                let mut bytes = spare();
+                rest.append_to(&mut bytes);
+                Ok(bytes)
+            }
+            kind => Err(tags.add_probed(peers, peer, number.into(), kind, rest)?),
+        };
+        let arrived = Arrived { peer, handler, header, payload, is_resumed: false };
         tags.budget.charge(peers, peer, arrived.charge());
         self.due.push_back(arrived);
         Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn recycle(&mut self, mut bytes: Vec<u8>) {
+        if self.spares.len() < MOST_SPARES && (1..=LONGEST_SPARE).contains(&bytes.capacity()) {
+            bytes.clear();
+            self.spares.push(bytes);
+        }
     }
 
     /// Makes a sender's oldest held message the next that is due. If there is none, the sender's

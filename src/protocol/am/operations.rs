@@ -2,13 +2,14 @@
 
 use super::header::Header;
 use super::inbox::Arrived;
-use crate::base::{Envelope, Error, Handle, Key, Outcome, PeerId, Result};
+use crate::base::{Envelope, Error, Handle, Key, Outcome, PeerId, RawSpan, Result};
 use crate::endpoint::Platform;
+use crate::memory::Buffer;
 use crate::protocol::completion::{Completions, Request, Started};
 use crate::protocol::engine::Engine;
 use crate::protocol::sends::SendMode;
 use crate::protocol::tag::Availability;
-use crate::wire::frame::LONGEST_AM_HEADER;
+use crate::wire::frame::{ACTIVE, EAGER, Head, LONGEST_AM_HEADER};
 
 /// Which payloads a handler is given whole.
 ///
@@ -43,6 +44,32 @@ enum Disposition {
 }
 
 impl<P: Platform, C: Completions> Engine<P, C> {
+    /// Like [`Self::try_send`], for an active message whose header is in two parts.
+    #[inline(always)]
+    pub fn try_send_active(
+        &mut self,
+        id: PeerId,
+        handler: u32,
+        header: [&[u8]; 2],
+        data: RawSpan,
+    ) -> bool {
+        let [front, back] = header;
+        let header_length = front.len() + back.len();
+        self.try_send_with(
+            id,
+            header_length + data.len(),
+            data.len(),
+            #[inline(always)]
+            |payload| {
+                let (header, rest) = payload.split_at_mut(header_length);
+                header[..front.len()].copy_from_slice(front);
+                RawSpan::from(back).copy_to(&mut header[front.len()..]);
+                data.copy_to(rest);
+                Some(Head::keyed(EAGER | ACTIVE, Key::new(header_length as u64, handler.into())))
+            },
+        )
+    }
+
     /// Sends an active message to the peer's handler of this number. The header is copied.
     pub fn send_active(
         &mut self,
@@ -59,6 +86,15 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             )));
         }
         let key = Key::new(header.len() as u64, handler.into());
+        let length = buffer.length();
+        if mode != SendMode::Synchronous
+            && !buffer.is_late()
+            && buffer
+                .view(0..length)
+                .is_some_and(|data| self.try_send_active(id, handler, [&[], header], data))
+        {
+            return Ok(Started::Done(Outcome::of(Envelope { key, peer: id, length }, None)));
+        }
         let request = Request { buffer, completion: token.into() };
         self.start_send(id, key, Some(Header::new(header)), request, mode)
     }
@@ -103,7 +139,9 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
     /// Fetches a payload that its handler wants whole, or drops one that never will be.
     fn prepare_payload(&mut self, arrived: &Arrived, delivery: Delivery) -> Disposition {
-        let &Arrived { peer, message, .. } = arrived;
+        let &Arrived { peer, payload: Err(message), .. } = arrived else {
+            return Disposition::Whole;
+        };
         let Some(availability) = self.state.tags.availability(&self.state.peers, message) else {
             return Disposition::Dropped;
         };
@@ -143,12 +181,22 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         if let Disposition::Dropped = disposition {
             return None;
         }
-        let envelope = tags.probed_envelope(arrived.message);
-        let payload = match disposition {
-            Disposition::Whole => Ok(tags.take_bytes(peers, arrived.message)),
-            _ => Err(arrived.message),
+        let Arrived { peer, handler, header, payload, .. } = arrived;
+        let envelope = match &payload {
+            Ok(bytes) => Envelope { key: u64::from(handler).into(), peer, length: bytes.len() },
+            Err(message) => tags.probed_envelope(*message),
         };
-        Some(ActiveMessage { envelope, header: arrived.header, payload })
+        let payload = match (payload, disposition) {
+            (Err(message), Disposition::Whole) => Ok(tags.take_bytes(peers, message)),
+            (payload, _) => payload,
+        };
+        Some(ActiveMessage { envelope, header, payload })
+    }
+
+    /// Takes back a header or a payload that a handler is done with, for a later message.
+    #[inline(always)]
+    pub fn recycle(&mut self, bytes: Vec<u8>) {
+        self.state.am.recycle(bytes);
     }
 
     /// Gives the messages that had no handler another turn, ahead of all others.

@@ -74,7 +74,8 @@ fn begin_staged(collective: &Collective, slots: &Slots) -> Cursor {
 fn choose_way(cursor: &mut Cursor, length: usize, team: &mut Team, copier: &mut dyn DirectCopier) {
     let own = team.ranks[team.slots.me];
     cursor.timed_from = Some(0);
-    if copier.is_preferred() || team.tuner.get_or_insert_default().choose(length) == Way::Direct {
+    if copier.is_preferred() || team.tuner.get_or_insert_default().choose(length).way == Way::Direct
+    {
         let others = team.ranks.iter().filter(|&&rank| rank != own);
         if others.filter(|&&rank| !copier.reaches(rank)).count() == 0 {
             cursor.is_direct = true;
@@ -298,8 +299,7 @@ pub fn end_large(
     }
     if let (Some(started), Some(tuner)) = (cursor.timed_from, &mut team.tuner) {
         let way = if cursor.is_direct { Way::Direct } else { Way::Staged };
-        tuner.finished(way, own_length(collective, team.slots.me), started);
-        tuner.note_time(copier.now());
+        tuner.record_in_step(way, own_length(collective, team.slots.me), copier.now() - started);
     }
     true
 }

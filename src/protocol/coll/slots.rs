@@ -6,6 +6,7 @@
 //! uses in turn, so it may write that many rounds ahead of the slowest reader. Every word has one
 //! writer, except those through which a sleeping member asks to be woken.
 
+use crate::base::copy::BOUNCE_OFFSET;
 use crate::base::{RawSpan, RawSpanMut, Slice, Words, cache};
 use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
@@ -104,12 +105,12 @@ pub struct Slots {
 impl Slots {
     /// Returns the bytes of one member's cells, in a team of this size.
     pub fn cell_bytes(size: usize) -> usize {
-        DEPTH * (size * SHORTEST_PART).next_multiple_of(LARGEST_PAGE)
+        DEPTH * (size * SHORTEST_PART).next_multiple_of(LARGEST_PAGE) + LARGEST_PAGE
     }
 
     pub fn new(control: Slice, cells: Slice, me: usize, is_enrolled: bool) -> Self {
         let size = control.len() / CONTROL_BYTES;
-        let cell = Self::cell_bytes(size) / DEPTH;
+        let cell = (Self::cell_bytes(size) - LARGEST_PAGE) / DEPTH;
         // This leaves room for a length and an address for each member.
         let part = (cell / size - 16) / LINE * LINE;
         let awaited = Awaited::default();
@@ -142,7 +143,9 @@ impl Slots {
     #[inline(always)]
     fn place(&self, member: usize, round: u64, is_in_cell: bool) -> (&Slice, Range<usize>) {
         if is_in_cell {
-            let start = (member * DEPTH + round as usize % DEPTH) * self.cell;
+            let start = (member * DEPTH + round as usize % DEPTH) * self.cell
+                + member * LARGEST_PAGE
+                + BOUNCE_OFFSET;
             (&self.cells, start..start + self.cell)
         } else {
             let start = member * CONTROL_BYTES + Self::line(round) + LINE - INLINE;
@@ -329,7 +332,7 @@ impl Slots {
     /// Returns this member's cells, to be discarded, once no member has any of them left to read. It
     /// must have no collective under way.
     pub fn take_idle_cells(&mut self) -> Option<Slice> {
-        let bytes = DEPTH * self.cell;
+        let bytes = Self::cell_bytes(self.size);
         self.have_all_finished(self.finished).then(|| {
             self.touched = 0;
             self.cells.part(self.me * bytes..(self.me + 1) * bytes)

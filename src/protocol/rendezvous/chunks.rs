@@ -8,17 +8,23 @@
 //! Each side bounds what it reads here by its own count, since the peer can write anything.
 
 use crate::base::Handle;
+use crate::wire::frame::Plan;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const SMALLEST_CHUNK: usize = 64 << 10;
 /// One direct copy is no longer than this, so that other traffic gets its turn.
 const LONGEST_COPY: usize = 2 << 20;
 
-/// Where the sender has not turned up, a copy is no shorter than this, since each call has its cost.
-const SHORTEST_COPY_ALONE: usize = 1 << 20;
+/// How long one side waits for the other, in nanoseconds, before it copies alone. Where messages
+/// cross, each side is silent while it copies a few fragments of the other message.
+pub fn peer_timeout(plan: Plan) -> u64 {
+    if plan.contains(Plan::CROSSING) { 40_000 } else { 5_000 }
+}
 
-/// How long one side waits for the other, in nanoseconds, before it copies alone.
-pub const PEER_TIMEOUT: u64 = 5_000;
+/// Whether a direct copy is the receiver's alone, since the sender is busy or there is only one chunk.
+pub fn is_read_alone(plan: Plan, length: usize) -> bool {
+    plan.contains(Plan::DIRECT) && (plan.contains(Plan::CROSSING) || length <= SMALLEST_CHUNK)
+}
 
 #[derive(Clone, Copy)]
 pub struct Chunks {
@@ -79,22 +85,13 @@ impl Chunks {
     }
 
     /// Reserves a share for the receiver, which holds the bytes from `held` on. It returns the start
-    /// of what the receiver then holds.
-    pub fn reserve_back(
-        &self,
-        words: &[AtomicU64],
-        held: usize,
-        sender_is_away: bool,
-    ) -> Option<usize> {
+    /// of what the receiver then holds. One that `is_alone` takes long shares, since each call has its cost.
+    pub fn reserve_back(&self, words: &[AtomicU64], held: usize, is_alone: bool) -> Option<usize> {
         let (mine, mut start) = (self.chunks(held), 0);
         let taken = self.update(words, |front, _| {
             let left = mine.checked_sub(front).filter(|&left| left > 0)?;
-            let alone = if front == 0 && sender_is_away {
-                left.min(self.chunks(SHORTEST_COPY_ALONE))
-            } else {
-                0
-            };
-            start = mine - self.share(left).max(alone);
+            let alone = if front == 0 && is_alone { self.chunks(LONGEST_COPY) } else { 0 };
+            start = mine - self.share(left).max(alone.min(left));
             Some((front, start))
         });
         taken.then(|| self.bytes(start))

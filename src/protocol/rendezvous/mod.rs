@@ -6,11 +6,13 @@
 
 mod asynchronous;
 mod chunks;
+mod planner;
 mod receiver;
 mod receives;
 mod sender;
 mod transfer;
 
+pub use planner::LongReceives;
 pub use receives::Rendezvous;
 pub use sender::{handle_room, resume_send};
-pub use transfer::{PeerState, RemoteBuffer, Transfer};
+pub use transfer::{Offer, PeerState, RemoteBuffer, Transfer};

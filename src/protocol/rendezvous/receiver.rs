@@ -1,9 +1,9 @@
 //! What the receiver does for a rendezvous during progress: it answers the RTS, and reads.
 //!
 //! Where it can reach the sender's memory, the receiver reads from the back of the message. It does
-//! so at once if direct copies are the faster way, and otherwise only while the sender is silent.
+//! so at once if the plan is a direct copy, and otherwise only while the sender is silent.
 
-use super::chunks::{Chunks, PEER_TIMEOUT};
+use super::chunks::{Chunks, is_read_alone, peer_timeout};
 use super::receives::{AsyncTransfer, Receive, SharedCopy};
 use super::transfer::RemoteBuffer;
 use crate::base::PeerId;
@@ -13,9 +13,8 @@ use crate::protocol::completion::Completions;
 use crate::protocol::engine::Engine;
 use crate::protocol::flow::Control;
 use crate::protocol::state::State;
-use crate::protocol::tuning::Way;
 use crate::transport::{CLAIM_SLOTS, Direction, Reach, RemoteAddress, SharedMemory};
-use crate::wire::frame::{Cts, RETURNED};
+use crate::wire::frame::{Cts, Plan, RETURNED};
 
 /// Below this length a system call costs more than it saves.
 const SHORTEST_DIRECT_COPY: usize = 16 << 10;
@@ -23,9 +22,6 @@ const SHORTEST_DIRECT_COPY: usize = 16 << 10;
 impl<P: Platform, C: Completions> Engine<P, C> {
     /// Answers each matched RTS, as far as there are reservation words, and returns whether any was.
     pub(in crate::protocol) fn answer_matched(&mut self, id: PeerId) -> bool {
-        if let Some(tuner) = self.state.peers[id].tuner.as_mut().filter(|it| it.needs_time()) {
-            tuner.note_time(self.transports.now());
-        }
         let mut has_answered = false;
         while self.answer_oldest_matched(id) {
             has_answered = true;
@@ -49,7 +45,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         let remote = receive.source.address();
         let own_address = buffer.address().filter(|_| remote != 0);
         let reach = if own_address.is_some() { local.reach(id) } else { Reach::None };
-        let mut cts = Cts::new(length);
+        let mut cts = Cts { plan: receive.plan, ..Cts::new(length) };
         if reach == Reach::Own {
             let from = RemoteAddress::in_buffer(remote, 0);
             if local.copy(id, Direction::Inbound, buffer, 0..length, from).is_ok() {
@@ -65,14 +61,13 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             peer.rendezvous.reading.push_back(handle);
             let chunks = Chunks::new(slot, handle, length);
             chunks.open(local.claims(id, Direction::Inbound));
-            let way = match always_single_copy {
-                true => Way::Direct,
-                false => peer.tuner.get_or_insert_default().choose(length),
-            };
-            receive.shared = Some(SharedCopy { chunks, way, started_at: self.transports.now() });
+            if *always_single_copy {
+                receive.plan.insert(Plan::DIRECT);
+            }
+            receive.shared = Some(SharedCopy { chunks, started_at: self.transports.now() });
             cts.address = own_address.unwrap_or(0).into();
             cts.slot = slot as u8;
-            cts.is_direct = (way == Way::Direct).into();
+            cts.plan = receive.plan;
         }
         peer.rendezvous.matched.pop_front();
         if receive.back == 0 {
@@ -87,7 +82,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     /// Reads some chunks of the oldest transfer if that is due, and returns whether it tried to.
     pub(in crate::protocol) fn read_rendezvous_data(&mut self, id: PeerId) -> bool {
         let State { peers, rendezvous, completions, counters, .. } = &mut self.state;
-        let peer = &mut peers[id].rendezvous;
+        let (peer, stopwatch) = (&mut peers[id].rendezvous, rendezvous.stopwatch);
         while let Some(&handle) = peer.reading.front() {
             let Some(receive @ &mut Receive { shared: Some(shared), .. }) =
                 rendezvous.receives.get_mut(handle)
@@ -95,25 +90,30 @@ impl<P: Platform, C: Completions> Engine<P, C> {
                 peer.reading.pop_front();
                 continue;
             };
-            let is_staged = shared.way == Way::Staged;
+            let (plan, is_staged) = (receive.plan, !receive.plan.contains(Plan::DIRECT));
             if is_staged {
                 let now = self.transports.now();
                 let quiet_since = shared.started_at.max(*peer.quiet_since.get_or_insert(now));
-                if now - quiet_since <= PEER_TIMEOUT {
+                if now - quiet_since <= peer_timeout(plan) {
                     return false;
                 }
             }
             let local = &mut self.transports.local;
-            let is_sender_away = is_staged || receive.back < receive.length;
+            let is_alone =
+                is_staged || is_read_alone(plan, receive.length) || receive.back < receive.length;
             let words = local.claims(id, Direction::Inbound);
-            let reserved = shared.chunks.reserve_back(words, receive.back, is_sender_away);
+            let reserved = shared.chunks.reserve_back(words, receive.back, is_alone);
             let Some(start) = reserved.filter(|&start| start >= receive.front) else {
                 peer.reading.pop_front();
                 continue;
             };
             let buffer = &mut receive.writer.request.buffer;
             let from = RemoteAddress::in_buffer(receive.source.address(), start);
-            if local.copy(id, Direction::Inbound, buffer, start..receive.back, from).is_err() {
+            let range = start..receive.back;
+            let (copied, time) =
+                stopwatch.time(plan, || local.copy(id, Direction::Inbound, buffer, range, from));
+            receive.copying += time;
+            if copied.is_err() {
                 shared.chunks.give_back(local.claims(id, Direction::Inbound), receive.back);
                 counters.refused_copies += 1;
                 peer.reading.pop_front();

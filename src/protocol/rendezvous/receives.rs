@@ -1,17 +1,17 @@
 //! The pending rendezvous receives, and the sender's frames that bring them on.
 
 use super::chunks::Chunks;
-use super::transfer::RemoteBuffer;
+use super::planner::LongReceives;
+use super::transfer::{Offer, RemoteBuffer};
 use crate::base::{Envelope, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut};
 use crate::memory::Buffer;
 use crate::protocol::completion::{Completer, Completions, Request};
 use crate::protocol::flow::Control;
 use crate::protocol::handled::{Handled, MALFORMED};
 use crate::protocol::peer::Peers;
-use crate::protocol::tuning::Way;
 use crate::protocol::writer::Writer;
 use crate::transport::RemoteCompletion;
-use crate::wire::frame::Head;
+use crate::wire::frame::{COPY_TIME, Head, Plan};
 use crate::wire::rkey::Rkey;
 use std::collections::VecDeque;
 
@@ -35,13 +35,15 @@ pub struct Receive<B, T> {
     /// While this side reads by RDMA, the read's completion arrives here.
     pub rdma_read: Option<RemoteCompletion>,
     pub shared: Option<SharedCopy>,
+    pub plan: Plan,
+    /// For how many nanoseconds this side has copied, if the plan is timed.
+    pub copying: u64,
 }
 
 /// A transfer of which both sides may copy a part.
 #[derive(Clone, Copy)]
 pub struct SharedCopy {
     pub chunks: Chunks,
-    pub way: Way,
     pub started_at: u64,
 }
 
@@ -56,11 +58,30 @@ pub struct Rendezvous<B, C: Completions> {
     pub(super) receives: Queue<Receive<B, C::Token>>,
     /// Progress polls these in turn.
     pub(super) asynchronous: VecDeque<AsyncTransfer>,
+    pub stopwatch: Stopwatch,
+}
+
+/// Times copies, also while a frame is being handled.
+#[derive(Clone, Copy)]
+pub struct Stopwatch(pub fn() -> u64);
+
+impl Stopwatch {
+    /// Runs a copy, and returns its nanoseconds if the plan is timed.
+    #[inline(always)]
+    pub(super) fn time<R>(self, plan: Plan, copy: impl FnOnce() -> R) -> (R, u64) {
+        let start = plan.contains(Plan::TIMED).then(self.0);
+        (copy(), start.map_or(0, |start| self.0() - start))
+    }
 }
 
 impl<B: Buffer, C: Completions> Rendezvous<B, C> {
-    pub fn new() -> Self {
-        Self { receives: Queue::default(), asynchronous: VecDeque::new() }
+    pub fn new(stopwatch: fn() -> u64) -> Self {
+        let stopwatch = Stopwatch(stopwatch);
+        Self { receives: Queue::default(), asynchronous: VecDeque::new(), stopwatch }
+    }
+
+    pub fn long_receives(&self) -> LongReceives {
+        LongReceives::of(&self.receives)
     }
 
     #[inline(always)]
@@ -75,7 +96,7 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
         peers: &mut Peers,
         envelope: Envelope,
         send: Handle,
-        source: RemoteBuffer,
+        Offer { source, plan }: Offer,
         request: Request<B, C::Token>,
     ) {
         let length = envelope.length.min(request.buffer.length());
@@ -93,6 +114,8 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
             has_tried_rkey: false,
             rdma_read: None,
             shared: None,
+            plan,
+            copying: 0,
         });
         let peer = peers.enlist(envelope.peer);
         peer.rendezvous.matched.push_back(handle);
@@ -130,9 +153,11 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
     ) -> Handled<bool> {
         let [handle, is_damaged] = head.words;
         let handle = Handle::from_bits(handle).ok_or(MALFORMED)?;
+        let stopwatch = self.stopwatch;
         let receive = self.expecting(peer, handle, data.len())?;
         receive.writer.has_failed |= is_damaged != 0;
-        receive.writer.write(receive.front, data);
+        receive.copying +=
+            stopwatch.time(receive.plan, || receive.writer.write(receive.front, data)).1;
         Ok(self.advance(peers, completions, handle, data.len()))
     }
 
@@ -211,12 +236,12 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
         }
         if error.is_none() {
             receive.writer.request.buffer.note_written(0..receive.length);
-            if let Some(SharedCopy { chunks, way, started_at }) = receive.shared {
-                let peer = peers.enlist(id);
-                peer.rendezvous.used_words &= !(1 << chunks.slot);
-                // A transfer without the sender is the same either way, and tells the tuner nothing.
-                let timed = if receive.front > 0 { receive.length } else { 0 };
-                peer.tuner.get_or_insert_default().finished(way, timed, started_at);
+            if let Some(SharedCopy { chunks, .. }) = receive.shared {
+                peers.enlist(id).rendezvous.used_words &= !(1 << chunks.slot);
+            }
+            if receive.plan.contains(Plan::TIMED) {
+                let report = Control::words(COPY_TIME, receive.send.bits(), receive.copying);
+                peers.send_control(id, report);
             }
         }
         completions.finish(receive.writer.end(receive.envelope, error));

@@ -3,7 +3,7 @@
 //! The sender moves its part front to back, as frames or straight into the receiver's memory. It is
 //! done when it has moved everything itself, or when the receiver has read the rest and sent FIN.
 
-use super::chunks::{Chunks, PEER_TIMEOUT};
+use super::chunks::{Chunks, is_read_alone, peer_timeout};
 use super::receives::{AsyncTransfer, Rendezvous};
 use super::transfer::Transfer;
 use crate::base::{Handle, PeerId, RawSpan};
@@ -17,7 +17,7 @@ use crate::protocol::peer::Peers;
 use crate::protocol::sends::{Send, Sends, Stage};
 use crate::protocol::state::State;
 use crate::transport::{CLAIM_SLOTS, Direction, Reach, RemoteAddress, SharedMemory};
-use crate::wire::frame::{Cts, DATA, Head, MIDDLE, WROTE};
+use crate::wire::frame::{Cts, DATA, Head, MIDDLE, Plan, WROTE};
 
 /// After this many data frames to one peer, inbound frames get their turn.
 const FRAMES_PER_CALL: usize = 4;
@@ -57,7 +57,7 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
             reserved: if address.is_some() { 0 } else { length },
             chunks: address.map(|_| Chunks::new(slot, receive, length)),
             address,
-            is_direct: cts.is_direct != 0,
+            plan: cts.plan,
             kind: if cts.is_buffered != 0 { MIDDLE } else { DATA },
             room: if cts.is_paced != 0 { 0 } else { length },
             is_queued: false,
@@ -135,7 +135,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     }
 
     fn move_data(&mut self, id: PeerId, handle: Handle, blocked_since: Option<u64>) -> Moved {
-        let State { peers, sends, completions, counters, .. } = &mut self.state;
+        let State { peers, sends, rendezvous, completions, counters, .. } = &mut self.state;
         let transports = &mut self.transports;
         let Some(Send { source, stage: Stage::Rendezvous(transfer), .. }) = sends.get_mut(handle)
         else {
@@ -150,11 +150,17 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             return Moved::NothingLeft;
         }
         let address = transfer.address.filter(|_| transports.local.reach(id) == Reach::Shared);
+        let plan = transfer.plan;
         let is_receiver_away =
-            blocked_since.is_some_and(|since| transports.now() - since > PEER_TIMEOUT);
+            blocked_since.is_some_and(|since| transports.now() - since > peer_timeout(plan));
+        let may_help = is_receiver_away && peers[id].rendezvous.reading.is_empty();
+        if address.is_some() && is_read_alone(plan, transfer.length) && !may_help {
+            peers[id].rendezvous.blocked_since = blocked_since.or_else(|| Some(transports.now()));
+            return Moved::Blocked;
+        }
         let path = &mut transports.path(id, &mut peers[id].endpoint);
-        let write_to =
-            address.filter(|_| transfer.is_direct || is_receiver_away && !path.has_room(1));
+        let write_to = address
+            .filter(|_| plan.contains(Plan::DIRECT) || is_receiver_away && !path.has_room(1));
         if start == transfer.reserved {
             let words = path.transports.local.claims(id, Direction::Outbound);
             let reserve = |chunks: Chunks| chunks.reserve_front(words, start, write_to.is_some());
@@ -166,29 +172,43 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
         let receive = transfer.receive.bits();
         let end = transfer.reserved.min(transfer.room);
-        if let Some(address) = write_to {
-            let (range, to) = (start..transfer.reserved, RemoteAddress::in_buffer(address, start));
-            if transports.local.copy(id, Direction::Outbound, &mut source.buffer, range, to).is_ok()
-            {
+        let (has_moved, time) = rendezvous.stopwatch.time(plan, || match write_to {
+            Some(address) => {
+                let (range, to) =
+                    (start..transfer.reserved, RemoteAddress::in_buffer(address, start));
+                let local = &mut path.transports.local;
+                local.copy(id, Direction::Outbound, &mut source.buffer, range, to).is_ok()
+            }
+            None => source.send_fragment(path, transfer.kind, receive, end),
+        });
+        let state = &mut peers[id].rendezvous;
+        if let Some(planner) = state.planner.as_mut().filter(|_| has_moved && time > 0) {
+            planner.add_time(handle, time);
+        }
+        match (write_to, has_moved) {
+            (Some(_), true) => {
                 source.sent = transfer.reserved;
                 let written = (source.sent - start) as u64;
                 counters.bytes_written += written;
+                state.blocked_since = blocked_since;
                 peers.send_control(id, Control::words(WROTE, receive, written));
-                peers[id].rendezvous.blocked_since = blocked_since;
-            } else {
+                Moved::DirectCopy
+            }
+            (Some(_), false) => {
                 transfer.address = None;
                 counters.refused_copies += 1;
+                Moved::DirectCopy
             }
-            Moved::DirectCopy
-        } else if source.send_fragment(path, transfer.kind, receive, end) {
-            counters.bytes_streamed += (source.sent - start) as u64;
-            Moved::Frame
-        } else {
-            if address.is_some() {
-                let since = blocked_since.unwrap_or_else(|| transports.now());
-                peers[id].rendezvous.blocked_since = Some(since);
+            (None, true) => {
+                counters.bytes_streamed += (source.sent - start) as u64;
+                Moved::Frame
             }
-            Moved::Blocked
+            (None, false) => {
+                if address.is_some() {
+                    state.blocked_since = blocked_since.or_else(|| Some(transports.now()));
+                }
+                Moved::Blocked
+            }
         }
     }
 }

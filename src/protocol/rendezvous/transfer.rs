@@ -1,9 +1,17 @@
 //! What a rendezvous keeps in the records that it shares: a send, a message and a peer's row.
 
 use super::chunks::Chunks;
+use super::planner::Planner;
 use crate::base::Handle;
+use crate::wire::frame::Plan;
 use crate::wire::rkey::Rkey;
 use std::collections::VecDeque;
+
+/// What an RTS says of its data.
+pub struct Offer {
+    pub source: RemoteBuffer,
+    pub plan: Plan,
+}
 
 /// Where a receiver can read the data of an RTS without its sender.
 pub enum RemoteBuffer {
@@ -31,8 +39,7 @@ pub struct Transfer {
     pub(super) chunks: Option<Chunks>,
     /// The receiver's buffer is at this address, which is dropped once a write to it is refused.
     pub(super) address: Option<u64>,
-    /// The receiver wants its buffer written directly from the start.
-    pub(super) is_direct: bool,
+    pub(super) plan: Plan,
     /// The data frames have this kind.
     pub(super) kind: u8,
     /// The receiver has room for the bytes before this offset.
@@ -55,7 +62,7 @@ impl Transfer {
 pub struct PeerState {
     /// These sends have bytes left for this side to move.
     pub(super) sending: VecDeque<Handle>,
-    /// The first of them has had no room since this time, although it could write directly instead.
+    /// The first of them has waited for the receiver since this time, although it could write directly.
     pub(super) blocked_since: Option<u64>,
     /// These receives have not sent their CTS.
     pub(super) matched: VecDeque<Handle>,
@@ -65,6 +72,8 @@ pub struct PeerState {
     pub(super) quiet_since: Option<u64>,
     /// Each inbound reservation word that is in use has a bit here.
     pub(super) used_words: u64,
+    /// A local peer gets one with its first long message.
+    pub planner: Option<Box<Planner>>,
 }
 
 impl PeerState {

@@ -9,7 +9,7 @@ use crate::protocol::completion::{Completer, Completion, Completions};
 use crate::protocol::flow::Control;
 use crate::protocol::handled::{Handled, MALFORMED, UNKNOWN_KIND};
 use crate::protocol::peer::Peers;
-use crate::protocol::rendezvous::{RemoteBuffer, Rendezvous};
+use crate::protocol::rendezvous::{Offer, RemoteBuffer, Rendezvous};
 use crate::protocol::writer::{Writer, fill};
 use crate::wire::frame::{self, Buffering, Rts};
 use crate::wire::rkey::Rkey;
@@ -27,7 +27,7 @@ fn parse_first(peers: &Peers, peer: PeerId, payload: RawSpan) -> Handled<usize> 
 
 fn parse_rts(peer: PeerId, key: Key, payload: RawSpan) -> Handled<Entry> {
     let (rts, rkey) = payload.load_prefix::<Rts>().ok_or(MALFORMED)?;
-    let buffer = match rkey.len() {
+    let source = match rkey.len() {
         0 => RemoteBuffer::Address(rts.address.get()),
         _ => RemoteBuffer::Rkey(rkey.load::<Rkey>().ok_or(MALFORMED)?.into()),
     };
@@ -35,7 +35,10 @@ fn parse_rts(peer: PeerId, key: Key, payload: RawSpan) -> Handled<Entry> {
     let buffering = Buffering::try_read_from_bytes(&[rts.buffering]).map_err(|_| MALFORMED)?;
     Ok(Entry {
         envelope: Envelope { key, peer, length: rts.length.get() as usize },
-        message: Message { payload: Payload::Rts(buffer, buffering), send: Some(send) },
+        message: Message {
+            payload: Payload::Rts(Offer { source, plan: rts.plan }, buffering),
+            send: Some(send),
+        },
     })
 }
 
@@ -139,8 +142,8 @@ impl<B: Buffer, C: Completions> Tags<B, C> {
     ) -> Handled {
         let entry = parse_rts(peer, key, payload)?;
         match (self.posted.take_match(key, peer), entry.message) {
-            (Some(receive), Message { payload: Payload::Rts(buffer, _), send: Some(send) }) => {
-                rendezvous.start_receive(peers, entry.envelope, send, buffer, receive)
+            (Some(receive), Message { payload: Payload::Rts(offer, _), send: Some(send) }) => {
+                rendezvous.start_receive(peers, entry.envelope, send, offer, receive)
             }
             (_, message) => {
                 let place = self.add_unexpected(peers, Entry { envelope: entry.envelope, message });

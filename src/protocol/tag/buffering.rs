@@ -1,7 +1,7 @@
 //! Fetches the data of an RTS whose sender must not wait for a receive.
 //!
 //! Programs count on a short send completing by itself. Where an RTS is sent in its place, because
-//! of a throttle or a full queue, the RTS says so and is called deferred. If it stays unmatched, the
+//! of a throttle, a full queue or a plan for one copy, the RTS says so and is called deferred. If it stays unmatched, the
 //! receiver takes the data into its own memory. That is done within the budget, and the budget is
 //! raised only for a receiver that is starved.
 
@@ -14,12 +14,14 @@ use crate::protocol::completion::{Completion, Completions, OperationId, Started}
 use crate::protocol::engine::Engine;
 use crate::protocol::flow::{Control, Observation};
 use crate::protocol::peer::Peers;
-use crate::protocol::rendezvous::RemoteBuffer;
+use crate::protocol::rendezvous::{Offer, RemoteBuffer};
 use crate::transport::{Direction, Reach, RemoteAddress, SharedMemory};
-use crate::wire::frame::{Buffering, Cts, LONGEST_EAGER};
+use crate::wire::frame::{Buffering, Cts, LONGEST_EAGER, UNMATCHED};
 
 /// How many nanoseconds a deferred RTS waits for its receive, which would save a copy.
 pub const DEFERRAL: u64 = 10_000_000;
+/// The same for an RTS whose sender could have been eager.
+const SHORT_DEFERRAL: u64 = 200_000;
 /// No memory holds a longer message, and sums of shorter lengths cannot overflow.
 const LONGEST_BUFFERED: usize = 1 << 46;
 
@@ -155,7 +157,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         tags.oldest_deferred.take_if(|oldest| oldest.place != rts.place);
         let since =
             tags.oldest_deferred.get_or_insert(OldestRts { place: rts.place, since: now }).since;
-        if now - since < DEFERRAL
+        let deferral = if rts.buffering == Buffering::Soon { SHORT_DEFERRAL } else { DEFERRAL };
+        if now - since < deferral
             || self.buffer_deferred()
             || !self.is_starved(rts, since, is_blocked)
         {
@@ -193,6 +196,10 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         while let Some(rts) = self.state.tags.first_deferred(&self.state.peers)
             && self.state.tags.budget.has_room(rts.charge())
         {
+            if rts.buffering == Buffering::Soon {
+                let Envelope { peer, length, .. } = rts.envelope;
+                self.state.peers.send_control(peer, Control::words(UNMATCHED, length as u64, 0));
+            }
             let bytes = self.read_from_sender(rts.place);
             let (tags, peers) = (&mut self.state.tags, &mut self.state.peers);
             match bytes {
@@ -216,7 +223,9 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     fn read_from_sender(&mut self, place: Place) -> Option<Vec<u8>> {
         let entry = self.state.tags.entry_at(place)?;
         let Envelope { peer, length, .. } = entry.envelope;
-        let Payload::Rts(RemoteBuffer::Address(address @ 1..), _) = entry.message.payload else {
+        let Payload::Rts(Offer { source: RemoteBuffer::Address(address @ 1..), .. }, _) =
+            entry.message.payload
+        else {
             return None;
         };
         let local = &mut self.transports.local;

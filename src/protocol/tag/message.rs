@@ -3,7 +3,7 @@
 use super::unexpected::Unexpected;
 use crate::base::{Envelope, ErrorKind, Handle};
 use crate::protocol::completion::Completion;
-use crate::protocol::rendezvous::RemoteBuffer;
+use crate::protocol::rendezvous::{Offer, RemoteBuffer};
 use crate::protocol::writer::Writer;
 use crate::wire::frame::Buffering;
 use crate::wire::rkey::Rkey;
@@ -17,13 +17,15 @@ const ALLOCATION_BYTES: usize = 24;
 #[repr(align(8))]
 pub struct Inline(pub [u8; INLINE_BYTES]);
 
+/// The tag is a whole word, so that a payload is built in its place with aligned stores.
+#[repr(u64)]
 pub enum Payload {
     Inline(Inline),
     Heap(Vec<u8>),
     /// The data is still coming, into this assembly.
     Arriving(Handle),
     /// The data is still with the sender.
-    Rts(RemoteBuffer, Buffering),
+    Rts(Offer, Buffering),
     /// The message will never be whole.
     Broken(ErrorKind),
 }
@@ -43,7 +45,8 @@ impl Message {
     pub fn charge(&self, length: usize) -> usize {
         let entry = Unexpected::<Self>::ENTRY_BYTES;
         match self.payload {
-            Payload::Inline(_) | Payload::Rts(RemoteBuffer::Address(_), _) => entry,
+            Payload::Inline(_)
+            | Payload::Rts(Offer { source: RemoteBuffer::Address(_), .. }, _) => entry,
             Payload::Rts(..) => entry + ALLOCATION_BYTES + size_of::<Rkey>(),
             _ => entry + ALLOCATION_BYTES + length,
         }

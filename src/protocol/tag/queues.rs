@@ -7,6 +7,7 @@ use crate::base::{Envelope, ErrorKind, Handle, Outcome, PeerId, Queue, Selector}
 use crate::protocol::completion::{Completer, Completions, Request};
 use crate::protocol::flow::{Budget, Starvation};
 use crate::protocol::peer::Peers;
+use crate::protocol::rendezvous::LongReceives;
 use crate::wire::frame::Buffering;
 use std::collections::{BTreeSet, VecDeque};
 
@@ -54,6 +55,10 @@ impl<B, C: Completions> Tags<B, C> {
     #[inline(always)]
     pub fn has_posted(&self) -> bool {
         !self.posted.is_empty()
+    }
+
+    pub fn long_receives(&self) -> LongReceives {
+        LongReceives::of(&self.assemblies)
     }
 
     /// Returns `None` once the message has left that place.

@@ -2,7 +2,7 @@
 
 use super::message::{Destination, Payload, Place};
 use super::queues::Entry;
-use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, Result, Selector};
+use crate::base::{Envelope, Error, ErrorKind, Handle, Key, Outcome, PeerId, Result, Selector};
 use crate::endpoint::Platform;
 use crate::memory::Buffer;
 use crate::protocol::completion::{Completions, Ended, OperationId, Request, Started};
@@ -60,7 +60,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         buffer: impl Into<P::Buffer>,
         token: C::Token,
     ) -> Option<OperationId> {
-        if !(self.has_nothing_for(selector) && self.state.tags.posted.has_room()) {
+        if !(self.has_nothing_from(selector.source) && self.state.tags.posted.has_room()) {
             return None;
         }
         Some(self.post(selector, Request { buffer: buffer.into(), completion: token.into() }))
@@ -154,8 +154,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
                 tags.redirect_assembly(assembly, receive);
                 return Started::Pending(OperationId::Matched);
             }
-            (Payload::Rts(remote, _), Some(send)) if peers.is_alive(envelope.peer) => {
-                rendezvous.start_receive(peers, envelope, send, remote, receive);
+            (Payload::Rts(offer, _), Some(send)) if peers.is_alive(envelope.peer) => {
+                rendezvous.start_receive(peers, envelope, send, offer, receive);
                 // The CTS leaves before this returns, since the caller may go off to compute.
                 self.answer_matched(envelope.peer);
                 self.flush_control(envelope.peer);
@@ -183,9 +183,9 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
     /// Whether it is known without a search that a probe would find nothing, and not fail.
     #[inline(always)]
-    pub fn has_nothing_for(&self, selector: &Selector) -> bool {
+    pub fn has_nothing_from(&self, source: Option<PeerId>) -> bool {
         self.state.tags.unexpected.is_empty()
-            && selector.source.is_none_or(|source| self.state.peers.is_open(source))
+            && source.is_none_or(|source| self.state.peers.is_open(source))
     }
 
     /// Fails only where no such message has arrived and none can any more.

@@ -9,12 +9,12 @@ use crate::protocol::engine::Engine;
 use crate::protocol::flow::Control;
 use crate::protocol::sends::{Send, SendMode, Stage};
 use crate::protocol::state::State;
-use crate::transport::{LONG_FRAME, Local};
-use crate::wire::frame::{self, Buffering, Head, LONGEST_EAGER, Rts};
+use crate::transport::{LONG_FRAME, Local, Reach, SharedMemory};
+use crate::wire::frame::{self, Buffering, Head, LONGEST_EAGER, Plan, Rts};
 use zerocopy::IntoBytes;
 
 /// A standard send of up to this length is eager, unless the receiver is past its budget. A longer
-/// one is eager only where all of its data can leave at once.
+/// one is eager only where all of its data can leave at once, and its plan is to stage it.
 const ALWAYS_EAGER: usize = 32 << 10;
 /// Of the short sends from device buffers that wait to leave, so many are copied ahead at once.
 const MOST_PREFETCHED: usize = 64;
@@ -36,6 +36,10 @@ enum Launch {
     /// The send leaves the backlog, and is not over yet.
     Pending,
     Finished,
+}
+
+fn needs_rts(plan: Plan) -> bool {
+    plan.intersects(Plan::DIRECT | Plan::TIMED)
 }
 
 /// Chooses how a message travels. It returns `None` while a short device buffer is being copied.
@@ -72,6 +76,9 @@ fn select_protocol<B: Buffer, T>(
         // One frame cannot say that packing has failed, so such a message goes in several.
         _ if fits_frame && !send.source.damaged => Protocol::Short,
         Buffering::AtOnce if length <= LONGEST_EAGER => Protocol::Fragments,
+        Buffering::IfUnmatched if send.plan.is_some_and(needs_rts) => {
+            Protocol::Rendezvous(Buffering::Soon)
+        }
         Buffering::IfUnmatched if length <= ALWAYS_EAGER || path.has_room(length) => {
             Protocol::Fragments
         }
@@ -127,6 +134,7 @@ fn send_envelope<B: Buffer, T>(
                 length: (length as u64).into(),
                 address: send.source.buffer.address().unwrap_or(0).into(),
                 buffering: buffering as u8,
+                plan: send.plan.unwrap_or_default(),
             };
             let with_rkey = send.rkey(path).map(|rkey| [rts.as_bytes(), rkey.as_bytes()].concat());
             let body = with_rkey.as_deref().unwrap_or(rts.as_bytes());
@@ -162,6 +170,26 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             peer.traffic.short_messages.add(data.len());
         } else {
             peer.flow.credits().refund(data.len());
+        }
+        is_sent
+    }
+
+    /// Like [`Self::try_send`], for a frame whose payload `fill` writes. That may fail.
+    #[inline(always)]
+    pub(in crate::protocol) fn try_send_with(
+        &mut self,
+        id: PeerId,
+        length: usize,
+        data_length: usize,
+        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
+    ) -> bool {
+        let Some(peer) = self.state.peers.get_mut(id) else { return false };
+        let is_sent = length <= peer.endpoint.costs().frame
+            && peer.flow.credits().cover(length)
+            && self.transports.path(id, &mut peer.endpoint).send(length, fill);
+        if is_sent {
+            peer.flow.credits().spend(length);
+            peer.traffic.short_messages.add(data_length);
         }
         is_sent
     }
@@ -207,7 +235,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         let buffer = &mut request.buffer;
         let length = buffer.length();
         self.prepare_send(id, length)?;
-        let flow = &self.state.peers[id].flow;
+        let (flow, mut has_failed_packing) = (&self.state.peers[id].flow, false);
         if mode != SendMode::Synchronous && buffer.is_late() {
             if length <= ALWAYS_EAGER
                 && !flow.is_throttled()
@@ -215,16 +243,26 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             {
                 buffer.readable(0, 0);
             }
-        } else if mode != SendMode::Synchronous
-            && header.is_none()
-            && buffer.view(0..length).is_some_and(|data| self.try_send(id, key, data))
-        {
-            return Ok(Started::Done(Outcome::of(Envelope { key, peer: id, length }, None)));
+        } else if mode != SendMode::Synchronous && header.is_none() {
+            let is_sent = match buffer.view(0..length) {
+                Some(data) => self.try_send(id, key, data),
+                None => self.try_send_with(id, length, length, |payload| {
+                    has_failed_packing = buffer.read(0, payload.into()).is_err();
+                    (!has_failed_packing).then_some(Head::keyed(frame::EAGER, key))
+                }),
+            };
+            if is_sent {
+                return Ok(Started::Done(Outcome::of(Envelope { key, peer: id, length }, None)));
+            }
         }
 
         let mut send = Send::new(id, key, request, Stage::Queued(mode));
         send.header = header;
+        send.source.damaged = has_failed_packing;
         let handle = self.state.sends.add(&mut self.state.peers, send);
+        if length > ALWAYS_EAGER && mode != SendMode::Eager {
+            self.plan(handle, mode);
+        }
         let is_first = !self.state.peers[id].flow.has_backlog();
         let launch = if is_first { self.launch(id, handle) } else { Launch::Blocked };
         let State { peers, sends, completions, .. } = &mut self.state;
@@ -236,6 +274,26 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             Launch::Blocked => peers.enlist(id).flow.push_backlog(handle),
         }
         Ok(Started::Pending(OperationId::Send(handle)))
+    }
+
+    /// Chooses between one copy and two, if a long message can have either.
+    fn plan(&mut self, handle: Handle, mode: SendMode) {
+        let receives = self.state.long_receives();
+        let State { peers, sends, rendezvous, always_single_copy, .. } = &mut self.state;
+        let Some(send) = sends.get_mut(handle) else { return };
+        let (peer, length) = (&mut peers[send.peer], send.source.buffer.length());
+        if *always_single_copy
+            || send.source.buffer.address().is_none()
+            || self.transports.local.reach(send.peer) != Reach::Shared
+        {
+            return;
+        }
+        let planner = peer.rendezvous.planner.get_or_insert_default();
+        let may_be_eager = mode == SendMode::Standard && length <= peer.endpoint.costs().eager;
+        let plan = *send.plan.insert(planner.plan(length, may_be_eager, receives));
+        if plan.contains(Plan::TIMED) {
+            planner.start_timing(handle, plan, length, may_be_eager.then(rendezvous.stopwatch.0));
+        }
     }
 
     /// Sends as much of a message as may leave before the receiver answers.
@@ -279,6 +337,9 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             if !send.source.send_fragment(path, frame::MIDDLE, 0, length) {
                 return Launch::Blocked;
             }
+        }
+        if send.plan.is_some() {
+            self.state.observe_crossing(id, !self.transports.local.is_silent());
         }
         Launch::Finished
     }

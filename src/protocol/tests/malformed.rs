@@ -26,9 +26,15 @@ fn frame(kind: u8, words: [u64; 2], payload: &[u8]) -> Frame {
 }
 
 fn rts(send: u64) -> Vec<u8> {
-    Rts { send: send.into(), length: LENGTH.into(), address: 0.into(), buffering: 0 }
-        .as_bytes()
-        .to_vec()
+    Rts {
+        send: send.into(),
+        length: LENGTH.into(),
+        address: 0.into(),
+        buffering: 0,
+        plan: Default::default(),
+    }
+    .as_bytes()
+    .to_vec()
 }
 
 fn cts(length: u64, address: u64, slot: u8) -> Vec<u8> {
@@ -203,8 +209,13 @@ fn impossible_active_message_headers_are_rejected() {
 #[test]
 fn an_active_message_that_cannot_be_made_whole_is_refused() {
     let scene = Scene::new();
-    let huge =
-        Rts { send: UNKNOWN.into(), length: (1 << 62).into(), address: 0.into(), buffering: 0 };
+    let huge = Rts {
+        send: UNKNOWN.into(),
+        length: (1 << 62).into(),
+        address: 0.into(),
+        buffering: 0,
+        plan: Default::default(),
+    };
     assert_eq!(scene.feed(PARTNER, frame(RTS | ACTIVE, [0, 1], huge.as_bytes())), None);
     assert_eq!(scene.feed(PARTNER, frame(EAGER | ACTIVE, [0, 2], &[7])), None);
     let next = scene.network.node(0).next_active(|number| Some((number, Delivery::Whole)));
@@ -215,10 +226,13 @@ fn an_active_message_that_cannot_be_made_whole_is_refused() {
 }
 
 #[test]
-fn a_late_cancel_or_return_is_ignored() {
+fn a_late_cancel_return_or_report_is_ignored() {
     let scene = Scene::new();
     assert_eq!(scene.feed(PARTNER, frame(CANCEL, [UNKNOWN, 0], &[])), None);
     assert_eq!(scene.feed(PARTNER, frame(RETURNED, [UNKNOWN, 0], &[])), None);
+    for kind in [COPY_TIME, UNMATCHED] {
+        assert_eq!(scene.feed(PARTNER, frame(kind, [UNKNOWN, u64::MAX], &[])), None);
+    }
     assert_eq!([0, 1].map(|block| scene.network.outcome(block)), [None; 2]);
 }
 
@@ -275,7 +289,15 @@ fn a_peer_whose_messages_are_received_does_not_pay_for_those_of_others() {
 
 fn damage(dice: &Dice, (head, payload): &mut Frame) {
     match dice.below(5) {
-        0 => head.kind = dice.pick(&[dice.below(usize::from(THROTTLE) + 2) as u8, RKEY, ROOM]),
+        0 => {
+            head.kind = dice.pick(&[
+                dice.below(usize::from(THROTTLE) + 2) as u8,
+                RKEY,
+                ROOM,
+                COPY_TIME,
+                UNMATCHED,
+            ])
+        }
         1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 16, 32, 33, 63]),
         2 => payload
             .resize(dice.pick(&[0, 8, 20, 24, 177, payload.len() + 1]), dice.pick(&[0, 1, 255])),

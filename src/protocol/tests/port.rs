@@ -64,6 +64,10 @@ impl Platform for Simulated {
         self.0.clock.get()
     }
 
+    fn stopwatch() -> u64 {
+        0
+    }
+
     fn jiffy(&self) -> u64 {
         0
     }
@@ -376,6 +380,10 @@ impl Local<FakeRegion> for Port {
 
     fn is_polled(&self, peer: PeerId) -> bool {
         self.links.contains_key(&peer)
+    }
+
+    fn is_silent(&self) -> bool {
+        self.links.values().all(|link| link.inbound.frames.borrow().is_empty())
     }
 
     fn is_busy(&self) -> bool {

@@ -5,6 +5,7 @@
 //! peers cost the owner one load in all. The owner copies large payloads into its blocks, and the
 //! receivers copy them out.
 
+use crate::base::copy::BOUNCE_OFFSET;
 use crate::base::{RawSpan, Result};
 use crate::memory::segment::Label;
 use crate::sys::mapping::Mapping;
@@ -17,8 +18,8 @@ const MAGIC: [u8; 4] = *b"TWst";
 pub const BELLS: usize = 64 * 64;
 pub const BLOCKS: usize = 64;
 pub const BLOCK_BYTES: usize = 16 << 10;
-const FIRST_BLOCK: usize = 4096;
-pub const CONTROL_BYTES: usize = FIRST_BLOCK + BLOCKS * BLOCK_BYTES;
+const FIRST_BLOCK: usize = BOUNCE_OFFSET;
+pub const CONTROL_BYTES: usize = 2 * FIRST_BLOCK + BLOCKS * BLOCK_BYTES;
 
 /// What a sleeping owner wants to be woken for. Each includes the one before.
 #[derive(Clone, Copy)]

@@ -2,9 +2,8 @@
 
 use super::control::{Attention, ControlSegment, Wants};
 use super::handshake::Flag;
-use super::ring::{Header, LINE, Payload, Reader, Writer};
-use super::stores::Stores;
-use crate::base::{Error, ErrorKind, PeerId};
+use super::ring::{Filler, Header, LINE, Payload, Reader, Writer};
+use crate::base::{Error, ErrorKind, PeerId, RawSpan};
 use crate::memory::cuda::Exporter;
 use crate::sys::mapping::Mapping;
 use crate::sys::process::{self, Pid};
@@ -89,7 +88,6 @@ pub struct BlockUse {
     pub held: usize,
     /// How many it may hold, which is none until the peer is sure to be able to read them.
     pub quota: usize,
-    pub stores: Stores,
 }
 
 /// What decides whether the inbound ring is polled.
@@ -176,7 +174,7 @@ impl Link {
     }
 
     #[inline(always)]
-    pub fn send(&mut self, length: usize, fill: impl FnOnce(&mut [u8]) -> Option<Head>) -> bool {
+    pub fn send(&mut self, length: usize, fill: impl Filler) -> bool {
         let Some(writer) = &mut self.writer else { return false };
         if !writer.write(length, fill) {
             return false;
@@ -241,7 +239,10 @@ impl Link {
     pub extern "C" fn publish(&mut self) {
         if let Some(reader) = &mut self.reader {
             reader.publish();
-            self.wake_for(Wants::Room);
+            // A peer stops polling before it sleeps, so one that still polls needs no fence here.
+            if !self.writer.as_ref().is_some_and(Writer::is_polled) {
+                self.wake_for(Wants::Room);
+            }
         }
     }
 
@@ -288,27 +289,44 @@ impl Link {
         (verdict, count)
     }
 
+    /// Shows the next record, which must be ready, to `take`, which consumes it by returning `Some`.
+    /// This also says whether its payload lay in a block, and declines an impossible record.
+    #[inline(always)]
+    pub fn take_record<T>(
+        &mut self,
+        take: impl FnOnce(Head, RawSpan) -> Option<T>,
+    ) -> Option<(T, bool)> {
+        let reader = self.reader.as_mut()?;
+        let (head, payload, size) = reader.peek();
+        let (bytes, is_staged) = match payload {
+            Payload::Here(bytes) => (bytes, false),
+            Payload::Block(block, length) => (self.control.as_ref()?.block(block, length)?, true),
+            Payload::Impossible => return None,
+        };
+        let taken = reader.read(
+            bytes.len(),
+            #[inline(always)]
+            || take(head, bytes),
+        )?;
+        if reader.advance(size) || is_staged {
+            self.publish();
+        }
+        Some((taken, is_staged))
+    }
+
     /// Hands over records of any kind, and says what they cost.
     #[inline(never)]
     fn read_any(&mut self, sink: &mut (impl Sink + ?Sized), effort: i32) -> i32 {
         let mut spent = 0;
-        while let Some(reader) = self.reader.as_mut().filter(|reader| reader.is_ready()) {
-            let (head, payload, size) = reader.peek();
-            let (payload, staged) = match payload {
-                Payload::Here(bytes) => (Some(bytes), false),
-                Payload::Block(block, length) => {
-                    (self.control.as_ref().and_then(|it| it.block(block, length)), true)
-                }
-                Payload::Impossible => (None, false),
-            };
-            let verdict = match payload {
-                Some(bytes) => sink.frame(self.peer, head, bytes),
-                None => Verdict::Reject("a record that points outside its memory"),
-            };
-            if reader.advance(size) || staged {
-                self.publish();
-            }
-            spent += if staged { 8 } else { 1 };
+        let peer = self.peer;
+        while self.is_ready() {
+            let taken = self.take_record(
+                #[inline(always)]
+                |head, payload| Some(sink.frame(peer, head, payload)),
+            );
+            let (verdict, is_staged) = taken
+                .unwrap_or((Verdict::Reject("a record that points outside its memory"), false));
+            spent += if is_staged { 8 } else { 1 };
             match verdict {
                 Verdict::Continue if spent < effort => continue,
                 Verdict::Reject(what) => self.reject(format_args!("it sent {what}")),

@@ -6,7 +6,7 @@
 
 use super::control::{BELLS, ControlSegment, Wants};
 use super::link::Link;
-use super::ring::{LINE, Payload, Reader};
+use super::ring::{LINE, Reader};
 use crate::base::{PeerId, RawSpan};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::clock::MILLISECOND;
@@ -129,8 +129,12 @@ impl Links {
     /// Whether a poll would find nothing.
     #[inline(always)]
     pub fn is_silent(&self) -> bool {
-        let is_ready = |&index: &usize| self.get(index).is_some_and(Link::is_ready);
-        !self.control.is_rung() && !self.polled.iter().any(is_ready)
+        for &index in &self.polled {
+            if self.get(index).is_some_and(Link::is_ready) {
+                return false;
+            }
+        }
+        !self.control.is_rung()
     }
 
     #[inline(never)]
@@ -191,14 +195,11 @@ impl Links {
         if let Some(writer) = &mut link.writer {
             writer.warm(length);
         }
-        let (taken, size) = match reader.peek_line() {
-            Some((head, payload)) => (take(head, payload)?, LINE as u64),
-            None => {
-                let (head, Payload::Here(payload), size) = reader.peek() else { return None };
-                (take(head, payload)?, size)
-            }
+        let Some((head, payload)) = reader.peek_line() else {
+            return Some(link.take_record(take)?.0);
         };
-        if reader.advance(size) {
+        let taken = take(head, payload)?;
+        if reader.advance(LINE as u64) {
             link.publish();
         }
         Some(taken)

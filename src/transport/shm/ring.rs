@@ -10,6 +10,7 @@
 //! value is loaded once and checked, and payload is handed on as a raw span.
 
 use super::handshake::Handshake;
+use super::stores::{Stores, Trial};
 use crate::base::cache;
 use crate::base::{RawSpan, Result};
 use crate::memory::segment::{Label, damaged};
@@ -80,6 +81,7 @@ pub struct WriterState {
     pub copying: AtomicU32,
     /// Whether the writer has KNEM, and whether it needs it.
     pub knem: AtomicU32,
+    pub trial: Trial,
 }
 
 #[repr(C)]
@@ -151,16 +153,13 @@ impl Ring {
         }
     }
 
-    /// Returns the next record's lines after its first, unless they are too many to prefetch.
+    /// Gives `hint` the next record's lines after its first, unless they are too many to prefetch.
     #[inline(always)]
-    fn payload_lines(&self, length: usize) -> impl Iterator<Item = *const u8> {
-        let lines = if (BESIDE_HEAD + 1..=LONGEST_HINTED).contains(&length) {
-            length.div_ceil(LINE)
-        } else {
-            0
-        };
-        let place = self.place().cast_const();
-        (1..lines + 1).map(move |line| place.wrapping_add(line * LINE))
+    fn hint_payload(&self, length: usize, hint: impl Fn(*const u8)) {
+        if (BESIDE_HEAD + 1..=LONGEST_HINTED).contains(&length) {
+            let payload = self.place().wrapping_add(LINE);
+            (0..length).step_by(LINE).for_each(|at| hint(payload.wrapping_add(at)));
+        }
     }
 
     #[inline(always)]
@@ -170,12 +169,37 @@ impl Ring {
     }
 }
 
+/// Writes the payload of a writer's next record, and gives its head unless it fails.
+pub trait Filler {
+    fn fill(self, writer: &mut Writer, payload: &mut [u8]) -> Option<Head>;
+}
+
+impl<F: FnOnce(&mut [u8]) -> Option<Head>> Filler for F {
+    #[inline(always)]
+    fn fill(self, _: &mut Writer, payload: &mut [u8]) -> Option<Head> {
+        self(payload)
+    }
+}
+
+/// Bytes of which as many as fit are copied, in the way that suits the ring.
+pub struct Ready<'a>(pub Head, pub RawSpan<'a>);
+
+impl Filler for Ready<'_> {
+    #[inline(always)]
+    fn fill(self, Writer { ring, stores, .. }: &mut Writer, payload: &mut [u8]) -> Option<Head> {
+        let trial = &ring.header().writer.trial;
+        stores.copy(trial, ring.position, self.1.part(0..payload.len()), payload);
+        Some(self.0)
+    }
+}
+
 pub struct Writer {
     ring: Ring,
     /// The position at which the ring is full, as last heard.
     limit: u64,
     /// Whether it has written since it was last warmed for an answer.
     is_in_burst: bool,
+    stores: Stores,
 }
 
 impl Writer {
@@ -191,7 +215,12 @@ impl Writer {
         ring.header().setup.capacity.store(capacity as u64, Relaxed);
         ring.header().setup.start.store(position, Relaxed);
         ring.header().consumed.store(position, Relaxed);
-        Ok(Self { ring, limit: position + capacity as u64, is_in_burst: false })
+        Ok(Self {
+            ring,
+            limit: position + capacity as u64,
+            is_in_burst: false,
+            stores: Stores::default(),
+        })
     }
 
     pub fn mapping(&self) -> &Mapping {
@@ -227,7 +256,7 @@ impl Writer {
 
     /// Writes a record with its payload, unless there is no room or `fill` gives no head.
     #[inline(always)]
-    pub fn write(&mut self, length: usize, fill: impl FnOnce(&mut [u8]) -> Option<Head>) -> bool {
+    pub fn write(&mut self, length: usize, fill: impl Filler) -> bool {
         let (offset, size) = extent(length);
         if length > LONGEST_PAYLOAD || !self.has_room(size) {
             return false;
@@ -240,7 +269,7 @@ impl Writer {
                 std::slice::from_raw_parts_mut(place.add(offset), length),
             )
         };
-        let Some(head) = fill(payload) else { return false };
+        let Some(head) = fill.fill(self, payload) else { return false };
         record.commit(position, head, 0, length);
         self.ring.position = position + size;
         // Stores leave in order, so few lines would otherwise be on their way from the reader at once.
@@ -263,7 +292,7 @@ impl Writer {
     pub fn warm(&mut self, length: usize) {
         self.is_in_burst = false;
         cache::will_write(self.ring.place());
-        self.ring.payload_lines(length).for_each(cache::will_write);
+        self.ring.hint_payload(length, cache::will_write);
     }
 
     /// Whether the reader will find the record just written without being told.
@@ -334,7 +363,7 @@ impl Reader {
     /// header and not after it.
     #[inline(always)]
     pub fn look_ahead(&self, length: usize) {
-        self.ring.payload_lines(length).for_each(cache::will_read);
+        self.ring.hint_payload(length, cache::will_read);
     }
 
     /// Returns the next record, if it is ready and takes one line. The caller then advances by a line.
@@ -377,6 +406,12 @@ impl Reader {
         (head, Payload::Here(payload), size)
     }
 
+    /// Has `read` take the next record's payload, which has this length.
+    #[inline(always)]
+    pub fn read<R>(&self, length: usize, read: impl FnOnce() -> R) -> R {
+        self.header().writer.trial.read(self.ring.position, length, read)
+    }
+
     /// Returns whether it is time to [`Self::publish`].
     #[inline(always)]
     pub fn advance(&mut self, size: u64) -> bool {
@@ -402,7 +437,7 @@ mod tests {
     }
 
     fn write(writer: &mut Writer, number: u64, length: usize) -> bool {
-        writer.write(length, |payload| {
+        writer.write(length, |payload: &mut [u8]| {
             payload.fill(number as u8);
             Some(Head { kind: number as u8, words: [number, !number] })
         })

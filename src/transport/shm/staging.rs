@@ -5,9 +5,8 @@
 //! whose peer has yet to map the blocks, since only the ring would outlive this process.
 
 use super::control::{BLOCK_BYTES, bits};
-use super::ring::{LINE, LONGEST_PAYLOAD};
+use super::ring::{Filler, LINE, LONGEST_PAYLOAD, Ready};
 use super::state::{Holder, Shm};
-use super::stores::Stores;
 use crate::base::{PeerId, RawSpan};
 use crate::transport::{Fill, Frames};
 use crate::wire::frame::Head;
@@ -56,16 +55,11 @@ impl Shm {
 
     /// Sends a frame whose payload lies in a block. [`Self::can_stage`] must have said yes.
     #[inline(never)]
-    fn stage(
-        &mut self,
-        peer: PeerId,
-        length: usize,
-        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
-    ) -> bool {
+    fn stage(&mut self, peer: PeerId, length: usize, fill: impl Filler) -> bool {
         let (link, control) = self.links.with_control(peer.index()).expect("the link has room");
         let writer = link.writer.as_mut().expect("the link has room");
         let block = self.blocks.used.trailing_ones() as u8;
-        let Some(head) = fill(control.block_mut(block, length)) else { return false };
+        let Some(head) = fill.fill(writer, control.block_mut(block, length)) else { return false };
         writer.write_reference(head, block, length);
         self.blocks.used |= 1 << block;
         self.blocks.holders[usize::from(block)] =
@@ -78,12 +72,7 @@ impl Shm {
     }
 
     #[inline(always)]
-    pub(super) fn write_frame(
-        &mut self,
-        peer: PeerId,
-        length: usize,
-        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
-    ) -> bool {
+    pub(super) fn write_frame(&mut self, peer: PeerId, length: usize, fill: impl Filler) -> bool {
         if length > LONGEST_PAYLOAD {
             return self.can_stage(peer, length) && self.stage(peer, length, fill);
         }
@@ -91,12 +80,7 @@ impl Shm {
         link.send(length, fill)
     }
 
-    fn write_piece(
-        &mut self,
-        peer: PeerId,
-        most: usize,
-        fill: impl FnOnce(&mut [u8]) -> Option<Head>,
-    ) -> usize {
+    fn write_piece(&mut self, peer: PeerId, most: usize, fill: impl Filler) -> usize {
         let mut length = most.min(BLOCK_BYTES);
         if length > LONGEST_PAYLOAD && !self.can_stage(peer, length) {
             if self.links.get(peer.index()).is_some_and(|link| link.blocks.held > 0) {
@@ -105,21 +89,6 @@ impl Shm {
             length = LONGEST_PAYLOAD;
         }
         if self.write_frame(peer, length, fill) { length } else { 0 }
-    }
-
-    /// Has `send` copy in the way that suits the link.
-    pub(super) fn with_stores<R>(
-        &mut self,
-        peer: PeerId,
-        send: impl FnOnce(&mut Self, &mut Stores) -> R,
-    ) -> R {
-        let link = self.links.get(peer.index());
-        let mut stores = link.map(|link| link.blocks.stores).unwrap_or_default();
-        let sent = send(self, &mut stores);
-        if let Some(link) = self.links.get_mut(peer.index()) {
-            link.blocks.stores = stores;
-        }
-        sent
     }
 }
 
@@ -139,12 +108,7 @@ impl Frames for Shm {
         bytes: RawSpan,
         piece: usize,
     ) -> Option<usize> {
-        Some(self.with_stores(peer, |this, stores| {
-            this.write_piece(peer, bytes.len().min(piece), |payload| {
-                stores.copy(bytes.part(0..payload.len()), payload);
-                Some(head)
-            })
-        }))
+        Some(self.write_piece(peer, bytes.len().min(piece), Ready(head, bytes)))
     }
 
     /// It allows for a few short pieces, which go through the ring.

@@ -148,12 +148,6 @@ impl Shm {
         self.links.promotes = promotes;
     }
 
-    /// Whether a poll would find nothing.
-    #[inline(always)]
-    pub fn is_silent(&self) -> bool {
-        self.links.is_silent()
-    }
-
     pub fn disarm(&mut self) {
         self.links.disarm();
     }

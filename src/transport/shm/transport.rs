@@ -273,12 +273,7 @@ impl Local<Area> for Shm {
 
     #[inline(never)]
     fn send_long(&mut self, peer: PeerId, head: Head, bytes: RawSpan) -> bool {
-        self.with_stores(peer, |this, stores| {
-            this.write_frame(peer, bytes.len(), |payload| {
-                stores.copy(bytes, payload);
-                Some(head)
-            })
-        })
+        self.write_frame(peer, bytes.len(), ring::Ready(head, bytes))
     }
 
     #[inline(always)]
@@ -299,6 +294,11 @@ impl Local<Area> for Shm {
 
     fn is_polled(&self, peer: PeerId) -> bool {
         self.links.get(peer.index()).is_some_and(|link| link.reader.is_some())
+    }
+
+    #[inline(always)]
+    fn is_silent(&self) -> bool {
+        self.links.is_silent()
     }
 
     fn is_busy(&self) -> bool {

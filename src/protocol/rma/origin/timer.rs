@@ -19,6 +19,7 @@ pub struct CopyTimer {
     /// kind has a tuner of its own.
     tuners: Option<Box<[Tuner; 2]>>,
     running: VecDeque<Transfer>,
+    last_end: u64,
 }
 
 impl CopyTimer {
@@ -27,7 +28,7 @@ impl CopyTimer {
     }
 
     pub fn choose(&mut self, is_mapped: bool, length: usize) -> Way {
-        self.tuner(is_mapped).choose(length)
+        self.tuner(is_mapped).choose(length).way
     }
 
     /// Keeps the transfers in the order of their requests.
@@ -47,14 +48,15 @@ impl CopyTimer {
         self.running.front().is_some_and(|transfer| transfer.request <= done)
     }
 
+    /// Transfers queue, so each is timed from the end of the one before, and those that end together
+    /// share their time.
     pub fn stop(&mut self, done: u64, now: u64) {
-        while self.is_due(done)
-            && let Some(transfer) = self.running.pop_front()
-        {
-            let Transfer { way, is_mapped, length, started, .. } = transfer;
-            self.tuner(is_mapped).finished(way, length, started);
+        let ended = self.running.partition_point(|transfer| transfer.request <= done);
+        for _ in 0..ended {
+            let Some(transfer) = self.running.pop_front() else { break };
+            let elapsed = (now - transfer.started.max(self.last_end)) / ended as u64;
+            self.tuner(transfer.is_mapped).record(transfer.way, transfer.length, elapsed);
         }
-        let tuners = self.tuners.iter_mut().flat_map(|both| both.iter_mut());
-        tuners.filter(|tuner| tuner.needs_time()).for_each(|tuner| tuner.note_time(now));
+        self.last_end = now;
     }
 }
