@@ -38,8 +38,10 @@ impl Prefix {
         Self { wants_reply, endpoint: ep.paired.get() }
     }
 
-    fn before(self, header: &[u8]) -> Vec<u8> {
-        [&[self.wants_reply.into()][..], &self.endpoint.to_le_bytes(), header].concat()
+    fn bytes(self) -> [u8; Self::BYTES] {
+        let mut bytes = [self.wants_reply.into(); Self::BYTES];
+        bytes[1..].copy_from_slice(&self.endpoint.to_le_bytes());
+        bytes
     }
 
     /// Returns the prefix, and UCP's header behind it.
@@ -108,8 +110,8 @@ pub fn set_handler(worker: &Worker, id: c_uint, handler: Option<Handler>) -> Res
 }
 
 fn deliver(worker: &Worker, handler: Handler, message: ActiveMessage) -> Result<()> {
-    let ActiveMessage { envelope, header, payload, .. } = message;
-    let (prefix, header) = Prefix::split(&header);
+    let ActiveMessage { envelope, header: whole_header, payload, .. } = message;
+    let (prefix, header) = Prefix::split(&whole_header);
     let mut param = AmRecvParam { recv_attr: 0, reply_ep: null() };
     if prefix.wants_reply
         && let Some(ep) = reply_endpoint(worker, envelope.peer, prefix.endpoint)
@@ -140,6 +142,7 @@ fn deliver(worker: &Worker, handler: Handler, message: ActiveMessage) -> Result<
     if status != Code::INPROGRESS && worker.descriptors.contains(data) {
         release(worker, data, status)?;
     }
+    worker.raw.recycle([whole_header, worker.descriptors.reuse(descriptor)]);
     Ok(())
 }
 
@@ -180,7 +183,7 @@ pub fn expect_close_notices(worker: &Worker) -> Result<()> {
 /// Tells the paired endpoint, behind all messages so far, that this one is closed by force.
 pub fn send_close_notice(ep: &Endpoint) -> Result<()> {
     let worker = ep.worker();
-    let header = Prefix::new(ep, false).before(&[]);
+    let header = Prefix::new(ep, false).bytes();
     // SAFETY: `start_detached` keeps the record until the send completes, and the header is copied.
     worker.start_detached(|record| unsafe {
         worker.raw.send_active_as(
@@ -214,17 +217,27 @@ pub fn send(ep: &Endpoint, id: c_uint, header: &[u8], buffer: Buffer) -> Result<
         )));
     }
     let flags = param.flags();
+    let prefix = Prefix::new(ep, has(flags, AM_SEND_REPLY)).bytes();
+    let is_rendezvous = |length| -> Result<bool> {
+        Ok(has(flags, AM_SEND_RNDV)
+            || !has(flags, AM_SEND_EAGER)
+                && worker.context.thresholds.is_rendezvous(&worker.raw, ep, length)?)
+    };
+    if !param.has(OP_NO_IMM_CMPL)
+        && let Some(bytes) = buffer.contiguous()
+        && !is_rendezvous(bytes.bytes.as_span().len())?
+        && worker.raw.try_send_active(ep.peer, id, [&prefix, header], bytes)
+    {
+        return Ok(StatusPtr::DONE);
+    }
     worker.start(param, Kind::Plain, Some(ep), |request| {
         let data = buffer.data(worker, Direction::Out, request)?;
-        let is_rendezvous = has(flags, AM_SEND_RNDV)
-            || !has(flags, AM_SEND_EAGER)
-                && worker.context.thresholds.is_rendezvous(
-                    &worker.raw,
-                    ep,
-                    data.packed_length(),
-                )?;
-        let mode = if is_rendezvous { SendMode::Synchronous } else { SendMode::Eager };
-        let header = Prefix::new(ep, has(flags, AM_SEND_REPLY)).before(header);
+        let mode = if is_rendezvous(data.packed_length())? {
+            SendMode::Synchronous
+        } else {
+            SendMode::Eager
+        };
+        let header = [&prefix, header].concat();
         // SAFETY: the request keeps its record until the send completes, and the header is copied.
         Ok(unsafe {
             worker.raw.send_active_as(mode, ep.peer, id, &header, data, request.record())

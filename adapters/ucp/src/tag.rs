@@ -7,8 +7,8 @@ use crate::generic::Direction;
 use crate::state::{Endpoint, Handle, Kind, Worker};
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
-use tagwire::raw::{Message, Status};
-use tagwire::{Key, Selector, SendMode};
+use tagwire::raw::{Bytes, Contiguous, Message, Status};
+use tagwire::{Key, MemoryKind, PeerId, Selector, SendMode};
 
 #[inline(always)]
 fn selector(tag: u64, mask: u64) -> Selector {
@@ -23,11 +23,30 @@ pub fn send(ep: &Endpoint, buffer: Buffer, tag: u64) -> Result<StatusPtr> {
     ep.check()?;
     if !buffer.param().has(OP_NO_IMM_CMPL)
         && let Some(bytes) = buffer.contiguous()
-        && worker.raw.try_send(ep.peer, tag.into(), bytes)?
+        && try_send(worker, ep, tag, bytes)?
     {
         return Ok(StatusPtr::DONE);
     }
     send_by_request(ep, buffer, tag, false)
+}
+
+/// A message of a few words gets a copy of the fast path in which it is copied with no call.
+#[inline(always)]
+fn try_send(worker: &Worker, ep: &Endpoint, tag: u64, buffer: Contiguous) -> tagwire::Result<bool> {
+    #[inline(never)]
+    fn longer(
+        worker: &Worker,
+        peer: PeerId,
+        tag: u64,
+        bytes: Bytes,
+        memory: MemoryKind,
+    ) -> tagwire::Result<bool> {
+        worker.raw.try_send(peer, tag.into(), Contiguous { bytes, memory })
+    }
+    match buffer.bytes.as_span().len() {
+        1..=32 => worker.raw.try_send(ep.peer, tag.into(), buffer),
+        _ => longer(worker, ep.peer, tag, buffer.bytes, buffer.memory),
+    }
 }
 
 pub fn send_sync(ep: &Endpoint, buffer: Buffer, tag: u64) -> Result<StatusPtr> {
@@ -56,7 +75,8 @@ fn send_by_request(ep: &Endpoint, buffer: Buffer, tag: u64, is_sync: bool) -> Re
 #[inline(always)]
 pub fn receive(worker: &Worker, buffer: Buffer, tag: u64, mask: u64) -> Result<StatusPtr> {
     let _inside = worker.lock();
-    if let Some(bytes) = buffer.contiguous()
+    let contiguous = buffer.contiguous();
+    if let Some(bytes) = contiguous
         && let Some(request) = worker.requests.take_untracked(buffer.param())
     {
         // SAFETY: the caller keeps its request, and so the record, until the receive completes.
@@ -72,7 +92,7 @@ pub fn receive(worker: &Worker, buffer: Buffer, tag: u64, mask: u64) -> Result<S
         if mask == !0 { Kind::Tagged } else { Kind::Wildcard },
         None,
         #[inline(always)]
-        |request| begin_receive(worker, buffer, tag, mask, request),
+        |request| begin_receive(worker, buffer, contiguous, tag, mask, request),
     )
 }
 
@@ -80,11 +100,12 @@ pub fn receive(worker: &Worker, buffer: Buffer, tag: u64, mask: u64) -> Result<S
 fn begin_receive(
     worker: &Worker,
     buffer: Buffer,
+    contiguous: Option<Contiguous>,
     tag: u64,
     mask: u64,
     request: Handle,
 ) -> Result<Status> {
-    if let Some(bytes) = buffer.contiguous() {
+    if let Some(bytes) = contiguous {
         if !buffer.param().has(OP_FORCE_IMM_CMPL)
             // SAFETY: the request keeps its record until the receive completes.
             && unsafe { worker.raw.try_post(&selector(tag, mask), bytes, request.record()) }
@@ -181,6 +202,25 @@ unsafe extern "C" fn ucp_tag_recv_nbx(
 /// Returns a message's handle, or zero if there is no message.
 #[unsafe(no_mangle)]
 extern "C" fn ucp_tag_probe_nb(
+    worker: Option<&Worker>,
+    tag: u64,
+    tag_mask: u64,
+    remove: c_int,
+    info: Option<&mut MaybeUninit<TagRecvInfo>>,
+) -> u64 {
+    match worker {
+        Some(worker)
+            if !worker.is_shared() && info.is_some() && worker.raw.has_nothing_from(None) =>
+        {
+            0
+        }
+        _ => probe(worker, tag, tag_mask, remove, info),
+    }
+}
+
+/// It has the C convention, so that getting here is a jump.
+#[inline(never)]
+extern "C" fn probe(
     worker: Option<&Worker>,
     tag: u64,
     tag_mask: u64,

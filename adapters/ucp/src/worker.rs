@@ -68,7 +68,17 @@ unsafe extern "C" fn ucp_worker_destroy(worker: *mut Worker) {
 
 #[unsafe(no_mangle)]
 extern "C" fn ucp_worker_progress(worker: Option<&Worker>) -> c_uint {
-    guard("ucp_worker_progress", || Ok(non_null(worker, "worker")?.progress()?.into()))
+    if worker.is_some_and(Worker::try_idle) { 0 } else { progress(worker) }
+}
+
+/// It has the C convention, so that getting here is a jump.
+#[inline(never)]
+extern "C" fn progress(worker: Option<&Worker>) -> c_uint {
+    guard(
+        "ucp_worker_progress",
+        #[inline(always)]
+        || Ok(non_null(worker, "worker")?.progress()?.into()),
+    )
 }
 
 #[unsafe(no_mangle)]

@@ -8,7 +8,7 @@ use tagwire::raw::Message;
 
 pub struct Descriptor {
     /// This always has an allocation, so that `data` is unique.
-    _bytes: Vec<u8>,
+    bytes: Vec<u8>,
     /// This is the address that the caller knows it by. Any payload that is here starts there.
     pub data: *mut u8,
     pub length: usize,
@@ -28,7 +28,7 @@ impl Descriptor {
             bytes.splice(..0, std::iter::repeat_n(0, padding));
         }
         let data = bytes.as_mut_ptr().wrapping_add(padding);
-        Self { _bytes: bytes, data, length, rendezvous: None.into() }
+        Self { bytes, data, length, rendezvous: None.into() }
     }
 
     pub fn rendezvous(message: Message, length: usize) -> Self {
@@ -38,21 +38,38 @@ impl Descriptor {
 
 /// These are the descriptors that the caller has yet to release, by their addresses.
 #[derive(Default)]
-pub struct Descriptors(RefCell<BTreeMap<*mut u8, Rc<Descriptor>>>);
+pub struct Descriptors {
+    held: RefCell<BTreeMap<*mut u8, Rc<Descriptor>>>,
+    /// Nothing else has this one, whose allocation the next descriptor takes.
+    spare: Cell<Option<Rc<Descriptor>>>,
+}
 
 impl Descriptors {
     pub fn insert(&self, descriptor: Descriptor) -> Rc<Descriptor> {
-        let descriptor = Rc::new(descriptor);
-        self.0.borrow_mut().insert(descriptor.data, descriptor.clone());
+        let mut spare = self.spare.take();
+        match spare.as_mut().and_then(Rc::get_mut) {
+            Some(place) => *place = descriptor,
+            None => spare = Some(Rc::new(descriptor)),
+        }
+        let descriptor = spare.expect("it was just made");
+        self.held.borrow_mut().insert(descriptor.data, descriptor.clone());
         descriptor
     }
 
+    /// Keeps a descriptor as the spare and returns its buffer, unless the caller still holds it.
+    pub fn reuse(&self, mut descriptor: Rc<Descriptor>) -> Vec<u8> {
+        let Some(released) = Rc::get_mut(&mut descriptor) else { return Vec::new() };
+        let bytes = std::mem::take(&mut released.bytes);
+        self.spare.set(Some(descriptor));
+        bytes
+    }
+
     pub fn contains(&self, data: *mut u8) -> bool {
-        self.0.borrow().contains_key(&data)
+        self.held.borrow().contains_key(&data)
     }
 
     pub fn remove(&self, data: *mut u8) -> Result<Rc<Descriptor>> {
-        let removed = self.0.borrow_mut().remove(&data);
+        let removed = self.held.borrow_mut().remove(&data);
         removed.ok_or_else(|| Failure::invalid("the data is not this worker's, or was released"))
     }
 }

@@ -20,7 +20,7 @@ use tagwire::PeerId;
 use tagwire::raw::{self, Record, Status};
 
 /// UCP's callers wait by calling progress. After this many calls that found nothing, one yields.
-const IDLE_CALLS: u32 = 256;
+const IDLE_CALLS: u32 = 1024;
 const IDLE_CALLS_WHEN_OVERSUBSCRIBED: u32 = 32;
 
 /// This is what the caller chose in `ucp_worker_params_t`.
@@ -213,6 +213,25 @@ impl Worker {
         let status = request.status();
         request.free();
         Ok(status)
+    }
+
+    /// Stands for a call of [`Self::progress`] that would plainly find no work, and says whether it did.
+    #[inline(always)]
+    pub fn try_idle(&self) -> bool {
+        let is_idle = !self.is_shared()
+            && !self.may_have_events.get()
+            && self.context.domain.is_idle()
+            && self.raw.try_idle();
+        if is_idle {
+            self.idle_calls.set(self.idle_calls.get() + 1);
+        }
+        is_idle
+    }
+
+    /// Whether calls must take the lock.
+    #[inline(always)]
+    pub fn is_shared(&self) -> bool {
+        self.config.thread_mode == THREAD_MODE_MULTI
     }
 
     /// Returns whether there was work.
