@@ -14,6 +14,7 @@ PORTABLE = (
     "completion",
     "datatypes",
     "random_datatypes",
+    "typemaps",
     "collectives",
     "coll_reductions",
     "coll_lifetimes",

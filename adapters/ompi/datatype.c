@@ -1,5 +1,5 @@
-/* Regular datatypes become strided data, and the rest go through Open MPI's convertor, or on a
- * device become a list of runs. */
+/* Regular datatypes become strided data, and the rest are packed by a type map or by Open MPI's
+ * convertor, or on a device become a list of runs. */
 #include "datatype.h"
 
 #include "opal/datatype/opal_convertor.h"
@@ -7,11 +7,12 @@
 
 #include <string.h>
 
+/* It has one of a map, a list of runs and a type. */
 struct pml_packer {
-    opal_convertor_t convertor;
-    ompi_datatype_t *type;
-    /* Where there is no type, there is only this. */
+    pml_cursor_t cursor;
     void *runs;
+    ompi_datatype_t *type;
+    opal_convertor_t convertor;
     /* The convertor packs whole elements, and Tagwire may cut one. This holds the rest of it. */
     unsigned char spill[64];
     size_t spill_start, spill_end;
@@ -35,6 +36,10 @@ static size_t drain_spill(pml_packer_t *packer, unsigned char *into, size_t leng
 static int32_t pack(void *argument, uint64_t offset, void *packed, uint64_t length) {
     (void)offset;
     pml_packer_t *packer = argument;
+    if (packer->cursor.map) {
+        pml_gather(&packer->cursor, packed, length);
+        return 0;
+    }
     unsigned char *into = packed;
     size_t done = drain_spill(packer, into, length);
     if (done < length) done += convert(packer, into + done, length - done, true);
@@ -47,15 +52,22 @@ static int32_t pack(void *argument, uint64_t offset, void *packed, uint64_t leng
     return 0;
 }
 
-static int32_t unpack(void *packer, uint64_t offset, const void *packed, uint64_t length) {
+static int32_t unpack(void *argument, uint64_t offset, const void *packed, uint64_t length) {
     (void)offset;
-    return convert(packer, (void *)packed, length, false) != length;
+    pml_packer_t *packer = argument;
+    if (!packer->cursor.map) return convert(packer, (void *)packed, length, false) != length;
+    pml_scatter(&packer->cursor, packed, length);
+    return 0;
 }
 
+/* Only the convertor can touch an accelerator's memory. */
 static pml_packer_t *new_packer(const void *buffer, size_t count, ompi_datatype_t *type,
-                                bool sending) {
+                                bool sending, bool is_on_host) {
     pml_packer_t *packer = malloc(sizeof *packer);
     if (!packer) return NULL;
+    pml_typemap_t *map = is_on_host ? pml_typemap_of(type) : NULL;
+    packer->cursor = map ? pml_cursor_at(map, buffer) : (pml_cursor_t){0};
+    if (map) return packer;
     OBJ_CONSTRUCT(&packer->convertor, opal_convertor_t);
     OMPI_DATATYPE_RETAIN(type);
     packer->type = type;
@@ -67,7 +79,9 @@ static pml_packer_t *new_packer(const void *buffer, size_t count, ompi_datatype_
 
 void pml_packer_free(pml_packer_t *packer) {
     if (!packer) return;
-    if (packer->type) {
+    if (packer->cursor.map) {
+        pml_typemap_release(packer->cursor.map);
+    } else if (packer->type) {
         OBJ_DESTRUCT(&packer->convertor);
         OMPI_DATATYPE_RELEASE(packer->type);
     } else {
@@ -150,7 +164,7 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
     bool is_regular = pml_describe_regular(layout, buffer, count, type);
     pml_packer_t *packer = NULL;
     if (length && pml_is_on_accelerator(&whole)) {
-        packer = new_packer(buffer, count, type, sending);
+        packer = new_packer(buffer, count, type, sending, false);
     } else if (is_regular ? pml_may_be_mixed(layout, &whole) : pml_may_be_on_device(&whole)) {
         if (pml_list_runs(&layout->data, &whole, length) == MPI_SUCCESS &&
             (packer = calloc(1, sizeof *packer))) {
@@ -161,7 +175,7 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
     } else if (is_regular) {
         return NULL;
     } else {
-        packer = new_packer(buffer, count, type, sending);
+        packer = new_packer(buffer, count, type, sending, true);
     }
     layout->data.layout = TAGWIRE_LAYOUT_CALLBACKS;
     layout->data.length = length;
@@ -173,8 +187,10 @@ pml_packer_t *pml_describe(pml_layout_t *layout, const void *buffer, size_t coun
 
 bool pml_convert_on_host(void *packed, const void *buffer, size_t count, ompi_datatype_t *type,
                          bool packing) {
-    pml_packer_t *packer = new_packer(buffer, count, type, packing);
     size_t length = pml_length_of(type, count);
+    if (!length) return true;
+    bool is_on_host = !pml_is_on_accelerator(&(pml_buffer_t){buffer, count, type});
+    pml_packer_t *packer = new_packer(buffer, count, type, packing, is_on_host);
     bool is_done =
         packer && !(packing ? pack(packer, 0, packed, length) : unpack(packer, 0, packed, length));
     pml_packer_free(packer);

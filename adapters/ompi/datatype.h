@@ -2,11 +2,11 @@
 #ifndef PML_TAGWIRE_DATATYPE_H
 #define PML_TAGWIRE_DATATYPE_H
 
-#include "pml.h"
+#include "typemap.h"
 
 enum { PML_MOST_DIMENSIONS = 4 };
 
-/* Open MPI's convertor at work on one message. It holds the datatype. */
+/* What packs or unpacks one message. The program may free the datatype meanwhile. */
 typedef struct pml_packer pml_packer_t;
 
 typedef struct {
@@ -74,6 +74,19 @@ static inline bool pml_is_on_accelerator(const pml_buffer_t *buffer) {
 static inline bool pml_may_be_on_device(const pml_buffer_t *buffer) {
     return pml.has_cuda && (buffer->start == MPI_BOTTOM ||
                             pml_is_on_device(pml_start_of(buffer->start, buffer->type)));
+}
+
+/* Up to this length, setting a layout up costs more than packing on the stack and copying again. */
+enum { PML_SHORT_PACKED = 4096 };
+
+/* Gives a map, to be released, if a buffer is short host memory that needs packing. */
+static inline pml_typemap_t *pml_short_typemap(const pml_buffer_t *buffer) {
+    size_t length = pml_length_of(buffer->type, buffer->count);
+    return length && length <= PML_SHORT_PACKED &&
+                   !pml_is_contiguous(buffer->type, buffer->count) &&
+                   !pml_may_be_on_device(buffer) && !pml_is_on_accelerator(buffer)
+               ? pml_typemap_of(buffer->type)
+               : NULL;
 }
 
 /* Absolute addresses on the host and on a device can make a type that looks strided. */

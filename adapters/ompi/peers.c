@@ -1,5 +1,5 @@
-/* Addresses and endpoints. A process's endpoint is opened on first use, and each communicator
- * keeps an array of those it has used. */
+/* Addresses and endpoints. An endpoint leads from one of this rank's workers to one of a process's.
+ * It is opened on first use, and each communicator keeps an array of those it has used. */
 #include "elements.h"
 
 #include "ompi/mca/pml/base/base.h"
@@ -9,17 +9,27 @@
 
 #include <string.h>
 
-_Static_assert(sizeof(void *) == sizeof(tagwire_endpoint), "an endpoint fits a table's value");
+/* What a rank publishes. Each worker's address follows, behind its length. */
+typedef struct {
+    uint8_t has_threads, worker_count;
+} entry_t;
 
-/* Endpoints by process name. ompi_proc_t has a slot for the PML only where Open MPI was configured
+typedef uint16_t length_t;
+
+typedef struct {
+    entry_t *entry;
+    size_t length;
+    /* There is a row for each worker here, with a column for each of the process's. */
+    tagwire_endpoint endpoints[];
+} process_t;
+
+/* Each process_t by its name. ompi_proc_t has a slot for the PML only where Open MPI was configured
  * with one that wants it, and at a place that depends on the others. */
 static opal_hash_table_t *opened;
 /* For each process of another job, how many communicators reach it. Its endpoint is closed with the
  * last: a server meets ever more clients, and Tagwire forgets a peer only once nothing names it. */
 static opal_hash_table_t *reached;
-/* The processes that have asked for MPI_THREAD_MULTIPLE, of those with an endpoint. */
-static opal_hash_table_t *threaded;
-/* Guards all three tables. */
+/* Guards both tables, and what they lead to. */
 static pthread_mutex_t opened_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static uint64_t key_of(opal_process_name_t name) { return (uint64_t)name.jobid << 32 | name.vpid; }
@@ -44,26 +54,41 @@ static bool make_table(opal_hash_table_t **table) {
 }
 
 int pml_peers_open(void) {
-    if (!make_table(&opened) || !make_table(&reached) || !make_table(&threaded))
-        return OMPI_ERR_OUT_OF_RESOURCE;
-    const void *address;
-    uint64_t length;
-    int error;
-    tagwire_worker_address(pml.worker, &address, &length);
-    /* A last byte says whether this process has threads. */
-    char entry[length + 1];
-    memcpy(entry, address, length);
-    entry[length] = pml.threads;
-    OPAL_MODEX_SEND(error, PML_GLOBAL_SCOPE, &mca_pml_tagwire_component.pmlm_version, entry,
-                    sizeof entry);
+    if (!make_table(&opened) || !make_table(&reached)) return OMPI_ERR_OUT_OF_RESOURCE;
+    char *entry = NULL;
+    size_t size = 0;
+    FILE *stream = open_memstream(&entry, &size);
+    if (!stream) return OMPI_ERR_OUT_OF_RESOURCE;
+    fwrite(&(entry_t){pml.threads, pml.worker_count}, sizeof(entry_t), 1, stream);
+    for (int number = 0; number < pml.worker_count; number++) {
+        const void *address;
+        uint64_t length;
+        tagwire_worker_address(pml_workers[number].worker, &address, &length);
+        fwrite(&(length_t){length}, sizeof(length_t), 1, stream);
+        fwrite(address, length, 1, stream);
+    }
+    int error = fclose(stream) ? OMPI_ERR_OUT_OF_RESOURCE : OMPI_SUCCESS;
+    if (!error)
+        OPAL_MODEX_SEND(error, PML_GLOBAL_SCOPE, &mca_pml_tagwire_component.pmlm_version, entry,
+                        size);
+    free(entry);
     return error;
 }
 
+static void free_process(process_t *process) {
+    free(process->entry);
+    free(process);
+}
+
 void pml_peers_close(void) {
-    if (opened) OBJ_RELEASE(opened);
+    uint64_t key;
+    process_t *process;
+    if (opened) {
+        OPAL_HASH_TABLE_FOREACH(key, uint64, process, opened) free_process(process);
+        OBJ_RELEASE(opened);
+    }
     if (reached) OBJ_RELEASE(reached);
-    if (threaded) OBJ_RELEASE(threaded);
-    opened = reached = threaded = NULL;
+    opened = reached = NULL;
 }
 
 /* The addresses of this host's ranks are looked up now, as ob1's are. Later each look-up would wait
@@ -81,10 +106,13 @@ int pml_add_procs(ompi_proc_t **procs, size_t count) {
 
 /* The caller holds the lock. */
 static void close_process(opal_process_name_t name) {
-    tagwire_endpoint endpoint = get(opened, name);
+    process_t *process = (process_t *)get(opened, name);
+    if (!process) return;
     set(opened, name, 0);
-    set(threaded, name, 0);
-    if (endpoint) tagwire_endpoint_close(pml.worker, endpoint);
+    for (int columns = process->entry->worker_count, i = 0; i < pml.worker_count * columns; i++)
+        if (process->endpoints[i])
+            tagwire_endpoint_close(pml_workers[i / columns].worker, process->endpoints[i]);
+    free_process(process);
 }
 
 int pml_del_procs(ompi_proc_t **procs, size_t count) {
@@ -123,6 +151,9 @@ int pml_add_comm(ompi_communicator_t *comm) {
     if (!own) return OMPI_ERR_OUT_OF_RESOURCE;
     own->context = context;
     comm->c_pml_comm = (void *)own->endpoints;
+    own->home = &pml_workers[pml_worker_number(comm, pml.worker_count)];
+    own->worker = own->home->worker;
+    __atomic_store_n(&own->home->is_in_use, true, __ATOMIC_RELAXED);
     count_other_jobs(comm, 1);
     return OMPI_SUCCESS;
 }
@@ -138,8 +169,9 @@ int pml_del_comm(ompi_communicator_t *comm) {
     return OMPI_SUCCESS;
 }
 
-static tagwire_endpoint open_process(ompi_proc_t *proc) {
-    void *address = NULL;
+/* Gives null for a process that has published nothing, which has then been reported. */
+static process_t *look_up(ompi_proc_t *proc) {
+    entry_t *entry = NULL;
     size_t length = 0;
     int error;
     /* One thread at a time: PMIx 5.0 merges lookups of one rank, and serves the later ones from
@@ -147,47 +179,79 @@ static tagwire_endpoint open_process(ompi_proc_t *proc) {
     static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&asking);
     OPAL_MODEX_RECV(error, &mca_pml_tagwire_component.pmlm_version, &proc->super.proc_name,
-                    &address, &length);
+                    (void **)&entry, &length);
     pthread_mutex_unlock(&asking);
-    if (error != OPAL_SUCCESS || length == 0) {
-        opal_output(0,
-                    "tagwire: rank %u published no address; every process must run under "
-                    "`tagwire run`",
-                    (unsigned)proc->super.proc_name.vpid);
-        return 0;
+    if (error != OPAL_SUCCESS || length < sizeof *entry || entry->has_threads > 1 ||
+        !entry->worker_count) {
+        opal_output(
+            0,
+            "tagwire: rank %u published no address of this release's; every process must run "
+            "under `tagwire run`, of one release",
+            (unsigned)proc->super.proc_name.vpid);
+        free(entry);
+        return NULL;
     }
-    tagwire_endpoint endpoint = 0;
-    bool has_threads = ((char *)address)[length - 1];
-    tagwire_status status = tagwire_endpoint_open(pml.worker, address, length - 1, &endpoint);
-    free(address);
-    if (status != TAGWIRE_OK) {
-        pml_error(status);
-        return 0;
-    }
-    /* Another thread may have opened the same endpoint meanwhile. Without memory to note it, it
-     * stays open until the worker goes. */
+    process_t *process = calloc(1, sizeof *process + pml.worker_count * entry->worker_count *
+                                                         sizeof *process->endpoints);
+    if (process)
+        *process = (process_t){entry, length};
+    else
+        free(entry);
+    return process;
+}
+
+/* Takes the lock, and gives a process's record or null. */
+static process_t *lock_process(ompi_proc_t *proc) {
+    opal_process_name_t name = proc->super.proc_name;
     pthread_mutex_lock(&opened_lock);
-    bool is_second = get(opened, proc->super.proc_name);
-    if (!is_second) set(opened, proc->super.proc_name, endpoint);
-    set(threaded, proc->super.proc_name, has_threads);
+    if (get(opened, name)) return (process_t *)get(opened, name);
     pthread_mutex_unlock(&opened_lock);
-    if (is_second) tagwire_endpoint_close(pml.worker, endpoint);
+    process_t *process = look_up(proc);
+    pthread_mutex_lock(&opened_lock);
+    /* Another thread may have come first. */
+    if (!get(opened, name)) set(opened, name, (uintptr_t)process);
+    if (process && get(opened, name) != (uintptr_t)process) free_process(process);
+    return (process_t *)get(opened, name);
+}
+
+/* An entry that is cut short gives an address that Tagwire refuses. */
+static tagwire_status open_address(tagwire_worker *worker, const process_t *process, int number,
+                                   tagwire_endpoint *endpoint) {
+    const char *address = (char *)(process->entry + 1),
+               *end = (char *)process->entry + process->length;
+    length_t length = 0;
+    for (int i = 0; i <= number && (address += length) + sizeof length <= end; i++) {
+        memcpy(&length, address, sizeof length);
+        address += sizeof length;
+    }
+    return tagwire_endpoint_open(worker, address, address + length <= end ? length : 0, endpoint);
+}
+
+/* Gives the endpoint that a communicator uses, or with none the one between the first workers. */
+static tagwire_endpoint endpoint_of(ompi_proc_t *proc, const ompi_communicator_t *comm) {
+    process_t *process = lock_process(proc);
+    tagwire_endpoint endpoint = 0;
+    if (process) {
+        int columns = process->entry->worker_count,
+            theirs = comm ? pml_worker_number(comm, columns) : 0;
+        int ours = comm ? pml_worker_number(comm, pml.worker_count) : 0;
+        tagwire_endpoint *kept = &process->endpoints[ours * columns + theirs];
+        tagwire_status status =
+            *kept ? TAGWIRE_OK : open_address(pml_workers[ours].worker, process, theirs, kept);
+        if (status != TAGWIRE_OK) pml_error(status);
+        endpoint = *kept;
+    }
+    pthread_mutex_unlock(&opened_lock);
     return endpoint;
 }
 
-tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc) {
-    pthread_mutex_lock(&opened_lock);
-    tagwire_endpoint endpoint = get(opened, proc->super.proc_name);
-    pthread_mutex_unlock(&opened_lock);
-    return endpoint ? endpoint : open_process(proc);
-}
+tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc) { return endpoint_of(proc, NULL); }
 
 bool pml_has_threads(ompi_communicator_t *comm) {
     bool has_threads = false;
-    for (int rank = 0; !has_threads && rank < ompi_comm_size(comm) && pml_endpoint(comm, rank);
-         rank++) {
-        pthread_mutex_lock(&opened_lock);
-        has_threads = get(threaded, ompi_group_get_proc_name(comm->c_remote_group, rank));
+    for (int rank = 0; !has_threads && rank < ompi_comm_size(comm); rank++) {
+        const process_t *process = lock_process(ompi_comm_peer_lookup(comm, rank));
+        has_threads = process && process->entry->has_threads;
         pthread_mutex_unlock(&opened_lock);
     }
     return has_threads;
@@ -195,7 +259,7 @@ bool pml_has_threads(ompi_communicator_t *comm) {
 
 __attribute__((cold, noinline)) tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm,
                                                                    int rank) {
-    tagwire_endpoint endpoint = pml_process_endpoint(ompi_comm_peer_lookup(comm, rank));
+    tagwire_endpoint endpoint = endpoint_of(ompi_comm_peer_lookup(comm, rank), comm);
     __atomic_store_n((tagwire_endpoint *)comm->c_pml_comm + rank, endpoint, __ATOMIC_RELAXED);
     return endpoint;
 }

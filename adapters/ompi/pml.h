@@ -10,7 +10,9 @@
 #include <pthread.h>
 
 typedef struct {
+    /* The first worker, which also has the windows. */
     tagwire_worker *worker;
+    int worker_count;
     /* MPI_THREAD_MULTIPLE. */
     bool threads;
     /* Whether a buffer may be a GPU's memory. */
@@ -56,10 +58,40 @@ static inline void pml_set_status(ompi_status_public_t *status, const tagwire_re
     status->_cancelled = result->status == TAGWIRE_ERROR_CANCELLED;
 }
 
-/* component.c */
+/* workers.c */
 
-/* `setting`, unless it is null, is a NAME=VALUE that overrides the user's. */
+enum { PML_MOST_WORKERS = 32 };
+
+/* A worker, and the state of its progress. Threads share these words without a lock, since a wrong
+ * value only moves a poll. progress.c has their meaning. */
+typedef struct pml_worker {
+    /* The threads that use the worker write these. */
+    _Alignas(128) void *last_user;
+    void *thread_in_others;
+    uint64_t last_turn;
+    int polls_planned, polls_left;
+    /* All threads read these. */
+    _Alignas(128) tagwire_worker *worker;
+    bool is_in_use;
+    void *attendant;
+    uint64_t reviewed_at;
+} pml_worker_t;
+
+extern __attribute__((visibility("hidden"))) pml_worker_t pml_workers[PML_MOST_WORKERS];
+
+/* Notes that this thread uses a worker, so that others leave it alone. */
+static inline void pml_attend(pml_worker_t *home) {
+    __atomic_store_n(&home->last_user, pml_thread(), __ATOMIC_RELAXED);
+}
+
+void pml_register_settings(void);
+tagwire_status pml_workers_open(void);
+void pml_workers_close(void);
+/* Makes a worker that is none of those. `setting` is a NAME=VALUE that overrides the user's. */
 tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker);
+/* Which of a rank's `count` workers a communicator belongs to. */
+int pml_worker_number(const ompi_communicator_t *comm, int count);
+void pml_wake_all(void);
 
 /* device.c */
 
@@ -91,7 +123,8 @@ int pml_del_comm(ompi_communicator_t *comm);
 bool pml_is_of_another_job(const ompi_communicator_t *comm, int rank);
 /* Whether any rank began with MPI_THREAD_MULTIPLE. All ranks get the same answer. */
 bool pml_has_threads(ompi_communicator_t *comm);
-/* These give zero as pml_endpoint does. */
+/* These give zero as pml_endpoint does. A process's endpoint leads from first worker to first
+ * worker. */
 tagwire_endpoint pml_process_endpoint(ompi_proc_t *proc);
 tagwire_endpoint pml_open_endpoint(ompi_communicator_t *comm, int rank);
 
@@ -143,14 +176,25 @@ int pml_irecv_init(void *buffer, size_t count, ompi_datatype_t *type, int rank, 
                    ompi_communicator_t *comm, ompi_request_t **request);
 int pml_start(size_t count, ompi_request_t **requests);
 
+/* progress.c */
+
+/* Polls the workers that no other thread attends to. */
+int pml_progress(void);
+/* Polls one worker, and returns whether it had work. */
+bool pml_progress_worker(pml_worker_t *home);
+/* Makes progress for a call that does not wait. False means that no request has completed. */
+bool pml_poll(pml_worker_t *home);
+/* Does the rest of that, for a caller that has just polled the worker. */
+bool pml_poll_others(pml_worker_t *home, bool has_worked);
+/* A wait on a worker calls this now and then. It returns whether the wait must not sleep. */
+int32_t pml_host_progress(void *home);
+/* Keeps waits awake for a while, since one has looked at a request whose end would not wake it. */
+void pml_stay_awake(void);
+
 /* wait.c */
 
-int pml_progress(void);
-/* opal_progress, for a caller that has just made progress on the worker. */
-void pml_progress_others(void);
 /* Waits for a pending request that has no callback, and returns how it ended. */
 tagwire_status pml_wait_native(tagwire_worker *worker, tagwire_request *native);
-int32_t pml_host_progress(void *unused);
 void pml_install_waits(void);
 void pml_remove_waits(void);
 

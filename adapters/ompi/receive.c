@@ -26,14 +26,12 @@ static inline bool make_selector(tagwire_selector *selector, ompi_communicator_t
            (selector->endpoint = pml_open_endpoint(comm, rank));
 }
 
-static __attribute__((noinline)) tagwire_status post_laid_out(const tagwire_selector *selector,
-                                                              void *buffer, size_t count,
-                                                              ompi_datatype_t *type,
-                                                              tagwire_request *native,
-                                                              pml_packer_t **packer) {
+static __attribute__((noinline)) tagwire_status
+post_laid_out(tagwire_worker *worker, const tagwire_selector *selector, void *buffer, size_t count,
+              ompi_datatype_t *type, tagwire_request *native, pml_packer_t **packer) {
     pml_layout_t layout;
     *packer = pml_describe(&layout, buffer, count, type, false);
-    return tagwire_receive_data(pml.worker, selector, &layout.data, native);
+    return tagwire_receive_data(worker, selector, &layout.data, native);
 }
 
 static __attribute__((cold, noinline)) void sender_is_lost(pml_request_t *request,
@@ -53,18 +51,19 @@ static inline void posted(pml_request_t *request, const tagwire_selector *select
 
 void pml_start_receive(pml_request_t *request, const pml_operation_t *receive) {
     tagwire_selector selector;
-    if (!make_selector(&selector, request->mpi.req_mpi_object.comm, receive->rank, receive->tag)) {
+    ompi_communicator_t *comm = request->mpi.req_mpi_object.comm;
+    if (!make_selector(&selector, comm, receive->rank, receive->tag)) {
         request->mpi.req_status = ompi_status_empty;
         return pml_request_complete(request, MPI_ERR_OTHER);
     }
     request->capacity = pml_length_of(receive->type, receive->count);
     posted(request, &selector,
            pml_is_contiguous(receive->type, receive->count)
-               ? tagwire_receive(pml.worker, &selector,
+               ? tagwire_receive(pml_comm(comm)->worker, &selector,
                                  pml_start_of(receive->buffer, receive->type), request->capacity,
                                  &request->native)
-               : post_laid_out(&selector, receive->buffer, receive->count, receive->type,
-                               &request->native, &request->packer));
+               : post_laid_out(pml_comm(comm)->worker, &selector, receive->buffer, receive->count,
+                               receive->type, &request->native, &request->packer));
 }
 
 static __attribute__((noinline)) int irecv_general(void *buffer, size_t count,
@@ -92,7 +91,7 @@ __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype
     *handle = &request->mpi;
     request->capacity = capacity;
     posted(request, &selector,
-           tagwire_receive(pml.worker, &selector, start, capacity, &request->native));
+           tagwire_receive(pml_comm(comm)->worker, &selector, start, capacity, &request->native));
     return OMPI_SUCCESS;
 }
 
@@ -105,17 +104,36 @@ static inline int received(tagwire_status outcome, const tagwire_result *result,
     return OPAL_LIKELY(outcome == TAGWIRE_OK) ? OMPI_SUCCESS : pml_error(outcome);
 }
 
+/* Receives a short message of a derived type, and releases its map. */
+static int recv_short_packed(tagwire_worker *worker, const tagwire_selector *selector,
+                             pml_typemap_t *map, void *buffer, size_t capacity,
+                             ompi_status_public_t *status) {
+    _Alignas(64) char packed[PML_SHORT_PACKED];
+    tagwire_result result;
+    pml_cursor_t cursor = pml_cursor_at(map, buffer);
+    tagwire_status outcome =
+        tagwire_receive_blocking(worker, selector, packed, capacity, TAGWIRE_FOREVER, &result);
+    if (outcome == TAGWIRE_OK || outcome == TAGWIRE_ERROR_TRUNCATED)
+        pml_scatter(&cursor, packed, result.length < capacity ? result.length : capacity);
+    pml_typemap_release(map);
+    return received(outcome, &result, capacity, status);
+}
+
 static __attribute__((noinline)) int recv_general(void *buffer, size_t count, ompi_datatype_t *type,
                                                   int rank, int tag, ompi_communicator_t *comm,
                                                   ompi_status_public_t *status) {
     tagwire_selector selector;
     if (!make_selector(&selector, comm, rank, tag)) return MPI_ERR_OTHER;
     size_t capacity = pml_length_of(type, count);
+    pml_typemap_t *map = pml_short_typemap(&(pml_buffer_t){buffer, count, type});
+    if (map)
+        return recv_short_packed(pml_comm(comm)->worker, &selector, map, buffer, capacity, status);
     tagwire_request native;
     native.callback = NULL;
     pml_packer_t *packer;
-    tagwire_status outcome = post_laid_out(&selector, buffer, count, type, &native, &packer);
-    if (outcome == TAGWIRE_PENDING) outcome = pml_wait_native(pml.worker, &native);
+    tagwire_status outcome =
+        post_laid_out(pml_comm(comm)->worker, &selector, buffer, count, type, &native, &packer);
+    if (outcome == TAGWIRE_PENDING) outcome = pml_wait_native(pml_comm(comm)->worker, &native);
     pml_packer_free(packer);
     return received(outcome, &native.result, capacity, status);
 }
@@ -127,14 +145,17 @@ int pml_recv(void *buffer, size_t count, ompi_datatype_t *type, int rank, int ta
         return recv_general(buffer, count, type, rank, tag, comm, status);
     size_t capacity = pml_length_of(type, count);
     tagwire_result result;
-    tagwire_status outcome = tagwire_receive_blocking(
-        pml.worker, &selector, pml_start_of(buffer, type), capacity, TAGWIRE_FOREVER, &result);
+    tagwire_status outcome =
+        tagwire_receive_blocking(pml_comm(comm)->worker, &selector, pml_start_of(buffer, type),
+                                 capacity, TAGWIRE_FOREVER, &result);
     return received(outcome, &result, capacity, status);
 }
 
 /* Does every kind of probe. `message` is null unless it is a matched one. */
-static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout, int *found,
-                 ompi_message_t **message, ompi_status_public_t *status) {
+static inline __attribute__((always_inline)) int probe(int rank, int tag, ompi_communicator_t *comm,
+                                                       uint64_t timeout, int *found,
+                                                       ompi_message_t **message,
+                                                       ompi_status_public_t *status) {
     tagwire_selector selector;
     *found = 0;
     if (!make_selector(&selector, comm, rank, tag)) return MPI_ERR_OTHER;
@@ -143,7 +164,7 @@ static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout,
     tagwire_result result;
     tagwire_message taken;
     tagwire_status outcome =
-        tagwire_probe(pml.worker, &selector, timeout, &result, message ? &taken : NULL);
+        tagwire_probe(pml_comm(comm)->worker, &selector, timeout, &result, message ? &taken : NULL);
     if (outcome != TAGWIRE_OK) {
         if (message) {
             ompi_message_return(*message);
@@ -152,9 +173,9 @@ static int probe(int rank, int tag, ompi_communicator_t *comm, uint64_t timeout,
         if (OPAL_UNLIKELY(outcome != TAGWIRE_ERROR_TIMED_OUT)) {
             if (timeout || !pml_may_have_left(outcome, comm, rank)) return pml_error(outcome);
             /* A probe that fails has made no progress. */
-            pml_progress();
+            pml_progress_worker(pml_comm(comm)->home);
         }
-        pml_progress_others();
+        pml_poll_others(pml_comm(comm)->home, false);
         return OMPI_SUCCESS;
     }
     *found = 1;
@@ -202,8 +223,8 @@ int pml_imrecv(void *buffer, size_t count, ompi_datatype_t *type, ompi_message_t
     pml_layout_t layout;
     request->capacity = pml_length_of(type, count);
     request->packer = pml_describe(&layout, buffer, count, type, false);
-    pml_request_started(request,
-                        tagwire_receive_message(pml.worker, taken, &layout.data, &request->native));
+    pml_request_started(request, tagwire_receive_message(pml_comm(comm)->worker, taken,
+                                                         &layout.data, &request->native));
     return OMPI_SUCCESS;
 }
 
@@ -223,13 +244,13 @@ void pml_discard_messages(const ompi_communicator_t *comm) {
     const tagwire_data nowhere = {.size = sizeof nowhere};
     tagwire_result result;
     tagwire_message taken;
-    while (tagwire_probe(pml.worker, &all, 0, &result, &taken) == TAGWIRE_OK) {
+    while (tagwire_probe(pml_comm(comm)->worker, &all, 0, &result, &taken) == TAGWIRE_OK) {
         /* A session has no MPI_COMM_WORLD. */
         pml_request_t *request = pml_request_new(MPI_COMM_NULL);
         if (!request) return;
         request->capacity = 0;
-        pml_request_started(request,
-                            tagwire_receive_message(pml.worker, taken, &nowhere, &request->native));
+        pml_request_started(request, tagwire_receive_message(pml_comm(comm)->worker, taken,
+                                                             &nowhere, &request->native));
         pml_request_free(&(ompi_request_t *){&request->mpi});
     }
 }

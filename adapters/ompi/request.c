@@ -51,12 +51,13 @@ static int cancel(ompi_request_t *handle, int unused) {
     (void)unused;
     pml_request_t *request = (pml_request_t *)handle;
     if (REQUEST_COMPLETE(handle) || pml_cancel_stranded(request)) return OMPI_SUCCESS;
-    tagwire_status status = tagwire_request_cancel(pml.worker, &request->native);
+    pml_worker_t *home = pml_home_of(handle);
+    tagwire_status status = tagwire_request_cancel(home->worker, &request->native);
     /* The peer was lost first, and another thread may be about to strand the request. */
     while (status == TAGWIRE_OK && !pml_cancel_stranded(request) && !request->called_back &&
            !REQUEST_COMPLETE(handle) &&
            tagwire_request_status(&request->native) == TAGWIRE_ERROR_PEER_LOST)
-        pml_progress();
+        pml_progress_worker(home);
     return status == TAGWIRE_OK ? OMPI_SUCCESS : pml_error(status);
 }
 
@@ -114,7 +115,7 @@ static __attribute__((noinline)) void complete_general(pml_request_t *request) {
     const tagwire_result *result = &request->native.result;
     int error = MPI_SUCCESS;
     if (result->status != TAGWIRE_OK && result->status != TAGWIRE_ERROR_CANCELLED)
-        error = pml_error(tagwire_result_explain(pml.worker, result));
+        error = pml_error_of(request);
     pml_set_status(&request->mpi.req_status, result, request->capacity);
     pml_request_complete(request, error);
 }

@@ -115,6 +115,18 @@ static inline bool pml_has_own_type(const ompi_request_t *request) {
     return OPAL_LIKELY(request->req_type == OMPI_REQUEST_PML);
 }
 
+/* The worker of one of the PML's requests. One that only drops a message has no communicator. */
+static inline pml_worker_t *pml_home_of(const ompi_request_t *request) {
+    const ompi_communicator_t *comm = request->req_mpi_object.comm;
+    return pml.worker_count > 1 && comm->c_pml_comm ? pml_comm(comm)->home : pml_workers;
+}
+
+/* Gives the MPI error class of a request whose operation has failed. */
+static inline int pml_error_of(const pml_request_t *request) {
+    return pml_error(
+        tagwire_result_explain(pml_home_of(&request->mpi)->worker, &request->native.result));
+}
+
 /* A stranded request has another type, so that waits find it by the check that they make anyway. */
 static inline bool pml_is_stranded(const ompi_request_t *request) {
     return !pml_has_own_type(request) && pml_is_own(request);

@@ -22,7 +22,7 @@ static inline bool is_direct(const pml_operation_t *send, tagwire_endpoint endpo
 static inline tagwire_status send_bytes(const pml_operation_t *send,
                                         const ompi_communicator_t *comm, tagwire_endpoint endpoint,
                                         tagwire_request *native) {
-    return tagwire_send(pml.worker, endpoint, pml_key(comm, comm->c_my_rank, send->tag),
+    return tagwire_send(pml_comm(comm)->worker, endpoint, pml_key(comm, comm->c_my_rank, send->tag),
                         pml_start_of(send->buffer, send->type),
                         pml_length_of(send->type, send->count), native);
 }
@@ -55,15 +55,31 @@ static int send_buffered(const pml_operation_t *send, ompi_communicator_t *comm)
     return error;
 }
 
+/* Sends a short message of a derived type if it can leave at once, and returns whether it has. */
+static bool send_short_packed(const pml_operation_t *send, const ompi_communicator_t *comm,
+                              tagwire_endpoint endpoint) {
+    pml_typemap_t *map = pml_short_typemap(&(pml_buffer_t){send->buffer, send->count, send->type});
+    if (!map) return false;
+    _Alignas(64) char packed[PML_SHORT_PACKED];
+    size_t length = pml_length_of(send->type, send->count);
+    pml_cursor_t cursor = pml_cursor_at(map, send->buffer);
+    pml_gather(&cursor, packed, length);
+    pml_typemap_release(map);
+    return tagwire_send(pml_comm(comm)->worker, endpoint, pml_key(comm, comm->c_my_rank, send->tag),
+                        packed, length, NULL) == TAGWIRE_OK;
+}
+
 static tagwire_status launch(const pml_operation_t *send, const ompi_communicator_t *comm,
                              tagwire_endpoint endpoint, tagwire_request *native,
                              pml_packer_t **packer) {
     if (is_plain(send)) return send_bytes(send, comm, endpoint, native);
+    bool is_synchronous = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS;
+    if (!is_synchronous && send_short_packed(send, comm, endpoint)) return TAGWIRE_OK;
     tagwire_key key = pml_key(comm, comm->c_my_rank, send->tag);
     pml_layout_t layout;
     *packer = pml_describe(&layout, send->buffer, send->count, send->type, true);
-    uint64_t flags = send->mode == MCA_PML_BASE_SEND_SYNCHRONOUS ? TAGWIRE_SEND_SYNCHRONOUS : 0;
-    return tagwire_send_data(pml.worker, endpoint, key, &layout.data, flags, native);
+    uint64_t flags = is_synchronous ? TAGWIRE_SEND_SYNCHRONOUS : 0;
+    return tagwire_send_data(pml_comm(comm)->worker, endpoint, key, &layout.data, flags, native);
 }
 
 void pml_start_send(pml_request_t *request, const pml_operation_t *send) {
@@ -81,8 +97,9 @@ void pml_start_send(pml_request_t *request, const pml_operation_t *send) {
 }
 
 /* Takes the answer of the call that started a blocking send, and gives its MPI error class. */
-static __attribute__((noinline)) int wait_for_send(tagwire_status status, tagwire_request *native) {
-    if (status == TAGWIRE_PENDING) status = pml_wait_native(pml.worker, native);
+static __attribute__((noinline)) int wait_for_send(tagwire_status status, tagwire_request *native,
+                                                   const ompi_communicator_t *comm) {
+    if (status == TAGWIRE_PENDING) status = pml_wait_native(pml_comm(comm)->worker, native);
     return status == TAGWIRE_OK ? OMPI_SUCCESS : pml_error(status);
 }
 
@@ -97,7 +114,7 @@ static __attribute__((noinline)) int send_general(const void *buffer, size_t cou
     tagwire_request native;
     native.callback = NULL;
     pml_packer_t *packer = NULL;
-    int error = wait_for_send(launch(&send, comm, endpoint, &native, &packer), &native);
+    int error = wait_for_send(launch(&send, comm, endpoint, &native, &packer), &native, comm);
     pml_packer_free(packer);
     return error;
 }
@@ -111,7 +128,7 @@ int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, 
     tagwire_request native;
     native.callback = NULL;
     tagwire_status status = send_bytes(&send, comm, endpoint, &native);
-    return OPAL_LIKELY(status == TAGWIRE_OK) ? OMPI_SUCCESS : wait_for_send(status, &native);
+    return OPAL_LIKELY(status == TAGWIRE_OK) ? OMPI_SUCCESS : wait_for_send(status, &native, comm);
 }
 
 /* Gives the caller a started request, unless its send has failed already. */

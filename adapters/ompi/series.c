@@ -128,7 +128,8 @@ mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank) {
         char path[64];
     } *only = malloc(sizeof *only);
     if (endpoint && list && only &&
-        tagwire_endpoint_path(pml.worker, endpoint, only->path, sizeof only->path) == TAGWIRE_OK) {
+        tagwire_endpoint_path(pml_comm(comm)->worker, endpoint, only->path, sizeof only->path) ==
+            TAGWIRE_OK) {
         /* A connected peer's path reads "NAME (why)". */
         char *why = strstr(only->path, " (");
         if (why) {

@@ -100,6 +100,9 @@ long long pml_info_number(opal_info_t *info, const char *key);
 
 /* c_pml_comm points to the endpoints, which saves each call an addition. */
 typedef struct {
+    struct pml_worker *home;
+    /* It is the home's. */
+    tagwire_worker *worker;
     tagwire_key context;
     tagwire_endpoint endpoints[];
 } pml_comm_t;

@@ -45,7 +45,7 @@ bool pml_cancel_stranded(pml_request_t *request) {
     request->mpi.req_status._cancelled = true;
     pml_request_complete(request, MPI_SUCCESS);
     /* Another thread may sleep in a wait for it. */
-    tagwire_worker_wake(pml.worker);
+    pml_wake_all();
     return true;
 }
 
@@ -54,7 +54,7 @@ void pml_wait_for_stranded(pml_request_t *request) {
     const tagwire_result *result = &request->native.result;
     if (!pml.threads && take_over(request)) {
         pml_set_status(&request->mpi.req_status, result, 0);
-        pml_request_complete(request, pml_error(tagwire_result_explain(pml.worker, result)));
+        pml_request_complete(request, pml_error_of(request));
     } else if (time(NULL) - request->stranded_at > SECONDS_BEFORE_NOTICE &&
                !__atomic_exchange_n(&has_said, true, __ATOMIC_RELAXED)) {
         opal_output(

@@ -1,50 +1,13 @@
 /* MPI_Wait and its kin. Open MPI's own spin for good; these wait in Tagwire, which can sleep, and
  * leave all but the commonest endings to Open MPI's once there is nothing more to wait for. */
-#include "request.h"
+#include "completion.h"
 
 #include "ompi/request/grequest.h"
-#include "ompi/win/win.h"
 #include "opal/runtime/opal_progress.h"
 
 #include <string.h>
 
-static ompi_request_fns_t stock;
-
-/* The thread that is in pml_progress_others. Where several are, some make progress twice. */
-static void *thread_in_others;
-
-void pml_progress_others(void) {
-    __atomic_store_n(&thread_in_others, pml_thread(), __ATOMIC_RELAXED);
-    opal_progress();
-    __atomic_store_n(&thread_in_others, NULL, __ATOMIC_RELAXED);
-}
-
-int pml_progress(void) {
-    if (__atomic_load_n(&thread_in_others, __ATOMIC_RELAXED) == pml_thread()) {
-        /* Another component may wait in an opal_progress of its own. */
-        __atomic_store_n(&thread_in_others, NULL, __ATOMIC_RELAXED);
-        return 0;
-    }
-    int32_t worked = tagwire_worker_progress(pml.worker);
-    if (OPAL_UNLIKELY(worked < 0)) pml_abort();
-    return worked;
-}
-
-/* A wait has just looked at a request whose completion would not wake it. */
-static bool must_poll;
-
-/* A stock component serves one-sided calls from opal_progress alone, and nothing would wake a
- * sleeping target. So a rank with such a window stays awake. MPI_WIN_NULL is always in the table.
- */
-int32_t pml_host_progress(void *unused) {
-    (void)unused;
-    opal_progress();
-    if (__atomic_load_n(&must_poll, __ATOMIC_RELAXED)) {
-        __atomic_store_n(&must_poll, false, __ATOMIC_RELAXED);
-        return true;
-    }
-    return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1 + pml.windows;
-}
+ompi_request_fns_t pml_stock_requests;
 
 tagwire_status pml_wait_native(tagwire_worker *worker, tagwire_request *native) {
     tagwire_status status = tagwire_request_wait(worker, native, TAGWIRE_FOREVER);
@@ -52,16 +15,28 @@ tagwire_status pml_wait_native(tagwire_worker *worker, tagwire_request *native) 
     return status;
 }
 
-static void wait_until(tagwire_predicate done, void *argument) {
-    if (tagwire_worker_wait(pml.worker, done, argument, TAGWIRE_FOREVER) != TAGWIRE_OK) pml_abort();
+static void wait_until(pml_worker_t *home, tagwire_predicate done, void *argument) {
+    pml_attend(home);
+    if (tagwire_worker_wait(home->worker, done, argument, TAGWIRE_FOREVER) != TAGWIRE_OK)
+        pml_abort();
 }
 
-static inline bool is_complete(const ompi_request_t *request) {
-    return __atomic_load_n(&request->req_complete, __ATOMIC_ACQUIRE) == REQUEST_COMPLETED;
+/* The worker on which to wait for some requests: that of the first which is pending on one. */
+static inline pml_worker_t *home_for(size_t count, ompi_request_t *const *handles) {
+    for (size_t i = 0; pml.worker_count > 1 && i < count; i++)
+        if (is_pending_here(handles[i])) return pml_home_of(handles[i]);
+    return pml_workers;
 }
 
-static inline bool is_active(const ompi_request_t *request) {
-    return request->req_state != OMPI_REQUEST_INACTIVE;
+/* Polls the worker of a pending request, unless it is in the set of those that have been polled. */
+static inline bool poll_elsewhere(const ompi_request_t *request, uint32_t *polled) {
+    pml_worker_t *home = pml_home_of(request);
+    if (OPAL_LIKELY(*polled & worker_bit(home))) return false;
+    *polled |= worker_bit(home);
+    pml_attend(home);
+    pml_progress_worker(home);
+    pml_stay_awake();
+    return true;
 }
 
 static inline bool has_failed(const ompi_request_t *request) {
@@ -72,7 +47,7 @@ static inline bool has_failed(const ompi_request_t *request) {
  * this marks it, and tells Open MPI that it has. */
 static int complete_and_wake(ompi_request_t *request) {
     ompi_request_complete(request, true);
-    tagwire_worker_wake(pml.worker);
+    pml_wake_all();
     return 1;
 }
 
@@ -96,13 +71,13 @@ static bool arrange_wake_up(ompi_request_t *request) {
 #endif
         if (!request->req_complete_cb) request->req_complete_cb = complete_and_wake;
         return true;
-    case OMPI_REQUEST_COLL: return is_made_of_messages(request);
+    case OMPI_REQUEST_COLL: return pml.worker_count == 1 && is_made_of_messages(request);
     default: return request->req_type != OMPI_REQUEST_IO;
     }
 }
 
 static void watch_foreign(ompi_request_t *request) {
-    if (!arrange_wake_up(request)) __atomic_store_n(&must_poll, true, __ATOMIC_RELAXED);
+    if (!arrange_wake_up(request)) pml_stay_awake();
 }
 
 /* For a pending request that the worker will not complete: a stranded one, or another component's,
@@ -122,31 +97,12 @@ static inline int32_t one_is_done(void *argument) {
     return is_complete(request) || (!pml_has_own_type(request) && help(request));
 }
 
-/* Whether a complete request is ours, succeeded, and needs only to be freed. */
-static inline bool needs_only_release(const ompi_request_t *request) {
-    return request == &pml_sent_request || (pml_is_own(request) && !request->req_persistent &&
-                                            request->req_status.MPI_ERROR == MPI_SUCCESS);
-}
-
-static inline void release_completed(ompi_request_t *request) {
-    if (request != &pml_sent_request) pml_request_release((pml_request_t *)request);
-}
-
 static __attribute__((flatten)) int wait_one(ompi_request_t **handle,
                                              ompi_status_public_t *status) {
     ompi_request_t *request = *handle;
-    if (!is_complete(request)) wait_until(one_is_done, request);
-    if (!needs_only_release(request)) return stock.req_wait(handle, status);
-    if (status != MPI_STATUS_IGNORE) {
-        /* A wait for one request leaves MPI_ERROR alone. */
-        status->MPI_SOURCE = request->req_status.MPI_SOURCE;
-        status->MPI_TAG = request->req_status.MPI_TAG;
-        status->_ucount = request->req_status._ucount;
-        status->_cancelled = request->req_status._cancelled;
-    }
-    release_completed(request);
-    *handle = MPI_REQUEST_NULL;
-    return OMPI_SUCCESS;
+    if (!is_complete(request)) wait_until(home_for(1, handle), one_is_done, request);
+    if (!needs_only_release(request)) return pml_stock_requests.req_wait(handle, status);
+    return end_request(handle, status);
 }
 
 /* Requests that need only a release are freed as they complete, while the later ones are still
@@ -156,6 +112,8 @@ typedef struct {
     size_t count, next;
     ompi_status_public_t *statuses;
     unsigned failures_seen;
+    /* The bit of the worker that is waited on. */
+    uint32_t waited;
 } all_t;
 
 static __attribute__((noinline)) bool any_has_failed(const all_t *all) {
@@ -191,15 +149,19 @@ static __attribute__((flatten)) int32_t leading_are_done(void *argument) {
     release_leading(all);
     if (all->next == all->count) return true;
     const ompi_request_t *request = all->handles[all->next];
-    return !pml_has_own_type(request) || is_complete(request) || failure_is_news(all);
+    if (!pml_has_own_type(request) || is_complete(request)) return true;
+    poll_elsewhere(request, &(uint32_t){all->waited});
+    return failure_is_news(all);
 }
 
 static int32_t the_rest_are_done(void *argument) {
     all_t *all = argument;
     for (; all->next < all->count; all->next++) {
         ompi_request_t *request = all->handles[all->next];
-        if (is_active(request) && !is_complete(request) && !one_is_done(request))
+        if (is_active(request) && !is_complete(request) && !one_is_done(request)) {
+            if (pml_has_own_type(request)) poll_elsewhere(request, &(uint32_t){all->waited});
             return failure_is_news(all);
+        }
         if (has_failed(request)) break;
     }
     return true;
@@ -215,20 +177,22 @@ static int end_with_failure(size_t count, ompi_request_t **handles,
         if (!is_active(handles[i]))
             *status = ompi_status_empty;
         else
-            status->MPI_ERROR =
-                is_complete(handles[i]) ? stock.req_wait(&handles[i], status) : MPI_ERR_PENDING;
+            status->MPI_ERROR = is_complete(handles[i])
+                                    ? pml_stock_requests.req_wait(&handles[i], status)
+                                    : MPI_ERR_PENDING;
     }
     return MPI_ERR_IN_STATUS;
 }
 
 static int wait_all(size_t count, ompi_request_t **handles, ompi_status_public_t *statuses) {
-    all_t all = {handles, count, 0, statuses, 0};
-    if (!leading_are_done(&all)) wait_until(leading_are_done, &all);
+    pml_worker_t *home = home_for(count, handles);
+    all_t all = {handles, count, 0, statuses, 0, worker_bit(home)};
+    if (!leading_are_done(&all)) wait_until(home, leading_are_done, &all);
     size_t ended = all.next;
     if (ended == count) return OMPI_SUCCESS;
     all.failures_seen = 0;
-    wait_until(the_rest_are_done, &all);
-    return (any_has_failed(&all) ? end_with_failure : stock.req_wait_all)(
+    wait_until(home, the_rest_are_done, &all);
+    return (any_has_failed(&all) ? end_with_failure : pml_stock_requests.req_wait_all)(
         count - ended, handles + ended,
         statuses == MPI_STATUSES_IGNORE ? statuses : statuses + ended);
 }
@@ -240,6 +204,8 @@ typedef struct {
     unsigned completions_seen;
     /* Whether the tally does not tell of all that could end the wait. */
     bool must_look;
+    /* The bit of the worker that is waited on. */
+    uint32_t waited;
 } some_t;
 
 static int32_t some_are_done(void *argument) {
@@ -252,12 +218,14 @@ static int32_t some_are_done(void *argument) {
     some->completions_seen = completions;
     ompi_request_t *stranded = NULL;
     bool can_complete = false;
+    uint32_t polled = some->waited;
     for (size_t i = 0; i < some->count; i++) {
         ompi_request_t *request = some->handles[i];
         if (!is_active(request)) continue;
         if (is_complete(request)) return true;
         if (pml_has_own_type(request)) {
             can_complete = true;
+            some->must_look |= poll_elsewhere(request, &polled);
         } else if (pml_is_own(request)) {
             stranded = request;
         } else {
@@ -273,32 +241,34 @@ static int32_t some_are_done(void *argument) {
 static void wait_for_some(size_t count, ompi_request_t **handles) {
     /* Pairs with pml_request_complete: it sees a watcher, or the first look sees its request. */
     __atomic_add_fetch(&pml_tally.watchers, 1, __ATOMIC_SEQ_CST);
+    pml_worker_t *home = home_for(count, handles);
     some_t some = {handles, count, __atomic_load_n(&pml_tally.completions, __ATOMIC_SEQ_CST) - 1,
-                   false};
-    wait_until(some_are_done, &some);
+                   false, worker_bit(home)};
+    wait_until(home, some_are_done, &some);
     __atomic_sub_fetch(&pml_tally.watchers, 1, __ATOMIC_RELAXED);
 }
 
 static int wait_any(size_t count, ompi_request_t **handles, int *index,
                     ompi_status_public_t *status) {
     wait_for_some(count, handles);
-    return stock.req_wait_any(count, handles, index, status);
+    return pml_stock_requests.req_wait_any(count, handles, index, status);
 }
 
 static int wait_some(size_t count, ompi_request_t **handles, int *done, int *indices,
                      ompi_status_public_t *statuses) {
     wait_for_some(count, handles);
-    return stock.req_wait_some(count, handles, done, indices, statuses);
+    return pml_stock_requests.req_wait_some(count, handles, done, indices, statuses);
 }
 
 void pml_install_waits(void) {
-    stock = ompi_request_functions;
+    pml_stock_requests = ompi_request_functions;
     ompi_request_functions.req_wait = wait_one;
     ompi_request_functions.req_wait_all = wait_all;
     ompi_request_functions.req_wait_any = wait_any;
     ompi_request_functions.req_wait_some = wait_some;
+    pml_install_tests();
 }
 
 void pml_remove_waits(void) {
-    if (stock.req_wait) ompi_request_functions = stock;
+    if (pml_stock_requests.req_wait) ompi_request_functions = pml_stock_requests;
 }

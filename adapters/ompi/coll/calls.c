@@ -140,10 +140,12 @@ COLL_INLINE bool is_direct(const coll_call_t *call, coll_data_t *data) {
 
 /* Programs expect to find, after a barrier, the messages that were sent before it, since Open MPI's
  * own travels behind them. MPI does not promise that, and a flood must not hold the barrier up. */
-COLL_INLINE int take_earlier_messages(coll_kind_t kind) {
+COLL_INLINE int take_earlier_messages(coll_kind_t kind, const ompi_communicator_t *comm) {
     enum { MOST_POLLS = 64 };
-    for (int poll = 0; kind == COLL_BARRIER && poll < MOST_POLLS && pml_progress(); poll++) {
-    }
+    for (int poll = 0; kind == COLL_BARRIER && poll < MOST_POLLS; poll++)
+        if (!pml_progress_worker(pml_comm(comm)->home) &&
+            (pml.worker_count == 1 || !pml_progress()))
+            break;
     return OMPI_SUCCESS;
 }
 
@@ -152,12 +154,12 @@ COLL_INLINE int run(coll_call_t call, ompi_communicator_t *comm, coll_module_t *
     tagwire_group group = module->groups[COLL_BLOCKING];
     coll_data_t data;
     if (OPAL_LIKELY(group && is_direct(&call, &data))) {
-        tagwire_status status = coll_launch(&call, &data, group, NULL);
-        if (OPAL_LIKELY(status == TAGWIRE_OK)) return take_earlier_messages(call.kind);
+        tagwire_status status = coll_launch(pml_comm(comm)->home, &call, &data, group, NULL);
+        if (OPAL_LIKELY(status == TAGWIRE_OK)) return take_earlier_messages(call.kind, comm);
         if (status != TAGWIRE_ERROR_DEVICE) return pml_error(status);
     }
     const coll_call_t copy = call;
-    return coll_run(&copy, comm, module) ?: take_earlier_messages(call.kind);
+    return coll_run(&copy, comm, module) ?: take_earlier_messages(call.kind, comm);
 }
 
 /* Only the address that a non-blocking call returns to tells Open MPI's own from the program's. */
@@ -183,7 +185,8 @@ COLL_INLINE int start(coll_call_t call, ompi_communicator_t *comm, coll_module_t
         request->capacity = SIZE_MAX;
         /* Open MPI holds a derived type with a callback, which it may set after the completion. */
         request->needs_reset = is_derived(&call.send) || is_derived(&call.receive);
-        tagwire_status status = coll_launch(&call, &data, group, &request->native);
+        tagwire_status status =
+            coll_launch(pml_comm(comm)->home, &call, &data, group, &request->native);
         if (OPAL_LIKELY(status != TAGWIRE_ERROR_DEVICE)) {
             pml_request_started(request, status);
             *handle = &request->mpi;

@@ -43,6 +43,8 @@ typedef struct {
     void *room[8];
     /* Each is zero until its first use. */
     tagwire_group groups[COLL_FIRST_PERSISTENT];
+    /* The groups' worker, which outlasts the communicator's own record of it. */
+    pml_worker_t *home;
     uint32_t persistent_count;
     /* It is pml_has_threads, or -1 until that is needed. */
     int has_threads;
@@ -163,9 +165,11 @@ COLL_INLINE bool coll_find_reduction(const coll_call_t *call, tagwire_reduction 
 }
 
 /* With a null `native` it waits for the end. */
-COLL_INLINE tagwire_status coll_launch(const coll_call_t *call, const coll_data_t *data,
-                                       tagwire_group group, tagwire_request *native) {
-    tagwire_worker *worker = pml.worker;
+COLL_INLINE tagwire_status coll_launch(pml_worker_t *home, const coll_call_t *call,
+                                       const coll_data_t *data, tagwire_group group,
+                                       tagwire_request *native) {
+    tagwire_worker *worker = home->worker;
+    pml_attend(home);
     const tagwire_reduction *how = &data->reduction;
     void *send = data->send, *receive = data->receive;
     uint64_t length = call->length, count = data->count, root = call->root;

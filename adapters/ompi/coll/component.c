@@ -25,7 +25,8 @@ static void construct(coll_module_t *module) {
 
 static void destruct(coll_module_t *module) {
     for (int number = 0; pml.worker && number < COLL_FIRST_PERSISTENT; number++)
-        if (module->groups[number]) tagwire_group_destroy(pml.worker, module->groups[number]);
+        if (module->groups[number])
+            tagwire_group_destroy(module->home->worker, module->groups[number]);
 #define RELEASE(name) \
     if (module->name##_module) OBJ_RELEASE(module->name##_module);
     COLL_EACH_REDUCTION(RELEASE)
@@ -41,7 +42,8 @@ tagwire_group coll_create_group(ompi_communicator_t *comm, uint32_t number) {
     id.low |= number;
     tagwire_group group = 0;
     tagwire_status status =
-        known == ranks ? tagwire_group_create(pml.worker, members, ranks, id, &group) : TAGWIRE_OK;
+        known == ranks ? tagwire_group_create(pml_comm(comm)->worker, members, ranks, id, &group)
+                       : TAGWIRE_OK;
     if (status != TAGWIRE_OK) pml_error(status);
     free(members);
     return group;
@@ -58,6 +60,7 @@ tagwire_group coll_open_group(coll_module_t *module, ompi_communicator_t *comm, 
         if (!pml_endpoint(comm, rank)) return 0;
     pthread_mutex_lock(&lock);
     if (!(group = module->groups[number])) group = coll_create_group(comm, number);
+    module->home = pml_comm(comm)->home;
     __atomic_store_n(&module->groups[number], group, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&lock);
     return group;

@@ -10,6 +10,7 @@ typedef struct {
     /* The request's own callback, which this one's stands in for while the collective is pending.
      */
     void (*callback)(tagwire_request *);
+    pml_worker_t *home;
     bool is_open_mpis_own;
     /* Only a persistent collective has these. Fortran's arrays do not outlive the call that made
      * it. */
@@ -43,7 +44,8 @@ int coll_run(const coll_call_t *call, ompi_communicator_t *comm, coll_module_t *
     tagwire_group group = coll_open_group(module, comm, COLL_BLOCKING);
     if (!group) return MPI_ERR_OTHER;
     int error = coll_pack(&packed);
-    if (!error) error = error_of(coll_launch(call, &packed.data, group, NULL));
+    if (!error)
+        error = error_of(coll_launch(pml_comm(comm)->home, call, &packed.data, group, NULL));
     return coll_unpack(&packed, error);
 }
 
@@ -58,7 +60,8 @@ static void on_completion(tagwire_request *native) {
     pml_request_t *request = (pml_request_t *)((char *)native - offsetof(pml_request_t, native));
     /* A collective that MPI_Finalize finds pending is cancelled, and its datatypes may be gone. */
     if (native->result.status != TAGWIRE_ERROR_CANCELLED)
-        finish(request, error_of(tagwire_result_explain(pml.worker, &native->result)));
+        finish(request, error_of(tagwire_result_explain(((kept_t *)request->hook)->home->worker,
+                                                        &native->result)));
 }
 
 /* An error goes into the request, for the wait to report. */
@@ -71,7 +74,7 @@ static void launch(pml_request_t *request, tagwire_group group) {
     if (error || !group) return finish(request, error ? error : MPI_ERR_OTHER);
     request->native.callback = on_completion;
     tagwire_status status =
-        coll_launch(&kept->packed.call, &kept->packed.data, group, &request->native);
+        coll_launch(kept->home, &kept->packed.call, &kept->packed.data, group, &request->native);
     if (status != TAGWIRE_PENDING) finish(request, error_of(status));
 }
 
@@ -82,7 +85,7 @@ static void start_persistent(pml_request_t *request) {
 static void release(pml_hook_t *hook) {
     kept_t *kept = (kept_t *)hook;
     coll_call_t *call = &kept->packed.call;
-    if (kept->group) tagwire_group_destroy(pml.worker, kept->group);
+    if (kept->group) tagwire_group_destroy(kept->home->worker, kept->group);
     if (call->send.type) OMPI_DATATYPE_RELEASE(call->send.type);
     if (call->receive.type) OMPI_DATATYPE_RELEASE(call->receive.type);
     opal_object_t *op = (opal_object_t *)call->op;
@@ -102,6 +105,7 @@ static pml_request_t *keep(const coll_call_t *call, ompi_communicator_t *comm, s
     kept->hook = (pml_hook_t){start_persistent, release};
     kept->packed.call = *call;
     kept->packed.ranks = ompi_comm_size(comm);
+    kept->home = pml_comm(comm)->home;
     kept->callback = request->native.callback;
     if (call->send.type) OMPI_DATATYPE_RETAIN(call->send.type);
     if (call->receive.type) OMPI_DATATYPE_RETAIN(call->receive.type);

@@ -44,7 +44,7 @@ static inline __attribute__((always_inline)) int transfer(bool is_put, OSC_ORIGI
         return transfer_in_full(is_put, origin, origin_count, origin_type, rank, displacement,
                                 count, type, win);
     void *here = pml_start_of(origin, type);
-    if (!peer->memory || length > LONGEST_COPY || pml.has_cuda)
+    if (!peer->memory || length > LONGEST_COPY || (pml.has_cuda && pml_is_on_device(here)))
         return osc_error(is_put
                              ? tagwire_put(window->worker, peer->data, offset, here, length, NULL)
                              : tagwire_get(window->worker, peer->data, offset, here, length, NULL));

@@ -277,7 +277,7 @@ int osc_open_peer(osc_window_t *window, int rank) {
     osc_peer_t *peer = &window->peers[rank];
     if (__atomic_load_n(&peer->data, __ATOMIC_ACQUIRE)) return MPI_SUCCESS;
     const char *key = window->keys + 2 * window->key_length * rank;
-    tagwire_endpoint endpoint = pml_endpoint(window->comm, rank);
+    tagwire_endpoint endpoint = pml_process_endpoint(ompi_comm_peer_lookup(window->comm, rank));
     if (!endpoint) return MPI_ERR_OTHER;
     __atomic_store_n(&peer->endpoint, endpoint, __ATOMIC_RELAXED);
     int error = open_key(window, peer, key, &peer->control);
