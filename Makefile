@@ -181,7 +181,7 @@ gpu-check: $(GPU_CHECK)/run $(GPU_CHECK)/cuda-tests $(GPU_CHECK)/$(SONAME)
 
 # A missed target in the comparison does not keep the other figures from being taken.
 bench: setup-bench
-	@$(MAKE) all
+	@$(MAKE) all $(STANDIN)
 	@$(MAKE) ompi5
 	missed=0; $(WITH_STAGE) bench/compare $(GROUPS) || missed=1; \
 	    $(if $(GROUPS),,$(WITH_STAGE) bench/applications messages || missed=1;) \

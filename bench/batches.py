@@ -7,7 +7,7 @@ changes latency threefold. So only batches taken at a like cache-line time are c
 import re
 from collections.abc import Iterable
 
-from field import BARE, Field, Job, Mpi, output_of
+from field import BARE, BY_HAND, Field, Job, Mpi, output_of
 
 LIKE_LINE = 1.12
 ENOUGH_BATCHES = 15
@@ -57,7 +57,7 @@ def take(
     for done in range(MOST_ROUNDS):
         wanted = [case for case in batches if done < 3 or not enough(batches[case])]
         for who, (mpi, launch) in field.items() if wanted else ():
-            options = ["--threads"] * job.threads + ["--bare"] * (who == BARE)
+            options = ["--threads"] * job.threads + [f"--{who}"] * (who in (BARE, BY_HAND))
             rows = run([*launch, programs[mpi], *options, *wanted])
             if rows is None:
                 return None

@@ -9,7 +9,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/mpi-peers"))
-BARE = "bare"
+STANDIN = HERE.parent / "build/cuda/standin"
+BARE, BY_HAND = "bare", "by-hand"  # these contenders give cases.c the option of their name
 LEVEL = 0.95  # where the peers are at the hardware's or the kernel's limit: level, within noise
 
 
@@ -21,6 +22,8 @@ class Job:
     one_sided: bool = False
     collective: bool = False  # Open MPI's optional collective components are peers too
     bare: bool = False  # the only peer is the loop of bare.h
+    by_hand: bool = False  # a peer is Tagwire under a program that packs its own data
+    driver: bool = False  # Tagwire finds a CUDA driver, and the only peer is Tagwire without one
 
 
 @dataclass(frozen=True)
@@ -107,6 +110,14 @@ def contenders(job: Job, subject: Mpi | None) -> Field:
             subject,
             [*transports, "tagwire", "run", *open_mpi(subject, pml="tagwire", btl="self", **osc)],
         )
+        _, launch = found["tagwire"]
+        if job.by_hand:
+            found[BY_HAND] = (subject, launch)
+        if job.driver:
+            found = {
+                "no driver": (subject, ["env", "TAGWIRE_CUDA=off", *launch]),
+                "tagwire": (subject, ["env", f"LD_LIBRARY_PATH={STANDIN}", *launch]),
+            }
     return found
 
 

@@ -4,16 +4,23 @@
  *   scaling requests COUNT    lines of "QUEUE ORDER NANOSECONDS", the time for one request
  *   scaling peers FILE TRIPS  makes TRIPS round trips through the counted_* functions while the
  *                             other ranks sleep; the ranks share semaphores in the new FILE
+ *   scaling polls FILE CALLS  the same for so many idle calls of MPI_Iprobe and of MPI_Test
+ *   scaling threads N TRIPS   N threads of one rank send to themselves, on a communicator each:
+ *                             "NANOSECONDS SLEEPS", the time for a trip and how often a thread
+ * slept
  */
+#define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
 #include <mpi.h>
+#include <pthread.h>
 #include <semaphore.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { TURNS = 101, REPEATS = 5, WARM_UP_TRIPS = 5000, PAGE = 4096 };
@@ -183,7 +190,8 @@ static void await(sem_t *semaphore) {
     while (sem_wait(semaphore) != 0) check(errno == EINTR, "sem_wait");
 }
 
-/* callgrind counts inside these two alone. They must keep their names and their frames. */
+/* callgrind counts inside the counted_* functions alone. They must keep their names and their
+ * frames. */
 __attribute__((noipa)) static void counted_send(uint64_t value) { send(&value, 8, DATA_TAG); }
 
 __attribute__((noipa)) static uint64_t counted_receive(void) {
@@ -214,7 +222,23 @@ static void lockstep(struct semaphores *shared, int trips, int counted) {
     }
 }
 
-static void peers(const char *path, int trips) {
+__attribute__((noipa)) static void counted_polls(MPI_Request *request, int calls) {
+    for (int i = 0, found, done; i < calls; i++) {
+        MPI_Iprobe(MPI_ANY_SOURCE, DATA_TAG, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+        MPI_Test(request, &done, MPI_STATUS_IGNORE);
+        check(!found && !done, "an idle poll");
+    }
+}
+
+static void poll_idle(int calls) {
+    MPI_Request request;
+    MPI_Irecv(NULL, 0, MPI_BYTE, peer, SIGNAL_TAG, MPI_COMM_WORLD, &request);
+    counted_polls(&request, calls);
+    MPI_Cancel(&request);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void peers(const char *path, int trips, int polls) {
     struct semaphores *shared = share_semaphores(path);
     for (int other = 0; other < (rank < 2 ? ranks : 2); other++)
         if (other != rank)
@@ -228,12 +252,61 @@ static void peers(const char *path, int trips) {
     }
     for (int idle = 2; rank == 0 && idle < ranks; idle++) await(&shared->asleep);
     lockstep(shared, WARM_UP_TRIPS, 0);
-    lockstep(shared, trips, 1);
+    if (polls)
+        poll_idle(trips);
+    else
+        lockstep(shared, trips, 1);
     for (int idle = 2; rank == 0 && idle < ranks; idle++) sem_post(&shared->finished);
 }
 
+enum { MOST_THREADS = 64 };
+
+struct thread {
+    pthread_t id;
+    MPI_Comm comm;
+    int trips;
+    long sleeps;
+};
+
+__attribute__((noipa)) static void counted_trips(MPI_Comm comm, int trips) {
+    for (uint64_t value = 0, back; value < (uint64_t)trips; value++) {
+        MPI_Request request;
+        MPI_Irecv(&back, 8, MPI_BYTE, 0, DATA_TAG, comm, &request);
+        MPI_Send(&value, 8, MPI_BYTE, 0, DATA_TAG, comm);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        check(back == value, "the data of a thread's message");
+    }
+}
+
+static void *run_thread(void *argument) {
+    struct thread *thread = argument;
+    struct rusage usage;
+    counted_trips(thread->comm, thread->trips);
+    getrusage(RUSAGE_THREAD, &usage);
+    thread->sleeps = usage.ru_nvcsw;
+    return NULL;
+}
+
+static void threads(int count, int trips) {
+    struct thread all[MOST_THREADS];
+    long sleeps = 0;
+    check(count > 0 && count <= MOST_THREADS, "the number of threads");
+    for (int i = 0; i < count; i++) MPI_Comm_dup(MPI_COMM_WORLD, &all[i].comm);
+    double start = MPI_Wtime();
+    for (int i = 0; i < count; i++) {
+        all[i].trips = trips;
+        check(pthread_create(&all[i].id, NULL, run_thread, &all[i]) == 0, "pthread_create");
+    }
+    for (int i = 0; i < count; i++) {
+        pthread_join(all[i].id, NULL);
+        sleeps += all[i].sleeps;
+    }
+    printf("%.1f %ld\n", (MPI_Wtime() - start) * 1e9 / trips, sleeps);
+}
+
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
+    int has_threads = argc == 4 && strcmp(argv[1], "threads") == 0, provided;
+    MPI_Init_thread(&argc, &argv, has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     peer = rank ^ 1;
@@ -245,9 +318,14 @@ int main(int argc, char **argv) {
     else if (ranks == 2 && argc == 3 && strcmp(argv[1], "requests") == 0)
         requests(atoi(argv[2]));
     else if (ranks >= 2 && argc == 4 && strcmp(argv[1], "peers") == 0)
-        peers(argv[2], atoi(argv[3]));
+        peers(argv[2], atoi(argv[3]), 0);
+    else if (ranks >= 2 && argc == 4 && strcmp(argv[1], "polls") == 0)
+        peers(argv[2], atoi(argv[3]), 1);
+    else if (ranks == 1 && has_threads)
+        threads(atoi(argv[2]), atoi(argv[3]));
     else
-        check(0, "usage: cliff BYTES... | requests COUNT | peers FILE TRIPS");
+        check(0,
+              "usage: cliff BYTES... | requests COUNT | peers|polls FILE TRIPS | threads N TRIPS");
     fflush(stdout);
     return MPI_Finalize();
 }
