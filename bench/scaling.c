@@ -6,8 +6,7 @@
  *                             other ranks sleep; the ranks share semaphores in the new FILE
  *   scaling polls FILE CALLS  the same for so many idle calls of MPI_Iprobe and of MPI_Test
  *   scaling threads N TRIPS   N threads of one rank send to themselves, on a communicator each:
- *                             "NANOSECONDS SLEEPS", the time for a trip and how often a thread
- * slept
+ *                             "NANOSECONDS SLEEPS", a trip's time and how often threads slept
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -327,5 +326,7 @@ int main(int argc, char **argv) {
         check(0,
               "usage: cliff BYTES... | requests COUNT | peers|polls FILE TRIPS | threads N TRIPS");
     fflush(stdout);
-    return MPI_Finalize();
+    MPI_Finalize();
+    /* Open MPI 4.1's mpirun can miss the ends of hundreds of ranks that exit at once. */
+    return usleep(rank * 20000);
 }
