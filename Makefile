@@ -23,6 +23,7 @@
 #                  check the code with the oldest Rust that Cargo.toml names; needs micromamba
 # make header      regenerate include/tagwire.h
 # make conformance run outside MPI test suites on Tagwire
+# make check-ptx   have NVIDIA's assembler check the GPU kernels
 # make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it
 # make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups,
 #                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5; GROUPS="--ucx ompi5" times libucp
@@ -62,7 +63,7 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: ompi5 run check test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
-        dist conda lint format check-oldest-rust header conformance gpu-check bench bench-apps plot \
+        dist conda lint format check-oldest-rust header conformance check-ptx gpu-check bench bench-apps plot \
         microbench clean run-example install-tree archives test-rust test-pytest
 
 include build.mk
@@ -128,6 +129,10 @@ test-ompi5: setup-test setup-peers
 	$(WITH_OMPI5) $(PYTEST_IN_PARALLEL) -m 'not guest' mpi-tests
 	UCX_INCLUDES=$(PEERS)/ompi5/include cargo test --locked --workspace --lib installed_headers
 	UCX_PREFIX=$(PEERS)/ompi5 $(PYTEST_IN_PARALLEL) tests/ucp
+
+check-ptx: setup-pytest setup-ptx
+	@$(MAKE) all
+	$(PYTEST) -m ptx
 
 soak: setup-test setup-soak
 	@$(MAKE) all

@@ -483,6 +483,109 @@ typedef struct tagwire_context tagwire_context;
  */
 typedef struct tagwire_worker tagwire_worker;
 
+/**
+ * The 128 bits that a message is matched on.
+ */
+typedef struct tagwire_key {
+    uint64_t high;
+    uint64_t low;
+} tagwire_key;
+
+/**
+ * One worker's name for a peer. It is never zero, and a stale one is refused.
+ */
+typedef uint64_t tagwire_endpoint;
+
+/**
+ * Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
+ * goes to the first receive posted that accepts it.
+ */
+typedef struct tagwire_selector {
+    struct tagwire_key key;
+    /**
+     * The bits of the key that must match.
+     */
+    struct tagwire_key mask;
+    /**
+     * The only peer to accept, whose loss fails the receive; or zero for any peer.
+     */
+    tagwire_endpoint endpoint;
+} tagwire_selector;
+
+/**
+ * How a collective combines its members' elements. The struct is copied.
+ *
+ * Every member gets the same bits, and so does every run with the same members in the same places.
+ */
+typedef struct tagwire_reduction {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * A tagwire_op that combines two values, and a tagwire_type that it suits.
+     */
+    uint32_t op;
+    uint32_t type;
+    /**
+     * The caller's own associative operator, or null. With one, `op` and `type` are ignored. It replaces
+     * each of `count` elements of `right` by the element of `left` combined with it. It runs with the
+     * worker locked, on any thread that calls it, and must not call it.
+     */
+    void (*combine)(void *argument, const void *left, void *right, uint64_t count);
+    void *argument;
+    /**
+     * The bytes of one of `combine`'s elements.
+     */
+    uint64_t element_size;
+    /**
+     * Any of tagwire_reduction_flags.
+     */
+    uint64_t flags;
+} tagwire_reduction;
+
+/**
+ * How an operation ended, or what a probe found.
+ */
+typedef struct tagwire_result {
+    /**
+     * The message's key; the selector's, where a receive ended unmatched.
+     */
+    struct tagwire_key key;
+    /**
+     * The endpoint of the other side. Zero where a receive from any peer ended unmatched.
+     */
+    uint64_t endpoint;
+    /**
+     * The message's length as sent, which is more than the buffer's where it was truncated.
+     */
+    uint64_t length;
+    tagwire_status status;
+    uint32_t reserved;
+} tagwire_result;
+
+/**
+ * The record of a pending operation, in the caller's storage: on its own, or inside a struct that
+ * holds the caller's data. It must not move or change until the operation completes.
+ */
+typedef struct tagwire_request {
+    /**
+     * Set before the operation starts; may be null. It is called once, with the worker unlocked,
+     * and only if the operation was pending. From its start the record is the caller's again.
+     * Another thread may call it before the starting call has returned.
+     */
+    void (*callback)(struct tagwire_request *request);
+    /**
+     * Valid once a pending operation has completed. Of those that end at once, a receive that
+     * matched sets all of it, and the others that succeed set the status.
+     */
+    struct tagwire_result result;
+    /**
+     * The library's own. It needs no initial value.
+     */
+    uint64_t opaque[6];
+} tagwire_request;
+
 typedef struct tagwire_context_options {
     /**
      * sizeof this struct.
@@ -544,11 +647,6 @@ typedef struct tagwire_worker_options {
 } tagwire_worker_options;
 
 /**
- * One worker's name for a peer. It is never zero, and a stale one is refused.
- */
-typedef uint64_t tagwire_endpoint;
-
-/**
  * One worker's name for a listener of its own. It is never zero, and a stale one is refused.
  */
 typedef uint64_t tagwire_listener;
@@ -583,56 +681,6 @@ typedef struct tagwire_connect_options {
      */
     const char *secret;
 } tagwire_connect_options;
-
-/**
- * The 128 bits that a message is matched on.
- */
-typedef struct tagwire_key {
-    uint64_t high;
-    uint64_t low;
-} tagwire_key;
-
-/**
- * How an operation ended, or what a probe found.
- */
-typedef struct tagwire_result {
-    /**
-     * The message's key; the selector's, where a receive ended unmatched.
-     */
-    struct tagwire_key key;
-    /**
-     * The endpoint of the other side. Zero where a receive from any peer ended unmatched.
-     */
-    uint64_t endpoint;
-    /**
-     * The message's length as sent, which is more than the buffer's where it was truncated.
-     */
-    uint64_t length;
-    tagwire_status status;
-    uint32_t reserved;
-} tagwire_result;
-
-/**
- * The record of a pending operation, in the caller's storage: on its own, or inside a struct that
- * holds the caller's data. It must not move or change until the operation completes.
- */
-typedef struct tagwire_request {
-    /**
-     * Set before the operation starts; may be null. It is called once, with the worker unlocked,
-     * and only if the operation was pending. From its start the record is the caller's again.
-     * Another thread may call it before the starting call has returned.
-     */
-    void (*callback)(struct tagwire_request *request);
-    /**
-     * Valid once a pending operation has completed. Of those that end at once, a receive that
-     * matched sets all of it, and the others that succeed set the status.
-     */
-    struct tagwire_result result;
-    /**
-     * The library's own. It needs no initial value.
-     */
-    uint64_t opaque[6];
-} tagwire_request;
 
 /**
  * One run of an iovec.
@@ -692,22 +740,6 @@ typedef struct tagwire_data {
      */
     void *stream;
 } tagwire_data;
-
-/**
- * Which messages a receive or a probe accepts. Of those, it gets the first to arrive; a message
- * goes to the first receive posted that accepts it.
- */
-typedef struct tagwire_selector {
-    struct tagwire_key key;
-    /**
-     * The bits of the key that must match.
-     */
-    struct tagwire_key mask;
-    /**
-     * The only peer to accept, whose loss fails the receive; or zero for any peer.
-     */
-    tagwire_endpoint endpoint;
-} tagwire_selector;
 
 /**
  * A message that tagwire_probe took out of matching. It is never zero.
@@ -820,38 +852,6 @@ typedef struct tagwire_signal {
 typedef uint64_t tagwire_group;
 
 /**
- * How a collective combines its members' elements. The struct is copied.
- *
- * Every member gets the same bits, and so does every run with the same members in the same places.
- */
-typedef struct tagwire_reduction {
-    /**
-     * sizeof this struct.
-     */
-    uint64_t size;
-    /**
-     * A tagwire_op that combines two values, and a tagwire_type that it suits.
-     */
-    uint32_t op;
-    uint32_t type;
-    /**
-     * The caller's own associative operator, or null. With one, `op` and `type` are ignored. It replaces
-     * each of `count` elements of `right` by the element of `left` combined with it. It runs with the
-     * worker locked, on any thread that calls it, and must not call it.
-     */
-    void (*combine)(void *argument, const void *left, void *right, uint64_t count);
-    void *argument;
-    /**
-     * The bytes of one of `combine`'s elements.
-     */
-    uint64_t element_size;
-    /**
-     * Any of tagwire_reduction_flags.
-     */
-    uint64_t flags;
-} tagwire_reduction;
-
-/**
  * A number of operations, and the bytes of their data.
  */
 typedef struct tagwire_tally {
@@ -950,6 +950,33 @@ const char *tagwire_status_text(int32_t status);
  * next failing call.
  */
 const char *tagwire_last_error(void);
+
+/**
+ * Like tagwire_receive, except that a GPU's kernel combines the message with the array `own`, as the
+ * left operand, and writes `result`. Both have `length` bytes of aligned elements, in device or
+ * managed memory of one context. They are the same array, or do not overlap.
+ *
+ * The kernels take an operator that is not a logical one, on a number of 32 or 64 bits.
+ */
+tagwire_status tagwire_receive_combining(struct tagwire_worker *worker,
+                                         const struct tagwire_selector *selector,
+                                         const void *own,
+                                         void *result,
+                                         uint64_t length,
+                                         const struct tagwire_reduction *reduction,
+                                         struct tagwire_request *request);
+
+/**
+ * Says whether tagwire_receive_combining takes such arrays and such a reduction.
+ *
+ * The first use of a reduction in a context waits while the driver compiles its kernel, and while
+ * the GPU runs that on samples. Unless it gives the host's results, this and every later use give
+ * TAGWIRE_ERROR_DEVICE.
+ */
+tagwire_status tagwire_combining_prepare(struct tagwire_worker *worker,
+                                         const void *own,
+                                         void *result,
+                                         const struct tagwire_reduction *reduction);
 
 /**
  * Reads the TAGWIRE_* variables and the options, which may be null.
@@ -1329,8 +1356,8 @@ tagwire_status tagwire_region_create_sparse(struct tagwire_worker *worker,
                                             tagwire_region *region);
 
 /**
- * Adds a range of host memory to a sparse region. It must overlap no other, and stay valid while
- * it is attached.
+ * Adds a range to a sparse region. It must overlap no other, and stay valid while it is attached.
+ * Device memory takes a region that was made after the program started CUDA.
  */
 tagwire_status tagwire_region_attach(struct tagwire_worker *worker,
                                      tagwire_region region,

@@ -6,8 +6,8 @@
 //!
 //! An operation on contiguous memory has a `try_` form, which does it at once or does nothing. The
 //! general call begins with that form, so use it by itself only to put off making a record. Except
-//! for [`Worker::try_send`], those forms never ask the CUDA driver, take the mutex or wake a thread,
-//! and decline instead. None of them runs a callback.
+//! for the two that send, those forms never ask the CUDA driver, take the mutex or wake a thread, and
+//! decline instead. None of them runs a callback.
 
 pub use crate::base::{CombineFunction, Reduction, Slice};
 pub use crate::base::{MOST_DIMENSIONS, RawSpan, RawSpanMut};

@@ -44,6 +44,13 @@ impl Blocks {
         self.length * self.count
     }
 
+    /// The range from its lowest byte to its highest. There must be a block.
+    pub fn extent(self) -> std::ops::Range<usize> {
+        let last =
+            self.offset.wrapping_add_signed(self.stride.wrapping_mul(self.count as isize - 1));
+        self.offset.min(last)..self.offset.max(last) + self.length
+    }
+
     /// Removes blocks from the front.
     #[inline(always)]
     pub fn skip(&mut self, blocks: usize) {

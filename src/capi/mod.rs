@@ -8,6 +8,7 @@
 mod boundary;
 mod version;
 
+mod combining;
 mod context;
 mod device;
 mod worker;

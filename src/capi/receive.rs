@@ -26,7 +26,7 @@ pub struct tagwire_selector {
 /// # Safety
 /// The pointer is null or valid.
 #[inline(always)]
-unsafe fn checked(selector: *const tagwire_selector) -> Result<Selector> {
+pub(super) unsafe fn checked(selector: *const tagwire_selector) -> Result<Selector> {
     // SAFETY: `borrow` refuses null, and the volatile loads go through references.
     unsafe {
         let tagwire_selector { key, mask, endpoint } = borrow(selector, "selector")?;

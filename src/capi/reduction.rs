@@ -41,18 +41,25 @@ pub struct tagwire_reduction {
     pub flags: u64,
 }
 
+/// # Safety
+/// The pointer is null or readable for its stated size.
+#[inline(always)]
+pub(super) unsafe fn given(reduction: *const tagwire_reduction) -> Result<tagwire_reduction> {
+    const FIRST_SIZE: u64 = 48;
+    // SAFETY: the struct is readable for its stated size, and zeros are valid in each of its fields.
+    unsafe { sized(non_null(reduction.cast_mut(), "reduction")?.as_ptr(), FIRST_SIZE, "reduction") }
+}
+
 /// Returns the reduction, and the bytes of `count` of its elements.
 ///
 /// # Safety
 /// The pointer is null or readable for its stated size, and its function is as the header says.
 #[inline(always)]
 unsafe fn described(reduction: *const tagwire_reduction, count: u64) -> Result<(Reduction, u64)> {
-    const FIRST_SIZE: u64 = 48;
-    // SAFETY: the struct is readable for its stated size, zeros are valid in each of its fields, and its
-    // function may be called until the collective completes.
+    // SAFETY: the struct is readable for its stated size, and its function may be called until the
+    // collective completes.
     let reduction = unsafe {
-        let given =
-            sized(non_null(reduction.cast_mut(), "reduction")?.as_ptr(), FIRST_SIZE, "reduction")?;
+        let given = given(reduction)?;
         known_flags(given.flags, tagwire_reduction_flags::REDUCTION_NON_COMMUTATIVE as u64)?;
         match given.combine {
             None => Reduction::new(Update::from_codes(given.op, given.r#type)?),

@@ -103,8 +103,8 @@ pub unsafe extern "C" fn tagwire_region_create_sparse(
     })
 }
 
-/// Adds a range of host memory to a sparse region. It must overlap no other, and stay valid while
-/// it is attached.
+/// Adds a range to a sparse region. It must overlap no other, and stay valid while it is attached.
+/// Device memory takes a region that was made after the program started CUDA.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_region_attach(
     worker: *mut tagwire_worker,

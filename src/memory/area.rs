@@ -6,13 +6,14 @@
 use super::arena::Allocation;
 use super::cuda::{Cuda, Site};
 use super::segment::{Label, damaged};
+use super::sparse::Ranges;
 use super::{Data, Run, atomics};
 use crate::base::{Blocks, Error, RawSpan, RawSpanMut, Result, SPARSE_LENGTH, Update};
 use crate::memory::{Generation, Region, RegionAddress};
 use crate::sys::mutex;
 use crate::sys::robust::RobustFutex;
 use crate::sys::{host, mapping::Mapping, memcheck};
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
@@ -29,9 +30,6 @@ struct Header {
     /// It is nonzero where the owner may be asleep, and wants to hear of a signal.
     watched: AtomicU32,
 }
-
-/// The end of each attached range, by its start.
-type Ranges = BTreeMap<usize, usize>;
 
 enum Backing {
     Private(Header, Option<Mutex<Ranges>>),
@@ -60,6 +58,8 @@ pub struct Area {
     /// Whether some addresses are not for loads and stores: it is sparse, or a device's.
     has_holes: bool,
     device: Option<Site>,
+    /// Whether origins are told to make their requests as a device's memory needs them.
+    takes_devices: bool,
     /// Whether this process owns it.
     is_own: bool,
     backing: Arc<Backing>,
@@ -97,9 +97,9 @@ impl Area {
     }
 
     /// Makes a region of the whole address space, of which only attached ranges can be reached.
-    pub fn sparse() -> Result<Self> {
+    pub fn sparse(takes_devices: bool) -> Result<Self> {
         let backing = Backing::Private(Header::default(), Some(Mutex::default()));
-        Self::new(0, SPARSE_LENGTH, backing).exposed()
+        Self { takes_devices, ..Self::new(0, SPARSE_LENGTH, backing) }.exposed()
     }
 
     /// Allocates zeroed memory that local peers can map. A page takes memory once it is touched.
@@ -120,11 +120,18 @@ impl Area {
     /// As for [`Self::register`].
     unsafe fn on_device(site: Site, start: *mut u8, length: usize) -> Result<Self> {
         let start = start as usize;
-        Ok(Self { start, length, has_holes: true, device: Some(site), ..Self::allocate(0)? })
+        Ok(Self {
+            start,
+            length,
+            has_holes: true,
+            device: Some(site),
+            takes_devices: true,
+            ..Self::allocate(0)?
+        })
     }
 
-    pub fn is_device(&self) -> bool {
-        self.device.is_some()
+    pub fn takes_devices(&self) -> bool {
+        self.takes_devices
     }
 
     /// Returns the memory as one run, unless it has holes or may move.
@@ -169,6 +176,7 @@ impl Area {
             header,
             has_holes,
             device: None,
+            takes_devices: false,
             is_own: true,
             backing,
             updating: Arc::default(),
@@ -209,41 +217,33 @@ impl Area {
     }
 
     fn ranges(&self) -> Result<MutexGuard<'_, Ranges>> {
-        match &*self.backing {
-            Backing::Private(_, Some(ranges)) => Ok(mutex::lock(ranges)),
-            _ => Err(Error::invalid("the region is not sparse")),
-        }
+        self.sparse_ranges().ok_or_else(|| Error::invalid("the region is not sparse"))
     }
 
     /// # Safety
     /// As for [`Self::register`], or until it is detached.
-    pub unsafe fn attach(&mut self, start: usize, length: usize) -> Result<()> {
+    pub unsafe fn attach(&mut self, start: usize, length: usize, site: Option<Site>) -> Result<()> {
         let mut ranges = self.ranges()?;
-        let end = (start.checked_add(length).filter(|&end| end <= self.length))
-            .ok_or_else(|| Error::invalid("the range ends past the address space"))?;
-        let before = ranges.range(..end.max(start + 1)).next_back();
-        if before.is_some_and(|(&from, &to)| from == start || to > start) {
-            return Err(Error::invalid("the range overlaps one that is attached"));
+        if site.is_some() && !self.takes_devices {
+            return Err(Error::invalid(
+                "device memory cannot be attached to a region or a window that was made before the program started CUDA",
+            ));
         }
-        ranges.insert(start, end);
-        Ok(())
+        ranges.attach(start, length, site)
     }
 
-    pub fn detach(&mut self, start: usize) -> Result<()> {
-        let removed = self.ranges()?.remove(&start);
-        removed.map(drop).ok_or_else(|| Error::invalid("no attached range starts at that address"))
+    pub fn detach(&mut self, start: usize) -> Result<Range<usize>> {
+        self.ranges()?.detach(start)
     }
 
     #[cold]
-    fn is_attached(&self, mut start: usize, end: usize) -> bool {
-        let Ok(ranges) = self.ranges() else { return false };
-        while start < end {
-            match ranges.range(..=start).next_back() {
-                Some((_, &to)) if to > start => start = to,
-                _ => return false,
-            }
-        }
-        true
+    fn is_attached(&self, start: usize, end: usize) -> bool {
+        self.sparse_ranges().is_some_and(|ranges| ranges.is_on_host(start, end))
+    }
+
+    fn sparse_ranges(&self) -> Option<MutexGuard<'_, Ranges>> {
+        let Backing::Private(_, Some(ranges)) = &*self.backing else { return None };
+        Some(mutex::lock(ranges))
     }
 
     /// Returns the address of an exposed range. It is never null, even for an empty one.
@@ -318,7 +318,18 @@ impl Region for Area {
         Some(())
     }
 
+    fn has_device_memory(&self) -> bool {
+        self.takes_devices && self.sparse_ranges().is_none_or(|ranges| ranges.has_devices())
+    }
+
+    fn has_attached(&self, blocks: &[Blocks]) -> bool {
+        self.sparse_ranges().is_some_and(|ranges| ranges.holds(blocks))
+    }
+
     fn device_part(&self, mut blocks: Vec<Blocks>) -> Option<Data> {
+        if let Some(ranges) = self.sparse_ranges() {
+            return ranges.device_part(&blocks);
+        }
         blocks.iter_mut().for_each(|blocks| blocks.offset += self.start);
         Some(self.device.as_ref()?.data(blocks))
     }

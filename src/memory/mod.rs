@@ -14,6 +14,7 @@ mod pieces;
 mod region;
 mod run;
 pub mod segment;
+mod sparse;
 mod strided;
 
 pub use area::Area;

@@ -52,6 +52,14 @@ pub trait Region {
         results: &mut [u8],
     ) -> Option<()>;
 
+    /// Whether any of it is on a GPU now.
+    fn has_device_memory(&self) -> bool;
+
+    /// Whether some blocks are all attached to a sparse region, on the host or on GPUs.
+    fn has_attached(&self, _blocks: &[Blocks]) -> bool {
+        false
+    }
+
     /// Gives some blocks of a region on a GPU as an asynchronous buffer. They must be within it.
     fn device_part(&self, _blocks: Vec<Blocks>) -> Option<Self::Buffer> {
         None

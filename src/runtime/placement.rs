@@ -2,7 +2,7 @@
 
 use super::engine::Engine;
 use super::worker::Worker;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Update};
 use crate::memory::cuda::{self, MemoryKind, Placement};
 use crate::memory::{Buffer, Bytes, Data};
 
@@ -87,6 +87,15 @@ impl Worker {
         let Contiguous { bytes, memory } = buffer.into();
         // SAFETY: there is no stream.
         unsafe { self.locate(bytes.into(), memory.into()) }
+    }
+
+    /// Returns data for a receive, in which a GPU's kernel combines the message with `own` and writes
+    /// `result`. It is `tagwire_receive_combining`'s, which says what the kernels take.
+    ///
+    /// # Safety
+    /// `own` is as long as `result`, and lasts as long.
+    pub unsafe fn combining(&self, own: *const u8, result: Bytes, update: Update) -> Result<Data> {
+        self.cuda.as_ref().as_ref().ok_or_else(lacks_cuda)?.combining(own, result, update)
     }
 }
 

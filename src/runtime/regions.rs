@@ -6,7 +6,7 @@ use super::service::Service;
 use super::worker::Worker;
 use crate::base::{Error, Handle, PeerId, Result, Rights};
 use crate::endpoint::Linux;
-use crate::memory::cuda::MemoryKind;
+use crate::memory::cuda::Cuda;
 use crate::memory::{Area, Region};
 use crate::protocol::rma::{RemoteId, RemoteInfo, Target};
 use crate::sys::clock::{self, MICROSECOND};
@@ -106,26 +106,29 @@ impl Worker {
 
     /// Makes a region whose offsets are addresses, and which holds only the ranges attached to it.
     pub fn create_sparse(&self, rights: Rights) -> Result<RegionId> {
-        self.expose(Area::sparse()?, rights)
+        self.expose(Area::sparse(self.cuda.as_ref().is_some_and(Cuda::has_started))?, rights)
     }
 
-    /// Adds a range of host memory to a sparse region.
+    /// Adds a range to a sparse region. Device memory takes a region that was made after CUDA started.
     ///
     /// # Safety
     /// As for [`Self::register`], or until it is detached.
     pub unsafe fn attach(&self, region: RegionId, start: *mut u8, length: usize) -> Result<()> {
-        if self.memory_of(start) != MemoryKind::Host {
-            return Err(Error::invalid("device memory cannot be attached; register it instead"));
-        }
+        let site =
+            self.cuda.as_ref().filter(|_| length > 0).map(|cuda| cuda.site(start)).transpose()?;
         // SAFETY: the range stays valid until it is detached or the region is destroyed.
         self.with_target(|target| unsafe {
-            target.region(region.0)?.attach(start as usize, length)
+            target.region(region.0)?.attach(start as usize, length, site.flatten())
         })
     }
 
     /// Takes out the range that begins at `start`. Afterwards no peer touches it.
     pub fn detach(&self, region: RegionId, start: *mut u8) -> Result<()> {
-        self.with_target(|target| target.region(region.0)?.detach(start as usize))
+        self.with_target(|target| {
+            let range = target.region(region.0)?.detach(start as usize)?;
+            target.end_jobs(region.0, range);
+            Ok(())
+        })
     }
 
     /// Afterwards no peer touches the memory. One that is stopped in mid-copy holds this up.

@@ -138,7 +138,7 @@ impl Service {
         let mut target = self.target();
         let (rkey, area) = (target.rkey(region, rights)?.0, target.region(region)?);
         let (start, length) = (area.start() as u64, area.length() as u64);
-        let (is_device, service) = (area.is_device(), target.transports.address().clone());
+        let (is_device, service) = (area.takes_devices(), target.transports.address().clone());
         Ok(PackedRkey { owner, rkey, start, length, is_device, service }.encode())
     }
 

@@ -46,6 +46,17 @@ impl OwnMemory {
     }
 }
 
+/// Whether a load from an address would succeed. It takes a system call.
+#[cold]
+pub fn is_readable(address: u64) -> bool {
+    const SET_BYTES: u64 = 8;
+    // SAFETY: the kernel reads the signal set before it refuses the operation, and changes nothing.
+    unsafe {
+        libc::syscall(libc::SYS_rt_sigprocmask, -1, address & !(SET_BYTES - 1), 0usize, SET_BYTES)
+    };
+    std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+}
+
 fn range_of(line: &str) -> Option<Range<usize>> {
     let (start, end) = line.split(' ').next()?.split_once('-')?;
     Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)

@@ -17,6 +17,8 @@ _Static_assert(sizeof(void *) == 8, "device addresses are declared as pointers")
     X(MAP_FAILED, 205)                 \
     X(ALREADY_MAPPED, 208)             \
     X(PEER_ACCESS_UNSUPPORTED, 217)    \
+    X(INVALID_PTX, 218)                \
+    X(JIT_COMPILER_NOT_FOUND, 221)     \
     X(INVALID_HANDLE, 400)             \
     X(ILLEGAL_STATE, 401)              \
     X(NOT_FOUND, 500)                  \
@@ -71,6 +73,7 @@ enum {
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
     CU_MEM_ALLOCATION_TYPE_PINNED = 1,
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
+    CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
 };
 
@@ -78,6 +81,8 @@ typedef struct cuda_context *CUcontext;
 typedef struct cuda_stream *CUstream;
 typedef struct cuda_event *CUevent;
 typedef struct cuda_graph *CUgraph;
+/* It stands for a module's function too. */
+typedef struct cuda_module *CUmodule;
 
 #define CU_STREAM_LEGACY ((CUstream)1)
 #define CU_STREAM_PER_THREAD ((CUstream)2)
@@ -108,67 +113,73 @@ struct cuda_access {
 };
 
 /* Each function's name, the suffix of its symbol, and its parameters. */
-#define CUDA_FUNCTIONS(X)                                                                      \
-    X(Init, , (unsigned))                                                                      \
-    X(DriverGetVersion, , (int *))                                                             \
-    X(GetErrorName, , (CUresult, const char **))                                               \
-    X(DeviceGet, , (int *, int))                                                               \
-    X(DeviceGetCount, , (int *))                                                               \
-    X(DeviceGetName, , (char *, int, int))                                                     \
-    X(DeviceGetAttribute, , (int *, int, int))                                                 \
-    X(DevicePrimaryCtxRetain, , (CUcontext *, int))                                            \
-    X(DevicePrimaryCtxRelease, _v2, (int))                                                     \
-    X(DevicePrimaryCtxReset, _v2, (int))                                                       \
-    X(DevicePrimaryCtxGetState, , (int, unsigned *, int *))                                    \
-    X(CtxCreate, _v2, (CUcontext *, unsigned, int))                                            \
-    X(CtxDestroy, _v2, (CUcontext))                                                            \
-    X(CtxPushCurrent, _v2, (CUcontext))                                                        \
-    X(CtxPopCurrent, _v2, (CUcontext *))                                                       \
-    X(CtxSetCurrent, , (CUcontext))                                                            \
-    X(CtxGetCurrent, , (CUcontext *))                                                          \
-    X(CtxGetDevice, , (int *))                                                                 \
-    X(CtxGetFlags, , (unsigned *))                                                             \
-    X(CtxSynchronize, , (void))                                                                \
-    X(MemAlloc, _v2, (void **, size_t))                                                        \
-    X(MemAllocManaged, , (void **, size_t, unsigned))                                          \
-    X(MemAllocAsync, , (void **, size_t, CUstream))                                            \
-    X(MemFree, _v2, (void *))                                                                  \
-    X(MemHostAlloc, , (void **, size_t, unsigned))                                             \
-    X(MemFreeHost, , (void *))                                                                 \
-    X(MemHostRegister, _v2, (void *, size_t, unsigned))                                        \
-    X(MemHostUnregister, , (void *))                                                           \
-    X(MemGetAllocationGranularity, , (size_t *, const struct cuda_physical_properties *, int)) \
-    X(MemAddressReserve, , (void **, size_t, size_t, void *, uint64_t))                        \
-    X(MemAddressFree, , (void *, size_t))                                                      \
-    X(MemCreate, , (uint64_t *, size_t, const struct cuda_physical_properties *, uint64_t))    \
-    X(MemRelease, , (uint64_t))                                                                \
-    X(MemMap, , (void *, size_t, size_t, uint64_t, uint64_t))                                  \
-    X(MemUnmap, , (void *, size_t))                                                            \
-    X(MemSetAccess, , (void *, size_t, const struct cuda_access *, size_t))                    \
-    X(MemGetAddressRange, _v2, (void **, size_t *, const void *))                              \
-    X(PointerGetAttributes, , (unsigned, const int *, void **, const void *))                  \
-    X(PointerSetAttribute, , (const void *, int, const void *))                                \
-    X(Memcpy, , (void *, const void *, size_t))                                                \
-    X(Memcpy_ptds, , (void *, const void *, size_t))                                           \
-    X(MemcpyAsync, , (void *, const void *, size_t, CUstream))                                 \
-    X(Memcpy2DAsync, _v2, (const struct cuda_copy_2d *, CUstream))                             \
-    X(StreamCreate, , (CUstream *, unsigned))                                                  \
-    X(StreamDestroy, _v2, (CUstream))                                                          \
-    X(StreamGetCtx, , (CUstream, CUcontext *))                                                 \
-    X(StreamQuery, , (CUstream))                                                               \
-    X(StreamSynchronize, , (CUstream))                                                         \
-    X(LaunchHostFunc, , (CUstream, void (*)(void *), void *))                                  \
-    X(StreamBeginCapture, _v2, (CUstream, int))                                                \
-    X(StreamEndCapture, , (CUstream, CUgraph *))                                               \
-    X(StreamIsCapturing, , (CUstream, int *))                                                  \
-    X(ThreadExchangeStreamCaptureMode, , (int *))                                              \
-    X(GraphDestroy, , (CUgraph))                                                               \
-    X(EventCreate, , (CUevent *, unsigned))                                                    \
-    X(EventRecord, , (CUevent, CUstream))                                                      \
-    X(EventQuery, , (CUevent))                                                                 \
-    X(EventDestroy, _v2, (CUevent))                                                            \
-    X(IpcGetMemHandle, , (CUipcMemHandle *, const void *))                                     \
-    X(IpcOpenMemHandle, _v2, (void **, CUipcMemHandle, unsigned))                              \
+#define CUDA_FUNCTIONS(X)                                                                        \
+    X(Init, , (unsigned))                                                                        \
+    X(DriverGetVersion, , (int *))                                                               \
+    X(GetErrorName, , (CUresult, const char **))                                                 \
+    X(DeviceGet, , (int *, int))                                                                 \
+    X(DeviceGetCount, , (int *))                                                                 \
+    X(DeviceGetName, , (char *, int, int))                                                       \
+    X(DeviceGetAttribute, , (int *, int, int))                                                   \
+    X(DevicePrimaryCtxRetain, , (CUcontext *, int))                                              \
+    X(DevicePrimaryCtxRelease, _v2, (int))                                                       \
+    X(DevicePrimaryCtxReset, _v2, (int))                                                         \
+    X(DevicePrimaryCtxGetState, , (int, unsigned *, int *))                                      \
+    X(CtxCreate, _v2, (CUcontext *, unsigned, int))                                              \
+    X(CtxDestroy, _v2, (CUcontext))                                                              \
+    X(CtxPushCurrent, _v2, (CUcontext))                                                          \
+    X(CtxPopCurrent, _v2, (CUcontext *))                                                         \
+    X(CtxSetCurrent, , (CUcontext))                                                              \
+    X(CtxGetCurrent, , (CUcontext *))                                                            \
+    X(CtxGetDevice, , (int *))                                                                   \
+    X(CtxGetFlags, , (unsigned *))                                                               \
+    X(CtxSynchronize, , (void))                                                                  \
+    X(MemAlloc, _v2, (void **, size_t))                                                          \
+    X(MemAllocManaged, , (void **, size_t, unsigned))                                            \
+    X(MemAllocAsync, , (void **, size_t, CUstream))                                              \
+    X(MemFree, _v2, (void *))                                                                    \
+    X(MemHostAlloc, , (void **, size_t, unsigned))                                               \
+    X(MemFreeHost, , (void *))                                                                   \
+    X(MemHostRegister, _v2, (void *, size_t, unsigned))                                          \
+    X(MemHostUnregister, , (void *))                                                             \
+    X(MemGetAllocationGranularity, , (size_t *, const struct cuda_physical_properties *, int))   \
+    X(MemAddressReserve, , (void **, size_t, size_t, void *, uint64_t))                          \
+    X(MemAddressFree, , (void *, size_t))                                                        \
+    X(MemCreate, , (uint64_t *, size_t, const struct cuda_physical_properties *, uint64_t))      \
+    X(MemRelease, , (uint64_t))                                                                  \
+    X(MemMap, , (void *, size_t, size_t, uint64_t, uint64_t))                                    \
+    X(MemUnmap, , (void *, size_t))                                                              \
+    X(MemSetAccess, , (void *, size_t, const struct cuda_access *, size_t))                      \
+    X(MemGetAddressRange, _v2, (void **, size_t *, const void *))                                \
+    X(PointerGetAttributes, , (unsigned, const int *, void **, const void *))                    \
+    X(PointerSetAttribute, , (const void *, int, const void *))                                  \
+    X(Memcpy, , (void *, const void *, size_t))                                                  \
+    X(Memcpy_ptds, , (void *, const void *, size_t))                                             \
+    X(MemcpyAsync, , (void *, const void *, size_t, CUstream))                                   \
+    X(Memcpy2DAsync, _v2, (const struct cuda_copy_2d *, CUstream))                               \
+    X(StreamCreate, , (CUstream *, unsigned))                                                    \
+    X(StreamDestroy, _v2, (CUstream))                                                            \
+    X(StreamGetCtx, , (CUstream, CUcontext *))                                                   \
+    X(StreamQuery, , (CUstream))                                                                 \
+    X(StreamSynchronize, , (CUstream))                                                           \
+    X(LaunchHostFunc, , (CUstream, void (*)(void *), void *))                                    \
+    X(StreamBeginCapture, _v2, (CUstream, int))                                                  \
+    X(StreamEndCapture, , (CUstream, CUgraph *))                                                 \
+    X(StreamIsCapturing, , (CUstream, int *))                                                    \
+    X(ThreadExchangeStreamCaptureMode, , (int *))                                                \
+    X(GraphDestroy, , (CUgraph))                                                                 \
+    X(EventCreate, , (CUevent *, unsigned))                                                      \
+    X(EventRecord, , (CUevent, CUstream))                                                        \
+    X(EventQuery, , (CUevent))                                                                   \
+    X(EventDestroy, _v2, (CUevent))                                                              \
+    X(ModuleLoadData, , (CUmodule *, const char *))                                              \
+    X(ModuleGetFunction, , (CUmodule *, CUmodule, const char *))                                 \
+    X(ModuleUnload, , (CUmodule))                                                                \
+    X(LaunchKernel, ,                                                                            \
+      (CUmodule, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, CUstream, \
+       void **, void **))                                                                        \
+    X(IpcGetMemHandle, , (CUipcMemHandle *, const void *))                                       \
+    X(IpcOpenMemHandle, _v2, (void **, CUipcMemHandle, unsigned))                                \
     X(IpcCloseMemHandle, , (void *))
 
 #endif

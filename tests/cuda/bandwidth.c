@@ -4,7 +4,8 @@
 #define WINDOW 16
 #define MOST_TRIALS 5
 #define TRIALS (standin ? 1 : MOST_TRIALS)
-#define TARGET 0.9
+#define TARGET 0.95
+#define ALLREDUCE_TARGET 3.0
 #define TARGET_FROM (4 * MIB)
 
 enum way { BARE, SEND, PUT, GET, WAYS };
@@ -102,6 +103,71 @@ static double print_table(const char *title, enum kind from, enum kind to, size_
     return lowest;
 }
 
+static const char *verdict(bool is_met) {
+    return standin ? "not judged on the stand-in" : is_met ? "met" : "MISSED";
+}
+
+static const tagwire_reduction SUM = {
+    .size = sizeof SUM, .op = TAGWIRE_OP_ADD, .type = TAGWIRE_TYPE_FLOAT32};
+
+/* These are the steps of the coll component's allreduce, for two ranks and in place. */
+static void allreduce_on_gpus(unsigned char *device, size_t size) {
+    size_t half = size / 2;
+    unsigned char *own = device + (first ? 0 : half), *other = device + (first ? half : 0);
+    struct transfer sent[2] = {0};
+    sent[0].started = tagwire_send(worker, peer.endpoint, KEY(3), other, half, &sent[0].request);
+    OK(finish(
+        tagwire_receive_combining(worker, FROM(peer.endpoint, 3), own, own, half, &SUM, &request),
+        &request));
+    sent[1].started = tagwire_send(worker, peer.endpoint, KEY(4), own, half, &sent[1].request);
+    OK(receive_into(other, 4, half));
+    for (int i = 0; i < 2; i++) OK(outcome(&sent[i]));
+}
+
+static void allreduce_on_host(tagwire_group group, void *device, void *pinned, size_t size) {
+    cuda_copy(pinned, device, size);
+    OK(tagwire_allreduce(worker, group, pinned, pinned, size / sizeof(float), &SUM, NULL));
+    cuda_copy(device, pinned, size);
+}
+
+static void print_allreduce(void) {
+    size_t longest = standin ? TARGET_FROM : 64 * MIB;
+    const void *address;
+    uint64_t length;
+    tagwire_endpoint members[2];
+    tagwire_group group;
+    tagwire_worker_address(worker, &address, &length);
+    OK(tagwire_endpoint_open(worker, address, length, &members[!first]));
+    members[first] = peer.endpoint;
+    OK(tagwire_group_create(worker, members, 2, KEY(5), &group));
+    struct buffer device = zeroed(DEVICE, longest), pinned = zeroed(PINNED, longest);
+    double lowest = 1e9;
+    if (first)
+        printf("\nAllreduce, microseconds\n%10s %9s %9s %6s\n", "KiB", "staged", "on GPU", "ratio");
+    for (size_t size = 256 * KIB; size <= longest; size *= 4) {
+        double times[2][MOST_TRIALS + 1];
+        for (int way = 0; way < 2; way++) {
+            for (int trial = 0; trial <= TRIALS; trial++) {
+                OK(tagwire_barrier(worker, group, NULL));
+                uint64_t began = now();
+                way ? allreduce_on_gpus(device.start, size)
+                    : allreduce_on_host(group, device.start, pinned.start, size);
+                times[way][trial] = (now() - began) / 1e3;
+            }
+            qsort(times[way] + 1, TRIALS, sizeof(double), compare);
+        }
+        double staged = times[0][1 + TRIALS / 2], on_gpu = times[1][1 + TRIALS / 2];
+        if (first) printf("%10zu %9.0f %9.0f %6.1f\n", size / KIB, staged, on_gpu, staged / on_gpu);
+        if (size >= TARGET_FROM && staged / on_gpu < lowest) lowest = staged / on_gpu;
+    }
+    if (first)
+        printf("Target, %.0f times staging from %zu MiB up: %s (lowest %.1f)\n", ALLREDUCE_TARGET,
+               TARGET_FROM / MIB, verdict(lowest >= ALLREDUCE_TARGET), lowest);
+    barrier();
+    discard(device);
+    discard(pinned);
+}
+
 static void print_tables(enum setting setting) {
     apply_setting(setting);
     pair();
@@ -117,13 +183,10 @@ static void print_tables(enum setting setting) {
     double lowest = print_table("Device to device", DEVICE, DEVICE, 256 * MIB);
     if (first)
         printf("Target, %.0f%% of cuMemcpy from %zu MiB up: %s (lowest %.0f%%)\n", 100 * TARGET,
-               TARGET_FROM / MIB,
-               standin            ? "not judged on the stand-in"
-               : lowest >= TARGET ? "met"
-                                  : "MISSED",
-               100 * lowest);
+               TARGET_FROM / MIB, verdict(lowest >= TARGET), 100 * lowest);
     print_table("Pinned host to device", PINNED, DEVICE, 64 * MIB);
     print_table("Device to pinned host", DEVICE, PINNED, 64 * MIB);
+    print_allreduce();
 }
 
 void print_bandwidth(void) {

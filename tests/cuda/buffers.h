@@ -16,9 +16,9 @@ struct buffer {
     size_t length, mapped;
 };
 
-static inline unsigned char *map_granules(size_t length, size_t *mapped) {
+static inline unsigned char *map_granules_at(int location, size_t length, size_t *mapped) {
     struct cuda_physical_properties where = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                             .location_type = CU_MEM_LOCATION_TYPE_DEVICE};
+                                             .location_type = location};
     size_t granule;
     void *start;
     CU(cu.CtxGetDevice(&where.device));
@@ -35,6 +35,10 @@ static inline unsigned char *map_granules(size_t length, size_t *mapped) {
                                  CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     CU(cu.MemSetAccess(start, *mapped, &access, 1));
     return start;
+}
+
+static inline unsigned char *map_granules(size_t length, size_t *mapped) {
+    return map_granules_at(CU_MEM_LOCATION_TYPE_DEVICE, length, mapped);
 }
 
 static inline unsigned char *allocate_from_pool(size_t length) {

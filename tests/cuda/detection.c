@@ -156,6 +156,28 @@ static void only_memory_that_could_be_unmapped_is_asked_about(void) {
     free(heap);
 }
 
+static void host_memory_that_only_a_gpu_may_touch_is_staged(void) {
+    pair();
+    struct buffer it = {MAPPED, NULL, LONG, 0};
+    it.start =
+        map_granules_at(CU_MEM_LOCATION_TYPE_HOST_NUMA, LONG + 2 * GUARD, &it.mapped) + GUARD;
+    cuda_copy(it.start - GUARD, blank(it.mapped), it.mapped);
+    if (first) cuda_copy(it.start, pattern(1, LONG), LONG);
+    CHECK(kind_at(it.start) == TAGWIRE_MEMORY_DEVICE);
+    pass_bytes(it.start, 1, LONG);
+    check_buffer(it, 1);
+}
+
+static void a_failing_query_stops_only_device_memory(void) {
+    pair();
+    struct buffer device = zeroed(DEVICE, SHORT), pinned = filled(PINNED, 1, SHORT);
+    standin->refuse_queries = true;
+    pass_bytes(pinned.start, 1, SHORT);
+    EXPECT(send_from(device.start, 2, SHORT), TAGWIRE_ERROR_DEVICE);
+    standin->refuse_queries = false;
+    discard(pinned);
+}
+
 static void the_setting_turns_cuda_off(void) {
     tagwire_context *context;
     set("TAGWIRE_CUDA", "maybe");
@@ -187,5 +209,7 @@ void detection_cases(void) {
     CASE(DEFAULT | TCP_ONLY, ANY_DRIVER, the_caller_may_state_the_kind(SHORT));
     CASE(DEFAULT | TCP_ONLY, ANY_DRIVER, the_caller_may_state_the_kind(LONG));
     CASE(DEFAULT, STANDIN, only_memory_that_could_be_unmapped_is_asked_about());
+    CASE(DEFAULT, STANDIN, host_memory_that_only_a_gpu_may_touch_is_staged());
+    CASE(DEFAULT, STANDIN, a_failing_query_stops_only_device_memory());
     CASE(DEFAULT, ANY_DRIVER, the_setting_turns_cuda_off());
 }

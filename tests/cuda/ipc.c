@@ -3,7 +3,7 @@
 #include "hold.h"
 #include "shapes.h"
 
-#define CACHE_LIMIT 128
+#define CACHE_LIMIT 1024
 
 static void long_device_transfers_use_ipc_where_they_may(void) {
     pair();
@@ -103,6 +103,24 @@ static void the_cache_is_bounded(bool all_at_once) {
     if (!all_at_once) CHECK_COUNT(standin->ipc_opens, >=, BUFFERS);
 }
 
+/* The receiver stays out of the library meanwhile. */
+static void an_idle_handle_is_closed(void) {
+    pair();
+    pass(DEVICE, 1, LONG);
+    for (uint64_t end = now() + PATIENCE / 4; standin->open_handles; usleep(10000))
+        CHECK(now() < end);
+    CHECK_COUNT(standin->ipc_opens, ==, !first);
+    barrier();
+    pass_until_imported(2, LONG);
+}
+
+static void a_collision_at_other_addresses_is_resolved(void) {
+    pair();
+    standin->refuse_ipc = REFUSE_SECOND;
+    pass_bytes(zeroed(DEVICE, LONG).start, 1, LONG);
+    pass_until_imported(2, LONG);
+}
+
 static void handles_are_closed_when_their_peer_dies(void) {
     pair();
     struct buffer it = first ? zeroed(DEVICE, LONG) : filled(DEVICE, 1, LONG);
@@ -183,6 +201,8 @@ void ipc_cases(void) {
     CASE(DEFAULT, ANY_DRIVER, one_buffer_may_replace_several());
     CASE(DEFAULT, ANY_DRIVER, the_cache_is_bounded(false));
     CASE(DEFAULT, ANY_DRIVER, the_cache_is_bounded(true));
+    CASE(DEFAULT, STANDIN, an_idle_handle_is_closed());
+    CASE(DEFAULT, STANDIN, a_collision_at_other_addresses_is_resolved());
     CASE(WITH_IPC, ANY_DRIVER, handles_are_closed_when_their_peer_dies());
     CASE(DEFAULT, ANY_DRIVER, closing_a_handle_does_not_block_progress());
     CASE(DEFAULT, STANDIN, a_child_does_not_wait_for_its_parents_closing());

@@ -102,6 +102,7 @@ static void driver_cases(void) {
     layout_cases();
     one_sided_cases();
     ipc_cases();
+    combining_cases();
     pipeline_cases();
     plain_copy_cases();
     context_cases();

@@ -190,13 +190,46 @@ static void a_device_region_keeps_its_limits(void) {
     if (!first) check_buffer(window.buffer, 2);
 }
 
-static void a_sparse_region_refuses_device_memory(void) {
+static void a_sparse_region_from_before_cuda_refuses_device_memory(void) {
     tagwire_region region;
-    use_device(0);
     alone();
     OK(tagwire_region_create_sparse(worker, TAGWIRE_RIGHT_ALL, &region));
+    use_device(0);
     EXPECT(tagwire_region_attach(worker, region, cuda_allocate(KIB), KIB),
            TAGWIRE_ERROR_INVALID_ARGUMENT);
+}
+
+/* The second process attaches a device's buffer in two halves, and one of the host's. Then it
+ * detaches the upper half, and at last the lower. */
+static void a_sparse_region_takes_device_memory(enum kind origin) {
+    pair();
+    struct buffer own[] = {zeroed(DEVICE, LONG), zeroed(PAGEABLE, LONG)};
+    unsigned char *starts[] = {own[0].start, own[1].start};
+    tagwire_region region = 0;
+    tagwire_remote remote = first ? take_offer(peer) : 0;
+    if (!first) {
+        OK(tagwire_region_create_sparse(worker, TAGWIRE_RIGHT_ALL, &region));
+        OK(tagwire_region_attach(worker, region, starts[0], MIB));
+        OK(tagwire_region_attach(worker, region, starts[0] + MIB, LONG - MIB));
+        OK(tagwire_region_attach(worker, region, starts[1], LONG));
+        offer(peer, region);
+    }
+    OK(first ? receive_into(starts, 0, sizeof starts) : send_from(starts, 0, sizeof starts));
+    for (uint64_t round = 0; round < 3; round++) {
+        for (int i = 0; first && i < 2; i++) {
+            struct buffer out = filled(origin, round, LONG), back = zeroed(origin, LONG);
+            tagwire_status wanted = round && !i ? TAGWIRE_ERROR_OUT_OF_BOUNDS : TAGWIRE_OK;
+            uint64_t address = (uintptr_t)starts[i];
+            EXPECT(flushed(tagwire_put(worker, remote, address, out.start, LONG, NULL)), wanted);
+            EXPECT(flushed(tagwire_get(worker, remote, address, back.start, LONG, NULL)), wanted);
+            if (wanted == TAGWIRE_OK) check_buffer(back, round);
+        }
+        barrier();
+        if (!first) check_buffer(own[0], 0), check_buffer(own[1], round);
+        if (!first && round < 2)
+            OK(tagwire_region_detach(worker, region, starts[0] + (round ? 0 : MIB)));
+        barrier();
+    }
 }
 
 void one_sided_cases(void) {
@@ -223,5 +256,7 @@ void one_sided_cases(void) {
     CASE(both, ANY_DRIVER, a_flush_covers_own_regions_of_both_kinds(DEVICE));
     CASE(both, ANY_DRIVER, a_flush_covers_own_regions_of_both_kinds(PAGEABLE));
     CASE(EVERYWHERE, ANY_DRIVER, a_device_region_keeps_its_limits());
-    CASE(DEFAULT, ANY_DRIVER, a_sparse_region_refuses_device_memory());
+    CASE(DEFAULT, ANY_DRIVER, a_sparse_region_from_before_cuda_refuses_device_memory());
+    CASE(both, ANY_DRIVER, a_sparse_region_takes_device_memory(DEVICE));
+    CASE(both, ANY_DRIVER, a_sparse_region_takes_device_memory(PAGEABLE));
 }

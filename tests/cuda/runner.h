@@ -39,6 +39,7 @@ void message_cases(void);
 void layout_cases(void);
 void one_sided_cases(void);
 void ipc_cases(void);
+void combining_cases(void);
 void pipeline_cases(void);
 void plain_copy_cases(void);
 void context_cases(void);

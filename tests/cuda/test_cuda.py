@@ -35,6 +35,17 @@ def test_bandwidth(cuda_tests, on_standin):
     run(cuda_tests, "bandwidth", env=on_standin, seconds=600)
 
 
+@pytest.mark.ptx
+def test_nvidias_assembler_takes_every_kernel(cuda_tests, on_standin, tmp_path):
+    run(cuda_tests, "every_kernel", env=on_standin | {"CUDA_STANDIN_PTX_FOLDER": tmp_path})
+    kernels = sorted(tmp_path.glob("*.ptx"))
+    assert len(kernels) == 36
+    for kernel in kernels:
+        for gpu in ["sm_60", "sm_90", "sm_120"]:
+            options = ["--warning-as-error", f"--gpu-name={gpu}"]
+            run(ROOT / "build/ptx/ptxas", *options, kernel, "-o", tmp_path / "kernel.cubin")
+
+
 @pytest.mark.quick
 def test_perf(tree, cuda_standin):
     options = ["--memory", "device", "--sizes", "8,1M", "--time", "1ms"]

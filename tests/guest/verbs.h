@@ -95,6 +95,16 @@ struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *domain, void *start, size_t length
     return region;
 }
 
+/* Software RoCE takes no dma-buf, so the stand-in driver's is mapped and its pages are registered.
+ */
+struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *domain, uint64_t offset, size_t length,
+                                 uint64_t alias, int file, int access) {
+    char *pages = mmap(NULL, offset + length, PROT_READ | PROT_WRITE, MAP_SHARED, file,
+                       lseek(file, 0, SEEK_CUR));
+    CHECK(pages != MAP_FAILED && offset % 4096 == alias % 4096);
+    return ibv_reg_mr_iova(domain, pages + offset, length, alias, access);
+}
+
 int ibv_dereg_mr(struct ibv_mr *region) {
     spy.live_registrations--;
     return REAL(ibv_dereg_mr)(region);

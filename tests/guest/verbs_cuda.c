@@ -1,8 +1,13 @@
 /* Device memory over verbs, on the stand-in for the CUDA driver. The kernel refuses to register
- * its pointers, as it does without nvidia-peermem. That module's part is played by the spy. */
+ * its pointers, as it does without nvidia-peermem. The spy plays that module's part, or dma-buf's.
+ */
 #include "verbs.h"
 
 #include "../cuda/buffers.h"
+
+enum gpudirect { NONE, PEER_MEMORY, DMA_BUF };
+
+static bool has_dma_buf;
 
 static void *backing_of(void *start) { return standin ? standin->backing(start) : start; }
 
@@ -21,6 +26,7 @@ static void check_device(const void *device, uint64_t tag) {
 /* Each allocation has the address of the one before. */
 static void send_and_expose(struct peer parent) {
     cuda_use_device(0);
+    standin->has_dma_buf = has_dma_buf;
     greet(parent);
     for (int tag = 0; tag < 2; tag++) {
         void *device = device_pattern(tag);
@@ -36,11 +42,13 @@ static void send_and_expose(struct peer parent) {
     check_device(window, 1);
 }
 
-static void device_memory_travels(bool has_peer_memory, const char *use, bool is_direct) {
-    spy.peer_memory = has_peer_memory ? backing_of : NULL;
+static void device_memory_travels(enum gpudirect way, const char *use, bool is_direct) {
+    spy.peer_memory = way == PEER_MEMORY ? backing_of : NULL;
+    has_dma_buf = way == DMA_BUF;
     set("TAGWIRE_CUDA", use);
     struct peer peer = spawn("peer", send_and_expose);
     cuda_use_device(0);
+    standin->has_dma_buf = has_dma_buf;
     void *device = cuda_allocate(MIB), *fetched = cuda_allocate(MIB);
     greet(peer);
     for (int tag = 0; tag < 2; tag++) {
@@ -128,13 +136,40 @@ static void an_allocation_is_kept_until_it_is_freed(void) {
     dismiss(peer);
 }
 
+static void an_allocation_is_registered_whole(void) {
+    struct peer peer = begin_rounds();
+    unsigned char *device = cuda_allocate(3 * MIB);
+    long before = spy.registrations;
+    for (int tag = 0; tag < 3; tag++) copy_and_send(peer, device + (2 - tag) * MIB, tag);
+    CHECK(spy.registrations == before + 1);
+    dismiss(peer);
+}
+
+static void *backing_unless_watched(void *start) {
+    return start == spy.watched ? start : backing_of(start);
+}
+
+static void one_refusal_leaves_other_memory_to_the_card(void) {
+    struct peer peer = begin_rounds();
+    spy.peer_memory = backing_unless_watched;
+    spy.watched = cuda_allocate(MIB);
+    copy_and_send(peer, spy.watched, 0);
+    copy_and_send(peer, cuda_allocate(MIB), 1);
+    copy_and_send(peer, spy.watched, 2);
+    CHECK(standin->staged_bytes == (long)(2 * MIB));
+    dismiss(peer);
+}
+
 int main(int count, char **arguments) {
-    RUN_ON_VERBS(device_memory_travels(true, "on", true));
-    RUN_ON_VERBS(device_memory_travels(true, "staged", false));
-    RUN_ON_VERBS(device_memory_travels(false, "on", false));
+    RUN_ON_VERBS(device_memory_travels(PEER_MEMORY, "on", true));
+    RUN_ON_VERBS(device_memory_travels(PEER_MEMORY, "staged", false));
+    RUN_ON_VERBS(device_memory_travels(DMA_BUF, "on", true));
+    RUN_ON_VERBS(device_memory_travels(NONE, "on", false));
     if (is_short(count, arguments)) return failures != 0;
     RUN_ON_VERBS(a_granule_may_be_replaced());
     RUN_ON_VERBS(a_card_reads_mapped_memory_after_a_plain_copy());
+    RUN_ON_VERBS(an_allocation_is_registered_whole());
+    RUN_ON_VERBS(one_refusal_leaves_other_memory_to_the_card());
     RUN_ON_VERBS(an_allocation_is_kept_until_it_is_freed());
     return failures != 0;
 }

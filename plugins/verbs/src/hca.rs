@@ -1,6 +1,6 @@
 //! One port of a device: its memory, its receives and its completions.
 
-use crate::table::{BATCH, Errno, Handle, Keys, Limits, Sge, WcStatus, WorkCompletion};
+use crate::table::{BATCH, Errno, Handle, Keys, Limits, Memory, Sge, WcStatus, WorkCompletion};
 use crate::{attempt, done, made};
 use ibverbs_sys::*;
 use std::ffi::{CStr, c_char};
@@ -120,9 +120,7 @@ pub unsafe extern "C" fn close(hca: Handle) {
 
 pub unsafe extern "C" fn register(
     hca: Handle,
-    start: u64,
-    length: u64,
-    alias: u64,
+    &Memory { start, length, alias, dma_buf }: &Memory,
     access: u32,
     keys: &mut Keys,
     handle: &mut Handle,
@@ -130,11 +128,24 @@ pub unsafe extern "C" fn register(
     // SAFETY: the handle is an HCA's, and the kernel checks the range.
     attempt(|| unsafe {
         let domain = (*hca.cast::<Hca>()).domain;
-        let region =
-            made(ibv_reg_mr_iova(domain, start as _, length as usize, alias, access as i32))?;
+        let region = made(match dma_buf {
+            ..0 => ibv_reg_mr_iova(domain, start as _, length as usize, alias, access as i32),
+            file => dma_buf_function()?(domain, start, length as usize, alias, file, access as i32),
+        })?;
         (*keys, *handle) = (Keys { local: (*region).lkey, remote: (*region).rkey }, region.cast());
         Ok(())
     })
+}
+
+type RegisterDmaBuf = unsafe extern "C" fn(*mut ibv_pd, u64, usize, u64, i32, i32) -> *mut ibv_mr;
+
+/// libibverbs has it from version 34 on.
+fn dma_buf_function() -> Result<RegisterDmaBuf, Errno> {
+    // SAFETY: libibverbs declares the symbol with this type, and null becomes `None`.
+    let found: Option<RegisterDmaBuf> = unsafe {
+        std::mem::transmute(libc::dlsym(libc::RTLD_DEFAULT, c"ibv_reg_dmabuf_mr".as_ptr()))
+    };
+    found.ok_or(libc::EOPNOTSUPP)
 }
 
 pub unsafe extern "C" fn deregister(region: Handle) {

@@ -1,4 +1,4 @@
-//! What a worker keeps in one context: two streams, events and pinned memory.
+//! What a worker keeps in one context: two streams, events, pinned memory and kernels.
 //!
 //! Freeing pinned memory waits for the GPU, so the pool only grows. Each transfer bounds its own
 //! share, and none waits for another's.
@@ -9,6 +9,7 @@ use super::sync_memops::SyncMemops;
 use crate::base::{Error, Result};
 use crate::sys::mutex::lock;
 use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
+use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, Weak};
@@ -39,6 +40,9 @@ pub struct ContextState {
     pub context: Context,
     pub uses_ipc: bool,
     pub sync_memops: SyncMemops,
+    /// Each kernel's function by its name, or why it cannot be used.
+    pub kernels: Mutex<BTreeMap<String, Result<usize>>>,
+    pub modules: Mutex<Vec<usize>>,
     streams: [CUstream; 2],
     /// The first slab's fingerprint changes when the context is reset.
     first_slab: u64,
@@ -85,6 +89,8 @@ impl ContextState {
             context,
             uses_ipc,
             sync_memops: SyncMemops::new(),
+            kernels: Mutex::default(),
+            modules: Mutex::default(),
             streams: [null_mut(); 2],
             first_slab,
             fingerprint: driver::fingerprint(first_slab),
@@ -199,6 +205,9 @@ impl Drop for ContextState {
             }
             for &event in &pool.events {
                 let _ = raw!(cuEventDestroy_v2(event));
+            }
+            for &module in lock(&self.modules).iter() {
+                let _ = raw!(cuModuleUnload(module as sys::CUmodule));
             }
             for &slab in &pool.slabs {
                 let _ = raw!(cuMemFreeHost(slab as *mut _));

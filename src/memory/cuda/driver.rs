@@ -1,30 +1,60 @@
 //! The driver's contexts, and what it knows of a pointer.
 
 use super::MemoryKind;
-use super::library::{call, raw};
+use super::library::{call, check, look_up, raw};
 use crate::base::{Error, Result};
+use crate::sys::own_memory::is_readable;
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute, CUresult, CUstreamCaptureMode};
 use std::ffi::c_void;
 use std::ops::Range;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
 
-/// Queries a pointer. All values are zero for memory that the driver does not know, and until the program starts CUDA.
-fn attributes<const N: usize>(address: u64, mut names: [Attribute; N]) -> [u64; N] {
+/// Queries a pointer. All values are zero for memory that the driver does not know, and until the
+/// program starts CUDA.
+fn try_attributes<const N: usize>(address: u64, mut names: [Attribute; N]) -> Result<[u64; N]> {
+    use CUresult::*;
     let mut values = [0; N];
     let mut places = values.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
     // SAFETY: no attribute has more than eight bytes, and the shorter ones are the low ones.
     let result = unsafe {
         raw!(cuPointerGetAttributes(N as u32, names.as_mut_ptr(), places.as_mut_ptr(), address))
     };
-    if result == CUresult::CUDA_SUCCESS { values } else { [0; N] }
+    let unknown = [CUDA_ERROR_NOT_INITIALIZED, CUDA_ERROR_DEINITIALIZED, CUDA_ERROR_INVALID_VALUE];
+    if result == CUDA_SUCCESS {
+        Ok(values)
+    } else if unknown.iter().any(|&it| result == it) {
+        Ok([0; N])
+    } else {
+        check("cuPointerGetAttributes", result).map(|()| values)
+    }
+}
+
+fn attributes<const N: usize>(address: u64, names: [Attribute; N]) -> [u64; N] {
+    try_attributes(address, names).unwrap_or([0; N])
+}
+
+pub fn has_started() -> bool {
+    // SAFETY: the call only writes the handle, through a reference.
+    unsafe { raw!(cuCtxGetCurrent(&mut null_mut())) == CUresult::CUDA_SUCCESS }
 }
 
 pub fn memory_of(address: u64) -> MemoryKind {
     use Attribute::*;
+    const HOST: u64 = sys::CUmemorytype::CU_MEMORYTYPE_HOST as u64;
     const DEVICE: u64 = sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as u64;
-    match attributes(address, [CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_MEMORY_TYPE]) {
-        [is_managed, _] if is_managed != 0 => MemoryKind::Managed,
-        [_, DEVICE] => MemoryKind::Device,
+    match try_attributes(
+        address,
+        [CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_MEMORY_TYPE],
+    ) {
+        Ok([is_managed, _]) if is_managed != 0 => MemoryKind::Managed,
+        Ok([_, DEVICE]) => MemoryKind::Device,
+        // A pool or `cuMemCreate` can make memory on the host that only a GPU may touch.
+        Ok([_, HOST]) if lasting_id(address).is_none() && !is_readable(address) => {
+            MemoryKind::Device
+        }
+        // A failing driver must not stop the host's messages, nor have a device's memory loaded from.
+        Err(_) if !is_readable(address) => MemoryKind::Device,
         _ => MemoryKind::Host,
     }
 }
@@ -45,6 +75,35 @@ pub fn lasting_id(address: u64) -> Option<u64> {
     (context != 0).then_some(id)
 }
 
+/// The addresses of the allocation at an address.
+pub fn allocation_range(address: u64) -> Range<u64> {
+    use Attribute::*;
+    let [start, length] = attributes(
+        address,
+        [CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE],
+    );
+    start..start + length
+}
+
+/// Makes a dma-buf of the pages that hold a range, and gives the range's offset in it.
+pub fn export_dma_buf(range: Range<u64>) -> Option<(OwnedFd, u64)> {
+    const DMA_BUF: sys::CUmemRangeHandleType =
+        sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+    // Drivers have it from CUDA 11.7 on.
+    look_up("cuMemGetHandleForAddressRange")?;
+    let _entered = Allocation::at(range.start).ok()??.context.enter().ok()?;
+    let _stdio = crate::sys::stdio::guard();
+    let page = rustix::param::page_size() as u64;
+    let start = range.start / page * page;
+    let (length, mut file) = ((range.end.next_multiple_of(page) - start) as usize, -1);
+    // SAFETY: the call writes a descriptor, which is then this function's own.
+    unsafe {
+        let place = (&raw mut file).cast();
+        call!(cuMemGetHandleForAddressRange(place, start, length, DMA_BUF, 0)).ok()?;
+        Some((OwnedFd::from_raw_fd(file), range.start - start))
+    }
+}
+
 /// An allocation of device or managed memory.
 #[derive(Clone, Copy)]
 pub struct Allocation {
@@ -54,7 +113,6 @@ pub struct Allocation {
     pub start: u64,
     pub length: u64,
     pub is_managed: bool,
-    pub is_exportable: bool,
     /// Memory from a pool or `cuMemMap` has no context. Its `context` is just one that can reach it.
     pub has_context: bool,
     is_synchronous: bool,
@@ -68,7 +126,7 @@ impl Allocation {
             MemoryKind::Host => return Ok(None),
             kind => kind == MemoryKind::Managed,
         };
-        let [context, device, id, start, length, exportable, synchronous] = attributes(
+        let [context, device, id, start, length, synchronous] = try_attributes(
             address,
             [
                 CU_POINTER_ATTRIBUTE_CONTEXT,
@@ -76,12 +134,15 @@ impl Allocation {
                 CU_POINTER_ATTRIBUTE_BUFFER_ID,
                 CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
                 CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
                 CU_POINTER_ATTRIBUTE_SYNC_MEMOPS,
             ],
-        );
+        )?;
         let has_context = context != 0;
         let context = match context {
+            // Memory on the host has a negative ordinal.
+            0 if (device as i32) < 0 => {
+                Context::current().map_or_else(|| Context::of_device(0), Ok)?
+            }
             0 => Context::of_device(device as i32)?,
             owner => Context(owner as usize),
         };
@@ -91,7 +152,6 @@ impl Allocation {
             start,
             length,
             is_managed,
-            is_exportable: exportable != 0,
             has_context,
             is_synchronous: synchronous != 0,
         }))

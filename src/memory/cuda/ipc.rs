@@ -4,7 +4,7 @@
 use super::Site;
 use super::context_state::Direction;
 use super::imports::{self, IpcAllocation};
-use super::layout::DeviceLayout;
+use super::layout::{Copy2d, DeviceLayout};
 use super::library::call;
 use super::staged::{DeviceData, DirectCopy};
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result, reach};
@@ -78,7 +78,8 @@ impl DeviceData {
         if !(state.uses_ipc && is_inside && self.is_exportable()) {
             return None;
         } else if !to_this_process {
-            if !allocation.is_exportable {
+            // Some drivers say of `cuMemAlloc`'s memory that it cannot be exported, so that is not asked.
+            if !allocation.has_context || allocation.is_managed {
                 return None;
             }
             let _entered = state.context.enter().ok()?;
@@ -116,6 +117,8 @@ impl DeviceData {
         let (state, block) = (&self.sites[0].state, block as usize);
         let (import, start, length) = match exporter {
             _ if !state.uses_ipc || self.states().len() > 1 => return Ok(false),
+            // This process's memory may be another GPU's, which only a copy is sure to reach.
+            None if self.combining.is_some() => return Ok(false),
             None => (None, exported.start, exported.length),
             Some(Exporter(process)) => {
                 let is_same = *process.get_or_insert(exported.process) == exported.process;
@@ -136,9 +139,20 @@ impl DeviceData {
         let Some(copies) = source.copies_to(&self.layout, length.min(self.length)) else {
             return Ok(false);
         };
-        // SAFETY: the peer keeps its side until it is answered, and `direct` keeps that mapped.
-        let queue =
-            |stream| copies.iter().try_for_each(|copy| unsafe { copy.enqueue(stream, false) });
+        let incoming = copies.first().map_or(0, |copy| copy.from.start);
+        let is_one_run = matches!(copies[..], [Copy2d { height: 1, .. }]);
+        if self.combining.is_some_and(|it| !is_one_run || !incoming.is_multiple_of(it.kernel.size))
+        {
+            return Ok(false);
+        }
+        // SAFETY: the peer keeps its side until it is answered, and `direct` keeps that mapped. The
+        // handle was opened with peer access, so a kernel reaches it too.
+        let queue = |stream| unsafe {
+            match self.combining {
+                Some(combining) => combining.enqueue(stream, incoming, 0..copies[0].width),
+                None => copies.iter().try_for_each(|copy| copy.enqueue(stream, false)),
+            }
+        };
         let (event, queued) = state.enqueue(Direction::ToDevice, queue)?;
         self.direct = Some(DirectCopy { event, _import: import });
         // A driver may refuse a pitch within one device. Staged pieces then follow in this stream.

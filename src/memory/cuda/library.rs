@@ -39,7 +39,7 @@ macro_rules! declare {
         }
     )*};
 }
-declare!((A)(A, B)(A, B, C)(A, B, C, D));
+declare!((A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E)(A, B, C, D, E, F, G, H, I, J, K));
 
 /// The address of a function, if the driver has it.
 pub fn look_up(name: &str) -> Option<usize> {

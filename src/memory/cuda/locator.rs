@@ -3,11 +3,12 @@
 use super::barrier;
 use super::context_state::ContextState;
 use super::driver::{self, Allocation, Context};
+use super::kernels::{self, Combining};
 use super::layout::{DeviceLayout, LONGEST_PERIOD, Part};
 use super::{DeviceData, MemoryKind, Placement, Site, StreamOrdered, imports, obstacle};
-use crate::base::{Blocks, Error, Result};
+use crate::base::{Blocks, Error, Result, Update};
 use crate::memory::data::{Data, Layout};
-use crate::memory::{Buffer, Piece, Strided};
+use crate::memory::{Buffer, Bytes, Piece, Strided};
 use crate::sys::mutex::lock;
 use crate::sys::own_memory::OwnMemory;
 use std::sync::{Arc, Mutex};
@@ -40,6 +41,29 @@ impl Site {
         data.may_export &= data.barriers.iter().all(|barrier| barrier.is_last);
         data.into()
     }
+
+    /// Parts of a sparse region, each at a site or on the host. This site serves where none has one.
+    pub(in crate::memory) fn data_anywhere(&self, list: Vec<(Blocks, Option<&Site>)>) -> Data {
+        if let [(blocks, Some(site))] = list[..] {
+            return site.data(vec![blocks]);
+        }
+        let length = list.iter().map(|(blocks, _)| blocks.bytes()).sum();
+        let mut sites: Vec<Site> = Vec::new();
+        let mut index_of = |site: &Site| {
+            let known = sites.iter().rposition(|it| it.allocation.id == site.allocation.id);
+            known.unwrap_or_else(|| {
+                sites.push(site.clone());
+                sites.len() - 1
+            })
+        };
+        let parts =
+            list.iter().map(|&(blocks, site)| Part { blocks, site: site.map(&mut index_of) });
+        let layout = DeviceLayout::listed(parts.collect());
+        if sites.is_empty() {
+            sites.push(self.clone());
+        }
+        DeviceData::new(sites, layout, length).into()
+    }
 }
 
 impl Cuda {
@@ -65,6 +89,11 @@ impl Cuda {
             true => MemoryKind::Host,
             false => driver::memory_of(pointer as u64),
         }
+    }
+
+    /// Whether the program has initialised the driver.
+    pub fn has_started(&self) -> bool {
+        driver::has_started()
     }
 
     /// Whether a GPU has work whose end no descriptor will tell.
@@ -155,6 +184,35 @@ impl Cuda {
         Ok(Some(Located { sites: vec![site], layout: DeviceLayout::Strided(strided) }))
     }
 
+    /// Gives data whose writes a kernel combines with `own`.
+    pub fn combining(&self, own: *const u8, result: Bytes, update: Update) -> Result<Data> {
+        let length = result.as_span().len();
+        let site_of = |start: *const u8| {
+            let mut site = (self.find(start)?)
+                .ok_or_else(|| Error::invalid("a GPU combines only device or managed memory"))?;
+            if !(start.addr() | length).is_multiple_of(update.element().size()) {
+                return Err(Error::invalid("a GPU combines only whole, aligned elements"));
+            } else if length as u64 > site.allocation.range().end - start as u64 {
+                return Err(Error::invalid("the array ends past its allocation"));
+            }
+            self.order(&mut site).map(|()| site)
+        };
+        let sites = vec![site_of(result.start())?, site_of(own)?];
+        if sites[0].state.context != sites[1].state.context {
+            return Err(Error::invalid("the two arrays belong to different contexts"));
+        }
+        let combining = Combining {
+            kernel: kernels::proven(&sites[0].state, update)?,
+            own: own.addr(),
+            result: result.start().addr(),
+        };
+        let layout = DeviceLayout::of_blocks(vec![Blocks::run(combining.result, length)]);
+        let mut data = DeviceData::new(sites, layout, length);
+        // An adapter would write the message itself.
+        (data.combining, data.may_export) = (Some(combining), false);
+        Ok(data.into())
+    }
+
     /// Turns data that was taken for host memory into device or stream-ordered data, if it is that.
     ///
     /// # Safety
@@ -186,6 +244,6 @@ impl Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        imports::await_closing();
+        imports::await_threads();
     }
 }

@@ -8,6 +8,7 @@ mod context_state;
 mod driver;
 mod imports;
 mod ipc;
+mod kernels;
 mod layout;
 mod library;
 mod locator;
@@ -18,7 +19,7 @@ mod stream_ordered;
 mod sync_memops;
 
 pub use context_state::await_copies;
-pub use driver::lasting_id;
+pub use driver::{allocation_range, export_dma_buf, lasting_id};
 pub use ipc::Exporter;
 pub use library::obstacle;
 pub use locator::Cuda;

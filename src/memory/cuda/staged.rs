@@ -7,6 +7,7 @@ use super::Site;
 use super::barrier::Barrier;
 use super::context_state::{ContextState, Direction, Event, LONGEST_PINNED, Pinned};
 use super::imports::Import;
+use super::kernels::Combining;
 use super::layout::{Copy2d, DeviceLayout};
 use crate::base::{Error, RawSpan, RawSpanMut, Result};
 use crate::memory::{Copied, Refused};
@@ -46,6 +47,8 @@ pub struct DeviceData {
     /// The program's earlier copies, which must be over before the memory is touched.
     pub(super) barriers: Vec<Barrier>,
     pub(super) may_export: bool,
+    /// Where this is set, a kernel takes the place of each copy to the device.
+    pub(super) combining: Option<Combining>,
     /// Fragments that were written while there were barriers, and are not enqueued yet.
     held: Vec<Fragment>,
     fragments: VecDeque<Fragment>,
@@ -91,6 +94,7 @@ impl DeviceData {
             may_export: barriers.is_ok(),
             failure: barriers.as_ref().err().cloned(),
             barriers: barriers.unwrap_or_default(),
+            combining: None,
             held: Vec::new(),
             fragments: VecDeque::new(),
             open: None,
@@ -142,6 +146,11 @@ impl DeviceData {
             // SAFETY: one side is the caller's data, and the other the fragment. Both are kept until the
             // fragment's events are reached, and `enqueue` makes the context current.
             let enqueued = state.enqueue(direction, |stream| unsafe {
+                if let Some(combining) = self.combining.filter(|_| direction == Direction::ToDevice)
+                {
+                    let incoming = fragment.memory.as_ptr() as usize;
+                    return combining.enqueue(stream, incoming, fragment.range.clone());
+                }
                 for packing in copies.iter().filter(|it| it.site.is_some_and(is_here)) {
                     let mut copy = packing.copy;
                     // No pitch is negative, so the host turns such rows round.

@@ -323,6 +323,10 @@ impl Region for FakeRegion {
         work(self)
     }
 
+    fn has_device_memory(&self) -> bool {
+        self.device.is_some()
+    }
+
     fn device_part(&self, blocks: Vec<Blocks>) -> Option<Memory> {
         let ((world, block), offsets) = (self.device.clone()?, offsets_of(&blocks));
         let whole = Memory::new(&world, block, Layout::Device);

@@ -4,18 +4,24 @@
 use super::adapter::{Adapter, lockable_bytes};
 use super::hca::{MemoryRegion, refused};
 use super::monitor::{Watch, Watcher};
-use super::table::{LOCAL_WRITE, REMOTE_READ};
+use super::table::{LOCAL_WRITE, Memory, REMOTE_READ};
 use crate::memory::{Run, cuda};
 use crate::sys::clock::{self, MILLISECOND};
 use crate::sys::log::{Level, Log};
 use crate::transport::releases::Reader;
+use rustix::fd::AsRawFd;
 use rustix::io::Errno;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
 /// How often the driver is asked whether the device memory that is kept registered still exists.
 const SWEEP_PERIOD: u64 = 100 * MILLISECOND;
 const MOST_KEPT: usize = 256;
+/// Device memory that is kept registered adds up to no more than this.
+const MOST_DEVICE_BYTES: u64 = 8 << 30;
+/// An allocation of up to this length is registered whole, so that its other parts need nothing more.
+const LONGEST_WHOLE: u64 = 2 << 30;
 /// A cached registration serves either end. Without the right to write, the kernel might also leave it a
 /// page that a later store replaces.
 const KEPT_ACCESS: u32 = LOCAL_WRITE | REMOTE_READ;
@@ -53,8 +59,10 @@ pub struct RegistrationCache {
     may_start_watcher: bool,
     swept_at: u64,
     lockable: u64,
-    refuses_devices: bool,
-    has_complained: bool,
+    /// The ids of the latest device allocations that could not be registered.
+    refused: VecDeque<u64>,
+    /// The second is for device memory.
+    has_complained: [bool; 2],
     log: Log,
 }
 
@@ -64,6 +72,36 @@ fn covers(outer: &Range<u64>, inner: Range<u64>) -> bool {
 
 fn evict(kept: &mut Vec<CacheEntry>, range: Range<u64>) {
     kept.retain(|it| it.memory.run.range().end <= range.start || range.end <= it.memory.run.start);
+}
+
+/// # Safety
+/// HCAs may use the memory as `access` allows, while the result lasts.
+unsafe fn register_with_each(
+    adapters: &[Adapter],
+    run: Run,
+    alias: u64,
+    access: u32,
+) -> Result<Arc<Registered>, Errno> {
+    // A device's addresses are an empty reservation to the kernel, which may register that for
+    // reading and send its zeros.
+    let access = access | if run.allocation.is_some() { LOCAL_WRITE } else { 0 };
+    let memory = Memory::at(run.start, run.length, alias);
+    // SAFETY: the caller has exposed the run, and write access is added only for device memory.
+    let register = |adapter: &Adapter, memory| unsafe { adapter.hca.register(memory, access) };
+    let each = |adapter: &Adapter| match register(adapter, memory) {
+        // The kernel has no nvidia-peermem, or that module does not take this memory.
+        Err(Errno::FAULT) if run.allocation.is_some() => {
+            let (file, start) = cuda::export_dma_buf(run.range()).ok_or(Errno::FAULT)?;
+            let exported = Memory { start, dma_buf: file.as_raw_fd(), ..memory };
+            register(adapter, exported).map_err(|_| Errno::FAULT)
+        }
+        made => made,
+    };
+    Ok(Arc::new(Registered {
+        run,
+        alias,
+        parts: adapters.iter().map(each).collect::<Result<_, _>>()?,
+    }))
 }
 
 impl RegistrationCache {
@@ -76,8 +114,8 @@ impl RegistrationCache {
             may_start_watcher: uses_userfaultfd,
             swept_at: 0,
             lockable: lockable_bytes(),
-            refuses_devices: false,
-            has_complained: false,
+            refused: VecDeque::new(),
+            has_complained: [false; 2],
             log,
         }
     }
@@ -130,7 +168,7 @@ impl RegistrationCache {
     fn prove(&mut self, run: Run) -> Option<Proof> {
         let proof = match run.allocation {
             None => self.watcher().and_then(|it| it.watch(run.range())).map(Proof::Watched),
-            Some(_) if self.refuses_devices => return None,
+            Some(id) if self.refused.contains(&id) => return None,
             Some(_) => {
                 self.sweep();
                 cuda::lasting_id(run.start).map(|_| Proof::AllocationId)
@@ -140,8 +178,19 @@ impl RegistrationCache {
         proof.or_else(|| is_pinned().then_some(Proof::Region))
     }
 
+    /// Lets go of all device memory, if a run is of a kind that can be registered. Returns whether any went.
+    fn make_room_on_device(&mut self, run: Run) -> bool {
+        let before = self.kept.len();
+        if run.allocation.is_some() && cuda::lasting_id(run.start).is_some() {
+            self.kept.retain(|kept| kept.memory.run.allocation.is_none());
+        }
+        self.kept.len() < before
+    }
+
+    /// Like [`register_with_each`], and lets go of what is kept where that may make room.
+    ///
     /// # Safety
-    /// HCAs may use the memory as `access` allows, while the result lasts.
+    /// As for that function.
     unsafe fn make(
         &mut self,
         adapters: &[Adapter],
@@ -149,21 +198,17 @@ impl RegistrationCache {
         alias: u64,
         access: u32,
     ) -> Result<Arc<Registered>, Errno> {
-        // A device's addresses are an empty reservation to the kernel, which may register that for
-        // reading and send its zeros.
-        let access = access | if run.allocation.is_some() { LOCAL_WRITE } else { 0 };
-        // SAFETY: the caller has exposed the run, and write access is added only for device memory.
-        let each = |adapter: &Adapter| unsafe {
-            adapter.hca.register(run.start, run.length, alias, access)
-        };
-        let parts = match adapters.iter().map(each).collect() {
+        // SAFETY: the caller has exposed the run with this access.
+        let register = || unsafe { register_with_each(adapters, run, alias, access) };
+        match register() {
             Err(Errno::NOMEM) if !self.kept.is_empty() => {
                 self.kept.clear();
-                adapters.iter().map(each).collect()
+                register()
             }
+            // A GPU whose window on the bus is full gives this too.
+            Err(Errno::FAULT) if self.make_room_on_device(run) => register(),
             made => made,
-        };
-        Ok(Arc::new(Registered { run, alias, parts: parts? }))
+        }
     }
 
     /// Makes a registration that is not cached. Returns `None` where the data must go through buffers.
@@ -178,17 +223,22 @@ impl RegistrationCache {
         access: u32,
     ) -> Option<Arc<Registered>> {
         let is_device = run.allocation.is_some();
-        if is_device && self.refuses_devices {
+        if run.allocation.is_some_and(|id| self.refused.contains(&id)) {
             return None;
         }
         // SAFETY: the caller has exposed the run with this access.
         let made = unsafe { self.make(adapters, run, alias, access) };
         if let Err(errno) = made {
-            self.refuses_devices |= is_device && errno == Errno::FAULT;
-            let is_news = !std::mem::replace(&mut self.has_complained, true)
-                || is_device && self.refuses_devices;
-            let memory =
-                if is_device { "device memory, which takes nvidia-peermem" } else { "memory" };
+            if let Some(id) = run.allocation.filter(|_| errno == Errno::FAULT) {
+                self.refused.push_front(id);
+                self.refused.truncate(MOST_KEPT);
+            }
+            let is_news =
+                !std::mem::replace(&mut self.has_complained[usize::from(is_device)], true);
+            let memory = match is_device {
+                true => "device memory, which takes nvidia-peermem or dma-buf",
+                false => "memory",
+            };
             let error = refused(&format!("register {} bytes of {memory}", run.length), errno);
             if is_news {
                 self.log.line(Level::Warn, error.within("data goes through buffers"));
@@ -198,18 +248,20 @@ impl RegistrationCache {
     }
 
     /// Lets go of the oldest, so that most of the memory that may be locked stays free for queues and
-    /// buffers.
+    /// buffers, and the GPUs' stays within its cap.
     fn trim(&mut self, adapters: usize) {
-        let mut left = self.lockable / 4;
-        let fits = |kept: &&CacheEntry| {
-            let run = kept.memory.run;
-            let locked = if run.allocation.is_some() { 0 } else { run.length };
-            let Some(rest) = left.checked_sub(locked * adapters as u64) else { return false };
-            left = rest;
-            true
+        let (mut on_host, mut on_devices) = (self.lockable / 4, MOST_DEVICE_BYTES);
+        let fits = |kept: &CacheEntry| {
+            let (left, length) = match kept.memory.run {
+                Run { allocation: None, length, .. } => (&mut on_host, length * adapters as u64),
+                Run { length, .. } => (&mut on_devices, length),
+            };
+            left.checked_sub(length).map(|rest| *left = rest).is_some()
         };
-        let staying = self.kept.iter().rev().take(MOST_KEPT).take_while(fits).count();
-        self.kept.drain(..self.kept.len() - staying);
+        self.kept.reverse();
+        self.kept.retain(fits);
+        self.kept.truncate(MOST_KEPT);
+        self.kept.reverse();
     }
 
     /// Finds a cached registration of the run that is proven current.
@@ -242,9 +294,21 @@ impl RegistrationCache {
         let proof = self.prove(run)?;
         // The reports so far are of earlier pages, and must not evict the new registration.
         self.catch_up();
-        self.kept.retain(|kept| !covers(&run.range(), kept.memory.run.range()));
-        // SAFETY: the run is an operation's buffer, and only an operation that may write it does.
-        let memory = unsafe { self.make(adapters, run, run.start, KEPT_ACCESS) }.ok()?;
+        let whole = matches!(proof, Proof::AllocationId).then(|| {
+            let Range { start, end } = cuda::allocation_range(run.start);
+            Run { start, length: end - start, ..run }
+        });
+        let is_wider =
+            |whole: &Run| whole.length > run.length && covers(&whole.range(), run.range());
+        let whole = whole.filter(|whole| whole.length <= LONGEST_WHOLE && is_wider(whole));
+        // SAFETY: both runs hold an operation's buffer, and only an operation that may write it does.
+        let memory = unsafe {
+            // Nothing is let go for the sake of the whole, which may not fit however much room there is.
+            whole
+                .and_then(|it| register_with_each(adapters, it, it.start, KEPT_ACCESS).ok())
+                .or_else(|| self.make(adapters, run, run.start, KEPT_ACCESS).ok())
+        }?;
+        self.kept.retain(|kept| !covers(&memory.run.range(), kept.memory.run.range()));
         self.kept.push(CacheEntry { memory: memory.clone(), proof });
         self.trim(adapters.len());
         Some(memory)

@@ -1,7 +1,7 @@
 //! The plugin's handles, each destroyed after all that was made from it.
 
 use super::table::{
-    BATCH, Handle, Keys, Limits, Path, QueuePairPlan, Sge, Table, VERSION, WorkCompletion,
+    BATCH, Handle, Keys, Limits, Memory, Path, QueuePairPlan, Sge, Table, VERSION, WorkCompletion,
     WorkRequest,
 };
 use crate::base::{Error, ErrorKind};
@@ -133,29 +133,13 @@ impl Hca {
         })
     }
 
-    /// Work requests name `start` as `alias`, which has the same offset in its page.
-    ///
     /// # Safety
     /// While the result lasts, HCAs may use the memory as `access` allows.
-    pub unsafe fn register(
-        self: &Arc<Self>,
-        start: u64,
-        length: u64,
-        alias: u64,
-        access: u32,
-    ) -> Result<MemoryRegion> {
+    pub unsafe fn register(self: &Arc<Self>, memory: Memory, access: u32) -> Result<MemoryRegion> {
         let (mut keys, mut handle) = (Keys::default(), null_mut());
         // SAFETY: the handle is live, and the caller has exposed the memory with this access.
         checked(thread::without_signals(|| unsafe {
-            (self.table.register)(
-                self.handle.0,
-                start,
-                length,
-                alias,
-                access,
-                &mut keys,
-                &mut handle,
-            )
+            (self.table.register)(self.handle.0, &memory, access, &mut keys, &mut handle)
         }))?;
         Ok(MemoryRegion { hca: self.clone(), handle: Owned(handle), keys })
     }

@@ -1,7 +1,7 @@
 //! Registered buffers of Tagwire's own.
 
 use super::hca::{Hca, MemoryRegion, refused};
-use super::table::{Keys, Sge};
+use super::table::{Keys, Memory, Sge};
 use crate::base::Result;
 use crate::sys::mapping::Mapping;
 use crate::wire::verbs::BUFFER_BYTES;
@@ -21,7 +21,7 @@ impl Slab {
         let mapping = Mapping::anonymous(buffers * BUFFER_BYTES)?;
         let (start, length) = (mapping.start() as u64, mapping.length() as u64);
         // SAFETY: the memory is the slab's own, and outlives the registration.
-        let registered = unsafe { hca.register(start, length, start, access) };
+        let registered = unsafe { hca.register(Memory::at(start, length, start), access) };
         Ok(Self {
             registration: registered.map_err(|it| refused("register buffers", it))?,
             mapping,

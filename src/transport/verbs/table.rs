@@ -6,7 +6,7 @@
 use std::ffi::{c_char, c_void};
 
 /// It changes whenever a layout here does.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 pub type Errno = i32;
 pub type Handle = *mut c_void;
@@ -32,6 +32,25 @@ pub struct Limits {
     /// Whether its atomics are atomic with the processors' too.
     pub has_global_atomics: bool,
     pub needs_global_route: bool,
+}
+
+/// What is to be registered.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Memory {
+    /// It is an address, or an offset in the dma-buf.
+    pub start: u64,
+    pub length: u64,
+    /// Work requests name the start by this address, which has the same offset in its page.
+    pub alias: u64,
+    /// It is a dma-buf's descriptor, or negative.
+    pub dma_buf: i32,
+}
+
+impl Memory {
+    pub fn at(start: u64, length: u64, alias: u64) -> Self {
+        Self { start, length, alias, dma_buf: -1 }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -133,8 +152,7 @@ pub struct Table {
     pub equip: unsafe extern "C" fn(Handle, u32, u32, &mut i32) -> Errno,
     /// Its queue pairs and registrations must be destroyed first.
     pub close: unsafe extern "C" fn(Handle),
-    /// Takes a start, a length, and the address by which work requests name that start.
-    pub register: unsafe extern "C" fn(Handle, u64, u64, u64, u32, &mut Keys, &mut Handle) -> Errno,
+    pub register: unsafe extern "C" fn(Handle, &Memory, u32, &mut Keys, &mut Handle) -> Errno,
     pub deregister: unsafe extern "C" fn(Handle),
     /// Each receive's id is its address.
     pub receive: unsafe extern "C" fn(Handle, *const Sge, usize) -> Errno,

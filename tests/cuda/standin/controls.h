@@ -2,14 +2,16 @@
 #ifndef STANDIN_CONTROLS_H
 #define STANDIN_CONTROLS_H
 
-enum { REFUSE_EXPORT = 1, REFUSE_OPEN = 2, REFUSE_OTHER_DEVICE = 4 };
+enum { REFUSE_EXPORT = 1, REFUSE_OPEN = 2, REFUSE_OTHER_DEVICE = 4, REFUSE_SECOND = 8 };
+enum { NO_COMPILER = 1, WRONG_RESULT = 2 };
 
 struct standin {
     /* Totals. Copies count where they are accepted. */
     _Atomic long pointer_queries;
     _Atomic long async_copies;
     _Atomic long staged_bytes;   /* by asynchronous copies between host and device memory */
-    _Atomic long imported_bytes; /* by copies out of opened handles */
+    _Atomic long imported_bytes; /* by copies and kernels, out of opened handles */
+    _Atomic long combined_bytes; /* by kernels */
     _Atomic long ipc_opens;
     _Atomic long flag_changes; /* by cuCtxSetFlags, which a `version` below 12010 refuses */
     /* Calls that can wait for a device, which an asynchronous copy of pageable memory is.
@@ -19,7 +21,8 @@ struct standin {
     _Atomic long misuses;
 
     /* What exists now. */
-    _Atomic long streams, events, open_handles, pinned_bytes, primary_references, queued_copies;
+    _Atomic long streams, events, modules, open_handles, pinned_bytes, primary_references,
+        queued_copies;
     _Atomic long most_open_handles, most_pinned_bytes;
 
     /* Switches. */
@@ -28,6 +31,9 @@ struct standin {
     _Atomic long stalled;    /* copies wait, except those on the default stream */
     _Atomic long refuse_ipc; /* any of REFUSE_*; CUDA_STANDIN_REFUSE_IPC */
     _Atomic long refuse_pinned;
+    _Atomic long has_dma_buf;
+    _Atomic long refuse_queries;        /* cuPointerGetAttributes fails */
+    _Atomic long kernel_fault;          /* NO_COMPILER or WRONG_RESULT */
     _Atomic long refuse_pool_attribute; /* pool memory refuses SYNC_MEMOPS, as mapped memory does */
     /* Asynchronous copies are refused with `refusal` once `async_copies` has reached this.
      * Negative for never. */

@@ -18,6 +18,9 @@
 CUDA_FUNCTIONS(DECLARE)
 /* Drivers before CUDA 12.1 lack it, so the tests do not load it with the others. */
 CUresult cuCtxSetFlags(unsigned flags);
+/* The same before CUDA 11.7. */
+CUresult cuMemGetHandleForAddressRange(int *file, char *start, size_t size, int type,
+                                       uint64_t flags);
 extern struct standin cuda_standin;
 #pragma GCC visibility pop
 
@@ -87,7 +90,8 @@ struct allocation {
     CUcontext context;
     int device, file, references;
     unsigned accessible; /* a bit for each device */
-    bool sync_memops;
+    /* Mapped memory may lie on the host, where only the devices may touch it. */
+    bool sync_memops, is_on_host;
     struct label *label;
     struct allocation *reservation;
 };

@@ -40,7 +40,8 @@ static CUresult check_against_open_handles(const struct label *new, CUcontext co
         if (old->device == new->device && it->context->device == context->device)
             REQUIRE(it->context == context, INVALID_CONTEXT);
         bool overlaps = old->start < new->start + new->size && new->start < old->start + old->size;
-        if (it->context == context) REQUIRE(!overlaps, ALREADY_MAPPED);
+        if (it->context == context)
+            REQUIRE(!overlaps && !(cuda_standin.refuse_ipc & REFUSE_SECOND), ALREADY_MAPPED);
     }
     return CUDA_SUCCESS;
 }
@@ -113,5 +114,23 @@ CUresult cuIpcCloseMemHandle(void *start) {
             return misuse(CUDA_ERROR_INVALID_VALUE, "the mapping went away while it was closed");
     }
     if (--it->references == 0) release(it);
+    return CUDA_SUCCESS;
+}
+
+/* The dma-buf is the allocation's file, and begins at the descriptor's position. */
+CUresult cuMemGetHandleForAddressRange(int *file, char *start, size_t size, int type,
+                                       uint64_t flags) {
+    ENTER;
+    CUcontext context;
+    TRY(current_context(&context));
+    REQUIRE(cuda_standin.has_dma_buf, NOT_SUPPORTED);
+    const struct allocation *it = find(start);
+    REQUIRE(type == 1 && !flags && ((uintptr_t)start | size) % PAGE == 0, INVALID_VALUE);
+    REQUIRE(it && it->kind == PLAIN && start + size <= it->start + ROUND_UP(it->size, PAGE),
+            INVALID_VALUE);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", it->file);
+    REQUIRE((*file = open(path, O_RDWR | O_CLOEXEC)) >= 0, OUT_OF_MEMORY);
+    lseek(*file, PAGE + (start - it->start), SEEK_SET);
     return CUDA_SUCCESS;
 }

@@ -6,14 +6,17 @@ static CUresult describe(const struct allocation *it, int attribute, void *into)
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_CONTEXT: *(CUcontext *)into = it->context; break;
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        *(unsigned *)into = !it->size                                      ? 0
-                            : it->kind == PINNED || it->kind == REGISTERED ? CU_MEMORYTYPE_HOST
-                                                                           : CU_MEMORYTYPE_DEVICE;
+        *(unsigned *)into = !it->size ? 0
+                            : it->kind == PINNED || it->kind == REGISTERED || it->is_on_host
+                                ? CU_MEMORYTYPE_HOST
+                                : CU_MEMORYTYPE_DEVICE;
         break;
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: *(unsigned *)into = it->sync_memops; break;
     case CU_POINTER_ATTRIBUTE_BUFFER_ID: *(uint64_t *)into = it->id; break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED: *(unsigned *)into = it->kind == MANAGED; break;
-    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: *(int *)into = it->device; break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+        *(int *)into = it->is_on_host ? -1 : it->device;
+        break;
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
         *(unsigned *)into = it->size && it->kind == PLAIN;
         break;
@@ -29,6 +32,7 @@ CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **va
     static const struct allocation unknown;
     cuda_standin.pointer_queries++;
     ENTER;
+    REQUIRE(!cuda_standin.refuse_queries, UNKNOWN);
     REQUIRE(count > 0 && attributes && values, INVALID_VALUE);
     const struct allocation *it = find(address);
     for (unsigned i = 0; i < count; i++)

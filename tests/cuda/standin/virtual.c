@@ -6,6 +6,7 @@
 struct physical {
     int file, device;
     size_t size;
+    bool is_on_host;
 };
 
 static struct allocation *reservation_around(const char *start, size_t size) {
@@ -60,12 +61,13 @@ CUresult cuMemCreate(uint64_t *handle, size_t size,
     ENTER;
     REQUIRE(size > 0 && size % GRANULE == 0 && !flags, INVALID_VALUE);
     REQUIRE(properties->type == CU_MEM_ALLOCATION_TYPE_PINNED, INVALID_VALUE);
-    REQUIRE(properties->location_type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
+    bool is_on_host = properties->location_type == CU_MEM_LOCATION_TYPE_HOST_NUMA;
+    REQUIRE(is_on_host || properties->location_type == CU_MEM_LOCATION_TYPE_DEVICE, INVALID_VALUE);
     REQUIRE(properties->device >= 0 && properties->device < DEVICES, INVALID_DEVICE);
     int file;
     TRY(create_file(size, &file));
     struct physical *made = zeroed(sizeof *made);
-    *made = (struct physical){file, properties->device, size};
+    *made = (struct physical){file, properties->device, size, is_on_host};
     *handle = (uintptr_t)made;
     return CUDA_SUCCESS;
 }
@@ -87,6 +89,7 @@ CUresult cuMemMap(void *start, size_t size, size_t offset, uint64_t handle, uint
     for (size_t at = 0; at < size; at += GRANULE) REQUIRE(!find((char *)start + at), INVALID_VALUE);
     struct allocation *it = record(MAPPED, start, size, NULL);
     it->device = physical->device;
+    it->is_on_host = physical->is_on_host;
     it->accessible = 0;
     it->reservation = range;
     return back(it, physical->file);

@@ -65,7 +65,9 @@ impl<R: Region> Regions<R> {
         let region = &self.find(rkey, needed)?.region;
         let is_there = |segments: &Segments| {
             (1..=LONGEST_REQUEST).contains(&segments.left())
-                && (region.length() != SPARSE_LENGTH || segments.clone().check(region).is_some())
+                && (region.length() != SPARSE_LENGTH
+                    || segments.clone().check(region).is_some()
+                    || region.has_attached(&segments.clone().take_blocks(usize::MAX)))
         };
         let segments = Segments::decode(segments, region.length()).ok();
         segments.filter(is_there).ok_or(ErrorKind::OutOfBounds)

@@ -8,12 +8,12 @@ use super::regions::{Checked, Regions};
 use crate::base::{Blocks, ErrorKind, Handle, PeerId, Queue, RawSpan, Rights};
 use crate::endpoint::{Path, Platform};
 use crate::memory::{Buffer, Region};
-use crate::protocol::rma::segments::Segments;
 use crate::protocol::source::Source;
 use crate::transport::SharedMemory;
 use crate::wire::frame::Head;
 use crate::wire::rkey::Rkey;
 use crate::wire::rma::{ACK, DECLINED, RegionRkey, VOID};
+use std::ops::Range;
 
 /// An AMO that reads its elements to the host, updates them there and writes them back.
 pub struct AmoTask<B> {
@@ -80,15 +80,16 @@ struct Job<B> {
     peer: Option<PeerId>,
     rkey: RegionRkey,
     task: Task<B>,
+    blocks: Vec<Blocks>,
     /// The request's bytes of the region. They are dropped when the region is withdrawn.
     bytes: Option<Source<B>>,
 }
 
 impl<R: Region> Regions<R> {
-    /// Returns some checked segments of a GPU's region as a buffer.
-    pub fn device_buffer(&mut self, rkey: RegionRkey, mut part: Segments) -> Checked<R::Buffer> {
+    /// Returns some checked blocks of a GPU's region as a buffer.
+    pub fn device_buffer(&mut self, rkey: RegionRkey, blocks: Vec<Blocks>) -> Checked<R::Buffer> {
         let region = &self.find(rkey, Rights::NONE)?.region;
-        region.device_part(part.take_blocks(usize::MAX)).ok_or(ErrorKind::OutOfBounds)
+        region.device_part(blocks).ok_or(ErrorKind::OutOfBounds)
     }
 }
 
@@ -104,12 +105,19 @@ impl<B: Buffer> Jobs<B> {
         self.0.is_empty()
     }
 
-    pub fn add(&mut self, peer: PeerId, rkey: RegionRkey, mut buffer: B, task: Task<B>) -> Handle {
+    pub fn add(
+        &mut self,
+        peer: PeerId,
+        rkey: RegionRkey,
+        blocks: Vec<Blocks>,
+        mut buffer: B,
+        task: Task<B>,
+    ) -> Handle {
         if matches!(task, Task::Get) {
             // The GPU starts to read now, before the reply's turn has come.
             buffer.readable(0, 1);
         }
-        self.0.push(Job { peer: Some(peer), rkey, task, bytes: Some(Source::new(buffer)) })
+        self.0.push(Job { peer: Some(peer), rkey, task, blocks, bytes: Some(Source::new(buffer)) })
     }
 
     /// Writes the next bytes of a put.
@@ -121,9 +129,19 @@ impl<B: Buffer> Jobs<B> {
         }
     }
 
-    /// Returns once no GPU touches the region in a slot, because dropping a buffer waits for that.
-    pub fn end_on_region(&mut self, slot: u32) {
-        for job in self.0.values_mut().filter(|job| job.rkey.slot() == slot) {
+    pub fn has_any_on(&self, slot: u32) -> bool {
+        self.0.iter().any(|(_, job)| job.rkey.slot() == slot && job.bytes.is_some())
+    }
+
+    /// Returns once no GPU touches a range of the region in a slot, because dropping a buffer waits
+    /// for that.
+    pub fn end_on_region(&mut self, slot: u32, range: Range<usize>) {
+        let meets = |blocks: &Blocks| {
+            let extent = blocks.extent();
+            extent.start < range.end && range.start < extent.end
+        };
+        let is_there = |job: &&mut Job<B>| job.rkey.slot() == slot && job.blocks.iter().any(meets);
+        for job in self.0.values_mut().filter(is_there) {
             job.bytes = None;
             job.task = Task::Finish(DECLINED);
         }

@@ -1,6 +1,6 @@
 //! The regions that a service exposes, and the check of a request's rkey.
 
-use crate::base::{Blocks, ErrorKind, Handle, Queue, Rights};
+use crate::base::{ErrorKind, Handle, Queue, Rights};
 use crate::endpoint::{Path, Platform};
 use crate::memory::Region;
 use crate::transport::Registration;
@@ -23,7 +23,6 @@ pub struct Exposed<R> {
     pub rights: Rights,
     /// The secret in the rkey of each set of rights.
     secrets: [u64; 8],
-    pub is_device: bool,
     /// Whether an origin was told how to reach the region without requests.
     pub is_granted: bool,
     /// The last job that applied an AMO to it. No other AMO may start while that job exists.
@@ -33,15 +32,7 @@ pub struct Exposed<R> {
 
 impl<R: Region> Exposed<R> {
     pub fn new(region: R, rights: Rights, secrets: [u64; 8]) -> Self {
-        Self {
-            is_device: region.device_part(vec![Blocks::run(0, region.length())]).is_some(),
-            region,
-            rights,
-            secrets,
-            is_granted: false,
-            amo_job: None,
-            registered: Vec::new(),
-        }
+        Self { region, rights, secrets, is_granted: false, amo_job: None, registered: Vec::new() }
     }
 
     #[inline(always)]
@@ -77,9 +68,5 @@ impl<R: Region> Regions<R> {
             return Err(ErrorKind::StaleKey);
         }
         if rkey.rights().contains(needed) { Ok(found) } else { Err(ErrorKind::Forbidden) }
-    }
-
-    pub fn is_device(&mut self, rkey: RegionRkey) -> bool {
-        self.find(rkey, Rights::NONE).is_ok_and(|exposed| exposed.is_device)
     }
 }

@@ -4,7 +4,9 @@ use super::answers::{Answer, Answers, PendingAssist, Refused};
 use super::execute::{Amo, segments_in};
 use super::jobs::{Jobs, Task};
 use super::regions::{Checked, Regions};
-use crate::base::{Error, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut, Rights, Update};
+use crate::base::{
+    Error, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut, Rights, SPARSE_LENGTH, Update,
+};
 use crate::endpoint::{Endpoint, PeerTable, Protocols, Row};
 use crate::memory::Region;
 use crate::protocol::handled::{Handled, MALFORMED, UNKNOWN_KIND};
@@ -88,15 +90,24 @@ impl<R: Region> Server<R> {
         Ok(())
     }
 
+    /// A sparse region's host memory is served by jobs too while it has any, so that no request
+    /// overtakes an AMO that is half done.
+    fn needs_job(&mut self, rkey: RegionRkey) -> bool {
+        let Ok(exposed) = self.regions.find(rkey, Rights::NONE) else { return false };
+        exposed.region.has_device_memory()
+            || exposed.region.length() == SPARSE_LENGTH && self.jobs.has_any_on(rkey.slot())
+    }
+
     fn add_job(
         &mut self,
         peer: PeerId,
         rkey: RegionRkey,
-        segments: Segments,
+        mut segments: Segments,
         task: Task<R::Buffer>,
     ) -> Checked<Handle> {
-        let buffer = self.regions.device_buffer(rkey, segments)?;
-        Ok(self.jobs.add(peer, rkey, buffer, task))
+        let blocks = segments.take_blocks(usize::MAX);
+        let buffer = self.regions.device_buffer(rkey, blocks.clone())?;
+        Ok(self.jobs.add(peer, rkey, blocks, buffer, task))
     }
 
     #[inline(always)]
@@ -148,14 +159,14 @@ impl<R: Region> Server<R> {
         let checked = match head.kind {
             rma::PUT_SEGMENTS => return self.start_put(peer, rkey, head.words[1], payload),
             rma::GET => match self.regions.check(rkey, Rights::READ, &segments_in(payload)?) {
-                Ok(segments) if self.regions.is_device(rkey) => {
+                Ok(segments) if self.needs_job(rkey) => {
                     self.add_job(peer, rkey, segments, Task::Get).map(Answer::Job)
                 }
                 checked => checked.map(|segments| Answer::get(rkey, segments)),
             },
             rma::PUT_RKEY => {
                 let (source, segments) = payload.load_prefix::<Rkey>().ok_or(MALFORMED)?;
-                self.import(peer, rkey, source, &segments_in(segments)?).map(Answer::Job)
+                self.import(peer, rkey, source, &segments_in(segments)?)
             }
             rma::CHECK => {
                 let checked = self.regions.check(rkey, Rights::NONE, &segments_in(payload)?);
@@ -185,11 +196,14 @@ impl<R: Region> Server<R> {
         rkey: RegionRkey,
         source: Rkey,
         segments: &[StridedSegment],
-    ) -> Checked<Handle> {
+    ) -> Checked<Answer> {
         let size = self.regions.find(rkey, Rights::WRITE)?.region.length();
+        if size == SPARSE_LENGTH && !self.needs_job(rkey) {
+            return Ok(Answer::Bare(rma::DECLINED));
+        }
         let segments = Segments::decode(segments, size).ok().filter(|it| it.left() > 0);
         let task = Task::Import(Box::new(source));
-        self.add_job(peer, rkey, segments.ok_or(ErrorKind::OutOfBounds)?, task)
+        self.add_job(peer, rkey, segments.ok_or(ErrorKind::OutOfBounds)?, task).map(Answer::Job)
     }
 
     /// `rest` holds the AMO's segments and operands.
@@ -214,12 +228,14 @@ impl<R: Region> Server<R> {
         let amo = Amo::new(update, operands, header.awaits == rma::REPLY, &segments)?;
         // A job runs only when its answer is due. So a request that is not awaited is applied as
         // on host memory, which refuses it.
-        if header.awaits == 0 || !self.regions.is_device(rkey) {
+        if header.awaits == 0 || !self.needs_job(rkey) {
             return Ok(self.regions.accumulate(rkey, segments, amo));
         }
-        Ok(self.regions.device_buffer(rkey, segments.clone()).and_then(|elements| {
-            self.add_job(peer, rkey, segments, Task::amo(amo, elements)).map(Answer::Job)
-        }))
+        Ok(self.regions.device_buffer(rkey, segments.clone().take_blocks(usize::MAX)).and_then(
+            |elements| {
+                self.add_job(peer, rkey, segments, Task::amo(amo, elements)).map(Answer::Job)
+            },
+        ))
     }
 
     fn start_put(&mut self, peer: PeerId, rkey: RegionRkey, flags: u64, list: RawSpan) -> Handled {
@@ -231,7 +247,7 @@ impl<R: Region> Server<R> {
         };
         let is_awaited = flags & rma::WANTS_ACK != 0;
         let destination = match checked {
-            Ok(segments) if is_awaited && self.regions.is_device(rkey) => {
+            Ok(segments) if is_awaited && self.needs_job(rkey) => {
                 self.add_job(peer, rkey, segments, Task::Put { received: 0 }).map(Destination::Job)
             }
             checked => checked.map(Destination::Host),

@@ -45,8 +45,13 @@ impl<P: Platform> Target<P> {
     /// copying into it by itself.
     pub fn withdraw(&mut self, handle: Handle) -> Result<(P::Region, bool)> {
         let exposed = self.server.regions.0.take(handle).ok_or_else(unknown_region)?;
-        self.server.jobs.end_on_region(handle.slot());
+        self.server.jobs.end_on_region(handle.slot(), 0..usize::MAX);
         Ok((exposed.region, exposed.is_granted))
+    }
+
+    /// Ends the requests that are under way on a range that has been detached from a region.
+    pub fn end_jobs(&mut self, handle: Handle, range: std::ops::Range<usize>) {
+        self.server.jobs.end_on_region(handle.slot(), range);
     }
 
     pub fn regions(&self) -> impl Iterator<Item = &P::Region> {
