@@ -108,10 +108,48 @@ static void count_under_lock(void) {
     release(found);
 }
 
+/* Every rank counts in rank 0's memory of each place. The host's is also used with none other
+ * attached. */
+static void attached_memory(void) {
+    describe("attached memory");
+    MPI_Win window;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    Placed exposed[PLACES], one = placed_copy(&(Totals){.tickets = 1}, ON_DEVICE);
+    MPI_Aint tickets[PLACES];
+    MPI_Win_lock_all(0, window);
+    for (Place last = 0; last < PLACES; last++) {
+        exposed[last] = placed_copy(&(Totals){0}, last);
+        MPI_Win_attach(window, exposed[last].data, sizeof(Totals));
+        MPI_Get_address(AT(exposed[last], tickets), &tickets[last]);
+        MPI_Bcast(&tickets[last], 1, MPI_AINT, 0, MPI_COMM_WORLD);
+        for (Place place = 0; place <= last; place++) {
+            long old, seen;
+            MPI_Accumulate(AT(one, tickets), 1, MPI_LONG, 0, tickets[place], 1, MPI_LONG, MPI_SUM,
+                           window);
+            MPI_Fetch_and_op(&(long){1}, &old, MPI_LONG, 0, tickets[place], MPI_SUM, window);
+            MPI_Win_flush(0, window);
+            MPI_Barrier(MPI_COMM_WORLD);
+            MPI_Get(&seen, 1, MPI_LONG, 0, tickets[place], 1, MPI_LONG, window);
+            MPI_Win_flush(0, window);
+            CHECK(old > 0 && old < seen && seen == 2L * world_size * (last - place + 1));
+        }
+        MPI_Barrier(MPI_COMM_WORLD);
+    }
+    MPI_Win_unlock_all(window);
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (Place place = 0; place < PLACES; place++) {
+        MPI_Win_detach(window, exposed[place].data);
+        release(fetched(exposed[place]));
+    }
+    MPI_Win_free(&window);
+    release(fetched(one));
+}
+
 int main(void) {
     start_device_test();
     right = (world_rank + 1) % world_size;
     count_under_lock();
+    attached_memory();
     for (int window = 0; window <= ALLOCATED; window++)
         for (Place origin = 0; origin < PLACES; origin++) {
             puts_and_gets(window, origin, 100);

@@ -13,6 +13,32 @@ def test_cuda(mpirun, cuda_standin, program, setting, ranks):
     mpirun(program, setting=setting, ranks=ranks, env={"LD_LIBRARY_PATH": cuda_standin})
 
 
+STOCK_COLLECTIVES = {"TAGWIRE_COLLECTIVES": "off"}
+
+
+@pytest.mark.parametrize("more", [{}, STOCK_COLLECTIVES], ids=["own", "stock"])
+def test_calls_that_open_mpi_carries_out(mpirun, cuda_standin, more):
+    mpirun("device_calls", ranks=3, env={"LD_LIBRARY_PATH": cuda_standin} | more)
+
+
+@pytest.mark.parametrize(
+    ("way", "ranks", "more"),
+    [
+        pytest.param("kernels", 3, {}, id="kernels"),
+        pytest.param("kernels", 2, {"TAGWIRE_CUDA": "staged"}, id="no-ipc"),
+        pytest.param(
+            "kernels", 4, {"MPI_TESTS_THREADS": "1", "TAGWIRE_WORKERS": "2"}, id="threads"
+        ),
+        pytest.param("wrong", 2, {}, id="wrong-kernel"),
+        pytest.param("host", 2, STOCK_COLLECTIVES, id="stock"),
+    ],
+)
+def test_reductions(mpirun, cuda_standin, way, ranks, more):
+    env = {"LD_LIBRARY_PATH": cuda_standin} | more
+    output = mpirun("device_reductions", way, ranks=ranks, env=env).output
+    assert output.count("results differ from the host's") == (way == "wrong")
+
+
 @pytest.mark.series5
 def test_cuda_in_a_session(mpirun, cuda_standin):
     mpirun("device_session", env={"LD_LIBRARY_PATH": cuda_standin})

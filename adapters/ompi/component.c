@@ -104,6 +104,7 @@ static int finalize(void) {
     pml_remove_waits();
     pml_requests_close();
     pml_workers_close();
+    pml_remove_hooks();
     pml_peers_close();
     pml_typemaps_close();
     pml_allow_restart();
@@ -126,6 +127,7 @@ static mca_pml_base_module_t *init(int *priority, bool progress_threads, bool mp
         finalize();
         return NULL;
     }
+    pml_install_hooks();
     bool has_several = pml.worker_count > 1;
     module.pml_send = has_several ? attending_send : pml_send;
     module.pml_isend = has_several ? attending_isend : pml_isend;

@@ -90,6 +90,15 @@ void pml_packer_free(pml_packer_t *packer) {
     free(packer);
 }
 
+void *pml_allocate_items(const ompi_datatype_t *type, size_t count, void **start) {
+    ptrdiff_t last = count ? (ptrdiff_t)(count - 1) * (type->super.ub - type->super.lb) : 0;
+    ptrdiff_t low =
+        (type->super.true_lb + (last < 0 ? last : 0)) & -(ptrdiff_t)_Alignof(max_align_t);
+    void *memory = malloc(type->super.true_ub + (last > 0 ? last : 0) - low);
+    *start = (void *)((uintptr_t)memory - low);
+    return memory;
+}
+
 static bool repeat(pml_layout_t *layout, uint64_t count, int64_t stride) {
     if (count == 1) return true;
     if (layout->data.count == PML_MOST_DIMENSIONS) return false;

@@ -40,6 +40,10 @@ static inline size_t pml_length_of(const ompi_datatype_t *type, size_t count) {
     return type->super.size * count;
 }
 
+/* Allocates memory in which so many items can lie as their type says, and gives in `start` what
+ * stands for their buffer. It keeps the alignment that the type's offsets have from malloc's. */
+void *pml_allocate_items(const ompi_datatype_t *type, size_t count, void **start);
+
 /* Describes a buffer if it is contiguous or strided, and returns whether it is. */
 bool pml_describe_regular(pml_layout_t *layout, const void *buffer, size_t count,
                           const ompi_datatype_t *type);
@@ -59,7 +63,7 @@ bool pml_unpack_all(void *from, const pml_buffer_t *into);
 bool pml_convert_on_host(void *packed, const void *buffer, size_t count, ompi_datatype_t *type,
                          bool packing);
 
-/* device.c */
+/* device/memory.c */
 
 /* On a GPU or an accelerator. */
 bool pml_is_on_device(const void *pointer);

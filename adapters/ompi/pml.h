@@ -93,10 +93,13 @@ tagwire_status pml_create_worker(const char *setting, tagwire_worker **worker);
 int pml_worker_number(const ompi_communicator_t *comm, int count);
 void pml_wake_all(void);
 
-/* device.c */
+/* device/ */
 
 /* Notes in `pml` what kinds of memory a buffer may be in. */
 void pml_find_devices(void);
+/* See adapters/loader/hooks.h. */
+void pml_install_hooks(void);
+void pml_remove_hooks(void);
 
 /* errors.c */
 

@@ -88,7 +88,7 @@ class Mpirun:
         )
 
     def build(self, program: str) -> Path:
-        return self.mpicc(SOURCES / f"{program}.c", "-O2", "-rdynamic", "-ldl")
+        return self.mpicc(SOURCES / f"{program}.c", "-O2", "-rdynamic", "-ldl", "-lm")
 
     def _tagwire_without_privilege(self) -> list[Word]:
         """The command that runs a copy of `tagwire` as `nobody`, who gets the scratch folder.

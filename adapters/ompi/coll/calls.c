@@ -151,6 +151,12 @@ COLL_INLINE int take_earlier_messages(coll_kind_t kind, const ompi_communicator_
 
 /* The library refuses a GPU's memory before it begins, and the general form then copies that. */
 COLL_INLINE int run(coll_call_t call, ompi_communicator_t *comm, coll_module_t *module) {
+    if (call.kind >= COLL_REDUCE && call.kind < COLL_SCAN &&
+        OPAL_UNLIKELY(call.length >= COLL_SHORTEST_ON_GPUS) && module->may_use_gpus) {
+        const coll_call_t copy = call;
+        int error;
+        if (coll_reduce_on_gpus(&copy, comm, module, &error)) return error;
+    }
     tagwire_group group = module->groups[COLL_BLOCKING];
     coll_data_t data;
     if (OPAL_LIKELY(group && is_direct(&call, &data))) {
@@ -225,10 +231,10 @@ COLL_INLINE bool is_left_to_open_mpi(ompi_op_t *op, ompi_communicator_t *comm,
     return module->has_threads;
 }
 
-#define CHOOSE(name, own, ...)                                    \
-    coll_module_t *module = (coll_module_t *)base;                \
-    return is_left_to_open_mpi(op, comm, module) && module->name  \
-               ? module->name(__VA_ARGS__, module->name##_module) \
+#define CHOOSE(name, own, ...)                                   \
+    coll_module_t *module = (coll_module_t *)base;               \
+    return is_left_to_open_mpi(op, comm, module) && module->name \
+               ? coll_staged_##name(__VA_ARGS__, base)           \
                : own(__VA_ARGS__, base)
 
 #define LIST(...) __VA_ARGS__

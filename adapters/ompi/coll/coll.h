@@ -37,6 +37,8 @@ enum {
     COLL_EACH_FORM(apply, scan)                 \
     COLL_EACH_FORM(apply, exscan)
 
+#define COLL_EACH_PREVIOUS(apply) COLL_EACH_REDUCTION(apply) apply(reduce_local)
+
 typedef struct {
     mca_coll_base_module_t base;
     /* Open MPI 5.0.10 added a field to the base, with no change of version. */
@@ -48,11 +50,13 @@ typedef struct {
     uint32_t persistent_count;
     /* It is pml_has_threads, or -1 until that is needed. */
     int has_threads;
+    /* Whether all ranks are on one host and have CUDA, or -1 until that is needed. */
+    int may_use_gpus;
     /* The functions of the modules beneath this one. */
 #define COLL_PREVIOUS(name)                  \
     mca_coll_base_module_##name##_fn_t name; \
     mca_coll_base_module_t *name##_module;
-    COLL_EACH_REDUCTION(COLL_PREVIOUS)
+    COLL_EACH_PREVIOUS(COLL_PREVIOUS)
 } coll_module_t;
 
 typedef enum {
@@ -122,6 +126,21 @@ tagwire_group coll_open_group(coll_module_t *module, ompi_communicator_t *comm, 
 /* calls.c */
 
 void coll_fill_module(mca_coll_base_module_t *module);
+
+/* on_gpus.c */
+
+/* A shorter reduction is quicker through the host. */
+enum { COLL_SHORTEST_ON_GPUS = 256 << 10 };
+
+/* Every rank calls it for the same reductions. They all get true if their GPUs have done it. */
+bool coll_reduce_on_gpus(const coll_call_t *call, ompi_communicator_t *comm, coll_module_t *module,
+                         int *error);
+
+/* staged.c: these call the module beneath, with host copies of any device buffers. */
+
+#define COLL_STAGED(name) typeof(*(mca_coll_base_module_##name##_fn_t)0) coll_staged_##name;
+COLL_EACH_REDUCTION(COLL_STAGED)
+void coll_fill_staging_module(mca_coll_base_module_t *module);
 
 /* general.c: these take any call, and give an MPI error class. */
 

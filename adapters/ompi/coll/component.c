@@ -9,18 +9,20 @@
 
 OBJ_CLASS_DECLARATION(ompi_coll_base_nbc_request_t);
 
-/* Above tuned, han and inter. Below sync and cuda, which call the module beneath them, and below a
- * vendor's library, which a site has turned on for its network's sake. */
+/* Above tuned, han and inter. Below sync, which calls the module beneath it, and below a vendor's
+ * library, which a site has turned on for its network's sake. */
 enum { PRIORITY = 45 };
+/* A module that only stages device buffers is above self too. */
+enum { STAGING_PRIORITY = 76 };
 
 coll_entry_t coll_entries[COLL_ALLREDUCE + 1];
 
 static void construct(coll_module_t *module) {
     for (int number = 0; number < COLL_FIRST_PERSISTENT; number++) module->groups[number] = 0;
     module->persistent_count = 0;
-    module->has_threads = -1;
+    module->has_threads = module->may_use_gpus = -1;
 #define FORGET(name) module->name = NULL, module->name##_module = NULL;
-    COLL_EACH_REDUCTION(FORGET)
+    COLL_EACH_PREVIOUS(FORGET)
 }
 
 static void destruct(coll_module_t *module) {
@@ -29,7 +31,7 @@ static void destruct(coll_module_t *module) {
             tagwire_group_destroy(module->home->worker, module->groups[number]);
 #define RELEASE(name) \
     if (module->name##_module) OBJ_RELEASE(module->name##_module);
-    COLL_EACH_REDUCTION(RELEASE)
+    COLL_EACH_PREVIOUS(RELEASE)
 }
 
 static OBJ_CLASS_INSTANCE(coll_module_t, mca_coll_base_module_t, construct, destruct);
@@ -72,19 +74,18 @@ static int enable(mca_coll_base_module_t *base, ompi_communicator_t *comm) {
     module->name = comm->c_coll->coll_##name;                         \
     if ((module->name##_module = comm->c_coll->coll_##name##_module)) \
         OBJ_RETAIN(module->name##_module);
-    COLL_EACH_REDUCTION(KEEP)
+    COLL_EACH_PREVIOUS(KEEP)
     return OMPI_SUCCESS;
 }
 
-/* All that decides here is the same on every rank. */
+/* All that decides on the algorithms is the same on every rank. */
 static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *priority) {
-    if (!pml.worker || !pml.has_collectives || OMPI_COMM_IS_INTER(comm) || ompi_comm_size(comm) < 2)
-        return NULL;
-    coll_module_t *module = OBJ_NEW(coll_module_t);
+    bool is_own = pml.has_collectives && !OMPI_COMM_IS_INTER(comm) && ompi_comm_size(comm) > 1;
+    coll_module_t *module = pml.worker && (is_own || pml.has_cuda) ? OBJ_NEW(coll_module_t) : NULL;
     if (!module) return NULL;
     module->base.coll_module_enable = enable;
-    coll_fill_module(&module->base);
-    *priority = PRIORITY;
+    (is_own ? coll_fill_module : coll_fill_staging_module)(&module->base);
+    *priority = is_own ? PRIORITY : STAGING_PRIORITY;
     return &module->base;
 }
 
@@ -95,8 +96,18 @@ static coll_entry_t find_entry(const void *function) {
     return (coll_entry_t){(uintptr_t)function, symbol ? symbol->st_size : 0};
 }
 
+/* A CUDA-aware build's coll/cuda would copy every reduction to the host before this component saw
+ * it. It runs no algorithm of its own, so ranks need not agree on its place. */
+static void put_coll_cuda_beneath(void) {
+    int *priority, index = mca_base_var_find("ompi", "coll", "cuda", "priority");
+    if (index >= 0 && mca_base_var_get_value(index, &priority, NULL, NULL) == OPAL_SUCCESS &&
+        *priority >= PRIORITY)
+        *priority = PRIORITY - 1;
+}
+
 static int init(bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
+    if (pml.has_cuda) put_coll_cuda_beneath();
     coll_entries[COLL_BROADCAST] = find_entry(PMPI_Ibcast);
     coll_entries[COLL_REDUCE] = find_entry(PMPI_Ireduce);
     coll_entries[COLL_ALLREDUCE] = find_entry(PMPI_Iallreduce);

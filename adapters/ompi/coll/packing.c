@@ -59,12 +59,9 @@ static int prepare(const coll_side_t *side, int ranks, bool is_input, void **sta
  */
 static bool combine_unpacked(const coll_call_t *call, const void *left, void *right, size_t count) {
     ompi_datatype_t *type = call->send.type;
-    ptrdiff_t gap;
-    /* Either copy keeps the alignment that the type's offsets have from malloc's. */
-    size_t span = opal_datatype_span(&type->super, count, &gap) + sizeof(max_align_t);
-    char *memory[2] = {malloc(span), malloc(span)};
-    char *operand = memory[0] - (gap & -(ptrdiff_t)_Alignof(max_align_t));
-    char *result = memory[1] - (gap & -(ptrdiff_t)_Alignof(max_align_t));
+    void *operand, *result;
+    void *memory[2] = {pml_allocate_items(type, count, &operand),
+                       pml_allocate_items(type, count, &result)};
     bool is_done = memory[0] && memory[1] &&
                    pml_convert_on_host((void *)left, operand, count, type, false) &&
                    pml_convert_on_host(right, result, count, type, false);

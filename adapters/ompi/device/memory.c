@@ -1,5 +1,5 @@
 /* Memory that is not the host's, and local copies where Open MPI's own code cannot touch it. */
-#include "datatype.h"
+#include "device.h"
 
 void pml_find_devices(void) {
     pml.has_cuda = tagwire_worker_has_cuda(pml.worker);
@@ -8,11 +8,32 @@ void pml_find_devices(void) {
     pml.fast_flags = pml.has_accelerator ? 0 : PML_GAPLESS;
 }
 
-bool pml_is_on_device(const void *pointer) {
-    if (OPAL_UNLIKELY(pml.has_accelerator) && pml_accelerator_owns(pointer)) return true;
+static bool is_cudas(const void *pointer) {
     tagwire_memory memory = TAGWIRE_MEMORY_HOST;
     tagwire_memory_query(pml.worker, pointer, &memory);
     return memory != TAGWIRE_MEMORY_HOST;
+}
+
+bool pml_is_on_device(const void *pointer) {
+    return (OPAL_UNLIKELY(pml.has_accelerator) && pml_accelerator_owns(pointer)) ||
+           is_cudas(pointer);
+}
+
+bool pml_is_cuda_buffer(const pml_buffer_t *buffer) {
+    if (!pml.has_cuda || !buffer->type || !pml_length_of(buffer->type, buffer->count)) return false;
+    if (buffer->start != MPI_BOTTOM) return is_cudas(pml_start_of(buffer->start, buffer->type));
+    /* Absolute addresses may each lie anywhere, but a page is of one kind. */
+    tagwire_data runs;
+    bool is_found = false;
+    pml_list_runs(&runs, buffer, pml_length_of(buffer->type, buffer->count));
+    uintptr_t asked = UINTPTR_MAX;
+    for (size_t i = 0; i < runs.count && !is_found; i++) {
+        uintptr_t page = (uintptr_t)runs.iovec[i].start / 4096;
+        if (page != asked) is_found = is_cudas(runs.iovec[i].start);
+        asked = page;
+    }
+    free((void *)runs.iovec);
+    return is_found;
 }
 
 /* A message to this rank, under a context that no communicator has. */

@@ -1,0 +1,84 @@
+/* Passes the calls of hooks.h to the PML's hooks, or else straight on. A profiler's MPI_ function
+ * calls the PMPI_ one, so a hook may run twice for one call. */
+#include "../hooks.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+static const hooks_t *hooks;
+
+void tagwire_set_hooks(const hooks_t *given) { __atomic_store_n(&hooks, given, __ATOMIC_RELEASE); }
+
+/* Looks in a library and in those that it needs. With `keeps`, the library then stays open. */
+static void *find_from(const char *path, const char *name, bool keeps) {
+    Dl_info own, other;
+    void *library = *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    void *symbol = library ? dlsym(library, name) : NULL;
+    if (symbol && dladdr(&hooks, &own) && dladdr(symbol, &other) &&
+        other.dli_fbase == own.dli_fbase)
+        symbol = NULL;
+    if (library && !(symbol && keeps)) dlclose(library);
+    return symbol;
+}
+
+/* Finds what the caller would have been bound to. RTLD_NEXT does not see an MPI that Python or
+ * another host has loaded outside the global scope, and a tail call hides the caller. */
+static void *find_next(const char *name, const void *caller, bool keeps) {
+    Dl_info from;
+    void *symbol = dlsym(RTLD_NEXT, name);
+    if (!symbol && dladdr(caller, &from)) symbol = find_from(from.dli_fname, name, keeps);
+    for (const struct link_map *map = _r_debug.r_map; map && !symbol; map = map->l_next)
+        symbol = find_from(map->l_name, name, keeps);
+    return symbol;
+}
+
+#define LIST(...) __VA_ARGS__
+/* A program with no MPI gets here through a weak symbol. */
+#define PASS_ON(hook, arguments)                                      \
+    const hooks_t *given = __atomic_load_n(&hooks, __ATOMIC_ACQUIRE); \
+    return !next ? -1 : given ? given->hook(next, LIST arguments) : next arguments
+
+/* Only Open MPI has these, and it calls them often. */
+#define INTERPOSE(name, hook, parameters, arguments)                    \
+    EXPORTED int name parameters {                                      \
+        static typeof(name) *found;                                     \
+        typeof(name) *next = __atomic_load_n(&found, __ATOMIC_RELAXED); \
+        if (!next)                                                      \
+            next = find_next(#name, __builtin_return_address(0), true), \
+            __atomic_store_n(&found, next, __ATOMIC_RELAXED);           \
+        PASS_ON(hook, arguments);                                       \
+    }
+
+/* Each of a process's modules may have an MPI of its own. */
+#define INTERPOSE_ANY(name, hook, parameters, arguments)                           \
+    EXPORTED int name parameters {                                                 \
+        typeof(name) *next = find_next(#name, __builtin_return_address(0), false); \
+        PASS_ON(hook, arguments);                                                  \
+    }
+
+#define INTERPOSE_MPI(name, ...) \
+    INTERPOSE_ANY(MPI_##name, __VA_ARGS__) INTERPOSE_ANY(PMPI_##name, __VA_ARGS__)
+
+INTERPOSE(opal_convertor_pack, pack,
+          (void *convertor, struct iovec *packed, uint32_t *count, size_t *length),
+          (convertor, packed, count, length))
+INTERPOSE(opal_convertor_unpack, unpack,
+          (void *convertor, struct iovec *packed, uint32_t *count, size_t *length),
+          (convertor, packed, count, length))
+INTERPOSE(opal_datatype_copy_content_same_ddt, copy_same,
+          (void *type, int32_t count, char *to, char *from), (type, count, to, from))
+/* A libmpi that binds its own symbols does this one with the three above, in pieces. */
+INTERPOSE(ompi_datatype_sndrcv, copy,
+          (const void *from, int32_t from_count, void *from_type, void *to, int32_t to_count,
+           void *to_type),
+          (from, from_count, from_type, to, to_count, to_type))
+INTERPOSE_MPI(Buffer_attach, attach, (void *buffer, int size), (buffer, size))
+INTERPOSE_MPI(Buffer_detach, detach, (void *buffer, int *size), (buffer, size))
+INTERPOSE_MPI(File_open, open, (void *comm, const char *name, int mode, void *info, void *file),
+              (comm, name, mode, info, file))
+
+EXPORTED int MPIX_Query_cuda_support(void) {
+    if (__atomic_load_n(&hooks, __ATOMIC_ACQUIRE)) return 1;
+    int (*next)(void) = find_next(__func__, __builtin_return_address(0), false);
+    return next ? next() : 0;
+}
