@@ -4,9 +4,9 @@
 
 #include "check.h"
 
-/* A type of 16 bytes. Open MPI 5 packs a long double without its padding, so there MPI_Pack cannot
- * judge every byte of one. */
-#define WIDE_TYPE (OMPI_MAJOR_VERSION < 5 ? MPI_LONG_DOUBLE : MPI_C_DOUBLE_COMPLEX)
+/* A type of 16 bytes that MPI_Pack can judge. Open MPI 5 packs a long double without its padding,
+ * and rounds a complex number's stride down to a multiple of its size. */
+#define WIDE_TYPE (OMPI_MAJOR_VERSION < 5 ? MPI_LONG_DOUBLE : MPI_2DOUBLE_PRECISION)
 
 /* `count` items of a committed type. */
 typedef struct {

@@ -64,10 +64,31 @@ static void many_types_pass_a_pending_receive(MPI_Comm pair) {
     MPI_Type_free(&kept);
 }
 
+/* Open MPI 5's own packing gets these strides wrong, so the bytes are checked one by one. */
+static void complex_numbers_at_odd_strides(MPI_Comm comm) {
+    describe("complex numbers 40 bytes apart");
+    MPI_Datatype three, type;
+    MPI_Type_create_hvector(3, 1, 40, MPI_C_DOUBLE_COMPLEX, &three);
+    MPI_Type_create_hindexed_block(3, 1, (MPI_Aint[]){0, 400, 104}, three, &type);
+    MPI_Type_commit(&type);
+    Buffer source = patterned(496, 1);
+    unsigned char packed[9][16];
+    if (is_sender(comm)) MPI_Send(source.data, 1, type, 1, 0, comm);
+    if (is_receiver(comm)) {
+        MPI_Recv(packed, 9, MPI_C_DOUBLE_COMPLEX, 0, 0, comm, MPI_STATUS_IGNORE);
+        for (int i = 0; i < 9; i++)
+            CHECK(!memcmp(packed[i], source.data + (int[]){0, 400, 104}[i / 3] + i % 3 * 40, 16));
+    }
+    MPI_Type_free(&three);
+    MPI_Type_free(&type);
+    release(source);
+}
+
 int main(void) {
     start_test();
     in_pairs(every_length_of_run);
     in_pairs(repeated_patterns);
     in_pairs(many_types_pass_a_pending_receive);
+    if (!on_ob1()) in_pairs(complex_numbers_at_odd_strides);
     return finish_test();
 }
