@@ -72,7 +72,6 @@ COLL_INLINE coll_call_t reducing(coll_kind_t kind, const void *send, void *recei
 #define SEND_BLOCKS const void *send, const int *send_counts, const int *send_at, type_t *send_type
 #define RECEIVE_BLOCKS \
     void *receive, const int *receive_counts, const int *receive_at, type_t *receive_type
-#define OPERANDS const void *send, void *receive, int count, type_t *type, ompi_op_t *op
 
 COLL_INLINE coll_call_t describe_bcast(void *buffer, int count, type_t *type, int root,
                                        const ompi_communicator_t *comm) {
@@ -104,8 +103,7 @@ COLL_INLINE coll_call_t describe_reduce(OPERANDS, int root, const ompi_communica
 /* `counts` is null where every rank gets `count` items. */
 COLL_INLINE coll_call_t describe_reduce_scatter(OPERANDS, const int *counts,
                                                 const ompi_communicator_t *comm) {
-    size_t ranks = ompi_group_size(comm->c_local_group), total = ranks * count;
-    for (size_t rank = 0; counts && rank < ranks; rank++) total += counts[rank];
+    size_t total = coll_scattered_count(count, counts, comm);
     coll_call_t call = reducing(counts ? COLL_REDUCE_SCATTER : COLL_REDUCE_SCATTER_BLOCK, send,
                                 receive, total, type, op, true);
     call.send.counts = counts;
@@ -236,8 +234,6 @@ COLL_INLINE bool is_left_to_open_mpi(ompi_op_t *op, ompi_communicator_t *comm,
     return is_left_to_open_mpi(op, comm, module) && module->name \
                ? coll_staged_##name(__VA_ARGS__, base)           \
                : own(__VA_ARGS__, base)
-
-#define LIST(...) __VA_ARGS__
 
 /* Like FORMS. `arguments` has the parameters' names, in parentheses. */
 #define REDUCTION_FORMS(name, description, arguments, ...)                                  \

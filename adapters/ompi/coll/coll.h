@@ -37,6 +37,10 @@ enum {
     COLL_EACH_FORM(apply, scan)                 \
     COLL_EACH_FORM(apply, exscan)
 
+/* Most reductions begin with these parameters. */
+#define OPERANDS const void *send, void *receive, int count, ompi_datatype_t *type, ompi_op_t *op
+#define LIST(...) __VA_ARGS__
+
 #define COLL_EACH_PREVIOUS(apply) COLL_EACH_REDUCTION(apply) apply(reduce_local)
 
 typedef struct {
@@ -218,6 +222,15 @@ COLL_INLINE tagwire_status coll_launch(pml_worker_t *home, const coll_call_t *ca
     case COLL_SCAN: return tagwire_scan(worker, group, send, receive, count, how, native);
     default: return tagwire_exscan(worker, group, send, receive, count, how, native);
     }
+}
+
+/* The items of a reduce-scatter's operands. `counts` is null where every rank gets `count` items.
+ */
+COLL_INLINE size_t coll_scattered_count(int count, const int *counts,
+                                        const ompi_communicator_t *comm) {
+    size_t ranks = ompi_group_size(comm->c_local_group), total = ranks * count;
+    for (size_t rank = 0; counts && rank < ranks; rank++) total += counts[rank];
+    return total;
 }
 
 /* The items that a reduction gives each rank, or would give the root. */

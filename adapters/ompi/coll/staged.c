@@ -17,8 +17,7 @@ static counts_t to_root(int count, int root, const ompi_communicator_t *comm) {
 
 /* `counts` is null where every rank gets `count` items. */
 static counts_t scattered(int count, const int *counts, const ompi_communicator_t *comm) {
-    size_t ranks = ompi_group_size(comm->c_local_group), total = ranks * count;
-    for (size_t rank = 0; counts && rank < ranks; rank++) total += counts[rank];
+    size_t total = coll_scattered_count(count, counts, comm);
     return (counts_t){total, counts ? counts[comm->c_my_rank] : count};
 }
 
@@ -32,7 +31,6 @@ static int stage(pml_staging_t *staging, const void **send, void **receive, coun
     return error;
 }
 
-#define LIST(...) __VA_ARGS__
 #define STAGE(counts)                                           \
     coll_module_t *module = (coll_module_t *)base;              \
     pml_staging_t staging;                                      \
@@ -60,7 +58,6 @@ static int stage(pml_staging_t *staging, const void **send, void **receive, coun
         return pml_unstage_later(&staging, error, comm, handle);                                   \
     }
 
-#define OPERANDS const void *send, void *receive, int count, ompi_datatype_t *type, ompi_op_t *op
 #define NAMES (send, receive, count, type, op)
 
 FORMS(reduce, to_root(count, root, comm), (send, receive, count, type, op, root), OPERANDS,
