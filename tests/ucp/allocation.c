@@ -42,12 +42,7 @@ static void active_messages_allocate_nothing(size_t header_length, size_t length
     int count = 0;
     sent_header = noise(5, header_length);
     sent_data = noise(1, length);
-    ucp_am_handler_param_t param = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
-                                                  UCP_AM_HANDLER_PARAM_FIELD_CB |
-                                                  UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                    .cb = count_message,
-                                    .arg = &count};
-    FINE(ucp_worker_set_am_recv_handler(right.worker, &param));
+    set_handler(right.worker, 0, count_message, &count);
     CHECK(allocations > 0);
     for (int sent = 1; sent <= 1100; sent++) {
         if (sent == 100) allocations = 0;

@@ -110,13 +110,7 @@ static ucs_status_t take_with_header(void *count, const void *header, size_t hea
 static void messages_to_different_handlers_keep_their_order(void) {
     int count = 0;
     void *sent[24];
-    ucp_am_handler_param_t param = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
-                                                  UCP_AM_HANDLER_PARAM_FIELD_CB |
-                                                  UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                    .id = 8,
-                                    .cb = take_with_header,
-                                    .arg = &count};
-    FINE(ucp_worker_set_am_recv_handler(right.worker, &param));
+    set_handler(right.worker, 8, take_with_header, &count);
     FINE(ucp_worker_set_am_handler(right.worker, 9, take_in_order, &count, UCP_AM_FLAG_WHOLE_MSG));
     for (int seed = 0; seed < 24; seed++) {
         size_t length = lengths[seed * 3 % 8];

@@ -39,12 +39,7 @@ static ucs_status_t hold(void *slot, const void *header, size_t header_length, v
 
 static void active_messages(void) {
     void *data;
-    ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
-                                                    UCP_AM_HANDLER_PARAM_FIELD_CB |
-                                                    UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                      .cb = hold,
-                                      .arg = &data};
-    FINE(ucp_worker_set_am_recv_handler(right.worker, &handler));
+    set_handler(right.worker, 0, hold, &data);
     FOR_EACH_LENGTH (length) {
         void *to = device_noise(2, length);
         data = NULL;

@@ -212,14 +212,19 @@ static inline ucs_status_t keep(void *argument, const void *header, size_t heade
     return it->verdict;
 }
 
-static inline void listen_on(ucp_worker_h worker, struct delivery *delivery) {
+static inline void set_handler(ucp_worker_h worker, unsigned id, ucp_am_recv_callback_t handler,
+                               void *argument) {
     ucp_am_handler_param_t param = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
                                                   UCP_AM_HANDLER_PARAM_FIELD_CB |
                                                   UCP_AM_HANDLER_PARAM_FIELD_ARG,
-                                    .id = 3,
-                                    .cb = keep,
-                                    .arg = delivery};
+                                    .id = id,
+                                    .cb = handler,
+                                    .arg = argument};
     FINE(ucp_worker_set_am_recv_handler(worker, &param));
+}
+
+static inline void listen_on(ucp_worker_h worker, struct delivery *delivery) {
+    set_handler(worker, 3, keep, delivery);
 }
 
 /* Memory that the right side has mapped. */
