@@ -144,12 +144,13 @@ $(PML_BUILD)/mpi_pingpong: examples/mpi_pingpong.c $(PML_BUILD)/link
 	@mkdir -p $(@D)
 	$(MPICC) -O2 -Wall -Wextra -Werror -o $@ $<
 
-# Beside it lies a libcuda.so that is no driver, as the toolkit's stub is.
+# Beside it lies a libcuda.so that is no driver, as the toolkit's stub is. It stands in for gdrcopy too.
 $(STANDIN): $(wildcard tests/cuda/standin/*.[ch]) tests/cuda/api.h
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -fPIC -fvisibility=hidden -shared -Wl,-soname,$(@F),-z,nodelete \
 	    -o $@ $(filter %.c,$^)
 	$(CC) -shared -Wl,-soname,$(@F) -o $(@D)/libcuda.so -x c /dev/null
+	ln -sf $(@F) $(@D)/libgdrapi.so.2
 
 build/cuda/%.o: tests/cuda/%.c $(CUDA_TREE)/include/tagwire.h \
                 $(wildcard tests/support/*.h tests/cuda/*.h) tests/cuda/standin/controls.h

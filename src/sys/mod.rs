@@ -10,6 +10,7 @@ pub mod exit;
 pub mod fork;
 pub mod host;
 pub mod knem;
+pub mod locality;
 pub mod log;
 pub mod mapping;
 pub mod memcheck;

@@ -1,6 +1,7 @@
 //! Another process: its end, and its memory by cross-memory attach.
 
 use rustix::io::Errno;
+use std::os::fd::{OwnedFd, RawFd};
 
 /// A process id as this process's namespace numbers it.
 pub type Pid = libc::pid_t;
@@ -19,6 +20,15 @@ pub fn is_dumpable() -> bool {
 /// Returns a number that is equal for processes that share their process ids, or zero.
 pub fn pid_namespace() -> u64 {
     rustix::fs::stat("/proc/self/ns/pid").map_or(0, |file| file.st_ino)
+}
+
+/// Duplicates a descriptor of another process, from Linux 5.6 on. That takes the same permission as
+/// reading its memory.
+pub fn take_file(pid: Pid, file: RawFd) -> Result<OwnedFd, Errno> {
+    use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+    let _stdio = super::stdio::guard();
+    let pid = rustix::process::Pid::from_raw(pid).ok_or(Errno::SRCH)?;
+    pidfd_getfd(pidfd_open(pid, PidfdFlags::empty())?, file, PidfdGetfdFlags::empty())
 }
 
 fn span(address: u64, length: usize) -> libc::iovec {

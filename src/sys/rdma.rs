@@ -1,5 +1,6 @@
 //! The ports of RDMA adapters, as sysfs tells of them.
 
+use super::locality::Pci;
 use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
@@ -9,7 +10,7 @@ const ROOT: &str = "/sys/class/infiniband";
 pub struct Port {
     pub device: String,
     pub number: u8,
-    folder: PathBuf,
+    pub folder: PathBuf,
 }
 
 /// One of a port's addresses.
@@ -52,6 +53,10 @@ impl Port {
         } else {
             (!state.starts_with("4:")).then(|| format!("it is not active (its state is {state})"))
         }
+    }
+
+    pub fn pci(&self) -> Option<Pci> {
+        Pci::at(&self.folder.join("../../device"))
     }
 
     pub fn is_ethernet(&self) -> bool {

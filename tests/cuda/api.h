@@ -50,9 +50,12 @@ enum {
     CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
     CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+    CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES = 14,
+    CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
 
     CU_DEVICE_ATTRIBUTE_MAX_PITCH = 11,
     CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY = 83,
+    CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS = 89,
     CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
     CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
 
@@ -72,6 +75,7 @@ enum {
     CU_MEM_ATTACH_GLOBAL = 1,
     CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
     CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1,
     CU_MEM_LOCATION_TYPE_DEVICE = 1,
     CU_MEM_LOCATION_TYPE_HOST_NUMA = 3,
     CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
@@ -81,6 +85,7 @@ typedef struct cuda_context *CUcontext;
 typedef struct cuda_stream *CUstream;
 typedef struct cuda_event *CUevent;
 typedef struct cuda_graph *CUgraph;
+typedef struct cuda_pool *CUmemoryPool;
 /* It stands for a module's function too. */
 typedef struct cuda_module *CUmodule;
 
@@ -108,6 +113,15 @@ struct cuda_physical_properties {
     uint64_t unused[2];
 };
 
+struct cuda_pool_properties {
+    int type, handle_types, location_type, device;
+    uint64_t unused[9];
+};
+
+struct cuda_pool_pointer {
+    char bytes[64];
+};
+
 struct cuda_access {
     int location_type, device, flags;
 };
@@ -120,6 +134,7 @@ struct cuda_access {
     X(DeviceGet, , (int *, int))                                                                 \
     X(DeviceGetCount, , (int *))                                                                 \
     X(DeviceGetName, , (char *, int, int))                                                       \
+    X(DeviceGetPCIBusId, , (char *, int, int))                                                   \
     X(DeviceGetAttribute, , (int *, int, int))                                                   \
     X(DevicePrimaryCtxRetain, , (CUcontext *, int))                                              \
     X(DevicePrimaryCtxRelease, _v2, (int))                                                       \
@@ -150,6 +165,18 @@ struct cuda_access {
     X(MemMap, , (void *, size_t, size_t, uint64_t, uint64_t))                                    \
     X(MemUnmap, , (void *, size_t))                                                              \
     X(MemSetAccess, , (void *, size_t, const struct cuda_access *, size_t))                      \
+    X(MemRetainAllocationHandle, , (uint64_t *, void *))                                         \
+    X(MemExportToShareableHandle, , (int *, uint64_t, int, uint64_t))                            \
+    X(MemImportFromShareableHandle, , (uint64_t *, void *, int))                                 \
+    X(MemPoolCreate, , (CUmemoryPool *, const struct cuda_pool_properties *))                    \
+    X(MemPoolDestroy, , (CUmemoryPool))                                                          \
+    X(MemPoolSetAccess, , (CUmemoryPool, const struct cuda_access *, size_t))                    \
+    X(MemAllocFromPoolAsync, , (void **, size_t, CUmemoryPool, CUstream))                        \
+    X(MemFreeAsync, , (void *, CUstream))                                                        \
+    X(MemPoolExportToShareableHandle, , (int *, CUmemoryPool, int, uint64_t))                    \
+    X(MemPoolImportFromShareableHandle, , (CUmemoryPool *, void *, int, uint64_t))               \
+    X(MemPoolExportPointer, , (struct cuda_pool_pointer *, void *))                              \
+    X(MemPoolImportPointer, , (void **, CUmemoryPool, struct cuda_pool_pointer *))               \
     X(MemGetAddressRange, _v2, (void **, size_t *, const void *))                                \
     X(PointerGetAttributes, , (unsigned, const int *, void **, const void *))                    \
     X(PointerSetAttribute, , (const void *, int, const void *))                                  \

@@ -7,8 +7,9 @@
 
 #define GUARD 256
 
-/* MAPPED is from virtual memory management, with a separate mapping for each granule. */
-enum kind { PAGEABLE, PINNED, DEVICE, MANAGED, POOLED, MAPPED };
+/* MAPPED is from virtual memory management, with a separate mapping for each granule. The
+ * SHARED kinds may be exported by descriptor. */
+enum kind { PAGEABLE, PINNED, DEVICE, MANAGED, POOLED, SHARED_POOLED, MAPPED, SHARED_MAPPED };
 
 struct buffer {
     enum kind kind;
@@ -16,8 +17,10 @@ struct buffer {
     size_t length, mapped;
 };
 
-static inline unsigned char *map_granules_at(int location, size_t length, size_t *mapped) {
+static inline unsigned char *map_granules_at(int location, int handle_types, size_t length,
+                                             size_t *mapped) {
     struct cuda_physical_properties where = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                             .handle_types = handle_types,
                                              .location_type = location};
     size_t granule;
     void *start;
@@ -38,12 +41,26 @@ static inline unsigned char *map_granules_at(int location, size_t length, size_t
 }
 
 static inline unsigned char *map_granules(size_t length, size_t *mapped) {
-    return map_granules_at(CU_MEM_LOCATION_TYPE_DEVICE, length, mapped);
+    return map_granules_at(CU_MEM_LOCATION_TYPE_DEVICE, 0, length, mapped);
 }
 
 static inline unsigned char *allocate_from_pool(size_t length) {
     void *start;
     CU(cu.MemAllocAsync(&start, length, NULL));
+    CU(cu.StreamSynchronize(NULL));
+    return start;
+}
+
+static inline unsigned char *allocate_from_shared_pool(size_t length) {
+    static CUmemoryPool pool;
+    struct cuda_pool_properties properties = {CU_MEM_ALLOCATION_TYPE_PINNED,
+                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                              CU_MEM_LOCATION_TYPE_DEVICE,
+                                              0,
+                                              {0}};
+    void *start;
+    if (!pool) CU(cu.MemPoolCreate(&pool, &properties));
+    CU(cu.MemAllocFromPoolAsync(&start, length, pool, NULL));
     CU(cu.StreamSynchronize(NULL));
     return start;
 }
@@ -58,12 +75,15 @@ static inline void copy_as(enum kind kind, void *to, const void *from, size_t le
 
 static inline struct buffer holding(enum kind kind, const void *bytes, size_t length) {
     size_t whole = length + 2 * GUARD, mapped = 0;
-    unsigned char *base = kind == PAGEABLE  ? blank(whole)
-                          : kind == PINNED  ? cuda_allocate_pinned(whole)
-                          : kind == DEVICE  ? cuda_allocate(whole)
-                          : kind == MANAGED ? cuda_allocate_managed(whole)
-                          : kind == POOLED  ? allocate_from_pool(whole)
-                                            : map_granules(whole, &mapped);
+    unsigned char *base =
+        kind == PAGEABLE  ? blank(whole)
+        : kind == PINNED  ? cuda_allocate_pinned(whole)
+        : kind == DEVICE  ? cuda_allocate(whole)
+        : kind == MANAGED ? cuda_allocate_managed(whole)
+        : kind == POOLED  ? allocate_from_pool(whole)
+        : kind == SHARED_POOLED
+            ? allocate_from_shared_pool(whole)
+            : map_granules_at(CU_MEM_LOCATION_TYPE_DEVICE, kind == SHARED_MAPPED, whole, &mapped);
     unsigned char *image = blank(whole);
     if (bytes) memcpy(image + GUARD, bytes, length);
     copy_as(kind, base, image, whole);
@@ -86,7 +106,7 @@ static inline void discard(struct buffer it) {
     unsigned char *base = it.start - GUARD;
     if (it.kind == PAGEABLE) {
         free(base);
-    } else if (it.kind == MAPPED) {
+    } else if (it.kind >= MAPPED) {
         CU(cu.MemUnmap(base, it.mapped));
         CU(cu.MemAddressFree(base, it.mapped));
     } else {

@@ -160,7 +160,7 @@ static void host_memory_that_only_a_gpu_may_touch_is_staged(void) {
     pair();
     struct buffer it = {MAPPED, NULL, LONG, 0};
     it.start =
-        map_granules_at(CU_MEM_LOCATION_TYPE_HOST_NUMA, LONG + 2 * GUARD, &it.mapped) + GUARD;
+        map_granules_at(CU_MEM_LOCATION_TYPE_HOST_NUMA, 0, LONG + 2 * GUARD, &it.mapped) + GUARD;
     cuda_copy(it.start - GUARD, blank(it.mapped), it.mapped);
     if (first) cuda_copy(it.start, pattern(1, LONG), LONG);
     CHECK(kind_at(it.start) == TAGWIRE_MEMORY_DEVICE);

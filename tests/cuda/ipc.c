@@ -153,6 +153,42 @@ static void closing_a_handle_does_not_block_progress(void) {
     check_buffer(it, 2);
 }
 
+/* The driver may make some calls wait until the GPU is idle. None is for a buffer that was used
+ * before. */
+static void known_buffers_move_beside_a_kernel_that_waits_for_them(void) {
+    struct hold hold;
+    pair();
+    if (standin) standin->exclusive_calls_wait = true;
+    struct shape shape = shape_of(PLANES, 50 * SHAPE_UNIT);
+    struct buffer it = first ? source_for(&shape, DEVICE, 1) : zeroed(DEVICE, shape.extent);
+    tagwire_data data = data_of(&shape, it);
+    struct buffer plain = filled(DEVICE, first, LONG);
+    for (int round = 0; round < 3; round++) {
+        if (round == 1) hold_stream(&hold, new_stream());
+        pass_data(&data);
+        pass_bytes(plain.start, 2, SHORT);
+        pass_bytes(plain.start, 3, LONG);
+        barrier();
+    }
+    end_hold(&hold);
+    check_buffer(plain, 1);
+    if (!first) check_shape(it, &shape, 1);
+}
+
+/* Memory is committed only where it is touched. */
+static void the_cache_is_bounded_in_bytes(void) {
+    enum { BUFFERS = 11, FEW = 8 };
+    pair();
+    unsigned char *into = cuda_allocate(LONG);
+    for (int i = 0; i < BUFFERS; i++)
+        pass_bytes(first ? cuda_allocate(1100 * MIB) : into, i, 64 * KIB);
+    uint64_t start = now();
+    if (first) return;
+    CHECK_COUNT(standin->ipc_opens, ==, BUFFERS);
+    AWAIT_COUNT(standin->open_handles, <, FEW);
+    CHECK(standin->open_handles > 0 || now() - start > SECOND);
+}
+
 static void a_child_does_not_wait_for_its_parents_closing(void) {
     pair();
     pass(DEVICE, 1, LONG);
@@ -201,6 +237,8 @@ void ipc_cases(void) {
     CASE(DEFAULT, ANY_DRIVER, one_buffer_may_replace_several());
     CASE(DEFAULT, ANY_DRIVER, the_cache_is_bounded(false));
     CASE(DEFAULT, ANY_DRIVER, the_cache_is_bounded(true));
+    CASE(DEFAULT, STANDIN, the_cache_is_bounded_in_bytes());
+    CASE(EVERYWHERE, ANY_DRIVER, known_buffers_move_beside_a_kernel_that_waits_for_them());
     CASE(DEFAULT, STANDIN, an_idle_handle_is_closed());
     CASE(DEFAULT, STANDIN, a_collision_at_other_addresses_is_resolved());
     CASE(WITH_IPC, ANY_DRIVER, handles_are_closed_when_their_peer_dies());

@@ -19,20 +19,14 @@ static const enum form PAIRS[][2] = {{ROWS, ROWS},
                                      {IRREGULAR, ROWS},
                                      {FLAT, IRREGULAR}};
 
-static long copies(void) { return standin ? standin->async_copies : 0; }
+static long copies(void) { return standin ? standin->async_copies + standin->launches : 0; }
 
-/* One dimension takes a few copies for each piece. More take at most one for each innermost line,
- * and two where the other side cuts it. */
-static long allowance(enum form form, size_t length) {
-    return form == PLANES            ? 2 * length / (128 * 32)
-           : form == FOUR_DIMENSIONS ? 2 * length / (64 * 16)
-           : form == IRREGULAR       ? 4 * 37
-                                     : 12;
-}
+/* Each staged piece takes a few copies or one kernel, whatever the form. */
+#define MOST_CALLS 18
 
 static void check_copies(long before, const enum form forms[2], size_t length, long extra) {
     long made = copies() - before;
-    if (made > allowance(forms[0], length) + allowance(forms[1], length) + extra)
+    if (made > MOST_CALLS + extra)
         FAIL("forms %d and %d: %ld copies for %zu bytes", forms[0], forms[1], made, length);
 }
 
@@ -48,6 +42,51 @@ static void messages_take_any_layout(enum kind from, enum kind to, size_t length
         if (!first) check_shape(it, &shape, i);
         discard(it);
     }
+}
+
+static void layouts_need_no_kernel(int fault) {
+    pair();
+    standin->kernel_fault = fault;
+    for (size_t i = 0; i < COUNT(PAIRS); i++) {
+        struct shape shape = shape_of(PAIRS[i][!first], 4 * SHAPE_UNIT);
+        struct buffer it = first ? source_for(&shape, DEVICE, i) : zeroed(DEVICE, shape.extent);
+        tagwire_data data = data_of(&shape, it);
+        pass_data(&data);
+        if (!first) check_shape(it, &shape, i);
+    }
+    CHECK_COUNT(standin->launches, ==, fault == WRONG_RESULT);
+}
+
+/* More runs than one table of the kernel's holds. */
+static void many_irregular_runs_take_few_kernels(void) {
+    enum { RUNS = 30000 };
+    struct shape shape = {
+        .layout = TAGWIRE_LAYOUT_IOVEC, .count = RUNS, .runs = calloc(RUNS, sizeof(tagwire_span))};
+    pair();
+    for (size_t i = 0; i < RUNS; i++) {
+        shape.runs[i] = (tagwire_span){shape.extent + 1 + byte_at(first, i) % 9, 1 + i * i % 7};
+        shape.extent = shape.runs[i].offset + shape.runs[i].length;
+        shape.length += shape.runs[i].length;
+    }
+    struct buffer it = first ? source_for(&shape, DEVICE, 1) : zeroed(DEVICE, shape.extent);
+    tagwire_data data = data_of(&shape, it);
+    pass_data(&data);
+    CHECK_COUNT(copies(), <=, MOST_CALLS);
+    if (!first) check_shape(it, &shape, 1);
+}
+
+static void planes_past_their_allocation_do_not_ruin_the_context(void) {
+    pair();
+    struct shape shape = shape_of(PLANES, 4 * SHAPE_UNIT);
+    struct buffer it = zeroed(DEVICE, first ? shape.length : shape.extent / 2);
+    tagwire_data data = data_of(&shape, it);
+    if (first)
+        OK(send_from(it.start, 1, it.length));
+    else
+        EXPECT(
+            finish(tagwire_receive_data(worker, FROM(peer.endpoint, 1), &data, &request), &request),
+            TAGWIRE_ERROR_DEVICE);
+    pass(DEVICE, 2, LONG);
 }
 
 static void accesses_take_any_layout(enum kind origin, enum kind target, size_t length) {
@@ -168,6 +207,10 @@ void layout_cases(void) {
     CASE(EVERYWHERE, ANY_DRIVER, accesses_take_any_layout(DEVICE, DEVICE, LONG_SHAPE));
     CASE(both, ANY_DRIVER, accesses_take_any_layout(DEVICE, PAGEABLE, LONG_SHAPE));
     CASE(both, ANY_DRIVER, accesses_take_any_layout(PAGEABLE, DEVICE, LONG_SHAPE));
+    CASE(DEFAULT, STANDIN, layouts_need_no_kernel(NO_COMPILER));
+    CASE(DEFAULT, STANDIN, layouts_need_no_kernel(WRONG_RESULT));
+    CASE(DEFAULT, ANY_DRIVER, many_irregular_runs_take_few_kernels());
+    CASE(DEFAULT, STANDIN, planes_past_their_allocation_do_not_ruin_the_context());
     CASE(both, ANY_DRIVER, a_truncated_message_may_end_within_a_row());
     CASE(both, ANY_DRIVER, an_iovec_may_span_allocations(4 * KIB, 4 * KIB));
     CASE(both, ANY_DRIVER, an_iovec_may_span_allocations(64 * KIB, 64 * KIB));

@@ -102,6 +102,8 @@ static void driver_cases(void) {
     layout_cases();
     one_sided_cases();
     ipc_cases();
+    descriptor_cases();
+    gdrcopy_cases();
     combining_cases();
     pipeline_cases();
     plain_copy_cases();

@@ -39,6 +39,8 @@ void message_cases(void);
 void layout_cases(void);
 void one_sided_cases(void);
 void ipc_cases(void);
+void descriptor_cases(void);
+void gdrcopy_cases(void);
 void combining_cases(void);
 void pipeline_cases(void);
 void plain_copy_cases(void);

@@ -107,6 +107,7 @@ static inline void end_case(void) {
         AWAIT_COUNT(standin->pinned_bytes, ==, 0);
         AWAIT_COUNT(standin->streams, ==, 0);
         AWAIT_COUNT(standin->events, ==, 0);
+        AWAIT_COUNT(standin->gdrcopy_pins, ==, 0);
         AWAIT_COUNT(standin->modules, ==, 0);
         AWAIT_COUNT(standin->primary_references, ==, own_references);
         CHECK_COUNT(standin->misuses, ==, own_misuses);

@@ -37,9 +37,9 @@ def test_bandwidth(cuda_tests, on_standin):
 
 @pytest.mark.ptx
 def test_nvidias_assembler_takes_every_kernel(cuda_tests, on_standin, tmp_path):
-    run(cuda_tests, "every_kernel", env=on_standin | {"CUDA_STANDIN_PTX_FOLDER": tmp_path})
+    run(cuda_tests, "every_kernel", "few_kernels", env=on_standin | {"CUDA_STANDIN_PTX_FOLDER": tmp_path})
     kernels = sorted(tmp_path.glob("*.ptx"))
-    assert len(kernels) == 36
+    assert len(kernels) == 37
     for kernel in kernels:
         for gpu in ["sm_60", "sm_90", "sm_120"]:
             options = ["--warning-as-error", f"--gpu-name={gpu}"]

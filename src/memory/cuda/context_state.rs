@@ -12,7 +12,7 @@ use cudarc::driver::sys::{self, CUevent, CUresult, CUstream};
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 const SHORTEST_PINNED: usize = 1 << 10;
 pub const LONGEST_PINNED: usize = 512 << 10;
@@ -34,6 +34,9 @@ struct Pool {
     /// The addresses of the free buffers, listed by the logarithm of their length.
     spare: [Vec<usize>; LONGEST_PINNED.ilog2() as usize + 1],
     events: Vec<CUevent>,
+    /// How many more events there are, which are recorded and not yet dropped.
+    events_out: usize,
+    device_memory: Vec<u64>,
 }
 
 pub struct ContextState {
@@ -43,6 +46,10 @@ pub struct ContextState {
     /// Each kernel's function by its name, or why it cannot be used.
     pub kernels: Mutex<BTreeMap<String, Result<usize>>>,
     pub modules: Mutex<Vec<usize>>,
+    /// The copying kernel's function, if that has passed its proof.
+    pub copy_kernel: OnceLock<Option<usize>>,
+    /// Whether gdrcopy has passed its proof.
+    pub has_gdrcopy: OnceLock<bool>,
     streams: [CUstream; 2],
     /// The first slab's fingerprint changes when the context is reset.
     first_slab: u64,
@@ -91,6 +98,8 @@ impl ContextState {
             sync_memops: SyncMemops::new(),
             kernels: Mutex::default(),
             modules: Mutex::default(),
+            copy_kernel: OnceLock::new(),
+            has_gdrcopy: OnceLock::new(),
             streams: [null_mut(); 2],
             first_slab,
             fingerprint: driver::fingerprint(first_slab),
@@ -144,6 +153,7 @@ impl ContextState {
                 let untimed = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
                 call!(cuEventCreate(&mut event, untimed))?;
             }
+            lock(&self.pool).events_out += 1;
             let recorded =
                 Event { state: self.clone(), event, _pending: self.pending_events.upgrade() };
             call!(cuEventRecord(event, stream)).map(|()| recorded)
@@ -162,6 +172,28 @@ impl ContextState {
         let queued = queue(stream);
         // SAFETY: the stream was made in this context, which is current.
         Ok((unsafe { self.record(stream) }?, queued))
+    }
+
+    /// Like [`Self::enqueue`], but waits for the end. It is for proofs.
+    pub fn run(self: &Arc<Self>, queue: impl FnOnce(CUstream) -> Result<()>) -> Result<()> {
+        let enqueued = self.enqueue(Direction::ToDevice, queue);
+        self.synchronize();
+        let (event, queued) = enqueued?;
+        queued.and(event.poll().unwrap_or(Ok(())))
+    }
+
+    /// Whether all that was enqueued is known to be over.
+    pub fn is_idle(&self) -> bool {
+        lock(&self.pool).events_out == 0
+    }
+
+    /// Allocates device memory that lasts as long as this, since freeing waits for the GPU.
+    pub fn allocate(&self, length: usize) -> Result<u64> {
+        let (_entered, mut start) = (self.context.enter()?, 0);
+        // SAFETY: the call only writes the address, through a reference.
+        unsafe { call!(cuMemAlloc_v2(&mut start, length)) }?;
+        lock(&self.pool).device_memory.push(start);
+        Ok(start)
     }
 
     /// Like [`Self::record`], for a caller's stream, which may be capturing a graph.
@@ -208,6 +240,9 @@ impl Drop for ContextState {
             }
             for &module in lock(&self.modules).iter() {
                 let _ = raw!(cuModuleUnload(module as sys::CUmodule));
+            }
+            for &start in &pool.device_memory {
+                let _ = raw!(cuMemFree_v2(start));
             }
             for &slab in &pool.slabs {
                 let _ = raw!(cuMemFreeHost(slab as *mut _));
@@ -270,6 +305,8 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        lock(&self.state.pool).events.push(self.event);
+        let mut pool = lock(&self.state.pool);
+        pool.events.push(self.event);
+        pool.events_out -= 1;
     }
 }

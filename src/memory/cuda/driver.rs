@@ -1,11 +1,11 @@
 //! The driver's contexts, and what it knows of a pointer.
 
 use super::MemoryKind;
-use super::library::{call, check, look_up, raw};
+use super::library::{call, check, look_up, obstacle, raw};
 use crate::base::{Error, Result};
 use crate::sys::own_memory::is_readable;
 use cudarc::driver::sys::{self, CUpointer_attribute as Attribute, CUresult, CUstreamCaptureMode};
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::ops::Range;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::ptr::null_mut;
@@ -83,6 +83,33 @@ pub fn allocation_range(address: u64) -> Range<u64> {
         [CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE],
     );
     start..start + length
+}
+
+/// The addresses of the allocation at an address, or of its chunk if it is from `cuMemMap`. A
+/// context must be current.
+pub fn mapping_at(address: u64) -> Result<Range<u64>> {
+    let (mut start, mut length) = (0, 0);
+    // SAFETY: the call only writes its results.
+    unsafe { call!(cuMemGetAddressRange_v2(&mut start, &mut length, address)) }?;
+    Ok(start..start + length as u64)
+}
+
+/// The kinds of handle that memory may be exported by, as bits, and its pool or zero.
+pub fn sharing_of(address: u64) -> [u64; 2] {
+    use Attribute::*;
+    attributes(
+        address,
+        [CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE],
+    )
+}
+
+/// The PCI address of the GPU that this thread uses, if there is a driver and it has chosen one.
+pub fn current_bus_id() -> Option<String> {
+    obstacle().is_none().then(Context::current)??;
+    let (mut text, device) = ([0u8; 32], Context::current_device().ok()?);
+    // SAFETY: the call writes no more than that length.
+    unsafe { call!(cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), 32, device)) }.ok()?;
+    Some(CStr::from_bytes_until_nul(&text).ok()?.to_str().ok()?.to_lowercase())
 }
 
 /// Makes a dma-buf of the pages that hold a range, and gives the range's offset in it.
@@ -186,6 +213,23 @@ impl Context {
         // SAFETY: the call only writes the handle, through a reference.
         let _ = unsafe { raw!(cuCtxGetCurrent(&mut context)) };
         (!context.is_null()).then_some(Self(context as usize))
+    }
+
+    pub fn current_device() -> Result<i32> {
+        let mut device = 0;
+        // SAFETY: the call only writes the device, through a reference.
+        unsafe { call!(cuCtxGetDevice(&mut device)) }.map(|()| device)
+    }
+
+    /// Whether the CPU may touch managed memory while a kernel runs.
+    pub fn shares_managed_memory(self) -> bool {
+        let name = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS;
+        let mut value = 0;
+        // SAFETY: the call only writes the value, through a reference.
+        let ask = |_entered| unsafe {
+            call!(cuDeviceGetAttribute(&mut value, name, Self::current_device()?))
+        };
+        self.enter().and_then(ask).is_ok() && value != 0
     }
 
     /// Picks a context for memory from a pool or `cuMemMap`, which belongs only to a device.

@@ -3,19 +3,29 @@
 
 use super::Site;
 use super::context_state::Direction;
-use super::imports::{self, IpcAllocation};
+use super::copy_kernel::{CopyKernel, FEW_CALLS};
+use super::descriptors::Export;
+use super::driver::Allocation;
+use super::imports;
 use super::layout::{Copy2d, DeviceLayout};
 use super::library::call;
+use super::mapping::IpcAllocation;
 use super::staged::{DeviceData, DirectCopy};
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result, reach};
 use crate::memory::{Run, Strided};
 use crate::sys::host;
+use crate::sys::process::Pid;
 use crate::wire::rkey::Rkey;
-use cudarc::driver::sys::CUipcMemHandle;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 use zerocopy::{FromBytes, Immutable, IntoBytes, transmute};
 
-const RKEY_KIND: u8 = 1;
+/// The kinds of rkey: with the driver's handle, or with a list of descriptors.
+const BY_HANDLE: u8 = 1;
+const BY_DESCRIPTOR: u8 = 4;
+/// In the time of a call, staging moves about this much.
+const WORTH_A_CALL: usize = 32 << 10;
+/// Data in more 2D copies than this is staged, which bounds the kernel's tables.
+const MOST_COPIES: usize = 32 << 10;
 
 /// The body of an rkey for device data.
 #[derive(FromBytes, IntoBytes, Immutable)]
@@ -37,6 +47,16 @@ impl Drop for Exporter {
     fn drop(&mut self) {
         self.0.into_iter().for_each(imports::forget);
     }
+}
+
+/// Whom an rkey is for.
+#[derive(Clone, Copy)]
+pub enum Importer {
+    ThisProcess,
+    /// Descriptors pass only where cross-memory attach may be used.
+    Peer {
+        has_cma: bool,
+    },
 }
 
 fn is_within(offset: u64, block: usize, dimensions: &[Dimension], length: u64) -> bool {
@@ -66,47 +86,66 @@ impl DeviceData {
     }
 
     /// Packs an rkey, unless the process that it is for could not read the data directly.
-    pub fn export(&self, to_this_process: bool) -> Option<Rkey> {
+    pub fn export(&self, to: Importer) -> Option<Rkey> {
         static PROCESS: LazyLock<Option<u64>> =
             LazyLock::new(|| host::random().ok().map(u64::from_ne_bytes));
-        let Site { state, allocation, .. } = &self.sites[0];
+        let Site { state, allocation, export, .. } = &self.sites[0];
         let DeviceLayout::Strided(strided) = &self.layout else { return None };
-        let (block, dimensions) = (strided.block(), strided.dimensions());
-        let mut handle = CUipcMemHandle { reserved: [0; 64] };
-        let offset = (strided.start() as u64).wrapping_sub(allocation.start);
-        let is_inside = is_within(offset, block, &dimensions, allocation.length);
-        if !(state.uses_ipc && is_inside && self.is_exportable()) {
+        let (first, block, dimensions) =
+            (strided.start() as u64, strided.block(), strided.dimensions());
+        let offset = first.wrapping_sub(allocation.start);
+        if !(state.uses_ipc
+            && is_within(offset, block, &dimensions, allocation.length)
+            && self.is_exportable())
+        {
             return None;
-        } else if !to_this_process {
-            // Some drivers say of `cuMemAlloc`'s memory that it cannot be exported, so that is not asked.
-            if !allocation.has_context || allocation.is_managed {
-                return None;
-            }
-            let _entered = state.context.enter().ok()?;
-            // SAFETY: the call only writes the handle, through a reference.
-            unsafe { call!(cuIpcGetMemHandle(&mut handle, allocation.start)) }.ok()?;
         }
-        let exported = IpcAllocation {
-            process: (*PROCESS)?,
-            allocation: allocation.id,
-            start: allocation.start,
-            length: allocation.length,
-            handle: transmute!(handle.reserved),
+        let Allocation { id, start, length, .. } = *allocation;
+        let mut exported =
+            IpcAllocation { process: (*PROCESS)?, allocation: id, start, length, handle: [0; 64] };
+        let kind = match to {
+            Importer::ThisProcess => BY_HANDLE,
+            _ if allocation.is_managed => return None,
+            // Some drivers say of `cuMemAlloc`'s memory that it cannot be exported, so that is not asked.
+            _ if allocation.has_context => {
+                let _entered = state.context.enter().ok()?;
+                // SAFETY: the call only writes the handle, which has that length.
+                unsafe { call!(cuIpcGetMemHandle((&raw mut exported.handle).cast(), start)) }
+                    .ok()?;
+                BY_HANDLE
+            }
+            Importer::Peer { has_cma: false } => return None,
+            Importer::Peer { has_cma: true } => {
+                let reach = reach(first.into(), block, &dimensions);
+                let addresses = reach.start as u64..reach.end as u64;
+                let made = Export::of(allocation, addresses, self.length, exported.process)?;
+                // A region's first export is the one that is kept open.
+                Arc::ptr_eq(export.get_or_init(|| made.clone()), &made).then_some(())?;
+                (exported.allocation, exported.handle) = (made.id(), transmute!(made.place()));
+                (exported.start, exported.length) =
+                    (made.range.start, made.range.end - made.range.start);
+                BY_DESCRIPTOR
+            }
         };
+        let offset = first - exported.start;
         let dimensions = dimensions.map(|level| [level.count, level.stride as u64]);
         let packed = PackedRkey { exported, offset, block: block as u64, dimensions };
-        Some(Rkey::new(RKEY_KIND, &packed))
+        Some(Rkey::new(kind, &packed))
     }
 
     /// Starts to copy some of the exported bytes to the front of this data. `exporter` is `None` for
-    /// this process. On false or an error the data can still be written; an error is worth a log line.
+    /// this process, and has a process id where cross-memory attach may be used. On false or an error the data can still be written; an error is worth a log line.
     pub fn import(
         &mut self,
         rkey: &Rkey,
-        exporter: Option<&mut Exporter>,
+        exporter: Option<(&mut Exporter, Option<Pid>)>,
         wanted: &[Blocks],
     ) -> Result<bool> {
-        let Some(PackedRkey { exported, offset, block, dimensions }) = rkey.body(RKEY_KIND) else {
+        let by_handle = rkey.body(BY_HANDLE);
+        let has_handle = by_handle.is_some();
+        let Some(PackedRkey { exported, offset, block, dimensions }) =
+            by_handle.or_else(|| rkey.body(BY_DESCRIPTOR))
+        else {
             return Ok(false);
         };
         let dimensions =
@@ -115,18 +154,24 @@ impl DeviceData {
             return Ok(false);
         }
         let (state, block) = (&self.sites[0].state, block as usize);
-        let (import, start, length) = match exporter {
+        let import = match exporter {
             _ if !state.uses_ipc || self.states().len() > 1 => return Ok(false),
             // This process's memory may be another GPU's, which only a copy is sure to reach.
-            None if self.combining.is_some() => return Ok(false),
-            None => (None, exported.start, exported.length),
-            Some(Exporter(process)) => {
+            None if self.combining.is_some() || !has_handle => return Ok(false),
+            None => None,
+            Some((_, None)) if !has_handle => return Ok(false),
+            Some((Exporter(process), pid)) => {
                 let is_same = *process.get_or_insert(exported.process) == exported.process;
-                let found = if is_same { imports::open(&exported, state)? } else { None };
+                let pid = pid.filter(|_| !has_handle);
+                let found = if is_same { imports::open(&exported, pid, state)? } else { None };
                 let Some(import) = found else { return Ok(false) };
-                (Some(import.clone()), import.start, import.length)
+                Some(import)
             }
         };
+        let borrowed = import.as_ref().map(|import| import.borrow(state)).transpose()?;
+        let (start, length) = borrowed.as_ref().map_or((exported.start, exported.length), |it| {
+            (it.range.start, exported.length.min(it.range.end - it.range.start))
+        });
         let outside = || Error::invalid("the peer's device data lies outside its allocation");
         // SAFETY: only the driver reads it, and only once it is known to be within the allocation.
         let whole =
@@ -136,7 +181,8 @@ impl DeviceData {
         }
         let source = select(whole, wanted).ok_or_else(outside)?;
         let length: usize = wanted.iter().map(|blocks| blocks.bytes()).sum();
-        let Some(copies) = source.copies_to(&self.layout, length.min(self.length)) else {
+        let length = length.min(self.length);
+        let Some(copies) = source.copies_to(&self.layout, length, MOST_COPIES) else {
             return Ok(false);
         };
         let incoming = copies.first().map_or(0, |copy| copy.from.start);
@@ -145,17 +191,38 @@ impl DeviceData {
         {
             return Ok(false);
         }
-        // SAFETY: the peer keeps its side until it is answered, and `direct` keeps that mapped. The
-        // handle was opened with peer access, so a kernel reaches it too.
+        // The driver refuses a copy past an allocation, where a kernel would ruin the context.
+        let is_valid = |copy: &Copy2d| {
+            self.sites.iter().any(|site| copy.backwards().reads_within(site.allocation.range()))
+        };
+        let kernel =
+            || (import.is_some() && copies.iter().all(is_valid)).then(|| CopyKernel::of(state))?;
+        let calls: usize = copies.iter().map(|copy| copy.calls()).sum();
+        let first_choice = (calls > FEW_CALLS).then(kernel).flatten();
+        if first_choice.is_none() && calls > FEW_CALLS + length / WORTH_A_CALL {
+            return Ok(false);
+        }
+        let mut tables = Vec::new();
+        // SAFETY: the peer keeps its side until it is answered, and `direct` keeps that mapped. It
+        // was mapped with access for this GPU, so a kernel reaches it too.
         let queue = |stream| unsafe {
-            match self.combining {
-                Some(combining) => combining.enqueue(stream, incoming, 0..copies[0].width),
-                None => copies.iter().try_for_each(|copy| copy.enqueue(stream, false)),
+            // A pool's allocation is then freed ahead of the event.
+            let _borrowed = borrowed;
+            if let Some(combining) = self.combining {
+                return combining.enqueue(stream, incoming, 0..copies[0].width);
+            }
+            let mut by_kernel = |it: CopyKernel| it.enqueue(state, stream, &copies, &mut tables);
+            match first_choice {
+                Some(kernel) => by_kernel(kernel),
+                // A driver may refuse a pitch within one device.
+                None => (copies.iter().try_for_each(|copy| copy.enqueue(stream, false))).or_else(
+                    |error| kernel().filter(|_| !is_one_run).map_or(Err(error), by_kernel),
+                ),
             }
         };
         let (event, queued) = state.enqueue(Direction::ToDevice, queue)?;
-        self.direct = Some(DirectCopy { event, _import: import });
-        // A driver may refuse a pitch within one device. Staged pieces then follow in this stream.
+        self.direct = Some(DirectCopy { event, _import: import, _tables: tables });
+        // After a refusal, staged pieces follow in this stream.
         Ok(queued.is_ok())
     }
 }

@@ -1,172 +1,66 @@
-//! The kernels that combine two arrays on a GPU. The driver compiles each from PTX at its first use
-//! in a context, and it is used only once it has given the host's results.
+//! Compiles and launches kernels. The driver compiles each from PTX at its first use in a context,
+//! and it is used only once it has given the host's results.
 
-use super::context_state::{ContextState, Direction};
+use super::context_state::ContextState;
 use super::library::call;
-use crate::base::{Element, Error, ErrorKind, Operator, RawSpan, Reduction, Result, Update};
+use crate::base::{Error, ErrorKind, Result};
 use crate::sys::mutex::lock;
 use cudarc::driver::sys::{CUfunction, CUstream};
 use std::ffi::{CString, c_void};
-use std::ops::Range;
 use std::ptr::null_mut;
-use std::sync::Arc;
-
-const THREADS_A_BLOCK: usize = 256;
-/// This is enough to fill any GPU several times over.
-const MOST_BLOCKS: usize = 8192;
-
-/// The name and the PTX of the kernel for an operator and a type, if there is one.
-fn source(update: Update) -> Option<(String, String)> {
-    use {Element::*, Operator::*};
-    let kind = match update.element() {
-        Int32 => "s32",
-        Uint32 => "u32",
-        Int64 => "s64",
-        Uint64 => "u64",
-        Float32 => "f32",
-        Float64 => "f64",
-        _ => return None,
-    };
-    let (is_float, bits) = (kind.starts_with('f'), &kind[1..]);
-    let apply = |instruction: &str, kind: &str| format!("{instruction}.{kind} %a, %a, %b;");
-    // PTX's own minimum and maximum differ from the host's for NaN and for zeros.
-    let select =
-        |test| format!("setp.{test}.{kind} %takes_a, %a, %b; selp.b{bits} %a, %a, %b, %takes_a;");
-    let (name, operation) = match update.operator() {
-        Add => ("add", apply(if is_float { "add.rn" } else { "add" }, kind)),
-        Multiply => ("mul", apply(if is_float { "mul.rn" } else { "mul.lo" }, kind)),
-        Min => ("min", select("lt")),
-        Max => ("max", select("gt")),
-        And => ("and", apply("and", &format!("b{bits}"))),
-        Or => ("or", apply("or", &format!("b{bits}"))),
-        Xor => ("xor", apply("xor", &format!("b{bits}"))),
-        _ => return None,
-    };
-    let name = format!("tagwire_{name}_{kind}");
-    let text = (include_str!("combine.ptx").replace("{name}", &name))
-        .replace("{bits}", bits)
-        .replace("{bytes}", &update.element().size().to_string())
-        .replace("{operation}", &operation);
-    Some((name, text))
-}
 
 #[derive(Clone, Copy)]
-pub struct Kernel {
-    function: usize,
-    /// The bytes of one element.
-    pub size: usize,
-}
+pub struct Function(pub usize);
 
-impl Kernel {
-    /// Combines the whole elements among `length` bytes at the first two addresses into the third.
-    ///
-    /// # Safety
-    /// The kernel's context is current, and is the stream's. Its GPU can reach the three arrays,
-    /// which are aligned, and last until the kernel is over.
-    pub unsafe fn enqueue(self, stream: CUstream, arrays: [usize; 3], length: usize) -> Result<()> {
-        let ([incoming, own, result], count) = (arrays, length / self.size);
-        let mut values = [incoming, own, result, count * self.size];
-        let mut arguments = values.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
-        let blocks = count.div_ceil(THREADS_A_BLOCK).clamp(1, MOST_BLOCKS) as u32;
-        let (function, threads) = (self.function as CUfunction, THREADS_A_BLOCK as u32);
-        let (arguments, extra) = (arguments.as_mut_ptr(), null_mut());
-        // SAFETY: the driver copies the four arguments within the call, and the caller keeps the arrays.
-        unsafe {
-            call!(cuLaunchKernel(
-                function, blocks, 1, 1, threads, 1, 1, 0, stream, arguments, extra
-            ))
-        }
+impl Function {
+    /// Gives the function with this name. The first call for each waits for the compiler, and for
+    /// `agrees` to compare its results with the host's.
+    pub fn proven(
+        state: &ContextState,
+        name: &str,
+        text: &str,
+        agrees: impl FnOnce(Self) -> Result<bool>,
+    ) -> Result<Self> {
+        let prepare = || {
+            let function = Self::load(state, name, text)?;
+            let differs =
+                || Error::new(ErrorKind::Device, "the GPU's results differ from the host's");
+            agrees(function)?.then_some(function.0).ok_or_else(differs)
+        };
+        let mut known = lock(&state.kernels);
+        let found = known.entry(name.into());
+        found.or_insert_with(|| prepare().map_err(|error| error.within(name))).clone().map(Self)
     }
-}
 
-/// What becomes of the bytes that are written to some device data. The arrays are addresses.
-#[derive(Clone, Copy)]
-pub struct Combining {
-    pub kernel: Kernel,
-    pub own: usize,
-    pub result: usize,
-}
+    fn load(state: &ContextState, name: &str, text: &str) -> Result<Self> {
+        let [name, text] = [name, text].map(|it| CString::new(it).expect("PTX has no null"));
+        let _entered = state.context.enter()?;
+        let _stdio = crate::sys::stdio::guard();
+        let (mut module, mut function) = (null_mut(), null_mut());
+        // SAFETY: both strings end with a null, and each call only writes its handle.
+        unsafe {
+            call!(cuModuleLoadData(&mut module, text.as_ptr().cast()))?;
+            lock(&state.modules).push(module as usize);
+            call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
+        }
+        Ok(Self(function as usize))
+    }
 
-impl Combining {
-    /// Combines a range of the data with what is at the address `incoming`.
-    ///
     /// # Safety
-    /// As for [`Kernel::enqueue`].
-    pub unsafe fn enqueue(
+    /// The function's context is current, and is the stream's. These are its arguments, and its GPU
+    /// can reach the memory that they lead to until it is over.
+    pub unsafe fn launch<const N: usize>(
         self,
         stream: CUstream,
-        incoming: usize,
-        range: Range<usize>,
+        [blocks, threads]: [usize; 2],
+        mut arguments: [usize; N],
     ) -> Result<()> {
-        let arrays = [incoming, self.own + range.start, self.result + range.start];
-        // SAFETY: these are the caller's promises.
-        unsafe { self.kernel.enqueue(stream, arrays, range.len()) }
-    }
-}
-
-/// Two arrays in which each of some awkward values meets each other, and whose length fits no block.
-fn samples(update: Update) -> [Vec<u8>; 2] {
-    // The host computes in the program's floating-point mode, which may trap on an overflow or a NaN,
-    // and may flush tiny numbers to zero. These values meet none of that.
-    let floats = [0.0f64, -0.0, 1.0, -2.5, 0.1, 1e-15, 3e18, 7.0];
-    let integers = [0, 1, -1, 0x5a5a, i64::MAX, i64::MIN, 1 << 31, 0x1234_5678_9abc_def1];
-    let value = |index: usize| match update.element() {
-        Element::Float32 => (floats[index] as f32).to_ne_bytes().to_vec(),
-        Element::Float64 => floats[index].to_ne_bytes().to_vec(),
-        Element::Int32 | Element::Uint32 => (integers[index] as i32).to_ne_bytes().to_vec(),
-        _ => integers[index].to_ne_bytes().to_vec(),
-    };
-    [1, floats.len()].map(|step| (0..1001).flat_map(|at| value(at / step % floats.len())).collect())
-}
-
-/// Gives a kernel that is proven. The first call for each waits for the compiler and for the GPU.
-pub fn proven(state: &Arc<ContextState>, update: Update) -> Result<Kernel> {
-    let (name, text) = source(update).ok_or_else(|| {
-        Error::invalid("a GPU combines only numbers of 32 or 64 bits, and by no logical operator")
-    })?;
-    let (mut found, size) = (lock(&state.kernels), update.element().size());
-    let prepare = |name: &String| {
-        let function = load(state, name, text)?;
-        prove(state, Kernel { function, size }, update)
-            .map(|()| function)
-            .map_err(|error| error.within(name))
-    };
-    found.entry(name).or_insert_with_key(prepare).clone().map(|function| Kernel { function, size })
-}
-
-fn load(state: &ContextState, name: &str, text: String) -> Result<usize> {
-    let [name, text] = [name.into(), text].map(|it| CString::new(it).expect("PTX has no null"));
-    let _entered = state.context.enter()?;
-    let _stdio = crate::sys::stdio::guard();
-    let (mut module, mut function) = (null_mut(), null_mut());
-    // SAFETY: both strings end with a null, and each call only writes its handle.
-    unsafe {
-        call!(cuModuleLoadData(&mut module, text.as_ptr().cast()))?;
-        lock(&state.modules).push(module as usize);
-        call!(cuModuleGetFunction(&mut function, module, name.as_ptr()))?;
-    }
-    Ok(function as usize)
-}
-
-fn prove(state: &Arc<ContextState>, kernel: Kernel, update: Update) -> Result<()> {
-    let [incoming, own] = samples(update);
-    let length = own.len();
-    // The element after the results must stay zero.
-    let mut expected = vec![0; length + kernel.size];
-    let results = &mut expected[..length];
-    Reduction::new(update)?.combine(RawSpan::from(&incoming), (&own).into(), results.into());
-    let mut pinned = state.pinned(3 * length + kernel.size)?;
-    let given = [incoming, own, vec![0; expected.len()]].concat();
-    pinned[..given.len()].copy_from_slice(&given);
-    let arrays = [0, 1, 2].map(|index| pinned.as_mut_ptr() as usize + index * length);
-    // SAFETY: `enqueue` makes the context current, and the pinned memory outlasts the wait below.
-    let queue = |stream| unsafe { kernel.enqueue(stream, arrays, length) };
-    let enqueued = state.enqueue(Direction::ToDevice, queue);
-    state.synchronize();
-    let (event, queued) = enqueued?;
-    queued.and(event.poll().unwrap_or(Ok(())))?;
-    match pinned[2 * length..given.len()] == expected {
-        true => Ok(()),
-        false => Err(Error::new(ErrorKind::Device, "the GPU's results differ from the host's")),
+        let mut places = arguments.each_mut().map(|value| (&raw mut *value).cast::<c_void>());
+        let (function, blocks, threads) = (self.0 as CUfunction, blocks as u32, threads as u32);
+        let (places, extra) = (places.as_mut_ptr(), null_mut());
+        // SAFETY: the driver copies the arguments within the call.
+        unsafe {
+            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, places, extra))
+        }
     }
 }

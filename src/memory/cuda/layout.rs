@@ -66,6 +66,17 @@ impl Copy2d {
         self.height == 1 || suits(self.from) && suits(self.to)
     }
 
+    /// How many calls the driver needs for it, unless it refuses the pitch.
+    pub fn calls(self) -> usize {
+        if self.is_one_call() { 1 } else { self.height }
+    }
+
+    /// Whether the side that it reads lies within these addresses.
+    pub fn reads_within(self, range: Range<u64>) -> bool {
+        let rows = [self.from.start, self.from.at(self.height - 1)].map(|row| row as u64);
+        rows.iter().all(|row| range.contains(row) && self.width as u64 <= range.end - row)
+    }
+
     /// Puts the copy on a stream. With `falls_back`, a call for each row stands in for a 2D copy that
     /// the driver refuses.
     ///
@@ -218,10 +229,8 @@ impl DeviceLayout {
         copies
     }
 
-    /// The copies of the first `length` bytes to other data on a device, if they are few.
-    pub fn copies_to(&self, other: &Self, length: usize) -> Option<Vec<Copy2d>> {
-        /// In the time of a call, staging moves about this much.
-        const WORTH_A_CALL: usize = 32 << 10;
+    /// The copies of the first `length` bytes to other data on a device, if they are at most `most`.
+    pub fn copies_to(&self, other: &Self, length: usize, most: usize) -> Option<Vec<Copy2d>> {
         let (mut copies, mut done) = (Vec::new(), 0);
         while done < length {
             let [from, to] = [self, other].map(|side| side.part_at(done, length - done));
@@ -242,7 +251,7 @@ impl DeviceLayout {
             let rows = |side: Blocks| Rows { start: side.offset, pitch: side.stride };
             let copy =
                 Copy2d { from: rows(from), to: rows(to), width, height: from.count.min(to.count) };
-            if !copy.is_one_call() || copies.len() > 4 + length / WORTH_A_CALL {
+            if copies.len() == most {
                 return None;
             }
             done += width * copy.height;
@@ -303,7 +312,7 @@ mod tests {
             let skip = skip.min(sources.len());
             let packed = moves(from.packing(skip..sources.len(), 7).into_iter().map(|it| it.copy));
             assert!(packed.into_iter().eq(sources[skip..].iter().copied().zip(7..)));
-            if let Some(copies) = from.copies_to(&to, sources.len().min(targets.len())) {
+            if let Some(copies) = from.copies_to(&to, sources.len().min(targets.len()), 100) {
                 assert!(moves(copies).into_iter().eq(sources.into_iter().zip(targets)));
             }
         }

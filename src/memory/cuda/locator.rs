@@ -1,11 +1,11 @@
 //! Finds out whether a caller's data is on a GPU, and gives it the layout that fits.
 
 use super::barrier;
+use super::combining::{self, Combining};
 use super::context_state::ContextState;
 use super::driver::{self, Allocation, Context};
-use super::kernels::{self, Combining};
 use super::layout::{DeviceLayout, LONGEST_PERIOD, Part};
-use super::{DeviceData, MemoryKind, Placement, Site, StreamOrdered, imports, obstacle};
+use super::{DeviceData, MemoryKind, Placement, Site, StreamOrdered, expiry, obstacle};
 use crate::base::{Blocks, Error, Result, Update};
 use crate::memory::data::{Data, Layout};
 use crate::memory::{Buffer, Bytes, Piece, Strided};
@@ -122,7 +122,7 @@ impl Cuda {
         }
         let Some(allocation) = Allocation::at(pointer as u64)? else { return Ok(None) };
         let state = self.state_in(allocation.context)?;
-        Ok(Some(Site { state, allocation, unordered: Vec::new() }))
+        Ok(Some(Site { state, allocation, unordered: Vec::new(), export: Arc::default() }))
     }
 
     /// Orders Tagwire's use of a site after the program's earlier `cuMemcpy` calls, which may have
@@ -202,7 +202,7 @@ impl Cuda {
             return Err(Error::invalid("the two arrays belong to different contexts"));
         }
         let combining = Combining {
-            kernel: kernels::proven(&sites[0].state, update)?,
+            kernel: combining::proven(&sites[0].state, update)?,
             own: own.addr(),
             result: result.start().addr(),
         };
@@ -244,6 +244,6 @@ impl Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        imports::await_threads();
+        expiry::await_threads();
     }
 }

@@ -4,14 +4,20 @@
 //! a stream of Tagwire's own, and an event tells when it is over.
 
 mod barrier;
+mod combining;
 mod context_state;
+mod copy_kernel;
+mod descriptors;
 mod driver;
+mod expiry;
+mod gdrcopy;
 mod imports;
 mod ipc;
 mod kernels;
 mod layout;
 mod library;
 mod locator;
+mod mapping;
 mod placement;
 mod site;
 mod staged;
@@ -19,8 +25,8 @@ mod stream_ordered;
 mod sync_memops;
 
 pub use context_state::await_copies;
-pub use driver::{allocation_range, export_dma_buf, lasting_id};
-pub use ipc::Exporter;
+pub use driver::{allocation_range, current_bus_id, export_dma_buf, lasting_id};
+pub use ipc::{Exporter, Importer};
 pub use library::obstacle;
 pub use locator::Cuda;
 pub use placement::{MemoryKind, Placement};

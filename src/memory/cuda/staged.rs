@@ -5,10 +5,12 @@
 
 use super::Site;
 use super::barrier::Barrier;
+use super::combining::Combining;
 use super::context_state::{ContextState, Direction, Event, LONGEST_PINNED, Pinned};
-use super::imports::Import;
-use super::kernels::Combining;
-use super::layout::{Copy2d, DeviceLayout};
+use super::copy_kernel::{CopyKernel, FEW_CALLS};
+use super::gdrcopy;
+use super::layout::{Copy2d, DeviceLayout, Packing};
+use super::mapping::Import;
 use crate::base::{Error, RawSpan, RawSpanMut, Result};
 use crate::memory::{Copied, Refused};
 use std::collections::VecDeque;
@@ -28,8 +30,8 @@ struct Fragment {
     range: Range<usize>,
     /// Each context has an event behind its copies, which is removed once it is reached.
     events: Vec<Event>,
-    /// These copies fetch their rows in reverse order.
-    reversed: Vec<Copy2d>,
+    /// What the copying kernel reads meanwhile.
+    tables: Vec<Pinned>,
 }
 
 /// A copy from another device buffer, with no staging.
@@ -37,6 +39,7 @@ pub(super) struct DirectCopy {
     pub event: Event,
     /// This keeps another process's buffer mapped until the copy is over.
     pub _import: Option<Arc<Import>>,
+    pub _tables: Vec<Pinned>,
 }
 
 pub struct DeviceData {
@@ -58,18 +61,6 @@ pub struct DeviceData {
     next: usize,
     pub(super) direct: Option<DirectCopy>,
     failure: Option<Error>,
-}
-
-/// Turns the packed side of a copy upside down.
-///
-/// # Safety
-/// That side is valid, and no copy is using it.
-unsafe fn reverse(copy: Copy2d) {
-    for index in 0..copy.height / 2 {
-        let [upper, lower] = [index, copy.height - 1 - index].map(|at| copy.to.at(at) as *mut u8);
-        // SAFETY: both are rows of the packed side, which is idle, and its rows do not overlap.
-        unsafe { std::ptr::swap_nonoverlapping(upper, lower, copy.width) };
-    }
 }
 
 fn distinct<'a>(all: impl Iterator<Item = &'a Arc<ContextState>>) -> Vec<Arc<ContextState>> {
@@ -120,7 +111,7 @@ impl DeviceData {
             memory,
             range: self.next..self.next,
             events: Vec::new(),
-            reversed: Vec::new(),
+            tables: Vec::new(),
         })
     }
 
@@ -128,8 +119,35 @@ impl DeviceData {
         distinct(self.sites.iter().map(|site| &site.state))
     }
 
-    /// Starts the copies between a fragment and the data. Parts on the host are copied at once.
+    /// Copies short, contiguous data by the CPU, where gdrcopy has mapped it.
+    fn copy_directly(&self, fragment: &mut Fragment, direction: Direction) -> bool {
+        let (DeviceLayout::Strided(strided), Site { state, allocation, .. }) =
+            (&self.layout, &self.sites[0])
+        else {
+            return false;
+        };
+        let start = strided.start() as u64;
+        (fragment.range.len() == self.length && self.combining.is_none())
+            && strided.contiguous().is_some()
+            && gdrcopy::try_copy(
+                state,
+                allocation,
+                start,
+                &mut fragment.memory[..self.length],
+                direction,
+            )
+    }
+
     fn enqueue(&mut self, mut fragment: Fragment, direction: Direction) {
+        if !self.copy_directly(&mut fragment, direction) {
+            self.start_copies(&mut fragment, direction);
+        }
+        self.next = fragment.range.end;
+        self.fragments.push_back(fragment);
+    }
+
+    /// Starts the copies between a fragment and the data. Parts on the host are copied at once.
+    fn start_copies(&mut self, fragment: &mut Fragment, direction: Direction) {
         let copies =
             self.layout.packing(fragment.range.clone(), fragment.memory.as_mut_ptr() as usize);
         let directed =
@@ -142,38 +160,32 @@ impl DeviceData {
             }
         }
         for state in self.states() {
-            let is_here = |site: usize| Arc::ptr_eq(&self.sites[site].state, &state);
+            let site_of = |it: &Packing| it.site.map(|site| &self.sites[site]);
+            let is_here =
+                |it: &&Packing| site_of(it).is_some_and(|it| Arc::ptr_eq(&it.state, &state));
+            let here: Vec<_> = copies.iter().filter(is_here).map(|it| directed(it.copy)).collect();
+            // The driver refuses a copy past an allocation, where a kernel would ruin the context.
+            let is_valid =
+                |it| site_of(it).is_none_or(|site| it.copy.reads_within(site.allocation.range()));
+            let calls: usize = here.iter().map(|copy| copy.calls()).sum();
+            let kernel =
+                (calls > FEW_CALLS && copies.iter().all(is_valid)).then(|| CopyKernel::of(&state));
+            let combining = self.combining.filter(|_| direction == Direction::ToDevice);
+            let Fragment { memory, range, tables, .. } = fragment;
             // SAFETY: one side is the caller's data, and the other the fragment. Both are kept until the
             // fragment's events are reached, and `enqueue` makes the context current.
             let enqueued = state.enqueue(direction, |stream| unsafe {
-                if let Some(combining) = self.combining.filter(|_| direction == Direction::ToDevice)
-                {
-                    let incoming = fragment.memory.as_ptr() as usize;
-                    return combining.enqueue(stream, incoming, fragment.range.clone());
+                match (combining, kernel.flatten()) {
+                    (Some(it), _) => it.enqueue(stream, memory.as_ptr() as usize, range.clone()),
+                    (_, Some(kernel)) => kernel.enqueue(&state, stream, &here, tables),
+                    _ => here.iter().try_for_each(|copy| copy.enqueue(stream, true)),
                 }
-                for packing in copies.iter().filter(|it| it.site.is_some_and(is_here)) {
-                    let mut copy = packing.copy;
-                    // No pitch is negative, so the host turns such rows round.
-                    if copy.height > 1 && copy.from.pitch <= -(copy.width as isize) {
-                        copy.from.start = copy.from.at(copy.height - 1);
-                        copy.from.pitch = -copy.from.pitch;
-                        if direction == Direction::ToHost {
-                            fragment.reversed.push(copy)
-                        } else {
-                            reverse(copy)
-                        }
-                    }
-                    directed(copy).enqueue(stream, true)?;
-                }
-                Ok(())
             });
             if let Some((event, queued)) = self.note(enqueued) {
                 fragment.events.push(event);
                 self.note(queued);
             }
         }
-        self.next = fragment.range.end;
-        self.fragments.push_back(fragment);
     }
 
     /// Whether the barriers have passed. The fragments that waited for that are then enqueued.
@@ -207,8 +219,7 @@ impl DeviceData {
             self.failure = self.failure.take().or(ended.err());
             fragment.events.pop();
         }
-        // SAFETY: the rows are in the fragment, whose copies are over.
-        fragment.reversed.drain(..).for_each(|copy| unsafe { reverse(copy) });
+        fragment.tables.clear();
         true
     }
 

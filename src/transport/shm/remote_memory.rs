@@ -6,6 +6,7 @@ use super::link::{Access, Link};
 use super::segments::{self, GroupSegment};
 use super::state::Shm;
 use crate::base::{Blocks, Error, ErrorKind, PeerId, Result, Rights};
+use crate::memory::cuda::Importer;
 use crate::memory::{Area, Buffer, Copied, Data, Refused, Region};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::log::Level;
@@ -157,7 +158,8 @@ impl SharedMemory<Area> for Shm {
         else {
             return false;
         };
-        let exporter = (!is_in_this_process(link)).then_some(&mut link.details.exporter);
+        let pid = matches!(link.details.access, Access::Proven).then_some(link.details.pid);
+        let exporter = (!is_in_this_process(link)).then_some((&mut link.details.exporter, pid));
         into.import(rkey, exporter, blocks).unwrap_or_else(|error| {
             let name = link.name();
             self.log.line(Level::Warn, format_args!("device data of {name} is staged: {error}"));
@@ -173,8 +175,14 @@ impl SharedMemory<Area> for Shm {
 impl RemoteMemory<Area> for Shm {
     fn register_buffer(&mut self, peer: PeerId, data: &Data) -> Option<(Rkey, Registration)> {
         if data.is_late() {
-            let is_near = is_in_this_process(self.links.get(peer.index())?);
-            return Some((data.on_device()?.export(is_near)?, None));
+            let link = self.links.get(peer.index())?;
+            let importer = match is_in_this_process(link) {
+                true => Importer::ThisProcess,
+                false => {
+                    Importer::Peer { has_cma: !matches!(link.details.access, Access::Denied(_)) }
+                }
+            };
+            return Some((data.on_device()?.export(importer)?, None));
         }
         self.knem.register_buffer(&self.links, peer, data)
     }

@@ -4,6 +4,7 @@ use super::hca;
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::device_list::DeviceList;
 use crate::sys::devices::{self, Device, DeviceKind};
+use crate::sys::locality::{Locality, Pci};
 use crate::sys::rdma::{self, Gid, Port};
 use crate::transport::{Options, RdmaOptions, TransportInfo};
 use crate::wire::verbs::MOST_PORTS;
@@ -23,6 +24,7 @@ pub struct Place {
 /// A port, and how it would be used or why it cannot be.
 pub struct Survey {
     pub device: Device,
+    pub pci: Pci,
     pub port: Port,
     pub place: Result<Place>,
 }
@@ -65,7 +67,7 @@ pub fn survey(allowed: &DeviceList, options: &RdmaOptions) -> Result<Vec<Survey>
             true => place_of(&port, options),
             false => Err(Error::new(ErrorKind::Unreachable, "TAGWIRE_DEVICES leaves it out")),
         };
-        Survey { device: device.clone(), port, place }
+        Survey { device: device.clone(), pci: port.pci().unwrap_or_default(), port, place }
     };
     Ok(ports.map(survey).collect())
 }
@@ -77,7 +79,7 @@ pub fn rows(options: &Options) -> Vec<TransportInfo> {
         let obstacle = || Some("there is no RDMA adapter".into());
         return vec![TransportInfo::new(options, "verbs", "no device", obstacle)];
     }
-    let row = |Survey { device, port, place }| {
+    let row = |Survey { device, port, place, .. }| {
         let obstacle = || place.err().map(|error| error.to_string());
         let name = format!("port {} of {device}", port.number);
         let row = TransportInfo::new(options, "verbs", name, obstacle);
@@ -90,17 +92,107 @@ fn rank(device: &Device) -> (Reverse<Option<u32>>, u32) {
     (Reverse(device.speed), device.distance.unwrap_or(u32::MAX))
 }
 
-/// Picks the ports that a worker uses. It fails where a site's setting suits no port.
-pub fn choose(surveys: &[Survey], are_named: bool) -> Result<Vec<Place>> {
-    let mut usable =
-        surveys.iter().filter_map(|it| Some((rank(&it.device), it.place.clone().ok()?))).peekable();
-    let Some(&(best, _)) = usable.peek() else {
+/// Whether any of the ports is likely to reach any port of another host, so that ranks may differ.
+/// Hosts with GPUs have a subnet for each RoCE port, and routes between them.
+fn are_one_fabric(places: &[&Place], has_gpus: bool) -> bool {
+    let subnet =
+        |place: &&Place| place.gid.value.to_bits() >> if place.is_ethernet { 8 } else { 64 };
+    let are_routed = has_gpus && places.iter().all(|place| place.is_ethernet);
+    are_routed || places.iter().all(|place| subnet(place) == subnet(&places[0]))
+}
+
+/// Picks the ports that a worker uses: of the fastest, those nearest its GPU and then its CPU. Where
+/// many are equally good, a host's ranks take different ones. It fails where a site's setting suits no port.
+pub fn choose(
+    surveys: &[Survey],
+    are_named: bool,
+    locality: impl FnOnce() -> Locality,
+) -> Result<Vec<Place>> {
+    let mut usable: Vec<_> =
+        surveys.iter().filter_map(|it| Some((it, it.place.as_ref().ok()?))).collect();
+    let Some(&(first, _)) = usable.first() else {
         let unfit = surveys.iter().find_map(|Survey { port, place, .. }| {
             let error = place.clone().err().filter(|it| it.kind() == ErrorKind::InvalidSetting)?;
             Some(error.within(port))
         });
         return unfit.map_or(Ok(Vec::new()), Err);
     };
-    let chosen = usable.filter(|(rank, _)| are_named || *rank == best).map(|it| it.1);
-    Ok(chosen.take(if are_named { MOST_PORTS } else { USUAL_PORTS }).collect())
+    if are_named || usable.len() == 1 {
+        return Ok(usable.iter().take(MOST_PORTS).map(|it| it.1.clone()).collect());
+    }
+    usable.retain(|it| it.0.device.speed == first.device.speed);
+    let (places, locality): (Vec<_>, _) = (usable.iter().map(|it| it.1).collect(), locality());
+    let Locality { rank: own, ranks, gpu, .. } =
+        if are_one_fabric(&places, locality.has_gpus) { locality } else { Locality::default() };
+    let distance = |it: &Survey| (gpu.as_ref().map(|gpu| gpu.distance(&it.pci)), rank(&it.device));
+    let nearest = usable.iter().map(|it| distance(it.0)).min();
+    usable.retain(|it| Some(distance(it.0)) == nearest);
+    let ties = usable.len();
+    let count = if ties > USUAL_PORTS && ranks >= ties { 1 } else { USUAL_PORTS.min(ties) };
+    // Launchers may deal ranks to the sockets in turn, so each round starts one port further on.
+    let start = if ties > count { own * count + own * count / ties } else { 0 };
+    Ok((start..start + count).map(|at| usable[at % ties].1.clone()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::net::Ipv6Addr;
+
+    /// Each of four switches has two cards and two GPUs, and each card and GPU a bridge in common.
+    fn pci(index: usize, device: &str) -> Pci {
+        let path = format!("pci{0}/root{0}/switch/bridge{index}/{device}", index / 2).into();
+        Pci { path, numa_node: None }
+    }
+
+    fn chosen(subnets: u16, distances: [u32; 2], locality: Locality) -> Vec<u8> {
+        let survey = |index: usize| {
+            let port = Port { device: "mlx5".into(), number: index as u8, folder: "".into() };
+            let value = Ipv6Addr::new(0xfe80, 0, 0, index as u16 % subnets, 0, 0, 0, index as u16);
+            let gid = Gid { index: 0, value, is_routable: false };
+            let place =
+                Ok(Place { port: port.clone(), is_ethernet: false, gid, partition_index: 0 });
+            let device = Device {
+                name: port.device.clone(),
+                kind: DeviceKind::Rdma,
+                numa_node: None,
+                distance: Some(distances[index / 4]),
+                speed: Some(400_000),
+                addresses: Vec::new(),
+            };
+            Survey { device, pci: pci(index, "card"), port, place }
+        };
+        let surveys: Vec<_> = (0..8).map(survey).collect();
+        choose(&surveys, false, || locality).unwrap().iter().map(|it| it.port.number).collect()
+    }
+
+    #[test]
+    fn a_rank_takes_the_port_nearest_its_gpu_wherever_it_runs() {
+        for rank in 0..8 {
+            let locality =
+                Locality { rank, ranks: 8, has_gpus: true, gpu: Some(pci(7 - rank, "gpu")) };
+            assert_eq!(chosen(1, [10, 20], locality), [7 - rank as u8]);
+        }
+    }
+
+    #[test]
+    fn the_ranks_of_a_socket_spread_over_its_ports() {
+        for own in [[0, 1, 2, 3], [0, 2, 4, 6], [1, 3, 5, 7]] {
+            let ports =
+                |rank| chosen(1, [20, 10], Locality { rank, ranks: 8, ..Locality::default() });
+            let mut all: Vec<_> = own.into_iter().flat_map(ports).collect();
+            all.sort();
+            assert_eq!(all, [4, 5, 6, 7]);
+        }
+        assert_eq!(
+            chosen(1, [10, 10], Locality { rank: 1, ranks: 2, ..Locality::default() }),
+            [2, 3]
+        );
+    }
+
+    #[test]
+    fn on_separate_fabrics_all_ranks_take_the_same_ports() {
+        let locality = Locality { rank: 5, ranks: 8, has_gpus: true, gpu: Some(pci(5, "gpu")) };
+        assert_eq!(chosen(2, [10, 10], locality), [0, 1]);
+    }
 }

@@ -8,9 +8,10 @@ use super::ports;
 use super::state::{Connection, Rail, Stage, Verbs};
 use super::table::BATCH;
 use crate::base::{Error, PeerId, Result};
-use crate::memory::Area;
+use crate::memory::{Area, cuda};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::exit::{Delivery, Wait};
+use crate::sys::locality::Locality;
 use crate::sys::log::Level;
 use crate::transport::{Activity, Contact, Costs, Description, Driver, Facts, Frames};
 use crate::transport::{Reaches, RemoteMemory, Setup, Sink, Transport, Verdict, Wireup};
@@ -33,7 +34,7 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
     }
     let is_named = !options.devices.wanted.is_empty();
     let surveys = ports::survey(&options.devices, &options.rdma)?;
-    let places = ports::choose(&surveys, is_named)?;
+    let places = ports::choose(&surveys, is_named, || Locality::find(cuda::current_bus_id()))?;
     if places.is_empty() {
         if let Some(ports::Survey { port, place: Err(why), .. }) = surveys.first() {
             let is_meant = is_named && options.list.allows("tcp");

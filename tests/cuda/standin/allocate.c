@@ -7,7 +7,7 @@ static CUresult prepare(void **start, size_t size, CUcontext *context) {
     return check_capture_allows();
 }
 
-static CUresult allocate_on_device(void **start, size_t size, enum kind kind, CUcontext context) {
+CUresult allocate_on_device(void **start, size_t size, enum kind kind, CUcontext context) {
     int file;
     char *room = find_room(size, PAGE);
     REQUIRE(room, OUT_OF_MEMORY);
@@ -16,7 +16,7 @@ static CUresult allocate_on_device(void **start, size_t size, enum kind kind, CU
     it->device = context->device;
     it->file = file;
     TRY(back(it, file));
-    *it->label = (struct label){getpid(), it->device, it->id, room, size, false};
+    *it->label = (struct label){getpid(), it->device, it->id, room, size, false, 0};
     /* New memory is not cleared. */
     memset(backing(room), 0xa5, size < PAGE ? size : PAGE);
     *start = room;
@@ -57,6 +57,7 @@ CUresult cuMemHostAlloc(void **start, size_t size, unsigned flags) {
     CUcontext context;
     TRY(prepare(start, size, &context));
     REQUIRE(flags < 8, INVALID_VALUE);
+    take_exclusive_lock();
     REQUIRE(!cuda_standin.refuse_pinned, OUT_OF_MEMORY);
     TRY(allocate_on_host(start, size, PINNED, context));
     raise_count(&cuda_standin.pinned_bytes, size, &cuda_standin.most_pinned_bytes);
@@ -79,6 +80,8 @@ static CUresult free_one_of(unsigned kinds, void *start) {
     TRY(check_capture_allows());
     struct allocation *it = find(start);
     REQUIRE(it && it->start == start && kinds >> it->kind & 1, INVALID_VALUE);
+    if (it->kind == POOLED && it->label->imports)
+        misuse(CUDA_SUCCESS, "a pool's allocation is freed before its import");
     if (it->kind != POOLED) {
         uint64_t id = it->id;
         cuda_standin.blocking_calls++;

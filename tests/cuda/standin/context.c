@@ -61,12 +61,20 @@ CUresult cuDeviceGetName(char *name, int capacity, int device) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetPCIBusId(char *text, int length, int device) {
+    ENTER;
+    REQUIRE(is_device(device), INVALID_DEVICE);
+    snprintf(text, length, "0000:E%d:00.0", device);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int *value, int attribute, int device) {
     ENTER;
     REQUIRE(is_device(device), INVALID_DEVICE);
     switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MAX_PITCH: *value = MAX_PITCH; return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
     case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *value = 1; return CUDA_SUCCESS;
     }

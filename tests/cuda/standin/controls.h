@@ -12,7 +12,9 @@ struct standin {
     _Atomic long staged_bytes;   /* by asynchronous copies between host and device memory */
     _Atomic long imported_bytes; /* by copies and kernels, out of opened handles */
     _Atomic long combined_bytes; /* by kernels */
-    _Atomic long ipc_opens;
+    _Atomic long packed_bytes;   /* by the copying kernel */
+    _Atomic long launches;
+    _Atomic long ipc_opens;    /* of handles and descriptors */
     _Atomic long flag_changes; /* by cuCtxSetFlags, which a `version` below 12010 refuses */
     /* Calls that can wait for a device, which an asynchronous copy of pageable memory is.
      * cuIpcCloseMemHandle counts only on the thread that called cuInit. */
@@ -32,6 +34,8 @@ struct standin {
     _Atomic long refuse_ipc; /* any of REFUSE_*; CUDA_STANDIN_REFUSE_IPC */
     _Atomic long refuse_pinned;
     _Atomic long has_dma_buf;
+    /* Pinning, setting an attribute, opening a handle and loading a module wait for the device. */
+    _Atomic long exclusive_calls_wait;
     _Atomic long refuse_queries;        /* cuPointerGetAttributes fails */
     _Atomic long kernel_fault;          /* NO_COMPILER or WRONG_RESULT */
     _Atomic long refuse_pool_attribute; /* pool memory refuses SYNC_MEMOPS, as mapped memory does */
@@ -41,6 +45,9 @@ struct standin {
     /* The next asynchronous copy is accepted and then faults, which ruins its context. */
     _Atomic long fault_next_copy;
     _Atomic long log; /* tell of each refused call on standard error; CUDA_STANDIN_LOG */
+
+    /* The stand-in for gdrcopy works only where `gdrcopy` is set: to 1, or to WRONG_RESULT. */
+    _Atomic long gdrcopy, gdrcopy_pins, gdrcopy_bytes;
 
     /* Where the host can reach the bytes of a pointer, for a stand-in for a card that does. */
     char *(*backing)(const void *address);

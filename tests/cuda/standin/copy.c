@@ -58,7 +58,7 @@ static CUresult check(const struct work *copy, CUstream *stream, struct sides *s
 static uint64_t queue(struct work copy, CUstream stream, struct sides sides) {
     size_t length = copy.width * copy.height;
     if (!length || stream->capture) return 0;
-    if (sides.from && sides.from->kind == IMPORTED) cuda_standin.imported_bytes += length;
+    if (sides.from && sides.from->is_imported) cuda_standin.imported_bytes += length;
     if (!sides.from) {
         char *snapshot = malloc(length);
         if (!snapshot) abort();

@@ -38,6 +38,10 @@ void leave(CUresult *entered) {
     if (*entered == CUDA_SUCCESS) pthread_mutex_unlock(&lock);
 }
 
+void take_exclusive_lock(void) {
+    if (cuda_standin.exclusive_calls_wait) await_context(NULL);
+}
+
 void raise_count(_Atomic long *count, long by, _Atomic long *most) {
     if ((*count += by) > *most) *most = *count;
 }

@@ -79,6 +79,8 @@ struct label {
     char *start;
     size_t size;
     _Atomic bool freed;
+    /* The imports of a pool's allocation, which must be freed before it is. */
+    _Atomic int imports;
 };
 
 struct allocation {
@@ -92,6 +94,9 @@ struct allocation {
     unsigned accessible; /* a bit for each device */
     /* Mapped memory may lie on the host, where only the devices may touch it. */
     bool sync_memops, is_on_host;
+    /* Whether a descriptor may export it, and whether it came from another process by one. */
+    bool is_shareable, is_imported;
+    CUmemoryPool pool;
     struct label *label;
     struct allocation *reservation;
 };
@@ -108,6 +113,15 @@ CUresult create_file(size_t size, int *file);
 CUresult back(struct allocation *it, int file);
 void release(struct allocation *it);
 void release_memory_of(CUcontext context);
+
+/* allocate.c, ipc.c and entry.c */
+
+CUresult allocate_on_device(void **start, size_t size, enum kind kind, CUcontext context);
+/* Opens another process's file of device memory. */
+CUresult open_file_of(pid_t exporter, int number, int *file);
+
+/* For the calls that may have to wait until the device is idle. */
+void take_exclusive_lock(void);
 
 /* engine.c */
 

@@ -59,10 +59,21 @@ static CUresult import(void **start, const union handle *handle, int file, CUcon
     struct allocation *it = record(IMPORTED, room, label.size, context);
     it->device = label.device;
     it->references = 1;
+    it->is_imported = true;
     TRY(back(it, file));
     cuda_standin.ipc_opens++;
     raise_count(&cuda_standin.open_handles, 1, &cuda_standin.most_open_handles);
     *start = room;
+    return CUDA_SUCCESS;
+}
+
+CUresult open_file_of(pid_t exporter, int number, int *file) {
+    /* The number may by now be another file's. */
+    char path[64], target[64] = "";
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", exporter, number);
+    REQUIRE(readlink(path, target, sizeof target - 1) > 0 && strstr(target, "memfd:stand-in"),
+            INVALID_HANDLE);
+    REQUIRE((*file = open(path, O_RDWR | O_CLOEXEC)) >= 0, INVALID_HANDLE);
     return CUDA_SUCCESS;
 }
 
@@ -84,13 +95,9 @@ CUresult cuIpcOpenMemHandle_v2(void **start, CUipcMemHandle opaque, unsigned fla
             return CUDA_SUCCESS;
         }
 
-    /* The number may by now be another file's. */
-    char path[64], target[64] = "";
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", handle.exporter, handle.file);
-    REQUIRE(readlink(path, target, sizeof target - 1) > 0 && strstr(target, "memfd:stand-in"),
-            INVALID_HANDLE);
-    int file = open(path, O_RDWR | O_CLOEXEC);
-    REQUIRE(file >= 0, INVALID_HANDLE);
+    int file;
+    take_exclusive_lock();
+    TRY(open_file_of(handle.exporter, handle.file, &file));
     CUresult result = import(start, &handle, file, context);
     close(file);
     return result;

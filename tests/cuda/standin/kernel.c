@@ -33,8 +33,10 @@ CUresult cuModuleLoadData(struct cuda_module **module, const char *text) {
     REQUIRE(cuda_standin.kernel_fault != NO_COMPILER, JIT_COMPILER_NOT_FOUND);
     const char *entry = strstr(text, ".entry ");
     REQUIRE(entry && sscanf(entry, ".entry %31[^(]", it.name) == 1, INVALID_PTX);
-    REQUIRE(sscanf(it.name, "tagwire_%3[a-z]_%c%d", it.operator, &it.kind, &it.bits) == 3,
+    REQUIRE(!strcmp(it.name, "tagwire_copy") ||
+                sscanf(it.name, "tagwire_%3[a-z]_%c%d", it.operator, &it.kind, &it.bits) == 3,
             INVALID_PTX);
+    take_exclusive_lock();
     save(it.name, text);
     *module = zeroed(sizeof it);
     **module = it;
@@ -90,11 +92,56 @@ static void run(void *argument) {
     free(it);
 }
 
-static bool may_touch(const char *start, const struct launch *launch) {
-    if (!launch->length) return true;
-    const struct allocation *first = find(start), *last = find(start + launch->length - 1);
-    return first && last && (first == last || (first->reservation && last->reservation)) &&
-           (uintptr_t)start % (launch->kernel.bits / 8) == 0;
+static bool may_touch(const char *start, size_t length, size_t unit) {
+    if (!length) return true;
+    const struct allocation *first = find(start), *last = find(start + length - 1);
+    return first && last && first->accessible &&
+           (first == last || (first->reservation && last->reservation)) &&
+           (uintptr_t)start % unit == 0;
+}
+
+struct entry {
+    char *from, *to;
+    ptrdiff_t from_pitch, to_pitch;
+    uint32_t columns, units;
+    uint64_t unit;
+};
+
+struct table {
+    const struct entry *entries;
+    size_t count;
+};
+
+/* Like a GPU, it reads the table only when it runs. */
+static void run_copies(void *argument) {
+    struct table *table = argument;
+    for (const struct entry *it = table->entries; it < table->entries + table->count; it++) {
+        for (ptrdiff_t row = 0; row < it->units / it->columns; row++)
+            memcpy(backing(it->to + row * it->to_pitch), backing(it->from + row * it->from_pitch),
+                   it->columns * it->unit);
+        if (cuda_standin.kernel_fault == WRONG_RESULT) *backing(it->to) ^= 1;
+    }
+    free(table);
+}
+
+static CUresult launch_copies(const struct entry *entries, size_t count, CUstream stream) {
+    if (!may_touch((const char *)entries, count * sizeof *entries, 8))
+        return misuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel cannot read its table");
+    for (const struct entry *it = entries; it < entries + count; it++) {
+        size_t width = it->columns * it->unit, length = it->units * it->unit;
+        /* These are the first two rows and the last. */
+        for (ptrdiff_t rows = it->units / it->columns, row = 0; row < rows;
+             row = row == 1 && rows > 2 ? rows - 1 : row + 1)
+            if (!may_touch(it->from + row * it->from_pitch, width, it->unit) ||
+                !may_touch(it->to + row * it->to_pitch, width, it->unit))
+                return misuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel's row is not for it to touch");
+        cuda_standin.packed_bytes += length;
+        if (find(it->from)->is_imported) cuda_standin.imported_bytes += length;
+    }
+    struct table *table = zeroed(sizeof *table);
+    *table = (struct table){entries, count};
+    submit(stream, (struct work){.function = run_copies, .argument = table});
+    return CUDA_SUCCESS;
 }
 
 CUresult cuLaunchKernel(struct cuda_module *function, unsigned blocks, unsigned rows,
@@ -108,12 +155,17 @@ CUresult cuLaunchKernel(struct cuda_module *function, unsigned blocks, unsigned 
     REQUIRE(stream->context == context && function->context == context, INVALID_HANDLE);
     REQUIRE(blocks && threads && threads <= 1024 && !shared && !extra, INVALID_VALUE);
     REQUIRE(rows * planes * thread_rows * thread_planes == 1, INVALID_VALUE);
+    cuda_standin.launches++;
+    if (!strcmp(function->name, "tagwire_copy"))
+        return launch_copies(*(void **)arguments[0], blocks, stream);
     struct launch it = {*function, *(char **)arguments[0], *(char **)arguments[1],
                         *(char **)arguments[2], *(size_t *)arguments[3]};
-    if (!may_touch(it.incoming, &it) || !may_touch(it.own, &it) || !may_touch(it.result, &it))
+    size_t unit = function->bits / 8;
+    if (!may_touch(it.incoming, it.length, unit) || !may_touch(it.own, it.length, unit) ||
+        !may_touch(it.result, it.length, unit))
         return misuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel's array is not for it to touch");
     cuda_standin.combined_bytes += it.length;
-    if (it.length && find(it.incoming)->kind == IMPORTED) cuda_standin.imported_bytes += it.length;
+    if (it.length && find(it.incoming)->is_imported) cuda_standin.imported_bytes += it.length;
     it.incoming = backing(it.incoming), it.own = backing(it.own), it.result = backing(it.result);
     struct launch *kept = zeroed(sizeof it);
     *kept = it;

@@ -86,7 +86,8 @@ void release(struct allocation *it) {
         mmap(backing(it->start), it->size, PROT_NONE, UNBACKED | MAP_FIXED, -1, 0);
     if (it->label) {
         if (it->kind == PLAIN) it->label->freed = true;
-        if (it->kind == IMPORTED) cuda_standin.open_handles--;
+        if (it->kind == POOLED && it->is_imported) it->label->imports--;
+        if (it->is_imported) cuda_standin.open_handles--;
         munmap(it->label, PAGE);
     }
     if (it->file >= 0) close(it->file);

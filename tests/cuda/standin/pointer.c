@@ -22,6 +22,8 @@ static CUresult describe(const struct allocation *it, int attribute, void *into)
         break;
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(void **)into = range->start; break;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)into = range->size; break;
+    case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: *(uint64_t *)into = it->is_shareable; break;
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: *(CUmemoryPool *)into = it->pool; break;
     default: return refuse(CUDA_ERROR_INVALID_VALUE, "an attribute that the stand-in lacks");
     }
     return CUDA_SUCCESS;
@@ -42,6 +44,7 @@ CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **va
 
 CUresult cuPointerSetAttribute(const void *value, int attribute, const void *address) {
     ENTER;
+    take_exclusive_lock();
     struct allocation *it = find(address);
     REQUIRE(it && value && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, INVALID_VALUE);
     REQUIRE(it->kind != MAPPED, NOT_SUPPORTED);

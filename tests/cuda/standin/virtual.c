@@ -1,13 +1,20 @@
 /* Virtual memory management: ranges of addresses, and physical memory that is mapped into them. */
 #include "internal.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+
 #define GRANULE ((size_t)2 << 20)
 
 struct physical {
     int file, device;
     size_t size;
-    bool is_on_host;
+    bool is_on_host, is_shareable, is_imported;
 };
+
+static uint64_t handle_of(struct physical physical) {
+    return (uintptr_t)memcpy(zeroed(sizeof physical), &physical, sizeof physical);
+}
 
 static struct allocation *reservation_around(const char *start, size_t size) {
     for (struct allocation *it = allocations; it; it = it->next)
@@ -66,9 +73,40 @@ CUresult cuMemCreate(uint64_t *handle, size_t size,
     REQUIRE(properties->device >= 0 && properties->device < DEVICES, INVALID_DEVICE);
     int file;
     TRY(create_file(size, &file));
-    struct physical *made = zeroed(sizeof *made);
-    *made = (struct physical){file, properties->device, size, is_on_host};
-    *handle = (uintptr_t)made;
+    bool is_shareable = properties->handle_types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    *handle = handle_of(
+        (struct physical){file, properties->device, size, is_on_host, is_shareable, false});
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRetainAllocationHandle(uint64_t *handle, void *address) {
+    ENTER;
+    const struct allocation *it = find(address);
+    REQUIRE(it && it->kind == MAPPED, INVALID_VALUE);
+    *handle = handle_of((struct physical){fcntl(it->file, F_DUPFD_CLOEXEC, 3), it->device, it->size,
+                                          it->is_on_host, it->is_shareable, it->is_imported});
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(int *file, uint64_t handle, int type, uint64_t flags) {
+    ENTER;
+    const struct physical *physical = (struct physical *)handle;
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !flags && physical->is_shareable,
+            INVALID_VALUE);
+    REQUIRE(!(cuda_standin.refuse_ipc & REFUSE_EXPORT), NOT_SUPPORTED);
+    REQUIRE((*file = dup(physical->file)) >= 0, OUT_OF_MEMORY);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(uint64_t *handle, void *file, int type) {
+    ENTER;
+    struct stat status;
+    REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, INVALID_VALUE);
+    REQUIRE(!fstat((intptr_t)file, &status) && status.st_size % GRANULE == PAGE, INVALID_VALUE);
+    REQUIRE(!(cuda_standin.refuse_ipc & REFUSE_OPEN), MAP_FAILED);
+    int own = fcntl((intptr_t)file, F_DUPFD_CLOEXEC, 3);
+    *handle = handle_of((struct physical){own, 0, status.st_size - PAGE, false, false, true});
+    cuda_standin.ipc_opens++;
     return CUDA_SUCCESS;
 }
 
@@ -90,6 +128,10 @@ CUresult cuMemMap(void *start, size_t size, size_t offset, uint64_t handle, uint
     struct allocation *it = record(MAPPED, start, size, NULL);
     it->device = physical->device;
     it->is_on_host = physical->is_on_host;
+    it->is_shareable = physical->is_shareable;
+    it->is_imported = physical->is_imported;
+    cuda_standin.open_handles += it->is_imported;
+    it->file = fcntl(physical->file, F_DUPFD_CLOEXEC, 3);
     it->accessible = 0;
     it->reservation = range;
     return back(it, physical->file);
