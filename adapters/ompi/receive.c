@@ -1,30 +1,8 @@
 /* Receives and probes. */
 #include "request.h"
+#include "selector.h"
 
 #include "ompi/message/message.h"
-
-/* Returns false where the rank has no endpoint yet. Collectives use negative tags, so MPI_ANY_TAG
- * leaves the tag's sign in the mask. */
-static inline bool select_known(tagwire_selector *selector, const ompi_communicator_t *comm,
-                                int rank, int tag) {
-    selector->key = pml_key(comm, rank, tag);
-    selector->mask = (tagwire_key){UINT64_MAX, UINT64_MAX};
-    if (OPAL_UNLIKELY(tag == MPI_ANY_TAG)) {
-        selector->key.low = pml_context(comm).low;
-        selector->mask.low = UINT64_MAX << 31;
-    }
-    if (rank != MPI_ANY_SOURCE) return (selector->endpoint = pml_known_endpoint(comm, rank));
-    selector->mask.high = UINT64_MAX << 32;
-    selector->endpoint = 0;
-    return true;
-}
-
-/* Returns false where the rank cannot be reached. */
-static inline bool make_selector(tagwire_selector *selector, ompi_communicator_t *comm, int rank,
-                                 int tag) {
-    return select_known(selector, comm, rank, tag) ||
-           (selector->endpoint = pml_open_endpoint(comm, rank));
-}
 
 static __attribute__((noinline)) tagwire_status
 post_laid_out(tagwire_worker *worker, const tagwire_selector *selector, void *buffer, size_t count,
