@@ -149,11 +149,9 @@ COLL_INLINE int take_earlier_messages(coll_kind_t kind, const ompi_communicator_
 
 /* The library refuses a GPU's memory before it begins, and the general form then copies that. */
 COLL_INLINE int run(coll_call_t call, ompi_communicator_t *comm, coll_module_t *module) {
-    if (call.kind >= COLL_REDUCE && call.kind < COLL_SCAN &&
-        OPAL_UNLIKELY(call.length >= COLL_SHORTEST_ON_GPUS) && module->may_use_gpus) {
+    if (coll_is_long_reduction(&call) && !module->blocking_queue.is_host_only) {
         const coll_call_t copy = call;
-        int error;
-        if (coll_reduce_on_gpus(&copy, comm, module, &error)) return error;
+        return coll_run_long(&copy, comm, module);
     }
     tagwire_group group = module->groups[COLL_BLOCKING];
     coll_data_t data;
@@ -169,6 +167,7 @@ COLL_INLINE int run(coll_call_t call, ompi_communicator_t *comm, coll_module_t *
 /* Only the address that a non-blocking call returns to tells Open MPI's own from the program's. */
 COLL_INLINE int group_number(const coll_call_t *call, uintptr_t caller) {
     coll_kind_t kind = call->kind;
+    if (coll_is_long_reduction(call)) return COLL_LONG_NON_BLOCKING;
     if ((kind != COLL_BROADCAST && kind != COLL_REDUCE && kind != COLL_ALLREDUCE) ||
         caller - coll_entries[kind].start < coll_entries[kind].size)
         return COLL_NON_BLOCKING;

@@ -15,11 +15,13 @@ typedef struct ompi_op_t ompi_op_t;
 
 /* A communicator has several groups, because only calls of one sort start in the same order on all
  * ranks. Open MPI makes a communicator in several steps, and a rank starts each whenever it makes
- * progress, so each step has a group. Persistent collectives may start in any order, so each has a
- * group too, with the next number after these. */
+ * progress, so each step has a group. A long non-blocking reduction may reach its group after the
+ * call has returned, so those have one. Persistent collectives may start in any order, so each has
+ * a group too, with the next number after these. */
 enum {
     COLL_BLOCKING,
     COLL_NON_BLOCKING,
+    COLL_LONG_NON_BLOCKING,
     COLL_PROPOSING_ID,
     COLL_CHECKING_ID,
     COLL_ACTIVATING,
@@ -43,6 +45,15 @@ enum {
 
 #define COLL_EACH_PREVIOUS(apply) COLL_EACH_REDUCTION(apply) apply(reduce_local)
 
+typedef struct coll_job coll_job_t;
+
+/* A group's long reductions, of which only the first is running. It starts as zeros. */
+typedef struct {
+    coll_job_t *first, *last;
+    /* A vote has shown that the ranks can never use their GPUs, so no more votes are taken. */
+    bool is_host_only;
+} coll_queue_t;
+
 typedef struct {
     mca_coll_base_module_t base;
     /* Open MPI 5.0.10 added a field to the base, with no change of version. */
@@ -54,8 +65,8 @@ typedef struct {
     uint32_t persistent_count;
     /* It is pml_has_threads, or -1 until that is needed. */
     int has_threads;
-    /* Whether all ranks are on one host and have CUDA, or -1 until that is needed. */
-    int may_use_gpus;
+    /* These belong to COLL_BLOCKING and to COLL_LONG_NON_BLOCKING. */
+    coll_queue_t blocking_queue, non_blocking_queue;
     /* The functions of the modules beneath this one. */
 #define COLL_PREVIOUS(name)                  \
     mca_coll_base_module_##name##_fn_t name; \
@@ -131,24 +142,16 @@ tagwire_group coll_open_group(coll_module_t *module, ompi_communicator_t *comm, 
 
 void coll_fill_module(mca_coll_base_module_t *module);
 
-/* on_gpus.c */
-
-/* A shorter reduction is quicker through the host. */
-enum { COLL_SHORTEST_ON_GPUS = 256 << 10 };
-
-/* Every rank calls it for the same reductions. They all get true if their GPUs have done it. */
-bool coll_reduce_on_gpus(const coll_call_t *call, ompi_communicator_t *comm, coll_module_t *module,
-                         int *error);
-
 /* staged.c: these call the module beneath, with host copies of any device buffers. */
 
 #define COLL_STAGED(name) typeof(*(mca_coll_base_module_##name##_fn_t)0) coll_staged_##name;
 COLL_EACH_REDUCTION(COLL_STAGED)
 void coll_fill_staging_module(mca_coll_base_module_t *module);
 
-/* general.c: these take any call, and give an MPI error class. */
+/* general.c: these give an MPI error class. All but coll_run_long take any call. */
 
 int coll_run(const coll_call_t *call, ompi_communicator_t *comm, coll_module_t *module);
+int coll_run_long(const coll_call_t *call, ompi_communicator_t *comm, coll_module_t *module);
 int coll_start(const coll_call_t *call, ompi_communicator_t *comm, coll_module_t *module,
                int number, ompi_request_t **handle);
 int coll_create_persistent(const coll_call_t *call, ompi_communicator_t *comm,
@@ -175,6 +178,26 @@ typedef struct {
 int coll_pack(coll_packed_t *packed);
 /* Unpacks the results unless there is an error, and frees the memory. Returns the first error. */
 int coll_unpack(coll_packed_t *packed, int error);
+
+/* on_gpus.c */
+
+/* A shorter reduction is quicker through the host. */
+enum { COLL_SHORTEST_ON_GPUS = 256 << 10 };
+
+/* Whether a call is a reduction that GPUs might run. Every rank gets the same answer. */
+COLL_INLINE bool coll_is_long_reduction(const coll_call_t *call) {
+    return call->kind >= COLL_REDUCE && call->kind < COLL_SCAN &&
+           OPAL_UNLIKELY(call->length >= COLL_SHORTEST_ON_GPUS) &&
+           pml_operator_of(call->op) != PML_NONE;
+}
+
+/* Makes the state of a request's long reduction, to be given to `free`, or null without memory.
+ * `number` is that of the queue's group. */
+coll_job_t *coll_create_job(pml_request_t *request, coll_packed_t *packed, coll_queue_t *queue,
+                            uint32_t number);
+/* Runs the reduction after the queue's earlier ones, on the GPUs or the host, and then completes
+ * the request. It does not wait for another rank. */
+void coll_start_job(coll_job_t *job, tagwire_group group);
 
 COLL_INLINE const char *coll_item_at(const coll_side_t *side, ptrdiff_t index) {
     return (const char *)side->start + index * (side->type->super.ub - side->type->super.lb);

@@ -20,7 +20,8 @@ coll_entry_t coll_entries[COLL_ALLREDUCE + 1];
 static void construct(coll_module_t *module) {
     for (int number = 0; number < COLL_FIRST_PERSISTENT; number++) module->groups[number] = 0;
     module->persistent_count = 0;
-    module->has_threads = module->may_use_gpus = -1;
+    module->has_threads = -1;
+    module->blocking_queue = module->non_blocking_queue = (coll_queue_t){0};
 #define FORGET(name) module->name = NULL, module->name##_module = NULL;
     COLL_EACH_PREVIOUS(FORGET)
 }

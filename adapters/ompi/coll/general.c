@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-/* A non-blocking or a persistent collective that outlives its call. */
+/* A collective that has a request. */
 typedef struct {
     pml_hook_t hook;
     coll_packed_t packed;
@@ -12,9 +12,13 @@ typedef struct {
     void (*callback)(tagwire_request *);
     pml_worker_t *home;
     bool is_open_mpis_own;
-    /* Only a persistent collective has these. Fortran's arrays do not outlive the call that made
-     * it. */
+    /* Only a long reduction has this. */
+    coll_job_t *job;
+    /* Only a persistent collective has these. */
     tagwire_group group;
+    coll_queue_t queue;
+    /* These are copies for a collective that starts late, since Fortran's do not outlive the call.
+     */
     int arrays[];
 } kept_t;
 
@@ -70,6 +74,7 @@ static void launch(pml_request_t *request, tagwire_group group) {
     request->mpi.req_status = ompi_status_empty;
     if (is_empty(&kept->packed.call, kept->packed.ranks))
         return pml_request_complete(request, MPI_SUCCESS);
+    if (kept->job && group) return coll_start_job(kept->job, group);
     int error = coll_pack(&kept->packed);
     if (error || !group) return finish(request, error ? error : MPI_ERR_OTHER);
     request->native.callback = on_completion;
@@ -90,12 +95,32 @@ static void release(pml_hook_t *hook) {
     if (call->receive.type) OMPI_DATATYPE_RELEASE(call->receive.type);
     opal_object_t *op = (opal_object_t *)call->op;
     if (op) OBJ_RELEASE(op);
+    free(kept->job);
     free(kept);
 }
 
-/* Gives a request that holds the call's datatypes and operator, and has room for so many integers.
- */
-static pml_request_t *keep(const coll_call_t *call, ompi_communicator_t *comm, size_t integers) {
+static void copy_arrays(kept_t *kept) {
+    size_t ranks = kept->packed.ranks;
+    coll_side_t *send = &kept->packed.call.send, *receive = &kept->packed.call.receive;
+    const int **arrays[] = {&send->counts, &send->displacements, &receive->counts,
+                            &receive->displacements};
+    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
+        if (*arrays[i])
+            *arrays[i] = memcpy(kept->arrays + i * ranks, *arrays[i], ranks * sizeof(int));
+}
+
+static coll_queue_t *queue_of(kept_t *kept, coll_module_t *module, uint32_t number) {
+    if (number >= COLL_FIRST_PERSISTENT) return &kept->queue;
+    return number == COLL_BLOCKING ? &module->blocking_queue : &module->non_blocking_queue;
+}
+
+/* Gives a request that holds the call's datatypes and operator, for the group with this number. */
+static pml_request_t *keep(const coll_call_t *call, ompi_communicator_t *comm,
+                           coll_module_t *module, uint32_t number) {
+    bool is_long = coll_is_long_reduction(call);
+    bool copies_arrays =
+        (is_long || number >= COLL_FIRST_PERSISTENT) && (call->send.counts || call->receive.counts);
+    size_t integers = copies_arrays ? 4 * (size_t)ompi_comm_size(comm) : 0;
     kept_t *kept = calloc(1, sizeof *kept + integers * sizeof *kept->arrays);
     pml_request_t *request = kept ? pml_request_new(comm) : NULL;
     if (!request) {
@@ -113,34 +138,42 @@ static pml_request_t *keep(const coll_call_t *call, ompi_communicator_t *comm, s
     request->hook = &kept->hook;
     request->needs_reset = true;
     request->capacity = SIZE_MAX;
+    if (copies_arrays) copy_arrays(kept);
+    if (is_long && !(kept->job = coll_create_job(request, &kept->packed,
+                                                 queue_of(kept, module, number), number))) {
+        pml_request_release(request);
+        return NULL;
+    }
     return request;
 }
 
 int coll_start(const coll_call_t *call, ompi_communicator_t *comm, coll_module_t *module,
                int number, ompi_request_t **handle) {
-    pml_request_t *request = keep(call, comm, 0);
+    pml_request_t *request = keep(call, comm, module, number);
     if (!request) return MPI_ERR_NO_MEM;
-    ((kept_t *)request->hook)->is_open_mpis_own = number != COLL_NON_BLOCKING;
+    ((kept_t *)request->hook)->is_open_mpis_own = number >= COLL_PROPOSING_ID;
     launch(request, coll_open_group(module, comm, number));
     *handle = &request->mpi;
     return MPI_SUCCESS;
 }
 
+int coll_run_long(const coll_call_t *call, ompi_communicator_t *comm, coll_module_t *module) {
+    ompi_request_t *request;
+    int error = coll_start(call, comm, module, COLL_BLOCKING, &request);
+    if (error) return error;
+    error = ompi_request_wait(&request, MPI_STATUS_IGNORE);
+    /* A wait keeps a failed request for the error handler, which this call runs without one. */
+    if (error) ompi_request_free(&request);
+    return error;
+}
+
 int coll_create_persistent(const coll_call_t *call, ompi_communicator_t *comm,
                            coll_module_t *module, ompi_request_t **handle) {
-    size_t ranks = ompi_comm_size(comm);
     uint32_t number =
         COLL_FIRST_PERSISTENT + module->persistent_count++ % (UINT32_MAX - COLL_FIRST_PERSISTENT);
-    bool has_arrays = call->send.counts || call->receive.counts;
-    pml_request_t *request = keep(call, comm, has_arrays ? 4 * ranks : 0);
+    pml_request_t *request = keep(call, comm, module, number);
     if (!request) return MPI_ERR_NO_MEM;
     kept_t *kept = (kept_t *)request->hook;
-    coll_side_t *send = &kept->packed.call.send, *receive = &kept->packed.call.receive;
-    const int **arrays[] = {&send->counts, &send->displacements, &receive->counts,
-                            &receive->displacements};
-    for (size_t i = 0; i < sizeof arrays / sizeof *arrays; i++)
-        if (*arrays[i])
-            *arrays[i] = memcpy(kept->arrays + i * ranks, *arrays[i], ranks * sizeof(int));
     if (!(kept->group = coll_create_group(comm, number))) {
         pml_request_release(request);
         return MPI_ERR_OTHER;
