@@ -4,6 +4,7 @@
 
 #include <fenv.h>
 #include <mpi-ext.h>
+#include <pthread.h>
 
 #if MPI_VERSION < 4 && OMPI_MAJOR_VERSION < 5
 #define INIT(name) MPIX_##name##_init
@@ -37,13 +38,17 @@ static bool is_inter(MPI_Comm comm) {
      : it.form == NON_BLOCKING ? MPI_##non_blocking(__VA_ARGS__, it.comm, &request) \
                                : INIT(name)(__VA_ARGS__, it.comm, MPI_INFO_NULL, &request))
 
+/* In MPI_Reduce_scatter the first rank gets nothing, and the last the more. */
+static int scattered_count(Case it, int rank) {
+    if (it.kind == SCATTER_BLOCK) return it.block;
+    return ((rank > 0) + (rank == size_of(it.comm) - 1)) * it.block;
+}
+
 static void call(Case it, const void *from, void *to) {
     int ranks = size_of(it.comm), total = ranks * it.block, counts[ranks], root = ranks - 1;
     MPI_Request request = MPI_REQUEST_NULL;
     MPI_Datatype type = MPI_UNSIGNED;
-    /* The first rank gets nothing, and the last the more. */
-    for (int rank = 0; rank < ranks; rank++) counts[rank] = rank ? it.block : 0;
-    counts[ranks - 1] += it.block;
+    for (int rank = 0; rank < ranks; rank++) counts[rank] = scattered_count(it, rank);
     if (is_inter(it.comm) && world_rank % 2)
         root = rank_in(it.comm) == root ? MPI_ROOT : MPI_PROC_NULL;
     if (it.is_in_place && (it.kind != REDUCE || rank_in(it.comm) == root)) from = MPI_IN_PLACE;
@@ -77,7 +82,11 @@ static void compare(Case it, Place from_place, Place to_place) {
     call(it, source.data, expected.data);
     call(it, from.data, to.data);
     Buffer found = fetched(to);
-    CHECK(guards_intact(found) && !memcmp(found.data, expected.data, size));
+    /* In place, a reduce-scatter may overwrite the operands behind its result. */
+    size_t defined = it.is_in_place && (it.kind == SCATTER_BLOCK || it.kind == SCATTER)
+                         ? sizeof(unsigned) * scattered_count(it, rank_in(it.comm))
+                         : size;
+    CHECK(guards_intact(found) && !memcmp(found.data, expected.data, defined));
     check_and_free(from, size, world_rank);
     release(found), release(source), release(expected);
 }
@@ -93,16 +102,142 @@ static void every_form(MPI_Comm comm, MPI_Op op) {
 /* A kernel's proof combines less than this. */
 enum { LONG_BLOCK = 70001 };
 
-static void long_ones(bool has_kernels) {
-    for (int i = 0; i < SCAN * 2; i++) {
-        Case it = {MPI_COMM_WORLD, MPI_SUM, i / 2, BLOCKING, LONG_BLOCK, i % 2};
-        long before = standin ? standin->combined_bytes : 0;
+static bool has_kernels;
+
+static long combined_bytes(void) { return standin ? standin->combined_bytes : 0; }
+
+/* The last rank owns a slice in every kind of reduction. */
+static void check_kernels_ran(long before, bool is_expected) {
+    if (standin && world_rank == world_size - 1)
+        CHECK_EQ(combined_bytes() - before > LONG_BLOCK, is_expected);
+}
+
+static void long_ones(void) {
+    for (int i = 0; i < SCAN * FORMS * 2; i++) {
+        Case it = {MPI_COMM_WORLD, MPI_SUM, i / 2 / FORMS, i / 2 % FORMS, LONG_BLOCK, i % 2};
+        long before = combined_bytes();
         compare(it, ON_DEVICE, ON_DEVICE);
-        bool is_on_gpus = has_kernels && (!it.is_in_place || it.kind <= ALLREDUCE);
-        if (standin && world_rank == world_size - 1)
-            CHECK_EQ(standin->combined_bytes - before > LONG_BLOCK, is_on_gpus);
+        check_kernels_ran(before, has_kernels);
+        if (it.form != BLOCKING && it.is_in_place) continue;
+        before = combined_bytes();
         compare(it, world_rank ? ON_DEVICE : ON_HOST, world_rank ? MANAGED : ON_HOST);
+        check_kernels_ran(before, false);
     }
+}
+
+/* Its result tells it from any other, since the seed is in each element. */
+typedef struct {
+    Placed data;
+    unsigned seed;
+} Sum;
+
+enum { SUMS = 6 };
+
+/* It is ON_HOST in a rank for which Tagwire has no driver. */
+static Place on_gpu = ON_DEVICE;
+
+/* Every other sum is on all ranks' GPUs. The rest are on the host in one rank, or in all. */
+static Place place_of_sum(int index) {
+    if (index % 2 == 0) return on_gpu;
+    return index == 3 || world_rank == index / 4 ? ON_HOST : on_gpu;
+}
+
+static Sum new_sum(unsigned seed, Place place) {
+    Buffer operands = blank(LONG_BLOCK * sizeof(unsigned));
+    for (unsigned i = 0; i < LONG_BLOCK; i++)
+        ((unsigned *)operands.data)[i] = seed * i + world_rank;
+    return (Sum){placed(operands, place), seed};
+}
+
+#define SUM_OF(sum) MPI_IN_PLACE, (sum).data.data, LONG_BLOCK, MPI_UNSIGNED, MPI_SUM
+
+/* Each round after the first has added up the ranks' equal results. */
+static void check_sum(Sum sum, int rounds) {
+    Buffer found = fetched(sum.data);
+    unsigned ranks = world_size, factor = 1;
+    while (--rounds) factor *= ranks;
+    for (unsigned i = 0; i < LONG_BLOCK; i++)
+        CHECK_EQ(((unsigned *)found.data)[i],
+                 factor * (ranks * sum.seed * i + ranks * (ranks - 1) / 2));
+    CHECK(guards_intact(found));
+    release(found);
+}
+
+/* Takes a communicator, and frees it while its sums are pending. */
+static void *outstanding_sums(void *argument) {
+    MPI_Comm comm = argument;
+    cuda_use_device(0);
+    Sum sums[SUMS], blocking = new_sum(99, on_gpu);
+    MPI_Request requests[2 * SUMS];
+    int counts[SUMS];
+    for (int i = 0; i < SUMS; i++) sums[i] = new_sum(i + 1, place_of_sum(i));
+    /* The first rank starts them all before any other starts one. */
+    if (world_rank) MPI_Barrier(comm);
+    for (int i = 0; i < SUMS; i++) {
+        counts[i] = i;
+        MPI_Iallreduce(SUM_OF(sums[i]), comm, &requests[i]);
+        MPI_Iallreduce(MPI_IN_PLACE, &counts[i], 1, MPI_INT, MPI_SUM, comm, &requests[SUMS + i]);
+    }
+    if (!world_rank) MPI_Barrier(comm);
+    MPI_Allreduce(SUM_OF(blocking), comm);
+    MPI_Comm_free(&comm);
+    for (int i = 0; i < 2 * SUMS; i++)
+        MPI_Wait(&requests[world_rank % 2 ? i : 2 * SUMS - 1 - i], MPI_STATUS_IGNORE);
+    for (int i = 0; i < SUMS; i++) {
+        check_sum(sums[i], 1);
+        CHECK_EQ(counts[i], i * world_size);
+    }
+    check_sum(blocking, 1);
+    return NULL;
+}
+
+static void several_may_be_outstanding(void) {
+    describe("outstanding sums");
+    enum { THREADS = 3 };
+    int level;
+    MPI_Query_thread(&level);
+    int count = level == MPI_THREAD_MULTIPLE ? THREADS : 1;
+    MPI_Comm comms[THREADS];
+    pthread_t threads[THREADS];
+    long before = combined_bytes();
+    for (int i = 0; i < count; i++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    for (int i = 1; i < count; i++)
+        CHECK_EQ(pthread_create(&threads[i], NULL, outstanding_sums, comms[i]), 0);
+    outstanding_sums(comms[0]);
+    for (int i = 1; i < count; i++) pthread_join(threads[i], NULL);
+    check_kernels_ran(before, has_kernels);
+}
+
+static void persistent_ones_start_in_any_order(void) {
+    describe("persistent sums");
+    enum { ROUNDS = 2 };
+    Sum sums[SUMS], blocking = new_sum(98, on_gpu), non_blocking = new_sum(99, on_gpu);
+    MPI_Request requests[SUMS + 1];
+    for (int i = 0; i < SUMS; i++) {
+        sums[i] = new_sum(i + 1, place_of_sum(i));
+        INIT(Allreduce)(SUM_OF(sums[i]), MPI_COMM_WORLD, MPI_INFO_NULL, &requests[i]);
+    }
+    for (int round = 0; round < ROUNDS; round++) {
+        for (int i = 0; i < SUMS; i++)
+            MPI_Start(&requests[((world_rank + round) % 2 ? SUMS - 1 - i : i + world_rank) % SUMS]);
+        MPI_Iallreduce(SUM_OF(non_blocking), MPI_COMM_WORLD, &requests[SUMS]);
+        MPI_Allreduce(SUM_OF(blocking), MPI_COMM_WORLD);
+        MPI_Waitall(SUMS + 1, requests, MPI_STATUSES_IGNORE);
+    }
+    for (int i = 0; i < SUMS; i++) {
+        MPI_Request_free(&requests[i]);
+        check_sum(sums[i], ROUNDS);
+    }
+    check_sum(blocking, ROUNDS);
+    check_sum(non_blocking, ROUNDS);
+}
+
+/* Only the first rank starts these, so MPI_Finalize finds one in its vote and one in the queue. */
+static void leave_sums_pending(void) {
+    static unsigned data[2][LONG_BLOCK];
+    for (int i = 0; !world_rank && i < 2; i++)
+        MPI_Iallreduce(MPI_IN_PLACE, data[i], LONG_BLOCK, MPI_UNSIGNED, MPI_SUM, MPI_COMM_WORLD,
+                       &(MPI_Request){MPI_REQUEST_NULL});
 }
 
 static void a_program_may_trap_floating_point_exceptions(void) {
@@ -120,12 +255,24 @@ static void a_program_may_trap_floating_point_exceptions(void) {
 }
 
 int main(int argc, char **argv) {
+    const char *rank = getenv("OMPI_COMM_WORLD_RANK");
+    bool lacks_a_driver = argc == 2 && !strcmp(argv[1], "no-driver");
+    if (lacks_a_driver && rank && atoi(rank) == 1) {
+        setenv("TAGWIRE_CUDA", "off", true);
+        on_gpu = ON_HOST;
+    }
     start_device_test();
     CHECK_EQ(argc, 2);
+    has_kernels = !strcmp(argv[1], "kernels");
     /* One rank's kernels fail their proof, and then no rank uses any. */
-    if (!strcmp(argv[1], "wrong") && world_rank == world_size - 1)
+    if (!strcmp(argv[1], "wrong") && world_rank == world_size - 1) {
+        CHECK(standin);
         standin->kernel_fault = WRONG_RESULT;
-    long_ones(!strcmp(argv[1], "kernels"));
+    }
+    several_may_be_outstanding();
+    persistent_ones_start_in_any_order();
+    if (lacks_a_driver) return finish_device_test();
+    long_ones();
     feclearexcept(FE_ALL_EXCEPT);
     a_program_may_trap_floating_point_exceptions();
     MPI_Op own;
@@ -142,5 +289,6 @@ int main(int argc, char **argv) {
         MPI_Comm_free(&half);
     }
     MPI_Op_free(&own);
+    if (has_kernels) leave_sums_pending();
     return finish_device_test();
 }
