@@ -24,7 +24,8 @@
 # make header      regenerate include/tagwire.h
 # make conformance run outside MPI test suites on Tagwire
 # make check-ptx   have NVIDIA's assembler check the GPU kernels
-# make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it
+# make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it;
+#                  then run the MPI tests of device buffers on that GPU
 # make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups,
 #                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5; GROUPS="--ucx ompi5" times libucp
 # make bench-apps  time LAMMPS, PETSc and FFTW beside other MPI libraries, on two ranks and on eight
@@ -64,7 +65,7 @@ MAKEFLAGS += --no-print-directory
 .DELETE_ON_ERROR:
 .PHONY: ompi5 run check test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
         dist conda lint format check-oldest-rust header conformance check-ptx gpu-check bench bench-apps plot \
-        microbench clean run-example install-tree archives test-rust test-pytest
+        microbench clean run-example install-tree archives test-rust test-pytest gpu-check-mpi
 
 include build.mk
 
@@ -177,12 +178,24 @@ conformance: setup-test
 	@$(MAKE) all
 	$(WITH_STAGE) conformance/run
 
-# It needs no MPI. The folder's `run` ends with status 2 where there is no driver.
+# The folder needs no MPI. Its `run` ends with status 2 where there is no driver.
 gpu-check: $(GPU_CHECK)/run $(GPU_CHECK)/cuda-tests $(GPU_CHECK)/$(SONAME)
 	@test "$$(du -sk --apparent-size $(GPU_CHECK) | cut -f 1)" -lt 51200 || \
 	    { echo "$(GPU_CHECK) is not under 50 MiB" >&2; exit 1; }
-	@$(GPU_CHECK)/run; status=$$?; test $$status -eq 2 || exit $$status; \
-	    echo "Nothing was tested. Copy $(GPU_CHECK) to a machine with an NVIDIA GPU, and start its ./run"
+	@$(GPU_CHECK)/run; status=$$?; case $$status in \
+	    0) $(MAKE) gpu-check-mpi;; \
+	    2) echo "Nothing was tested. Copy $(GPU_CHECK) to a machine with an NVIDIA GPU, and start its ./run";; \
+	    *) echo "The MPI cases were not run, since $(GPU_CHECK)/run failed." >&2; exit $$status;; \
+	esac
+
+gpu-check-mpi:
+	@if ! $(MPICC) --showme:version >/dev/null 2>&1 || ! command -v $(MPIRUN) >/dev/null; then \
+	    echo "The MPI cases were not run: install Open MPI, or name one with MPICC and MPIRUN."; \
+	elif ! command -v pytest >/dev/null; then \
+	    echo "The MPI cases were not run, since pytest is missing: run make setup-pytest."; \
+	else \
+	    $(MAKE) all && $(PYTEST) --gpu mpi-tests/test_devices.py; \
+	fi
 
 # A missed target in the comparison does not keep the other figures from being taken.
 bench: setup-bench

@@ -1,4 +1,7 @@
-"""Device buffers, on stand-ins for the CUDA driver and for another accelerator."""
+"""Device buffers, on stand-ins for the CUDA driver and for another accelerator.
+
+With --gpu they run on the machine's own CUDA driver.
+"""
 
 from pathlib import Path
 
@@ -9,16 +12,16 @@ from support.build import ROOT
 
 @pytest.mark.parametrize(("setting", "ranks"), [("default", 5), ("budget", 2), ("tcp", 2)])
 @pytest.mark.parametrize("program", ["device_messages", "device_windows"])
-def test_cuda(mpirun, cuda_standin, program, setting, ranks):
-    mpirun(program, setting=setting, ranks=ranks, env={"LD_LIBRARY_PATH": cuda_standin})
+def test_cuda(mpirun, cuda_driver, program, setting, ranks):
+    mpirun(program, setting=setting, ranks=ranks, env=cuda_driver)
 
 
 STOCK_COLLECTIVES = {"TAGWIRE_COLLECTIVES": "off"}
 
 
 @pytest.mark.parametrize("more", [{}, STOCK_COLLECTIVES], ids=["own", "stock"])
-def test_calls_that_open_mpi_carries_out(mpirun, cuda_standin, more):
-    mpirun("device_calls", ranks=3, env={"LD_LIBRARY_PATH": cuda_standin} | more)
+def test_calls_that_open_mpi_carries_out(mpirun, cuda_driver, more):
+    mpirun("device_calls", ranks=3, env=cuda_driver | more)
 
 
 @pytest.mark.parametrize(
@@ -29,22 +32,24 @@ def test_calls_that_open_mpi_carries_out(mpirun, cuda_standin, more):
         pytest.param(
             "kernels", 4, {"MPI_TESTS_THREADS": "1", "TAGWIRE_WORKERS": "2"}, id="threads"
         ),
-        pytest.param("wrong", 2, {}, id="wrong-kernel"),
+        pytest.param("wrong", 2, {}, id="wrong-kernel", marks=pytest.mark.standin),
+        pytest.param("no-driver", 3, {}, id="one-rank-without-a-driver"),
         pytest.param("host", 2, STOCK_COLLECTIVES, id="stock"),
     ],
 )
-def test_reductions(mpirun, cuda_standin, way, ranks, more):
-    env = {"LD_LIBRARY_PATH": cuda_standin} | more
+def test_reductions(mpirun, cuda_driver, way, ranks, more):
+    env = cuda_driver | more
     output = mpirun("device_reductions", way, ranks=ranks, env=env).output
     assert output.count("results differ from the host's") == (way == "wrong")
 
 
 @pytest.mark.series5
-def test_cuda_in_a_session(mpirun, cuda_standin):
-    mpirun("device_session", env={"LD_LIBRARY_PATH": cuda_standin})
+def test_cuda_in_a_session(mpirun, cuda_driver):
+    mpirun("device_session", env=cuda_driver)
 
 
 @pytest.mark.series5
+@pytest.mark.standin
 @pytest.mark.parametrize("setting", SHM_AND_TCP)
 def test_another_accelerator(mpirun, mpicc, scratch, setting):
     # The stand-in is a component, and needs the internal headers that Tagwire's were built with.

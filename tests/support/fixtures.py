@@ -72,6 +72,14 @@ def cuda_standin() -> Path:
     return ROOT / "build/cuda/standin"
 
 
+@pytest.fixture(scope="session")
+def cuda_driver(request: pytest.FixtureRequest) -> dict[str, Path]:
+    """The variables that give a job the stand-in, or with --gpu the machine's own CUDA driver."""
+    if request.config.option.gpu:
+        return {}
+    return {"LD_LIBRARY_PATH": request.getfixturevalue("cuda_standin")}
+
+
 @pytest.fixture
 def network(scratch: Path) -> Iterator[Network]:
     """Two hosts, `near` and `far`, that are network namespaces."""

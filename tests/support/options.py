@@ -26,6 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--hosts", metavar="A,B", help="run mpi-tests/test_hosts.py on two real hosts")
     add("--agent", metavar="COMMAND", help="with --hosts: what mpirun runs in place of ssh")
     add("--rdma", action="store_true", help="run mpi-tests/test_verbs.py here, not in the guest")
+    add("--gpu", action="store_true", help="run mpi-tests/test_devices.py on the real CUDA driver")
     add(
         "--peers",
         type=Path,
@@ -64,6 +65,8 @@ def applies(item: pytest.Item) -> bool:
         if "portable" not in marks or parameters.get("setting", "default") != "default":
             return False
     if "ranks256" in marks and not item.config.option.with_256_ranks:
+        return False
+    if "standin" in marks and item.config.option.gpu:
         return False
     return "series5" not in marks or find_open_mpi().series == "5.0"
 
