@@ -271,6 +271,7 @@ int main(int argc, char **argv) {
     }
     several_may_be_outstanding();
     persistent_ones_start_in_any_order();
+    if (on_gpu == ON_HOST && standin) CHECK_EQ(standin->pointer_queries, 0);
     if (lacks_a_driver) return finish_device_test();
     long_ones();
     feclearexcept(FE_ALL_EXCEPT);
