@@ -254,6 +254,19 @@ static void a_program_may_trap_floating_point_exceptions(void) {
     release(fetched(data));
 }
 
+/* The fault comes with the last rank's first copy, and its later transfers cannot start. */
+static int a_ruined_context_fails_every_rank(void) {
+    float *data = (float *)placed(blank(MIB), ON_DEVICE).data;
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    CHECK_EQ(MPI_Allreduce(MPI_IN_PLACE, data, MIB / 4, MPI_INT, MPI_BOR, MPI_COMM_WORLD),
+             MPI_SUCCESS);
+    standin->fault_next_copy = standin->refuse_queries_after_fault = world_rank == world_size - 1;
+    CHECK(MPI_Allreduce(MPI_IN_PLACE, data, MIB / 4, MPI_INT, MPI_BOR, MPI_COMM_WORLD) !=
+          MPI_SUCCESS);
+    standin->refuse_queries = false;
+    return finish_device_test();
+}
+
 int main(int argc, char **argv) {
     const char *rank = getenv("OMPI_COMM_WORLD_RANK");
     bool lacks_a_driver = argc == 2 && !strcmp(argv[1], "no-driver");
@@ -263,6 +276,7 @@ int main(int argc, char **argv) {
     }
     start_device_test();
     CHECK_EQ(argc, 2);
+    if (!strcmp(argv[1], "fault")) return a_ruined_context_fails_every_rank();
     has_kernels = !strcmp(argv[1], "kernels");
     /* One rank's kernels fail their proof, and then no rank uses any. */
     if (!strcmp(argv[1], "wrong") && world_rank == world_size - 1) {

@@ -33,6 +33,7 @@ def test_calls_that_open_mpi_carries_out(mpirun, cuda_driver, more):
             "kernels", 4, {"MPI_TESTS_THREADS": "1", "TAGWIRE_WORKERS": "2"}, id="threads"
         ),
         pytest.param("wrong", 2, {}, id="wrong-kernel", marks=pytest.mark.standin),
+        pytest.param("fault", 3, {"TAGWIRE_CUDA": "staged"}, id="fault", marks=pytest.mark.standin),
         pytest.param("no-driver", 3, {}, id="one-rank-without-a-driver"),
         pytest.param("host", 2, STOCK_COLLECTIVES, id="stock"),
     ],

@@ -94,13 +94,15 @@ impl Worker {
     /// Waits until the server has accepted, and says whether it has. An error is why it never will,
     /// or why the connection has ended since.
     pub fn wait_accepted(&self, peer: PeerId, timeout: u64) -> Result<bool> {
-        let accepted = || {
-            self.inspect(|engine| {
-                let endpoint = engine.endpoint(peer)?;
-                endpoint.status().map(|()| (!endpoint.is_requesting()).then_some(()))
-            })?
-        };
-        Ok(self.find_within(timeout, accepted)?.is_some())
+        Ok(self.find_within(timeout, || Ok(self.is_accepted(peer)?.then_some(())))?.is_some())
+    }
+
+    /// Like [`Self::wait_accepted`], and makes no progress.
+    pub fn is_accepted(&self, peer: PeerId) -> Result<bool> {
+        self.inspect(|engine| {
+            let endpoint = engine.endpoint(peer)?;
+            endpoint.status().map(|()| !endpoint.is_requesting())
+        })?
     }
 
     /// Ends the connection, after finishing this side's transfers and hearing that the peer has

@@ -322,7 +322,9 @@ impl Settings {
 
     /// Opens the transports of a new worker with this name.
     pub(crate) fn open(&self, name: &str, poller: Arc<Poller>) -> Result<Transports<Linux>> {
-        Transports::open(name, &self.transports, self.log, poller, helper::spawn)
+        let mut options = self.transports.clone();
+        options.rdma.ignores_gpus = self.cuda == CudaUse::Off;
+        Transports::open(name, &options, self.log, poller, helper::spawn)
     }
 
     pub(crate) fn cuda(&self) -> Option<Cuda> {

@@ -84,23 +84,26 @@ fn customary<'a>(gpus: &'a [(String, String)], list: Option<&str>, rank: usize) 
 }
 
 impl Locality {
-    /// `chosen` is the PCI address of the GPU that the program has chosen. Most programs choose after
-    /// they start MPI, so a job with a GPU for each rank is expected to follow the custom.
-    pub fn find(chosen: Option<String>) -> Self {
+    /// `chosen` is there if the process may use a GPU, and has the PCI address of one that it has chosen.
+    /// Most programs choose after they start MPI, so a job with a GPU for each rank is expected to
+    /// follow the custom. It may use no GPU at all, so one on another NUMA node is not expected.
+    pub fn find(chosen: Option<Option<String>>) -> Self {
         let number = |name| {
             let text = std::env::var(name).ok()?;
             text.split(['(', ',']).next()?.parse().ok()
         };
         let launched = |&(rank, ranks)| Some((number(rank)?, number(ranks).unwrap_or(0)));
         let (rank, ranks) = LAUNCHERS.iter().find_map(launched).unwrap_or((0, 0));
+        let Some(chosen) = chosen else { return Self { rank, ranks, ..Self::default() } };
         let mut gpus = host_gpus();
         let (has_gpus, has_one_each) = (!gpus.is_empty(), ranks <= gpus.len());
         gpus.retain(|gpu| may_open(&gpu.1));
         let list = std::env::var("CUDA_VISIBLE_DEVICES").ok();
         let is_expected = has_one_each && (ranks > 1 || list.is_some());
         let expected = customary(&gpus, list.as_deref(), rank).filter(|_| is_expected);
-        let address = chosen.as_deref().or(expected);
-        let gpu = address.and_then(|it| Pci::at(&Path::new("/sys/bus/pci/devices").join(it)));
+        let pci = |address: &str| Pci::at(&Path::new("/sys/bus/pci/devices").join(address));
+        let is_near = |gpu: &Pci| numa::home_node().zip(gpu.numa_node).is_none_or(|(a, b)| a == b);
+        let gpu = chosen.map_or_else(|| expected.and_then(pci).filter(is_near), |it| pci(&it));
         Self { rank, ranks, has_gpus, gpu }
     }
 }

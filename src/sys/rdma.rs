@@ -59,6 +59,11 @@ impl Port {
         Pci::at(&self.folder.join("../../device"))
     }
 
+    /// Names the subnet manager. Ports of one InfiniBand fabric have the same.
+    pub fn manager(&self) -> String {
+        self.read("sm_lid")
+    }
+
     pub fn is_ethernet(&self) -> bool {
         self.read("link_layer") == "Ethernet"
     }

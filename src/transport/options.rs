@@ -31,6 +31,8 @@ pub struct RdmaOptions {
     pub service_level: u8,
     pub traffic_class: u8,
     pub uses_userfaultfd: bool,
+    /// Whether the worker takes no device memory, so that its ports need not be near a GPU.
+    pub ignores_gpus: bool,
 }
 
 /// Nothing is allowed until the settings' own defaults have been applied.

@@ -51,6 +51,7 @@ enum {
     CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
     CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
     CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES = 14,
+    CU_POINTER_ATTRIBUTE_ACCESS_FLAGS = 16,
     CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
 
     CU_DEVICE_ATTRIBUTE_MAX_PITCH = 11,
@@ -172,7 +173,6 @@ struct cuda_access {
     X(MemPoolDestroy, , (CUmemoryPool))                                                          \
     X(MemPoolSetAccess, , (CUmemoryPool, const struct cuda_access *, size_t))                    \
     X(MemAllocFromPoolAsync, , (void **, size_t, CUmemoryPool, CUstream))                        \
-    X(MemFreeAsync, , (void *, CUstream))                                                        \
     X(MemPoolExportToShareableHandle, , (int *, CUmemoryPool, int, uint64_t))                    \
     X(MemPoolImportFromShareableHandle, , (CUmemoryPool *, void *, int, uint64_t))               \
     X(MemPoolExportPointer, , (struct cuda_pool_pointer *, void *))                              \
@@ -185,6 +185,7 @@ struct cuda_access {
     X(MemcpyAsync, , (void *, const void *, size_t, CUstream))                                   \
     X(Memcpy2DAsync, _v2, (const struct cuda_copy_2d *, CUstream))                               \
     X(StreamCreate, , (CUstream *, unsigned))                                                    \
+    X(StreamCreateWithPriority, , (CUstream *, unsigned, int))                                   \
     X(StreamDestroy, _v2, (CUstream))                                                            \
     X(StreamGetCtx, , (CUstream, CUcontext *))                                                   \
     X(StreamQuery, , (CUstream))                                                                 \

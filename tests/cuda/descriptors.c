@@ -82,6 +82,24 @@ static void descriptors_are_few_and_end_with_their_sends(enum kind kind) {
     if (first) CHECK_COUNT(count_descriptors(), <=, before);
 }
 
+static void transfers_from_one_allocation_share_its_import(void) {
+    enum { PARTS = 6, PART = 256 * KIB };
+    struct transfer transfers[PARTS] = {0};
+    warm_up(SHARED_POOLED);
+    struct buffer it =
+        first ? filled(SHARED_POOLED, 1, PARTS * PART) : zeroed(DEVICE, PARTS * PART);
+    for (int i = 0; i < PARTS; i++)
+        transfers[i].started =
+            first ? tagwire_send(worker, peer.endpoint, KEY(i), it.start + i * PART, PART,
+                                 &transfers[i].request)
+                  : tagwire_receive(worker, FROM(peer.endpoint, i), it.start + i * PART, PART,
+                                    &transfers[i].request);
+    for (int i = 0; i < PARTS; i++) OK(outcome(&transfers[i]));
+    check_buffer(it, 1);
+    discard(it);
+    CHECK_COUNT(imported(), ==, standin && !first ? PARTS * PART : 0);
+}
+
 static void a_refused_descriptor_falls_back_to_staging(enum kind kind, int refusal) {
     warm_up(kind);
     standin->refuse_ipc = refusal;
@@ -94,6 +112,7 @@ void descriptor_cases(void) {
     CASE(DEFAULT, VIRTUAL_MEMORY, shareable_memory_is_copied_directly(SHARED_MAPPED, true));
     CASE(SHM_ONLY, VIRTUAL_MEMORY, shareable_memory_is_copied_directly(SHARED_MAPPED, false));
     CASE(DEFAULT, VIRTUAL_MEMORY, a_granule_that_is_mapped_anew_is_not_the_old_one());
+    CASE(DEFAULT, POOLS, transfers_from_one_allocation_share_its_import());
     CASE(DEFAULT, POOLS, descriptors_are_few_and_end_with_their_sends(SHARED_POOLED));
     CASE(DEFAULT, STANDIN, a_refused_descriptor_falls_back_to_staging(SHARED_POOLED, REFUSE_OPEN));
     CASE(DEFAULT, STANDIN, a_refused_descriptor_falls_back_to_staging(SHARED_MAPPED, REFUSE_OPEN));

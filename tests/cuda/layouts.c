@@ -75,10 +75,13 @@ static void many_irregular_runs_take_few_kernels(void) {
     if (!first) check_shape(it, &shape, 1);
 }
 
-static void planes_past_their_allocation_do_not_ruin_the_context(void) {
+static void planes_past_their_allocation_do_not_ruin_the_context(enum kind kind) {
     pair();
-    struct shape shape = shape_of(PLANES, 4 * SHAPE_UNIT);
-    struct buffer it = zeroed(DEVICE, first ? shape.length : shape.extent / 2);
+    struct shape shape = shape_of(PLANES, 200 * SHAPE_UNIT);
+    struct buffer it = zeroed(kind, first            ? shape.length
+                                    : kind == MAPPED ? shape.extent
+                                                     : shape.extent / 2);
+    if (kind == MAPPED && !first) CU(cu.MemUnmap(it.start - GUARD + 2 * MIB, 2 * MIB));
     tagwire_data data = data_of(&shape, it);
     if (first)
         OK(send_from(it.start, 1, it.length));
@@ -210,7 +213,8 @@ void layout_cases(void) {
     CASE(DEFAULT, STANDIN, layouts_need_no_kernel(NO_COMPILER));
     CASE(DEFAULT, STANDIN, layouts_need_no_kernel(WRONG_RESULT));
     CASE(DEFAULT, ANY_DRIVER, many_irregular_runs_take_few_kernels());
-    CASE(DEFAULT, STANDIN, planes_past_their_allocation_do_not_ruin_the_context());
+    CASE(DEFAULT, STANDIN, planes_past_their_allocation_do_not_ruin_the_context(DEVICE));
+    CASE(DEFAULT, STANDIN, planes_past_their_allocation_do_not_ruin_the_context(MAPPED));
     CASE(both, ANY_DRIVER, a_truncated_message_may_end_within_a_row());
     CASE(both, ANY_DRIVER, an_iovec_may_span_allocations(4 * KIB, 4 * KIB));
     CASE(both, ANY_DRIVER, an_iovec_may_span_allocations(64 * KIB, 64 * KIB));

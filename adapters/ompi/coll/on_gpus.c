@@ -174,17 +174,32 @@ static tagwire_selector from_rank(const coll_job_t *job, int rank) {
     return selector;
 }
 
+/* A GPU that has failed for good lets no transfer start. An empty one then takes its place, so that
+ * the other rank's does not wait for good. */
+static bool has_not_started(coll_job_t *job, tagwire_status status) {
+    bool is_refused = status == TAGWIRE_ERROR_DEVICE || status == TAGWIRE_ERROR_INVALID_ARGUMENT;
+    if (is_refused) note(job, status);
+    return is_refused;
+}
+
 static void send_to(coll_job_t *job, int rank, const void *start, size_t length) {
     if (!length) return;
-    started(job, tagwire_send(job->worker, pml_known_endpoint(job->comm, rank), job->key, start,
-                              length, request_for(job, &job->transfers[job->transfer_count++])));
+    tagwire_endpoint to = pml_known_endpoint(job->comm, rank);
+    tagwire_request *request = request_for(job, &job->transfers[job->transfer_count++]);
+    tagwire_status status = tagwire_send(job->worker, to, job->key, start, length, request);
+    started(job, has_not_started(job, status)
+                     ? tagwire_send(job->worker, to, job->key, NULL, 0, request)
+                     : status);
 }
 
 static void receive_from(coll_job_t *job, int rank, void *start, size_t length) {
     if (!length) return;
     tagwire_selector from = from_rank(job, rank);
-    started(job, tagwire_receive(job->worker, &from, start, length,
-                                 request_for(job, &job->transfers[job->transfer_count++])));
+    tagwire_request *request = request_for(job, &job->transfers[job->transfer_count++]);
+    tagwire_status status = tagwire_receive(job->worker, &from, start, length, request);
+    started(job, has_not_started(job, status)
+                     ? tagwire_receive(job->worker, &from, NULL, 0, request)
+                     : status);
 }
 
 /* Starts to replace `vote` with the least of all ranks' votes. */
@@ -280,6 +295,8 @@ static void combine_own_slice(coll_job_t *job) {
         tagwire_status status = tagwire_receive_combining(
             job->worker, &from, step == 1 ? operands_of(job, job->rank) : result, result, length,
             &job->reduction, &job->reducing.native);
+        if (has_not_started(job, status))
+            status = tagwire_receive(job->worker, &from, NULL, 0, &job->reducing.native);
         if (status == TAGWIRE_PENDING) return;
         note(job, status);
     }

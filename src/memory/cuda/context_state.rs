@@ -108,8 +108,11 @@ impl ContextState {
         };
         for stream in &mut state.streams {
             let non_blocking = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+            // Tagwire's kernels then go ahead of the program's blocks that have not begun. The driver
+            // takes its greatest priority for any lower number.
+            let priority = i16::MIN.into();
             // SAFETY: the call only writes the handle, through a reference.
-            unsafe { call!(cuStreamCreate(stream, non_blocking)) }?;
+            unsafe { call!(cuStreamCreateWithPriority(stream, non_blocking, priority)) }?;
         }
         let state = Arc::new(state);
         let mut all = lock(&ALL);

@@ -6,6 +6,7 @@
 use super::driver::{self, Allocation};
 use super::library::{call, raw};
 use crate::base::{Error, Result};
+use crate::sys::fork::Unshared;
 use crate::sys::mutex::lock;
 use crate::sys::process::{self, Pid};
 use cudarc::driver::sys;
@@ -40,7 +41,7 @@ struct List {
 pub struct Export {
     pub range: Range<u64>,
     list: List,
-    files: Vec<OwnedFd>,
+    files: Vec<Unshared>,
 }
 
 /// Transfers of the same memory that are under way together share their descriptors.
@@ -120,7 +121,7 @@ impl Export {
             }?;
             rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::CLOEXEC).ok()?;
             *entry = [file.as_raw_fd() as u64, chunk.end - chunk.start];
-            files.push(file);
+            files.push(file.into());
         }
         let export = Arc::new(Self { range: chunks[0].start..chunks.last()?.end, list, files });
         open.push(Arc::downgrade(&export));

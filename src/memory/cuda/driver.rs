@@ -194,6 +194,28 @@ impl Allocation {
         self.is_synchronous || self.context.enter().and_then(set).is_ok()
     }
 
+    /// Whether a kernel in the allocation's context may read and write these spans of it. The driver
+    /// refuses a copy that it may not make, where a kernel would ruin the context.
+    pub fn admits_kernel(&self, spans: impl Iterator<Item = Range<u64>>) -> bool {
+        const READ_WRITE: u64 = 3;
+        let whole = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end));
+        let Range { start: mut next, end } = whole.unwrap_or(self.start..self.start);
+        let is_inside = self.start <= next && end <= self.range().end;
+        if !is_inside || self.has_context {
+            return is_inside;
+        }
+        // A range from `cuMemAddressReserve` may have gaps, and each chunk has rights of its own.
+        let Ok(_entered) = self.context.enter() else { return false };
+        while next < end {
+            let [rights] = attributes(next, [Attribute::CU_POINTER_ATTRIBUTE_ACCESS_FLAGS]);
+            match mapping_at(next) {
+                Ok(chunk) if rights == READ_WRITE && chunk.end > next => next = chunk.end,
+                _ => return false,
+            }
+        }
+        true
+    }
+
     pub fn range(&self) -> Range<u64> {
         self.start..self.start + self.length
     }

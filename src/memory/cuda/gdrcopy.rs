@@ -68,7 +68,8 @@ struct Mapped {
 }
 
 impl Mapped {
-    fn new(api: &'static Api, pages: &Range<u64>) -> Option<Self> {
+    fn new(api: &'static Api, state: &ContextState, pages: &Range<u64>) -> Option<Self> {
+        let (_entered, _stdio) = (state.context.enter().ok()?, crate::sys::stdio::guard());
         let (mut handle, mut info) = (0, [0; 16]);
         let check = |status| (status == 0).then_some(());
         // SAFETY: the kernel checks the range. `info` is longer than any version of its struct.
@@ -146,7 +147,8 @@ fn prove(api: &'static Api, state: &Arc<ContextState>) -> Result<()> {
     pinned[..LENGTH].fill(0);
     pinned[LENGTH..2 * LENGTH].copy_from_slice(&pattern);
     let _windows = lock(&WINDOWS);
-    let mapped = Mapped::new(api, &pages_of(start, 1)).ok_or(failed("it cannot map the GPU"))?;
+    let mapped =
+        Mapped::new(api, state, &pages_of(start, 1)).ok_or(failed("it cannot map the GPU"))?;
     // SAFETY: both places lie in the new page, and in the pinned memory, which outlasts the wait.
     unsafe {
         mapped.copy(start + first, &mut written, Direction::ToDevice);
@@ -203,7 +205,7 @@ pub fn try_copy(
     };
     (window.uses, window.used_at) = (window.uses.saturating_add(1), used_at);
     if window.uses == USES_TO_MAP && has_room(&windows, allocation) {
-        window.mapped = Mapped::new(api, &window.pages);
+        window.mapped = Mapped::new(api, state, &window.pages);
         expiry::start();
     }
     // SAFETY: the range lies in the allocation, whose id shows that these are still its pages.

@@ -9,7 +9,7 @@ use super::driver::Allocation;
 use super::imports;
 use super::layout::{Copy2d, DeviceLayout};
 use super::library::call;
-use super::mapping::IpcAllocation;
+use super::mapping::{Import, IpcAllocation};
 use super::staged::{DeviceData, DirectCopy};
 use crate::base::{Blocks, Dimension, Error, MOST_DIMENSIONS, Result, reach};
 use crate::memory::{Run, Strided};
@@ -154,7 +154,7 @@ impl DeviceData {
             return Ok(false);
         }
         let (state, block) = (&self.sites[0].state, block as usize);
-        let import = match exporter {
+        let borrowed = match exporter {
             _ if !state.uses_ipc || self.states().len() > 1 => return Ok(false),
             // This process's memory may be another GPU's, which only a copy is sure to reach.
             None if self.combining.is_some() || !has_handle => return Ok(false),
@@ -164,11 +164,12 @@ impl DeviceData {
                 let is_same = *process.get_or_insert(exported.process) == exported.process;
                 let pid = pid.filter(|_| !has_handle);
                 let found = if is_same { imports::open(&exported, pid, state)? } else { None };
-                let Some(import) = found else { return Ok(false) };
-                Some(import)
+                let Some(borrowed) = found.map_or(Ok(None), Import::borrow)? else {
+                    return Ok(false);
+                };
+                Some(borrowed)
             }
         };
-        let borrowed = import.as_ref().map(|import| import.borrow(state)).transpose()?;
         let (start, length) = borrowed.as_ref().map_or((exported.start, exported.length), |it| {
             (it.range.start, exported.length.min(it.range.end - it.range.start))
         });
@@ -191,12 +192,13 @@ impl DeviceData {
         {
             return Ok(false);
         }
-        // The driver refuses a copy past an allocation, where a kernel would ruin the context.
-        let is_valid = |copy: &Copy2d| {
-            self.sites.iter().any(|site| copy.backwards().reads_within(site.allocation.range()))
+        let is_valid = || match &self.sites[..] {
+            [site] => {
+                site.allocation.admits_kernel(copies.iter().map(|it| it.backwards().source()))
+            }
+            _ => false,
         };
-        let kernel =
-            || (import.is_some() && copies.iter().all(is_valid)).then(|| CopyKernel::of(state))?;
+        let kernel = || (borrowed.is_some() && is_valid()).then(|| CopyKernel::of(state))?;
         let calls: usize = copies.iter().map(|copy| copy.calls()).sum();
         let first_choice = (calls > FEW_CALLS).then(kernel).flatten();
         if first_choice.is_none() && calls > FEW_CALLS + length / WORTH_A_CALL {
@@ -206,8 +208,6 @@ impl DeviceData {
         // SAFETY: the peer keeps its side until it is answered, and `direct` keeps that mapped. It
         // was mapped with access for this GPU, so a kernel reaches it too.
         let queue = |stream| unsafe {
-            // A pool's allocation is then freed ahead of the event.
-            let _borrowed = borrowed;
             if let Some(combining) = self.combining {
                 return combining.enqueue(stream, incoming, 0..copies[0].width);
             }
@@ -221,7 +221,7 @@ impl DeviceData {
             }
         };
         let (event, queued) = state.enqueue(Direction::ToDevice, queue)?;
-        self.direct = Some(DirectCopy { event, _import: import, _tables: tables });
+        self.direct = Some(DirectCopy { event, _borrowed: borrowed, _tables: tables });
         // After a refusal, staged pieces follow in this stream.
         Ok(queued.is_ok())
     }

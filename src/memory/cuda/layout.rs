@@ -71,10 +71,10 @@ impl Copy2d {
         if self.is_one_call() { 1 } else { self.height }
     }
 
-    /// Whether the side that it reads lies within these addresses.
-    pub fn reads_within(self, range: Range<u64>) -> bool {
-        let rows = [self.from.start, self.from.at(self.height - 1)].map(|row| row as u64);
-        rows.iter().all(|row| range.contains(row) && self.width as u64 <= range.end - row)
+    /// The addresses from the lowest that it reads to the highest.
+    pub fn source(self) -> Range<u64> {
+        let [first, last] = [self.from.start, self.from.at(self.height - 1)].map(|row| row as u64);
+        first.min(last)..first.max(last).saturating_add(self.width as u64)
     }
 
     /// Puts the copy on a stream. With `falls_back`, a call for each row stands in for a 2D copy that

@@ -192,8 +192,13 @@ impl Cuda {
                 .ok_or_else(|| Error::invalid("a GPU combines only device or managed memory"))?;
             if !(start.addr() | length).is_multiple_of(update.element().size()) {
                 return Err(Error::invalid("a GPU combines only whole, aligned elements"));
-            } else if length as u64 > site.allocation.range().end - start as u64 {
-                return Err(Error::invalid("the array ends past its allocation"));
+            } else if !site
+                .allocation
+                .admits_kernel(std::iter::once(start as u64..start as u64 + length as u64))
+            {
+                return Err(Error::invalid(
+                    "the array ends past its allocation, or its GPU may not write it",
+                ));
             }
             self.order(&mut site).map(|()| site)
         };

@@ -1,6 +1,6 @@
 //! Maps another process's device memory. Unmapping waits for the GPU, so a thread does that.
 
-use super::context_state::{ContextState, Direction};
+use super::context_state::ContextState;
 use super::descriptors::{self, DESCRIPTOR, Received};
 use super::driver::{self, Context};
 use super::library::{call, check, raw};
@@ -44,6 +44,16 @@ enum Mapping {
 pub struct Import {
     mapping: Mapping,
     state: Arc<ContextState>,
+    loan: Mutex<Loan>,
+}
+
+/// A pool's allocation while transfers read it. The driver gives a second import the same address,
+/// and the first free then unmaps it for both, so they share one.
+#[derive(Default)]
+struct Loan {
+    range: Range<u64>,
+    borrowers: usize,
+    is_refused: bool,
 }
 
 pub struct Refusal {
@@ -58,12 +68,10 @@ impl From<Error> for Refusal {
     }
 }
 
-/// The addresses of imported memory, which stay valid for the copies that are enqueued towards the
-/// device while this lasts.
+/// The addresses of imported memory. It must be kept until the copies from there are over.
 pub struct Borrowed {
     pub range: Range<u64>,
-    /// Where a pool's allocation is freed.
-    freed_in: Option<Arc<ContextState>>,
+    import: Arc<Import>,
 }
 
 /// Asks for reading and writing by the current context's device.
@@ -81,6 +89,10 @@ fn as_handle(file: &OwnedFd) -> *mut c_void {
 }
 
 impl Import {
+    fn new(mapping: Mapping, state: &Arc<ContextState>) -> Self {
+        Self { mapping, state: state.clone(), loan: Mutex::default() }
+    }
+
     pub fn open(
         exported: &IpcAllocation,
         by_descriptor: Option<Pid>,
@@ -106,7 +118,7 @@ impl Import {
         let opened = unsafe { raw!(cuIpcOpenMemHandle_v2(&mut start, handle, with_peer_access)) };
         let is_collision = opened == sys::CUresult::CUDA_ERROR_ALREADY_MAPPED;
         check("cuIpcOpenMemHandle", opened).map_err(|error| Refusal { error, is_collision })?;
-        let mut import = Self { mapping: Mapping::Handle(start..start), state: state.clone() };
+        let mut import = Self::new(Mapping::Handle(start..start), state);
         import.mapping = Mapping::Handle(start..driver::mapping_at(start)?.end);
         Ok(import)
     }
@@ -125,7 +137,7 @@ impl Import {
                 mapped.map(|()| parts.push(at..at + length))
             });
             let mapping = Mapping::Virtual { reserved: start..start + length, parts };
-            let import = Self { mapping, state: state.clone() };
+            let import = Self::new(mapping, state);
             mapped?;
             call!(cuMemSetAccess(start, length as usize, &access()?, 1)).map(|()| import)
         }
@@ -137,36 +149,44 @@ impl Import {
         unsafe {
             call!(cuMemPoolImportFromShareableHandle(&mut pool, as_handle(file), DESCRIPTOR, 0))?;
             let mapping = Mapping::Pool { pool: pool as usize, pointer };
-            let import = Self { mapping, state: state.clone() };
+            let import = Self::new(mapping, state);
             call!(cuMemPoolSetAccess(pool, &access()?, 1)).map(|()| import)
         }
     }
 
-    /// A pool's allocation must be freed here before its owner frees it, so it is imported anew for
-    /// each transfer. `state` is the worker's that copies.
-    pub fn borrow(&self, state: &Arc<ContextState>) -> Result<Borrowed> {
-        let (pool, reserved) = match self.mapping.clone() {
-            Mapping::Handle(range) | Mapping::Virtual { reserved: range, .. } => {
-                return Ok(Borrowed { range, freed_in: None });
+    /// A pool's allocation must be freed here before its owner frees it, so it is imported only while
+    /// it is borrowed. This gives `None` where the driver has refused that before.
+    pub fn borrow(self: Arc<Self>) -> Result<Option<Borrowed>> {
+        let (pool, reserved) = match self.mapping {
+            Mapping::Handle(ref range) | Mapping::Virtual { reserved: ref range, .. } => {
+                return Ok(Some(Borrowed { range: range.clone(), import: self.clone() }));
             }
             Mapping::Pool { pool, pointer } => (pool as sys::CUmemoryPool, pointer),
         };
-        let _entered = state.context.enter()?;
-        let (mut start, mut pointer) = (0, sys::CUmemPoolPtrExportData { reserved });
-        // SAFETY: the pool lasts as long as `self`, and the driver checks what names the allocation.
-        unsafe { call!(cuMemPoolImportPointer(&mut start, pool, &mut pointer)) }?;
-        let mut borrowed = Borrowed { range: start..start, freed_in: Some(state.clone()) };
-        borrowed.range.end = driver::mapping_at(start)?.end;
-        Ok(borrowed)
+        let mut loan = lock(&self.loan);
+        if loan.is_refused {
+            return Ok(None);
+        } else if loan.borrowers == 0 {
+            let _entered = self.state.context.enter()?;
+            let (mut start, mut pointer) = (0, sys::CUmemPoolPtrExportData { reserved });
+            // SAFETY: the pool lasts as long as `self`, and the driver checks what names the allocation.
+            unsafe { call!(cuMemPoolImportPointer(&mut start, pool, &mut pointer)) }
+                .inspect_err(|_| loan.is_refused = true)?;
+            loan.range = start..driver::mapping_at(start).map_or(start, |range| range.end);
+        }
+        loan.borrowers += 1;
+        Ok(Some(Borrowed { range: loan.range.clone(), import: self.clone() }))
     }
 }
 
 impl Drop for Borrowed {
     fn drop(&mut self) {
-        if let Some(state) = &self.freed_in {
-            // SAFETY: the copies that read the allocation are ahead in this stream.
-            let free = |stream| unsafe { call!(cuMemFreeAsync(self.range.start, stream)) };
-            let _ = state.enqueue(Direction::ToDevice, free);
+        let Import { mapping: Mapping::Pool { .. }, state, loan } = &*self.import else { return };
+        let mut loan = lock(loan);
+        loan.borrowers -= 1;
+        if let (0, Ok(_entered)) = (loan.borrowers, state.context.enter()) {
+            // SAFETY: no copy reads it any more. Freeing a pool's memory does not wait for the GPU.
+            let _ = unsafe { raw!(cuMemFree_v2(self.range.start)) };
         }
     }
 }

@@ -10,7 +10,7 @@ use super::context_state::{ContextState, Direction, Event, LONGEST_PINNED, Pinne
 use super::copy_kernel::{CopyKernel, FEW_CALLS};
 use super::gdrcopy;
 use super::layout::{Copy2d, DeviceLayout, Packing};
-use super::mapping::Import;
+use super::mapping::Borrowed;
 use crate::base::{Error, RawSpan, RawSpanMut, Result};
 use crate::memory::{Copied, Refused};
 use std::collections::VecDeque;
@@ -38,7 +38,7 @@ struct Fragment {
 pub(super) struct DirectCopy {
     pub event: Event,
     /// This keeps another process's buffer mapped until the copy is over.
-    pub _import: Option<Arc<Import>>,
+    pub _borrowed: Option<Borrowed>,
     pub _tables: Vec<Pinned>,
 }
 
@@ -127,13 +127,13 @@ impl DeviceData {
             return false;
         };
         let start = strided.start() as u64;
-        (fragment.range.len() == self.length && self.combining.is_none())
+        (fragment.range.start == 0 && self.combining.is_none())
             && strided.contiguous().is_some()
             && gdrcopy::try_copy(
                 state,
                 allocation,
                 start,
-                &mut fragment.memory[..self.length],
+                &mut fragment.memory[..fragment.range.end],
                 direction,
             )
     }
@@ -164,12 +164,15 @@ impl DeviceData {
             let is_here =
                 |it: &&Packing| site_of(it).is_some_and(|it| Arc::ptr_eq(&it.state, &state));
             let here: Vec<_> = copies.iter().filter(is_here).map(|it| directed(it.copy)).collect();
-            // The driver refuses a copy past an allocation, where a kernel would ruin the context.
-            let is_valid =
-                |it| site_of(it).is_none_or(|site| it.copy.reads_within(site.allocation.range()));
+            let is_valid = || {
+                let mut at_sites = copies.chunk_by(|a, b| a.site == b.site);
+                at_sites.all(|same| {
+                    let spans = same.iter().map(|it| it.copy.source());
+                    site_of(&same[0]).is_none_or(|site| site.allocation.admits_kernel(spans))
+                })
+            };
             let calls: usize = here.iter().map(|copy| copy.calls()).sum();
-            let kernel =
-                (calls > FEW_CALLS && copies.iter().all(is_valid)).then(|| CopyKernel::of(&state));
+            let kernel = (calls > FEW_CALLS && is_valid()).then(|| CopyKernel::of(&state));
             let combining = self.combining.filter(|_| direction == Direction::ToDevice);
             let Fragment { memory, range, tables, .. } = fragment;
             // SAFETY: one side is the caller's data, and the other the fragment. Both are kept until the

@@ -95,8 +95,9 @@ fn rank(device: &Device) -> (Reverse<Option<u32>>, u32) {
 /// Whether any of the ports is likely to reach any port of another host, so that ranks may differ.
 /// Hosts with GPUs have a subnet for each RoCE port, and routes between them.
 fn are_one_fabric(places: &[&Place], has_gpus: bool) -> bool {
-    let subnet =
-        |place: &&Place| place.gid.value.to_bits() >> if place.is_ethernet { 8 } else { 64 };
+    let subnet = |place: &&Place| {
+        (place.gid.value.to_bits() >> if place.is_ethernet { 8 } else { 64 }, place.port.manager())
+    };
     let are_routed = has_gpus && places.iter().all(|place| place.is_ethernet);
     are_routed || places.iter().all(|place| subnet(place) == subnet(&places[0]))
 }

@@ -34,7 +34,8 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
     }
     let is_named = !options.devices.wanted.is_empty();
     let surveys = ports::survey(&options.devices, &options.rdma)?;
-    let places = ports::choose(&surveys, is_named, || Locality::find(cuda::current_bus_id()))?;
+    let locality = || Locality::find((!options.rdma.ignores_gpus).then(cuda::current_bus_id));
+    let places = ports::choose(&surveys, is_named, locality)?;
     if places.is_empty() {
         if let Some(ports::Survey { port, place: Err(why), .. }) = surveys.first() {
             let is_meant = is_named && options.list.allows("tcp");

@@ -80,7 +80,7 @@ static CUresult free_one_of(unsigned kinds, void *start) {
     TRY(check_capture_allows());
     struct allocation *it = find(start);
     REQUIRE(it && it->start == start && kinds >> it->kind & 1, INVALID_VALUE);
-    if (it->kind == POOLED && it->label->imports)
+    if (it->kind == POOLED && !it->is_imported && it->label->imports)
         misuse(CUDA_SUCCESS, "a pool's allocation is freed before its import");
     if (it->kind != POOLED) {
         uint64_t id = it->id;

@@ -44,6 +44,7 @@ struct standin {
     _Atomic long refuse_copies_from, refusal;
     /* The next asynchronous copy is accepted and then faults, which ruins its context. */
     _Atomic long fault_next_copy;
+    _Atomic long refuse_queries_after_fault;
     _Atomic long log; /* tell of each refused call on standard error; CUDA_STANDIN_LOG */
 
     /* The stand-in for gdrcopy works only where `gdrcopy` is set: to 1, or to WRONG_RESULT. */

@@ -47,6 +47,7 @@ static void perform(const struct work *work) {
 static void run_first(CUstream stream) {
     struct work *work = stream->first;
     if (work->faults) stream->context->ruined = CUDA_ERROR_ILLEGAL_ADDRESS;
+    if (work->faults && cuda_standin.refuse_queries_after_fault) cuda_standin.refuse_queries = true;
     if (!stream->context->ruined && (work->function || work->height)) {
         work->running = true;
         pthread_mutex_unlock(&lock);

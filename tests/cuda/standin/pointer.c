@@ -23,6 +23,9 @@ static CUresult describe(const struct allocation *it, int attribute, void *into)
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: *(void **)into = range->start; break;
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: *(size_t *)into = range->size; break;
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: *(uint64_t *)into = it->is_shareable; break;
+    case CU_POINTER_ATTRIBUTE_ACCESS_FLAGS:
+        *(unsigned *)into = it->accessible ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE : 0;
+        break;
     case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE: *(CUmemoryPool *)into = it->pool; break;
     default: return refuse(CUDA_ERROR_INVALID_VALUE, "an attribute that the stand-in lacks");
     }

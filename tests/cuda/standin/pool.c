@@ -50,21 +50,6 @@ CUresult cuMemAllocFromPoolAsync(void **start, size_t size, CUmemoryPool pool, C
     return CUDA_SUCCESS;
 }
 
-static void free_now(void *it) {
-    pthread_mutex_lock(&lock);
-    release(it);
-    pthread_mutex_unlock(&lock);
-}
-
-CUresult cuMemFreeAsync(void *start, CUstream stream) {
-    ENTER;
-    TRY(resolve_stream(&stream));
-    struct allocation *it = find(start);
-    REQUIRE(it && it->kind == POOLED && it->start == start, INVALID_VALUE);
-    submit(stream, (struct work){.function = free_now, .argument = it});
-    return CUDA_SUCCESS;
-}
-
 CUresult cuMemPoolExportToShareableHandle(int *file, CUmemoryPool pool, int type, uint64_t flags) {
     ENTER;
     REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !flags && pool->is_shareable,
@@ -102,6 +87,10 @@ CUresult cuMemPoolImportPointer(void **start, CUmemoryPool pool, struct cuda_poo
     union pointer pointer = {*opaque};
     struct label label;
     int file;
+    for (struct allocation *it = allocations; it; it = it->next)
+        if (it->kind == POOLED && it->is_imported && it->label->exporter == pool->owner &&
+            it->label->id == pointer.id)
+            return misuse(CUDA_ERROR_ALREADY_MAPPED, "a pool's allocation is imported twice");
     TRY(open_file_of(pool->owner, pointer.file, &file));
     bool is_found = pread(file, &label, sizeof label, 0) == sizeof label && label.id == pointer.id;
     if (!is_found) close(file);

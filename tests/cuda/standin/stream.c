@@ -56,6 +56,11 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+    (void)priority;
+    return cuStreamCreate(stream, flags);
+}
+
 CUresult cuStreamDestroy_v2(CUstream stream) {
     ENTER;
     REQUIRE(!is_special(stream), INVALID_HANDLE);
