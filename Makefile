@@ -16,6 +16,8 @@
 #                  has no internal headers; MPICC=none, here or for make, leaves them out
 # make dist        build an archive, a Debian package and a source archive in build/dist
 # make test-dist   try those, and a clone, as a new user would
+# make wheel       build a wheel for Python in build/dist, with the components for Open MPI 4.1 and 5.0
+# make test-wheel  try that, with NumPy, Dask, UCXX and NIXL from PyPI, and pip install of a clone
 # make conda       build and test a conda package in build/dist/conda
 # make lint        check format, warnings, types and that the header is current
 # make format      format the Rust, the C and the tests' Python
@@ -29,6 +31,8 @@
 # make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups,
 #                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5; GROUPS="--ucx ompi5" times libucp
 # make bench-apps  time LAMMPS, PETSc and FFTW beside other MPI libraries, on two ranks and on eight
+# make bench-python
+#                  time the wheel beside asyncio, UCXX and Dask's tcp://, and NIXL beside its own UCX
 # make plot        draw latency and bandwidth by size, beside the peers, in docs/speed.svg
 # make microbench  time the matcher, the ring and packing
 # make clean       remove all that was built
@@ -64,7 +68,7 @@ MAKEFLAGS += --no-print-directory
 .SUFFIXES:
 .DELETE_ON_ERROR:
 .PHONY: ompi5 run check test test-mpi test-guest test-ompi5 test-slurm test-fresh test-dist soak install \
-        dist conda lint format check-oldest-rust header conformance check-ptx gpu-check bench bench-apps plot \
+        dist wheel test-wheel conda lint format check-oldest-rust header conformance check-ptx gpu-check bench bench-apps bench-python plot \
         microbench clean run-example install-tree archives test-rust test-pytest gpu-check-mpi
 
 include build.mk
@@ -154,6 +158,13 @@ archives:
 test-dist: dist
 	pytest -m dist
 
+wheel: setup-test setup-peers
+	scripts/wheel '$(OMPI5)'
+
+test-wheel: wheel
+	scripts/python-env
+	pytest -m wheel --peers='$(PEERS)'
+
 conda:
 	scripts/conda-package
 
@@ -209,6 +220,10 @@ bench-apps: setup-apps
 	@$(MAKE) all
 	@bench/install-peers
 	$(WITH_STAGE) bench/applications two eight
+
+bench-python: wheel
+	scripts/python-env
+	unshare --map-root-user --net sh -c 'ip link set lo up && build/python-env/bin/python bench/python'
 
 plot: setup-bench
 	@$(MAKE) all

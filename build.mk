@@ -39,18 +39,21 @@ TEST_FLAGS := @tests/support/cflags -iquote tests/support
 CUDA_TEST_OBJECTS := $(patsubst tests/%.c,build/%.o,$(wildcard tests/cuda/*.c))
 CUDA_TREE := $(STAGE)
 GPU_CHECK := build/gpu-check
+PYTHON_PACKAGE := $(dir $(STAGE))python/tagwire
 
 .PHONY: all cargo verbs components mpi-flags
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
-     $(STAGE)/lib/libtagwire.a $(PAPERS) $(MANUAL) $(LIBUCP) components verbs
+     $(STAGE)/lib/libtagwire.a $(PAPERS) $(MANUAL) $(LIBUCP) components verbs \
+     $(PYTHON_PACKAGE)/lib/_core.abi3.so
 
 components: $(PRELOAD) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(PML_LINKS))
 
 # Cargo knows what is stale. The empty recipe makes make look at its files' times afresh.
 cargo:
 	cargo build --release --locked --workspace
-$(RELEASE)/tagwire $(RELEASE)/libtagwire.so $(RELEASE)/libtagwire.a $(RELEASE)/libucp.so: cargo ;
+$(RELEASE)/tagwire $(RELEASE)/libtagwire.so $(RELEASE)/libtagwire.a $(RELEASE)/libucp.so \
+$(RELEASE)/lib_core.so: cargo ;
 
 # The library works without it.
 verbs:
@@ -161,6 +164,13 @@ build/cuda/%.o: tests/cuda/%.c $(CUDA_TREE)/include/tagwire.h \
 build/cuda/cuda-tests: $(CUDA_TEST_OBJECTS) | $(CUDA_TREE)/lib/libtagwire.so
 	$(CC) $(TEST_FLAGS) -o $@ $^ -L$(CUDA_TREE)/lib -ltagwire -ldl \
 	    -Wl,--enable-new-dtags,-rpath,'$$ORIGIN'
+
+# The Python package as the wheel lays it out, made of links, for the tests.
+$(PYTHON_PACKAGE)/lib/_core.abi3.so: $(RELEASE)/lib_core.so $(wildcard adapters/python/tagwire/*)
+	install -D $< $@
+	cp -Rsf "$$PWD"/adapters/python/tagwire/* $(PYTHON_PACKAGE)
+	ln -sfr $(STAGE)/bin $(STAGE)/include $(PYTHON_PACKAGE)
+	ln -sfr $(STAGE)/lib/tagwire $(@D)
 
 $(GPU_CHECK)/run: tests/cuda/gpu-check
 	install -D $< $@

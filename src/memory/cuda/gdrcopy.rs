@@ -206,7 +206,7 @@ pub fn try_copy(
     (window.uses, window.used_at) = (window.uses.saturating_add(1), used_at);
     if window.uses == USES_TO_MAP && has_room(&windows, allocation) {
         window.mapped = Mapped::new(api, state, &window.pages);
-        expiry::start();
+        expiry::watch("gdrcopy", expire);
     }
     // SAFETY: the range lies in the allocation, whose id shows that these are still its pages.
     let copy = |mapped: &Mapped| unsafe { mapped.copy(address, bytes, direction) };
@@ -219,7 +219,7 @@ pub fn try_copy(
 }
 
 /// Drops the mappings that are idle, or whose memory was freed. It returns whether any is left.
-pub fn expire(now: Instant) -> bool {
+fn expire(now: Instant) -> bool {
     let mut windows = lock(&WINDOWS);
     windows.retain(|Window { allocation, used_at, mapped, .. }| {
         let is_freed = || driver::lasting_id(allocation.start) != Some(allocation.id);

@@ -39,7 +39,7 @@ fn bytes_of(kept: &[Entry]) -> u64 {
 }
 
 /// Drops the mappings that have been idle for too long at a time, and returns whether any is left.
-pub fn expire(now: Instant) -> bool {
+fn expire(now: Instant) -> bool {
     let mut kept = lock(&KEPT);
     let mut bytes = bytes_of(&kept);
     kept.retain_mut(|entry| {
@@ -101,7 +101,7 @@ pub fn open(
     while kept.len() > MOST_KEPT || kept.len() > FEW && bytes_of(&kept) > MOST_BYTES {
         kept.remove(0);
     }
-    expiry::start();
+    expiry::watch("imports", expire);
     mapped.map(Some).map_err(|refusal| refusal.error)
 }
 

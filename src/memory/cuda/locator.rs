@@ -5,7 +5,9 @@ use super::combining::{self, Combining};
 use super::context_state::ContextState;
 use super::driver::{self, Allocation, Context};
 use super::layout::{DeviceLayout, LONGEST_PERIOD, Part};
-use super::{DeviceData, MemoryKind, Placement, Site, StreamOrdered, expiry, obstacle};
+use super::{
+    DeviceData, MemoryKind, Placement, Site, StreamOrdered, expiry, gdrcopy, mapping, obstacle,
+};
 use crate::base::{Blocks, Error, Result, Update};
 use crate::memory::data::{Data, Layout};
 use crate::memory::{Buffer, Bytes, Piece, Strided};
@@ -249,6 +251,10 @@ impl Cuda {
 
 impl Drop for Cuda {
     fn drop(&mut self) {
-        expiry::await_threads();
+        if expiry::has_started() {
+            gdrcopy::unmap_all();
+            expiry::stop_if_idle();
+            mapping::await_closing();
+        }
     }
 }

@@ -1,0 +1,1 @@
+"""The native module lies here, beside the libraries, so that it finds their plugins."""
