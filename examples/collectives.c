@@ -1,8 +1,7 @@
 /* A group of three workers finds the mean of their values. Each worker is a thread here, and could
  * as well be a process on any host.
  *
- *     cc collectives.c $(pkg-config --cflags --libs tagwire) -pthread -o collectives &&
- * ./collectives
+ *     cc collectives.c $(pkg-config --cflags --libs tagwire) -pthread -o mean && ./mean
  */
 #include <pthread.h>
 #include <stdio.h>

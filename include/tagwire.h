@@ -12,6 +12,8 @@
  *   or `accept` makes needs its `close`. Destroying a worker ends all that it holds.
  * - An operation is done at once, fails at once, or returns TAGWIRE_PENDING. A pending one holds
  *   its data and its request until it completes, which it does exactly once.
+ * - With a request from tagwire_queue_request, each of the three returns TAGWIRE_PENDING and gives
+ *   one entry in that completion queue.
  * - A callback's argument must last while the callback can run. Every other pointer is the caller's
  *   again when the call returns.
  *
@@ -19,8 +21,8 @@
  * - One thread at a time may call a worker, unless it is made with TAGWIRE_WORKER_THREAD_SAFE.
  *   Different workers need no care. A forked child must not call its parent's.
  * - Work happens inside calls on the worker. Requests' callbacks and handlers run, with the worker
- *   unlocked, only in calls that wait, probe, cancel, make progress or destroy. The pack and unpack
- *   callbacks of any pending operation may run in any call.
+ *   unlocked, only in calls that wait, probe, take entries, cancel, make progress or destroy. The
+ *   pack and unpack callbacks of any pending operation may run in any call.
  *
  * Errors
  * - An error is a negative status, and tagwire_last_error() then says why. A call that fails
@@ -566,7 +568,8 @@ typedef struct tagwire_result {
 
 /**
  * The record of a pending operation, in the caller's storage: on its own, or inside a struct that
- * holds the caller's data. It must not move or change until the operation completes.
+ * holds the caller's data. It must not move or change until the operation completes. A completion
+ * queue gives out records in the library's storage instead.
  */
 typedef struct tagwire_request {
     /**
@@ -577,7 +580,7 @@ typedef struct tagwire_request {
     void (*callback)(struct tagwire_request *request);
     /**
      * Valid once a pending operation has completed. Of those that end at once, a receive that
-     * matched sets all of it, and the others that succeed set the status.
+     * matched sets all of it, and every other sets at least the status.
      */
     struct tagwire_result result;
     /**
@@ -745,6 +748,30 @@ typedef struct tagwire_data {
  * A message that tagwire_probe took out of matching. It is never zero.
  */
 typedef uint64_t tagwire_message;
+
+/**
+ * A completion queue, for callers that can neither keep a struct in place nor take a callback. It
+ * gives out requests that the library owns, and reports the end of each as one entry. It is never zero.
+ */
+typedef uint64_t tagwire_queue;
+
+/**
+ * How the operation of a queue's request ended. It has 512 bytes, and holds no pointer.
+ */
+typedef struct tagwire_queue_entry {
+    /**
+     * What tagwire_queue_request was given.
+     */
+    uint64_t argument;
+    /**
+     * After a send or an access that succeeded, or a failure to start, rely on the status alone.
+     */
+    struct tagwire_result result;
+    /**
+     * Why the operation failed, cut to fit with its terminator. After a success it is empty.
+     */
+    char message[464];
+} tagwire_queue_entry;
 
 /**
  * What a handler gets. The pointers last until it returns.
@@ -1063,6 +1090,7 @@ tagwire_status tagwire_worker_descriptor(struct tagwire_worker *worker, int32_t 
 /**
  * Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
  * work or a wake-up, so make progress, look at what has completed, and arm again.
+ * It is TAGWIRE_PENDING for as long as any of the worker's completion queues has an entry.
  * Look for a put's signal after arming: only a later one makes the descriptor readable.
  */
 tagwire_status tagwire_worker_arm(struct tagwire_worker *worker);
@@ -1251,8 +1279,8 @@ tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
 
 /**
  * TAGWIRE_PENDING, or how the operation ended. It makes no progress, and any thread may call it.
- * Like the two functions below, it is for a request whose last start returned TAGWIRE_PENDING
- * or TAGWIRE_OK.
+ * Like the two functions below, it also takes a request whose operation was done at once, or failed
+ * to start.
  * It leaves tagwire_last_error alone. A request with a callback is in use until that is called,
  * whatever this says.
  */
@@ -1261,6 +1289,7 @@ tagwire_status tagwire_request_status(const struct tagwire_request *request);
 /**
  * Waits for a request that has no callback, and returns how it ended. After TAGWIRE_ERROR_TIMED_OUT, or
  * an error of the worker's, the request is still pending, as tagwire_request_status tells.
+ * If the operation is over already, it returns at once. A queue's request keeps its entry.
  */
 tagwire_status tagwire_request_wait(struct tagwire_worker *worker,
                                     struct tagwire_request *request,
@@ -1279,6 +1308,56 @@ tagwire_status tagwire_request_cancel(struct tagwire_worker *worker,
  */
 tagwire_status tagwire_result_explain(struct tagwire_worker *worker,
                                       const struct tagwire_result *result);
+
+/**
+ * Makes a completion queue. It has no limit, and shares its worker's rule on threads.
+ */
+tagwire_status tagwire_queue_create(struct tagwire_worker *worker, tagwire_queue *queue);
+
+/**
+ * Cancels the queue's operations, waits for them to end, and destroys the queue with its requests
+ * and entries. After TAGWIRE_OK their buffers are the caller's again. If one is still pending after
+ * `timeout_ns`, as a collective may be, it returns TAGWIRE_ERROR_TIMED_OUT and keeps the queue.
+ * Destroying the worker instead ends all of them, and gives no entries.
+ */
+tagwire_status tagwire_queue_destroy(struct tagwire_worker *worker,
+                                     tagwire_queue queue,
+                                     uint64_t timeout_ns);
+
+/**
+ * Gives a request for one operation on this worker. Any function that takes a request takes it. The
+ * caller must not write to it or copy it, and must not use it once its entry is taken.
+ *
+ * A call that starts an operation with it returns TAGWIRE_PENDING, and the queue gets exactly one
+ * entry, even where the operation is done at once or fails to start. An error means that the worker
+ * or the request was refused, and that this call adds no entry.
+ * To give back a request that has had no operation, cancel it, which makes its entry.
+ */
+tagwire_status tagwire_queue_request(struct tagwire_worker *worker,
+                                     tagwire_queue queue,
+                                     uint64_t argument,
+                                     struct tagwire_request **request);
+
+/**
+ * Makes progress until the queue has entries, takes up to `capacity` of them, oldest first, and sets
+ * `count`. If there is none within `timeout_ns`, which may be zero, it returns
+ * TAGWIRE_ERROR_TIMED_OUT. Any other error is the call's or the worker's, never an operation's.
+ * After any error `count` is zero. Each entry goes to one caller, however many threads wait.
+ */
+tagwire_status tagwire_queue_take(struct tagwire_worker *worker,
+                                  tagwire_queue queue,
+                                  struct tagwire_queue_entry *entries,
+                                  uint64_t capacity,
+                                  uint64_t timeout_ns,
+                                  uint64_t *count);
+
+/**
+ * Does a tagwire_request_cancel of each operation of the queue that has started with this argument
+ * and is pending. There may be none, so it is safe while another thread takes entries.
+ */
+tagwire_status tagwire_queue_cancel(struct tagwire_worker *worker,
+                                    tagwire_queue queue,
+                                    uint64_t argument);
 
 /**
  * Sets the handler of a number, or with null removes it. Messages for a number that has no

@@ -1,7 +1,10 @@
-//! The C code in the manual is code that the tests compile and run, and its links lead somewhere.
+//! The code in the manual is code that the tests compile and run, and its links lead somewhere.
 
 use std::fs;
 use std::path::{Path, PathBuf};
+
+#[path = "../examples/two_workers.rs"]
+mod two_workers;
 
 fn files(folder: &str, extension: &str) -> Vec<(PathBuf, String)> {
     let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
@@ -18,16 +21,30 @@ fn between<'a>(text: &'a str, start: &'a str, end: &'a str) -> impl Iterator<Ite
     text.split(start).skip(1).map(move |rest| rest.split_once(end).unwrap().0)
 }
 
-#[test]
-fn shown_code_is_part_of_a_program_that_runs() {
+fn assert_shown_code_is_in(
+    programs: &[(PathBuf, String)],
+    pages: &[(PathBuf, String)],
+    fence: &str,
+) {
     let words = |code: &str| code.split_whitespace().collect::<String>();
-    let programs = [files("examples", "c"), files("tests/cuda", "c")].concat();
-    let pages = manual();
-    let blocks: Vec<_> = pages.iter().flat_map(|page| between(&page.1, "```c\n", "```")).collect();
+    let blocks: Vec<_> = pages.iter().flat_map(|page| between(&page.1, fence, "```")).collect();
     assert!(!blocks.is_empty());
     for block in blocks {
         assert!(programs.iter().any(|it| words(&it.1).contains(&words(block))), "{block}");
     }
+}
+
+#[test]
+fn shown_code_is_part_of_a_program_that_runs() {
+    let programs = [files("examples", "c"), files("tests/cuda", "c")].concat();
+    assert_shown_code_is_in(&programs, &manual(), "```c\n");
+    let pages = [files("docs/user", "md"), files("docs/api", "md")].concat();
+    assert_shown_code_is_in(&files("examples", "rs"), &pages, "```rust\n");
+}
+
+#[test]
+fn the_rust_example_runs() {
+    assert_eq!(two_workers::main(), Ok(()));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Puts, gets and updates.
 
-use super::boundary::{borrow, bytes, guard, invalid, non_null, sized, slice, started};
+use super::boundary::{borrow, bytes, guard_start, invalid, non_null, sized, slice};
 use super::data::{described, tagwire_data, tagwire_layout};
+use super::queue::divert_to_queue;
 use super::region::{remote_of, tagwire_remote};
 use super::worker::tagwire_worker;
 use crate::api::raw::{Bytes, Record, Status, Worker};
@@ -72,15 +73,17 @@ unsafe fn access(
     start: impl FnOnce(&Worker, Option<NonNull<Record>>) -> Result<Status>,
 ) -> Status {
     // SAFETY: `borrow` refuses a null worker, and the status is that of an access with this record.
-    guard(
-        function,
-        #[inline(always)]
-        || unsafe {
-            let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
-            let status = start(worker, record)?;
-            record.map_or(Ok(status), |record| started(worker, status, record))
-        },
-    )
+    unsafe {
+        guard_start(
+            function,
+            request,
+            #[inline(always)]
+            || {
+                let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
+                Ok((worker, start(worker, record)?))
+            },
+        )
+    }
 }
 
 /// Writes `length` bytes at an offset of a remote region.
@@ -101,6 +104,7 @@ pub unsafe extern "C" fn tagwire_put(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_put(worker, remote, offset, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
         access(
@@ -124,6 +128,7 @@ pub unsafe extern "C" fn tagwire_put_data(
     signal: *const tagwire_signal,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_put_data(worker, location, data, signal; request));
     // SAFETY: unless null, the worker is live, `location` and `signal` are readable, and `data` and
     // `request` last until completion.
     unsafe {
@@ -150,6 +155,7 @@ pub unsafe extern "C" fn tagwire_get(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_get(worker, remote, offset, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
         access(
@@ -172,6 +178,7 @@ pub unsafe extern "C" fn tagwire_get_data(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_get_data(worker, location, data; request));
     // SAFETY: unless null, the worker is live, `location` is readable, and `data` and `request`
     // last until completion.
     unsafe {
@@ -212,6 +219,7 @@ pub unsafe extern "C" fn tagwire_atomic(
     result: *mut c_void,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_atomic(worker, remote, offset, op, r#type, operand, expected, result; request));
     // SAFETY: unless null, the worker is live, `operand` and `expected` are readable, and `result`
     // and `request` last until completion.
     unsafe {
@@ -246,6 +254,7 @@ pub unsafe extern "C" fn tagwire_accumulate(
     results: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_accumulate(worker, location, op, r#type, operands, results; request));
     // SAFETY: unless null, the worker is live, `location` is readable, and `operands`, `results`
     // and `request` last until completion.
     unsafe {

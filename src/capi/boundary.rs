@@ -2,17 +2,25 @@
 
 use crate::api::raw::{Bytes, Record, Report, Status, Worker};
 use crate::api::{Error, ErrorKind, PeerId, Result};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
+    /// The request whose failure to start is the last error, or else null.
+    static UNSTARTED: Cell<*const Record> = const { Cell::new(std::ptr::null()) };
 }
 
 pub fn last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// Returns the last error's text, as an error of this kind.
+pub fn last_failure(kind: ErrorKind) -> Error {
+    let error = LAST_ERROR.try_with(|last| Error::new(kind, last.borrow().to_string_lossy()));
+    error.unwrap_or_else(|_| kind.into())
 }
 
 #[cold]
@@ -21,7 +29,31 @@ fn fail(function: &str, error: Error) -> Status {
     let text = CString::new(format!("{function}: {error}").replace('\0', " ")).unwrap_or_default();
     // The slot is gone in exit handlers, which may still call the library.
     let _ = LAST_ERROR.try_with(|last| last.replace(text));
+    UNSTARTED.set(std::ptr::null());
     error.kind().into()
+}
+
+/// Like [`fail`], and completes the request, if there is one, so that a wait for it fails alike.
+///
+/// # Safety
+/// The request is null, or is writable and has no pending operation.
+#[cold]
+#[inline(never)]
+unsafe fn fail_to_start(function: &str, request: *mut Record, error: Error) -> Status {
+    let status = fail(function, error);
+    if let Some(record) = NonNull::new(request) {
+        // SAFETY: the request is writable, and its operation never began.
+        unsafe { Record::end(record, Report { status, ..Report::EMPTY }) };
+        UNSTARTED.set(request);
+    }
+    status
+}
+
+/// Whether the last error tells why this request, whose result is an error, failed to start.
+#[cold]
+pub fn is_last_failure(request: *const Record, result: &Report) -> bool {
+    // An operation that began and failed has a peer, or else was a receive that was cancelled.
+    UNSTARTED.get() == request && result.endpoint == 0 && result.status != Status::ERROR_CANCELLED
 }
 
 #[cold]
@@ -199,10 +231,35 @@ pub fn explained(worker: &Worker, result: &Report) -> Result<Status> {
 /// # Safety
 /// `status` came from starting an operation with this record.
 #[inline(always)]
-pub unsafe fn started(worker: &Worker, status: Status, record: NonNull<Record>) -> Result<Status> {
+unsafe fn started(worker: &Worker, status: Status, record: NonNull<Record>) -> Result<Status> {
     match status {
         Status::OK | Status::PENDING => Ok(status),
         // SAFETY: the operation is over, so the record is ours to read.
         _ => explained(worker, unsafe { &record.as_ref().result }),
     }
+}
+
+/// Runs the body of a C function that starts an operation, with a request or without.
+///
+/// # Safety
+/// The request is null or writable. `begin` starts an operation with it, and returns the worker
+/// with that call's status.
+#[inline(always)]
+pub unsafe fn guard_start<'a>(
+    function: &str,
+    request: *mut Record,
+    begin: impl FnOnce() -> Result<(&'a Worker, Status)>,
+) -> Status {
+    // SAFETY: an error means that the operation never began, and a status is that of this request.
+    guard(
+        function,
+        #[inline(always)]
+        || unsafe {
+            match (begin(), NonNull::new(request)) {
+                (Ok((worker, status)), Some(record)) => started(worker, status, record),
+                (Ok((_, status)), None) => Ok(status),
+                (Err(error), _) => Ok(fail_to_start(function, request, error)),
+            }
+        },
+    )
 }

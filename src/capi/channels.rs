@@ -3,6 +3,7 @@
 use super::boundary::{bytes, known_flags, peer, slice};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
+use super::queue::divert_to_queue;
 use super::receive::tagwire_message;
 use super::worker::{call, start, tagwire_worker};
 use crate::api::raw::{ActiveMessage, Handler, Record, Status};
@@ -83,6 +84,7 @@ pub unsafe extern "C" fn tagwire_active_send(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_active_send(worker, endpoint, number, header, header_length, data; request));
     // SAFETY: unless null, the worker is live, `header` is readable, and `data` and `request` last
     // until completion.
     unsafe {
@@ -109,6 +111,7 @@ pub unsafe extern "C" fn tagwire_stream_send(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_stream_send(worker, endpoint, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
         start("tagwire_stream_send", worker, request, |worker, record| {
@@ -129,6 +132,7 @@ pub unsafe extern "C" fn tagwire_stream_receive(
     flags: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_stream_receive(worker, endpoint, buffer, length, flags; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
         start("tagwire_stream_receive", worker, request, |worker, record| {

@@ -1,6 +1,7 @@
 //! Receives whose data a GPU combines with what it has.
 
 use super::boundary::{borrow, bytes, guard, invalid};
+use super::queue::divert_to_queue;
 use super::receive::{checked, tagwire_selector};
 use super::reduction::{given, tagwire_reduction};
 use super::worker::{start, tagwire_worker};
@@ -43,6 +44,7 @@ pub unsafe extern "C" fn tagwire_receive_combining(
     reduction: *const tagwire_reduction,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_receive_combining(worker, selector, own, result, length, reduction; request));
     // SAFETY: unless null, the worker is live, `selector` and `reduction` are readable, and the arrays
     // and `request` last until completion.
     unsafe {

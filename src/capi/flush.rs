@@ -1,10 +1,12 @@
 //! The order and the end of accesses.
 
-use super::boundary::{borrow, guard, known_flags, non_null, peer, started};
+use super::boundary::{known_flags, peer};
 use super::endpoint::tagwire_endpoint;
-use super::worker::{call, tagwire_worker};
-use crate::api::raw::{Record, Status};
+use super::queue::divert_to_queue;
+use super::worker::{call, start, tagwire_worker};
+use crate::api::raw::{Record, Status, Worker};
 use crate::api::{PeerId, Result};
+use std::ptr::NonNull;
 
 #[repr(u64)]
 pub enum tagwire_flush_flags {
@@ -30,20 +32,17 @@ pub unsafe extern "C" fn tagwire_worker_fence(worker: *mut tagwire_worker) -> St
 }
 
 /// # Safety
-/// Each pointer is null or valid, and the request stays so until the flush completes.
+/// The record stays valid until the flush completes.
 #[inline(always)]
 unsafe fn flush(
-    worker: *mut tagwire_worker,
+    worker: &Worker,
     endpoint: Option<PeerId>,
     flags: u64,
-    request: *mut Record,
+    record: NonNull<Record>,
 ) -> Result<Status> {
-    // SAFETY: null pointers are refused, and the request is the flush's until it completes.
-    unsafe {
-        let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-        known_flags(flags, tagwire_flush_flags::FLUSH_LOCAL as u64)?;
-        started(worker, worker.flush(endpoint, flags != 0, record)?, record)
-    }
+    known_flags(flags, tagwire_flush_flags::FLUSH_LOCAL as u64)?;
+    // SAFETY: the record is the flush's until it completes.
+    unsafe { worker.flush(endpoint, flags != 0, record) }
 }
 
 /// Completes when the accesses to the endpoint that have started have taken effect, and so have
@@ -57,12 +56,17 @@ pub unsafe extern "C" fn tagwire_endpoint_flush(
     flags: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_endpoint_flush(worker, endpoint, flags; request));
     // SAFETY: unless null, the worker is live, and `request` lasts until completion.
-    guard(
-        "tagwire_endpoint_flush",
-        #[inline(always)]
-        || unsafe { flush(worker, Some(peer(endpoint)?), flags, request) },
-    )
+    unsafe {
+        start(
+            "tagwire_endpoint_flush",
+            worker,
+            request,
+            #[inline(always)]
+            |worker, record| flush(worker, Some(peer(endpoint)?), flags, record),
+        )
+    }
 }
 
 /// tagwire_endpoint_flush for all endpoints at once. After a failure, the result names one.
@@ -72,6 +76,11 @@ pub unsafe extern "C" fn tagwire_worker_flush(
     flags: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_worker_flush(worker, flags; request));
     // SAFETY: unless null, the worker is live, and `request` lasts until completion.
-    guard("tagwire_worker_flush", || unsafe { flush(worker, None, flags, request) })
+    unsafe {
+        start("tagwire_worker_flush", worker, request, |worker, record| {
+            flush(worker, None, flags, record)
+        })
+    }
 }

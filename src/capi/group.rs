@@ -1,7 +1,8 @@
 //! Groups, and the collectives that only move data.
 
-use super::boundary::{borrow, bytes, guard, invalid, non_null, peer, slice, started};
+use super::boundary::{borrow, bytes, guard, guard_start, invalid, non_null, peer, slice};
 use super::endpoint::tagwire_endpoint;
+use super::queue::divert_to_queue;
 use super::worker::tagwire_worker;
 use crate::api::raw::{Collective, GroupId, Parts, Piece, Record, Slice, Status, Worker};
 use crate::api::{Key, Result};
@@ -98,21 +99,23 @@ pub(super) unsafe fn run(
     request: *mut Record,
     describe: impl FnOnce(&Call) -> Result<Collective>,
 ) -> Status {
-    guard(
-        function,
-        #[inline(always)]
-        // SAFETY: null pointers are refused, and the request is the collective's until it completes.
-        || unsafe {
-            let (worker, group) = (&borrow(worker, "worker")?.0, group_of(group)?);
-            let collective = describe(&Call { worker, group })?;
-            match NonNull::new(request) {
-                None => worker.collective_blocking(group, collective).map(|()| Status::OK),
-                Some(record) => {
-                    started(worker, worker.collective(group, collective, record)?, record)
-                }
-            }
-        },
-    )
+    // SAFETY: null pointers are refused, and the request is the collective's until it completes.
+    unsafe {
+        guard_start(
+            function,
+            request,
+            #[inline(always)]
+            || {
+                let (worker, group) = (&borrow(worker, "worker")?.0, group_of(group)?);
+                let collective = describe(&Call { worker, group })?;
+                let status = match NonNull::new(request) {
+                    None => worker.collective_blocking(group, collective).map(|()| Status::OK),
+                    Some(record) => worker.collective(group, collective, record),
+                };
+                Ok((worker, status?))
+            },
+        )
+    }
 }
 
 /// Makes a group of `count` workers, this one among them. A member's rank is its index in `members`.
@@ -157,6 +160,7 @@ pub unsafe extern "C" fn tagwire_barrier(
     group: tagwire_group,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_barrier(worker, group; request));
     // SAFETY: unless null, the worker is live, and `request` lasts until completion.
     unsafe { run("tagwire_barrier", worker, group, request, |_| Ok(Collective::barrier())) }
 }
@@ -171,6 +175,7 @@ pub unsafe extern "C" fn tagwire_broadcast(
     root: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_broadcast(worker, group, buffer, length, root; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
         run("tagwire_broadcast", worker, group, request, |_| {
@@ -190,6 +195,7 @@ pub unsafe extern "C" fn tagwire_gather(
     root: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_gather(worker, group, send, receive, length, root; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_gather", worker, group, request, |call| {
@@ -210,6 +216,7 @@ pub unsafe extern "C" fn tagwire_gatherv(
     root: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_gatherv(worker, group, send, length, blocks, root; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_gatherv", worker, group, request, |call| {
@@ -231,6 +238,7 @@ pub unsafe extern "C" fn tagwire_scatter(
     root: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_scatter(worker, group, send, receive, length, root; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_scatter", worker, group, request, |call| {
@@ -251,6 +259,7 @@ pub unsafe extern "C" fn tagwire_scatterv(
     root: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_scatterv(worker, group, blocks, receive, length, root; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_scatterv", worker, group, request, |call| {
@@ -271,6 +280,7 @@ pub unsafe extern "C" fn tagwire_allgather(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_allgather(worker, group, send, receive, length; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_allgather", worker, group, request, |call| {
@@ -289,6 +299,7 @@ pub unsafe extern "C" fn tagwire_allgatherv(
     blocks: *const Piece,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_allgatherv(worker, group, send, length, blocks; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_allgatherv", worker, group, request, |call| {
@@ -308,6 +319,7 @@ pub unsafe extern "C" fn tagwire_alltoall(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_alltoall(worker, group, send, receive, length; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_alltoall", worker, group, request, |call| {
@@ -325,6 +337,7 @@ pub unsafe extern "C" fn tagwire_alltoallv(
     receive: *const Piece,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_alltoallv(worker, group, send, receive; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_alltoallv", worker, group, request, |call| {

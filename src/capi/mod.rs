@@ -21,6 +21,8 @@ mod send;
 mod receive;
 mod request;
 
+mod queue;
+
 mod channels;
 mod region;
 

@@ -1,8 +1,9 @@
 //! Receives and probes.
 
-use super::boundary::{borrow, bytes, explained, guard, invalid, non_null, started};
+use super::boundary::{borrow, bytes, explained, guard, invalid, non_null};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
+use super::queue::divert_to_queue;
 use super::worker::{start, tagwire_worker};
 use crate::api::raw::{Message, Record, Report, Status};
 use crate::api::{Key, PeerId, Result, Selector};
@@ -50,18 +51,20 @@ pub unsafe extern "C" fn tagwire_receive(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_receive(worker, selector, buffer, length; request));
     // SAFETY: unless null, the worker is live, `selector` is readable, and `buffer` and `request`
     // last until completion.
-    guard(
-        "tagwire_receive",
-        #[inline(always)]
-        || unsafe {
-            let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-            let status =
-                worker.receive_bytes(&checked(selector)?, bytes(buffer, length)?, record)?;
-            started(worker, status, record)
-        },
-    )
+    unsafe {
+        start(
+            "tagwire_receive",
+            worker,
+            request,
+            #[inline(always)]
+            |worker, record| {
+                worker.receive_bytes(&checked(selector)?, bytes(buffer, length)?, record)
+            },
+        )
+    }
 }
 
 /// Like tagwire_receive, for data in any layout.
@@ -72,6 +75,7 @@ pub unsafe extern "C" fn tagwire_receive_data(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_receive_data(worker, selector, data; request));
     // SAFETY: unless null, the worker is live, `selector` is readable, and `data` and `request`
     // last until completion.
     unsafe {
@@ -170,6 +174,7 @@ pub unsafe extern "C" fn tagwire_receive_message(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_receive_message(worker, message, data; request));
     // SAFETY: unless null, the worker is live, and `data` and `request` last until completion.
     unsafe {
         start("tagwire_receive_message", worker, request, |worker, record| {

@@ -2,6 +2,7 @@
 
 use super::boundary::{known_flags, non_null, sized, slice};
 use super::group::{memory, run, tagwire_group};
+use super::queue::divert_to_queue;
 use super::worker::tagwire_worker;
 use crate::api::raw::{Collective, Parts, Record, Reduction, Slice, Status};
 use crate::api::{Result, Update};
@@ -83,6 +84,7 @@ pub unsafe extern "C" fn tagwire_reduce(
     root: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_reduce(worker, group, send, receive, count, reduction, root; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_reduce", worker, group, request, |call| {
@@ -104,6 +106,7 @@ pub unsafe extern "C" fn tagwire_allreduce(
     reduction: *const tagwire_reduction,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_allreduce(worker, group, send, receive, count, reduction; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_allreduce", worker, group, request, |_| {
@@ -125,6 +128,7 @@ pub unsafe extern "C" fn tagwire_reduce_scatter(
     reduction: *const tagwire_reduction,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_reduce_scatter(worker, group, send, receive, count, reduction; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_reduce_scatter", worker, group, request, |call| {
@@ -149,6 +153,7 @@ pub unsafe extern "C" fn tagwire_reduce_scatterv(
     reduction: *const tagwire_reduction,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_reduce_scatterv(worker, group, send, receive, counts, reduction; request));
     // SAFETY: unless null, the worker is live, `counts` is readable for the group's size, and the buffers
     // and `request` last until completion.
     unsafe {
@@ -179,6 +184,7 @@ pub unsafe extern "C" fn tagwire_scan(
     reduction: *const tagwire_reduction,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_scan(worker, group, send, receive, count, reduction; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_scan", worker, group, request, |_| {
@@ -199,6 +205,7 @@ pub unsafe extern "C" fn tagwire_exscan(
     reduction: *const tagwire_reduction,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_exscan(worker, group, send, receive, count, reduction; request));
     // SAFETY: unless null, the worker is live, and the buffers and `request` last until completion.
     unsafe {
         run("tagwire_exscan", worker, group, request, |call| {

@@ -1,8 +1,9 @@
 //! Sends.
 
-use super::boundary::{borrow, bytes, guard, known_flags, peer, started};
+use super::boundary::{borrow, bytes, guard_start, known_flags, peer};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
+use super::queue::divert_to_queue;
 use super::worker::{start, tagwire_worker};
 use crate::api::raw::{Record, Status};
 use crate::api::{Key, SendMode};
@@ -69,16 +70,21 @@ unsafe fn send<const SHORT: bool>(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_send(worker, endpoint, key, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
-    guard(
-        "tagwire_send",
-        #[inline(always)]
-        || unsafe {
-            let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
-            let status = worker.send_bytes(peer(endpoint)?, key, bytes(buffer, length)?, record)?;
-            record.map_or(Ok(status), |record| started(worker, status, record))
-        },
-    )
+    unsafe {
+        guard_start(
+            "tagwire_send",
+            request,
+            #[inline(always)]
+            || {
+                let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
+                let status =
+                    worker.send_bytes(peer(endpoint)?, key, bytes(buffer, length)?, record)?;
+                Ok((worker, status))
+            },
+        )
+    }
 }
 
 /// Like tagwire_send, for data in any layout and with any of tagwire_send_flags.
@@ -92,6 +98,7 @@ pub unsafe extern "C" fn tagwire_send_data(
     flags: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_send_data(worker, endpoint, key, data, flags; request));
     // SAFETY: unless null, the worker is live, and `data` and `request` last until completion.
     unsafe {
         start("tagwire_send_data", worker, request, |worker, record| {

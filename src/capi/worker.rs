@@ -1,6 +1,6 @@
 //! Workers, progress and waiting.
 
-use super::boundary::{borrow, guard, invalid, known_flags, non_null, sized, started, text};
+use super::boundary::{borrow, guard, guard_start, invalid, known_flags, non_null, sized, text};
 use super::context::tagwire_context;
 use crate::api::Result;
 use crate::api::raw::{Host, Record, Status, Worker, WorkerOptions};
@@ -65,14 +65,18 @@ pub(super) unsafe fn start(
     begin: impl FnOnce(&Worker, NonNull<Record>) -> Result<Status>,
 ) -> Status {
     // SAFETY: null pointers are refused, and the status is that of an operation with this record.
-    guard(
-        function,
-        #[inline(always)]
-        || unsafe {
-            let (worker, record) = (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-            started(worker, begin(worker, record)?, record)
-        },
-    )
+    unsafe {
+        guard_start(
+            function,
+            request,
+            #[inline(always)]
+            || {
+                let (worker, record) =
+                    (&borrow(worker, "worker")?.0, non_null(request, "request")?);
+                Ok((worker, begin(worker, record)?))
+            },
+        )
+    }
 }
 
 /// Makes a worker, which peers can reach from now on. The options may be null.
@@ -220,6 +224,7 @@ pub unsafe extern "C" fn tagwire_worker_descriptor(
 
 /// Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
 /// work or a wake-up, so make progress, look at what has completed, and arm again.
+/// It is TAGWIRE_PENDING for as long as any of the worker's completion queues has an entry.
 /// Look for a put's signal after arming: only a later one makes the descriptor readable.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_worker_arm(worker: *mut tagwire_worker) -> Status {

@@ -46,7 +46,8 @@ impl From<Envelope> for Report {
 }
 
 /// The record of a pending operation, in the caller's storage: on its own, or inside a struct that
-/// holds the caller's data. It must not move or change until the operation completes.
+/// holds the caller's data. It must not move or change until the operation completes. A completion
+/// queue gives out records in the library's storage instead.
 #[repr(C)]
 pub struct Record {
     /// Set before the operation starts; may be null. It is called once, with the worker unlocked,
@@ -54,7 +55,7 @@ pub struct Record {
     /// Another thread may call it before the starting call has returned.
     pub callback: Option<unsafe extern "C" fn(request: *mut Record)>,
     /// Valid once a pending operation has completed. Of those that end at once, a receive that
-    /// matched sets all of it, and the others that succeed set the status.
+    /// matched sets all of it, and every other sets at least the status.
     pub result: Report,
     /// The library's own. It needs no initial value.
     pub(super) opaque: [u64; 6],
@@ -108,6 +109,16 @@ impl Record {
             request.release();
         }
         Status::OK
+    }
+
+    /// Completes a record with this result, and runs no callback.
+    ///
+    /// # Safety
+    /// The record is writable, and no operation is pending with it.
+    pub unsafe fn end(record: NonNull<Self>, result: Report) {
+        // SAFETY: the record is writable, and the engine does not have it.
+        unsafe { (&raw mut (*record.as_ptr()).result).write(result) };
+        RequestPtr(record).release();
     }
 
     /// Returns `PENDING`, or how the operation ended. Any thread may ask.

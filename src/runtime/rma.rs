@@ -42,7 +42,8 @@ impl Worker {
             }
         })?;
         if is_overfull {
-            self.await_backlog()?;
+            // An error would say that the access never began. The worker's next call reports it.
+            let _ = self.await_backlog();
         }
         Ok(status)
     }

@@ -55,6 +55,8 @@ struct Armed {
     longest: u64,
     /// Whether the last look found work, so that the thread must not sleep after all.
     has_work: bool,
+    /// Whether a completion queue has entries, which an event loop must take before it sleeps.
+    has_entries: bool,
 }
 
 impl Worker {
@@ -202,7 +204,7 @@ impl Worker {
 
     /// Arms the transports, joins the sleepers, and looks for work once more.
     fn prepare_to_sleep(&self) -> Result<Armed> {
-        self.lock.with(|Locked { engine, sleepers, .. }| {
+        self.lock.with(|Locked { engine, sleepers, queues, .. }| {
             engine.transports.arm(engine.is_blocked())?;
             engine.arm_collectives();
             let ticket = sleepers.join();
@@ -221,7 +223,8 @@ impl Worker {
                 (_, true) => DEFERRAL,
                 _ => FOREVER,
             };
-            Ok(Armed { ticket, longest: engine.transports.longest_sleep().min(safe), has_work })
+            let longest = engine.transports.longest_sleep().min(safe);
+            Ok(Armed { ticket, longest, has_work, has_entries: queues.has_entries() })
         })?
     }
 
@@ -238,7 +241,7 @@ impl Worker {
             return Ok(false);
         }
         let armed = self.prepare_to_sleep()?;
-        if armed.has_work {
+        if armed.has_work || armed.has_entries {
             self.with(|_| Ok(false))
         } else {
             descriptor.set_timer(Duration::from_nanos(armed.longest)).map(|()| true)

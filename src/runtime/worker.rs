@@ -4,6 +4,7 @@ use super::context::Context;
 use super::engine::Engine;
 use super::lock::{Failsafe, Lock};
 use super::message::Handler;
+use super::queue_slots::QueueSlots;
 use super::request::{CallbackQueue, RequestPtr};
 use super::service::Service;
 use super::settings::Settings;
@@ -51,6 +52,7 @@ pub(super) struct Locked {
     /// The handlers of active messages, by number.
     pub handlers: BTreeMap<u32, (Handler, Delivery)>,
     pub summary: Option<Summary>,
+    pub queues: QueueSlots,
 }
 
 /// Peers learn of the failure, and none writes a buffer of the caller's after it is reported.
@@ -106,7 +108,8 @@ impl Worker {
         let summary = settings.summary.then(|| Summary::new(name));
         let wait_set = WaitSet::new(poller);
         let sleepers = Sleepers::new(wait_set.clone());
-        let locked = Locked { engine, sleepers, handlers: BTreeMap::new(), summary };
+        let queues = QueueSlots::default();
+        let locked = Locked { engine, sleepers, handlers: BTreeMap::new(), summary, queues };
         Ok(Self {
             // SAFETY: without `thread_safe` only one thread at a time calls the methods that lock.
             lock: ManuallyDrop::new(unsafe { Lock::new(locked, options.thread_safe) }),
@@ -199,6 +202,7 @@ impl Drop for Worker {
             return;
         }
         self.outer_progress = None;
+        self.lock.get_mut().queues.detach();
         self.prepare_to_close();
         drop(self.service.take());
         let is_sound = !self.lock.is_poisoned();

@@ -22,6 +22,13 @@ EXAMPLES = {
         "refused: .* bytes 48 to 49 of a region that has 48",
     ],
     "collectives": [f"rank {rank} has the mean: 10" for rank in range(3)],
+    "queue": [
+        "send: done",
+        "receive: done",
+        "unanswered: cancelled",
+        "mistake: tagwire_send: `endpoint` is zero",
+        "received: hello",
+    ],
     "runtime": [
         "rank 0 got 100 from rank 1 with tag 7",
         "rank 0 got 200 from rank 2 with tag 7",
