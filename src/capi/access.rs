@@ -1,6 +1,8 @@
 //! Puts, gets and updates.
 
-use super::boundary::{borrow, bytes, guard_start, invalid, non_null, sized, slice};
+use super::boundary::{
+    borrow, bytes, guard_fast_start, guard_start, invalid, non_null, sized, slice,
+};
 use super::data::{described, tagwire_data, tagwire_layout};
 use super::queue::divert_to_queue;
 use super::region::{remote_of, tagwire_remote};
@@ -86,6 +88,31 @@ unsafe fn access(
     }
 }
 
+/// Like [`access`], for a fast path.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+unsafe fn fast_access(
+    function: &str,
+    worker: *mut tagwire_worker,
+    request: *mut Record,
+    start: impl Fn(&Worker, Option<NonNull<Record>>) -> Result<Status>,
+) -> Status {
+    // SAFETY: `borrow` refuses a null worker, and the status is that of an access with this record.
+    unsafe {
+        guard_fast_start(
+            function,
+            request,
+            #[inline(always)]
+            |record| {
+                let worker = &borrow(worker, "worker")?.0;
+                Ok((worker, start(worker, record)?))
+            },
+        )
+    }
+}
+
 /// Writes `length` bytes at an offset of a remote region.
 ///
 /// This and every other access completes when its buffers are free and its results are in them; a
@@ -107,7 +134,7 @@ pub unsafe extern "C" fn tagwire_put(
     divert_to_queue!(tagwire_put(worker, remote, offset, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
-        access(
+        fast_access(
             "tagwire_put",
             worker,
             request,
@@ -158,7 +185,7 @@ pub unsafe extern "C" fn tagwire_get(
     divert_to_queue!(tagwire_get(worker, remote, offset, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
-        access(
+        fast_access(
             "tagwire_get",
             worker,
             request,
@@ -223,21 +250,27 @@ pub unsafe extern "C" fn tagwire_atomic(
     // SAFETY: unless null, the worker is live, `operand` and `expected` are readable, and `result`
     // and `request` last until completion.
     unsafe {
-        access("tagwire_atomic", worker, request, |worker, record| {
-            let (at, update) =
-                ((remote_of(remote)?, offset), Update::from_codes(op, r#type)?.simple()?);
-            let (size, mut operands) = (update.element().size(), [0; 16]);
-            if update.operator() != Operator::Read {
-                let operand = non_null(operand.cast_mut(), "operand")?.as_ptr().cast();
-                copy_element(operand, operands.as_mut_ptr(), size);
-            }
-            if update.operator() == Operator::CompareSwap {
-                let expected = non_null(expected.cast_mut(), "expected")?.as_ptr().cast();
-                copy_element(expected, operands[size..].as_mut_ptr(), size);
-            }
-            let result = (!result.is_null()).then(|| Bytes::new(result.cast(), size));
-            worker.atomic(at, update, operands, result, record)
-        })
+        fast_access(
+            "tagwire_atomic",
+            worker,
+            request,
+            #[inline(always)]
+            |worker, record| {
+                let (at, update) =
+                    ((remote_of(remote)?, offset), Update::from_codes(op, r#type)?.simple()?);
+                let (size, mut operands) = (update.element().size(), [0; 16]);
+                if update.operator() != Operator::Read {
+                    let operand = non_null(operand.cast_mut(), "operand")?.as_ptr().cast();
+                    copy_element(operand, operands.as_mut_ptr(), size);
+                }
+                if update.operator() == Operator::CompareSwap {
+                    let expected = non_null(expected.cast_mut(), "expected")?.as_ptr().cast();
+                    copy_element(expected, operands[size..].as_mut_ptr(), size);
+                }
+                let result = (!result.is_null()).then(|| Bytes::new(result.cast(), size));
+                worker.atomic(at, update, operands, result, record)
+            },
+        )
     }
 }
 

@@ -226,16 +226,24 @@ pub fn explained(worker: &Worker, result: &Report) -> Result<Status> {
     }
 }
 
-/// Returns the answer of a call that started an operation, with the reason for a failure.
+/// Returns the answer of a call that starts an operation, with the reason for a failure.
 ///
 /// # Safety
-/// `status` came from starting an operation with this record.
+/// The request is null or writable, and `started` came from starting an operation with it.
 #[inline(always)]
-unsafe fn started(worker: &Worker, status: Status, record: NonNull<Record>) -> Result<Status> {
-    match status {
-        Status::OK | Status::PENDING => Ok(status),
+unsafe fn answer(
+    function: &str,
+    request: *mut Record,
+    started: Result<(&Worker, Status)>,
+) -> Result<Status> {
+    match (started, NonNull::new(request)) {
+        (Ok((_, status @ (Status::OK | Status::PENDING))), _) | (Ok((_, status)), None) => {
+            Ok(status)
+        }
         // SAFETY: the operation is over, so the record is ours to read.
-        _ => explained(worker, unsafe { &record.as_ref().result }),
+        (Ok((worker, _)), Some(record)) => explained(worker, unsafe { &record.as_ref().result }),
+        // SAFETY: an error means that the operation never began.
+        (Err(error), _) => Ok(unsafe { fail_to_start(function, request, error) }),
     }
 }
 
@@ -250,15 +258,33 @@ pub unsafe fn guard_start<'a>(
     request: *mut Record,
     begin: impl FnOnce() -> Result<(&'a Worker, Status)>,
 ) -> Status {
-    // SAFETY: an error means that the operation never began, and a status is that of this request.
+    // SAFETY: `begin` starts an operation with this request.
+    guard(
+        function,
+        #[inline(always)]
+        || unsafe { answer(function, request, begin()) },
+    )
+}
+
+/// Like [`guard_start`], for a fast path. That gets one copy for a null request and one for any other,
+/// so that the test for a queue's request shares its one test for null.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+pub unsafe fn guard_fast_start<'a>(
+    function: &str,
+    request: *mut Record,
+    begin: impl Fn(Option<NonNull<Record>>) -> Result<(&'a Worker, Status)>,
+) -> Status {
+    // SAFETY: `begin` starts an operation with this request.
     guard(
         function,
         #[inline(always)]
         || unsafe {
-            match (begin(), NonNull::new(request)) {
-                (Ok((worker, status)), Some(record)) => started(worker, status, record),
-                (Ok((_, status)), None) => Ok(status),
-                (Err(error), _) => Ok(fail_to_start(function, request, error)),
+            match NonNull::new(request) {
+                None => answer(function, std::ptr::null_mut(), begin(None)),
+                record => answer(function, request, begin(record)),
             }
         },
     )

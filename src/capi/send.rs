@@ -1,6 +1,6 @@
 //! Sends.
 
-use super::boundary::{borrow, bytes, guard_start, known_flags, peer};
+use super::boundary::{borrow, bytes, guard_fast_start, known_flags, peer};
 use super::data::{described, tagwire_data};
 use super::endpoint::tagwire_endpoint;
 use super::queue::divert_to_queue;
@@ -8,7 +8,6 @@ use super::worker::{start, tagwire_worker};
 use crate::api::raw::{Record, Status};
 use crate::api::{Key, SendMode};
 use std::ffi::c_void;
-use std::ptr::NonNull;
 
 #[repr(u64)]
 pub enum tagwire_send_flags {
@@ -73,15 +72,16 @@ unsafe fn send<const SHORT: bool>(
     divert_to_queue!(tagwire_send(worker, endpoint, key, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
-        guard_start(
+        guard_fast_start(
             "tagwire_send",
             request,
             #[inline(always)]
-            || {
-                let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
-                let status =
-                    worker.send_bytes(peer(endpoint)?, key, bytes(buffer, length)?, record)?;
-                Ok((worker, status))
+            |record| {
+                let worker = &borrow(worker, "worker")?.0;
+                Ok((
+                    worker,
+                    worker.send_bytes(peer(endpoint)?, key, bytes(buffer, length)?, record)?,
+                ))
             },
         )
     }

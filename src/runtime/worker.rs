@@ -52,7 +52,8 @@ pub(super) struct Locked {
     /// The handlers of active messages, by number.
     pub handlers: BTreeMap<u32, (Handler, Delivery)>,
     pub summary: Option<Summary>,
-    pub queues: QueueSlots,
+    /// The box keeps this apart from what the fast paths read.
+    pub queues: Box<QueueSlots>,
 }
 
 /// Peers learn of the failure, and none writes a buffer of the caller's after it is reported.
@@ -108,7 +109,7 @@ impl Worker {
         let summary = settings.summary.then(|| Summary::new(name));
         let wait_set = WaitSet::new(poller);
         let sleepers = Sleepers::new(wait_set.clone());
-        let queues = QueueSlots::default();
+        let queues = Box::default();
         let locked = Locked { engine, sleepers, handlers: BTreeMap::new(), summary, queues };
         Ok(Self {
             // SAFETY: without `thread_safe` only one thread at a time calls the methods that lock.
