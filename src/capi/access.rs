@@ -1,7 +1,10 @@
 //! Puts, gets and updates.
 
-use super::boundary::{borrow, bytes, guard, invalid, non_null, sized, slice, started};
+use super::boundary::{
+    borrow, bytes, guard_fast_start, guard_start, invalid, non_null, sized, slice,
+};
 use super::data::{described, tagwire_data, tagwire_layout};
+use super::queue::divert_to_queue;
 use super::region::{remote_of, tagwire_remote};
 use super::worker::tagwire_worker;
 use crate::api::raw::{Bytes, Record, Status, Worker};
@@ -72,15 +75,42 @@ unsafe fn access(
     start: impl FnOnce(&Worker, Option<NonNull<Record>>) -> Result<Status>,
 ) -> Status {
     // SAFETY: `borrow` refuses a null worker, and the status is that of an access with this record.
-    guard(
-        function,
-        #[inline(always)]
-        || unsafe {
-            let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
-            let status = start(worker, record)?;
-            record.map_or(Ok(status), |record| started(worker, status, record))
-        },
-    )
+    unsafe {
+        guard_start(
+            function,
+            request,
+            #[inline(always)]
+            || {
+                let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
+                Ok((worker, start(worker, record)?))
+            },
+        )
+    }
+}
+
+/// Like [`access`], for a fast path.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+unsafe fn fast_access(
+    function: &str,
+    worker: *mut tagwire_worker,
+    request: *mut Record,
+    start: impl Fn(&Worker, Option<NonNull<Record>>) -> Result<Status>,
+) -> Status {
+    // SAFETY: `borrow` refuses a null worker, and the status is that of an access with this record.
+    unsafe {
+        guard_fast_start(
+            function,
+            request,
+            #[inline(always)]
+            |record| {
+                let worker = &borrow(worker, "worker")?.0;
+                Ok((worker, start(worker, record)?))
+            },
+        )
+    }
 }
 
 /// Writes `length` bytes at an offset of a remote region.
@@ -101,9 +131,10 @@ pub unsafe extern "C" fn tagwire_put(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_put(worker, remote, offset, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
-        access(
+        fast_access(
             "tagwire_put",
             worker,
             request,
@@ -124,6 +155,7 @@ pub unsafe extern "C" fn tagwire_put_data(
     signal: *const tagwire_signal,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_put_data(worker, location, data, signal; request));
     // SAFETY: unless null, the worker is live, `location` and `signal` are readable, and `data` and
     // `request` last until completion.
     unsafe {
@@ -150,9 +182,10 @@ pub unsafe extern "C" fn tagwire_get(
     length: u64,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_get(worker, remote, offset, buffer, length; request));
     // SAFETY: unless null, the worker is live, and `buffer` and `request` last until completion.
     unsafe {
-        access(
+        fast_access(
             "tagwire_get",
             worker,
             request,
@@ -172,6 +205,7 @@ pub unsafe extern "C" fn tagwire_get_data(
     data: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_get_data(worker, location, data; request));
     // SAFETY: unless null, the worker is live, `location` is readable, and `data` and `request`
     // last until completion.
     unsafe {
@@ -212,24 +246,31 @@ pub unsafe extern "C" fn tagwire_atomic(
     result: *mut c_void,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_atomic(worker, remote, offset, op, r#type, operand, expected, result; request));
     // SAFETY: unless null, the worker is live, `operand` and `expected` are readable, and `result`
     // and `request` last until completion.
     unsafe {
-        access("tagwire_atomic", worker, request, |worker, record| {
-            let (at, update) =
-                ((remote_of(remote)?, offset), Update::from_codes(op, r#type)?.simple()?);
-            let (size, mut operands) = (update.element().size(), [0; 16]);
-            if update.operator() != Operator::Read {
-                let operand = non_null(operand.cast_mut(), "operand")?.as_ptr().cast();
-                copy_element(operand, operands.as_mut_ptr(), size);
-            }
-            if update.operator() == Operator::CompareSwap {
-                let expected = non_null(expected.cast_mut(), "expected")?.as_ptr().cast();
-                copy_element(expected, operands[size..].as_mut_ptr(), size);
-            }
-            let result = (!result.is_null()).then(|| Bytes::new(result.cast(), size));
-            worker.atomic(at, update, operands, result, record)
-        })
+        fast_access(
+            "tagwire_atomic",
+            worker,
+            request,
+            #[inline(always)]
+            |worker, record| {
+                let (at, update) =
+                    ((remote_of(remote)?, offset), Update::from_codes(op, r#type)?.simple()?);
+                let (size, mut operands) = (update.element().size(), [0; 16]);
+                if update.operator() != Operator::Read {
+                    let operand = non_null(operand.cast_mut(), "operand")?.as_ptr().cast();
+                    copy_element(operand, operands.as_mut_ptr(), size);
+                }
+                if update.operator() == Operator::CompareSwap {
+                    let expected = non_null(expected.cast_mut(), "expected")?.as_ptr().cast();
+                    copy_element(expected, operands[size..].as_mut_ptr(), size);
+                }
+                let result = (!result.is_null()).then(|| Bytes::new(result.cast(), size));
+                worker.atomic(at, update, operands, result, record)
+            },
+        )
     }
 }
 
@@ -246,6 +287,7 @@ pub unsafe extern "C" fn tagwire_accumulate(
     results: *const tagwire_data,
     request: *mut Record,
 ) -> Status {
+    divert_to_queue!(tagwire_accumulate(worker, location, op, r#type, operands, results; request));
     // SAFETY: unless null, the worker is live, `location` is readable, and `operands`, `results`
     // and `request` last until completion.
     unsafe {

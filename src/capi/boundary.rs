@@ -2,17 +2,25 @@
 
 use crate::api::raw::{Bytes, Record, Report, Status, Worker};
 use crate::api::{Error, ErrorKind, PeerId, Result};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
+    /// The request whose failure to start is the last error, or else null.
+    static UNSTARTED: Cell<*const Record> = const { Cell::new(std::ptr::null()) };
 }
 
 pub fn last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// Returns the last error's text, as an error of this kind.
+pub fn last_failure(kind: ErrorKind) -> Error {
+    let error = LAST_ERROR.try_with(|last| Error::new(kind, last.borrow().to_string_lossy()));
+    error.unwrap_or_else(|_| kind.into())
 }
 
 #[cold]
@@ -21,7 +29,31 @@ fn fail(function: &str, error: Error) -> Status {
     let text = CString::new(format!("{function}: {error}").replace('\0', " ")).unwrap_or_default();
     // The slot is gone in exit handlers, which may still call the library.
     let _ = LAST_ERROR.try_with(|last| last.replace(text));
+    UNSTARTED.set(std::ptr::null());
     error.kind().into()
+}
+
+/// Like [`fail`], and completes the request, if there is one, so that a wait for it fails alike.
+///
+/// # Safety
+/// The request is null, or is writable and has no pending operation.
+#[cold]
+#[inline(never)]
+unsafe fn fail_to_start(function: &str, request: *mut Record, error: Error) -> Status {
+    let status = fail(function, error);
+    if let Some(record) = NonNull::new(request) {
+        // SAFETY: the request is writable, and its operation never began.
+        unsafe { Record::end(record, Report { status, ..Report::EMPTY }) };
+        UNSTARTED.set(request);
+    }
+    status
+}
+
+/// Whether the last error tells why this request, whose result is an error, failed to start.
+#[cold]
+pub fn is_last_failure(request: *const Record, result: &Report) -> bool {
+    // An operation that began and failed has a peer, or else was a receive that was cancelled.
+    UNSTARTED.get() == request && result.endpoint == 0 && result.status != Status::ERROR_CANCELLED
 }
 
 #[cold]
@@ -194,15 +226,66 @@ pub fn explained(worker: &Worker, result: &Report) -> Result<Status> {
     }
 }
 
-/// Returns the answer of a call that started an operation, with the reason for a failure.
+/// Returns the answer of a call that starts an operation, with the reason for a failure.
 ///
 /// # Safety
-/// `status` came from starting an operation with this record.
+/// The request is null or writable, and `started` came from starting an operation with it.
 #[inline(always)]
-pub unsafe fn started(worker: &Worker, status: Status, record: NonNull<Record>) -> Result<Status> {
-    match status {
-        Status::OK | Status::PENDING => Ok(status),
+unsafe fn answer(
+    function: &str,
+    request: *mut Record,
+    started: Result<(&Worker, Status)>,
+) -> Result<Status> {
+    match (started, NonNull::new(request)) {
+        (Ok((_, status @ (Status::OK | Status::PENDING))), _) | (Ok((_, status)), None) => {
+            Ok(status)
+        }
         // SAFETY: the operation is over, so the record is ours to read.
-        _ => explained(worker, unsafe { &record.as_ref().result }),
+        (Ok((worker, _)), Some(record)) => explained(worker, unsafe { &record.as_ref().result }),
+        // SAFETY: an error means that the operation never began.
+        (Err(error), _) => Ok(unsafe { fail_to_start(function, request, error) }),
     }
+}
+
+/// Runs the body of a C function that starts an operation, with a request or without.
+///
+/// # Safety
+/// The request is null or writable. `begin` starts an operation with it, and returns the worker
+/// with that call's status.
+#[inline(always)]
+pub unsafe fn guard_start<'a>(
+    function: &str,
+    request: *mut Record,
+    begin: impl FnOnce() -> Result<(&'a Worker, Status)>,
+) -> Status {
+    // SAFETY: `begin` starts an operation with this request.
+    guard(
+        function,
+        #[inline(always)]
+        || unsafe { answer(function, request, begin()) },
+    )
+}
+
+/// Like [`guard_start`], for a fast path. That gets one copy for a null request and one for any other,
+/// so that the test for a queue's request shares its one test for null.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+pub unsafe fn guard_fast_start<'a>(
+    function: &str,
+    request: *mut Record,
+    begin: impl Fn(Option<NonNull<Record>>) -> Result<(&'a Worker, Status)>,
+) -> Status {
+    // SAFETY: `begin` starts an operation with this request.
+    guard(
+        function,
+        #[inline(always)]
+        || unsafe {
+            match NonNull::new(request) {
+                None => answer(function, std::ptr::null_mut(), begin(None)),
+                record => answer(function, request, begin(record)),
+            }
+        },
+    )
 }
