@@ -176,7 +176,7 @@ format:
 	@$(WITH_TOOLS) scripts/setup lint
 	cargo fmt --all
 	git ls-files -z --cached --others --exclude-standard '*.[ch]' | $(WITH_TOOLS) xargs -0 clang-format -i
-	$(WITH_TOOLS) ruff format --quiet conftest.py tests mpi-tests --exclude '*.md'
+	$(WITH_TOOLS) ruff format --quiet conftest.py tests mpi-tests adapters/python --exclude '*.md'
 
 check-oldest-rust:
 	scripts/check-oldest-rust

@@ -31,7 +31,7 @@ def build_tree() -> Path:
 
 
 def write_forwarder(file: Path, target: str) -> None:
-    """Makes an empty library that needs the target, in which `dlsym` then finds what it looks for."""
+    """Makes an empty library that needs the target, which `dlsym` then searches too."""
     with tempfile.TemporaryDirectory() as folder:
         empty = ["cc", "-shared", "-nostdlib", "-x", "c", os.devnull, "-x", "none"]
         run(*empty, f"-Wl,-soname,{target}", "-o", f"{folder}/target.so")

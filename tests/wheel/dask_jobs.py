@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -19,6 +20,8 @@ def slowly(number):
 
 
 def main(protocol):
+    # A local cluster closes the nanny of a worker that is absent this long after it once left.
+    dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"})
     frame = pd.DataFrame({"key": np.arange(400_000) * 7919 % 1000, "value": np.arange(400_000)})
     options = {"n_workers": 3, "threads_per_worker": 1, "dashboard_address": None}
     with Client(protocol=protocol, silence_logs=logging.CRITICAL, **options) as client:

@@ -1,6 +1,7 @@
 """Uses the wheel that `make wheel` built, as a new user would, where there is only loopback."""
 
 import re
+import shlex
 import sys
 import zipfile
 from pathlib import Path
@@ -63,8 +64,8 @@ def test_the_oldest_and_newest_python(wheel, version, pytestconfig):
     assert run(python, ROOT / "examples/echo.py", env={"TAGWIRE_DEVICES": "lo"}).text.endswith(
         "1000000"
     )
-    child = "import tagwire; print(tagwire.ucx.active())"
-    parent = f"import os, sys, tagwire; tagwire.ucx.install(); os.execv(sys.executable, [sys.executable, '-c', {child!r}])"
+    child = shlex.join([str(python), "-c", "import tagwire; print(tagwire.ucx.active())"])
+    parent = f"import os, tagwire; tagwire.ucx.install(); os.system({child!r})"
     assert run(python, "-c", parent).text == "True"
 
 

@@ -111,7 +111,7 @@ class Endpoint:
             raise
 
     async def recv(self, tag: int = 0) -> bytearray:
-        """Receives a message of any length. If it is cancelled, the next receive gets the message."""
+        """Receives a message of any length. If it is cancelled, the next one gets it."""
         key, turn = _key(_PLAIN, tag), self.worker._core.event()
         line = self._lines.join(key, turn)
         try:
@@ -261,7 +261,7 @@ class Endpoint:
         await self._wait(self._peer.flush())
 
     async def close(self) -> None:
-        """Ends the connection once the peer has all that was sent. If it is cancelled, it aborts."""
+        """Ends the connection once the peer has all that was sent. Cancelling aborts."""
         try:
             if not self.closed:
                 await self.flush()

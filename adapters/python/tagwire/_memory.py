@@ -22,7 +22,7 @@ class Region:
         self._is_writable = is_writable
 
     def key(self, writable: bool | None = None) -> bytes:
-        """Gives what a peer passes to `Endpoint.open`. It holds a secret: give it to peers alone."""
+        """Gives what a peer passes to `Endpoint.open`. It holds a secret."""
         return self._region.key(self._is_writable if writable is None else writable)
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Waits for a worker's requests, on an event loop or by blocking.
 
-Each operation is written once, as a coroutine. Its blocking twin runs that coroutine with a flag set
-on the thread, under which a wait blocks and so never suspends.
+Each operation is written once, as a coroutine. Its blocking twin runs that coroutine with a flag
+set on the thread, under which a wait blocks and so never suspends.
 """
 
 import asyncio

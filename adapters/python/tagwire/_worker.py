@@ -33,9 +33,9 @@ def _host_and_port(address: str) -> tuple[str, int]:
 
 
 class Worker:
-    """Sends and receives. Most programs need only the default one, which `connect` and `listen` use.
+    """Sends and receives. Most programs need only the default one, of `connect` and `listen`.
 
-    Each keyword is a setting, such as `transports="shm,self"`, and outranks its `TAGWIRE_` variable.
+    Each keyword is a setting, such as `transports="shm,self"`, and outranks its variable.
     Any thread may make blocking calls, and one event loop at a time may await it. A forked child
     cannot use it.
     """

@@ -12,6 +12,7 @@ import ctypes
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 _FOLDER = Path(__file__).parent / "lib/tagwire/ucx"
 # This is libucp, by a name that no program's own search path has.
@@ -59,7 +60,7 @@ def active() -> bool:
     return found is not None and _address_of(found) == _address_of(own)
 
 
-def _address_of(function: "ctypes._CFuncPtr") -> int | None:
+def _address_of(function: Any) -> int | None:
     return ctypes.cast(function, ctypes.c_void_p).value
 
 
@@ -88,5 +89,5 @@ def install() -> None:
     if " " in str(library):
         _put_first("LD_LIBRARY_PATH", str(library.parent))
     _put_first("LD_PRELOAD", library.name if " " in str(library) else str(library))
-    # AddressSanitizer wants to be loaded first, lest another library take `malloc`. This takes none.
+    # AddressSanitizer wants to come first, lest another library take `malloc`. This does not.
     _put_first("ASAN_OPTIONS", "verify_asan_link_order=0")
