@@ -13,6 +13,9 @@
 /* MPICH's MPI_MAX_LIBRARY_VERSION_STRING, which is the largest. */
 enum { VERSION_BYTES = 8192 };
 
+/* NIXL ignores a preloaded libucp where this variable is on. */
+#define NIXL_DEEPBIND "NIXL_UCX_DEEPBIND"
+
 /* How far this process has come to use Tagwire. libucp passes the same numbers. */
 typedef enum { USE_NONE, USE_WORKER, USE_TRAFFIC } use_t;
 

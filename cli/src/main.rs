@@ -12,6 +12,7 @@ mod job;
 mod launcher;
 mod manual;
 mod mca;
+mod nixl;
 mod open_mpi;
 mod perf;
 mod preload;

@@ -11,11 +11,12 @@ use tagwire::Settings;
 use crate::component::Components;
 use crate::failure::Failure;
 use crate::job::Job;
-use crate::{inherited, open_mpi, preload};
+use crate::{inherited, nixl, open_mpi, preload};
 
 /// Sets a job's variables. They are the same for every MPI, since a script may start any.
 pub fn prepare(job: &mut Job, components: &Components, on_ucx: bool) -> Result<(), Failure> {
     components.check()?;
+    nixl::prepare(job);
     let lists = preload::prepare(job, components);
     open_mpi::prepare(job, &components.entry_folder(), &lists, on_ucx)
 }

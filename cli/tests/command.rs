@@ -286,6 +286,15 @@ fn preloads_join_the_users_own_and_replace_another_trees() {
 }
 
 #[test]
+fn turns_nixls_deep_binding_off_and_says_so() {
+    let (tree, name) = (Tree::new(), "NIXL_UCX_DEEPBIND");
+    let mut check = tree.run(&["sh", "-c", "test $NIXL_UCX_DEEPBIND = 0"]);
+    printed(&mut check);
+    printed(check.env(name, "No"));
+    assert_exits(check.env(name, "1"), 0, "NIXL_UCX_DEEPBIND=1 would keep NIXL on its own UCX");
+}
+
+#[test]
 fn leaves_mpichs_view_of_the_hosts_alone() {
     let tree = Tree::new();
     let hydra = tree.add_script("mpich/mpiexec.hydra", "env");

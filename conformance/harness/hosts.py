@@ -48,3 +48,5 @@ OPEN_MPI_5 = Host("openmpi", ("openmpi=5", "ucx"), PEERS / "ompi5")
 MPICH_4 = Host("mpich", ("mpich", "libmpich-dev"))
 MPICH_5 = Host("mpich", ("mpich=5",), PEERS / "mpich5")
 UCX = Host("ucx", ("libucx-dev",))
+# A wheel brings its own UCX, and needs only the tools that make its network namespace.
+WHEELS = Host("wheels", ("iproute2", "util-linux"))

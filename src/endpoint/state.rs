@@ -148,6 +148,16 @@ impl Endpoint {
         self.details.address.identity.name()
     }
 
+    /// The name of the path that it has, or last had.
+    pub fn last_path_name(&self) -> Option<&'static str> {
+        self.details.path_name
+    }
+
+    /// Gives it a path's name to be reported by, unless it has had a path of its own.
+    pub fn name_missing_path(&mut self, name: &'static str) {
+        self.details.path_name.get_or_insert(name);
+    }
+
     /// What the peer calls this connection, if it was agreed through a listener.
     pub(super) fn alias(&self) -> Option<WorkerId> {
         (self.details.name != self.worker_id()).then(|| other_alias(self.details.name))

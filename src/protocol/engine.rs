@@ -120,6 +120,11 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         self.state.peers.ids().into_iter().map(|id| (id, self.state.peers[id].traffic))
     }
 
+    /// Names the paths of the peers that have had only one-sided traffic.
+    pub fn name_paths_by_services(&mut self) {
+        self.state.name_paths_by_services();
+    }
+
     #[cfg(test)]
     pub(super) fn has_steps(&self) -> bool {
         !self.steps.is_empty()

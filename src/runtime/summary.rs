@@ -35,7 +35,8 @@ impl Summary {
         }
     }
 
-    pub fn finish(mut self, engine: &Engine) {
+    pub fn finish(mut self, engine: &mut Engine) {
+        engine.name_paths_by_services();
         for (peer, traffic) in engine.traffic_by_peer() {
             if let Ok(endpoint) = engine.endpoint(peer) {
                 self.add(&engine.transports, endpoint, &traffic);

@@ -17,6 +17,8 @@ struct Rounds {
     current: u64,
     /// Whether a thread is blocked on the descriptors.
     is_watched: bool,
+    /// How many threads are blocked on the condition variable.
+    waiters: usize,
     /// How many rounds another thread's work has ended.
     interrupted: u64,
     wakes: u64,
@@ -69,15 +71,21 @@ impl WaitSet {
         if let Some(descriptor) = self.descriptor.get() {
             descriptor.signal();
         }
-        self.changed.notify_all();
+        // Notifying is a system call even where nobody waits.
+        if rounds.waiters > 0 {
+            self.changed.notify_all();
+        }
     }
 
     pub fn sleep(&self, ticket: WaitTicket, longest: Duration) {
         let began = Instant::now();
         let is_over = |it: &Rounds| it.current != ticket.round || it.wakes != ticket.wakes;
         let must_wait = |rounds: &mut Rounds| rounds.is_watched && !is_over(rounds);
-        let waited = self.changed.wait_timeout_while(self.rounds(), longest, must_wait);
+        let mut rounds = self.rounds();
+        rounds.waiters += 1;
+        let waited = self.changed.wait_timeout_while(rounds, longest, must_wait);
         let (mut rounds, _) = mutex::ignore_poison(waited);
+        rounds.waiters -= 1;
         if rounds.is_watched || is_over(&rounds) {
             return;
         }

@@ -165,6 +165,21 @@ impl Worker {
         self.inspect(|engine| engine.counters())
     }
 
+    /// Whether `TAGWIRE_SUMMARY` is on for this worker.
+    pub fn prints_summary(&self) -> bool {
+        self.settings.summary
+    }
+
+    /// Prints now what `TAGWIRE_SUMMARY` would have the worker print as it is dropped, and nothing
+    /// later. It is for a worker that is still alive as the process ends.
+    pub fn print_summary(&self) {
+        let _ = self.lock.with(|Locked { engine, summary, .. }| {
+            if let Some(summary) = summary.take() {
+                summary.finish(engine);
+            }
+        });
+    }
+
     /// A forked child shares the sockets and the memory, and must leave them to its parent.
     fn is_in_own_process(&self) -> bool {
         std::process::id() == self.process

@@ -1,13 +1,15 @@
 //! A worker's descriptors, and sleeping on them.
 
 use super::fork::Unshared;
-use super::{refused, stdio};
+use super::sync::Mutex;
+use super::{clock, mutex, refused, stdio};
 use crate::base::Result;
 use rustix::event::{self, EventfdFlags, PollFd, PollFlags, Timespec, epoll};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::time;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 /// The top byte of an event's data names its owner, and the rest is that owner's token.
@@ -116,7 +118,11 @@ pub fn sleep_on_all(pollers: &[Arc<Poller>], longest: Duration) -> Vec<bool> {
 pub struct WaitDescriptor {
     epoll: OwnedFd,
     signal: OwnedFd,
+    /// It is raised after each write to `signal`, so a readable one is never left uncleared for good.
+    is_signalled: AtomicBool,
     timer: OwnedFd,
+    /// The timer does not expire before this time.
+    timer_due: Mutex<u64>,
 }
 
 impl WaitDescriptor {
@@ -126,6 +132,8 @@ impl WaitDescriptor {
             let descriptor = Self {
                 epoll: epoll::create(epoll::CreateFlags::CLOEXEC)?,
                 signal: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+                is_signalled: AtomicBool::new(false),
+                timer_due: Mutex::new(0),
                 timer: time::timerfd_create(
                     time::TimerfdClockId::Monotonic,
                     time::TimerfdFlags::CLOEXEC,
@@ -146,20 +154,28 @@ impl WaitDescriptor {
 
     pub fn signal(&self) {
         let _ = rustix::io::write(&self.signal, &1u64.to_ne_bytes());
+        self.is_signalled.store(true, SeqCst);
     }
 
     /// Takes the signal back, and returns whether there was one.
     pub fn clear(&self) -> bool {
-        rustix::io::read(&self.signal, &mut [0; 8]).is_ok()
+        self.is_signalled.swap(false, SeqCst) && rustix::io::read(&self.signal, &mut [0; 8]).is_ok()
     }
 
-    /// Replaces the time that was set before, even one that has come.
+    /// Has the timer expire in the second half of the delay, whatever was set before. A progress thread
+    /// arms again after each event, and mostly finds the timer set well enough already.
     pub fn set_timer(&self, delay: Duration) -> Result<()> {
+        let mut due = mutex::lock(&self.timer_due);
+        let (now, longest) = (clock::now(), u64::try_from(delay.as_nanos()).unwrap_or(u64::MAX));
+        if (longest / 2 + 1..=longest).contains(&due.saturating_sub(now)) {
+            return Ok(());
+        }
         let it_value = Timespec::try_from(delay.max(Duration::from_nanos(1))).unwrap_or_default();
         let once = time::Itimerspec { it_interval: Timespec::default(), it_value };
         time::timerfd_settime(&self.timer, time::TimerfdTimerFlags::empty(), &once)
-            .map(drop)
-            .map_err(refused("set a timer"))
+            .map_err(refused("set a timer"))?;
+        *due = now.saturating_add(longest);
+        Ok(())
     }
 }
 

@@ -1,5 +1,6 @@
-/* Has the first rank of an MPI job that did not use Tagwire say why, as it exits. No process
- * watches the job, so its status, signals and terminal are its own, and this works on any host. */
+/* Has the first rank of an MPI job that did not use Tagwire say why, as it exits, and likewise a
+ * process whose NIXL did not. No process watches the job, so its status, signals and terminal are
+ * its own, and this works on any host. */
 #include "../loader.h"
 
 #include <dlfcn.h>
@@ -125,11 +126,23 @@ static void explain(mpi_t *mpi, char *why, size_t size) {
     }
 }
 
+/* The variable was off as the process started, so the program has set it itself. */
+static bool has_bound_nixl_deeply(void) {
+    const char *deepbind = getenv(NIXL_DEEPBIND);
+    if (use != USE_NONE || !deepbind || !strcmp(deepbind, "0") || !find_other_libucp()) return false;
+    for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next)
+        if (strstr(map->l_name, "/libnixl")) return true;
+    return false;
+}
+
 __attribute__((destructor)) static void report(void) {
     static mpi_t mpi;
     char why[sizeof obstacle] = "";
-    if (use == USE_TRAFFIC || !is_first_rank() || !may_print() || !find_mpi(&mpi)) return;
-    explain(&mpi, why, sizeof why);
+    if (use == USE_TRAFFIC || !may_print()) return;
+    if (has_bound_nixl_deeply())
+        strcpy(why, "the program set " NIXL_DEEPBIND ", which keeps NIXL on its own UCX");
+    else if (is_first_rank() && find_mpi(&mpi))
+        explain(&mpi, why, sizeof why);
     if (!*why) return;
     /* A reader that has gone must not change the exit status. The process ends with SIGPIPE
      * blocked. */

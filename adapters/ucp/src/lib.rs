@@ -20,6 +20,7 @@ mod generic;
 #[cfg(test)]
 mod layout;
 mod legacy;
+mod libucs;
 mod listener;
 mod memory;
 mod param;
@@ -29,6 +30,7 @@ mod rkey;
 mod rma;
 mod state;
 mod stream;
+mod summary;
 mod tag;
 mod thresholds;
 mod translate;

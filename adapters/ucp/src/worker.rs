@@ -7,7 +7,7 @@ use crate::boundary::{
 use crate::context::Context;
 use crate::report::{self, Use};
 use crate::state::{Worker, WorkerConfig};
-use crate::{am, wakeup};
+use crate::{am, summary, wakeup};
 use libc::FILE;
 use std::ffi::c_uint;
 use std::ptr::NonNull;
@@ -46,6 +46,8 @@ unsafe extern "C" fn ucp_worker_create(
         am::expect_close_notices(&worker)?;
         wakeup::prepare(&worker, params)?;
         *worker_p = Box::into_raw(worker);
+        // SAFETY: the box is freed only by `ucp_worker_destroy`, which has it forgotten first.
+        unsafe { summary::expect(&**worker_p) };
         Ok(())
     })
 }
@@ -56,6 +58,7 @@ unsafe extern "C" fn ucp_worker_destroy(worker: *mut Worker) {
     guard("ucp_worker_destroy", || {
         // SAFETY: UCP has the caller destroy a worker once, so it is alive until the drop below.
         let alive = non_null(unsafe { worker.as_ref() }, "worker")?;
+        summary::forget(alive);
         alive.shut_down();
         if alive.has_had_traffic() {
             report::note(Use::Traffic);

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from ..hosts import MPICH_4, MPICH_5, OPEN_MPI_4, OPEN_MPI_5, UCX
+from ..hosts import MPICH_4, MPICH_5, OPEN_MPI_4, OPEN_MPI_5, UCX, WHEELS
 from ..launch import Route
 from ..model import Suite
 from .hpcc import Hpcc
@@ -14,6 +14,7 @@ from .mpi4py import Mpi4py
 from .mpich import Mpich
 from .oshmem import Oshmem
 from .ucx_examples import UcxExamples
+from .wheels import NIXL, UCXX, WheelSuite
 
 _KINDS: dict[str, Callable[[str, Path, Route], Suite]] = {
     "mpi4py": Mpi4py,
@@ -25,6 +26,9 @@ _KINDS: dict[str, Callable[[str, Path, Route], Suite]] = {
     "lammps": Lammps,
     "oshmem": Oshmem,
     "examples": UcxExamples,
+    "ucxx": partial(WheelSuite, wheels=UCXX, files="test_ucxx_*.py"),
+    "ucxx-distributed": partial(WheelSuite, wheels=UCXX, shipped="distributed_ucxx/tests"),
+    "nixl": partial(WheelSuite, wheels=NIXL, files="test_nixl.py"),
 }
 
 
@@ -43,6 +47,7 @@ class Plan:
 _MPICH = ("mpich-pt2pt", "mpich-rma")
 _ON_UCX = {
     "ucx": (UCX, ("examples",)),
+    "ucx-wheel": (WHEELS, ("ucxx", "ucxx-distributed", "nixl")),
     "ucx-ompi4": (OPEN_MPI_4, ("oshmem", "mpi4py")),
     "ucx-ompi5": (OPEN_MPI_5, ("oshmem", "mpi4py")),
     "ucx-mpich4": (MPICH_4, _MPICH),

@@ -331,6 +331,11 @@ impl Requests {
         self.lock.as_ref().map(Lock::lock)
     }
 
+    /// Takes the lock if there is one, and no other thread holds it.
+    pub fn try_lock(&self) -> Option<Guard<'_>> {
+        self.lock.as_ref()?.try_lock()
+    }
+
     /// Returns a request for an operation that is about to be given to Tagwire.
     #[inline(always)]
     pub(super) fn take(&self, param: &RequestParam, kind: Kind) -> Handle {

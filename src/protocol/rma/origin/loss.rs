@@ -12,6 +12,7 @@ impl<B, R, C: Completions> State<B, R, C> {
     /// Fails what goes to a lost peer, be it an endpoint or a service. Returns what its row keeps.
     pub(in crate::protocol) fn lose_rma(&mut self, peer: PeerId, cause: &Error) -> PeerState {
         let Some(id) = self.peers[peer].rma.queue else { return PeerState::default() };
+        self.name_paths_by_services();
         self.fail_remotes(|remote| remote.endpoint == peer, cause);
         match self.origin.queues.get(id) {
             Some(queue) if queue.service == peer => self.lose_service(id, cause),
@@ -19,6 +20,18 @@ impl<B, R, C: Completions> State<B, R, C> {
             None => {}
         }
         PeerState { service: None, ..take(&mut self.peers[peer].rma) }
+    }
+
+    /// An endpoint that gets only one-sided traffic is never connected, since that goes to its
+    /// service. This gives each such endpoint the name of its service's path, for the summary.
+    pub(in crate::protocol) fn name_paths_by_services(&mut self) {
+        let peers = &mut self.peers;
+        for id in peers.ids() {
+            let service = peers[id].rma.service.and_then(|service| peers.get(service));
+            if let Some(name) = service.and_then(|it| it.endpoint.last_path_name()) {
+                peers[id].endpoint.name_missing_path(name);
+            }
+        }
     }
 
     fn fail_remotes(&mut self, wanted: impl Fn(&Remote<R>) -> bool, cause: &Error) {
