@@ -31,7 +31,7 @@ def answer_from(pipe):
 
 @contextmanager
 def spawned(function, *arguments):
-    """Runs `function(pipe, *arguments)` in a new process, and gives that and the pipe's near end."""
+    """Runs `function(pipe, *arguments)` in a new process, and gives that and the near pipe."""
     spawning = multiprocessing.get_context("spawn")
     pipe, theirs = spawning.Pipe()
     process = spawning.Process(target=function, args=(theirs, *arguments))

@@ -18,6 +18,7 @@ MODES = {
     "thread": (True, {}),
     "polled": (False, {}),
     "tcp": (True, {"UCX_TLS": "tcp"}),
+    "lists": (True, {"NIXL_UCX_SGL_ENABLE": "1"}),
 }
 PEER_ERRORS = (_bindings.nixlRemoteDisconnectError, _bindings.nixlBackendError)
 
@@ -112,8 +113,12 @@ def pair(shared_pair):
 
 def test_the_library_is_the_one_under_test(pair):
     """Both libraries are mapped under `tagwire run`, but only one that is in use has a thread."""
-    names = [name.read_text() for name in Path("/proc/self/task").glob("*/comm")]
-    assert any(name.startswith("tagwire") for name in names) == IS_TO_BE_ON_TAGWIRE
+
+    def has_thread():
+        names = Path("/proc/self/task").glob("*/comm")
+        return any(name.read_text().startswith("tagwire") for name in names)
+
+    until(lambda: has_thread() == IS_TO_BE_ON_TAGWIRE)
 
 
 @pytest.mark.parametrize("length", LENGTHS)
@@ -175,7 +180,9 @@ def test_an_estimate_grows_with_the_length(pair):
 
 
 def test_an_agent_reads_its_own_memory(pair):
-    near, far = (pair.agent.get_xfer_descs([(pair.start + at, 9000, 0)], "DRAM") for at in (0, 9000))
+    near, far = (
+        pair.agent.get_xfer_descs([(pair.start + at, 9000, 0)], "DRAM") for at in (0, 9000)
+    )
     pair.run(pair.agent.initialize_xfer("READ", near, far, "initiator"))
     assert np.array_equal(pair.memory[:9000], noise(SIZE, 1)[9000:18_000])
 

@@ -148,7 +148,8 @@ static void a_foreign_address_is_not_busy(void) {
 
 static void a_client_is_turned_away(bool has_listener) {
     struct heard heard = {0};
-    ucp_conn_request_attr_t who = {.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID};
+    ucp_conn_request_attr_t who = {.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID,
+                                   .client_id = 5};
     ucs_status_t expected = has_listener ? UCS_ERR_REJECTED : UCS_ERR_UNREACHABLE;
     start_listening(UCP_LISTENER_PARAM_FIELD_CONN_HANDLER);
     if (!has_listener) ucp_listener_destroy(listener);
@@ -156,7 +157,7 @@ static void a_client_is_turned_away(bool has_listener) {
     void *flush = ucp_ep_flush_nbx(client, PLAIN);
     if (has_listener) {
         UNTIL(visitor);
-        CHECK(ucp_conn_request_query(visitor, &who) == UCS_ERR_UNSUPPORTED);
+        CHECK(ucp_conn_request_query(visitor, &who) == UCS_OK && who.client_id == 0);
         FINE(ucp_listener_reject(listener, visitor));
     }
     UNTIL(heard.calls == 1);

@@ -206,11 +206,11 @@ static void unsupported_memory_is_refused(void) {
                         ucp_am_send_nbx(left.ep, 3, NULL, 0, device, 8, &rocm),
                         ucp_stream_recv_nbx(left.ep, device, 8, &length, &rocm),
                         ucp_put_nbx(left.ep, device, 8, window.address, key, &rocm),
-                        ucp_get_nbx(left.ep, device, 8, window.address, key, &rocm),
-                        /* A scatter-gather list, which comes with no key. */
-                        ucp_put_nbx(left.ep, device, 1, 0, NULL, TYPED(4))};
+                        ucp_get_nbx(left.ep, device, 8, window.address, key, &rocm)};
     for (size_t at = 0; at < sizeof refusals / sizeof *refusals; at++)
         CHECK(done(refusals[at]) == UCS_ERR_UNSUPPORTED);
+    /* A scatter-gather list comes with no key, and is of no use without a remote list. */
+    CHECK(done(ucp_put_nbx(left.ep, device, 1, 0, NULL, TYPED(4))) == UCS_ERR_INVALID_PARAM);
 #if UCP_API_MINOR >= 17
     rocm.memory_type = UCS_MEMORY_TYPE_ZE_DEVICE;
     CHECK(done(ucp_tag_send_nbx(left.ep, device, 8, 1, &rocm)) == UCS_ERR_UNSUPPORTED);
@@ -246,7 +246,47 @@ static void bad_accesses_are_refused(void) {
     CHECK(ucp_ep_rkey_unpack(left.ep, noise(1, 64), &key) == UCS_ERR_INVALID_PARAM);
 }
 
+#if UCP_API_MINOR >= 22
+static void a_list_is_put_into_several_regions(void) {
+    struct window first = map(noise(2, LARGE), LARGE, 0, 0), second = map(noise(2, 64), 64, 0, 0);
+    void *buffers[] = {noise(3, LARGE), NULL, noise(4, 64)};
+    size_t sizes[] = {LARGE, 0, 64};
+    uint64_t addresses[] = {first.address, first.address, second.address};
+    ucp_rkey_h key = key_for(left.ep, first), keys[] = {key, key, key_for(left.ep, second)};
+    ucp_dt_local_sgl_t local = {.field_mask =
+                                    UCP_DT_LOCAL_SGL_FIELD_BUFFERS | UCP_DT_LOCAL_SGL_FIELD_LENGTHS,
+                                .buffers = buffers,
+                                .lengths = sizes};
+    ucp_dt_remote_sgl_t remote = {UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS |
+                                      UCP_DT_REMOTE_SGL_FIELD_LENGTHS |
+                                      UCP_DT_REMOTE_SGL_FIELD_RKEYS,
+                                  addresses, sizes, keys};
+    ucp_request_param_t param = {
+        .op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_REMOTE_DATATYPE |
+                        UCP_OP_ATTR_FIELD_REMOTE | UCP_OP_ATTR_FIELD_REMOTE_COUNT,
+        .datatype = ucp_dt_make_sgl(),
+        .remote_datatype = ucp_dt_make_sgl(),
+        .remote = &remote,
+        .remote_count = 3};
+#define PUT_LIST(count) \
+    done(ucp_put_nbx(left.ep, &local, count, UCP_REMOTE_ADDR_INVALID, UCP_RKEY_INVALID, &param))
+    FINE(PUT_LIST(3));
+    FINE(done(ucp_ep_flush_nbx(left.ep, PLAIN)));
+    CHECK(is_noise(first.bytes, 3, LARGE) && is_noise(second.bytes, 4, 64));
+    CHECK(PUT_LIST(2) == UCS_ERR_INVALID_PARAM);
+    addresses[2]++;
+    CHECK(PUT_LIST(3) == UCS_ERR_INVALID_ADDR && is_noise(second.bytes, 4, 64));
+    ucp_rkey_destroy(key);
+    ucp_rkey_destroy(keys[2]);
+    FINE(ucp_mem_unmap(right.context, first.handle));
+    FINE(ucp_mem_unmap(right.context, second.handle));
+}
+#endif
+
 int main(void) {
+#if UCP_API_MINOR >= 22
+    CASE(a_list_is_put_into_several_regions());
+#endif
     void *reserved = mmap(NULL, 2 * LARGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     CASE(memory_is_reached(noise(0, LARGE + 4) + 1, 0));
     CASE(memory_is_reached(NULL, UCP_MEM_MAP_ALLOCATE));

@@ -102,7 +102,9 @@ def test_script_cannot_turn_nixls_deep_binding_on(tree):
 def test_program_that_turns_deep_binding_on_is_told(tree, host, user):
     real_libucp = run(CC, f"-B{UCX}/lib", "-print-file-name=libucp.so").text
     line = "^tagwire: this job did not use Tagwire: the program set NIXL_UCX_DEEPBIND"
-    assert grep(line, run(tree.tagwire, "run", host, "NIXL_UCX_DEEPBIND=1", real_libucp, user).stderr)
+    assert grep(
+        line, run(tree.tagwire, "run", host, "NIXL_UCX_DEEPBIND=1", real_libucp, user).stderr
+    )
     assert not grep("tagwire", run(tree.tagwire, "run", host, real_libucp, user).stderr)
 
 

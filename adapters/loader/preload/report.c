@@ -129,7 +129,8 @@ static void explain(mpi_t *mpi, char *why, size_t size) {
 /* The variable was off as the process started, so the program has set it itself. */
 static bool has_bound_nixl_deeply(void) {
     const char *deepbind = getenv(NIXL_DEEPBIND);
-    if (use != USE_NONE || !deepbind || !strcmp(deepbind, "0") || !find_other_libucp()) return false;
+    if (use != USE_NONE || !deepbind || !strcmp(deepbind, "0") || !find_other_libucp())
+        return false;
     for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next)
         if (strstr(map->l_name, "/libnixl")) return true;
     return false;

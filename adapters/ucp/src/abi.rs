@@ -354,6 +354,50 @@ impl RequestParam {
     pub const RECV_INFO: u32 = 1 << 7;
 }
 
+/// This is the whole of `ucp_request_param_t` in UCX 1.22. An older caller's ends sooner.
+#[repr(C)]
+pub struct SglParam {
+    pub common: RequestParam,
+    pub memh: *const c_void,
+    pub remote_datatype: u64,
+    pub remote: *const RemoteSgl,
+    pub remote_count: usize,
+}
+
+impl SglParam {
+    pub const REMOTE_DATATYPE: u32 = 1 << 9;
+    pub const REMOTE: u32 = 1 << 10;
+    pub const REMOTE_COUNT: u32 = 1 << 11;
+}
+
+#[repr(C)]
+pub struct LocalSgl {
+    pub field_mask: u64,
+    pub buffers: *const *const c_void,
+    pub lengths: *const usize,
+}
+
+impl LocalSgl {
+    pub const BUFFERS: u64 = 1;
+    pub const LENGTHS: u64 = 1 << 1;
+    pub const COUNTS: u64 = 1 << 3;
+    pub const STRIDES: u64 = 1 << 4;
+}
+
+#[repr(C)]
+pub struct RemoteSgl {
+    pub field_mask: u64,
+    pub remote_addrs: *const u64,
+    pub lengths: *const usize,
+    pub rkeys: *const *const c_void,
+}
+
+impl RemoteSgl {
+    pub const REMOTE_ADDRS: u64 = 1;
+    pub const LENGTHS: u64 = 1 << 1;
+    pub const RKEYS: u64 = 1 << 2;
+}
+
 pub const OP_NO_IMM_CMPL: u32 = 1 << 16;
 pub const OP_FAST_CMPL: u32 = 1 << 17;
 pub const OP_FORCE_IMM_CMPL: u32 = 1 << 18;

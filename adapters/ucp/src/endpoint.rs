@@ -13,9 +13,6 @@ use std::ptr::NonNull;
 use std::rc::Rc;
 use tagwire::{ErrorKind, Introduction, PeerId};
 
-/// A client sends this as its private data to say that its id is meant.
-pub const WITH_CLIENT_ID: &[u8] = b"id";
-
 impl EpParams {
     fn names(&self, field: u64) -> bool {
         has(self.field_mask, field)
@@ -31,11 +28,9 @@ fn connect_to_listener(
     server: SocketAddr,
     params: &EpParams,
 ) -> Result<Rc<Endpoint>> {
-    let introduction = match params.has_flag(EP_SEND_CLIENT_ID) {
-        true => Introduction::new(worker.config.client_id, WITH_CLIENT_ID),
-        false => Introduction::new(0, &[]),
-    };
-    let peer = worker.raw.call(&server.to_string(), introduction)?;
+    // As on UCX, the server sees zero for a client that sends no id.
+    let id = if params.has_flag(EP_SEND_CLIENT_ID) { worker.config.client_id } else { 0 };
+    let peer = worker.raw.call(&server.to_string(), Introduction::new(id, &[]))?;
     let local = worker.raw.local_address(peer)?.unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
     Ok(worker.add_endpoint(peer, 0, Some(Sockaddrs { local, remote: server })))
 }

@@ -32,7 +32,11 @@ pub fn flush(worker: &Worker, ep: Option<&Endpoint>, param: &RequestParam) -> Re
     })
 }
 
-fn start_in_steps(worker: &Worker, mut flush: Flush, param: &RequestParam) -> Result<StatusPtr> {
+pub fn start_in_steps(
+    worker: &Worker,
+    mut flush: Flush,
+    param: &RequestParam,
+) -> Result<StatusPtr> {
     if let Some(status) = flush.advance(&worker.raw, &worker.endpoints) {
         return worker.answer(param, status);
     }

@@ -147,6 +147,12 @@ fn claims() -> Claims {
         "UCP_DATATYPE_ATTR_FIELD_": PACKED_SIZE BUFFER COUNT);
     layout!(all: MemhPackParams = "ucp_memh_pack_params_t": field_mask flags;
         "UCP_MEMH_PACK_PARAM_FIELD_": FLAGS);
+    layout!(all: SglParam = "ucp_request_param_t": memh remote_datatype remote remote_count;
+        "UCP_OP_ATTR_FIELD_": REMOTE_DATATYPE REMOTE REMOTE_COUNT);
+    layout!(all: LocalSgl = "ucp_dt_local_sgl_t": field_mask buffers lengths;
+        "UCP_DT_LOCAL_SGL_FIELD_": BUFFERS LENGTHS COUNTS STRIDES);
+    layout!(all: RemoteSgl = "ucp_dt_remote_sgl_t": field_mask remote_addrs lengths rkeys;
+        "UCP_DT_REMOTE_SGL_FIELD_": REMOTE_ADDRS LENGTHS RKEYS);
     all.equal("UCP_MEM_MAP_PARAM_FIELD_EXPORTED_MEMH_BUFFER", MemMapParams::EXPORTED_MEMH_BUFFER);
     numbers!(all: MEMH_PACK_EXPORT = "UCP_MEMH_PACK_FLAG_EXPORT", DATATYPE_SGL,
         MEMORY_ZE_DEVICE = "UCS_MEMORY_TYPE_ZE_DEVICE");

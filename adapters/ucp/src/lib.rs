@@ -28,6 +28,7 @@ mod report;
 mod request;
 mod rkey;
 mod rma;
+mod sgl;
 mod state;
 mod stream;
 mod summary;

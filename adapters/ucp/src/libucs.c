@@ -47,7 +47,7 @@ static dispatch_t *find_dispatch(void) {
 }
 
 static const char *name_of_level(int level) {
-    static const char *const names[] = {"FATAL", "ERROR", "WARN",  "DIAG", "INFO", "DEBUG",
+    static const char *const names[] = {"FATAL", "ERROR", "WARN", "DIAG",  "INFO", "DEBUG",
                                         "TRACE", "REQ",   "DATA", "ASYNC", "FUNC", "POLL"};
     return (unsigned)level < sizeof names / sizeof *names ? names[level] : "PRINT";
 }

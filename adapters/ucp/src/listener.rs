@@ -2,7 +2,6 @@
 
 use crate::abi::*;
 use crate::boundary::{Failure, guard, guard_status, non_null, read_sockaddr, to_storage};
-use crate::endpoint::WITH_CLIENT_ID;
 use crate::state::{ConnRequest, Listener, ListenerHandler, Worker};
 
 #[unsafe(no_mangle)]
@@ -95,8 +94,7 @@ extern "C" fn ucp_conn_request_query(
             attr.client_address = to_storage(request.client_address());
         }
         if has(attr.field_mask, ConnRequestAttr::CLIENT_ID) {
-            let id = (request.data() == WITH_CLIENT_ID).then(|| request.client_id());
-            attr.client_id = id.ok_or(Code::ERR_UNSUPPORTED)?;
+            attr.client_id = request.client_id();
         }
         Ok(())
     })

@@ -6,6 +6,7 @@ use crate::datatype::Buffer;
 use crate::generic::Direction;
 use crate::param::DATATYPE_CLASS;
 use crate::rkey::Rkey;
+use crate::sgl;
 use crate::state::{Endpoint, Kind, Worker};
 use std::ffi::{c_uint, c_void};
 use std::ptr::{NonNull, null_mut};
@@ -107,6 +108,12 @@ impl<'a> Target<'a> {
         // SAFETY: there is no record.
         let status = unsafe { self.transfer_bytes(bytes, direction, None) }?;
         Ok(if status == Status::OK { Code::OK } else { Code::INPROGRESS })
+    }
+
+    /// Starts a put without a request, for a caller that is inside the worker.
+    pub fn put_implicitly(self, bytes: Contiguous) -> tagwire::Result<()> {
+        // SAFETY: there is no record.
+        unsafe { self.worker.raw.put_bytes((self.remote, self.offset), bytes, None) }.map(drop)
     }
 
     /// Updates a word, and fetches its old value unless `result` is null. A compare-and-swap expects
@@ -237,12 +244,14 @@ unsafe extern "C" fn ucp_put_nbx(
     count: usize,
     address: u64,
     rkey: Option<&Rkey>,
-    param: Option<&RequestParam>,
+    whole: *const SglParam,
 ) -> StatusPtr {
     guard("ucp_put_nbx", || {
-        let param = non_null(param, "param")?;
+        // SAFETY: the parameters begin with these fields in every version of UCX.
+        let param = non_null(unsafe { whole.cast::<RequestParam>().as_ref() }, "param")?;
         if rkey.is_none() && param.datatype() & DATATYPE_CLASS == DATATYPE_SGL {
-            return Err(Failure::unsupported("a scatter-gather list"));
+            // SAFETY: these are the call's own arguments, and its datatype is a list.
+            return unsafe { sgl::put(non_null(ep, "ep")?, buffer.cast(), count, param, whole) };
         }
         // SAFETY: UCP has the caller leave the buffer unchanged until the put completes.
         let buffer = unsafe { Buffer::new(buffer, count, param) };

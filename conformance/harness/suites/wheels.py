@@ -24,6 +24,8 @@ HERE = Path(__file__).resolve().parents[2]
 OWN_TESTS = HERE / "package_tests"
 TEST_LIMIT = 180.0
 PYTEST = ("pytest==9.*", "pytest-asyncio==1.*", "pytest-rerunfailures")
+# This test of distributed-ucxx needs a GPU but does not skip without one: it waits for minutes.
+LEFT_OUT = "::test_ucx_config_w_env_var["
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Wheels:
 
 
 UCXX = Wheels(
-    "0.52", ("ucxx-cu12==0.52.*", "distributed-ucxx-cu12==0.52.*", "pandas", "pyarrow", "jsonschema")
+    "0.52",
+    ("ucxx-cu12==0.52.*", "distributed-ucxx-cu12==0.52.*", "pandas", "pyarrow", "jsonschema"),
 )
 # NIXL asks for PyTorch, and for its builds for two versions of CUDA. Host memory needs neither.
 NIXL = Wheels("1.5.2", ("numpy",), bare=("nixl==1.5.2", "nixl-cu12==1.5.2"))
@@ -117,13 +120,15 @@ class WheelSuite(Suite):
     ) -> tuple[Exit, list[str], list[Result]]:
         """Return how pytest ended, the tests that it collected, and the results that it gave."""
         root, programs = self._root(), self._build / "venv/bin"
-        options = ["-c", OWN_TESTS / "pytest.ini", f"--rootdir={root}", f"--confcutdir={root}"]
+        options = ["-c", f"{OWN_TESTS}/pytest.ini", f"--rootdir={root}", f"--confcutdir={root}"]
         with tempfile.TemporaryDirectory(prefix="tagwire-", ignore_cleanup_errors=True) as scratch:
             journal = Journal(Path(scratch) / "journal")
             ended = supervise(
                 [
-                    *(HERE / "loopback-only", *launcher.wrapper, programs / "pytest"),
-                    *map(str, options),
+                    HERE / "loopback-only",
+                    *launcher.wrapper,
+                    programs / "pytest",
+                    *options,
                     *arguments,
                 ],
                 cwd=Path(scratch),
@@ -144,10 +149,12 @@ class WheelSuite(Suite):
 
     def tests(self) -> list[str]:
         arguments: list[str | Path] = ["--collect-only", *sorted(self._root().glob(self._files))]
-        ended, tests, _ = self._pytest(f"list {self.name}", arguments, self.route.stock(self._build))
+        ended, tests, _ = self._pytest(
+            f"list {self.name}", arguments, self.route.stock(self._build)
+        )
         if ended.code != 0:
             raise HarnessError(f"cannot list the tests ({ended.describe()}); see {ended.log}")
-        return tests
+        return [test for test in tests if LEFT_OUT not in test]
 
     def run(self, tests: Sequence[str], launcher: Launcher) -> Iterator[Result]:
         pending = list(tests)

@@ -36,6 +36,8 @@ pub struct Flush {
     /// This is the endpoint that is closed when the flush ends.
     closing: Option<Rc<Endpoint>>,
     status: Status,
+    /// The flush ends with this status in any case.
+    failure: Option<Status>,
 }
 
 impl Flush {
@@ -49,11 +51,16 @@ impl Flush {
             fails_on_loss: ep.is_none_or(|ep| ep.handles_errors.get()),
             closing: None,
             status: Status::OK,
+            failure: None,
         }
     }
 
     pub fn closing(ep: Rc<Endpoint>) -> Self {
         Self { closing: Some(ep.clone()), ..Self::new(Some(&ep)) }
+    }
+
+    pub fn fail_with(&mut self, status: Status) {
+        self.failure = Some(status);
     }
 
     fn record(&self) -> NonNull<Record> {
@@ -69,7 +76,7 @@ impl Flush {
         if let Some(ep) = self.closing.take() {
             _ = raw.close(ep.peer);
         }
-        Some(status)
+        Some(self.failure.unwrap_or(status))
     }
 
     fn take_steps(
