@@ -5,7 +5,7 @@ use crate::base::{Blocks, RawSpan, RawSpanMut, Update};
 
 /// A region's generation: random bytes in its owner's memory, which are cleared when the region is
 /// destroyed. A peer that copies by address reads them too, and so never touches reused memory.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Generation {
     /// Where the owner keeps the bytes.
     pub address: u64,

@@ -246,6 +246,25 @@ static void bad_accesses_are_refused(void) {
     CHECK(ucp_ep_rkey_unpack(left.ep, noise(1, 64), &key) == UCS_ERR_INVALID_PARAM);
 }
 
+/* An origin that copies directly remembers which regions it has found live. */
+static void a_put_ends_with_the_region_that_it_has_reached_before(void) {
+    struct window gone = map(noise(2, 64), 64, 0, 0), kept = map(noise(2, 64), 64, 0, 0);
+    ucp_rkey_h stale = key_for(left.ep, gone), key = key_for(left.ep, kept);
+    for (int round = 0; round < 10; round++) {
+        FINE(done(ucp_put_nbx(left.ep, noise(3, 64), 64, gone.address, stale, PLAIN)));
+        FINE(done(ucp_ep_flush_nbx(left.ep, PLAIN)));
+    }
+    FINE(ucp_mem_unmap(right.context, gone.handle));
+    FINE(done(ucp_put_nbx(left.ep, noise(4, 64), 64, kept.address, key, PLAIN)));
+    FINE(done(ucp_ep_flush_nbx(left.ep, PLAIN)));
+    ucs_status_t put = done(ucp_put_nbx(left.ep, noise(4, 64), 64, gone.address, stale, PLAIN));
+    CHECK(done(ucp_ep_flush_nbx(left.ep, PLAIN)) != UCS_OK || put != UCS_OK);
+    CHECK(is_noise(gone.bytes, 3, 64) && is_noise(kept.bytes, 4, 64));
+    ucp_rkey_destroy(stale);
+    ucp_rkey_destroy(key);
+    FINE(ucp_mem_unmap(right.context, kept.handle));
+}
+
 #if UCP_API_MINOR >= 22
 static void a_list_is_put_into_several_regions(void) {
     struct window first = map(noise(2, LARGE), LARGE, 0, 0), second = map(noise(2, 64), 64, 0, 0);
@@ -300,5 +319,6 @@ int main(void) {
     CASE(unsupported_memory_is_refused());
     CASE(a_put_stays_behind_a_get());
     CASE(bad_accesses_are_refused());
+    WITH("TAGWIRE_SINGLE_COPY", "always", a_put_ends_with_the_region_that_it_has_reached_before());
     return 0;
 }

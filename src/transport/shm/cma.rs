@@ -5,12 +5,18 @@
 //! outbound ring. A writer raises `copying` and then checks the peer's `closed`; a side that gives
 //! up its buffers raises `closed` and then waits for the peer's `copying` to fall. A copy to or from
 //! a region fetches the region's generation in place of the id, so the same wait withdraws a region.
+//!
+//! That fetch doubles the cost of a short write, so a writer remembers the regions that it has found
+//! live. It trusts that for as long as the peer's robust futex shows it running, and the peer's count
+//! of withdrawals stands still. The peer raises the count before it waits for `copying` to fall.
 
 use super::link::{Access, Link};
 use crate::memory::Generation;
-use crate::sys::{clock, process, yama};
+use crate::sys::{clock, process, robust, yama};
 use crate::transport::{Direction, RemoteAddress};
 use rustix::io::Errno;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 /// Says why the kernel might answer so.
@@ -50,6 +56,32 @@ pub fn yama_obstacle(names_ptracer: bool) -> Option<String> {
 
 fn identify(probed: Result<[u8; 16], Errno>, expected: [u8; 16]) -> Result<(), Errno> {
     if probed? == expected { Ok(()) } else { Err(Errno::SRCH) }
+}
+
+/// The peer's regions that were found live while its count of withdrawals had this value.
+#[derive(Default)]
+pub struct LiveRegions(RefCell<(u64, BTreeSet<Generation>)>);
+
+impl LiveRegions {
+    const MOST: usize = 1024;
+
+    /// Runs `probe` unless it has succeeded for this region since the last withdrawal.
+    fn check(
+        &self,
+        region: Generation,
+        withdrawals: u64,
+        probe: impl FnOnce() -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
+        let (seen, regions) = &mut *self.0.borrow_mut();
+        if std::mem::replace(seen, withdrawals) != withdrawals || regions.len() > Self::MOST {
+            regions.clear();
+        }
+        if !regions.contains(&region) {
+            probe()?;
+            regions.insert(region);
+        }
+        Ok(())
+    }
 }
 
 impl Link {
@@ -92,10 +124,30 @@ impl Link {
         }
         self.while_copying(|| {
             still_open()?;
-            identify(process::read_probe(pid, proof.address), proof.value)?;
+            let probe = || identify(process::read_probe(pid, proof.address), proof.value);
+            match remote.generation.zip(self.withdrawals_of_running_peer()) {
+                Some((region, count)) => self.details.live_regions.check(region, count, probe)?,
+                None => probe()?,
+            }
             // SAFETY: the peer asked for these bytes, and keeps the buffer while `copying` is up.
             unsafe { process::write(pid, local, address, length) }
         })
+    }
+
+    /// Returns `None` unless the peer is known to run, and so still has its process id.
+    fn withdrawals_of_running_peer(&self) -> Option<u64> {
+        let is_running = robust::is_running(self.control.as_ref()?.owner_word())?;
+        // It pairs with `announce_withdrawal`: we see the new count, or the peer sees `copying` up.
+        let count = self.reader.as_ref()?.header().writer.withdrawals.load(SeqCst);
+        is_running.then_some(count)
+    }
+
+    /// Has the peer fetch each region's generation again. It comes after a generation is cleared, and
+    /// before [`Self::await_copy`].
+    pub(super) fn announce_withdrawal(&self) {
+        if let Some(writer) = &self.writer {
+            writer.header().writer.withdrawals.fetch_add(1, SeqCst);
+        }
     }
 
     /// Whether the peer has not withdrawn its buffers. The load pairs with the store in its `withdraw`.

@@ -1,5 +1,6 @@
 //! One local peer: a ring each way, and its control segment. A link holds no descriptor.
 
+use super::cma::LiveRegions;
 use super::control::{Attention, ControlSegment, Wants};
 use super::handshake::Flag;
 use super::ring::{Filler, Header, LINE, Payload, Reader, Writer};
@@ -58,6 +59,7 @@ pub struct Details {
     /// The address of the peer's id in its own memory, or zero where it allows no direct copies.
     pub probe: u64,
     pub access: Access,
+    pub live_regions: LiveRegions,
     pub exporter: Exporter,
     /// Whether the peer has left the link or has died, and so makes no more copies.
     pub is_gone: bool,
@@ -76,6 +78,7 @@ impl Details {
             has_sent_file: false,
             probe: 0,
             access: Access::Untried,
+            live_regions: LiveRegions::default(),
             exporter: Exporter::default(),
             is_gone: false,
         }

@@ -36,6 +36,7 @@ impl Shm {
 
     /// Returns once the copies that peers are making now have ended. A stopped peer holds this up.
     pub fn await_copies(&mut self) {
+        self.links.iter().for_each(Link::announce_withdrawal);
         self.links.iter_mut().for_each(Link::await_copy);
         let has_endings = self.links.iter().any(|link| link.ending.is_some());
         self.links.has_endings = has_endings;

@@ -82,6 +82,8 @@ pub struct WriterState {
     /// Whether the writer has KNEM, and whether it needs it.
     pub knem: AtomicU32,
     pub trial: Trial,
+    /// It counts the times that the writer has withdrawn a region.
+    pub withdrawals: AtomicU64,
 }
 
 #[repr(C)]
