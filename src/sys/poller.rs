@@ -242,3 +242,30 @@ impl Drop for Watched {
         self.unwatch();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_readable_within(descriptor: &WaitDescriptor, tv_sec: i64) -> bool {
+        let mut file = [PollFd::new(descriptor, PollFlags::IN)];
+        event::poll(&mut file, Some(&Timespec { tv_sec, tv_nsec: 0 })) == Ok(1)
+    }
+
+    #[test]
+    fn a_timer_is_moved_both_ways_and_a_signal_is_taken_once() {
+        let descriptor = WaitDescriptor::new(&Poller::new().unwrap()).unwrap();
+        let (soon, late) = (Duration::from_millis(1), Duration::from_secs(3600));
+        for _ in 0..2 {
+            descriptor.set_timer(late).unwrap();
+            assert!(!is_readable_within(&descriptor, 0));
+            descriptor.set_timer(soon).unwrap();
+            assert!(is_readable_within(&descriptor, 60));
+        }
+        descriptor.set_timer(late).unwrap();
+        descriptor.signal();
+        assert!(is_readable_within(&descriptor, 0));
+        assert_eq!([descriptor.clear(), descriptor.clear()], [true, false]);
+        assert!(!is_readable_within(&descriptor, 0));
+    }
+}
