@@ -13,6 +13,11 @@ mod ring;
 #[path = "../../src/transport/shm/stores.rs"]
 mod stores;
 
+mod live_regions {
+    #[derive(Default)]
+    pub struct LiveRegions(());
+}
+
 use crate::base::PeerId;
 use crate::sys::mapping::Mapping;
 use crate::sys::poller::Poller;

@@ -15,8 +15,6 @@ use crate::memory::Generation;
 use crate::sys::{clock, process, robust, yama};
 use crate::transport::{Direction, RemoteAddress};
 use rustix::io::Errno;
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 /// Says why the kernel might answer so.
@@ -56,32 +54,6 @@ pub fn yama_obstacle(names_ptracer: bool) -> Option<String> {
 
 fn identify(probed: Result<[u8; 16], Errno>, expected: [u8; 16]) -> Result<(), Errno> {
     if probed? == expected { Ok(()) } else { Err(Errno::SRCH) }
-}
-
-/// The peer's regions that were found live while its count of withdrawals had this value.
-#[derive(Default)]
-pub struct LiveRegions(RefCell<(u64, BTreeSet<Generation>)>);
-
-impl LiveRegions {
-    const MOST: usize = 1024;
-
-    /// Runs `probe` unless it has succeeded for this region since the last withdrawal.
-    fn check(
-        &self,
-        region: Generation,
-        withdrawals: u64,
-        probe: impl FnOnce() -> Result<(), Errno>,
-    ) -> Result<(), Errno> {
-        let (seen, regions) = &mut *self.0.borrow_mut();
-        if std::mem::replace(seen, withdrawals) != withdrawals || regions.len() > Self::MOST {
-            regions.clear();
-        }
-        if !regions.contains(&region) {
-            probe()?;
-            regions.insert(region);
-        }
-        Ok(())
-    }
 }
 
 impl Link {

@@ -1,8 +1,8 @@
 //! One local peer: a ring each way, and its control segment. A link holds no descriptor.
 
-use super::cma::LiveRegions;
 use super::control::{Attention, ControlSegment, Wants};
 use super::handshake::Flag;
+use super::live_regions::LiveRegions;
 use super::ring::{Filler, Header, LINE, Payload, Reader, Writer};
 use crate::base::{Error, ErrorKind, PeerId, RawSpan};
 use crate::memory::cuda::Exporter;

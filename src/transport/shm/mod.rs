@@ -7,6 +7,7 @@ pub mod handshake;
 mod knem;
 mod link;
 mod links;
+mod live_regions;
 pub mod mailbox;
 mod remote_memory;
 pub mod ring;
