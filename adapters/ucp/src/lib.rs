@@ -20,6 +20,7 @@ mod generic;
 #[cfg(test)]
 mod layout;
 mod legacy;
+mod libucs;
 mod listener;
 mod memory;
 mod param;
@@ -27,8 +28,10 @@ mod report;
 mod request;
 mod rkey;
 mod rma;
+mod sgl;
 mod state;
 mod stream;
+mod summary;
 mod tag;
 mod thresholds;
 mod translate;
