@@ -8,6 +8,7 @@ mod compound;
 pub mod copy;
 mod error;
 mod ids;
+mod peer_map;
 mod queue;
 #[allow(unsafe_code)]
 mod reduction;
@@ -24,6 +25,7 @@ mod update;
 
 pub use error::{Error, ErrorKind, Result};
 pub use ids::{Envelope, Key, Outcome, PeerId, Selector};
+pub use peer_map::{PeerMap, slot_at};
 pub use queue::{Handle, NONE, Queue};
 pub use reduction::{CombineFunction, Reduction};
 pub use rights::Rights;

@@ -50,7 +50,7 @@ impl<P: Platform> Transports<P> {
         for Reply { peer, outcome } in replies {
             let table = protocols.table_mut();
             // The server's shared memory may have come before its reply.
-            if !table.endpoint(peer).is_ok_and(|endpoint| endpoint.is_requesting()) {
+            if !table.get(peer).is_some_and(|row| row.endpoint().is_requesting()) {
                 continue;
             }
             let joined = outcome.and_then(|Accepted { address, socket }| {
@@ -110,7 +110,7 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
         let tcp = transports.tcp().map(|(index, _)| index);
         let has_tcp =
             tcp.is_some_and(|it| !matches!(transports.reaches(it, &client), Reaches::No(_)));
-        if self.table.find(&request.alias).is_some() {
+        if self.table.is_taken(&request.alias) {
             return Err(transports.no_path(&client, "its connection's name is taken"));
         } else if !is_local && !has_tcp {
             transports.select(&client)?;

@@ -18,13 +18,17 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
     /// Names a peer that some transport could reach. It connects nothing.
     pub fn add(&mut self, address: Address) -> Result<PeerId> {
         self.transports.select(&address)?;
+        let is_own = address.identity.id == self.transports.address.identity.id;
+        if !is_own && let Some(peer) = self.table.insert_unused(&address) {
+            return Ok(peer);
+        }
         let peer = self.table.insert(address.identity.id, address.clone());
         let endpoint = self.table[peer].endpoint_mut();
         let known = endpoint.details.address.identity;
         if known != address.identity && known != address.identity.without_secret() {
             return Err(Error::invalid("the address is damaged: its worker is known by another"));
         }
-        endpoint.is_own = known.id == self.transports.address.identity.id;
+        endpoint.is_own = is_own;
         endpoint.details.address = address;
         Ok(peer)
     }
@@ -32,7 +36,7 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
     /// Starts to connect on a peer's first use. It fails for a peer that is unknown or lost, and
     /// after any other error it can be tried again.
     pub fn connect(&mut self, peer: PeerId) -> Result<()> {
-        let endpoint = self.table.endpoint(peer)?;
+        let endpoint = self.table.make_row(peer)?.endpoint();
         if !matches!(endpoint.state, State::Idle) {
             return endpoint.status();
         }
@@ -61,7 +65,7 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
     /// Ends the connections to a peer, which is then lost with this cause. It returns false where
     /// that end is under way already.
     pub fn disconnect(&mut self, peer: PeerId, cause: Error) -> bool {
-        let endpoint = self.table[peer].endpoint_mut();
+        let Ok(endpoint) = self.table.make_row(peer).map(R::endpoint_mut) else { return false };
         if matches!(endpoint.state, State::Closing { .. } | State::Lost(_)) {
             return false;
         } else if endpoint.path.is_none() {

@@ -16,6 +16,7 @@ mod select;
 mod state;
 mod table;
 mod transports;
+mod unused;
 mod wireup;
 
 pub use connections::Endpoints;

@@ -70,8 +70,10 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     pub fn abandon(&mut self) {
         let error = ErrorKind::Cancelled;
         self.leave_groups();
+        let cause = Error::new(error, "the worker is being destroyed");
+        self.state.peers.lose_unused(cause.clone());
         for id in self.state.peers.ids() {
-            endpoint::lose(&mut self.state, id, Error::new(error, "the worker is being destroyed"));
+            endpoint::lose(&mut self.state, id, cause.clone());
         }
         loop {
             // This is in the loop because a step may post another receive.

@@ -6,6 +6,7 @@ use super::counters::{Counters, Traffic};
 use super::state::{Config, State};
 use crate::base::{Error, ErrorKind, Handle, Outcome, PeerId, Queue, Result};
 use crate::endpoint::{Endpoint, Endpoints, Platform, Row, SegmentOf, Transports};
+use crate::wire::address::WorkerId;
 
 /// What a protocol does when one of its own operations completes. It gets the word that it gave to
 /// [`Engine::chain`], such as the handle of its state, and the operation's outcome.
@@ -76,14 +77,24 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         Endpoints { transports: &mut self.transports, table: &mut *self.state.peers }
     }
 
-    /// Fails for an id that this worker never gave, or has forgotten.
-    pub fn endpoint(&self, id: PeerId) -> Result<&Endpoint> {
+    /// Fails for an id that this worker never gave, or has forgotten. An unused peer has no endpoint.
+    #[inline(always)]
+    pub fn endpoint(&self, id: PeerId) -> Result<Option<&Endpoint>> {
         self.state.peers.endpoint(id)
+    }
+
+    pub fn worker_id(&self, id: PeerId) -> Result<WorkerId> {
+        self.state.peers.worker_id(id)
+    }
+
+    /// Whether the peer is a server that has yet to answer this worker's request.
+    pub fn is_requesting(&self, id: PeerId) -> bool {
+        self.state.peers.get(id).is_some_and(|peer| peer.endpoint.is_requesting())
     }
 
     /// Fails with the reason why a peer is of no more use, if there is one.
     pub fn peer_status(&self, id: PeerId) -> Result<()> {
-        self.endpoint(id)?.status()
+        self.state.peers.status(id)
     }
 
     /// Returns why a request to a peer may have failed with this kind of error.
@@ -112,10 +123,10 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
     pub fn traffic(&self, peer: PeerId) -> Result<Traffic> {
         self.endpoint(peer)?;
-        Ok(self.state.peers[peer].traffic)
+        Ok(self.state.peers.get(peer).map(|peer| peer.traffic).unwrap_or_default())
     }
 
-    /// Returns the traffic to each peer that is not forgotten.
+    /// Returns the traffic to each peer that has been used and is not forgotten.
     pub fn traffic_by_peer(&self) -> impl Iterator<Item = (PeerId, Traffic)> {
         self.state.peers.ids().into_iter().map(|id| (id, self.state.peers[id].traffic))
     }

@@ -99,10 +99,7 @@ impl Worker {
 
     /// Like [`Self::wait_accepted`], and makes no progress.
     pub fn is_accepted(&self, peer: PeerId) -> Result<bool> {
-        self.inspect(|engine| {
-            let endpoint = engine.endpoint(peer)?;
-            endpoint.status().map(|()| !endpoint.is_requesting())
-        })?
+        self.inspect(|engine| engine.peer_status(peer).map(|()| !engine.is_requesting(peer)))?
     }
 
     /// Ends the connection, after finishing this side's transfers and hearing that the peer has

@@ -3,6 +3,7 @@
 use super::engine::Engine;
 use super::worker::Worker;
 use crate::base::{PeerId, Result};
+use crate::endpoint::Endpoint;
 use crate::protocol::Traffic;
 use crate::transport::Local;
 use crate::wire::address::Address;
@@ -32,7 +33,7 @@ pub fn worker_uid(address: &[u8]) -> Result<u64> {
 /// Whether a living peer is this worker itself. It fails for any other id.
 pub(super) fn is_own(engine: &Engine, peer: PeerId) -> Result<bool> {
     engine.peer_status(peer)?;
-    Ok(engine.endpoint(peer)?.worker_id() == engine.transports.address().identity.id)
+    Ok(engine.worker_id(peer)? == engine.transports.address().identity.id)
 }
 
 impl Worker {
@@ -74,8 +75,8 @@ impl Worker {
     /// Says which path a peer has and why it has no better. It fails as [`Self::peer_status`] does.
     pub fn path(&self, peer: PeerId) -> Result<String> {
         self.with(|engine| {
-            let endpoint = engine.endpoint(peer)?;
-            endpoint.status().map(|()| engine.transports.describe(endpoint))
+            engine.peer_status(peer)?;
+            Ok(engine.transports.describe(engine.endpoint(peer)?.unwrap_or(&Endpoint::default())))
         })
     }
 
@@ -83,8 +84,8 @@ impl Worker {
     /// [`Self::peer_status`] does.
     pub fn path_info(&self, peer: PeerId) -> Result<Option<PathInfo>> {
         self.inspect(|engine| {
-            let endpoint = engine.endpoint(peer)?;
-            endpoint.status()?;
+            engine.peer_status(peer)?;
+            let Some(endpoint) = engine.endpoint(peer)? else { return Ok(None) };
             Ok(engine.transports.facts(endpoint).map(|facts| PathInfo {
                 transport: facts.name,
                 latency: facts.latency,
@@ -127,9 +128,8 @@ impl Worker {
     /// client's endpoint, the server must also have answered.
     pub fn is_drained(&self, peer: Option<PeerId>) -> Result<bool> {
         self.inspect(|engine| {
-            let is_requesting = |peer| engine.endpoint(peer).is_ok_and(|it| it.is_requesting());
             engine.is_drained(peer)
-                && !peer.is_some_and(is_requesting)
+                && !peer.is_some_and(|peer| engine.is_requesting(peer))
                 && engine.transports.is_drained(peer)
         })
     }

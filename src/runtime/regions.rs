@@ -151,7 +151,7 @@ impl Worker {
         let key = PackedRkey::decode(key)?;
         self.with(|engine| {
             let is_own = is_own(engine, endpoint)?;
-            if engine.endpoint(endpoint)?.worker_id() != key.owner {
+            if engine.worker_id(endpoint)? != key.owner {
                 return Err(Error::invalid(
                     "the key was made by another worker than the endpoint's",
                 ));

@@ -37,7 +37,7 @@ impl Summary {
 
     pub fn finish(mut self, engine: &Engine) {
         for (peer, traffic) in engine.traffic_by_peer() {
-            if let Ok(endpoint) = engine.endpoint(peer) {
+            if let Ok(Some(endpoint)) = engine.endpoint(peer) {
                 self.add(&engine.transports, endpoint, &traffic);
             }
         }

@@ -79,7 +79,7 @@ pub trait Sink {
     /// has another transport or was lost, and that the connection is to be closed.
     fn admit(&mut self, caller: Identity, alias: Option<WorkerId>) -> Option<PeerId>;
 
-    /// Says whether `admit` would take a worker, and its id if it has one already.
+    /// Says whether `admit` would take a worker, and its id if it is in use already.
     fn would_admit(&self, worker: &WorkerId) -> Result<Option<PeerId>, Refused>;
 
     fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict;

@@ -46,7 +46,7 @@ impl Shm {
         let [ours, theirs] = [(); 2].map(new_ring);
         let [from_us, from_them] =
             [&ours, &theirs].map(|writer| Reader::adopt(writer.mapping().clone()).unwrap());
-        let bell = self.links.bound();
+        let bell = self.links.count();
         self.add_link(ours, from_them, &peer, 0);
         peer.add_link(theirs, from_us, self, bell);
         peer
@@ -56,11 +56,11 @@ impl Shm {
         let waker = Some(Waker(peer.poller.clone()));
         let details =
             Details::new(FromZeros::new_zeroed(), FromZeros::new_zeroed(), [0; 16], waker);
-        let mut link = Link::new(PeerId::first(self.links.bound()), details);
+        let mut link = Link::new(PeerId::first(self.links.count()), details);
         writer.header().writer.enrolled.store(1, Relaxed);
         link.writer = Some(writer);
         link.set_control(&peer.links.control);
         link.set_reader(reader, bell);
-        self.links.put(link);
+        self.links.put(link.into());
     }
 }

@@ -30,12 +30,12 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
         let (mut hasher, mut workers) = (SipHasher13::new_with_keys(id.high, id.low), Vec::new());
         for &member in members {
-            let endpoint = self.endpoint(member)?;
-            if endpoint.is_requesting() {
+            let worker = self.worker_id(member)?;
+            if self.is_requesting(member) {
                 return Err(Error::invalid("a member's server has not accepted this worker yet"));
             }
-            hasher.write(&endpoint.worker_id());
-            workers.push(endpoint.worker_id());
+            hasher.write(&worker);
+            workers.push(worker);
         }
         let (context, own) = (hasher.finish128().as_bytes(), self.transports.address().identity.id);
         let rank = (workers.iter().position(|&worker| worker == own))

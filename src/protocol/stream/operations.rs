@@ -69,8 +69,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
     /// Drops an inbound stream's bytes, now and from now on. It must have no pending receive.
     pub fn close_stream(&mut self, id: StreamId) -> Result<()> {
-        self.endpoint(id.peer)?;
-        let dropped = self.state.peers[id.peer].stream.get_or_insert_default().close(id.number);
+        let peer = self.state.peers.make_row(id.peer)?;
+        let dropped = peer.stream.get_or_insert_default().close(id.number);
         self.state.streams.account(&mut self.state.peers, id, 0, dropped);
         Ok(())
     }

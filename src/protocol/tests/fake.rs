@@ -89,7 +89,7 @@ impl Node {
     }
 
     pub fn node_of(&self, peer: PeerId) -> usize {
-        node_of(self.endpoint(peer).unwrap().worker_id())
+        node_of(self.worker_id(peer).unwrap())
     }
 }
 
@@ -120,6 +120,8 @@ pub struct World {
     /// The faults have stopped.
     pub is_calm: Cell<bool>,
     pub clock: Cell<u64>,
+    /// So many frames have been sent, by all nodes together.
+    pub frames_sent: Cell<usize>,
     nodes: OnceCell<Weak<Nodes>>,
 }
 
@@ -152,6 +154,7 @@ impl Network {
             readable: RefCell::default(),
             is_calm: Cell::new(false),
             clock: Cell::new(0),
+            frames_sent: Cell::new(0),
             nodes: OnceCell::new(),
         });
         let port = |node| transports_of(&world, node);
@@ -185,7 +188,7 @@ impl Network {
     pub fn endpoint(&self, node: usize, peer: usize) -> PeerId {
         let mut engine = self.node(node);
         let id = engine.name(peer);
-        if !engine.endpoint(id).unwrap().is_held() {
+        if !engine.state.peers.is_held(id) {
             engine.endpoints().table.hold(id);
         }
         id

@@ -134,6 +134,7 @@ impl Port {
         let mut payload = vec![0; length];
         let Some(head) = fill(&mut payload) else { return false };
         self.link(peer).outbound.frames.borrow_mut().push_back((head, payload));
+        self.world.frames_sent.set(self.world.frames_sent.get() + 1);
         true
     }
 

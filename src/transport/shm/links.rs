@@ -7,7 +7,7 @@
 use super::control::{BELLS, ControlSegment, Wants};
 use super::link::Link;
 use super::ring::{LINE, Reader};
-use crate::base::{PeerId, RawSpan};
+use crate::base::{PeerId, PeerMap, RawSpan};
 use crate::sys::barrier::{self, Scope};
 use crate::sys::clock::MILLISECOND;
 use crate::transport::Sink;
@@ -23,7 +23,7 @@ const EFFORT: i32 = 64;
 
 pub struct Links {
     /// A link has its peer's index.
-    links: Vec<Option<Link>>,
+    links: PeerMap<Link>,
     /// The indices of the links whose rings are read on every poll.
     polled: Vec<usize>,
     /// It is this worker's own.
@@ -43,7 +43,7 @@ pub struct Links {
 impl Links {
     pub fn new(control: ControlSegment) -> Self {
         Self {
-            links: Vec::new(),
+            links: PeerMap::default(),
             polled: Vec::new(),
             control,
             rung: Vec::new(),
@@ -55,33 +55,37 @@ impl Links {
         }
     }
 
-    /// Returns a number that is greater than every link's index.
-    pub fn bound(&self) -> usize {
-        self.links.len()
+    pub fn count(&self) -> usize {
+        self.links.count()
+    }
+
+    /// Returns the lowest index from `start` on that has a link.
+    pub fn next_index(&self, start: usize) -> Option<usize> {
+        self.links.next_index(start)
     }
 
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&Link> {
-        self.links.get(index)?.as_ref()
+        self.links.get(index)
     }
 
     #[inline(always)]
     pub fn get_mut(&mut self, index: usize) -> Option<&mut Link> {
-        self.links.get_mut(index)?.as_mut()
+        self.links.get_mut(index)
     }
 
     /// Returns a link together with this worker's control segment.
     #[inline(always)]
     pub fn with_control(&mut self, index: usize) -> Option<(&mut Link, &mut ControlSegment)> {
-        Some((self.links.get_mut(index)?.as_mut()?, &mut self.control))
+        Some((self.links.get_mut(index)?, &mut self.control))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Link> {
-        self.links.iter().flatten()
+        self.links.iter()
     }
 
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {
-        self.links.iter_mut().flatten()
+        self.links.iter_mut()
     }
 
     pub fn indices_where(&self, is_wanted: impl Fn(&Link) -> bool) -> Vec<usize> {
@@ -89,24 +93,21 @@ impl Links {
     }
 
     /// Takes a link out for a change, after which [`Self::put`] brings it back.
-    pub fn take(&mut self, index: usize) -> Option<Link> {
-        self.links.get_mut(index)?.take()
+    pub fn take(&mut self, index: usize) -> Option<Box<Link>> {
+        self.links.remove(index)
     }
 
     /// Puts a link in, and has the next poll read any records that no bell has announced.
-    pub fn put(&mut self, link: Link) {
+    pub fn put(&mut self, link: Box<Link>) {
         let index = link.peer.index();
-        if self.links.len() <= index {
-            self.links.resize_with(index + 1, || None);
-        }
         if link.is_ready() {
             self.control.ring(index);
         }
         self.has_endings |= link.ending.is_some();
-        self.links[index] = Some(link);
+        self.links.insert(index, link);
     }
 
-    pub fn remove(&mut self, index: usize) -> Option<Link> {
+    pub fn remove(&mut self, index: usize) -> Option<Box<Link>> {
         self.polled.retain(|&other| other != index);
         self.take(index)
     }
@@ -115,7 +116,7 @@ impl Links {
     pub fn poll(&mut self, sink: &mut (impl Sink + ?Sized)) -> bool {
         let mut worked = false;
         for &index in &self.polled {
-            if let Some(Some(link)) = self.links.get_mut(index)
+            if let Some(link) = self.links.get_mut(index)
                 && link.is_ready()
             {
                 link.drain(sink, EFFORT);
@@ -142,8 +143,8 @@ impl Links {
         self.control.take_rung(&mut self.rung);
         let mut worked = false;
         for bell in self.rung.drain(..) {
-            for index in (bell..self.links.len()).step_by(BELLS) {
-                let Some(link) = self.links[index].as_mut().filter(|link| link.is_ready()) else {
+            for index in (bell..self.links.bound()).step_by(BELLS) {
+                let Some(link) = self.links.get_mut(index).filter(|link| link.is_ready()) else {
                     continue;
                 };
                 let spent = link.drain(sink, EFFORT);
@@ -214,7 +215,7 @@ impl Links {
         self.sweeps = self.sweeps.wrapping_add(1);
         let mut idle = self.polled.clone();
         idle.retain(|&index| {
-            let Some(link) = &mut self.links[index] else { return false };
+            let Some(link) = self.links.get_mut(index) else { return false };
             let position = link.reader.as_ref().map_or(0, Reader::position);
             std::mem::replace(&mut link.traffic.swept_position, position) == position
         });
@@ -233,7 +234,7 @@ impl Links {
         }
         self.polled.retain(|index| !indices.contains(index));
         for &index in indices {
-            if let Some(link) = &mut self.links[index] {
+            if let Some(link) = self.links.get_mut(index) {
                 link.polled = false;
                 link.traffic.frames = 0;
                 if link.is_ready() {

@@ -61,15 +61,16 @@ fn obstacle() -> Option<String> {
 
 impl Shm {
     fn check_liveness(&mut self, now: u64) {
-        let (elapsed, bound) = (now - self.liveness.checked_at, self.links.bound());
+        let (elapsed, count) = (now - self.liveness.checked_at, self.links.count());
         if elapsed < LIVENESS_PERIOD {
             return;
         }
         self.liveness.checked_at = now;
         self.abandoned.retain(|rings| !rings.try_free(&self.mailbox));
-        let share = (bound as u64 * elapsed.min(LONGEST_UNCHECKED)).div_ceil(LONGEST_UNCHECKED);
-        for _ in 0..FEWEST_CHECKS.max(share as usize).min(bound) {
-            let index = self.liveness.next_index % bound;
+        let share = (count as u64 * elapsed.min(LONGEST_UNCHECKED)).div_ceil(LONGEST_UNCHECKED);
+        for _ in 0..FEWEST_CHECKS.max(share as usize).min(count) {
+            let next = self.links.next_index(self.liveness.next_index);
+            let Some(index) = next.or_else(|| self.links.next_index(0)) else { return };
             self.liveness.next_index = index + 1;
             // Putting it back also finds a record whose wake-up the kernel had no room for.
             if let Some(mut link) = self.links.take(index) {
@@ -97,7 +98,7 @@ impl Shm {
         let level = if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info };
         self.log.line(level, &cause);
         sink.rename_path(peer, self.knem.path(&link).name);
-        self.leave(link);
+        self.leave(*link);
         self.reclaim_blocks();
         if !self.segments.is_empty() && self.links.iter().all(|it| it.details.identity.id != id) {
             self.segments.retain(|segment| segment.packet.sender != id);
@@ -246,7 +247,7 @@ impl Transport for Shm {
         self.knem.close();
         // No peer can start a copy while this side waits for another's.
         self.links.iter().for_each(|link| _ = link.withdraw());
-        for index in 0..self.links.bound() {
+        for index in self.links.indices_where(|_| true) {
             let Some(mut link) = self.links.remove(index) else { continue };
             link.await_copy();
             link.leave();

@@ -70,10 +70,16 @@ impl Shm {
         Ok(())
     }
 
-    fn new_link(&self, peer: PeerId, identity: Identity, entry: ShmEntry, alias: WorkerId) -> Link {
+    fn new_link(
+        &self,
+        peer: PeerId,
+        identity: Identity,
+        entry: ShmEntry,
+        alias: WorkerId,
+    ) -> Box<Link> {
         let sockets = self.sockets.as_ref().filter(|_| identity.id != self.own.identity.id);
         let waker = sockets.map(|sockets| sockets.waker(&identity.id, entry.folder().is_some()));
-        Link::new(peer, Details::new(identity, entry, alias, waker))
+        Link::new(peer, Details::new(identity, entry, alias, waker)).into()
     }
 
     fn connect_to_itself(&mut self, link: &mut Link) -> Result<()> {
@@ -195,7 +201,8 @@ impl Shm {
     /// Makes a link's outbound ring, with the hello in it, unless the file is full. The kernel must
     /// have confirmed the peer's process id.
     fn prepare_ring(&self, file: &Mailbox, link: &mut Link, pid: Pid) -> Result<Option<Writer>> {
-        let capacity = if link.peer.index() < LARGE_RINGS { LARGEST_RING } else { SMALL_RING };
+        let rings = self.links.iter().filter(|other| other.writer.is_some()).take(LARGE_RINGS);
+        let capacity = if rings.count() < LARGE_RINGS { LARGEST_RING } else { SMALL_RING };
         let Some(ring) = file.allocate_ring(capacity, link.details.entry.node())? else {
             return Ok(None);
         };
@@ -365,7 +372,7 @@ impl Shm {
         link.details.received_by =
             Some(if sender.is_some() { Route::Socket } else { Route::Mailbox });
         if admitted.is_none() {
-            return self.leave(link);
+            return self.leave(*link);
         }
         link.details.probe = hello.link.probe.get();
         if let Some(SocketSender { control, pid }) = sender {

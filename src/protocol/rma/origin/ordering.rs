@@ -113,8 +113,10 @@ impl<B, R, C: Completions> State<B, R, C> {
 impl<P: Platform, C: Completions> Engine<P, C> {
     /// Has operations that start later take effect after those that have started.
     pub fn fence(&mut self, endpoint: Option<PeerId>) -> Result<()> {
-        if let Some(endpoint) = endpoint {
-            self.endpoint(endpoint)?;
+        if let Some(endpoint) = endpoint
+            && self.endpoint(endpoint)?.is_none()
+        {
+            return Ok(());
         }
         fence(SeqCst);
         self.state.for_active(endpoint, |state, id| {
@@ -190,8 +192,16 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         is_local: bool,
         token: C::Token,
     ) -> Result<Started> {
-        if let Some(endpoint) = endpoint {
-            self.endpoint(endpoint)?;
+        if let Some(peer) = endpoint
+            && self.endpoint(peer)?.is_none()
+        {
+            let error = self.peer_status(peer).err().filter(|_| !is_local).map(|it| it.kind());
+            return Ok(Started::Done(Outcome {
+                key: Key::default(),
+                peer: endpoint,
+                length: 0,
+                error,
+            }));
         }
         Ok(self.start_flush(endpoint, is_local, token.into()))
     }

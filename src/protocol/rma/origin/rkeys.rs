@@ -26,7 +26,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         packed: &PackedRkey,
         own: Option<P::Region>,
     ) -> Result<RemoteId> {
-        self.peer_status(service)?;
+        self.state.peers.make_row(service)?.endpoint.status()?;
+        self.state.peers.make_row(endpoint)?;
         self.closure(service).map_or(Ok(()), Err)?;
         let queue = self.queue_for(endpoint, service, own.is_some())?;
         let mut remote = Remote::new(packed, endpoint, queue);

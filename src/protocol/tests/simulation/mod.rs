@@ -329,3 +329,33 @@ fn a_peer_takes_little_memory() {
     println!("the engine holds {} bytes for each peer", held / MOST_WORKERS as i64);
     assert!((1..2048).contains(&(held / MOST_WORKERS as i64)));
 }
+
+/// The unused peers come first, so that the used ones have the highest indices.
+#[test]
+fn unused_peers_add_no_frames_or_rows() {
+    const USED: usize = 16;
+    let frames_and_rows = |unused: usize| {
+        let mut job = Job::new(Dice::new(1), 1 + USED, false);
+        job.network.world.is_calm.set(true);
+        (0..unused).for_each(|peer| _ = job.network.endpoint(0, 1000 + peer));
+        (1..=USED).for_each(|peer| job.exchange(0, peer));
+        (job.network.world.frames_sent.get(), job.network.node(0).state.peers.ids().len())
+    };
+    let (frames, rows) = frames_and_rows(100_000);
+    println!("{USED} peers among 100,000 unused ones take {frames} frames and {rows} rows");
+    assert_eq!((frames, rows), (frames_and_rows(0).0, USED));
+}
+
+#[test]
+fn an_unused_peer_keeps_its_holders_and_is_lost_with_its_worker() {
+    let job = Job::new(Dice::new(1), 3, false);
+    job.network.world.is_calm.set(true);
+    let [used, unused] = [1, 2].map(|peer| job.network.endpoint(0, peer));
+    let mut engine = job.network.node(0);
+    engine.open(used).unwrap();
+    assert!(engine.state.peers.release(used).is_ok() && engine.state.peers.release(used).is_err());
+    assert!(engine.endpoint(unused).unwrap().is_none() && engine.state.peers.is_alive(unused));
+    engine.abandon();
+    assert_eq!(engine.peer_status(unused).unwrap_err().kind(), ErrorKind::Cancelled);
+    assert_eq!(engine.open(unused).unwrap_err().kind(), ErrorKind::Cancelled);
+}
