@@ -38,7 +38,7 @@ impl Summary {
     pub fn finish(mut self, engine: &mut Engine) {
         engine.name_paths_by_services();
         for (peer, traffic) in engine.traffic_by_peer() {
-            if let Ok(endpoint) = engine.endpoint(peer) {
+            if let Ok(Some(endpoint)) = engine.endpoint(peer) {
                 self.add(&engine.transports, endpoint, &traffic);
             }
         }
