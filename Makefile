@@ -24,7 +24,7 @@
 # make check-oldest-rust
 #                  check the code with the oldest Rust that Cargo.toml names; needs micromamba
 # make header      regenerate include/tagwire.h
-# make conformance run outside MPI test suites on Tagwire
+# make conformance run outside MPI test suites, UCXX and NIXL on Tagwire
 # make check-ptx   have NVIDIA's assembler check the GPU kernels
 # make gpu-check   build a folder that tests and times CUDA support on a real GPU, and run it;
 #                  then run the MPI tests of device buffers on that GPU
@@ -221,9 +221,12 @@ bench-apps: setup-apps
 	@bench/install-peers
 	$(WITH_STAGE) bench/applications two eight
 
-bench-python: wheel
+bench-python: setup-bench wheel
+	@$(MAKE) all
 	scripts/python-env
-	unshare --map-root-user --net sh -c 'ip link set lo up && build/python-env/bin/python bench/python'
+	missed=0; $(WITH_STAGE) bench/nixl || missed=1; \
+	    unshare --map-root-user --net sh -c 'ip link set lo up && build/python-env/bin/python bench/python' \
+	    && exit $$missed
 
 plot: setup-bench
 	@$(MAKE) all

@@ -52,7 +52,7 @@ def _is_tagwires(path: str) -> bool:
 def active() -> bool:
     """Whether UCX's users in this process get Tagwire, by `install` or by `tagwire run`."""
     path = _first_libucp()
-    if path is None or not _is_tagwires(path) or _DEEP_BINDING in os.environ:
+    if path is None or not _is_tagwires(path) or os.environ.get(_DEEP_BINDING, "0") != "0":
         return False
     # It may have been loaded for one library's use alone.
     found = getattr(ctypes.CDLL(None), "ucp_init_version", None)
@@ -83,7 +83,7 @@ def install() -> None:
     if ":" in str(_FOLDER):
         raise RuntimeError(f"no search path can name {_FOLDER}, since it has a colon")
     ctypes.CDLL(path or str(_LIBRARY), os.RTLD_GLOBAL)
-    os.environ.pop(_DEEP_BINDING, None)
+    os.environ[_DEEP_BINDING] = "0"
     library = Path(path or _LIBRARY).with_name(_LIBRARY.name)
     # The loader splits LD_PRELOAD at spaces too, so such a folder can only be searched.
     if " " in str(library):
