@@ -142,12 +142,16 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
 
     /// Gives a peer its first connection: the socket, or else shared memory.
     fn join(&mut self, peer: PeerId, socket: Option<Unshared>) -> Result<()> {
-        let address = &self.table[peer].endpoint().details.address;
+        let endpoint = self.table[peer].endpoint();
+        let address = &endpoint.details.address;
         let is_local = self.transports.is_local_client(address);
         match (socket, self.transports.tcp()) {
             (None, _) if is_local => self.connect_by(LOCAL, peer),
             (Some(socket), Some((index, tcp))) => {
                 tcp.adopt(peer, address.identity, socket)?;
+                if endpoint.is_requesting() {
+                    tcp.plan_lanes(peer, address, endpoint.alias());
+                }
                 self.begin_wireup(index, peer);
                 Ok(())
             }

@@ -54,6 +54,14 @@ impl Log {
         self.emit(Level::Warn, true, &text);
     }
 
+    /// Gives a notice for the first of a process's peers that a cause affects, and a warning for the others.
+    #[cold]
+    pub fn notice_once(&self, cause: &str, text: impl Display) {
+        static TOLD: PerProcess<std::collections::BTreeSet<String>> = PerProcess::new();
+        let is_first = TOLD.lock().insert(cause.into());
+        if is_first { self.notice(text) } else { self.line(Level::Warn, text) }
+    }
+
     fn emit(&self, level: Level, is_wanted: bool, text: &dyn Display) {
         let worker = &self.worker;
         // A line may be logged at exit, by a thread that was in the callback when it began to exit.

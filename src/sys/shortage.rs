@@ -67,3 +67,10 @@ fn refill(held: &mut Vec<OwnedFd>) -> rustix::io::Result<()> {
     }
     Ok(())
 }
+
+/// Whether a new descriptor may be kept for what a process can do without. Each takes the lowest free
+/// number, so that tells whether half of the limit is still free.
+pub fn can_spare(file: impl rustix::fd::AsFd) -> bool {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    limit.is_none_or(|limit| (rustix::fd::AsRawFd::as_raw_fd(&file.as_fd()) as u64) < limit / 2)
+}

@@ -106,6 +106,15 @@ pub fn peer_address(socket: impl AsFd) -> Option<SocketAddr> {
     net::getpeername(socket).ok()??.try_into().ok()
 }
 
+pub fn local_address(socket: impl AsFd) -> Option<SocketAddr> {
+    net::getsockname(socket).ok()?.try_into().ok()
+}
+
+/// Has the socket refuse more while it has so many bytes that have not left this host.
+pub fn limit_unsent(socket: impl AsFd, bytes: libc::c_int) {
+    set_option(&socket, libc::IPPROTO_TCP, libc::TCP_NOTSENT_LOWAT, bytes);
+}
+
 /// Throws away what has arrived.
 pub fn discard(socket: impl AsFd) {
     // With this flag the kernel copies nothing, but tools that check system calls want a buffer.

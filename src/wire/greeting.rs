@@ -34,7 +34,10 @@ pub struct Greeting {
     pub sender: Identity,
     pub nonce: Nonce,
     /// See [`FEATURES`].
-    features: U64,
+    features: U32,
+    /// It is zero for a new connection. Otherwise the socket is to be the lane with this number of
+    /// the connection that the acceptor knows by the sender's id.
+    pub lane: U32,
     proof: [u8; 16],
 }
 
@@ -56,11 +59,17 @@ impl Greeting {
             step: U32::new(step as u32),
             sender: sender.without_secret(),
             nonce,
-            features: FEATURES.into(),
+            features: (FEATURES as u32).into(),
+            lane: U32::ZERO,
             proof: [0; 16],
         };
         greeting.proof = greeting.proof_for(secret, previous).to_le_bytes();
         greeting
+    }
+
+    pub fn for_lane(mut self, lane: u32, secret: &Secret, previous: &Nonce) -> Self {
+        self.lane = lane.into();
+        Self { proof: self.proof_for(secret, previous).to_le_bytes(), ..self }
     }
 
     fn proof_for(&self, secret: &Secret, previous: &Nonce) -> u128 {

@@ -1,6 +1,5 @@
 //! The client's side: it dials a listener, and sends its connection request.
 
-use super::request::local_address;
 use super::state::{Accepted, Connector, Listeners, Reply, read_message};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::sys::shortage::lacks_resources;
@@ -104,7 +103,7 @@ impl Listeners {
     pub fn calling_from(&self, peer: PeerId) -> Option<SocketAddr> {
         // The request that is asked about is usually the newest.
         let connector = self.connectors.values().rev().find(|connector| connector.peer == peer)?;
-        local_address(&connector.handshake.socket)
+        tcp::local_address(&connector.handshake.socket)
     }
 
     pub fn give_up(&mut self, peer: PeerId) {

@@ -4,12 +4,7 @@ use crate::sys::fork::Unshared;
 use crate::sys::tcp;
 use crate::wire::address::{Address, WorkerId};
 use crate::wire::conn::{self, ConnMessage, LONGEST_DATA};
-use rustix::fd::AsFd;
 use std::net::SocketAddr;
-
-pub fn local_address(socket: impl AsFd) -> Option<SocketAddr> {
-    rustix::net::getsockname(socket).ok()?.try_into().ok()
-}
 
 /// A client that waits to be accepted. Dropping it rejects the client.
 pub struct ConnectionRequest {
@@ -34,7 +29,7 @@ impl ConnectionRequest {
 
     /// The socket address that the client called, which is no wildcard even if the listener's is.
     pub fn server_address(&self) -> Option<SocketAddr> {
-        self.socket.as_ref().and_then(local_address)
+        self.socket.as_ref().and_then(tcp::local_address)
     }
 
     /// The client's own bytes.

@@ -16,7 +16,7 @@ use crate::sys::fork::Unshared;
 use crate::sys::log::Level;
 use crate::sys::poller::Watched;
 use crate::sys::shortage::lacks_resources;
-use crate::sys::{refused, socket, tcp};
+use crate::sys::{refused, socket};
 use crate::transport::stall::Escalation;
 use crate::transport::{Sink, Transport};
 use crate::wire::address::{Address, Identity, WorkerId};
@@ -28,9 +28,6 @@ use std::collections::BTreeMap;
 const HEAD_START: u64 = 50 * MILLISECOND;
 /// Past this many connections that have not asked properly, the oldest is dropped.
 const MOST_UNIDENTIFIED: usize = 64;
-/// A peer can send this much while this process does not read. Its exit need not wait for that much,
-/// which is all that Linux lets a send buffer hold by default.
-const UNREAD_BYTES: i32 = 4 << 20;
 
 impl Tcp {
     /// Fails only where no address of the peer's can be reached from this worker's devices.
@@ -51,7 +48,7 @@ impl Tcp {
         }
         let pending = PendingConnect {
             peer,
-            identity,
+            address: address.clone(),
             attempts,
             next_at: 0,
             redials: 0,
@@ -71,7 +68,7 @@ impl Tcp {
         self.handshakes.values().any(|it| it.is_with(worker) && wanted(it))
     }
 
-    fn start(&mut self, handshake: Handshake, sink: &mut dyn Sink) {
+    pub(super) fn start(&mut self, handshake: Handshake, sink: &mut dyn Sink) {
         let token = handshake.token;
         self.handshakes.insert(token, handshake);
         self.due_at = 0;
@@ -112,7 +109,7 @@ impl Tcp {
         }
         let admit = |asker| Some((sink.admit(asker, None)?, asker));
         let mut peers: BTreeMap<_, _> = askers.into_iter().filter_map(admit).collect();
-        peers.extend(self.connecting.values().map(|pending| (pending.peer, pending.identity)));
+        peers.extend(self.connecting.values().map(|pending| (pending.peer, pending.address.identity)));
         for (peer, identity) in peers {
             // A peer that has another connection, or is getting one, has no need of this one.
             if self.link(peer).is_none() && !self.has_handshake(&identity.id, |_| true) {
@@ -126,6 +123,7 @@ impl Tcp {
     fn abandon(&mut self, token: u64, why: &str) {
         let Some(handshake) = self.handshakes.remove(&token) else { return };
         let place = show_place(handshake.place);
+        self.lane_dials.remove(&token);
         let dialled = self.dialled.remove(&token).and(handshake.other);
         if let Some(pending) = dialled.and_then(|other| self.connecting.get_mut(&other.id)) {
             pending.next_at = 0;
@@ -140,7 +138,7 @@ impl Tcp {
     /// Notes what a handshake's failure says about the peer, and ends the handshake.
     fn fail(&mut self, token: u64, failure: Failure) {
         let handshake = &self.handshakes[&token];
-        if let Some(pending) = handshake.other.and_then(|it| self.connecting.get_mut(&it.id)) {
+        if let Some(pending) = handshake.other.filter(|_| handshake.lane == 0).and_then(|it| self.connecting.get_mut(&it.id)) {
             let seems_ended =
                 failure.is_hang_up() || matches!(failure, Failure::Socket(Errno::CONNREFUSED));
             if let Failure::Refusal(_) = failure {
@@ -172,11 +170,13 @@ impl Tcp {
     }
 
     fn establish(&mut self, token: u64, sink: &mut dyn Sink) {
-        let Some(Handshake { socket, other: Some(other), .. }) = self.handshakes.remove(&token)
-        else {
-            return;
+        let (socket, other) = match self.handshakes.remove(&token) {
+            Some(Handshake { socket, other: Some(other), lane: 0, .. }) => (socket, other),
+            Some(handshake) => return self.join_lane(handshake, sink),
+            None => return,
         };
-        self.dialled.remove(&token);
+        let dialled = self.dialled.remove(&token).and(self.connecting.get(&other.id));
+        let dialled = dialled.map(|pending| pending.address.clone());
         let Some(peer) = sink.admit(other, None).filter(|&peer| self.link(peer).is_none()) else {
             return socket::hang_up(socket);
         };
@@ -186,11 +186,12 @@ impl Tcp {
         self.link_up(peer, other, socket);
         if let Err(error) = renamed {
             self.end(peer.index(), error, sink);
+        } else if let Some(address) = dialled {
+            self.plan_lanes(peer, &address, None);
         }
     }
 
     fn link_up(&mut self, peer: PeerId, identity: Identity, socket: Watched) {
-        tcp::make_room(&socket, UNREAD_BYTES);
         let outbox = Outbox::new(socket, identity, self.sockets.keepalive, self.log.clone());
         self.put(Link::new(peer, outbox));
     }
@@ -232,9 +233,10 @@ impl Tcp {
         let own = self.address.identity;
         let other = self.handshakes[&token].other.expect("it has asked").id;
         let has_no_link = |peer: Option<_>| peer.is_none_or(|peer| self.link(peer).is_none());
-        if !sink.would_admit(&other).is_ok_and(has_no_link) {
+        let is_lane = self.handshakes[&token].lane != 0;
+        if !is_lane && !sink.would_admit(&other).is_ok_and(has_no_link) {
             self.abandon(token, "");
-        } else if (own.id > other || !self.has_handshake(&other, Handshake::is_outgoing))
+        } else if (is_lane || own.id > other || !self.has_handshake(&other, Handshake::is_outgoing))
             && let Some(handshake) = self.handshakes.get_mut(&token)
             && handshake.answer(&own, &own.secret).is_err()
         {
@@ -262,7 +264,7 @@ impl Tcp {
             match begun {
                 Ok(mut handshake) => {
                     pending.next_at = now + HEAD_START;
-                    handshake.other = Some(pending.identity);
+                    handshake.other = Some(pending.address.identity);
                     self.dialled.insert(handshake.token, attempt);
                     self.start(handshake, sink);
                 }
@@ -277,7 +279,7 @@ impl Tcp {
                 ErrorKind::PeerLost => "does not answer; it may have ended",
                 _ => "cannot be reached",
             };
-            let (name, failures) = (pending.identity.name(), pending.failures.join("; "));
+            let (name, failures) = (pending.address.identity.name(), pending.failures.join("; "));
             let cause = Error::new(pending.verdict, format_args!("{name} {what} ({failures})"));
             self.log.line(Level::Warn, &cause);
             sink.lost(pending.peer, cause);

@@ -6,6 +6,7 @@
 //! ```
 
 use crate::base::Error;
+use crate::sys::fork::Unshared;
 use crate::sys::poller::{Poller, Watched};
 use crate::sys::{clock, host, refused, socket, tcp};
 use crate::wire::address::{Identity, Secret, WorkerId};
@@ -30,7 +31,7 @@ pub const MOST_ACCEPTS: usize = 256;
 pub fn asker(socket: BorrowedFd, secret: &Secret) -> Option<Identity> {
     let mut greeting = Greeting::new_zeroed();
     tcp::receive(socket, greeting.as_mut_bytes()).ok()?;
-    greeting.check(Step::Ask, secret, &[0; 16]).ok().map(|()| greeting.sender)
+    (greeting.lane == 0 && greeting.check(Step::Ask, secret, &[0; 16]).is_ok()).then_some(greeting.sender)
 }
 
 /// Names the other end of a socket for a message.
@@ -111,13 +112,21 @@ impl Sockets {
     /// Starts a handshake on a socket that is dialling a place, or else was accepted.
     pub fn begin(&mut self, socket: OwnedFd, to: Option<SocketAddr>) -> Result<Handshake, Error> {
         tcp::tune(&socket, self.keepalive).map_err(refused("set a socket's options"))?;
+        let place = to.or_else(|| tcp::peer_address(&socket));
+        self.begin_on(socket.into(), if to.is_some() { Stage::Dialled } else { Stage::Unidentified }, place)
+    }
+
+    /// Like [`Self::begin`], on any stream socket.
+    pub fn begin_on(&mut self, socket: Unshared, stage: Stage, place: Option<SocketAddr>) -> Result<Handshake, Error> {
         let token = self.next_token();
         Ok(Handshake {
             token,
-            stage: if to.is_some() { Stage::Dialled } else { Stage::Unidentified },
-            place: to.or_else(|| tcp::peer_address(&socket)),
+            stage,
+            place,
             socket: self.poller.watch_both_ways(socket, token)?,
             other: None,
+            lane: 0,
+            alias: None,
             nonce: host::random()?,
             began: clock::now(),
             keepalive: self.keepalive,
@@ -134,6 +143,10 @@ pub struct Handshake {
     pub place: Option<SocketAddr>,
     /// This worker is, or should be, at the other end. Its secret is known only if this side dialled.
     pub other: Option<Identity>,
+    /// It is the greetings' field of that name.
+    pub lane: u32,
+    /// A lane's dialler gives this as its id.
+    pub alias: Option<WorkerId>,
     nonce: Nonce,
     began: u64,
     keepalive: Duration,
@@ -141,8 +154,9 @@ pub struct Handshake {
 }
 
 impl Handshake {
+    /// Whether it is to make the connection with a worker, and not a further lane.
     pub fn is_with(&self, worker: &WorkerId) -> bool {
-        self.other.is_some_and(|other| other.id == *worker)
+        self.lane == 0 && self.other.is_some_and(|other| other.id == *worker)
     }
 
     pub fn is_outgoing(&self) -> bool {
@@ -187,7 +201,7 @@ impl Handshake {
                 let refuse =
                     || self.send(Step::Refuse, &Identity::new_zeroed(), &[0; 16], &[0; 16]);
                 check(Step::Ask, &[0; 16]).inspect_err(|_| _ = refuse())?;
-                self.other = Some(greeting.sender);
+                (self.other, self.lane) = (Some(greeting.sender), greeting.lane.get());
                 Stage::Held(greeting.nonce)
             }
             Stage::Asked => {
@@ -195,7 +209,7 @@ impl Handshake {
                 self.send(Step::Confirm, own, secret, &greeting.nonce)?;
                 Stage::Confirmed
             }
-            Stage::Answered if self.is_with(&greeting.sender.id) => {
+            Stage::Answered if self.other.is_some_and(|it| it.id == greeting.sender.id) => {
                 check(Step::Confirm, &self.nonce)?;
                 Stage::Confirmed
             }
@@ -213,7 +227,9 @@ impl Handshake {
 
     /// A fresh socket takes a greeting whole. One that is still connecting gives `AGAIN`.
     fn send(&self, step: Step, own: &Identity, key: &Secret, nonce: &Nonce) -> Result<(), Errno> {
-        let greeting = Greeting::new(step, own, self.nonce, key, nonce);
+        let mut own = *own;
+        own.id = self.alias.unwrap_or(own.id);
+        let greeting = Greeting::new(step, &own, self.nonce, key, nonce).for_lane(self.lane, key, nonce);
         match tcp::send(&self.socket, greeting.as_bytes(), &[])? {
             0 => Err(Errno::AGAIN),
             GREETING_BYTES => Ok(()),

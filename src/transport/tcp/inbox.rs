@@ -4,11 +4,14 @@
 //! that is not whole yet. The data of a long message goes on to its receive as it comes, and is
 //! read straight into the receive's buffer where there is much of it.
 
+use super::lanes::Receiver;
 use super::outbox::Outbox;
-use crate::base::PeerId;
+use crate::base::{PeerId, RawSpanMut};
+use crate::sys::tcp;
 use crate::transport::{Sink, Verdict};
 use crate::wire::frame::Head;
 use crate::wire::greeting::{FrameHeader, HEADER_BYTES, LONGEST_WHOLE};
+use crate::wire::lanes::SEGMENTS_FOLLOW;
 use rustix::io::Errno;
 use zerocopy::FromBytes;
 
@@ -46,9 +49,39 @@ pub struct Inbox {
     open: Option<OpenFrame>,
     /// The last frame was read in place, and the next is likely of the same message.
     landing: bool,
+    lanes: Option<Box<Receiver>>,
+}
+
+impl From<Errno> for ReadError {
+    fn from(errno: Errno) -> Self {
+        if errno == Errno::PROTO { Self::Protocol("a malformed segment") } else { Self::Socket(errno) }
+    }
 }
 
 impl Inbox {
+    pub fn lanes(&mut self, outbox: &Outbox) -> &mut Receiver {
+        self.lanes.get_or_insert_with(|| Box::new(Receiver::new(outbox.socket.clone())))
+    }
+
+    pub fn has_lane(&self, number: u32) -> bool {
+        self.lanes.as_ref().map_or(number == 0, |lanes| lanes.numbers().any(|it| it == number))
+    }
+
+    pub fn lane_count(&self) -> usize {
+        self.lanes.as_ref().map_or(1, |lanes| lanes.numbers().count())
+    }
+
+    /// Reads the stream, which seems to stay empty once another thread's exit discards from it.
+    #[inline(always)]
+    fn receive(&mut self, outbox: &Outbox, into: RawSpanMut) -> Result<usize, Errno> {
+        let got = match &mut self.lanes {
+            Some(_) if outbox.is_discarding() => Ok(0),
+            Some(lanes) if lanes.has_begun() => lanes.receive(outbox, into),
+            _ => tcp::receive(&*outbox.socket, into),
+        };
+        if outbox.is_discarding() { Ok(0) } else { got }
+    }
+
     /// Reads once. Returns whether there was anything.
     pub fn read(
         &mut self,
@@ -61,11 +94,11 @@ impl Inbox {
         {
             let mut got = Ok(0);
             let landed = sink.land(peer, head, left, &mut |window| {
-                got = socket.receive(window);
+                got = self.receive(socket, window);
                 got.unwrap_or(0)
             });
             if let Some(verdict) = landed {
-                let got = got.map_err(ReadError::Socket)?;
+                let got = got?;
                 self.open = OpenFrame::with(head, left - got);
                 self.landing = true;
                 return judge(verdict).map(|()| got > 0);
@@ -77,10 +110,10 @@ impl Inbox {
         } else {
             scratch.len()
         };
-        let got = socket.receive(&mut scratch[kept..end]).map_err(ReadError::Socket)?;
+        let got = self.receive(socket, (&mut scratch[kept..end]).into())?;
         if got > 0 {
             scratch[..kept].copy_from_slice(&self.partial);
-            let rest = self.deliver(peer, &scratch[..kept + got], sink)?;
+            let rest = self.deliver(peer, socket, &scratch[..kept + got], sink)?;
             self.partial.clear();
             self.partial.extend_from_slice(rest);
             self.landing = false;
@@ -92,6 +125,7 @@ impl Inbox {
     fn deliver<'a>(
         &mut self,
         peer: PeerId,
+        outbox: &Outbox,
         mut bytes: &'a [u8],
         sink: &mut dyn Sink,
     ) -> Result<&'a [u8], ReadError> {
@@ -106,7 +140,14 @@ impl Inbox {
             let Ok((header, rest)) = FrameHeader::read_from_prefix(bytes) else { break };
             let head = Head { kind: header.kind, words: header.words.map(u64::from) };
             let length = header.length.get() as usize;
-            if header.divisible != 0 {
+            if header.divisible == SEGMENTS_FOLLOW {
+                if self.lanes(outbox).has_begun() {
+                    return Err(Errno::PROTO.into());
+                }
+                self.lanes(outbox).begin(rest);
+                outbox.with_lanes(|sender| sender.hears_segments = true);
+                return Ok(&[]);
+            } else if header.divisible != 0 {
                 self.open = OpenFrame::with(head, length);
                 bytes = rest;
             } else if length > LONGEST_WHOLE {

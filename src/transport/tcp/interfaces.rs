@@ -30,6 +30,13 @@ impl Attempt {
     }
 }
 
+/// A way to a peer for one of its connection's lanes.
+pub struct Route {
+    pub attempt: Attempt,
+    /// Whether both of its devices are as fast as those of the first lane.
+    pub is_striped: bool,
+}
+
 /// How good an attempt is. The fields are in order of weight, and greater is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
@@ -144,6 +151,32 @@ impl Interfaces {
         let (device, subnet) = self.on_link(to).or_else(routed)?;
         let from = (!self.leads_here(to)).then(|| (subnet.address, device.name.clone()));
         Some(Attempt { to: place, from })
+    }
+
+    /// Gives the way of a connection's first lane, which goes from one address to another, and then
+    /// one for each other device that is on a subnet of the peer's. The striped ones come first.
+    pub fn routes(&self, own: &Address, peer: &Address, from: IpAddr, to: SocketAddr) -> Vec<Route> {
+        let merit_of = |place: SocketAddr| {
+            let mut entries = peer.entries::<TcpEntry>();
+            entries.find(|entry| entry.socket_address().ip() == place.ip()).map(|it| it.merit.get())
+        };
+        let first = self.subnets().find(|(_, subnet)| subnet.address == from.to_canonical());
+        let mut attempts = self.attempts(own, peer);
+        let same = attempts.iter().position(|attempt| attempt.to.ip() == to.ip());
+        let (Some((first, _)), Some(same)) = (first.filter(|_| !self.leads_here(to.ip())), same) else {
+            return Vec::new();
+        };
+        let mut routes = vec![Route { attempt: attempts.remove(same), is_striped: true }];
+        let mut used = vec![&first.name];
+        for attempt in attempts.into_iter().rev() {
+            if let Some((device, _)) = self.on_link(attempt.to.ip()).filter(|it| !used.contains(&&it.0.name)) {
+                used.push(&device.name);
+                let is_striped = merit(device) == merit(first) && merit_of(attempt.to) == merit_of(to);
+                routes.push(Route { attempt, is_striped });
+            }
+        }
+        routes.sort_by_key(|route| !route.is_striped);
+        routes
     }
 
     /// Returns the ways to a peer, with the best last.

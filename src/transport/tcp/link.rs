@@ -1,10 +1,10 @@
 //! One established connection.
 
-use super::handshake::show_place;
 use super::inbox::Inbox;
 use super::outbox::{Flusher, Outbox, Queued};
 use crate::base::{PeerId, RawSpan};
 use crate::sys::clock::{self, MICROSECOND};
+use crate::sys::poller::Watched;
 use crate::sys::tcp;
 use crate::wire::frame::Head;
 use crate::wire::greeting::{FrameHeader, HEADER_BYTES};
@@ -19,11 +19,16 @@ const BURST_GAP: u64 = 50 * MICROSECOND;
 const BATCH_BYTES: usize = 16 << 10;
 /// No frame is taken while this many wait for room in the socket.
 const MOST_QUEUED: usize = 32 << 10;
+/// A peer can send this much while this process does not read. Its exit need not wait for that much,
+/// which is all that Linux lets a send buffer hold by default.
+const UNREAD_BYTES: i32 = 4 << 20;
 
 pub struct Link {
     pub peer: PeerId,
-    /// The socket address of the other end.
-    pub place: String,
+    /// The socket address of the first socket's other end.
+    pub place: Option<std::net::SocketAddr>,
+    /// Whether its socket leads to a relay, and so is fit for nothing but a wire-up.
+    pub is_relayed: bool,
     pub is_on_standby: bool,
     pub outbox: Arc<Outbox>,
     pub inbox: Inbox,
@@ -52,9 +57,11 @@ fn header(head: Head, length: usize, divisible: bool) -> FrameHeader {
 
 impl Link {
     pub fn new(peer: PeerId, outbox: Arc<Outbox>) -> Self {
+        tcp::make_room(&*outbox.socket, UNREAD_BYTES);
         Self {
             peer,
-            place: show_place(tcp::peer_address(&outbox.socket)),
+            place: tcp::peer_address(&*outbox.socket),
+            is_relayed: tcp::local_address(&*outbox.socket).is_none(),
             is_on_standby: false,
             outbox,
             inbox: Inbox::default(),
@@ -70,9 +77,32 @@ impl Link {
     /// Whether every frame has left this host, so that not even `_exit` takes it back.
     pub fn is_drained(&mut self) -> bool {
         if self.is_dirty {
-            self.is_dirty = self.outbox.flush().left > 0 || tcp::unsent(&self.outbox.socket) > 0;
+            self.is_dirty = self.outbox.flush().left > 0 || self.outbox.sockets(|socket| tcp::unsent(socket) > 0).contains(&true);
         }
         !self.is_dirty
+    }
+
+    /// The side that has accepted a lane tells the dialler that it reads it.
+    pub fn add_lane(&mut self, number: u32, socket: Arc<Watched>, is_striped: bool, is_accepted: bool) {
+        tcp::make_room(&*socket, UNREAD_BYTES);
+        self.inbox.lanes(&self.outbox).add(number, socket.clone());
+        self.outbox.with_lanes(|sender| {
+            sender.add(number, socket, is_striped);
+            if is_accepted {
+                sender.confirm(number, true);
+            }
+        });
+    }
+
+    /// Queues a frame whether or not there is room.
+    pub fn enqueue(&mut self, flusher: &mut Flusher, head: Head, payload: &[u8]) {
+        let mut queued = self.outbox.lock();
+        queued.bytes.extend_from_slice(header(head, payload.len(), false).as_bytes());
+        queued.write(&self.outbox.socket, payload);
+        if queued.len() > 0 {
+            flusher.flush_soon(&self.outbox, &mut queued);
+        }
+        self.had_room = has_room(&queued);
     }
 
     pub fn has_room(&self) -> bool {
@@ -101,7 +131,7 @@ impl Link {
             self.burst = 0;
         }
         self.burst = self.burst.saturating_add(1);
-        let due = self.burst <= PROMPT_FRAMES || queued.len() >= BATCH_BYTES;
+        let due = self.burst <= PROMPT_FRAMES || queued.waiting() >= BATCH_BYTES;
         if due && !queued.refused
             || queued.len() == 0
             || !flusher.flush_soon(&self.outbox, &mut queued)
@@ -111,7 +141,7 @@ impl Link {
                 self.written_at = clock::now();
             }
         }
-        if queued.refused {
+        if queued.refused || queued.has_lanes() && queued.len() > 0 {
             flusher.flush_soon(&self.outbox, &mut queued);
         }
         self.had_room = has_room(&queued);
@@ -122,7 +152,7 @@ impl Link {
     pub fn send_in_place(&mut self, flusher: &mut Flusher, head: Head, payload: RawSpan) -> bool {
         let mut queued = self.outbox.lock();
         // A socket that is nearly full would take little, and leave the rest to be copied.
-        let cramped = || payload.len() > MOST_QUEUED && !self.outbox.socket.is_writable();
+        let cramped = || payload.len() > MOST_QUEUED && !queued.has_lanes() && !self.outbox.socket.is_writable();
         if queued.refused || queued.failure.is_some() || cramped() {
             return false;
         }
@@ -135,7 +165,7 @@ impl Link {
         }
         queued.bytes.extend_from_slice(header(head, payload.len(), true).as_bytes());
         queued.write(&self.outbox.socket, payload);
-        if queued.refused {
+        if queued.refused || queued.has_lanes() && queued.len() > 0 {
             flusher.flush_soon(&self.outbox, &mut queued);
         }
         self.had_room = has_room(&queued);
@@ -144,5 +174,5 @@ impl Link {
 }
 
 fn has_room(queued: &Queued) -> bool {
-    queued.len() < MOST_QUEUED && queued.failure.is_none()
+    queued.waiting() < MOST_QUEUED && queued.failure.is_none()
 }

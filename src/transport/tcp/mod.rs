@@ -1,4 +1,5 @@
-//! Peers over TCP: one socket each, made on first use.
+//! Peers over TCP: one connection each, made on first use. It has one socket, or a lane for each
+//! link that the two hosts have in common.
 //!
 //! A socket is read on every poll from its first event until it has been empty for a while; an idle
 //! one costs nothing until the next look at the descriptors.
@@ -7,6 +8,7 @@ mod connect;
 pub mod handshake;
 mod inbox;
 pub mod interfaces;
+mod lanes;
 mod linger;
 mod link;
 mod outbox;

@@ -2,13 +2,14 @@
 
 use super::handshake::{Handshake, Sockets};
 use super::interfaces::{Attempt, Interfaces};
+use super::lanes::Plan;
 use super::link::Link;
 use super::outbox::Flusher;
 use crate::base::{ErrorKind, PeerId};
 use crate::sys::log::Log;
 use crate::transport::acceptor::Acceptor;
 use crate::transport::stall::Stall;
-use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::address::{Address, WorkerId};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -19,7 +20,7 @@ pub const LINK_TOKEN: u64 = 1 << 55;
 
 pub struct Tcp {
     /// A peer's link is at the peer's index.
-    pub(super) links: Vec<Option<Link>>,
+    pub(super) links: Vec<Option<Box<Link>>>,
     pub(super) link_count: usize,
     /// So many links carry no frames, since their peers have a better transport.
     pub(super) standby_count: usize,
@@ -38,6 +39,11 @@ pub struct Tcp {
     /// This holds what each outgoing handshake dialled.
     pub(super) dialled: BTreeMap<u64, Attempt>,
     pub(super) connecting: BTreeMap<WorkerId, PendingConnect>,
+    /// The plans for more lanes, by their link's index, and when the next is to be followed.
+    pub(super) plans: BTreeMap<usize, Plan>,
+    pub(super) plans_due_at: u64,
+    /// This holds the peer and the number of each lane that a handshake is dialling.
+    pub(super) lane_dials: BTreeMap<u64, (PeerId, u32)>,
     /// The handshakes next need looking after at this time.
     pub(super) due_at: u64,
     pub(super) swept: u64,
@@ -51,7 +57,7 @@ pub struct Tcp {
 /// A peer that this side wants and has no connection to.
 pub struct PendingConnect {
     pub peer: PeerId,
-    pub identity: Identity,
+    pub address: Address,
     /// The attempt that is made next comes last.
     pub attempts: Vec<Attempt>,
     pub next_at: u64,

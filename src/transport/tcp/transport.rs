@@ -1,6 +1,6 @@
 //! TCP behind the transport traits: its established connections, and their polling.
 
-use super::handshake::{Handshake, Sockets};
+use super::handshake::{Handshake, Sockets, show_place};
 use super::inbox::{ReadError, SCRATCH_BYTES};
 use super::interfaces::{self, Interfaces};
 use super::linger;
@@ -11,7 +11,7 @@ use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::devices::DeviceKind;
 use crate::sys::log::Level;
-use crate::sys::tcp;
+use crate::sys::poller::Watched;
 use crate::transport::acceptor::Acceptor;
 use crate::transport::frames::cleared;
 use crate::transport::in_process;
@@ -57,7 +57,7 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
 }
 
 /// A link with what it takes to write a frame on it.
-struct Writer<'a> {
+pub(super) struct Writer<'a> {
     link: &'a mut Link,
     flusher: &'a mut Flusher,
     scratch: &'a mut [u8],
@@ -92,6 +92,9 @@ impl Tcp {
             handshakes: BTreeMap::new(),
             dialled: BTreeMap::new(),
             connecting: BTreeMap::new(),
+            plans: BTreeMap::new(),
+            plans_due_at: u64::MAX,
+            lane_dials: BTreeMap::new(),
             due_at: u64::MAX,
             swept: 0,
             stall: Stall::default(),
@@ -103,7 +106,7 @@ impl Tcp {
     }
 
     pub(super) fn link(&self, peer: PeerId) -> Option<&Link> {
-        self.links.get(peer.index())?.as_ref()
+        self.links.get(peer.index())?.as_deref()
     }
 
     pub(super) fn put(&mut self, link: Link) {
@@ -111,12 +114,12 @@ impl Tcp {
         if self.links.len() <= index {
             self.links.resize_with(index + 1, || None);
         }
-        self.links[index] = Some(link);
+        self.links[index] = Some(link.into());
         self.link_count += 1;
         self.start_reading(index);
     }
 
-    fn start_reading(&mut self, index: usize) {
+    pub(super) fn start_reading(&mut self, index: usize) {
         if let Some(Some(link)) = self.links.get_mut(index)
             && link.misses.replace(0).is_none()
         {
@@ -125,7 +128,7 @@ impl Tcp {
     }
 
     /// Notes that a peer's link is about to be written, and so is to be flushed on the next poll.
-    fn prepare_write(&mut self, peer: PeerId) -> Option<Writer<'_>> {
+    pub(super) fn prepare_write(&mut self, peer: PeerId) -> Option<Writer<'_>> {
         let link = self.links.get_mut(peer.index())?.as_mut()?;
         self.busy_ticks = BUSY_TICKS;
         link.is_dirty = true;
@@ -151,6 +154,7 @@ impl Tcp {
     pub(super) fn end(&mut self, index: usize, cause: Error, sink: &mut dyn Sink) {
         let Some(link) = self.links[index].take() else { return };
         self.link_count -= 1;
+        self.plans.remove(&index);
         self.standby_count -= usize::from(link.is_on_standby);
         self.reading.retain(|&other| other != index);
         self.unflushed.retain(|&other| other != index);
@@ -166,10 +170,19 @@ impl Tcp {
             if link.misses.is_none() {
                 link.outbox.lock().bytes.shrink_to(0);
             }
+            let (outbox, peer) = (link.outbox.clone(), link.peer);
+            outbox.check_lanes();
+            let (is_unwritten, has_failed) = { let queued = outbox.lock(); (queued.len() > 0, queued.failure.is_some()) };
+            if is_unwritten {
+                self.prepare_write(peer);
+            } else if has_failed {
+                // The read finds the end, once it has had all that came before.
+                self.start_reading(index);
+                continue;
+            }
+            let Some(link) = &self.links[index] else { continue };
             // What the host sent before it fell silent is read first.
-            if tcp::silence(&link.outbox.socket) > self.sockets.keepalive
-                && !link.outbox.socket.is_readable()
-            {
+            if outbox.is_silent() && outbox.sockets(Watched::is_readable).iter().all(|it| !it) {
                 let cause = explain(link, ReadError::Socket(Errno::TIMEDOUT));
                 self.end(index, cause, sink);
             }
@@ -232,7 +245,9 @@ impl Transport for Tcp {
     }
 
     fn describe(&self, peer: PeerId) -> Option<Description> {
-        let details = format!("at {}", self.link(peer)?.place);
+        let link = self.link(peer)?;
+        let places: Vec<_> = link.outbox.places().into_iter().map(|it| show_place(it.or(link.place))).collect();
+        let details = format!("at {}", places.join(" and "));
         Some(Description { name: DRIVER.name, details })
     }
 
@@ -307,6 +322,9 @@ impl Transport for Tcp {
         if now >= self.due_at || may_accept {
             self.reconcile(now, sink);
         }
+        if now >= self.plans_due_at {
+            self.dial_lanes(now, sink);
+        }
         self.escalate(sink);
         if now - self.swept >= SECOND {
             self.swept = now;
@@ -332,14 +350,17 @@ impl Transport for Tcp {
     }
 
     fn longest_sleep(&self) -> u64 {
-        let until_due = self.due_at.saturating_sub(clock::now());
+        let until_due = self.due_at.min(self.plans_due_at).saturating_sub(clock::now());
         let periodic = if self.link_count > 0 { SECOND } else { u64::MAX };
-        let is_polling = self.stall.is_stalled() || !self.draining.is_empty();
+        // No event tells that the peer has acknowledged what held a lane's window shut.
+        let has_lanes = |&index: &usize| self.links[index].as_ref().is_some_and(|it| it.inbox.lane_count() > 1);
+        let is_polling = self.stall.is_stalled() || !self.draining.is_empty() || self.unflushed.iter().any(has_lanes);
         if is_polling { MILLISECOND } else { until_due.min(periodic) }
     }
 
     fn close(&mut self) {
         self.listeners.clear();
+        self.plans.clear();
         std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
         let outboxes = self.links.drain(..).flatten().map(|link| link.outbox).collect();
         (self.reading, self.unflushed, self.link_count, self.standby_count) = Default::default();
@@ -354,19 +375,29 @@ impl Transport for Tcp {
 impl Auxiliary for Tcp {
     fn liveness(&self, peer: PeerId) -> Option<Liveness> {
         let outbox = Arc::downgrade(&self.link(peer)?.outbox);
-        Some(Box::new(move || outbox.upgrade().is_none_or(|it| it.socket.is_hung_up())))
+        Some(Box::new(move || outbox.upgrade().is_none_or(|it| it.is_hung_up())))
     }
 
     fn stand_by(&mut self, peer: PeerId) {
         if let Some(Some(link)) = self.links.get_mut(peer.index()) {
-            link.is_on_standby = true;
-            self.standby_count += 1;
+            self.standby_count += usize::from(!std::mem::replace(&mut link.is_on_standby, true));
         }
+    }
+
+    fn enqueue(&mut self, peer: PeerId, head: Head, payload: &[u8]) {
+        let Some(Writer { link, flusher, .. }) = self.prepare_write(peer) else { return };
+        link.enqueue(flusher, head, payload);
+        let was_on_standby = std::mem::take(&mut link.is_on_standby);
+        self.standby_count -= usize::from(was_on_standby);
+    }
+
+    fn is_relayed(&self, peer: PeerId) -> bool {
+        self.link(peer).is_some_and(|link| link.is_relayed)
     }
 }
 
-fn is_drained(links: &mut [Option<Link>], index: usize) -> bool {
-    links.get_mut(index).and_then(Option::as_mut).is_none_or(Link::is_drained)
+fn is_drained(links: &mut [Option<Box<Link>>], index: usize) -> bool {
+    links.get_mut(index).and_then(Option::as_deref_mut).is_none_or(Link::is_drained)
 }
 
 fn explain(link: &Link, error: ReadError) -> Error {
