@@ -159,8 +159,7 @@ fn unused_endpoints_add_no_work_to_a_wire_up() {
         assert_eq!(many.descriptors, few.descriptors);
         // The number of polls varies, and some of them allocate.
         assert!(many.allocations < few.allocations * 3 / 2);
-        // TCP keeps room for a whole link at every index below the highest that it has used.
-        assert!(transport == "tcp" || (1..MOST_UNUSED_BYTES).contains(&each));
+        assert!((1..MOST_UNUSED_BYTES).contains(&each));
     }
 }
 

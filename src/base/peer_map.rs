@@ -65,6 +65,11 @@ impl<T> PeerMap<T> {
         self.indices.get(place).map(|&index| index as usize)
     }
 
+    /// Gives the indices that have values now, for a loop that may change the map.
+    pub fn indices(&self) -> Vec<usize> {
+        self.indices.iter().map(|&index| index as usize).collect()
+    }
+
     /// The values come in the order of their indices.
     pub fn iter(&self) -> impl Iterator<Item = &T> {
         self.indices.iter().filter_map(|&index| self.get(index as usize))

@@ -1,13 +1,13 @@
 //! What the transports report: it changes the peer table, and frames go on to the protocols.
 
-use super::state::{Endpoint, LOCAL, State, TransportIndex, WireupFrame, sequence_step};
+use super::state::{Endpoint, LOCAL, State, TransportIndex, WireupFrame};
 use super::table::{PeerTable, Row};
 use crate::base::{Error, PeerId, RawSpan, RawSpanMut};
 use crate::memory::Refused;
 use crate::transport::{Sink, Verdict};
 use crate::wire::address::{Address, Identity, WorkerId};
 use crate::wire::frame::Head;
-use crate::wire::wireup;
+use crate::wire::wireup::{ADDRESS, FAILOVER, MESSAGE, REPLAY};
 
 /// The owner of a peer table, which takes the peers' frames. The frame methods are those of [`Sink`].
 pub trait Protocols {
@@ -47,7 +47,7 @@ pub fn lose(protocols: &mut impl Protocols, peer: PeerId, cause: Error) {
     let endpoint = table[peer].endpoint_mut();
     endpoint.state = State::Lost(cause.clone());
     endpoint.path = None;
-    endpoint.details.wireup = Default::default();
+    (endpoint.details.inbox, endpoint.held_back) = Default::default();
     protocols.handle_loss(peer, &cause);
 }
 
@@ -103,7 +103,7 @@ fn end_connection(
         State::Closing { cause: first, is_reported: true } => first.clone(),
         _ => cause,
     };
-    if endpoint.connections == 0 {
+    if endpoint.connections == 0 && endpoint.held_back.is_none() {
         return lose(protocols, peer, cause);
     }
     endpoint.state = State::Closing { cause, is_reported: true };
@@ -149,13 +149,13 @@ impl<S: Protocols> Sink for S {
     }
 }
 
-/// The sink of any other transport. It numbers the frames, and keeps those of a wire-up.
-pub(super) struct Numbered<'a, S> {
+/// The sink of any other transport. It keeps the frames of a wire-up or a failover.
+pub(super) struct Outer<'a, S> {
     pub protocols: &'a mut S,
     pub transport: TransportIndex,
 }
 
-impl<S: Protocols> Sink for Numbered<'_, S> {
+impl<S: Protocols> Sink for Outer<'_, S> {
     fn admit(&mut self, caller: Identity, alias: Option<WorkerId>) -> Option<PeerId> {
         admit(self.protocols.table_mut(), self.transport, caller, alias)
     }
@@ -167,16 +167,14 @@ impl<S: Protocols> Sink for Numbered<'_, S> {
     fn frame(&mut self, peer: PeerId, head: Head, payload: RawSpan) -> Verdict {
         let table = self.protocols.table_mut();
         let endpoint = table[peer].endpoint_mut();
-        if matches!(head.kind, wireup::ADDRESS | wireup::MESSAGE) {
-            endpoint
-                .details
-                .wireup
-                .inbox
-                .push_back(WireupFrame { head, payload: payload.to_vec() });
+        if matches!(head.kind, FAILOVER | REPLAY) {
+            endpoint.held_back = Some(self.transport);
+        }
+        if matches!(head.kind, ADDRESS | MESSAGE) || endpoint.held_back == Some(self.transport) {
+            endpoint.details.inbox.push_back(WireupFrame { head, payload: payload.to_vec() });
             table.unsettle(peer);
             return Verdict::Continue;
         }
-        endpoint.received += sequence_step(payload.len());
         self.protocols.handle_frame(peer, head, payload)
     }
 
@@ -191,13 +189,10 @@ impl<S: Protocols> Sink for Numbered<'_, S> {
         most: usize,
         read: &mut dyn FnMut(RawSpanMut) -> usize,
     ) -> Option<Verdict> {
-        let mut landed = 0;
-        let verdict = self.protocols.handle_in_place(peer, head, most, |window| {
-            landed = read(window);
-            landed
-        });
-        self.protocols.table_mut()[peer].endpoint_mut().received += landed as u64;
-        verdict
+        if self.protocols.table()[peer].endpoint().held_back.is_some() {
+            return None;
+        }
+        self.protocols.handle_in_place(peer, head, most, read)
     }
 
     fn rename_path(&mut self, peer: PeerId, name: &'static str) {

@@ -99,7 +99,7 @@ impl Transports<Linux> {
         let mut transports = Self::new(Linux { poller }, address, local, others, log.clone());
         let interfaces = transports.tcp().map(|(_, tcp)| tcp.interfaces.clone());
         let interfaces = interfaces.unwrap_or_default();
-        transports.listeners = Some(Listeners::new(identity, interfaces, sockets, log));
+        transports.listeners = Some(Listeners::new(&transports.address, interfaces, sockets, log));
         Ok(transports)
     }
 

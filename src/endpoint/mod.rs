@@ -7,6 +7,7 @@ mod connection_manager;
 mod connections;
 #[cfg(test)]
 pub mod contract;
+mod failover;
 mod inbound;
 mod linux;
 pub mod listener;

@@ -1,6 +1,6 @@
 //! The way to one peer, whichever transport it has.
 
-use super::state::{Endpoint, LOCAL, TransportIndex, sequence_step};
+use super::state::{Endpoint, LOCAL, TransportIndex};
 use super::transports::{Platform, Transports};
 use crate::base::{Blocks, PeerId, RawSpan, Rights};
 use crate::transport::{Costs, Frames, LONG_FRAME, Local, PostStatus, Registration, RemoteMemory};
@@ -54,11 +54,7 @@ impl<P: Platform> Path<'_, P> {
         }
         let (peer, mut fill) = (self.peer, Some(fill));
         let fill = &mut |payload: &mut [u8]| fill.take()?(payload);
-        let is_sent = self.transport().is_some_and(|it| it.send(peer, length, fill));
-        if is_sent {
-            self.endpoint.sent += sequence_step(length);
-        }
-        is_sent
+        self.transport().is_some_and(|it| it.send(peer, length, fill))
     }
 
     /// Like `send`, for a payload that is ready.
@@ -82,21 +78,12 @@ impl<P: Platform> Path<'_, P> {
     pub fn stream(&mut self, most: usize, fill: impl FnOnce(&mut [u8]) -> Head) -> usize {
         let (peer, mut fill) = (self.peer, Some(fill));
         let fill = &mut |payload: &mut [u8]| fill.take().map(|fill| fill(payload));
-        let taken = self.transport().map_or(0, |it| it.stream(peer, most, fill));
-        self.count_streamed(taken)
+        self.transport().map_or(0, |it| it.stream(peer, most, fill))
     }
 
     pub fn stream_in_place(&mut self, head: Head, bytes: RawSpan, piece: usize) -> Option<usize> {
         let peer = self.peer;
-        let taken = self.transport()?.stream_in_place(peer, head, bytes, piece)?;
-        Some(self.count_streamed(taken))
-    }
-
-    fn count_streamed(&mut self, taken: usize) -> usize {
-        if !self.is_local() {
-            self.endpoint.sent += taken as u64;
-        }
-        taken
+        self.transport()?.stream_in_place(peer, head, bytes, piece)
     }
 
     pub fn has_room(&mut self, length: usize) -> bool {

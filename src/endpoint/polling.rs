@@ -3,7 +3,7 @@
 //! The local transport is polled on every call, and another only while it asks for that. One call in
 //! many is also a tick, which asks the kernel for events and does all that is off the fast path.
 
-use super::inbound::{Numbered, Protocols, lose};
+use super::inbound::{Outer, Protocols, lose};
 use super::state::{LOCAL, State, TransportIndex};
 use super::table::Row;
 use super::transports::{LISTENERS, Platform, Transports};
@@ -64,7 +64,7 @@ impl<P: Platform> Transports<P> {
         worked |= self.settle(protocols);
         worked |= self.local.tick(&tokens_of(LOCAL), protocols);
         for (other, transport) in self.others.iter_mut().zip(1..) {
-            worked |= other.tick(&tokens_of(transport), &mut Numbered { protocols, transport });
+            worked |= other.tick(&tokens_of(transport), &mut Outer { protocols, transport });
         }
         worked |= self.settle(protocols);
         self.jiffy = self.platform.jiffy();
@@ -77,7 +77,7 @@ impl<P: Platform> Transports<P> {
     fn poll_others<S: Protocols>(&mut self, protocols: &mut S) -> bool {
         let mut worked = false;
         for (other, transport) in self.others.iter_mut().zip(1..) {
-            worked |= other.poll(&mut Numbered { protocols, transport });
+            worked |= other.poll(&mut Outer { protocols, transport });
         }
         worked |= !protocols.table().is_settled() && self.settle(protocols);
         self.schedule(protocols);
@@ -102,16 +102,21 @@ impl<P: Platform> Transports<P> {
 
     /// Takes each wire-up and each closing as far as it goes, and returns whether any moved.
     fn settle(&mut self, protocols: &mut impl Protocols) -> bool {
-        let mut worked = self.take_wireup_events(protocols.table_mut());
+        let mut worked = self.take_wireup_events(protocols);
         loop {
             for peer in std::mem::take(&mut protocols.table_mut().unsettled) {
                 let table = protocols.table_mut();
                 table[peer].endpoint_mut().details.is_listed = false;
                 worked |= self.advance_wireup(table, peer);
+                // A wire-up's messages and a failover's frames may take turns in the inbox.
+                while self.advance_failover(protocols, peer) {
+                    self.advance_wireup(protocols.table_mut(), peer);
+                    worked = true;
+                }
                 worked |= self.end_connections(protocols, peer);
             }
             // A wire-up's end must be taken before the next poll, which may find the peer gone.
-            if !self.take_wireup_events(protocols.table_mut()) {
+            if !self.take_wireup_events(protocols) {
                 return worked;
             }
             worked = true;
@@ -130,7 +135,7 @@ impl<P: Platform> Transports<P> {
             lose(protocols, peer, cause.clone());
         }
         for transport in connected {
-            let sink = &mut Numbered { protocols, transport };
+            let sink = &mut Outer { protocols, transport };
             self.get_mut(transport).disconnect(peer, cause.clone(), sink);
         }
         true

@@ -8,7 +8,8 @@
 //!            the server accepts                            Closing ──▶ Lost ──▶ (forgotten)
 //! ```
 //!
-//! Any state before `Closing` can go there. A peer is `Lost` once no transport has a connection to
+//! A failover leads from `Connected` back to `WiringUp`. Any state before `Closing` can go there.
+//! A peer is `Lost` once no transport has a connection to
 //! it, and is forgotten once nothing names it.
 
 use crate::base::{Error, PeerId, Result};
@@ -47,12 +48,13 @@ pub(super) struct WireupFrame {
     pub payload: Vec<u8>,
 }
 
-/// The wire-up frames that one endpoint has yet to send or to act on.
-#[derive(Default)]
-pub(super) struct WireupQueues {
-    pub outbox: VecDeque<WireupFrame>,
-    pub inbox: VecDeque<WireupFrame>,
-    pub has_sent_address: bool,
+/// What is known of the last failure of a peer's path.
+pub(super) struct Failover {
+    pub cause: String,
+    /// The peer's frames with lower numbers on that path have been handed over.
+    pub received: u64,
+    /// Whether the peer has yet to say that it has withdrawn too.
+    pub awaits_peer: bool,
 }
 
 /// The parts of an endpoint that no frame needs.
@@ -68,7 +70,10 @@ pub(super) struct Details {
     pub upgrade: Option<TransportIndex>,
     /// Why that transport was given up.
     pub declined: Option<String>,
-    pub wireup: WireupQueues,
+    /// The frames of a wire-up or a failover that it has yet to act on.
+    pub inbox: VecDeque<WireupFrame>,
+    pub has_sent_address: bool,
+    pub failover: Option<Box<Failover>>,
     /// The name of the path that it has, or last had.
     pub path_name: Option<&'static str>,
     /// Whether it is on the table's list of those that need attention.
@@ -90,21 +95,9 @@ pub struct Endpoint {
     pub(super) holders: u32,
     pub(super) was_released: bool,
     pub(super) costs: Costs,
-    /// The sequence numbers of the next frame out and of the next frame in. See [`sequence_step`].
-    pub(super) sent: u64,
-    pub(super) received: u64,
+    /// This transport's frames go to the inbox, behind those of a failover that wait there.
+    pub(super) held_back: Option<TransportIndex>,
     pub(super) details: Box<Details>,
-}
-
-/// How far a frame advances a sequence number: by its payload's bytes, or by one if it has none.
-///
-/// Both ends count, so the numbers take no room on the wire. They belong to the peer and not to a
-/// transport, and they stay equal where a transport splits a frame. A receiver can thus name the
-/// exact place at which a sender must go on over another path. Frames to a peer on this host never
-/// change their path, and their ring's positions number them instead.
-#[inline(always)]
-pub(super) fn sequence_step(length: usize) -> u64 {
-    length.max(1) as u64
 }
 
 impl Endpoint {
@@ -177,7 +170,10 @@ impl Endpoint {
     pub(super) fn set_path(&mut self, transport: TransportIndex, name: &'static str, costs: Costs) {
         self.state = State::Connected;
         self.path = Some(transport);
-        self.costs = costs;
+        // Operations under way were planned by the costs of the path that failed, which this one meets.
+        if self.details.failover.is_none() {
+            self.costs = costs;
+        }
         self.details.path_name = Some(name);
     }
 }

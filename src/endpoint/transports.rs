@@ -153,6 +153,15 @@ impl<P: Platform> Transports<P> {
     /// A transport closes before the auxiliary one that tells it of its peers' ends.
     pub fn close(&mut self) {
         self.listeners.iter_mut().for_each(Listeners::close);
-        self.indices().for_each(|index| self.get_mut(index).close());
+        let auxiliary = self.indices().find(|&index| self.get_mut(index).auxiliary().is_some());
+        for index in self.indices() {
+            let failed = self.get_mut(index).wireup().map(|wireup| wireup.drain());
+            for (auxiliary, (peer, left)) in
+                std::iter::zip(auxiliary.iter().cycle(), failed.unwrap_or_default())
+            {
+                self.replay(*auxiliary, peer, left, "it failed as the worker closed");
+            }
+            self.get_mut(index).close();
+        }
     }
 }

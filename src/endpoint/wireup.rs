@@ -4,8 +4,9 @@
 //! verbs, borrows an auxiliary connection, which has already proved who the peer is. Over it the two
 //! workers exchange their addresses, select the same transport, and pass its messages until it has
 //! connected or declined. No other frame is sent meanwhile, so none is reordered or lost. The
-//! auxiliary connection stays, and its end is the peer's end.
+//! auxiliary connection stays, and its end is the peer's end. [`super::failover`] uses it too.
 
+use super::inbound::Protocols;
 use super::state::{Endpoint, LOCAL, State, TransportIndex, WireupFrame};
 use super::table::{PeerTable, Row};
 use super::transports::{Platform, Transports};
@@ -15,9 +16,8 @@ use crate::transport::{Contact, Reaches, WireupEvent};
 use crate::wire::address::Address;
 use crate::wire::frame::Head;
 use crate::wire::wireup::{ADDRESS, MESSAGE};
-use zerocopy::IntoBytes;
 
-fn cut_off(endpoint: &Endpoint, what: &str) -> Error {
+pub(super) fn cut_off(endpoint: &Endpoint, what: &str) -> Error {
     Error::new(ErrorKind::Protocol, format_args!("{} was cut off: it sent {what}", endpoint.name()))
 }
 
@@ -26,24 +26,19 @@ impl<P: Platform> Transports<P> {
     pub(super) fn advance_wireup(&mut self, table: &mut PeerTable<impl Row>, peer: PeerId) -> bool {
         let endpoint = table[peer].endpoint_mut();
         if !matches!(endpoint.state, State::WiringUp | State::Connected) {
-            endpoint.details.wireup.inbox.clear();
-            // A wire-up that has failed still owes the peer the message that says why.
-            self.send_wireup_frames(peer, endpoint);
             return false;
         }
         let progress = |endpoint: &Endpoint| {
-            let queues = &endpoint.details.wireup;
-            (endpoint.path, endpoint.details.upgrade, queues.inbox.len(), queues.outbox.len())
+            (endpoint.path, endpoint.details.upgrade, endpoint.details.inbox.len())
         };
         let before = progress(endpoint);
-        let stepped = self.step_wireup(peer, endpoint);
-        self.send_wireup_frames(peer, endpoint);
-        if let Err(cause) = stepped {
+        if let Err(cause) = self.step_wireup(peer, endpoint) {
+            endpoint.details.inbox.clear();
             endpoint.state = State::Closing { cause, is_reported: true };
             return true;
         }
         let worked = progress(endpoint) != before;
-        if endpoint.path.is_none() || !endpoint.details.wireup.outbox.is_empty() {
+        if endpoint.path.is_none() {
             table.unsettle(peer);
         }
         worked
@@ -51,9 +46,12 @@ impl<P: Platform> Transports<P> {
 
     fn step_wireup(&mut self, peer: PeerId, endpoint: &mut Endpoint) -> Result<()> {
         self.choose_path(peer, endpoint)?;
-        while let Some(WireupFrame { head, payload }) = endpoint.details.wireup.inbox.pop_front() {
+        let is_wireup = |frame: &mut WireupFrame| matches!(frame.head.kind, ADDRESS | MESSAGE);
+        while let Some(WireupFrame { head, payload }) =
+            endpoint.details.inbox.pop_front_if(is_wireup)
+        {
             if head.kind == ADDRESS {
-                self.take_address(endpoint, &payload)?;
+                self.take_address(peer, endpoint, &payload)?;
                 self.choose_path(peer, endpoint)?;
                 continue;
             }
@@ -67,14 +65,9 @@ impl<P: Platform> Transports<P> {
         Ok(())
     }
 
-    fn send_wireup_frames(&mut self, peer: PeerId, endpoint: &mut Endpoint) {
-        let auxiliary = self.get_mut(endpoint.details.first);
-        let outbox = &mut endpoint.details.wireup.outbox;
-        while let Some(WireupFrame { head, payload }) = outbox.front()
-            && auxiliary
-                .send(peer, payload.len(), &mut |into| payload.write_to(into).ok().map(|()| *head))
-        {
-            outbox.pop_front();
+    fn send_wireup_frame(&mut self, peer: PeerId, endpoint: &Endpoint, head: Head, payload: &[u8]) {
+        if let Some(auxiliary) = self.get_mut(endpoint.details.first).auxiliary() {
+            auxiliary.enqueue(peer, head, payload);
         }
     }
 
@@ -87,26 +80,26 @@ impl<P: Platform> Transports<P> {
             self.set_path(peer, endpoint, LOCAL);
             return Ok(());
         }
-        endpoint.costs = self.provisional_costs();
+        if endpoint.details.failover.is_none() {
+            endpoint.costs = self.provisional_costs();
+        }
         if self.get(first).describe(peer).is_none() {
             return Ok(());
         }
         let could_upgrade = self.get_mut(first).auxiliary().is_some()
             && (LOCAL..first).any(|better| self.get_mut(better).wireup().is_some());
         if !could_upgrade {
-            self.settle_for_first(peer, endpoint, Level::Info);
-            return Ok(());
+            return self.settle_for_first(peer, endpoint, Level::Info);
         } else if !endpoint.details.address.has_entries() {
-            self.send_address(endpoint);
+            self.send_address(peer, endpoint);
             return Ok(());
         }
         let address = endpoint.details.address.clone();
         let selection = self.select_from(LOCAL + 1, &address);
         let Some(upgrade) = selection.map_err(|why| self.no_path(&address, why))?.upgrade else {
-            self.settle_for_first(peer, endpoint, Level::Warn);
-            return Ok(());
+            return self.settle_for_first(peer, endpoint, Level::Warn);
         };
-        self.send_address(endpoint);
+        self.send_address(peer, endpoint);
         let is_gone = self.get_mut(first).auxiliary().and_then(|it| it.liveness(peer));
         self.get_mut(upgrade).connect(peer, Contact { address: &address, alias: None, is_gone })?;
         endpoint.details.upgrade = Some(upgrade);
@@ -119,27 +112,52 @@ impl<P: Platform> Transports<P> {
         endpoint.set_path(index, transport.facts().name, transport.costs(peer));
     }
 
-    fn settle_for_first(&self, peer: PeerId, endpoint: &mut Endpoint, level: Level) {
+    fn is_relayed(&mut self, peer: PeerId, endpoint: &Endpoint) -> bool {
+        self.get_mut(endpoint.details.first).auxiliary().is_some_and(|it| it.is_relayed(peer))
+    }
+
+    fn settle_for_first(
+        &mut self,
+        peer: PeerId,
+        endpoint: &mut Endpoint,
+        level: Level,
+    ) -> Result<()> {
+        if self.is_relayed(peer, endpoint) {
+            let why = endpoint.details.declined.as_deref().unwrap_or("verbs is off");
+            return Err(
+                self.no_path(&endpoint.details.address, format!("it came by rdmacm, and {why}"))
+            );
+        }
         self.set_path(peer, endpoint, endpoint.details.first);
         self.log_path(endpoint, level);
+        Ok(())
     }
 
     fn log_path(&self, endpoint: &Endpoint, level: Level) {
-        let path = self.describe(endpoint);
-        self.log.line(level, format_args!("path to {} is {path}", endpoint.name()));
-    }
-
-    fn send_address(&self, endpoint: &mut Endpoint) {
-        let queues = &mut endpoint.details.wireup;
-        if !std::mem::replace(&mut queues.has_sent_address, true) {
-            let mut address = self.address.clone();
-            address.identity = address.identity.without_secret();
-            let head = Head { kind: ADDRESS, words: [0; 2] };
-            queues.outbox.push_back(WireupFrame { head, payload: address.encode() });
+        let (name, path) = (endpoint.name(), self.describe(endpoint));
+        match &endpoint.details.failover {
+            None => self.log.line(level, format_args!("path to {name} is {path}")),
+            Some(it) => self.log.notice_once(
+                "failover",
+                format_args!("path to {name} is now {path}, since {}", it.cause),
+            ),
         }
     }
 
-    fn take_address(&self, endpoint: &mut Endpoint, bytes: &[u8]) -> Result<()> {
+    fn send_address(&mut self, peer: PeerId, endpoint: &mut Endpoint) {
+        if !std::mem::replace(&mut endpoint.details.has_sent_address, true) {
+            let mut address = self.address.clone();
+            address.identity = address.identity.without_secret();
+            self.send_wireup_frame(
+                peer,
+                endpoint,
+                Head { kind: ADDRESS, words: [0; 2] },
+                &address.encode(),
+            );
+        }
+    }
+
+    fn take_address(&mut self, peer: PeerId, endpoint: &mut Endpoint, bytes: &[u8]) -> Result<()> {
         let told = Address::decode(bytes).ok().filter(Address::has_entries);
         let mut told = told.ok_or_else(|| cut_off(endpoint, "a malformed address"))?;
         let known = &mut endpoint.details.address;
@@ -147,41 +165,48 @@ impl<P: Platform> Transports<P> {
             told.identity = known.identity;
             *known = told;
         }
-        self.send_address(endpoint);
+        self.send_address(peer, endpoint);
         Ok(())
     }
 
     /// Acts on what the transports' wire-ups ask for, and returns whether there was anything.
-    pub(super) fn take_wireup_events(&mut self, table: &mut PeerTable<impl Row>) -> bool {
+    pub(super) fn take_wireup_events(&mut self, protocols: &mut impl Protocols) -> bool {
         let mut worked = false;
         for index in self.indices() {
             while let Some((peer, event)) =
                 self.get_mut(index).wireup().and_then(|wireup| wireup.next_event())
             {
-                let endpoint = table[peer].endpoint_mut();
+                let endpoint = protocols.table_mut()[peer].endpoint_mut();
                 let (first, facts) = (endpoint.details.first, self.get(index).facts());
                 let is_wiring_up = matches!(endpoint.state, State::WiringUp);
                 match event {
                     WireupEvent::Send { words, payload } => {
-                        let head = Head { kind: MESSAGE, words };
-                        endpoint.details.wireup.outbox.push_back(WireupFrame { head, payload });
+                        self.send_wireup_frame(
+                            peer,
+                            endpoint,
+                            Head { kind: MESSAGE, words },
+                            &payload,
+                        );
                     }
                     WireupEvent::Connected if is_wiring_up => {
                         self.set_path(peer, endpoint, index);
                         if let Some(auxiliary) = self.get_mut(first).auxiliary() {
-                            auxiliary.stand_by(peer);
+                            auxiliary.stand_by(peer, true);
                         }
                         self.log_path(endpoint, Level::Info);
                     }
                     WireupEvent::Connected => {}
                     WireupEvent::Declined(why) => {
                         endpoint.connections &= !(1 << index);
-                        if is_wiring_up {
-                            self.fall_back(peer, endpoint, facts.name, &why);
+                        if is_wiring_up
+                            && let Err(cause) = self.fall_back(peer, endpoint, facts.name, &why)
+                        {
+                            endpoint.state = State::Closing { cause, is_reported: true };
                         }
                     }
+                    WireupEvent::Failed(why) => self.leave_path(protocols, peer, &why),
                 }
-                table.unsettle(peer);
+                protocols.table_mut().unsettle(peer);
                 worked = true;
             }
         }
@@ -189,7 +214,13 @@ impl<P: Platform> Transports<P> {
     }
 
     /// The auxiliary connection becomes the path, unless it may carry nothing but wire-up.
-    fn fall_back(&self, peer: PeerId, endpoint: &mut Endpoint, declined: &str, why: &str) {
+    fn fall_back(
+        &mut self,
+        peer: PeerId,
+        endpoint: &mut Endpoint,
+        declined: &str,
+        why: &str,
+    ) -> Result<()> {
         let (first, address) = (endpoint.details.first, &endpoint.details.address);
         if matches!(self.reaches(first, address), Reaches::Yes) {
             endpoint.details.declined = Some(format!("{declined} is off: {why}"));
@@ -197,6 +228,12 @@ impl<P: Platform> Transports<P> {
         }
         let auxiliary = self.get(first).facts().name;
         let why = format!("{declined} is off ({why}), and {auxiliary} is left out");
-        endpoint.state = State::Closing { cause: self.no_path(address, why), is_reported: true };
+        Err(match &endpoint.details.failover {
+            Some(it) => Error::new(
+                ErrorKind::PeerLost,
+                format_args!("{} is gone: {}; now {why}", endpoint.name(), it.cause),
+            ),
+            None => self.no_path(address, why),
+        })
     }
 }

@@ -138,10 +138,12 @@ static CATALOGUE: [Setting; 18] = [
     },
     Setting {
         name: "TAGWIRE_TRAFFIC_CLASS",
-        default: "0",
+        default: "auto",
         help: "the traffic class of RDMA traffic, from 0 to 255; on RoCE v2, four times the DSCP",
-        parse: |it, text| set(&mut it.transports.rdma.traffic_class, parse_number(text, 255)),
-        show: |it| it.transports.rdma.traffic_class.to_string(),
+        parse: |it, text| set(&mut it.transports.rdma.traffic_class, parse_or_auto(text, 255)),
+        show: |it| {
+            it.transports.rdma.traffic_class.map_or("auto".into(), |class| class.to_string())
+        },
     },
     Setting {
         name: "TAGWIRE_USERFAULTFD",

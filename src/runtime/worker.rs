@@ -99,6 +99,7 @@ impl Worker {
         if let Some(list) = &options.devices {
             settings.set("devices", list)?;
         }
+        settings.transports.rdma.chosen = Some(Arc::default());
         let transports = settings.open(&name, poller.clone())?;
         let address = transports.address().encode();
         let mut engine = Engine::new(transports, CallbackQueue::default(), settings.engine);

@@ -23,6 +23,7 @@ pub mod process;
 pub mod rdma;
 pub mod robust;
 pub mod robust_list;
+pub mod rsocket;
 pub mod shortage;
 pub mod socket;
 pub mod stdio;

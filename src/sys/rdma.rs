@@ -76,15 +76,58 @@ impl Port {
         (value.to_bits() as u64 != 0).then(|| Gid { index, value, is_routable: is_routable() })
     }
 
-    /// The index of a P_Key in the port's table. An entry with full membership is preferred.
-    pub fn partition_index(&self, key: u16) -> Option<u16> {
+    /// The traffic class that the site has set for all of the port's traffic, with NVIDIA's driver.
+    pub fn traffic_class(&self) -> Option<u8> {
+        let text = self.read(&format!("../../tc/{}/traffic_class", self.number));
+        text.lines().find_map(|line| line.strip_prefix("Global tclass=")?.trim().parse().ok())
+    }
+
+    /// The index of a P_Key in the port's table. An entry with full membership is preferred. Without
+    /// a key it is the first such entry, since two limited members cannot talk.
+    pub fn partition_index(&self, key: Option<u16>) -> Option<u16> {
         const FULL_MEMBER: u16 = 0x8000;
         let read = |index: u16| {
             let text = self.read(&format!("pkeys/{index}"));
             u16::from_str_radix(text.strip_prefix("0x")?, 16).ok()
         };
         let table: Vec<_> = (0..).map_while(read).collect();
+        let Some(key) = key else {
+            return table.iter().position(|&entry| entry > FULL_MEMBER).map(|index| index as u16);
+        };
         let find = |wanted| table.iter().position(|&entry| entry == wanted);
         find(key | FULL_MEMBER).or_else(|| find(key & !FULL_MEMBER)).map(|index| index as u16)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_files<T>(files: &[(&str, &str)], look: impl FnOnce(Port) -> T) -> T {
+        let device = tempfile::tempdir().unwrap();
+        let folder = device.path().join("ports/1");
+        for (name, text) in files {
+            std::fs::create_dir_all(folder.join(name).parent().unwrap()).unwrap();
+            std::fs::write(folder.join(name), text).unwrap();
+        }
+        look(Port { device: "mlx5_0".into(), number: 1, folder })
+    }
+
+    #[test]
+    fn the_default_partition_is_the_first_with_full_membership() {
+        let table = [("pkeys/0", "0x7fff\n"), ("pkeys/1", "0x8000\n"), ("pkeys/2", "0x8005\n")];
+        let keys = [None, Some(0x7fff), Some(5), Some(6)];
+        let found = with_files(&table, |port| keys.map(|key| port.partition_index(key)));
+        assert_eq!(found, [Some(2), Some(0), Some(2), None]);
+    }
+
+    #[test]
+    fn a_sites_traffic_class_is_read() {
+        let read = |text| {
+            with_files(&[("state", ""), ("../../tc/1/traffic_class", text)], |it| {
+                it.traffic_class()
+            })
+        };
+        assert_eq!([read("Global tclass=160\n"), read("")], [Some(160), None]);
     }
 }

@@ -5,6 +5,7 @@ use super::remote_memory::RemoteMemory;
 use crate::base::{Error, PeerId, Result};
 use crate::memory::{Area, Region};
 use crate::wire::address::{Address, WorkerId};
+use crate::wire::frame::Head;
 use std::any::Any;
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
@@ -156,6 +157,30 @@ pub trait Wireup {
     ) -> std::result::Result<(), &'static str>;
 
     fn next_event(&mut self) -> Option<(PeerId, WireupEvent)>;
+
+    /// Stops a connection that either side has found to have failed, hands over the frames that did
+    /// arrive, and forgets the peer without reporting it lost. Its RDMA operations have ended by then.
+    /// A transport that never asks for a failover declines.
+    fn withdraw(&mut self, _peer: PeerId, _sink: &mut dyn Sink) -> Option<Withdrawn> {
+        None
+    }
+
+    /// Comes before [`Transport::close`]. It waits until each connection has delivered its frames or
+    /// has failed, and withdraws from those that failed.
+    fn drain(&mut self) -> Vec<(PeerId, Withdrawn)> {
+        Vec::new()
+    }
+}
+
+/// What is left of a failed connection. Each direction's frames are numbered from zero, and frames
+/// that the transport sent for itself may have numbers too.
+pub struct Withdrawn {
+    /// The peer's frames with lower numbers have arrived.
+    pub received: u64,
+    /// This side's frames with lower numbers were acknowledged.
+    pub acknowledged: u64,
+    /// These are its later frames, in order.
+    pub frames: Vec<(u64, Head, Vec<u8>)>,
 }
 
 /// What a wire-up asks for, and how it ends. Both sides must come to the same end.
@@ -167,6 +192,8 @@ pub enum WireupEvent {
     Connected,
     /// The transport does not reach the peer, for this reason, and has forgotten it.
     Declined(String),
+    /// A connection that was up has failed for this reason, and awaits [`Wireup::withdraw`].
+    Failed(String),
 }
 
 /// A transport that can carry another's wire-up.
@@ -174,6 +201,12 @@ pub trait Auxiliary {
     /// Returns `None` until the connection is established.
     fn liveness(&self, peer: PeerId) -> Option<Liveness>;
 
-    /// The connection carries no more frames, and stays only to tell of the peer's end.
-    fn stand_by(&mut self, peer: PeerId);
+    /// Says whether the connection carries no frames, and stays only to tell of the peer's end.
+    fn stand_by(&mut self, peer: PeerId, is_on_standby: bool);
+
+    /// Sends a frame of a wire-up or a failover, whether or not there is room. They are few.
+    fn enqueue(&mut self, peer: PeerId, head: Head, payload: &[u8]);
+
+    /// Whether the connection leads through a relay, and so is fit for nothing but a wire-up.
+    fn is_relayed(&self, peer: PeerId) -> bool;
 }

@@ -4,6 +4,7 @@ use super::list::TransportList;
 use crate::sys::device_list::DeviceList;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -24,15 +25,18 @@ pub struct Options {
 }
 
 /// What a site may set for InfiniBand and RoCE.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct RdmaOptions {
     pub gid_index: Option<u8>,
     pub partition_key: Option<u16>,
     pub service_level: u8,
-    pub traffic_class: u8,
+    pub traffic_class: Option<u8>,
     pub uses_userfaultfd: bool,
     /// Whether the worker takes no device memory, so that its ports need not be near a GPU.
     pub ignores_gpus: bool,
+    /// The names of the ports that were chosen first with these options or a clone of them. A worker's
+    /// service must take the same, since a write and the message that announces it are in order only on one HCA.
+    pub chosen: Option<Arc<OnceLock<Vec<String>>>>,
 }
 
 /// Nothing is allowed until the settings' own defaults have been applied.

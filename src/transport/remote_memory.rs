@@ -23,23 +23,34 @@ pub enum RemoteOp {
 }
 
 /// Tells of the end of a posted operation. Its buffer is in use until then. It ends before its peer
-/// is reported lost, and one that fails on a living peer can be done again with frames.
+/// is reported lost, and one that fails on a living peer can be done again with frames, unless
+/// it is in doubt.
 #[derive(Clone, Default)]
 pub struct RemoteCompletion(Arc<AtomicU8>);
 
 impl RemoteCompletion {
     const SUCCEEDED: u8 = 1;
     const FAILED: u8 = 2;
+    const IN_DOUBT: u8 = 3;
 
     /// The release store pairs with the load in `outcome`.
     pub fn end(&self, copied: Copied) {
         self.0.store(if copied.is_ok() { Self::SUCCEEDED } else { Self::FAILED }, Release);
     }
 
+    /// Ends an atomic that failed, and that the peer's HCA may have carried out all the same.
+    pub fn end_in_doubt(&self) {
+        self.0.store(Self::IN_DOUBT, Release);
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        self.0.load(Acquire) == Self::IN_DOUBT
+    }
+
     pub fn outcome(&self) -> Option<Copied> {
         match self.0.load(Acquire) {
             Self::SUCCEEDED => Some(Ok(())),
-            Self::FAILED => Some(Err(Refused)),
+            Self::FAILED | Self::IN_DOUBT => Some(Err(Refused)),
             _ => None,
         }
     }

@@ -22,7 +22,8 @@ impl AddressEntry for VerbsEntry {
 /// The kind of the rkeys that hold a [`VerbsRkey`].
 pub const RKEY_KIND: u8 = 3;
 
-/// A frame of this kind is empty and is not handed over. It is only there to be acknowledged.
+/// A frame of this kind is empty and is not handed over. It is there to be acknowledged, or to
+/// bring credits.
 pub const SIGNALLED: u8 = 0x7f;
 
 /// The payload has a [`PortOffer`] for each port, unless the second word is [`HAS_NO_PORT`].
@@ -31,7 +32,7 @@ pub const OFFER: u64 = 1;
 pub const HAS_NO_PORT: u64 = 2;
 /// The second word has a bit for each of [`rails`] whose pairs are ready for the peer's.
 pub const CONNECTED: u64 = 2;
-/// The second word has a bit for each rail that has carried a trial write.
+/// The second word has a bit for each rail that has carried a trial read of a full packet.
 pub const PROVEN: u64 = 3;
 
 pub const MOST_PORTS: usize = 4;
@@ -44,7 +45,9 @@ pub const BUFFER_BYTES: usize = 8 << 10;
 pub struct FrameHeader {
     pub words: [U64; 2],
     pub kind: u8,
-    pub reserved: [u8; 7],
+    pub reserved: [u8; 3],
+    /// Its sender has received so many frames on this connection.
+    pub taken: U32,
 }
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -62,9 +65,11 @@ pub struct PortOffer {
     pub is_ethernet: u8,
     pub needs_global_route: u8,
     /// The address and the rkey of a byte that holds [`MARKER`]. A side that exits reads it over the
-    /// pair for frames, to learn that those have arrived.
+    /// pair for frames, to learn that those have arrived. A trial reads the bytes from there on.
     pub marker_address: U64,
     pub marker_key: U32,
+    /// The peer may send so many frames beyond those that it knows to be taken.
+    pub window: U16,
 }
 
 pub const MARKER: u8 = 1;
@@ -142,6 +147,6 @@ mod tests {
     #[test]
     fn layouts_are_pinned() {
         let sizes = [size_of::<FrameHeader>(), size_of::<PortOffer>(), size_of::<VerbsRkey>()];
-        assert_eq!(sizes, [24, 46, 36]);
+        assert_eq!(sizes, [24, 48, 36]);
     }
 }

@@ -77,6 +77,9 @@ pub unsafe extern "C" fn open(
         let (mut device, mut link) = (ibv_device_attr::default(), ibv_port_attr::default());
         done(ibv_query_device(context, &mut device))?;
         done(ibv_query_port(context, port, (&raw mut link).cast()))?;
+        if device.max_srq == 0 {
+            return Err(libc::EOPNOTSUPP);
+        }
         *limits = Limits {
             completions: device.max_cqe as u32,
             receives: device.max_srq_wr as u32,
@@ -97,7 +100,7 @@ pub unsafe extern "C" fn equip(
     hca: Handle,
     completions: u32,
     receives: u32,
-    file: &mut i32,
+    files: &mut [i32; 2],
 ) -> Errno {
     // SAFETY: the handle came from `open`, and no other thread has it before it is equipped.
     attempt(|| unsafe {
@@ -108,7 +111,7 @@ pub unsafe extern "C" fn equip(
         let attr = ibv_srq_attr { max_wr: receives, max_sge: 1, srq_limit: 0 };
         let mut plan = ibv_srq_init_attr { srq_context: null_mut(), attr };
         hca.receives = made(ibv_create_srq(hca.domain, &mut plan))?;
-        *file = (*hca.channel).fd;
+        *files = [(*hca.channel).fd, (*hca.context).async_fd];
         Ok(())
     })
 }
@@ -187,7 +190,8 @@ pub unsafe extern "C" fn poll(hca: Handle, out: *mut WorkCompletion, most: usize
             let status = found.error().map_or(IBV_WC_SUCCESS, |error| error.0);
             let ending = match status {
                 IBV_WC_SUCCESS => WcStatus::Done,
-                IBV_WC_WR_FLUSH_ERR | IBV_WC_REM_ACCESS_ERR => WcStatus::Denied,
+                IBV_WC_REM_ACCESS_ERR => WcStatus::Denied,
+                IBV_WC_WR_FLUSH_ERR => WcStatus::Flushed,
                 _ => WcStatus::Failed,
             };
             let length = if ending == WcStatus::Done { found.len() as u32 } else { 0 };
@@ -207,5 +211,16 @@ pub unsafe extern "C" fn arm(hca: Handle) -> Errno {
             ibv_ack_cq_events(hca.completions, 1);
         }
         (*hca.context).ops.req_notify_cq.expect("it has a completion queue")(hca.completions, 0)
+    }
+}
+
+/// The library has made the descriptor non-blocking, so the loop ends.
+pub unsafe extern "C" fn discard_events(hca: Handle) {
+    // SAFETY: the handle is an HCA's, and zeros are an event.
+    unsafe {
+        let mut event: ibv_async_event = std::mem::zeroed();
+        while ibv_get_async_event((*hca.cast::<Hca>()).context, &mut event) == 0 {
+            ibv_ack_async_event(&mut event);
+        }
     }
 }

@@ -21,6 +21,7 @@ static TAGWIRE_VERBS: Table = Table {
     receive: hca::receive,
     poll: hca::poll,
     arm: hca::arm,
+    discard_events: hca::discard_events,
     create_pair: pair::create,
     connect: pair::connect,
     post: pair::post,

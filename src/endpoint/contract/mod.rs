@@ -165,11 +165,6 @@ impl<P: Platform> Pair<P> {
         self.until("all frames arrive", |sides| sides[at].recorder.frames.len() >= frames.len());
         assert!(self.0[at].recorder.frames == frames, "frames were changed or reordered");
     }
-
-    fn assert_numbers_agree(&self) {
-        let [first, second] = self.0.each_ref().map(Side::endpoint);
-        assert_eq!([first.sent, first.received], [second.received, second.sent]);
-    }
 }
 
 impl<P: Platform> Drop for Pair<P> {
@@ -196,7 +191,6 @@ fn frames_arrive_whole_and_in_order(mut pair: Pair<impl Platform>) {
         assert!(!pair.0[0].path().send(8, |_| None), "a frame without a head was sent");
     }
     (0..2).for_each(|at| pair.expect(at, &frames));
-    pair.assert_numbers_agree();
 }
 
 fn streamed_bytes_arrive_in_order(mut pair: Pair<impl Platform>) {
@@ -218,7 +212,6 @@ fn streamed_bytes_arrive_in_order(mut pair: Pair<impl Platform>) {
     pair.send(0, &frame(1, 1));
     pair.expect(1, &[frame(1, 1)]);
     assert!(pair.0[1].recorder.streamed == bytes, "a later frame overtook, or bytes were changed");
-    pair.assert_numbers_agree();
 }
 
 fn a_peer_that_does_not_read_holds_the_sender_back(mut pair: Pair<impl Platform>) {

@@ -1,7 +1,9 @@
 //! The client's side: it dials a listener, and sends its connection request.
 
-use super::state::{Accepted, Connector, Listeners, Reply, read_message};
+use super::relay;
+use super::state::{Accepted, Connector, Listeners, Reply, Way, read_message};
 use crate::base::{Error, ErrorKind, PeerId, Result};
+use crate::sys::log::Level;
 use crate::sys::shortage::lacks_resources;
 use crate::sys::{refused, tcp};
 use crate::transport::tcp::handshake::{Failure, Handshake, REDIALS, Stage, show_place};
@@ -63,21 +65,31 @@ impl Connector {
 
 impl Listeners {
     /// Dials the last of the places that can be dialled, dropping those that cannot.
-    fn dial(&mut self, places: &mut Vec<SocketAddr>) -> Result<Handshake> {
-        while let Some(&place) = places.last() {
-            // A connection over loopback is on no device, so no device list rules it out.
-            let loopback = place.ip().is_loopback().then(|| Attempt::unconfined(place));
-            let attempt = self.interfaces.way_to(place).or(loopback);
-            match attempt.map_or(Err(Errno::NETUNREACH), |attempt| attempt.dial()) {
-                Ok(socket) => return self.sockets.begin(socket, Some(place)),
-                Err(_) if places.len() > 1 => drop(places.pop()),
-                Err(errno) if lacks_resources(errno) => {
-                    return Err(refused("open a socket")(errno));
+    fn dial(&mut self, places: &mut Vec<(SocketAddr, Way)>) -> Result<Handshake> {
+        let mut failure = Error::invalid("the server's address names no place");
+        while let Some(&(place, way)) = places.last() {
+            if way == Way::Rdmacm {
+                match relay::dial(place, self.sockets.keepalive) {
+                    Ok(socket) => {
+                        return self.sockets.begin_on(socket, Stage::Dialled, Some(place));
+                    }
+                    Err(errno) => self
+                        .log
+                        .line(Level::Info, format_args!("rdmacm cannot dial {place}: {errno}")),
                 }
-                Err(errno) => return Err(server_error(ErrorKind::Unreachable, Some(place), errno)),
+            } else {
+                // A connection over loopback is on no device, so no device list rules it out.
+                let loopback = place.ip().is_loopback().then(|| Attempt::unconfined(place));
+                let attempt = self.interfaces.way_to(place).or(loopback);
+                failure = match attempt.map_or(Err(Errno::NETUNREACH), |attempt| attempt.dial()) {
+                    Ok(socket) => return self.sockets.begin(socket, Some(place)),
+                    Err(errno) if lacks_resources(errno) => refused("open a socket")(errno),
+                    Err(errno) => server_error(ErrorKind::Unreachable, Some(place), errno),
+                };
             }
+            places.pop();
         }
-        Err(Error::invalid("the server's address names no place"))
+        Err(failure)
     }
 
     /// Starts a connection request, whose end [`Self::tick`] reports.
@@ -88,10 +100,22 @@ impl Listeners {
         secret: &[u8],
         request: &ConnMessage,
     ) -> Result<()> {
-        let mut places = places.iter().rev().copied().collect();
+        let all = self.ways.iter().flat_map(|&way| places.iter().map(move |&place| (place, way)));
+        let mut places = all
+            .filter(|(place, way)| *way == Way::Tcp || !place.ip().is_loopback())
+            .rev()
+            .collect();
         let handshake = self.dial(&mut places)?;
         let (key, request) = (conn::key_of(secret), Some(request.encode()));
-        self.keep(Connector { peer, places, key, request, handshake, redials: 0 });
+        self.keep(Connector {
+            peer,
+            places,
+            tcp_failure: None,
+            key,
+            request,
+            handshake,
+            redials: 0,
+        });
         Ok(())
     }
 
@@ -128,16 +152,29 @@ impl Listeners {
         };
         // A request that has left is never sent again, since the server may have accepted it.
         if matches!(failure, Failure::Socket(_)) && connector.request.is_some() {
+            let is_tcp = connector.places.last().is_some_and(|it| it.1 == Way::Tcp);
+            if is_tcp {
+                connector.tcp_failure = Some(connector.explain(&failure));
+            }
             // A server that hangs up this early may have taken this side for a stray.
-            if failure.is_hang_up() && connector.redials < REDIALS {
+            if is_tcp && failure.is_hang_up() && connector.redials < REDIALS {
                 connector.redials += u32::from(connector.handshake.is_young());
             } else {
                 connector.places.pop();
             }
-            if let Ok(handshake) = self.dial(&mut connector.places) {
-                self.keep(Connector { handshake, ..connector });
-                return None;
-            }
+            return match self.dial(&mut connector.places) {
+                Ok(handshake) => {
+                    self.keep(Connector { handshake, ..connector });
+                    None
+                }
+                Err(_) => {
+                    let cause = connector.tcp_failure.take();
+                    Some(Reply {
+                        peer,
+                        outcome: Err(cause.unwrap_or_else(|| connector.explain(&failure))),
+                    })
+                }
+            };
         }
         Some(Reply { peer, outcome: Err(connector.explain(&failure)) })
     }

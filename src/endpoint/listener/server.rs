@@ -1,9 +1,11 @@
 //! Listeners, and the clients that wait at them.
 
+use super::relay;
 use super::request::ConnectionRequest;
-use super::state::{Incoming, Listener, Listeners, read_message};
+use super::state::{Incoming, Listener, Listeners, Way, read_message};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::log::Level;
+use crate::sys::poller::Watched;
 use crate::sys::{refused, tcp};
 use crate::transport::acceptor::Acceptor;
 use crate::transport::tcp::handshake::{Failure, Handshake, MOST_ACCEPTS, Stage, show_place};
@@ -12,6 +14,7 @@ use crate::wire::conn::{self, ConnMessage};
 use rustix::io::Errno;
 use std::collections::VecDeque;
 use std::net::SocketAddr;
+use std::sync::mpsc::Receiver;
 
 /// Past this many connections that have not asked properly, the oldest is dropped.
 const MOST_UNIDENTIFIED: usize = 256;
@@ -50,10 +53,30 @@ impl Listeners {
         };
         let token = self.sockets.next_token();
         let socket = Acceptor::new(self.sockets.poller.watch(socket, token)?)?;
+        let relay = self.listen_by_rdmacm(place, token);
         let listener =
-            Listener { socket, place, key: conn::key_of(secret), requests: VecDeque::new() };
+            Listener { socket, relay, place, key: conn::key_of(secret), requests: VecDeque::new() };
         self.listeners.insert(token, listener);
         Ok(Some(token))
+    }
+
+    /// TCP is enough for most clients, so a failure here is only logged.
+    fn listen_by_rdmacm(
+        &self,
+        place: SocketAddr,
+        token: u64,
+    ) -> Option<(Watched, Receiver<relay::Arrival>)> {
+        if !self.ways.contains(&Way::Rdmacm) || place.ip().is_loopback() {
+            return None;
+        }
+        let listening =
+            relay::listen(place, self.sockets.keepalive).map_err(refused("listen by rdmacm"));
+        let watched = listening.and_then(|(socket, arrivals)| {
+            Ok((self.sockets.poller.watch(socket, token)?, arrivals))
+        });
+        watched
+            .inspect_err(|error| self.log.line(Level::Warn, format_args!("{place}: {error}")))
+            .ok()
     }
 
     pub fn place(&self, listener: u64) -> Result<SocketAddr> {
@@ -83,9 +106,21 @@ impl Listeners {
     /// Takes the connections that wait at a listener, if the token is a listener's.
     pub(super) fn accept_all(&mut self, listener: u64) {
         for _ in 0..MOST_ACCEPTS {
-            let Some(Listener { socket, .. }) = self.listeners.get(&listener) else { return };
-            let Some(accepted) = socket.accept().transpose() else { return };
-            let handshake = match accepted.and_then(|socket| self.sockets.begin(socket, None)) {
+            let Some(Listener { socket, relay, .. }) = self.listeners.get(&listener) else {
+                return;
+            };
+            let relayed = relay.as_ref().and_then(|(signal, arrivals)| {
+                tcp::discard(signal);
+                arrivals.try_recv().ok()
+            });
+            let begun = match relayed {
+                Some((socket, from)) => self.sockets.begin_on(socket, Stage::Unidentified, from),
+                None => match socket.accept().transpose() {
+                    Some(accepted) => accepted.and_then(|socket| self.sockets.begin(socket, None)),
+                    None => return,
+                },
+            };
+            let handshake = match begun {
                 Ok(handshake) => handshake,
                 Err(error) => return self.stall.lack(error),
             };

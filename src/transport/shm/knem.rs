@@ -114,8 +114,15 @@ impl Knem {
     /// Gives the device up where it refuses. Memory that cannot be pinned, or a cookie that is stale
     /// or another region's by now, says nothing about the next request.
     fn check<T>(&mut self, links: &Links, answer: Result<T, Errno>) -> Option<T> {
-        const PASSING: [Errno; 6] =
-            [Errno::FAULT, Errno::NOMEM, Errno::AGAIN, Errno::INTR, Errno::INVAL, Errno::ACCESS];
+        const PASSING: [Errno; 7] = [
+            Errno::PERM,
+            Errno::FAULT,
+            Errno::NOMEM,
+            Errno::AGAIN,
+            Errno::INTR,
+            Errno::INVAL,
+            Errno::ACCESS,
+        ];
         if let Some(&errno) = answer.as_ref().err().filter(|errno| !PASSING.contains(errno)) {
             self.log.line(Level::Warn, format_args!("knem is off: {}", knem::explain(errno)));
             self.refusal = Some(knem::explain(errno));

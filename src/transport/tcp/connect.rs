@@ -109,7 +109,9 @@ impl Tcp {
         }
         let admit = |asker| Some((sink.admit(asker, None)?, asker));
         let mut peers: BTreeMap<_, _> = askers.into_iter().filter_map(admit).collect();
-        peers.extend(self.connecting.values().map(|pending| (pending.peer, pending.address.identity)));
+        peers.extend(
+            self.connecting.values().map(|pending| (pending.peer, pending.address.identity)),
+        );
         for (peer, identity) in peers {
             // A peer that has another connection, or is getting one, has no need of this one.
             if self.link(peer).is_none() && !self.has_handshake(&identity.id, |_| true) {
@@ -138,7 +140,11 @@ impl Tcp {
     /// Notes what a handshake's failure says about the peer, and ends the handshake.
     fn fail(&mut self, token: u64, failure: Failure) {
         let handshake = &self.handshakes[&token];
-        if let Some(pending) = handshake.other.filter(|_| handshake.lane == 0).and_then(|it| self.connecting.get_mut(&it.id)) {
+        if let Some(pending) = handshake
+            .other
+            .filter(|_| handshake.lane == 0)
+            .and_then(|it| self.connecting.get_mut(&it.id))
+        {
             let seems_ended =
                 failure.is_hang_up() || matches!(failure, Failure::Socket(Errno::CONNREFUSED));
             if let Failure::Refusal(_) = failure {

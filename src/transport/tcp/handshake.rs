@@ -31,7 +31,8 @@ pub const MOST_ACCEPTS: usize = 256;
 pub fn asker(socket: BorrowedFd, secret: &Secret) -> Option<Identity> {
     let mut greeting = Greeting::new_zeroed();
     tcp::receive(socket, greeting.as_mut_bytes()).ok()?;
-    (greeting.lane == 0 && greeting.check(Step::Ask, secret, &[0; 16]).is_ok()).then_some(greeting.sender)
+    (greeting.lane == 0 && greeting.check(Step::Ask, secret, &[0; 16]).is_ok())
+        .then_some(greeting.sender)
 }
 
 /// Names the other end of a socket for a message.
@@ -113,11 +114,20 @@ impl Sockets {
     pub fn begin(&mut self, socket: OwnedFd, to: Option<SocketAddr>) -> Result<Handshake, Error> {
         tcp::tune(&socket, self.keepalive).map_err(refused("set a socket's options"))?;
         let place = to.or_else(|| tcp::peer_address(&socket));
-        self.begin_on(socket.into(), if to.is_some() { Stage::Dialled } else { Stage::Unidentified }, place)
+        self.begin_on(
+            socket.into(),
+            if to.is_some() { Stage::Dialled } else { Stage::Unidentified },
+            place,
+        )
     }
 
     /// Like [`Self::begin`], on any stream socket.
-    pub fn begin_on(&mut self, socket: Unshared, stage: Stage, place: Option<SocketAddr>) -> Result<Handshake, Error> {
+    pub fn begin_on(
+        &mut self,
+        socket: Unshared,
+        stage: Stage,
+        place: Option<SocketAddr>,
+    ) -> Result<Handshake, Error> {
         let token = self.next_token();
         Ok(Handshake {
             token,
@@ -229,7 +239,8 @@ impl Handshake {
     fn send(&self, step: Step, own: &Identity, key: &Secret, nonce: &Nonce) -> Result<(), Errno> {
         let mut own = *own;
         own.id = self.alias.unwrap_or(own.id);
-        let greeting = Greeting::new(step, &own, self.nonce, key, nonce).for_lane(self.lane, key, nonce);
+        let greeting =
+            Greeting::new(step, &own, self.nonce, key, nonce).for_lane(self.lane, key, nonce);
         match tcp::send(&self.socket, greeting.as_bytes(), &[])? {
             0 => Err(Errno::AGAIN),
             GREETING_BYTES => Ok(()),

@@ -54,7 +54,11 @@ pub struct Inbox {
 
 impl From<Errno> for ReadError {
     fn from(errno: Errno) -> Self {
-        if errno == Errno::PROTO { Self::Protocol("a malformed segment") } else { Self::Socket(errno) }
+        if errno == Errno::PROTO {
+            Self::Protocol("a malformed segment")
+        } else {
+            Self::Socket(errno)
+        }
     }
 }
 

@@ -155,7 +155,13 @@ impl Interfaces {
 
     /// Gives the way of a connection's first lane, which goes from one address to another, and then
     /// one for each other device that is on a subnet of the peer's. The striped ones come first.
-    pub fn routes(&self, own: &Address, peer: &Address, from: IpAddr, to: SocketAddr) -> Vec<Route> {
+    pub fn routes(
+        &self,
+        own: &Address,
+        peer: &Address,
+        from: IpAddr,
+        to: SocketAddr,
+    ) -> Vec<Route> {
         let merit_of = |place: SocketAddr| {
             let mut entries = peer.entries::<TcpEntry>();
             entries.find(|entry| entry.socket_address().ip() == place.ip()).map(|it| it.merit.get())
@@ -163,15 +169,19 @@ impl Interfaces {
         let first = self.subnets().find(|(_, subnet)| subnet.address == from.to_canonical());
         let mut attempts = self.attempts(own, peer);
         let same = attempts.iter().position(|attempt| attempt.to.ip() == to.ip());
-        let (Some((first, _)), Some(same)) = (first.filter(|_| !self.leads_here(to.ip())), same) else {
+        let (Some((first, _)), Some(same)) = (first.filter(|_| !self.leads_here(to.ip())), same)
+        else {
             return Vec::new();
         };
         let mut routes = vec![Route { attempt: attempts.remove(same), is_striped: true }];
         let mut used = vec![&first.name];
         for attempt in attempts.into_iter().rev() {
-            if let Some((device, _)) = self.on_link(attempt.to.ip()).filter(|it| !used.contains(&&it.0.name)) {
+            if let Some((device, _)) =
+                self.on_link(attempt.to.ip()).filter(|it| !used.contains(&&it.0.name))
+            {
                 used.push(&device.name);
-                let is_striped = merit(device) == merit(first) && merit_of(attempt.to) == merit_of(to);
+                let is_striped =
+                    merit(device) == merit(first) && merit_of(attempt.to) == merit_of(to);
                 routes.push(Route { attempt, is_striped });
             }
         }

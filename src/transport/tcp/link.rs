@@ -77,13 +77,20 @@ impl Link {
     /// Whether every frame has left this host, so that not even `_exit` takes it back.
     pub fn is_drained(&mut self) -> bool {
         if self.is_dirty {
-            self.is_dirty = self.outbox.flush().left > 0 || self.outbox.sockets(|socket| tcp::unsent(socket) > 0).contains(&true);
+            self.is_dirty = self.outbox.flush().left > 0
+                || self.outbox.sockets(|socket| tcp::unsent(socket) > 0).contains(&true);
         }
         !self.is_dirty
     }
 
     /// The side that has accepted a lane tells the dialler that it reads it.
-    pub fn add_lane(&mut self, number: u32, socket: Arc<Watched>, is_striped: bool, is_accepted: bool) {
+    pub fn add_lane(
+        &mut self,
+        number: u32,
+        socket: Arc<Watched>,
+        is_striped: bool,
+        is_accepted: bool,
+    ) {
         tcp::make_room(&*socket, UNREAD_BYTES);
         self.inbox.lanes(&self.outbox).add(number, socket.clone());
         self.outbox.with_lanes(|sender| {
@@ -152,7 +159,9 @@ impl Link {
     pub fn send_in_place(&mut self, flusher: &mut Flusher, head: Head, payload: RawSpan) -> bool {
         let mut queued = self.outbox.lock();
         // A socket that is nearly full would take little, and leave the rest to be copied.
-        let cramped = || payload.len() > MOST_QUEUED && !queued.has_lanes() && !self.outbox.socket.is_writable();
+        let cramped = || {
+            payload.len() > MOST_QUEUED && !queued.has_lanes() && !self.outbox.socket.is_writable()
+        };
         if queued.refused || queued.failure.is_some() || cramped() {
             return false;
         }

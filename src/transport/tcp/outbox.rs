@@ -177,7 +177,8 @@ impl Outbox {
         drop(queued);
         for from in moves {
             let name = self.identity.name();
-            let text = format!("the link from {from} has failed; traffic to {name} moves to another");
+            let text =
+                format!("the link from {from} has failed; traffic to {name} moves to another");
             self.log.notice_once(&from, text);
         }
     }
@@ -204,7 +205,10 @@ impl Delivery for Outbox {
                 let Queued { lanes, owed, written, .. } = &mut *queued;
                 match lanes {
                     Some(lanes) => lanes.trim() < *owed.get_or_insert(lanes.end),
-                    None => *written < *owed.get_or_insert(all) + tcp::unacknowledged(&*self.socket) as u64,
+                    None => {
+                        *written
+                            < *owed.get_or_insert(all) + tcp::unacknowledged(&*self.socket) as u64
+                    }
                 }
             }
             None => tcp::unacknowledged(&*self.socket) > 0,

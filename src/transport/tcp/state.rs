@@ -5,7 +5,7 @@ use super::interfaces::{Attempt, Interfaces};
 use super::lanes::Plan;
 use super::link::Link;
 use super::outbox::Flusher;
-use crate::base::{ErrorKind, PeerId};
+use crate::base::{ErrorKind, PeerId, PeerMap};
 use crate::sys::log::Log;
 use crate::transport::acceptor::Acceptor;
 use crate::transport::stall::Stall;
@@ -20,8 +20,7 @@ pub const LINK_TOKEN: u64 = 1 << 55;
 
 pub struct Tcp {
     /// A peer's link is at the peer's index.
-    pub(super) links: Vec<Option<Box<Link>>>,
-    pub(super) link_count: usize,
+    pub(super) links: PeerMap<Link>,
     /// So many links carry no frames, since their peers have a better transport.
     pub(super) standby_count: usize,
     /// The sockets count as busy for so many more ticks.

@@ -7,7 +7,7 @@ use super::linger;
 use super::link::Link;
 use super::outbox::Flusher;
 use super::state::{LINK_TOKEN, LISTENER_TOKEN, Tcp};
-use crate::base::{Error, ErrorKind, PeerId, RawSpan, Result};
+use crate::base::{Error, ErrorKind, PeerId, PeerMap, RawSpan, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::devices::DeviceKind;
 use crate::sys::log::Level;
@@ -79,8 +79,7 @@ impl Tcp {
         }
         in_process::add(address.identity.id);
         Ok(Self {
-            links: Vec::new(),
-            link_count: 0,
+            links: PeerMap::default(),
             standby_count: 0,
             busy_ticks: 0,
             reading: Vec::new(),
@@ -106,21 +105,17 @@ impl Tcp {
     }
 
     pub(super) fn link(&self, peer: PeerId) -> Option<&Link> {
-        self.links.get(peer.index())?.as_deref()
+        self.links.get(peer.index())
     }
 
     pub(super) fn put(&mut self, link: Link) {
         let index = link.peer.index();
-        if self.links.len() <= index {
-            self.links.resize_with(index + 1, || None);
-        }
-        self.links[index] = Some(link.into());
-        self.link_count += 1;
+        self.links.insert(index, link.into());
         self.start_reading(index);
     }
 
     pub(super) fn start_reading(&mut self, index: usize) {
-        if let Some(Some(link)) = self.links.get_mut(index)
+        if let Some(link) = self.links.get_mut(index)
             && link.misses.replace(0).is_none()
         {
             self.reading.push(index);
@@ -129,7 +124,7 @@ impl Tcp {
 
     /// Notes that a peer's link is about to be written, and so is to be flushed on the next poll.
     pub(super) fn prepare_write(&mut self, peer: PeerId) -> Option<Writer<'_>> {
-        let link = self.links.get_mut(peer.index())?.as_mut()?;
+        let link = self.links.get_mut(peer.index())?;
         self.busy_ticks = BUSY_TICKS;
         link.is_dirty = true;
         if !std::mem::replace(&mut link.unflushed, true) {
@@ -141,7 +136,7 @@ impl Tcp {
     fn flush(&mut self) -> bool {
         let mut worked = false;
         self.unflushed.retain(|&index| {
-            let link = self.links[index].as_mut().expect("a link that is flushed exists");
+            let link = self.links.get_mut(index).expect("a link that is flushed exists");
             let flushed = link.outbox.flush();
             link.burst = 0;
             link.unflushed = flushed.left > 0;
@@ -152,8 +147,7 @@ impl Tcp {
     }
 
     pub(super) fn end(&mut self, index: usize, cause: Error, sink: &mut dyn Sink) {
-        let Some(link) = self.links[index].take() else { return };
-        self.link_count -= 1;
+        let Some(link) = self.links.remove(index) else { return };
         self.plans.remove(&index);
         self.standby_count -= usize::from(link.is_on_standby);
         self.reading.retain(|&other| other != index);
@@ -165,14 +159,17 @@ impl Tcp {
 
     /// Ends the links whose host is silent, and frees the buffers of those that are idle.
     fn sweep(&mut self, sink: &mut dyn Sink) {
-        for index in 0..self.links.len() {
-            let Some(link) = &self.links[index] else { continue };
+        for index in self.links.indices() {
+            let Some(link) = self.links.get(index) else { continue };
             if link.misses.is_none() {
                 link.outbox.lock().bytes.shrink_to(0);
             }
             let (outbox, peer) = (link.outbox.clone(), link.peer);
             outbox.check_lanes();
-            let (is_unwritten, has_failed) = { let queued = outbox.lock(); (queued.len() > 0, queued.failure.is_some()) };
+            let (is_unwritten, has_failed) = {
+                let queued = outbox.lock();
+                (queued.len() > 0, queued.failure.is_some())
+            };
             if is_unwritten {
                 self.prepare_write(peer);
             } else if has_failed {
@@ -180,7 +177,7 @@ impl Tcp {
                 self.start_reading(index);
                 continue;
             }
-            let Some(link) = &self.links[index] else { continue };
+            let Some(link) = self.links.get(index) else { continue };
             // What the host sent before it fell silent is read first.
             if outbox.is_silent() && outbox.sockets(Watched::is_readable).iter().all(|it| !it) {
                 let cause = explain(link, ReadError::Socket(Errno::TIMEDOUT));
@@ -246,7 +243,8 @@ impl Transport for Tcp {
 
     fn describe(&self, peer: PeerId) -> Option<Description> {
         let link = self.link(peer)?;
-        let places: Vec<_> = link.outbox.places().into_iter().map(|it| show_place(it.or(link.place))).collect();
+        let places: Vec<_> =
+            link.outbox.places().into_iter().map(|it| show_place(it.or(link.place))).collect();
         let details = format!("at {}", places.join(" and "));
         Some(Description { name: DRIVER.name, details })
     }
@@ -264,7 +262,7 @@ impl Transport for Tcp {
 
     fn activity(&self) -> Activity {
         // Only a look at the descriptors finds a frame on a socket that is not being read.
-        let unread = self.link_count - self.reading.len() + self.handshakes.len();
+        let unread = self.links.count() - self.reading.len() + self.handshakes.len();
         let ticks = match unread.saturating_sub(self.standby_count) {
             0 => Urgency::Low,
             _ if self.busy_ticks == 0 => Urgency::Medium,
@@ -277,7 +275,7 @@ impl Transport for Tcp {
         let mut worked = self.flush();
         let mut at = 0;
         while let Some(&index) = self.reading.get(at) {
-            let link = self.links[index].as_mut().expect("a link that is read exists");
+            let link = self.links.get_mut(index).expect("a link that is read exists");
             let misses = match link.inbox.read(link.peer, &link.outbox, &mut self.scratch, sink) {
                 Ok(true) => 0,
                 Ok(false) => link.misses.unwrap_or(0) + 1,
@@ -304,7 +302,7 @@ impl Transport for Tcp {
     }
 
     fn tick(&mut self, events: &[u64], sink: &mut dyn Sink) -> bool {
-        let counts = |it: &Self| (it.link_count, it.connecting.len(), it.draining.len());
+        let counts = |it: &Self| (it.links.count(), it.connecting.len(), it.draining.len());
         let (now, before) = (clock::now(), counts(self));
         self.busy_ticks = self.busy_ticks.saturating_sub(1);
         self.draining.retain(|&index| !is_drained(&mut self.links, index));
@@ -334,8 +332,12 @@ impl Transport for Tcp {
     }
 
     fn is_drained(&mut self, only: Option<PeerId>) -> bool {
-        let mut wanted = only.map_or(0..self.links.len(), |peer| peer.index()..peer.index() + 1);
-        let undrained = wanted.find(|&index| !is_drained(&mut self.links, index));
+        let undrained = match only.map(PeerId::index) {
+            Some(index) => (!is_drained(&mut self.links, index)).then_some(index),
+            None => {
+                self.links.iter_mut().find_map(|it| (!it.is_drained()).then(|| it.peer.index()))
+            }
+        };
         self.draining.extend(undrained);
         undrained.is_none()
     }
@@ -344,17 +346,20 @@ impl Transport for Tcp {
         self.stall.complain()?;
         // The poll that follows reads them once more, and then their events take over.
         for &index in &self.reading {
-            self.links[index].iter_mut().for_each(|link| link.misses = Some(IDLE_POLLS));
+            self.links.get_mut(index).into_iter().for_each(|link| link.misses = Some(IDLE_POLLS));
         }
         Ok(())
     }
 
     fn longest_sleep(&self) -> u64 {
         let until_due = self.due_at.min(self.plans_due_at).saturating_sub(clock::now());
-        let periodic = if self.link_count > 0 { SECOND } else { u64::MAX };
+        let periodic = if self.links.count() > 0 { SECOND } else { u64::MAX };
         // No event tells that the peer has acknowledged what held a lane's window shut.
-        let has_lanes = |&index: &usize| self.links[index].as_ref().is_some_and(|it| it.inbox.lane_count() > 1);
-        let is_polling = self.stall.is_stalled() || !self.draining.is_empty() || self.unflushed.iter().any(has_lanes);
+        let has_lanes =
+            |&index: &usize| self.links.get(index).is_some_and(|it| it.inbox.lane_count() > 1);
+        let is_polling = self.stall.is_stalled()
+            || !self.draining.is_empty()
+            || self.unflushed.iter().any(has_lanes);
         if is_polling { MILLISECOND } else { until_due.min(periodic) }
     }
 
@@ -362,8 +367,9 @@ impl Transport for Tcp {
         self.listeners.clear();
         self.plans.clear();
         std::mem::take(&mut self.handshakes).into_values().for_each(Handshake::hang_up);
-        let outboxes = self.links.drain(..).flatten().map(|link| link.outbox).collect();
-        (self.reading, self.unflushed, self.link_count, self.standby_count) = Default::default();
+        let outboxes =
+            std::mem::take(&mut self.links).iter().map(|link| link.outbox.clone()).collect();
+        (self.reading, self.unflushed, self.standby_count) = Default::default();
         linger::close(self.address.identity.id, outboxes, self.flusher.spawn_task);
     }
 
@@ -378,17 +384,16 @@ impl Auxiliary for Tcp {
         Some(Box::new(move || outbox.upgrade().is_none_or(|it| it.is_hung_up())))
     }
 
-    fn stand_by(&mut self, peer: PeerId) {
-        if let Some(Some(link)) = self.links.get_mut(peer.index()) {
-            self.standby_count += usize::from(!std::mem::replace(&mut link.is_on_standby, true));
-        }
+    fn stand_by(&mut self, peer: PeerId, is_on_standby: bool) {
+        let Some(link) = self.links.get_mut(peer.index()) else { return };
+        self.standby_count += usize::from(is_on_standby);
+        self.standby_count -=
+            usize::from(std::mem::replace(&mut link.is_on_standby, is_on_standby));
     }
 
     fn enqueue(&mut self, peer: PeerId, head: Head, payload: &[u8]) {
         let Some(Writer { link, flusher, .. }) = self.prepare_write(peer) else { return };
         link.enqueue(flusher, head, payload);
-        let was_on_standby = std::mem::take(&mut link.is_on_standby);
-        self.standby_count -= usize::from(was_on_standby);
     }
 
     fn is_relayed(&self, peer: PeerId) -> bool {
@@ -396,8 +401,8 @@ impl Auxiliary for Tcp {
     }
 }
 
-fn is_drained(links: &mut [Option<Box<Link>>], index: usize) -> bool {
-    links.get_mut(index).and_then(Option::as_deref_mut).is_none_or(Link::is_drained)
+fn is_drained(links: &mut PeerMap<Link>, index: usize) -> bool {
+    links.get_mut(index).is_none_or(Link::is_drained)
 }
 
 fn explain(link: &Link, error: ReadError) -> Error {

@@ -1,9 +1,10 @@
 //! An open port: its HCA, and the buffers that all its peers share.
 
 use super::hca::{self, Hca, refused};
-use super::inbound::Inbound;
+use super::inbound::{Inbound, MOST_RECEIVES, RECEIVES_A_SLAB};
 use super::ports::Place;
 use super::slab::Slab;
+use super::state::{COMPLETION_TOKEN, PORT_TOKEN};
 use super::table::{LOCAL_WRITE, Limits, Sge};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::clock::{self, SECOND};
@@ -11,6 +12,8 @@ use crate::sys::log::{Level, Log};
 use crate::sys::poller::{Poller, Watched};
 use crate::sys::stdio;
 use rustix::event::{EventfdFlags, eventfd};
+use rustix::fd::OwnedFd;
+use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,8 +22,8 @@ use std::sync::Arc;
 const GROWTH: usize = 16;
 /// More are added once so few are left.
 const RESERVE: usize = GROWTH / 2;
-/// Opening a port takes up to so many descriptors at once, and keeps four of them.
-const DESCRIPTORS: usize = 5;
+/// Opening a port takes up to so many descriptors at once, and keeps five of them.
+const DESCRIPTORS: usize = 6;
 
 pub fn lockable_bytes() -> u64 {
     getrlimit(Resource::Memlock).current.unwrap_or(u64::MAX)
@@ -31,6 +34,23 @@ fn check_descriptors() -> Result<()> {
     let _stdio = stdio::guard();
     let spare = (0..DESCRIPTORS).map(|_| eventfd(0, EventfdFlags::CLOEXEC));
     spare.collect::<rustix::io::Result<Vec<_>>>().map(drop).map_err(|it| refused("open it", it))
+}
+
+/// Opens a port with the least queues and closes it again, to learn whether it can be used.
+pub fn probe(place: &Place) -> Result<()> {
+    open_hca(place, 2, 1).map(drop)
+}
+
+fn open_hca(place: &Place, completions: u32, receives: u32) -> Result<(Arc<Hca>, [OwnedFd; 2])> {
+    check_descriptors()?;
+    let table = hca::table().map_err(|why| Error::new(ErrorKind::Resource, why))?;
+    let most = Limits { completions, receives, ..Limits::default() };
+    Hca::open(table, &place.port, most).map_err(|errno| match errno {
+        Errno::OPNOTSUPP | Errno::NOSYS => {
+            Error::new(ErrorKind::Unreachable, "it has no shared receive queue")
+        }
+        _ => refused("open it", errno),
+    })
 }
 
 pub struct Adapter {
@@ -49,28 +69,26 @@ pub struct Adapter {
     pub room: usize,
     /// This maps a queue pair's number to its peer's index.
     pub owners: BTreeMap<u32, usize>,
-    _events: Watched,
+    /// The windows of its peers add up to this.
+    pub granted: u32,
+    /// This is when the port was found to be down, until its connections have moved.
+    pub down_since: Option<u64>,
+    _events: [Watched; 2],
 }
 
 impl Adapter {
-    pub fn open(place: &Place, poller: &Arc<Poller>, token: u64, log: &Log) -> Result<Self> {
+    pub fn open(place: &Place, poller: &Arc<Poller>, log: &Log) -> Result<Self> {
         // The queues are locked memory too, and a process may have several ports and workers.
         let (completions, receives) = match lockable_bytes() >> 20 {
-            64.. => (8192, 512),
+            1024.. => (3 * MOST_RECEIVES, MOST_RECEIVES),
+            64.. => (8192, RECEIVES_A_SLAB),
             4.. => (1024, 64),
             _ => (256, 8),
         };
-        check_descriptors()?;
-        let table = hca::table().map_err(|why| Error::new(ErrorKind::Resource, why))?;
-        let most = Limits { completions, receives, ..Limits::default() };
-        let (hca, events) =
-            Hca::open(table, &place.port, most).map_err(|it| refused("open it", it))?;
+        let (hca, [completions, events]) = open_hca(place, completions, receives)?;
         let room = hca.limits.completions.saturating_sub(hca.limits.receives) as usize;
         let (inbound, outbox) = (Inbound::new(&hca)?, Slab::new(&hca, GROWTH + 1, LOCAL_WRITE)?);
         let mut spare: Vec<_> = outbox.buffers().collect();
-        let buffers: Vec<_> = inbound.inbox.buffers().collect();
-        // SAFETY: the buffers are registered, and nothing reads one before its completion.
-        unsafe { hca.receive(&buffers) }.map_err(|errno| refused("post receives", errno))?;
         Ok(Self {
             hca,
             place: place.clone(),
@@ -83,7 +101,12 @@ impl Adapter {
             posted: 0,
             room,
             owners: BTreeMap::new(),
-            _events: poller.watch(events, token)?,
+            granted: 0,
+            down_since: None,
+            _events: [
+                poller.watch(completions, COMPLETION_TOKEN)?,
+                poller.watch(events, PORT_TOKEN)?,
+            ],
         })
     }
 

@@ -1,9 +1,9 @@
 //! Sends frames over a connection's first rail, and takes the completions of every port.
 
-use super::queue::Work;
-use super::state::{Rail, Stage, Verbs, WorkId};
+use super::queue::{LONGEST_INLINE, Work};
+use super::state::{Connection, Rail, Stage, Verbs, WorkId};
 use super::table::{BATCH, Sge, WcStatus, WorkCompletion, WorkRequest};
-use crate::base::{Error, ErrorKind, PeerId, RawSpan};
+use crate::base::{PeerId, RawSpan};
 use crate::transport::frames::cleared;
 use crate::transport::{Fill, Frames, Sink, Verdict};
 use crate::wire::frame::Head;
@@ -12,7 +12,6 @@ use zerocopy::{FromBytes, IntoBytes};
 
 const HEADER_BYTES: usize = size_of::<FrameHeader>();
 pub const LONGEST_PAYLOAD: usize = BUFFER_BYTES - HEADER_BYTES;
-const LONGEST_INLINE: usize = 256;
 /// One peer's frames may hold so many of the port's send buffers.
 const MOST_BORROWED: usize = 32;
 
@@ -28,12 +27,14 @@ type Deliver<'a> = &'a mut dyn FnMut(PeerId, Head, RawSpan) -> Verdict;
 
 impl Frames for Verbs {
     fn send(&mut self, peer: PeerId, length: usize, fill: Fill) -> bool {
-        self.post_frame(peer, length, fill).is_some()
+        length <= LONGEST_PAYLOAD
+            && self.has_room(peer, 0)
+            && self.post_frame(peer.index(), length, Some(fill)).is_some()
     }
 
     fn stream(&mut self, peer: PeerId, most: usize, fill: Fill) -> usize {
         let length = most.min(LONGEST_PAYLOAD);
-        self.post_frame(peer, length, &mut cleared(fill)).map_or(0, |()| length)
+        if self.send(peer, length, &mut cleared(fill)) { length } else { 0 }
     }
 
     fn has_room(&mut self, peer: PeerId, length: usize) -> bool {
@@ -41,29 +42,51 @@ impl Frames for Verbs {
         let Rail { adapter, frames: Some(queue), .. } = &connection.rails[0] else { return false };
         let adapter = &self.adapters[*adapter];
         let most = if adapter.is_scarce() { 1 } else { MOST_BORROWED };
-        queue.has_room(adapter) && queue.borrowed + length / LONGEST_PAYLOAD < most
+        queue.has_room(adapter)
+            && connection.credits.allow(queue.count)
+            && queue.borrowed + length / LONGEST_PAYLOAD < most
     }
 }
 
 impl Verbs {
-    fn post_frame(&mut self, peer: PeerId, length: usize, fill: Fill) -> Option<()> {
-        if length > LONGEST_PAYLOAD || !self.has_room(peer, 0) {
-            return None;
-        }
-        let rail = &mut self.connections[peer.index()].as_mut()?.rails[0];
+    /// Sends an empty frame, which needs no credit, and returns whether there was room. It is
+    /// signalled, and brings the peer its credits.
+    pub(super) fn signal(&mut self, index: usize) -> bool {
+        let connection = self.connections.get(index).filter(|it| it.stage == Stage::Up);
+        let Some(Rail { adapter, frames: Some(queue), .. }) = connection.map(|it| &it.rails[0])
+        else {
+            return true;
+        };
+        queue.has_room(&self.adapters[*adapter]) && self.post_frame(index, 0, None).is_some()
+    }
+
+    /// There must be room.
+    #[inline(always)]
+    fn post_frame(&mut self, index: usize, length: usize, fill: Option<Fill>) -> Option<()> {
+        let Connection { rails, credits, .. } = self.connections.get_mut(index)?;
+        let rail = &mut rails[0];
         let (queue, adapter) = (rail.frames.as_mut()?, &mut self.adapters[rail.adapter]);
-        let (length, mut inline) = (HEADER_BYTES + length, [0; LONGEST_INLINE]);
+        let length = HEADER_BYTES + length;
         let is_inline = length <= LONGEST_INLINE.min(queue.pair.plan.longest_inline as usize);
         let buffer = if is_inline { None } else { Some(adapter.borrow()?) };
-        // SAFETY: the buffer came from the port's spare list, so no work request uses it.
-        let bytes =
-            buffer.map_or_else(|| &mut inline[..length], |it| unsafe { bytes_of(it, length) });
+        let bytes = match buffer {
+            // SAFETY: the buffer came from the port's spare list, so no work request uses it.
+            Some(buffer) => unsafe { bytes_of(buffer, length) },
+            None => &mut queue.inline_place()[..length],
+        };
         let (front, payload) = bytes.split_at_mut(HEADER_BYTES);
-        let Some(Head { kind, words }) = fill(payload) else {
+        let Some(Head { kind, words }) =
+            fill.map_or(Some(Head { kind: SIGNALLED, words: [0; 2] }), |fill| fill(payload))
+        else {
             adapter.spare.extend(buffer);
             return None;
         };
-        let header = FrameHeader { words: words.map(Into::into), kind, reserved: [0; 7] };
+        let header = FrameHeader {
+            words: words.map(Into::into),
+            kind,
+            reserved: [0; 3],
+            taken: credits.announce().into(),
+        };
         front.copy_from_slice(header.as_bytes());
         let (address, key) = (bytes.as_ptr() as u64, buffer.map_or(0, |buffer| buffer.key));
         let local = Sge { address, length: length as u32, key };
@@ -71,22 +94,9 @@ impl Verbs {
         let request = WorkRequest { local, is_inline, is_signalled, ..WorkRequest::default() };
         // SAFETY: inline bytes are copied during the call, and any others are in the work's buffer.
         if let Err(errno) = unsafe { queue.post(adapter, Work { request, buffer, part: None }) } {
-            // The data has been taken, so the frame is lost with its connection.
-            let how = format!("is gone: a send was refused: {errno}");
-            self.fail(peer.index(), ErrorKind::PeerLost, how);
+            self.fail(index, format_args!("a send was refused: {errno}"));
         }
         Some(())
-    }
-
-    /// Breaks a connection, whose peer the next poll reports lost.
-    #[cold]
-    fn fail(&mut self, index: usize, kind: ErrorKind, how: impl std::fmt::Display) {
-        let Some(connection) = &mut self.connections[index] else { return };
-        self.up -= usize::from(connection.stage == Stage::Up);
-        if std::mem::replace(&mut connection.stage, Stage::Broken) != Stage::Broken {
-            let cause = Error::new(kind, format_args!("{} {how}", connection.remote.name));
-            self.failures.insert(connection.peer, cause);
-        }
     }
 
     pub(super) fn poll_adapters(&mut self, sink: &mut dyn Sink) -> bool {
@@ -101,6 +111,14 @@ impl Verbs {
         }
         if worked && !self.backlogged.is_empty() {
             self.post_backlog();
+        }
+        if !self.owing.is_empty() {
+            let mut owing = std::mem::take(&mut self.owing);
+            owing.retain(|&index| {
+                self.connections.get(index).is_some_and(|it| it.credits.are_owed())
+                    && !self.signal(index)
+            });
+            self.owing = owing;
         }
         worked
     }
@@ -118,7 +136,7 @@ impl Verbs {
         }
         let (mut used, mut count) = ([Sge::default(); BATCH], 0);
         for completion in completions {
-            match self.adapters[at].inbound.inbox.buffer_at(completion.id) {
+            match self.adapters[at].inbound.buffer_at(completion.id) {
                 Some(buffer) => {
                     self.deliver(at, completion, buffer, sink);
                     (used[count], count) = (buffer, count + 1);
@@ -131,45 +149,38 @@ impl Verbs {
         posted.is_ok() || self.fail_adapter(at, "it takes no more receives")
     }
 
-    /// Breaks the connections that use a port, and returns whether there were any.
-    #[cold]
-    fn fail_adapter(&mut self, at: usize, why: &str) -> bool {
-        let (port, before) = (self.adapters[at].place.port.clone(), self.failures.len());
-        for index in 0..self.connections.len() {
-            let mut rails = self.connections[index].iter().flat_map(|it| &it.rails);
-            if rails.any(|rail| rail.adapter == at) {
-                self.fail(index, ErrorKind::PeerLost, format_args!("is gone with {port}: {why}"));
-            }
-        }
-        self.failures.len() > before
-    }
-
     #[inline(always)]
     fn deliver(&mut self, at: usize, completion: &WorkCompletion, buffer: Sge, sink: Deliver) {
         let Some(&index) = self.adapters[at].owners.get(&completion.pair) else { return };
-        let Some(connection) = &self.connections[index] else { return };
+        let Some(connection) = self.connections.get_mut(index) else { return };
         // SAFETY: the completion gave the buffer back, and it is posted again only after this call.
         let bytes = unsafe { bytes_of(buffer, completion.length as usize) };
         let verdict = match FrameHeader::ref_from_prefix(bytes) {
             // Its pair has been halted.
-            _ if completion.ending == WcStatus::Denied => return,
-            Ok((header, _)) if header.kind == SIGNALLED => return,
+            _ if completion.ending == WcStatus::Flushed => return,
             Ok((header, payload)) => {
+                connection.credits.receive(header.taken.get());
+                if connection.credits.are_owed() && !self.owing.contains(&index) {
+                    self.owing.push(index);
+                }
                 let head = Head { kind: header.kind, words: header.words.map(u64::from) };
-                sink(connection.peer, head, payload.into())
+                match head.kind {
+                    SIGNALLED => return,
+                    _ => sink(connection.peer, head, payload.into()),
+                }
             }
             Err(_) => Verdict::Reject("a frame that does not fit"),
         };
         if let Verdict::Reject(what) = verdict {
             self.adapters[at].owners.remove(&completion.pair);
-            self.fail(index, ErrorKind::Protocol, format_args!("was cut off: it sent {what}"));
+            self.cut_off(index, what);
         }
     }
 
     #[inline(always)]
     fn retire(&mut self, at: usize, completion: &WorkCompletion) {
         let WorkId { index, serial, is_bulk } = WorkId::from_bits(completion.id);
-        let connection = self.connections.get_mut(index).and_then(Option::as_mut);
+        let connection = self.connections.get_mut(index);
         let Some(connection) = connection.filter(|it| it.serial == serial) else { return };
         let Some(number) = connection.rails.iter().position(|rail| rail.adapter == at) else {
             return;
@@ -179,16 +190,20 @@ impl Verbs {
         else {
             return;
         };
-        queue.retire(&mut self.adapters[at], completion.ending);
+        // A frame that may not have arrived stays, to be sent another way.
+        if is_bulk || completion.ending == WcStatus::Done {
+            queue.retire(&mut self.adapters[at], completion.ending);
+        }
         if connection.stage == Stage::WiringUp {
             self.end_trial(index, number, completion);
-        } else if is_bulk && completion.ending == WcStatus::Denied {
-            // A stale key has that effect. Frames still work, and carry everything from now on.
+        } else if is_bulk && matches!(completion.ending, WcStatus::Denied | WcStatus::Flushed) {
+            // A stale key of either side's has that effect. Frames still work, and carry everything from now on.
             connection.is_rdma_in_error = true;
         } else if completion.ending != WcStatus::Done {
-            let status = self.adapters[at].hca.status_text(completion.status);
-            let how = format!("is gone: its connection has failed: {status}");
-            self.fail(index, ErrorKind::PeerLost, how);
+            let adapter = &self.adapters[at];
+            let why =
+                format!("{}: {}", adapter.place.port, adapter.hca.status_text(completion.status));
+            self.fail(index, why);
         }
     }
 }

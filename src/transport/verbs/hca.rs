@@ -1,8 +1,8 @@
 //! The plugin's handles, each destroyed after all that was made from it.
 
 use super::table::{
-    BATCH, Handle, Keys, Limits, Memory, Path, QueuePairPlan, Sge, Table, VERSION, WorkCompletion,
-    WorkRequest,
+    BATCH, Handle, Keys, Limits, Memory, Path, QueuePairPlan, RELAXED_ORDERING, REMOTE_ATOMIC,
+    REMOTE_WRITE, Sge, Table, VERSION, WorkCompletion, WorkRequest,
 };
 use crate::base::{Error, ErrorKind};
 use crate::sys::rdma::Port;
@@ -115,10 +115,14 @@ pub struct QueuePair {
 
 impl Hca {
     /// Opens a port with no more completions and receives than `most` has, and also gives the
-    /// descriptor that `arm` makes readable.
-    pub fn open(table: &'static Table, port: &Port, most: Limits) -> Result<(Arc<Self>, OwnedFd)> {
+    /// descriptor that `arm` makes readable and that of the asynchronous events.
+    pub fn open(
+        table: &'static Table,
+        port: &Port,
+        most: Limits,
+    ) -> Result<(Arc<Self>, [OwnedFd; 2])> {
         let name = CString::new(&*port.device).map_err(|_| Errno::NODEV)?;
-        let (mut limits, mut handle, mut file) = (Limits::default(), null_mut(), -1);
+        let (mut limits, mut handle, mut files) = (Limits::default(), null_mut(), [-1; 2]);
         // SAFETY: each call gets what the table asks for, and the HCA keeps the descriptor open.
         set_up(|| unsafe {
             checked((table.open)(name.as_ptr(), port.number, &mut limits, &mut handle))?;
@@ -126,21 +130,36 @@ impl Hca {
             limits.receives = limits.receives.min(most.receives);
             let (polling, posting) = Default::default();
             let hca = Arc::new(Self { table, handle: Owned(handle), limits, polling, posting });
-            checked((table.equip)(handle, limits.completions, limits.receives, &mut file))?;
-            let file = BorrowedFd::borrow_raw(file);
-            rustix::io::ioctl_fionbio(file, true)?;
-            Ok((hca, rustix::io::fcntl_dupfd_cloexec(file, 0)?))
+            checked((table.equip)(handle, limits.completions, limits.receives, &mut files))?;
+            let [completions, events] =
+                files.map(|file| BorrowedFd::borrow_raw(file)).map(|file| {
+                    rustix::io::ioctl_fionbio(file, true)?;
+                    rustix::io::fcntl_dupfd_cloexec(file, 0)
+                });
+            Ok((hca, [completions?, events?]))
         })
     }
 
+    /// Relaxed ordering lets the PCIe bus reorder the HCA's writes, which some hosts need for full
+    /// speed. A completion still follows its data, so it suits all memory but what peers write unannounced.
+    ///
     /// # Safety
     /// While the result lasts, HCAs may use the memory as `access` allows.
     pub unsafe fn register(self: &Arc<Self>, memory: Memory, access: u32) -> Result<MemoryRegion> {
         let (mut keys, mut handle) = (Keys::default(), null_mut());
         // SAFETY: the handle is live, and the caller has exposed the memory with this access.
-        checked(thread::without_signals(|| unsafe {
-            (self.table.register)(self.handle.0, &memory, access, &mut keys, &mut handle)
-        }))?;
+        let mut register = |access| {
+            checked(thread::without_signals(|| unsafe {
+                (self.table.register)(self.handle.0, &memory, access, &mut keys, &mut handle)
+            }))
+        };
+        let relaxed =
+            if access & (REMOTE_WRITE | REMOTE_ATOMIC) == 0 { RELAXED_ORDERING } else { 0 };
+        match register(access | relaxed) {
+            // libibverbs knows the flag from version 28 on.
+            Err(Errno::INVAL) if relaxed != 0 => register(access)?,
+            registered => registered?,
+        }
         Ok(MemoryRegion { hca: self.clone(), handle: Owned(handle), keys })
     }
 
@@ -167,6 +186,11 @@ impl Hca {
     pub fn arm(&self) -> Result<()> {
         // SAFETY: `open` has equipped the HCA, whose handle lasts as long as `self`.
         checked(unsafe { (self.table.arm)(self.handle.0) })
+    }
+
+    pub fn discard_events(&self) {
+        // SAFETY: the handle lasts as long as `self`, and `open` has made the reads non-blocking.
+        unsafe { (self.table.discard_events)(self.handle.0) }
     }
 
     pub fn create_pair(self: &Arc<Self>, mut plan: QueuePairPlan) -> Result<QueuePair> {

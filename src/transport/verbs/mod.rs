@@ -7,7 +7,9 @@
 
 mod adapter;
 mod cache;
+mod credits;
 mod delivery;
+mod failure;
 mod frames;
 mod hca;
 mod inbound;

@@ -1,6 +1,6 @@
 //! Which ports a worker uses, and with which address and partition.
 
-use super::hca;
+use super::{adapter, hca};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::device_list::DeviceList;
 use crate::sys::devices::{self, Device, DeviceKind};
@@ -13,12 +13,16 @@ use std::cmp::Reverse;
 /// Of ports that are equally good, a worker that names none uses so many.
 const USUAL_PORTS: usize = 2;
 
+/// Sites commonly make this class lossless on RoCE v2: DSCP 26, with congestion marks allowed.
+const USUAL_TRAFFIC_CLASS: u8 = 106;
+
 #[derive(Clone)]
 pub struct Place {
     pub port: Port,
     pub is_ethernet: bool,
     pub gid: Gid,
     pub partition_index: u16,
+    pub traffic_class: u8,
 }
 
 /// A port, and how it would be used or why it cannot be.
@@ -48,11 +52,19 @@ fn place_of(port: &Port, options: &RdmaOptions) -> Result<Place> {
         None => ((0..=last).filter_map(|index| port.gid(index)).max_by_key(merit))
             .ok_or_else(|| unusable("it has no GID in this network namespace")),
     }?;
-    let partition_index = options.partition_key.map_or(Ok(0), |key| {
-        port.partition_index(key)
-            .ok_or_else(|| unfit(format!("TAGWIRE_PKEY is {key:#x}, and it is not a member")))
-    })?;
-    Ok(Place { port: port.clone(), is_ethernet, gid, partition_index })
+    let partition_index = match (port.partition_index(options.partition_key), options.partition_key)
+    {
+        (None, Some(key)) => {
+            Err(unfit(format!("TAGWIRE_PKEY is {key:#x}, and it is not a member")))
+        }
+        (index, _) => Ok(index.unwrap_or(0)),
+    }?;
+    let usual = || {
+        (is_ethernet && gid.is_routable)
+            .then(|| port.traffic_class().unwrap_or(USUAL_TRAFFIC_CLASS))
+    };
+    let traffic_class = options.traffic_class.or_else(usual).unwrap_or(0);
+    Ok(Place { port: port.clone(), is_ethernet, gid, partition_index, traffic_class })
 }
 
 /// Lists every port, with the fastest and then the nearest first.
@@ -80,7 +92,8 @@ pub fn rows(options: &Options) -> Vec<TransportInfo> {
         return vec![TransportInfo::new(options, "verbs", "no device", obstacle)];
     }
     let row = |Survey { device, port, place, .. }| {
-        let obstacle = || place.err().map(|error| error.to_string());
+        let obstacle =
+            || place.and_then(|place| adapter::probe(&place)).err().map(|it| it.to_string());
         let name = format!("port {} of {device}", port.number);
         let row = TransportInfo::new(options, "verbs", name, obstacle);
         TransportInfo { port: Some(port.to_string()), ..row }
@@ -151,8 +164,13 @@ mod tests {
             let port = Port { device: "mlx5".into(), number: index as u8, folder: "".into() };
             let value = Ipv6Addr::new(0xfe80, 0, 0, index as u16 % subnets, 0, 0, 0, index as u16);
             let gid = Gid { index: 0, value, is_routable: false };
-            let place =
-                Ok(Place { port: port.clone(), is_ethernet: false, gid, partition_index: 0 });
+            let place = Ok(Place {
+                port: port.clone(),
+                is_ethernet: false,
+                gid,
+                partition_index: 0,
+                traffic_class: 0,
+            });
             let device = Device {
                 name: port.device.clone(),
                 kind: DeviceKind::Rdma,

@@ -3,12 +3,17 @@
 use super::adapter::Adapter;
 use super::hca::QueuePair;
 use super::request::RequestPart;
-use super::table::{QueuePairPlan, Sge, WcStatus, WorkRequest};
+use super::table::{Opcode, QueuePairPlan, Sge, WcStatus, WorkRequest};
+use crate::wire::frame::Head;
+use crate::wire::verbs::{FrameHeader, SIGNALLED};
 use rustix::io::Result;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use zerocopy::FromBytes;
 
 const DEPTH: usize = 64;
+pub const LONGEST_INLINE: usize = 256;
 /// Of inline sends, one in so many is signalled.
 const SIGNAL_PERIOD: usize = 16;
 
@@ -22,6 +27,7 @@ pub struct Work {
 }
 
 struct Outstanding {
+    local: Sge,
     is_signalled: bool,
     buffer: Option<Sge>,
     part: Option<RequestPart>,
@@ -33,6 +39,14 @@ pub struct SendQueue {
     /// All its work requests have this id.
     pub id: u64,
     posted: VecDeque<Outstanding>,
+    /// So many work requests have ever been posted.
+    pub count: u64,
+    /// Inline frames are written here, by their number, and so are at hand until they are acknowledged.
+    inline: Vec<[u8; LONGEST_INLINE]>,
+    /// The peer may send so many frames ahead on this pair.
+    pub granted: u16,
+    /// Whether the peer's HCA has refused a key, and so has carried out nothing since.
+    was_denied: bool,
     signalled: usize,
     pub unsignalled: usize,
     pub borrowed: usize,
@@ -49,7 +63,18 @@ impl SendQueue {
             inline.iter().map(|&longest_inline| QueuePairPlan { longest_inline, ..plan });
         let pair = made.find_map(|plan| adapter.hca.create_pair(plan).ok());
         let pair = pair.map_or_else(|| adapter.hca.create_pair(plan), Ok)?.into();
-        Ok(Self { pair, id, posted: VecDeque::new(), signalled: 0, unsignalled: 0, borrowed: 0 })
+        Ok(Self {
+            pair,
+            id,
+            posted: VecDeque::new(),
+            count: 0,
+            inline: Vec::new(),
+            granted: 0,
+            was_denied: false,
+            signalled: 0,
+            unsignalled: 0,
+            borrowed: 0,
+        })
     }
 
     pub fn is_idle(&self) -> bool {
@@ -64,6 +89,34 @@ impl SendQueue {
         self.posted.len() < DEPTH && adapter.posted < share
     }
 
+    /// Gives the place for the next frame, if that is to be inline. There must be room.
+    #[inline(always)]
+    pub fn inline_place(&mut self) -> &mut [u8] {
+        if self.inline.is_empty() {
+            self.inline = vec![[0; LONGEST_INLINE]; DEPTH];
+        }
+        &mut self.inline[self.count as usize % DEPTH]
+    }
+
+    /// Of a pair for frames: how many were acknowledged, and each later one with its number.
+    pub fn unacknowledged(&self) -> (u64, Vec<(u64, Head, Vec<u8>)>) {
+        let first = self.count - self.posted.len() as u64;
+        let frames =
+            (first..).zip(&self.posted).filter_map(|(number, Outstanding { local, .. })| {
+                // SAFETY: the frame is in its inline place or its buffer, which nothing writes until it is retired.
+                let bytes = unsafe {
+                    std::slice::from_raw_parts(local.address as *const u8, local.length as usize)
+                };
+                let (FrameHeader { words, kind, .. }, payload) =
+                    FrameHeader::read_from_prefix(bytes).ok()?;
+                (kind != SIGNALLED)
+                    .then(|| (number, Head { kind, words: words.map(u64::from) }, payload.into()))
+            });
+        (first, frames.collect())
+    }
+
+    /// A frame that is refused is kept as if it were posted.
+    ///
     /// There must be room. A request that holds a buffer is signalled, so that the buffer soon comes back.
     ///
     /// # Safety
@@ -79,23 +132,32 @@ impl SendQueue {
         let request = WorkRequest { id: self.id, is_signalled, ..request };
         // SAFETY: the buffer or the part keeps the bytes valid, and stays in `posted` until the
         // completion.
-        if let Err(errno) = unsafe { self.pair.post(&request) } {
+        let posted = unsafe { self.pair.post(&request) };
+        if posted.is_err() && request.opcode != Opcode::Send {
             // Earlier parts of one request may be using the buffer.
             adapter.spare.extend(buffer.filter(|_| part.is_none() || self.is_idle()));
-            return Err(errno);
+            return posted;
+        } else if let (Opcode::Add | Opcode::CompareSwap, Some(part)) = (request.opcode, &part) {
+            part.request.may_have_run.store(!self.was_denied, Relaxed);
         }
+        self.count += 1;
         self.signalled += usize::from(is_signalled);
         self.unsignalled = if is_signalled { 0 } else { self.unsignalled + 1 };
         self.borrowed += usize::from(buffer.is_some());
         adapter.posted += 1;
-        self.posted.push_back(Outstanding { is_signalled, buffer, part });
-        Ok(())
+        self.posted.push_back(Outstanding { local: request.local, is_signalled, buffer, part });
+        posted
     }
 
     /// Takes one completion, which stands for the unsignalled work before it too.
     #[inline(always)]
     pub fn retire(&mut self, adapter: &mut Adapter, ending: WcStatus) {
-        while let Some(Outstanding { is_signalled, buffer, part }) = self.posted.pop_front() {
+        if ending == WcStatus::Denied {
+            self.was_denied = true;
+            let parts = self.posted.iter().flat_map(|posted| &posted.part);
+            parts.for_each(|part| part.request.may_have_run.store(false, Relaxed));
+        }
+        while let Some(Outstanding { is_signalled, buffer, part, .. }) = self.posted.pop_front() {
             if let Some(part) = part.filter(|_| ending == WcStatus::Done) {
                 part.finish(buffer);
             }
@@ -113,6 +175,7 @@ impl SendQueue {
         adapter.owners.remove(&self.pair.plan.number);
         drop(self.pair);
         adapter.posted -= self.posted.len();
+        adapter.granted -= u32::from(self.granted);
         adapter.spare.extend(self.posted.into_iter().filter_map(|posted| posted.buffer));
     }
 }

@@ -114,7 +114,7 @@ impl RemoteMemory<Area> for Verbs {
     fn register_region(&mut self, area: &Area, rights: Rights) -> Option<(Rkey, Registration)> {
         let run = area.run().filter(|_| area.takes_direct_copies())?;
         let are_global = self.adapters.iter().all(|it| it.hca.limits.has_global_atomics);
-        let reads_back = self.adapters.len() > 1 || run.allocation.is_some();
+        let reads_back = !self.has_one_way_in || run.allocation.is_some();
         let to_write = if reads_back { Rights::WRITE | Rights::READ } else { Rights::WRITE };
         let takes_atomics = are_global && run.allocation.is_none();
         let grant = |needed, flags| if rights.contains(needed) { flags } else { 0 };
@@ -204,7 +204,7 @@ impl Verbs {
         operation: &Operation,
         local: Option<Run>,
     ) -> Option<PostStatus> {
-        let rail = &mut self.connections[peer.index()].as_mut()?.rails[0];
+        let rail = &mut self.connections.get_mut(peer.index())?.rails[0];
         let adapter = &mut self.adapters[rail.adapter];
         let Some(buffer) = rail.waiting.is_empty().then(|| adapter.borrow()).flatten() else {
             // With no buffer left, nothing of this peer's may be under way to bring one back.
@@ -241,7 +241,7 @@ impl Verbs {
                 false => self.cache.keep(&self.adapters, local),
             }
         }?;
-        let rails = &mut self.connections[peer.index()].as_mut()?.rails;
+        let rails = &mut self.connections.get_mut(peer.index())?.rails;
         let limits = self.adapters.iter().map(|it| it.hca.limits.longest_message as usize);
         let longest = limits.min()?.clamp(SHORTEST_STRIPE, 1 << 30);
         let (request, mut address) = (RdmaRequest::new(Some(memory.clone())), local.start);
@@ -274,7 +274,7 @@ impl Verbs {
 
     /// Posts a connection's waiting work, as far as there is room.
     fn post_waiting(&mut self, index: usize) {
-        let Some(Some(connection)) = self.connections.get_mut(index) else { return };
+        let Some(connection) = self.connections.get_mut(index) else { return };
         for rail in &mut connection.rails {
             let adapter = &mut self.adapters[rail.adapter];
             while (connection.is_rdma_in_error || rail.bulk.has_room(adapter))

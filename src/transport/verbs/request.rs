@@ -5,19 +5,26 @@ use super::table::Sge;
 use crate::memory::{Refused, Run};
 use crate::transport::RemoteCompletion;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 /// A request ends when its last part is dropped, and fails unless each was finished.
 pub struct RdmaRequest {
     pub completion: RemoteCompletion,
     /// The worker's lock orders the accesses to this, so they are relaxed.
     unfinished: AtomicUsize,
+    /// Whether it is an atomic that has been posted, and that the peer has not refused.
+    pub may_have_run: AtomicBool,
     memory: Option<Arc<Registered>>,
 }
 
 impl RdmaRequest {
     pub fn new(memory: Option<Arc<Registered>>) -> Arc<Self> {
-        Arc::new(Self { completion: RemoteCompletion::default(), unfinished: 0.into(), memory })
+        Arc::new(Self {
+            completion: RemoteCompletion::default(),
+            unfinished: 0.into(),
+            may_have_run: false.into(),
+            memory,
+        })
     }
 
     pub fn part(self: &Arc<Self>, delivery: Option<Run>) -> RequestPart {
@@ -29,7 +36,11 @@ impl RdmaRequest {
 impl Drop for RdmaRequest {
     fn drop(&mut self) {
         self.memory = None;
-        self.completion.end(if *self.unfinished.get_mut() == 0 { Ok(()) } else { Err(Refused) });
+        match (*self.unfinished.get_mut(), *self.may_have_run.get_mut()) {
+            (0, _) => self.completion.end(Ok(())),
+            (_, false) => self.completion.end(Err(Refused)),
+            (_, true) => self.completion.end_in_doubt(),
+        }
     }
 }
 

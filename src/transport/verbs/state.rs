@@ -2,10 +2,12 @@
 
 use super::adapter::Adapter;
 use super::cache::RegistrationCache;
+use super::credits::Credits;
 use super::delivery::{Posted, Remote};
+use super::failure::History;
 use super::ports::Place;
 use super::queue::{SendQueue, Work};
-use crate::base::{Error, PeerId};
+use crate::base::{Error, PeerId, PeerMap};
 use crate::sys::log::Log;
 use crate::sys::poller::Poller;
 use crate::transport::{RdmaOptions, WireupEvent};
@@ -13,14 +15,17 @@ use crate::wire::verbs::PortOffer;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-/// The token of every port's descriptor, whose events only end a sleep.
-pub const EVENT_TOKEN: u64 = 0;
+/// The tokens of every port's descriptors. A completion's event only ends a sleep.
+pub const COMPLETION_TOKEN: u64 = 0;
+pub const PORT_TOKEN: u64 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
     WiringUp,
     Up,
-    /// It has failed, and the next poll reports its peer lost.
+    /// It has failed, and keeps its unacknowledged frames for another path.
+    Failed,
+    /// It is ending, and the next poll reports its peer lost.
     Broken,
 }
 
@@ -48,6 +53,7 @@ pub struct Connection {
     pub serial: u16,
     /// Once a queue pair for RDMA has failed, frames carry everything.
     pub is_rdma_in_error: bool,
+    pub credits: Credits,
     pub rails: Vec<Rail>,
     pub wireup: Option<Box<WireupState>>,
     pub remote: Arc<Remote>,
@@ -79,12 +85,19 @@ impl WorkId {
 
 pub struct Verbs {
     /// A peer's connection is at the peer's index.
-    pub connections: Vec<Option<Connection>>,
+    pub connections: PeerMap<Connection>,
     /// So many connections are up.
     pub up: usize,
     pub wiring_up: Vec<usize>,
     /// These connections have work requests that wait for room.
     pub backlogged: Vec<usize>,
+    /// These connections may owe credits, and have not sent them yet.
+    pub owing: Vec<usize>,
+    pub histories: BTreeMap<PeerId, History>,
+    /// Whether the next tick is to look at the ports' states.
+    pub has_port_events: bool,
+    /// Of a service: whether it and all its workers are sure to have the same single port.
+    pub has_one_way_in: bool,
     /// It tells a connection's completions from those of an earlier one at the same index.
     pub serial: u16,
     pub cache: RegistrationCache,
@@ -127,7 +140,7 @@ impl WireupState {
 impl Verbs {
     #[inline(always)]
     pub fn connection(&self, peer: PeerId) -> Option<&Connection> {
-        self.connections.get(peer.index())?.as_ref()
+        self.connections.get(peer.index())
     }
 
     #[inline(always)]

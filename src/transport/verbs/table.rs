@@ -6,7 +6,7 @@
 use std::ffi::{c_char, c_void};
 
 /// It changes whenever a layout here does.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
 pub type Errno = i32;
 pub type Handle = *mut c_void;
@@ -16,6 +16,7 @@ pub const LOCAL_WRITE: u32 = 1;
 pub const REMOTE_WRITE: u32 = 2;
 pub const REMOTE_READ: u32 = 4;
 pub const REMOTE_ATOMIC: u32 = 8;
+pub const RELAXED_ORDERING: u32 = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -98,8 +99,10 @@ pub struct WorkRequest {
 pub enum WcStatus {
     #[default]
     Done,
-    /// The peer's HCA refused its key, or work before it failed. It was not carried out.
+    /// The peer's HCA refused its key. Neither it nor any work behind it was carried out.
     Denied,
+    /// Its queue pair had stopped, which does not say whether it was carried out.
+    Flushed,
     Failed,
 }
 
@@ -148,8 +151,9 @@ pub struct Path {
 pub struct Table {
     pub version: u32,
     pub open: unsafe extern "C" fn(*const c_char, u8, &mut Limits, &mut Handle) -> Errno,
-    /// Makes the queues, with so many completions and receives. The descriptor stays the HCA's.
-    pub equip: unsafe extern "C" fn(Handle, u32, u32, &mut i32) -> Errno,
+    /// Makes the queues, with so many completions and receives. It gives the descriptors of the
+    /// completion events and of the asynchronous events, which stay the HCA's.
+    pub equip: unsafe extern "C" fn(Handle, u32, u32, &mut [i32; 2]) -> Errno,
     /// Its queue pairs and registrations must be destroyed first.
     pub close: unsafe extern "C" fn(Handle),
     pub register: unsafe extern "C" fn(Handle, &Memory, u32, &mut Keys, &mut Handle) -> Errno,
@@ -160,6 +164,8 @@ pub struct Table {
     pub poll: unsafe extern "C" fn(Handle, *mut WorkCompletion, usize) -> i32,
     /// Has the next completion make the descriptor readable.
     pub arm: unsafe extern "C" fn(Handle) -> Errno,
+    /// Reads and forgets the asynchronous events.
+    pub discard_events: unsafe extern "C" fn(Handle),
     pub create_pair: unsafe extern "C" fn(Handle, &mut QueuePairPlan, &mut Handle) -> Errno,
     pub connect: unsafe extern "C" fn(Handle, &Path) -> Errno,
     pub post: unsafe extern "C" fn(Handle, &WorkRequest) -> Errno,

@@ -5,21 +5,19 @@ use super::delivery::{Posted, Remote};
 use super::frames::LONGEST_PAYLOAD;
 use super::hca::refused;
 use super::ports;
-use super::state::{Connection, Rail, Stage, Verbs};
-use super::table::BATCH;
-use crate::base::{Error, PeerId, Result};
+use super::state::{Connection, PORT_TOKEN, Rail, Stage, Verbs};
+use crate::base::{Error, PeerId, PeerMap, Result};
 use crate::memory::{Area, cuda};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::exit::{Delivery, Wait};
 use crate::sys::locality::Locality;
 use crate::sys::log::Level;
-use crate::transport::{Activity, Contact, Costs, Description, Driver, Facts, Frames};
-use crate::transport::{Reaches, RemoteMemory, Setup, Sink, Transport, Verdict, Wireup};
+use crate::transport::{Activity, Contact, Costs, Description, Driver, Facts};
+use crate::transport::{Reaches, RemoteMemory, Setup, Sink, Transport, Verdict, Wireup, Withdrawn};
 use crate::wire::address::Address;
-use crate::wire::frame::Head;
-use crate::wire::verbs::{SIGNALLED, VerbsEntry};
+use crate::wire::verbs::VerbsEntry;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 const COSTS: Costs =
@@ -33,9 +31,13 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
         return Ok(None);
     }
     let is_named = !options.devices.wanted.is_empty();
-    let surveys = ports::survey(&options.devices, &options.rdma)?;
+    let mut surveys = ports::survey(&options.devices, &options.rdma)?;
     let locality = || Locality::find((!options.rdma.ignores_gpus).then(cuda::current_bus_id));
-    let places = ports::choose(&surveys, is_named, locality)?;
+    let chosen = options.rdma.chosen.as_deref();
+    let inherited = chosen.and_then(OnceLock::get);
+    surveys.retain(|it| inherited.is_none_or(|names| names.contains(&it.port.to_string())));
+    let places = ports::choose(&surveys, is_named || inherited.is_some(), locality)?;
+    chosen.map(|it| it.get_or_init(|| places.iter().map(|it| it.port.to_string()).collect()));
     if places.is_empty() {
         if let Some(ports::Survey { port, place: Err(why), .. }) = surveys.first() {
             let is_meant = is_named && options.list.allows("tcp");
@@ -47,10 +49,14 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
     let has = |is_ethernet| places.iter().any(|place| place.is_ethernet == is_ethernet).into();
     address.add(&VerbsEntry { has_infiniband: has(false), has_ethernet: has(true) });
     Ok(Some(Box::new(Verbs {
-        connections: Vec::new(),
+        connections: PeerMap::default(),
         up: 0,
         wiring_up: Vec::new(),
         backlogged: Vec::new(),
+        owing: Vec::new(),
+        histories: BTreeMap::new(),
+        has_port_events: false,
+        has_one_way_in: surveys.iter().filter(|it| it.place.is_ok()).count() == 1,
         serial: 0,
         cache: RegistrationCache::new(options.rdma.uses_userfaultfd, log.clone()),
         adapters: Vec::new(),
@@ -58,7 +64,7 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
         problem: None,
         wireup_events: VecDeque::new(),
         failures: BTreeMap::new(),
-        options: options.rdma,
+        options: options.rdma.clone(),
         poller,
         log,
     })))
@@ -67,42 +73,29 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
 impl Verbs {
     /// Delivers a peer's last frames, and reports it lost once no HCA touches memory on its behalf.
     fn end(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) {
-        let Some(connection) = self.connections.get_mut(peer.index()).and_then(Option::as_mut)
-        else {
+        let Some(connection) = self.connections.get_mut(peer.index()) else {
             return;
         };
         self.up -= usize::from(connection.stage == Stage::Up);
         (connection.stage, connection.wireup) = (Stage::Broken, None);
-        // The pairs are halted first, so that a receive that is half done gives its buffer back.
-        connection.rails.iter().flat_map(|rail| &rail.frames).for_each(|queue| queue.pair.halt());
-        if !connection.rails.is_empty() {
-            let most = self.adapters.iter().map(|it| it.hca.limits.completions).max().unwrap_or(0);
-            for _ in 0..=most as usize / BATCH {
-                if !self.poll_adapters(sink) {
-                    break;
-                }
-            }
-        }
-        let rails = self.connections[peer.index()].take().into_iter().flat_map(|it| it.rails);
-        rails.for_each(|rail| rail.destroy(&mut self.adapters));
-        self.wiring_up.retain(|&index| index != peer.index());
-        self.wireup_events.retain(|(other, _)| *other != peer);
-        self.failures.remove(&peer);
-        // The room that its work held comes back with no completion to tell of it.
-        self.post_backlog();
+        self.halt(peer, sink);
+        self.forget(peer);
+        self.histories.remove(&peer);
         sink.lost(peer, cause);
     }
 
     /// Whether a peer's HCA has acknowledged every frame. If not, a completion will come.
     fn is_acknowledged(&mut self, index: usize) -> bool {
-        let connection = self.connections.get(index).and_then(Option::as_ref);
-        let Some(connection) = connection.filter(|it| it.stage == Stage::Up) else { return true };
+        let Some(connection) = self.connections.get(index) else { return true };
+        if connection.stage != Stage::Up {
+            return connection.stage != Stage::Failed;
+        }
         let Rail { adapter, frames: Some(frames), .. } = &connection.rails[0] else { return true };
         // An exit that takes the completions does the waiting too.
         if frames.is_idle() || self.adapters[*adapter].inbound.is_discarding() {
             return true;
         } else if frames.unsignalled > 0 {
-            self.send(connection.peer, 0, &mut |_| Some(Head { kind: SIGNALLED, words: [0; 2] }));
+            self.signal(index);
         }
         false
     }
@@ -110,9 +103,9 @@ impl Verbs {
     /// Finds frames that a closing worker must still wait for, if there are any.
     fn unacknowledged(&mut self, began: u64) -> Option<Arc<Posted>> {
         let mut owed = None;
-        for index in 0..self.connections.len() {
+        for index in self.connections.indices() {
             if !self.is_acknowledged(index)
-                && let Some(Connection { remote, posted: Some(posted), .. }) = &self.connections[index]
+                && let Some(Connection { remote, posted: Some(posted), stage: Stage::Up, .. }) = self.connections.get(index)
                 && !(remote.is_gone)()
                 // A peer in this process may be waiting for this very thread.
                 && (clock::now() - began < 2 * SECOND || !posted.is_within_process())
@@ -121,6 +114,19 @@ impl Verbs {
             }
         }
         owed
+    }
+
+    /// Does the work of [`Wireup::drain`].
+    pub(super) fn await_delivery(&mut self) -> Vec<(PeerId, Withdrawn)> {
+        let (began, mut wait) = (clock::now(), Wait::default());
+        // A peer that is closing too waits for this side's receives, so its frames are dropped.
+        while let Some(posted) = self.unacknowledged(began) {
+            if !self.take_completions(&mut |_, _, _| Verdict::Continue) {
+                wait.pause(&*posted);
+            }
+        }
+        let peers: Vec<_> = self.connections.iter().map(|connection| connection.peer).collect();
+        peers.into_iter().filter_map(|peer| Some((peer, self.salvage(peer)?))).collect()
     }
 }
 
@@ -163,7 +169,8 @@ impl Transport for Verbs {
     }
 
     fn activity(&self) -> Activity {
-        let needs_polls = self.up | self.wiring_up.len() | self.failures.len() != 0;
+        let needs_polls =
+            self.up | self.wiring_up.len() | self.failures.len() | self.wireup_events.len() != 0;
         Activity { needs_polls, ..Activity::default() }
     }
 
@@ -176,10 +183,11 @@ impl Transport for Verbs {
         worked
     }
 
-    fn tick(&mut self, _events: &[u64], _sink: &mut dyn Sink) -> bool {
+    fn tick(&mut self, events: &[u64], _sink: &mut dyn Sink) -> bool {
         self.cache.tick();
         self.wiring_up.clone().into_iter().for_each(|index| self.conclude(index));
-        false
+        let has_events = std::mem::take(&mut self.has_port_events) || events.contains(&PORT_TOKEN);
+        self.watch_ports(has_events)
     }
 
     fn arm(&mut self, _is_blocked: bool) -> Result<()> {
@@ -188,25 +196,30 @@ impl Transport for Verbs {
     }
 
     fn longest_sleep(&self) -> u64 {
-        if self.wiring_up.is_empty() { u64::MAX } else { 100 * MILLISECOND }
+        let is_timing =
+            !self.wiring_up.is_empty() || self.adapters.iter().any(|it| it.down_since.is_some());
+        if is_timing { 100 * MILLISECOND } else { u64::MAX }
     }
 
     fn is_drained(&mut self, only: Option<PeerId>) -> bool {
-        let wanted = only.map_or(0..self.connections.len(), |it| it.index()..it.index() + 1);
-        // Each is asked, so that each has a completion coming.
-        wanted.filter(|&index| !self.is_acknowledged(index)).count() == 0
+        match only {
+            Some(peer) => self.is_acknowledged(peer.index()),
+            // Each is asked, so that each has a completion coming.
+            None => {
+                self.connections
+                    .indices()
+                    .into_iter()
+                    .filter(|&it| !self.is_acknowledged(it))
+                    .count()
+                    == 0
+            }
+        }
     }
 
     fn close(&mut self) {
-        let (began, mut wait) = (clock::now(), Wait::default());
-        // A peer that is closing too waits for this side's receives, so its frames are dropped.
-        while let Some(posted) = self.unacknowledged(began) {
-            if !self.take_completions(&mut |_, _, _| Verdict::Continue) {
-                wait.pause(&*posted);
-            }
+        for connection in std::mem::take(&mut self.connections).iter_mut() {
+            connection.rails.drain(..).for_each(|rail| rail.destroy(&mut self.adapters));
         }
-        let rails = self.connections.drain(..).flatten().flat_map(|connection| connection.rails);
-        rails.for_each(|rail| rail.destroy(&mut self.adapters));
         (self.up, self.wiring_up, self.backlogged) = Default::default();
         (self.failures, self.wireup_events) = Default::default();
     }

@@ -1,17 +1,20 @@
-//! The wire-up: the two sides connect their queue pairs, and keep those that pass a trial write.
+//! The wire-up: the two sides connect their queue pairs, and keep those that pass a trial read.
 
 use super::adapter::Adapter;
+use super::credits::{Credits, window_for};
 use super::delivery::{Posted, Remote};
 use super::hca::refused;
 use super::queue::{SendQueue, Work};
-use super::state::{Connection, EVENT_TOKEN, Rail, Stage, Verbs, WireupState, WorkId};
+use super::state::{Connection, Rail, Stage, Verbs, WireupState, WorkId};
 use super::table::{
-    Opcode, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, WcStatus, WorkCompletion,
+    Opcode, Path, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, Sge, WcStatus, WorkCompletion,
+    WorkRequest,
 };
 use crate::base::{PeerId, Result};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::host;
-use crate::transport::{Wireup, WireupEvent};
+use crate::sys::log::Level;
+use crate::transport::{Sink, Wireup, WireupEvent, Withdrawn};
 use crate::wire::verbs::{CONNECTED, HAS_NO_PORT, MOST_PORTS, OFFER, PROVEN, PortOffer, rails};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -28,7 +31,7 @@ impl Verbs {
     /// Ports are opened for the first peer that could use them, and then stay as they are.
     fn open_adapters(&mut self) {
         for place in std::mem::take(&mut self.unopened) {
-            match Adapter::open(&place, &self.poller, EVENT_TOKEN, &self.log) {
+            match Adapter::open(&place, &self.poller, &self.log) {
                 Ok(adapter) => self.adapters.push(adapter),
                 Err(error) => {
                     let error = error.within(&place.port);
@@ -45,11 +48,12 @@ impl Verbs {
         let atomic = if limits.has_global_atomics { REMOTE_ATOMIC } else { 0 };
         let id = |is_bulk| WorkId { index: peer.index(), serial: self.serial, is_bulk }.bits();
         let failed = |errno| refused("create a queue pair", errno).within(&place.port);
-        let frames =
+        let mut frames =
             SendQueue::new(adapter, id(false), REMOTE_READ, &INLINE_LENGTHS).map_err(failed)?;
         let bulk = SendQueue::new(adapter, id(true), REMOTE_READ | REMOTE_WRITE | atomic, &[])
             .map_err(failed)?;
         let marker = adapter.inbound.marker();
+        let window = window_for(limits.receives.saturating_sub(adapter.granted));
         let offer = PortOffer {
             gid: place.gid.value.octets(),
             pairs: [&frames, &bulk].map(|queue| queue.pair.plan.number.into()),
@@ -61,7 +65,10 @@ impl Verbs {
             needs_global_route: limits.needs_global_route.into(),
             marker_address: marker.address.into(),
             marker_key: marker.key.into(),
+            window: window.into(),
         };
+        frames.granted = window;
+        adapter.granted += u32::from(window);
         adapter.owners.insert(frames.pair.plan.number, peer.index());
         let waiting = Default::default();
         Ok((Rail { adapter: index, their_port: 0, frames: Some(frames), bulk, waiting }, offer))
@@ -73,7 +80,11 @@ impl Verbs {
         self.open_adapters();
         let (mut rails, mut wireup) = (Vec::new(), Box::<WireupState>::default());
         wireup.problem.clone_from(&self.problem);
-        for index in 0..self.adapters.len() {
+        let is_hopeless = self.histories.get(&peer).is_some_and(|history| history.is_hopeless());
+        if is_hopeless {
+            wireup.note_problem("its connections keep failing");
+        }
+        for index in (0..self.adapters.len()).filter(|_| !is_hopeless) {
             // An rkey's keys are in the order of the adapters, so none may be passed over.
             match self.make_rail(peer, index) {
                 Ok((rail, offer)) => {
@@ -91,20 +102,21 @@ impl Verbs {
             None => self.tell(peer, [OFFER, 0], wireup.offer.as_bytes()),
         }
         self.wiring_up.push(peer.index());
-        if self.connections.len() <= peer.index() {
-            self.connections.resize_with(peer.index() + 1, || None);
-        }
         let (serial, wireup) = (self.serial, Some(wireup));
-        self.connections[peer.index()] = Some(Connection {
-            peer,
-            stage: Stage::WiringUp,
-            serial,
-            is_rdma_in_error: false,
-            rails,
-            wireup,
-            remote: remote.into(),
-            posted: None,
-        });
+        self.connections.insert(
+            peer.index(),
+            Box::new(Connection {
+                peer,
+                stage: Stage::WiringUp,
+                serial,
+                is_rdma_in_error: false,
+                credits: Credits::default(),
+                rails,
+                wireup,
+                remote: remote.into(),
+                posted: None,
+            }),
+        );
     }
 }
 
@@ -113,13 +125,24 @@ impl Wireup for Verbs {
         self.wireup_events.pop_front()
     }
 
+    fn withdraw(&mut self, peer: PeerId, sink: &mut dyn Sink) -> Option<Withdrawn> {
+        self.fail(peer.index(), "the peer has left it");
+        self.connection(peer).filter(|connection| connection.stage == Stage::Failed)?;
+        self.halt(peer, sink);
+        self.salvage(peer)
+    }
+
+    fn drain(&mut self) -> Vec<(PeerId, Withdrawn)> {
+        self.await_delivery()
+    }
+
     fn receive(
         &mut self,
         peer: PeerId,
         [step, word]: [u64; 2],
         payload: &[u8],
     ) -> std::result::Result<(), &'static str> {
-        let connection = self.connections.get_mut(peer.index()).and_then(Option::as_mut);
+        let connection = self.connections.get_mut(peer.index());
         let wireup = connection.and_then(|it| it.wireup.as_mut()).filter(|it| it.heard + 1 == step);
         let wireup = wireup.ok_or("a wire-up message out of turn")?;
         wireup.heard = step;
@@ -149,7 +172,7 @@ impl Wireup for Verbs {
 impl Verbs {
     /// Keeps the rails that have a port of the peer's to go with, and connects their queue pairs.
     fn connect_rails(&mut self, peer: PeerId, theirs: &[PortOffer]) -> Option<()> {
-        let Connection { rails: made, wireup, .. } = self.connections[peer.index()].as_mut()?;
+        let Connection { rails: made, wireup, .. } = self.connections.get_mut(peer.index())?;
         let wireup = wireup.as_mut()?;
         let mut unused: Vec<_> = made.drain(..).map(Some).collect();
         for (index, (own, other)) in rails(&wireup.offer, theirs).into_iter().enumerate() {
@@ -167,12 +190,16 @@ impl Verbs {
                 reads: ours.reads.min(theirs.reads),
                 gid_index: place.gid.index,
                 service_level: self.options.service_level,
-                traffic_class: self.options.traffic_class,
+                traffic_class: place.traffic_class,
                 is_global: place.is_ethernet || is_routed || ours.gid[..8] != theirs.gid[..8],
             };
             let frames = rail.frames.as_ref()?.pair.connect(&path(0));
             match frames.and_then(|()| rail.bulk.pair.connect(&path(1))) {
-                Ok(()) => wireup.connected |= 1 << index,
+                // A trial on a port that is down would take seconds to fail.
+                Ok(()) => match place.port.obstacle() {
+                    Some(why) => wireup.note_problem(format_args!("{}: {why}", place.port)),
+                    None => wireup.connected |= 1 << index,
+                },
                 Err(errno) => {
                     wireup.note_problem(refused("connect a queue pair", errno).within(&place.port))
                 }
@@ -194,10 +221,11 @@ impl Verbs {
         Some(())
     }
 
-    /// Tries each rail with an empty write, which needs no key, and nothing of the peer's threads.
+    /// Tries each rail with a read, which needs nothing of the peer's threads. It fills a packet, since
+    /// a switch on the way may have a smaller MTU than both ports.
     fn start_trials(&mut self, peer: PeerId, theirs: u64) {
         let Some(Connection { rails, wireup: Some(wireup), .. }) =
-            &mut self.connections[peer.index()]
+            self.connections.get_mut(peer.index())
         else {
             return;
         };
@@ -205,9 +233,16 @@ impl Verbs {
             let adapter = &mut self.adapters[rail.adapter];
             let is_ready =
                 wireup.connected & theirs & 1 << index != 0 && rail.bulk.has_room(adapter);
-            let mut trial = Work::default();
-            trial.request.opcode = Opcode::Write;
-            // SAFETY: the write has no bytes, so the HCA touches no memory.
+            let (ours, other) = (wireup.offer[rail.adapter], wireup.their_offer[rail.their_port]);
+            let request = WorkRequest {
+                opcode: Opcode::Read,
+                local: Sge { length: 128 << ours.mtu.min(other.mtu), ..adapter.sink },
+                remote_address: other.marker_address.get(),
+                remote_key: other.marker_key.get(),
+                ..WorkRequest::default()
+            };
+            let trial = Work { request, ..Work::default() };
+            // SAFETY: the sink is registered and longer than any MTU, and nobody reads it.
             if is_ready && unsafe { rail.bulk.post(adapter, trial) }.is_ok() {
                 wireup.on_trial |= 1 << index;
             }
@@ -215,7 +250,7 @@ impl Verbs {
     }
 
     pub(super) fn end_trial(&mut self, index: usize, rail: usize, completion: &WorkCompletion) {
-        let Some(Connection { rails, wireup: Some(wireup), .. }) = &mut self.connections[index]
+        let Some(Connection { rails, wireup: Some(wireup), .. }) = self.connections.get_mut(index)
         else {
             return;
         };
@@ -233,7 +268,7 @@ impl Verbs {
 
     /// Tells of the trials once they are over, and decides once the peer has too.
     pub(super) fn conclude(&mut self, index: usize) {
-        let Some(connection) = &mut self.connections[index] else { return };
+        let Some(connection) = self.connections.get_mut(index) else { return };
         let Some(wireup) = connection.wireup.as_mut().filter(|it| it.heard >= CONNECTED) else {
             return;
         };
@@ -266,12 +301,20 @@ impl Verbs {
                 wireup.their_offer[*their_port],
                 self.log.clone(),
             ));
+            connection.credits.open(frames.granted, wireup.their_offer[*their_port].window.get());
+            let Adapter { inbound, granted, .. } = &self.adapters[*adapter];
+            if let Err(error) = inbound.provide(*granted) {
+                self.log.line(Level::Warn, error.within("peers share few receives"));
+            }
+            // The peer may have begun to send already.
+            self.owing.push(index);
             connection.stage = Stage::Up;
             self.up += 1;
             self.wireup_events.push_back((peer, WireupEvent::Connected));
         } else {
             let why = wireup.problem.unwrap_or("its trial failed at the peer".into());
-            self.connections[index] = None;
+            self.connections.remove(index);
+            self.histories.remove(&peer);
             self.wireup_events.push_back((peer, WireupEvent::Declined(why)));
         }
     }

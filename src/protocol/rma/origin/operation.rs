@@ -287,7 +287,10 @@ impl<B: Buffer, T> Operation<B, T> {
     pub fn poll_completion(&mut self) -> bool {
         let Some(completion) = &self.completion else { return true };
         let Some(copied) = completion.outcome() else { return false };
-        if copied.is_err() {
+        if completion.is_in_doubt() {
+            // To do it again might do it twice.
+            self.error = Some(ErrorKind::Unreachable);
+        } else if copied.is_err() {
             self.offload = Offload::Failed;
         } else if let Some(results) = &mut self.results {
             results.note_written(0..results.length());

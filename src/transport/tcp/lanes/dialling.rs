@@ -50,13 +50,17 @@ impl Tcp {
         if routes.len() < 2 {
             return;
         }
-        let planned = |(index, route)| {
-            Planned { route, number: (index == 0).then_some(0), has_worked: index == 0, tries: 0 }
+        let planned = |(index, route)| Planned {
+            route,
+            number: (index == 0).then_some(0),
+            has_worked: index == 0,
+            tries: 0,
         };
         let routes = routes.into_iter().enumerate().map(planned).collect();
         let (identity, name) = (address.identity, alias.unwrap_or(self.address.identity.id));
         let due_at = clock::now() + FIRST_PAUSE;
-        self.plans.insert(peer.index(), Plan { peer, identity, name, routes, last_number: 0, due_at });
+        self.plans
+            .insert(peer.index(), Plan { peer, identity, name, routes, last_number: 0, due_at });
         self.plans_due_at = self.plans_due_at.min(due_at);
     }
 
@@ -75,7 +79,8 @@ impl Tcp {
         let mut pause = 5 * SECOND;
         for planned in &mut plan.routes {
             let Some(link) = self.link(plan.peer) else { return };
-            let is_dialling = |number| self.lane_dials.values().any(|it| *it == (plan.peer, number));
+            let is_dialling =
+                |number| self.lane_dials.values().any(|it| *it == (plan.peer, number));
             if planned.number.is_some_and(|number| link.inbox.has_lane(number)) {
                 (planned.has_worked, planned.tries) = (true, 0);
                 continue;
@@ -90,7 +95,9 @@ impl Tcp {
             planned.number = Some(plan.last_number);
             let Route { attempt, is_striped } = &planned.route;
             let dialled = attempt.dial().ok().filter(|socket| shortage::can_spare(socket));
-            if let Some(Ok(mut handshake)) = dialled.map(|it| self.sockets.begin(it, Some(attempt.to))) {
+            if let Some(Ok(mut handshake)) =
+                dialled.map(|it| self.sockets.begin(it, Some(attempt.to)))
+            {
                 handshake.other = Some(plan.identity);
                 handshake.lane = plan.last_number | if *is_striped { STRIPED } else { 0 };
                 handshake.alias = Some(plan.name);
@@ -103,12 +110,13 @@ impl Tcp {
 
     /// Gives a link the lane of a handshake that is over.
     pub(in super::super) fn join_lane(&mut self, handshake: Handshake, sink: &mut dyn Sink) {
-        let Handshake { token, socket, other, lane, stage: Stage::Confirmed, .. } = handshake else {
+        let Handshake { token, socket, other, lane, stage: Stage::Confirmed, .. } = handshake
+        else {
             return;
         };
         let dialled = self.lane_dials.remove(&token).map(|it| it.0);
         let peer = dialled.or_else(|| sink.would_admit(&other?.id).ok()?);
-        let link = peer.and_then(|peer| self.links.get_mut(peer.index())?.as_mut());
+        let link = peer.and_then(|peer| self.links.get_mut(peer.index()));
         let number = lane & !STRIPED;
         // A failed lane lasts until both sides have given it up, and its successor may come sooner.
         let Some(link) = link.filter(|link| {

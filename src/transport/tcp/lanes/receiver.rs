@@ -80,7 +80,13 @@ impl Receiver {
     }
 
     pub fn add(&mut self, number: u32, socket: Arc<Watched>) {
-        self.lanes.push(Lane { number, socket, ahead: Vec::new(), open: 0..0, is_confirmed: false });
+        self.lanes.push(Lane {
+            number,
+            socket,
+            ahead: Vec::new(),
+            open: 0..0,
+            is_confirmed: false,
+        });
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = u32> {
@@ -122,7 +128,8 @@ impl Receiver {
         let got = lane.read((&mut run).into())?;
         run.truncate(got);
         run.shrink_to_fit();
-        if lane.open.start > self.position && self.held.get(&start).is_none_or(|it| it.len() < got) {
+        if lane.open.start > self.position && self.held.get(&start).is_none_or(|it| it.len() < got)
+        {
             self.held_bytes += got;
             self.held_bytes -= self.held.insert(start, run).map_or(0, |shorter| shorter.len());
         }
@@ -131,7 +138,8 @@ impl Receiver {
 
     fn take_held(&mut self, mut into: RawSpanMut) -> Option<usize> {
         while let Some(entry) = self.held.first_entry().filter(|it| *it.key() <= self.position) {
-            if let Some(rest @ [_, ..]) = entry.get().get((self.position - entry.key()) as usize..) {
+            if let Some(rest @ [_, ..]) = entry.get().get((self.position - entry.key()) as usize..)
+            {
                 let length = rest.len().min(into.len());
                 RawSpan::from(&rest[..length]).copy_to(into.part(0..length));
                 return Some(length);
@@ -144,7 +152,10 @@ impl Receiver {
     /// Takes all that a lane still has, and closes it.
     fn close(&mut self, index: usize, outbox: &Outbox) -> Result<()> {
         let ended = loop {
-            match self.open_segment(index, outbox).and_then(|is_open| Ok(is_open && self.hold(index)?)) {
+            match self
+                .open_segment(index, outbox)
+                .and_then(|is_open| Ok(is_open && self.hold(index)?))
+            {
                 Ok(true) => {}
                 other => break other,
             }
@@ -155,7 +166,11 @@ impl Receiver {
 
     /// Looks at each lane once. It gives the bytes that it read in order, or else `None` if it has
     /// read something else.
-    fn look(&mut self, outbox: &Outbox, mut into: RawSpanMut) -> std::result::Result<Option<usize>, (usize, Errno)> {
+    fn look(
+        &mut self,
+        outbox: &Outbox,
+        mut into: RawSpanMut,
+    ) -> std::result::Result<Option<usize>, (usize, Errno)> {
         let (count, mut out_of_order) = (self.lanes.len(), 0u32);
         for index in (self.current..self.current + count).map(|index| index % count) {
             if !self.open_segment(index, outbox).map_err(|errno| (index, errno))? {
@@ -164,7 +179,9 @@ impl Receiver {
             let lane = &mut self.lanes[index];
             if lane.open.start != self.position {
                 out_of_order |= 1 << index;
-            } else if let got @ 1.. = lane.read(into.part(0..into.len())).map_err(|errno| (index, errno))? {
+            } else if let got @ 1.. =
+                lane.read(into.part(0..into.len())).map_err(|errno| (index, errno))?
+            {
                 self.current = index;
                 return Ok(Some(got));
             }

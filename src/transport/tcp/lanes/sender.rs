@@ -140,7 +140,15 @@ impl Sender {
 
     pub fn add(&mut self, number: u32, socket: Arc<Watched>, is_striped: bool) {
         let (segments, kept, unwritten, is_confirmed) = Default::default();
-        self.lanes.push(Lane { number, socket, is_striped, is_confirmed, segments, kept, unwritten });
+        self.lanes.push(Lane {
+            number,
+            socket,
+            is_striped,
+            is_confirmed,
+            segments,
+            kept,
+            unwritten,
+        });
         if is_striped && self.lanes.len() > 1 {
             self.sockets().for_each(|socket| tcp::limit_unsent(socket, MOST_UNSENT));
         }
@@ -181,7 +189,9 @@ impl Sender {
         while let length @ 1.. = even.min(first.len() + second.len()) {
             let (position, retired) = (self.end.into(), 0.into());
             let mut bytes = Vec::with_capacity(SEGMENT_HEADER_BYTES + length);
-            bytes.extend(SegmentHeader { position, length: (length as u32).into(), retired }.as_bytes());
+            bytes.extend(
+                SegmentHeader { position, length: (length as u32).into(), retired }.as_bytes(),
+            );
             let (front, back);
             (front, first) = first.split(length);
             (back, second) = second.split(length - front.len());
@@ -261,7 +271,8 @@ impl Sender {
         self.checked_at = now;
         self.trim();
         let is_silent = |lane: &Lane| tcp::silence(&*lane.socket) > PATIENCE;
-        if let Some(lane) = self.lanes.iter().find(|&lane| self.can_spare(lane.number) && is_silent(lane))
+        if let Some(lane) =
+            self.lanes.iter().find(|&lane| self.can_spare(lane.number) && is_silent(lane))
             && self.lanes.iter().any(|other| other.is_confirmed && !is_silent(other))
         {
             self.retire(lane.number, Errno::TIMEDOUT);

@@ -1,0 +1,152 @@
+//! Moves a peer to another path when the one that a wire-up made has failed.
+//!
+//! Each side withdraws from the path: it stops it, takes the frames that did arrive, and gets back
+//! its own frames that were not acknowledged. It sends those again over the auxiliary connection,
+//! each with its number, and the peer drops the ones that it has had. Both then wire up anew, and
+//! so get the rails that still work, or else the auxiliary connection itself. New frames wait until
+//! that wire-up ends, and its messages follow the replayed frames, so nothing overtakes those.
+
+use super::inbound::{Outer, Protocols};
+use super::state::{Endpoint, Failover, State, TransportIndex, WireupFrame};
+use super::table::Row;
+use super::transports::{Platform, Transports};
+use super::wireup::cut_off;
+use crate::base::{Error, ErrorKind, PeerId};
+use crate::transport::{Verdict, Withdrawn};
+use crate::wire::frame::Head;
+use crate::wire::wireup::{ADDRESS, FAILOVER, MESSAGE, REPLAY, ReplayHeader};
+use zerocopy::{FromBytes, IntoBytes};
+
+impl<P: Platform> Transports<P> {
+    /// Leaves a peer's path for this reason, unless there is none that a wire-up made.
+    pub(super) fn leave_path(&mut self, protocols: &mut impl Protocols, peer: PeerId, why: &str) {
+        let endpoint = protocols.table()[peer].endpoint();
+        let Some(transport) = endpoint.path.filter(|&it| Some(it) == endpoint.details.upgrade)
+        else {
+            return;
+        };
+        let (name, sink) = (self.get(transport).facts().name, &mut Outer { protocols, transport });
+        let Some(withdrawn) =
+            self.get_mut(transport).wireup().and_then(|it| it.withdraw(peer, sink))
+        else {
+            return;
+        };
+        let table = protocols.table_mut();
+        let endpoint = table[peer].endpoint_mut();
+        (endpoint.path, endpoint.details.upgrade) = (None, None);
+        endpoint.connections &= !(1 << transport);
+        let (cause, received) = (format!("{name} failed: {why}"), withdrawn.received);
+        endpoint.details.failover = Some(Failover { cause, received, awaits_peer: true }.into());
+        if matches!(endpoint.state, State::Connected) {
+            endpoint.state = State::WiringUp;
+        }
+        self.replay(endpoint.details.first, peer, withdrawn, why);
+        table.unsettle(peer);
+    }
+
+    /// Tells a peer that this side has withdrawn, and sends the unacknowledged frames again.
+    pub(super) fn replay(
+        &mut self,
+        over: TransportIndex,
+        peer: PeerId,
+        left: Withdrawn,
+        why: &str,
+    ) {
+        let Some(auxiliary) = self.get_mut(over).auxiliary() else { return };
+        auxiliary.stand_by(peer, false);
+        let head = Head { kind: FAILOVER, words: [left.acknowledged, 0] };
+        auxiliary.enqueue(peer, head, why.as_bytes());
+        for (number, Head { kind, words }, payload) in left.frames {
+            let header = ReplayHeader { number: number.into(), kind };
+            auxiliary.enqueue(
+                peer,
+                Head { kind: REPLAY, words },
+                &[header.as_bytes(), &payload].concat(),
+            );
+        }
+    }
+
+    /// Acts on the frames of a failover that are next in a peer's inbox, and on any that came behind
+    /// them. It does so for a closing peer too, whose last frames they may be.
+    pub(super) fn advance_failover(
+        &mut self,
+        protocols: &mut impl Protocols,
+        peer: PeerId,
+    ) -> bool {
+        let mut worked = false;
+        loop {
+            let endpoint = protocols.table_mut()[peer].endpoint_mut();
+            let is_closing = matches!(endpoint.state, State::Closing { .. });
+            let is_wireup = |frame: &WireupFrame| matches!(frame.head.kind, ADDRESS | MESSAGE);
+            let Some(frame) =
+                endpoint.details.inbox.pop_front_if(|it| is_closing || !is_wireup(it))
+            else {
+                endpoint.held_back.take_if(|_| endpoint.details.inbox.is_empty());
+                return worked;
+            };
+            worked = true;
+            if !is_wireup(&frame)
+                && let Err(cause) = self.take_failover_frame(protocols, peer, frame)
+            {
+                let endpoint = protocols.table_mut()[peer].endpoint_mut();
+                endpoint.details.inbox.clear();
+                endpoint.state = State::Closing { cause, is_reported: true };
+            }
+        }
+    }
+
+    fn take_failover_frame(
+        &mut self,
+        protocols: &mut impl Protocols,
+        peer: PeerId,
+        WireupFrame { head, payload }: WireupFrame,
+    ) -> Result<(), Error> {
+        let verdict = match head.kind {
+            FAILOVER => {
+                // The peer's last wire-up message may have come with this frame.
+                self.take_wireup_events(protocols);
+                let why = String::from_utf8_lossy(&payload).replace(char::is_control, " ");
+                self.leave_path(protocols, peer, &format!("at the peer, {why}"));
+                return pair_failover(protocols.table_mut()[peer].endpoint_mut(), head.words[0]);
+            }
+            REPLAY => {
+                let failover = &mut protocols.table_mut()[peer].endpoint_mut().details.failover;
+                match (failover, ReplayHeader::read_from_prefix(&payload)) {
+                    (Some(it), Ok((header, _))) if header.number.get() < it.received => {
+                        Verdict::Continue
+                    }
+                    (Some(it), Ok((header, rest))) => {
+                        it.received = header.number.get().saturating_add(1);
+                        protocols.handle_frame(
+                            peer,
+                            Head { kind: header.kind, ..head },
+                            rest.into(),
+                        )
+                    }
+                    _ => Verdict::Reject("a replayed frame out of turn"),
+                }
+            }
+            _ => protocols.handle_frame(peer, head, (&payload).into()),
+        };
+        match verdict {
+            Verdict::Reject(what) => Err(cut_off(protocols.table()[peer].endpoint(), what)),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Matches the peer's withdrawal with this side's. The peer can replay no frame that was acknowledged.
+fn pair_failover(endpoint: &mut Endpoint, acknowledged: u64) -> Result<(), Error> {
+    let name = endpoint.name();
+    match endpoint.details.failover.as_deref_mut() {
+        Some(Failover { cause, received, awaits_peer: true }) if *received < acknowledged => {
+            let how = format_args!("{name} is gone: {cause}, and frames were lost with it");
+            Err(Error::new(ErrorKind::PeerLost, how))
+        }
+        Some(Failover { awaits_peer: awaits_peer @ true, .. }) => {
+            *awaits_peer = false;
+            Ok(())
+        }
+        _ => Err(cut_off(endpoint, "a failover out of turn")),
+    }
+}
