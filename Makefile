@@ -214,6 +214,7 @@ bench: setup-bench
 	@$(MAKE) ompi5
 	missed=0; $(WITH_STAGE) bench/compare $(GROUPS) || missed=1; \
 	    $(if $(GROUPS),,$(WITH_STAGE) bench/applications messages || missed=1;) \
+	    $(if $(GROUPS),,$(WITH_STAGE) bench/links || missed=1;) \
 	    $(WITH_STAGE) bench/scaling && exit $$missed
 
 bench-apps: setup-apps

@@ -56,6 +56,15 @@ def test_failure(guest, verbs_program):
 
 
 @pytest.mark.slow
+def test_failover(guest, verbs_program):
+    guest.run(verbs_program("verbs_failover"), seconds=300)
+
+
+def test_listeners(guest, verbs_program):
+    guest.as_user(verbs_program("verbs_listeners"))
+
+
+@pytest.mark.slow
 def test_under_valgrind(guest, verbs_program):
     suppressions = guest.put(Path(__file__).with_name("valgrind.supp"))
     options = ["--read-inline-info=no", f"--suppressions={suppressions}"]

@@ -13,7 +13,9 @@
 
 static struct {
     _Atomic long pairs, registrations, live_registrations, receives;
-    _Atomic long sends, inline_sends, signalled_sends, atomics, read_backs;
+    _Atomic long sends, inline_sends, signalled_sends, atomics, read_backs, trial_bytes;
+    /* Registrations with relaxed ordering, and those of them that a peer may write. */
+    _Atomic long relaxed, relaxed_and_writable;
     /* Of the buffer that starts there. */
     void *watched;
     _Atomic long watched_registrations;
@@ -37,10 +39,15 @@ static struct ibv_context_ops real_ops;
 static int post_send(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_send_wr **bad) {
     int device = pair->context->device->name[3] - '0';
     long length = work->num_sge ? work->sg_list->length : 0;
+    /* A pair's first work is its trial. The plugin has no use for the context's high bits. */
+    bool is_first = !((uintptr_t)pair->qp_context & 0x100);
+    pair->qp_context = (void *)((uintptr_t)pair->qp_context | 0x100);
     if (work->opcode == IBV_WR_SEND) {
         spy.sends++;
         spy.inline_sends += (work->send_flags & IBV_SEND_INLINE) != 0;
         spy.signalled_sends += (work->send_flags & IBV_SEND_SIGNALED) != 0;
+    } else if (is_first && length > 1) {
+        spy.trial_bytes = length;
     } else if (work->opcode == IBV_WR_RDMA_READ && length == 1) {
         spy.read_backs++;
     } else if (work->opcode == IBV_WR_RDMA_READ) {
@@ -89,6 +96,9 @@ struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *domain, void *start, size_t length
     struct ibv_mr *region = ibv_reg_mr_iova2(domain, pages, length, alias, access);
     if (access & IBV_ACCESS_REMOTE_WRITE)
         spy.aliases[spy.alias_count++ % COUNT(spy.aliases)] = alias;
+    spy.relaxed += (access & IBV_ACCESS_RELAXED_ORDERING) != 0;
+    spy.relaxed_and_writable += access & IBV_ACCESS_RELAXED_ORDERING &&
+                                access & (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC);
     spy.registrations += region != NULL;
     spy.live_registrations += region != NULL;
     spy.watched_registrations += region && start == spy.watched;
@@ -115,15 +125,17 @@ static inline long bytes_read(void) { return spy.read_bytes[0] + spy.read_bytes[
 static inline long bytes_written(void) { return spy.written_bytes[0] + spy.written_bytes[1]; }
 
 /* The kernel's own count, for all processes. */
-static inline long packets_sent(int device) {
-    char name[80];
+static inline long counter_of(int device, const char *counter) {
+    char name[100];
     long count;
-    sprintf(name, "/sys/class/infiniband/rxe%d/ports/1/hw_counters/sent_pkts", device);
+    sprintf(name, "/sys/class/infiniband/rxe%d/ports/1/hw_counters/%s", device, counter);
     usleep(30000); /* The kernel keeps a reading for 10 ms. */
     FILE *file = fopen(name, "r");
     CHECK(file && fscanf(file, "%ld", &count) == 1 && fclose(file) == 0);
     return count;
 }
+
+static inline long packets_sent(int device) { return counter_of(device, "sent_pkts"); }
 
 /* Its standard error goes to a file until then, and so does that of peers spawned meanwhile. */
 static int captured = -1, uncaptured;

@@ -14,6 +14,7 @@ static void rendezvous_is_read_over_both_devices(void) {
     greet(sender);
     CHECK_TEXT(path_to(sender), "verbs (rxe0:1, GID 1; rxe1:1, GID 1)");
     CHECK(spy.receives == 0 && spy.mtu == IBV_MTU_1024 && spy.route.is_global);
+    CHECK(spy.trial_bytes == 1024 && spy.route.grh.traffic_class == 106);
     long before[] = {packets_sent(0), packets_sent(1)};
     receive_pattern(sender, 1, 2 * MIB);
     for (int device = 0; device < 2; device++)
@@ -45,19 +46,41 @@ static void small_sends_are_inline_and_few_are_signalled(void) {
     join(receiver);
 }
 
+enum { FLOOD = 700 };
+
+static void flood(struct peer parent) {
+    greet(parent);
+    await_nudge(parent);
+    for (int tag = 0; tag < FLOOD; tag++) send_pattern(parent, tag, 8);
+}
+
+static void a_crowd_never_finds_the_receiver_unready(void) {
+    struct peer peers[3];
+    for (size_t i = 0; i < COUNT(peers); i++) greet(peers[i] = spawn("peer", flood));
+    long refusals = counter_of(0, "send_rnr_err");
+    for (size_t i = 0; i < COUNT(peers); i++) nudge(peers[i]);
+    sleep(2);
+    for (size_t i = 0; i < COUNT(peers); i++) {
+        for (int tag = 0; tag < FLOOD; tag++) receive_next(peers[i], tag, 8);
+        join(peers[i]);
+    }
+    CHECK(counter_of(0, "send_rnr_err") == refusals);
+}
+
 static void greet_and_stand_by(struct peer parent) {
     greet(parent);
     work_until_nudged(parent);
 }
 
-static void registered_memory_does_not_grow_with_the_peers(void) {
+static void peers_share_registered_memory(void) {
     struct peer peers[4];
     long first = 0;
     for (size_t i = 0; i < COUNT(peers); i++) {
         greet(peers[i] = spawn("peer", greet_and_stand_by));
         first = first ?: spy.registrations;
     }
-    CHECK(spy.registrations == first);
+    /* The receive queue grows by a slab for every two peers' windows, up to a limit. */
+    CHECK(spy.registrations == first + 1);
     for (size_t i = 0; i < COUNT(peers); i++) dismiss(peers[i]);
 }
 
@@ -74,6 +97,7 @@ static void puts_and_gets_are_rdma(enum memory kind) {
     CHECK(bytes_written() == MIB + 100 && bytes_read() == MIB + 100);
     CHECK(spy.written_bytes[1] == MIB / 2 && spy.read_bytes[1] == MIB / 2);
     CHECK(spy.read_backs == 1 + 2);
+    CHECK(spy.relaxed > 0 && spy.relaxed_and_writable == 0);
     resume(target);
     dismiss(target);
 }
@@ -141,10 +165,10 @@ static void site_settings_reach_the_card(void) {
     set("TAGWIRE_GID_INDEX", "1");
     set("TAGWIRE_PKEY", "0xFFFF");
     set("TAGWIRE_SERVICE_LEVEL", "3");
-    set("TAGWIRE_TRAFFIC_CLASS", "106");
+    set("TAGWIRE_TRAFFIC_CLASS", "0");
     struct peer peer = spawn("peer", respond);
     converse(peer);
-    CHECK(spy.route.grh.sgid_index == 1 && spy.route.sl == 3 && spy.route.grh.traffic_class == 106);
+    CHECK(spy.route.grh.sgid_index == 1 && spy.route.sl == 3 && spy.route.grh.traffic_class == 0);
     join(peer);
 }
 
@@ -160,7 +184,8 @@ int main(void) {
     RUN_ON_VERBS(a_worker_keeps_to_its_device("rxe0", 0));
     RUN_ON_VERBS(a_worker_keeps_to_its_device("RXE1:1", 1));
     RUN_ON_VERBS(small_sends_are_inline_and_few_are_signalled());
-    RUN_ON_VERBS(registered_memory_does_not_grow_with_the_peers());
+    RUN_ON_VERBS(peers_share_registered_memory());
+    RUN_ON_VERBS(a_crowd_never_finds_the_receiver_unready());
     RUN_ON_VERBS(puts_and_gets_are_rdma(REGISTERED));
     RUN_ON_VERBS(puts_and_gets_are_rdma(ALLOCATED));
     RUN_ON_VERBS(a_card_adds_only_where_that_is_atomic_with_processors(false));

@@ -1,5 +1,5 @@
 /* The cases of test_network.py. Usage: hosts CASE NEAR FAR, with two namespace files. */
-#include "tcp.h"
+#include "load.h"
 #include "timer.h"
 
 #include <fcntl.h>
@@ -140,6 +140,60 @@ static void silent_host(enum load load) {
     CHECK(kill(peer.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(peer.pid, 0)));
 }
 
+static void set_far_link(int wire, const char *state) {
+    char command[64];
+    sprintf(command, "ip link set dev wire%d %s", wire, state);
+    enter(far);
+    CHECK(system(command) == 0);
+    enter(near);
+}
+
+enum { STREAMED = 24 };
+
+static void take_a_stream(struct peer parent) {
+    greet(parent);
+    for (int tag = 0; tag < STREAMED; tag++) receive_next(parent, tag, MIB + tag);
+    greet(parent);
+    work_until_nudged(parent);
+}
+
+static void striped(void) {
+    worker = new_worker("near");
+    struct peer peer = spawn_far(take_a_stream);
+    greet(peer);
+    for (uint64_t end = now() + PATIENCE; !strstr(path_to(peer), " and "); idle_for(DOZE))
+        CHECK(now() < end);
+    for (int tag = 0; tag < STREAMED; tag++) send_pattern(peer, tag, MIB + tag);
+    greet(peer);
+    CHECK(traffic("wire0") > STREAMED * MIB / 5 && traffic("wire1") > STREAMED * MIB / 5);
+    CHECK(traffic("wire0") + traffic("wire1") < STREAMED * MIB * 5 / 4);
+    dismiss(peer);
+}
+
+enum { ROUNDS = 12 };
+static int first_to_fail;
+
+/* The second link fails after the first is back, and has had time to be dialled again. */
+static void fail_each_link(int round) {
+    if (round == 1 || round == 7) idle_for(round == 1 ? 4 * DOZE : 5 * SECOND);
+    if (round == 3) set_far_link(first_to_fail, "down");
+    if (round == 6) set_far_link(first_to_fail, "up");
+    if (round == 9) set_far_link(!first_to_fail, "down");
+}
+
+static void join_in(struct peer parent) {
+    CHECK(run_load(parent, ROUNDS, NULL) == 0);
+    work_until_nudged(parent);
+}
+
+static void links_fail_under_load(int first) {
+    first_to_fail = first;
+    worker = new_worker("near");
+    struct peer peer = spawn_far(join_in);
+    CHECK(run_load(peer, ROUNDS, fail_each_link) == 0);
+    dismiss(peer);
+}
+
 int main(int count, char **arguments) {
     CHECK(count == 4);
     const char *name = arguments[1];
@@ -153,6 +207,12 @@ int main(int count, char **arguments) {
         a_device_list_follows_the_routes();
     else if (strcmp(name, "decoys") == 0)
         decoys();
+    else if (strcmp(name, "striped") == 0)
+        striped();
+    else if (strcmp(name, "first_fails") == 0)
+        links_fail_under_load(0);
+    else if (strcmp(name, "second_fails") == 0)
+        links_fail_under_load(1);
     else if (strcmp(name, "idle") == 0)
         silent_host(IDLE);
     else if (strcmp(name, "in_flight") == 0)

@@ -1,5 +1,6 @@
 """TCP between two hosts that are network namespaces. Each test lays out a case of hosts.c."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ def run_case(network, tree, cc):
     program = cc(Path(__file__).with_name("hosts.c"), "-std=c11", *tree.flags())
     files = [host.file for host in network.hosts]
     variables = {"LD_LIBRARY_PATH": tree.lib}
-    return lambda case: network.inside.run(program, case, *files, env=variables, seconds=30)
+    return lambda case: network.inside.run(program, case, *files, env=variables, seconds=60)
 
 
 @pytest.mark.parametrize("case", ["idle", "in_flight", "full_sockets"])
@@ -23,10 +24,29 @@ def test_silent(network, run_case, case):
     run_case(case)
 
 
-def test_devices(network, run_case):
+@pytest.fixture
+def two_links(network):
     network.wire("wire0", "192.0.2.1/24", "192.0.2.2/24")
     network.wire("wire1", "198.51.100.1/24", "198.51.100.2/24")
+
+
+def test_devices(two_links, run_case):
     run_case("devices")
+
+
+def test_long_messages_take_both_links(network, two_links, run_case):
+    for device in ("wire0", "wire1"):
+        limit = f"qdisc add dev {device} root tbf rate 200mbit burst 64k latency 20ms"
+        network.near.run("tc", *limit.split())
+    run_case("striped")
+
+
+@pytest.mark.parametrize("case", ["first_fails", pytest.param("second_fails", marks=pytest.mark.slow)])
+def test_links_fail_under_load(two_links, run_case, case):
+    failed = re.findall(r"the link from (.*)\.([12]) has failed", run_case(case).stderr)
+    # Each host names a link once at most, however many connections it has there.
+    assert len(failed) == len(set(failed))
+    assert {subnet for subnet, _ in failed} == {"192.0.2", "198.51.100"}
 
 
 @needs_ipv6

@@ -7,7 +7,7 @@
 /// A port's first peer gets the largest window, and each later one a share of what is left. With so
 /// many peers that the least windows do not fit, a sender may still meet a receiver that is not ready.
 pub fn window_for(ungranted: u32) -> u16 {
-    (ungranted / 16).clamp(32, 256) as u16
+    (ungranted / 8).clamp(32, 256) as u16
 }
 
 /// One connection's counts of frames. On the wire they wrap at 32 bits.

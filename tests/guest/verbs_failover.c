@@ -1,0 +1,112 @@
+/* Ports that go down under load. Run it as root. Each device reaches only itself. */
+#include "verbs.h"
+
+#include "load.h"
+
+enum { ROUNDS = 8 };
+
+static void set_link(int device, const char *state) {
+    char command[64];
+    sprintf(command, "ip link set roce%d %s", device, state);
+    CHECK(system(command) == 0);
+}
+
+static int ports_to_lose;
+
+static void lose_ports(int round) {
+    if (round % 3 == 2 && round / 3 < ports_to_lose) set_link(round / 3, "down");
+}
+
+static void join_in(struct peer parent) {
+    run_load(parent, ROUNDS, NULL);
+    work_until_nudged(parent);
+}
+
+static int count_in(const char *text, const char *words) {
+    int count = 0;
+    while ((text = strstr(text, words))) text++, count++;
+    return count;
+}
+
+static void traffic_moves(const char *devices, int lost, const char *path, bool by_the_card) {
+    set("TAGWIRE_TRANSPORTS", "verbs,tcp,self");
+    set("TAGWIRE_DEVICES", devices);
+    spy.claims_global_atomics = by_the_card;
+    struct peer peer = spawn("peer", join_in);
+    capture_log();
+    ports_to_lose = lost;
+    uint64_t in_doubt = run_load(peer, ROUNDS, lose_ports);
+    const char *log = captured_log();
+    CHECK_TEXT(log, "path to peer is now ");
+    CHECK(count_in(log, "is now") == 1);
+    CHECK_TEXT(path_to(peer), path);
+    CHECK(by_the_card ? spy.atomics > 0 && in_doubt <= 1 : in_doubt == 0);
+    dismiss(peer);
+}
+
+static void a_short_outage_changes_nothing(int round) {
+    if (round != 2) return;
+    set_link(0, "down");
+    set_link(0, "up");
+}
+
+static void a_flap_is_outlasted(void) {
+    struct peer peer = spawn("peer", join_in);
+    CHECK(run_load(peer, ROUNDS, a_short_outage_changes_nothing) == 0);
+    CHECK_TEXT(path_to(peer), "verbs (rxe");
+    dismiss(peer);
+}
+
+static void greet_and_stay(struct peer parent) {
+    greet(parent);
+    work_until_nudged(parent);
+}
+
+static void a_peer_with_no_path_left_is_lost(void) {
+    set("TAGWIRE_DEVICES", "rxe0");
+    struct peer peer = spawn("peer", greet_and_stay);
+    struct transfer receive;
+    greet(peer);
+    start_receive(&receive, peer, 1, 8);
+    set_link(0, "down");
+    EXPECT(outcome(&receive), TAGWIRE_ERROR_PEER_LOST);
+    dismiss(peer);
+}
+
+static void send_into_the_outage(struct peer parent) {
+    greet(parent);
+    await_nudge(parent);
+    for (int tag = 0; tag < 20; tag++) send_pattern(parent, tag, tag % 2 ? 8 : 4000);
+}
+
+static void the_last_sends_of_a_destroyed_worker_arrive(void) {
+    set("TAGWIRE_DEVICES", "rxe0");
+    struct peer peer = spawn("peer", send_into_the_outage);
+    greet(peer);
+    set_link(0, "down");
+    nudge(peer);
+    join(peer);
+    for (int tag = 0; tag < 20; tag++) receive_next(peer, tag, tag % 2 ? 8 : 4000);
+}
+
+static void restore(void) {
+    set_link(0, "up");
+    set_link(1, "up");
+    sleep(1);
+}
+
+int main(void) {
+    RUN(traffic_moves("rxe0,rxe1,lo", 1, "verbs (rxe1", false));
+    restore();
+    RUN(traffic_moves("rxe0,rxe1,lo", 2, "tcp (", false));
+    restore();
+    RUN(traffic_moves("rxe0,lo", 1, "tcp (", true));
+    restore();
+    RUN_ON_VERBS(a_flap_is_outlasted());
+    restore();
+    RUN_ON_VERBS(a_peer_with_no_path_left_is_lost());
+    restore();
+    RUN_ON_VERBS(the_last_sends_of_a_destroyed_worker_arrive());
+    restore();
+    return failures != 0;
+}
