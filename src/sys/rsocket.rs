@@ -162,10 +162,9 @@ impl Drop for Rsocket {
     }
 }
 
-/// Waits for rsockets and descriptors together, and drives the rsockets' connections meanwhile.
-pub fn poll(files: &mut [pollfd], longest: Duration) -> Result<usize> {
+/// Waits for rsockets and descriptors together, and drives the rsockets' connections meanwhile. It has
+/// no time limit, since one that runs out leaves later calls in the process spinning.
+pub fn poll(files: &mut [pollfd]) -> Result<usize> {
     // SAFETY: the call uses no more than the slice.
-    checked(unsafe {
-        (functions()?.poll)(files.as_mut_ptr(), files.len() as _, longest.as_millis() as c_int)
-    })
+    checked(unsafe { (functions()?.poll)(files.as_mut_ptr(), files.len() as _, -1) })
 }

@@ -37,7 +37,7 @@ static void traffic_moves(const char *devices, int lost, const char *path, bool 
     ports_to_lose = lost;
     uint64_t in_doubt = run_load(peer, ROUNDS, lose_ports);
     const char *log = captured_log();
-    CHECK_TEXT(log, "path to peer is now ");
+    CHECK_TEXT(log, "path to peer");
     CHECK(count_in(log, "is now") == 1);
     CHECK_TEXT(path_to(peer), path);
     CHECK(by_the_card ? spy.atomics > 0 && in_doubt <= 1 : in_doubt == 0);

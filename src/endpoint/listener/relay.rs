@@ -16,8 +16,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
 const PIECE: usize = 4096;
-/// librdmacm does not always wake a poll when a connection is made or ends.
-const LONGEST_POLL: Duration = Duration::from_millis(100);
+/// The thread rests so long where a poll would return at once with nothing to do.
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// A client's Unix socket, and the address that it called from.
 pub type Arrival = (Unshared, Option<SocketAddr>);
@@ -92,8 +92,8 @@ fn run(woken: Unshared) {
         }
         let waker = pollfd { fd: woken.as_fd().as_raw_fd(), events: POLLIN, revents: 0 };
         let mut files: Vec<_> = relays.iter().flat_map(Relay::interests).chain([waker]).collect();
-        if rsocket::poll(&mut files, LONGEST_POLL).is_err() {
-            std::thread::sleep(LONGEST_POLL);
+        if rsocket::poll(&mut files).is_err() {
+            std::thread::sleep(PAUSE);
         }
         let mut events = files.chunks_exact(2).map(|pair| [pair[0].revents, pair[1].revents]);
         relays.retain_mut(|relay| {
@@ -178,7 +178,7 @@ impl Relay {
                     return Err(Errno::PIPE);
                 } else if is_stuck {
                     // A closed socket ends every poll at once, while the rsocket has yet to connect.
-                    std::thread::sleep(Duration::from_millis(1));
+                    std::thread::sleep(PAUSE);
                 }
                 Ok(())
             }
