@@ -12,6 +12,7 @@ LIBRARY := $(STAGE)/lib/libtagwire.so.$(VERSION)
 PML := $(STAGE)/lib/tagwire/openmpi-$(OMPI_SERIES)/mca_pml_tagwire.so
 PML_LINKS := $(dir $(PML))mca_osc_tagwire.so $(dir $(PML))mca_coll_tagwire.so
 VERBS := $(STAGE)/lib/tagwire/libtagwire-verbs.so
+OFI := $(STAGE)/lib/tagwire/libtagwire-ofi.so
 # In a folder of its own, where it shadows UCX only for a program that is pointed there.
 LIBUCP := $(STAGE)/lib/tagwire/ucx/libucp.so.0
 PRELOAD := $(dir $(LIBUCP))libtagwire-preload.so
@@ -41,10 +42,10 @@ CUDA_TREE := $(STAGE)
 GPU_CHECK := build/gpu-check
 PYTHON_PACKAGE := $(dir $(STAGE))python/tagwire
 
-.PHONY: all cargo verbs components mpi-flags
+.PHONY: all cargo verbs ofi components mpi-flags
 
 all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so \
-     $(STAGE)/lib/libtagwire.a $(PAPERS) $(MANUAL) $(LIBUCP) components verbs \
+     $(STAGE)/lib/libtagwire.a $(PAPERS) $(MANUAL) $(LIBUCP) components verbs ofi \
      $(PYTHON_PACKAGE)/lib/_core.abi3.so
 
 components: $(PRELOAD) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(PML_LINKS))
@@ -62,6 +63,18 @@ verbs:
 	        --target-dir $(CARGO_TARGET_DIR)/plugins && \
 	    install -C -D $(CARGO_TARGET_DIR)/plugins/release/libtagwire_verbs.so $(VERBS); \
 	fi
+
+# The library works without this one too.
+ofi:
+	@if scripts/check-ofi; then $(MAKE) -s $(OFI); fi
+
+$(OFI): $(LOADER_BUILD)/libtagwire-ofi.so
+	install -D $< $@
+
+$(LOADER_BUILD)/libtagwire-ofi.so: $(wildcard plugins/ofi/*) build.mk
+	@mkdir -p $(@D)
+	$(CC) $(LOADER_FLAGS) -pthread $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $(filter %.c,$^) \
+	    $$(pkg-config --cflags --libs libfabric)
 
 # `install` unlinks a file before writing it, so a running job keeps the one that it mapped.
 $(STAGE)/bin/tagwire: $(RELEASE)/tagwire

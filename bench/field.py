@@ -18,6 +18,7 @@ LEVEL = 0.95  # where the peers are at the hardware's or the kernel's limit: lev
 class Job:
     ranks: int = 2
     tcp: bool = False
+    ofi: bool = False  # on libfabric's tcp provider, and the only peer is Open MPI's mtl/ofi
     threads: bool = False
     one_sided: bool = False
     collective: bool = False  # Open MPI's optional collective components are peers too
@@ -88,7 +89,11 @@ def contenders(job: Job, subject: Mpi | None) -> Field:
         found["ompi5/han"] = (OMPI5, found["ompi5/ob1"][1] + ["--mca", "coll_han_priority", "100"])
         ucc = ["--mca", "coll_ucc_enable", "1", "--mca", "coll_ucc_priority", "100"]
         found["ompi5/ucc"] = (OMPI5, found["ompi5/ucx"][1] + ucc)
-    if job.bare:
+    fabric = ["env", "FI_PROVIDER=tcp", "FI_TCP_IFACE=lo"]
+    if job.ofi:
+        mtl = {"pml": "cm", "mtl": "ofi", "mtl_ofi_provider_include": "tcp;ofi_rxm"}
+        found = {"ompi4/ofi": (OMPI4, fabric + open_mpi(OMPI4, btl="self", **mtl))}
+    elif job.bare:
         found = {BARE: found["ompi4/ob1"]}
     elif job.ranks == 2:  # MPICH never yields, so with more ranks than cores it takes minutes
         found["mpich5"] = (
@@ -105,6 +110,8 @@ def contenders(job: Job, subject: Mpi | None) -> Field:
         )
     if subject:
         transports = ["env", "TAGWIRE_TRANSPORTS=tcp,self", "TAGWIRE_DEVICES=lo"] if job.tcp else []
+        if job.ofi:
+            transports = [*fabric, "TAGWIRE_TRANSPORTS=ofi,self", "TAGWIRE_DEVICES=lo"]
         osc = {"osc": "tagwire"} if job.one_sided else {}
         found["tagwire"] = (
             subject,

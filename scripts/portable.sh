@@ -6,8 +6,8 @@ work=$PWD/build/dist/work
 multiarch=$(cc -print-multiarch)
 mkdir -p "$work"
 
-# The compiler would find this system's C library first. Open MPI's and libibverbs' own libraries
-# need that one, and are not what is being built.
+# The compiler would find this system's C library first. The libraries of Open MPI, verbs and
+# libfabric need that one, and are not what is being built.
 root=$(scripts/old-glibc)
 printf '#!/usr/bin/env bash\nexec cc %s"$@"\n' "$(printf '%q ' "--sysroot=$root" "-B$root/usr/lib64" \
     "-L$root"/{usr/,}lib64 -idirafter/usr/include{,"/$multiarch"} "-L/usr/lib/$multiarch" \
@@ -23,4 +23,7 @@ build_components() {
 }
 
 make all STAGE=build/dist/work/stage
+# That built the libfabric plugin for this system's C library, so it is replaced.
+rm -f "$work/stage/lib/tagwire/libtagwire-ofi.so"
+make ofi STAGE=build/dist/work/stage LOADER_BUILD=build/dist/work/loader CC=build/dist/work/cc
 build_components openmpi

@@ -28,14 +28,18 @@ fn transports_take_the_words_of_ucx_tls() {
     for (spellings, meant) in [
         (&["", "all", "ALL", "auto", "^dc", "^ud,ud:aux", "^posix", "^gdr_copy"][..], ALL),
         (&[" SHM , Self,", "posix,self", "mm;self", "self sysv rocm_copy"], "self,shm"),
-        (&["sm,self", "self,vader", "^ib,tcp", "^tcp,^verbs"], "self,shm,cma,knem"),
-        (&["^tcp", "all,^tcp", "rc_x,sm,self,cuda_copy,cuda_ipc"], "self,shm,cma,knem,verbs"),
-        (&["ib", "rc", "\\rc_verbs,ud:aux", "dc_x,self,cuda", "roce"], "self,verbs"),
-        (&["^sm", "^shm", "^mm"], "self,verbs,tcp"),
+        (&["sm,self", "self,vader", "^ib,tcp", "^tcp,^verbs,^ofi"], "self,shm,cma,knem"),
+        (&["^tcp", "all,^tcp"], "self,shm,cma,knem,verbs,ofi:auto"),
+        (&["^tcp,ofi", "rc_x,sm,self,cuda_copy,cuda_ipc"], "self,shm,cma,knem,verbs"),
+        (&["ofi", "ofi,self", "libfabric", "ofi,srd"], "self,ofi"),
+        (&["sm,self,ib,ofi,tcp"], "self,shm,cma,knem,verbs,ofi,tcp"),
+        (&["ib"], "self,verbs,ofi:auto"),
+        (&["verbs", "rc", "\\rc_verbs,ud:aux", "dc_x,self,cuda", "roce"], "self,verbs"),
+        (&["^sm", "^shm", "^mm"], "self,verbs,ofi:auto,tcp"),
         (&["self,cma", "self,sm,^knem"], "self,shm,cma"),
         (&["tcp", "'tcp'"], "self,tcp"),
         (&["posix,cuda_copy"], "shm,cuda_copy"),
-        (&["^cuda_ipc", "^cuda"], "self,shm,cma,knem,verbs,tcp,cuda_copy"),
+        (&["^cuda_ipc", "^cuda"], "self,shm,cma,knem,verbs,ofi:auto,tcp,cuda_copy"),
     ] {
         assert_means("TAGWIRE_TRANSPORTS", spellings, meant);
     }

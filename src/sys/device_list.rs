@@ -56,11 +56,13 @@ impl Display for Pattern {
     }
 }
 
-/// What a pattern can pick out: one address of an interface, or one port of an adapter.
+/// What a pattern can pick out: one address of an interface, one port of an adapter, or a device that
+/// is known only by its name.
 #[derive(Clone, Copy)]
 enum Part<'a> {
     Address(&'a str, IpAddr),
     Port(&'a Port),
+    Name(&'a str),
 }
 
 fn matches_name(pattern: &CString, name: &str) -> bool {
@@ -73,12 +75,14 @@ fn matches_name(pattern: &CString, name: &str) -> bool {
 impl Pattern {
     fn matches(&self, part: Part) -> bool {
         match (self, part) {
-            (Self::Name(name), Part::Address(device, _)) => matches_name(name, device),
+            (Self::Name(name), Part::Address(device, _) | Part::Name(device)) => {
+                matches_name(name, device)
+            }
             (Self::Name(name), Part::Port(port)) => {
                 matches_name(name, &port.device) || matches_name(name, &port.to_string())
             }
             (Self::Subnet(subnet), Part::Address(_, address)) => subnet.contains(address),
-            (Self::Subnet(_), Part::Port(_)) => false,
+            (Self::Subnet(_), Part::Port(_) | Part::Name(_)) => false,
         }
     }
 }
@@ -95,6 +99,10 @@ impl DeviceList {
 
     pub fn allows_port(&self, port: &Port) -> bool {
         self.allows(Part::Port(port))
+    }
+
+    pub fn allows_name(&self, device: &str) -> bool {
+        self.allows(Part::Name(device))
     }
 
     /// Keeps the devices that the list allows, each with only the addresses that it allows.

@@ -2,6 +2,9 @@
 
 use std::ffi::CStr;
 
+/// This word allows libfabric without naming it, so only on the networks that need it.
+const OFI_IF_NATIVE: &str = "ofi:auto";
+
 /// The words of a setting such as `tcp,shm` or `^ib`. Those after a `^` are excluded.
 pub struct List<'a> {
     /// The words before any `^`. There are none where everything is wanted, as with `all`.
@@ -73,7 +76,7 @@ impl UcxTransport {
         Self::new(c"dc_mlx5", "dc_x dc ib", "verbs"),
         Self::new(c"ud_verbs", "ud_v ud ib", "verbs"),
         Self::new(c"ud_mlx5", "ud_x ud ib", "verbs"),
-        Self::new(c"srd", "ib", "verbs"),
+        Self::new(c"srd", "ib", "ofi"),
         Self::new(c"tcp", "", "tcp"),
         Self::new(c"cuda_copy", "cuda", "cuda_copy"),
         Self::new(c"gdr_copy", "cuda", "gdr_copy"),
@@ -101,7 +104,8 @@ impl UcxTransport {
         match word {
             "shm" => self.counterpart == "shm",
             "vader" => self.is_named("sm"),
-            "verbs" | "infiniband" | "roce" | "rdma" | "openib" => self.is_named("ib"),
+            "verbs" | "infiniband" | "roce" | "rdma" | "openib" => self.counterpart == "verbs",
+            "ofi" | "libfabric" | OFI_IF_NATIVE => self.counterpart == "ofi",
             "sockets" => self.is_named("tcp"),
             _ => self.is_named(word),
         }
@@ -115,6 +119,8 @@ pub struct TransportList {
     /// Whether it rules out copies from device to device. Unlike `UCX_TLS`, a list that does not
     /// speak of CUDA leaves that to `TAGWIRE_CUDA`.
     pub stages_cuda: bool,
+    /// Whether it asks for libfabric by name, which is then used on any provider.
+    pub names_ofi: bool,
 }
 
 impl TransportList {
@@ -158,8 +164,10 @@ impl TransportList {
         let excludes_ipc = list.excluded.contains(&"cuda") || list.excluded.contains(&"cuda_ipc");
         let speaks_of_cuda = has("cuda_copy") || excludes_ipc;
         let stages_cuda = speaks_of_cuda && !has("cuda_ipc");
-        let is_all = names.clone().all(|name| is_on(&name));
-        Ok(Self { allowed: names.filter(is_on).collect(), is_all, stages_cuda })
+        let names_ofi =
+            has("ofi") && list.wanted.iter().any(|&it| it == "ofi" || it == "libfabric");
+        let is_all = names.clone().all(|name| is_on(&name)) && !names_ofi;
+        Ok(Self { allowed: names.filter(is_on).collect(), is_all, stages_cuda, names_ofi })
     }
 
     pub fn allows(&self, name: &str) -> bool {
@@ -168,10 +176,12 @@ impl TransportList {
 
     /// A text that parses to the same list.
     pub fn show(&self) -> String {
+        let word = |&name| if name == "ofi" && !self.names_ofi { OFI_IF_NATIVE } else { name };
+        let words = self.allowed.iter().map(word).collect::<Vec<_>>().join(",");
         match self.stages_cuda {
-            true => self.allowed.join(",") + ",cuda_copy",
+            true => words + ",cuda_copy",
             false if self.is_all => "all".into(),
-            false => self.allowed.join(","),
+            false => words,
         }
     }
 }

@@ -11,6 +11,7 @@ mod in_process;
 mod lifecycle;
 mod list;
 mod local;
+pub mod ofi;
 mod options;
 mod releases;
 mod remote_memory;
@@ -31,7 +32,7 @@ pub use releases::report_release;
 pub use remote_memory::{PostStatus, Registration, RemoteCompletion, RemoteMemory, RemoteOp};
 
 /// The transports that a peer can get where shared memory does not reach it, the best first.
-pub const DRIVERS: &[Driver] = &[verbs::DRIVER, tcp::DRIVER];
+pub const DRIVERS: &[Driver] = &[verbs::DRIVER, ofi::DRIVER, tcp::DRIVER];
 
 /// Tries each way of moving data within this process. A particular peer may still refuse one.
 pub fn survey(options: &Options) -> Vec<TransportInfo> {

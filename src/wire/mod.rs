@@ -8,6 +8,7 @@ pub mod frame;
 pub mod greeting;
 pub mod group;
 pub mod hello;
+pub mod ofi;
 pub mod packed_rkey;
 pub mod refusal;
 pub mod rkey;

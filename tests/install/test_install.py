@@ -111,6 +111,8 @@ def test_tree_has_every_file(moved, version, open_mpi):
     wanted = FILES.format(version=version, series=open_mpi.series).splitlines()
     if run(ROOT / "scripts/check-verbs", check=False).status == 0:
         wanted.append("lib/tagwire/libtagwire-verbs.so 755")
+    if run(ROOT / "scripts/check-ofi", check=False).status == 0:
+        wanted.append("lib/tagwire/libtagwire-ofi.so 755")
     found = []
     for path in moved.root.rglob("*"):
         if path.is_symlink():

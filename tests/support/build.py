@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import shlex
 from collections.abc import Iterator
@@ -59,6 +60,14 @@ def make(*arguments: Word, check: bool = True) -> Outcome:
         return run(
             "make", "-s", "-j", jobs, "-C", ROOT, *arguments, seconds=BUILD_SECONDS, check=check
         )
+
+
+def unit_tests() -> Path:
+    """Build the library's own tests, and return the program."""
+    cargo = "cargo", "test", "--locked", "--lib", "--no-run", "--message-format=json"
+    built = run(*cargo, cwd=ROOT, seconds=BUILD_SECONDS).stdout
+    (tests,) = filter(None, (json.loads(line).get("executable") for line in built.splitlines()))
+    return Path(tests)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from support.c_programs import CPrograms
 from support.guest import Guest
 from support.mpirun import Mpirun
 from support.namespaces import Network, private_namespaces
+from support.ofi import Providers
 from support.open_mpi import OpenMpi, find_open_mpi
 
 
@@ -78,6 +79,12 @@ def cuda_driver(request: pytest.FixtureRequest) -> dict[str, Path]:
     if request.config.option.gpu:
         return {}
     return {"LD_LIBRARY_PATH": request.getfixturevalue("cuda_standin")}
+
+
+@pytest.fixture
+def on_provider(cc: Compiler, scratch: Path) -> Providers:
+    """`on_provider(name)` gives the variables that put a process on that provider of libfabric's."""
+    return Providers(cc, scratch / "shim-report")
 
 
 @pytest.fixture

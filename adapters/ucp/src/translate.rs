@@ -50,10 +50,12 @@ fn translated(config: &Config, ports: impl FnOnce() -> Vec<String>) -> tagwire::
     let has_shm = transports.contains(&"shm");
     transports.retain(|&transport| match transport {
         "shm" | "cma" | "knem" => has_shm,
-        "tcp" | "verbs" => has_network,
+        "tcp" | "verbs" | "ofi" => has_network,
         _ => false,
     });
-    settings.set("transports", &format!("self,{}", transports.join(",")))?;
+    // UCX's `srd` stands for EFA, and must not bring in libfabric's software providers.
+    let transports = transports.join(",").replace("ofi", "ofi:auto");
+    settings.set("transports", &format!("self,{transports}"))?;
 
     // UCX prints next to nothing up to its default level, which is `warn`.
     let log = match config.get("LOG_LEVEL").to_lowercase().as_str() {
@@ -77,8 +79,9 @@ fn check_transports(config: &Config, context: &Context) -> Result<()> {
                 .report("ucp_init");
         }
     }
-    let reaches_peers =
-        |it: &TransportInfo| ["shm", "tcp", "verbs"].contains(&it.name) && it.unusable.is_none();
+    let reaches_peers = |it: &TransportInfo| {
+        ["shm", "tcp", "verbs", "ofi"].contains(&it.name) && it.unusable.is_none()
+    };
     if allowed_transports(config).contains(&"self")
         || context.transports().iter().any(reaches_peers)
     {
@@ -120,14 +123,15 @@ mod tests {
             ("TLS", "all", "TRANSPORTS", "all"),
             ("TLS", "sm,self", "TRANSPORTS", "self,shm,cma,knem"),
             ("TLS", "SHM", "TRANSPORTS", "self,shm,cma,knem"),
-            ("TLS", "^shm", "TRANSPORTS", "self,verbs,tcp"),
+            ("TLS", "^shm", "TRANSPORTS", "self,verbs,ofi:auto,tcp"),
             ("TLS", "tcp,vader,tpc", "TRANSPORTS", "self,tcp"),
             ("TLS", "posix, tcp", "TRANSPORTS", "self,shm,tcp"),
             ("TLS", "rc_x,ud_x:aux,mm,cma", "TRANSPORTS", "self,shm,cma,verbs"),
             ("TLS", "tcp,cma,ugni", "TRANSPORTS", "self,tcp"),
             ("TLS", "^ib", "TRANSPORTS", "self,shm,cma,knem,tcp"),
-            ("TLS", "^dc,posix,cma", "TRANSPORTS", "self,shm,knem,verbs,tcp"),
-            ("TLS", "^sm", "TRANSPORTS", "self,verbs,tcp"),
+            ("TLS", "^dc,posix,cma", "TRANSPORTS", "self,shm,knem,verbs,ofi:auto,tcp"),
+            ("TLS", "^sm", "TRANSPORTS", "self,verbs,ofi:auto,tcp"),
+            ("TLS", "srd", "TRANSPORTS", "self,ofi:auto"),
             ("TLS", "tcp", "CUDA", "off"),
             ("TLS", "tcp,cuda_copy", "CUDA", "staged"),
             ("TLS", "tcp,gdr_copy", "CUDA", "staged"),

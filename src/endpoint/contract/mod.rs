@@ -358,8 +358,10 @@ fn shared_memory_keeps_the_contract() {
 
 #[test]
 fn each_driver_that_works_here_keeps_the_contract() {
+    // libfabric needs a provider that stays on this host, and so has a test of its own.
     let works = |driver: &&transport::Driver| {
-        (driver.survey)(&options_for(driver.name)).iter().any(|row| row.unusable.is_none())
+        driver.name != "ofi"
+            && (driver.survey)(&options_for(driver.name)).iter().any(|row| row.unusable.is_none())
     };
     let names: Vec<_> = DRIVERS.iter().filter(works).map(|driver| driver.name).collect();
     assert!(names.contains(&"tcp"));
@@ -370,4 +372,10 @@ fn each_driver_that_works_here_keeps_the_contract() {
 #[ignore = "it needs an RDMA port, which the guest has"]
 fn verbs_keeps_the_contract() {
     check_real("verbs");
+}
+
+#[test]
+#[ignore = "it needs the plugin and a provider, which tests/ofi gives it"]
+fn ofi_keeps_the_contract() {
+    check_real("ofi");
 }

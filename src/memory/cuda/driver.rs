@@ -75,6 +75,13 @@ pub fn lasting_id(address: u64) -> Option<u64> {
     (context != 0).then_some(id)
 }
 
+/// The ordinal of the GPU whose memory is at an address. Memory on the host has none.
+pub fn ordinal_of(address: u64) -> Option<i32> {
+    let [device] =
+        try_attributes(address, [Attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL]).ok()?;
+    Some(device as i32).filter(|&ordinal| ordinal >= 0)
+}
+
 /// The addresses of the allocation at an address.
 pub fn allocation_range(address: u64) -> Range<u64> {
     use Attribute::*;

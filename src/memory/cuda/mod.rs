@@ -25,7 +25,7 @@ mod stream_ordered;
 mod sync_memops;
 
 pub use context_state::await_copies;
-pub use driver::{allocation_range, current_bus_id, export_dma_buf, lasting_id};
+pub use driver::{allocation_range, current_bus_id, export_dma_buf, lasting_id, ordinal_of};
 pub use ipc::{Exporter, Importer};
 pub use library::obstacle;
 pub use locator::Cuda;

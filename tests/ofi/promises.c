@@ -1,0 +1,161 @@
+/* What must hold on libfabric although a provider moves data only while it is called, cancels
+ * nothing, and may check no key. The environment picks the provider. */
+#include "rma.h"
+
+#include <sys/mman.h>
+
+static struct peer meet_on_ofi(const char *name, void (*body)(struct peer)) {
+    struct peer peer = spawn(name, body);
+    greet(peer);
+    CHECK_TEXT(path_to(peer), "ofi (");
+    return peer;
+}
+
+static tagwire_counters counters(void) {
+    tagwire_counters found = {.size = sizeof found};
+    OK(tagwire_worker_counters(worker, &found));
+    return found;
+}
+
+enum { LAST_WORDS = 60 };
+static bool destroys_its_worker;
+
+static void send_and_end(struct peer parent) {
+    greet(parent);
+    await_nudge(parent);
+    for (int tag = 0; tag < LAST_WORDS; tag++) send_pattern(parent, tag, tag % 2 ? 8 : 4 * KIB);
+    if (!destroys_its_worker) exit(0);
+}
+
+/* The receiver makes no call until the sender has ended. */
+static void completed_sends_survive(bool by_destroying) {
+    destroys_its_worker = by_destroying;
+    struct peer child = meet_on_ofi("child", send_and_end);
+    dismiss(child);
+    for (int tag = 0; tag < LAST_WORDS; tag++) receive_next(child, tag, tag % 2 ? 8 : 4 * KIB);
+}
+
+static void start_sending_and_compute(struct peer parent) {
+    struct transfer send;
+    greet(parent);
+    start_send(&send, parent, 1, 8 * MIB);
+    take_turns(10);
+    await_nudge(parent);
+    end_send(&send);
+}
+
+static void a_computing_sender_is_read(void) {
+    struct peer child = meet_on_ofi("child", start_sending_and_compute);
+    receive_pattern(child, 1, 8 * MIB);
+    CHECK(counters().bytes_read == 8 * MIB);
+    dismiss(child);
+}
+
+static void send_late(struct peer parent) {
+    greet(parent);
+    await_nudge(parent);
+    usleep(500000);
+    send_pattern(parent, 1, 8);
+    await_nudge(parent);
+}
+
+static uint64_t processor_time(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+static void a_waiting_worker_sleeps_and_wakes(void) {
+    struct peer child = meet_on_ofi("child", send_late);
+    uint64_t began = processor_time();
+    nudge(child);
+    receive_pattern(child, 1, 8);
+    CHECK(processor_time() - began < 250 * MILLISECOND);
+    dismiss(child);
+}
+
+static void bystander(struct peer parent) {
+    greet(parent);
+    respond(parent);
+}
+
+/* The victim is stopped first, so that the read is still under way when it dies. */
+static void a_death_during_a_read_fails_only_that_peer(void) {
+    struct peer other = spawn("other", bystander);
+    struct peer victim = meet_on_ofi("victim", start_sending_and_compute);
+    struct transfer receive;
+    greet(other);
+    await_message(victim, 1);
+    stop(victim);
+    start_receive(&receive, victim, 1, 8 * MIB);
+    take_turns(100);
+    CHECK(kill(victim.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(victim.pid, 0)));
+    REFUSED(outcome(&receive), TAGWIRE_ERROR_PEER_LOST, "victim");
+    converse(other);
+    join(other);
+}
+
+/* The target takes its pages away as soon as the region has gone, so a late access would fault. */
+static void offer_and_withdraw(struct peer origin) {
+    greet(origin);
+    for (int round = 0; round < 5; round++) {
+        tagwire_region region;
+        void *bytes = mmap(NULL, 4 * MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        OK(tagwire_region_register(worker, bytes, 4 * MIB, TAGWIRE_RIGHT_ALL, &region));
+        offer(origin, region);
+        await_nudge(origin);
+        usleep(round * 700);
+        OK(tagwire_region_destroy(worker, region));
+        CHECK(mprotect(bytes, 4 * MIB, PROT_NONE) == 0);
+    }
+    respond(origin);
+}
+
+static void a_region_ends_under_its_origin(void) {
+    struct peer target = meet_on_ofi("target", offer_and_withdraw);
+    unsigned char *bytes = blank(4 * MIB);
+    for (int round = 0; round < 5; round++) {
+        tagwire_remote remote = take_offer(target);
+        tagwire_counters before = counters();
+        for (uint64_t end = now() + PATIENCE; counters().bytes_written == before.bytes_written ||
+                                              counters().bytes_read == before.bytes_read;) {
+            CHECK(now() < end);
+            put_and_get(remote, 8, round, MIB);
+        }
+        nudge(target);
+        tagwire_status status = TAGWIRE_OK;
+        for (uint64_t end = now() + PATIENCE; status == TAGWIRE_OK;) {
+            CHECK(now() < end);
+            status = flushed(round % 2 ? tagwire_put(worker, remote, 0, bytes, 4 * MIB, NULL)
+                                       : tagwire_get(worker, remote, 0, bytes, 4 * MIB, NULL));
+        }
+        CHECK(status != TAGWIRE_ERROR_PEER_LOST && status != TAGWIRE_ERROR_TIMED_OUT);
+    }
+    converse(target);
+    join(target);
+}
+
+static void loading_leaves_no_trace(void) {
+    struct peer child = meet_on_ofi("child", bystander);
+    static const int signals[] = {SIGABRT, SIGBUS, SIGILL, SIGSEGV, SIGTERM};
+    for (size_t at = 0; at < COUNT(signals); at++) CHECK(signal(signals[at], SIG_DFL) == SIG_DFL);
+    CHECK(!getenv("FI_MR_CACHE_MONITOR"));
+    converse(child);
+    join(child);
+}
+
+/* With an argument, the provider is shm. It has signal handlers, reads a stopped peer's memory,
+ * and leaves a killed peer's file behind. */
+int main(int count, char **arguments) {
+    (void)arguments;
+    RUN(completed_sends_survive(false));
+    RUN(completed_sends_survive(true));
+    RUN(a_computing_sender_is_read());
+    RUN(a_waiting_worker_sleeps_and_wakes());
+    RUN(a_region_ends_under_its_origin());
+    if (count == 1) {
+        RUN(a_death_during_a_read_fails_only_that_peer());
+        RUN(loading_leaves_no_trace());
+    }
+    return failures != 0;
+}

@@ -1,0 +1,35 @@
+"""The variables that put a process on one of libfabric's providers, with traffic on loopback."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from support.build import ROOT, Compiler
+from support.machine import Word
+
+# tests/ofi/shim.c makes the tcp provider behave like each of these.
+SHIMMED = ("cxi", "efa", "opx")
+PROVIDERS = ("tcp", "shm", *SHIMMED)
+
+
+@dataclass(frozen=True)
+class Providers:
+    """The `on_provider` fixture."""
+
+    cc: Compiler
+    report: Path
+
+    def __call__(self, provider: str) -> dict[str, Word]:
+        variables: dict[str, Word] = {
+            "TAGWIRE_TRANSPORTS": "ofi,self",
+            "TAGWIRE_DEVICES": "lo",
+            "FI_PROVIDER": "tcp" if provider in SHIMMED else provider,
+            "FI_TCP_IFACE": "lo",
+        }
+        if provider in SHIMMED:
+            shim = self.cc(ROOT / "tests/ofi/shim.c", "-shared", "-fPIC", "-ldl", name="shim.so")
+            variables |= {"LD_PRELOAD": shim, "OFI_SHIM": provider, "OFI_SHIM_REPORT": self.report}
+        return variables
+
+    def seen(self) -> set[str]:
+        """The kinds of operation that the shim has seen in this test."""
+        return set(self.report.read_text().split())
