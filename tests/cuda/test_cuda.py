@@ -37,7 +37,12 @@ def test_bandwidth(cuda_tests, on_standin):
 
 @pytest.mark.ptx
 def test_nvidias_assembler_takes_every_kernel(cuda_tests, on_standin, tmp_path):
-    run(cuda_tests, "every_kernel", "few_kernels", env=on_standin | {"CUDA_STANDIN_PTX_FOLDER": tmp_path})
+    run(
+        cuda_tests,
+        "every_kernel",
+        "few_kernels",
+        env=on_standin | {"CUDA_STANDIN_PTX_FOLDER": tmp_path},
+    )
     kernels = sorted(tmp_path.glob("*.ptx"))
     assert len(kernels) == 37
     for kernel in kernels:

@@ -100,7 +100,8 @@ static void offer_and_withdraw(struct peer origin) {
     greet(origin);
     for (int round = 0; round < 5; round++) {
         tagwire_region region;
-        void *bytes = mmap(NULL, 4 * MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        void *bytes =
+            mmap(NULL, 4 * MIB, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
         OK(tagwire_region_register(worker, bytes, 4 * MIB, TAGWIRE_RIGHT_ALL, &region));
         offer(origin, region);
         await_nudge(origin);

@@ -126,7 +126,7 @@ static bool map_device_memory(struct registration *it) {
     int (*pop)(void **) = find(driver, "cuCtxPopCurrent_v2");
     int (*export)(int *, char *, size_t, int, uint64_t) =
         find(driver, "cuMemGetHandleForAddressRange");
-    ((__typeof__(&cuda_standin))find(driver, "cuda_standin"))->has_dma_buf = 1;
+    ((struct standin *)find(driver, "cuda_standin"))->has_dma_buf = 1;
     size_t skew = (uintptr_t)it->start % PAGE;
     void *context = NULL;
     int file;
@@ -320,7 +320,8 @@ static int close_endpoint(struct fid *ep) {
 }
 
 /* Saves an object's table, and gives the object a copy that can be changed. */
-#define WRAP(table, name) (shim->real_##name = shim->name##_ops = *(table), (table) = &shim->name##_ops)
+#define WRAP(table, name) \
+    (shim->real_##name = shim->name##_ops = *(table), (table) = &shim->name##_ops)
 
 /* Any other way to send, such as one with completion data, is a null pointer. */
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
@@ -375,7 +376,8 @@ static struct fi_info *tcp_on_loopback(void) {
 
 /* libfabric's own calls come here too, and are passed on. */
 int fi_fabric(struct fi_fabric_attr *wanted, struct fid_fabric **fabric, void *context) {
-    if (strcmp(wanted->prov_name, personality()->name)) return REAL(fi_fabric)(wanted, fabric, context);
+    if (strcmp(wanted->prov_name, personality()->name))
+        return REAL(fi_fabric)(wanted, fabric, context);
     struct shim *shim = calloc(1, sizeof *shim);
     RULE(shim);
     shim->info = tcp_on_loopback();

@@ -83,7 +83,7 @@ def cuda_driver(request: pytest.FixtureRequest) -> dict[str, Path]:
 
 @pytest.fixture
 def on_provider(cc: Compiler, scratch: Path) -> Providers:
-    """`on_provider(name)` gives the variables that put a process on that provider of libfabric's."""
+    """`on_provider(name)` gives the variables that put a process on that libfabric provider."""
     return Providers(cc, scratch / "shim-report")
 
 
