@@ -41,7 +41,7 @@ impl Helper {
 
     pub fn run(&mut self) -> Next {
         let is_away = !self.shared.was_polled.swap(false, Relaxed);
-        let Some(mut engine) = is_away.then(|| self.shared.engine.try_lock().ok()).flatten() else {
+        let Some(mut engine) = is_away.then(|| self.shared.try_lock()).flatten() else {
             (self.watched, self.pause) = (None, SHORTEST_PAUSE);
             return Next::After(CHECK_INTERVAL);
         };

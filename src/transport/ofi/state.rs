@@ -12,7 +12,7 @@ use crate::wire::ofi::Token;
 use rustix::fd::OwnedFd;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, TryLockError};
 
 /// Whether one count of frames has reached another. They wrap around, and are never far apart.
 #[inline(always)]
@@ -213,6 +213,15 @@ impl Shared {
     #[inline(always)]
     pub fn lock(&self) -> MutexGuard<'_, Engine> {
         mutex::lock(&self.engine)
+    }
+
+    /// A worker that a panic has failed must still be closed, so poison is ignored here too.
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, Engine>> {
+        match self.engine.try_lock() {
+            Ok(engine) => Some(engine),
+            Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),
+            Err(TryLockError::WouldBlock) => None,
+        }
     }
 
     pub fn tell_worker(&self) {

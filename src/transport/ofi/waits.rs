@@ -5,7 +5,7 @@
 
 use super::completions::Caller;
 use super::ending::GRACE;
-use super::state::{Connection, Engine, Shared, SharedEngine};
+use super::state::{Connection, Engine, Shared, SharedEngine, has_reached};
 use crate::base::ErrorKind;
 use crate::sys::clock;
 use crate::sys::exit::{self, Delivery, Wait};
@@ -41,7 +41,7 @@ fn open_engines() -> Vec<SharedEngine> {
 fn run_all() -> bool {
     let mut worked = false;
     for shared in open_engines() {
-        if shared.engine.try_lock().is_ok_and(|mut engine| engine.progress(Caller::Other)) {
+        if shared.try_lock().is_some_and(|mut engine| engine.progress(Caller::Other)) {
             shared.tell_worker();
             worked = true;
         }
@@ -67,10 +67,12 @@ impl Engine {
         let mut owes = false;
         // Each is asked, so that all answer at once.
         for peer in self.connections.peers() {
-            let Some(Connection { outbound, .. }) = self.connections.get(peer) else { continue };
+            let Some(Connection { outbound, is_gone, .. }) = self.connections.get(peer) else {
+                continue;
+            };
             let owed = *outbound.owed.get_or_insert(outbound.sent);
-            owes |= !self.is_acknowledged(peer, Some(owed))
-                && self.connections.get(peer).is_some_and(|it| !(it.is_gone)());
+            let is_gone = !has_reached(outbound.acknowledged, owed) && is_gone();
+            owes |= !is_gone && !self.is_acknowledged(peer, Some(owed));
         }
         owes
     }
