@@ -9,6 +9,8 @@ from support.ofi import PROVIDERS
 
 slow = pytest.mark.slow
 QUICK = {("tcp", "send_modes", 2), ("shm", "ordering", 2), ("cxi", "rma_sync", 2)}
+# The guest's one boot has an hour for all of its tests, so it runs only these.
+IN_THE_GUEST = ("send_modes", "sizes", "ordering", "collectives", "rma_sync", "rma_operations")
 LOGGED = {"TAGWIRE_LOG": "info"}
 
 
@@ -70,11 +72,12 @@ def test_shared_memory_comes_first(mpirun, on_provider):
 
 
 @slow
-@pytest.mark.parametrize("program", PORTABLE)
+@pytest.mark.parametrize("program", IN_THE_GUEST)
 @pytest.mark.parametrize(
     "provider", [pytest.param(f"verbs;ofi_{it}", id=it, marks=IN_GUEST) for it in ("rxm", "rxd")]
 )
 def test_in_the_guest(mpirun, guest, provider, program):
     env = {"TAGWIRE_TRANSPORTS": "ofi,self", "FI_PROVIDER": provider} | LOGGED
+    env["FI_UNIVERSE_SIZE"] = "16"  # By default ofi_rxm asks for a longer queue than rxe has.
     output = replace(mpirun, machine=guest, patience=10)(program, env=env).output
     assert f"is ofi ({provider} on rxe" in output

@@ -21,7 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const COSTS: Costs =
-    Costs { frame: LONGEST_PAYLOAD, eager: 64 << 10, shares_memory: false, has_rkeys: true };
+    Costs { frame: LONGEST_PAYLOAD, eager: 32 << 10, shares_memory: false, has_rkeys: true };
 
 /// After so many polls without a sleep, the wait descriptor is no longer watched.
 const POLLS_WATCHED: u32 = 1024;
@@ -165,6 +165,12 @@ impl Transport for Ofi {
     fn facts(&self) -> Facts {
         let latency = Duration::from_micros(2);
         Facts { name: NAME, costs: COSTS, latency, bandwidth: 11_000_000_000 }
+    }
+
+    /// A read costs more where its buffer must be registered, so longer messages are eager there.
+    fn costs(&self, _peer: PeerId) -> Costs {
+        let registers = self.shared().is_some_and(|it| it.lock().endpoint.limits.needs_descriptors);
+        Costs { eager: if registers { 2 * COSTS.eager } else { COSTS.eager }, ..COSTS }
     }
 
     fn reaches(&self, own: &Address, peer: &Address) -> Reaches {
