@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 from programs import PORTABLE, RANK_COUNTS
 from support.guest import IN_GUEST
-from support.ofi import PROVIDERS
+from support.ofi import PROVIDERS, with_devices
 
 slow = pytest.mark.slow
-QUICK = {("tcp", "send_modes", 2), ("shm", "ordering", 2), ("cxi", "rma_sync", 2)}
+QUICK = {("tcp", "send_modes", 2), ("shm", "ordering", 2), ("cxi", "probe", 2)}
 # The guest's one boot has an hour for all of its tests, so it runs only these.
 IN_THE_GUEST = ("send_modes", "sizes", "ordering", "collectives", "rma_sync", "rma_operations")
 LOGGED = {"TAGWIRE_LOG": "info"}
@@ -63,6 +63,19 @@ def test_a_rank_on_another_provider_gets_tcp(mpirun, on_provider, provider, reas
     env = on_provider("tcp") | {"TAGWIRE_TRANSPORTS": "ofi,tcp,self"} | LOGGED
     output = mpirun("probe", env=env, wrapper=["sh", "-c", script, "sh"]).output
     assert "is tcp (" in output and reason in output
+
+
+@slow
+def test_an_adapter_needs_no_setting(mpirun, on_provider):
+    env = on_provider("cxi") | {"TAGWIRE_TRANSPORTS": "^shm"} | LOGGED
+    output = mpirun("probe", env=env, wrapper=with_devices("mkdir -p cxi/cxi0")).output
+    assert "is ofi (cxi on lo)" in output
+
+
+@slow
+def test_a_repeated_frame_ends_its_connection(mpirun, on_provider):
+    job = mpirun("ordering", env=on_provider("opx") | {"OFI_SHIM_SENDS": "repeat"}, check=False)
+    assert job.status != 0 and "was cut off: it sent a frame" in job.output
 
 
 @slow

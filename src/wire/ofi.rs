@@ -82,9 +82,10 @@ pub const FLUSH: u8 = 3;
 pub const ACQUIRE: u8 = 4;
 pub const GRANT: u8 = 5;
 pub const DENY: u8 = 6;
-/// It ends the lease on a region, or all RMA if the number is [`ALL_MEMORY`].
+/// It ends the lease on a region, or the connection if the number is [`ALL_MEMORY`].
 pub const REVOKE: u8 = 7;
-/// The sender has no operation under way on that memory, and will start none.
+/// The sender has no operation under way on that memory, and will start none. After
+/// [`ALL_MEMORY`] it sends nothing more.
 pub const RELEASE: u8 = 8;
 pub const ALL_MEMORY: u64 = 0;
 

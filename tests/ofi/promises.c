@@ -136,6 +136,32 @@ static void a_region_ends_under_its_origin(void) {
     join(target);
 }
 
+static void stay(struct peer parent) {
+    greet(parent);
+    await_nudge(parent);
+}
+
+/* The sender's buffer is registered for a peer that makes no call, and must come back at once. */
+static void a_close_withdraws_a_send(void) {
+    struct peer child = meet_on_ofi("child", stay);
+    struct transfer send;
+    start_send(&send, child, 1, MIB);
+    take_turns(10);
+    OK(tagwire_endpoint_disconnect(worker, child.endpoint, 0));
+    EXPECT(outcome(&send), TAGWIRE_ERROR_CLOSED);
+    dismiss(child);
+}
+
+/* The wait is longer than a lost peer's address stays with the provider. */
+static void peers_come_and_go(void) {
+    for (int round = 0; round < 3; round++) {
+        struct peer child = meet_on_ofi("child", bystander);
+        converse(child);
+        join(child);
+        idle_for(round == 1 ? 2200 * MILLISECOND : DOZE);
+    }
+}
+
 static void loading_leaves_no_trace(void) {
     struct peer child = meet_on_ofi("child", bystander);
     static const int signals[] = {SIGABRT, SIGBUS, SIGILL, SIGSEGV, SIGTERM};
@@ -145,16 +171,19 @@ static void loading_leaves_no_trace(void) {
     join(child);
 }
 
-/* With an argument, the provider is shm. It has signal handlers, reads a stopped peer's memory,
- * and leaves a killed peer's file behind. */
+/* The arguments are the provider, and `short` or `full`. The provider shm has signal handlers,
+ * reads a stopped peer's memory, and leaves a killed peer's file behind. */
 int main(int count, char **arguments) {
-    (void)arguments;
+    CHECK(count == 3);
     RUN(completed_sends_survive(false));
-    RUN(completed_sends_survive(true));
     RUN(a_computing_sender_is_read());
-    RUN(a_waiting_worker_sleeps_and_wakes());
     RUN(a_region_ends_under_its_origin());
-    if (count == 1) {
+    if (!strcmp(arguments[2], "short")) return failures != 0;
+    RUN(completed_sends_survive(true));
+    RUN(a_waiting_worker_sleeps_and_wakes());
+    RUN(a_close_withdraws_a_send());
+    RUN(peers_come_and_go());
+    if (strcmp(arguments[1], "shm")) {
         RUN(a_death_during_a_read_fails_only_that_peer());
         RUN(loading_leaves_no_trace());
     }

@@ -2,8 +2,9 @@
  * opx, as their manual pages describe them. It aborts on any call that breaks one of their rules.
  *
  * Under each name it reorders messages, is now and then out of room, and uses all of a context.
- * With OFI_SHIM_SENDS=fail no send gets through. An endpoint that closes adds a line for each kind
- * of operation that it has seen to the file OFI_SHIM_REPORT. */
+ * It also sends copies of short messages with a wrong token, or with OFI_SHIM_SENDS=repeat the
+ * right one. With OFI_SHIM_SENDS=fail no send gets through. An endpoint that closes adds a line for
+ * each kind of operation that it has seen to the file OFI_SHIM_REPORT. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <rdma/fi_domain.h>
@@ -24,7 +25,7 @@
 #define OWNER(pointer, type, field) ((type *)((char *)(pointer) - offsetof(type, field)))
 #define REAL(function) ((__typeof__(&function))find("libfabric.so.1", #function))
 
-enum { COMPLETION_DATA_BYTES = 4, KEY_SHIFT = 16, SCRIBBLE = 0xa5, PAGE = 4096 };
+enum { COMPLETION_DATA_BYTES = 4, TOKEN_OFFSET = 16, KEY_SHIFT = 16, SCRIBBLE = 0xa5, PAGE = 4096 };
 
 static const struct personality {
     const char *name;
@@ -87,6 +88,10 @@ static const struct personality *personality(void) {
 }
 
 static bool has(int mr_mode) { return personality()->mr_mode & mr_mode; }
+
+static bool sends(const char *how) {
+    return getenv("OFI_SHIM_SENDS") && !strcmp(getenv("OFI_SHIM_SENDS"), how);
+}
 
 /* Registrations */
 
@@ -219,7 +224,7 @@ static void release_held(struct shim *shim) {
 static ssize_t transmit(struct fid_ep *ep, const void *bytes, size_t length, fi_addr_t peer,
                         void *context) {
     struct shim *shim = OWNER(ep->msg, struct shim, msg_ops);
-    if (getenv("OFI_SHIM_SENDS")) return -FI_EHOSTUNREACH;
+    if (sends("fail")) return -FI_EHOSTUNREACH;
     if (is_full(shim)) return -FI_EAGAIN;
     if (shim->calls % 5 == 0 && !shim->held.is_there) {
         shim->held.bytes = context ? bytes : memcpy(shim->held.injected, bytes, length);
@@ -242,6 +247,12 @@ static ssize_t send_message(struct fid_ep *ep, const void *bytes, size_t length,
 
 static ssize_t inject(struct fid_ep *ep, const void *bytes, size_t length, fi_addr_t peer) {
     RULE(length <= OWNER(ep->msg, struct shim, msg_ops)->info->tx_attr->inject_size);
+    struct shim *shim = OWNER(ep->msg, struct shim, msg_ops);
+    if (shim->calls % 7 == 0) {
+        char copy[sizeof shim->held.injected];
+        ((char *)memcpy(copy, bytes, length))[TOKEN_OFFSET] ^= !sends("repeat");
+        pass_on(shim, copy, length, peer, NULL);
+    }
     return transmit(ep, bytes, length, peer, NULL);
 }
 

@@ -6,13 +6,9 @@ from pathlib import Path
 import pytest
 from support.build import unit_tests
 from support.machine import grep, run
-from support.ofi import PROVIDERS, SHIMMED
+from support.ofi import PROVIDERS, SHIMMED, with_devices
 
 slow = pytest.mark.slow
-
-
-def quick_on(*quick):
-    return [pytest.param(it, marks=() if it in quick else slow) for it in PROVIDERS]
 
 
 @slow
@@ -25,11 +21,13 @@ def test_transport_contract(tree, on_provider, provider):
         assert on_provider.seen() == {"reordered", "read", "write"}
 
 
-@pytest.mark.parametrize("provider", quick_on("efa"))
-def test_promises(tree, cc, on_provider, provider):
+@pytest.mark.parametrize(
+    ("provider", "extent"),
+    [("efa", "short"), *(pytest.param(it, "full", marks=slow) for it in PROVIDERS)],
+)
+def test_promises(tree, cc, on_provider, provider, extent):
     program = cc(Path(__file__).with_name("promises.c"), *tree.flags())
-    arguments = ["shm"] if provider == "shm" else []
-    run(program, *arguments, env=on_provider(provider) | {"LD_LIBRARY_PATH": tree.lib})
+    run(program, provider, extent, env=on_provider(provider) | {"LD_LIBRARY_PATH": tree.lib})
 
 
 def ofi_rows(*wrapper, **variables):
@@ -51,12 +49,6 @@ def test_info_without_the_plugin(tree):
     shutil.copy(tree.tagwire, "bin")
     info = run("bin/tagwire", "info", env={"TAGWIRE_TRANSPORTS": "ofi"}).stdout
     assert grep("^  ofi .*unusable: the plugin cannot be loaded", info)
-
-
-def with_devices(script):
-    """A wrapper that gives a command the devices which the script makes in an empty /sys/class."""
-    setup = f'mount -t tmpfs none /sys/class && (cd /sys/class && {script}) && exec "$@"'
-    return ["unshare", "--map-root-user", "--mount", "sh", "-c", setup, "sh"]
 
 
 def adapter(driver):

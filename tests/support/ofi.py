@@ -33,3 +33,9 @@ class Providers:
     def seen(self) -> set[str]:
         """The kinds of operation that the shim has seen in this test."""
         return set(self.report.read_text().split())
+
+
+def with_devices(script: str) -> list[str]:
+    """A wrapper that gives a command the devices which the script makes in an empty /sys/class."""
+    setup = f'mount -t tmpfs none /sys/class && (cd /sys/class && {script}) && exec "$@"'
+    return ["unshare", "--map-root-user", "--mount", "sh", "-c", setup, "sh"]

@@ -11,8 +11,8 @@ use crate::wire::ofi::{ALL_MEMORY, REVOKE};
 
 /// What a peer had sent before it ended has arrived after this time.
 pub const GRACE: u64 = SECOND;
-/// An address stays in the address vector so long after its connection, for the last messages.
-const RETIREMENT: u64 = 10 * SECOND;
+/// A connection is kept so long after its peer is lost, for the last control messages.
+const RETIREMENT: u64 = 2 * SECOND;
 
 impl Connection {
     /// Whether the peer may be reading or writing this side's memory.
@@ -20,9 +20,13 @@ impl Connection {
         !self.target.is_released && (self.target.buffers > 0 || !self.target.leases.is_empty())
     }
 
-    /// Whether no memory of the caller's, on either side, is in use on this connection.
+    /// Whether no memory of the caller's is in use on this connection, and a peer that has asked
+    /// has been told so.
     pub fn is_quiet(&self) -> bool {
-        self.origin.requests.is_empty() && !self.is_exposed()
+        let has_unsent = self.outbound.unsent.len() + self.outbound.controls.len() > 0;
+        self.origin.requests.is_empty()
+            && !self.is_exposed()
+            && !(self.origin.is_revoked && has_unsent)
     }
 }
 
@@ -38,13 +42,12 @@ impl Engine {
         }
         connection.ending = Some(Ending { cause, deadline, is_disconnected: false });
         self.ending.push(peer);
-        let (is_exposed, is_wired_up) = (connection.is_exposed(), connection.is_wired_up);
         // A provider may try to connect again for a message to a peer that has closed.
-        if is_wired_up && !(connection.is_quiet() && (connection.is_gone)()) {
+        if connection.is_wired_up && !(connection.is_quiet() && (connection.is_gone)()) {
+            if !connection.origin.is_revoked {
+                self.send_control(peer, REVOKE, ALL_MEMORY);
+            }
             self.give_up(peer, ALL_MEMORY);
-        }
-        if is_exposed {
-            self.send_control(peer, REVOKE, ALL_MEMORY);
         }
     }
 
@@ -91,35 +94,44 @@ impl Engine {
         self.ending.iter().copied().find(|&peer| self.connections.get(peer).is_some_and(is_over))
     }
 
-    /// Forgets a connection, and returns why it has ended, if it has. Slots that the provider has
-    /// come back with their completions.
-    pub fn forget(&mut self, peer: PeerId) -> Option<Error> {
-        self.connections.get(peer)?;
-        let Connection { outbound, origin, address, ending, .. } =
-            *self.connections.0[peer.index()].take()?;
+    /// Gives back all that a connection holds, and returns why it has ended, if it has. For a while
+    /// it still answers a revocation, which the end of the auxiliary connection may have overtaken.
+    pub fn retire(&mut self, peer: PeerId) -> Option<Error> {
+        let connection = self.connections.get(peer)?;
+        let Connection { outbound, inbound, origin, target, .. } = connection;
+        outbound.unsent.drain(..).for_each(|(slot, _)| self.slots.give_back(slot));
+        outbound.controls.clear();
+        inbound.early.clear();
+        target.leases.clear();
+        (connection.is_wired_up, inbound.is_rejected, target.is_released) = (false, true, true);
+        let requests = std::mem::take(origin).requests;
+        let cause = connection.ending.as_ref().map(|ending| ending.cause.clone());
+        requests.into_values().for_each(|request| self.end_request(request));
         self.ending.retain(|&other| other != peer);
-        self.posted -= outbound.posted;
-        outbound.unsent.into_iter().for_each(|(slot, _)| self.slots.give_back(slot));
-        origin.requests.into_values().for_each(|request| self.end_request(request));
-        // An address that operations still name stays for as long as the endpoint does.
-        let address = address.filter(|_| outbound.posted == 0);
-        self.retired.extend(address.map(|address| (address, clock::now())));
-        ending.map(|ending| ending.cause)
+        self.retired.push_back((peer, clock::now()));
+        cause
     }
 
-    /// Frees the provider's state for the peers that have long been lost.
-    pub fn remove_retired(&mut self) {
-        while let Some(&(address, time)) = self.retired.front()
+    /// Forgets a retired connection. Slots that the provider has come back with their completions.
+    pub fn forget(&mut self, peer: PeerId) -> Option<()> {
+        self.connections.get(peer)?;
+        let Connection { outbound, address, .. } = *self.connections.0[peer.index()].take()?;
+        self.posted -= outbound.posted;
+        outbound.unsent.into_iter().for_each(|(slot, _)| self.slots.give_back(slot));
+        // Two connections to one worker may have been given the same number.
+        if outbound.posted == 0 && self.connections.iter().all(|it| it.address != address) {
+            // SAFETY: no connection has the number, and this one has left no operation.
+            unsafe { self.endpoint.remove(address?) };
+        }
+        Some(())
+    }
+
+    pub fn forget_retired(&mut self) {
+        while let Some(&(peer, time)) = self.retired.front()
             && clock::now() - time >= RETIREMENT
         {
             self.retired.pop_front();
-            // Two connections to one worker may have been given the same number.
-            let is_in_use = self.retired.iter().any(|&(other, _)| other == address)
-                || self.connections.iter().any(|it| it.address == Some(address));
-            if !is_in_use {
-                // SAFETY: no connection has the number, and the last that had it left no operation.
-                unsafe { self.endpoint.remove(address) };
-            }
+            self.forget(peer);
         }
     }
 

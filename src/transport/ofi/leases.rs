@@ -41,7 +41,10 @@ impl Engine {
                     *lease = if class == GRANT { Lease::Granted } else { Lease::Denied };
                 }
             }
-            REVOKE => self.give_up(peer, region),
+            REVOKE => {
+                origin.is_revoked |= region == ALL_MEMORY;
+                self.give_up(peer, region);
+            }
             RELEASE if region == ALL_MEMORY => {
                 target.leases.clear();
                 target.is_released = true;

@@ -6,7 +6,7 @@ use super::table::{AGAIN, Opcode, Operation, Status};
 use crate::base::PeerId;
 use crate::transport::Fill;
 use crate::wire::frame::Head;
-use crate::wire::ofi::{BUFFER_BYTES, FLUSH, FRAME, Header, TRIAL, WINDOW};
+use crate::wire::ofi::{ALL_MEMORY, BUFFER_BYTES, FLUSH, FRAME, Header, RELEASE, TRIAL, WINDOW};
 use zerocopy::IntoBytes;
 
 pub const HEADER_BYTES: usize = size_of::<Header>();
@@ -98,7 +98,8 @@ impl Engine {
     }
 
     pub fn send_control(&mut self, peer: PeerId, class: u8, argument: u64) {
-        if let Some(connection) = self.connections.get(peer) {
+        if let Some(connection) = self.connections.get(peer).filter(|it| !it.origin.has_released) {
+            connection.origin.has_released = (class, argument) == (RELEASE, ALL_MEMORY);
             connection.outbound.controls.push_back((class, argument));
             self.post_waiting(peer);
         }

@@ -52,7 +52,7 @@ pub struct Inbound {
     /// These have overtaken an earlier one.
     pub early: BTreeMap<u32, (Head, Vec<u8>)>,
     pub has_trial: bool,
-    /// Whether the peer has broken the protocol, so that its frames are dropped.
+    /// Whether the peer has broken the protocol or is lost, so that its frames are dropped.
     pub is_rejected: bool,
 }
 
@@ -90,6 +90,10 @@ pub struct Origin {
     pub revoked: Vec<u64>,
     /// Whether frames carry everything from now on.
     pub is_stopped: bool,
+    /// Whether the peer has asked for all its memory to be released, and so is ending.
+    pub is_revoked: bool,
+    /// Whether all of it has been. That is this side's last message.
+    pub has_released: bool,
 }
 
 /// A peer's use of this side's memory.
@@ -114,7 +118,7 @@ pub struct Connection {
     pub peer: PeerId,
     pub name: String,
     pub is_gone: Liveness,
-    /// Whether its wire-up has succeeded. It takes frames from then until it is ending.
+    /// Whether its wire-up has succeeded. It takes frames from then until either side is ending.
     pub is_wired_up: bool,
     pub ending: Option<Ending>,
     /// This says why the trial could not be sent.
@@ -135,7 +139,7 @@ pub struct Connection {
 impl Connection {
     #[inline(always)]
     pub fn is_up(&self) -> bool {
-        self.is_wired_up && self.ending.is_none()
+        self.is_wired_up && self.ending.is_none() && !self.origin.is_revoked
     }
 }
 
@@ -189,8 +193,8 @@ pub struct Engine {
     pub posted: usize,
     /// These connections are ending, and have not been reported lost.
     pub ending: Vec<PeerId>,
-    /// Each of these addresses had a connection until that time.
-    pub retired: VecDeque<(u64, u64)>,
+    /// Each of these peers was lost or declined at that time, and may still have its connection.
+    pub retired: VecDeque<(PeerId, u64)>,
     /// The registrations that peers have rkeys of. A region that is being withdrawn is not here.
     pub exposed: BTreeMap<u64, Registered>,
     /// The last number that was given to a registration or a request.

@@ -139,7 +139,7 @@ impl Ofi {
             }
             let mut engine = shared.lock();
             engine.arrivals.retain(|arrival| arrival.peer != peer);
-            let cause = engine.forget(peer);
+            let cause = engine.retire(peer);
             drop(engine);
             cause.into_iter().for_each(|cause| self.lose(peer, cause, sink));
             worked = true;
@@ -230,7 +230,7 @@ impl Transport for Ofi {
         if has_news {
             let _ = rustix::io::read(&shared.news, &mut [0; 8]);
         }
-        shared.lock().remove_retired();
+        shared.lock().forget_retired();
         has_news | (!self.wireups.is_empty() && self.conclude_all())
     }
 

@@ -10,6 +10,7 @@ use crate::base::ErrorKind;
 use crate::sys::clock;
 use crate::sys::exit::{self, Delivery, Wait};
 use crate::sys::fork::PerProcess;
+use crate::wire::ofi::WINDOW;
 use std::sync::Arc;
 
 static OPEN: PerProcess<Vec<SharedEngine>> = PerProcess::new();
@@ -98,14 +99,18 @@ impl Shared {
         }
         drop(engine);
         // The shm provider's peers copy this process's memory themselves, even after it has closed.
+        // A peer's last message is awaited too, since ofi_rxm crashes if one arrives as it closes.
+        let began = clock::now();
         let is_in_use = |it: &Connection| {
             let deadline = it.ending.as_ref().map_or(0, |ending| ending.deadline);
-            !it.is_quiet() && clock::now() < deadline && !(it.is_gone)()
+            let may_send = it.is_wired_up && !it.target.is_released && clock::now() - began < GRACE;
+            (may_send || !it.is_quiet()) && clock::now() < deadline && !(it.is_gone)()
         };
         self.wait_while(|| self.lock().connections.iter().any(is_in_use));
         let mut engine = self.lock();
+        (0..WINDOW).take_while(|_| engine.progress(Caller::Other)).for_each(drop);
         engine.endpoint.close();
-        engine.connections.peers().into_iter().for_each(|peer| _ = engine.forget(peer));
+        engine.connections.peers().into_iter().for_each(|peer| _ = engine.retire(peer));
     }
 
     /// Deregisters a region, once no peer has an operation on it or will start one.

@@ -27,6 +27,11 @@ impl Ofi {
             let mut engine = shared.lock();
             offer.extend(Offer { token, provider: domain.provider }.as_bytes());
             offer.extend(engine.endpoint.address());
+            if let Some(Some(retired)) = engine.connections.0.get(peer.index()) {
+                let retired = retired.peer;
+                engine.forget(retired);
+                engine.retired.retain(|&(other, _)| other != retired);
+            }
             let connections = &mut engine.connections.0;
             connections.resize_with(connections.len().max(peer.index() + 1), || None);
             connections[peer.index()] = Some(Box::new(Connection {
@@ -132,7 +137,7 @@ impl Ofi {
                         engine.break_connection(peer, &why);
                     }
                 }
-                _ => _ = engine.forget(peer),
+                _ => _ = engine.retire(peer),
             }
         }
         self.peers -= usize::from(!is_connected);
