@@ -9,6 +9,7 @@ pub mod greeting;
 pub mod group;
 pub mod hello;
 pub mod lanes;
+pub mod ofi;
 pub mod packed_rkey;
 pub mod refusal;
 pub mod rkey;
