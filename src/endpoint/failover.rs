@@ -38,10 +38,31 @@ impl<P: Platform> Transports<P> {
         let (cause, received) = (format!("{name} failed: {why}"), withdrawn.received);
         endpoint.details.failover = Some(Failover { cause, received, awaits_peer: true }.into());
         if matches!(endpoint.state, State::Connected) {
-            endpoint.state = State::WiringUp;
+            let how = format_args!(
+                "{} is gone: it is silent on every path ({name}: {why})",
+                endpoint.name()
+            );
+            endpoint.state = match endpoint.has_connection(endpoint.details.first) {
+                true => State::WiringUp,
+                false => State::Closing {
+                    cause: Error::new(ErrorKind::PeerLost, how),
+                    is_reported: true,
+                },
+            };
         }
         self.replay(endpoint.details.first, peer, withdrawn, why);
         table.unsettle(peer);
+    }
+
+    /// Keeps a peer whose auxiliary connection has timed out, if its path can tell of its end.
+    pub(super) fn outlive_auxiliary(&mut self, peer: PeerId, endpoint: &mut Endpoint) {
+        let Some(cause) = endpoint.details.timeout.take() else { return };
+        let path = endpoint.path.and_then(|path| self.get_mut(path).wireup());
+        if !path.is_some_and(|it| it.stand_alone(peer))
+            && matches!(endpoint.state, State::Connected)
+        {
+            endpoint.state = State::Closing { cause, is_reported: true };
+        }
     }
 
     /// Tells a peer that this side has withdrawn, and sends the unacknowledged frames again.

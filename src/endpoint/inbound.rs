@@ -202,4 +202,15 @@ impl<S: Protocols> Sink for Outer<'_, S> {
     fn lost(&mut self, peer: PeerId, cause: Error) {
         end_connection(self.protocols, self.transport, peer, cause);
     }
+
+    fn timed_out(&mut self, peer: PeerId, cause: Error) {
+        let table = self.protocols.table_mut();
+        let endpoint = table[peer].endpoint_mut();
+        if !matches!(endpoint.state, State::Connected) || endpoint.held_back.is_some() {
+            return self.lost(peer, cause);
+        }
+        endpoint.connections &= !(1 << self.transport);
+        endpoint.details.timeout = Some(cause);
+        table.unsettle(peer);
+    }
 }

@@ -107,6 +107,7 @@ impl<P: Platform> Transports<P> {
             for peer in std::mem::take(&mut protocols.table_mut().unsettled) {
                 let table = protocols.table_mut();
                 table[peer].endpoint_mut().details.is_listed = false;
+                self.outlive_auxiliary(peer, table[peer].endpoint_mut());
                 worked |= self.advance_wireup(table, peer);
                 // A wire-up's messages and a failover's frames may take turns in the inbox.
                 while self.advance_failover(protocols, peer) {

@@ -74,6 +74,8 @@ pub(super) struct Details {
     pub inbox: VecDeque<WireupFrame>,
     pub has_sent_address: bool,
     pub failover: Option<Box<Failover>>,
+    /// Why the auxiliary connection timed out, until the path has been asked to do without it.
+    pub timeout: Option<Error>,
     /// The name of the path that it has, or last had.
     pub path_name: Option<&'static str>,
     /// Whether it is on the table's list of those that need attention.

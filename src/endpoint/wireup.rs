@@ -4,7 +4,7 @@
 //! verbs, borrows an auxiliary connection, which has already proved who the peer is. Over it the two
 //! workers exchange their addresses, select the same transport, and pass its messages until it has
 //! connected or declined. No other frame is sent meanwhile, so none is reordered or lost. The
-//! auxiliary connection stays, and its end is the peer's end. [`super::failover`] uses it too.
+//! auxiliary connection stays, and tells of the peer's end. [`super::failover`] uses it too.
 
 use super::inbound::Protocols;
 use super::state::{Endpoint, LOCAL, State, TransportIndex, WireupFrame};

@@ -103,4 +103,10 @@ pub trait Sink {
     /// Reports the end of a connection, exactly once: after the peer's last frame, and once the
     /// peer can no longer write this side's memory. The transport has forgotten the peer by then.
     fn lost(&mut self, peer: PeerId, cause: Error);
+
+    /// Takes the place of `lost` for an auxiliary connection on standby that has timed out, which does
+    /// not show that the peer has ended.
+    fn timed_out(&mut self, peer: PeerId, cause: Error) {
+        self.lost(peer, cause);
+    }
 }

@@ -165,6 +165,12 @@ pub trait Wireup {
         None
     }
 
+    /// Has a connection go on without the auxiliary one, and find the peer's end by itself. It then
+    /// asks for a failover, which cannot be had. Returns whether it can.
+    fn stand_alone(&mut self, _peer: PeerId) -> bool {
+        false
+    }
+
     /// Comes before [`Transport::close`]. It waits until each connection has delivered its frames or
     /// has failed, and withdraws from those that failed.
     fn drain(&mut self) -> Vec<(PeerId, Withdrawn)> {

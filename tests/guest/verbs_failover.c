@@ -89,6 +89,31 @@ static void the_last_sends_of_a_destroyed_worker_arrive(void) {
     for (int tag = 0; tag < 20; tag++) receive_next(peer, tag, tag % 2 ? 8 : 4000);
 }
 
+static void run(const char *command) { CHECK(system(command) == 0); }
+
+static void respond_after_the_outage(struct peer parent) {
+    greet(parent);
+    work_until_nudged(parent);
+    respond(parent);
+    await_nudge(parent);
+}
+
+static void verbs_outlives_its_socket(void) {
+    set("TAGWIRE_KEEPALIVE", "4s");
+    struct peer peer = spawn("peer", respond_after_the_outage);
+    struct transfer receive;
+    greet(peer);
+    run("ip rule add pref 2 lookup local && ip rule add pref 1 ipproto tcp blackhole");
+    run("ip rule del pref 0");
+    idle_for(8 * SECOND);
+    run("ip rule del pref 1 && ! grep -q '^[^:]*:[^:]*:[^:]*:.... 01' /proc/net/tcp");
+    nudge(peer);
+    converse(peer);
+    start_receive(&receive, peer, 1, 8);
+    CHECK(kill(peer.pid, SIGKILL) == 0 && WIFSIGNALED(wait_status(peer.pid, 0)));
+    REFUSED(outcome(&receive), TAGWIRE_ERROR_PEER_LOST, "silent on every path");
+}
+
 static void restore(void) {
     set_link(0, "up");
     set_link(1, "up");
@@ -108,5 +133,6 @@ int main(void) {
     restore();
     RUN_ON_VERBS(the_last_sends_of_a_destroyed_worker_arrive());
     restore();
+    RUN_ON_VERBS(verbs_outlives_its_socket());
     return failures != 0;
 }

@@ -112,7 +112,6 @@ impl Engine {
         let connection = self.connections.0.get(header.token.index.get() as usize);
         // Anyone on the fabric can send to the endpoint, and so can a peer that was lost.
         let Some(peer) = connection
-            .and_then(Option::as_ref)
             .filter(|it| it.token == header.token && it.address.is_some())
             .map(|it| it.peer)
         else {

@@ -115,7 +115,7 @@ impl Engine {
     /// Forgets a retired connection. Slots that the provider has come back with their completions.
     pub fn forget(&mut self, peer: PeerId) -> Option<()> {
         self.connections.get(peer)?;
-        let Connection { outbound, address, .. } = *self.connections.0[peer.index()].take()?;
+        let Connection { outbound, address, .. } = *self.connections.0.remove(peer.index())?;
         self.posted -= outbound.posted;
         outbound.unsent.into_iter().for_each(|(slot, _)| self.slots.give_back(slot));
         // Two connections to one worker may have been given the same number.

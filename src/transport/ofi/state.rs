@@ -3,7 +3,7 @@
 use super::endpoint::Endpoint;
 use super::slots::{SlotId, Slots};
 use super::table::{Operation, Registered};
-use crate::base::{Error, PeerId};
+use crate::base::{Error, PeerId, PeerMap};
 use crate::sys::log::Log;
 use crate::sys::mutex;
 use crate::transport::{Liveness, RemoteCompletion};
@@ -145,16 +145,16 @@ impl Connection {
 
 /// A peer's connection is at the peer's index.
 #[derive(Default)]
-pub struct Connections(pub Vec<Option<Box<Connection>>>);
+pub struct Connections(pub PeerMap<Connection>);
 
 impl Connections {
     #[inline(always)]
     pub fn get(&mut self, peer: PeerId) -> Option<&mut Connection> {
-        self.0.get_mut(peer.index())?.as_deref_mut().filter(|connection| connection.peer == peer)
+        self.0.get_mut(peer.index()).filter(|connection| connection.peer == peer)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Connection> {
-        self.0.iter().flatten().map(|connection| &**connection)
+        self.0.iter()
     }
 
     pub fn peers(&self) -> Vec<PeerId> {

@@ -27,29 +27,30 @@ impl Ofi {
             let mut engine = shared.lock();
             offer.extend(Offer { token, provider: domain.provider }.as_bytes());
             offer.extend(engine.endpoint.address());
-            if let Some(Some(retired)) = engine.connections.0.get(peer.index()) {
+            if let Some(retired) = engine.connections.0.get(peer.index()) {
                 let retired = retired.peer;
                 engine.forget(retired);
                 engine.retired.retain(|&(other, _)| other != retired);
             }
-            let connections = &mut engine.connections.0;
-            connections.resize_with(connections.len().max(peer.index() + 1), || None);
-            connections[peer.index()] = Some(Box::new(Connection {
-                peer,
-                name,
-                is_gone,
-                is_wired_up: false,
-                ending: None,
-                trial_problem: None,
-                address: None,
-                token,
-                their_token: Token::default(),
-                is_listed: false,
-                outbound: Default::default(),
-                inbound: Default::default(),
-                origin: Default::default(),
-                target: Default::default(),
-            }));
+            engine.connections.0.insert(
+                peer.index(),
+                Box::new(Connection {
+                    peer,
+                    name,
+                    is_gone,
+                    is_wired_up: false,
+                    ending: None,
+                    trial_problem: None,
+                    address: None,
+                    token,
+                    their_token: Token::default(),
+                    is_listed: false,
+                    outbound: Default::default(),
+                    inbound: Default::default(),
+                    origin: Default::default(),
+                    target: Default::default(),
+                }),
+            );
             drop(engine);
             task.wake();
         }

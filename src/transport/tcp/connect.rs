@@ -191,7 +191,8 @@ impl Tcp {
         let renamed = socket.rename(LINK_TOKEN | peer.index() as u64);
         self.link_up(peer, other, socket);
         if let Err(error) = renamed {
-            self.end(peer.index(), error, sink);
+            self.remove(peer.index(), &error);
+            sink.lost(peer, error);
         } else if let Some(address) = dialled {
             self.plan_lanes(peer, &address, None);
         }

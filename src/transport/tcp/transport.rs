@@ -146,15 +146,29 @@ impl Tcp {
         worked
     }
 
-    pub(super) fn end(&mut self, index: usize, cause: Error, sink: &mut dyn Sink) {
+    /// Ends a link that cannot be read any more.
+    fn lose(&mut self, index: usize, error: ReadError, sink: &mut dyn Sink) {
+        let Some(link) = self.links.get(index) else { return };
+        // A write may have taken the socket's error, and left only its end.
+        let error = match (error, link.outbox.lock().failure) {
+            (ReadError::Socket(Errno::PIPE), Some(errno)) => ReadError::Socket(errno),
+            (error, _) => error,
+        };
+        let is_silent = matches!(error, ReadError::Socket(errno) if ![Errno::PIPE, Errno::CONNRESET].contains(&errno));
+        let (peer, may_live, cause) =
+            (link.peer, link.is_on_standby && is_silent, explain(link, error));
+        self.remove(index, &cause);
+        if may_live { sink.timed_out(peer, cause) } else { sink.lost(peer, cause) }
+    }
+
+    pub(super) fn remove(&mut self, index: usize, cause: &Error) {
         let Some(link) = self.links.remove(index) else { return };
         self.plans.remove(&index);
         self.standby_count -= usize::from(link.is_on_standby);
         self.reading.retain(|&other| other != index);
         self.unflushed.retain(|&other| other != index);
         let level = if cause.kind() == ErrorKind::Protocol { Level::Warn } else { Level::Info };
-        self.log.line(level, &cause);
-        sink.lost(link.peer, cause);
+        self.log.line(level, cause);
     }
 
     /// Ends the links whose host is silent, and frees the buffers of those that are idle.
@@ -177,11 +191,9 @@ impl Tcp {
                 self.start_reading(index);
                 continue;
             }
-            let Some(link) = self.links.get(index) else { continue };
             // What the host sent before it fell silent is read first.
             if outbox.is_silent() && outbox.sockets(Watched::is_readable).iter().all(|it| !it) {
-                let cause = explain(link, ReadError::Socket(Errno::TIMEDOUT));
-                self.end(index, cause, sink);
+                self.lose(index, ReadError::Socket(Errno::TIMEDOUT), sink);
             }
         }
     }
@@ -252,9 +264,8 @@ impl Transport for Tcp {
     fn disconnect(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) {
         if let Some(link) = self.link(peer) {
             link.outbox.flush();
-            return self.end(peer.index(), cause, sink);
-        }
-        if let Some((&worker, _)) = self.connecting.iter().find(|(_, it)| it.peer == peer) {
+            self.remove(peer.index(), &cause);
+        } else if let Some((&worker, _)) = self.connecting.iter().find(|(_, it)| it.peer == peer) {
             self.stop_dialling(&worker);
         }
         sink.lost(peer, cause);
@@ -280,8 +291,7 @@ impl Transport for Tcp {
                 Ok(true) => 0,
                 Ok(false) => link.misses.unwrap_or(0) + 1,
                 Err(error) => {
-                    let cause = explain(link, error);
-                    self.end(index, cause, sink);
+                    self.lose(index, error, sink);
                     worked = true;
                     continue;
                 }
@@ -410,8 +420,7 @@ fn explain(link: &Link, error: ReadError) -> Error {
         ReadError::Protocol(what) => (ErrorKind::Protocol, format!("was cut off: it sent {what}")),
         ReadError::Socket(errno) => (
             ErrorKind::PeerLost,
-            // A write may have taken the socket's error, and left only its end.
-            match link.outbox.lock().failure.filter(|_| errno == Errno::PIPE).unwrap_or(errno) {
+            match errno {
                 Errno::PIPE | Errno::CONNRESET => {
                     "is gone: its process ended, or it destroyed its worker".into()
                 }

@@ -13,6 +13,7 @@ use crate::sys::log::Log;
 use crate::transport::{Liveness, in_process};
 use crate::wire::address::WorkerId;
 use crate::wire::verbs::PortOffer;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 /// What the transport knows of a peer from the auxiliary connection.
@@ -20,7 +21,15 @@ pub struct Remote {
     pub worker: WorkerId,
     pub name: String,
     /// Whether the peer has closed the socket, which an HCA would find out only after seconds.
-    pub is_gone: Liveness,
+    pub has_hung_up: Liveness,
+    /// Whether the socket has timed out, and so tells nothing any more.
+    pub is_alone: AtomicBool,
+}
+
+impl Remote {
+    pub fn is_gone(&self) -> bool {
+        !self.is_alone.load(Relaxed) && (self.has_hung_up)()
+    }
 }
 
 /// The frames that were posted to one peer.
@@ -71,7 +80,7 @@ impl Posted {
 impl Delivery for Posted {
     /// It is not called again once it has returned false.
     fn is_pending(&self) -> bool {
-        let Some(pair) = self.pair.upgrade().filter(|_| !(self.remote.is_gone)()) else {
+        let Some(pair) = self.pair.upgrade().filter(|_| !self.remote.is_gone()) else {
             return false;
         };
         if self.slot.get().is_none() {

@@ -1,11 +1,13 @@
 //! Connections that fail: how that is noticed, and what is saved for another path.
 
-use super::state::{Stage, Verbs};
-use super::table::BATCH;
+use super::queue::Work;
+use super::state::{Connection, Stage, Verbs};
+use super::table::{BATCH, Opcode};
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::sys::clock::{self, SECOND};
 use crate::transport::{Sink, WireupEvent, Withdrawn};
 use std::fmt::Display;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// A port may be down for so long before its connections move. The HCA sends again what it lost.
 const PORT_GRACE: u64 = 2 * SECOND;
@@ -79,6 +81,31 @@ impl Verbs {
             }
         }
         worked
+    }
+
+    /// Once a second, sends an empty write to each peer whose socket has timed out. It needs no key and
+    /// nothing of the peer's threads, and fails if the peer has ended.
+    pub(super) fn probe_lone_peers(&mut self) {
+        if self.probes_due_at.take_if(|due| clock::now() >= *due).is_none() {
+            return;
+        }
+        for index in self.connections.indices() {
+            let is_lone =
+                |it: &&mut Connection| it.stage == Stage::Up && it.remote.is_alone.load(Relaxed);
+            let Some(connection) = self.connections.get_mut(index).filter(is_lone) else {
+                continue;
+            };
+            self.probes_due_at = Some(clock::now() + SECOND);
+            let (rail, mut probe) = (&mut connection.rails[0], Work::default());
+            let adapter = &mut self.adapters[rail.adapter];
+            probe.request.opcode = Opcode::Write;
+            let is_due = rail.bulk.is_idle() && rail.bulk.has_room(adapter);
+            // SAFETY: the write has no bytes, so the HCA touches no memory.
+            let is_refused = is_due && unsafe { rail.bulk.post(adapter, probe) }.is_err();
+            if is_refused || connection.is_rdma_in_error {
+                self.fail(index, "it cannot be probed");
+            }
+        }
     }
 
     /// Halts a connection, and hands over the frames that have arrived.

@@ -147,8 +147,8 @@ impl Hca {
     /// While the result lasts, HCAs may use the memory as `access` allows.
     pub unsafe fn register(self: &Arc<Self>, memory: Memory, access: u32) -> Result<MemoryRegion> {
         let (mut keys, mut handle) = (Keys::default(), null_mut());
-        // SAFETY: the handle is live, and the caller has exposed the memory with this access.
         let mut register = |access| {
+            // SAFETY: the handle is live, and the caller has exposed the memory with this access.
             checked(thread::without_signals(|| unsafe {
                 (self.table.register)(self.handle.0, &memory, access, &mut keys, &mut handle)
             }))

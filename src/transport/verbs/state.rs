@@ -96,6 +96,8 @@ pub struct Verbs {
     pub histories: BTreeMap<PeerId, History>,
     /// Whether the next tick is to look at the ports' states.
     pub has_port_events: bool,
+    /// The connections that have outlived their auxiliary ones are next probed then, if there are any.
+    pub probes_due_at: Option<u64>,
     /// Of a service: whether it and all its workers are sure to have the same single port.
     pub has_one_way_in: bool,
     /// It tells a connection's completions from those of an earlier one at the same index.

@@ -56,6 +56,7 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
         owing: Vec::new(),
         histories: BTreeMap::new(),
         has_port_events: false,
+        probes_due_at: None,
         has_one_way_in: surveys.iter().filter(|it| it.place.is_ok()).count() == 1,
         serial: 0,
         cache: RegistrationCache::new(options.rdma.uses_userfaultfd, log.clone()),
@@ -106,7 +107,7 @@ impl Verbs {
         for index in self.connections.indices() {
             if !self.is_acknowledged(index)
                 && let Some(Connection { remote, posted: Some(posted), stage: Stage::Up, .. }) = self.connections.get(index)
-                && !(remote.is_gone)()
+                && !remote.is_gone()
                 // A peer in this process may be waiting for this very thread.
                 && (clock::now() - began < 2 * SECOND || !posted.is_within_process())
             {
@@ -149,8 +150,16 @@ impl Transport for Verbs {
 
     fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
         let identity = contact.address.identity;
-        let is_gone = contact.is_gone.expect("a wire-up has an auxiliary connection");
-        self.begin(peer, Remote { worker: identity.id, name: identity.name(), is_gone });
+        let has_hung_up = contact.is_gone.expect("a wire-up has an auxiliary connection");
+        self.begin(
+            peer,
+            Remote {
+                worker: identity.id,
+                name: identity.name(),
+                has_hung_up,
+                is_alone: false.into(),
+            },
+        );
         Ok(())
     }
 
@@ -187,6 +196,7 @@ impl Transport for Verbs {
         self.cache.tick();
         self.wiring_up.clone().into_iter().for_each(|index| self.conclude(index));
         let has_events = std::mem::take(&mut self.has_port_events) || events.contains(&PORT_TOKEN);
+        self.probe_lone_peers();
         self.watch_ports(has_events)
     }
 
@@ -196,8 +206,9 @@ impl Transport for Verbs {
     }
 
     fn longest_sleep(&self) -> u64 {
-        let is_timing =
-            !self.wiring_up.is_empty() || self.adapters.iter().any(|it| it.down_since.is_some());
+        let is_timing = !self.wiring_up.is_empty()
+            || self.probes_due_at.is_some()
+            || self.adapters.iter().any(|it| it.down_since.is_some());
         if is_timing { 100 * MILLISECOND } else { u64::MAX }
     }
 

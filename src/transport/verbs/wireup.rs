@@ -16,6 +16,7 @@ use crate::sys::host;
 use crate::sys::log::Level;
 use crate::transport::{Sink, Wireup, WireupEvent, Withdrawn};
 use crate::wire::verbs::{CONNECTED, HAS_NO_PORT, MOST_PORTS, OFFER, PROVEN, PortOffer, rails};
+use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::{FromBytes, IntoBytes};
 
 /// Once one rail has passed its trial, the others have this long.
@@ -130,6 +131,13 @@ impl Wireup for Verbs {
         self.connection(peer).filter(|connection| connection.stage == Stage::Failed)?;
         self.halt(peer, sink);
         self.salvage(peer)
+    }
+
+    fn stand_alone(&mut self, peer: PeerId) -> bool {
+        let Some(connection) = self.connection_if_up(peer) else { return false };
+        connection.remote.is_alone.store(true, Relaxed);
+        self.probes_due_at = Some(0);
+        true
     }
 
     fn drain(&mut self) -> Vec<(PeerId, Withdrawn)> {
