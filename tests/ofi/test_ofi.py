@@ -72,6 +72,14 @@ def test_an_adapter_selects_its_provider(on_provider, provider, devices):
     assert grep(f"{provider} on lo +usable", ofi_rows(*with_devices(devices), **variables))
 
 
+@pytest.mark.parametrize("provider", ["opx", "tcp"])
+def test_omni_path_has_verbs_only_without_opx(on_provider, provider):
+    devices = f"{adapter('hfi1')} && cd infiniband/* && mkdir -p ports/1"
+    variables = on_provider(provider) | {"TAGWIRE_TRANSPORTS": "all"}
+    (row,) = grep("^  verbs .*", run(*with_devices(devices), "tagwire", "info", env=variables).stdout)
+    assert ("libfabric's opx drives it" in row) == (provider == "opx")
+
+
 def test_an_adapter_selects_no_software_provider(on_provider):
     variables = on_provider("tcp") | {"TAGWIRE_TRANSPORTS": "all"}
     rows = ofi_rows(*with_devices(adapter("efa")), **variables)

@@ -91,6 +91,19 @@ fn survey(options: &Options) -> Result<Vec<(Domain, Option<String>)>, String> {
     Ok(domains.iter().map(|domain| (*domain, obstacle(domain))).collect())
 }
 
+/// Whether this is an Omni-Path adapter that the provider opx will drive. Its verbs are the kernel's
+/// emulation, and much slower.
+pub fn claims(options: &Options, device: &str) -> bool {
+    let driver =
+        std::fs::read_link(Path::new("/sys/class/infiniband").join(device).join("device/driver"));
+    let is_opx = |(domain, obstacle): &(Domain, Option<_>)| {
+        obstacle.is_none() && text(&domain.provider) == "opx"
+    };
+    driver.is_ok_and(|driver| driver.ends_with("hfi1"))
+        && options.list.allows(NAME)
+        && survey(options).is_ok_and(|domains| domains.iter().any(is_opx))
+}
+
 /// Gives the rows of `tagwire info`, one for each domain.
 pub fn rows(options: &Options) -> Vec<TransportInfo> {
     let surveyed = if options.list.allows(NAME) { survey(options) } else { Err(String::new()) };

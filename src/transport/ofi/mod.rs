@@ -25,4 +25,5 @@ mod waits;
 mod wireup;
 mod worker;
 
+pub use domains::claims;
 pub use transport::DRIVER;

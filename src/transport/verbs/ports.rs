@@ -2,11 +2,10 @@
 
 use super::{adapter, hca};
 use crate::base::{Error, ErrorKind, Result};
-use crate::sys::device_list::DeviceList;
 use crate::sys::devices::{self, Device, DeviceKind};
 use crate::sys::locality::{Locality, Pci};
 use crate::sys::rdma::{self, Gid, Port};
-use crate::transport::{Options, RdmaOptions, TransportInfo};
+use crate::transport::{Options, RdmaOptions, TransportInfo, ofi};
 use crate::wire::verbs::MOST_PORTS;
 use std::cmp::Reverse;
 
@@ -68,15 +67,18 @@ fn place_of(port: &Port, options: &RdmaOptions) -> Result<Place> {
 }
 
 /// Lists every port, with the fastest and then the nearest first.
-pub fn survey(allowed: &DeviceList, options: &RdmaOptions) -> Result<Vec<Survey>> {
+pub fn survey(options: &Options) -> Result<Vec<Survey>> {
     let mut devices = devices::list()?;
     devices.retain(|device| device.kind == DeviceKind::Rdma);
     devices.sort_by_key(|device| (rank(device), device.name.clone()));
     let ports =
         devices.iter().flat_map(|it| rdma::ports(&it.name).into_iter().map(move |port| (it, port)));
     let survey = |(device, port): (&Device, Port)| {
-        let place = match allowed.allows_port(&port) {
-            true => place_of(&port, options),
+        let place = match options.devices.allows_port(&port) {
+            true if ofi::claims(options, &port.device) => {
+                Err(Error::new(ErrorKind::Unreachable, "libfabric's opx drives it"))
+            }
+            true => place_of(&port, &options.rdma),
             false => Err(Error::new(ErrorKind::Unreachable, "TAGWIRE_DEVICES leaves it out")),
         };
         Survey { device: device.clone(), pci: port.pci().unwrap_or_default(), port, place }
@@ -86,7 +88,7 @@ pub fn survey(allowed: &DeviceList, options: &RdmaOptions) -> Result<Vec<Survey>
 
 /// Gives the rows of `tagwire info`, one for each port.
 pub fn rows(options: &Options) -> Vec<TransportInfo> {
-    let surveys = survey(&options.devices, &options.rdma).unwrap_or_default();
+    let surveys = survey(options).unwrap_or_default();
     if surveys.is_empty() {
         let obstacle = || Some("there is no RDMA adapter".into());
         return vec![TransportInfo::new(options, "verbs", "no device", obstacle)];

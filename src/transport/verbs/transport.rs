@@ -31,7 +31,7 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
         return Ok(None);
     }
     let is_named = !options.devices.wanted.is_empty();
-    let mut surveys = ports::survey(&options.devices, &options.rdma)?;
+    let mut surveys = ports::survey(options)?;
     let locality = || Locality::find((!options.rdma.ignores_gpus).then(cuda::current_bus_id));
     let chosen = options.rdma.chosen.as_deref();
     let inherited = chosen.and_then(OnceLock::get);
