@@ -123,7 +123,7 @@ static CATALOGUE: [Setting; 18] = [
     Setting {
         name: "TAGWIRE_PKEY",
         default: "auto",
-        help: "the InfiniBand partition key, such as 0x8001; auto is the port's first",
+        help: "the InfiniBand partition key, such as 0x8001; auto is the port's first with full membership",
         parse: |it, text| set(&mut it.transports.rdma.partition_key, parse_partition_key(text)),
         show: |it| {
             it.transports.rdma.partition_key.map_or("auto".into(), |key| format!("{key:#x}"))
