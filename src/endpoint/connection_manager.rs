@@ -27,7 +27,7 @@ impl<P: Platform> Transports<P> {
 
     pub(super) fn tcp(&mut self) -> Option<(TransportIndex, &mut Tcp)> {
         (1..).zip(&mut self.others).find_map(|(index, other)| {
-            let other: &mut dyn Any = &mut **other;
+            let other: &mut dyn Any = P::upcast_mut(other);
             Some((index, other.downcast_mut()?))
         })
     }

@@ -14,14 +14,15 @@ use super::wireup::cut_off;
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::transport::{Verdict, Withdrawn};
 use crate::wire::frame::Head;
-use crate::wire::wireup::{ADDRESS, FAILOVER, MESSAGE, REPLAY, ReplayHeader};
+use crate::wire::wireup::{FAILOVER, MESSAGE, REPLAY, ReplayHeader};
 use zerocopy::{FromBytes, IntoBytes};
 
 impl<P: Platform> Transports<P> {
     /// Leaves a peer's path for this reason, unless there is none that a wire-up made.
     pub(super) fn leave_path(&mut self, protocols: &mut impl Protocols, peer: PeerId, why: &str) {
         let endpoint = protocols.table()[peer].endpoint();
-        let Some(transport) = endpoint.path.filter(|&it| Some(it) == endpoint.details.upgrade)
+        // A wire-up that ends while its peer is closing gives no path, and may have had frames.
+        let Some(transport) = endpoint.details.upgrade.filter(|&it| endpoint.has_connection(it))
         else {
             return;
         };
@@ -77,20 +78,26 @@ impl<P: Platform> Transports<P> {
         loop {
             let endpoint = protocols.table_mut()[peer].endpoint_mut();
             let is_closing = matches!(endpoint.state, State::Closing { .. });
-            let is_wireup = |frame: &WireupFrame| matches!(frame.head.kind, ADDRESS | MESSAGE);
-            let Some(frame) =
-                endpoint.details.inbox.pop_front_if(|it| is_closing || !is_wireup(it))
+            let Some(frame) = endpoint.details.take_frame(|it| is_closing || !it.is_of_wireup())
             else {
                 endpoint.held_back.take_if(|_| endpoint.details.inbox.is_empty());
                 return worked;
             };
             worked = true;
-            if !is_wireup(&frame)
-                && let Err(cause) = self.take_failover_frame(protocols, peer, frame)
-            {
+            if frame.is_of_wireup() {
+                // Only a connection that is up can be withdrawn from, so its wire-up must still end.
+                if frame.head.kind == MESSAGE {
+                    _ = self.take_message(peer, endpoint, &frame);
+                }
+            } else if let Err(cause) = self.take_failover_frame(protocols, peer, frame) {
                 let endpoint = protocols.table_mut()[peer].endpoint_mut();
                 endpoint.details.inbox.clear();
-                endpoint.state = State::Closing { cause, is_reported: true };
+                // A frame that is replayed after those would follow a gap.
+                endpoint.details.failover = None;
+                // This side may have ended the path already, which is no fault of the peer's.
+                if !is_closing {
+                    endpoint.state = State::Closing { cause, is_reported: true };
+                }
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::sys::task::SpawnTask;
 use crate::sys::{clock, host, shortage};
 use crate::transport::shm::Shm;
 use crate::transport::tcp::handshake::Sockets;
-use crate::transport::{DRIVERS, Local, Options, Setup};
+use crate::transport::{DRIVERS, Local, Options, Setup, Transport};
 use crate::wire::address::{Address, Identity, Place};
 use std::sync::Arc;
 
@@ -24,8 +24,17 @@ impl Platform for Linux {
     type Buffer = Data;
     type Region = Area;
     type Local = Shm;
+    type Other = dyn Transport + Send;
 
     const POLLS_A_TICK: u32 = 4096;
+
+    fn upcast(other: &Self::Other) -> &dyn Transport {
+        other
+    }
+
+    fn upcast_mut(other: &mut Self::Other) -> &mut dyn Transport {
+        other
+    }
 
     fn now(&self) -> u64 {
         clock::now()

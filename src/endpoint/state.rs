@@ -17,6 +17,7 @@ use crate::transport::Costs;
 use crate::wire::address::{Address, WorkerId};
 use crate::wire::conn::other_alias;
 use crate::wire::frame::Head;
+use crate::wire::wireup::{ADDRESS, MESSAGE};
 use std::collections::VecDeque;
 
 /// A transport's place in a worker's order of preference.
@@ -46,6 +47,13 @@ pub(super) enum State {
 pub(super) struct WireupFrame {
     pub head: Head,
     pub payload: Vec<u8>,
+}
+
+impl WireupFrame {
+    /// Any other is a failover's, or a protocol's that came behind those.
+    pub fn is_of_wireup(&self) -> bool {
+        matches!(self.head.kind, ADDRESS | MESSAGE)
+    }
 }
 
 /// What is known of the last failure of a peer's path.
@@ -78,6 +86,16 @@ pub(super) struct Details {
     pub path_name: Option<&'static str>,
     /// Whether it is on the table's list of those that need attention.
     pub is_listed: bool,
+}
+
+impl Details {
+    /// Takes the inbox's next frame, if that is wanted.
+    pub fn take_frame(
+        &mut self,
+        is_wanted: impl FnOnce(&WireupFrame) -> bool,
+    ) -> Option<WireupFrame> {
+        is_wanted(self.inbox.front()?).then(|| self.inbox.pop_front())?
+    }
 }
 
 /// What a worker knows of its connection to one peer.

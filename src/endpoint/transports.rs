@@ -14,9 +14,14 @@ pub trait Platform {
     type Buffer: Buffer + From<Slice>;
     type Region: Region<Buffer = Self::Buffer> + 'static;
     type Local: Local<Self::Region>;
+    /// The trait object of any other transport. It is `Send` where workers move between threads.
+    type Other: Transport<Self::Region> + ?Sized;
 
     /// The most progress calls between two ticks.
     const POLLS_A_TICK: u32;
+
+    fn upcast(other: &Self::Other) -> &dyn Transport<Self::Region>;
+    fn upcast_mut(other: &mut Self::Other) -> &mut dyn Transport<Self::Region>;
 
     /// Nanoseconds on a clock that never goes back.
     fn now(&self) -> u64;
@@ -33,7 +38,7 @@ pub trait Platform {
 
 pub type SegmentOf<P> = <<P as Platform>::Local as SharedMemory<<P as Platform>::Region>>::Segment;
 
-pub(super) type Dynamic<P> = Box<dyn Transport<<P as Platform>::Region> + Send>;
+pub(super) type Dynamic<P> = Box<<P as Platform>::Other>;
 
 /// The owner that the listeners' events have in place of a transport's index.
 pub(super) const LISTENERS: u8 = u8::MAX;
@@ -96,14 +101,14 @@ impl<P: Platform> Transports<P> {
     pub(super) fn get(&self, index: TransportIndex) -> &dyn Transport<P::Region> {
         match index {
             LOCAL => &self.local,
-            _ => &*self.others[usize::from(index) - 1],
+            _ => P::upcast(&self.others[usize::from(index) - 1]),
         }
     }
 
     pub(super) fn get_mut(&mut self, index: TransportIndex) -> &mut dyn Transport<P::Region> {
         match index {
             LOCAL => &mut self.local,
-            _ => &mut *self.others[usize::from(index) - 1],
+            _ => P::upcast_mut(&mut self.others[usize::from(index) - 1]),
         }
     }
 

@@ -46,23 +46,30 @@ impl<P: Platform> Transports<P> {
 
     fn step_wireup(&mut self, peer: PeerId, endpoint: &mut Endpoint) -> Result<()> {
         self.choose_path(peer, endpoint)?;
-        let is_wireup = |frame: &mut WireupFrame| matches!(frame.head.kind, ADDRESS | MESSAGE);
-        while let Some(WireupFrame { head, payload }) =
-            endpoint.details.inbox.pop_front_if(is_wireup)
-        {
-            if head.kind == ADDRESS {
-                self.take_address(peer, endpoint, &payload)?;
+        while let Some(frame) = endpoint.details.take_frame(WireupFrame::is_of_wireup) {
+            if frame.head.kind == ADDRESS {
+                self.take_address(peer, endpoint, &frame.payload)?;
                 self.choose_path(peer, endpoint)?;
-                continue;
+            } else {
+                self.take_message(peer, endpoint, &frame)?;
             }
-            let upgrade = endpoint.details.upgrade.filter(|_| endpoint.path.is_none());
-            let taken = match upgrade.and_then(|index| self.get_mut(index).wireup()) {
-                Some(wireup) => wireup.receive(peer, head.words, &payload),
-                None => Err("a wire-up message out of turn"),
-            };
-            taken.map_err(|what| cut_off(endpoint, what))?;
         }
         Ok(())
+    }
+
+    /// Passes a message on to the transport that is being wired up.
+    pub(super) fn take_message(
+        &mut self,
+        peer: PeerId,
+        endpoint: &Endpoint,
+        frame: &WireupFrame,
+    ) -> Result<()> {
+        let upgrade = endpoint.details.upgrade.filter(|_| endpoint.path.is_none());
+        let taken = match upgrade.and_then(|index| self.get_mut(index).wireup()) {
+            Some(wireup) => wireup.receive(peer, frame.head.words, &frame.payload),
+            None => Err("a wire-up message out of turn"),
+        };
+        taken.map_err(|what| cut_off(endpoint, what))
     }
 
     fn send_wireup_frame(&mut self, peer: PeerId, endpoint: &Endpoint, head: Head, payload: &[u8]) {

@@ -1,5 +1,6 @@
 //! Engines and services joined by short queues.
 
+use super::card::Fabric;
 use super::memory::{Layout, Memory};
 use super::port::{Simulated, WorkRequest, address_of, node_of, transports_of};
 use crate::base::{Outcome, PeerId, Result, Selector, Slice};
@@ -103,6 +104,8 @@ pub struct World {
     pub dice: Dice,
     pub conditions: Conditions,
     pub workers: usize,
+    /// With this, nodes reach each other by cards and sockets.
+    pub fabric: Option<Fabric>,
     /// By sender and receiver.
     wires: RefCell<BTreeMap<(usize, usize), Rc<Wire>>>,
     /// By node: those that have connected to it since it last looked.
@@ -140,10 +143,21 @@ pub struct Network {
 
 impl Network {
     pub fn new(workers: usize, dice: Dice, conditions: Conditions, config: Config) -> Self {
+        Self::on(None, workers, dice, conditions, config)
+    }
+
+    pub fn on(
+        fabric: Option<Fabric>,
+        workers: usize,
+        dice: Dice,
+        conditions: Conditions,
+        config: Config,
+    ) -> Self {
         let world = Rc::new(World {
             dice,
             conditions,
             workers,
+            fabric,
             wires: RefCell::default(),
             callers: vec![Vec::new(); 2 * workers].into(),
             blocks: RefCell::default(),
@@ -198,9 +212,14 @@ impl Network {
         (0..self.world.workers).filter(|&node| !self.world.is_dead(node))
     }
 
-    /// A worker's requests end as cancelled, which hands their memory back.
+    /// A worker's requests end as cancelled, which hands their memory back. On a fabric it closes
+    /// its transports first, since a card that just stops loses the frames of completed sends.
     pub fn kill(&self, node: usize) {
         let service = node + self.world.workers;
+        if self.world.fabric.is_some() {
+            self.node(node).transports.close();
+            self.service(node).transports.close();
+        }
         self.world.dead.borrow_mut().extend([node, service]);
         self.node(node).abandon();
         *self.service(node) = Target::new(transports_of(&self.world, service));
@@ -229,7 +248,7 @@ impl Network {
     }
 
     pub fn is_quiet(&self, node: usize) -> bool {
-        let (engine, service) = (self.node(node), self.service(node));
+        let (mut engine, mut service) = (self.node(node), self.service(node));
         let has_work = engine.is_blocked()
             || engine.has_async_transfers()
             || service.is_blocked()
@@ -239,6 +258,9 @@ impl Network {
             && is_settled
             && engine.transports.local.is_quiet()
             && service.transports.local.is_quiet()
+            // A fake card or socket counts as drained only while it has nothing to tell either.
+            && engine.transports.is_drained(None)
+            && service.transports.is_drained(None)
     }
 }
 

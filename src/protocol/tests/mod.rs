@@ -1,6 +1,7 @@
 //! The production engine on a transport in memory, driven by seeded chance.
 
 mod cancel;
+mod card;
 mod chains;
 mod collectives;
 mod devices;

@@ -1,5 +1,9 @@
 //! One node's transport, with every fault that a real one may have.
+//!
+//! In a world with a fabric, a node's local port reaches only the node itself, and a second port is
+//! the socket that serves its card as the auxiliary transport.
 
+use super::card::Card;
 use super::fake::{Block, Wire, World};
 use super::memory::{FakeRegion, Memory, offsets_of, place_of};
 use super::segments::{FakeSegment, read_input};
@@ -8,8 +12,8 @@ use crate::base::{Outcome, Selector};
 use crate::endpoint::{Platform, Transports, contract};
 use crate::memory::{Buffer, Copied, Refused};
 use crate::sys::log::{Level, Log};
-use crate::transport::SegmentOffer;
 use crate::transport::{Activity, Contact, Costs, Description, Direction, Facts, Fill, Frames};
+use crate::transport::{Auxiliary, Liveness, SegmentOffer};
 use crate::transport::{Local, PostStatus, Reach, Reaches, Registration, RemoteAddress};
 use crate::transport::{RemoteCompletion, RemoteMemory, RemoteOp, SharedMemory, Sharing, Sink};
 use crate::transport::{Transport, Verdict};
@@ -19,6 +23,7 @@ use crate::wire::group::Locality;
 use crate::wire::hello::SegmentKey;
 use crate::wire::rkey::Rkey;
 use crate::wire::rma::RegionRkey;
+use crate::wire::verbs::VerbsEntry;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -30,7 +35,7 @@ const LONGEST_PIECE: usize = 24 << 10;
 /// A wire or a card stands still for at most this many turns.
 const LONGEST_DELAY: usize = 40;
 /// One-sided requests need a frame as long as the shortest of a real transport.
-const SERVICE_FRAME: usize = 4096;
+pub const SERVICE_FRAME: usize = 4096;
 
 /// An RDMA operation between two blocks that a card has yet to do.
 pub struct WorkRequest {
@@ -50,15 +55,24 @@ struct Link {
     delays: [usize; 2],
 }
 
-/// The simulation's clock, with a port as the only transport.
+/// The simulation's clock, with a port as the local transport.
 pub struct Simulated(Rc<World>);
 
 impl Platform for Simulated {
     type Buffer = Memory;
     type Region = FakeRegion;
     type Local = Port;
+    type Other = dyn Transport<FakeRegion>;
 
     const POLLS_A_TICK: u32 = 2;
+
+    fn upcast(other: &Self::Other) -> &dyn Transport<FakeRegion> {
+        other
+    }
+
+    fn upcast_mut(other: &mut Self::Other) -> &mut dyn Transport<FakeRegion> {
+        other
+    }
 
     fn now(&self) -> u64 {
         self.0.clock.get()
@@ -78,7 +92,11 @@ impl Platform for Simulated {
 }
 
 pub fn address_of(node: usize) -> Address {
-    Address::of_caller(Identity::new((node as u128 + 1).to_le_bytes(), [0; 16], "").unwrap())
+    let identity = Identity::new((node as u128 + 1).to_le_bytes(), [0; 16], "").unwrap();
+    let mut address = Address::of_caller(identity);
+    // A wire-up takes an address without entries for one that has yet to be told.
+    address.add(&VerbsEntry { has_infiniband: 1, has_ethernet: 0 });
+    address
 }
 
 pub fn node_of(worker: WorkerId) -> usize {
@@ -86,18 +104,28 @@ pub fn node_of(worker: WorkerId) -> usize {
 }
 
 pub fn transports_of(world: &Rc<World>, node: usize) -> Transports<Simulated> {
-    let port = Port { world: world.clone(), node, links: BTreeMap::new() };
-    let log = Log { level: Level::Off, worker: String::new() };
-    Transports::new(Simulated(world.clone()), address_of(node), port, Vec::new(), log)
+    let port = |is_socket| Port { world: world.clone(), node, is_socket, links: BTreeMap::new() };
+    let mut log = Log { level: Level::Off, worker: String::new() };
+    let mut others: Vec<Box<dyn Transport<FakeRegion>>> = Vec::new();
+    if world.fabric.is_some() {
+        others = vec![Box::new(Card::new(world, node)), Box::new(port(true))];
+        log.level = Level::Warn;
+    }
+    Transports::new(Simulated(world.clone()), address_of(node), port(false), others, log)
 }
 
 pub struct Port {
     world: Rc<World>,
     node: usize,
+    is_socket: bool,
     links: BTreeMap<PeerId, Link>,
 }
 
 impl Port {
+    fn serves(&self, node: usize) -> bool {
+        self.world.fabric.is_none() || self.is_socket == (node != self.node)
+    }
+
     fn add_link(&mut self, peer: PeerId, node: usize) {
         self.links.entry(peer).or_insert_with(|| Link {
             node,
@@ -255,6 +283,11 @@ impl Port {
                 }
             }
         }
+        // A socket's end may come in the same poll as its last frames.
+        let has_ended = wire.frames.borrow().is_empty() && self.is_gone(&self.links[&peer]);
+        if self.is_socket && has_ended && world.dice.percent(50) {
+            return self.end(peer, ErrorKind::PeerLost.into(), sink);
+        }
         most > 0
     }
 
@@ -296,8 +329,11 @@ impl Transport<FakeRegion> for Port {
         Costs { frame: self.longest_frame(peer), ..self.facts().costs }
     }
 
-    fn reaches(&self, _: &Address, _: &Address) -> Reaches {
-        Reaches::Yes
+    fn reaches(&self, _: &Address, peer: &Address) -> Reaches {
+        match self.serves(node_of(peer.identity.id)) {
+            true => Reaches::Yes,
+            false => Reaches::No("it is on another host"),
+        }
     }
 
     fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
@@ -330,7 +366,9 @@ impl Transport<FakeRegion> for Port {
     }
 
     fn tick(&mut self, _: &[u64], sink: &mut dyn Sink) -> bool {
-        let callers = std::mem::take(&mut self.world.callers.borrow_mut()[self.node]);
+        let callers: Vec<_> = (self.world.callers.borrow_mut()[self.node])
+            .extract_if(.., |&mut caller| self.serves(caller))
+            .collect();
         for &caller in &callers {
             let outbound = self.world.wire(self.node, caller);
             let identity = Some(address_of(caller).identity).filter(|_| !outbound.is_hung_up.get());
@@ -342,12 +380,38 @@ impl Transport<FakeRegion> for Port {
         !callers.is_empty()
     }
 
+    fn is_drained(&mut self, _: Option<PeerId>) -> bool {
+        !self.is_socket || self.is_quiet()
+    }
+
     fn close(&mut self) {
         std::mem::take(&mut self.links).values().for_each(|it| it.outbound.is_hung_up.set(true));
     }
 
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory<FakeRegion>> {
-        Some(self)
+        if self.is_socket { None } else { Some(self) }
+    }
+
+    fn auxiliary(&mut self) -> Option<&mut dyn Auxiliary> {
+        if self.is_socket { Some(self) } else { None }
+    }
+}
+
+impl Auxiliary for Port {
+    fn liveness(&self, _: PeerId) -> Option<Liveness> {
+        None
+    }
+
+    fn stand_by(&mut self, _: PeerId, _: bool) {}
+
+    fn enqueue(&mut self, peer: PeerId, head: Head, payload: &[u8]) {
+        if let Some(link) = self.links.get(&peer) {
+            link.outbound.frames.borrow_mut().push_back((head, payload.into()));
+        }
+    }
+
+    fn is_relayed(&self, _: PeerId) -> bool {
+        false
     }
 }
 
@@ -475,8 +539,9 @@ impl SharedMemory<FakeRegion> for Port {
         }
     }
 
-    fn share(&mut self, _: PeerId, _: u64, region: &FakeRegion) -> Sharing {
+    fn share(&mut self, peer: PeerId, _: u64, region: &FakeRegion) -> Sharing {
         match region.device {
+            _ if !self.links.contains_key(&peer) => Sharing::Unsupported,
             _ if self.world.strikes(|faults| faults.no_room) => Sharing::Retry,
             Some(_) => Sharing::Shared,
             None if region.is_shareable && self.world.conditions.costs.shares_memory => {

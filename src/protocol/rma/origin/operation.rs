@@ -129,6 +129,8 @@ pub enum Offload {
     Over,
     /// The transfer has failed, so the operation has to start again by requests.
     Failed,
+    /// An RDMA atomic has failed, and may have been carried out. To do it again might do it twice.
+    InDoubt,
 }
 
 impl Offload {
@@ -288,8 +290,7 @@ impl<B: Buffer, T> Operation<B, T> {
         let Some(completion) = &self.completion else { return true };
         let Some(copied) = completion.outcome() else { return false };
         if completion.is_in_doubt() {
-            // To do it again might do it twice.
-            self.error = Some(ErrorKind::Unreachable);
+            self.offload = Offload::InDoubt;
         } else if copied.is_err() {
             self.offload = Offload::Failed;
         } else if let Some(results) = &mut self.results {

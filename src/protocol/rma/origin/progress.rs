@@ -4,9 +4,8 @@ use super::issue::Step;
 use super::operation::Offload;
 use super::queue::Entry;
 use super::state::Origin;
-use crate::base::{ErrorKind, Handle, PeerId};
+use crate::base::{Error, ErrorKind, Handle, PeerId};
 use crate::endpoint::Platform;
-use crate::memory::{Buffer, Region};
 use crate::protocol::{Completions, Engine, State};
 
 /// One progress call takes at most this many entries of a queue, so that other work gets its turn.
@@ -29,7 +28,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         if !queue.has_work() {
             return false;
         }
-        let mut moved = self.state.poll_outstanding(id);
+        let mut moved = self.poll_outstanding(id, peer);
         for _ in 0..MOST_ENTRIES {
             let Some(&entry) = self.state.origin.queues[id].waiting.front() else { break };
             if let Entry::Operation(operation) = entry {
@@ -80,34 +79,48 @@ impl<B, R, C: Completions> State<B, R, C> {
     }
 }
 
-impl<B: Buffer, R: Region, C: Completions> State<B, R, C> {
+#[cold]
+fn atomic_in_doubt() -> Error {
+    let text = "the path failed during an atomic, which may or may not have taken effect";
+    Error::new(ErrorKind::Unreachable, text)
+}
+
+impl<P: Platform, C: Completions> Engine<P, C> {
     /// Ends the outstanding operations whose copies are over. Returns whether there were any.
-    fn poll_outstanding(&mut self, id: Handle) -> bool {
-        let mut has_ended_any = false;
-        while let Some(&handle) = self.origin.queues[id].outstanding.front() {
+    fn poll_outstanding(&mut self, id: Handle, service: PeerId) -> bool {
+        let (state, mut has_ended_any) = (&mut self.state, false);
+        while let Some(&handle) = state.origin.queues[id].outstanding.front() {
             let (queue, operation) =
-                (&mut self.origin.queues[id], &mut self.origin.operations[handle]);
-            let Some(copied) = operation.poll_copies() else { break };
+                (&mut state.origin.queues[id], &mut state.origin.operations[handle]);
+            let Some(mut copied) = operation.poll_copies() else { break };
+            if operation.offload == Offload::InDoubt {
+                // Once a path takes frames again, the target has left the old one, so the atomic
+                // cannot land after its error. If the target is gone, its loss is the error.
+                if !self.transports.path(service, &mut state.peers[service].endpoint).has_room(0) {
+                    break;
+                }
+                copied = Err(atomic_in_doubt());
+            }
             queue.outstanding.pop_front();
-            queue.has_outstanding_amos &= !queue.outstanding.is_empty();
+            queue.last_amo.take_if(|_| queue.outstanding.is_empty());
             has_ended_any = true;
             if let Err(cause) = copied {
                 operation.error = Some(cause.kind());
-                if let Some(peer) = self.peers.get_mut(queue.endpoint) {
+                if let Some(peer) = state.peers.get_mut(queue.endpoint) {
                     peer.rma.last_error = Some(cause);
                 }
             } else if operation.offload == Offload::Reading
-                && self.origin.remotes[operation.remote].is_stale()
+                && state.origin.remotes[operation.remote].is_stale()
             {
                 operation.error = Some(ErrorKind::StaleKey);
             } else if operation.offload == Offload::Failed
                 && operation.error.is_none()
                 && operation.segments.left() > 0
             {
-                self.origin.start_again(id, handle);
+                state.origin.start_again(id, handle);
                 continue;
             }
-            self.release_operation(id, handle, None);
+            state.release_operation(id, handle, None);
         }
         has_ended_any
     }

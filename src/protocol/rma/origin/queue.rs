@@ -8,6 +8,7 @@
 use super::timer::CopyTimer;
 use crate::base::{Error, ErrorKind, Handle, PeerId, Rights};
 use crate::protocol::rma::segments::Segments;
+use crate::transport::RemoteCompletion;
 use crate::wire::rma::{AmoHeader, StridedSegment};
 use crate::wire::rma::{LONGEST_AMO, LONGEST_REQUEST, MOST_AWAITED, MOST_SEGMENTS};
 use std::collections::VecDeque;
@@ -113,8 +114,8 @@ pub struct OrderingQueue {
     /// Operations that have been issued, and whose buffers a card or a GPU may still be using. No
     /// fence or flush passes while there are any.
     pub outstanding: VecDeque<Handle>,
-    /// Whether one of them may be an RDMA atomic, which no AMO request may overtake.
-    pub has_outstanding_amos: bool,
+    /// The last RDMA atomic that may be among them, which no AMO request may overtake.
+    pub last_amo: Option<RemoteCompletion>,
     pub flushes: Vec<WaitingFlush>,
     /// The number of the last request that was sent.
     pub sent: u64,
@@ -155,7 +156,7 @@ impl OrderingQueue {
             chunk: Chunk::default(),
             awaited: VecDeque::new(),
             outstanding: VecDeque::new(),
-            has_outstanding_amos: false,
+            last_amo: None,
             flushes: Vec::new(),
             sent: 0,
             done: 0,

@@ -10,7 +10,7 @@ use super::remote::Registered;
 use crate::base::{Blocks, Element, Operator, Update};
 use crate::endpoint::Platform;
 use crate::protocol::rma::segments::Segments;
-use crate::transport::{PostStatus, RemoteOp, SharedMemory};
+use crate::transport::{PostStatus, RemoteCompletion, RemoteOp, SharedMemory};
 use crate::wire::rma::{MOST_SEGMENTS, PUT_RKEY, StridedSegment};
 use zerocopy::IntoBytes;
 
@@ -70,11 +70,15 @@ impl<P: Platform, T> Issue<'_, P, T> {
     /// Returns `Untried` if there is no room now.
     fn post(&mut self, blocks: &[Blocks]) -> Offload {
         let (operation, queue) = (&mut *self.operation, &mut *self.queue);
+        let has_failed = |amo: &RemoteCompletion| amo.outcome().is_some_and(|it| it.is_err());
         let (op, buffer) = match &mut operation.work {
             Work::Put(source) => (Some(RemoteOp::Write), Some(&mut source.buffer)),
             Work::Get => (Some(RemoteOp::Read), operation.results.as_mut()),
-            // An RDMA atomic must not overtake an AMO that went by request.
-            Work::Amo(update, Operands::Inline(operands)) if queue.done == queue.sent => {
+            // An RDMA atomic must not overtake an AMO that went by request, or one that has failed
+            // and so will. Atomics fail in order, so the last one tells.
+            Work::Amo(update, Operands::Inline(operands))
+                if queue.done == queue.sent && !queue.last_amo.as_ref().is_some_and(has_failed) =>
+            {
                 (rdma_atomic(*update, *operands), operation.results.as_mut())
             }
             _ => (None, None),
@@ -88,7 +92,7 @@ impl<P: Platform, T> Issue<'_, P, T> {
                 match op {
                     RemoteOp::Read => self.counters.bytes_read += length,
                     RemoteOp::Write => self.counters.bytes_written += length,
-                    _ => queue.has_outstanding_amos = true,
+                    _ => queue.last_amo = Some(completion.clone()),
                 }
                 operation.completion = Some(completion);
                 Offload::Posted

@@ -19,7 +19,7 @@ impl<P: Platform, T> Issue<'_, P, T> {
         let (fetches, is_device) = (operation.results.is_some(), self.remote.is_device);
         if queue.chunk.is_empty() {
             let is_amo = matches!(operation.work, Work::Amo(..));
-            if is_amo && queue.has_outstanding_amos {
+            if is_amo && queue.last_amo.is_some() {
                 return Step::Waits;
             }
             let grain = operation.work.grain();

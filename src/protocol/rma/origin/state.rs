@@ -17,7 +17,7 @@ pub struct PeerState {
     pub(super) queue: Option<Handle>,
     /// The service of a living endpoint whose rkeys were opened, so that a flush finds it at once.
     pub(super) service: Option<PeerId>,
-    /// Why the endpoint's service was lost, or why a GPU last failed one of its operations.
+    /// Why the endpoint's service was lost, or why a GPU or a card last failed one of its operations.
     pub last_error: Option<Error>,
 }
 

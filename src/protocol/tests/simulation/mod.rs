@@ -3,11 +3,14 @@
 //! `SEEDS=FIRST-LAST` or `SEEDS=SEED` picks the jobs.
 
 mod channels;
+mod failover;
 mod messages;
 mod rma;
 
+use super::card::Fabric;
 use super::fake::{Conditions, Dice, Faults, Network};
 use super::memory::{Layout, Memory};
+use super::port::SERVICE_FRAME;
 use super::{CONFIG, for_seeds};
 use crate::base::{ErrorKind, Result};
 use crate::protocol::{Config, DEFERRAL, OperationId, Started};
@@ -52,7 +55,11 @@ pub struct Job {
 
 impl Job {
     pub fn new(dice: Dice, workers: usize, lying: bool) -> Self {
-        let conditions = Conditions {
+        Self::on(None, dice, workers, lying)
+    }
+
+    fn on(fabric: Option<Fabric>, dice: Dice, workers: usize, lying: bool) -> Self {
+        let mut conditions = Conditions {
             costs: Costs {
                 shares_memory: dice.percent(70),
                 has_rkeys: dice.percent(40),
@@ -70,6 +77,10 @@ impl Job {
             },
             lying,
         };
+        if fabric.is_some() {
+            let (frame, eager) = (SERVICE_FRAME, conditions.costs.eager);
+            conditions.costs = Costs { frame, eager, shares_memory: false, has_rkeys: true };
+        }
         let config = Config {
             unexpected_budget: dice.pick(&[0, 600, 5000, 1 << 26]),
             always_single_copy: dice.percent(50),
@@ -78,7 +89,7 @@ impl Job {
         let longest = dice.pick(&[6000, 6000, 20_000, 20_000, 70_000, 70_000, 140_000, LONGEST]);
         Self {
             longest: if workers > 64 { longest.min(70_000) } else { longest },
-            network: Network::new(workers, dice, conditions, config),
+            network: Network::on(fabric, workers, dice, conditions, config),
             is_ordered: false,
             operations: Vec::new(),
             abandoned: BTreeSet::new(),
@@ -165,6 +176,9 @@ impl Job {
             Some(ErrorKind::PeerLost) => {
                 peer.is_some_and(|peer| world.is_dead(peer)) || is_in(&self.severed)
             }
+            Some(ErrorKind::Unreachable) => {
+                world.fabric.as_ref().is_some_and(|fabric| fabric.left_in_doubt(number))
+            }
             Some(_) => false,
         }
     }
@@ -235,7 +249,7 @@ impl Job {
         panic!("the engines never drain");
     }
 
-    fn finish(mut self) {
+    fn finish(&mut self) {
         self.network.world.is_calm.set(true);
         let living: Vec<_> = self.network.living().collect();
         self.flush_everything();
@@ -286,8 +300,12 @@ fn run(seed: u64) {
         _ if seed % 50 == 49 => 7 + dice.below(120),
         _ => 1 + dice.below(6),
     };
-    let (steps, losses) = (400.max(60 * workers), dice.pick(&[0, 1, 1, 2]) * workers.div_ceil(8));
-    let mut job = Job::new(dice, workers, false);
+    let losses = dice.pick(&[0, 1, 1, 2]) * workers.div_ceil(8);
+    run_job(&mut Job::new(dice, workers, false), 400.max(60 * workers), losses);
+}
+
+/// About `losses` of the steps end a worker or a connection.
+fn run_job(job: &mut Job, steps: usize, losses: usize) {
     if job.dice().percent(35) {
         job.keep_order();
     }

@@ -43,7 +43,7 @@ pub struct Rma {
 }
 
 impl Job {
-    fn expose(&self, target: usize, memory: FakeRegion) -> Handle {
+    pub(super) fn expose(&self, target: usize, memory: FakeRegion) -> Handle {
         let mut service = self.network.service(target);
         let region = service.expose(memory, Rights::ALL, [1; 8]).unwrap();
         let memory = service.region(region).unwrap();
@@ -53,7 +53,11 @@ impl Job {
         region
     }
 
-    fn open(&self, (origin, target): (usize, usize), region: Handle) -> Result<RemoteId> {
+    pub(super) fn open(
+        &self,
+        (origin, target): (usize, usize),
+        region: Handle,
+    ) -> Result<RemoteId> {
         let mut service = self.network.service(target);
         let memory = service.region(region)?;
         // Requests on a worker's own mapped region arise where it also has one on a GPU.
