@@ -1,6 +1,7 @@
 """Listeners, closing, and the lives of workers."""
 
 import asyncio
+import errno
 import gc
 import os
 import pickle
@@ -52,6 +53,40 @@ async def test_what_was_sent_before_a_close_arrives(connected):
     await b.close()
 
 
+async def test_a_close_drops_what_is_unread(connected):
+    a, b = await connected()
+    sends = asyncio.gather(*(it.send(bytes(1 << 20)) for it in (a, b)), return_exceptions=True)
+    await asyncio.sleep(0.01)
+    await asyncio.gather(a.close(), b.close())
+    assert [type(error) for error in await sends] == [errors.ClosedError] * 2
+
+
+async def test_a_close_fails_its_own_receives_without_the_peers_answer(new_worker):
+    server, client = new_worker(), new_worker()
+    listener = server.listen("127.0.0.1:0")
+
+    def serve():
+        endpoint = listener.accept_blocking()
+        endpoint.recv_blocking()
+        return endpoint
+
+    serving = asyncio.create_task(asyncio.to_thread(serve))
+    a = await client.connect(listener.address)
+    await a.send(b"")
+    _idle = await serving
+    receive, close = asyncio.create_task(a.recv()), asyncio.create_task(a.close())
+    with pytest.raises(errors.ClosedError):
+        await receive
+    close.cancel()
+
+
+async def test_closing_the_endpoint_to_oneself_does_nothing(new_worker):
+    worker = new_worker()
+    async with worker.endpoint(worker.address) as own:
+        await own.send(b"kept")
+    assert await own.recv() == b"kept"
+
+
 async def test_an_abort_fails_the_peers_waits(connected):
     a, b = await connected()
     waits = asyncio.gather(b.recv(), b.send(bytes(1 << 20)), return_exceptions=True)
@@ -94,6 +129,52 @@ async def test_connections_leave_no_descriptors(new_worker):
     assert counts[-1] <= counts[5]
 
 
+async def test_a_loop_lets_go_of_a_dropped_worker():
+    counts = []
+    for _ in range(5):
+        worker = tagwire.Worker(devices="lo")
+        own = worker.endpoint(worker.address)
+        await asyncio.gather(own.recv(), own.send(bytes(1 << 20)))
+        del worker, own
+        await asyncio.sleep(0.01)
+        gc.collect()
+        counts.append(len(os.listdir("/proc/self/fd")))
+    assert counts[-1] <= counts[1]
+
+
+def test_a_loop_takes_its_worker_back(new_worker):
+    worker, loop = new_worker(), asyncio.new_event_loop()
+    own = worker.endpoint(worker.address)
+
+    async def wait_a_little():
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(own.recv(2), 0.01)
+
+    receive = loop.create_task(own.recv(1))
+    loop.run_until_complete(wait_a_little())
+    asyncio.run(wait_a_little())
+    loop.call_later(0.01, own.send_blocking, b"back", 1)
+    assert loop.run_until_complete(asyncio.wait_for(receive, 10)) == b"back"
+    loop.close()
+
+
+def test_a_closed_loops_task_is_not_kept(new_worker):
+    worker, loop = new_worker(), asyncio.new_event_loop()
+    own = worker.endpoint(worker.address)
+    loop.create_task(own.recv())
+    loop.run_until_complete(asyncio.sleep(0.01))
+    loop.close()
+
+    async def echo():
+        receive = asyncio.create_task(own.recv())
+        await asyncio.sleep(0.01)
+        gc.collect()
+        await own.send(b"new")
+        return await asyncio.wait_for(receive, 10)
+
+    assert asyncio.run(echo()) == b"new"
+
+
 def test_a_worker_serves_one_loop_after_another(new_worker):
     worker = new_worker()
     own = worker.endpoint(pickle.loads(pickle.dumps(worker.address)))
@@ -124,6 +205,16 @@ def test_blocking_calls_release_the_gil_and_time_out(new_worker):
             assert to_b.recv_blocking(index % 3) == data
     for thread in threads:
         thread.join()
+
+
+def test_socket_addresses_are_checked(new_worker):
+    worker = new_worker()
+    listener = worker.listen(("127.0.0.1", 0, 0, 0))
+    with pytest.raises(errors.ResourceError, match="cannot listen") as caught:
+        worker.listen(listener.address)
+    assert caught.value.errno == pickle.loads(pickle.dumps(caught.value)).errno == errno.EADDRINUSE
+    with pytest.raises(TypeError, match="7000 is no socket address"):
+        worker.listen(7000)
 
 
 def test_settings_are_checked():

@@ -2,13 +2,16 @@
 
 import array
 import asyncio
+import contextlib
 import gc
 import os
 import pickle
+import sys
 import time
 import weakref
 
 import pytest
+import tagwire
 from tagwire import errors
 
 LONG = 3 << 20
@@ -92,6 +95,111 @@ async def test_a_cancelled_receive_loses_nothing(connected, form):
         assert {"recv": got, "recv_into": buffer}.get(form, got) in (data, [data])
         await send
     assert cancelled > 1
+
+
+@pytest.mark.parametrize("cancels", [1, 2])
+@pytest.mark.parametrize("step", [1, 2])
+async def test_a_cancelled_receive_into_a_longer_buffer_loses_nothing(connected, step, cancels):
+    a, b = await connected()
+    data, cancelled = os.urandom(LONG), 0
+    for turns in range(1, 9):
+        receive = asyncio.create_task(b.recv_into(memoryview(bytearray(3 * LONG))[::step]))
+        send = asyncio.create_task(a.send(data))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        for _ in range(cancels):
+            receive.cancel()
+            await asyncio.sleep(0)
+        await asyncio.wait([receive])
+        if receive.cancelled():
+            cancelled += 1
+            assert await b.recv() == data
+        else:
+            assert receive.result() == LONG
+        await send
+    assert cancelled
+
+
+async def test_a_cancelled_receive_outlasts_its_endpoint(new_worker):
+    a, b = new_worker(transports="tcp"), new_worker(transports="tcp")
+    to_b, data = a.endpoint(b.address), os.urandom(8 * LONG)
+    for turns in range(12):
+        receive = asyncio.create_task(b.endpoint(a.address).recv())
+        send = asyncio.create_task(to_b.send(data))
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        if not receive.done():
+            await cancel(receive)
+            del receive
+            gc.collect()
+            assert await b.endpoint(a.address).recv() == data
+        await send
+
+
+def test_a_send_may_be_withdrawn_at_any_point_of_its_receive(new_worker):
+    """Another thread's progress could take the withdrawal in after any call of the receive."""
+    a, b = new_worker(), new_worker()
+    to_b, to_a = a.endpoint(b.address), b.endpoint(a.address)
+
+    def progress():
+        for endpoint in [to_b, to_a] * 2:
+            with pytest.raises(TimeoutError), tagwire.timeout(0.002):
+                endpoint.recv_blocking(1)
+
+    def count_down(_, event, __):
+        nonlocal calls_left
+        if event == "c_return" and (calls_left := calls_left - 1) == 0:
+            send.close()
+            progress()
+            to_b.send_blocking(b"next")
+
+    async def check():
+        nonlocal calls_left, send
+        await asyncio.gather(to_b.send(b""), to_a.recv())
+        for calls in range(1, 12):
+            calls_left, send = calls, to_b.send(bytes(LONG))
+            send.send(None)
+            progress()
+            sys.setprofile(count_down)
+            try:
+                message = to_a.recv_blocking()
+            finally:
+                sys.setprofile(None)
+            assert message in (bytes(LONG), b"next")
+            if calls_left <= 0 and message != b"next":
+                assert to_a.recv_blocking() == b"next"
+            send.close()
+
+    calls_left = send = None
+    with tagwire.timeout(30):
+        asyncio.run(check())
+
+
+@pytest.mark.parametrize("form", ["recv", "recv_into", "recv_frames"])
+def test_ctrl_c_at_any_point_of_a_receive_leaves_the_tag_usable(new_worker, form):
+    worker = new_worker()
+    own = worker.endpoint(worker.address)
+    frames, arguments = [b"data", bytes(5000)], [bytearray(4)] if form == "recv_into" else []
+
+    def interrupt(_, event, __):
+        nonlocal calls_left
+        if event in ("call", "c_return") and (calls_left := calls_left - 1) == 0:
+            raise KeyboardInterrupt
+
+    def send():
+        own.send_frames_blocking(frames) if form == "recv_frames" else own.send_blocking(b"data")
+
+    receive = getattr(own, f"{form}_blocking")
+    for calls in range(1, 100):
+        calls_left = calls
+        with tagwire.timeout(5):
+            send()
+            with contextlib.suppress(KeyboardInterrupt):
+                sys.setprofile(interrupt)
+                receive(*arguments)
+                sys.setprofile(None)
+            send()
+            assert receive(*arguments) in (b"data", 4, frames)
 
 
 async def test_a_cancelled_send_keeps_its_data_until_it_is_withdrawn(connected):

@@ -31,6 +31,15 @@ async def test_put_and_get(connected):
     memory.clear()
 
 
+async def test_addresses_and_keys_are_taken_as_they_are_received(connected):
+    a, b = await connected()
+    region = b.worker.register(bytearray(10))
+    await b.send(region.key())
+    assert a.open(await a.recv()).nbytes == 10
+    await b.send_frames([b.worker.address])
+    a.worker.endpoint(*await a.recv_frames())
+
+
 async def test_constant_memory_is_only_read(connected):
     a, b = await connected()
     with pytest.raises(ValueError, match="writable=False"):

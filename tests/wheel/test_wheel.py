@@ -77,7 +77,6 @@ def test_the_command_runs_an_mpi_job(wheel, series, alone, pytestconfig):
     for source in ("examples/mpi_pingpong.c", "mpi-tests/rma_locks.c", "mpi-tests/collectives.c"):
         run(
             folder / f"mpicc{suffix}",
-            "-D_GNU_SOURCE",
             ROOT / source,
             "-o",
             "job",
@@ -89,7 +88,7 @@ def test_the_command_runs_an_mpi_job(wheel, series, alone, pytestconfig):
             "--allow-run-as-root",
             "--oversubscribe",
             "-n",
-            2,
+            4 if "rma" in source else 2,
             "./job",
         ]
         said = alone.run(tagwire, "run", *job, env={"TAGWIRE_LOG": "info"}, seconds=120).output
@@ -109,7 +108,7 @@ def test_its_types_are_the_modules():
     run(BIN / "stubtest", "tagwire.lib._core")
 
 
-@pytest.mark.parametrize("script", ["arrays.py", "ucx_users.py"])
+@pytest.mark.parametrize("script", ["arrays.py", "dask_comms.py", "ucx_users.py"])
 def test_with_other_packages(alone, script):
     variables = {"UCXPY_IFNAME": "lo", "TAGWIRE_LOG": "info"}
     said = alone.run(BIN / "python", HERE / script, env=variables, seconds=120)

@@ -181,7 +181,7 @@ impl Buffer {
 
     /// Gives a `bytearray` whose bytes are not yet written, nor its pages touched.
     #[staticmethod]
-    fn allocate(py: Python<'_>, length: isize) -> PyResult<Bound<'_, PyAny>> {
+    pub fn allocate(py: Python<'_>, length: isize) -> PyResult<Bound<'_, PyAny>> {
         const HUGE_PAGE: usize = 2 << 20;
         // SAFETY: a null source leaves the bytes unwritten, and the advice is for pages within them.
         unsafe {

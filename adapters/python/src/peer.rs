@@ -1,30 +1,45 @@
 //! An endpoint, and the messages to and from it.
 
 use crate::buffer::Buffer;
-use crate::errors::{Raise, invalid};
+use crate::errors::{Raise, exception, invalid};
 use crate::region::Remote;
 use crate::request::{Condition, Request};
-use crate::worker::{Handle, lock};
+use crate::worker::{Handle, Leaving, lock};
+use pyo3::intern;
 use pyo3::prelude::*;
 use std::sync::Arc;
-use tagwire::{Key, PeerId, Selector, SendMode};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use tagwire::{Error, ErrorKind, Key, PeerId, Selector, SendMode};
 
 #[pyclass(frozen, module = "tagwire.lib._core")]
 pub struct Peer {
     pub worker: Arc<Handle>,
     pub id: PeerId,
     /// A listener's connection ends when it is dropped. One made from an address cannot be made again.
+    #[pyo3(get)]
     is_connection: bool,
+    /// This side has begun to close. The flag hands over no data, so every access is relaxed.
+    is_leaving: Arc<AtomicBool>,
 }
 
 impl Peer {
     /// Takes over one hold on the id.
     pub fn new(worker: &Arc<Handle>, id: PeerId, is_connection: bool) -> Self {
-        Self { worker: worker.clone(), id, is_connection }
+        Self { worker: worker.clone(), id, is_connection, is_leaving: Arc::default() }
     }
 
     fn selector(&self, (high, low): (u64, u64)) -> Selector {
         Selector::key(Key::new(high, low)).from(self.id)
+    }
+
+    /// A search that finds nothing fails once this side has begun to close.
+    fn found<T>(&self, result: tagwire::Result<Option<T>>) -> PyResult<Option<T>> {
+        match result.raise()? {
+            None if self.is_leaving.load(Relaxed) => {
+                Err(exception(Error::new(ErrorKind::Closed, "the connection is being closed")))
+            }
+            found => Ok(found),
+        }
     }
 }
 
@@ -60,14 +75,61 @@ impl Peer {
         }
     }
 
+    /// Starts to receive the next such message if it has arrived: into the target if it fits there,
+    /// and otherwise into a new `bytearray`. Sets `line.message` to the request, the length and the
+    /// memory.
+    ///
+    /// A probe and a receive would not do, since the sender may withdraw the message between them.
+    /// Nor would a returned value, which Python drops if Ctrl-C came during the copy.
+    #[pyo3(signature = (key, line, target = None))]
+    fn take<'py>(
+        &self,
+        key: (u64, u64),
+        line: &Bound<'py, PyAny>,
+        target: Option<Bound<'py, Buffer>>,
+    ) -> PyResult<()> {
+        let (py, open) = (line.py(), self.worker.open()?);
+        if let Some(memory) = target.as_ref().map(Bound::get) {
+            if memory.is_read_only() {
+                return Err(invalid("the buffer is read-only"));
+            }
+            // Memory that cannot be used must not cost the message.
+            memory.data(&open.raw).raise()?;
+        }
+        let claimed = self.found(open.raw.claim_arrived(&self.selector(key)))?;
+        let Some((envelope, message)) = claimed else { return Ok(()) };
+        let place = match target.filter(|it| it.get().nbytes >= envelope.length) {
+            Some(target) => Ok((target.clone().into_any(), target)),
+            None => Buffer::allocate(py, envelope.length as isize).and_then(|array| {
+                let buffer = Bound::new(py, Buffer::new(&array, true)?)?;
+                Ok((array, buffer))
+            }),
+        };
+        let (kept, buffer) = match place {
+            Ok(place) => place,
+            Err(error) => {
+                let _ = open.raw.reject_message(message, 0);
+                return Err(error);
+            }
+        };
+        let memory = buffer.get();
+        // SAFETY: the receive gets the record, and the buffer's memory.
+        let request = unsafe {
+            self.worker.start(py, &[&buffer], |raw, record| {
+                raw.receive_message(message, memory.data(raw)?, record)
+            })
+        }?;
+        line.setattr(intern!(py, "message"), (request, envelope.length, kept))
+    }
+
     /// Gives the length of the next such message, if it has arrived.
     fn probe(&self, key: (u64, u64)) -> PyResult<Option<usize>> {
-        let found = self.worker.open()?.raw.probe_arrived(&self.selector(key)).raise()?;
+        let found = self.found(self.worker.open()?.raw.probe_arrived(&self.selector(key)))?;
         Ok(found.map(|envelope| envelope.length))
     }
 
     fn arrival(&self, key: (u64, u64)) -> Request {
-        self.worker.request(Condition::Message(self.selector(key)))
+        self.worker.request(Condition::Message(self.selector(key), self.is_leaving.clone()))
     }
 
     fn answer(&self) -> Request {
@@ -97,11 +159,15 @@ impl Peer {
         Remote::new(&self.worker, self.id, key)
     }
 
-    /// Starts to end the connection, unless it has ended.
-    fn leave(&self, is_orderly: bool) {
-        if let Some(open) = self.worker.try_open() {
-            let _ = open.raw.leave(self.id, is_orderly);
+    /// Starts to end the connection, and says whether there is one. A worker has none to itself.
+    fn leave(&self, is_orderly: bool) -> bool {
+        let Some(open) = self.worker.try_open() else { return false };
+        let has_begun = open.raw.leave(self.id, is_orderly).is_ok();
+        if has_begun && is_orderly && !self.is_leaving.swap(true, Relaxed) {
+            lock(&open.leaving).push(Leaving { peer: self.id, has_hold: false });
+            open.raw.wake();
         }
+        has_begun || open.raw.peer_status(self.id).is_err()
     }
 }
 
@@ -110,7 +176,7 @@ impl Drop for Peer {
         let Some(open) = self.worker.try_open() else { return };
         if self.is_connection {
             let _ = open.raw.leave(self.id, true);
-            lock(&open.leaving).push(self.id);
+            lock(&open.leaving).push(Leaving { peer: self.id, has_hold: true });
         } else {
             let _ = open.raw.close(self.id);
         }

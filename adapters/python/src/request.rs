@@ -2,7 +2,7 @@
 
 use crate::errors::{Raise, exception};
 use crate::listener::Backlog;
-use crate::worker::{Handle, Open, closed};
+use crate::worker::{CLOSING, Handle, Open, closed};
 use pyo3::prelude::*;
 use std::cell::UnsafeCell;
 use std::ptr::NonNull;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use tagwire::raw::{Record, Status};
-use tagwire::{PeerId, Selector};
+use tagwire::{Error, ErrorKind, PeerId, Selector};
 
 /// A blocking wait lets Python run its signal handlers this often.
 const SIGNAL_PERIOD: Duration = Duration::from_millis(50);
@@ -39,8 +39,8 @@ impl Transfer {
 
 pub enum Condition {
     Transfer(Arc<Transfer>),
-    /// A message has arrived, or none ever will.
-    Message(Selector),
+    /// A message has arrived, or none ever will. The flag is its endpoint's `is_leaving`.
+    Message(Selector, Arc<AtomicBool>),
     /// The server has answered.
     Answer(PeerId),
     /// The connection has ended.
@@ -54,7 +54,9 @@ impl Condition {
     pub fn is_met(&self, Open { raw, .. }: &Open) -> bool {
         match self {
             Self::Transfer(transfer) => transfer.is_over(),
-            Self::Message(selector) => raw.probe_arrived(selector) != Ok(None),
+            Self::Message(selector, is_leaving) => {
+                is_leaving.load(Relaxed) || raw.probe_arrived(selector) != Ok(None)
+            }
             Self::Answer(peer) => raw.is_accepted(*peer) != Ok(false),
             Self::End(peer) => raw.peer_status(*peer).is_err(),
             Self::Client(backlog) => backlog.has_news(raw),
@@ -102,6 +104,7 @@ impl Request {
             if is_met || began.elapsed() >= limit {
                 return Ok(is_met);
             }
+            open.tidy(py);
             py.check_signals()?;
         }
     }
@@ -114,7 +117,16 @@ impl Request {
             Condition::Transfer(transfer) if transfer.is_over() => {
                 // SAFETY: the operation is over, so the worker no longer writes the record.
                 let report = unsafe { transfer.record().as_ref() }.result;
-                open.raw.explain(&report).map_or(Ok(()), |error| Err(exception(error)))
+                let Some(error) = open.raw.explain(&report) else { return Ok(()) };
+                Err(exception(match (error.kind(), report.key.low) {
+                    (ErrorKind::Rejected, CLOSING) => {
+                        Error::new(ErrorKind::Closed, "the peer closed the connection")
+                    }
+                    (kind @ ErrorKind::Rejected, _) => {
+                        Error::new(kind, "the peer dropped the message")
+                    }
+                    _ => error,
+                }))
             }
             Condition::Transfer(_) => Err(closed()),
             Condition::Answer(peer) => open.raw.is_accepted(*peer).map(drop).raise(),

@@ -25,6 +25,9 @@ const LONGEST_POLL: Duration = Duration::from_millis(2);
 /// A transfer's next piece is waited for this long, since sleeping and waking take about as much.
 const LONGEST_PAUSE: Duration = Duration::from_micros(50);
 
+/// A side that closes rejects what it has not received with this reason.
+pub const CLOSING: u64 = u64::from_le_bytes(*b"closing.");
+
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
 }
@@ -39,8 +42,15 @@ pub struct Open {
     transfers: Mutex<Vec<Pending>>,
     /// The memory of each region, by its id.
     pub regions: Mutex<HashMap<u64, Py<Buffer>>>,
-    /// Connections that Python has let go of, and that have not ended yet.
-    pub leaving: Mutex<Vec<PeerId>>,
+    pub leaving: Mutex<Vec<Leaving>>,
+}
+
+/// A connection that this side is closing. What arrives on it is dropped, since the peer's close
+/// would wait for its sends to be received.
+pub struct Leaving {
+    pub peer: PeerId,
+    /// Python has let go of it, and left its hold on the id here.
+    pub has_hold: bool,
 }
 
 /// What a worker's objects share. It is empty once the worker is closed.
@@ -95,12 +105,12 @@ impl Open {
         // Releasing a buffer may run Python's code, so that is done outside the lock.
         let over: Vec<_> = lock(&self.transfers).extract_if(.., |it| it.0.is_over()).collect();
         drop(over);
-        lock(&self.leaving).retain(|&peer| {
+        lock(&self.leaving).retain(|&Leaving { peer, has_hold }| {
             let has_ended = self.raw.peer_status(peer).is_err();
             while let Ok(Some((_, unread))) = self.raw.claim_arrived(&Selector::ANY.from(peer)) {
-                let _ = self.raw.reject_message(unread, 0);
+                let _ = self.raw.reject_message(unread, CLOSING);
             }
-            if has_ended {
+            if has_ended && has_hold {
                 let _ = self.raw.close(peer);
             }
             !has_ended
@@ -182,7 +192,9 @@ impl Worker {
     /// requests once more.
     fn arm(&self, awaited: &Bound<PyDict>) -> PyResult<bool> {
         let open = self.0.open()?;
-        Ok(open.raw.arm().raise()? && open.ready_among(awaited).is_empty())
+        let is_armed = open.raw.arm().raise()?;
+        open.tidy(awaited.py());
+        Ok(is_armed && open.ready_among(awaited).is_empty())
     }
 
     /// Gives a request that is ready once it is set.

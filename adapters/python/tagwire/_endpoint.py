@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import math
-import threading
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from . import _frames
-from ._memory import Remote
+from ._lines import Key, Line, Lines
+from ._memory import Blob, Remote, bytes_of
 from ._waiting import blocking
-from .errors import ClosedError, Error, InvalidArgumentError, TruncatedError
+from .errors import ClosedError, Error, InvalidArgumentError, TimedOutError, TruncatedError
 from .lib._core import Buffer, Peer, Request
 
 if TYPE_CHECKING:
@@ -21,55 +22,11 @@ if TYPE_CHECKING:
 # the message that it belongs to.
 _PLAIN, _HEAD, _FRAME, _COPY = range(4)
 
-_Key = tuple[int, int]
 
-
-def _key(kind: int, tag: int) -> _Key:
+def _key(kind: int, tag: int) -> Key:
     if not 0 <= tag < 1 << 64:
         raise InvalidArgumentError(f"the tag {tag} is not from 0 to 2**64 - 1")
     return kind, tag
-
-
-class _Line:
-    """The receives of one key from one peer, which take their turns in the order of their calls.
-
-    The message that is being received is kept here, so that it goes to the next receive if this one
-    is cancelled.
-    """
-
-    __slots__ = ("turns", "message", "requests", "frames")
-
-    def __init__(self) -> None:
-        self.turns: deque[Request] = deque()
-        self.message: bytearray | None = None
-        self.requests: deque[Request] = deque()
-        self.frames: list[Any] | None = None
-
-    def reset(self) -> None:
-        self.message = self.frames = None
-        self.requests.clear()
-
-
-class Lines:
-    """The lines of one peer, which all endpoints to it share."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._lines: dict[_Key, _Line] = {}
-
-    def join(self, key: _Key, turn: Request) -> _Line:
-        with self._lock:
-            line = self._lines.get(key) or self._lines.setdefault(key, _Line())
-            line.turns.append(turn)
-            return line
-
-    def leave(self, key: _Key, line: _Line, turn: Request) -> None:
-        with self._lock:
-            line.turns.remove(turn)
-            if line.turns:
-                line.turns[0].set()
-            elif line.message is None:
-                del self._lines[key]
 
 
 class Endpoint:
@@ -86,7 +43,7 @@ class Endpoint:
         self.peer_address: tuple[str, int] | None = None
         self._peer = peer
         self._wait = worker._waiter.wait
-        self._lines = worker._lines.setdefault(peer.number, Lines())
+        self._lines = worker._lines.setdefault(peer.number, Lines(peer, worker._unread))
 
     @property
     def path(self) -> str:
@@ -113,15 +70,17 @@ class Endpoint:
     async def recv(self, tag: int = 0) -> bytearray:
         """Receives a message of any length. If it is cancelled, the next one gets it."""
         key, turn = _key(_PLAIN, tag), self.worker._core.event()
-        line = self._lines.join(key, turn)
         try:
+            line = self._lines.join(key, turn)
             if line.turns[0] is not turn:
                 await self._wait(turn)
             message = await self._fetch(key, line)
             line.reset()
+            self._lines.leave(key, turn)
             return message
-        finally:
-            self._lines.leave(key, line, turn)
+        except BaseException:
+            self._lines.leave(key, turn)
+            raise
 
     async def recv_into(self, buffer: object, tag: int = 0) -> int:
         """Receives a message into the start of `buffer`, and gives its length in bytes.
@@ -129,67 +88,73 @@ class Endpoint:
         Once the message has begun to move, cancelling waits for its end. The next receive gets it.
         """
         target, key, turn = Buffer(buffer, True), _key(_PLAIN, tag), self.worker._core.event()
-        line = self._lines.join(key, turn)
         try:
+            line = self._lines.join(key, turn)
             if line.turns[0] is not turn:
                 await self._wait(turn)
-            if line.message is not None:
-                message = await self._fetch(key, line)
-                _check_fit(len(message), target)
-                self._copy(Buffer(message), target)
-                line.reset()
-                return len(message)
-            while (length := self._peer.probe(key)) is None:
-                await self._wait(self._peer.arrival(key))
-            _check_fit(length, target)
-            request = self._peer.receive(key, target)
-            try:
-                await self._wait(request)
-            except GeneratorExit:
-                raise
-            except BaseException:
-                await self._keep_for_next(line, request, target, length)
-                raise
+            length = await self._fetch_into(key, line, target)
+            line.reset()
+            self._lines.leave(key, turn)
             return length
-        finally:
-            self._lines.leave(key, line, turn)
+        except BaseException:
+            self._lines.leave(key, turn)
+            raise
 
-    async def _keep_for_next(
-        self, line: _Line, request: Request, data: Buffer, length: int
-    ) -> None:
+    async def _fetch(self, key: Key, line: Line, is_limited: bool = True) -> bytearray:
+        """Gives the line's message once it is here, in memory that is not a caller's."""
+        while line.message is None:
+            self._peer.take(key, line)
+            if line.message is None:
+                await self._wait(self._peer.arrival(key))
+        request, length, memory = line.message
+        await self._finish(line, request, is_limited)
+        if isinstance(memory, Buffer):
+            moved = Buffer.allocate(length)
+            self._copy(memory, Buffer(moved, True))
+            line.message, memory = (request, length, moved), moved
+        return memory
+
+    async def _fetch_into(self, key: Key, line: Line, target: Buffer) -> int:
         try:
-            await self._wait(request, is_limited=False)
-        except Error:
-            return
-        message = Buffer.allocate(length)
-        self._copy(data, Buffer(message, True))
-        line.message = message
+            while line.message is None:
+                if (length := self._peer.probe(key)) is None:
+                    await self._wait(self._peer.arrival(key))
+                else:
+                    _check_fit(length, target)
+                    self._peer.take(key, line, target)
+            request, length, memory = line.message
+            if memory is target:
+                await self._finish(line, request)
+                return length
+        except GeneratorExit:
+            raise
+        except BaseException:
+            # The caller gets its buffer back, so the message moves out of it.
+            if line.message and line.message[2] is target:
+                with contextlib.suppress(Error):
+                    await self._fetch(key, line, is_limited=False)
+            raise
+        _check_fit(length, target)
+        self._copy(Buffer(await self._fetch(key, line)), target)
+        return length
+
+    async def _finish(self, line: Line, request: Request, is_limited: bool = True) -> None:
+        """Waits for a part of the line's message, which is dropped if that fails."""
+        try:
+            await self._wait(request, is_limited)
+        except Error as error:
+            if not isinstance(error, TimedOutError):
+                line.reset()
+            raise
 
     def _copy(self, source: Buffer, target: Buffer) -> None:
-        """A message to the worker itself reaches every layout and kind of memory."""
+        """Copies what fits. A message to the worker itself reaches any layout and memory."""
         own = self.worker._core.endpoint(self.worker.address)
         key = _COPY, next(self.worker._message_numbers)
         for request in [own.receive(key, target), own.send(key, source)]:
             request.wait(math.inf)
-            request.check()
-
-    async def _fetch(self, key: _Key, line: _Line) -> bytearray:
-        """Gives the line's message once all that was posted for it is here."""
-        if line.message is None:
-            while (length := self._peer.probe(key)) is None:
-                await self._wait(self._peer.arrival(key))
-            message = Buffer.allocate(length)
-            line.requests.append(self._peer.receive(key, Buffer(message, True)))
-            line.message = message
-        while line.requests:
-            try:
-                await self._wait(line.requests[0])
-            except Error as error:
-                if not isinstance(error, TimeoutError):
-                    line.reset()
-                raise
-            line.requests.popleft()
-        return line.message
+            with contextlib.suppress(TruncatedError):
+                request.check()
 
     def _start_frames(self, frames: Iterable[object], tag: int) -> list[Request]:
         key, number = _key(_HEAD, tag), next(self.worker._message_numbers)
@@ -216,22 +181,29 @@ class Endpoint:
         receive gets the message.
         """
         key, turn = _key(_HEAD, tag), self.worker._core.event()
-        line = self._lines.join(key, turn)
         try:
+            line = self._lines.join(key, turn)
             if line.turns[0] is not turn:
                 await self._wait(turn)
             head = await self._fetch(key, line)
-            if line.frames is None:
-                line.frames = self._post_frames(line, head, allocate or _allocate)
-                await self._fetch(key, line)
-            frames = line.frames
+            frames = line.frames or self._post_frames(line, head, allocate or _allocate)
+            for request in line.frame_requests:
+                await self._finish(line, request)
             line.reset()
+            self._lines.leave(key, turn)
             return frames
-        finally:
-            self._lines.leave(key, line, turn)
+        except BaseException:
+            self._lines.leave(key, turn)
+            raise
+
+    def _has_frames(self, tag: int) -> bool:
+        try:
+            return self._peer.probe(_key(_HEAD, tag)) is not None
+        except Error:
+            return False
 
     def _post_frames(
-        self, line: _Line, head: bytearray, allocate: Callable[[int, bool], Any]
+        self, line: Line, head: bytearray, allocate: Callable[[int, bool], Any]
     ) -> list[Any]:
         try:
             number, listed = _frames.unpack(head)
@@ -245,29 +217,35 @@ class Endpoint:
                 targets.append(Buffer(frame, True))
                 _check_fit(length, targets[-1])
             frames.append(frame)
+        # No Python code runs while the receives start, so Ctrl-C cannot come between them.
+        receives = map(self._peer.receive, itertools.repeat((_FRAME, number)), targets)
         try:
-            line.requests += [self._peer.receive((_FRAME, number), target) for target in targets]
+            line.frames = frames
+            line.frame_requests += receives
         except Error:
             line.reset()
             raise
         return frames
 
-    def open(self, key: bytes) -> Remote:
+    def open(self, key: Blob) -> Remote:
         """Opens a key that `Region.key` has made on the peer."""
-        return Remote(self, self._peer.open(key))
+        return Remote(self, self._peer.open(bytes_of(key)))
 
     async def flush(self) -> None:
         """Returns once the puts to this peer that have started have taken effect."""
         await self._wait(self._peer.flush())
 
     async def close(self) -> None:
-        """Ends the connection once the peer has all that was sent. Cancelling aborts."""
+        """Ends the connection once the peer has all that was sent. Cancelling aborts.
+
+        What this side has not begun to receive is dropped.
+        """
         try:
             if not self.closed:
                 await self.flush()
-                self._peer.leave(True)
-                await self._wait(self._peer.end())
-                self._peer.path()
+                if self._peer.leave(True):
+                    await self._wait(self._peer.end())
+                    self._peer.path()
         except ClosedError:
             pass
         except BaseException:

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from ._waiting import Waiter, blocking
+from typing import TYPE_CHECKING
+
+from ._waiting import blocking
 from .lib import _core
+
+if TYPE_CHECKING:
+    from ._worker import Worker
 
 
 class Group:
@@ -14,8 +19,8 @@ class Group:
     cancelled goes on, and keeps its arrays alive.
     """
 
-    def __init__(self, waiter: Waiter, group: _core.Group) -> None:
-        self._waiter = waiter
+    def __init__(self, worker: Worker, group: _core.Group) -> None:
+        self._worker = worker
         self._group = group
         #: This worker's index among the members.
         self.rank = group.rank
@@ -26,7 +31,7 @@ class Group:
     ) -> None:
         given = None if source is None else _core.Buffer(source)
         filled = None if target is None else _core.Buffer(target, True)
-        await self._waiter.wait(self._group.start(kind, given, filled, root, op))
+        await self._worker._waiter.wait(self._group.start(kind, given, filled, root, op))
 
     async def barrier(self) -> None:
         """Returns once every member has called it."""

@@ -10,6 +10,13 @@ from .lib import _core
 if TYPE_CHECKING:
     from ._endpoint import Endpoint
 
+#: An address or a key is `bytes` where it is made, and one of the others where it was received.
+Blob = bytes | bytearray | memoryview
+
+
+def bytes_of(blob: Blob) -> bytes:
+    return bytes(memoryview(blob))
+
 
 class Region:
     """Memory that peers with a key put to and get from, also while this process computes.

@@ -54,8 +54,9 @@ def blocking(
 ) -> Callable[_Arguments, _Result]:
     @functools.wraps(operation)
     def twin(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
-        outer, _thread.is_blocking = _thread.is_blocking, True
+        outer = _thread.is_blocking
         try:
+            _thread.is_blocking = True
             operation(*arguments, **keywords).send(None)
         except StopIteration as stop:
             result: _Result = stop.value
@@ -77,7 +78,8 @@ class Waiter:
         self._core = core
         self._descriptor = core.descriptor()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._awaited: dict[_core.Request, asyncio.Future[None]] = {}
+        # A future gives False if another loop has taken the worker over.
+        self._awaited: dict[_core.Request, asyncio.Future[bool]] = {}
         self._is_step_due = False
         self._turn_began = 0.0
         self._skips = self._skips_left = 0
@@ -105,14 +107,16 @@ class Waiter:
         return is_ready
 
     async def _suspend(self, request: _core.Request) -> None:
-        loop = self._attach()
-        future = self._awaited[request] = loop.create_future()
-        self._step_soon(loop)
-        try:
-            await future
-        finally:
-            self._awaited.pop(request, None)
-            self._turn_began = monotonic()
+        has_ended = False
+        while not has_ended:
+            loop = self._attach()
+            future = self._awaited[request] = loop.create_future()
+            self._step_soon(loop)
+            try:
+                has_ended = await future
+            finally:
+                self._awaited.pop(request, None)
+                self._turn_began = monotonic()
 
     def _attach(self) -> asyncio.AbstractEventLoop:
         loop = asyncio.get_running_loop()
@@ -120,6 +124,9 @@ class Waiter:
             if self._loop and self._loop.is_running():
                 raise RuntimeError("the worker is awaited on another event loop, which still runs")
             self._detach()
+            # The other loop's tasks take the worker back if it ever runs again.
+            for future in self._take_waiting():
+                future.set_result(False)
             loop.add_reader(self._core.descriptor(), self._step)
             self._loop, self._is_step_due = loop, False
             self._step_soon(loop)
@@ -148,15 +155,23 @@ class Waiter:
         except Error as error:
             return self._fail_all(error)
         for request in ready:
-            future = self._awaited.pop(request)
-            if not future.done():
-                future.set_result(None)
+            future = self._awaited.pop(request, None)
+            if future and not future.done():
+                future.set_result(True)
 
     def _fail_all(self, error: Error) -> None:
         self._detach()
-        for future in self._awaited.values():
-            if not future.done() and not future.get_loop().is_closed():
-                future.set_exception(type(error)(*error.args))
+        for future in self._take_waiting():
+            future.set_exception(type(error)(*error.args))
+
+    def _take_waiting(self) -> list[asyncio.Future[bool]]:
+        futures, self._awaited = list(self._awaited.values()), {}
+        return [it for it in futures if not it.done() and not it.get_loop().is_closed()]
+
+    def release(self) -> None:
+        """Has the loop let go of a worker that was dropped, which it would keep open."""
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._detach)
 
     def forget(self) -> None:
         """A forked child leaves the worker, and the loop's registrations, to its parent."""

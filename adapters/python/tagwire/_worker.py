@@ -8,10 +8,11 @@ import threading
 import weakref
 from collections.abc import Iterable
 
-from ._endpoint import Endpoint, Lines
+from ._endpoint import Endpoint
 from ._group import Group
+from ._lines import Lines
 from ._listener import Listener
-from ._memory import Region
+from ._memory import Blob, Region, bytes_of
 from ._waiting import Waiter, blocking
 from .errors import ClosedError
 from .lib import _core
@@ -23,7 +24,10 @@ Address = str | tuple[str, int]
 def _text_of(address: Address) -> str:
     if isinstance(address, str):
         return address
-    host, port = address
+    if not isinstance(address, tuple | list) or len(address) < 2 or not isinstance(address[0], str):
+        raise TypeError(f'{address!r} is no socket address like "host:port" or ("host", port)')
+    # The socket module gives an IPv6 address two more items.
+    host, port = address[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
@@ -44,18 +48,23 @@ class Worker:
         self._core = _core.Worker(name, [(key, str(value)) for key, value in settings.items()])
         self._waiter = Waiter(self._core)
         self._lines: weakref.WeakValueDictionary[int, Lines] = weakref.WeakValueDictionary()
+        self._unread: set[Lines] = set()
         self._message_numbers = itertools.count()
         self._is_closed = False
         _workers.add(self)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_waiter"):
+            self._waiter.release()
 
     @property
     def address(self) -> bytes:
         """What a peer passes to `endpoint`. It holds a secret: give it to peers alone."""
         return self._core.address()
 
-    def endpoint(self, address: bytes) -> Endpoint:
+    def endpoint(self, address: Blob) -> Endpoint:
         """Names the worker at an address, this one included. It connects on first use."""
-        return Endpoint(self, self._core.endpoint(address))
+        return Endpoint(self, self._core.endpoint(bytes_of(address)))
 
     async def connect(
         self, address: Address, *, client_id: int = 0, data: bytes = b"", secret: bytes = b""
@@ -90,7 +99,7 @@ class Worker:
 
         Groups that have two members in common need different ids.
         """
-        return Group(self._waiter, self._core.group([member._peer for member in members], id))
+        return Group(self, self._core.group([member._peer for member in members], id))
 
     def close(self) -> None:
         """Ends every connection. What is pending raises `ClosedError`."""

@@ -23,10 +23,12 @@ from distributed.utils import ensure_ip, nbytes
 from ._endpoint import Endpoint
 from ._listener import Listener
 from ._worker import connect, listen
-from .errors import Error
+from .errors import Error, ResourceError
 from .lib._core import Request
 
 _PREFIX = "tagwire://"
+# A listener that lacks a descriptor tries again after this many seconds.
+_RETRY = 0.1
 _logger = logging.getLogger(__name__)
 
 
@@ -130,7 +132,9 @@ class TagwireComm(Comm):
             endpoint.abort()
 
     def closed(self) -> bool:
-        return self._endpoint is None or self._endpoint.closed
+        # Dask's server stops reading a comm that says it is closed.
+        endpoint = self._endpoint
+        return endpoint is None or endpoint.closed and not endpoint._has_frames(0)
 
 
 class TagwireConnector(Connector):
@@ -176,6 +180,14 @@ class TagwireListener(BaseListener):
         task.add_done_callback(self._tasks.discard)
 
     async def _accept_all(self, listener: Listener) -> None:
+        while True:
+            try:
+                return await self._accept_until_closed(listener)
+            except ResourceError as error:
+                _logger.warning("The listener on %s goes on after: %s", self.listen_address, error)
+                await asyncio.sleep(_RETRY)
+
+    async def _accept_until_closed(self, listener: Listener) -> None:
         async for client in listener:
             try:
                 self._spawn(self._serve(TagwireComm(client.accept(), self.deserialize)))

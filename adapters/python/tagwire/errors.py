@@ -1,5 +1,7 @@
 """The exceptions. Each is an `Error`, and also the built-in exception that means the same."""
 
+import re
+
 
 class Error(Exception):
     """The message names the operation, the peer and the cause."""
@@ -38,7 +40,12 @@ class ProtocolError(Error, ConnectionError):
 
 
 class ResourceError(Error, OSError):
-    """The system refused memory, a descriptor or a call."""
+    """The system refused memory, a descriptor or a call. `errno` has its reason, if it gave one."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__(*arguments)
+        if found := re.search(r"\(os error (\d+)\)", str(self)):
+            self.errno = int(found[1])
 
 
 class PackingError(Error):
