@@ -15,6 +15,8 @@ printf '#!/usr/bin/env bash\nexec cc %s"$@"\n' "$(printf '%q ' "--sysroot=$root"
 chmod +x "$work/cc"
 triple=$(rustc --print host-tuple | tr a-z- A-Z_)
 export "CARGO_TARGET_${triple}_LINKER=$work/cc" CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/dist
+# Cargo's build scripts run in other folders, so they cannot use the relative CC that make gets.
+export "CC_${triple,,}=$work/cc"
 
 # Usage: build_components FOLDER [VARIABLE=VALUE...]
 build_components() {

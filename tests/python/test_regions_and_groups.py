@@ -86,6 +86,8 @@ async def test_every_collective(groups, block):
         assert one == blocks([1, 1, 3][rank])
         await group.allreduce(reals := array("d", own))
         assert reals == array("d", blocks(6))
+        await group.allreduce(memoryview(truths := bytearray([1, rank == 1, 0])).cast("?"))
+        assert list(truths) == [1, 1, 0]
 
     await asyncio.gather(*map(member, groups))
 

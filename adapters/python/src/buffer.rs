@@ -234,6 +234,10 @@ impl Buffer {
         }
     }
 
+    pub fn has_truth_values(&self) -> bool {
+        self.description.format.ends_with('?')
+    }
+
     pub fn element(&self) -> PyResult<Element> {
         use Element::*;
         let Description { format, item_size, .. } = &self.description;

@@ -83,7 +83,14 @@ impl Group {
             if target.map_or(Ok(element), |it| it.get().element())? != element {
                 return Err(invalid("the source and the target have different types"));
             }
-            Update::new(operator(op)?, element).and_then(Reduction::new).raise()
+            // As in NumPy, a sum of truth values is one too.
+            let operator = match operator(op)? {
+                Operator::Add if source.is_some_and(|it| it.get().has_truth_values()) => {
+                    Operator::LogicalOr
+                }
+                operator => operator,
+            };
+            Update::new(operator, element).and_then(Reduction::new).raise()
         };
         let (from, to) = (slice_of(source)?, slice_of(target)?);
         let collective = match kind {

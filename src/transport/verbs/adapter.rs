@@ -4,7 +4,6 @@ use super::hca::{self, Hca, refused};
 use super::inbound::{Inbound, MOST_RECEIVES, RECEIVES_A_SLAB};
 use super::ports::Place;
 use super::slab::Slab;
-use super::state::{COMPLETION_TOKEN, PORT_TOKEN};
 use super::table::{LOCAL_WRITE, Limits, Sge};
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::clock::{self, SECOND};
@@ -17,6 +16,10 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+/// The tokens of every port's descriptors. A completion's event only ends a sleep.
+pub const COMPLETION_TOKEN: u64 = 0;
+pub const PORT_TOKEN: u64 = 1;
 
 /// Send buffers are added so many at a time.
 const GROWTH: usize = 16;

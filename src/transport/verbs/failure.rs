@@ -1,7 +1,7 @@
 //! Connections that fail: how that is noticed, and what is saved for another path.
 
 use super::queue::Work;
-use super::state::{Connection, Stage, Verbs};
+use super::state::{Connection, History, Stage, Verbs};
 use super::table::{BATCH, Opcode};
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::sys::clock::{self, SECOND};
@@ -15,20 +15,11 @@ const PORT_GRACE: u64 = 2 * SECOND;
 const MOST_FAILURES: u32 = 3;
 const FAILURES_ARE_KEPT: u64 = 60 * SECOND;
 
-/// How often a peer's connections have failed lately, and when last.
-#[derive(Default)]
-pub struct History {
-    count: u32,
-    time: u64,
-}
-
-impl History {
-    pub fn is_hopeless(&self) -> bool {
-        self.count >= MOST_FAILURES
-    }
-}
-
 impl Verbs {
+    pub(super) fn keeps_failing(&self, peer: PeerId) -> bool {
+        self.histories.get(&peer).is_some_and(|history| history.count >= MOST_FAILURES)
+    }
+
     /// Stops a connection that is up, and asks for another path.
     #[cold]
     pub(super) fn fail(&mut self, index: usize, why: impl Display) -> bool {

@@ -158,6 +158,10 @@ impl Verbs {
         let verdict = match FrameHeader::ref_from_prefix(bytes) {
             // Its pair has been halted.
             _ if completion.ending == WcStatus::Flushed => return,
+            _ if completion.ending != WcStatus::Done => {
+                self.fail(index, "a receive has failed");
+                return;
+            }
             Ok((header, payload)) => {
                 connection.credits.receive(header.taken.get());
                 if connection.credits.are_owed() && !self.owing.contains(&index) {

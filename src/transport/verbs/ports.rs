@@ -1,6 +1,6 @@
 //! Which ports a worker uses, and with which address and partition.
 
-use super::{adapter, hca};
+use super::hca;
 use crate::base::{Error, ErrorKind, Result};
 use crate::sys::devices::{self, Device, DeviceKind};
 use crate::sys::locality::{Locality, Pci};
@@ -87,15 +87,14 @@ pub fn survey(options: &Options) -> Result<Vec<Survey>> {
 }
 
 /// Gives the rows of `tagwire info`, one for each port.
-pub fn rows(options: &Options) -> Vec<TransportInfo> {
+pub fn rows(options: &Options, probe: fn(&Place) -> Result<()>) -> Vec<TransportInfo> {
     let surveys = survey(options).unwrap_or_default();
     if surveys.is_empty() {
         let obstacle = || Some("there is no RDMA adapter".into());
         return vec![TransportInfo::new(options, "verbs", "no device", obstacle)];
     }
     let row = |Survey { device, port, place, .. }| {
-        let obstacle =
-            || place.and_then(|place| adapter::probe(&place)).err().map(|it| it.to_string());
+        let obstacle = || place.and_then(|place| probe(&place)).err().map(|it| it.to_string());
         let name = format!("port {} of {device}", port.number);
         let row = TransportInfo::new(options, "verbs", name, obstacle);
         TransportInfo { port: Some(port.to_string()), ..row }

@@ -4,7 +4,6 @@ use super::adapter::Adapter;
 use super::cache::RegistrationCache;
 use super::credits::Credits;
 use super::delivery::{Posted, Remote};
-use super::failure::History;
 use super::ports::Place;
 use super::queue::{SendQueue, Work};
 use crate::base::{Error, PeerId, PeerMap};
@@ -14,10 +13,6 @@ use crate::transport::{RdmaOptions, WireupEvent};
 use crate::wire::verbs::PortOffer;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-
-/// The tokens of every port's descriptors. A completion's event only ends a sleep.
-pub const COMPLETION_TOKEN: u64 = 0;
-pub const PORT_TOKEN: u64 = 1;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Stage {
@@ -81,6 +76,13 @@ impl WorkId {
             is_bulk: bits >> 48 & 1 != 0,
         }
     }
+}
+
+/// How often a peer's connections have failed lately, and when last.
+#[derive(Default)]
+pub struct History {
+    pub count: u32,
+    pub time: u64,
 }
 
 pub struct Verbs {

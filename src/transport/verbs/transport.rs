@@ -1,11 +1,12 @@
 //! Verbs behind the transport trait.
 
+use super::adapter::{self, PORT_TOKEN};
 use super::cache::RegistrationCache;
 use super::delivery::{Posted, Remote};
 use super::frames::LONGEST_PAYLOAD;
 use super::hca::refused;
 use super::ports;
-use super::state::{Connection, PORT_TOKEN, Rail, Stage, Verbs};
+use super::state::{Connection, Rail, Stage, Verbs};
 use crate::base::{Error, PeerId, PeerMap, Result};
 use crate::memory::{Area, cuda};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
@@ -23,7 +24,8 @@ use std::time::Duration;
 const COSTS: Costs =
     Costs { frame: LONGEST_PAYLOAD, eager: 64 << 10, shares_memory: false, has_rkeys: true };
 
-pub const DRIVER: Driver = Driver { name: "verbs", open, survey: ports::rows };
+pub const DRIVER: Driver =
+    Driver { name: "verbs", open, survey: |options| ports::rows(options, adapter::probe) };
 
 fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
     let Setup { options, address, poller, log, .. } = setup;

@@ -21,6 +21,8 @@ use zerocopy::{FromBytes, IntoBytes};
 
 /// Once one rail has passed its trial, the others have this long.
 const GRACE: u64 = SECOND;
+/// A trial takes longer than the HCA's retries only where its completion queue has failed.
+const LONGEST_TRIAL: u64 = 40 * SECOND;
 /// A queue pair for frames asks for each of these inline lengths in turn.
 const INLINE_LENGTHS: [u32; 2] = [220, 64];
 
@@ -81,7 +83,7 @@ impl Verbs {
         self.open_adapters();
         let (mut rails, mut wireup) = (Vec::new(), Box::<WireupState>::default());
         wireup.problem.clone_from(&self.problem);
-        let is_hopeless = self.histories.get(&peer).is_some_and(|history| history.is_hopeless());
+        let is_hopeless = self.keeps_failing(peer);
         if is_hopeless {
             wireup.note_problem("its connections keep failing");
         }
@@ -237,6 +239,7 @@ impl Verbs {
         else {
             return;
         };
+        wireup.deadline = Some(clock::now() + LONGEST_TRIAL);
         for (index, rail) in rails.iter_mut().enumerate() {
             let adapter = &mut self.adapters[rail.adapter];
             let is_ready =
@@ -269,7 +272,7 @@ impl Verbs {
             wireup.note_problem(format_args!("{} does not reach it: {status}", place.port));
         } else if !wireup.has_told {
             wireup.passed |= 1 << rail;
-            wireup.deadline.get_or_insert(clock::now() + GRACE);
+            wireup.deadline = wireup.deadline.min(Some(clock::now() + GRACE));
         }
         self.conclude(index);
     }

@@ -3,11 +3,12 @@
 use super::super::handshake::{Handshake, Stage};
 use super::super::interfaces::Route;
 use super::super::state::{LINK_TOKEN, Tcp};
+use super::plan::{Plan, Planned};
 use crate::base::PeerId;
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::{shortage, socket, tcp};
 use crate::transport::Sink;
-use crate::wire::address::{Address, Identity, WorkerId};
+use crate::wire::address::{Address, WorkerId};
 use crate::wire::lanes::STRIPED;
 
 /// A connection has at most so many lanes at a time.
@@ -17,25 +18,6 @@ const FIRST_PAUSE: u64 = 50 * MILLISECOND;
 const LONGEST_PAUSE: u64 = 60 * SECOND;
 /// A route that has never worked, as behind a firewall, is tried so many times.
 const MOST_TRIES: u32 = 3;
-
-struct Planned {
-    route: Route,
-    /// The number of its lane, or of the last that it had or tried.
-    number: Option<u32>,
-    has_worked: bool,
-    tries: u32,
-}
-
-/// The lanes that one connection should have.
-pub struct Plan {
-    peer: PeerId,
-    identity: Identity,
-    /// What the peer calls this connection.
-    name: WorkerId,
-    routes: Vec<Planned>,
-    last_number: u32,
-    due_at: u64,
-}
 
 impl Tcp {
     /// Plans more lanes for a link that this side has dialled, if the hosts have more in common.

@@ -7,9 +7,10 @@
 //! A side reads a lane until the other has given it up, so no acknowledged byte is thrown away.
 
 mod dialling;
+mod plan;
 mod receiver;
 mod sender;
 
-pub use dialling::Plan;
+pub use plan::Plan;
 pub use receiver::Receiver;
 pub use sender::Sender;
