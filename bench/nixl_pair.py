@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import nixl  # type: ignore[import-not-found]
-import numpy as np  # type: ignore[import-not-found]
+import nixl
+import numpy as np
 
 WARM_UP_NS, CASE_NS = 10_000_000, 60_000_000
 LEAST_TRANSFERS = 5

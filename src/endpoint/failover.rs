@@ -39,10 +39,8 @@ impl<P: Platform> Transports<P> {
         let (cause, received) = (format!("{name} failed: {why}"), withdrawn.received);
         endpoint.details.failover = Some(Failover { cause, received, awaits_peer: true }.into());
         if matches!(endpoint.state, State::Connected) {
-            let how = format_args!(
-                "{} is gone: it is silent on every path ({name}: {why})",
-                endpoint.name()
-            );
+            let how =
+                format!("{} is gone: it is silent on every path ({name}: {why})", endpoint.name());
             endpoint.state = match endpoint.has_connection(endpoint.details.first) {
                 true => State::WiringUp,
                 false => State::Closing {
@@ -168,7 +166,7 @@ fn pair_failover(endpoint: &mut Endpoint, acknowledged: u64) -> Result<(), Error
     let name = endpoint.name();
     match endpoint.details.failover.as_deref_mut() {
         Some(Failover { cause, received, awaits_peer: true }) if *received < acknowledged => {
-            let how = format_args!("{name} is gone: {cause}, and frames were lost with it");
+            let how = format!("{name} is gone: {cause}, and frames were lost with it");
             Err(Error::new(ErrorKind::PeerLost, how))
         }
         Some(Failover { awaits_peer: awaits_peer @ true, .. }) => {

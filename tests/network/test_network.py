@@ -41,7 +41,9 @@ def test_long_messages_take_both_links(network, two_links, run_case):
     run_case("striped")
 
 
-@pytest.mark.parametrize("case", ["first_fails", pytest.param("second_fails", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "case", ["first_fails", pytest.param("second_fails", marks=pytest.mark.slow)]
+)
 def test_links_fail_under_load(two_links, run_case, case):
     failed = re.findall(r"the link from (.*)\.([12]) has failed", run_case(case).stderr)
     # Each host names a link once at most, however many connections it has there.

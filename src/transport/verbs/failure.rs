@@ -37,7 +37,7 @@ impl Verbs {
         let Some(connection) = self.connections.get_mut(index) else { return };
         self.up -= usize::from(connection.stage == Stage::Up);
         connection.stage = Stage::Broken;
-        let how = format_args!("{} was cut off: it sent {what}", connection.remote.name);
+        let how = format!("{} was cut off: it sent {what}", connection.remote.name);
         self.failures.entry(connection.peer).or_insert(Error::new(ErrorKind::Protocol, how));
     }
 
