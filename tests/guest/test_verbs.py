@@ -60,6 +60,7 @@ def test_failover(guest, verbs_program):
     guest.run(verbs_program("verbs_failover"), seconds=300)
 
 
+@pytest.mark.slow
 def test_listeners(guest, verbs_program):
     guest.as_user(verbs_program("verbs_listeners"))
 

@@ -231,7 +231,9 @@ int main(void) {
     CASE(refuses_in_mid_run(&device->create_errno, ENOMEM, false));
     CASE(refuses_in_mid_run(&device->copies_fail, 1, false));
     CASE(refuses_in_mid_run(&device->create_errno, EIO, true));
-    CASE(refuses_in_mid_run(&device->copy_errno, EPERM, true));
+    CASE(refuses_in_mid_run(&device->copy_errno, EIO, true));
+    /* That is the answer for another user's region, and says nothing about other peers'. */
+    CASE(refuses_in_mid_run(&device->copy_errno, EPERM, false));
     CASE(received_without_the_sender(LARGE));
     CASE(received_without_the_sender(LARGE / 2));
     CASE(sender_ends(true));

@@ -77,7 +77,7 @@ def test_omni_path_has_verbs_only_without_opx(on_provider, provider):
     devices = f"{adapter('hfi1')} && cd infiniband/* && mkdir -p ports/1"
     variables = on_provider(provider) | {"TAGWIRE_TRANSPORTS": "all", "TAGWIRE_DEVICES": "all"}
     (row,) = grep(
-        "^  verbs .*", run(*with_devices(devices), "tagwire", "info", env=variables).stdout
+        "^  verbs +port", run(*with_devices(devices), "tagwire", "info", env=variables).stdout
     )
     assert ("libfabric's opx drives it" in row) == (provider == "opx")
 
