@@ -53,8 +53,7 @@ components: $(PRELOAD) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(PML_LINKS))
 # Cargo knows what is stale. The empty recipe makes make look at its files' times afresh.
 cargo:
 	cargo build --release --locked --workspace
-$(RELEASE)/tagwire $(RELEASE)/libtagwire.so $(RELEASE)/libtagwire.a $(RELEASE)/libucp.so \
-$(RELEASE)/lib_core.so: cargo ;
+$(RELEASE)/tagwire $(RELEASE)/libtagwire.a $(RELEASE)/libucp.so $(RELEASE)/lib_core.so: cargo ;
 
 # The library works without it.
 verbs:
@@ -91,7 +90,20 @@ $(STAGE)/include/tagwire.h: include/tagwire.h
 $(STAGE)/lib/libtagwire.a: $(RELEASE)/libtagwire.a
 	install -D -m 644 $< $@
 
-$(LIBRARY): $(RELEASE)/libtagwire.so
+$(LOADER_BUILD)/libtagwire.map: scripts/version-script include/tagwire.h Cargo.toml \
+                                $(wildcard tests/released/*/tagwire.h)
+	@mkdir -p $(@D)
+	$< $(VERSION) >$@
+
+# rustc gives its own shared library a version script that GNU ld cannot combine with another.
+$(LOADER_BUILD)/libtagwire.so: $(RELEASE)/libtagwire.a $(LOADER_BUILD)/libtagwire.map build.mk
+	$(CC) $(LDFLAGS) -shared -o $@ -Wl,--whole-archive $< -Wl,--no-whole-archive \
+	    -Wl,-soname,$(SONAME),--version-script=$(filter %.map,$^),--gc-sections,-O1 \
+	    -Wl,-z,defs,-z,relro,-z,now,-z,noexecstack,--as-needed -lutil -lrt -lpthread -lm -ldl
+
+# The file of an earlier version would otherwise be installed too.
+$(LIBRARY): $(LOADER_BUILD)/libtagwire.so
+	rm -f $(@D)/$(SONAME).*
 	install -D $< $@
 
 $(STAGE)/lib/$(SONAME): $(LIBRARY)

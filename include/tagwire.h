@@ -42,7 +42,7 @@
 #include <stdint.h>
 
 /** This header's release. tagwire_version_number() gives the library's. */
-#define TAGWIRE_VERSION_NUMBER 1000
+#define TAGWIRE_VERSION_NUMBER 2000
 
 /** As a time limit in nanoseconds: none. */
 #define TAGWIRE_FOREVER UINT64_MAX
@@ -50,6 +50,16 @@
 /** The most bytes of a worker's address, and of a region key, in this and every later release. */
 #define TAGWIRE_LONGEST_ADDRESS 1536
 #define TAGWIRE_LONGEST_REGION_KEY 2048
+
+/** Has the loader find each function as the program starts, so that a library which is too old fails then. */
+#if defined(__has_attribute)
+#if __has_attribute(__noplt__)
+#define TAGWIRE_API __attribute__((__noplt__))
+#endif
+#endif
+#ifndef TAGWIRE_API
+#define TAGWIRE_API
+#endif
 
 /**
  * How a call or a request stands. Errors are negative.
@@ -959,23 +969,24 @@ extern "C" {
 /**
  * The library's version, as "MAJOR.MINOR.PATCH".
  */
-const char *tagwire_version(void);
+TAGWIRE_API const char *tagwire_version(void);
 
 /**
  * The library's version, as MAJOR * 1000000 + MINOR * 1000 + PATCH.
  */
-uint64_t tagwire_version_number(void);
+TAGWIRE_API uint64_t tagwire_version_number(void);
 
 /**
  * A few constant words for a status.
  */
-const char *tagwire_status_text(int32_t status);
+TAGWIRE_API const char *tagwire_status_text(int32_t status);
 
 /**
  * The operation, peer and cause of the last error that a call returned on this thread.
  * TAGWIRE_ERROR_TIMED_OUT and TAGWIRE_ERROR_WOULD_BLOCK leave it alone. Never null; valid until the thread's
  * next failing call.
  */
+TAGWIRE_API
 const char *tagwire_last_error(void);
 
 /**
@@ -985,6 +996,7 @@ const char *tagwire_last_error(void);
  *
  * The kernels take an operator that is not a logical one, on a number of 32 or 64 bits.
  */
+TAGWIRE_API
 tagwire_status tagwire_receive_combining(struct tagwire_worker *worker,
                                          const struct tagwire_selector *selector,
                                          const void *own,
@@ -1000,6 +1012,7 @@ tagwire_status tagwire_receive_combining(struct tagwire_worker *worker,
  * the GPU runs that on samples. Unless it gives the host's results, this and every later use give
  * TAGWIRE_ERROR_DEVICE.
  */
+TAGWIRE_API
 tagwire_status tagwire_combining_prepare(struct tagwire_worker *worker,
                                          const void *own,
                                          void *result,
@@ -1008,6 +1021,7 @@ tagwire_status tagwire_combining_prepare(struct tagwire_worker *worker,
 /**
  * Reads the TAGWIRE_* variables and the options, which may be null.
  */
+TAGWIRE_API
 tagwire_status tagwire_context_create(const struct tagwire_context_options *options,
                                       struct tagwire_context **context);
 
@@ -1015,6 +1029,7 @@ tagwire_status tagwire_context_create(const struct tagwire_context_options *opti
  * Writes a setting's value, as `tagwire info` shows it, cut to fit with its terminator. The name
  * needs no TAGWIRE_.
  */
+TAGWIRE_API
 tagwire_status tagwire_context_setting(const struct tagwire_context *context,
                                        const char *name,
                                        char *value,
@@ -1023,12 +1038,13 @@ tagwire_status tagwire_context_setting(const struct tagwire_context *context,
 /**
  * Its workers go on. Null is ignored.
  */
-void tagwire_context_destroy(struct tagwire_context *context);
+TAGWIRE_API void tagwire_context_destroy(struct tagwire_context *context);
 
 /**
  * Writes up to `capacity` of the devices that a worker can be given, and sets `count` to how many
  * there are. `devices` may be null where `capacity` is zero.
  */
+TAGWIRE_API
 tagwire_status tagwire_context_network_devices(const struct tagwire_context *context,
                                                struct tagwire_network_device *devices,
                                                uint64_t capacity,
@@ -1037,6 +1053,7 @@ tagwire_status tagwire_context_network_devices(const struct tagwire_context *con
 /**
  * Makes a worker, which peers can reach from now on. The options may be null.
  */
+TAGWIRE_API
 tagwire_status tagwire_worker_create(const struct tagwire_context *context,
                                      const struct tagwire_worker_options *options,
                                      struct tagwire_worker **worker);
@@ -1047,12 +1064,13 @@ tagwire_status tagwire_worker_create(const struct tagwire_context *context,
  * peer to make room for them. No other call on the worker may be running. Null is ignored, and so
  * is a call in a forked child.
  */
-void tagwire_worker_destroy(struct tagwire_worker *worker);
+TAGWIRE_API void tagwire_worker_destroy(struct tagwire_worker *worker);
 
 /**
  * The bytes that a peer passes to tagwire_endpoint_open. They are the worker's, and last as long.
  * They hold a secret, so give them to peers alone. Any thread may call this.
  */
+TAGWIRE_API
 tagwire_status tagwire_worker_address(const struct tagwire_worker *worker,
                                       const void **address,
                                       uint64_t *length);
@@ -1061,13 +1079,14 @@ tagwire_status tagwire_worker_address(const struct tagwire_worker *worker,
  * Does a bounded amount of work without blocking, and runs the callbacks that are due.
  * Returns 1 if there was work, 0 if not, or a negative tagwire_status.
  */
-int32_t tagwire_worker_progress(struct tagwire_worker *worker);
+TAGWIRE_API int32_t tagwire_worker_progress(struct tagwire_worker *worker);
 
 /**
  * Makes progress until `done` answers yes (TAGWIRE_OK) or `timeout_ns` passes (TAGWIRE_ERROR_TIMED_OUT).
  * It spins, then yields, then sleeps. Any other error is the worker's, not a request's.
  * TAGWIRE_ERROR_RESOURCE means that peers cannot connect for now, and the wait may be repeated.
  */
+TAGWIRE_API
 tagwire_status tagwire_worker_wait(struct tagwire_worker *worker,
                                    tagwire_predicate done,
                                    void *argument,
@@ -1078,14 +1097,16 @@ tagwire_status tagwire_worker_wait(struct tagwire_worker *worker,
  * see, and makes the worker's descriptor readable. Any thread may call this, even on a worker
  * that is not thread-safe.
  */
-tagwire_status tagwire_worker_wake(struct tagwire_worker *worker);
+TAGWIRE_API tagwire_status tagwire_worker_wake(struct tagwire_worker *worker);
 
 /**
  * A descriptor for poll, epoll or an async runtime. It is the worker's, and is only to be watched
  * for reading. It becomes readable, after tagwire_worker_arm, when the worker needs progress or
  * is woken.
  */
-tagwire_status tagwire_worker_descriptor(struct tagwire_worker *worker, int32_t *descriptor);
+TAGWIRE_API
+tagwire_status tagwire_worker_descriptor(struct tagwire_worker *worker,
+                                         int32_t *descriptor);
 
 /**
  * Call it each time before waiting on the descriptor. TAGWIRE_OK: wait. TAGWIRE_PENDING: there was
@@ -1093,12 +1114,13 @@ tagwire_status tagwire_worker_descriptor(struct tagwire_worker *worker, int32_t 
  * It is TAGWIRE_PENDING for as long as any of the worker's completion queues has an entry.
  * Look for a put's signal after arming: only a later one makes the descriptor readable.
  */
-tagwire_status tagwire_worker_arm(struct tagwire_worker *worker);
+TAGWIRE_API tagwire_status tagwire_worker_arm(struct tagwire_worker *worker);
 
 /**
  * Names the worker at an address, which may be this one. The connection is made on first use.
  * An address gives the same endpoint as long as that is open, and each open needs its own close.
  */
+TAGWIRE_API
 tagwire_status tagwire_endpoint_open(struct tagwire_worker *worker,
                                      const void *address,
                                      uint64_t length,
@@ -1109,13 +1131,16 @@ tagwire_status tagwire_endpoint_open(struct tagwire_worker *worker,
  * ends that. An endpoint that is not open, such as one from a result, works as long as its peer
  * lives.
  */
-tagwire_status tagwire_endpoint_close(struct tagwire_worker *worker, tagwire_endpoint endpoint);
+TAGWIRE_API
+tagwire_status tagwire_endpoint_close(struct tagwire_worker *worker,
+                                      tagwire_endpoint endpoint);
 
 /**
  * Writes which path the peer has and why it has no better, cut to `capacity` bytes with the
  * terminator. Once connected it reads "NAME (WHY)", with a name like "shm+cma" or "tcp". If the
  * peer is known to be lost, returns that error instead.
  */
+TAGWIRE_API
 tagwire_status tagwire_endpoint_path(struct tagwire_worker *worker,
                                      tagwire_endpoint endpoint,
                                      char *text,
@@ -1125,6 +1150,7 @@ tagwire_status tagwire_endpoint_path(struct tagwire_worker *worker,
  * Listens on "HOST:PORT" or "[IPV6]:PORT"; port 0 means any. With a `secret`, which may be null,
  * only clients that know it get through. It should be long and random.
  */
+TAGWIRE_API
 tagwire_status tagwire_listener_open(struct tagwire_worker *worker,
                                      const char *address,
                                      const char *secret,
@@ -1133,6 +1159,7 @@ tagwire_status tagwire_listener_open(struct tagwire_worker *worker,
 /**
  * Writes where it listens, with the port that it got, cut to `capacity` bytes with the terminator.
  */
+TAGWIRE_API
 tagwire_status tagwire_listener_address(struct tagwire_worker *worker,
                                         tagwire_listener listener,
                                         char *text,
@@ -1144,6 +1171,7 @@ tagwire_status tagwire_listener_address(struct tagwire_worker *worker,
  * queued for want of descriptors, and will be refused in 2 s unless some are freed; the listener goes on.
  * `info` may be null.
  */
+TAGWIRE_API
 tagwire_status tagwire_listener_next(struct tagwire_worker *worker,
                                      tagwire_listener listener,
                                      uint64_t timeout_ns,
@@ -1153,12 +1181,15 @@ tagwire_status tagwire_listener_next(struct tagwire_worker *worker,
 /**
  * Rejects the clients that have not been taken. Accepted ones go on.
  */
-tagwire_status tagwire_listener_close(struct tagwire_worker *worker, tagwire_listener listener);
+TAGWIRE_API
+tagwire_status tagwire_listener_close(struct tagwire_worker *worker,
+                                      tagwire_listener listener);
 
 /**
  * Accepts a client onto any worker, and opens an endpoint that is this connection's alone. It
  * frees the client whatever it returns; on an error the client is rejected.
  */
+TAGWIRE_API
 tagwire_status tagwire_client_accept(struct tagwire_client *client,
                                      struct tagwire_worker *worker,
                                      tagwire_endpoint *endpoint);
@@ -1167,13 +1198,14 @@ tagwire_status tagwire_client_accept(struct tagwire_client *client,
  * Rejects a client and frees it. The client's error has the first 256 bytes of `reason`, which
  * may be null. A null client is ignored.
  */
-void tagwire_client_reject(struct tagwire_client *client, const char *reason);
+TAGWIRE_API void tagwire_client_reject(struct tagwire_client *client, const char *reason);
 
 /**
  * Starts to connect to a listener, and opens an endpoint that is this connection's alone. It can
  * be used at once: sends wait for the server, and fail as TAGWIRE_ERROR_REJECTED if it says no.
  * The options may be null. A host name is looked up first, which may block.
  */
+TAGWIRE_API
 tagwire_status tagwire_endpoint_connect(struct tagwire_worker *worker,
                                         const char *address,
                                         const struct tagwire_connect_options *options,
@@ -1184,6 +1216,7 @@ tagwire_status tagwire_endpoint_connect(struct tagwire_worker *worker,
  * while it has not, or else why the connection failed or has ended; after TAGWIRE_ERROR_REJECTED,
  * tagwire_last_error ends with the server's reason.
  */
+TAGWIRE_API
 tagwire_status tagwire_endpoint_wait(struct tagwire_worker *worker,
                                      tagwire_endpoint endpoint,
                                      uint64_t timeout_ns);
@@ -1194,6 +1227,7 @@ tagwire_status tagwire_endpoint_wait(struct tagwire_worker *worker,
  * with zero it does so at once and returns TAGWIRE_OK. Requests that are left complete as
  * TAGWIRE_ERROR_CLOSED. An endpoint that was opened still needs tagwire_endpoint_close.
  */
+TAGWIRE_API
 tagwire_status tagwire_endpoint_disconnect(struct tagwire_worker *worker,
                                            tagwire_endpoint endpoint,
                                            uint64_t timeout_ns);
@@ -1207,6 +1241,7 @@ tagwire_status tagwire_endpoint_disconnect(struct tagwire_worker *worker,
  * With a null `request` it sends only a short message that can leave at once, and otherwise
  * returns TAGWIRE_ERROR_WOULD_BLOCK.
  */
+TAGWIRE_API
 tagwire_status tagwire_send(struct tagwire_worker *worker,
                             tagwire_endpoint endpoint,
                             struct tagwire_key key,
@@ -1218,6 +1253,7 @@ tagwire_status tagwire_send(struct tagwire_worker *worker,
  * Like tagwire_send, for data in any layout and with any of tagwire_send_flags.
  * It always needs a request.
  */
+TAGWIRE_API
 tagwire_status tagwire_send_data(struct tagwire_worker *worker,
                                  tagwire_endpoint endpoint,
                                  struct tagwire_key key,
@@ -1231,6 +1267,7 @@ tagwire_status tagwire_send_data(struct tagwire_worker *worker,
  * Returns TAGWIRE_PENDING if `request` will complete. Otherwise it is over: `request->result` is
  * set where a message was matched, which TAGWIRE_OK and TAGWIRE_ERROR_TRUNCATED always mean.
  */
+TAGWIRE_API
 tagwire_status tagwire_receive(struct tagwire_worker *worker,
                                const struct tagwire_selector *selector,
                                void *buffer,
@@ -1240,6 +1277,7 @@ tagwire_status tagwire_receive(struct tagwire_worker *worker,
 /**
  * Like tagwire_receive, for data in any layout.
  */
+TAGWIRE_API
 tagwire_status tagwire_receive_data(struct tagwire_worker *worker,
                                     const struct tagwire_selector *selector,
                                     const struct tagwire_data *data,
@@ -1250,6 +1288,7 @@ tagwire_status tagwire_receive_data(struct tagwire_worker *worker,
  * `timeout_ns` it returns TAGWIRE_ERROR_TIMED_OUT and leaves nothing posted; a matched message is
  * received to its end. It sets `result` as tagwire_receive does.
  */
+TAGWIRE_API
 tagwire_status tagwire_receive_blocking(struct tagwire_worker *worker,
                                         const struct tagwire_selector *selector,
                                         void *buffer,
@@ -1263,6 +1302,7 @@ tagwire_status tagwire_receive_blocking(struct tagwire_worker *worker,
  *
  * If `message` is not null, the probe takes the message: only tagwire_receive_message gets it.
  */
+TAGWIRE_API
 tagwire_status tagwire_probe(struct tagwire_worker *worker,
                              const struct tagwire_selector *selector,
                              uint64_t timeout_ns,
@@ -1272,6 +1312,7 @@ tagwire_status tagwire_probe(struct tagwire_worker *worker,
 /**
  * Like tagwire_receive_data, for a message that tagwire_probe took.
  */
+TAGWIRE_API
 tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
                                        tagwire_message message,
                                        const struct tagwire_data *data,
@@ -1284,13 +1325,14 @@ tagwire_status tagwire_receive_message(struct tagwire_worker *worker,
  * It leaves tagwire_last_error alone. A request with a callback is in use until that is called,
  * whatever this says.
  */
-tagwire_status tagwire_request_status(const struct tagwire_request *request);
+TAGWIRE_API tagwire_status tagwire_request_status(const struct tagwire_request *request);
 
 /**
  * Waits for a request that has no callback, and returns how it ended. After TAGWIRE_ERROR_TIMED_OUT, or
  * an error of the worker's, the request is still pending, as tagwire_request_status tells.
  * If the operation is over already, it returns at once. A queue's request keeps its entry.
  */
+TAGWIRE_API
 tagwire_status tagwire_request_wait(struct tagwire_worker *worker,
                                     struct tagwire_request *request,
                                     uint64_t timeout_ns);
@@ -1300,19 +1342,23 @@ tagwire_status tagwire_request_wait(struct tagwire_worker *worker,
  * completes: as TAGWIRE_ERROR_CANCELLED if its message was not matched and now never will be, or else
  * as it would have. A send whose envelope has left for another worker needs its answer first.
  */
+TAGWIRE_API
 tagwire_status tagwire_request_cancel(struct tagwire_worker *worker,
                                       struct tagwire_request *request);
 
 /**
  * Returns a completed operation's status, and puts the reason for a failure in tagwire_last_error.
  */
+TAGWIRE_API
 tagwire_status tagwire_result_explain(struct tagwire_worker *worker,
                                       const struct tagwire_result *result);
 
 /**
  * Makes a completion queue. It has no limit, and shares its worker's rule on threads.
  */
-tagwire_status tagwire_queue_create(struct tagwire_worker *worker, tagwire_queue *queue);
+TAGWIRE_API
+tagwire_status tagwire_queue_create(struct tagwire_worker *worker,
+                                    tagwire_queue *queue);
 
 /**
  * Cancels the queue's operations, waits for them to end, and destroys the queue with its requests
@@ -1320,6 +1366,7 @@ tagwire_status tagwire_queue_create(struct tagwire_worker *worker, tagwire_queue
  * `timeout_ns`, as a collective may be, it returns TAGWIRE_ERROR_TIMED_OUT and keeps the queue.
  * Destroying the worker instead ends all of them, and gives no entries.
  */
+TAGWIRE_API
 tagwire_status tagwire_queue_destroy(struct tagwire_worker *worker,
                                      tagwire_queue queue,
                                      uint64_t timeout_ns);
@@ -1333,6 +1380,7 @@ tagwire_status tagwire_queue_destroy(struct tagwire_worker *worker,
  * or the request was refused, and that this call adds no entry.
  * To give back a request that has had no operation, cancel it, which makes its entry.
  */
+TAGWIRE_API
 tagwire_status tagwire_queue_request(struct tagwire_worker *worker,
                                      tagwire_queue queue,
                                      uint64_t argument,
@@ -1344,6 +1392,7 @@ tagwire_status tagwire_queue_request(struct tagwire_worker *worker,
  * TAGWIRE_ERROR_TIMED_OUT. Any other error is the call's or the worker's, never an operation's.
  * After any error `count` is zero. Each entry goes to one caller, however many threads wait.
  */
+TAGWIRE_API
 tagwire_status tagwire_queue_take(struct tagwire_worker *worker,
                                   tagwire_queue queue,
                                   struct tagwire_queue_entry *entries,
@@ -1355,6 +1404,7 @@ tagwire_status tagwire_queue_take(struct tagwire_worker *worker,
  * Does a tagwire_request_cancel of each operation of the queue that has started with this argument
  * and is pending. There may be none, so it is safe while another thread takes entries.
  */
+TAGWIRE_API
 tagwire_status tagwire_queue_cancel(struct tagwire_worker *worker,
                                     tagwire_queue queue,
                                     uint64_t argument);
@@ -1364,6 +1414,7 @@ tagwire_status tagwire_queue_cancel(struct tagwire_worker *worker,
  * handler wait for one, and count as unexpected. It does not wait for a run of the old handler on
  * another thread.
  */
+TAGWIRE_API
 tagwire_status tagwire_active_set_handler(struct tagwire_worker *worker,
                                           uint32_t number,
                                           tagwire_handler handler,
@@ -1373,6 +1424,7 @@ tagwire_status tagwire_active_set_handler(struct tagwire_worker *worker,
  * Like tagwire_send_data, to the peer's handler of this number. The header has at most 1,024
  * bytes, and is copied. The send can be cancelled only until its header has left.
  */
+TAGWIRE_API
 tagwire_status tagwire_active_send(struct tagwire_worker *worker,
                                    tagwire_endpoint endpoint,
                                    uint32_t number,
@@ -1385,6 +1437,7 @@ tagwire_status tagwire_active_send(struct tagwire_worker *worker,
  * Adds bytes to the endpoint's stream, which is apart from its messages. The sender can be 1 MiB
  * ahead of the receiver. The send is always pending, and cannot be cancelled.
  */
+TAGWIRE_API
 tagwire_status tagwire_stream_send(struct tagwire_worker *worker,
                                    tagwire_endpoint endpoint,
                                    const void *buffer,
@@ -1396,6 +1449,7 @@ tagwire_status tagwire_stream_send(struct tagwire_worker *worker,
  * how many, even after an error. Past the last byte of a peer that disconnected in order, the
  * status is TAGWIRE_ERROR_CLOSED. `flags` are any of tagwire_stream_flags.
  */
+TAGWIRE_API
 tagwire_status tagwire_stream_receive(struct tagwire_worker *worker,
                                       tagwire_endpoint endpoint,
                                       void *buffer,
@@ -1408,6 +1462,7 @@ tagwire_status tagwire_stream_receive(struct tagwire_worker *worker,
  * until the region or the worker is destroyed. A worker's first region starts a thread, which
  * serves peers while the caller is outside the library.
  */
+TAGWIRE_API
 tagwire_status tagwire_region_register(struct tagwire_worker *worker,
                                        void *start,
                                        uint64_t length,
@@ -1419,6 +1474,7 @@ tagwire_status tagwire_region_register(struct tagwire_worker *worker,
  * stores. It is zeroed and aligned to 4,096 bytes, lasts as long as the region, and takes a
  * descriptor.
  */
+TAGWIRE_API
 tagwire_status tagwire_region_allocate(struct tagwire_worker *worker,
                                        uint64_t length,
                                        uint64_t rights,
@@ -1430,6 +1486,7 @@ tagwire_status tagwire_region_allocate(struct tagwire_worker *worker,
  * are addresses, and it holds only the ranges that are attached. Its owner checks each access, so
  * one that meets a hole may fail only when it completes or is flushed. It changes nothing.
  */
+TAGWIRE_API
 tagwire_status tagwire_region_create_sparse(struct tagwire_worker *worker,
                                             uint64_t rights,
                                             tagwire_region *region);
@@ -1438,6 +1495,7 @@ tagwire_status tagwire_region_create_sparse(struct tagwire_worker *worker,
  * Adds a range to a sparse region. It must overlap no other, and stay valid while it is attached.
  * Device memory takes a region that was made after the program started CUDA.
  */
+TAGWIRE_API
 tagwire_status tagwire_region_attach(struct tagwire_worker *worker,
                                      tagwire_region region,
                                      void *start,
@@ -1446,6 +1504,7 @@ tagwire_status tagwire_region_attach(struct tagwire_worker *worker,
 /**
  * Takes out the range that begins at `start`. Afterwards no peer touches it.
  */
+TAGWIRE_API
 tagwire_status tagwire_region_detach(struct tagwire_worker *worker,
                                      tagwire_region region,
                                      void *start);
@@ -1454,13 +1513,16 @@ tagwire_status tagwire_region_detach(struct tagwire_worker *worker,
  * Afterwards no peer touches the memory, and the region's keys are stale. It waits for a peer that
  * is in the middle of a copy.
  */
-tagwire_status tagwire_region_destroy(struct tagwire_worker *worker, tagwire_region region);
+TAGWIRE_API
+tagwire_status tagwire_region_destroy(struct tagwire_worker *worker,
+                                      tagwire_region region);
 
 /**
  * Writes the bytes that a peer passes to tagwire_remote_open, for some or all of the region's
  * rights. They hold a secret, so give them to peers alone. A capacity of TAGWIRE_LONGEST_REGION_KEY always
  * does; with too little the status is TAGWIRE_ERROR_TRUNCATED, and only `length` is written.
  */
+TAGWIRE_API
 tagwire_status tagwire_region_key(struct tagwire_worker *worker,
                                   tagwire_region region,
                                   uint64_t rights,
@@ -1472,6 +1534,7 @@ tagwire_status tagwire_region_key(struct tagwire_worker *worker,
  * Opens a key that the endpoint's worker made, which may be this one. Bytes past the key's own
  * length are ignored, and a damaged key is refused. The connection is made on first use.
  */
+TAGWIRE_API
 tagwire_status tagwire_remote_open(struct tagwire_worker *worker,
                                    tagwire_endpoint endpoint,
                                    const void *key,
@@ -1481,12 +1544,15 @@ tagwire_status tagwire_remote_open(struct tagwire_worker *worker,
 /**
  * Gives up the name and any pointer from it. Its accesses go on.
  */
-tagwire_status tagwire_remote_close(struct tagwire_worker *worker, tagwire_remote remote);
+TAGWIRE_API
+tagwire_status tagwire_remote_close(struct tagwire_worker *worker,
+                                    tagwire_remote remote);
 
 /**
  * What the key says: the region's address in its owner's memory, its length, and the rights.
  * Each pointer may be null.
  */
+TAGWIRE_API
 tagwire_status tagwire_remote_query(struct tagwire_worker *worker,
                                     tagwire_remote remote,
                                     uint64_t *address,
@@ -1499,6 +1565,7 @@ tagwire_status tagwire_remote_query(struct tagwire_worker *worker,
  * for device memory. Nothing checks them against the rights. The first call may wait for the
  * owner's thread to answer, and returns TAGWIRE_ERROR_TIMED_OUT after `timeout_ns`.
  */
+TAGWIRE_API
 tagwire_status tagwire_remote_pointer(struct tagwire_worker *worker,
                                       tagwire_remote remote,
                                       uint64_t timeout_ns,
@@ -1515,6 +1582,7 @@ tagwire_status tagwire_remote_pointer(struct tagwire_worker *worker,
  * it accesses. Where thousands of accesses to one endpoint are queued, the call first waits for
  * the target to take half of them, and runs no callback meanwhile.
  */
+TAGWIRE_API
 tagwire_status tagwire_put(struct tagwire_worker *worker,
                            tagwire_remote remote,
                            uint64_t offset,
@@ -1525,6 +1593,7 @@ tagwire_status tagwire_put(struct tagwire_worker *worker,
 /**
  * Like tagwire_put, with any layout on either side, and a signal unless that is null.
  */
+TAGWIRE_API
 tagwire_status tagwire_put_data(struct tagwire_worker *worker,
                                 const struct tagwire_location *location,
                                 const struct tagwire_data *data,
@@ -1534,6 +1603,7 @@ tagwire_status tagwire_put_data(struct tagwire_worker *worker,
 /**
  * Reads `length` bytes at an offset of a remote region. See tagwire_put.
  */
+TAGWIRE_API
 tagwire_status tagwire_get(struct tagwire_worker *worker,
                            tagwire_remote remote,
                            uint64_t offset,
@@ -1544,6 +1614,7 @@ tagwire_status tagwire_get(struct tagwire_worker *worker,
 /**
  * Like tagwire_get, with any layout on either side.
  */
+TAGWIRE_API
 tagwire_status tagwire_get_data(struct tagwire_worker *worker,
                                 const struct tagwire_location *location,
                                 const struct tagwire_data *data,
@@ -1558,6 +1629,7 @@ tagwire_status tagwire_get_data(struct tagwire_worker *worker,
  * An update is atomic with every other update of the same element, whichever way each comes. A
  * misaligned element works, more slowly. Puts, loads and stores are not updates.
  */
+TAGWIRE_API
 tagwire_status tagwire_atomic(struct tagwire_worker *worker,
                               tagwire_remote remote,
                               uint64_t offset,
@@ -1573,6 +1645,7 @@ tagwire_status tagwire_atomic(struct tagwire_worker *worker,
  * location may cut an element, unless that is compound. `results` may be null, and so may
  * `operands` for TAGWIRE_OP_READ.
  */
+TAGWIRE_API
 tagwire_status tagwire_accumulate(struct tagwire_worker *worker,
                                   const struct tagwire_location *location,
                                   uint32_t op,
@@ -1584,12 +1657,14 @@ tagwire_status tagwire_accumulate(struct tagwire_worker *worker,
 /**
  * Has later accesses to the endpoint take effect after those that have started. It does not wait.
  */
-tagwire_status tagwire_endpoint_fence(struct tagwire_worker *worker, tagwire_endpoint endpoint);
+TAGWIRE_API
+tagwire_status tagwire_endpoint_fence(struct tagwire_worker *worker,
+                                      tagwire_endpoint endpoint);
 
 /**
  * tagwire_endpoint_fence for each endpoint. It does not order one endpoint against another.
  */
-tagwire_status tagwire_worker_fence(struct tagwire_worker *worker);
+TAGWIRE_API tagwire_status tagwire_worker_fence(struct tagwire_worker *worker);
 
 /**
  * Completes when the accesses to the endpoint that have started have taken effect, and so have
@@ -1597,6 +1672,7 @@ tagwire_status tagwire_worker_fence(struct tagwire_worker *worker);
  * no call and no request has reported, and unless it is local it fails where the endpoint is gone.
  * `flags` are any of tagwire_flush_flags. It can be cancelled; the accesses go on.
  */
+TAGWIRE_API
 tagwire_status tagwire_endpoint_flush(struct tagwire_worker *worker,
                                       tagwire_endpoint endpoint,
                                       uint64_t flags,
@@ -1605,6 +1681,7 @@ tagwire_status tagwire_endpoint_flush(struct tagwire_worker *worker,
 /**
  * tagwire_endpoint_flush for all endpoints at once. After a failure, the result names one.
  */
+TAGWIRE_API
 tagwire_status tagwire_worker_flush(struct tagwire_worker *worker,
                                     uint64_t flags,
                                     struct tagwire_request *request);
@@ -1617,6 +1694,7 @@ tagwire_status tagwire_worker_flush(struct tagwire_worker *worker,
  * cannot serve those members again. The call sends nothing: its collectives set the group up.
  * The group holds its endpoints, so the caller may close them.
  */
+TAGWIRE_API
 tagwire_status tagwire_group_create(struct tagwire_worker *worker,
                                     const tagwire_endpoint *members,
                                     uint64_t count,
@@ -1626,11 +1704,14 @@ tagwire_status tagwire_group_create(struct tagwire_worker *worker,
 /**
  * Gives up a group, without waiting for its other members. Its pending collectives go on.
  */
-tagwire_status tagwire_group_destroy(struct tagwire_worker *worker, tagwire_group group);
+TAGWIRE_API
+tagwire_status tagwire_group_destroy(struct tagwire_worker *worker,
+                                     tagwire_group group);
 
 /**
  * Completes once every member has started it.
  */
+TAGWIRE_API
 tagwire_status tagwire_barrier(struct tagwire_worker *worker,
                                tagwire_group group,
                                struct tagwire_request *request);
@@ -1638,6 +1719,7 @@ tagwire_status tagwire_barrier(struct tagwire_worker *worker,
 /**
  * Copies the root's buffer to every member's.
  */
+TAGWIRE_API
 tagwire_status tagwire_broadcast(struct tagwire_worker *worker,
                                  tagwire_group group,
                                  void *buffer,
@@ -1648,6 +1730,7 @@ tagwire_status tagwire_broadcast(struct tagwire_worker *worker,
 /**
  * Copies `length` bytes from each member to its block of the root's `receive`.
  */
+TAGWIRE_API
 tagwire_status tagwire_gather(struct tagwire_worker *worker,
                               tagwire_group group,
                               const void *send,
@@ -1659,6 +1742,7 @@ tagwire_status tagwire_gather(struct tagwire_worker *worker,
 /**
  * Like tagwire_gather, into the root's `blocks`, which has a run for each member and is copied.
  */
+TAGWIRE_API
 tagwire_status tagwire_gatherv(struct tagwire_worker *worker,
                                tagwire_group group,
                                const void *send,
@@ -1670,6 +1754,7 @@ tagwire_status tagwire_gatherv(struct tagwire_worker *worker,
 /**
  * Copies each block of `length` bytes of the root's `send` to its member.
  */
+TAGWIRE_API
 tagwire_status tagwire_scatter(struct tagwire_worker *worker,
                                tagwire_group group,
                                const void *send,
@@ -1681,6 +1766,7 @@ tagwire_status tagwire_scatter(struct tagwire_worker *worker,
 /**
  * Like tagwire_scatter, from the root's `blocks`, which has a run for each member and is copied.
  */
+TAGWIRE_API
 tagwire_status tagwire_scatterv(struct tagwire_worker *worker,
                                 tagwire_group group,
                                 const struct tagwire_iovec *blocks,
@@ -1692,6 +1778,7 @@ tagwire_status tagwire_scatterv(struct tagwire_worker *worker,
 /**
  * Copies `length` bytes from each member to its block of every member's `receive`.
  */
+TAGWIRE_API
 tagwire_status tagwire_allgather(struct tagwire_worker *worker,
                                  tagwire_group group,
                                  const void *send,
@@ -1702,6 +1789,7 @@ tagwire_status tagwire_allgather(struct tagwire_worker *worker,
 /**
  * Like tagwire_allgather, into `blocks`, which has a run for each member and is copied.
  */
+TAGWIRE_API
 tagwire_status tagwire_allgatherv(struct tagwire_worker *worker,
                                   tagwire_group group,
                                   const void *send,
@@ -1713,6 +1801,7 @@ tagwire_status tagwire_allgatherv(struct tagwire_worker *worker,
  * Copies block `j` of member `i`'s `send` to block `i` of member `j`'s `receive`. Each block has
  * `length` bytes. The two buffers may be the same.
  */
+TAGWIRE_API
 tagwire_status tagwire_alltoall(struct tagwire_worker *worker,
                                 tagwire_group group,
                                 const void *send,
@@ -1723,6 +1812,7 @@ tagwire_status tagwire_alltoall(struct tagwire_worker *worker,
 /**
  * Like tagwire_alltoall. Each array has a run for each member, and is copied. They may be the same.
  */
+TAGWIRE_API
 tagwire_status tagwire_alltoallv(struct tagwire_worker *worker,
                                  tagwire_group group,
                                  const struct tagwire_iovec *send,
@@ -1732,6 +1822,7 @@ tagwire_status tagwire_alltoallv(struct tagwire_worker *worker,
 /**
  * Combines the members' arrays of `count` elements, element by element, into the root's `receive`.
  */
+TAGWIRE_API
 tagwire_status tagwire_reduce(struct tagwire_worker *worker,
                               tagwire_group group,
                               const void *send,
@@ -1744,6 +1835,7 @@ tagwire_status tagwire_reduce(struct tagwire_worker *worker,
 /**
  * Like tagwire_reduce, into every member's `receive`.
  */
+TAGWIRE_API
 tagwire_status tagwire_allreduce(struct tagwire_worker *worker,
                                  tagwire_group group,
                                  const void *send,
@@ -1756,6 +1848,7 @@ tagwire_status tagwire_allreduce(struct tagwire_worker *worker,
  * Combines arrays with a block of `count` elements for each member, and gives each its block of the
  * result. `receive` may be `send`.
  */
+TAGWIRE_API
 tagwire_status tagwire_reduce_scatter(struct tagwire_worker *worker,
                                       tagwire_group group,
                                       const void *send,
@@ -1767,6 +1860,7 @@ tagwire_status tagwire_reduce_scatter(struct tagwire_worker *worker,
 /**
  * Like tagwire_reduce_scatter. `counts` has the elements of each member's block, and is copied.
  */
+TAGWIRE_API
 tagwire_status tagwire_reduce_scatterv(struct tagwire_worker *worker,
                                        tagwire_group group,
                                        const void *send,
@@ -1778,6 +1872,7 @@ tagwire_status tagwire_reduce_scatterv(struct tagwire_worker *worker,
 /**
  * Combines the arrays of the members up to and including this one into its `receive`.
  */
+TAGWIRE_API
 tagwire_status tagwire_scan(struct tagwire_worker *worker,
                             tagwire_group group,
                             const void *send,
@@ -1789,6 +1884,7 @@ tagwire_status tagwire_scan(struct tagwire_worker *worker,
 /**
  * Like tagwire_scan, without this member's own array. The first member's `receive` is ignored.
  */
+TAGWIRE_API
 tagwire_status tagwire_exscan(struct tagwire_worker *worker,
                               tagwire_group group,
                               const void *send,
@@ -1800,6 +1896,7 @@ tagwire_status tagwire_exscan(struct tagwire_worker *worker,
 /**
  * What has gone to one peer. tagwire_endpoint_path tells by which path.
  */
+TAGWIRE_API
 tagwire_status tagwire_endpoint_traffic(struct tagwire_worker *worker,
                                         tagwire_endpoint endpoint,
                                         struct tagwire_traffic *traffic);
@@ -1807,12 +1904,14 @@ tagwire_status tagwire_endpoint_traffic(struct tagwire_worker *worker,
 /**
  * What has gone to all peers, living or not.
  */
+TAGWIRE_API
 tagwire_status tagwire_worker_traffic(struct tagwire_worker *worker,
                                       struct tagwire_traffic *traffic);
 
 /**
  * They count from the worker's start. TAGWIRE_SUMMARY prints them, and the traffic, at its end.
  */
+TAGWIRE_API
 tagwire_status tagwire_worker_counters(struct tagwire_worker *worker,
                                        struct tagwire_counters *counters);
 
@@ -1820,12 +1919,13 @@ tagwire_status tagwire_worker_counters(struct tagwire_worker *worker,
  * One if the worker takes device memory: there is a CUDA driver, and TAGWIRE_CUDA is not off. That
  * never changes, and says nothing of whether there is a GPU. Otherwise, and for null, zero.
  */
-int32_t tagwire_worker_has_cuda(struct tagwire_worker *worker);
+TAGWIRE_API int32_t tagwire_worker_has_cuda(struct tagwire_worker *worker);
 
 /**
  * Gives the tagwire_memory that an operation would find at a pointer, which is never unknown. It
  * does not start CUDA.
  */
+TAGWIRE_API
 tagwire_status tagwire_memory_query(struct tagwire_worker *worker,
                                     const void *pointer,
                                     tagwire_memory *kind);
@@ -1834,14 +1934,14 @@ tagwire_status tagwire_memory_query(struct tagwire_worker *worker,
  * Has every worker drop the registrations that it keeps of these pages for later transfers. No
  * program needs to call it. It takes no lock and allocates nothing.
  */
-void tagwire_memory_released(const void *start, uint64_t length);
+TAGWIRE_API void tagwire_memory_released(const void *start, uint64_t length);
 
 /**
  * Has a callback take the lines that this process's workers would print on standard error, or with
  * null has them printed again. The setting LOG still chooses the lines. The old callback is not
  * running once this returns. A forked child starts without a callback.
  */
-tagwire_status tagwire_log_set_callback(tagwire_log_callback callback, void *argument);
+TAGWIRE_API tagwire_status tagwire_log_set_callback(tagwire_log_callback callback, void *argument);
 
 #ifdef __cplusplus
 }  // extern "C"

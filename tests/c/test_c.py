@@ -45,7 +45,7 @@ def test_queues_leak_nothing(c_program):
 
 def test_queues_are_tried_with_every_operation(tree):
     header = (tree.root / "include/tagwire.h").read_text()
-    takers = re.findall(r"^tagwire_status (\w+)\([^;]*tagwire_request \*request\);", header, re.M)
+    takers = re.findall(r"\btagwire_status (\w+)\([^;]*tagwire_request \*request\);", header)
     tried = re.findall(r"FAILS\((tagwire_\w+)", (ROOT / "tests/c/queues.c").read_text())
     assert set(tried) == {name for name in takers if not name.startswith("tagwire_request_")}
 

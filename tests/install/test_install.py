@@ -130,7 +130,7 @@ def test_library_exports_only_its_own_names(moved):
     options = ["--dynamic", "--defined-only", "--format=just-symbols"]
     symbols = run("nm", *options, moved.lib / "libtagwire.so").stdout.split()
     assert "tagwire_version" in symbols
-    assert [name for name in symbols if not name.startswith("tagwire_")] == []
+    assert [name for name in symbols if not name.startswith(("tagwire_", "TAGWIRE_0."))] == []
 
 
 def test_library_needs_only_the_c_runtime(moved):

@@ -29,7 +29,7 @@ def witness(header):
     functions = re.findall(r"^(\w[^(;{\n]*\b(tagwire_\w+)\([^;]*\);)", header, re.MULTILINE)
     assert len(functions) > 50
     callbacks = re.findall(r"^typedef [^;{]*\(\*[^;]*;", header, re.MULTILINE)
-    numbers = re.findall(r"^(?:#define|   ) (TAGWIRE_(?!VERSION)\w+) ", header, re.MULTILINE)
+    numbers = re.findall(r"^(?:#define|   ) (TAGWIRE_(?!VERSION|API)\w+) ", header, re.MULTILINE)
     numbers += [f"sizeof({it})" for it in re.findall(r"typedef u?int\d+_t (\w+);", header)]
     pointers = []
     for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", header, re.DOTALL):
