@@ -14,9 +14,10 @@
 # make install     copy the tree to PREFIX and LIBDIR, below DESTDIR, with the components for the
 #                  Open MPI that MPICC names; OMPI_SOURCE names its configured source tree, if it
 #                  has no internal headers; MPICC=none, here or for make, leaves them out
-# make dist        build an archive, a Debian package and a source archive in build/dist
+# make dist        build an archive, a Debian package and a source archive in build/dist; every
+#                  binary package has the components for Open MPI 4.1 and 5.0, and both plugins
 # make test-dist   try those, and a clone, as a new user would
-# make wheel       build a wheel for Python in build/dist, with the components for Open MPI 4.1 and 5.0
+# make wheel       build a wheel for Python in build/dist
 # make test-wheel  try that, with NumPy, Dask, UCXX and NIXL from PyPI, and pip install of a clone
 # make conda       build and test a conda package in build/dist/conda
 # make lint        check format, warnings, types and that the header is current
@@ -45,7 +46,7 @@ MPICC ?= $(if $(OMPI_BIN),$(OMPI_BIN)/mpicc,mpicc$(OMPI_SUFFIX))
 MPIRUN ?= $(if $(OMPI_BIN),$(OMPI_BIN)/mpirun,mpirun$(OMPI_SUFFIX))
 CARGO_TARGET_DIR ?= target
 PEERS ?= $(HOME)/.cache/mpi-peers
-export PREFIX LIBDIR DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS
+export PREFIX LIBDIR DESTDIR MPICC MPIRUN OMPI_SOURCE OMPI_HEADERS PEERS
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 # Some drivers call make themselves, and get no share of this one's jobs.
@@ -153,16 +154,17 @@ dist: setup-test
 	@$(MAKE) archives
 
 archives:
-	scripts/dist $(VERSION) $(OMPI_SERIES)
+	scripts/dist $(VERSION)
 
 test-dist: dist
 	pytest -m dist
 
 wheel: setup-test setup-peers
-	scripts/wheel '$(OMPI5)'
+	scripts/wheel
 
 test-wheel: wheel
 	scripts/python-env
+	@scripts/conda-open-mpi 5.0 >/dev/null
 	pytest -m wheel --peers='$(PEERS)'
 
 conda:

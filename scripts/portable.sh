@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Sourced, in the top folder, by the scripts that build binaries for other machines. It builds the
-# tree $work/stage against glibc 2.28, and leaves Cargo set to link against that too.
+# tree $work/stage against glibc 2.28, and leaves Cargo set to link against that too. The tree has
+# both plugins, and the components for each series of Open MPI.
 
 work=$PWD/build/dist/work
 multiarch=$(cc -print-multiarch)
@@ -18,14 +19,23 @@ export "CARGO_TARGET_${triple}_LINKER=$work/cc" CARGO_TARGET_DIR=${CARGO_TARGET_
 # Cargo's build scripts run in other folders, so they cannot use the relative CC that make gets.
 export "CC_${triple,,}=$work/cc"
 
-# Usage: build_components FOLDER [VARIABLE=VALUE...]
-build_components() {
-    make components STAGE=build/dist/work/stage PML_BUILD="build/dist/work/$1" \
-        LOADER_BUILD=build/dist/work/loader CC=build/dist/work/cc "${@:2}"
+# Usage: build TARGET [VARIABLE=VALUE...]
+build() {
+    make STAGE=build/dist/work/stage LOADER_BUILD=build/dist/work/loader CC=build/dist/work/cc "$@"
 }
 
-make all STAGE=build/dist/work/stage
-# That built the libfabric plugin for this system's C library, so it is replaced.
-rm -f "$work/stage/lib/tagwire/libtagwire-ofi.so"
-make ofi STAGE=build/dist/work/stage LOADER_BUILD=build/dist/work/loader CC=build/dist/work/cc
-build_components openmpi
+# make would go on without the plugins.
+scripts/check-verbs
+scripts/check-ofi
+build all MPICC=none
+
+# MPICC's Open MPI serves for its own series, and conda-forge's for the other.
+for series in 4.1 5.0; do
+    variables=()
+    if [[ $("$MPICC" --showme:version 2>/dev/null) != *"Open MPI $series."* ]]; then
+        prefix=$(scripts/conda-open-mpi $series)
+        headers=$(scripts/ompi-headers $series)
+        variables=("MPICC=$prefix/bin/mpicc" OMPI_SOURCE= "OMPI_HEADERS=$headers")
+    fi
+    build components PML_BUILD=build/dist/work/openmpi-$series "${variables[@]}"
+done

@@ -1,8 +1,8 @@
-# `make conda` builds this. The package has no Open MPI components, since conda-forge has no package
-# of the internal headers that they need. Open MPI and MPICH both get libucp.
+# `make conda` builds this. conda-forge has no package of the internal headers that the Open MPI
+# components need, so scripts/conda-package fetches them, and names them in the variables below.
 package:
   name: tagwire
-  version: 0.1.0
+  version: 0.2.0
 
 source:
   path: ../..
@@ -12,6 +12,11 @@ build:
   skip: not linux
   script:
     file: build.sh
+    env:
+      OMPI4_PREFIX: ${{ env.get("OMPI4_PREFIX") }}
+      OMPI4_HEADERS: ${{ env.get("OMPI4_HEADERS") }}
+      OMPI5_PREFIX: ${{ env.get("OMPI5_PREFIX") }}
+      OMPI5_HEADERS: ${{ env.get("OMPI5_HEADERS") }}
 
 requirements:
   build:
@@ -26,6 +31,7 @@ requirements:
     - pkg-config
     - python
   host:
+    - libfabric 1.*
     - libnl
     - rdma-core
   ignore_run_exports:
@@ -43,7 +49,10 @@ tests:
         - lib/libtagwire.a
         - lib/libtagwire.so
         - lib/pkgconfig/tagwire.pc
+        - lib/tagwire/libtagwire-ofi.so
         - lib/tagwire/libtagwire-verbs.so
+        - lib/tagwire/openmpi-4.1/mca_pml_tagwire.so
+        - lib/tagwire/openmpi-5.0/mca_pml_tagwire.so
         - lib/tagwire/openmpi/mca_if_tagwire.so
         - lib/tagwire/ucx/libtagwire-preload.so
         - lib/tagwire/ucx/libucp.so.0
@@ -52,6 +61,7 @@ tests:
   # With the package's own dependencies alone.
   - script:
       - tagwire info | grep 'shm .* usable$'
+      - TAGWIRE_TRANSPORTS=ofi TAGWIRE_DEVICES=lo FI_PROVIDER=tcp FI_TCP_IFACE=lo tagwire info | grep 'ofi .* usable$'
       - test ! -e "$PREFIX/lib/libucp.so.0"
       - test -z "$(ls "$PREFIX/conda-meta" | grep -E 'cuda|numa')"
 
@@ -70,22 +80,41 @@ tests:
         - make
         - pkg-config
 
-  - script: bash packaging/conda/test-mpi.sh --allow-run-as-root --oversubscribe
+  - script: bash packaging/conda/test-open-mpi.sh
     files:
       source:
         - examples/mpi_pingpong.c
-        - packaging/conda/test-mpi.sh
+        - mpi-tests/*.h
+        - mpi-tests/collectives.c
+        - mpi-tests/rma_locks.c
+        - packaging/conda/test-open-mpi.sh
+        - tests/support/*.h
     requirements:
       run:
         - ${{ compiler('c') }}
         - ${{ stdlib('c') }}
-        - openmpi 5.*
+        - openmpi 4.1.*
 
-  - script: bash packaging/conda/test-mpi.sh -iface lo
+  - script: bash packaging/conda/test-open-mpi.sh
     files:
       source:
         - examples/mpi_pingpong.c
-        - packaging/conda/test-mpi.sh
+        - mpi-tests/*.h
+        - mpi-tests/collectives.c
+        - mpi-tests/rma_locks.c
+        - packaging/conda/test-open-mpi.sh
+        - tests/support/*.h
+    requirements:
+      run:
+        - ${{ compiler('c') }}
+        - ${{ stdlib('c') }}
+        - openmpi 5.0.*
+
+  - script: bash packaging/conda/test-mpich.sh
+    files:
+      source:
+        - examples/mpi_pingpong.c
+        - packaging/conda/test-mpich.sh
     requirements:
       run:
         - ${{ compiler('c') }}
@@ -95,9 +124,9 @@ tests:
 about:
   summary: Communication library for MPI
   description: |
-    Tagwire carries tagged messages, puts, gets and atomics over shared memory, TCP, InfiniBand
-    and RoCE. Programs built on Open MPI, MPICH or UCX run on it unchanged under `tagwire run`,
-    and C and C++ programs can use it directly.
+    Tagwire carries tagged messages, puts, gets and atomics over shared memory, TCP, InfiniBand,
+    RoCE and libfabric. Programs built on Open MPI, MPICH or UCX run on it unchanged under
+    `tagwire run`, and C and C++ programs can use it directly.
   license: Apache-2.0 OR MIT
   license_file:
     - LICENSE-APACHE

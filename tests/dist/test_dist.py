@@ -8,10 +8,14 @@ from pathlib import Path
 import pytest
 from support.build import BUILD_SECONDS, ROOT, pkg_config
 from support.machine import grep, run
+from support.namespaces import private_namespaces
+from support.open_mpi import OpenMpi
 
 pytestmark = pytest.mark.dist
 DIST = ROOT / "build/dist"
 TAGGED = ROOT / "examples/tagged.c"
+# Messages, one-sided access and collectives each have a component. The values are numbers of ranks.
+JOBS = {"examples/mpi_pingpong.c": 2, "mpi-tests/rma_locks.c": 4, "mpi-tests/collectives.c": 2}
 build = partial(run, seconds=BUILD_SECONDS)
 
 RUST_PROGRAM = """\
@@ -53,6 +57,25 @@ def try_out(mpicc, open_mpi):
     return use
 
 
+@pytest.fixture(params=["4.1", "5.0"])
+def each_open_mpi(request, open_mpi):
+    """MPICC's Open MPI for its own series, and conda-forge's for the other."""
+    if request.param == open_mpi.series:
+        return open_mpi
+    prefix = build(ROOT / "scripts/conda-open-mpi", request.param).text
+    return OpenMpi(f"{prefix}/bin/mpicc", f"{prefix}/bin/mpirun", request.param)
+
+
+@pytest.fixture(params=["archive", "deb"])
+def package(request):
+    """The prefix of a binary package that is unpacked outside the checkout."""
+    if request.param == "archive":
+        unpack("tagwire-*-linux-*.tar.gz", "un packed")
+        return Path("un packed").absolute()
+    run("dpkg-deb", "--extract", built("tagwire_*.deb"), "package")
+    return Path("package/usr").absolute()
+
+
 def built(pattern):
     files = list(DIST.glob(pattern))
     assert len(files) == 1, f"make dist builds one {pattern}"
@@ -67,6 +90,33 @@ def unpack(pattern, folder):
 def test_archive(try_out):
     unpack("tagwire-*-linux-*.tar.gz", "un packed")
     try_out("un packed")
+
+
+def test_package_runs_jobs_on_each_open_mpi(package, each_open_mpi):
+    with private_namespaces() as alone:
+        alone.run("ip", "link", "set", "lo", "up")
+        for source, ranks in JOBS.items():
+            run(each_open_mpi.mpicc, ROOT / source, "-o", "job", "-lm", env={"OMPI_CC": "cc"})
+            job = [each_open_mpi.mpirun, "--allow-run-as-root", "--oversubscribe", "-n", ranks]
+            command = [package / "bin/tagwire", "run", *job, "./job"]
+            said = alone.run(*command, env={"TAGWIRE_LOG": "info"}, seconds=120).output
+            assert grep(f"gets the component for Open MPI {each_open_mpi.series}", said)
+            assert grep("path to rank 1 .* is shm", said)
+
+
+def test_package_has_both_plugins(package):
+    variables = {"TAGWIRE_TRANSPORTS": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+    info = run(package / "bin/tagwire", "info", env=variables | {"TAGWIRE_DEVICES": "lo"}).stdout
+    assert grep("^  ofi .* on lo +usable$", info)
+    # Only a host with an adapter loads the other.
+    needs = run("ldd", "-r", package / "lib/tagwire/libtagwire-verbs.so").output
+    assert grep("libibverbs.* => /", needs) and not grep("not found|undefined", needs)
+
+
+def test_package_searches_no_folder_of_the_building_machine(package):
+    entries = run("readelf", "--dynamic", *package.rglob("*.so"), package / "bin/tagwire").stdout
+    folders = ":".join(re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", entries)).split(":")
+    assert {folder.split("/")[0] for folder in folders} == {"$ORIGIN"}
 
 
 def test_archive_needs_only_glibc_2_28(scratch):
