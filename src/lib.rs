@@ -50,9 +50,13 @@ pub mod internals {
     pub use crate::memory::{Area, Buffer};
     pub use crate::protocol::{Posted, Unexpected};
     pub use crate::sys::{log, mapping::Mapping, mapping::SharedFile, numa, poller::Poller};
+    pub use crate::transport::ofi::{
+        endpoint as ofi_endpoint, plugin as ofi_plugin, table as ofi_table,
+    };
     pub use crate::transport::shm::{control, handshake, mailbox, ring, sockets};
     pub use crate::wire::frame::Head;
     pub use crate::wire::{
-        address, conn, entries, frame, greeting, hello, packed_rkey, rma, verbs,
+        address, conn, entries, frame, greeting, group, hello, lanes, ofi, packed_rkey, refusal,
+        rkey, rma, verbs, wireup,
     };
 }

@@ -2,9 +2,8 @@
 
 use rustix::event::{PollFd, PollFlags, poll};
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
-use tagwire::Worker;
 use tagwire::internals::address::{Address, Identity};
 use tagwire::internals::control::Attention;
 use tagwire::internals::entries::{ShmEntry, TcpEntry};
@@ -16,6 +15,7 @@ use tagwire::internals::mailbox::{LARGEST_RING, Mailbox};
 use tagwire::internals::ring::{Payload, Reader, Writer};
 use tagwire::internals::sockets::Sockets;
 use tagwire::internals::{Head, Poller};
+use tagwire::{Context, Settings, Worker};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// An impostor's end of a link through shared memory.
@@ -47,6 +47,34 @@ pub enum Impostor {
     Network { socket: TcpStream, unread: Vec<u8> },
 }
 
+pub fn worker(transports: &str) -> Worker {
+    let mut settings = Settings::from_env().unwrap();
+    settings.set("transports", transports).unwrap().set("devices", "lo").unwrap();
+    settings.set("unexpected_budget", "64k").unwrap().set("cuda", "off").unwrap();
+    if transports.contains("ofi") {
+        // A peer that is cut off may keep a send's buffer for this long, since it could still read it.
+        settings.set("keepalive", "4s").unwrap();
+    }
+    Context::new(settings).worker().unwrap()
+}
+
+/// The address of the victim's impostor with that number. It leads to `port`.
+pub fn address(victim: &Address, number: u16, port: &TcpListener) -> Address {
+    // An id names sockets, which no other run on this host may have.
+    let id = u128::from_be_bytes(victim.identity.id) << 16 | u128::from(number);
+    let mut address =
+        Address::of_caller(Identity::new(id.to_be_bytes(), [0; 16], "impostor").unwrap());
+    address.place = victim.place;
+    victim.entries::<ShmEntry>().for_each(|entry| address.add(&entry));
+    address.add(&TcpEntry::new(port.local_addr().unwrap(), 0));
+    address
+}
+
+/// Lets the worker act on what has come. Arming looks at the sockets too.
+pub fn take_turn(victim: &Worker) {
+    victim.arm().and_then(|_| victim.progress()).unwrap();
+}
+
 /// Makes progress until `step` gives something.
 pub fn until<T>(victim: &Worker, mut step: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + Duration::from_secs(20);
@@ -64,9 +92,7 @@ pub fn until<T>(victim: &Worker, mut step: impl FnMut() -> Option<T>) -> T {
 /// Its connection is closed by then, so only the ring can tell it.
 #[test]
 fn a_hello_that_comes_by_socket_under_a_wrong_secret_is_turned_away() {
-    let mut settings = tagwire::Settings::default();
-    settings.set("transports", "shm").unwrap();
-    let victim = tagwire::Context::new(settings).worker().unwrap();
+    let victim = worker("shm");
     let to = Address::decode(victim.address()).unwrap().identity;
     let identity = Identity::new(to.id.map(|byte| !byte), [0; 16], "impostor").unwrap();
     let own = Mailbox::create(&identity.id).unwrap();
@@ -81,12 +107,38 @@ fn a_hello_that_comes_by_socket_under_a_wrong_secret_is_turned_away() {
     assert!(!handshake.is_raised(Flag::Adopted));
 }
 
+/// Goes through the greetings of a new connection, or of its lane with that number.
+pub fn dial(own: Identity, to: &Address, lane: u32, victim: &Worker) -> TcpStream {
+    let (place, secret) = (to.entry::<TcpEntry>().unwrap().socket_address(), &to.identity.secret);
+    let greeting = |step, previous| {
+        Greeting::new(step, &own, [7; 16], secret, &previous).for_lane(lane, secret, &previous)
+    };
+    assert!(place.ip().is_loopback());
+    let mut socket = TcpStream::connect(place).unwrap();
+    socket.set_nodelay(true).and(socket.set_nonblocking(true)).unwrap();
+    // A reset leaves no port waiting.
+    socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO)).unwrap();
+    socket.write_all(greeting(Step::Ask, [0; 16]).as_bytes()).unwrap();
+    let mut answer = [0; GREETING_BYTES];
+    until(victim, || socket.read_exact(&mut answer).ok());
+    let theirs = Greeting::read_from_bytes(&answer).unwrap().nonce;
+    socket.write_all(greeting(Step::Confirm, theirs).as_bytes()).unwrap();
+    socket
+}
+
+/// A frame as it goes over TCP.
+pub fn frame_bytes(head: Head, payload: &[u8], divisible: u8) -> Vec<u8> {
+    let (length, words) = ((payload.len() as u32).into(), head.words.map(Into::into));
+    let header = FrameHeader { kind: head.kind, divisible, reserved: [0; 2], length, words };
+    [header.as_bytes(), payload].concat()
+}
+
 impl Impostor {
     pub fn connect(own: Identity, to: &Address, victim: &Worker) -> Self {
         if to.entry::<ShmEntry>().is_some() {
             Self::local(own, to, victim)
         } else {
-            Self::network(own, to, victim)
+            Self::Network { socket: dial(own, to, 0, victim), unread: Vec::new() }
         }
     }
 
@@ -107,25 +159,6 @@ impl Impostor {
         Self::Local(LocalEnd { victim, sockets, own, theirs, writer, reader }.into())
     }
 
-    fn network(own: Identity, to: &Address, victim: &Worker) -> Self {
-        let (place, secret, nonce) =
-            (to.entry::<TcpEntry>().unwrap().socket_address(), &to.identity.secret, [7; 16]);
-        assert!(place.ip().is_loopback());
-        let mut socket = TcpStream::connect(place).unwrap();
-        socket.set_nodelay(true).and(socket.set_nonblocking(true)).unwrap();
-        // A reset leaves no port waiting.
-        socket2::SockRef::from(&socket).set_linger(Some(Duration::ZERO)).unwrap();
-        socket
-            .write_all(Greeting::new(Step::Ask, &own, nonce, secret, &[0; 16]).as_bytes())
-            .unwrap();
-        let mut answer = [0; GREETING_BYTES];
-        until(victim, || socket.read_exact(&mut answer).ok());
-        let theirs = Greeting::read_from_bytes(&answer).unwrap().nonce;
-        let confirm = Greeting::new(Step::Confirm, &own, nonce, secret, &theirs);
-        socket.write_all(confirm.as_bytes()).unwrap();
-        Self::Network { socket, unread: Vec::new() }
-    }
-
     /// `in_parts` has a local frame name a staging block, and lets a network's be divided.
     pub fn send(&mut self, head: Head, payload: &[u8], in_parts: bool) {
         let bytes = match self {
@@ -141,16 +174,7 @@ impl Impostor {
                 }
                 return end.alert();
             }
-            Self::Network { .. } => {
-                let header = FrameHeader {
-                    kind: head.kind,
-                    divisible: in_parts.into(),
-                    reserved: [0; 2],
-                    length: (payload.len() as u32).into(),
-                    words: head.words.map(Into::into),
-                };
-                [header.as_bytes(), payload].concat()
-            }
+            Self::Network { .. } => frame_bytes(head, payload, in_parts.into()),
         };
         self.send_raw(&bytes);
     }
@@ -192,12 +216,15 @@ impl Impostor {
 
     /// The words of the frames that have come, and the first of each one's payload.
     pub fn listen(&mut self) -> Vec<u64> {
-        let mut heard = Vec::new();
-        let mut note = |words: [u64; 2], payload: &[u8]| {
-            heard.extend(
-                words.into_iter().chain(payload.first_chunk().map(|&it| u64::from_le_bytes(it))),
-            );
+        let words = |(head, payload): (Head, Vec<u8>)| {
+            head.words.into_iter().chain(payload.first_chunk().map(|&it| u64::from_le_bytes(it)))
         };
+        self.frames().into_iter().flat_map(words).collect()
+    }
+
+    /// The frames that have come. A payload in a staging block is left out.
+    pub fn frames(&mut self) -> Vec<(Head, Vec<u8>)> {
+        let mut heard = Vec::new();
         match self {
             Self::Local(end) => {
                 let reader = &mut end.reader;
@@ -205,9 +232,11 @@ impl Impostor {
                     let size = match reader.peek() {
                         (_, Payload::Impossible, _) => break,
                         (head, Payload::Here(payload), size) => {
-                            (note(head.words, &payload.to_vec()), size).1
+                            (heard.push((head, payload.to_vec())), size).1
                         }
-                        (head, Payload::Block(..), size) => (note(head.words, &[]), size).1,
+                        (head, Payload::Block(..), size) => {
+                            (heard.push((head, Vec::new())), size).1
+                        }
                     };
                     reader.advance(size);
                 }
@@ -219,7 +248,8 @@ impl Impostor {
                     && let Some((payload, rest)) =
                         rest.split_at_checked(header.length.get() as usize)
                 {
-                    note(header.words.map(Into::into), payload);
+                    let head = Head { kind: header.kind, words: header.words.map(Into::into) };
+                    heard.push((head, payload.into()));
                     unread.drain(..unread.len() - rest.len());
                 }
             }

@@ -1,6 +1,9 @@
 //! The fuzz targets, each on seeded noise. `SEEDS=FIRST-LAST` or `SEEDS=SEED` picks the inputs.
 
+mod fabric;
+mod group;
 mod impostor;
+mod lanes;
 mod parsers;
 mod scene;
 mod targets;
@@ -17,8 +20,7 @@ fn noise(seed: u64) -> Vec<u8> {
     (1..hash(0) % 3000).map(|at| byte(hash(at))).collect()
 }
 
-#[test]
-fn no_input_causes_a_panic_or_a_large_allocation() {
+fn try_on_noise(targets: &[(&str, targets::Target)]) {
     // A worker's helper thread outlives its own panic.
     static HAS_PANICKED: AtomicBool = AtomicBool::new(false);
     let report = std::panic::take_hook();
@@ -29,13 +31,24 @@ fn no_input_causes_a_panic_or_a_large_allocation() {
     let seeds = std::env::var("SEEDS").unwrap_or("0-199".into());
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let [first, last] = [first, last].map(|seed| seed.parse().expect("SEEDS is FIRST-LAST"));
-    for (name, target) in targets::ALL {
+    for (name, target) in targets {
         for seed in first..=last {
             let run = || allocation_counter::measure(|| target(&noise(seed))).bytes_max;
             let is_sound = std::panic::catch_unwind(run).is_ok_and(|bytes| bytes < MOST_BYTES);
             assert!(is_sound && !HAS_PANICKED.load(Relaxed), "{name} failed with seed {seed}");
         }
     }
+}
+
+#[test]
+fn no_input_causes_a_panic_or_a_large_allocation() {
+    try_on_noise(&targets::ALL);
+}
+
+#[test]
+#[ignore = "it needs the plugin and a provider, which tests/ofi gives it"]
+fn no_input_over_libfabric_causes_one() {
+    try_on_noise(&[targets::OFI]);
 }
 
 /// The service's id must not go to the next peer while its link lasts.

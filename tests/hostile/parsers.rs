@@ -9,6 +9,7 @@ use tagwire::internals::entries::{ShmEntry, TcpEntry};
 use tagwire::internals::greeting::{Greeting, Step};
 use tagwire::internals::hello::Hello;
 use tagwire::internals::packed_rkey::PackedRkey;
+use tagwire::internals::refusal::Refusal;
 use tagwire::internals::verbs::{self, PortOffer};
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -88,6 +89,9 @@ pub fn handshakes(input: &[u8]) {
             ConnMessage::decode(&bytes)
                 .is_none_or(|message| message.data.len() <= conn::LONGEST_DATA)
         );
+    }
+    for bytes in variants(Refusal::new("no room").as_bytes().into(), input) {
+        assert!(Refusal::read(&bytes).is_none_or(|reason| !reason.contains(char::is_control)));
     }
     let (offers, _) = <[PortOffer]>::ref_from_prefix(input).unwrap();
     let (ours, theirs) =

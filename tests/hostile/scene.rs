@@ -2,12 +2,11 @@
 //!
 //! Whatever they send, the worker keeps to its buffers, and completes every request once they leave.
 
-use super::impostor::{Impostor, until};
+use super::impostor::{self, Impostor, take_turn, until, worker};
 use arbitrary::{Arbitrary, Unstructured};
 use std::net::TcpListener;
 use std::time::Duration;
-use tagwire::internals::address::{Address, Identity};
-use tagwire::internals::entries::{ShmEntry, TcpEntry};
+use tagwire::internals::address::Address;
 use tagwire::internals::packed_rkey::PackedRkey;
 use tagwire::internals::{Head, frame, rma};
 use tagwire::*;
@@ -36,10 +35,10 @@ enum Word {
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug)]
-struct Length(u8);
+pub struct Length(u8);
 
 impl Length {
-    fn get(self) -> usize {
+    pub fn get(self) -> usize {
         [0, 8, 1, 32, 1000, 4096, 20_000, REGION_BYTES, 300_000][usize::from(self.0) % 9]
     }
 }
@@ -88,13 +87,6 @@ struct Scene {
     port: TcpListener,
 }
 
-fn worker(transport: &str) -> Worker {
-    let mut settings = Settings::from_env().unwrap();
-    settings.set("transports", transport).unwrap().set("devices", "lo").unwrap();
-    settings.set("unexpected_budget", "64k").unwrap().set("cuda", "off").unwrap();
-    Context::new(settings).worker().unwrap()
-}
-
 impl Scene {
     fn new(transport: &'static str) -> Self {
         let victim = worker(transport);
@@ -125,16 +117,8 @@ impl Scene {
     fn new_cast(&mut self) -> Cast {
         self.casts += 1;
         let (victim, own) = (&self.victim, Address::decode(self.victim.address()).unwrap());
-        // An id names sockets, which no other run on this host may have.
-        let unique = u128::from_be_bytes(own.identity.id) << 16;
-        let id = |role| unique | u128::from(self.casts) << 8 | role as u128;
         let address = |role: Role| {
-            let identity = Identity::new(id(role).to_be_bytes(), [0; 16], "impostor").unwrap();
-            let mut address = Address::of_caller(identity);
-            address.place = own.place;
-            own.entries::<ShmEntry>().for_each(|entry| address.add(&entry));
-            address.add(&TcpEntry::new(self.port.local_addr().unwrap(), 0));
-            address
+            impostor::address(&own, u16::from(self.casts) << 8 | role as u16, &self.port)
         };
         let impostors =
             [(Role::Peer, &own), (Role::Origin, &self.keys[0].service), (Role::Service, &own)]
@@ -172,7 +156,7 @@ impl Scene {
     ) -> (Head, Vec<u8>) {
         let kind = match from {
             _ if kind >= 64 => kind,
-            Role::Peer => frame::EAGER + kind % frame::ROOM,
+            Role::Peer => frame::EAGER + kind % frame::UNMATCHED,
             Role::Origin => rma::PUT + kind % 10,
             Role::Service => rma::ACK + kind % 6,
         };
@@ -264,17 +248,22 @@ pub fn cut_off_the_peer_alone(transport: &'static str) {
     scene.finish();
 }
 
+/// The input as a list of actions.
+pub fn actions<'a, T: Arbitrary<'a>>(input: &'a [u8]) -> impl Iterator<Item = T> {
+    let mut choices = Unstructured::new(input);
+    std::iter::from_fn(move || choices.arbitrary().ok().filter(|_| !choices.is_empty()))
+        .take(MOST_ACTIONS)
+}
+
 pub fn play(transport: &'static str, input: &[u8]) {
-    let (mut scene, mut choices) = (Scene::new(transport), Unstructured::new(input));
-    for _ in 0..MOST_ACTIONS {
-        let Some(action) = choices.arbitrary().ok().filter(|_| !choices.is_empty()) else { break };
+    let mut scene = Scene::new(transport);
+    for action in actions(input) {
         if scene.is_deafened && scene.cast.is_none() {
             break;
         }
         let mut cast = scene.cast.take().unwrap_or_else(|| scene.new_cast());
         scene.act(&mut cast, action);
-        // Arming looks at the sockets too.
-        scene.victim.arm().and_then(|_| scene.victim.progress()).unwrap();
+        take_turn(&scene.victim);
         scene.cast = Some(cast).filter(|cast| !cast.impostors.iter().any(Impostor::is_cut_off));
     }
     scene.finish();

@@ -21,6 +21,13 @@ def test_transport_contract(tree, on_provider, provider):
         assert on_provider.seen() == {"reordered", "read", "write"}
 
 
+@slow
+def test_impostor(tree, on_provider):
+    env = on_provider("tcp") | {"LD_LIBRARY_PATH": tree.lib / "tagwire", "SEEDS": "0-49"}
+    outcome = run(unit_tests("--test=hostile"), "--ignored", env=env, seconds=600)
+    assert "1 passed" in outcome.stdout
+
+
 @pytest.mark.parametrize(
     ("provider", "extent"),
     [("efa", "short"), *(pytest.param(it, "full", marks=slow) for it in PROVIDERS)],

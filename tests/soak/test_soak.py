@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,9 @@ TARGET = ROOT / os.environ.get("CARGO_TARGET_DIR", "target")
 DAY = 24 * 3600
 # The sanitizers are unstable options of rustc, which this opens to a stable one.
 UNSTABLE = {"RUSTC_BOOTSTRAP": 1}
+FUZZ_TARGETS = re.findall(
+    r'(?:^ +|= )\("([\w-]+)", ', (ROOT / "tests/hostile/targets.rs").read_text(), re.M
+)
 
 
 def cargo(*arguments, **variables):
@@ -87,8 +91,8 @@ def test_loom():
     cargo("test", "--locked", "--test", "loom", LOOM_MAX_PREEMPTIONS=preemptions)
 
 
-@pytest.mark.parametrize("target", ["addresses", "keys", "handshakes", "settings", "shm", "tcp"])
-def test_fuzz(target):
+@pytest.mark.parametrize("target", FUZZ_TARGETS)
+def test_fuzz(tree, on_provider, target):
     corpus = ROOT / "build/fuzz" / target
     corpus.mkdir(parents=True, exist_ok=True)
     options = [
@@ -98,7 +102,10 @@ def test_fuzz(target):
         *"-verbosity=0 -print_funcs=0 -print_final_stats=1".split(),
     ]
     command = ["fuzz", "run", "--dev", "--target-dir", TARGET / "fuzz", "hostile", corpus]
-    cargo(*command, "--", *options, TARGET=target, **UNSTABLE)
+    variables = {"TARGET": target, **UNSTABLE}
+    if target == "ofi":
+        variables |= on_provider("tcp") | {"LD_LIBRARY_PATH": tree.lib / "tagwire"}
+    cargo(*command, "--", *options, **variables)
 
 
 @pytest.mark.parametrize("name", ["cycles", "random_kills", "threads"])

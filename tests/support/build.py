@@ -62,9 +62,9 @@ def make(*arguments: Word, check: bool = True) -> Outcome:
         )
 
 
-def unit_tests() -> Path:
-    """Build the library's own tests, and return the program."""
-    cargo = "cargo", "test", "--locked", "--lib", "--no-run", "--message-format=json"
+def unit_tests(target: str = "--lib") -> Path:
+    """Build the library's own tests, or those that `--test=NAME` names, and return the program."""
+    cargo = "cargo", "test", "--locked", target, "--no-run", "--message-format=json"
     built = run(*cargo, cwd=ROOT, seconds=BUILD_SECONDS).stdout
     (tests,) = filter(None, (json.loads(line).get("executable") for line in built.splitlines()))
     return Path(tests)

@@ -108,6 +108,11 @@ pub fn context(config: &Config) -> Result<Context> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::catalogue::defaults;
+    use crate::thresholds::Thresholds;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use proptest::test_runner::RngSeed;
 
     fn meaning(name: &'static str, value: &str, of: &str) -> String {
         let ports = || ["mlx5_0:1", "mlx5_1:1", "eth0", "lo"].map(String::from).into();
@@ -146,6 +151,41 @@ mod tests {
             ("TCP_PORT_RANGE", "4000-4010", "TCP_PORTS", "4000-4010"),
         ] {
             assert_eq!(meaning(name, value, of), meant, "{name}={value}");
+        }
+    }
+
+    /// A line of a configuration file. Half of the names are those that Tagwire reads.
+    fn line() -> impl Strategy<Value = String> {
+        const READ: &str =
+            "TLS NET_DEVICES LOG_LEVEL TCP_PORT_RANGE RNDV_THRESH RNDV_SEND_NBR_THRESH";
+        const PIECES: &str = ", : ^ - . = # \\ 0 1 9 65536 18446744073709551616 e99 k EiB inf auto all \
+            intra: inter: tcp rc sm lo mlx5_0:1 :aux diag İ";
+        let names: Vec<_> = defaults().map(|(name, _)| name).collect();
+        let name = prop_oneof![select(READ.split(' ').collect::<Vec<_>>()), select(names)];
+        let piece = prop_oneof![
+            5 => select(PIECES.split(' ').collect::<Vec<_>>()).prop_map(String::from),
+            1 => any::<char>().prop_map(String::from),
+        ];
+        (name, prop::collection::vec(piece, 0..6))
+            .prop_map(|(name, pieces)| format!("UCX_{name}={}\n", pieces.concat()))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(5000)
+        })]
+
+        #[test]
+        fn a_file_that_is_accepted_has_a_meaning(lines in prop::collection::vec(line(), 1..3)) {
+            if let Ok(config) = Config::read(None, &lines.concat()) {
+                prop_assert!(Thresholds::new(&config).is_ok());
+                // Only the ports are checked as late as this.
+                if let Err(error) = translated(&config, || vec!["mlx5_0:1".into(), "lo".into()]) {
+                    prop_assert!(error.to_string().contains("TCP_PORTS"), "{error}");
+                }
+            }
         }
     }
 }

@@ -173,14 +173,7 @@ impl DeviceData {
         let (start, length) = borrowed.as_ref().map_or((exported.start, exported.length), |it| {
             (it.range.start, exported.length.min(it.range.end - it.range.start))
         });
-        let outside = || Error::invalid("the peer's device data lies outside its allocation");
-        // SAFETY: only the driver reads it, and only once it is known to be within the allocation.
-        let whole =
-            unsafe { Strided::new(start.wrapping_add(offset) as *const u8, block, &dimensions) }?;
-        if !is_within(offset, block, &dimensions, length) {
-            return Err(outside());
-        }
-        let source = select(whole, wanted).ok_or_else(outside)?;
+        let source = locate(start, length, offset, block, &dimensions, wanted)?;
         let length: usize = wanted.iter().map(|blocks| blocks.bytes()).sum();
         let length = length.min(self.length);
         let Some(copies) = source.copies_to(&self.layout, length, MOST_COPIES) else {
@@ -227,6 +220,26 @@ impl DeviceData {
     }
 }
 
+/// Checks a peer's description of its data against the `length` bytes that are mapped at `start`, and
+/// returns where the wanted blocks lie.
+fn locate(
+    start: u64,
+    length: u64,
+    offset: u64,
+    block: usize,
+    dimensions: &[Dimension],
+    wanted: &[Blocks],
+) -> Result<DeviceLayout> {
+    let outside = || Error::invalid("the peer's device data lies outside its allocation");
+    // SAFETY: only the driver reads it, and only once it is known to be within the allocation.
+    let whole =
+        unsafe { Strided::new(start.wrapping_add(offset) as *const u8, block, dimensions) }?;
+    if !is_within(offset, block, dimensions, length) {
+        return Err(outside());
+    }
+    select(whole, wanted).ok_or_else(outside)
+}
+
 /// Picks the wanted blocks out of the data. Only the front can be picked unless it is contiguous.
 fn select(whole: Strided, wanted: &[Blocks]) -> Option<DeviceLayout> {
     let is_inside = |it: &Blocks| {
@@ -239,6 +252,48 @@ fn select(whole: Strided, wanted: &[Blocks]) -> Option<DeviceLayout> {
         [Blocks { offset: 0, count: 1, .. }] => Some(DeviceLayout::Strided(whole)),
         _ => {
             whole.contiguous().map(|_| DeviceLayout::of_blocks(wanted.iter().map(placed).collect()))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    const START: u64 = 1 << 40;
+    const LENGTH: u64 = 400;
+
+    /// Most are small, since those are the valid ones. The others lie near where arithmetic overflows.
+    fn word() -> impl Strategy<Value = u64> {
+        let near_power = (0..=64u32, -8..8i64)
+            .prop_map(|(power, off)| 1u64.unbounded_shl(power).wrapping_add_signed(off));
+        prop_oneof![8 => 1..4u64, 3 => 0..LENGTH, 2 => near_power, 1 => any::<u64>()]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(20_000)
+        })]
+
+        #[test]
+        fn no_rkey_leads_a_copy_outside_the_allocation(
+            (offset, block) in (word(), word()),
+            levels in prop::collection::vec((word(), word()), 0..=MOST_DIMENSIONS),
+            (first, length, count, stride) in (0..3usize, 1..40usize, 1..3usize, 0..40isize),
+        ) {
+            let level = |(count, stride)| Dimension { count, stride: stride as i64 };
+            let dimensions: Vec<_> = levels.into_iter().map(level).collect();
+            let wanted = Blocks { offset: first, length, count, stride };
+            if let Ok(source) = locate(START, LENGTH, offset, block as usize, &dimensions, &[wanted]) {
+                let target = DeviceLayout::of_blocks(vec![Blocks::run(4096, wanted.bytes())]);
+                for copy in source.copies_to(&target, wanted.bytes(), MOST_COPIES).unwrap() {
+                    prop_assert!(START <= copy.source().start && copy.source().end <= START + LENGTH);
+                }
+            }
         }
     }
 }
