@@ -463,6 +463,60 @@ typedef uint32_t tagwire_type;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+enum tagwire_key_flags
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint64_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * The mask accepts any tag.
+     */
+    TAGWIRE_KEY_ANY_TAG = 1,
+    /**
+     * The tag is none of the program's.
+     */
+    TAGWIRE_KEY_INTERNAL = 2,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_key_flags tagwire_key_flags;
+#else
+typedef uint64_t tagwire_key_flags;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+enum tagwire_wait_flags
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint64_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+    /**
+     * Only a rank of this job can end the thread's wait. No other thread may call the worker, and
+     * nothing that the worker does not know of can complete what it waits for.
+     */
+    TAGWIRE_WAIT_ON_RANKS = 1,
+    /**
+     * The wait ends with any one of the requests.
+     */
+    TAGWIRE_WAIT_FOR_ANY = 2,
+    /**
+     * The thread makes progress calls until every rank has this flag, and then the job ends.
+     */
+    TAGWIRE_WAIT_FOR_END = 4,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tagwire_wait_flags tagwire_wait_flags;
+#else
+typedef uint64_t tagwire_wait_flags;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+/**
+ * Takes what a describer says. It lasts for one call of the describer's.
+ */
+typedef struct tagwire_description tagwire_description;
+
 /**
  * A run of host memory: the caller's, or some that the slice keeps alive. Clones and parts name the
  * same bytes, so these are reached only by copying, as a [`RawSpan`]'s are.
@@ -944,6 +998,103 @@ typedef struct tagwire_counters {
     uint64_t unexpected_bytes;
     uint64_t peak_unexpected_bytes;
 } tagwire_counters;
+
+/**
+ * What a key means to the program. It starts as zeros.
+ */
+typedef struct tagwire_key_name {
+    /**
+     * Its name, with a zero at the end.
+     */
+    char communicator[80];
+    /**
+     * It tells communicators apart, and is the same on all ranks of one.
+     */
+    uint64_t context;
+    int64_t tag;
+    /**
+     * Any of tagwire_key_flags.
+     */
+    uint64_t flags;
+} tagwire_key_name;
+
+/**
+ * Tells `tagwire status` what the program calls its keys and what it waits for. Each function may be
+ * null, and gets `argument` first. They run in the worker's waits and progress calls, with the worker
+ * unlocked, and on several threads at once if it is thread-safe. Only `open_rank` may call it.
+ */
+typedef struct tagwire_describer {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    void *argument;
+    /**
+     * Names a message's key, a receive's key and mask, or a group's id. It answers whether it has.
+     */
+    int32_t (*name_key)(void *argument,
+                        struct tagwire_key key,
+                        struct tagwire_key mask,
+                        struct tagwire_key_name *name);
+    /**
+     * Gives the rank in the job of a member of the group with this id, or -1.
+     */
+    int64_t (*member_rank)(void *argument, struct tagwire_key id, uint64_t member);
+    /**
+     * Adds the requests and the lock that this thread waits for, and gives any of tagwire_wait_flags.
+     * In tagwire_worker_wait it gets that call's `done` and its argument, and otherwise nulls. It
+     * runs about once a second.
+     */
+    uint64_t (*describe_wait)(void *argument,
+                              int32_t (*done)(void *argument),
+                              void *done_argument,
+                              struct tagwire_description *description);
+    /**
+     * Adds the locks that the rank holds.
+     */
+    void (*describe_locks)(void *argument, struct tagwire_description *description);
+    /**
+     * Gives an endpoint to a rank's worker that has this function too, or zero. One worker of each
+     * rank may have it. If all have, rank zero logs the diagnosis once they are provably deadlocked.
+     */
+    uint64_t (*open_rank)(void *argument, uint32_t rank);
+    /**
+     * This process's rank, and how many the job has. They are needed with `open_rank`.
+     */
+    uint32_t rank;
+    uint32_t ranks;
+} tagwire_describer;
+
+/**
+ * A lock of one rank's part of a window.
+ */
+typedef struct tagwire_lock_description {
+    /**
+     * sizeof this struct.
+     */
+    uint64_t size;
+    /**
+     * Its name, with a zero at the end.
+     */
+    char window[80];
+    /**
+     * It tells windows apart, and is the same on all ranks of one.
+     */
+    uint64_t context;
+    /**
+     * These are ranks of the job, or -1. A thread that waits may know the holder.
+     */
+    int64_t target;
+    int64_t holder;
+    /**
+     * When this thread began to wait for it, on CLOCK_MONOTONIC. Zero if the rank holds it.
+     */
+    uint64_t awaited_since_ns;
+    /**
+     * One or zero.
+     */
+    uint64_t is_exclusive;
+} tagwire_lock_description;
 
 /**
  * `level` is one of tagwire_log_level. `line` begins with the worker's name, has no newline at its
@@ -1835,6 +1986,25 @@ tagwire_status tagwire_memory_query(struct tagwire_worker *worker,
  * program needs to call it. It takes no lock and allocates nothing.
  */
 void tagwire_memory_released(const void *start, uint64_t length);
+
+/**
+ * Gives the worker a describer, which it copies and keeps for good. Call this before any peer has the
+ * worker's address. Without one, `tagwire status` shows keys as numbers, and no deadlock is logged.
+ */
+tagwire_status tagwire_worker_set_describer(struct tagwire_worker *worker,
+                                            const struct tagwire_describer *describer);
+
+/**
+ * Says that the thread waits for this request.
+ */
+tagwire_status tagwire_description_add_request(struct tagwire_description *description,
+                                               const struct tagwire_request *request);
+
+/**
+ * Says that the thread waits for this lock, or that the rank holds it.
+ */
+tagwire_status tagwire_description_add_lock(struct tagwire_description *description,
+                                            const struct tagwire_lock_description *lock);
 
 /**
  * Has a callback take the lines that this process's workers would print on standard error, or with

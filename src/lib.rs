@@ -29,6 +29,8 @@ mod api;
 mod base;
 mod capi;
 /// cbindgen:ignore
+mod diagnosis;
+/// cbindgen:ignore
 mod endpoint;
 mod memory;
 mod protocol;

@@ -6,8 +6,9 @@ use syn::visit::{self, Visit};
 use syn::{ItemMod, ItemUse, UseTree, Visibility};
 
 /// Each folder may import those before it.
-const LAYERS: [&str; 10] = [
+const LAYERS: [&str; 11] = [
     "base",
+    "diagnosis",
     "wire",
     "sys",
     "memory",

@@ -1,5 +1,6 @@
 /* Addresses and endpoints. An endpoint leads from one of this rank's workers to one of a process's.
  * It is opened on first use, and each communicator keeps an array of those it has used. */
+#include "describer.h"
 #include "elements.h"
 
 #include "ompi/mca/pml/base/base.h"
@@ -126,6 +127,8 @@ bool pml_is_of_another_job(const ompi_communicator_t *comm, int rank) {
     return ompi_group_get_proc_name(comm->c_remote_group, rank).jobid != OMPI_PROC_MY_NAME->jobid;
 }
 
+bool pml_reaches_other_jobs(void) { return reached && opal_hash_table_get_size(reached); }
+
 /* `change` is 1 for a communicator that is new, and -1 for one that ends. */
 static void count_other_jobs(const ompi_communicator_t *comm, int change) {
     for (int rank = 0; rank < ompi_group_size(comm->c_remote_group); rank++) {
@@ -155,6 +158,7 @@ int pml_add_comm(ompi_communicator_t *comm) {
     own->worker = own->home->worker;
     __atomic_store_n(&own->home->is_in_use, true, __ATOMIC_RELAXED);
     count_other_jobs(comm, 1);
+    pml_list_comm(comm);
     return OMPI_SUCCESS;
 }
 
@@ -164,6 +168,7 @@ int pml_del_comm(ompi_communicator_t *comm) {
         pml_discard_messages(comm);
         count_other_jobs(comm, -1);
     }
+    pml_unlist_comm(comm);
     free(pml_comm(comm));
     comm->c_pml_comm = NULL;
     return OMPI_SUCCESS;

@@ -124,6 +124,8 @@ int pml_add_comm(ompi_communicator_t *comm);
 int pml_del_comm(ompi_communicator_t *comm);
 /* Whether a rank of the remote group is one that was spawned, or connected to, or the reverse. */
 bool pml_is_of_another_job(const ompi_communicator_t *comm, int rank);
+/* Whether any communicator has such a rank. */
+bool pml_reaches_other_jobs(void);
 /* Whether any rank began with MPI_THREAD_MULTIPLE. All ranks get the same answer. */
 bool pml_has_threads(ompi_communicator_t *comm);
 /* These give zero as pml_endpoint does. A process's endpoint leads from first worker to first
@@ -191,6 +193,8 @@ bool pml_poll(pml_worker_t *home);
 bool pml_poll_others(pml_worker_t *home, bool has_worked);
 /* A wait on a worker calls this now and then. It returns whether the wait must not sleep. */
 int32_t pml_host_progress(void *home);
+/* Whether another OSC has a window, which is served from opal_progress alone. */
+bool pml_has_stock_windows(void);
 /* Keeps waits awake for a while, since one has looked at a request whose end would not wake it. */
 void pml_stay_awake(void);
 

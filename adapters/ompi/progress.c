@@ -65,8 +65,8 @@ int pml_progress(void) {
     return pml.worker_count > 1 ? progress_several() : progress_once(pml_workers);
 }
 
-/* Such a window is served from opal_progress alone. MPI_WIN_NULL is always in the table. */
-static bool has_stock_windows(void) {
+/* MPI_WIN_NULL is always in the table. */
+bool pml_has_stock_windows(void) {
     return ompi_mpi_windows.size - ompi_mpi_windows.number_free > 1 + pml.windows;
 }
 
@@ -75,7 +75,7 @@ static __attribute__((noinline)) void progress_others(pml_worker_t *home) {
     bool is_rapid = now - LOAD(home->last_turn) < (uint64_t)LOAD(home->polls_planned) * RAPID_POLL;
     /* A job with more ranks than cores yields in opal_progress. */
     int polls =
-        is_rapid && !opal_progress_yield_when_idle && !has_stock_windows() ? POLLS_A_TURN : 1;
+        is_rapid && !opal_progress_yield_when_idle && !pml_has_stock_windows() ? POLLS_A_TURN : 1;
     STORE(home->last_turn, now);
     STORE(home->polls_planned, polls);
     STORE(home->polls_left, polls);
@@ -111,5 +111,5 @@ int32_t pml_host_progress(void *home) {
         STORE(last_work, now);
         return true;
     }
-    return has_stock_windows() || (int64_t)(now - LOAD(last_work)) < BUSY_TIME;
+    return pml_has_stock_windows() || (int64_t)(now - LOAD(last_work)) < BUSY_TIME;
 }

@@ -9,6 +9,7 @@
 #include "ompi/runtime/mpiruntime.h"
 #include "ompi/runtime/params.h"
 
+#include <sys/queue.h>
 #include <tagwire.h>
 
 /* Each branch makes weak what only its series exports. The other series can then load the file as
@@ -99,7 +100,10 @@ bool pml_accelerator_owns(const void *pointer);
 long long pml_info_number(opal_info_t *info, const char *key);
 
 /* c_pml_comm points to the endpoints, which saves each call an addition. */
-typedef struct {
+typedef struct pml_comm {
+    /* These two are describer.c's. */
+    LIST_ENTRY(pml_comm) others;
+    const ompi_communicator_t *comm;
     struct pml_worker *home;
     /* It is the home's. */
     tagwire_worker *worker;

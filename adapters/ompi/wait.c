@@ -1,6 +1,7 @@
 /* MPI_Wait and its kin. Open MPI's own spin for good; these wait in Tagwire, which can sleep, and
  * leave all but the commonest endings to Open MPI's once there is nothing more to wait for. */
 #include "completion.h"
+#include "describer.h"
 
 #include "ompi/request/grequest.h"
 #include "opal/runtime/opal_progress.h"
@@ -51,8 +52,8 @@ static int complete_and_wake(ompi_request_t *request) {
     return 1;
 }
 
-/* Whether a collective is coll/libnbc's. That is a plugin, so its class is known only by name. */
-static bool is_made_of_messages(const ompi_request_t *request) {
+/* coll/libnbc is a plugin, so its class is known only by name. */
+bool pml_is_made_of_messages(const ompi_request_t *request) {
     static const opal_class_t *libnbc;
     const opal_class_t *class = ((const opal_object_t *)request)->obj_class;
     if (class == __atomic_load_n(&libnbc, __ATOMIC_RELAXED)) return true;
@@ -71,7 +72,7 @@ static bool arrange_wake_up(ompi_request_t *request) {
 #endif
         if (!request->req_complete_cb) request->req_complete_cb = complete_and_wake;
         return true;
-    case OMPI_REQUEST_COLL: return pml.worker_count == 1 && is_made_of_messages(request);
+    case OMPI_REQUEST_COLL: return pml.worker_count == 1 && pml_is_made_of_messages(request);
     default: return request->req_type != OMPI_REQUEST_IO;
     }
 }
@@ -258,6 +259,15 @@ static int wait_some(size_t count, ompi_request_t **handles, int *done, int *ind
                      ompi_status_public_t *statuses) {
     wait_for_some(count, handles);
     return pml_stock_requests.req_wait_some(count, handles, done, indices, statuses);
+}
+
+pml_awaited_t pml_awaited_requests(tagwire_predicate done, void *const *argument) {
+    const all_t *all = *argument;
+    const some_t *some = *argument;
+    if (done == one_is_done) return (pml_awaited_t){(ompi_request_t *const *)argument, 1, false};
+    if (done == some_are_done) return (pml_awaited_t){some->handles, some->count, true};
+    if (done != leading_are_done && done != the_rest_are_done) return (pml_awaited_t){0};
+    return (pml_awaited_t){all->handles + all->next, all->count - all->next, false};
 }
 
 void pml_install_waits(void) {

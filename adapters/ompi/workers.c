@@ -3,7 +3,7 @@
  * A worker has one lock. So a rank with MPI_THREAD_MULTIPLE and cores to spare has several workers,
  * and each communicator belongs to one of them. A sender works out from a communicator's context
  * which of the receiver's workers that is, so ranks need not have equally many. */
-#include "pml.h"
+#include "describer.h"
 
 #include <sched.h>
 #include <string.h>
@@ -118,6 +118,7 @@ tagwire_status pml_workers_open(void) {
         pml_worker_t *home = &pml_workers[pml.worker_count];
         *home = (pml_worker_t){.is_in_use = !pml.worker_count};
         status = create_worker(context, home, &home->worker);
+        if (status == TAGWIRE_OK) pml_set_describer(home);
         pml.worker_count += status == TAGWIRE_OK;
     }
     tagwire_context_destroy(context);

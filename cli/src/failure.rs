@@ -47,6 +47,9 @@ pub enum Failure {
     #[error("cannot use device memory: {0}")]
     Device(String),
 
+    #[error("cannot merge {name}: {why}")]
+    Merge { name: String, why: String },
+
     #[error("cannot write to standard output: {0}")]
     Output(io::Error),
 }

@@ -18,6 +18,7 @@ mod perf;
 mod preload;
 mod run;
 mod settings;
+mod status;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -81,6 +82,15 @@ Examples:
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Show what each rank of your jobs on this host waits for, and name the cause of a hang
+    ///
+    /// Run it in another shell while the job runs. It does not stop the job, and shows no message's
+    /// data. Root sees every user's jobs.
+    #[command(after_help = "\
+Examples:
+  tagwire status
+  mpirun --map-by ppr:1:node --tag-output tagwire status --json | tagwire status --merge")]
+    Status(status::Options),
     /// Print the manual page, in roff
     #[command(hide = true)]
     Manual,
@@ -118,6 +128,7 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
             settings::try_on_this_host(of_job, settings::may_run_elsewhere(&command))?;
             match run::exec(&inherited, command, ucx)? {}
         }
+        Arguments::Status(options) => print(status::run(options)?),
         Arguments::Manual => print(manual::page(Arguments::command())),
     }
 }

@@ -7,6 +7,7 @@ pub use crate::base::{
     Dimension, Element, Envelope, Error, ErrorKind, Key, Operator, PeerId, Result, Rights,
     Selector, Shape, Span, Update,
 };
+pub use crate::diagnosis::Survey;
 pub use crate::endpoint::listener::ConnectionRequest;
 pub use crate::memory::Packer;
 pub use crate::memory::cuda::MemoryKind;

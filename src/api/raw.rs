@@ -18,6 +18,7 @@ pub use crate::protocol::{Delivery, StreamId};
 pub use crate::runtime::{
     ActiveMessage, FOREVER, Handler, Host, Introduction, LONGEST_HEADER, Message,
 };
+pub use crate::runtime::{Awaited, Describer, Description, KeyName, LockDescription};
 pub use crate::runtime::{CompletionEntry, Contiguous, MemoryDomain, PathInfo, worker_uid};
 pub use crate::runtime::{Record, RegionId, Report, Status, Worker, WorkerOptions};
 pub use crate::sys::log::notice;

@@ -35,4 +35,5 @@ mod reduction;
 mod counters;
 mod data;
 
+mod describer;
 mod logging;

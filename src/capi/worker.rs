@@ -3,7 +3,7 @@
 use super::boundary::{borrow, guard, guard_start, invalid, known_flags, non_null, sized, text};
 use super::context::tagwire_context;
 use crate::api::Result;
-use crate::api::raw::{Host, Record, Status, Worker, WorkerOptions};
+use crate::api::raw::{Awaited, Host, Record, Status, Worker, WorkerOptions};
 use std::ffi::{c_char, c_void};
 use std::os::fd::AsRawFd;
 use std::ptr::NonNull;
@@ -189,7 +189,8 @@ pub unsafe extern "C" fn tagwire_worker_wait(
     // SAFETY: unless null, the worker is live, and `done` may be called with its argument.
     guard("tagwire_worker_wait", || unsafe {
         let done = done.ok_or_else(|| invalid("`done` is null"))?;
-        let in_time = borrow(worker, "worker")?.0.wait(timeout_ns, || done(argument) != 0)?;
+        let (worker, awaited) = (&borrow(worker, "worker")?.0, || Awaited::Predicate(done, argument));
+        let in_time = worker.wait_on(awaited, timeout_ns, || done(argument) != 0)?;
         Ok(if in_time { Status::OK } else { Status::ERROR_TIMED_OUT })
     })
 }

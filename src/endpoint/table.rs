@@ -6,7 +6,7 @@
 use super::state::{Endpoint, State};
 use super::unused::UnusedPeers;
 use crate::base::{Error, PeerId, PeerMap, Result};
-use crate::wire::address::{Address, WorkerId};
+use crate::wire::address::{Address, Identity, WorkerId};
 use std::collections::BTreeMap;
 
 /// A row of the table: the peer's endpoint, and beside it whatever the protocols keep for the peer.
@@ -77,9 +77,13 @@ impl<R: Row> PeerTable<R> {
         }
     }
 
+    pub fn identity(&self, id: PeerId) -> Option<Identity> {
+        let of_row = self.get(id).map(|row| row.endpoint().details.address.identity);
+        of_row.or_else(|| Some(self.unused.address(id)?.identity))
+    }
+
     pub fn worker_id(&self, id: PeerId) -> Result<WorkerId> {
-        let of_row = self.get(id).map(|row| row.endpoint().worker_id());
-        of_row.or_else(|| Some(self.unused.address(id)?.identity.id)).ok_or_else(unknown_peer)
+        self.identity(id).map(|identity| identity.id).ok_or_else(unknown_peer)
     }
 
     /// Returns a peer's row, which it makes for an unused peer.

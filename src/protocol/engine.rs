@@ -6,7 +6,7 @@ use super::counters::{Counters, Traffic};
 use super::state::{Config, State};
 use crate::base::{Error, ErrorKind, Handle, Outcome, PeerId, Queue, Result};
 use crate::endpoint::{Endpoint, Endpoints, Platform, Row, SegmentOf, Transports};
-use crate::wire::address::WorkerId;
+use crate::wire::address::{Identity, WorkerId};
 
 /// What a protocol does when one of its own operations completes. It gets the word that it gave to
 /// [`Engine::chain`], such as the handle of its state, and the operation's outcome.
@@ -85,6 +85,10 @@ impl<P: Platform, C: Completions> Engine<P, C> {
 
     pub fn worker_id(&self, id: PeerId) -> Result<WorkerId> {
         self.state.peers.worker_id(id)
+    }
+
+    pub fn identity(&self, id: PeerId) -> Option<Identity> {
+        self.state.peers.identity(id)
     }
 
     /// Whether the peer is a server that has yet to answer this worker's request.

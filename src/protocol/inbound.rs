@@ -186,6 +186,9 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 arrivals.push(Arrival { header, message });
             }
             frame::WAKE => {}
+            frame::VOTE..=frame::SNAPSHOTS => {
+                self.watch.as_mut().map_or(Ok(()), |it| it.handle(peers, peer, head, payload))?
+            }
             frame::ACTIVE.. => am.handle_message(peers, tags, peer, head, payload)?,
             frame::STREAM => streams.handle_bytes(peers, completions, peer, head, payload)?,
             frame::STREAM_CREDIT => {

@@ -75,6 +75,10 @@ impl<B: Buffer, T> Send<B, T> {
         }
     }
 
+    pub fn completion(&self) -> &Completion<T> {
+        &self.completion
+    }
+
     /// Registers the buffer for the receiver to read, once however often its frame finds no room.
     pub fn rkey(&mut self, path: &mut Path<impl Platform<Buffer = B>>) -> Option<Rkey> {
         if self.registered.is_none() {

@@ -4,6 +4,7 @@ use super::am;
 use super::coll::Arrival;
 use super::completion::{Completer, Completions};
 use super::counters::Counters;
+use super::deadlock::Watch;
 use super::flow::Budget;
 use super::peer::Peers;
 use super::rendezvous::{LongReceives, Rendezvous};
@@ -40,6 +41,7 @@ pub struct State<B, R, C: Completions> {
     /// Its traffic is only that of forgotten peers, since each row of the table counts its own.
     pub counters: Counters,
     pub always_single_copy: bool,
+    pub watch: Option<Box<Watch>>,
 }
 
 impl<B: Buffer, R, C: Completions> State<B, R, C> {
@@ -56,6 +58,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             completions: Completer::new(caller),
             counters: Counters::default(),
             always_single_copy: config.always_single_copy,
+            watch: None,
         }
     }
 

@@ -1,6 +1,7 @@
 //! What all operations have in common: starting one, waiting for it, and cancelling it.
 
 use super::engine::Engine;
+use super::inspection::Awaited;
 use super::request::{Record, Report, RequestPtr};
 use super::status::Status;
 use super::wait::FOREVER;
@@ -107,8 +108,9 @@ impl Worker {
     /// The record is valid, and its last operation was pending on this worker.
     #[inline(always)]
     pub unsafe fn wait_for(&self, record: NonNull<Record>, timeout: u64) -> Result<bool> {
+        let awaited = || Awaited::Request(record.as_ptr());
         // SAFETY: the record is valid throughout this call, and its operation was pending.
-        self.wait(timeout, || unsafe { Record::status(record) } != Status::PENDING)
+        self.wait_on(awaited, timeout, || unsafe { Record::status(record) } != Status::PENDING)
     }
 
     /// Asks for an operation to end early. It still completes, as cancelled or as it would have.
@@ -161,15 +163,25 @@ impl Worker {
     }
 
     /// Makes progress until `search` finds something, for up to `timeout` nanoseconds.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn find_within<T>(
         &self,
         timeout: u64,
         search: impl Fn() -> Result<Option<T>>,
     ) -> Result<Option<T>> {
+        self.find_awaited(|| Awaited::Unknown, timeout, search)
+    }
+
+    #[inline(never)]
+    pub(super) fn find_awaited<T>(
+        &self,
+        awaited: impl Fn() -> Awaited,
+        timeout: u64,
+        search: impl Fn() -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         let mut found = search().transpose();
         if found.is_none() && timeout > 0 {
-            self.wait(timeout, || {
+            self.wait_on(awaited, timeout, || {
                 found = found.take().or_else(|| search().transpose());
                 found.is_some()
             })?;

@@ -56,7 +56,11 @@ impl Worker {
 
     #[inline(never)]
     fn progress_slow(&self) -> Result<bool> {
-        Ok(self.poll(Transports::hurry_if_stale)?.worked)
+        let polled = self.poll(Transports::hurry_if_stale)?;
+        if polled.was_tick {
+            self.attend(None, polled.worked);
+        }
+        Ok(polled.worked)
     }
 
     /// Polls the service and the engine once. `prepare` may make this poll a tick.

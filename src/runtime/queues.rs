@@ -1,5 +1,6 @@
 //! Completion queues: requests that the worker owns, and whose ends the caller takes as entries.
 
+use super::inspection::Awaited;
 use super::queue_slots::{CompletionEntry, SlotPtr, SlotState};
 use super::request::{Record, Report, RequestPtr};
 use super::status::Status;
@@ -163,7 +164,7 @@ impl Worker {
     ) -> Result<bool> {
         // SAFETY: the request is a queue's, and its worker is alive.
         let slot = unsafe { self.slot_of(request) }?;
-        let ended = self.find_within(timeout, || {
+        let ended = self.find_awaited(|| Awaited::Request(request.as_ptr()), timeout, || {
             self.lock.with(|locked| match locked.queues.state(slot)? {
                 SlotState::Unused => Err(Error::invalid("the request has had no operation")),
                 SlotState::Ready(_, error) => error.clone().map_or(Ok(Some(())), Err),

@@ -153,6 +153,10 @@ impl RequestPtr {
         Self(record)
     }
 
+    pub(super) fn as_ptr(self) -> *const Record {
+        self.0.as_ptr()
+    }
+
     #[inline(always)]
     fn private(self) -> *mut Private {
         // SAFETY: the record is valid while this pointer is used, and no reference to it is made.

@@ -4,6 +4,7 @@
 //! out of line. The rest takes a buffer's parts apart, so that the fast path keeps them in registers.
 
 use super::engine::Engine;
+use super::inspection::Awaited;
 use super::message::Message;
 use super::placement::Contiguous;
 use super::request::{Record, Report, RequestPtr};
@@ -311,12 +312,12 @@ impl Worker {
     /// Describes the first message that a receive with this selector would get, making progress for
     /// up to `timeout` nanoseconds until there is one.
     pub fn probe(&self, selector: &Selector, timeout: u64) -> Result<Option<Envelope>> {
-        self.find_within(timeout, || self.probe_arrived(selector))
+        self.find_awaited(|| Awaited::Probe(*selector), timeout, || self.probe_arrived(selector))
     }
 
     /// Like [`Self::probe`], and no other receive can get the message.
     pub fn claim(&self, selector: &Selector, timeout: u64) -> Result<Option<(Envelope, Message)>> {
-        self.find_within(timeout, || self.claim_arrived(selector))
+        self.find_awaited(|| Awaited::Probe(*selector), timeout, || self.claim_arrived(selector))
     }
 
     /// Like [`Self::probe`], among the messages that have arrived. It makes no progress.

@@ -1,5 +1,7 @@
 //! Waiting: spin, then yield, then sleep.
 
+use super::inspection::{Awaited, Visit};
+use super::progress::Polled;
 use super::wait_set::WaitTicket;
 use super::worker::{Locked, Worker};
 use crate::base::Result;
@@ -72,7 +74,18 @@ impl Worker {
     /// `done` runs with the worker unlocked. A change that does not come from this worker's own
     /// progress needs a [`Self::wake`] after it. An error is the worker's, not a request's.
     #[inline(always)]
-    pub fn wait(&self, timeout: u64, mut done: impl FnMut() -> bool) -> Result<bool> {
+    pub fn wait(&self, timeout: u64, done: impl FnMut() -> bool) -> Result<bool> {
+        self.wait_on(|| Awaited::Unknown, timeout, done)
+    }
+
+    /// Like [`Self::wait`], and `tagwire status` learns what for.
+    #[inline(always)]
+    pub fn wait_on(
+        &self,
+        awaited: impl Fn() -> Awaited,
+        timeout: u64,
+        mut done: impl FnMut() -> bool,
+    ) -> Result<bool> {
         let deadline =
             if timeout == FOREVER { FOREVER } else { clock::now().saturating_add(timeout) };
         let mut state =
@@ -82,7 +95,9 @@ impl Worker {
         while !done() {
             let polled = self.poll(|_| ())?;
             polls = polls.wrapping_add(1);
-            if (polled.was_tick || polls % CHECK_EVERY == 0) && self.check_deadline(deadline) {
+            if (polled.was_tick || polls % CHECK_EVERY == 0)
+                && self.check_deadline(&state, awaited(), polled)
+            {
                 return Ok(done());
             }
             if polled.worked {
@@ -116,9 +131,14 @@ impl Worker {
         self.outer_progress.as_ref().is_some_and(|progress| progress())
     }
 
-    /// Returns whether the deadline has passed.
+    /// Does what a wait owes to others now and then, and returns whether its deadline has passed.
     #[cold]
-    fn check_deadline(&self, deadline: u64) -> bool {
+    fn check_deadline(&self, state: &WaitState, awaited: Awaited, polled: Polled) -> bool {
+        let &WaitState { deadline, began, .. } = state;
+        if polled.was_tick {
+            let visit = Visit { awaited, began, has_time_limit: deadline != FOREVER };
+            self.attend(Some(visit), polled.worked);
+        }
         self.run_outer_progress();
         deadline != FOREVER && clock::now() >= deadline
     }
@@ -156,7 +176,7 @@ impl Worker {
         let limit = if self.outer_progress.is_some() {
             (waited / 8).min(LONGEST_NESTED_SLEEP)
         } else {
-            FOREVER
+            self.inspection.longest_sleep()
         };
         let longest = limit.min(state.deadline - now);
         if state.interrupted >= 2 {
@@ -212,6 +232,7 @@ impl Worker {
             self.service.get().inspect(|service| service.watch());
             self.review_deferred(engine, true);
             let has_work = engine.progress()
+                || self.inspection.is_asked()
                 || engine.has_timers()
                 || engine.has_active()
                 || !engine.completions().is_empty();

@@ -2,6 +2,7 @@
 
 use super::context::Context;
 use super::engine::Engine;
+use super::inspection::Inspection;
 use super::lock::{Failsafe, Lock};
 use super::message::Handler;
 use super::queue_slots::QueueSlots;
@@ -82,6 +83,7 @@ pub struct Worker {
     /// The user is told once that a queue grows past its limit.
     pub(super) budget_notice: Once,
     pub(super) backlog_notice: Once,
+    pub(super) inspection: Box<Inspection>,
     address: Vec<u8>,
     process: u32,
 }
@@ -102,6 +104,7 @@ impl Worker {
         settings.transports.rdma.chosen = Some(Arc::default());
         let transports = settings.open(&name, poller.clone())?;
         let address = transports.address().encode();
+        let inspection = Inspection::new(&transports.address().identity.id, poller.clone());
         let mut engine = Engine::new(transports, CallbackQueue::default(), settings.engine);
         engine.start_remotes_at(u32::from_ne_bytes(crate::sys::host::random()?));
         if options.ordered {
@@ -124,6 +127,7 @@ impl Worker {
             settings,
             budget_notice: Once::new(),
             backlog_notice: Once::new(),
+            inspection,
             address,
             process,
         })
@@ -219,6 +223,7 @@ impl Drop for Worker {
             return;
         }
         self.outer_progress = None;
+        self.inspection.describer.take();
         self.lock.get_mut().queues.detach();
         self.prepare_to_close();
         drop(self.service.take());

@@ -22,6 +22,12 @@ pub fn sleep(nanoseconds: u64) {
     let _ = retry_on_intr(|| clock_nanosleep_absolute(ClockId::Monotonic, &end));
 }
 
+/// It is up to a few milliseconds behind [`now`], and cheaper to read.
+pub fn coarse() -> u64 {
+    let time = clock_gettime(ClockId::MonotonicCoarse);
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
 /// A value that changes every few milliseconds, and is cheaper to read than the time.
 #[inline]
 pub fn jiffy() -> u64 {

@@ -26,6 +26,7 @@ pub mod robust_list;
 pub mod rsocket;
 pub mod shortage;
 pub mod socket;
+pub mod stack;
 pub mod stdio;
 pub mod sync;
 pub mod task;

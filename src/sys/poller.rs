@@ -14,6 +14,8 @@ use std::time::Duration;
 
 /// The top byte of an event's data names its owner, and the rest is that owner's token.
 const OWNER_SHIFT: u32 = 56;
+/// This owner's events only raise the flag.
+const FLAGGED: u8 = u8::MAX - 1;
 
 #[derive(Clone)]
 pub struct Poller {
@@ -21,6 +23,7 @@ pub struct Poller {
     epoll: Arc<OwnedFd>,
     /// This eventfd is outside the epoll set, so that only the sleeper takes a wake-up.
     alarm: Arc<OwnedFd>,
+    flag: Arc<AtomicBool>,
 }
 
 impl Poller {
@@ -29,6 +32,7 @@ impl Poller {
         let failed = refused("create an event queue");
         Ok(Arc::new(Self {
             owner: 0,
+            flag: Arc::default(),
             epoll: epoll::create(epoll::CreateFlags::CLOEXEC).map_err(&failed)?.into(),
             alarm: event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)
                 .map_err(&failed)?
@@ -59,6 +63,24 @@ impl Poller {
         self.add(file.into(), token, INTEREST | epoll::EventFlags::OUT)
     }
 
+    /// Like [`Self::watch_both_ways`], for an owner to whom [`Self::ready`]'s caller hands no events.
+    /// Each event raises the poller's one flag instead.
+    pub fn watch_by_flag(&self, file: impl Into<Unshared>) -> Result<Watched> {
+        self.for_owner(FLAGGED).watch_both_ways(file, 0)
+    }
+
+    pub fn has_flag(&self) -> bool {
+        self.flag.load(SeqCst)
+    }
+
+    pub fn raise_flag(&self) {
+        self.flag.store(true, SeqCst);
+    }
+
+    pub fn take_flag(&self) -> bool {
+        self.has_flag() && self.flag.swap(false, SeqCst)
+    }
+
     fn add(
         self: &Arc<Self>,
         file: Unshared,
@@ -75,9 +97,13 @@ impl Poller {
         let split = |data: u64| ((data >> OWNER_SHIFT) as u8, data & ((1 << OWNER_SHIFT) - 1));
         let mut events = [MaybeUninit::uninit(); 64];
         let found = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
-        found.map_or(Vec::new(), |(found, _)| {
+        let found: Vec<_> = found.map_or(Vec::new(), |(found, _)| {
             found.iter().map(|event| split({ event.data }.u64())).collect()
-        })
+        });
+        if found.iter().any(|&(owner, _)| owner == FLAGGED) {
+            self.raise_flag();
+        }
+        found
     }
 
     /// Returns when a token is ready, on [`Self::wake`], on a signal, or after `longest`.

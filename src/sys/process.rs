@@ -12,6 +12,19 @@ pub fn is_reaped(pid: Pid) -> bool {
     pid.is_some_and(|pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH))
 }
 
+/// Gives the letter by which the kernel tells the state of a process's first thread.
+pub fn state(pid: u32) -> Option<char> {
+    let status = super::stdio::read_text(format!("/proc/{pid}/stat")).ok()?;
+    status.rsplit_once(") ")?.1.chars().next()
+}
+
+/// Gives the name of a process's program, without its folder.
+pub fn program(pid: u32) -> String {
+    let words = super::stdio::read_text(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let name = words.split('\0').next().and_then(|path| path.rsplit('/').next());
+    name.filter(|name| !name.is_empty()).unwrap_or("an unknown program").into()
+}
+
 /// Whether other processes of this user may open this one's descriptors through /proc.
 pub fn is_dumpable() -> bool {
     rustix::process::dumpable_behavior() == Ok(rustix::process::DumpableBehavior::Dumpable)

@@ -2,7 +2,7 @@
 
 use super::process::Pid;
 use super::stdio;
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use rustix::io::{Errno, Result};
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
@@ -79,12 +79,18 @@ pub fn accept(listener: impl AsFd) -> Result<OwnedFd> {
     net::accept_with(listener, FLAGS)
 }
 
-/// Returns the process at the other end, if it is this user's. Its id is zero in a foreign PID namespace,
-/// which is why this cannot use rustix's call.
-pub fn peer_of_same_user(socket: impl AsFd) -> Option<Pid> {
+/// The process at the other end of a socket.
+pub struct Credentials {
+    /// It is zero in a foreign PID namespace, which is why rustix's call cannot be used.
+    pub pid: Pid,
+    pub user: u32,
+    /// Whether that is this process's user.
+    pub is_own: bool,
+}
+
+fn credentials(socket: RawFd) -> Option<Credentials> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut length = size_of_val(&peer) as libc::socklen_t;
-    let socket = socket.as_fd().as_raw_fd();
     // SAFETY: `peer` is what SO_PEERCRED fills, and `length` is its size.
     let failed = unsafe {
         libc::getsockopt(
@@ -95,7 +101,22 @@ pub fn peer_of_same_user(socket: impl AsFd) -> Option<Pid> {
             &mut length,
         )
     };
-    (failed == 0 && peer.uid == rustix::process::geteuid().as_raw()).then_some(peer.pid)
+    let is_own = peer.uid == rustix::process::geteuid().as_raw();
+    (failed == 0).then_some(Credentials { pid: peer.pid, user: peer.uid, is_own })
+}
+
+pub fn peer_of(socket: impl AsFd) -> Option<Credentials> {
+    credentials(socket.as_fd().as_raw_fd())
+}
+
+/// Returns the process at the other end, if it is this user's.
+pub fn peer_of_same_user(socket: impl AsFd) -> Option<Pid> {
+    peer_of(socket).filter(|peer| peer.is_own).map(|peer| peer.pid)
+}
+
+/// Returns the process that made an inherited pair of sockets.
+pub fn creator_of(socket: RawFd) -> Option<Pid> {
+    credentials(socket).map(|peer| peer.pid)
 }
 
 pub fn send(socket: impl AsFd, bytes: &[u8], files: &[BorrowedFd]) -> Result<()> {

@@ -77,6 +77,12 @@ pub const WAKE: u8 = 22;
 pub const COPY_TIME: u8 = 23;
 /// The receiver has had to buffer a message that was to be [`Buffering::Soon`]. Words: its length.
 pub const UNMATCHED: u8 = 24;
+/// The sender and the ranks below it are blocked. Words: its rank, and the sum of their fingerprints.
+pub const VOTE: u8 = 25;
+/// The next wave of votes begins. Words: one if the last has proven a deadlock, or else zero.
+pub const WAVE: u8 = 26;
+/// The next bytes of the snapshots of a deadlock. Words: the sender's rank, and whether they are the last.
+pub const SNAPSHOTS: u8 = 27;
 /// An active message adds this to [`EAGER`], [`SYNCHRONOUS`], [`FIRST`] or [`RTS`]. Words: the
 /// header's length and the handler's number. The payload begins with the rest of the header.
 pub const ACTIVE: u8 = 0x80;

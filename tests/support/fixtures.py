@@ -2,7 +2,8 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ import pytest
 from support.build import CC, ROOT, Compiler, Tree, make
 from support.c_programs import CPrograms
 from support.guest import Guest
-from support.mpirun import Mpirun
+from support.machine import Outcome, Word
+from support.mpirun import SOURCES, Mpirun
 from support.namespaces import Network, private_namespaces
 from support.ofi import Providers
 from support.open_mpi import OpenMpi, find_open_mpi
@@ -92,6 +94,41 @@ def network(scratch: Path) -> Iterator[Network]:
     """Two hosts, `near` and `far`, that are network namespaces."""
     with private_namespaces() as inside:
         yield Network(inside)
+
+
+@pytest.fixture
+def across_hosts(
+    mpirun: Mpirun, request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
+) -> Callable[..., Outcome]:
+    """Like `mpirun`, with two ranks on each of two hosts. Other keywords are variables."""
+    hosts, agent = request.config.option.hosts, request.config.option.agent
+    machine = mpirun.machine
+    if not hosts:
+        network = request.getfixturevalue("network")
+        network.wire("wire0", "192.0.2.1/24", "192.0.2.2/24")
+        hosts, agent, machine = "192.0.2.1,192.0.2.2", "agent", network.near
+        monkeypatch.setenv("FAR_HOST", str(network.far.file))
+        # Open MPI splits the agent's path at spaces, so it is found on PATH.
+        monkeypatch.setenv("PATH", str(SOURCES), prepend=os.pathsep)
+    if hosts.count(",") != 1:
+        pytest.exit("--hosts takes two hosts, with a comma between them")
+    first, second = hosts.split(",")
+    parameters = {"mpi_yield_when_idle": "1"} | ({"plm_rsh_agent": agent} if agent else {})
+    launch = replace(mpirun, machine=machine, parameters=parameters)
+
+    def run_job(
+        program: str, *arguments: Word, wrapper: Sequence[Word] = (), **variables: Word
+    ) -> Outcome:
+        # Open MPI 4.1 fails to start a spawned job that spans hosts, on any PML. So only the
+        # first host has slots to spare.
+        options = ["--host", f"{first}:4,{second}:2", "--map-by", "node"]
+        if program == "overlap":  # Each pair of neighbours shares a window.
+            options += ["--rank-by", "slot"]
+        for name in variables:
+            options += ["-x", name]
+        return launch(program, *arguments, ranks=4, options=options, wrapper=wrapper, env=variables)
+
+    return run_job
 
 
 @pytest.fixture(scope="session")

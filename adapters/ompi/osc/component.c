@@ -78,6 +78,7 @@ static int select_window(ompi_win_t *win, void **base, size_t size, int unit,
                              .ranks = ompi_comm_size(comm),
                              .worker = pml.worker,
                              .flavor = flavor,
+                             .exclusive = osc_exclusive_word(ompi_comm_rank(comm)),
                              .has_shown_peers = flavor == MPI_WIN_FLAVOR_SHARED};
     int error = ompi_comm_dup(comm, &window->comm);
     if (!error) error = osc_create(window, base, size, unit, info);
@@ -87,6 +88,7 @@ static int select_window(ompi_win_t *win, void **base, size_t size, int unit,
     }
     __atomic_add_fetch(&pml.windows, 1, __ATOMIC_RELAXED);
     win->w_osc_module = &window->module;
+    osc_list_window(window, win);
     opal_infosubscribe_subscribe(&win->super, "no_locks", "false", on_no_locks);
     if (flavor == MPI_WIN_FLAVOR_SHARED)
         opal_infosubscribe_subscribe(&win->super, "alloc_shared_noncontig", "false", on_noncontig);

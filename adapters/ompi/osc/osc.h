@@ -26,7 +26,7 @@ typedef struct {
     osc_hold_t hold;
 } osc_peer_t;
 
-typedef struct {
+typedef struct osc_window {
     ompi_osc_base_module_t module;
     osc_peer_t *peers;
     int ranks;
@@ -58,6 +58,11 @@ typedef struct {
     int *targets, target_count;
     ompi_request_t **exposure;
     int exposure_count;
+    /* What this rank adds to a lock's word to hold it alone. */
+    uint64_t exclusive;
+    /* These two are describer.c's. */
+    LIST_ENTRY(osc_window) others;
+    const ompi_win_t *win;
 } osc_window_t;
 
 static inline osc_window_t *osc_window(const ompi_win_t *win) {
@@ -86,8 +91,28 @@ int osc_shared_query(ompi_win_t *win, int rank, size_t *size, int *unit, void *b
 int osc_attach(ompi_win_t *win, void *base, size_t size);
 int osc_detach(ompi_win_t *win, const void *base);
 
+/* describer.c */
+
+/* A window can be named between these two calls. */
+void osc_list_window(osc_window_t *window, const ompi_win_t *win);
+void osc_unlist_window(osc_window_t *window);
+
 /* lock.c */
 
+typedef struct {
+    const osc_window_t *window;
+    /* These are ranks of the window. The holder is -1 unless there is one alone. */
+    int target, holder;
+    osc_hold_t hold;
+    /* Whether some rank holds the lock in a way that keeps this thread out. */
+    bool is_held;
+    uint64_t since_ns;
+} osc_lock_wait_t;
+
+/* Gives the lock that this thread waits for. It has no window where there is none. */
+osc_lock_wait_t osc_awaited_lock(void);
+/* Gives the window's `exclusive` for a rank. */
+uint64_t osc_exclusive_word(int rank);
 /* Takes or gives back one of a target's locks. Giving it back also flushes the target, with
  * `flags`. */
 int osc_acquire(osc_window_t *window, const osc_peer_t *peer, uint64_t lock, osc_hold_t hold);

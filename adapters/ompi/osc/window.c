@@ -319,6 +319,7 @@ int osc_free(ompi_win_t *win) {
         osc_finish(window, 0, 0);
         window->comm->c_coll->coll_barrier(window->comm, window->comm->c_coll->coll_barrier_module);
     }
+    osc_unlist_window(window);
     osc_release(window);
     __atomic_sub_fetch(&pml.windows, 1, __ATOMIC_RELAXED);
     return OMPI_SUCCESS;

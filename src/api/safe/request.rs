@@ -5,7 +5,7 @@ use super::layout::Layout;
 use super::operation::{Completion, Operation};
 use super::worker::Worker;
 use crate::api::SendMode;
-use crate::api::raw::{Data, Record, Status};
+use crate::api::raw::{Awaited, Data, Record, Status};
 use crate::base::{Key, PeerId, Result, Selector};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -87,7 +87,8 @@ impl<D> Request<D> {
 
     /// Makes progress until the request is complete or the time is up, and returns whether it is.
     pub fn wait(&self, timeout: Duration) -> Result<bool> {
-        self.worker.0.wait(nanoseconds(timeout), || self.is_complete())
+        let awaited = || Awaited::Request(std::sync::Arc::as_ptr(&self.operation).cast());
+        self.worker.0.wait_on(awaited, nanoseconds(timeout), || self.is_complete())
     }
 
     /// Waits with no time limit, and hands the data back.

@@ -1,10 +1,11 @@
 //! The state of a worker's groups.
 
 use super::collective::Collective;
+use super::outline::Outline;
 use super::segment::Shared;
 use super::step::Step;
 use super::topology::{Members, Topology};
-use crate::base::{Handle, PeerId, Queue, Slice};
+use crate::base::{Handle, Key, PeerId, Queue, Slice};
 use crate::wire::group::{Context, Failure, Locality, MessageHeader};
 use std::collections::{BTreeMap, VecDeque};
 
@@ -55,10 +56,12 @@ pub enum Stage<S> {
 pub struct Queued<T> {
     /// It is taken when its steps are made.
     pub collective: Option<Box<Collective>>,
+    pub outline: Outline,
     pub token: T,
 }
 
 pub struct Group<S, T> {
+    pub id: Key,
     pub context: Context,
     pub members: Box<[PeerId]>,
     pub rank: usize,
@@ -67,6 +70,8 @@ pub struct Group<S, T> {
     /// Whether all members share this one's segment, and the group has not failed.
     pub is_on_one_host: bool,
     pub has_tree: bool,
+    /// How many collectives have been started on it, by which members tell who is behind.
+    pub started: u64,
     pub queue: VecDeque<Queued<T>>,
     /// These are left of the set-up, or of the first collective in the queue.
     pub steps: VecDeque<Step>,

@@ -20,7 +20,9 @@ mod exchange;
 mod failure;
 mod group;
 mod hierarchy;
+mod inspection;
 mod messages;
+mod outline;
 mod reduce;
 mod rounds;
 mod run;
@@ -35,3 +37,5 @@ mod topology;
 
 pub use collective::{Collective, Parts};
 pub use group::{Arrival, Collectives, GroupId};
+pub use inspection::ListedGroup;
+pub use outline::Outline;

@@ -3,6 +3,7 @@
 use super::collective::Collective;
 use super::group::{Group, GroupId, Queued, Stage};
 use super::hierarchy::takes_whole_host;
+use super::outline::Outline;
 use super::rounds::Advance;
 use super::segment::Shared;
 use super::short;
@@ -48,6 +49,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         }
         members.iter().for_each(|&member| self.state.peers.hold(member));
         let handle = self.coll.groups.push(Box::new(Group {
+            id,
             context,
             members: members.into(),
             rank,
@@ -55,6 +57,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
             shared: None,
             is_on_one_host: false,
             has_tree: false,
+            started: 0,
             queue: VecDeque::new(),
             steps: VecDeque::new(),
             receives: Vec::new(),
@@ -132,6 +135,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         // A member that sleeps must be woken first, and new memory must be counted.
         let (is_plain, mut next) = (!slots.has_sleepers() && slots.touched == touched, 0);
         group.is_blocked = false;
+        group.started += 1;
         while is_plain && !short::has_arrived(collective, slots, &mut next) {
             if !(may_pause && pause()) {
                 group.is_blocked = true;
@@ -169,7 +173,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     ) -> Result<Started> {
         let (rank, size) = self.group_rank(id)?;
         collective.check(rank, size)?;
-        let group = &self.coll.groups[id.0];
+        let group = &mut self.coll.groups[id.0];
+        group.started += 1;
         if !(group.is_on_one_host
             && group.queue.is_empty()
             && takes_whole_host(&collective, group.has_tree)
@@ -219,12 +224,12 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         if let Some(failure) = group.failure.filter(|_| is_first) {
             return Err(self.explain_failure(id, failure));
         }
-        let has_begun = cursor.is_some();
+        let (has_begun, outline) = (cursor.is_some(), Outline::of(&collective));
         if let Some(cursor) = cursor {
             group.steps.push_back(Step::OnTeam { team: 0, collective, cursor });
-            group.queue.push_back(Queued { collective: None, token });
+            group.queue.push_back(Queued { collective: None, outline, token });
         } else {
-            group.queue.push_back(Queued { collective: Some(collective.into()), token });
+            group.queue.push_back(Queued { collective: Some(collective.into()), outline, token });
         }
         if is_first {
             self.coll.active.push(id);

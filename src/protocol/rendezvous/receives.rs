@@ -8,6 +8,7 @@ use crate::memory::Buffer;
 use crate::protocol::completion::{Completer, Completions, Request};
 use crate::protocol::flow::Control;
 use crate::protocol::handled::{Handled, MALFORMED};
+use crate::protocol::listed::{Listed, Role};
 use crate::protocol::peer::Peers;
 use crate::protocol::writer::Writer;
 use crate::transport::RemoteCompletion;
@@ -78,6 +79,16 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
     pub fn new(stopwatch: fn() -> u64) -> Self {
         let stopwatch = Stopwatch(stopwatch);
         Self { receives: Queue::default(), asynchronous: VecDeque::new(), stopwatch }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.receives.is_empty()
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = Listed<C::Token>> {
+        self.receives.iter().filter_map(|(_, receive)| {
+            Listed::of(Role::Receiving, receive.envelope, &receive.writer.request.completion)
+        })
     }
 
     pub fn long_receives(&self) -> LongReceives {

@@ -5,6 +5,7 @@ use crate::memory::Buffer;
 use crate::protocol::completion::{Completer, Completions, Ended, Request};
 use crate::protocol::flow::Control;
 use crate::protocol::handled::Handled;
+use crate::protocol::listed::{Listed, Role, keyless};
 use crate::protocol::peer::Peers;
 use crate::protocol::writer::Writer;
 use crate::wire::frame::{Head, STREAM_CREDIT, STREAM_WINDOW};
@@ -63,6 +64,13 @@ pub struct Streams<B, C: Completions> {
 impl<B: Buffer, C: Completions> Streams<B, C> {
     pub fn new() -> Self {
         Self { receives: Queue::default(), credits_arrivals: false }
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = Listed<C::Token>> {
+        self.receives.iter().filter_map(|(_, Receive { peer, writer, .. })| {
+            let Request { buffer, completion } = &writer.request;
+            Listed::new(Role::StreamReceive, keyless(Some(*peer)), buffer.length(), completion)
+        })
     }
 
     /// Counts bytes that have arrived, and bytes that receives have taken, towards a credit.

@@ -1,11 +1,13 @@
 //! The receiving side's state: posted receives, and the messages that have no receive yet.
 
-use super::message::{Assembly, Availability, Message, Payload, Place, SpareBuffers};
+use super::message::{Assembly, Availability, Destination, Message, Payload, Place, SpareBuffers};
 use super::posted::{Posted, PostedEntry};
 use super::unexpected::{Unexpected, UnexpectedEntry};
 use crate::base::{Envelope, ErrorKind, Handle, Outcome, PeerId, Queue, Selector};
 use crate::protocol::completion::{Completer, Completions, Request};
 use crate::protocol::flow::{Budget, Starvation};
+use crate::memory::Buffer;
+use crate::protocol::listed::{Listed, Role};
 use crate::protocol::peer::Peers;
 use crate::protocol::rendezvous::LongReceives;
 use crate::wire::frame::Buffering;
@@ -55,6 +57,38 @@ impl<B, C: Completions> Tags<B, C> {
     #[inline(always)]
     pub fn has_posted(&self) -> bool {
         !self.posted.is_empty()
+    }
+
+    pub fn has_assemblies(&self) -> bool {
+        !self.assemblies.is_empty()
+    }
+
+    /// These numbers change whenever either queue does.
+    pub fn positions(&self) -> [(u64, usize); 2] {
+        let (posted, unexpected) = (self.posted.queue(), self.unexpected.queue());
+        [(posted.next_order(), posted.len()), (unexpected.next_order(), unexpected.len())]
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = Listed<C::Token>>
+    where
+        B: Buffer,
+    {
+        let receiving = self.assemblies.iter().filter_map(|(_, it)| match &it.destination {
+            Destination::Receive(writer) => {
+                Listed::of(Role::Receiving, it.envelope, &writer.request.completion)
+            }
+            _ => None,
+        });
+        let posted = self.posted.queue().iter().filter_map(|(_, PostedEntry { selector, receive })| {
+            Listed::new(Role::Posted, *selector, receive.buffer.length(), &receive.completion)
+        });
+        let unexpected = self.unexpected.queue().iter().map(|(_, Entry { envelope, .. })| Listed {
+            role: Role::Unexpected,
+            selector: Selector::key(envelope.key).from(envelope.peer),
+            length: envelope.length,
+            token: None,
+        });
+        receiving.chain(posted).chain(unexpected)
     }
 
     pub fn long_receives(&self) -> LongReceives {

@@ -5,6 +5,7 @@ use super::queue::OrderingQueue;
 use super::remote::Remote;
 use crate::base::{Error, Handle, Outcome, PeerId, Queue};
 use crate::protocol::completion::Completion;
+use crate::protocol::listed::{Listed, Role, keyless};
 
 /// How many entries may wait in an ordering queue before their caller is held back. They take
 /// about 1 MiB.
@@ -66,6 +67,25 @@ impl<B, R, T> Default for Origin<B, R, T> {
 impl<B, R, T> Origin<B, R, T> {
     pub(super) fn queue_of(&self, peer: &PeerState) -> Option<&OrderingQueue> {
         self.queues.get(peer.queue?)
+    }
+
+    pub fn is_quiescent(&self) -> bool {
+        self.operations.is_empty() && self.flushes.is_empty()
+    }
+
+    pub fn list(&self) -> impl Iterator<Item = Listed<T>>
+    where
+        T: Copy,
+    {
+        let flushes = self.flushes.iter().filter_map(|(_, flush)| {
+            Listed::new(Role::Flush, keyless(flush.outcome.peer), 0, &flush.completion)
+        });
+        flushes.chain(self.operations.iter().map(|(_, operation)| Listed {
+            role: Role::Access,
+            selector: keyless(Some(operation.endpoint)),
+            length: 0,
+            token: operation.token,
+        }))
     }
 
     /// Whether a peer is a service with operations that need progress calls to move on.
