@@ -13,6 +13,7 @@ build:
   script:
     file: build.sh
     env:
+      CARGO_PROFILE_RELEASE_OPT_LEVEL: ${{ env.get("CARGO_PROFILE_RELEASE_OPT_LEVEL", default="3") }}
       OMPI4_PREFIX: ${{ env.get("OMPI4_PREFIX") }}
       OMPI4_HEADERS: ${{ env.get("OMPI4_HEADERS") }}
       OMPI5_PREFIX: ${{ env.get("OMPI5_PREFIX") }}
