@@ -2091,18 +2091,21 @@ TAGWIRE_API void tagwire_memory_released(const void *start, uint64_t length);
  * Gives the worker a describer, which it copies and keeps for good. Call this before any peer has the
  * worker's address. Without one, `tagwire status` shows keys as numbers, and no deadlock is logged.
  */
+TAGWIRE_API
 tagwire_status tagwire_worker_set_describer(struct tagwire_worker *worker,
                                             const struct tagwire_describer *describer);
 
 /**
  * Says that the thread waits for this request.
  */
+TAGWIRE_API
 tagwire_status tagwire_description_add_request(struct tagwire_description *description,
                                                const struct tagwire_request *request);
 
 /**
  * Says that the thread waits for this lock, or that the rank holds it.
  */
+TAGWIRE_API
 tagwire_status tagwire_description_add_lock(struct tagwire_description *description,
                                             const struct tagwire_lock_description *lock);
 

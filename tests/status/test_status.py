@@ -54,7 +54,9 @@ def test_direct_users_have_their_names_and_their_deadlock(start):
         assert "secret" not in job.status("", "--json")
     parent, client = (rf"{name} \(process \d+\)" for name in ("parent", "client"))
     call = "in tagwire_receive_blocking"
-    assert grep(rf"^  {parent}: waiting \d+ s {call} .*: receive from {client}, tag 7, 4 KiB$", text)
+    assert grep(
+        rf"^  {parent}: waiting \d+ s {call} .*: receive from {client}, tag 7, 4 KiB$", text
+    )
     assert grep(f"^deadlock: {parent} {call} waits for {client} {call}, .* for {parent}$", text)
     assert grep(f"^near miss: {parent} wants tag 7 from {client}, which has sent tag 8$", text)
 
