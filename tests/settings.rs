@@ -110,6 +110,7 @@ fn errors_say_what_is_valid() {
         ("transports", "tcp,^tcp", "leaves no transport"),
         ("transports", "rocm", "leaves no transport"),
         ("devices", "10.0.0.0/33", "10.1.0.0/16"),
+        ("devices", "=", "10.1.0.0/16"),
         ("devices", "10.0.0/8", "10.1.0.0/16"),
         ("log", "loud", "off, warn, info"),
         ("unexpected_budget", "-1", "64MiB"),

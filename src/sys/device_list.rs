@@ -41,6 +41,8 @@ impl FromStr for Pattern {
             }
         } else if let Ok(address) = word.parse() {
             Ok(Self::Subnet(Subnet { address, prefix: bits(address) }))
+        } else if word.is_empty() {
+            Err(bad())
         } else {
             CString::new(word).map(Self::Name).map_err(|_| bad())
         }

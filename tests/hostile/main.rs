@@ -1,4 +1,5 @@
-//! The fuzz targets, each on seeded noise. `SEEDS=FIRST-LAST` or `SEEDS=SEED` picks the inputs.
+//! The fuzz targets, each on seeded noise. `SEEDS=FIRST-LAST` or `SEEDS=SEED` picks the inputs,
+//! and `TARGET` the targets whose names begin so.
 
 mod fabric;
 mod group;
@@ -31,7 +32,8 @@ fn try_on_noise(targets: &[(&str, targets::Target)]) {
     let seeds = std::env::var("SEEDS").unwrap_or("0-199".into());
     let (first, last) = seeds.split_once('-').unwrap_or((&seeds, &seeds));
     let [first, last] = [first, last].map(|seed| seed.parse().expect("SEEDS is FIRST-LAST"));
-    for (name, target) in targets {
+    let chosen = std::env::var("TARGET").unwrap_or_default();
+    for (name, target) in targets.iter().filter(|target| target.0.starts_with(&chosen)) {
         for seed in first..=last {
             let run = || allocation_counter::measure(|| target(&noise(seed))).bytes_max;
             let is_sound = std::panic::catch_unwind(run).is_ok_and(|bytes| bytes < MOST_BYTES);
