@@ -13,7 +13,8 @@ static void receive(int rank, int tag, MPI_Comm comm) {
 }
 
 static void compute(void) {
-    while (now() > 0) {}
+    while (now() > 0) {
+    }
 }
 
 static void ring(void) { receive(next, 5, WORLD); }
@@ -144,7 +145,7 @@ static int query(void *unused, MPI_Status *status) {
     return MPI_Status_set_elements(status, MPI_BYTE, 0);
 }
 
-static int release(void *unused) { return unused != NULL; }
+static int free_request(void *unused) { return unused != NULL; }
 
 static int cancel(void *unused, int is_complete) { return unused && is_complete; }
 
@@ -152,7 +153,7 @@ static int cancel(void *unused, int is_complete) { return unused && is_complete;
 static void generalized_request(void) {
     MPI_Request request, copy;
     pthread_t thread;
-    MPI_Grequest_start(query, release, cancel, NULL, &request);
+    MPI_Grequest_start(query, free_request, cancel, NULL, &request);
     copy = request;
     pthread_create(&thread, NULL, complete_late, &copy);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
@@ -175,12 +176,24 @@ static const struct {
     const char *name;
     void (*run)(void);
 } CASES[] = {
-    CASE(ring),         CASE(synchronous_sends),  CASE(any_source),
-    CASE(wrong_tag),    CASE(wrong_communicator), CASE(requests),
-    CASE(way_out),      CASE(polling),            CASE(late_ranks),
-    CASE(busy_holder),  CASE(skipped_barrier),    CASE(different_collectives),
-    CASE(long_waits),   CASE(waiting_reader),     CASE(rescuing_thread),
-    CASE(working),      CASE(waiting_threads),    CASE(generalized_request),
+    CASE(ring),
+    CASE(synchronous_sends),
+    CASE(any_source),
+    CASE(wrong_tag),
+    CASE(wrong_communicator),
+    CASE(requests),
+    CASE(way_out),
+    CASE(polling),
+    CASE(late_ranks),
+    CASE(busy_holder),
+    CASE(skipped_barrier),
+    CASE(different_collectives),
+    CASE(long_waits),
+    CASE(waiting_reader),
+    CASE(rescuing_thread),
+    CASE(working),
+    CASE(waiting_threads),
+    CASE(generalized_request),
 };
 
 int main(int count, char **words) {

@@ -106,7 +106,9 @@ DEADLOCKS = {
 @pytest.mark.parametrize(
     ("case", "setting"),
     [
-        pytest.param(case, setting, marks=[] if (case, setting) == ("wrong_tag", "default") else slow)
+        pytest.param(
+            case, setting, marks=[] if (case, setting) == ("wrong_tag", "default") else slow
+        )
         for case in DEADLOCKS
         for setting in ("default", "tcp")
     ],

@@ -79,11 +79,17 @@ static bool is_finalizing(void) {
            !ompi_async_mpi_finalize;
 }
 
+/* Open MPI locks for every thread level above the first, but only the last lets a thread call MPI
+ * while another waits. A session's level is not known here. */
+static bool may_have_other_callers(void) {
+    return ompi_mpi_thread_multiple || pml.worker_count > 1 || (pml.threads && pml_has_sessions());
+}
+
 static uint64_t describe_wait(void *unused, tagwire_predicate done, void *argument,
                               tagwire_description *description) {
     (void)unused;
     pml_awaited_t awaited = pml_awaited_requests(done, &argument);
-    bool is_on_ranks = osc_describe_awaited_lock(description) && !pml.threads &&
+    bool is_on_ranks = osc_describe_awaited_lock(description) && !may_have_other_callers() &&
                        !pml_reaches_other_jobs() && !pml_has_stock_windows();
     for (size_t i = 0; i < awaited.count; i++) {
         const ompi_request_t *request = awaited.handles[i];

@@ -40,6 +40,8 @@ static inline bool pml_is_ending(void) {
     return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
 }
 
+static inline bool pml_has_sessions(void) { return false; }
+
 #elif OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0
 
 #include "ompi/instance/instance.h"
@@ -73,6 +75,14 @@ mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank);
 
 /* A session can outlast MPI_Finalize, and needs no MPI_Init. */
 static inline bool pml_is_ending(void) { return ompi_instance_count == 0; }
+
+/* Whether the program has a session besides the one of MPI_Init. */
+static inline bool pml_has_sessions(void) {
+    int state = ompi_mpi_state;
+    bool has_world =
+        state >= OMPI_MPI_STATE_INIT_COMPLETED && state < OMPI_MPI_STATE_FINALIZE_COMPLETED;
+    return ompi_instance_count > has_world;
+}
 
 #else
 #error "Tagwire's components build for Open MPI 4.1 and 5.0"

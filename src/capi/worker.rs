@@ -189,7 +189,8 @@ pub unsafe extern "C" fn tagwire_worker_wait(
     // SAFETY: unless null, the worker is live, and `done` may be called with its argument.
     guard("tagwire_worker_wait", || unsafe {
         let done = done.ok_or_else(|| invalid("`done` is null"))?;
-        let (worker, awaited) = (&borrow(worker, "worker")?.0, || Awaited::Predicate(done, argument));
+        let (worker, awaited) =
+            (&borrow(worker, "worker")?.0, || Awaited::Predicate(done, argument));
         let in_time = worker.wait_on(awaited, timeout_ns, || done(argument) != 0)?;
         Ok(if in_time { Status::OK } else { Status::ERROR_TIMED_OUT })
     })

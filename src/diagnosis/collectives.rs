@@ -43,7 +43,8 @@ impl<'a> Attendance<'a> {
                 }
                 _ => None,
             });
-            let started = process.snapshots.iter().filter_map(|it| it.collectives_started.get(group));
+            let started =
+                process.snapshots.iter().filter_map(|it| it.collectives_started.get(group));
             match own {
                 Some(own) => it.entered.entry((&own.kind, own.root)).or_default().push(node),
                 None if process.state != State::Answered => it.silent.push(node),
@@ -80,7 +81,8 @@ impl<'a> Attendance<'a> {
             parts.push(format!("{} finished a different one", job.label_all(&self.past)));
         }
         let place = on(communicator);
-        (parts.len() > 1).then(|| format!("as collective {number}{place}, {}", parts.join(", but ")))
+        (parts.len() > 1)
+            .then(|| format!("as collective {number}{place}, {}", parts.join(", but ")))
     }
 
     /// Says which members the others wait for.

@@ -147,7 +147,8 @@ impl Round {
 impl<'a> Graph<'a> {
     pub fn new(job: &'a Job<'a>, attendances: &Attendances<'a>) -> Self {
         let (everyone, processes) = (job.everyone(), &job.processes);
-        let is_working = |node: &&Node| !processes[**node].snapshots.iter().any(|it| it.is_finalizing);
+        let is_working =
+            |node: &&Node| !processes[**node].snapshots.iter().any(|it| it.is_finalizing);
         let nodes = everyone.nodes.iter().filter(is_working).copied().collect();
         let sets = vec![everyone, Set { nodes, unseen: 0 }];
         let graph = Self { job, sets, waits: Vec::new() };
@@ -155,7 +156,8 @@ impl<'a> Graph<'a> {
         let mut builder = Builder { graph, attendances, collectives, locks };
         for process in processes {
             let threads = process.threads();
-            let is_waiting = threads.iter().all(|it| it.is_waiting && it.is_stalled() && it.is_idle);
+            let is_waiting =
+                threads.iter().all(|it| it.is_waiting && it.is_stalled() && it.is_idle);
             let waits = threads.iter().filter(|_| is_waiting).map(|it| builder.wait(it)).collect();
             builder.graph.waits.push(waits);
         }
@@ -227,7 +229,11 @@ impl<'a> Graph<'a> {
         let (first, others) = (self.job.label(cycle[0]), cycle[1..].iter().map(step));
         let mut text = match cycle.len() {
             1 => format!("{} waits for itself", step(&cycle[0])),
-            2 => format!("{} waits for {}, which waits for {first}", step(&cycle[0]), step(&cycle[1])),
+            2 => format!(
+                "{} waits for {}, which waits for {first}",
+                step(&cycle[0]),
+                step(&cycle[1])
+            ),
             length => {
                 let steps = list(&others.collect::<Vec<_>>(), " -> ");
                 format!("{length} wait in a cycle: {} -> {steps} -> {first}", step(&cycle[0]))

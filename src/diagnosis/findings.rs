@@ -29,7 +29,8 @@ pub fn of(job: &Job) -> Vec<Finding> {
         ("late", late(job, &graph)),
         ("unseen", unseen(job).into_iter().collect()),
     ];
-    let each = |(kind, texts): (_, Vec<_>)| texts.into_iter().map(move |text| Finding { kind, text });
+    let each =
+        |(kind, texts): (_, Vec<_>)| texts.into_iter().map(move |text| Finding { kind, text });
     kinds.into_iter().flat_map(each).collect()
 }
 

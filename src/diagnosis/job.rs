@@ -30,7 +30,8 @@ impl From<Option<Node>> for Set {
 
 /// Whether two hosts' processes look like parts of one job that has no name.
 fn fit_together(one: &[&Process], other: &[&Process]) -> bool {
-    let kind = |it: &Process| Some((it.user, it.launch.as_ref().filter(|it| it.is_name_local)?.ranks));
+    let kind =
+        |it: &Process| Some((it.user, it.launch.as_ref().filter(|it| it.is_name_local)?.ranks));
     let ranks: BTreeSet<_> = one.iter().map(|it| it.rank()).collect();
     kind(one[0]).is_some_and(|it| Some(it) == kind(other[0]))
         && one.iter().all(|it| it.host != other[0].host)

@@ -35,7 +35,9 @@ fn explain(job: &Job, wanted: &Message, came: &Message, difference: Difference) 
         false => format!("and {}", sender(came)),
     };
     let place = |it: &Message| match difference {
-        Difference::Communicator if wanted.communicator != came.communicator => on(&it.communicator),
+        Difference::Communicator if wanted.communicator != came.communicator => {
+            on(&it.communicator)
+        }
         Difference::Communicator if it == came => " on another communicator".into(),
         _ => String::new(),
     };

@@ -157,7 +157,11 @@ impl Row {
         let lines = if self.nodes.len() == 1 { &exact } else { &self.lines };
         for (index, line) in lines.iter().enumerate() {
             let line = line.replacen(TIME, &self.time(job, index), 1);
-            out.push(if index == 0 { format!("  {subject}: {line}") } else { format!("      {line}") });
+            out.push(if index == 0 {
+                format!("  {subject}: {line}")
+            } else {
+                format!("      {line}")
+            });
         }
         if self.detail == Detail::Calls && *lines != exact {
             let example = exact[0].replacen(TIME, &self.time(job, 0), 1);

@@ -109,7 +109,8 @@ impl fmt::Display for Survey {
             for kind in findings::of(&job).chunk_by(|one, other| one.kind == other.kind) {
                 let (shown, rest) = kind.split_at(kind.len().min(MOST_FINDINGS));
                 lines.extend(shown.iter().map(|it| format!("{}: {}", it.kind, it.text)));
-                lines.extend(rest.first().map(|it| format!("{}: and {} more", it.kind, rest.len())));
+                lines
+                    .extend(rest.first().map(|it| format!("{}: and {} more", it.kind, rest.len())));
             }
         }
         // The names are the programs', and must not steer a terminal.

@@ -18,7 +18,8 @@ fn job(ranks: u32, awaited: impl Fn(u32) -> Vec<Pending>) -> Survey {
         let (workers, host, program) = (vec![peer(rank).id], "node".into(), "app".into());
         let mut process = Process { launch, workers, host, program, ..Process::default() };
         let (is_waiting, is_blocked, is_idle) = (true, true, true);
-        let waiting = Snapshot { is_waiting, is_blocked, is_idle, seconds: 9.0, ..Snapshot::default() };
+        let waiting =
+            Snapshot { is_waiting, is_blocked, is_idle, seconds: 9.0, ..Snapshot::default() };
         let operations = awaited(rank);
         if !operations.is_empty() {
             process.add(Snapshot { worker: peer(rank), operations, ..waiting });
@@ -51,8 +52,12 @@ fn a_thousand_ranks_that_all_differ_fit_a_screen() {
 
 #[test]
 fn a_chain_that_ends_at_a_computing_rank_is_no_deadlock() {
-    let text = lines(&job(1000, |rank| Vec::from_iter((rank < 999).then(|| receive(Some(rank + 1), 0)))));
-    assert_eq!(text[1..], ["  rank 999: computing", "late: rank 998 waits for rank 999, which is computing"]);
+    let text =
+        lines(&job(1000, |rank| Vec::from_iter((rank < 999).then(|| receive(Some(rank + 1), 0)))));
+    assert_eq!(
+        text[1..],
+        ["  rank 999: computing", "late: rank 998 waits for rank 999, which is computing"]
+    );
 }
 
 #[test]

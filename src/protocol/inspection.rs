@@ -68,4 +68,3 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         hasher.finish()
     }
 }
-

@@ -164,13 +164,17 @@ impl Worker {
     ) -> Result<bool> {
         // SAFETY: the request is a queue's, and its worker is alive.
         let slot = unsafe { self.slot_of(request) }?;
-        let ended = self.find_awaited(|| Awaited::Request(request.as_ptr()), timeout, || {
-            self.lock.with(|locked| match locked.queues.state(slot)? {
-                SlotState::Unused => Err(Error::invalid("the request has had no operation")),
-                SlotState::Ready(_, error) => error.clone().map_or(Ok(Some(())), Err),
-                _ => Ok(None),
-            })?
-        })?;
+        let ended = self.find_awaited(
+            || Awaited::Request(request.as_ptr()),
+            timeout,
+            || {
+                self.lock.with(|locked| match locked.queues.state(slot)? {
+                    SlotState::Unused => Err(Error::invalid("the request has had no operation")),
+                    SlotState::Ready(_, error) => error.clone().map_or(Ok(Some(())), Err),
+                    _ => Ok(None),
+                })?
+            },
+        )?;
         Ok(ended.is_some())
     }
 }

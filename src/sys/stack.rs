@@ -21,7 +21,8 @@ impl Frame {
     fn at(return_address: *mut c_void) -> Option<Self> {
         let text = |text: *const c_char| {
             // SAFETY: the loader's strings last while their code is on this stack.
-            (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
+            (!text.is_null())
+                .then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned())
         };
         // The byte before a return address belongs to the call.
         let (address, mut map) = (return_address.wrapping_byte_sub(1), null_mut());
@@ -39,24 +40,31 @@ impl Frame {
 
     /// MPI and OpenSHMEM give each function a second name for profilers, with a letter in front.
     fn call(&self) -> Option<&str> {
+        // Open MPI's MPI_Finalize jumps to this function, and so has no frame.
         let function = self.function.as_deref()?;
+        let function = if function == "ompi_mpi_finalize" { "MPI_Finalize" } else { function };
         let name = function.strip_prefix(['P', 'p']).unwrap_or(function);
         CALLS.iter().any(|it| name.starts_with(it)).then_some(name)
     }
 }
 
-/// Gives the outermost such call, and the place in the program that made it.
-pub fn current_call() -> Option<(String, Option<String>)> {
+/// Gives the outermost such call, and the place in the program that made it. A function that ends in a
+/// jump leaves no frame, and then only the place is known.
+pub fn current_call() -> (Option<String>, Option<String>) {
     let mut addresses = [null_mut(); MOST_FRAMES];
     // SAFETY: the array has room for so many addresses.
     let count = unsafe { libc::backtrace(addresses.as_mut_ptr(), MOST_FRAMES as i32) };
+    let frames = addresses[..count as usize].iter().map_while(|&address| Frame::at(address));
     let mut call = None;
-    for frame in addresses[..count as usize].iter().map_while(|&address| Frame::at(address)) {
+    for (depth, frame) in frames.enumerate() {
         if LIBRARIES.iter().any(|it| frame.file.starts_with(it)) {
             call = frame.call().map(String::from).or(call);
-        } else if let Some(call) = call {
-            return Some((call, Some(format!("{}+{:#x}", frame.file, frame.address))));
+        } else if depth > 0 {
+            return (call, Some(format!("{}+{:#x}", frame.file, frame.address)));
+        } else {
+            // Tagwire is linked into the program, whose frames cannot be told from its own.
+            break;
         }
     }
-    Some((call?, None))
+    (call, None)
 }

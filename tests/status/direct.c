@@ -35,7 +35,8 @@ static void sleep_on_descriptor(void) {
     struct pollfd file = {.events = POLLIN};
     OK(tagwire_worker_descriptor(worker, &file.fd));
     for (;;) {
-        while (tagwire_worker_progress(worker)) {}
+        while (tagwire_worker_progress(worker)) {
+        }
         if (tagwire_worker_arm(worker) == TAGWIRE_OK) poll(&file, 1, -1);
     }
 }
@@ -51,8 +52,10 @@ static void describer_is_checked(void) {
 int main(int count, char **words) {
     CHECK(count == 2);
     bool is_loop = !strcmp(words[1], "event_loop"), is_flood = !strcmp(words[1], "flood");
-    struct peer child =
-        spawn_after(NULL, 0, "client", is_loop ? die : is_flood ? flood : send_wrong_tag);
+    struct peer child = spawn_after(NULL, 0, "client",
+                                    is_loop    ? die
+                                    : is_flood ? flood
+                                               : send_wrong_tag);
     run_until_told();
     if (!is_loop) receive(child, 7);
     describer_is_checked();

@@ -54,7 +54,9 @@ def test_direct_users_have_their_names_and_their_deadlock(start):
         assert "secret" not in job.status("", "--json")
     parent, client = (rf"{name} \(process \d+\)" for name in ("parent", "client"))
     call = "in tagwire_receive_blocking"
-    assert grep(rf"^  {parent}: waiting \d+ s {call} .*: receive from {client}, tag 7, 4 KiB$", text)
+    assert grep(
+        rf"^  {parent}: waiting \d+ s {call} .*: receive from {client}, tag 7, 4 KiB$", text
+    )
     assert grep(f"^deadlock: {parent} {call} waits for {client} {call}, .* for {parent}$", text)
     assert grep(f"^near miss: {parent} wants tag 7 from {client}, which has sent tag 8$", text)
 
@@ -78,7 +80,7 @@ def test_libucp_answers(host, cc):
     program = cc(HERE / "ucp.c", "-lucp", "-Wno-unused")
     with running(host, lambda: host.run("tagwire", "run", program, seconds=240)) as job:
         text = job.status(r"near miss: .* wants tag 7 from anyone, and .* has sent tag 8")
-    assert grep("polling in ucp_worker_progress", text)
+    assert grep(r"polling.* \(ucp\+0x\w+\), with no new message", text)
 
 
 def test_another_user_learns_nothing(start, tree, scratch):

@@ -23,7 +23,7 @@ class Running:
     def until(self, pattern: str, read: Callable[[], str]) -> str:
         """Give the first text in which the pattern is found."""
         __tracebackhide__ = True
-        deadline = time.monotonic() + 90 * Machine.patience
+        deadline = time.monotonic() + 60 * Machine.patience
         while not re.search(pattern, text := read()):
             if self.job.done() or time.monotonic() > deadline:
                 pytest.fail(f"{pattern!r} never appeared")

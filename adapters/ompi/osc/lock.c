@@ -1,10 +1,10 @@
 /* A lock that is one word at the target, changed by atomics alone.
  *
  * A reader adds itself to the holders, and keeps that place while a writer has the lock, so that it
- * is next. A writer swaps a word of zero for the exclusive bit and its rank. Readers that overlap would keep it
- * out for ever, so after some tries it becomes the first in line and closes a gate. Readers then
- * queue at the gate, the holders drain, and the writer opens the gate as it takes the lock. No
- * writer closes it again before all that queued have gone through.
+ * is next. A writer swaps a word of zero for the exclusive bit and its rank. Readers that overlap
+ * would keep it out for ever, so after some tries it becomes the first in line and closes a gate.
+ * Readers then queue at the gate, the holders drain, and the writer opens the gate as it takes the
+ * lock. No writer closes it again before all that queued have gone through.
  *
  * A holder may itself be waiting for a reader that is at the gate: for its message, or behind
  * another lock's gate. So the writer keeps the gate closed only for a time, then open for as long,
@@ -53,7 +53,8 @@ osc_lock_wait_t osc_awaited_lock(void) {
         .target = attempt->peer - attempt->window->peers,
         .holder = (int)(attempt->seen >> WRITER_SHIFT & WRITERS) - 1,
         .hold = waiting.hold,
-        .is_held = attempt->seen & (waiting.hold == OSC_EXCLUSIVE ? EXCLUSIVE | HOLDERS : EXCLUSIVE),
+        .is_held =
+            attempt->seen & (waiting.hold == OSC_EXCLUSIVE ? EXCLUSIVE | HOLDERS : EXCLUSIVE),
         .since_ns = waiting.since_ns,
     };
 }
@@ -108,7 +109,8 @@ static void wait_first_in_line(attempt_t *attempt) {
         /* Readers that queued for the writer before have their turn first. */
         bool is_due = word & GATE || !(word & QUEUERS);
         if (is_due && !(word & (HOLDERS | EXCLUSIVE))) {
-            step(attempt, TAGWIRE_OP_COMPARE_SWAP, (word & QUEUERS) | attempt->window->exclusive, word);
+            step(attempt, TAGWIRE_OP_COMPARE_SWAP, (word & QUEUERS) | attempt->window->exclusive,
+                 word);
             if (attempt->seen == word) return;
         } else if (is_due && now_ns() >= next_change) {
             step(attempt, TAGWIRE_OP_XOR, GATE, 0);

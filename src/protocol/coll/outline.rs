@@ -13,7 +13,9 @@ pub struct Outline {
 
 impl Outline {
     pub(super) fn of(Collective { kind, root, send, receive, .. }: &Collective) -> Self {
-        let is_even = !send.is_list() && !receive.is_list() && !matches!(kind, Kind::Gatherv | Kind::Scatterv);
+        let is_even = !send.is_list()
+            && !receive.is_list()
+            && !matches!(kind, Kind::Gatherv | Kind::Scatterv);
         Self { kind: *kind, root: *root, length: if is_even { send.longest() } else { 0 } }
     }
 
@@ -49,4 +51,3 @@ impl Outline {
             || has_data && matches!(self.kind, Allgather | Alltoall | Allreduce | ReduceScatter)
     }
 }
-

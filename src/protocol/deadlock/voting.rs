@@ -95,7 +95,8 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         };
         while self.state.peers.is_open(parent) && *sent < lines.len() {
             let end = lines.len().min(*sent + FRAME_BYTES);
-            let head = Head { kind: SNAPSHOTS, words: [watch.rank.into(), (end == lines.len()).into()] };
+            let head =
+                Head { kind: SNAPSHOTS, words: [watch.rank.into(), (end == lines.len()).into()] };
             let mut path = self.transports.path(parent, &mut self.state.peers[parent].endpoint);
             if !path.send_bytes(head, lines[*sent..end].into()) {
                 return;

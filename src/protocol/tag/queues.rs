@@ -4,9 +4,9 @@ use super::message::{Assembly, Availability, Destination, Message, Payload, Plac
 use super::posted::{Posted, PostedEntry};
 use super::unexpected::{Unexpected, UnexpectedEntry};
 use crate::base::{Envelope, ErrorKind, Handle, Outcome, PeerId, Queue, Selector};
+use crate::memory::Buffer;
 use crate::protocol::completion::{Completer, Completions, Request};
 use crate::protocol::flow::{Budget, Starvation};
-use crate::memory::Buffer;
 use crate::protocol::listed::{Listed, Role};
 use crate::protocol::peer::Peers;
 use crate::protocol::rendezvous::LongReceives;
@@ -79,9 +79,10 @@ impl<B, C: Completions> Tags<B, C> {
             }
             _ => None,
         });
-        let posted = self.posted.queue().iter().filter_map(|(_, PostedEntry { selector, receive })| {
-            Listed::new(Role::Posted, *selector, receive.buffer.length(), &receive.completion)
-        });
+        let posted =
+            self.posted.queue().iter().filter_map(|(_, PostedEntry { selector, receive })| {
+                Listed::new(Role::Posted, *selector, receive.buffer.length(), &receive.completion)
+            });
         let unexpected = self.unexpected.queue().iter().map(|(_, Entry { envelope, .. })| Listed {
             role: Role::Unexpected,
             selector: Selector::key(envelope.key).from(envelope.peer),

@@ -74,7 +74,9 @@ impl Answers {
         });
         let before = self.askers.len();
         for _ in 0..MOST_ACCEPTS {
-            let Ok(socket) = socket::accept(&self.listener) else { return self.askers.len() > before };
+            let Ok(socket) = socket::accept(&self.listener) else {
+                return self.askers.len() > before;
+            };
             let is_allowed = socket::peer_of(&socket).is_some_and(|it| it.is_own || it.user == 0);
             // A process that computes is asked many times before it sees that those have hung up.
             if let Some(Ok(socket)) = is_allowed.then(|| self.poller.watch_by_flag(socket))

@@ -107,7 +107,8 @@ pub struct Describer {
         unsafe extern "C" fn(argument: *mut c_void, key: Key, mask: Key, name: *mut KeyName) -> i32,
     >,
     /// Gives the rank in the job of a member of the group with this id, or -1.
-    pub member_rank: Option<unsafe extern "C" fn(argument: *mut c_void, id: Key, member: u64) -> i64>,
+    pub member_rank:
+        Option<unsafe extern "C" fn(argument: *mut c_void, id: Key, member: u64) -> i64>,
     /// Adds the requests and the lock that this thread waits for, and gives any of tagwire_wait_flags.
     /// In tagwire_worker_wait it gets that call's `done` and its argument, and otherwise nulls. It
     /// runs about once a second.
@@ -136,7 +137,8 @@ unsafe impl Send for Describer {}
 unsafe impl Sync for Describer {}
 
 pub(super) fn text_of(name: &[c_char]) -> String {
-    let bytes: Vec<_> = name.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as u8).collect();
+    let bytes: Vec<_> =
+        name.iter().take_while(|&&byte| byte != 0).map(|&byte| byte as u8).collect();
     String::from_utf8_lossy(&bytes).into_owned()
 }
 

@@ -201,11 +201,11 @@ impl Worker {
         describer.inspect(|describer| describer.add_locks(&mut description));
         description.requests.sort_unstable();
         let is_awaited = |it: RequestPtr| description.requests.binary_search(&it.as_ptr()).is_ok();
-        let (call, caller) = stack::current_call().unzip();
+        let (call, caller) = stack::current_call();
         let mut snapshot = Snapshot {
             thread: rustix::thread::gettid().as_raw_nonzero().get() as u32,
             call,
-            caller: caller.flatten(),
+            caller,
             is_waiting: began.is_some(),
             seconds: began
                 .map_or_else(|| self.seconds_unchanged(), |it| seconds_between(it, clock::now())),

@@ -52,4 +52,3 @@ impl Inspection {
         self.describer.get().map_or(u64::MAX, |_| 4 * VOTE_PERIOD)
     }
 }
-

@@ -86,14 +86,23 @@ fn ask(processes: &mut Vec<Process>) -> Result<Vec<Question>> {
             _ => continue,
         };
         // Anybody can bind any name, so only the kernel's word counts.
-        let Some(peer) = socket::peer_of(&socket).filter(|it| it.is_own || is_root) else { continue };
+        let Some(peer) = socket::peer_of(&socket).filter(|it| it.is_own || is_root) else {
+            continue;
+        };
         let (pid, SocketName { worker, launch, .. }) = (peer.pid as u32, name);
         // A process in another PID namespace has the id zero.
-        let index = *indices.entry((pid, (pid == 0).then(|| worker.clone()))).or_insert_with(|| {
-            let (host, program) = (host.clone(), process::program(pid));
-            processes.push(Process { host, pid, user: peer.user, program, ..Process::default() });
-            processes.len() - 1
-        });
+        let index =
+            *indices.entry((pid, (pid == 0).then(|| worker.clone()))).or_insert_with(|| {
+                let (host, program) = (host.clone(), process::program(pid));
+                processes.push(Process {
+                    host,
+                    pid,
+                    user: peer.user,
+                    program,
+                    ..Process::default()
+                });
+                processes.len() - 1
+            });
         let process = &mut processes[index];
         process.workers.push(worker);
         process.launch = process.launch.take().or(launch);

@@ -79,7 +79,8 @@ impl Worker {
     /// Puts together what the wait and the describer know of this thread.
     fn stay(&self, visit: Option<&Visit>) -> Stay {
         let awaited = visit.map_or(Awaited::Unknown, |visit| visit.awaited);
-        let (mut description, describer) = (Description::default(), self.inspection.describer.get());
+        let (mut description, describer) =
+            (Description::default(), self.inspection.describer.get());
         describer.inspect(|describer| describer.add_wait(awaited, &mut description));
         if let Awaited::Request(request) = awaited {
             description.add_request(request);
@@ -113,7 +114,8 @@ impl Worker {
     /// whether the rank has been blocked for long enough to take part.
     fn review(&self, due_wave: &mut Option<u32>, visit: Option<&Visit>, has_worked: bool) -> bool {
         let (stay, now) = (self.stay(visit), clock::now());
-        let Some(began) = stay.began.filter(|began| stay.is_blocked && began + PATIENCE < now) else {
+        let Some(began) = stay.began.filter(|began| stay.is_blocked && began + PATIENCE < now)
+        else {
             self.seconds_unchanged();
             return false;
         };
@@ -134,7 +136,8 @@ impl Worker {
     }
 
     fn vote(&self, describer: &Describer, stay: &Stay, began: u64) {
-        let parent = parent_of(describer.rank).map(|it| PeerId::from_bits(describer.endpoint_of(it)));
+        let parent =
+            parent_of(describer.rank).map(|it| PeerId::from_bits(describer.endpoint_of(it)));
         let is_finalizing = stay.description.has(WaitFlags::WAIT_FOR_END);
         let _ = self.with_locked(|locked| {
             let engine = &mut locked.engine;
