@@ -80,7 +80,7 @@ def test_libucp_answers(host, cc):
     program = cc(HERE / "ucp.c", "-lucp", "-Wno-unused")
     with running(host, lambda: host.run("tagwire", "run", program, seconds=240)) as job:
         text = job.status(r"near miss: .* wants tag 7 from anyone, and .* has sent tag 8")
-    assert grep("polling in ucp_worker_progress", text)
+    assert grep(r"polling.* \(ucp\+0x\w+\), with no new message", text)
 
 
 def test_another_user_learns_nothing(start, tree, scratch):
