@@ -1013,6 +1013,10 @@ typedef struct tagwire_key_name {
     uint64_t context;
     int64_t tag;
     /**
+     * How many ranks may send on it, which `member_rank` gives. Zero if that is not known.
+     */
+    uint64_t ranks;
+    /**
      * Any of tagwire_key_flags.
      */
     uint64_t flags;
@@ -1037,7 +1041,7 @@ typedef struct tagwire_describer {
                         struct tagwire_key mask,
                         struct tagwire_key_name *name);
     /**
-     * Gives the rank in the job of a member of the group with this id, or -1.
+     * Gives the rank in the job of a member of the group or communicator with this key, or -1.
      */
     int64_t (*member_rank)(void *argument, struct tagwire_key id, uint64_t member);
     /**

@@ -19,6 +19,12 @@ static void compute(void) {
 
 static void ring(void) { receive(next, 5, WORLD); }
 
+/* Waits never sleep while one of Open MPI's own windows is open. */
+static void ring_with_window(void) {
+    MPI_Win_allocate_shared(8, 1, MPI_INFO_NULL, WORLD, &(void *){0}, &(MPI_Win){0});
+    ring();
+}
+
 static void synchronous_sends(void) { MPI_Ssend(&word, 1, MPI_INT, next, 3, WORLD); }
 
 static void any_source(void) { receive(world_rank ? 0 : MPI_ANY_SOURCE, MPI_ANY_TAG, WORLD); }
@@ -84,6 +90,36 @@ static void skipped_barrier(void) {
 static void different_collectives(void) {
     if (world_rank == 0) MPI_Bcast(&word, 1, MPI_INT, 1, WORLD);
     if (world_rank == 1) MPI_Reduce(MPI_IN_PLACE, &word, 1, MPI_INT, MPI_SUM, 1, WORLD);
+}
+
+static void skipped_dup(void) {
+    if (world_rank > 0) MPI_Comm_dup(WORLD, &(MPI_Comm){0});
+}
+
+static void absent_root(void) {
+    if (world_rank == 0) MPI_Bcast(&word, 1, MPI_INT, 2, WORLD);
+    if (world_rank == 1) MPI_Bcast(&word, 1, MPI_INT, 2, WORLD);
+}
+
+static void buffered_sends(void) {
+    static char space[8 * MIB], data[4 * MIB];
+    MPI_Buffer_attach(space, sizeof space);
+    MPI_Bsend(data, sizeof data, MPI_CHAR, next, 0, WORLD);
+    if (world_rank == 0) MPI_Buffer_detach(&(void *){0}, &word);
+}
+
+/* Only two ranks can send on their communicator, so the third cannot help them. */
+static void any_of_two(void) {
+    MPI_Comm comm;
+    MPI_Comm_split(WORLD, world_rank == 0, 0, &comm);
+    if (world_rank == 0) compute();
+    receive(MPI_ANY_SOURCE, 0, comm);
+}
+
+static void in_turn(void) {
+    if (world_rank == 0) receive(1, 0, WORLD);
+    if (world_rank == 1) compute();
+    MPI_Send(&word, 1, MPI_INT, 0, 0, WORLD);
 }
 
 /* Rank 1 holds rank 0's lock while it does something else, and the others want the lock. */
@@ -171,11 +207,36 @@ static void working(void) {
     }
 }
 
+/* The ranks wait for a slow one in each round, and then for each other's slow arithmetic. */
+static void add_slowly(void *in, void *out, int *count, MPI_Datatype *type) {
+    (void)in, (void)out, (void)count, (void)type;
+    usleep(20 * 1000);
+}
+
+static void uneven(void) {
+    static char data[16 * MIB];
+    MPI_Op slow;
+    MPI_Op_create(add_slowly, true, &slow);
+    for (int is_enough = 0; !is_enough;) {
+        if (world_rank == 2) usleep(1900 * 1000);
+        is_enough = !access("enough", F_OK);
+        MPI_Allreduce(MPI_IN_PLACE, &is_enough, 1, MPI_INT, MPI_MAX, WORLD);
+        MPI_Allreduce(MPI_IN_PLACE, data, sizeof data, MPI_CHAR, slow, WORLD);
+    }
+}
+
 #define CASE(name) {#name, name}
 static const struct {
     const char *name;
     void (*run)(void);
 } CASES[] = {
+    CASE(skipped_dup),
+    CASE(ring_with_window),
+    CASE(absent_root),
+    CASE(buffered_sends),
+    CASE(any_of_two),
+    CASE(in_turn),
+    CASE(uneven),
     CASE(ring),
     CASE(synchronous_sends),
     CASE(any_source),

@@ -87,12 +87,26 @@ DEADLOCKS = {
     "skipped_barrier": (
         4,
         r"^deadlock: rank 0 in MPI_Barrier waits for rank 3 in MPI_Finalize",
-        r"^collective: rank 3 has not reached the barrier on MPI_COMM_WORLD in which ranks 0-2 wait$",
+        r"^collective: rank 3 has not reached the MPI_Barrier on MPI_COMM_WORLD in which ranks 0-2 wait$",
     ),
     "different_collectives": (
         2,
         r"^deadlock: rank 0 in MPI_Bcast waits for rank 1 in MPI_Reduce",
-        r"^mismatch: as collective 1 on MPI_COMM_WORLD, rank 0 entered broadcast with root 1, but rank 1 entered reduce",
+        r"^mismatch: as collective 1 on MPI_COMM_WORLD, rank 0 entered MPI_Bcast with root 1, but rank 1 entered MPI_Reduce",
+    ),
+    "skipped_dup": (
+        3,
+        r"^deadlock: rank 0 in MPI_Finalize waits for rank 1 in MPI_Comm_dup",
+        r"^collective: rank 0 has not reached the MPI_Comm_dup on MPI_COMM_WORLD in which ranks 1-2",
+    ),
+    "absent_root": (
+        4,
+        r"^deadlock: rank 0 in MPI_Bcast waits for rank 2 in MPI_Finalize",
+        r"^collective: rank 2 has not reached the MPI_Bcast",
+    ),
+    "buffered_sends": (
+        2,
+        r"^deadlock: rank 0 in MPI_Buffer_detach waits for rank 1 in MPI_\w+, wh",
     ),
     "waiting_reader": (
         3,
@@ -133,7 +147,7 @@ def test_a_single_rank_can_deadlock(start):
 WAITS = {
     "late_ranks": (
         6,
-        r"collective: ranks 1-3 have not reached the allreduce on MPI_COMM_WORLD in which ranks 0,4-5 wait",
+        r"collective: ranks 1-3 have not reached the MPI_Allreduce on MPI_COMM_WORLD in which ranks 0,4-5 wait",
         r"^  rank 1: computing$",
         r"^  rank 2: stopped by a signal$",
         r"^late: ranks 0,3-5 wait for rank 1, which is computing$",
@@ -143,6 +157,7 @@ WAITS = {
         r"lock: rank 1 holds the lock of rank 0 in window counter, for which ranks 0,2 wait",
         r"^  ranks 0,2: waiting .* in MPI_Win_lock .*: exclusive lock of rank 0 in window counter$",
     ),
+    "in_turn": (3, r"late: .* for rank 1, which is computing"),
     "way_out": (3, r"late: rank 0 waits for rank 2, which is computing"),
     "polling": (
         2,
@@ -162,8 +177,21 @@ def test_a_wait_that_may_end_is_explained_and_is_no_deadlock(start, case):
         text = job.status(lines[-1].strip("^$"))
         assert_lines(text, lines)
         assert "deadlock" not in text
+        assert ("near miss" in text) == (case == "polling")
         for process in job.processes():
             job.machine.run("kill", "-CONT", process["pid"])
+
+
+@slow
+def test_some_ranks_can_deadlock_while_another_computes(start):
+    with start("any_of_two", ranks=3) as job:
+        job.status("deadlock: rank 1 in MPI_Recv waits for rank 2 in MPI_Recv")
+
+
+@slow
+def test_waits_that_never_sleep_are_explained(start):
+    with start("ring_with_window", mca={"osc": "sm"}) as job:
+        job.status(r"rank 1: waiting .*: receive from rank 0(.|\n)*deadlock: rank 0 in MPI_Recv")
 
 
 @slow
@@ -184,8 +212,9 @@ def test_a_long_wait_prints_nothing(mpirun, case, setting):
 
 @slow
 @pytest.mark.parametrize("setting", ["default", "tcp"])
-def test_asking_does_not_disturb_a_job(start, setting):
-    with start("working", ranks=4, setting=setting, check=True) as job:
+@pytest.mark.parametrize("case", ["working", "uneven"])
+def test_asking_neither_disturbs_nor_accuses_a_job(start, case, setting):
+    with start(case, ranks=4, setting=setting, check=True) as job:
         job.status("4 ranks")
         for _ in range(20):
             assert not re.search("deadlock|miss|mismatch", job.status(""))

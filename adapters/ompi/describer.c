@@ -53,6 +53,7 @@ static int32_t name_key(void *unused, tagwire_key key, tagwire_key mask, tagwire
     name->flags = !(mask.low & 1) ? TAGWIRE_KEY_ANY_TAG : name->tag < 0 ? TAGWIRE_KEY_INTERNAL : 0;
     pthread_mutex_lock(&comms_lock);
     const ompi_communicator_t *comm = find_comm(key);
+    if (comm && !OMPI_COMM_IS_INTER(comm)) name->ranks = ompi_group_size(comm->c_local_group);
     if (comm && osc_name_window(comm, text, size))
         name->flags = TAGWIRE_KEY_INTERNAL;
     else if (comm && comm->c_name[0])
@@ -73,10 +74,11 @@ static int64_t member_rank(void *unused, tagwire_key id, uint64_t member) {
     return rank;
 }
 
-/* Whether the rank waits in MPI_Finalize until all others are there. */
+/* Whether the rank waits in MPI_Finalize until all others are there. Before that it waits for its
+ * buffered sends. */
 static bool is_finalizing(void) {
     return ompi_mpi_state == OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT &&
-           !ompi_async_mpi_finalize;
+           !ompi_async_mpi_finalize && !__atomic_load_n(&pml_tally.buffered, __ATOMIC_RELAXED);
 }
 
 /* Open MPI locks for every thread level above the first, but only the last lets a thread call MPI

@@ -63,7 +63,10 @@ static int cancel(ompi_request_t *handle, int unused) {
 
 static __attribute__((noinline)) void release_data(pml_request_t *request) {
     pml_packer_free(request->packer);
-    if (request->attached_space) mca_pml_base_bsend_request_free(request->attached_space);
+    if (request->attached_space) {
+        mca_pml_base_bsend_request_free(request->attached_space);
+        __atomic_sub_fetch(&pml_tally.buffered, 1, __ATOMIC_RELAXED);
+    }
     request->packer = request->attached_space = NULL;
 }
 

@@ -53,6 +53,8 @@ typedef struct pml_request {
 /* Counts that let a wait skip looking at a long array. Completions count only while watched. */
 typedef struct {
     unsigned watchers, completions, failures;
+    /* How many sends have space in the attached buffer. */
+    unsigned buffered;
 } pml_tally_t;
 
 extern __attribute__((visibility("hidden"))) pml_tally_t pml_tally;

@@ -44,6 +44,7 @@ static int send_buffered(const pml_operation_t *send, ompi_communicator_t *comm)
         return MPI_ERR_NO_MEM;
     }
     request->attached_space = space;
+    __atomic_add_fetch(&pml_tally.buffered, space != NULL, __ATOMIC_RELAXED);
     if (!length || pml_pack_all(space, send->buffer, send->count, send->type))
         pml_start_send(request, &(pml_operation_t){space, length, MPI_PACKED, send->rank, send->tag,
                                                    true, MCA_PML_BASE_SEND_STANDARD});

@@ -6,7 +6,7 @@
 use super::collectives::Attendances;
 use super::job::{Job, Node, Set};
 use super::labels::list;
-use super::model::{Lock, Operation, Snapshot};
+use super::model::{Lock, Members, Operation, Snapshot};
 use std::collections::BTreeMap;
 
 /// Whom one operation waits for, as an index into the graph's sets.
@@ -58,7 +58,8 @@ pub fn holders(job: &Job, wanted: &Lock) -> Vec<Node> {
 struct Builder<'a, 'b> {
     graph: Graph<'a>,
     attendances: &'b Attendances<'a>,
-    collectives: BTreeMap<(&'a str, u64), Needs>,
+    collectives: BTreeMap<(&'a str, u64, bool, bool), Needs>,
+    members: BTreeMap<&'a Members, usize>,
     locks: BTreeMap<(&'a str, Option<u32>), Need>,
 }
 
@@ -68,26 +69,32 @@ impl<'a> Builder<'a, '_> {
         self.graph.sets.len() - 1
     }
 
+    fn add_members(&mut self, members: &'a Members) -> usize {
+        let known = self.members.get(members).copied();
+        let set = known.unwrap_or_else(|| self.add(self.graph.job.set_of(members)));
+        self.members.insert(members, set);
+        set
+    }
+
     fn needs(&mut self, operation: &'a Operation) -> Needs {
         let job = self.graph.job;
         let need = match operation {
             Operation::Receive(it) | Operation::Probe(it) | Operation::Send(it) => match &it.peer {
                 _ if it.is_moving => Need::Nobody,
                 Some(peer) => Need::All(self.add(job.node_of(peer).into())),
-                None => Need::Any(EVERYONE),
+                None => Need::Any(it.senders.as_ref().map_or(EVERYONE, |it| self.add_members(it))),
             },
             Operation::Collective(it) => {
-                let key = (it.group.as_str(), it.number);
-                if let (None, Some(attendance)) =
-                    (self.collectives.get(&key), self.attendances.get(&key))
-                {
-                    let nodes = [&attendance.behind[..], &attendance.silent[..]].concat();
-                    let absent = self.add(Set { nodes, unseen: 0 });
-                    let first = if it.is_synchronizing { Need::All(absent) } else { Need::Nobody };
-                    let members = Need::Any(self.add(attendance.members.clone()));
-                    self.collectives.insert(key, [first, members]);
+                let Some(attendance) = self.attendances.get(&(it.group.as_str(), it.number)) else {
+                    return [Need::Nobody; 2];
+                };
+                let key = (it.group.as_str(), it.number, it.needs_all, it.needs_root);
+                if !self.collectives.contains_key(&key) {
+                    let needed = self.add(Set { nodes: attendance.needed_by(job, it), unseen: 0 });
+                    let members = self.add_members(&it.members);
+                    self.collectives.insert(key, [Need::All(needed), Need::Any(members)]);
                 }
-                return self.collectives.get(&key).copied().unwrap_or([Need::Nobody; 2]);
+                return self.collectives[&key];
             }
             Operation::Lock(it) => {
                 let key = (it.context.as_str(), it.target);
@@ -103,13 +110,15 @@ impl<'a> Builder<'a, '_> {
     }
 
     fn wait(&mut self, thread: &'a Snapshot) -> Wait {
-        let mut operations: Vec<_> = thread.awaited().map(|it| self.needs(it)).collect();
+        let mut operations: Vec<_> = thread.suspects().map(|it| self.needs(it)).collect();
         if thread.is_finalizing {
             operations.push([Need::All(NOT_FINALIZING), Need::Nobody]);
         } else if operations.is_empty() && thread.is_blocked {
             operations.push([Need::Any(EVERYONE), Need::Nobody]);
         }
-        Wait { operations, is_for_any: thread.waits_for_any }
+        // Where it is not known what the thread waits for, the end of any operation may be enough.
+        let is_known = thread.is_finalizing || thread.awaited().next().is_some();
+        Wait { operations, is_for_any: thread.waits_for_any || !is_known }
     }
 }
 
@@ -152,8 +161,8 @@ impl<'a> Graph<'a> {
         let nodes = everyone.nodes.iter().filter(is_working).copied().collect();
         let sets = vec![everyone, Set { nodes, unseen: 0 }];
         let graph = Self { job, sets, waits: Vec::new() };
-        let (collectives, locks) = (BTreeMap::new(), BTreeMap::new());
-        let mut builder = Builder { graph, attendances, collectives, locks };
+        let (collectives, members, locks) = Default::default();
+        let mut builder = Builder { graph, attendances, collectives, members, locks };
         for process in processes {
             let threads = process.threads();
             let is_waiting =
@@ -184,7 +193,7 @@ impl<'a> Graph<'a> {
     }
 
     /// Gives each process that is stuck for good the one that it waits for.
-    fn blockers(&self) -> Vec<Option<Node>> {
+    pub fn blockers(&self) -> Vec<Option<Node>> {
         let mut round = Round { is_stuck: vec![true; self.waits.len()], sets: Vec::new() };
         loop {
             let judge = |set: &Set| {
@@ -204,8 +213,7 @@ impl<'a> Graph<'a> {
     }
 
     /// Gives a sentence for each cycle.
-    pub fn deadlocks(&self) -> Vec<String> {
-        let blockers = self.blockers();
+    pub fn deadlocks(&self, blockers: &[Option<Node>]) -> Vec<String> {
         let (mut walks, mut found) = (vec![None; blockers.len()], Vec::new());
         for start in 0..blockers.len() {
             let (mut path, mut next) = (Vec::new(), Some(start));
@@ -240,7 +248,7 @@ impl<'a> Graph<'a> {
             }
         };
         if !cycle.iter().flat_map(|&node| threads(node)).all(|it| it.is_blocked) {
-            text += ", unless another thread or a time limit ends a wait";
+            text += ", unless another thread, a time limit or another library ends a wait";
         }
         text
     }

@@ -4,7 +4,7 @@ use super::collectives::Attendance;
 use super::deadlock::{Graph, holders};
 use super::job::{Job, Node};
 use super::labels::{self, verb};
-use super::model::{Operation, State};
+use super::model::{Lock, Operation, State};
 use super::near_misses;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -19,10 +19,11 @@ pub struct Finding {
 pub fn of(job: &Job) -> Vec<Finding> {
     let attendances = Attendance::of_all(job);
     let graph = Graph::new(job, &attendances);
+    let blockers = graph.blockers();
     let kinds = [
-        ("deadlock", graph.deadlocks()),
+        ("deadlock", graph.deadlocks(&blockers)),
         ("mismatch", attendances.values().filter_map(|it| it.mismatch(job)).collect()),
-        ("near miss", near_misses::find(job)),
+        ("near miss", near_misses::find(job, &blockers)),
         ("ended", losses(job)),
         ("collective", attendances.values().filter_map(|it| it.absence(job)).collect()),
         ("lock", locks(job)),
@@ -31,7 +32,9 @@ pub fn of(job: &Job) -> Vec<Finding> {
     ];
     let each =
         |(kind, texts): (_, Vec<_>)| texts.into_iter().map(move |text| Finding { kind, text });
-    kinds.into_iter().flat_map(each).collect()
+    let mut findings: Vec<_> = kinds.into_iter().flat_map(each).collect();
+    findings.dedup_by(|one, other| one.text == other.text);
+    findings
 }
 
 /// Names the peers that are gone, once each.
@@ -51,7 +54,7 @@ fn locks(job: &Job) -> Vec<String> {
             }
         }
     }
-    let explain = |(lock, waiters): (&super::model::Lock, Vec<Node>)| {
+    let explain = |(lock, waiters): (&Lock, Vec<Node>)| {
         let holder = match (lock.holder, holders(job, lock)) {
             (Some(rank), _) => format!("rank {rank} holds"),
             (None, nodes) if nodes.is_empty() => "a rank that has not answered holds".into(),

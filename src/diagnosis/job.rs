@@ -77,7 +77,11 @@ impl<'a> Job<'a> {
     }
 
     pub fn node_of(&self, peer: &Peer) -> Option<Node> {
-        self.by_worker.get(peer.id.as_str()).copied()
+        self.node_of_worker(&peer.id)
+    }
+
+    pub fn node_of_worker(&self, id: &str) -> Option<Node> {
+        self.by_worker.get(id).copied()
     }
 
     pub fn node_of_rank(&self, rank: u32) -> Option<Node> {

@@ -3,6 +3,7 @@
 //! `tagwire status` and the notice of a deadlock both print what this makes. It makes no system call.
 #![forbid(unsafe_code)]
 
+pub mod calls;
 mod collectives;
 mod deadlock;
 mod findings;

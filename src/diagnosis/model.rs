@@ -66,6 +66,10 @@ pub struct Snapshot {
     pub is_blocked: bool,
     /// No data is on its way to or from the worker, as far as it can tell.
     pub is_idle: bool,
+    /// It changes whenever the worker moves a message or a collective.
+    pub fingerprint: String,
+    /// The thread had the same fingerprint when it was asked a moment before.
+    pub is_steady: bool,
     pub operations: Vec<Pending>,
     /// How many more operations there are.
     pub omitted: u64,
@@ -113,6 +117,11 @@ pub struct Message {
     /// A receive or a probe has none if it accepts any sender, and no tag if it accepts any tag.
     pub peer: Option<Peer>,
     pub tag: Option<String>,
+    /// These are the ranks that could send to an awaited receive that has no peer, if that is known.
+    pub senders: Option<Members>,
+    /// Where nobody has named the key, this is its low word, of which a mask may ignore some bits.
+    pub key: Option<u64>,
+    pub is_masked: bool,
     pub communicator: Option<String>,
     /// This tells communicators of one name apart.
     pub context: String,
@@ -130,7 +139,11 @@ pub struct Collective {
     /// The group's first collective has the number one.
     pub number: u64,
     pub kind: String,
+    /// It is a rank of the job where `members` has ranks, and otherwise an index into those.
     pub root: Option<u32>,
+    /// This member cannot finish it before all have started it, or before the root has.
+    pub needs_all: bool,
+    pub needs_root: bool,
     /// No member can finish it before all have started it.
     pub is_synchronizing: bool,
     pub communicator: Option<String>,
@@ -138,7 +151,7 @@ pub struct Collective {
     pub members: Members,
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Members {
     /// The first and the last of each run of the job's ranks.
@@ -176,7 +189,9 @@ impl Process {
     /// Gives a snapshot for each thread. One that waits on a worker may poll the others meanwhile.
     pub fn threads(&self) -> Vec<&Snapshot> {
         let mut threads: Vec<_> = self.snapshots.iter().collect();
-        threads.sort_by_key(|it| (it.thread, !it.is_waiting, it.operations.is_empty()));
+        threads.sort_by_key(|it| {
+            (it.thread, !it.is_waiting, it.awaited().next().is_none(), it.operations.is_empty())
+        });
         threads.dedup_by_key(|it| it.thread);
         threads
     }
@@ -192,8 +207,16 @@ impl Process {
 
 impl Snapshot {
     /// A shorter wait is the normal course of a job, and needs no explanation.
-    pub fn is_stalled(&self) -> bool {
+    pub fn is_long(&self) -> bool {
         self.seconds >= 1.0
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.is_long() && self.is_steady
+    }
+
+    pub fn position(&self) -> (&str, u32, &str) {
+        (&self.worker.id, self.thread, &self.fingerprint)
     }
 
     pub fn awaited(&self) -> impl Iterator<Item = &Operation> {

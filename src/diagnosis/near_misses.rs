@@ -1,8 +1,8 @@
 //! Finds receives that an unexpected message would match but for its tag, communicator or sender.
 
-use super::job::Job;
+use super::job::{Job, Node};
 use super::labels::on;
-use super::model::{Message, Operation};
+use super::model::{Message, Operation, Snapshot};
 
 /// So many of a thread's receives are compared with its unexpected messages.
 const MOST_RECEIVES: usize = 64;
@@ -15,11 +15,18 @@ enum Difference {
     Sender,
 }
 
+/// An MPI on UCX packs the sender into the middle of a tag, and its own tag into one end. So these are
+/// the bits in which two such tags differ where the same rank has sent another tag.
+const PACKED_TAGS: [u64; 2] = [(1 << 20) - 1, !0 << 40];
+
 fn only_difference(wanted: &Message, came: &Message) -> Option<Difference> {
     let tag = wanted.tag.is_some() && wanted.tag != came.tag;
     let sender = wanted.peer.is_some() && wanted.peer != came.peer;
+    let differing = wanted.key.unwrap_or(0) ^ came.key.unwrap_or(0);
+    let is_packed = wanted.is_masked || wanted.key.is_some_and(|key| key >> 32 != 0);
+    let is_far = is_packed && PACKED_TAGS.iter().all(|bits| differing & !bits != 0);
     match (tag, wanted.context != came.context, sender) {
-        _ if wanted.is_internal || came.is_internal => None,
+        _ if wanted.is_internal || came.is_internal || is_far => None,
         (true, false, false) => Some(Difference::Tag),
         (false, true, false) => Some(Difference::Communicator),
         (false, false, true) => Some(Difference::Sender),
@@ -46,8 +53,8 @@ fn explain(job: &Job, wanted: &Message, came: &Message, difference: Difference) 
 }
 
 /// Gives one sentence at most for each thread.
-pub fn find(job: &Job) -> Vec<String> {
-    let of_thread = |(node, thread): (usize, &super::model::Snapshot)| {
+pub fn find(job: &Job, blockers: &[Option<Node>]) -> Vec<String> {
+    let of_thread = |(node, thread): (Node, &Snapshot)| {
         let receives = thread.suspects().filter_map(|operation| match operation {
             Operation::Receive(it) | Operation::Probe(it) if !it.is_moving => Some(it),
             _ => None,
@@ -58,6 +65,8 @@ pub fn find(job: &Job) -> Vec<String> {
                 _ => None,
             })
         });
+        // A rank that receives from each peer in turn has others' messages waiting as a matter of course.
+        let pairs = pairs.filter(|it| it.0 != Difference::Sender || blockers[node].is_some());
         let (difference, wanted, came) = pairs.min_by_key(|it| it.0)?;
         Some(format!("{} wants {}", job.label(node), explain(job, wanted, came, difference)))
     };

@@ -61,7 +61,12 @@ impl Survey {
             Error::invalid(format_args!("it is not what `tagwire status --json` prints: {why}"))
         };
         for document in serde_json::Deserializer::from_str(json).into_iter::<Document<ReadJob>>() {
-            let Document { format, jobs } = document.map_err(|error| refuse(&error))?;
+            let Document { format, jobs } = document.map_err(|error| {
+                let line = json.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+                let near: String =
+                    line.chars().skip(error.column().saturating_sub(20)).take(60).collect();
+                refuse(&format_args!("{error}, near {near:?}"))
+            })?;
             if format != FORMAT {
                 return Err(refuse(&format_args!("its format is {format}, and not {FORMAT}")));
             }

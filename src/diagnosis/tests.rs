@@ -18,8 +18,14 @@ fn job(ranks: u32, awaited: impl Fn(u32) -> Vec<Pending>) -> Survey {
         let (workers, host, program) = (vec![peer(rank).id], "node".into(), "app".into());
         let mut process = Process { launch, workers, host, program, ..Process::default() };
         let (is_waiting, is_blocked, is_idle) = (true, true, true);
-        let waiting =
-            Snapshot { is_waiting, is_blocked, is_idle, seconds: 9.0, ..Snapshot::default() };
+        let waiting = Snapshot {
+            is_waiting,
+            is_blocked,
+            is_idle,
+            is_steady: true,
+            seconds: 9.0,
+            ..Snapshot::default()
+        };
         let operations = awaited(rank);
         if !operations.is_empty() {
             process.add(Snapshot { worker: peer(rank), operations, ..waiting });
@@ -102,7 +108,7 @@ proptest! {
         changes in prop::collection::vec((any::<prop::sample::Index>(), prop::sample::select(vec!["0", "3", "4294967295"])), 1..12),
     ) {
         let collective = |rank| Operation::Collective(Collective {
-            group: "g".into(), number: 1, kind: "barrier".into(), root: Some(rank), is_synchronizing: true,
+            group: "g".into(), number: 1, kind: "barrier".into(), root: Some(rank), is_synchronizing: true, needs_all: true, needs_root: true,
             communicator: None, bytes: 1, members: Members::Ranks(vec![[0, 1], [2, 9]]),
         });
         let awaited = |rank| vec![receive(Some(0), 1), Pending { operation: collective(rank), ..receive(None, 0) }];

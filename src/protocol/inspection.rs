@@ -40,6 +40,10 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         peers.ids().into_iter().filter_map(|id| Some((id, peers[id].endpoint.loss()?)))
     }
 
+    pub fn has_sends_or_collectives(&self) -> bool {
+        self.state.sends.queue().len() + self.coll.active_count() > 0
+    }
+
     /// Whether nothing will happen here until a peer sends more, and all that was sent has arrived.
     pub fn is_quiescent(&mut self) -> bool {
         let state = &self.state;

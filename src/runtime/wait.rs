@@ -50,6 +50,12 @@ struct WaitState {
     interrupted: u32,
 }
 
+impl WaitState {
+    fn visit(&self, awaited: Awaited) -> Visit {
+        Visit { awaited, began: self.began, has_time_limit: self.deadline != FOREVER }
+    }
+}
+
 /// A worker that is ready for a thread to sleep on it.
 struct Armed {
     ticket: WaitTicket,
@@ -113,7 +119,7 @@ impl Worker {
                     met = met || done();
                     met
                 };
-                if !self.yield_or_sleep(&mut state, &mut is_met)? || met {
+                if !self.yield_or_sleep(&mut state, &awaited, &mut is_met)? || met {
                     return Ok(met || done());
                 }
             }
@@ -134,13 +140,11 @@ impl Worker {
     /// Does what a wait owes to others now and then, and returns whether its deadline has passed.
     #[cold]
     fn check_deadline(&self, state: &WaitState, awaited: Awaited, polled: Polled) -> bool {
-        let &WaitState { deadline, began, .. } = state;
         if polled.was_tick {
-            let visit = Visit { awaited, began, has_time_limit: deadline != FOREVER };
-            self.attend(Some(visit), polled.worked);
+            self.attend(Some(state.visit(awaited)), polled.worked);
         }
         self.run_outer_progress();
-        deadline != FOREVER && clock::now() >= deadline
+        state.deadline != FOREVER && clock::now() >= state.deadline
     }
 
     /// Gives the processor away. Returns whether there is time left.
@@ -148,6 +152,7 @@ impl Worker {
     fn yield_or_sleep(
         &self,
         state: &mut WaitState,
+        awaited: &dyn Fn() -> Awaited,
         done: &mut dyn FnMut() -> bool,
     ) -> Result<bool> {
         state.yields = state.yields.wrapping_add(1);
@@ -166,7 +171,11 @@ impl Worker {
             waited > EARLIEST_SLEEP && now - *state.quiet_since.get_or_insert(now) > QUIET_TIME;
         let forbidden = (may_sleep || is_tick_due) && self.run_outer_progress();
         if forbidden || !may_sleep {
-            if is_tick_due && self.poll(Transports::hurry)?.worked {
+            let has_worked = is_tick_due && self.poll(Transports::hurry)?.worked;
+            if is_tick_due {
+                self.attend(Some(state.visit(awaited())), has_worked);
+            }
+            if has_worked {
                 state.quiet_since = None;
             } else {
                 self.yield_now(if is_tick_due { clock::now() } else { now });

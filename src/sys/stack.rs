@@ -40,10 +40,13 @@ impl Frame {
 
     /// MPI and OpenSHMEM give each function a second name for profilers, with a letter in front.
     fn call(&self) -> Option<&str> {
-        // Open MPI's MPI_Finalize jumps to this function, and so has no frame.
-        let function = self.function.as_deref()?;
-        let function = if function == "ompi_mpi_finalize" { "MPI_Finalize" } else { function };
-        let name = function.strip_prefix(['P', 'p']).unwrap_or(function);
+        let name = match self.function.as_deref()? {
+            // Open MPI's calls jump to these functions, and so have no frames.
+            "ompi_mpi_finalize" => "MPI_Finalize",
+            "mca_pml_base_bsend_detach" => "MPI_Buffer_detach",
+            other => other.strip_prefix(['P', 'p']).unwrap_or(other),
+        };
+        let name = name.trim_end_matches("_f08").trim_end_matches("_f");
         CALLS.iter().any(|it| name.starts_with(it)).then_some(name)
     }
 }

@@ -12,6 +12,7 @@ pub struct ListedGroup<'a, T> {
     pub id: Key,
     pub context: Context,
     pub members: &'a [PeerId],
+    pub rank: usize,
     pub started: u64,
     /// These are the last that were started.
     pub pending: Vec<(Outline, T)>,
@@ -23,6 +24,7 @@ impl<S, T: Copy> Collectives<S, T> {
             id: group.id,
             context: group.context,
             members: &group.members,
+            rank: group.rank,
             started: group.started,
             pending: group.queue.iter().map(|it| (it.outline, it.token)).collect(),
         })

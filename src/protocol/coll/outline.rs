@@ -43,6 +43,18 @@ impl Outline {
             .then_some(self.root)
     }
 
+    /// Whether this member's result depends on every other member, and on the root.
+    pub fn needs_all(self, member: usize) -> bool {
+        let gathers = matches!(self.kind, Kind::Gather | Kind::Reduce) && self.length > 0;
+        self.is_synchronizing() || gathers && member == self.root
+    }
+
+    pub fn needs_root(self, member: usize) -> bool {
+        matches!(self.kind, Kind::Broadcast | Kind::Scatter)
+            && self.length > 0
+            && member != self.root
+    }
+
     /// Whether every member's result depends on every other member.
     pub fn is_synchronizing(self) -> bool {
         use Kind::*;

@@ -31,6 +31,8 @@ pub struct KeyName {
     /// It tells communicators apart, and is the same on all ranks of one.
     pub context: u64,
     pub tag: i64,
+    /// How many ranks may send on it, which `member_rank` gives. Zero if that is not known.
+    pub ranks: u64,
     /// Any of tagwire_key_flags.
     pub flags: u64,
 }
@@ -106,7 +108,7 @@ pub struct Describer {
     pub name_key: Option<
         unsafe extern "C" fn(argument: *mut c_void, key: Key, mask: Key, name: *mut KeyName) -> i32,
     >,
-    /// Gives the rank in the job of a member of the group with this id, or -1.
+    /// Gives the rank in the job of a member of the group or communicator with this key, or -1.
     pub member_rank:
         Option<unsafe extern "C" fn(argument: *mut c_void, id: Key, member: u64) -> i64>,
     /// Adds the requests and the lock that this thread waits for, and gives any of tagwire_wait_flags.
@@ -144,7 +146,7 @@ pub(super) fn text_of(name: &[c_char]) -> String {
 
 impl Describer {
     pub(super) fn name(&self, key: Key, mask: Key) -> Option<KeyName> {
-        let mut name = KeyName { communicator: [0; 80], context: 0, tag: 0, flags: 0 };
+        let mut name = KeyName { communicator: [0; 80], context: 0, tag: 0, ranks: 0, flags: 0 };
         // SAFETY: the function takes its argument, and the name is writable.
         (unsafe { self.name_key?(self.argument, key, mask, &mut name) } != 0).then_some(name)
     }

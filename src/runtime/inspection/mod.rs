@@ -9,9 +9,10 @@ mod launch;
 mod snapshot;
 mod socket_name;
 mod state;
+mod stay;
 mod survey;
 mod watch;
 
 pub use describer::{Awaited, Describer, Description, KeyName, LockDescription};
 pub use state::Inspection;
-pub use watch::Visit;
+pub use stay::Visit;

@@ -1,9 +1,10 @@
 //! Makes a thread's snapshot of its worker. It has envelopes and names, and never a payload.
 
-use super::describer::{Awaited, Describer, Description, KeyFlags, LockDescription};
+use super::describer::{Awaited, Describer, KeyFlags, LockDescription};
 use super::describer::{WaitFlags, text_of};
 use super::launch;
 use super::socket_name::id_of;
+use super::stay::Stay;
 use crate::base::{ErrorKind, Key, PeerId, Selector};
 use crate::diagnosis::{self, Launch, Lock, Loss, Members, Message, Operation, Peer, Pending};
 use crate::diagnosis::{Process, Snapshot, State};
@@ -11,21 +12,12 @@ use crate::protocol::{Outline, Role};
 use crate::runtime::engine::Engine;
 use crate::runtime::request::RequestPtr;
 use crate::runtime::worker::Worker;
-use crate::sys::clock::{self, SECOND};
-use crate::sys::{host, mutex, process, stack};
+use crate::sys::clock::{self, MILLISECOND};
+use crate::sys::{host, process, stack};
 use std::collections::BTreeMap;
 
 /// A snapshot lists so many operations of each role, besides those that are awaited.
 const MOST_LISTED: usize = 1000;
-
-/// What a thread is doing in a worker.
-pub struct Stay {
-    pub awaited: Awaited,
-    pub description: Description,
-    /// A thread that polls has none.
-    pub began: Option<u64>,
-    pub is_blocked: bool,
-}
 
 /// These two hold what the engine knows, until the describer has named their keys.
 struct Found {
@@ -43,6 +35,7 @@ struct FoundCollective {
     number: u64,
     outline: Outline,
     members: Vec<PeerId>,
+    own: usize,
     is_awaited: bool,
 }
 
@@ -91,12 +84,22 @@ fn plain_tag(Selector { key, mask, .. }: Selector) -> Option<String> {
     }
 }
 
-fn message(describer: Option<&Describer>, selector: Selector, peer: Option<Peer>) -> Message {
+fn message(
+    describer: Option<&Describer>,
+    selector: Selector,
+    peer: Option<Peer>,
+    is_awaited: bool,
+) -> Message {
     let Some(name) = describer.and_then(|it| it.name(selector.key, selector.mask)) else {
-        return Message { peer, tag: plain_tag(selector), ..Message::default() };
+        let (tag, is_masked) = (plain_tag(selector), selector.mask.low != u64::MAX);
+        return Message { peer, tag, key: Some(selector.key.low), is_masked, ..Message::default() };
     };
     let has = |flag: KeyFlags| name.flags & flag as u64 != 0;
+    let rank = |member| describer?.rank_of(selector.key, member);
+    let senders = (peer.is_none() && is_awaited && name.ranks > 0)
+        .then(|| (0..name.ranks as usize).map(rank).collect::<Option<_>>());
     Message {
+        senders: senders.flatten().map(|ranks| Members::Ranks(diagnosis::runs_of(ranks))),
         peer,
         tag: (!has(KeyFlags::KEY_ANY_TAG)).then(|| name.tag.to_string()),
         communicator: Some(text_of(&name.communicator)),
@@ -117,7 +120,7 @@ impl Found {
         let message = || Message {
             bytes: length as u64,
             is_moving,
-            ..message(describer, selector, peer.clone())
+            ..message(describer, selector, peer.clone(), is_awaited)
         };
         let operation = match role {
             Role::Posted | Role::Receiving => Operation::Receive(message()),
@@ -155,25 +158,17 @@ pub fn own_process(describer: &Describer, snapshot: Snapshot) -> Process {
         launch: Some(Launch { rank, ranks, ..launch }),
         workers: vec![snapshot.worker.id.clone()],
         state: State::Answered,
-        snapshots: vec![snapshot],
+        snapshots: vec![Snapshot { is_steady: true, ..snapshot }],
     }
 }
 
 impl Worker {
-    /// Gives the time for which no message has started or arrived, as far as reviews have seen.
-    pub(super) fn seconds_unchanged(&self) -> f64 {
-        let (fingerprint, now) = (self.inspect(|engine| engine.fingerprint(0)), clock::now());
-        let (last, since) = &mut *mutex::lock(&self.inspection.last_change);
-        if fingerprint != Ok(*last) {
-            (*last, *since) = (fingerprint.unwrap_or(0), now);
-        }
-        seconds_between(*since, now)
-    }
-
     fn named_collective(&self, found: FoundCollective) -> Pending {
-        let FoundCollective { id, group, number, outline, members, is_awaited } = found;
+        let FoundCollective { id, group, number, outline, members, own, is_awaited } = found;
         let describer = self.inspection.describer.get();
-        let ranks = (0..members.len()).map(|member| describer?.rank_of(id, member)).collect();
+        let ranks: Option<Vec<_>> =
+            (0..members.len()).map(|member| describer?.rank_of(id, member)).collect();
+        let rank = |member: usize| Some(ranks.as_ref()?[member]);
         let workers = |engine: &mut Engine| {
             members.iter().map(|&id| peer_of(engine, id).unwrap_or_default().id).collect()
         };
@@ -182,7 +177,9 @@ impl Worker {
             group,
             number,
             kind: outline.name().into(),
-            root: outline.root().map(|root| root as u32),
+            root: outline.root().map(|root| rank(root).unwrap_or(root as u32)),
+            needs_all: outline.needs_all(own),
+            needs_root: outline.needs_root(own),
             is_synchronizing: outline.is_synchronizing(),
             communicator: name.map(|name| text_of(&name.communicator)),
             bytes: outline.length as u64,
@@ -196,7 +193,8 @@ impl Worker {
 
     /// It gives nothing for a worker that has failed.
     pub(super) fn snapshot(&self, stay: Stay) -> Option<Snapshot> {
-        let Stay { awaited, mut description, began, is_blocked } = stay;
+        let lock_serial = stay.lock_serial();
+        let Stay { awaited, mut description, is_waiting, since, is_blocked } = stay;
         let describer = self.inspection.describer.get();
         describer.inspect(|describer| describer.add_locks(&mut description));
         description.requests.sort_unstable();
@@ -204,11 +202,10 @@ impl Worker {
         let (call, caller) = stack::current_call();
         let mut snapshot = Snapshot {
             thread: rustix::thread::gettid().as_raw_nonzero().get() as u32,
+            is_waiting: is_waiting || call.as_deref().is_some_and(diagnosis::calls::is_blocking),
             call,
             caller,
-            is_waiting: began.is_some(),
-            seconds: began
-                .map_or_else(|| self.seconds_unchanged(), |it| seconds_between(it, clock::now())),
+            seconds: (clock::now().saturating_sub(since) / MILLISECOND) as f64 / 1000.0,
             waits_for_any: description.has(WaitFlags::WAIT_FOR_ANY),
             is_finalizing: description.has(WaitFlags::WAIT_FOR_END),
             is_blocked,
@@ -217,12 +214,14 @@ impl Worker {
         let probe = if let Awaited::Probe(selector) = awaited { Some(selector) } else { None };
         let (found, collectives, probed) = (self.inspect(|engine| {
             describe_worker(engine, &mut snapshot);
+            snapshot.fingerprint = format!("{:x}", engine.fingerprint(lock_serial));
             let collectives = find_collectives(engine, is_awaited, &mut snapshot);
             let probed = probe.and_then(|it| peer_of(engine, it.source?));
             (find(engine, is_awaited, &mut snapshot.omitted), collectives, probed)
         }))
         .ok()?;
-        let probe = probe.map(|selector| Operation::Probe(message(describer, selector, probed)));
+        let probe =
+            probe.map(|selector| Operation::Probe(message(describer, selector, probed, true)));
         let operations = &mut snapshot.operations;
         operations.extend(probe.map(|operation| Pending { is_awaited: true, count: 1, operation }));
         operations.extend(description.locks.iter().map(lock_of));
@@ -230,11 +229,6 @@ impl Worker {
         operations.extend(found.into_iter().map(|it| it.named(describer)));
         Some(snapshot)
     }
-}
-
-/// The result is in whole milliseconds.
-fn seconds_between(earlier: u64, later: u64) -> f64 {
-    (later.saturating_sub(earlier) / (SECOND / 1000)) as f64 / 1000.0
 }
 
 fn describe_worker(engine: &mut Engine, snapshot: &mut Snapshot) {
@@ -253,13 +247,21 @@ fn find_collectives(
 ) -> Vec<FoundCollective> {
     let mut found = Vec::new();
     for listed in engine.list_groups().filter(|listed| listed.started > 0) {
-        let (id, group) = (listed.id, id_of(&listed.context));
+        let (id, own, group) = (listed.id, listed.rank, id_of(&listed.context));
         let first = listed.started + 1 - listed.pending.len() as u64;
         for (number, (outline, request)) in (first..).zip(listed.pending) {
             let is_awaited = is_awaited(request);
             if is_awaited && number == first || found.len() < MOST_LISTED {
                 let (group, members) = (group.clone(), listed.members.to_vec());
-                found.push(FoundCollective { id, group, number, outline, members, is_awaited });
+                found.push(FoundCollective {
+                    id,
+                    group,
+                    number,
+                    outline,
+                    members,
+                    own,
+                    is_awaited,
+                });
             } else {
                 snapshot.omitted += 1;
             }

@@ -3,7 +3,7 @@
 use super::answers::PACKET_BYTES;
 use super::socket_name::SocketName;
 use crate::base::{Error, ErrorKind, Result};
-use crate::diagnosis::{Process, State, Survey};
+use crate::diagnosis::{Process, Snapshot, State, Survey};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::{host, process, refused, socket, stdio};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,6 +16,8 @@ use std::time::Duration;
 const SILENCE: u64 = SECOND;
 /// When each process has answered, its other threads get this long to do so.
 const GRACE: u64 = 150 * MILLISECOND;
+/// The second round of questions comes no sooner after the first.
+const SHORTEST_INTERVAL: u64 = 500 * MILLISECOND;
 const LONGEST_SURVEY: u64 = 15 * SECOND;
 const MOST_BYTES: usize = 64 << 20;
 
@@ -83,6 +85,20 @@ fn ask(processes: &mut Vec<Process>) -> Result<Vec<Question>> {
             Some(Err(error @ (Errno::MFILE | Errno::NFILE | Errno::NOMEM))) => {
                 return Err(refused("open a socket for each worker")(error));
             }
+            // So many have asked while it was silent that its backlog is full.
+            Some(Err(Errno::AGAIN)) => {
+                let SocketName { user, worker, launch } = name;
+                let (host, program, workers) = (host.clone(), process::program(0), vec![worker]);
+                processes.push(Process {
+                    host,
+                    user,
+                    program,
+                    launch,
+                    workers,
+                    ..Process::default()
+                });
+                continue;
+            }
             _ => continue,
         };
         // Anybody can bind any name, so only the kernel's word counts.
@@ -111,34 +127,51 @@ fn ask(processes: &mut Vec<Process>) -> Result<Vec<Question>> {
     Ok(questions)
 }
 
+fn ask_once() -> Result<Vec<Process>> {
+    let mut processes = Vec::new();
+    let mut questions = ask(&mut processes)?;
+    let (mut heard_at, end) = (clock::now(), clock::now() + LONGEST_SURVEY);
+    while !questions.is_empty() {
+        let is_open = |it: &Question| {
+            processes[it.process].snapshots.is_empty() || !it.partial_line.is_empty()
+        };
+        let patience = if questions.iter().any(is_open) { SILENCE } else { GRACE };
+        let Some(left) = end.min(heard_at + patience).checked_sub(clock::now()) else { break };
+        let mut files: Vec<_> =
+            questions.iter().map(|it| PollFd::new(&it.socket, PollFlags::IN)).collect();
+        let timeout = Timespec::try_from(Duration::from_nanos(left)).ok();
+        if poll(&mut files, timeout.as_ref()).is_ok_and(|ready| ready > 0) {
+            let ready: Vec<_> = files.iter().map(|it| !it.revents().is_empty()).collect();
+            let mut ready = ready.into_iter();
+            questions
+                .retain_mut(|it| ready.next() != Some(true) || it.read(&mut processes[it.process]));
+            heard_at = clock::now();
+        }
+    }
+    for process in processes.iter_mut().filter(|it| it.state == State::Computing) {
+        process.state = state_of(process.pid);
+    }
+    Ok(processes)
+}
+
 impl Survey {
     /// Asks this user's processes in this network namespace, or as root every user's. It takes a
-    /// descriptor for each of their workers, and about a second if some process does not answer.
+    /// descriptor for each of their workers, and two seconds if some process does not answer.
     pub fn of_this_host() -> Result<Self> {
-        let mut processes = Vec::new();
-        let mut questions = ask(&mut processes)?;
-        let (mut heard_at, end) = (clock::now(), clock::now() + LONGEST_SURVEY);
-        while !questions.is_empty() {
-            let is_open = |it: &Question| {
-                processes[it.process].snapshots.is_empty() || !it.partial_line.is_empty()
-            };
-            let patience = if questions.iter().any(is_open) { SILENCE } else { GRACE };
-            let Some(left) = end.min(heard_at + patience).checked_sub(clock::now()) else { break };
-            let mut files: Vec<_> =
-                questions.iter().map(|it| PollFd::new(&it.socket, PollFlags::IN)).collect();
-            let timeout = Timespec::try_from(Duration::from_nanos(left)).ok();
-            if poll(&mut files, timeout.as_ref()).is_ok_and(|ready| ready > 0) {
-                let ready: Vec<_> = files.iter().map(|it| !it.revents().is_empty()).collect();
-                let mut ready = ready.into_iter();
-                questions.retain_mut(|it| {
-                    ready.next() != Some(true) || it.read(&mut processes[it.process])
-                });
-                heard_at = clock::now();
-            }
+        let (began, processes) = (clock::now(), ask_once()?);
+        let threads = processes.iter().flat_map(|process| &process.snapshots);
+        let before: BTreeSet<_> =
+            threads.filter(|it| it.is_long()).map(Snapshot::position).collect();
+        if before.is_empty() {
+            return Ok(Self { processes });
         }
-        for process in processes.iter_mut().filter(|it| it.state == State::Computing) {
-            process.state = state_of(process.pid);
+        // The answers are of different moments. But the threads that give the same one twice were all
+        // in those states at once, between the two rounds.
+        clock::sleep((began + SHORTEST_INTERVAL).saturating_sub(clock::now()));
+        let mut later = ask_once()?;
+        for thread in later.iter_mut().flat_map(|process| &mut process.snapshots) {
+            thread.is_steady = before.contains(&thread.position());
         }
-        Ok(Self { processes })
+        Ok(Self { processes: later })
     }
 }

@@ -1,8 +1,9 @@
 //! What a tick does for `tagwire status` and for the proof of a deadlock.
 
-use super::describer::{Awaited, Describer, Description, WaitFlags};
-use super::snapshot::{self, Stay};
+use super::describer::{Describer, WaitFlags};
+use super::snapshot;
 use super::state::{Inspection, VOTE_PERIOD};
+use super::stay::{PATIENCE, Stay, Visit};
 use crate::base::{Error, PeerId, Result};
 use crate::diagnosis::{Process, Survey};
 use crate::protocol::{Duty, parent_of};
@@ -11,18 +12,8 @@ use crate::sys::clock::{self, SECOND};
 use crate::sys::mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// A rank votes for a deadlock only in a wait of at least this length.
-const PATIENCE: u64 = 5 * SECOND;
 /// A tick reviews the worker this often.
 const REVIEW_PERIOD: u64 = SECOND;
-
-/// A wait, as its ticks see it.
-pub struct Visit {
-    pub awaited: Awaited,
-    /// When it first yielded.
-    pub began: Option<u64>,
-    pub has_time_limit: bool,
-}
 
 impl Worker {
     /// Has the describer tell `tagwire status` what the worker cannot know. A worker takes one.
@@ -76,54 +67,18 @@ impl Worker {
         }
     }
 
-    /// Puts together what the wait and the describer know of this thread.
-    fn stay(&self, visit: Option<&Visit>) -> Stay {
-        let awaited = visit.map_or(Awaited::Unknown, |visit| visit.awaited);
-        let (mut description, describer) =
-            (Description::default(), self.inspection.describer.get());
-        describer.inspect(|describer| describer.add_wait(awaited, &mut description));
-        if let Awaited::Request(request) = awaited {
-            description.add_request(request);
-        }
-        let (now, is_finalizing) = (clock::now(), description.has(WaitFlags::WAIT_FOR_END));
-        let endless = visit.filter(|it| !it.has_time_limit);
-        let began = match (description.awaited_lock(), endless) {
-            (Some(lock), _) => Some(lock.awaited_since_ns),
-            _ if is_finalizing => Some(self.finalizing_since(now)),
-            (_, Some(visit)) => visit.began.or(Some(now)),
-            // A loop of short waits is no different from polling.
-            _ => visit.and_then(|it| it.began).filter(|began| began + SECOND < now),
-        };
-        let is_known = endless.is_some() && !matches!(awaited, Awaited::Unknown);
-        let is_blocked = match describer {
-            Some(_) => {
-                description.has(WaitFlags::WAIT_ON_RANKS)
-                    && (is_known || is_finalizing || description.awaited_lock().is_some())
-            }
-            None => is_known && !self.lock.is_thread_safe() && self.outer_progress.is_none(),
-        };
-        Stay { awaited, description, began, is_blocked }
-    }
-
-    fn finalizing_since(&self, now: u64) -> u64 {
-        let since = &self.inspection.finalizing_since;
-        since.compare_exchange(0, now, Relaxed, Relaxed).err().unwrap_or(now)
-    }
-
     /// Notes whether the worker has moved, and does its part in the proof of a deadlock. It returns
     /// whether the rank has been blocked for long enough to take part.
     fn review(&self, due_wave: &mut Option<u32>, visit: Option<&Visit>, has_worked: bool) -> bool {
         let (stay, now) = (self.stay(visit), clock::now());
-        let Some(began) = stay.began.filter(|began| stay.is_blocked && began + PATIENCE < now)
-        else {
-            self.seconds_unchanged();
+        if !stay.is_blocked || now < stay.since + PATIENCE {
             return false;
-        };
+        }
         let describer = self.inspection.describer.get();
         match (self.inspect(|engine| engine.deadlock_duty()), describer) {
             (Ok(Duty::Vote(wave)), Some(describer)) => {
                 if due_wave.replace(wave) == Some(wave) && !has_worked {
-                    self.vote(describer, &stay, began);
+                    self.vote(describer, &stay);
                 }
             }
             (Ok(Duty::Snapshot), _) => self.add_snapshot(stay),
@@ -135,14 +90,18 @@ impl Worker {
         describer.is_some()
     }
 
-    fn vote(&self, describer: &Describer, stay: &Stay, began: u64) {
+    fn vote(&self, describer: &Describer, stay: &Stay) {
         let parent =
             parent_of(describer.rank).map(|it| PeerId::from_bits(describer.endpoint_of(it)));
         let is_finalizing = stay.description.has(WaitFlags::WAIT_FOR_END);
         let _ = self.with_locked(|locked| {
             let engine = &mut locked.engine;
             if parent != Some(None) && engine.completions().is_empty() && engine.is_quiescent() {
-                engine.vote(parent.flatten(), engine.fingerprint(began), is_finalizing);
+                engine.vote(
+                    parent.flatten(),
+                    engine.fingerprint(stay.lock_serial()),
+                    is_finalizing,
+                );
             }
         });
     }
