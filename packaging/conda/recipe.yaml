@@ -32,11 +32,15 @@ requirements:
     - pkg-config
     - python
   host:
-    - libfabric 1.*
+    - libfabric 1.22.*
     - libnl
     - rdma-core
+  run:
+    # libfabric 2 keeps the ABI of 1. A limit to 1 would hold Open MPI below 5.0.7, which no component fits.
+    - libfabric >=1.22
   ignore_run_exports:
     from_package:
+      - libfabric
       - libnl
   run_exports:
     - ${{ pin_subpackage('tagwire', upper_bound='x') }}
