@@ -114,7 +114,7 @@ enum tagwire_status
      */
     TAGWIRE_ERROR_INTERNAL = -12,
     /**
-     * The server did not accept this client.
+     * The server did not accept this client, or the receiver dropped this message.
      */
     TAGWIRE_ERROR_REJECTED = -13,
     /**

@@ -20,7 +20,7 @@ pub enum ErrorKind {
     Unreachable,
     /// The peer died or destroyed its worker.
     PeerLost,
-    /// The server did not accept this client.
+    /// The server did not accept this client, or the receiver dropped this message.
     Rejected,
     /// One side closed the connection.
     Closed,
@@ -57,7 +57,7 @@ impl ErrorKind {
             Self::Cancelled => c"cancelled",
             Self::Unreachable => c"the peer is unreachable",
             Self::PeerLost => c"the peer is gone",
-            Self::Rejected => c"the server rejected this client",
+            Self::Rejected => c"rejected by the peer",
             Self::Closed => c"the connection is closed",
             Self::Protocol => c"the peer broke the protocol",
             Self::Resource => c"out of resources",
@@ -99,6 +99,12 @@ impl Error {
     #[cold]
     pub(crate) fn invalid(message: impl fmt::Display) -> Self {
         Self::new(ErrorKind::InvalidArgument, message)
+    }
+
+    /// The end of a peer that has broken the protocol by sending `what`.
+    #[cold]
+    pub(crate) fn cut_off(peer: impl fmt::Display, what: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Protocol, format_args!("{peer} was cut off: it sent {what}"))
     }
 
     pub fn kind(&self) -> ErrorKind {

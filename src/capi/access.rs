@@ -1,12 +1,10 @@
 //! Puts, gets and updates.
 
-use super::boundary::{
-    borrow, bytes, guard_fast_start, guard_start, invalid, non_null, sized, slice,
-};
+use super::boundary::{borrow, bytes, guard_fast_start, invalid, non_null, sized, slice};
 use super::data::{described, tagwire_data, tagwire_layout};
 use super::queue::divert_to_queue;
 use super::region::{remote_of, tagwire_remote};
-use super::worker::tagwire_worker;
+use super::worker::{start_with_any, tagwire_worker};
 use crate::api::raw::{Bytes, Record, Status, Worker};
 use crate::api::{Dimension, Location, Operator, Result, Shape, Signal, Span, Update};
 use std::ffi::c_void;
@@ -63,32 +61,7 @@ unsafe fn located<'a>(location: *const tagwire_location) -> Result<Location<'a>>
     }
 }
 
-/// Runs the body of a C function that starts an access.
-///
-/// # Safety
-/// The worker is null or valid, and `start` starts an access with the record that it gets.
-#[inline(always)]
-unsafe fn access(
-    function: &str,
-    worker: *mut tagwire_worker,
-    request: *mut Record,
-    start: impl FnOnce(&Worker, Option<NonNull<Record>>) -> Result<Status>,
-) -> Status {
-    // SAFETY: `borrow` refuses a null worker, and the status is that of an access with this record.
-    unsafe {
-        guard_start(
-            function,
-            request,
-            #[inline(always)]
-            || {
-                let (worker, record) = (&borrow(worker, "worker")?.0, NonNull::new(request));
-                Ok((worker, start(worker, record)?))
-            },
-        )
-    }
-}
-
-/// Like [`access`], for a fast path.
+/// Like [`start_with_any`], for a fast path.
 ///
 /// # Safety
 /// As for that function.
@@ -164,7 +137,7 @@ pub unsafe extern "C" fn tagwire_put_data(
             let operator = Update::from_codes(op.try_into().unwrap_or(u32::MAX), 0)?.operator();
             Ok(Signal { remote: remote_of(remote)?, offset, operator, value })
         };
-        access("tagwire_put_data", worker, request, |worker, record| {
+        start_with_any("tagwire_put_data", worker, request, |worker, record| {
             let signal: Option<Result<_>> = (!signal.is_null()).then(signalled);
             let (at, data) = (located(location)?, described(worker, data, true)?);
             worker.put(at, data, signal.transpose()?, record)
@@ -209,7 +182,7 @@ pub unsafe extern "C" fn tagwire_get_data(
     // SAFETY: unless null, the worker is live, `location` is readable, and `data` and `request`
     // last until completion.
     unsafe {
-        access("tagwire_get_data", worker, request, |worker, record| {
+        start_with_any("tagwire_get_data", worker, request, |worker, record| {
             worker.get(located(location)?, described(worker, data, false)?, record)
         })
     }
@@ -291,7 +264,7 @@ pub unsafe extern "C" fn tagwire_accumulate(
     // SAFETY: unless null, the worker is live, `location` is readable, and `operands`, `results`
     // and `request` last until completion.
     unsafe {
-        access("tagwire_accumulate", worker, request, |worker, record| {
+        start_with_any("tagwire_accumulate", worker, request, |worker, record| {
             let optional = |data: *const tagwire_data, sending| {
                 (!data.is_null()).then(|| described(worker, data, sending)).transpose()
             };

@@ -1,13 +1,12 @@
 //! Groups, and the collectives that only move data.
 
-use super::boundary::{borrow, bytes, guard, guard_start, invalid, non_null, peer, slice};
+use super::boundary::{borrow, bytes, guard, invalid, non_null, peer, slice};
 use super::endpoint::tagwire_endpoint;
 use super::queue::divert_to_queue;
-use super::worker::tagwire_worker;
+use super::worker::{start_with_any, tagwire_worker};
 use crate::api::raw::{Collective, GroupId, Parts, Piece, Record, Slice, Status, Worker};
 use crate::api::{Key, Result};
 use std::ffi::c_void;
-use std::ptr::NonNull;
 
 /// Workers that run collectives together. It is never zero.
 ///
@@ -101,18 +100,18 @@ pub(super) unsafe fn run(
 ) -> Status {
     // SAFETY: null pointers are refused, and the request is the collective's until it completes.
     unsafe {
-        guard_start(
+        start_with_any(
             function,
+            worker,
             request,
             #[inline(always)]
-            || {
-                let (worker, group) = (&borrow(worker, "worker")?.0, group_of(group)?);
+            |worker, record| {
+                let group = group_of(group)?;
                 let collective = describe(&Call { worker, group })?;
-                let status = match NonNull::new(request) {
+                match record {
                     None => worker.collective_blocking(group, collective).map(|()| Status::OK),
                     Some(record) => worker.collective(group, collective, record),
-                };
-                Ok((worker, status?))
+                }
             },
         )
     }

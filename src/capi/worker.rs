@@ -64,16 +64,38 @@ pub(super) unsafe fn start(
     request: *mut Record,
     begin: impl FnOnce(&Worker, NonNull<Record>) -> Result<Status>,
 ) -> Status {
-    // SAFETY: null pointers are refused, and the status is that of an operation with this record.
+    // SAFETY: a null request is refused, and `begin` starts an operation with any other.
+    unsafe {
+        start_with_any(
+            function,
+            worker,
+            request,
+            #[inline(always)]
+            |worker, _| begin(worker, non_null(request, "request")?),
+        )
+    }
+}
+
+/// Like [`start`], for an operation whose request may be null.
+///
+/// # Safety
+/// As for that function.
+#[inline(always)]
+pub(super) unsafe fn start_with_any(
+    function: &str,
+    worker: *mut tagwire_worker,
+    request: *mut Record,
+    begin: impl FnOnce(&Worker, Option<NonNull<Record>>) -> Result<Status>,
+) -> Status {
+    // SAFETY: `borrow` refuses a null worker, and the status is that of an operation with this record.
     unsafe {
         guard_start(
             function,
             request,
             #[inline(always)]
             || {
-                let (worker, record) =
-                    (&borrow(worker, "worker")?.0, non_null(request, "request")?);
-                Ok((worker, begin(worker, record)?))
+                let worker = &borrow(worker, "worker")?.0;
+                Ok((worker, begin(worker, NonNull::new(request))?))
             },
         )
     }

@@ -10,16 +10,21 @@ use super::inbound::{Outer, Protocols};
 use super::state::{Endpoint, Failover, State, TransportIndex, WireupFrame};
 use super::table::Row;
 use super::transports::{Platform, Transports};
-use super::wireup::cut_off;
 use crate::base::{Error, ErrorKind, PeerId};
 use crate::transport::{Verdict, Withdrawn};
 use crate::wire::frame::Head;
 use crate::wire::wireup::{FAILOVER, MESSAGE, REPLAY, ReplayHeader};
+use std::fmt::Display;
 use zerocopy::{FromBytes, IntoBytes};
 
 impl<P: Platform> Transports<P> {
     /// Leaves a peer's path for this reason, unless there is none that a wire-up made.
-    pub(super) fn leave_path(&mut self, protocols: &mut impl Protocols, peer: PeerId, why: &str) {
+    pub(super) fn leave_path(
+        &mut self,
+        protocols: &mut impl Protocols,
+        peer: PeerId,
+        why: impl Display,
+    ) {
         let endpoint = protocols.table()[peer].endpoint();
         // A wire-up that ends while its peer is closing gives no path, and may have had frames.
         let Some(transport) = endpoint.details.upgrade.filter(|&it| endpoint.has_connection(it))
@@ -49,7 +54,7 @@ impl<P: Platform> Transports<P> {
                 },
             };
         }
-        self.replay(endpoint.details.first, peer, withdrawn, why);
+        self.replay(endpoint.details.first, peer, withdrawn, &why.to_string());
         table.unsettle(peer);
     }
 
@@ -132,7 +137,7 @@ impl<P: Platform> Transports<P> {
                 // The peer's last wire-up message may have come with this frame.
                 self.take_wireup_events(protocols);
                 let why = String::from_utf8_lossy(&payload).replace(char::is_control, " ");
-                self.leave_path(protocols, peer, &format!("at the peer, {why}"));
+                self.leave_path(protocols, peer, format_args!("at the peer, {why}"));
                 return pair_failover(protocols.table_mut()[peer].endpoint_mut(), head.words[0]);
             }
             REPLAY => {
@@ -155,7 +160,9 @@ impl<P: Platform> Transports<P> {
             _ => protocols.handle_frame(peer, head, (&payload).into()),
         };
         match verdict {
-            Verdict::Reject(what) => Err(cut_off(protocols.table()[peer].endpoint(), what)),
+            Verdict::Reject(what) => {
+                Err(Error::cut_off(protocols.table()[peer].endpoint().name(), what))
+            }
             _ => Ok(()),
         }
     }
@@ -173,6 +180,6 @@ fn pair_failover(endpoint: &mut Endpoint, acknowledged: u64) -> Result<(), Error
             *awaits_peer = false;
             Ok(())
         }
-        _ => Err(cut_off(endpoint, "a failover out of turn")),
+        _ => Err(Error::cut_off(name, "a failover out of turn")),
     }
 }

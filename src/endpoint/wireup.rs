@@ -17,10 +17,6 @@ use crate::wire::address::Address;
 use crate::wire::frame::Head;
 use crate::wire::wireup::{ADDRESS, MESSAGE};
 
-pub(super) fn cut_off(endpoint: &Endpoint, what: &str) -> Error {
-    Error::new(ErrorKind::Protocol, format_args!("{} was cut off: it sent {what}", endpoint.name()))
-}
-
 impl<P: Platform> Transports<P> {
     /// Does what a peer's wire-up allows now, and returns whether that was anything.
     pub(super) fn advance_wireup(&mut self, table: &mut PeerTable<impl Row>, peer: PeerId) -> bool {
@@ -69,7 +65,7 @@ impl<P: Platform> Transports<P> {
             Some(wireup) => wireup.receive(peer, frame.head.words, &frame.payload),
             None => Err("a wire-up message out of turn"),
         };
-        taken.map_err(|what| cut_off(endpoint, what))
+        taken.map_err(|what| Error::cut_off(endpoint.name(), what))
     }
 
     fn send_wireup_frame(&mut self, peer: PeerId, endpoint: &Endpoint, head: Head, payload: &[u8]) {
@@ -166,7 +162,8 @@ impl<P: Platform> Transports<P> {
 
     fn take_address(&mut self, peer: PeerId, endpoint: &mut Endpoint, bytes: &[u8]) -> Result<()> {
         let told = Address::decode(bytes).ok().filter(Address::has_entries);
-        let mut told = told.ok_or_else(|| cut_off(endpoint, "a malformed address"))?;
+        let mut told =
+            told.ok_or_else(|| Error::cut_off(endpoint.name(), "a malformed address"))?;
         let known = &mut endpoint.details.address;
         if !known.has_entries() {
             told.identity = known.identity;
@@ -211,7 +208,7 @@ impl<P: Platform> Transports<P> {
                             endpoint.state = State::Closing { cause, is_reported: true };
                         }
                     }
-                    WireupEvent::Failed(why) => self.leave_path(protocols, peer, &why),
+                    WireupEvent::Failed(why) => self.leave_path(protocols, peer, why),
                 }
                 protocols.table_mut().unsettle(peer);
                 worked = true;

@@ -193,6 +193,8 @@ impl Worker {
                     report.length
                 ),
             ),
+            // A client's rejection ends its connection, and so has a cause.
+            (ErrorKind::Rejected, _) => Error::new(kind, "the peer dropped the message"),
             _ => kind.into(),
         })
     }

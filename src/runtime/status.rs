@@ -36,7 +36,7 @@ pub enum Status {
     /// A fault in Tagwire. The worker has let go of its peers, requests and buffers, and can only
     /// be destroyed. Its pending requests never complete.
     ERROR_INTERNAL = -12,
-    /// The server did not accept this client.
+    /// The server did not accept this client, or the receiver dropped this message.
     ERROR_REJECTED = -13,
     /// One side closed the connection.
     ERROR_CLOSED = -14,

@@ -122,9 +122,6 @@ impl Request {
                     (ErrorKind::Rejected, CLOSING) => {
                         Error::new(ErrorKind::Closed, "the peer closed the connection")
                     }
-                    (kind @ ErrorKind::Rejected, _) => {
-                        Error::new(kind, "the peer dropped the message")
-                    }
                     _ => error,
                 }))
             }

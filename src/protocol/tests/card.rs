@@ -6,7 +6,7 @@
 
 use super::fake::World;
 use super::memory::{FakeRegion, Memory, offsets_of};
-use super::port::node_of;
+use super::platform::node_of;
 use crate::base::{Blocks, Error, PeerId, RawSpan, Result, Rights};
 use crate::memory::{Buffer, Refused};
 use crate::transport::{Activity, Contact, Description, Facts, Fill, Frames, PostStatus, Reaches};

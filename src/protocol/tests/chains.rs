@@ -10,7 +10,7 @@ use crate::base::{ErrorKind, Outcome, Result, Selector};
 use crate::protocol::completion::Request;
 use crate::protocol::engine::StepFunction;
 use crate::protocol::tests::fake::Ledger;
-use crate::protocol::tests::port::Simulated;
+use crate::protocol::tests::platform::Simulated;
 use crate::protocol::{SendMode, Started};
 use crate::transport::{Costs, Reach};
 

@@ -2,7 +2,8 @@
 
 use super::card::Fabric;
 use super::memory::{Layout, Memory};
-use super::port::{Simulated, WorkRequest, address_of, node_of, transports_of};
+use super::platform::{Simulated, address_of, node_of, transports_of};
+use super::port::WorkRequest;
 use crate::base::{Outcome, PeerId, Result, Selector, Slice};
 use crate::protocol::Completions;
 use crate::protocol::rma::Target;

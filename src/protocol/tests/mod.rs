@@ -8,10 +8,12 @@ mod devices;
 mod fake;
 mod malformed;
 mod memory;
+mod platform;
 mod port;
 mod rma;
 mod segments;
 mod simulation;
+mod socket;
 mod starvation;
 
 use crate::protocol::Config;

@@ -1,29 +1,21 @@
 //! One node's transport, with every fault that a real one may have.
-//!
-//! In a world with a fabric, a node's local port reaches only the node itself, and a second port is
-//! the socket that serves its card as the auxiliary transport.
 
-use super::card::Card;
 use super::fake::{Block, Wire, World};
 use super::memory::{FakeRegion, Memory, offsets_of, place_of};
+use super::platform::{address_of, node_of};
 use super::segments::{FakeSegment, read_input};
 use crate::base::{Blocks, Error, ErrorKind, Handle, PeerId, RawSpan, Result, Rights};
-use crate::base::{Outcome, Selector};
-use crate::endpoint::{Platform, Transports, contract};
 use crate::memory::{Buffer, Copied, Refused};
-use crate::sys::log::{Level, Log};
 use crate::transport::{Activity, Contact, Costs, Description, Direction, Facts, Fill, Frames};
-use crate::transport::{Auxiliary, Liveness, SegmentOffer};
 use crate::transport::{Local, PostStatus, Reach, Reaches, Registration, RemoteAddress};
 use crate::transport::{RemoteCompletion, RemoteMemory, RemoteOp, SharedMemory, Sharing, Sink};
-use crate::transport::{Transport, Verdict};
-use crate::wire::address::{Address, Identity, WorkerId};
+use crate::transport::{SegmentOffer, Transport, Verdict};
+use crate::wire::address::Address;
 use crate::wire::frame::Head;
 use crate::wire::group::Locality;
 use crate::wire::hello::SegmentKey;
 use crate::wire::rkey::Rkey;
 use crate::wire::rma::RegionRkey;
-use crate::wire::verbs::VerbsEntry;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
@@ -55,75 +47,42 @@ struct Link {
     delays: [usize; 2],
 }
 
-/// The simulation's clock, with a port as the local transport.
-pub struct Simulated(Rc<World>);
-
-impl Platform for Simulated {
-    type Buffer = Memory;
-    type Region = FakeRegion;
-    type Local = Port;
-    type Other = dyn Transport<FakeRegion>;
-
-    const POLLS_A_TICK: u32 = 2;
-
-    fn upcast(other: &Self::Other) -> &dyn Transport<FakeRegion> {
-        other
-    }
-
-    fn upcast_mut(other: &mut Self::Other) -> &mut dyn Transport<FakeRegion> {
-        other
-    }
-
-    fn now(&self) -> u64 {
-        self.0.clock.get()
-    }
-
-    fn stopwatch() -> u64 {
-        0
-    }
-
-    fn jiffy(&self) -> u64 {
-        0
-    }
-
-    fn events(&self) -> Vec<(u8, u64)> {
-        Vec::new()
-    }
-}
-
-pub fn address_of(node: usize) -> Address {
-    let identity = Identity::new((node as u128 + 1).to_le_bytes(), [0; 16], "").unwrap();
-    let mut address = Address::of_caller(identity);
-    // A wire-up takes an address without entries for one that has yet to be told.
-    address.add(&VerbsEntry { has_infiniband: 1, has_ethernet: 0 });
-    address
-}
-
-pub fn node_of(worker: WorkerId) -> usize {
-    u128::from_le_bytes(worker) as usize - 1
-}
-
-pub fn transports_of(world: &Rc<World>, node: usize) -> Transports<Simulated> {
-    let port = |is_socket| Port { world: world.clone(), node, is_socket, links: BTreeMap::new() };
-    let mut log = Log { level: Level::Off, worker: String::new() };
-    let mut others: Vec<Box<dyn Transport<FakeRegion>>> = Vec::new();
-    if world.fabric.is_some() {
-        others = vec![Box::new(Card::new(world, node)), Box::new(port(true))];
-        log.level = Level::Warn;
-    }
-    Transports::new(Simulated(world.clone()), address_of(node), port(false), others, log)
+/// The nodes that a port reaches.
+#[derive(Clone, Copy)]
+pub enum Scope {
+    All,
+    OwnNode,
+    OtherNodes,
 }
 
 pub struct Port {
     world: Rc<World>,
     node: usize,
-    is_socket: bool,
+    scope: Scope,
     links: BTreeMap<PeerId, Link>,
 }
 
 impl Port {
+    pub fn new(world: &Rc<World>, node: usize, scope: Scope) -> Self {
+        Self { world: world.clone(), node, scope, links: BTreeMap::new() }
+    }
+
     fn serves(&self, node: usize) -> bool {
-        self.world.fabric.is_none() || self.is_socket == (node != self.node)
+        match self.scope {
+            Scope::All => true,
+            Scope::OwnNode => node == self.node,
+            Scope::OtherNodes => node != self.node,
+        }
+    }
+
+    pub fn outbound(&self, peer: PeerId) -> Option<Rc<Wire>> {
+        self.links.get(&peer).map(|link| link.outbound.clone())
+    }
+
+    /// Returns the peers that are gone, and of which no frame is left to take.
+    pub fn departed(&self) -> Vec<PeerId> {
+        let has_left = |link: &Link| link.inbound.frames.borrow().is_empty() && self.is_gone(link);
+        self.links.iter().filter(|(_, link)| has_left(link)).map(|(&peer, _)| peer).collect()
     }
 
     fn add_link(&mut self, peer: PeerId, node: usize) {
@@ -237,7 +196,7 @@ impl Port {
         completion.end(Ok(()));
     }
 
-    fn end(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) -> bool {
+    pub fn end(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) -> bool {
         let wire = self.links.remove(&peer).expect("the peer has a link").outbound;
         wire.is_hung_up.set(true);
         wire.send_queue.take().into_iter().for_each(|request| request.completion.end(Err(Refused)));
@@ -282,11 +241,6 @@ impl Port {
                     return self.end(peer, Error::new(ErrorKind::Protocol, what), sink);
                 }
             }
-        }
-        // A socket's end may come in the same poll as its last frames.
-        let has_ended = wire.frames.borrow().is_empty() && self.is_gone(&self.links[&peer]);
-        if self.is_socket && has_ended && world.dice.percent(50) {
-            return self.end(peer, ErrorKind::PeerLost.into(), sink);
         }
         most > 0
     }
@@ -380,38 +334,12 @@ impl Transport<FakeRegion> for Port {
         !callers.is_empty()
     }
 
-    fn is_drained(&mut self, _: Option<PeerId>) -> bool {
-        !self.is_socket || self.is_quiet()
-    }
-
     fn close(&mut self) {
         std::mem::take(&mut self.links).values().for_each(|it| it.outbound.is_hung_up.set(true));
     }
 
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory<FakeRegion>> {
-        if self.is_socket { None } else { Some(self) }
-    }
-
-    fn auxiliary(&mut self) -> Option<&mut dyn Auxiliary> {
-        if self.is_socket { Some(self) } else { None }
-    }
-}
-
-impl Auxiliary for Port {
-    fn liveness(&self, _: PeerId) -> Option<Liveness> {
-        None
-    }
-
-    fn stand_by(&mut self, _: PeerId, _: bool) {}
-
-    fn enqueue(&mut self, peer: PeerId, head: Head, payload: &[u8]) {
-        if let Some(link) = self.links.get(&peer) {
-            link.outbound.frames.borrow_mut().push_back((head, payload.into()));
-        }
-    }
-
-    fn is_relayed(&self, _: PeerId) -> bool {
-        false
+        Some(self)
     }
 }
 
@@ -610,49 +538,4 @@ impl RemoteMemory<FakeRegion> for Port {
             _ => PostStatus::Unsupported,
         }
     }
-}
-
-impl contract::TestMemory for Simulated {
-    fn region(&self, bytes: &[u8]) -> FakeRegion {
-        let blocks = &mut self.0.blocks.borrow_mut();
-        blocks.push(Block { bytes: bytes.into(), outcome: None });
-        FakeRegion { device: Some((self.0.clone(), blocks.len() - 1)), ..FakeRegion::default() }
-    }
-
-    fn buffer(region: &FakeRegion) -> Memory {
-        let (world, block) = region.device.as_ref().unwrap();
-        Memory::new(world, *block, super::memory::Layout::Contiguous)
-    }
-
-    fn destroy(region: &FakeRegion) {
-        let (world, block) = region.device.as_ref().unwrap();
-        world.complete(*block, Outcome::unmatched(&Selector::ANY, ErrorKind::Closed));
-    }
-
-    fn contents(region: &FakeRegion) -> Vec<u8> {
-        region.contents()
-    }
-}
-
-#[test]
-fn the_fake_keeps_the_contract() {
-    use super::fake::{Conditions, Dice, Faults, Network};
-    let conditions = Conditions {
-        costs: Costs {
-            frame: SERVICE_FRAME,
-            eager: SERVICE_FRAME,
-            shares_memory: false,
-            has_rkeys: true,
-        },
-        queue_length: 16,
-        reach: Reach::None,
-        faults: Faults { no_room: 10, delay: 5, ..Faults::default() },
-        lying: true,
-    };
-    let open = || {
-        let network = Network::new(2, Dice::new(1), conditions, super::CONFIG);
-        [0, 1].map(|node| transports_of(&network.world, node))
-    };
-    contract::check("fake", open);
-    contract::check_remote_memory(open);
 }

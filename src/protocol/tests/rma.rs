@@ -3,7 +3,7 @@
 
 use super::fake::{Conditions, Dice, Faults, Network, id};
 use super::memory::{FakeRegion, Layout};
-use super::port::{Simulated, transports_of};
+use super::platform::{Simulated, transports_of};
 use super::{CONFIG, for_seeds};
 use crate::base::{
     Dimension, Element, ErrorKind, Handle, Operator, PeerId, Result, Rights, Shape, Update,

@@ -81,8 +81,8 @@ impl Engine {
     pub fn reject(&mut self, peer: PeerId, what: &str) {
         let Some(connection) = self.connections.get(peer) else { return };
         connection.inbound.is_rejected = true;
-        let cause = format!("{} was cut off: it sent {what}", connection.name);
-        self.begin_ending(peer, Error::new(ErrorKind::Protocol, cause), self.patience);
+        let cause = Error::cut_off(&connection.name, what);
+        self.begin_ending(peer, cause, self.patience);
     }
 
     /// Finds a connection that is ending, and has nothing more to wait for.

@@ -287,7 +287,7 @@ impl Link {
             writer.warm(0);
         }
         if let Verdict::Reject(what) = verdict {
-            self.reject(format_args!("it sent {what}"));
+            self.reject(what);
         }
         (verdict, count)
     }
@@ -332,7 +332,7 @@ impl Link {
             spent += if is_staged { 8 } else { 1 };
             match verdict {
                 Verdict::Continue if spent < effort => continue,
-                Verdict::Reject(what) => self.reject(format_args!("it sent {what}")),
+                Verdict::Reject(what) => self.reject(what),
                 _ => {}
             }
             break;
@@ -341,10 +341,9 @@ impl Link {
     }
 
     #[cold]
-    pub fn reject(&mut self, why: impl std::fmt::Display) {
+    pub fn reject(&mut self, what: impl std::fmt::Display) {
         self.rejected = true;
-        let message = format!("{} was cut off: {why}", self.name());
-        self.ending = Some(Error::new(ErrorKind::Protocol, message));
+        self.ending = Some(Error::cut_off(self.name(), what));
     }
 
     /// Notes that the peer has left, or was never there. What it has sent is still read.

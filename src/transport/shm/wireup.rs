@@ -125,7 +125,9 @@ impl Shm {
         }
         if link.writer.is_none() && link.details.received_by != Some(Route::Socket) {
             match self.post_hello(link) {
-                Err(error) if error.kind() != ErrorKind::Resource => link.reject(error),
+                Err(error) if error.kind() != ErrorKind::Resource => {
+                    link.reject(format_args!("a mailbox that cannot be used: {error}"))
+                }
                 posted => posted?,
             }
         }
@@ -365,7 +367,7 @@ impl Shm {
         });
         if link.reader.is_some() || hello.sender.id != link.details.identity.id {
             leave_as_reader(reader.mapping());
-            link.reject("it sent a second handshake, or another worker's");
+            link.reject("a second handshake, or another worker's");
             return self.links.put(link);
         }
         link.set_reader(reader, hello.link.bell.get() as usize);

@@ -416,20 +416,16 @@ fn is_drained(links: &mut PeerMap<Link>, index: usize) -> bool {
 }
 
 fn explain(link: &Link, error: ReadError) -> Error {
-    let (kind, how) = match error {
-        ReadError::Protocol(what) => (ErrorKind::Protocol, format!("was cut off: it sent {what}")),
-        ReadError::Socket(errno) => (
-            ErrorKind::PeerLost,
-            match errno {
-                Errno::PIPE | Errno::CONNRESET => {
-                    "is gone: its process ended, or it destroyed its worker".into()
-                }
-                Errno::TIMEDOUT => {
-                    "is gone: its host has been silent for longer than TAGWIRE_KEEPALIVE".into()
-                }
-                errno => format!("is gone: {errno}"),
-            },
-        ),
+    let name = link.outbox.identity.name();
+    let how = match error {
+        ReadError::Protocol(what) => return Error::cut_off(name, what),
+        ReadError::Socket(Errno::PIPE | Errno::CONNRESET) => {
+            "its process ended, or it destroyed its worker".into()
+        }
+        ReadError::Socket(Errno::TIMEDOUT) => {
+            "its host has been silent for longer than TAGWIRE_KEEPALIVE".into()
+        }
+        ReadError::Socket(errno) => errno.to_string(),
     };
-    Error::new(kind, format_args!("{} {how}", link.outbox.identity.name()))
+    Error::new(ErrorKind::PeerLost, format_args!("{name} is gone: {how}"))
 }

@@ -3,7 +3,7 @@
 use super::queue::Work;
 use super::state::{Connection, History, Stage, Verbs};
 use super::table::{BATCH, Opcode};
-use crate::base::{Error, ErrorKind, PeerId};
+use crate::base::{Error, PeerId};
 use crate::sys::clock::{self, SECOND};
 use crate::transport::{Sink, WireupEvent, Withdrawn};
 use std::fmt::Display;
@@ -37,8 +37,8 @@ impl Verbs {
         let Some(connection) = self.connections.get_mut(index) else { return };
         self.up -= usize::from(connection.stage == Stage::Up);
         connection.stage = Stage::Broken;
-        let how = format!("{} was cut off: it sent {what}", connection.remote.name);
-        self.failures.entry(connection.peer).or_insert(Error::new(ErrorKind::Protocol, how));
+        let cause = Error::cut_off(&connection.remote.name, what);
+        self.failures.entry(connection.peer).or_insert(cause);
     }
 
     /// Fails the connections that use a port, and returns whether there were any.
@@ -80,7 +80,9 @@ impl Verbs {
         if self.probes_due_at.take_if(|due| clock::now() >= *due).is_none() {
             return;
         }
-        for index in self.connections.indices() {
+        let mut next = 0;
+        while let Some(index) = self.connections.next_index(next) {
+            next = index + 1;
             let is_lone =
                 |it: &&mut Connection| it.stage == Stage::Up && it.remote.is_alone.load(Relaxed);
             let Some(connection) = self.connections.get_mut(index).filter(is_lone) else {

@@ -105,8 +105,9 @@ impl Verbs {
 
     /// Finds frames that a closing worker must still wait for, if there are any.
     fn unacknowledged(&mut self, began: u64) -> Option<Arc<Posted>> {
-        let mut owed = None;
-        for index in self.connections.indices() {
+        let (mut owed, mut next) = (None, 0);
+        while let Some(index) = self.connections.next_index(next) {
+            next = index + 1;
             if !self.is_acknowledged(index)
                 && let Some(Connection { remote, posted: Some(posted), stage: Stage::Up, .. }) = self.connections.get(index)
                 && !remote.is_gone()
@@ -215,18 +216,16 @@ impl Transport for Verbs {
     }
 
     fn is_drained(&mut self, only: Option<PeerId>) -> bool {
-        match only {
-            Some(peer) => self.is_acknowledged(peer.index()),
-            // Each is asked, so that each has a completion coming.
-            None => {
-                self.connections
-                    .indices()
-                    .into_iter()
-                    .filter(|&it| !self.is_acknowledged(it))
-                    .count()
-                    == 0
-            }
+        if let Some(peer) = only {
+            return self.is_acknowledged(peer.index());
         }
+        // Each is asked, so that each has a completion coming.
+        let (mut are_all, mut next) = (true, 0);
+        while let Some(index) = self.connections.next_index(next) {
+            are_all &= self.is_acknowledged(index);
+            next = index + 1;
+        }
+        are_all
     }
 
     fn close(&mut self) {
