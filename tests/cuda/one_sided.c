@@ -232,6 +232,34 @@ static void a_sparse_region_takes_device_memory(enum kind origin) {
     }
 }
 
+/* The owner adds to the word's low half until the origin has added enough to its high half. */
+static void host_ranges_beside_device_memory_stay_atomic(void) {
+    enum { ADDITIONS = 2000 };
+    static uint64_t word;
+    pair();
+    struct buffer on_device = zeroed(DEVICE, SHORT);
+    uint64_t address = (uintptr_t)&word, step = UINT64_C(1) << 48, own = 0;
+    tagwire_remote remote = first ? take_offer(peer) : 0;
+    if (!first) {
+        tagwire_region region;
+        OK(tagwire_region_create_sparse(worker, TAGWIRE_RIGHT_ALL, &region));
+        OK(tagwire_region_attach(worker, region, on_device.start, SHORT));
+        OK(tagwire_region_attach(worker, region, &word, sizeof word));
+        offer(peer, region);
+    }
+    OK(first ? receive_into(&address, 0, sizeof address) : send_from(&address, 0, sizeof address));
+    for (int i = 0; first && i < ADDITIONS; i++)
+        CHECK(tagwire_atomic(worker, remote, address, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, &step,
+                             NULL, NULL, NULL) >= 0);
+    if (first) OK(flushed(TAGWIRE_OK));
+    for (uint64_t end = now() + PATIENCE, seen = 0; !first && seen / step < ADDITIONS; own++) {
+        CHECK(now() < end);
+        seen = __atomic_add_fetch(&word, 1, __ATOMIC_RELAXED);
+    }
+    barrier();
+    CHECK(first || word == ADDITIONS * step + own);
+}
+
 void one_sided_cases(void) {
     const unsigned both = DEFAULT | TCP_ONLY;
     CASE(EVERYWHERE, ANY_DRIVER, every_kind_accesses(DEVICE));
@@ -259,4 +287,5 @@ void one_sided_cases(void) {
     CASE(DEFAULT, ANY_DRIVER, a_sparse_region_from_before_cuda_refuses_device_memory());
     CASE(both, ANY_DRIVER, a_sparse_region_takes_device_memory(DEVICE));
     CASE(both, ANY_DRIVER, a_sparse_region_takes_device_memory(PAGEABLE));
+    CASE(DEFAULT, ANY_DRIVER, host_ranges_beside_device_memory_stay_atomic());
 }

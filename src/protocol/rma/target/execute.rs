@@ -114,7 +114,7 @@ impl<R: Region> Regions<R> {
         &mut self,
         rkey: RegionRkey,
         mut segments: Segments,
-        amo: Amo,
+        amo: &Amo,
     ) -> Checked<Answer> {
         let region = &mut self.find(rkey, Rights::ATOMIC)?.region;
         let length = segments.left();

@@ -8,6 +8,7 @@ use super::regions::{Checked, Regions};
 use crate::base::{Blocks, ErrorKind, Handle, PeerId, Queue, RawSpan, Rights};
 use crate::endpoint::{Path, Platform};
 use crate::memory::{Buffer, Region};
+use crate::protocol::rma::segments::Segments;
 use crate::protocol::source::Source;
 use crate::transport::SharedMemory;
 use crate::wire::frame::Head;
@@ -51,6 +52,8 @@ pub enum Task<B> {
     /// A put whose data has yet to be copied from the origin's GPU, through this rkey.
     Import(Box<Rkey>),
     Amo(Box<AmoTask<B>>),
+    /// An AMO on a sparse region's host memory, which takes atomic instructions in its turn.
+    HostAmo(Box<(Segments, Amo)>),
     /// Only the end of its copies is left, and then an answer of this kind.
     Finish(u8),
 }
@@ -192,10 +195,11 @@ impl<B: Buffer> Jobs<B> {
         reply: Head,
         answer: &mut Answer,
     ) -> Sent {
-        if matches!(self.0[job].task, Task::Amo(_)) && !self.lock_region(job, regions) {
+        let is_amo = matches!(self.0[job].task, Task::Amo(_) | Task::HostAmo(_));
+        if is_amo && !self.lock_region(job, regions) {
             return Sent::Nothing;
         }
-        let Job { task, bytes, .. } = &mut self.0[job];
+        let Job { task, bytes, rkey, .. } = &mut self.0[job];
         let ended = match (task, bytes) {
             (_, None) => Err(ErrorKind::StaleKey),
             (Task::Get, Some(source)) => {
@@ -211,6 +215,7 @@ impl<B: Buffer> Jobs<B> {
                     return Sent::Wholly;
                 }
             }
+            (Task::HostAmo(task), Some(_)) => regions.accumulate(*rkey, task.0.clone(), &task.1),
             (task, Some(source)) => match task.finish(&mut source.buffer) {
                 Some(ended) => ended,
                 None => return Sent::Nothing,

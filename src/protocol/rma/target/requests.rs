@@ -229,13 +229,18 @@ impl<R: Region> Server<R> {
         // A job runs only when its answer is due. So a request that is not awaited is applied as
         // on host memory, which refuses it.
         if header.awaits == 0 || !self.needs_job(rkey) {
-            return Ok(self.regions.accumulate(rkey, segments, amo));
+            return Ok(self.regions.accumulate(rkey, segments, &amo));
         }
-        Ok(self.regions.device_buffer(rkey, segments.clone().take_blocks(usize::MAX)).and_then(
-            |elements| {
-                self.add_job(peer, rkey, segments, Task::amo(amo, elements)).map(Answer::Job)
-            },
-        ))
+        let task = self.amo_task(rkey, &segments, amo);
+        Ok(task.and_then(|task| self.add_job(peer, rkey, segments, task)).map(Answer::Job))
+    }
+
+    fn amo_task(&mut self, rkey: RegionRkey, at: &Segments, amo: Amo) -> Checked<Task<R::Buffer>> {
+        let region = &self.regions.find(rkey, Rights::NONE)?.region;
+        if region.length() == SPARSE_LENGTH && at.clone().check(region).is_some() {
+            return Ok(Task::HostAmo(Box::new((at.clone(), amo))));
+        }
+        Ok(Task::amo(amo, self.regions.device_buffer(rkey, at.clone().take_blocks(usize::MAX))?))
     }
 
     fn start_put(&mut self, peer: PeerId, rkey: RegionRkey, flags: u64, list: RawSpan) -> Handled {
