@@ -2,12 +2,17 @@
  * buffers too, and must leave the same bytes. */
 #include "device.h"
 
+#include <dlfcn.h>
 #include <mpi-ext.h>
 
 enum { ITEMS = 5000, SPAN = ITEMS * 3 * sizeof(int) * 2 };
 
 static MPI_Datatype gapped, other_gapped;
 static MPI_Comm ring;
+
+/* With an argument, some functions are looked up in that libmpi, past the preloaded library. */
+static void *libmpi;
+#define FOUND(name) (libmpi ? (__typeof__(&name))dlsym(libmpi, #name) : name)
 
 typedef void Call(void *from, void *to, int variant);
 
@@ -100,7 +105,7 @@ static void files(void *from, void *to, int variant) {
     MPI_Offset at = (MPI_Offset)world_rank * SPAN;
     int mode = MPI_MODE_RDWR | MPI_MODE_CREATE | MPI_MODE_DELETE_ON_CLOSE, count;
     MPI_File_set_errhandler(MPI_FILE_NULL, MPI_ERRORS_ARE_FATAL);
-    MPI_File_open(MPI_COMM_WORLD, "device_calls.data", mode, MPI_INFO_NULL, &file);
+    FOUND(MPI_File_open)(MPI_COMM_WORLD, "device_calls.data", mode, MPI_INFO_NULL, &file);
     if (variant == 0) {
         MPI_File_write_at(file, at, from, ITEMS, gapped, &status);
         MPI_File_read_at(file, at, to, ITEMS, other_gapped, &status);
@@ -129,12 +134,12 @@ static void files(void *from, void *to, int variant) {
 static void buffered(void *from, void *to, int variant) {
     void *space = cuda_allocate(2 * SPAN), *returned;
     int size;
-    MPI_Buffer_attach(space, 2 * SPAN);
+    FOUND(MPI_Buffer_attach)(space, 2 * SPAN);
     MPI_Bsend(from, ITEMS, variant ? gapped : MPI_INT, (world_rank + 1) % world_size, 0,
               MPI_COMM_WORLD);
     MPI_Recv(to, ITEMS, gapped, (world_rank + world_size - 1) % world_size, 0, MPI_COMM_WORLD,
              MPI_STATUS_IGNORE);
-    MPI_Buffer_detach(&returned, &size);
+    FOUND(MPI_Buffer_detach)(&returned, &size);
     CHECK(returned == space && size == 2 * SPAN);
     CU(cu.MemFree(space));
 }
@@ -156,8 +161,9 @@ static void absolute_addresses(bool has_device) {
     release(fetched(other));
 }
 
-int main(void) {
+int main(int count, char **arguments) {
     start_device_test();
+    if (count > 1) CHECK((libmpi = dlopen(arguments[1], RTLD_LAZY | RTLD_NOLOAD)));
     CHECK_EQ(MPIX_Query_cuda_support(), 1);
     MPI_Type_vector(2, 1, 2, MPI_INT, &gapped);
     MPI_Type_indexed(2, (int[]){1, 1}, (int[]){3, 0}, MPI_INT, &other_gapped);

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from programs import SHM_AND_TCP
 from support.build import ROOT
+from support.machine import grep, run
 
 
 @pytest.mark.parametrize(("setting", "ranks"), [("default", 5), ("budget", 2), ("tcp", 2)])
@@ -22,6 +23,14 @@ STOCK_COLLECTIVES = {"TAGWIRE_COLLECTIVES": "off"}
 @pytest.mark.parametrize("more", [{}, STOCK_COLLECTIVES], ids=["own", "stock"])
 def test_calls_that_open_mpi_carries_out(mpirun, cuda_driver, more):
     mpirun("device_calls", ranks=3, env=cuda_driver | more)
+
+
+def test_calls_that_are_found_by_dlsym(mpirun, cuda_driver):
+    (line,) = grep(r"libmpi\.so", run("ldd", mpirun.build("device_calls")).stdout)
+    libmpi = line.split()[2]
+    if "ompi_file_open" not in run("readelf", "--relocs", "--wide", libmpi).stdout:
+        pytest.skip("this libmpi binds its own symbols")
+    mpirun("device_calls", libmpi, env=cuda_driver)
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,23 @@ INTERPOSE_MPI(Buffer_detach, detach, (void *buffer, int *size), (buffer, size))
 INTERPOSE_MPI(File_open, open, (void *comm, const char *name, int mode, void *info, void *file),
               (comm, name, mode, info, file))
 
+/* Open MPI's own MPI_ functions call these, so they serve a caller that has used dlsym on libmpi's
+ * handle, as Julia and ctypes do. A series that gets no hooks may have more parameters, so all six
+ * that fit registers are passed on. */
+typedef int any_t(intptr_t, intptr_t, intptr_t, intptr_t, intptr_t, intptr_t);
+#define INTERPOSE_INNER(name, hook, type, ...)                                                     \
+    EXPORTED int name(intptr_t a, intptr_t b, intptr_t c, intptr_t d, intptr_t e, intptr_t f) {    \
+        void *next = find_next(#name, __builtin_return_address(0), false);                         \
+        const hooks_t *given = __atomic_load_n(&hooks, __ATOMIC_ACQUIRE);                          \
+        if (!next) return -1;                                                                      \
+        return given ? given->hook((type *)next, __VA_ARGS__) : ((any_t *)next)(a, b, c, d, e, f); \
+    }
+
+INTERPOSE_INNER(mca_pml_base_bsend_attach, attach, attach_t, (void *)a, (int)b)
+INTERPOSE_INNER(mca_pml_base_bsend_detach, detach, detach_t, (void *)a, (int *)b)
+INTERPOSE_INNER(ompi_file_open, open, open_t, (void *)a, (const char *)b, (int)c, (void *)d,
+                (void *)e)
+
 EXPORTED int MPIX_Query_cuda_support(void) {
     if (__atomic_load_n(&hooks, __ATOMIC_ACQUIRE)) return 1;
     int (*next)(void) = find_next(__func__, __builtin_return_address(0), false);

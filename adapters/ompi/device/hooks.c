@@ -96,7 +96,8 @@ static void free_attached(void) {
 
 static int detach(detach_t *stock, void *buffer, int *size) {
     int error = stock(buffer, size);
-    if (!error && attached.on_host && *(void **)buffer == attached.on_host) {
+    /* MPI_Finalize detaches with no place for the address. */
+    if (!error && buffer && attached.on_host && *(void **)buffer == attached.on_host) {
         *(void **)buffer = attached.on_device;
         free_attached();
     }
