@@ -1193,6 +1193,9 @@ tagwire_status tagwire_endpoint_wait(struct tagwire_worker *worker,
  * once the peer has them all. After `timeout_ns` it closes by force and returns TAGWIRE_ERROR_TIMED_OUT;
  * with zero it does so at once and returns TAGWIRE_OK. Requests that are left complete as
  * TAGWIRE_ERROR_CLOSED. An endpoint that was opened still needs tagwire_endpoint_close.
+ *
+ * Meanwhile the peer's sends that wait for a receive here fail as TAGWIRE_ERROR_CLOSED. A side that
+ * has had such a send gets that error from this call.
  */
 tagwire_status tagwire_endpoint_disconnect(struct tagwire_worker *worker,
                                            tagwire_endpoint endpoint,

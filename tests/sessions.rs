@@ -203,6 +203,58 @@ fn both_sides_disconnect_at_once() {
     });
 }
 
+/// Disconnects both sides at once, with no limit, and returns whether each had delivered all.
+fn disconnect_both(pair: &Pair) -> [bool; 2] {
+    let has_delivered = |endpoint: &Endpoint| match endpoint.disconnect(Duration::MAX) {
+        Err(error) if error.kind() == ErrorKind::Closed => false,
+        ended => ended.unwrap(),
+    };
+    std::thread::scope(|scope| {
+        let other = scope.spawn(|| has_delivered(&pair.from));
+        [has_delivered(&pair.to), other.join().unwrap()]
+    })
+}
+
+#[test]
+fn two_sides_that_close_do_not_wait_for_each_others_receives() {
+    type Start = fn(&Worker, PeerId) -> Request<Vec<u8>>;
+    let starts: [Start; 4] = [
+        |worker, peer| worker.start_send(peer, 1, pattern(LARGE)),
+        |worker, peer| worker.start_send_synchronous(peer, 1, pattern(8)),
+        |worker, peer| worker.start_send_active(peer, 1, b"", pattern(LARGE)),
+        |worker, peer| worker.start_send_stream(peer, pattern(2 * LARGE)),
+    ];
+    on_both(b"", move |site| {
+        for (start, is_mutual) in starts.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+            let pair = site.pair();
+            let mut sends = vec![start(&pair.sender, pair.to.id())];
+            sends.extend(is_mutual.then(|| start(&pair.receiver, pair.from.id())));
+            assert_eq!(disconnect_both(&pair), [false, !is_mutual]);
+            for send in sends {
+                assert_eq!(kind(pair.finish(send).result), ErrorKind::Closed);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_message_that_a_close_has_dropped_fails_its_receive() {
+    on_both(b"", |site| {
+        let pair = site.pair();
+        let _sends = [1, 2].map(|key| pair.send(key, pattern(LARGE)));
+        let _holds_up_the_close = pair.receiver.start_send(pair.from.id(), 1, pattern(LARGE));
+        pair.finish(pair.send(1, pattern(8))).result.unwrap();
+        pair.settle();
+        let claimed = pair.receiver.claim(Selector::key(2), LIMIT).unwrap().unwrap();
+        assert_eq!(disconnect_both(&pair), [false; 2]);
+        for receive in [claimed.start_receive(vec![0u8; LARGE]), pair.receive(1, vec![0u8; LARGE])]
+        {
+            assert_eq!(kind(pair.finish(receive).result), ErrorKind::Closed);
+        }
+        assert_eq!(pair.finish(pair.receive(1, vec![0u8; 8])).data, pattern(8));
+    });
+}
+
 #[test]
 fn a_send_that_the_peers_close_overtakes_does_not_succeed() {
     on_both(b"", |site| {

@@ -203,6 +203,9 @@ pub unsafe extern "C" fn tagwire_endpoint_wait(
 /// once the peer has them all. After `timeout_ns` it closes by force and returns TAGWIRE_ERROR_TIMED_OUT;
 /// with zero it does so at once and returns TAGWIRE_OK. Requests that are left complete as
 /// TAGWIRE_ERROR_CLOSED. An endpoint that was opened still needs tagwire_endpoint_close.
+///
+/// Meanwhile the peer's sends that wait for a receive here fail as TAGWIRE_ERROR_CLOSED. A side that
+/// has had such a send gets that error from this call.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tagwire_endpoint_disconnect(
     worker: *mut tagwire_worker,

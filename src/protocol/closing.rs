@@ -2,6 +2,7 @@
 //!
 //! The side that closes starts nothing new, finishes what it has begun, and sends CLOSE. The other
 //! side's CLOSE_ACK proves that all before it has arrived, and the first side then disconnects.
+//! [`super::unreceived`] keeps two sides that close from waiting for each other's receives.
 
 use super::handled::Handled;
 use crate::base::{Error, ErrorKind};
@@ -13,6 +14,8 @@ pub struct Closing {
     unfinished: usize,
     /// How many of those are sends in the eager mode.
     eager_sends: usize,
+    /// How many are receives.
+    receives: usize,
     has_dropped_sends: bool,
     is_closing: bool,
     sent_close: bool,
@@ -33,6 +36,20 @@ impl Closing {
         self.eager_sends = self.eager_sends.saturating_sub(usize::from(is_eager_send));
     }
 
+    pub fn note_receive_started(&mut self) {
+        self.note_started(false);
+        self.receives += 1;
+    }
+
+    pub fn note_receive_finished(&mut self) {
+        self.note_finished(false);
+        self.receives = self.receives.saturating_sub(1);
+    }
+
+    pub fn has_receives(&self) -> bool {
+        self.receives > 0
+    }
+
     pub fn has_eager_sends(&self) -> bool {
         self.eager_sends > 0
     }
@@ -41,7 +58,12 @@ impl Closing {
         self.has_dropped_sends = true;
     }
 
-    /// Whether the loss of the peer has failed a send.
+    /// Returns what is kept of a lost peer.
+    pub fn into_lost(self) -> Self {
+        Self { has_dropped_sends: self.has_dropped_sends, ..Self::default() }
+    }
+
+    /// Whether the peer's loss or its close has failed a send.
     pub fn has_dropped_sends(&self) -> bool {
         self.has_dropped_sends
     }

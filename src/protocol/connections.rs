@@ -30,6 +30,9 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         peer.flow.close();
         peer.closing.begin(is_orderly);
         self.state.peers.advance_closing(id);
+        if is_orderly {
+            self.state.closes.entry(id).or_default();
+        }
         Ok(())
     }
 
@@ -42,7 +45,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
         self.endpoints().disconnect(id, Error::new(ErrorKind::Closed, "the connection was closed"))
     }
 
-    /// Whether a send failed because the peer was lost.
+    /// Whether a send failed because the peer was lost, or had begun to close.
     pub fn dropped_sends(&self, id: PeerId) -> bool {
         self.state.peers.get(id).is_some_and(|peer| peer.closing.has_dropped_sends())
     }

@@ -198,6 +198,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
                 peers[peer].closing.handle_close();
                 peers.advance_closing(peer);
             }
+            frame::DROPPED => self.handle_dropped(peer, handle.ok())?,
             frame::CLOSE_ACK => peers.enlist(peer).closing.handle_ack()?,
             _ => return Err(UNKNOWN_KIND),
         }

@@ -28,6 +28,7 @@ mod tag;
 #[cfg(test)]
 mod tests;
 mod tuning;
+mod unreceived;
 mod writer;
 
 pub use am::Delivery;

@@ -89,9 +89,10 @@ impl Peers {
 
     /// Drops a lost peer's work, and all else of its row that cannot be asked for any more.
     pub fn reset(&mut self, id: PeerId, rma: rma::PeerState) {
-        let Peer { endpoint, stream, traffic, .. } = std::mem::take(&mut self[id]);
+        let Peer { endpoint, stream, closing, traffic, .. } = std::mem::take(&mut self[id]);
         let stream = stream.and_then(stream::PeerState::into_unread);
-        self[id] = Peer { endpoint, stream, rma, traffic, ..Peer::default() };
+        let closing = closing.into_lost();
+        self[id] = Peer { endpoint, stream, rma, closing, traffic, ..Peer::default() };
         self.busy.retain(|&other| other != id);
     }
 }

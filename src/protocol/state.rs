@@ -10,9 +10,10 @@ use super::rendezvous::{LongReceives, Rendezvous};
 use super::rma::Origin;
 use super::sends::Sends;
 use super::stream::Streams;
-use super::tag::Tags;
+use super::tag::{Searched, Tags};
 use crate::base::PeerId;
 use crate::memory::Buffer;
+use std::collections::BTreeMap;
 
 /// How the engine is set up.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +36,8 @@ pub struct State<B, R, C: Completions> {
     /// The collectives' messages that have come since their groups last made progress.
     pub arrivals: Vec<Arrival>,
     pub streams: Streams<B, C>,
+    /// This side is closing these connections in order.
+    pub closes: BTreeMap<PeerId, Searched>,
     pub origin: Origin<B, R, C::Token>,
     pub completions: Completer<B, C>,
     /// Its traffic is only that of forgotten peers, since each row of the table counts its own.
@@ -52,6 +55,7 @@ impl<B: Buffer, R, C: Completions> State<B, R, C> {
             am: am::Inbox::default(),
             arrivals: Vec::new(),
             streams: Streams::new(),
+            closes: BTreeMap::new(),
             origin: Origin::default(),
             completions: Completer::new(caller),
             counters: Counters::default(),

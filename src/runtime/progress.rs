@@ -69,7 +69,7 @@ impl Worker {
                 prepare(&mut locked.engine.transports);
                 let was_tick = locked.engine.transports.is_due();
                 if was_tick {
-                    forget_lost_peers(locked);
+                    review_peers(locked);
                     self.review_deferred(&mut locked.engine, false);
                 }
                 let Locked { engine, sleepers, .. } = locked;
@@ -117,9 +117,10 @@ impl Worker {
 }
 
 #[cold]
-fn forget_lost_peers(Locked { engine, summary, .. }: &mut Locked) {
-    // A callback that is due may still ask why its peer was lost.
+fn review_peers(Locked { engine, summary, .. }: &mut Locked) {
+    // A callback that is due may still ask why its peer was lost, or post a receive.
     if engine.completions().is_empty() {
+        engine.drop_unreceived();
         for (endpoint, traffic) in engine.forget_lost_peers() {
             if let Some(summary) = summary {
                 summary.add(&engine.transports, &endpoint, &traffic);

@@ -77,6 +77,9 @@ pub const WAKE: u8 = 22;
 pub const COPY_TIME: u8 = 23;
 /// The receiver has had to buffer a message that was to be [`Buffering::Soon`]. Words: its length.
 pub const UNMATCHED: u8 = 24;
+/// The receiver is closing, and will never take a message. Words: `send`, or zero for all the bytes
+/// of streams that have not left.
+pub const DROPPED: u8 = 25;
 /// An active message adds this to [`EAGER`], [`SYNCHRONOUS`], [`FIRST`] or [`RTS`]. Words: the
 /// header's length and the handler's number. The payload begins with the rest of the header.
 pub const ACTIVE: u8 = 0x80;

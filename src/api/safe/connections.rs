@@ -59,7 +59,8 @@ impl Endpoint {
 
     /// Ends the connection, after finishing this side's transfers and hearing that the peer has
     /// them all. When the time is up it does so by force, and returns false. Every request that is
-    /// left completes as `Closed`.
+    /// left completes as `Closed`. So do the peer's sends that wait for a receive here, and a side that
+    /// has had such a send gets that error from this call.
     pub fn disconnect(&self, timeout: Duration) -> Result<bool> {
         self.worker()?.disconnect(self.id(), nanoseconds(timeout))
     }

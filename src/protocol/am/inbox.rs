@@ -80,6 +80,11 @@ impl Inbox {
         }
     }
 
+    /// Whether a payload of the peer's is being fetched, and its later messages wait for that.
+    pub fn is_fetching(&self, peer: PeerId) -> bool {
+        self.held.contains_key(&peer)
+    }
+
     /// Makes a sender's oldest held message the next that is due. If there is none, the sender's
     /// messages are no longer held.
     pub(super) fn resume(&mut self, peer: PeerId) {

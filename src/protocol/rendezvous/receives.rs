@@ -119,7 +119,7 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
         });
         let peer = peers.enlist(envelope.peer);
         peer.rendezvous.matched.push_back(handle);
-        peer.closing.note_started(false);
+        peer.closing.note_receive_started();
     }
 
     /// Returns the receive that a peer's frame names, if the peer may deliver this many more bytes.
@@ -245,7 +245,7 @@ impl<B: Buffer, C: Completions> Rendezvous<B, C> {
             }
         }
         completions.finish(receive.writer.end(receive.envelope, error));
-        peers[id].closing.note_finished(false);
+        peers[id].closing.note_receive_finished();
         peers.advance_closing(id);
     }
 

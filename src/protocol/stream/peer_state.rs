@@ -25,11 +25,23 @@ pub struct PeerState {
     pub(super) uncredited: usize,
     /// The next credit will cover so many of those.
     pub(super) next_credit: usize,
+    /// Whether the peer has been told that no more of its bytes will be read.
+    has_stopped_peer: bool,
 }
 
 impl PeerState {
     pub fn can_send(&self) -> bool {
         !self.sends.is_empty() && self.in_flight < STREAM_WINDOW
+    }
+
+    /// Takes the oldest send out of the queue.
+    pub fn take_send(&mut self) -> Option<Handle> {
+        self.sends.pop_front()
+    }
+
+    /// Returns true once, when the peer can send no more until the caller reads.
+    pub fn stop_if_full(&mut self) -> bool {
+        self.uncredited == STREAM_WINDOW && !std::mem::replace(&mut self.has_stopped_peer, true)
     }
 
     pub fn has_bytes(&self) -> bool {

@@ -32,7 +32,8 @@ pub enum Payload {
 
 pub struct Message {
     pub payload: Payload,
-    /// A sender that waits for an answer knows the message by this handle.
+    /// A sender that waits for an answer knows the message by this handle. An RTS lacks it only
+    /// once a close has dropped it.
     pub send: Option<Handle>,
 }
 

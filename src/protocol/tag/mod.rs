@@ -18,4 +18,4 @@ pub mod unexpected;
 
 pub use buffering::DEFERRAL;
 pub use message::{Availability, PeerState};
-pub use queues::Tags;
+pub use queues::{Searched, Tags};

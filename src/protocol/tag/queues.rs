@@ -20,6 +20,24 @@ pub struct OldestRts {
     pub since: u64,
 }
 
+/// The orders up to which the unexpected and the probed messages have been searched.
+#[derive(Default)]
+pub struct Searched {
+    unexpected: u64,
+    probed: u64,
+}
+
+/// Returns a peer's entries from an order on, and moves that past the last entry.
+fn entries_since(queue: &Queue<Entry>, order: &mut u64, peer: PeerId) -> Vec<Handle> {
+    let mut slot = queue.oldest_since(std::mem::replace(order, queue.next_order()));
+    let mut found = Vec::new();
+    while let Some(entry) = queue.at(slot) {
+        found.extend((entry.envelope.peer == peer).then(|| queue.handle_at(slot)));
+        slot = queue.younger(slot);
+    }
+    found
+}
+
 pub struct Tags<B, C: Completions> {
     pub(super) posted: Posted<Request<B, C::Token>>,
     pub(super) unexpected: Unexpected<Message>,
@@ -80,12 +98,31 @@ impl<B, C: Completions> Tags<B, C> {
         let Entry { envelope, message } = self.probed.get(message)?;
         Some(match message.payload {
             Payload::Broken(_) => Availability::Never,
-            Payload::Rts(..) if !peers.is_alive(envelope.peer) => Availability::Never,
+            Payload::Rts(..) if message.send.is_none() || !peers.is_alive(envelope.peer) => {
+                Availability::Never
+            }
             Payload::Rts(_, Buffering::Never) => Availability::Synchronous,
             Payload::Rts(..) | Payload::Arriving(_) => Availability::Coming,
             _ if message.send.is_some() => Availability::Synchronous,
             _ => Availability::Whole,
         })
+    }
+
+    /// Gives up a peer's messages whose sends wait for a receive, and returns those sends. Each
+    /// message keeps its place, and its receive fails unless the data is here.
+    pub fn drop_waiting(&mut self, peer: PeerId, searched: &mut Searched) -> Vec<Handle> {
+        let unexpected = entries_since(self.unexpected.queue(), &mut searched.unexpected, peer);
+        let probed = entries_since(&self.probed, &mut searched.probed, peer);
+        let places = unexpected.into_iter().map(Place::Unexpected);
+        let take_send = |place| {
+            let message = &mut self.entry_at(place)?.message;
+            match message.payload {
+                // It will be buffered, which ends its send.
+                Payload::Rts(_, buffering) if buffering != Buffering::Never => None,
+                _ => message.send.take(),
+            }
+        };
+        places.chain(probed.into_iter().map(Place::Probed)).filter_map(take_send).collect()
     }
 
     pub fn probed_envelope(&self, message: Handle) -> Envelope {

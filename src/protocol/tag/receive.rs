@@ -161,6 +161,7 @@ impl<P: Platform, C: Completions> Engine<P, C> {
                 self.flush_control(envelope.peer);
                 return Started::Pending(OperationId::Matched);
             }
+            (Payload::Rts(..), None) => Some(ErrorKind::Closed),
             (Payload::Rts(..), _) => {
                 let loss = peers.get(envelope.peer).and_then(|peer| peer.endpoint.loss());
                 Some(loss.map_or(ErrorKind::PeerLost, Error::kind))

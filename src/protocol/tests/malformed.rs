@@ -296,6 +296,7 @@ fn damage(dice: &Dice, (head, payload): &mut Frame) {
                 ROOM,
                 COPY_TIME,
                 UNMATCHED,
+                DROPPED,
             ])
         }
         1 => head.words[dice.below(2)] ^= 1 << dice.pick(&[0, 1, 16, 32, 33, 63]),

@@ -199,6 +199,7 @@ impl Job {
             22 => {
                 let clock = &self.network.world.clock;
                 clock.set(clock.get() + self.dice().pick(&[0, DEFERRAL, 100 * DEFERRAL]));
+                self.network.node(node).drop_unreceived();
                 self.network.node(node).review_deferred(self.dice().percent(50));
             }
             _ => drop(self.network.node(node).progress()),
