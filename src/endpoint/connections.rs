@@ -47,7 +47,7 @@ impl<P: Platform, R: Row> Endpoints<'_, P, R> {
     pub(super) fn connect_by(&mut self, transport: TransportIndex, peer: PeerId) -> Result<()> {
         let endpoint = self.table[peer].endpoint();
         let (address, alias) = (&endpoint.details.address, endpoint.alias());
-        let contact = Contact { address, alias, is_gone: None };
+        let contact = Contact { address, alias, auxiliary: None };
         let connected = self.transports.get_mut(transport).connect(peer, contact);
         connected.map_err(|it| it.within(format_args!("connecting to {}", endpoint.name())))?;
         self.begin_wireup(transport, peer);

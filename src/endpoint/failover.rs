@@ -15,7 +15,7 @@ use crate::transport::{Verdict, Withdrawn};
 use crate::wire::frame::Head;
 use crate::wire::wireup::{FAILOVER, MESSAGE, REPLAY, ReplayHeader};
 use std::fmt::Display;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::FromBytes;
 
 impl<P: Platform> Transports<P> {
     /// Leaves a peer's path for this reason, unless there is none that a wire-up made.
@@ -79,15 +79,8 @@ impl<P: Platform> Transports<P> {
     ) {
         let Some(auxiliary) = self.get_mut(over).auxiliary() else { return };
         auxiliary.stand_by(peer, false);
-        let head = Head { kind: FAILOVER, words: [left.acknowledged, 0] };
-        auxiliary.enqueue(peer, head, why.as_bytes());
-        for (number, Head { kind, words }, payload) in left.frames {
-            let header = ReplayHeader { number: number.into(), kind };
-            auxiliary.enqueue(
-                peer,
-                Head { kind: REPLAY, words },
-                &[header.as_bytes(), &payload].concat(),
-            );
+        for (head, payload) in left.into_frames(why) {
+            auxiliary.enqueue(peer, head, &payload);
         }
     }
 

@@ -138,6 +138,12 @@ impl<P: Platform> Transports<P> {
         for transport in connected {
             let sink = &mut Outer { protocols, transport };
             self.get_mut(transport).disconnect(peer, cause.clone(), sink);
+            // Its report of the loss leads here again, for the auxiliary connection.
+            if protocols.table()[peer].endpoint().has_connection(transport)
+                && self.get_mut(transport).wireup().is_some_and(|it| it.waits_for_peers())
+            {
+                break;
+            }
         }
         true
     }

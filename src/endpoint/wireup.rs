@@ -103,8 +103,9 @@ impl<P: Platform> Transports<P> {
             return self.settle_for_first(peer, endpoint, Level::Warn);
         };
         self.send_address(peer, endpoint);
-        let is_gone = self.get_mut(first).auxiliary().and_then(|it| it.liveness(peer));
-        self.get_mut(upgrade).connect(peer, Contact { address: &address, alias: None, is_gone })?;
+        let auxiliary = self.get_mut(first).auxiliary().and_then(|it| it.share(peer));
+        self.get_mut(upgrade)
+            .connect(peer, Contact { address: &address, alias: None, auxiliary })?;
         endpoint.details.upgrade = Some(upgrade);
         endpoint.connections |= 1 << upgrade;
         Ok(())

@@ -143,3 +143,8 @@ pub fn discard(socket: impl AsFd) {
 pub fn hang_up(socket: impl AsFd) {
     let _ = net::shutdown(socket, net::Shutdown::Both);
 }
+
+/// Lets the peer read the connection's end, while this side goes on reading.
+pub fn stop_sending(socket: impl AsFd) {
+    let _ = net::shutdown(socket, net::Shutdown::Write);
+}

@@ -6,9 +6,11 @@ use crate::base::{Error, PeerId, Result};
 use crate::memory::{Area, Region};
 use crate::wire::address::{Address, WorkerId};
 use crate::wire::frame::Head;
+use crate::wire::wireup::{FAILOVER, REPLAY, ReplayHeader};
 use std::any::Any;
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
+use zerocopy::IntoBytes;
 
 /// What never changes about a transport.
 #[derive(Clone, Copy)]
@@ -30,16 +32,28 @@ pub enum Reaches {
     No(&'static str),
 }
 
-/// Says whether the peer has closed its end. Any thread may ask, during `exit` too.
-pub type Liveness = Box<dyn Fn() -> bool + Send + Sync>;
+/// One peer's auxiliary connection, as any thread may use it, during `exit` too.
+pub trait AuxiliaryLink: Send + Sync {
+    /// Whether the peer has closed its end, or the connection is no more.
+    fn is_gone(&self) -> bool;
+
+    /// Closes this side's direction alone. A peer that runs then closes its own.
+    fn hang_up(&self);
+
+    /// Sends the last frames of a process that is ending.
+    fn send_at_exit(&self, frames: Vec<(Head, Vec<u8>)>);
+
+    /// Moves those frames on, and returns whether a living peer's host lacks any.
+    fn is_delivering(&self) -> bool;
+}
 
 /// The worker that a transport is to connect to.
 pub struct Contact<'a> {
     pub address: &'a Address,
     /// What that worker calls the connection, if it was agreed through a listener.
     pub alias: Option<WorkerId>,
-    /// For a transport with a [`Wireup`]: what the auxiliary connection knows of the peer's end.
-    pub is_gone: Option<Liveness>,
+    /// Only a transport with a [`Wireup`] gets one.
+    pub auxiliary: Option<Box<dyn AuxiliaryLink>>,
 }
 
 /// A connection that is established, for logs and for `tagwire_endpoint_path`.
@@ -171,6 +185,12 @@ pub trait Wireup {
         false
     }
 
+    /// Whether a connection that is ending may wait for its peer. The auxiliary one then stays until
+    /// that is over, to tell whether the peer lives.
+    fn waits_for_peers(&self) -> bool {
+        false
+    }
+
     /// Comes before [`Transport::close`]. It waits until each connection has delivered its frames or
     /// has failed, and withdraws from those that failed.
     fn drain(&mut self) -> Vec<(PeerId, Withdrawn)> {
@@ -189,6 +209,18 @@ pub struct Withdrawn {
     pub frames: Vec<(u64, Head, Vec<u8>)>,
 }
 
+impl Withdrawn {
+    /// Returns the frames that tell the peer of the withdrawal, and replay the unacknowledged ones.
+    pub fn into_frames(self, why: &str) -> Vec<(Head, Vec<u8>)> {
+        let first = (Head { kind: FAILOVER, words: [self.acknowledged, 0] }, why.into());
+        let replayed = self.frames.into_iter().map(|(number, Head { kind, words }, payload)| {
+            let header = ReplayHeader { number: number.into(), kind };
+            (Head { kind: REPLAY, words }, [header.as_bytes(), &payload].concat())
+        });
+        std::iter::once(first).chain(replayed).collect()
+    }
+}
+
 /// What a wire-up asks for, and how it ends. Both sides must come to the same end.
 pub enum WireupEvent {
     Send {
@@ -205,7 +237,7 @@ pub enum WireupEvent {
 /// A transport that can carry another's wire-up.
 pub trait Auxiliary {
     /// Returns `None` until the connection is established.
-    fn liveness(&self, peer: PeerId) -> Option<Liveness>;
+    fn share(&self, peer: PeerId) -> Option<Box<dyn AuxiliaryLink>>;
 
     /// Says whether the connection carries no frames, and stays only to tell of the peer's end.
     fn stand_by(&mut self, peer: PeerId, is_on_standby: bool);

@@ -22,7 +22,7 @@ pub mod verbs;
 
 pub use drivers::{Driver, Setup, TransportInfo};
 pub use frames::{Costs, Fill, Frames, Sink, Verdict};
-pub use lifecycle::{Activity, Auxiliary, Contact, Description, Facts, Liveness, Reaches};
+pub use lifecycle::{Activity, Auxiliary, AuxiliaryLink, Contact, Description, Facts, Reaches};
 pub use lifecycle::{Transport, Urgency, Wireup, WireupEvent, Withdrawn};
 pub use list::{List, TransportList, UcxTransport};
 pub use local::{CLAIM_SLOTS, Direction, LONG_FRAME, Local, Reach, RemoteAddress};

@@ -88,6 +88,10 @@ pub const REVOKE: u8 = 7;
 /// [`ALL_MEMORY`] it sends nothing more.
 pub const RELEASE: u8 = 8;
 pub const ALL_MEMORY: u64 = 0;
+/// It asks for a [`PROBED`] at once.
+pub const PROBE: u8 = 9;
+/// It answers a [`PROBE`], and says the same as an [`ACK`].
+pub const PROBED: u8 = 10;
 
 /// The body of an rkey that the libfabric transport has made.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -72,6 +72,13 @@ pub struct PortOffer {
     pub window: U16,
 }
 
+impl PortOffer {
+    /// A port that could make no queue pairs keeps its place in an offer, as zeros.
+    fn has_pairs(&self) -> bool {
+        self.pairs[0] != 0
+    }
+}
+
 pub const MARKER: u8 = 1;
 
 /// A write has taken effect only once a read behind it on the same pair has completed.
@@ -96,9 +103,11 @@ pub fn rails(ours: &[PortOffer], theirs: &[PortOffer]) -> Vec<(usize, usize)> {
         return rails(theirs, ours).into_iter().map(|(theirs, ours)| (ours, theirs)).collect();
     }
     let mut candidates = Vec::new();
-    for (left, own) in ours.iter().enumerate() {
-        for (right, other) in
-            theirs.iter().enumerate().filter(|it| it.1.is_ethernet == own.is_ethernet)
+    for (left, own) in ours.iter().enumerate().filter(|it| it.1.has_pairs()) {
+        for (right, other) in theirs
+            .iter()
+            .enumerate()
+            .filter(|it| it.1.has_pairs() && it.1.is_ethernet == own.is_ethernet)
         {
             let differing = u128::from_be_bytes(own.gid) ^ u128::from_be_bytes(other.gid);
             // On InfiniBand, only the first half names the subnet.
@@ -125,7 +134,7 @@ mod tests {
     fn offers(ports: &[(&str, u8)]) -> Vec<PortOffer> {
         let offer = |&(gid, is_ethernet): &(&str, u8)| {
             let gid = gid.parse::<Ipv6Addr>().unwrap().octets();
-            PortOffer { gid, is_ethernet, ..PortOffer::new_zeroed() }
+            PortOffer { gid, is_ethernet, pairs: [2.into(), 3.into()], ..PortOffer::new_zeroed() }
         };
         ports.iter().map(offer).collect()
     }
@@ -142,6 +151,13 @@ mod tests {
         assert_eq!(rails(&ours, &theirs), [(1, 2), (0, 1), (2, 0)]);
         assert_eq!(rails(&theirs, &ours), [(2, 1), (1, 0), (0, 2)]);
         assert_eq!(rails(&ours[..1], &theirs[2..]), []);
+    }
+
+    #[test]
+    fn a_port_without_pairs_hides_no_other() {
+        let theirs = offers(&[("fe80::1", 0), ("fe80::2", 0)]);
+        let ours = [PortOffer::new_zeroed(), offers(&[("fe80::3", 0)])[0]];
+        assert_eq!((rails(&ours, &theirs), rails(&theirs, &ours)), (vec![(1, 0)], vec![(0, 1)]));
     }
 
     #[test]

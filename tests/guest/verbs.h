@@ -28,6 +28,7 @@ static struct {
     int mtu;
     /* Switches. */
     bool claims_global_atomics, refuses_pairs;
+    const char *device_without_pairs;
     /* Where this answers with another address, that one's pages are registered in its place. */
     void *(*peer_memory)(void *start);
 } spy;
@@ -77,6 +78,9 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *domain, struct ibv_qp_init_attr *plan) {
     if (spy.refuses_pairs) return errno = EINVAL, NULL;
+    if (spy.device_without_pairs &&
+        !strcmp(domain->context->device->name, spy.device_without_pairs))
+        return errno = ENOMEM, NULL;
     spy.pairs++;
     spy.receives += !plan->srq;
     return REAL(ibv_create_qp)(domain, plan);

@@ -73,13 +73,17 @@ static void a_peer_with_no_path_left_is_lost(void) {
     dismiss(peer);
 }
 
+static bool destroys_its_worker;
+
 static void send_into_the_outage(struct peer parent) {
     greet(parent);
     await_nudge(parent);
     for (int tag = 0; tag < 20; tag++) send_pattern(parent, tag, tag % 2 ? 8 : 4000);
+    if (!destroys_its_worker) exit(0);
 }
 
-static void the_last_sends_of_a_destroyed_worker_arrive(void) {
+static void the_last_sends_arrive(bool by_destroying) {
+    destroys_its_worker = by_destroying;
     set("TAGWIRE_DEVICES", "rxe0");
     struct peer peer = spawn("peer", send_into_the_outage);
     greet(peer);
@@ -87,6 +91,20 @@ static void the_last_sends_of_a_destroyed_worker_arrive(void) {
     nudge(peer);
     join(peer);
     for (int tag = 0; tag < 20; tag++) receive_next(peer, tag, tag % 2 ? 8 : 4000);
+}
+
+static void join_in_without_the_first_adapter(struct peer parent) {
+    spy.device_without_pairs = "rxe0";
+    join_in(parent);
+}
+
+static void an_adapter_without_pairs_hides_no_other(void) {
+    set("TAGWIRE_DEVICES", "rxe0,rxe1");
+    struct peer peer = spawn("peer", join_in_without_the_first_adapter);
+    CHECK(run_load(peer, ROUNDS, NULL) == 0);
+    CHECK_TEXT(path_to(peer), "verbs (rxe1");
+    CHECK(spy.read_bytes[1] > 0);
+    dismiss(peer);
 }
 
 static void run(const char *command) { CHECK(system(command) == 0); }
@@ -131,7 +149,11 @@ int main(void) {
     restore();
     RUN_ON_VERBS(a_peer_with_no_path_left_is_lost());
     restore();
-    RUN_ON_VERBS(the_last_sends_of_a_destroyed_worker_arrive());
+    RUN_ON_VERBS(the_last_sends_arrive(true));
+    restore();
+    RUN_ON_VERBS(the_last_sends_arrive(false));
+    restore();
+    RUN_ON_VERBS(an_adapter_without_pairs_hides_no_other());
     restore();
     RUN_ON_VERBS(verbs_outlives_its_socket());
     return failures != 0;

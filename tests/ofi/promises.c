@@ -2,6 +2,7 @@
  * nothing, and may check no key. The environment picks the provider. */
 #include "rma.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 static struct peer meet_on_ofi(const char *name, void (*body)(struct peer)) {
@@ -152,6 +153,50 @@ static void a_close_withdraws_a_send(void) {
     dismiss(child);
 }
 
+static pid_t stopped;
+static _Atomic bool was_continued;
+
+static void *continue_later(void *unused) {
+    sleep(7);
+    was_continued = true;
+    CHECK(kill(stopped, SIGCONT) == 0);
+    return unused;
+}
+
+/* The peer has the rkey of the send's buffer, and could read it whenever it continues. */
+static void a_close_waits_for_a_stopped_peer(void) {
+    set("TAGWIRE_KEEPALIVE", "4s");
+    struct peer child = meet_on_ofi("child", stay);
+    struct transfer send;
+    pthread_t thread;
+    start_send(&send, child, 1, MIB);
+    take_turns(10);
+    stop(child);
+    stopped = child.pid;
+    CHECK(pthread_create(&thread, NULL, continue_later, NULL) == 0);
+    OK(tagwire_endpoint_disconnect(worker, child.endpoint, 0));
+    CHECK(was_continued && pthread_join(thread, NULL) == 0);
+    EXPECT(outcome(&send), TAGWIRE_ERROR_CLOSED);
+    dismiss(child);
+}
+
+static void send_what_is_lost(struct peer parent) {
+    struct transfer receive;
+    greet(parent);
+    send_pattern(parent, 1, 13);
+    start_receive(&receive, parent, 1, 8);
+    REFUSED(outcome(&receive), TAGWIRE_ERROR_PEER_LOST, "has lost a message");
+}
+
+static void a_lost_message_fails_both_sides(void) {
+    set("OFI_SHIM_SENDS", "lose");
+    struct peer child = meet_on_ofi("child", send_what_is_lost);
+    struct transfer receive;
+    start_receive(&receive, child, 1, 13);
+    EXPECT(outcome(&receive), TAGWIRE_ERROR_PEER_LOST);
+    join(child);
+}
+
 /* The wait is longer than a lost peer's address stays with the provider. */
 static void peers_come_and_go(void) {
     for (int round = 0; round < 3; round++) {
@@ -182,7 +227,9 @@ int main(int count, char **arguments) {
     RUN(completed_sends_survive(true));
     RUN(a_waiting_worker_sleeps_and_wakes());
     RUN(a_close_withdraws_a_send());
+    RUN(a_close_waits_for_a_stopped_peer());
     RUN(peers_come_and_go());
+    if (getenv("OFI_SHIM")) RUN(a_lost_message_fails_both_sides());
     if (strcmp(arguments[1], "shm")) {
         RUN(a_death_during_a_read_fails_only_that_peer());
         RUN(loading_leaves_no_trace());

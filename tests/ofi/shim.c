@@ -3,7 +3,8 @@
  *
  * Under each name it reorders messages, is now and then out of room, and uses all of a context.
  * It also sends copies of short messages with a wrong token, or with OFI_SHIM_SENDS=repeat the
- * right one. With OFI_SHIM_SENDS=fail no send gets through. An endpoint that closes adds a line for
+ * right one. With OFI_SHIM_SENDS=fail no send gets through, and with
+ * OFI_SHIM_SENDS=lose no injected one of LOST_BYTES. An endpoint that closes adds a line for
  * each kind of operation that it has seen to the file OFI_SHIM_REPORT. */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -26,6 +27,8 @@
 #define REAL(function) ((__typeof__(&function))find("libfabric.so.1", #function))
 
 enum { COMPLETION_DATA_BYTES = 4, TOKEN_OFFSET = 16, KEY_SHIFT = 16, SCRIBBLE = 0xa5, PAGE = 4096 };
+/* This is a header of 40 bytes and a payload of 13. */
+enum { LOST_BYTES = 53 };
 
 static const struct personality {
     const char *name;
@@ -248,6 +251,7 @@ static ssize_t send_message(struct fid_ep *ep, const void *bytes, size_t length,
 static ssize_t inject(struct fid_ep *ep, const void *bytes, size_t length, fi_addr_t peer) {
     RULE(length <= OWNER(ep->msg, struct shim, msg_ops)->info->tx_attr->inject_size);
     struct shim *shim = OWNER(ep->msg, struct shim, msg_ops);
+    if (length == LOST_BYTES && sends("lose")) return 0;
     if (shim->calls % 7 == 0) {
         char copy[sizeof shim->held.injected];
         ((char *)memcpy(copy, bytes, length))[TOKEN_OFFSET] ^= !sends("repeat");

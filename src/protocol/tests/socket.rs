@@ -5,7 +5,7 @@ use super::memory::FakeRegion;
 use super::port::{Port, Scope};
 use crate::base::{Error, ErrorKind, PeerId, Result};
 use crate::transport::{Activity, Auxiliary, Contact, Costs, Description, Facts, Fill, Frames};
-use crate::transport::{Liveness, Reaches, Sink, Transport};
+use crate::transport::{AuxiliaryLink, Reaches, Sink, Transport};
 use crate::wire::address::Address;
 use crate::wire::frame::Head;
 use std::rc::Rc;
@@ -92,7 +92,7 @@ impl Transport<FakeRegion> for Socket {
 }
 
 impl Auxiliary for Socket {
-    fn liveness(&self, _: PeerId) -> Option<Liveness> {
+    fn share(&self, _: PeerId) -> Option<Box<dyn AuxiliaryLink>> {
         None
     }
 

@@ -9,7 +9,7 @@ use super::state::{Arrival, Connection, Engine, Payload, has_reached};
 use super::table::{AGAIN, Completion, Opcode, Status};
 use crate::base::PeerId;
 use crate::wire::frame::Head;
-use crate::wire::ofi::{ACK, BUFFER_BYTES, FLUSH, FRAME, Header, TRIAL, WINDOW};
+use crate::wire::ofi::{ACK, BUFFER_BYTES, FLUSH, FRAME, Header, PROBE, PROBED, TRIAL, WINDOW};
 use std::mem::MaybeUninit;
 use zerocopy::FromBytes;
 
@@ -82,7 +82,8 @@ impl Engine {
         // SAFETY: every operation is posted with a slot's context.
         let slot = unsafe { self.slots.with_context(context) };
         let purpose = self.slots.all[slot].purpose;
-        let (Purpose::Send(peer) | Purpose::Part { peer, .. }) = purpose else {
+        let (Purpose::Send(peer) | Purpose::Control(peer) | Purpose::Part { peer, .. }) = purpose
+        else {
             // A receive fails for a message that is too long or cut off, whose sender is unknown.
             if status != 0 || !self.receive(slot, length.min(BUFFER_BYTES), caller) {
                 self.unposted.push(slot);
@@ -181,6 +182,15 @@ impl Engine {
         match header.class {
             TRIAL => connection.inbound.has_trial = HEADER_BYTES + length == BUFFER_BYTES,
             ACK => connection.acknowledge(argument as u32)?,
+            PROBE => {
+                let arrived = connection.inbound.arrived;
+                self.send_control(peer, PROBED, arrived.into());
+            }
+            PROBED => {
+                let has_advanced = !has_reached(connection.outbound.acknowledged, argument as u32);
+                connection.acknowledge(argument as u32)?;
+                self.end_probe(peer, has_advanced);
+            }
             FLUSH => {
                 let (count, awaited) = (argument as u32, &mut connection.inbound.awaited);
                 *awaited = awaited.filter(|&later| has_reached(later, count)).or(Some(count));

@@ -2,15 +2,19 @@
 //!
 //! libfabric cannot cancel one peer's operations. So a connection that ends waits until its own
 //! reads and writes have completed, and the peer has released this side's memory. Some providers
-//! never complete an operation on a dead peer, so the wait has a deadline.
+//! never complete an operation on a dead peer, so the wait ends soon after the peer has closed the
+//! auxiliary connection. A peer that is stopped holds it up. In case it is the fabric that stands
+//! still, this side hangs up after a while, and a peer that runs then does so too.
 
 use super::state::{Connection, Ending, Engine};
 use crate::base::{Error, ErrorKind, PeerId};
-use crate::sys::clock::{self, SECOND};
+use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::wire::ofi::{ALL_MEMORY, REVOKE};
 
 /// What a peer had sent before it ended has arrived after this time.
 pub const GRACE: u64 = SECOND;
+/// As the limit of an ending: none but the peer's end.
+pub const WHILE_ALIVE: u64 = u64::MAX;
 /// A connection is kept so long after its peer is lost, for the last control messages.
 const RETIREMENT: u64 = 2 * SECOND;
 
@@ -28,39 +32,41 @@ impl Connection {
             && !self.is_exposed()
             && !(self.origin.is_revoked && has_unsent)
     }
+
+    /// Whether it is ending, and is to wait for its peer no longer.
+    pub fn is_overdue(&mut self, now: u64) -> bool {
+        let Some(ending) = &mut self.ending else { return false };
+        if now >= ending.next_check {
+            ending.next_check = now + MILLISECOND;
+            if self.auxiliary.is_gone() {
+                ending.deadline = ending.deadline.min(now + GRACE);
+            } else if ending.hang_up_at.take_if(|time| now >= *time).is_some() {
+                self.auxiliary.hang_up();
+            }
+        }
+        now >= ending.deadline
+    }
 }
 
 impl Engine {
-    /// Stops a connection's frames and RMA. It waits for the provider for at most `patience` from now.
+    /// Stops a connection's frames and RMA. It waits for the provider for at most `limit` from now.
     #[cold]
-    pub fn begin_ending(&mut self, peer: PeerId, cause: Error, patience: u64) {
+    pub fn begin_ending(&mut self, peer: PeerId, cause: Error, limit: u64) {
         let Some(connection) = self.connections.get(peer) else { return };
-        let deadline = clock::now().saturating_add(patience);
+        let deadline = clock::now().saturating_add(limit);
         if let Some(ending) = &mut connection.ending {
             ending.deadline = ending.deadline.min(deadline);
             return;
         }
-        connection.ending = Some(Ending { cause, deadline, is_disconnected: false });
+        let hang_up_at = Some(clock::now().saturating_add(self.patience));
+        connection.ending = Some(Ending { cause, deadline, hang_up_at, next_check: 0 });
         self.ending.push(peer);
         // A provider may try to connect again for a message to a peer that has closed.
-        if connection.is_wired_up && !(connection.is_quiet() && (connection.is_gone)()) {
+        if connection.is_wired_up && !(connection.is_quiet() && connection.auxiliary.is_gone()) {
             if !connection.origin.is_revoked {
                 self.send_control(peer, REVOKE, ALL_MEMORY);
             }
             self.give_up(peer, ALL_MEMORY);
-        }
-    }
-
-    /// Ends a connection at the worker's wish, or because the auxiliary one has ended.
-    pub fn disconnect(&mut self, peer: PeerId, cause: Error) {
-        let Some(connection) = self.connections.get(peer) else { return };
-        // From the second call on, it may be this side that has closed the auxiliary connection.
-        if !connection.ending.as_ref().is_some_and(|ending| ending.is_disconnected) {
-            let patience = if (connection.is_gone)() { GRACE } else { self.patience };
-            self.begin_ending(peer, cause, patience);
-        }
-        if let Some(Connection { ending: Some(ending), .. }) = self.connections.get(peer) {
-            ending.is_disconnected = true;
         }
     }
 
@@ -88,9 +94,7 @@ impl Engine {
     /// Finds a connection that is ending, and has nothing more to wait for.
     pub fn next_ended(&mut self) -> Option<PeerId> {
         let (is_closed, now) = (self.endpoint.is_closed(), clock::now());
-        let is_over = |it: &mut Connection| {
-            is_closed || it.is_quiet() || it.ending.as_ref().is_some_and(|it| now >= it.deadline)
-        };
+        let is_over = |it: &mut Connection| is_closed || it.is_quiet() || it.is_overdue(now);
         self.ending.iter().copied().find(|&peer| self.connections.get(peer).is_some_and(is_over))
     }
 

@@ -13,6 +13,7 @@ mod ending;
 mod endpoint;
 mod leases;
 mod plugin;
+mod probes;
 mod progress;
 mod remote_memory;
 mod rma;

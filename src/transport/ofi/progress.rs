@@ -52,7 +52,7 @@ impl Helper {
             let descriptor = engine.endpoint.wait_descriptor();
             self.watched = descriptor.and_then(|it| self.poller.watch(it, 0).ok());
         }
-        engine.forget_retired();
+        engine.review();
         // The events are taken before the polls, so that any later one ends the sleep.
         let had_event = self.watched.is_some() && !self.poller.ready().is_empty();
         let worked = (0..MOST_POLLS).take_while(|_| engine.progress(Caller::Other)).count() > 0;

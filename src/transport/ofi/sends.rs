@@ -6,7 +6,8 @@ use super::table::{AGAIN, Opcode, Operation, Status};
 use crate::base::PeerId;
 use crate::transport::Fill;
 use crate::wire::frame::Head;
-use crate::wire::ofi::{ALL_MEMORY, BUFFER_BYTES, FLUSH, FRAME, Header, RELEASE, TRIAL, WINDOW};
+use crate::wire::ofi::{ALL_MEMORY, BUFFER_BYTES, FLUSH, FRAME, Header, RELEASE, REVOKE};
+use crate::wire::ofi::{TRIAL, WINDOW};
 use zerocopy::IntoBytes;
 
 pub const HEADER_BYTES: usize = size_of::<Header>();
@@ -74,7 +75,8 @@ impl Engine {
         else {
             return false;
         };
-        let is_injected = length as u64 <= self.endpoint.limits.longest_inject;
+        let is_injected = length as u64 <= self.endpoint.limits.longest_inject
+            && matches!(self.slots.all[slot].purpose, Purpose::Send(_));
         let opcode = if is_injected { Opcode::Inject } else { Opcode::Send };
         let send = Operation { peer: *address, ..self.slots.all[slot].operation(opcode, length) };
         // SAFETY: the slot is not given back before the completion, unless its bytes are injected.
@@ -117,7 +119,10 @@ impl Engine {
     fn stage_control(&mut self, peer: PeerId) -> Option<()> {
         let connection = self.connections.get(peer)?;
         let &(class, argument) = connection.outbound.controls.front()?;
-        let slot = self.slots.take(&mut self.endpoint, Purpose::Send(peer))?;
+        // The peer of an ending may never let a send complete, and the ending needs no word of a loss.
+        let is_of_ending = matches!((class, argument), (REVOKE | RELEASE, ALL_MEMORY));
+        let purpose = if is_of_ending { Purpose::Send(peer) } else { Purpose::Control(peer) };
+        let slot = self.slots.take(&mut self.endpoint, purpose)?;
         let length = if class == TRIAL { BUFFER_BYTES } else { HEADER_BYTES };
         // SAFETY: the slot was spare, so the provider does not have its buffer, which is long enough.
         let bytes =

@@ -24,6 +24,8 @@ pub type SlotId = usize;
 pub enum Purpose {
     Receive,
     Send(PeerId),
+    /// A message that is never injected, so that a completion tells of its loss.
+    Control(PeerId),
     /// It does a part of an RMA request. A read through its buffer has a place to copy that to.
     Part {
         peer: PeerId,

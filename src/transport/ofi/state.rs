@@ -6,7 +6,7 @@ use super::table::{Operation, Registered};
 use crate::base::{Error, PeerId, PeerMap};
 use crate::sys::log::Log;
 use crate::sys::mutex;
-use crate::transport::{Liveness, RemoteCompletion};
+use crate::transport::{AuxiliaryLink, RemoteCompletion};
 use crate::wire::frame::Head;
 use crate::wire::ofi::Token;
 use rustix::fd::OwnedFd;
@@ -38,6 +38,17 @@ pub struct Outbound {
     pub unsent: VecDeque<(SlotId, usize)>,
     /// These control messages have no slot yet.
     pub controls: VecDeque<(u8, u64)>,
+    pub probes: Probes,
+}
+
+/// The search for a frame that the provider has lost.
+#[derive(Default)]
+pub struct Probes {
+    /// So many frames had been sent at an earlier review.
+    pub watched: u32,
+    pub awaits_answer: bool,
+    /// So many answers in a row have shown no new frame, while a watched one was missing.
+    pub misses: u32,
 }
 
 /// What comes from a peer. The counts are of frames.
@@ -110,14 +121,16 @@ pub struct Ending {
     pub cause: Error,
     /// The provider is not waited for beyond this time.
     pub deadline: u64,
-    /// Whether the worker has ended the connection, and with it the auxiliary one.
-    pub is_disconnected: bool,
+    /// This side closes its direction of the auxiliary connection then, unless it has.
+    pub hang_up_at: Option<u64>,
+    /// The auxiliary connection is not asked again before this time.
+    pub next_check: u64,
 }
 
 pub struct Connection {
     pub peer: PeerId,
     pub name: String,
-    pub is_gone: Liveness,
+    pub auxiliary: Box<dyn AuxiliaryLink>,
     /// Whether its wire-up has succeeded. It takes frames from then until either side is ending.
     pub is_wired_up: bool,
     pub ending: Option<Ending>,
@@ -199,8 +212,10 @@ pub struct Engine {
     pub exposed: BTreeMap<u64, Registered>,
     /// The last number that was given to a registration or a request.
     pub serial: u64,
-    /// For so many nanoseconds an ending waits for a peer that may be alive.
+    /// An ending waits for so many nanoseconds before it doubts that the fabric reaches its peer.
     pub patience: u64,
+    /// The unacknowledged frames are next reviewed then.
+    pub review_at: u64,
     pub has_complained: bool,
     pub log: Log,
 }

@@ -2,6 +2,7 @@
 
 use super::completions::Caller;
 use super::domains::{self, NAME};
+use super::ending::WHILE_ALIVE;
 use super::progress::SHORTEST_PAUSE;
 use super::sends::LONGEST_PAYLOAD;
 use super::state::{Arrival, Payload};
@@ -182,8 +183,8 @@ impl Transport for Ofi {
     }
 
     fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
-        let is_gone = contact.is_gone.expect("a wire-up has an auxiliary connection");
-        self.begin(peer, contact.address.identity.name(), is_gone)
+        let auxiliary = contact.auxiliary.expect("a wire-up has an auxiliary connection");
+        self.begin(peer, contact.address.identity.name(), auxiliary)
     }
 
     fn describe(&self, peer: PeerId) -> Option<Description> {
@@ -195,7 +196,7 @@ impl Transport for Ofi {
     fn disconnect(&mut self, peer: PeerId, cause: Error, sink: &mut dyn Sink) {
         let was_wiring_up = self.wireups.remove(&peer).is_some();
         if let Some(shared) = self.shared() {
-            shared.lock().disconnect(peer, cause);
+            shared.lock().begin_ending(peer, cause, WHILE_ALIVE);
             self.report_losses(sink);
         } else if was_wiring_up {
             self.lose(peer, cause, sink);
@@ -230,7 +231,7 @@ impl Transport for Ofi {
         if has_news {
             let _ = rustix::io::read(&shared.news, &mut [0; 8]);
         }
-        shared.lock().forget_retired();
+        shared.lock().review();
         has_news | (!self.wireups.is_empty() && self.conclude_all())
     }
 

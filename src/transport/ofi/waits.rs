@@ -4,7 +4,7 @@
 //! be in this process, and the waiting thread the helper, so a wait runs all the process's engines.
 
 use super::completions::Caller;
-use super::ending::GRACE;
+use super::ending::{GRACE, WHILE_ALIVE};
 use super::state::{Connection, Engine, Shared, SharedEngine, has_reached};
 use crate::base::ErrorKind;
 use crate::sys::clock;
@@ -68,11 +68,11 @@ impl Engine {
         let mut owes = false;
         // Each is asked, so that all answer at once.
         for peer in self.connections.peers() {
-            let Some(Connection { outbound, is_gone, .. }) = self.connections.get(peer) else {
+            let Some(Connection { outbound, auxiliary, .. }) = self.connections.get(peer) else {
                 continue;
             };
             let owed = *outbound.owed.get_or_insert(outbound.sent);
-            let is_gone = !has_reached(outbound.acknowledged, owed) && is_gone();
+            let is_gone = !has_reached(outbound.acknowledged, owed) && auxiliary.is_gone();
             owes |= !is_gone && !self.is_acknowledged(peer, Some(owed));
         }
         owes
@@ -94,19 +94,17 @@ impl Shared {
         self.wait_while(|| self.lock().owes_frames());
         let mut engine = self.lock();
         for peer in engine.connections.peers() {
-            let patience = engine.patience;
-            engine.begin_ending(peer, ErrorKind::Closed.into(), patience);
+            engine.begin_ending(peer, ErrorKind::Closed.into(), WHILE_ALIVE);
         }
         drop(engine);
         // The shm provider's peers copy this process's memory themselves, even after it has closed.
         // A peer's last message is awaited too, since ofi_rxm crashes if one arrives as it closes.
         let began = clock::now();
-        let is_in_use = |it: &Connection| {
-            let deadline = it.ending.as_ref().map_or(0, |ending| ending.deadline);
+        let is_in_use = |it: &mut Connection| {
             let may_send = it.is_wired_up && !it.target.is_released && clock::now() - began < GRACE;
-            (may_send || !it.is_quiet()) && clock::now() < deadline && !(it.is_gone)()
+            (may_send || !it.is_quiet()) && !it.is_overdue(clock::now()) && !it.auxiliary.is_gone()
         };
-        self.wait_while(|| self.lock().connections.iter().any(is_in_use));
+        self.wait_while(|| self.lock().connections.0.iter_mut().any(is_in_use));
         let mut engine = self.lock();
         (0..WINDOW).take_while(|_| engine.progress(Caller::Other)).for_each(drop);
         engine.endpoint.close();
@@ -124,11 +122,10 @@ impl Shared {
             let (mut engine, now) = (self.lock(), clock::now());
             holders.retain_mut(|(peer, deadline)| {
                 let Some(connection) = engine.connections.get(*peer) else { return false };
-                if (connection.is_gone)() {
-                    let ending = connection.ending.as_ref().filter(|it| it.is_disconnected);
-                    *deadline = ending.map_or(now + GRACE, |it| it.deadline).min(*deadline);
+                if connection.auxiliary.is_gone() {
+                    *deadline = (now + GRACE).min(*deadline);
                 }
-                if now >= *deadline {
+                if now >= *deadline || connection.is_overdue(now) {
                     connection.target.leases.remove(&region);
                 }
                 connection.target.leases.contains(&region)
@@ -147,7 +144,7 @@ impl Delivery for Shared {
 
     fn report_wait(&self) {
         let Some(engine) = exit::lock_briefly(&self.engine) else { return };
-        let is_owed = |it: &&Connection| it.outbound.flushed.is_some() && !(it.is_gone)();
+        let is_owed = |it: &&Connection| it.outbound.flushed.is_some() && !it.auxiliary.is_gone();
         let in_use = || engine.connections.iter().find(|it| !it.is_quiet());
         if let Some(Connection { name, .. }) = engine.connections.iter().find(is_owed) {
             engine

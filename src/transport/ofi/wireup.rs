@@ -9,7 +9,7 @@ use super::worker::{Ofi, Opened, WireupState};
 use crate::base::{PeerId, Result};
 use crate::sys::clock::{self, SECOND};
 use crate::sys::host;
-use crate::transport::{Liveness, Wireup, WireupEvent};
+use crate::transport::{AuxiliaryLink, Wireup, WireupEvent};
 use crate::wire::ofi::{FAILED, INSERTED, OFFER, Offer, PROVEN, TRIAL, Token};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -18,7 +18,12 @@ const TRIAL_TIME: u64 = 10 * SECOND;
 const OUT_OF_TURN: &str = "a wire-up message out of turn";
 
 impl Ofi {
-    pub(super) fn begin(&mut self, peer: PeerId, name: String, is_gone: Liveness) -> Result<()> {
+    pub(super) fn begin(
+        &mut self,
+        peer: PeerId,
+        name: String,
+        auxiliary: Box<dyn AuxiliaryLink>,
+    ) -> Result<()> {
         let secret = u64::from_ne_bytes(host::random()?).into();
         let (token, mut offer) =
             (Token { secret, index: (peer.index() as u32).into() }, Vec::new());
@@ -37,7 +42,7 @@ impl Ofi {
                 Box::new(Connection {
                     peer,
                     name,
-                    is_gone,
+                    auxiliary,
                     is_wired_up: false,
                     ending: None,
                     trial_problem: None,
@@ -148,6 +153,10 @@ impl Ofi {
 }
 
 impl Wireup for Ofi {
+    fn waits_for_peers(&self) -> bool {
+        true
+    }
+
     fn next_event(&mut self) -> Option<(PeerId, WireupEvent)> {
         self.wireup_events.pop_front()
     }

@@ -105,6 +105,7 @@ impl Ofi {
             exposed: BTreeMap::new(),
             serial: 0,
             patience: self.options.keepalive.as_nanos().try_into().unwrap_or(u64::MAX),
+            review_at: 0,
             has_complained: false,
             log: self.log.clone(),
         };

@@ -45,7 +45,7 @@ pub struct Link {
     had_room: bool,
 }
 
-fn header(head: Head, length: usize, divisible: bool) -> FrameHeader {
+pub fn header(head: Head, length: usize, divisible: bool) -> FrameHeader {
     FrameHeader {
         kind: head.kind,
         divisible: divisible.into(),

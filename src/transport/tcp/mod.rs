@@ -12,6 +12,7 @@ mod lanes;
 mod linger;
 mod link;
 mod outbox;
+mod shared_link;
 mod state;
 mod transport;
 

@@ -187,6 +187,14 @@ impl Outbox {
         lock(&self.queued)
     }
 
+    /// Writes whole frames, and has the exit wait for them and for all before them.
+    pub fn write_at_exit(&self, frames: &[u8]) {
+        if let Some(mut queued) = exit::lock_briefly(&self.queued) {
+            queued.write(&self.socket, frames);
+            queued.owed = None;
+        }
+    }
+
     pub fn flush(&self) -> Flushed {
         let mut queued = self.lock();
         let before = queued.len();

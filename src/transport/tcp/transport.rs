@@ -6,6 +6,7 @@ use super::interfaces::{self, Interfaces};
 use super::linger;
 use super::link::Link;
 use super::outbox::Flusher;
+use super::shared_link::SharedLink;
 use super::state::{LINK_TOKEN, LISTENER_TOKEN, Tcp};
 use crate::base::{Error, ErrorKind, PeerId, PeerMap, RawSpan, Result};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
@@ -17,7 +18,7 @@ use crate::transport::frames::cleared;
 use crate::transport::in_process;
 use crate::transport::stall::Stall;
 use crate::transport::{Activity, Auxiliary, Contact, Costs, Description, Driver, Facts, Fill};
-use crate::transport::{Frames, Liveness, Reaches, Setup, Sink, Transport, Urgency};
+use crate::transport::{AuxiliaryLink, Frames, Reaches, Setup, Sink, Transport, Urgency};
 use crate::wire::address::Address;
 use crate::wire::entries::TcpEntry;
 use crate::wire::frame::Head;
@@ -389,9 +390,8 @@ impl Transport for Tcp {
 }
 
 impl Auxiliary for Tcp {
-    fn liveness(&self, peer: PeerId) -> Option<Liveness> {
-        let outbox = Arc::downgrade(&self.link(peer)?.outbox);
-        Some(Box::new(move || outbox.upgrade().is_none_or(|it| it.is_hung_up())))
+    fn share(&self, peer: PeerId) -> Option<Box<dyn AuxiliaryLink>> {
+        Some(Box::new(SharedLink(Arc::downgrade(&self.link(peer)?.outbox))))
     }
 
     fn stand_by(&mut self, peer: PeerId, is_on_standby: bool) {

@@ -3,32 +3,34 @@
 //! The worker may be in use by another thread, or by a later destructor, so its completions are left
 //! to it. Instead the exit reads one byte of the peer's memory over the pair that carries the frames.
 //! The peer's HCA answers only once it has taken all of them, and the byte's arrival shows that.
+//! If the read fails, the exit sends the frames again over the auxiliary connection, as a failover would.
 
 use super::hca::QueuePair;
 use super::inbound::Inbound;
 use super::queue::SendQueue;
+use super::sent::SentFrames;
 use super::table::{Opcode, WorkRequest};
 use crate::sys::exit::{self, Delivery};
 use crate::sys::log::Log;
-use crate::transport::{Liveness, in_process};
+use crate::transport::{AuxiliaryLink, Withdrawn, in_process};
 use crate::wire::address::WorkerId;
 use crate::wire::verbs::PortOffer;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Once, OnceLock, Weak};
 
 /// What the transport knows of a peer from the auxiliary connection.
 pub struct Remote {
     pub worker: WorkerId,
     pub name: String,
-    /// Whether the peer has closed the socket, which an HCA would find out only after seconds.
-    pub has_hung_up: Liveness,
+    /// It tells at once of the peer's end, which an HCA would find out only after seconds.
+    pub auxiliary: Box<dyn AuxiliaryLink>,
     /// Whether the socket has timed out, and so tells nothing any more.
     pub is_alone: AtomicBool,
 }
 
 impl Remote {
     pub fn is_gone(&self) -> bool {
-        !self.is_alone.load(Relaxed) && (self.has_hung_up)()
+        !self.is_alone.load(Relaxed) && self.auxiliary.is_gone()
     }
 }
 
@@ -42,6 +44,8 @@ pub struct Posted {
     theirs: PortOffer,
     /// The slot that the read was posted for, or `None` if it could not be posted.
     slot: OnceLock<Option<usize>>,
+    sent: Arc<SentFrames>,
+    replay: Once,
     log: Log,
 }
 
@@ -49,13 +53,14 @@ impl Posted {
     /// An exit waits for the pair's frames for as long as the result lasts.
     pub fn new(
         remote: Arc<Remote>,
-        frames: &SendQueue,
+        frames: &mut SendQueue,
         inbound: Arc<Inbound>,
         theirs: PortOffer,
         log: Log,
     ) -> Arc<Self> {
         let (pair, id, slot) = (Arc::downgrade(&frames.pair), frames.id, OnceLock::new());
-        let posted = Arc::new(Self { remote, pair, id, inbound, theirs, slot, log });
+        let (sent, replay) = (frames.record_frames(), Once::new());
+        let posted = Arc::new(Self { remote, pair, id, inbound, theirs, slot, sent, replay, log });
         exit::register(Arc::<Self>::downgrade(&posted));
         posted
     }
@@ -75,21 +80,43 @@ impl Posted {
         // SAFETY: the slot is registered and is this read's alone. Each pair has room for one.
         unsafe { pair.post(&read) }.ok().map(|()| slot)
     }
+
+    /// Returns whether the frames have yet to arrive, or `None` if the pair will never tell.
+    fn ask_hca(&self) -> Option<bool> {
+        let pair = self.pair.upgrade()?;
+        if self.slot.get().is_none() {
+            // With more peers than slots, this one waits its turn.
+            let Some(slot) = self.inbound.claim_slot() else { return Some(true) };
+            self.slot.get_or_init(|| self.post_read(&pair, slot));
+        }
+        match self.inbound.take_marker((*self.slot.get()?)?) {
+            true => Some(false),
+            false => (!self.inbound.has_failed(pair.plan.number)).then_some(true),
+        }
+    }
+
+    /// A worker that has withdrawn from the pair has replayed the frames itself.
+    fn replay(&self) {
+        let frames = self.sent.unacknowledged().map(|(acknowledged, frames)| {
+            let withdrawn = Withdrawn { received: 0, acknowledged, frames };
+            withdrawn.into_frames("it failed as the process ended")
+        });
+        self.remote.auxiliary.send_at_exit(frames.unwrap_or_default());
+    }
 }
 
 impl Delivery for Posted {
     /// It is not called again once it has returned false.
     fn is_pending(&self) -> bool {
-        let Some(pair) = self.pair.upgrade().filter(|_| !self.remote.is_gone()) else {
+        if self.remote.is_gone() {
             return false;
-        };
-        if self.slot.get().is_none() {
-            // With more peers than slots, this one waits its turn.
-            let Some(slot) = self.inbound.claim_slot() else { return true };
-            self.slot.get_or_init(|| self.post_read(&pair, slot));
+        } else if !self.replay.is_completed()
+            && let Some(is_pending) = self.ask_hca()
+        {
+            return is_pending;
         }
-        let Some(&Some(slot)) = self.slot.get() else { return false };
-        !self.inbound.take_marker(slot) && !self.inbound.has_failed(pair.plan.number)
+        self.replay.call_once(|| self.replay());
+        self.remote.auxiliary.is_delivering()
     }
 
     fn discard_input(&self) {

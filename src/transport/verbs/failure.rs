@@ -132,7 +132,7 @@ impl Verbs {
     /// Forgets a connection that has failed, and gives what another path needs to go on.
     pub(super) fn salvage(&mut self, peer: PeerId) -> Option<Withdrawn> {
         let connection = self.connection(peer).filter(|it| it.stage == Stage::Failed)?;
-        let (acknowledged, frames) = connection.rails[0].frames.as_ref()?.unacknowledged();
+        let (acknowledged, frames) = connection.rails[0].frames.as_ref()?.unacknowledged()?;
         let withdrawn = Withdrawn { received: connection.credits.received, acknowledged, frames };
         self.forget(peer);
         let (history, now) = (self.histories.entry(peer).or_default(), clock::now());

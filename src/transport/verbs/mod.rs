@@ -18,6 +18,7 @@ mod ports;
 mod queue;
 mod rdma;
 mod request;
+mod sent;
 mod slab;
 mod state;
 #[expect(dead_code, reason = "the plugin makes the rest")]

@@ -3,16 +3,13 @@
 use super::adapter::Adapter;
 use super::hca::QueuePair;
 use super::request::RequestPart;
+use super::sent::{DEPTH, SentFrames, Unacknowledged};
 use super::table::{Opcode, QueuePairPlan, Sge, WcStatus, WorkRequest};
-use crate::wire::frame::Head;
-use crate::wire::verbs::{FrameHeader, SIGNALLED};
 use rustix::io::Result;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use zerocopy::FromBytes;
 
-const DEPTH: usize = 64;
 pub const LONGEST_INLINE: usize = 256;
 /// Of inline sends, one in so many is signalled.
 const SIGNAL_PERIOD: usize = 16;
@@ -26,8 +23,16 @@ pub struct Work {
     pub part: Option<RequestPart>,
 }
 
+/// Closes the record before the frames' memory goes.
+struct Recording(Arc<SentFrames>);
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
 struct Outstanding {
-    local: Sge,
     is_signalled: bool,
     buffer: Option<Sge>,
     part: Option<RequestPart>,
@@ -36,6 +41,8 @@ struct Outstanding {
 pub struct SendQueue {
     /// It is dropped first, so that the HCA has let go of the work's memory before that is dropped.
     pub pair: Arc<QueuePair>,
+    /// Only the pair that carries frames has one. It is dropped before `inline`.
+    recording: Option<Recording>,
     /// All its work requests have this id.
     pub id: u64,
     posted: VecDeque<Outstanding>,
@@ -65,6 +72,7 @@ impl SendQueue {
         let pair = pair.map_or_else(|| adapter.hca.create_pair(plan), Ok)?.into();
         Ok(Self {
             pair,
+            recording: None,
             id,
             posted: VecDeque::new(),
             count: 0,
@@ -98,21 +106,13 @@ impl SendQueue {
         &mut self.inline[self.count as usize % DEPTH]
     }
 
-    /// Of a pair for frames: how many were acknowledged, and each later one with its number.
-    pub fn unacknowledged(&self) -> (u64, Vec<(u64, Head, Vec<u8>)>) {
-        let first = self.count - self.posted.len() as u64;
-        let frames =
-            (first..).zip(&self.posted).filter_map(|(number, Outstanding { local, .. })| {
-                // SAFETY: the frame is in its inline place or its buffer, which nothing writes until it is retired.
-                let bytes = unsafe {
-                    std::slice::from_raw_parts(local.address as *const u8, local.length as usize)
-                };
-                let (FrameHeader { words, kind, .. }, payload) =
-                    FrameHeader::read_from_prefix(bytes).ok()?;
-                (kind != SIGNALLED)
-                    .then(|| (number, Head { kind, words: words.map(u64::from) }, payload.into()))
-            });
-        (first, frames.collect())
+    /// Makes this the pair that carries frames, before it has had any, and returns their record.
+    pub fn record_frames(&mut self) -> Arc<SentFrames> {
+        self.recording.insert(Recording(Arc::default())).0.clone()
+    }
+
+    pub fn unacknowledged(&self) -> Option<Unacknowledged> {
+        self.recording.as_ref()?.0.unacknowledged()
     }
 
     /// A frame that is refused is kept as if it were posted.
@@ -140,12 +140,16 @@ impl SendQueue {
         } else if let (Opcode::Add | Opcode::CompareSwap, Some(part)) = (request.opcode, &part) {
             part.request.may_have_run.store(!self.was_denied, Relaxed);
         }
+        if let Some(Recording(sent)) = &self.recording {
+            // SAFETY: a frame is in `inline` or in a buffer of the adapter, which outlasts its pairs.
+            unsafe { sent.add(self.count, request.local) };
+        }
         self.count += 1;
         self.signalled += usize::from(is_signalled);
         self.unsignalled = if is_signalled { 0 } else { self.unsignalled + 1 };
         self.borrowed += usize::from(buffer.is_some());
         adapter.posted += 1;
-        self.posted.push_back(Outstanding { local: request.local, is_signalled, buffer, part });
+        self.posted.push_back(Outstanding { is_signalled, buffer, part });
         posted
     }
 
@@ -157,7 +161,7 @@ impl SendQueue {
             let parts = self.posted.iter().flat_map(|posted| &posted.part);
             parts.for_each(|part| part.request.may_have_run.store(false, Relaxed));
         }
-        while let Some(Outstanding { is_signalled, buffer, part, .. }) = self.posted.pop_front() {
+        while let Some(Outstanding { is_signalled, buffer, part }) = self.posted.pop_front() {
             if let Some(part) = part.filter(|_| ending == WcStatus::Done) {
                 part.finish(buffer);
             }
@@ -169,11 +173,14 @@ impl SendQueue {
                 break;
             }
         }
+        if let Some(Recording(sent)) = &self.recording {
+            sent.acknowledge(self.count - self.posted.len() as u64);
+        }
     }
 
     pub fn destroy(self, adapter: &mut Adapter) {
         adapter.owners.remove(&self.pair.plan.number);
-        drop(self.pair);
+        drop((self.pair, self.recording));
         adapter.posted -= self.posted.len();
         adapter.granted -= u32::from(self.granted);
         adapter.spare.extend(self.posted.into_iter().filter_map(|posted| posted.buffer));

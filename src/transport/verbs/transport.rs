@@ -153,13 +153,13 @@ impl Transport for Verbs {
 
     fn connect(&mut self, peer: PeerId, contact: Contact) -> Result<()> {
         let identity = contact.address.identity;
-        let has_hung_up = contact.is_gone.expect("a wire-up has an auxiliary connection");
+        let auxiliary = contact.auxiliary.expect("a wire-up has an auxiliary connection");
         self.begin(
             peer,
             Remote {
                 worker: identity.id,
                 name: identity.name(),
-                has_hung_up,
+                auxiliary,
                 is_alone: false.into(),
             },
         );

@@ -17,7 +17,7 @@ use crate::sys::log::Level;
 use crate::transport::{Sink, Wireup, WireupEvent, Withdrawn};
 use crate::wire::verbs::{CONNECTED, HAS_NO_PORT, MOST_PORTS, OFFER, PROVEN, PortOffer, rails};
 use std::sync::atomic::Ordering::Relaxed;
-use zerocopy::{FromBytes, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
 /// Once one rail has passed its trial, the others have this long.
 const GRACE: u64 = SECOND;
@@ -88,7 +88,6 @@ impl Verbs {
             wireup.note_problem("its connections keep failing");
         }
         for index in (0..self.adapters.len()).filter(|_| !is_hopeless) {
-            // An rkey's keys are in the order of the adapters, so none may be passed over.
             match self.make_rail(peer, index) {
                 Ok((rail, offer)) => {
                     rails.push(rail);
@@ -96,11 +95,12 @@ impl Verbs {
                 }
                 Err(error) => {
                     wireup.note_problem(error);
-                    break;
+                    // An rkey's keys are in the order of the adapters, so this one keeps its place.
+                    wireup.offer.push(PortOffer::new_zeroed());
                 }
             }
         }
-        match wireup.problem.as_ref().filter(|_| wireup.offer.is_empty()) {
+        match wireup.problem.as_ref().filter(|_| rails.is_empty()) {
             Some(why) => self.tell(peer, [OFFER, HAS_NO_PORT], why.as_bytes()),
             None => self.tell(peer, [OFFER, 0], wireup.offer.as_bytes()),
         }
@@ -184,9 +184,10 @@ impl Verbs {
     fn connect_rails(&mut self, peer: PeerId, theirs: &[PortOffer]) -> Option<()> {
         let Connection { rails: made, wireup, .. } = self.connections.get_mut(peer.index())?;
         let wireup = wireup.as_mut()?;
-        let mut unused: Vec<_> = made.drain(..).map(Some).collect();
+        let mut unused = std::mem::take(made);
         for (index, (own, other)) in rails(&wireup.offer, theirs).into_iter().enumerate() {
-            let rail = Rail { their_port: other, ..unused[own].take()? };
+            let at = unused.iter().position(|rail| rail.adapter == own)?;
+            let rail = Rail { their_port: other, ..unused.remove(at) };
             let (ours, theirs, place) =
                 (wireup.offer[own], theirs[other], &self.adapters[own].place);
             let is_routed = ours.needs_global_route | theirs.needs_global_route != 0;
@@ -216,7 +217,7 @@ impl Verbs {
             }
             made.push(rail);
         }
-        unused.into_iter().flatten().for_each(|rail| rail.destroy(&mut self.adapters));
+        unused.into_iter().for_each(|rail| rail.destroy(&mut self.adapters));
         if made.is_empty() {
             wireup.note_problem(if theirs.is_empty() {
                 "the peer has no port"
@@ -303,7 +304,7 @@ impl Verbs {
         }
         let peer = connection.peer;
         if let Some(Rail { adapter, their_port, frames: Some(frames), .. }) =
-            connection.rails.first()
+            connection.rails.first_mut()
         {
             connection.posted = Some(Posted::new(
                 connection.remote.clone(),
