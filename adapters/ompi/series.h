@@ -9,6 +9,7 @@
 #include "ompi/runtime/mpiruntime.h"
 #include "ompi/runtime/params.h"
 
+#include <sys/queue.h>
 #include <tagwire.h>
 
 /* Each branch makes weak what only its series exports. The other series can then load the file as
@@ -38,6 +39,8 @@ int pml_checkpoint(int state);
 static inline bool pml_is_ending(void) {
     return ompi_mpi_state >= OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
 }
+
+static inline bool pml_has_sessions(void) { return false; }
 
 #elif OMPI_MAJOR_VERSION == 5 && OMPI_MINOR_VERSION == 0
 
@@ -73,6 +76,14 @@ mca_pml_transports_t *pml_get_transports(ompi_communicator_t *comm, int rank);
 /* A session can outlast MPI_Finalize, and needs no MPI_Init. */
 static inline bool pml_is_ending(void) { return ompi_instance_count == 0; }
 
+/* Whether the program has a session besides the one of MPI_Init. */
+static inline bool pml_has_sessions(void) {
+    int state = ompi_mpi_state;
+    bool has_world =
+        state >= OMPI_MPI_STATE_INIT_COMPLETED && state < OMPI_MPI_STATE_FINALIZE_COMPLETED;
+    return ompi_instance_count > has_world;
+}
+
 #else
 #error "Tagwire's components build for Open MPI 4.1 and 5.0"
 #endif
@@ -99,7 +110,10 @@ bool pml_accelerator_owns(const void *pointer);
 long long pml_info_number(opal_info_t *info, const char *key);
 
 /* c_pml_comm points to the endpoints, which saves each call an addition. */
-typedef struct {
+typedef struct pml_comm {
+    /* These two are describer.c's. */
+    LIST_ENTRY(pml_comm) others;
+    const ompi_communicator_t *comm;
     struct pml_worker *home;
     /* It is the home's. */
     tagwire_worker *worker;
