@@ -166,6 +166,22 @@ static void owner_forks(void) {
     tagwire_worker_destroy(owner);
 }
 
+/* The stand-in pins nothing, so the test clears bytes as if they had gone to the old pages. */
+static void owner_forks_during_a_put(void) {
+    device->holds_copies = 1;
+    struct peer origin = spawn("origin", put_once);
+    struct exposed it = expose(LARGE);
+    offer(origin, it.region);
+    await_held_copy();
+    pid_t child = fork_bound();
+    if (child == 0) _exit(0);
+    CHECK(wait_status(child, 0) == 0);
+    memset(it.bytes, 0, LARGE / 4);
+    device->holds_copies = 0;
+    join(origin);
+    check_pattern(it.bytes, 1, LARGE);
+}
+
 int main(void) {
     CASE(needs_nothing_of_the_target(false));
     CASE(needs_nothing_of_the_target(true));
@@ -182,5 +198,6 @@ int main(void) {
     CASE(refusal_falls_back(&device->copy_errno, EIO));
     CASE(refusal_falls_back(&device->copies_fail, 1));
     CASE(owner_forks());
+    CASE(owner_forks_during_a_put());
     return failures;
 }

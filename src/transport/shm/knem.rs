@@ -41,6 +41,9 @@ struct Cookies {
     proof: [u8; 24],
 }
 
+/// The fork mark begins here in a proof.
+const FORK_MARK: usize = 16;
+
 pub struct Knem {
     /// The error says why there is none.
     device: Result<Arc<Device>, String>,
@@ -207,7 +210,13 @@ impl Knem {
             || unsafe { device.copy(span, region.cookie, offset as u64, op == RemoteOp::Write) };
         let copy_if_region_lasts = || {
             let lasts = device.front(region.proof_cookie)? == region.proof && link.is_peer_open();
-            if lasts { copy() } else { Err(Errno::INVAL) }
+            lasts.then_some(()).ok_or(Errno::INVAL).and_then(|()| copy())?;
+            // A fork during the copy may have moved the owner to other pages, so a request follows.
+            let has_forked = |proof: [u8; 24]| proof[FORK_MARK..] != region.proof[FORK_MARK..];
+            match device.front(region.proof_cookie).is_ok_and(has_forked) {
+                true => Err(Errno::INVAL),
+                false => Ok(()),
+            }
         };
         let is_message = region.proof == [0; 24];
         let copied = if is_message { copy() } else { link.while_copying(copy_if_region_lasts) };
