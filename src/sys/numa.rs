@@ -86,6 +86,6 @@ mod tests {
     fn lists_are_read_as_the_kernel_writes_them() {
         let read = |list| super::members(list).collect::<Vec<_>>();
         assert_eq!(read("0-2,8,10-11\n"), [0, 1, 2, 8, 10, 11]);
-        assert_eq!(read("\n"), []);
+        assert!(read("\n").is_empty());
     }
 }
