@@ -83,6 +83,9 @@ pub const VOTE: u8 = 25;
 pub const WAVE: u8 = 26;
 /// The next bytes of the snapshots of a deadlock. Words: the sender's rank, and whether they are the last.
 pub const SNAPSHOTS: u8 = 27;
+/// The receiver is closing, and will never take a message. Words: `send`, or zero for all the bytes
+/// of streams that have not left.
+pub const DROPPED: u8 = 28;
 /// An active message adds this to [`EAGER`], [`SYNCHRONOUS`], [`FIRST`] or [`RTS`]. Words: the
 /// header's length and the handler's number. The payload begins with the rest of the header.
 pub const ACTIVE: u8 = 0x80;

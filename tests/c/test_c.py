@@ -47,7 +47,8 @@ def test_queues_are_tried_with_every_operation(tree):
     header = (tree.root / "include/tagwire.h").read_text()
     takers = re.findall(r"\btagwire_status (\w+)\([^;]*tagwire_request \*request\);", header)
     tried = re.findall(r"FAILS\((tagwire_\w+)", (ROOT / "tests/c/queues.c").read_text())
-    assert set(tried) == {name for name in takers if not name.startswith("tagwire_request_")}
+    starts_nothing = ("tagwire_request_", "tagwire_description_")
+    assert set(tried) == {name for name in takers if not name.startswith(starts_nothing)}
 
 
 def test_documented_lines_work_from_a_private_prefix(tree, scratch, monkeypatch):

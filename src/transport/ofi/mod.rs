@@ -13,6 +13,7 @@ mod ending;
 pub mod endpoint;
 mod leases;
 pub mod plugin;
+mod probes;
 mod progress;
 mod remote_memory;
 mod rma;
