@@ -76,7 +76,8 @@ DEADLOCKS = {
     "wrong_communicator": (
         2,
         r"^deadlock: rank 0 in MPI_Finalize waits for rank 1 in MPI_Probe",
-        r"^near miss: rank 1 wants tag 7 from rank 0 on rows, which has sent tag 7 on MPI_COMM_WORLD$",
+        r"^near miss: rank 1 wants tag 7 from rank 0 on rows, which has sent "
+        r"tag 7 on MPI_COMM_WORLD$",
     ),
     "requests": (
         2,
@@ -87,17 +88,20 @@ DEADLOCKS = {
     "skipped_barrier": (
         4,
         r"^deadlock: rank 0 in MPI_Barrier waits for rank 3 in MPI_Finalize",
-        r"^collective: rank 3 has not reached the MPI_Barrier on MPI_COMM_WORLD in which ranks 0-2 wait$",
+        r"^collective: rank 3 has not reached the MPI_Barrier on MPI_COMM_WORLD "
+        r"in which ranks 0-2 wait$",
     ),
     "different_collectives": (
         2,
         r"^deadlock: rank 0 in MPI_Bcast waits for rank 1 in MPI_Reduce",
-        r"^mismatch: as collective 1 on MPI_COMM_WORLD, rank 0 entered MPI_Bcast with root 1, but rank 1 entered MPI_Reduce",
+        r"^mismatch: as collective 1 on MPI_COMM_WORLD, rank 0 entered "
+        r"MPI_Bcast with root 1, but rank 1 entered MPI_Reduce",
     ),
     "skipped_dup": (
         3,
         r"^deadlock: rank 0 in MPI_Finalize waits for rank 1 in MPI_Comm_dup",
-        r"^collective: rank 0 has not reached the MPI_Comm_dup on MPI_COMM_WORLD in which ranks 1-2",
+        r"^collective: rank 0 has not reached the MPI_Comm_dup on "
+        r"MPI_COMM_WORLD in which ranks 1-2",
     ),
     "absent_root": (
         4,
@@ -112,7 +116,8 @@ DEADLOCKS = {
         3,
         r"^deadlock: rank 1 in MPI_Recv waits for rank 2 in MPI_Win_lock, which waits for rank 1$",
         r"^      holding: shared lock of rank 0 in window counter$",
-        r"^lock: rank 1 holds the lock of rank 0 in window counter, for which ranks? (0,)?2 waits?$",
+        r"^lock: rank 1 holds the lock of rank 0 in window counter, for which "
+        r"ranks? (0,)?2 waits?$",
     ),
 }
 
@@ -147,7 +152,8 @@ def test_a_single_rank_can_deadlock(start):
 WAITS = {
     "late_ranks": (
         6,
-        r"collective: ranks 1-3 have not reached the MPI_Allreduce on MPI_COMM_WORLD in which ranks 0,4-5 wait",
+        r"collective: ranks 1-3 have not reached the MPI_Allreduce on "
+        r"MPI_COMM_WORLD in which ranks 0,4-5 wait",
         r"^  rank 1: computing$",
         r"^  rank 2: stopped by a signal$",
         r"^late: ranks 0,3-5 wait for rank 1, which is computing$",

@@ -76,11 +76,10 @@ impl Worker {
         }
         let describer = self.inspection.describer.get();
         match (self.inspect(|engine| engine.deadlock_duty()), describer) {
-            (Ok(Duty::Vote(wave)), Some(describer)) => {
-                if due_wave.replace(wave) == Some(wave) && !has_worked {
-                    self.vote(describer, &stay);
-                }
+            (Ok(Duty::Vote(wave)), Some(describer)) if *due_wave == Some(wave) && !has_worked => {
+                self.vote(describer, &stay)
             }
+            (Ok(Duty::Vote(wave)), _) => *due_wave = Some(wave),
             (Ok(Duty::Snapshot), _) => self.add_snapshot(stay),
             (Ok(Duty::Flush), _) => {
                 _ = self.with_locked(|locked| locked.engine.flush_snapshots());
