@@ -7,6 +7,7 @@
 # make test-guest  run all the tests that need an emulated guest; make test runs a few
 # make test-ompi5  install conda-forge's Open MPI 5, build for it, and run the MPI tests on it;
 #                  test libucp against its UCX, and run jobs of conda-forge's and PyPI's other MPIs
+# make test-report install Chromium, Fortran and mpi4py, and run all the tests of `tagwire run --report`
 # make test-slurm  install Slurm, start it on loopback, and run a job under srun; needs root
 # make test-fresh  run `make run` and `make test` in throw-away roots of Debian 12 and 13; needs root;
 #                  RELEASES=13 picks one, and 13-user or 13-root also who runs them
@@ -30,7 +31,8 @@
 #                  then run the MPI tests of device buffers on that GPU
 # make bench       time Tagwire beside other MPI libraries; GROUPS="small large" picks groups,
 #                  and GROUPS="--ompi 5" puts Tagwire in Open MPI 5; GROUPS="--ucx ompi5" times libucp
-# make bench-apps  time LAMMPS, PETSc and FFTW beside other MPI libraries, on two ranks and on eight
+# make bench-apps  time LAMMPS, PETSc and FFTW beside other MPI libraries, on two ranks and on eight;
+#                  GROUPS=--report times them with and without `tagwire run --report` instead
 # make bench-python
 #                  time the wheel beside asyncio, UCXX and Dask's tcp://, and NIXL beside its own UCX
 # make plot        draw latency and bandwidth by size, beside the peers, in docs/speed.svg
@@ -63,6 +65,7 @@ PYTEST_IN_PARALLEL = $(PYTEST) --numprocesses=$(JOBS) --maxprocesses=16 --dist=l
 # A suite is rust, mpi or a folder of tests/.
 SUITES := rust mpi $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/test_*.py))))
 SUITE_FOLDERS = $(patsubst tests/mpi,mpi-tests,$(addprefix tests/,$(filter-out rust,$(SUITES))))
+REPORT_TOOLS := chromium chromium-driver python3-selenium fonts-dejavu-core gfortran python3-mpi4py
 
 MAKEFLAGS += --no-print-directory
 .SUFFIXES:
@@ -108,6 +111,12 @@ test-pytest:
 
 test-fresh: setup-pytest
 	pytest -m fresh --releases='$(RELEASES)'
+
+.PHONY: test-report
+test-report: setup-test
+	@dpkg -s $(REPORT_TOOLS) >/dev/null 2>&1 || scripts/apt-install $(REPORT_TOOLS)
+	@$(MAKE) all
+	$(PYTEST) -m '' tests/report
 
 test-slurm: setup-slurm
 	@$(MAKE) all
@@ -220,7 +229,7 @@ bench: setup-bench
 bench-apps: setup-apps
 	@$(MAKE) all
 	@bench/install-peers
-	$(WITH_STAGE) bench/applications two eight
+	$(WITH_STAGE) bench/applications two eight $(GROUPS)
 
 bench-python: setup-bench wheel
 	@$(MAKE) all

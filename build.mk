@@ -16,6 +16,7 @@ OFI := $(STAGE)/lib/tagwire/libtagwire-ofi.so
 # In a folder of its own, where it shadows UCX only for a program that is pointed there.
 LIBUCP := $(STAGE)/lib/tagwire/ucx/libucp.so.0
 PRELOAD := $(dir $(LIBUCP))libtagwire-preload.so
+RECORDER := $(dir $(LIBUCP))libtagwire-report.so
 ENTRY := $(STAGE)/lib/tagwire/openmpi/mca_if_tagwire.so
 MANUAL := $(STAGE)/share/man/man1/tagwire.1
 CMAKE := $(STAGE)/lib/cmake/Tagwire
@@ -48,7 +49,7 @@ all: $(STAGE)/bin/tagwire $(STAGE)/include/tagwire.h $(STAGE)/lib/libtagwire.so 
      $(STAGE)/lib/libtagwire.a $(PAPERS) $(MANUAL) $(LIBUCP) components verbs ofi \
      $(PYTHON_PACKAGE)/lib/_core.abi3.so
 
-components: $(PRELOAD) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(PML_LINKS))
+components: $(PRELOAD) $(RECORDER) $(ENTRY) $(if $(WANTS_COMPONENTS),$(PML) $(PML_LINKS))
 
 # Cargo knows what is stale. The empty recipe makes make look at its files' times afresh.
 cargo:
@@ -116,6 +117,14 @@ $(LIBUCP): $(RELEASE)/libucp.so
 
 $(PRELOAD): $(LOADER_BUILD)/libtagwire-preload.so
 	install -D $< $@
+
+$(RECORDER): $(LOADER_BUILD)/libtagwire-report.so
+	install -D $< $@
+
+$(LOADER_BUILD)/libtagwire-report.so: $(wildcard adapters/report/*) $(LOADER_HEADERS) build.mk
+	@mkdir -p $(@D)
+	$(CC) $(LOADER_FLAGS) -flto=auto -fno-plt -pthread $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ \
+	    $(filter %.c,$^) -ldl
 
 $(ENTRY): $(LOADER_BUILD)/mca_if_tagwire.so
 	install -D $< $@

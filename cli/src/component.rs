@@ -82,6 +82,11 @@ impl Components {
         ["libtagwire-preload.so", "libtagwire-ucp.so"].map(|name| self.preload_folder().join(name))
     }
 
+    /// Only a job with a report preloads it.
+    pub fn recorder(&self) -> PathBuf {
+        self.preload_folder().join("libtagwire-report.so")
+    }
+
     pub fn libucp(&self) -> PathBuf {
         self.preload_folder().join("libucp.so.0")
     }

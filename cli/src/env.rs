@@ -104,6 +104,7 @@ pub fn lines(settings: &Settings, options: Options) -> Result<Vec<u8>, Failure> 
     let mut job = Job::new(settings, Vec::new());
     if options.format != Format::Shell {
         // A file is read by other users, in other environments.
+        job.has_report = false;
         job.environment.retain(|name, _| name.as_bytes().starts_with(SETTING_PREFIX.as_bytes()));
     }
     run::prepare(&mut job, &components, options.ucx)?;

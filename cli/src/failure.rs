@@ -32,6 +32,12 @@ pub enum Failure {
     #[error("{0}; use --format shell or module")]
     Format(&'static str),
 
+    #[error("cannot write the report to {file:?}: {why}")]
+    Report { file: PathBuf, why: String },
+
+    #[error("cannot start the report's collector: {0}")]
+    Collector(io::Error),
+
     #[error("cannot start the other side: {0}")]
     Server(io::Error),
 

@@ -8,6 +8,9 @@ use tagwire::{SettingInfo, Settings};
 /// What the environment variable of every setting begins with.
 pub const SETTING_PREFIX: &str = "TAGWIRE_";
 
+/// It leads the ranks to the collector of a report.
+pub const COLLECTOR_VARIABLE: &str = "TAGWIRE_REPORT_COLLECTOR";
+
 pub struct Job {
     pub words: Vec<OsString>,
     /// The command inherits these variables.
@@ -16,6 +19,8 @@ pub struct Job {
     pub variables: Vec<(String, OsString)>,
     /// The settings that the environment has.
     pub settings: Vec<SettingInfo>,
+    /// It has a report of its own, or is part of a job that has one.
+    pub has_report: bool,
 }
 
 impl Job {
@@ -23,7 +28,8 @@ impl Job {
         let environment: BTreeMap<_, _> = std::env::vars_os().collect();
         let mut settings = settings.describe();
         settings.retain(|setting| environment.contains_key(OsStr::new(setting.name)));
-        Self { words, environment, variables: Vec::new(), settings }
+        let has_report = environment.contains_key(OsStr::new(COLLECTOR_VARIABLE));
+        Self { words, environment, variables: Vec::new(), settings, has_report }
     }
 
     pub fn inherited(&self, variable: &str) -> Option<OsString> {

@@ -16,11 +16,13 @@ mod nixl;
 mod open_mpi;
 mod perf;
 mod preload;
+mod report;
 mod run;
 mod settings;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
@@ -72,15 +74,22 @@ Examples:
     #[command(after_help = "\
 Examples:
   tagwire run mpirun -n 2 ./app
+  tagwire run --report job.html mpirun -n 2 ./app
   tagwire run --ucx ./ucp_program")]
     Run {
         /// Have Open MPI take pml/ucx on Tagwire's libucp, and not the component
         #[arg(long)]
         ucx: bool,
+        /// At the job's end, write where its time and its traffic went; FILE ends in .txt, .json or .html
+        #[arg(long, value_name = "FILE")]
+        report: Option<PathBuf>,
         /// The command and its arguments; no shell reads them
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+    /// Collect a job's records, for `run --report`
+    #[command(hide = true)]
+    Collect(report::Options),
     /// Print the manual page, in roff
     #[command(hide = true)]
     Manual,
@@ -113,11 +122,12 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
             settings::of_job(&[])?;
             print(perf::run(Settings::from_env()?, options)?)
         }
-        Arguments::Run { ucx, command } => {
+        Arguments::Run { ucx, report, command } => {
             let (of_job, inherited) = (settings::of_job(&command)?, Settings::from_env()?);
             settings::try_on_this_host(of_job, settings::may_run_elsewhere(&command))?;
-            match run::exec(&inherited, command, ucx)? {}
+            match run::exec(&inherited, command, ucx, report)? {}
         }
+        Arguments::Collect(options) => report::collect(options),
         Arguments::Manual => print(manual::page(Arguments::command())),
     }
 }

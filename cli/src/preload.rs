@@ -18,16 +18,18 @@ const ASAN_OPTION: &str = "verify_asan_link_order=0";
 pub fn prepare(job: &mut Job, components: &Components) -> Vec<&'static str> {
     // They are preloaded, since a program's own search path comes before LD_LIBRARY_PATH. That
     // variable serves a job that has lost LD_PRELOAD.
-    let (folder, libraries) = (components.preload_folder(), components.preloads());
+    let (folder, recorder) = (components.preload_folder(), components.recorder());
+    let libraries =
+        [job.has_report.then_some(recorder).as_slice(), &components.preloads()].concat();
     // The loader splits LD_PRELOAD at spaces too, so such a folder can only be searched.
     let is_searched = folder.as_os_str().as_bytes().contains(&b' ');
-    let names = libraries.each_ref().map(|path| match path.file_name() {
+    let names = libraries.iter().map(|path| match path.file_name() {
         Some(name) if is_searched => name,
         _ => path.as_os_str(),
     });
     let mut kept = Vec::new();
     for (list, items, is_kept) in [
-        ("LD_PRELOAD", names.join(OsStr::new(":")), true),
+        ("LD_PRELOAD", names.collect::<Vec<_>>().join(OsStr::new(":")), true),
         ("ASAN_OPTIONS", ASAN_OPTION.into(), true),
         ("LD_LIBRARY_PATH", folder.into(), is_searched),
     ] {

@@ -11,7 +11,7 @@ use tagwire::Settings;
 use crate::component::Components;
 use crate::failure::Failure;
 use crate::job::Job;
-use crate::{inherited, nixl, open_mpi, preload};
+use crate::{inherited, nixl, open_mpi, preload, report};
 
 /// Sets a job's variables. They are the same for every MPI, since a script may start any.
 pub fn prepare(job: &mut Job, components: &Components, on_ucx: bool) -> Result<(), Failure> {
@@ -26,10 +26,17 @@ pub fn exec(
     settings: &Settings,
     words: Vec<OsString>,
     on_ucx: bool,
+    report: Option<PathBuf>,
 ) -> Result<Infallible, Failure> {
     let mut job = Job::new(settings, words);
-    prepare(&mut job, &Components::locate()?, on_ucx)?;
+    let components = Components::locate()?;
+    let destination = report.map(|file| report::check(&file, &components)).transpose()?;
+    job.has_report |= destination.is_some();
+    prepare(&mut job, &components, on_ucx)?;
+    let collector = destination.map(|it| report::start(&it, &mut job)).transpose()?;
     let mut command = Command::new(&job.words[0]);
     inherited::restore_for(command.args(&job.words[1..]).envs(job.variables));
-    Err(Failure::Exec { program: PathBuf::from(&job.words[0]), cause: command.exec() })
+    let cause = command.exec();
+    collector.inspect(report::Contact::dismiss);
+    Err(Failure::Exec { program: PathBuf::from(&job.words[0]), cause })
 }

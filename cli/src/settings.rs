@@ -6,7 +6,7 @@ use std::path::Path;
 use tagwire::{Context, Settings};
 
 use crate::failure::Failure;
-use crate::job::SETTING_PREFIX;
+use crate::job::{COLLECTOR_VARIABLE, SETTING_PREFIX};
 use crate::open_mpi::PARAMETER_PREFIX;
 use crate::{mca, preload};
 
@@ -120,6 +120,7 @@ fn complaint(given: &Given, stem: &str, known: &[&str]) -> Option<String> {
     let hint = if let Some(meant) = meant {
         format!("did you mean {}{}?", &name[..name.len() - stem.len()], given.spell(meant))
     } else if name.starts_with(preload::KEEP_PREFIX)
+        || name == COLLECTOR_VARIABLE
         || !given.is_parameter() && MODULE_ENDINGS.iter().any(|ending| upper.ends_with(ending))
     {
         return None;

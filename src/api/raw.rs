@@ -19,7 +19,7 @@ pub use crate::runtime::{
     ActiveMessage, FOREVER, Handler, Host, Introduction, LONGEST_HEADER, Message,
 };
 pub use crate::runtime::{CompletionEntry, Contiguous, MemoryDomain, PathInfo, worker_uid};
-pub use crate::runtime::{Record, RegionId, Report, Status, Worker, WorkerOptions};
+pub use crate::runtime::{Record, RegionId, Report, Status, Worker, WorkerOptions, is_reported};
 pub use crate::sys::log::notice;
 pub use crate::sys::stdio::read_text;
 pub use crate::transport::{List, UcxTransport, report_release};

@@ -81,29 +81,47 @@ impl<P: Platform> Transports<P> {
 
     /// The name of the path that a peer has, or had until it was lost.
     pub fn path_name(&self, endpoint: &Endpoint) -> &'static str {
-        let current = endpoint.path.zip(endpoint.id);
-        let described = current.and_then(|(path, peer)| self.get(path).describe(peer));
-        described.map(|it| it.name).or(endpoint.details.path_name).unwrap_or("none")
+        self.description(endpoint)
+            .map(|it| it.name)
+            .or(endpoint.details.path_name)
+            .unwrap_or("none")
     }
 
     /// Says which path a peer has, and why it has no better.
     pub fn describe(&self, endpoint: &Endpoint) -> String {
-        let current = endpoint.path.zip(endpoint.id);
-        let Some((path, found)) =
-            current.and_then(|(path, peer)| Some((path, self.get(path).describe(peer)?)))
-        else {
-            return "not connected yet".into();
-        };
-        let (details, mut parts) = (&endpoint.details, vec![found.details]);
-        if path != LOCAL && path == details.first {
-            let obstacle = |better| match self.reaches(better, &details.address) {
-                Reaches::No(why) | Reaches::ForWireup(why) if details.address.has_entries() => {
-                    Some(why.to_string())
-                }
-                _ => (better == LOCAL).then(|| "the peer connected that way".into()),
-            };
-            parts.extend((LOCAL..path).filter_map(obstacle).chain(details.declined.clone()));
+        let Some(found) = self.description(endpoint) else { return "not connected yet".into() };
+        let mut parts = vec![found.details];
+        if endpoint.path == Some(endpoint.details.first) {
+            parts.extend(self.obstacles(endpoint));
         }
         Description { details: parts.join("; "), ..found }.to_string()
+    }
+
+    /// Says only why a peer has no better path. Of a lost peer on this host it knows nothing.
+    pub fn reasons(&self, endpoint: &Endpoint) -> String {
+        let details = &endpoint.details;
+        if details.first == LOCAL {
+            return self.description(endpoint).map(|it| it.details).unwrap_or_default();
+        }
+        let is_on_first = details.path_name == Some(self.get(details.first).facts().name);
+        let obstacles = self.obstacles(endpoint).filter(|_| is_on_first);
+        let failure = details.failover.iter().map(|it| format!("a path failed: {}", it.cause));
+        obstacles.chain(failure).collect::<Vec<_>>().join("; ")
+    }
+
+    fn description(&self, endpoint: &Endpoint) -> Option<Description> {
+        self.get(endpoint.path?).describe(endpoint.id?)
+    }
+
+    /// Says why a peer has none of the transports that are better than its first.
+    fn obstacles(&self, endpoint: &Endpoint) -> impl Iterator<Item = String> {
+        let details = &endpoint.details;
+        let obstacle = |better| match self.reaches(better, &details.address) {
+            Reaches::No(why) | Reaches::ForWireup(why) if details.address.has_entries() => {
+                Some(why.to_string())
+            }
+            _ => (better == LOCAL).then(|| "the peer connected that way".into()),
+        };
+        (LOCAL..details.first).filter_map(obstacle).chain(details.declined.clone())
     }
 }

@@ -1,13 +1,15 @@
-//! The lines that `TAGWIRE_SUMMARY` asks for.
+//! The lines that `TAGWIRE_SUMMARY` asks for. A job's report gets the same facts.
 
 use super::engine::Engine;
+use super::report::Recording;
 use crate::endpoint::{Endpoint, Linux, Transports};
 use crate::protocol::{Counters, Traffic};
 use crate::sys::log::{Level, Log};
 use std::collections::BTreeMap;
 
 pub struct Summary {
-    log: Log,
+    log: Option<Log>,
+    recording: Option<Recording>,
     by_path: BTreeMap<&'static str, Traffic>,
 }
 
@@ -18,16 +20,24 @@ fn describe(traffic: &Traffic) -> String {
 }
 
 impl Summary {
-    pub fn new(worker: String) -> Self {
-        Self { log: Log { level: Level::Info, worker }, by_path: BTreeMap::new() }
+    /// Gives `None` where there is nothing to print and no report.
+    pub fn begin(worker: String, prints: bool, transports: &Transports<Linux>) -> Option<Self> {
+        let recording = Recording::begin(&worker, transports);
+        let log = prints.then_some(Log { level: Level::Info, worker });
+        (prints || recording.is_some()).then(|| Self { log, recording, by_path: BTreeMap::new() })
     }
 
     fn line(&self, text: std::fmt::Arguments) {
-        self.log.line(Level::Info, text);
+        if let Some(log) = &self.log {
+            log.line(Level::Info, text);
+        }
     }
 
     /// Prints and counts the traffic of a peer that is about to be forgotten.
     pub fn add(&mut self, transports: &Transports<Linux>, endpoint: &Endpoint, traffic: &Traffic) {
+        if let Some(recording) = &mut self.recording {
+            recording.add(transports, endpoint, traffic);
+        }
         if *traffic != Traffic::default() {
             let (name, path) = (endpoint.name(), transports.path_name(endpoint));
             self.line(format_args!("sent to {name} by {path}: {}", describe(traffic)));
@@ -41,6 +51,9 @@ impl Summary {
             if let Ok(Some(endpoint)) = engine.endpoint(peer) {
                 self.add(&engine.transports, endpoint, &traffic);
             }
+        }
+        if let Some(recording) = self.recording.take() {
+            recording.finish(&engine.counters());
         }
         for (path, traffic) in &self.by_path {
             self.line(format_args!("sent in all by {path}: {}", describe(traffic)));

@@ -107,7 +107,7 @@ impl Worker {
         if options.ordered {
             engine.keep_order();
         }
-        let summary = settings.summary.then(|| Summary::new(name));
+        let summary = Summary::begin(name, settings.summary, &engine.transports);
         let wait_set = WaitSet::new(poller);
         let sleepers = Sleepers::new(wait_set.clone());
         let queues = Box::default();

@@ -21,6 +21,7 @@ pub mod plugin;
 pub mod poller;
 pub mod process;
 pub mod rdma;
+pub mod recorder;
 pub mod robust;
 pub mod robust_list;
 pub mod rsocket;

@@ -30,6 +30,7 @@ lib/tagwire/openmpi-{series}/mca_osc_tagwire.so -> mca_pml_tagwire.so
 lib/tagwire/openmpi-{series}/mca_pml_tagwire.so 755
 lib/tagwire/openmpi/mca_if_tagwire.so 755
 lib/tagwire/ucx/libtagwire-preload.so 755
+lib/tagwire/ucx/libtagwire-report.so 755
 lib/tagwire/ucx/libtagwire-ucp.so -> libucp.so.0
 lib/tagwire/ucx/libucp.so -> libucp.so.0
 lib/tagwire/ucx/libucp.so.0 755

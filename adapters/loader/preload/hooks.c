@@ -1,36 +1,11 @@
 /* Passes the calls of hooks.h to the PML's hooks, or else straight on. A profiler's MPI_ function
  * calls the PMPI_ one, so a hook may run twice for one call. */
 #include "../hooks.h"
-
-#include <dlfcn.h>
-#include <link.h>
+#include "../next.h"
 
 static const hooks_t *hooks;
 
 void tagwire_set_hooks(const hooks_t *given) { __atomic_store_n(&hooks, given, __ATOMIC_RELEASE); }
-
-/* Looks in a library and in those that it needs. With `keeps`, the library then stays open. */
-static void *find_from(const char *path, const char *name, bool keeps) {
-    Dl_info own, other;
-    void *library = *path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-    void *symbol = library ? dlsym(library, name) : NULL;
-    if (symbol && dladdr(&hooks, &own) && dladdr(symbol, &other) &&
-        other.dli_fbase == own.dli_fbase)
-        symbol = NULL;
-    if (library && !(symbol && keeps)) dlclose(library);
-    return symbol;
-}
-
-/* Finds what the caller would have been bound to. RTLD_NEXT does not see an MPI that Python or
- * another host has loaded outside the global scope, and a tail call hides the caller. */
-static void *find_next(const char *name, const void *caller, bool keeps) {
-    Dl_info from;
-    void *symbol = dlsym(RTLD_NEXT, name);
-    if (!symbol && dladdr(caller, &from)) symbol = find_from(from.dli_fname, name, keeps);
-    for (const struct link_map *map = _r_debug.r_map; map && !symbol; map = map->l_next)
-        symbol = find_from(map->l_name, name, keeps);
-    return symbol;
-}
 
 #define LIST(...) __VA_ARGS__
 /* A program with no MPI gets here through a weak symbol. */

@@ -1,9 +1,11 @@
 //! Prints the lines of `TAGWIRE_SUMMARY` at exit, for the workers that the program never destroys.
+//! That also gives them to a job's report.
 
 use crate::abi::THREAD_MODE_SINGLE;
 use crate::state::Worker;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+use tagwire::raw::is_reported;
 
 /// Other threads may still be using a worker at exit, so its lock is waited for, but not for good.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -17,7 +19,7 @@ struct Entry {
 // SAFETY: `print` uses the worker only as its thread mode allows.
 unsafe impl Send for Entry {}
 
-/// It stays empty unless the summary is asked for.
+/// It stays empty unless the summary or a report is asked for.
 static LIVING: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
 #[used]
@@ -36,13 +38,13 @@ fn this_thread() -> libc::pthread_t {
 /// # Safety
 /// The worker stays in place until [`forget`] has been called for it.
 pub unsafe fn expect(worker: &Worker) {
-    if worker.raw.prints_summary() {
+    if worker.raw.prints_summary() || is_reported() {
         living().push(Entry { worker, process: std::process::id(), creator: this_thread() });
     }
 }
 
 pub fn forget(worker: &Worker) {
-    if worker.raw.prints_summary() {
+    if worker.raw.prints_summary() || is_reported() {
         living().retain(|entry| !std::ptr::eq(entry.worker, worker));
     }
 }

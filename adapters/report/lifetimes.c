@@ -1,0 +1,83 @@
+/* The functions that start and end MPI, and those that free a handle. */
+#include "rank.h"
+#include "requests.h"
+#include "wrap.h"
+
+/* The recording starts once the outermost call has succeeded. */
+#define STARTING(symbol, count)                                              \
+    EXPORTED int symbol(LIST_##count(word)) {                                \
+        FIND_NEXT(symbol, count);                                            \
+        if (thread.is_inside) return next(LIST_##count());                   \
+        thread.is_inside = true;                                             \
+        int error = next(LIST_##count());                                    \
+        if (!error) start_recording(__builtin_return_address(0));            \
+        thread.is_inside = false;                                            \
+        return error;                                                        \
+    }
+
+/* The record leaves after the call, since this rank's workers end within it. */
+#define FINALIZING(symbol)                                                   \
+    EXPORTED int symbol(void) {                                              \
+        static void *found;                                                  \
+        int (*next)(void) = bind_next(&found, #symbol, __builtin_return_address(0)); \
+        bool has_stopped = stop_recording(true);                             \
+        int error = next();                                                  \
+        if (has_stopped) deliver_record("finalize");                         \
+        return error;                                                        \
+    }
+
+#define ABORTING(symbol)                                                     \
+    EXPORTED int symbol(word comm, word code) {                              \
+        FIND_NEXT(symbol, 2);                                                \
+        if (stop_recording(true)) deliver_record("abort");                   \
+        return next(comm, code);                                             \
+    }
+
+STARTING(MPI_Init, 2)
+STARTING(PMPI_Init, 2)
+STARTING(MPI_Init_thread, 4)
+STARTING(PMPI_Init_thread, 4)
+FINALIZING(MPI_Finalize)
+FINALIZING(PMPI_Finalize)
+ABORTING(MPI_Abort)
+ABORTING(PMPI_Abort)
+
+/* Another object may get the handle at once. A callback may free one from within another call, so
+ * this is not only for the outermost. */
+static void forget(void (*forget_handle)(word), word place) {
+    if (!is_recording() || !place) return;
+    lock_recorder();
+    forget_handle(handle_at(place, 0));
+    unlock_recorder();
+}
+
+static int call_and_time(int (*next)(word), word place, call_t *totals) {
+    if (!totals || thread.is_inside || !is_recording()) return next(place);
+    thread.is_inside = true;
+    ticks_t began = now();
+    int error = next(place);
+    span_t span = {.call = totals, .began = began, .ended = now()};
+    lock_recorder();
+    count_call(&span);
+    unlock_recorder();
+    thread.is_inside = false;
+    return error;
+}
+
+#define FREEING_ENTRY(symbol, forget_handle, totals) \
+    EXPORTED int symbol(word place) {                \
+        FIND_NEXT(symbol, 1);                        \
+        forget(forget_handle, place);                \
+        return call_and_time(next, place, totals);   \
+    }
+
+#define FREEING(function, forget_handle, communicates)                                      \
+    static call_t function##_totals = {.name = "MPI_" #function};                           \
+    FREEING_ENTRY(MPI_##function, forget_handle, communicates ? &function##_totals : NULL)  \
+    FREEING_ENTRY(PMPI_##function, forget_handle, communicates ? &function##_totals : NULL)
+
+FREEING(Type_free, forget_type, false)
+FREEING(Request_free, forget_request, false)
+FREEING(Comm_free, forget_group, true)
+FREEING(Comm_disconnect, forget_group, true)
+FREEING(Win_free, forget_group, true)

@@ -1,0 +1,103 @@
+//! Each pair's path, whether it is a fallback, and what would mend that.
+
+use std::collections::BTreeMap;
+
+use super::model::{Advice, Path};
+use super::records::Peer;
+use super::store::Member;
+use super::traffic::rows_by_worker;
+use super::units::count;
+
+/// These reasons tell nothing that the other side of the pair does not tell better.
+const VAGUE: [&str; 2] = ["the peer connected that way", "cma is tried when the peer answers"];
+
+/// A part of a reason that shows a fallback, and the remedy. The first that is found holds.
+const REMEDIES: [(&str, &str); 12] = [
+    ("a path failed", "Check the adapter, its cable and its switch port."),
+    ("leaves out shm", "Add shm and cma to TAGWIRE_TRANSPORTS on both ranks, or unset it."),
+    (
+        "another network namespace",
+        "Mount one folder in both containers, and name it in TAGWIRE_SOCKET_DIR.",
+    ),
+    ("another user's", "Run the ranks of a host as one user."),
+    ("/proc does not tell", "Mount /proc where the ranks run."),
+    ("leaves it out", "Unset TAGWIRE_SINGLE_COPY, and let TAGWIRE_TRANSPORTS have cma."),
+    (
+        "another PID namespace",
+        "Put the ranks of a host in one PID namespace; in Docker, add --pid=host.",
+    ),
+    (
+        "ptrace_scope",
+        "Set kernel.yama.ptrace_scope to 1 or 0, leave TAGWIRE_PTRACER on, and let any seccomp filter pass process_vm_readv and process_vm_writev.",
+    ),
+    (
+        "single copy is off",
+        "Let the sandbox pass process_vm_readv and process_vm_writev; in Docker, add --cap-add SYS_PTRACE.",
+    ),
+    ("ulimit -l", "Raise `ulimit -l` to unlimited for the ranks."),
+    ("verbs is off", "Run `tagwire info` on both hosts, which says why verbs is unusable."),
+    ("ofi is off", "Run `tagwire info` on both hosts, which says why libfabric is unusable."),
+];
+
+fn remedy(name: &str, reason: &str) -> Option<&'static str> {
+    // KNEM makes a single copy as CMA does, whatever has ruled that out.
+    let is_best = name.starts_with("shm+");
+    REMEDIES.iter().find(|(sign, _)| !is_best && reason.contains(sign)).map(|it| it.1)
+}
+
+/// Of the accounts that a pair's workers give, the greatest is shown.
+fn weight(peer: &Peer) -> (bool, bool, bool) {
+    let (name, reason) = (&peer.path, &peer.why.0);
+    let is_clear = !reason.is_empty() && !VAGUE.iter().any(|it| reason.contains(it));
+    (remedy(name, reason).is_some(), is_clear, name != "none")
+}
+
+/// Lists the fallbacks first, and then the paths with the most pairs.
+pub fn paths(members: &[Member]) -> Vec<Path> {
+    let rows = rows_by_worker(members);
+    let mut pairs: BTreeMap<[usize; 2], (&Peer, u64)> = BTreeMap::new();
+    for (row, member) in members.iter().enumerate() {
+        for peer in member.worker_records().flat_map(|it| &it.peers) {
+            let Some(&other) = rows.get(peer.id.as_str()) else { continue };
+            let (best, bytes) = pairs.entry([row.min(other), row.max(other)]).or_insert((peer, 0));
+            *bytes = bytes.saturating_add(peer.bytes);
+            if weight(peer) > weight(best) {
+                *best = peer;
+            }
+        }
+    }
+    let mut paths = BTreeMap::new();
+    for (pair, (Peer { path: name, why, .. }, bytes)) in pairs {
+        let path = paths.entry((name, why)).or_insert_with(|| {
+            let (name, reason, remedy) = (name.clone(), why.0.clone(), remedy(name, &why.0));
+            Path { name, reason, fallback: remedy.is_some(), remedy, bytes: 0, pairs: Vec::new() }
+        });
+        path.bytes = path.bytes.saturating_add(bytes);
+        path.pairs.push(pair);
+    }
+    let mut paths: Vec<_> = paths.into_values().collect();
+    paths.sort_by_key(|it| std::cmp::Reverse((it.fallback, it.pairs.len())));
+    paths
+}
+
+/// Lists the fallbacks that belong to no one pair.
+pub fn advice(members: &[Member]) -> Vec<Advice> {
+    let workers = || members.iter().flat_map(Member::worker_records);
+    let (refused, throttles) =
+        (workers().map(|it| it.refused_copies).sum(), workers().map(|it| it.throttles).sum());
+    let on_copies = (refused > 0).then(|| Advice {
+        problem: format!(
+            "Direct copies that were refused and took two copies: {}.",
+            count(refused)
+        ),
+        remedy: "Run with TAGWIRE_LOG=warn, which prints the cause.",
+    });
+    let on_budget = (throttles > 0).then(|| Advice {
+        problem: format!(
+            "Times that unexpected messages held a sender back: {}.",
+            count(throttles)
+        ),
+        remedy: "Post receives earlier, or raise TAGWIRE_UNEXPECTED_BUDGET.",
+    });
+    on_copies.into_iter().chain(on_budget).collect()
+}
