@@ -63,13 +63,12 @@ static void to_each_by_counts(const span_t *span, group_t *group, word counts, w
     supply(span, group, total);
 }
 
-#define JOINING(comm, request, ...)                                  \
-    (group_t *group = join(span, find_group(comm, false), request);  \
-     if (group) { __VA_ARGS__; })
+#define JOINING(comm, request, ...) \
+    (group_t *group = join(span, find_group(comm, false), request); if (group) { __VA_ARGS__; })
 
 /* The immediate form has one more argument, which is its request. */
-#define COLLECTIVE(blocking, count, immediate, more, comm, ...)      \
-    WRAP_WIDE(blocking, count, (), JOINING(comm, 0, __VA_ARGS__))    \
+#define COLLECTIVE(blocking, count, immediate, more, comm, ...)   \
+    WRAP_WIDE(blocking, count, (), JOINING(comm, 0, __VA_ARGS__)) \
     WRAP_WIDE(immediate, more, (), JOINING(comm, a##more, __VA_ARGS__))
 
 #define COUNT(argument) count_of(span, argument)
@@ -103,8 +102,8 @@ COLLECTIVE(Alltoallw, 9, Ialltoallw, 10, a9,
            to_each_by_counts(span, group, IS_IN_PLACE ? a6 : a2, IS_IN_PLACE ? a8 : a4, true))
 
 /* A rank waits only for its neighbours here, which the recorder does not look up. */
-#define NEIGHBOURLY(name, count, more)                                        \
-    WRAP_WIDE(Neighbor_##name, count, (), (recorder.unplaced_collectives++))  \
+#define NEIGHBOURLY(name, count, more)                                       \
+    WRAP_WIDE(Neighbor_##name, count, (), (recorder.unplaced_collectives++)) \
     WRAP_WIDE(Ineighbor_##name, more, (), (recorder.unplaced_collectives++))
 
 NEIGHBOURLY(allgather, 7, 8)

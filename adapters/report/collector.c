@@ -161,7 +161,8 @@ static void write_clock_reading(FILE *out, int link) {
         uint64_t trip = nanoseconds() - asked;
         if (trip < shortest) shortest = trip, own = asked + trip / 2, theirs = le64toh(answer);
     }
-    fprintf(out, "\"reading\":{\"own\":%" PRIu64 ",\"collectors\":%" PRIu64 ",\"trip\":%" PRIu64 "},",
+    fprintf(out,
+            "\"reading\":{\"own\":%" PRIu64 ",\"collectors\":%" PRIu64 ",\"trip\":%" PRIu64 "},",
             own, theirs, shortest);
 }
 
@@ -202,7 +203,8 @@ bool tell_collector(void (*write)(FILE *, const void *), const void *argument,
     bool is_delivered = false;
     if (out) {
         fprintf(out, "%s{", collector.secret);
-        if (compares_clocks && !(is_collectors_kernel(&place) && place.time == collector.place.time))
+        if (compares_clocks &&
+            !(is_collectors_kernel(&place) && place.time == collector.place.time))
             write_clock_reading(out, link);
         write_process(out, &place);
         fputs("\"body\":", out);

@@ -3,6 +3,7 @@
 #include "table.h"
 
 #include <inttypes.h>
+#include <sys/mman.h>
 
 /* The ranks of a job share this many events, so that the collector's memory is bounded too. */
 enum { JOB_EVENTS = 1 << 21, FEWEST_EVENTS = 1 << 10, MOST_EVENTS = 1 << 14 };
@@ -22,7 +23,10 @@ bool events_open(void) {
     capacity = JOB_EVENTS / recorder.size;
     if (capacity < FEWEST_EVENTS) capacity = FEWEST_EVENTS;
     if (capacity > MOST_EVENTS) capacity = MOST_EVENTS;
-    return (events = allocate(capacity, sizeof *events));
+    /* The pages come now, so that the program does not wait for them between its calls. */
+    events = mmap(NULL, capacity * sizeof *events, PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    return events != MAP_FAILED;
 }
 
 static inline bool is_kept(ticks_t weight, uint32_t number) {
@@ -33,8 +37,11 @@ static void make_room(void) {
     while (count > capacity / 4 * 3 && threshold < 1ull << 62) {
         threshold = threshold ? 2 * threshold : 1024;
         size_t kept = 0;
-        for (size_t i = 0; i < count; i++)
-            if (is_kept(events[i].weight, events[i].number)) events[kept++] = events[i];
+        /* A branch here would be mispredicted half of the time. */
+        for (size_t i = 0; i < count; i++) {
+            events[kept] = events[i];
+            kept += is_kept(events[i].weight, events[i].number);
+        }
         count = kept;
     }
 }

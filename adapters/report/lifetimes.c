@@ -1,36 +1,40 @@
 /* The functions that start and end MPI, and those that free a handle. */
 #include "rank.h"
 #include "requests.h"
+#include "weak.h"
 #include "wrap.h"
 
+#include "../loader/next.h"
+
 /* The recording starts once the outermost call has succeeded. */
-#define STARTING(symbol, count)                                              \
-    EXPORTED int symbol(LIST_##count(word)) {                                \
-        FIND_NEXT(symbol, count);                                            \
-        if (thread.is_inside) return next(LIST_##count());                   \
-        thread.is_inside = true;                                             \
-        int error = next(LIST_##count());                                    \
-        if (!error) start_recording(__builtin_return_address(0));            \
-        thread.is_inside = false;                                            \
-        return error;                                                        \
+#define STARTING(symbol, count)                                   \
+    EXPORTED int symbol(LIST_##count(word)) {                     \
+        FIND_NEXT(symbol, count);                                 \
+        if (thread.is_inside) return next(LIST_##count());        \
+        thread.is_inside = true;                                  \
+        clear_weak_references();                                  \
+        int error = next(LIST_##count());                         \
+        if (!error) start_recording(__builtin_return_address(0)); \
+        thread.is_inside = false;                                 \
+        return error;                                             \
     }
 
 /* The record leaves after the call, since this rank's workers end within it. */
-#define FINALIZING(symbol)                                                   \
-    EXPORTED int symbol(void) {                                              \
-        static void *found;                                                  \
+#define FINALIZING(symbol)                                                           \
+    EXPORTED int symbol(void) {                                                      \
+        static void *found;                                                          \
         int (*next)(void) = bind_next(&found, #symbol, __builtin_return_address(0)); \
-        bool has_stopped = stop_recording(true);                             \
-        int error = next();                                                  \
-        if (has_stopped) deliver_record("finalize");                         \
-        return error;                                                        \
+        bool has_stopped = stop_recording(true);                                     \
+        int error = next();                                                          \
+        if (has_stopped) deliver_record("finalize");                                 \
+        return error;                                                                \
     }
 
-#define ABORTING(symbol)                                                     \
-    EXPORTED int symbol(word comm, word code) {                              \
-        FIND_NEXT(symbol, 2);                                                \
-        if (stop_recording(true)) deliver_record("abort");                   \
-        return next(comm, code);                                             \
+#define ABORTING(symbol)                                   \
+    EXPORTED int symbol(word comm, word code) {            \
+        FIND_NEXT(symbol, 2);                              \
+        if (stop_recording(true)) deliver_record("abort"); \
+        return next(comm, code);                           \
     }
 
 STARTING(MPI_Init, 2)
@@ -41,6 +45,16 @@ FINALIZING(MPI_Finalize)
 FINALIZING(PMPI_Finalize)
 ABORTING(MPI_Abort)
 ABORTING(PMPI_Abort)
+
+/* A module that is loaded after MPI has started asks this first. */
+EXPORTED int MPI_Initialized(int *flag) {
+    static void *found;
+    int (*next)(int *) = __atomic_load_n(&found, __ATOMIC_RELAXED);
+    if (!next) next = find_next(__func__, __builtin_return_address(0), true);
+    __atomic_store_n(&found, next, __ATOMIC_RELAXED);
+    clear_weak_references();
+    return next ? next(flag) : (*flag = false);
+}
 
 /* Another object may get the handle at once. A callback may free one from within another call, so
  * this is not only for the outermost. */
@@ -71,9 +85,9 @@ static int call_and_time(int (*next)(word), word place, call_t *totals) {
         return call_and_time(next, place, totals);   \
     }
 
-#define FREEING(function, forget_handle, communicates)                                      \
-    static call_t function##_totals = {.name = "MPI_" #function};                           \
-    FREEING_ENTRY(MPI_##function, forget_handle, communicates ? &function##_totals : NULL)  \
+#define FREEING(function, forget_handle, communicates)                                     \
+    static call_t function##_totals = {.name = "MPI_" #function};                          \
+    FREEING_ENTRY(MPI_##function, forget_handle, communicates ? &function##_totals : NULL) \
     FREEING_ENTRY(PMPI_##function, forget_handle, communicates ? &function##_totals : NULL)
 
 FREEING(Type_free, forget_type, false)

@@ -2,7 +2,8 @@
 #include "groups.h"
 #include "wrap.h"
 
-/* `layer` is ONE_SIDED for data that goes to the target, and FETCHED for data that comes from it. */
+/* `layer` is ONE_SIDED for data that goes to the target, and FETCHED for data that comes from it.
+ */
 static void count_access(const span_t *span, layer_t layer, int64_t count, word type, int target,
                          word window) {
     group_t *group = find_group(window, true);

@@ -1,14 +1,18 @@
 /* The functions that send, receive, probe and complete requests. */
+
+/* Programs call these most often, so each gets its helpers inlined. */
+#define ENTRY_ATTRIBUTES __attribute__((flatten))
+
 #include "requests.h"
 #include "wrap.h"
 
-#define SENDS(blocking, immediate, synchronous)                                                  \
-    WRAP_WIDE(blocking, 6, (),                                                                   \
-              (envelope_t sent = outgoing(span, a2, a3, a4, a5, a6, synchronous);                \
-               count_send(span, &sent, true)))                                                   \
-    WRAP_WIDE(immediate, 7, (),                                                                  \
-              (track_send(span, outgoing(span, a2, a3, a4, a5, a6, synchronous), a7)))           \
-    WRAP_WIDE(blocking##_init, 7, (),                                                            \
+#define SENDS(blocking, immediate, synchronous)                                        \
+    WRAP_WIDE(blocking, 6, (),                                                         \
+              (envelope_t sent = outgoing(span, a2, a3, a4, a5, a6, synchronous);      \
+               count_send(span, &sent, true)))                                         \
+    WRAP_WIDE(immediate, 7, (),                                                        \
+              (track_send(span, outgoing(span, a2, a3, a4, a5, a6, synchronous), a7))) \
+    WRAP_WIDE(blocking##_init, 7, (),                                                  \
               (track_persistent(SEND, outgoing(span, a2, a3, a4, a5, a6, synchronous), a7)))
 
 SENDS(Send, Isend, false)
@@ -17,8 +21,8 @@ SENDS(Bsend, Ibsend, false)
 SENDS(Ssend, Issend, true)
 
 /* Only a status tells what a wildcard matched, so an ignored one is replaced. */
-#define WITH_STATUS(source, tag, status)                \
-    (_Alignas(8) char own[STATUS_BYTES];                \
+#define WITH_STATUS(source, tag, status) \
+    (_Alignas(8) char own[STATUS_BYTES]; \
      if (has_wildcard(source, tag) && status == abi.status_ignore) status = (word)own)
 
 static inline void received(role_t role, span_t *span, word source, word tag, word comm,

@@ -2,6 +2,7 @@
  * Tagwire's workers tell it, and holds the job's end back until the report is there. */
 #include "collector.h"
 #include "rank.h"
+#include "weak.h"
 
 #include <dlfcn.h>
 #include <sys/syscall.h>
@@ -25,6 +26,7 @@ static void (*next_exit)(int);
 /* A handler from on_exit that is this early runs after every destructor, and so after libucp's. */
 __attribute__((constructor)) static void start(void) {
     next_exit = dlsym(RTLD_NEXT, "_exit");
+    clear_weak_references();
     if (has_collector()) on_exit(at_exit, NULL);
 }
 

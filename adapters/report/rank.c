@@ -44,7 +44,7 @@ static bool is_cycle_counter_sound(void) {
 /* Launchers give all ranks of one MPI_COMM_WORLD the same values of these. */
 static void write_job_key(FILE *out) {
     static const char *const names[] = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME",
-                                        "PMI_SPAWNED",    "SLURM_JOB_ID"};
+                                        "PMI_SPAWNED", "SLURM_JOB_ID"};
     fputs("\"job\":[", out);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         if (i) fputc(',', out);
@@ -128,7 +128,8 @@ static void write_traffic(FILE *out) {
     for (int layer = 0; layer < LAYERS; layer++) {
         for (int from = 0, to = 0; from < recorder.size; from = to) {
             tally_t it = recorder.peers[from].traffic[layer];
-            while (to < recorder.size && !memcmp(&it, &recorder.peers[to].traffic[layer], sizeof it))
+            while (to < recorder.size &&
+                   !memcmp(&it, &recorder.peers[to].traffic[layer], sizeof it))
                 to++;
             if (!it.count) continue;
             fprintf(out, "%s[%d,%d,%d,%" PRIu64 ",%" PRIu64 "]", comma, layer, from, to, it.count,

@@ -100,7 +100,7 @@ void track_persistent(role_t role, envelope_t envelope, word handle) {
     request->operation.role = role;
 }
 
-void start_requests(span_t *span, int count, word handles) {
+__attribute__((noinline)) void start_requests(span_t *span, int count, word handles) {
     for (int i = 0; i < count; i++) {
         request_t *request = table_find(&requests, handle_at(handles, i));
         if (!request || !request->is_persistent) {

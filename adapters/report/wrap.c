@@ -8,7 +8,8 @@ __thread thread_t thread;
 
 static int fail(void) { return -1; }
 
-/* A program gets here without such a function only through a weak symbol or dlsym. */
+/* A program gets here without such a function only through dlsym, or by a weak reference that
+ * weak.c has not seen. */
 __attribute__((cold, noinline)) void *bind_next(void **found, const char *name,
                                                 const void *caller) {
     void *next = find_next(name, caller, true);

@@ -33,14 +33,14 @@ void *bind_next(void **found, const char *name, const void *caller);
 void note_first_use(call_t *call);
 
 /* Declares `next`. */
-#define FIND_NEXT(symbol, count)                                                    \
-    static void *found;                                                             \
-    int (*next)(LIST_##count(word)) = __atomic_load_n(&found, __ATOMIC_RELAXED);    \
+#define FIND_NEXT(symbol, count)                                                 \
+    static void *found;                                                          \
+    int (*next)(LIST_##count(word)) = __atomic_load_n(&found, __ATOMIC_RELAXED); \
     if (UNLIKELY(!next)) next = bind_next(&found, #symbol, __builtin_return_address(0))
 
 static inline bool is_recording(void) { return __atomic_load_n(&recorder.is_on, __ATOMIC_RELAXED); }
 
-static inline void count_call(span_t *span) {
+static inline __attribute__((always_inline)) void count_call(span_t *span) {
     call_t *call = span->call;
     /* A thread that has moved to another core may find the counter a little behind. */
     if (UNLIKELY(span->ended < span->began)) span->ended = span->began;
@@ -51,40 +51,43 @@ static inline void count_call(span_t *span) {
     if (UNLIKELY(time > call->longest)) call->longest = time;
 }
 
+#ifndef ENTRY_ATTRIBUTES
+#define ENTRY_ATTRIBUTES
+#endif
+
 /* `before` may declare variables and change arguments. `after` runs under the lock if the call has
  * succeeded, and sees it as `span`. */
-#define ENTRY(symbol, totals, wide, count, before, after)                       \
-    EXPORTED int symbol(LIST_##count(word)) {                                   \
-        FIND_NEXT(symbol, count);                                               \
-        if (UNLIKELY(thread.is_inside || !is_recording()))                      \
-            return next(LIST_##count());                                        \
-        thread.is_inside = true;                                                \
-        UNWRAP before;                                                          \
-        ticks_t began = now();                                                  \
-        int error = next(LIST_##count());                                       \
-        span_t *span = &(span_t){&totals, began, now(), wide, false};           \
-        lock_recorder();                                                        \
-        count_call(span);                                                       \
-        if (LIKELY(!error && is_recording())) {                                 \
-            UNWRAP after;                                                       \
-        }                                                                       \
-        unlock_recorder();                                                      \
-        thread.is_inside = false;                                               \
-        return error;                                                           \
+#define ENTRY(symbol, totals, wide, count, before, after)                               \
+    ENTRY_ATTRIBUTES EXPORTED int symbol(LIST_##count(word)) {                          \
+        FIND_NEXT(symbol, count);                                                       \
+        if (UNLIKELY(thread.is_inside || !is_recording())) return next(LIST_##count()); \
+        thread.is_inside = true;                                                        \
+        UNWRAP before;                                                                  \
+        ticks_t began = now();                                                          \
+        int error = next(LIST_##count());                                               \
+        span_t *span = &(span_t){&totals, began, now(), wide, false};                   \
+        lock_recorder();                                                                \
+        count_call(span);                                                               \
+        if (LIKELY(!error && is_recording())) {                                         \
+            UNWRAP after;                                                               \
+        }                                                                               \
+        unlock_recorder();                                                              \
+        thread.is_inside = false;                                                       \
+        return error;                                                                   \
     }
 
 #define UNWRAP(...) __VA_ARGS__
 
 /* The last two arguments are statements in parentheses. */
-#define WRAP(function, count, before, after)                                  \
-    static call_t function##_totals = {.name = "MPI_" #function};             \
-    ENTRY(MPI_##function, function##_totals, false, count, before, after)     \
+#define WRAP(function, count, before, after)                              \
+    static call_t function##_totals = {.name = "MPI_" #function};         \
+    ENTRY(MPI_##function, function##_totals, false, count, before, after) \
     ENTRY(PMPI_##function, function##_totals, false, count, before, after)
 
 /* This adds the forms with large counts, which are recorded under the plain name. */
-#define WRAP_WIDE(function, count, before, after)                             \
-    WRAP(function, count, before, after)                                      \
-    ENTRY(MPI_##function##_c, function##_totals, true, count, before, after)  \
+#define WRAP_WIDE(function, count, before, after)                            \
+    WRAP(function, count, before, after)                                     \
+    ENTRY(MPI_##function##_c, function##_totals, true, count, before, after) \
     ENTRY(PMPI_##function##_c, function##_totals, true, count, before, after)
 
 #define TIME(function, count) WRAP(function, count, (), ())

@@ -129,6 +129,16 @@ def test_a_program_without_mpi_has_traffic_and_paths(report_of, tree, cc):
     assert any("without MPI_Init" in note for note in report["notes"])
 
 
+def test_a_weak_reference_finds_only_what_the_mpi_has(report_of, launch, mpicc):
+    program, library = (mpicc(HERE / "weak.c", "-ldl", *it) for it in ([], ["-shared", "-fPIC"]))
+    assert report_of(*launch(1), program, library)["stdout"] == "1010"
+
+
+def test_a_libucp_worker_that_is_never_destroyed_is_reported(report_of, cc):
+    report = report_of(cc(ROOT / "tests/ucp/loading/untidy.c", "-lucp", "-lucs"), 0)
+    assert report["traffic"]["carried"]["bytes"] == [[8]]
+
+
 @slow
 def test_a_profiler_still_sees_its_calls(report_of, launch, job, mpicc):
     profiler = mpicc(HERE / "profiler.c", "-shared", "-fPIC")

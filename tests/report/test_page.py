@@ -48,7 +48,9 @@ def show(browser, request):
         kept = ROOT / "build/report-pages" / request.node.name
         kept.parent.mkdir(exist_ok=True)
         shutil.copy("r.html", kept.with_suffix(".html"))
-        browser.set_window_size(1200, browser.execute_script("return document.body.scrollHeight") + 200)
+        browser.set_window_size(
+            1200, browser.execute_script("return document.body.scrollHeight") + 200
+        )
         browser.save_screenshot(str(kept.with_suffix(".png")))
 
     yield open_page
@@ -57,7 +59,9 @@ def show(browser, request):
 
 
 def texts(browser, selector):
-    script = "return [...document.querySelectorAll(arguments[0])].map((it) => it.textContent.trim())"
+    script = (
+        "return [...document.querySelectorAll(arguments[0])].map((it) => it.textContent.trim())"
+    )
     return browser.execute_script(script, selector)
 
 
@@ -90,7 +94,9 @@ def test_2_ranks(show, browser, launch, job):
 
 def test_256_ranks(show, browser, launch, job):
     need_memory(6)
-    show(*launch(256), job, "halo", seconds=600)
+    # With so many ranks on few cores, mpirun can miss that one called MPI_Finalize.
+    lenient = {f"{it}_allowed_exit_without_sync": 1 for it in ("OMPI_MCA_orte", "PRTE_MCA_prte")}
+    show(*launch(256), job, "halo", env=lenient, seconds=900)
     labels = [str(rank) for rank in range(256)]
     assert texts(browser, "#ranks td:first-child") == labels
     assert len(texts(browser, ".columns .bar")) == 256 and browser.execute_script(PAINTED) > 0

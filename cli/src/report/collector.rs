@@ -13,7 +13,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 use socket2::{Domain, Socket, Type};
 use tagwire::Settings;
@@ -28,7 +29,7 @@ use crate::failure::Failure;
 /// A rank's record has a few megabytes at most.
 const LONGEST_LINE: u64 = 256 << 20;
 const PATIENCE: Duration = Duration::from_secs(120);
-const WATCH_PERIOD: Duration = Duration::from_millis(20);
+const WATCH_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -84,6 +85,10 @@ fn detach() -> io::Result<()> {
     // SAFETY: nothing in this process owns a descriptor above 2 yet, and it has one thread.
     let status = unsafe {
         numbers.into_iter().filter(|&it| it > 2).for_each(|it| _ = libc::close(it));
+        // A batch system signals all of a job's processes, and this one must outlast the others.
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2] {
+            libc::signal(signal, libc::SIG_IGN);
+        }
         libc::daemon(1, 1)
     };
     if status < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
@@ -96,6 +101,18 @@ fn is_running(stat: &File) -> bool {
     let length = stat.read_at(&mut bytes, 0).unwrap_or(0);
     let after_name = bytes[..length].rsplit(|&it| it == b')').next().unwrap_or_default();
     after_name.get(1).is_some_and(|state| !b"ZX".contains(state))
+}
+
+/// Before Linux 5.3, nothing tells of the end of a process that is no child, so it looks now and then.
+fn await_end(job_pid: u32, stat: &File) {
+    let pid = i32::try_from(job_pid).ok().and_then(Pid::from_raw);
+    let end = pid.and_then(|it| pidfd_open(it, PidfdFlags::empty()).ok());
+    while is_running(stat) {
+        match &end {
+            Some(end) => drop(poll(&mut [PollFd::new(end, PollFlags::IN)], None)),
+            None => thread::sleep(WATCH_PERIOD),
+        }
+    }
 }
 
 fn nanoseconds() -> u64 {
@@ -196,8 +213,6 @@ pub fn collect(Options { job_pid, file, command }: Options) -> Result<(), Failur
     let collector = Arc::new(Collector { contact, destination, command, state: Mutex::default() });
     let server = collector.clone();
     thread::Builder::new().spawn(|| server.accept(listener)).map_err(Failure::Collector)?;
-    while is_running(&job) {
-        thread::sleep(WATCH_PERIOD);
-    }
+    await_end(job_pid, &job);
     collector.finish()
 }

@@ -147,8 +147,9 @@ impl Page {
         for path in report.paths.iter().take(2 * MOST_ROWS) {
             let mark = if path.fallback { ", a FALLBACK" } else { "" };
             let pairs = several(path.pairs.len(), "pair");
+            let most = if path.fallback || report.ranks.len() <= WIDEST_NUMBERS { 8 } else { 3 };
             self.line(format!("{}{mark}: {pairs}, {}", path.name, bytes(path.bytes)));
-            self.paragraph("  Pairs:  ", &tables::pair_list(report, &path.pairs, WIDEST_NUMBERS));
+            self.paragraph("  Pairs:  ", &tables::pair_list(report, &path.pairs, most));
             if !path.reason.is_empty() {
                 self.paragraph("  Why:    ", &path.reason);
             }
@@ -166,11 +167,9 @@ impl Page {
 
 pub fn render(report: &Report) -> String {
     let mut page = Page::default();
-    page.line(format!(
-        "Tagwire report: {}\n{}\n",
-        tables::command(report),
-        tables::subject(report)
-    ));
+    page.line(format!("Tagwire report: {}", tables::command(report)));
+    page.line(tables::subject(report));
+    page.line("");
     for warning in &report.warnings {
         page.paragraph("WARNING: ", warning);
         page.line("");

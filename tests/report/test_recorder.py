@@ -1,0 +1,33 @@
+"""The recorder stands in front of MPI's functions with no header, and must change none of them."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from programs import PORTABLE
+from support.build import CC, ROOT
+from support.machine import run
+
+
+def arities(source):
+    """How many parameters each MPI function has in this C text."""
+    found = re.findall(r"\bint\s+(P?MPI_\w+)\s*\(((?:[^()]|\([^()]*\))*)\)", source)
+    return {name: parameters.count(",") + 1 for name, parameters in found}
+
+
+def test_each_function_has_as_many_parameters_as_in_mpi_h():
+    sources = sorted((ROOT / "adapters/report").glob("*.c"))
+    run("sh", "-c", f'{CC} -D_GNU_SOURCE -E -P "$@" >ours', "sh", *sources)
+    run("mpicc.mpich", "-E", "-P", "-include", "mpi.h", "-x", "c", "/dev/null", "-o", "theirs")
+    ours, theirs = (arities(Path(name).read_text()) for name in ("ours", "theirs"))
+    assert len(ours) > 400 and ours == {name: theirs.get(name) for name in ours}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", PORTABLE)
+def test_program_passes_with_a_report(mpirun, launch, command):
+    program, *arguments = command.split()
+    run("tagwire", "run", "--report", "r.json", *launch(3), mpirun.build(program), *arguments)
+    report = json.loads(Path("r.json").read_text())
+    assert report["complete"] and report["calls"]
