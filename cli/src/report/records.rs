@@ -42,6 +42,13 @@ pub struct Identity {
     pub program: Text,
 }
 
+impl Identity {
+    /// The clock's name begins with the kernel's boot id.
+    pub fn kernel(&self) -> &str {
+        self.clock.split('/').next().unwrap_or_default()
+    }
+}
+
 /// One moment in nanoseconds on a process's clock and on the collector's, and the round trip that
 /// compared them.
 #[derive(Clone, Copy, Deserialize)]
