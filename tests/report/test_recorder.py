@@ -24,8 +24,11 @@ def test_each_function_has_as_many_parameters_as_in_mpi_h():
     assert len(ours) > 400 and ours == {name: theirs.get(name) for name in ours}
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("command", PORTABLE)
+# coll_lifetimes needs the component to find Open MPI's own PMPI_Iallreduce behind the recorder's.
+@pytest.mark.parametrize(
+    "command",
+    [pytest.param(it, marks=[] if it == "coll_lifetimes" else pytest.mark.slow) for it in PORTABLE],
+)
 def test_program_passes_with_a_report(mpirun, launch, command):
     program, *arguments = command.split()
     run("tagwire", "run", "--report", "r.json", *launch(3), mpirun.build(program), *arguments)

@@ -90,9 +90,17 @@ static mca_coll_base_module_t *query(ompi_communicator_t *comm, int *priority) {
     return &module->base;
 }
 
-static coll_entry_t find_entry(const void *function) {
+/* A preloaded tool may define the function too, as the recorder of a report does. The code that
+ * calls this component is in Open MPI's own library, so that is asked first. */
+static coll_entry_t find_entry(const char *name, const void *function) {
     Dl_info found;
     const ElfW(Sym) *symbol = NULL;
+    void *library =
+        dladdr(ompi_comm_free, &found) ? dlopen(found.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (library) {
+        function = dlsym(library, name) ?: function;
+        dlclose(library);
+    }
     dladdr1(function, &found, (void **)&symbol, RTLD_DL_SYMENT);
     return (coll_entry_t){(uintptr_t)function, symbol ? symbol->st_size : 0};
 }
@@ -109,9 +117,9 @@ static void put_coll_cuda_beneath(void) {
 static int init(bool progress_threads, bool mpi_threads) {
     (void)progress_threads, (void)mpi_threads;
     if (pml.has_cuda) put_coll_cuda_beneath();
-    coll_entries[COLL_BROADCAST] = find_entry(PMPI_Ibcast);
-    coll_entries[COLL_REDUCE] = find_entry(PMPI_Ireduce);
-    coll_entries[COLL_ALLREDUCE] = find_entry(PMPI_Iallreduce);
+    coll_entries[COLL_BROADCAST] = find_entry("PMPI_Ibcast", PMPI_Ibcast);
+    coll_entries[COLL_REDUCE] = find_entry("PMPI_Ireduce", PMPI_Ireduce);
+    coll_entries[COLL_ALLREDUCE] = find_entry("PMPI_Iallreduce", PMPI_Iallreduce);
     return OMPI_SUCCESS;
 }
 
