@@ -6,12 +6,14 @@
 #include "wrap.h"
 
 /* Numbers a collective and logs it. `request` points to its handle, or is zero if it has blocked.
- * It gives the group, unless the collective's data has no place in the matrix. */
-static group_t *join(span_t *span, group_t *group, word request) {
+ * `source` is the rank that has all of the data, or negative if there is no such one. It gives the
+ * group, unless the collective's data has no place in the matrix. */
+static group_t *join(span_t *span, group_t *group, int source, word request) {
     if (!group) return NULL;
     group->use.count++;
     if (group->is_inter) return recorder.unplaced_collectives++, NULL;
-    operation_t operation = {COLLECTIVE, -1, group->id, 0, span->began, 0};
+    int peer = has_rank(group, source) && source != group->rank ? group->members[source] : -1;
+    operation_t operation = {COLLECTIVE, peer, group->id, 0, span->began, 0};
     number_operation(&operation, &group->collectives);
     offer_event(&operation, request ? NULL : span);
     if (request) track_operation(request, operation);
@@ -63,22 +65,29 @@ static void to_each_by_counts(const span_t *span, group_t *group, word counts, w
     supply(span, group, total);
 }
 
-#define JOINING(comm, request, ...) \
-    (group_t *group = join(span, find_group(comm, false), request); if (group) { __VA_ARGS__; })
+#define JOINING(comm, source, request, ...)                                 \
+    (group_t *group = join(span, find_group(comm, false), source, request); \
+     if (group) { __VA_ARGS__; })
 
 /* The immediate form has one more argument, which is its request. */
-#define COLLECTIVE(blocking, count, immediate, more, comm, ...)   \
-    WRAP_WIDE(blocking, count, (), JOINING(comm, 0, __VA_ARGS__)) \
-    WRAP_WIDE(immediate, more, (), JOINING(comm, a##more, __VA_ARGS__))
+#define FORMS(blocking, count, immediate, more, comm, source, ...)        \
+    WRAP_WIDE(blocking, count, (), JOINING(comm, source, 0, __VA_ARGS__)) \
+    WRAP_WIDE(immediate, more, (), JOINING(comm, source, a##more, __VA_ARGS__))
+
+#define COLLECTIVE(blocking, count, immediate, more, comm, supplying) \
+    FORMS(blocking, count, immediate, more, comm, -1, supplying)
+
+#define FROM_ROOT(blocking, count, immediate, more, comm, root, supplying) \
+    FORMS(blocking, count, immediate, more, comm, root, if (IS_ROOT(root)) supplying)
 
 #define COUNT(argument) count_of(span, argument)
 #define OWN_COUNT(array) count_at(span, array, group->rank)
 #define IS_ROOT(argument) ((int)argument == group->rank)
 #define IS_IN_PLACE (a1 == abi.in_place)
 
-WRAP(Barrier, 1, (), JOINING(a1, 0))
-WRAP(Ibarrier, 2, (), JOINING(a1, a2))
-COLLECTIVE(Bcast, 5, Ibcast, 6, a5, if (IS_ROOT(a4)) to_all(span, group, COUNT(a2), a3))
+WRAP(Barrier, 1, (), JOINING(a1, -1, 0))
+WRAP(Ibarrier, 2, (), JOINING(a1, -1, a2))
+FROM_ROOT(Bcast, 5, Ibcast, 6, a5, a4, to_all(span, group, COUNT(a2), a3))
 COLLECTIVE(Reduce, 7, Ireduce, 8, a7, to_root(span, group, COUNT(a3), a4, a6))
 COLLECTIVE(Allreduce, 6, Iallreduce, 7, a6, to_all(span, group, COUNT(a3), a4))
 COLLECTIVE(Scan, 6, Iscan, 7, a6, to_later(span, group, COUNT(a3), a4))
@@ -90,9 +99,8 @@ COLLECTIVE(Gather, 8, Igather, 9, a8,
            to_root(span, group, COUNT(IS_ROOT(a7) ? a5 : a2), IS_ROOT(a7) ? a6 : a3, a7))
 COLLECTIVE(Gatherv, 9, Igatherv, 10, a9,
            to_root(span, group, IS_ROOT(a8) ? OWN_COUNT(a5) : COUNT(a2), IS_ROOT(a8) ? a7 : a3, a8))
-COLLECTIVE(Scatter, 8, Iscatter, 9, a8, if (IS_ROOT(a7)) to_each(span, group, COUNT(a2), a3))
-COLLECTIVE(Scatterv, 9, Iscatterv, 10, a9,
-           if (IS_ROOT(a8)) to_each_by_counts(span, group, a2, a4, false))
+FROM_ROOT(Scatter, 8, Iscatter, 9, a8, a7, to_each(span, group, COUNT(a2), a3))
+FROM_ROOT(Scatterv, 9, Iscatterv, 10, a9, a8, to_each_by_counts(span, group, a2, a4, false))
 COLLECTIVE(Allgather, 7, Iallgather, 8, a7, to_all(span, group, COUNT(a5), a6))
 COLLECTIVE(Allgatherv, 8, Iallgatherv, 9, a8, to_all(span, group, OWN_COUNT(a5), a7))
 COLLECTIVE(Alltoall, 7, Ialltoall, 8, a7, to_each(span, group, COUNT(a5), a6))
@@ -114,7 +122,7 @@ NEIGHBOURLY(alltoallw, 9, 10)
 
 static void meet(span_t *span, word handle, bool is_window) {
     group_t *group = find_group(handle, is_window);
-    if (group && !group->is_inter) join(span, group, 0);
+    if (group && !group->is_inter) join(span, group, -1, 0);
 }
 
 /* These move none of the program's data, and a late rank holds the others up all the same. */

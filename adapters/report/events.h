@@ -16,6 +16,7 @@ typedef enum { SEND, RECEIVE, PROBE, COLLECTIVE } role_t;
 
 typedef struct {
     role_t role;
+    /* A collective has a peer only if it needs that rank's data alone. */
     int peer;
     /* It is a message's lane, or the id of a collective's group. */
     uint32_t channel;

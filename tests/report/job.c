@@ -121,6 +121,9 @@ static void late(void) {
     be_late_if(1);
     MPI_Allreduce(MPI_IN_PLACE, incoming, 1, MPI_INT, MPI_SUM, WORLD);
 
+    be_late_if(0);
+    MPI_Bcast(incoming, 1, MPI_INT, 0, WORLD);
+
     if (world_rank == 0) MPI_Recv(incoming, 1, MPI_CHAR, 1, 9, WORLD, MPI_STATUS_IGNORE);
     if (world_rank == 1) MPI_Wait(&forgotten, MPI_STATUS_IGNORE);
 }

@@ -36,6 +36,8 @@ def check_late_ranks(report):
         (2, "MPI_Ssend", 0),
         (0, "MPI_Allreduce", 1),
         (2, "MPI_Allreduce", 1),
+        (1, "MPI_Bcast", 0),
+        (2, "MPI_Bcast", 0),
     ]:
         assert waits.get(wait, 0) > LATE_SECONDS, (wait, waits)
     assert waits.get((1, "MPI_Allreduce", 0), 0) < waits[0, "MPI_Allreduce", 1]

@@ -98,8 +98,12 @@ impl<F: Fn(i64) -> i64> Log<'_, F> {
         let latest = if role == SEND { ended + self.slack } else { ended };
         let past = arrivals.partition_point(|it| (it.key, it.role, it.time) <= (key, role, latest));
         let earlier = arrivals[..past].iter().rev();
-        let mut partners = earlier.take_while(|it| (it.key, it.role) == (key, role));
-        let last = partners.find(|it| it.row as usize != self.row).filter(|it| it.time > began)?;
+        let later = earlier.take_while(|it| (it.key, it.role) == (key, role) && it.time > began);
+        // A collective names a peer if it needs that rank's data alone.
+        let source =
+            event.peer.try_into().ok().and_then(|it| row_of_rank(self.members, self.row, it));
+        let mut others = later.filter(|it| it.row as usize != self.row);
+        let last = others.find(|it| source.is_none_or(|row| row == it.row as usize))?;
         Some(Partner {
             row: last.row as usize,
             nanoseconds_late: last.time.min(ended) - began,

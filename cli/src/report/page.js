@@ -1,7 +1,7 @@
 // Sorts the tables and draws the heat map. Text goes into the page through textContent alone.
 "use strict";
 
-const RAMP = [[250, 232, 160], [125, 200, 160], [48, 145, 185], [42, 70, 155], [45, 15, 85]];
+const RAMP = [[240, 190, 70], [110, 190, 130], [48, 145, 185], [42, 70, 155], [45, 15, 85]];
 const PATH_COLOURS = ["#3c9a7c", "#2f72b5", "#8a6bbf", "#7f8c99"];
 const FALLBACK_COLOURS = ["#d9631e", "#c0392b", "#d6a419"];
 const { labels, layers, paths } = JSON.parse(document.getElementById("data").textContent);
@@ -112,7 +112,8 @@ function draw() {
   const pen = canvas.getContext("2d");
   pen.scale(zoom, zoom);
   Object.assign(pen, { font: "12px system-ui, sans-serif", textAlign: "center", textBaseline: "middle" });
-  pen.fillStyle = theme.getPropertyValue("--panel");
+  // The darkest cells need a light ground in a dark theme too.
+  pen.fillStyle = "#f3f5f7";
   pen.fillRect(left, above, extent, extent);
   const edge = (index) => Math.round(index * step * zoom) / zoom;
   const gap = step >= 12 ? 1 : 0;
