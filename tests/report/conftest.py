@@ -28,7 +28,7 @@ def launch(open_mpi):
 
 @pytest.fixture
 def report_of():
-    """`report_of(*command)` runs a job, which must print no line of Tagwire's, and gives its report."""
+    """`report_of(*command)` runs a job that must get no warning, and gives its report."""
 
     def run_job(*command, machine=THIS_MACHINE, **options):
         outcome = machine.run("tagwire", "run", "--report", "r.json", *command, **options)

@@ -39,7 +39,7 @@ def browser():
 
 @pytest.fixture
 def show(browser, request):
-    """`show(*command)` runs a job and opens its page, which must load nothing and raise no error."""
+    """`show(*command)` runs a job and opens its page, which must load nothing and log nothing."""
 
     def open_page(*command, **options):
         run("tagwire", "run", "--report", "r.html", *command, **options)
@@ -66,7 +66,7 @@ def texts(browser, selector):
 
 
 def point_at(browser, across, down):
-    """Moves the mouse over the heat map, by pixels from its middle, and gives what the page says."""
+    """Moves the mouse over the heat map, by pixels from its middle, and gives the readout."""
     from selenium.webdriver import ActionChains
 
     canvas = browser.find_element("id", "map")
