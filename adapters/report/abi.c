@@ -46,6 +46,27 @@ bool abi_bind(const void *caller) {
            BIND(Comm_size);
 }
 
+enum { MOST_FREED = 256 };
+
+static struct {
+    word handle;
+    ticks_t time;
+} freed[MOST_FREED];
+static size_t freed_count;
+
+void note_freed(word handle) {
+    freed[freed_count++ % MOST_FREED] = (typeof(*freed)){handle, now()};
+}
+
+bool may_be_freed(word handle) {
+    for (size_t age = 0; age < freed_count; age++) {
+        size_t at = (freed_count - 1 - age) % MOST_FREED;
+        if (freed[at].time < recorder.call_began) break;
+        if (freed[at].handle == handle || age == MOST_FREED - 1) return true;
+    }
+    return false;
+}
+
 typedef struct {
     word type;
     int64_t size;
@@ -61,6 +82,7 @@ inline uint64_t bytes_of(int64_t count, word type) {
     if (count <= 0) return 0;
     known_type_t *known = place_of(type = handle_of(type));
     if (UNLIKELY(known->type != type)) {
+        if (may_be_freed(type)) return 0;
         *known = (known_type_t){type, 0};
         abi.Type_size_x(type, &known->size);
     }

@@ -48,6 +48,11 @@ static inline int64_t count_at(const span_t *span, word array, size_t index) {
     return span->is_wide ? ((int64_t *)array)[index] : ((int *)array)[index];
 }
 
+/* A thread may free a handle while another is in a call that uses it. The MPI may not be asked about
+ * that handle once the call is over. */
+void note_freed(word handle);
+bool may_be_freed(word handle);
+
 /* The size of so many elements. The type has been through a call that succeeded. */
 uint64_t bytes_of(int64_t count, word type);
 void forget_type(word type);

@@ -15,7 +15,8 @@ static group_t *join(span_t *span, group_t *group, int source, word request) {
     int peer = has_rank(group, source) && source != group->rank ? group->members[source] : -1;
     operation_t operation = {COLLECTIVE, peer, group->id, 0, span->began, 0};
     number_operation(&operation, &group->collectives);
-    offer_event(&operation, request ? NULL : span);
+    bool is_source_foreign = has_rank(group, source) && group->members[source] < 0;
+    offer_event(&operation, request || is_source_foreign ? NULL : span);
     if (request) track_operation(request, operation);
     return group;
 }

@@ -15,6 +15,9 @@ bool has_collector(void);
 bool tell_collector(void (*write)(FILE *, const void *), const void *argument,
                     bool compares_clocks);
 
+/* It is such a `write`, for an argument that is the JSON itself. */
+static inline void write_literal(FILE *out, const void *text) { fputs(text, out); }
+
 /* If this is the process that `tagwire run` became, waits until the report has been written. It
  * allocates nothing, so a signal handler may call it. */
 void await_report(void);

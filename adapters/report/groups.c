@@ -40,7 +40,7 @@ static group_t *describe(word members) {
 }
 
 static __attribute__((noinline)) group_t *add_group(word handle, bool is_window) {
-    slot_t *slot = table_insert(&living, handle);
+    slot_t *slot = may_be_freed(handle) ? NULL : table_insert(&living, handle);
     if (!slot) return NULL;
     int is_inter = false;
     word members = 0;

@@ -22,8 +22,7 @@
 /* The record leaves after the call, since this rank's workers end within it. */
 #define FINALIZING(symbol)                                                           \
     EXPORTED int symbol(void) {                                                      \
-        static void *found;                                                          \
-        int (*next)(void) = bind_next(&found, #symbol, __builtin_return_address(0)); \
+        int (*next)(void) = bind_next(&(void *){0}, #symbol, __builtin_return_address(0)); \
         bool has_stopped = stop_recording(true);                                     \
         int error = next();                                                          \
         if (has_stopped) deliver_record("finalize");                                 \
@@ -62,6 +61,7 @@ static void forget(void (*forget_handle)(word), word place) {
     if (!is_recording() || !place) return;
     lock_recorder();
     forget_handle(handle_at(place, 0));
+    if (recorder.has_threads && forget_handle != forget_request) note_freed(handle_at(place, 0));
     unlock_recorder();
 }
 

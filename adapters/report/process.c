@@ -8,8 +8,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-static void write_literal(FILE *out, const void *text) { fputs(text, out); }
-
 /* src/runtime/report.rs looks this up by its name, and gives it a JSON value. */
 EXPORTED void tagwire_report_worker(const char *json) {
     tell_collector(write_literal, json, false);

@@ -44,7 +44,7 @@ static bool is_cycle_counter_sound(void) {
 /* Launchers give all ranks of one MPI_COMM_WORLD the same values of these. */
 static void write_job_key(FILE *out) {
     static const char *const names[] = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME",
-                                        "PMI_SPAWNED", "SLURM_JOB_ID"};
+                                        "PMI_SPAWNED", "SLURM_JOB_ID", "SLURM_STEP_ID"};
     fputs("\"job\":[", out);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         if (i) fputc(',', out);
@@ -62,8 +62,6 @@ static void write_start(FILE *out, const void *unused) {
     write_job_key(out);
     fputs("}}", out);
 }
-
-static void write_literal(FILE *out, const void *text) { fputs(text, out); }
 
 void start_recording(const void *caller) {
     if (owner || !has_collector()) return;

@@ -82,6 +82,8 @@ typedef struct {
     bool lacks_memory;
     int rank, size, threads;
     ticks_t began;
+    /* This is the start of the call that is being recorded. */
+    ticks_t call_began;
     /* There is one for each rank of MPI_COMM_WORLD. */
     peer_t *peers;
     call_t *calls;

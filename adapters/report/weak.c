@@ -2,7 +2,9 @@
 
 #include "../loader/next.h"
 
+#include <pthread.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -31,9 +33,11 @@ static int is_protected(struct dl_phdr_info *object, size_t size, void *page) {
 static void clear(void **reference) {
     void *page = (void *)((uintptr_t)reference & -(uintptr_t)getpagesize());
     bool was_protected = dl_iterate_phdr(is_protected, page);
-    if (was_protected && mprotect(page, getpagesize(), PROT_READ | PROT_WRITE)) return;
-    *reference = NULL;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    if (!was_protected || !mprotect(page, getpagesize(), PROT_READ | PROT_WRITE)) *reference = NULL;
     if (was_protected) mprotect(page, getpagesize(), PROT_READ);
+    pthread_mutex_unlock(&lock);
 }
 
 static uintptr_t entry_of(const struct link_map *map, Elf64_Sxword tag) {
@@ -71,9 +75,27 @@ static void clear_in(const struct link_map *map) {
     }
 }
 
+static int add_name(struct dl_phdr_info *object, size_t size, void *names) {
+    (void)size;
+    return fwrite(object->dlpi_name, strlen(object->dlpi_name) + 1, 1, names) != 1;
+}
+
 void clear_weak_references(void) {
     unsigned long long loads = 0;
     dl_iterate_phdr(count_loads, &loads);
     if (__atomic_exchange_n(&loads_seen, loads, __ATOMIC_RELAXED) == loads) return;
-    for (const struct link_map *map = _r_debug.r_map; map; map = map->l_next) clear_in(map);
+    char *names;
+    size_t size;
+    FILE *list = open_memstream(&names, &size);
+    if (!list) return;
+    dl_iterate_phdr(add_name, list);
+    if (fclose(list)) return;
+    /* Opening an object waits until another thread has loaded it, and keeps it from being unloaded. */
+    for (const char *name = names; name < names + size; name += strlen(name) + 1) {
+        void *object = dlopen(*name ? name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+        struct link_map *map;
+        if (object && !dlinfo(object, RTLD_DI_LINKMAP, &map)) clear_in(map);
+        if (object) dlclose(object);
+    }
+    free(names);
 }

@@ -46,6 +46,7 @@ static inline __attribute__((always_inline)) void count_call(span_t *span) {
     if (UNLIKELY(span->ended < span->began)) span->ended = span->began;
     ticks_t time = span->ended - span->began;
     if (UNLIKELY(!call->count || !thread.is_counted)) note_first_use(call);
+    recorder.call_began = span->began;
     call->count++;
     call->time += time;
     if (UNLIKELY(time > call->longest)) call->longest = time;

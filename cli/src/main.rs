@@ -134,8 +134,8 @@ fn execute(arguments: Arguments) -> Result<(), Failure> {
         }
         Arguments::Run { ucx, report, command } => {
             let (of_job, inherited) = (settings::of_job(&command)?, Settings::from_env()?);
-            settings::try_on_this_host(of_job, settings::may_run_elsewhere(&command))?;
-            match run::exec(&inherited, command, ucx, report)? {}
+            settings::try_on_this_host(of_job.clone(), settings::may_run_elsewhere(&command))?;
+            match run::exec(&inherited, &of_job, command, ucx, report)? {}
         }
         Arguments::Status(options) => print(status::run(options)?),
         Arguments::Collect(options) => report::collect(options),

@@ -24,6 +24,7 @@ pub fn prepare(job: &mut Job, components: &Components, on_ucx: bool) -> Result<(
 /// Replaces this process with `words`, which is not empty.
 pub fn exec(
     settings: &Settings,
+    of_job: &Settings,
     words: Vec<OsString>,
     on_ucx: bool,
     report: Option<PathBuf>,
@@ -33,7 +34,7 @@ pub fn exec(
     let destination = report.map(|file| report::check(&file, &components)).transpose()?;
     job.has_report |= destination.is_some();
     prepare(&mut job, &components, on_ucx)?;
-    let collector = destination.map(|it| report::start(&it, &mut job)).transpose()?;
+    let collector = destination.map(|it| report::start(&it, &mut job, of_job)).transpose()?;
     let mut command = Command::new(&job.words[0]);
     inherited::restore_for(command.args(&job.words[1..]).envs(job.variables));
     let cause = command.exec();

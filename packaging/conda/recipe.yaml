@@ -60,6 +60,7 @@ tests:
         - lib/tagwire/openmpi-5.0/mca_pml_tagwire.so
         - lib/tagwire/openmpi/mca_if_tagwire.so
         - lib/tagwire/ucx/libtagwire-preload.so
+        - lib/tagwire/ucx/libtagwire-report.so
         - lib/tagwire/ucx/libucp.so.0
         - share/man/man1/tagwire.1
 

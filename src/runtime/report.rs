@@ -13,6 +13,8 @@ pub struct Recording {
     recorder: Recorder,
     id: String,
     peers: Vec<String>,
+    /// A worker without a usable port has no verbs transport that could say so for each peer.
+    verbs_obstacle: Option<String>,
 }
 
 /// Text travels as hexadecimal digits, so nothing in it needs escaping.
@@ -33,17 +35,21 @@ fn total(traffic: &Traffic) -> String {
 
 impl Recording {
     /// Gives `None` in a job that has no report.
-    pub fn begin(name: &str, transports: &Transports<Linux>) -> Option<Self> {
+    pub fn begin(name: &str, transports: &Transports<Linux>, verbs_obstacle: Option<&String>) -> Option<Self> {
         let recorder = Recorder::find()?;
         let (id, name) = (hex(transports.address().identity.id), hex(name));
         recorder.tell(format!(r#"{{"worker_began":{{"id":"{id}","name":"{name}"}}}}"#));
-        Some(Self { recorder, id, peers: Vec::new() })
+        Some(Self { recorder, id, peers: Vec::new(), verbs_obstacle: verbs_obstacle.cloned() })
     }
 
     pub fn add(&mut self, transports: &Transports<Linux>, endpoint: &Endpoint, traffic: &Traffic) {
         let path = transports.path_name(endpoint);
         if self.peers.len() < MOST_PEERS && (path != "none" || *traffic != Traffic::default()) {
-            let (id, why) = (hex(endpoint.worker_id()), hex(transports.reasons(endpoint)));
+            let mut why = transports.reasons(endpoint);
+            if let ("tcp", Some(obstacle)) = (path, &self.verbs_obstacle) {
+                why = format!("{why}; {obstacle}");
+            }
+            let (id, why) = (hex(endpoint.worker_id()), hex(why));
             let total = total(traffic);
             self.peers.push(format!(r#"{{"id":"{id}","path":"{path}","why":"{why}",{total}}}"#));
         }

@@ -102,6 +102,7 @@ impl Worker {
             settings.set("devices", list)?;
         }
         settings.transports.rdma.chosen = Some(Arc::default());
+        settings.transports.rdma.obstacle = Arc::default();
         let transports = settings.open(&name, poller.clone())?;
         let address = transports.address().encode();
         let inspection = Inspection::new(&transports.address().identity.id, poller.clone());
@@ -110,7 +111,7 @@ impl Worker {
         if options.ordered {
             engine.keep_order();
         }
-        let summary = Summary::begin(name, settings.summary, &engine.transports);
+        let summary = Summary::begin(name, &settings, &engine.transports);
         let wait_set = WaitSet::new(poller);
         let sleepers = Sleepers::new(wait_set.clone());
         let queues = Box::default();

@@ -37,6 +37,8 @@ pub struct RdmaOptions {
     /// The names of the ports that were chosen first with these options or a clone of them. A worker's
     /// service must take the same, since a write and the message that announces it are in order only on one HCA.
     pub chosen: Option<Arc<OnceLock<Vec<String>>>>,
+    /// It is set to the reason why a host that has ports can use none of them.
+    pub obstacle: Arc<OnceLock<String>>,
 }
 
 /// Nothing is allowed until the settings' own defaults have been applied.

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -73,6 +74,25 @@ def test_the_collector_hears_only_the_jobs_processes():
                 link.sendall(f"{line}\n".encode())
                 assert len(link.recv(8)) == 8 * is_answered
         assert it.communicate("\n", timeout=30)[1].startswith(NOTHING)
+
+
+def test_strangers_cannot_use_up_threads_and_the_launchers_settings_count():
+    Path("mpirun").write_text("#!/bin/sh\necho $TAGWIRE_REPORT_COLLECTOR; read -r line\n")
+    Path("mpirun").chmod(0o755)
+    settings = "-x TAGWIRE_DEVICES=lo -x TAGWIRE_TCP_PORTS=21000-21099".split()
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([*RUN, "r.txt", "./mpirun", *settings], text=True, **pipes) as it:
+        port = int(it.stdout.readline().split("/")[3])
+        assert 21000 <= port <= 21099
+        assert f"0100007F:{port:04X} " in Path("/proc/net/tcp").read_text()
+        *served, late = (socket.create_connection(("127.0.0.1", port), 30) for _ in range(129))
+        assert all(link.recv(32) for link in served)
+        assert select.select([late], [], [], 0.2)[0] == []
+        served.pop().close()
+        assert late.recv(32)
+        for link in [*served, late]:
+            link.close()
+        it.communicate("\n", timeout=30)
 
 
 @pytest.mark.parametrize(

@@ -34,3 +34,11 @@ def test_program_passes_with_a_report(mpirun, launch, command):
     run("tagwire", "run", "--report", "r.json", *launch(3), mpirun.build(program), *arguments)
     report = json.loads(Path("r.json").read_text())
     assert report["complete"] and report["calls"]
+
+
+@pytest.mark.slow
+def test_a_handle_that_another_thread_has_freed_is_not_looked_up(mpicc, launch, report_of):
+    program = mpicc(Path(__file__).with_name("freed_meanwhile.c"))
+    # Freed memory is overwritten, so a look at the datatype would give it a wild size.
+    report = report_of(*launch(2), program, env={"MALLOC_PERTURB_": 1})
+    assert [it["bytes"] for it in report["calls"] if it["name"] == "MPI_Ssend"] == [0]

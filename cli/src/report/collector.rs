@@ -9,9 +9,10 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
@@ -29,6 +30,10 @@ use crate::failure::Failure;
 /// A rank's record has a few megabytes at most.
 const LONGEST_LINE: u64 = 256 << 20;
 const PATIENCE: Duration = Duration::from_secs(120);
+/// So many connections at most may have yet to show the secret, and each has this long to do so.
+/// Further ones wait in the backlog, so that strangers cannot use up the user's threads.
+const MOST_UNPROVEN: usize = 128;
+const TIME_TO_PROVE: Duration = Duration::from_secs(20);
 const WATCH_PERIOD: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
@@ -43,6 +48,7 @@ struct Collector {
     destination: Destination,
     command: Vec<OsString>,
     state: Mutex<State>,
+    unproven: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -52,7 +58,7 @@ struct State {
     verdict: Option<Vec<String>>,
 }
 
-fn bind(port: u16) -> io::Result<TcpListener> {
+fn bind(port: u16, is_local: bool) -> io::Result<TcpListener> {
     let on = |address: SocketAddr| {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         if address.is_ipv6() {
@@ -64,15 +70,19 @@ fn bind(port: u16) -> io::Result<TcpListener> {
         socket.listen(i32::MAX)?;
         io::Result::Ok(socket.into())
     };
+    if is_local {
+        return on((Ipv4Addr::LOCALHOST, port).into());
+    }
     on((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|_| on((Ipv4Addr::UNSPECIFIED, port).into()))
 }
 
 /// Takes the last free port of `TAGWIRE_TCP_PORTS`, which a site's firewall lets through.
 fn listen(settings: &Settings) -> io::Result<TcpListener> {
+    let is_local = settings.get("devices").is_ok_and(|devices| devices == "lo");
     let range = settings.get("tcp_ports").unwrap_or_default();
     let ends = range.split_once('-').and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
-    let Some((first, last)) = ends else { return bind(0) };
-    let found = (first..=last).rev().find_map(|port| bind(port).ok());
+    let Some((first, last)) = ends else { return bind(0, is_local) };
+    let found = (first..=last).rev().find_map(|port| bind(port, is_local).ok());
     found.ok_or_else(|| io::Error::other(format!("no port of TAGWIRE_TCP_PORTS={range} is free")))
 }
 
@@ -159,18 +169,30 @@ impl Collector {
         std::process::exit(0)
     }
 
-    fn serve(&self, mut link: &TcpStream) -> io::Result<()> {
-        link.set_nodelay(true)?;
-        link.set_read_timeout(Some(PATIENCE))?;
-        link.write_all(self.contact.greeting().as_bytes())?;
-        let (mut reader, secret) = (BufReader::new(link), self.contact.secret().as_bytes());
-        loop {
-            let (mut offered, mut line) = (vec![0; secret.len()], Vec::new());
-            reader.read_exact(&mut offered)?;
-            // The comparison takes the same time wherever the two differ.
-            if offered.iter().zip(secret).fold(0, |sum, (a, b)| sum | (a ^ b)) != 0 {
-                return Ok(());
+    /// Reads what starts a line, and returns whether that is the secret.
+    fn has_secret(&self, reader: &mut BufReader<&TcpStream>, limit: Duration) -> io::Result<bool> {
+        let (began, mut difference) = (Instant::now(), 0);
+        // The comparison takes the same time wherever the two differ.
+        for expected in self.contact.secret().bytes() {
+            if reader.buffer().is_empty() {
+                // A time limit of zero is an error, which ends the connection as it should.
+                reader.get_ref().set_read_timeout(Some(limit.saturating_sub(began.elapsed())))?;
             }
+            let mut byte = [0];
+            reader.read_exact(&mut byte)?;
+            difference |= byte[0] ^ expected;
+        }
+        reader.get_ref().set_read_timeout(Some(PATIENCE))?;
+        Ok(difference == 0)
+    }
+
+    fn serve(&self, mut link: &TcpStream) -> io::Result<()> {
+        let (mut reader, greeting) = (BufReader::new(link), self.contact.greeting().as_bytes());
+        let mut has_secret = (link.set_nodelay(true).and_then(|()| link.write_all(greeting)))
+            .and_then(|()| self.has_secret(&mut reader, TIME_TO_PROVE));
+        self.unproven.fetch_sub(1, Relaxed);
+        while has_secret? {
+            let mut line = Vec::new();
             reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line)?;
             match line.trim_ascii_end() {
                 b"time" => {}
@@ -179,15 +201,22 @@ impl Collector {
                 json => self.take(serde_json::from_slice(json)?),
             }
             link.write_all(&nanoseconds().to_le_bytes())?;
+            has_secret = self.has_secret(&mut reader, PATIENCE);
         }
+        Ok(())
     }
 
     fn accept(self: Arc<Self>, listener: TcpListener) {
         for link in listener.incoming() {
             let collector = self.clone();
             let serve = |link| thread::Builder::new().spawn(move || collector.serve(&link));
+            self.unproven.fetch_add(1, Relaxed);
             if link.and_then(serve).is_err() {
+                self.unproven.fetch_sub(1, Relaxed);
                 thread::sleep(WATCH_PERIOD);
+            }
+            while self.unproven.load(Relaxed) >= MOST_UNPROVEN {
+                thread::sleep(Duration::from_millis(1));
             }
         }
     }
@@ -210,7 +239,8 @@ pub fn collect(Options { job_pid, file, command }: Options) -> Result<(), Failur
         Err(cause) => return writeln!(io::stdout(), "{cause}").map_err(Failure::Output),
     };
     writeln!(io::stdout(), "{contact}").map_err(Failure::Output)?;
-    let collector = Arc::new(Collector { contact, destination, command, state: Mutex::default() });
+    let (state, unproven) = Default::default();
+    let collector = Arc::new(Collector { contact, destination, command, state, unproven });
     let server = collector.clone();
     thread::Builder::new().spawn(|| server.accept(listener)).map_err(Failure::Collector)?;
     await_end(job_pid, &job);

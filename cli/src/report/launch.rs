@@ -4,6 +4,8 @@ use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use tagwire::Settings;
+
 use super::contact::Contact;
 use super::destination::Destination;
 use crate::component::Components;
@@ -20,12 +22,15 @@ pub fn check(file: &Path, components: &Components) -> Result<Destination, Failur
     }
 }
 
-fn spawn(destination: &Destination, job: &Job) -> io::Result<Contact> {
+fn spawn(destination: &Destination, job: &Job, of_job: &Settings) -> io::Result<Contact> {
+    let given = |name: &&str| Some((format!("TAGWIRE_{name}"), of_job.get(name).ok()?));
     let mut starter = Command::new(std::env::current_exe()?)
         .args(["collect", "--"])
         .arg(std::process::id().to_string())
         .arg(&destination.name)
         .args(&job.words)
+        // The launcher's command line may have set these for the ranks alone.
+        .envs(["TCP_PORTS", "DEVICES"].iter().filter_map(given))
         .env_remove(COLLECTOR_VARIABLE)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -38,8 +43,8 @@ fn spawn(destination: &Destination, job: &Job) -> io::Result<Contact> {
 }
 
 /// Starts the collector, leads the job to it, and removes an earlier report.
-pub fn start(destination: &Destination, job: &mut Job) -> Result<Contact, Failure> {
-    let contact = spawn(destination, job).map_err(Failure::Collector)?;
+pub fn start(destination: &Destination, job: &mut Job, of_job: &Settings) -> Result<Contact, Failure> {
+    let contact = spawn(destination, job, of_job).map_err(Failure::Collector)?;
     if let Err(cause) = destination.clear() {
         contact.dismiss();
         return Err(destination.failure(cause));

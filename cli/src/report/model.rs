@@ -1,6 +1,13 @@
 //! The report. As JSON it is a documented format: see docs/user/report.md.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
+
+/// The JSON lists so many waits, of which a large job has one for each pair of ranks and each call.
+const MOST_WAITS: usize = 10_000;
+
+fn longest_waits<S: Serializer>(waits: &[Wait], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(waits.iter().take(MOST_WAITS))
+}
 
 #[derive(Serialize)]
 pub struct Report {
@@ -17,6 +24,8 @@ pub struct Report {
     pub jobs: Vec<Job>,
     pub ranks: Vec<Rank>,
     pub calls: Vec<Call>,
+    /// The longest comes first.
+    #[serde(serialize_with = "longest_waits")]
     pub waits: Vec<Wait>,
     pub communicators: Vec<Communicator>,
     pub sizes: Sizes,

@@ -94,7 +94,7 @@ pub fn notes(members: &[Member], clocks: &Clocks) -> Vec<String> {
             > it.ticks / 100
     };
     let locks = |it: &RankRecord| {
-        let signs = ["MPI_Win_lock", "MPI_Win_start", "MPI_Win_wait"];
+        let signs = ["MPI_Win_lock", "MPI_Win_lock_all", "MPI_Win_start", "MPI_Win_wait"];
         it.calls.iter().any(|it| signs.contains(&it.name.as_str()))
     };
     let lines = [

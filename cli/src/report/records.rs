@@ -19,6 +19,11 @@ impl TryFrom<String> for Text {
     }
 }
 
+/// Reads a name that comes as it is, and keeps its printable form.
+fn plain_text<'a, D: serde::Deserializer<'a>>(from: D) -> Result<String, D::Error> {
+    String::deserialize(from).map(|text| printable(text.as_bytes()))
+}
+
 #[derive(Deserialize)]
 pub struct Message {
     pub process: Identity,
@@ -115,6 +120,7 @@ impl RankRecord {
 
 #[derive(Deserialize)]
 pub struct Call {
+    #[serde(deserialize_with = "plain_text")]
     pub name: String,
     pub number: u16,
     pub count: u64,
@@ -191,6 +197,7 @@ pub struct WorkerRecord {
 #[derive(Deserialize)]
 pub struct Peer {
     pub id: String,
+    #[serde(deserialize_with = "plain_text")]
     pub path: String,
     pub why: Text,
     pub count: u64,

@@ -13,8 +13,6 @@ use super::store::{Member, Store};
 use super::units::{printable, several};
 use super::{notes, paths, traffic};
 
-/// A job of n ranks could have n * n for each function.
-const MOST_WAITS: usize = 10_000;
 
 /// Unlike `sum`, this gives a positive zero for no numbers.
 fn total(seconds: impl Iterator<Item = f64>) -> f64 {
@@ -97,7 +95,6 @@ fn waits(members: &[Member], losses: &[Losses]) -> Vec<Wait> {
     };
     let mut waits: Vec<_> = losses.iter().enumerate().flat_map(of_rank).collect();
     waits.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
-    waits.truncate(MOST_WAITS);
     waits
 }
 

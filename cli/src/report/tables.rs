@@ -59,9 +59,7 @@ pub fn times(report: &Report) -> impl Iterator<Item = (usize, &Time)> {
 }
 
 pub fn command(report: &Report) -> String {
-    let is_plain = |word: &str| !word.is_empty() && !word.contains([' ', '\'', '"']);
-    let quote = |word: &String| if is_plain(word) { word.clone() } else { format!("'{word}'") };
-    report.command.iter().map(quote).collect::<Vec<_>>().join(" ")
+    shlex::try_join(report.command.iter().map(String::as_str)).expect("its words are printable")
 }
 
 /// Says in one line what ran.
@@ -194,13 +192,14 @@ pub fn late_ranks(report: &Report) -> Table {
     let whole = times(report).map(|(_, it)| it.caused_seconds).sum();
     let mut late: Vec<_> = times(report).filter(|(_, it)| it.caused_seconds > 0.0).collect();
     late.sort_by(|a, b| b.1.caused_seconds.total_cmp(&a.1.caused_seconds));
+    let mut caused = BTreeMap::<_, Vec<_>>::new();
+    report.waits.iter().for_each(|wait| caused.entry(wait.late_rank).or_default().push(wait));
     let rows = late.into_iter().map(|(row, it)| {
         let (mut by_call, mut waiters) = (BTreeMap::<_, f64>::new(), Vec::new());
-        for wait in report.waits.iter().filter(|it| it.late_rank == row) {
+        let mut listed = BTreeSet::new();
+        for wait in caused.get(&row).into_iter().flatten() {
             *by_call.entry(wait.call.as_str()).or_default() += wait.seconds;
-            if !waiters.contains(&wait.rank) {
-                waiters.push(wait.rank);
-            }
+            waiters.extend(listed.insert(wait.rank).then_some(wait.rank));
         }
         let call = by_call.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)).map_or("-", |it| it.0);
         let waiters = some_of(waiters.iter().map(|&it| report.ranks[it].label.clone()), 4);

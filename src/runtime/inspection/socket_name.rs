@@ -55,3 +55,18 @@ impl SocketName {
         SocketAddrUnix::new_abstract_name(self.to_string().as_bytes()).ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        /// Any user can bind a socket to any name.
+        #[test]
+        fn any_name_is_refused_or_read_back(rest in "(/([0-9]{0,11}|[a-z.\u{e9}]{0,3})){0,8}") {
+            if let Some(name) = SocketName::parse(&format!("{PREFIX}{rest}")) {
+                assert_eq!(SocketName::parse(&name.to_string()), Some(name));
+            }
+        }
+    }
+}

@@ -44,7 +44,11 @@ fn open(setup: Setup) -> Result<Option<Box<dyn Transport + Send>>> {
         if let Some(ports::Survey { port, place: Err(why), .. }) = surveys.first() {
             let is_meant = is_named && options.list.allows("tcp");
             let level = if is_meant { Level::Info } else { Level::Warn };
-            log.line(level, format_args!("verbs is off: {port}: {why}"));
+            let text = format!("verbs is off: {port}: {why}");
+            log.line(level, &text);
+            if !is_meant {
+                options.rdma.obstacle.get_or_init(|| text);
+            }
         }
         return Ok(None);
     }
