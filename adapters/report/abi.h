@@ -48,8 +48,8 @@ static inline int64_t count_at(const span_t *span, word array, size_t index) {
     return span->is_wide ? ((int64_t *)array)[index] : ((int *)array)[index];
 }
 
-/* A thread may free a handle while another is in a call that uses it. The MPI may not be asked about
- * that handle once the call is over. */
+/* A thread may free a handle while another is in a call that uses it. The MPI may not be asked
+ * about that handle once the call is over. */
 void note_freed(word handle);
 bool may_be_freed(word handle);
 

@@ -23,7 +23,8 @@ typedef struct {
     int members[];
 } group_t;
 
-/* The handle has been through a call that succeeded. It gives null without memory, or if another thread has freed the handle since. */
+/* The handle has been through a call that succeeded. It gives null without memory, or if another
+ * thread has freed the handle since. */
 group_t *find_group(word handle, bool is_window);
 void release_group(group_t *group);
 /* This comes before the handle is freed. */

@@ -20,13 +20,13 @@
     }
 
 /* The record leaves after the call, since this rank's workers end within it. */
-#define FINALIZING(symbol)                                                           \
-    EXPORTED int symbol(void) {                                                      \
+#define FINALIZING(symbol)                                                                 \
+    EXPORTED int symbol(void) {                                                            \
         int (*next)(void) = bind_next(&(void *){0}, #symbol, __builtin_return_address(0)); \
-        bool has_stopped = stop_recording(true);                                     \
-        int error = next();                                                          \
-        if (has_stopped) deliver_record("finalize");                                 \
-        return error;                                                                \
+        bool has_stopped = stop_recording(true);                                           \
+        int error = next();                                                                \
+        if (has_stopped) deliver_record("finalize");                                       \
+        return error;                                                                      \
     }
 
 #define ABORTING(symbol)                                   \

@@ -43,8 +43,9 @@ static bool is_cycle_counter_sound(void) {
 
 /* Launchers give all ranks of one MPI_COMM_WORLD the same values of these. */
 static void write_job_key(FILE *out) {
-    static const char *const names[] = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME",
-                                        "PMI_SPAWNED", "SLURM_JOB_ID", "SLURM_STEP_ID"};
+    static const char *const names[] = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid",
+                                        "PMI_KVSNAME",    "PMI_SPAWNED",
+                                        "SLURM_JOB_ID",   "SLURM_STEP_ID"};
     fputs("\"job\":[", out);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
         if (i) fputc(',', out);

@@ -90,7 +90,8 @@ void clear_weak_references(void) {
     if (!list) return;
     dl_iterate_phdr(add_name, list);
     if (fclose(list)) return;
-    /* Opening an object waits until another thread has loaded it, and keeps it from being unloaded. */
+    /* Opening an object waits until another thread has loaded it, and keeps it from being unloaded.
+     */
     for (const char *name = names; name < names + size; name += strlen(name) + 1) {
         void *object = dlopen(*name ? name : NULL, RTLD_LAZY | RTLD_NOLOAD);
         struct link_map *map;

@@ -35,7 +35,11 @@ fn total(traffic: &Traffic) -> String {
 
 impl Recording {
     /// Gives `None` in a job that has no report.
-    pub fn begin(name: &str, transports: &Transports<Linux>, verbs_obstacle: Option<&String>) -> Option<Self> {
+    pub fn begin(
+        name: &str,
+        transports: &Transports<Linux>,
+        verbs_obstacle: Option<&String>,
+    ) -> Option<Self> {
         let recorder = Recorder::find()?;
         let (id, name) = (hex(transports.address().identity.id), hex(name));
         recorder.tell(format!(r#"{{"worker_began":{{"id":"{id}","name":"{name}"}}}}"#));

@@ -22,8 +22,13 @@ fn describe(traffic: &Traffic) -> String {
 
 impl Summary {
     /// Gives `None` where there is nothing to print and no report.
-    pub fn begin(worker: String, settings: &Settings, transports: &Transports<Linux>) -> Option<Self> {
-        let recording = Recording::begin(&worker, transports, settings.transports.rdma.obstacle.get());
+    pub fn begin(
+        worker: String,
+        settings: &Settings,
+        transports: &Transports<Linux>,
+    ) -> Option<Self> {
+        let recording =
+            Recording::begin(&worker, transports, settings.transports.rdma.obstacle.get());
         let prints = settings.summary;
         let log = prints.then_some(Log { level: Level::Info, worker });
         (prints || recording.is_some()).then(|| Self { log, recording, by_path: BTreeMap::new() })

@@ -231,5 +231,7 @@ def test_sites_override_wins_and_gets_one_line(ompi):
 
 def test_nothing_needs_static_tls(tree):
     for folder in ("ucx", "openmpi"):
-        libraries = (tree.lib / "tagwire" / folder).glob("*.so")
+        libraries = set((tree.lib / "tagwire" / folder).glob("*.so"))
+        # The recorder is only ever preloaded, and the loader makes room for all such libraries.
+        libraries -= {tree.lib / "tagwire/ucx/libtagwire-report.so"}
         assert "STATIC_TLS" not in run("readelf", "--dynamic", *libraries).stdout

@@ -43,7 +43,11 @@ fn spawn(destination: &Destination, job: &Job, of_job: &Settings) -> io::Result<
 }
 
 /// Starts the collector, leads the job to it, and removes an earlier report.
-pub fn start(destination: &Destination, job: &mut Job, of_job: &Settings) -> Result<Contact, Failure> {
+pub fn start(
+    destination: &Destination,
+    job: &mut Job,
+    of_job: &Settings,
+) -> Result<Contact, Failure> {
     let contact = spawn(destination, job, of_job).map_err(Failure::Collector)?;
     if let Err(cause) = destination.clear() {
         contact.dismiss();

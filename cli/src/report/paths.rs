@@ -24,7 +24,10 @@ const REMEDIES: [(&str, &str); 12] = [
     ),
     ("another user's", "Run the ranks of a host as one user."),
     ("/proc does not tell", "Mount /proc where the ranks run."),
-    ("SINGLE_COPY or TAGWIRE_TRANSPORTS leaves it out", "Unset TAGWIRE_SINGLE_COPY, and let TAGWIRE_TRANSPORTS have cma."),
+    (
+        "SINGLE_COPY or TAGWIRE_TRANSPORTS leaves it out",
+        "Unset TAGWIRE_SINGLE_COPY, and let TAGWIRE_TRANSPORTS have cma.",
+    ),
     (
         "another PID namespace",
         "Put the ranks of a host in one PID namespace; in Docker, add --pid=host.",
@@ -123,7 +126,11 @@ mod tests {
         assert!(remedy("tcp", &no_port, false).unwrap().contains("verbs"));
         let yama = "the kernel refused a copy; kernel.yama.ptrace_scope is above 1";
         assert_eq!(remedy("shm+knem", &format!("cma is off: {yama}"), true), None);
-        let found = remedy("shm", &format!("single copy is off: {yama}; knem: TAGWIRE_TRANSPORTS leaves it out"), true);
+        let found = remedy(
+            "shm",
+            &format!("single copy is off: {yama}; knem: TAGWIRE_TRANSPORTS leaves it out"),
+            true,
+        );
         assert!(found.unwrap().contains("ptrace_scope"));
     }
 }

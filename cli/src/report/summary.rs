@@ -13,7 +13,6 @@ use super::store::{Member, Store};
 use super::units::{printable, several};
 use super::{notes, paths, traffic};
 
-
 /// Unlike `sum`, this gives a positive zero for no numbers.
 fn total(seconds: impl Iterator<Item = f64>) -> f64 {
     seconds.fold(0.0, |sum, it| sum + it)

@@ -76,7 +76,8 @@ impl Page {
         if order.len() <= MOST_RANKS {
             // Of a large job that has failed, only the few ranks that left a record are worth a row.
             if !order.is_empty() && table.rows.len() > MOST_RANKS {
-                table.rows = order.iter().map(|&(row, _)| std::mem::take(&mut table.rows[row])).collect();
+                table.rows =
+                    order.iter().map(|&(row, _)| std::mem::take(&mut table.rows[row])).collect();
             }
             let title = if order.is_empty() { "Processes" } else { "Time by rank" };
             return self.section(title, &table, 2 * MOST_RANKS);
