@@ -59,7 +59,13 @@ pub fn times(report: &Report) -> impl Iterator<Item = (usize, &Time)> {
 }
 
 pub fn command(report: &Report) -> String {
-    shlex::try_join(report.command.iter().map(String::as_str)).expect("its words are printable")
+    // A library's quoting would double the backslashes with which the words were made printable.
+    let is_plain = |letter: char| letter.is_alphanumeric() || "+,-./:=@_".contains(letter);
+    let quote = |word: &String| match !word.is_empty() && word.chars().all(is_plain) {
+        true => word.clone(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    };
+    report.command.iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
 /// Says in one line what ran.
