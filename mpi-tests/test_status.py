@@ -247,7 +247,11 @@ def test_the_hosts_answers_merge_and_a_deadlock_across_them_is_printed(across_ho
 def test_the_manuals_command_for_several_hosts(start, open_mpi):
     with start("ring", ranks=12) as job:
         job.status("deadlock")
-        options = "--allow-run-as-root --oversubscribe -n 3 --tag-output"
-        command = f'"$0" {options} tagwire status --json | tagwire status --merge'
-        merged = job.machine.run("sh", "-c", command, open_mpi.mpirun).stdout
-        assert_lines(merged, ["12 ranks on", "^deadlock: 12 wait in a cycle"])
+        launch = '"$0" --allow-run-as-root --oversubscribe -n 3'
+        ask, merge = "tagwire status --json", "tagwire status --merge"
+        commands = [f"{launch} sh -c '{ask} >status.$$.json' && {merge} status.*.json"]
+        if open_mpi.series == "4.1":
+            commands.append(f"{launch} --tag-output {ask} | {merge}")
+        for command in commands:
+            merged = job.machine.run("sh", "-c", command, open_mpi.mpirun).stdout
+            assert_lines(merged, ["12 ranks on", "^deadlock: 12 wait in a cycle"])

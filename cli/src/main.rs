@@ -95,7 +95,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   tagwire status
-  mpirun --map-by ppr:1:node --tag-output tagwire status --json | tagwire status --merge")]
+  mpirun --map-by ppr:1:node sh -c 'tagwire status --json >status.$(hostname).json'
+  tagwire status --merge status.*.json")]
     Status(status::Options),
     /// Collect a job's records, for `run --report`
     #[command(hide = true)]
