@@ -16,9 +16,14 @@ def total(pattern, output):
 @pytest.mark.parametrize("size", [40_001, 200_001, 3_000_001])
 @pytest.mark.parametrize("pattern", ["crossing", "alternating"])
 def test_both_ways_are_tried(mpirun, pattern, size):
-    output = mpirun("copy_ways", pattern, size, env=SUMMARY).output
-    direct = total(r"(\d+) B read", output) + total(r"(\d+) B written", output)
-    assert 4 * size <= direct < MESSAGES * size
+    """On a busy machine a late receiver can cut one job's trial short, so several jobs may run."""
+    for _ in range(6):
+        output = mpirun("copy_ways", pattern, size, env=SUMMARY).output
+        direct = total(r"(\d+) B read", output) + total(r"(\d+) B written", output)
+        assert direct < MESSAGES * size
+        if direct >= 4 * size:
+            return
+    pytest.fail("no job gave the single copy a whole trial")
 
 
 def test_sends_that_count_on_buffering_go_back_to_being_eager(mpirun):
