@@ -8,13 +8,13 @@ use std::collections::BTreeMap;
 
 /// Where the members of a group stand towards its collective of one number.
 pub struct Attendance<'a> {
-    pub collective: &'a Collective,
+    collective: &'a Collective,
     /// These are in a collective of that number, which may differ in its kind or root.
     entered: BTreeMap<(&'a str, Option<u32>), Vec<Node>>,
-    pub behind: Vec<Node>,
+    behind: Vec<Node>,
     past: Vec<Node>,
     /// Nothing is known of where these were when the others answered.
-    pub silent: Vec<Node>,
+    silent: Vec<Node>,
     /// The members wait for it in its own call, so one that is elsewhere has not started it.
     is_blocking: bool,
 }

@@ -117,8 +117,7 @@ impl<'a> Builder<'a, '_> {
             operations.push([Need::Any(EVERYONE), Need::Nobody]);
         }
         // Where it is not known what the thread waits for, the end of any operation may be enough.
-        let is_known = thread.is_finalizing || thread.awaited().next().is_some();
-        Wait { operations, is_for_any: thread.waits_for_any || !is_known }
+        Wait { operations, is_for_any: thread.waits_for_any || !thread.is_wait_known() }
     }
 }
 

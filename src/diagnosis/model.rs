@@ -223,9 +223,14 @@ impl Snapshot {
         self.operations.iter().filter(|it| it.is_awaited).map(|it| &it.operation)
     }
 
+    /// Whether it is known what the thread waits for.
+    pub fn is_wait_known(&self) -> bool {
+        self.is_finalizing || self.awaited().next().is_some()
+    }
+
     /// Gives what holds the thread up. Where that is not known, any of the worker's operations may.
     pub fn suspects(&self) -> impl Iterator<Item = &Operation> {
-        let is_known = self.is_finalizing || self.awaited().next().is_some();
+        let is_known = self.is_wait_known();
         let is_suspect = move |it: &&Pending| match it.operation {
             Operation::Unexpected(_) | Operation::Lock(_) => it.is_awaited,
             _ => it.is_awaited || !is_known,
