@@ -43,6 +43,11 @@ impl RemoteCompletion {
         self.0.store(Self::IN_DOUBT, Release);
     }
 
+    /// Whether anything but the transport still holds it.
+    pub fn is_awaited(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     pub fn is_in_doubt(&self) -> bool {
         self.0.load(Acquire) == Self::IN_DOUBT
     }

@@ -26,9 +26,10 @@ pub const RKEY_KIND: u8 = 3;
 /// bring credits.
 pub const SIGNALLED: u8 = 0x7f;
 
-/// The payload has a [`PortOffer`] for each port, unless the second word is [`HAS_NO_PORT`].
+/// The payload starts with as many [`ExpectedPacket`] as the upper half of the second word says. It
+/// then has a [`PortOffer`] for each port, unless that word has [`HAS_NO_PORT`].
 pub const OFFER: u64 = 1;
-/// No port could be opened, and the payload is a text that says why.
+/// No port could be opened, and the rest of the payload is a text that says why.
 pub const HAS_NO_PORT: u64 = 2;
 /// The second word has a bit for each of [`rails`] whose pairs are ready for the peer's.
 pub const CONNECTED: u64 = 2;
@@ -77,6 +78,14 @@ impl PortOffer {
     fn has_pairs(&self) -> bool {
         self.pairs[0] != 0
     }
+}
+
+/// How far the peer's RDMA had come on a pair of the connection that has just failed.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct ExpectedPacket {
+    pub pair: U32,
+    pub packet: U32,
 }
 
 pub const MARKER: u8 = 1;

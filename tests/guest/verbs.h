@@ -28,6 +28,8 @@ static struct {
     int mtu;
     /* Switches. */
     bool claims_global_atomics, refuses_pairs;
+    /* The next write that has arrived completes as if its acknowledgement had been lost. */
+    _Atomic bool loses_acknowledgement;
     const char *device_without_pairs;
     /* Where this answers with another address, that one's pages are registered in its place. */
     void *(*peer_memory)(void *start);
@@ -61,11 +63,22 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_s
     return real_ops.post_send(pair, work, bad);
 }
 
+static int poll_cq(struct ibv_cq *queue, int most, struct ibv_wc *completions) {
+    int count = real_ops.poll_cq(queue, most, completions);
+    for (struct ibv_wc *it = completions; it < completions + count; it++)
+        if (!it->status && it->opcode == IBV_WC_RDMA_WRITE && spy.loses_acknowledgement) {
+            spy.loses_acknowledgement = false;
+            it->status = IBV_WC_RETRY_EXC_ERR;
+        }
+    return count;
+}
+
 struct ibv_context *ibv_open_device(struct ibv_device *device) {
     struct ibv_context *context = REAL(ibv_open_device)(device);
     if (context) {
         real_ops = context->ops;
         context->ops.post_send = post_send;
+        context->ops.poll_cq = poll_cq;
     }
     return context;
 }

@@ -107,6 +107,47 @@ static void an_adapter_without_pairs_hides_no_other(void) {
     dismiss(peer);
 }
 
+static size_t put_length;
+
+/* It takes the put's last word for a flag, as a barrier of OpenSHMEM does. */
+static void reset_what_is_put(struct peer origin) {
+    struct exposed it = expose(put_length);
+    offer(origin, it.region);
+    for (int round = 0; round < 2; round++) {
+        await_nudge(origin);
+        await_word(it.bytes + put_length - 8, 1);
+        memset(it.bytes, 0, put_length);
+        nudge(origin);
+    }
+    await_nudge(origin);
+    CHECK(is_blank(it.bytes, put_length));
+}
+
+static void a_put_that_arrived_is_not_repeated(size_t length) {
+    put_length = length;
+    set("TAGWIRE_TRANSPORTS", "verbs,tcp,self");
+    set("TAGWIRE_DEVICES", "rxe0,lo");
+    struct peer peer = spawn("peer", reset_what_is_put);
+    tagwire_remote remote = take_offer(peer);
+    unsigned char *data = pattern(1, length);
+    /* A read and a write come first, so that their packets are among those counted. */
+    OK(flushed(tagwire_get(worker, remote, 0, blank(length), length, NULL)));
+    OK(flushed(tagwire_put(worker, remote, 0, data, length, NULL)));
+    nudge(peer);
+    await_nudge(peer);
+    capture_log();
+    spy.loses_acknowledgement = true;
+    CHECK(tagwire_put(worker, remote, 0, data, length, NULL) >= 0);
+    nudge(peer);
+    await_nudge(peer);
+    OK(flush());
+    OK(flushed(tagwire_get(worker, remote, 0, data, length, NULL)));
+    CHECK_TEXT(captured_log(), "is now");
+    CHECK(!spy.loses_acknowledgement);
+    nudge(peer);
+    join(peer);
+}
+
 static void run(const char *command) { CHECK(system(command) == 0); }
 
 static void respond_after_the_outage(struct peer parent) {
@@ -139,6 +180,9 @@ static void restore(void) {
 }
 
 int main(void) {
+    RUN(a_put_that_arrived_is_not_repeated(8));
+    RUN(a_put_that_arrived_is_not_repeated(5000));
+    RUN(a_put_that_arrived_is_not_repeated(100000));
     RUN(traffic_moves("rxe0,rxe1,lo", 1, "verbs (rxe1", false));
     restore();
     RUN(traffic_moves("rxe0,rxe1,lo", 2, "tcp (", false));

@@ -26,6 +26,7 @@ static TAGWIRE_VERBS: Table = Table {
     connect: pair::connect,
     post: pair::post,
     halt: pair::halt,
+    expected_packet: pair::expected_packet,
     destroy_pair: pair::destroy,
     status_text: ibverbs_sys::ibv_wc_status_str,
 };

@@ -1,11 +1,12 @@
 //! Connections that fail: how that is noticed, and what is saved for another path.
 
 use super::queue::Work;
-use super::state::{Connection, History, Stage, Verbs};
+use super::state::{Connection, History, Rail, Stage, Verbs};
 use super::table::{BATCH, Opcode};
 use crate::base::{Error, PeerId};
 use crate::sys::clock::{self, SECOND};
 use crate::transport::{Sink, WireupEvent, Withdrawn};
+use crate::wire::verbs::ExpectedPacket;
 use std::fmt::Display;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -134,10 +135,19 @@ impl Verbs {
         let connection = self.connection(peer).filter(|it| it.stage == Stage::Failed)?;
         let (acknowledged, frames) = connection.rails[0].frames.as_ref()?.unacknowledged()?;
         let withdrawn = Withdrawn { received: connection.credits.received, acknowledged, frames };
+        let (mut expected, mut doubts) = (Vec::new(), Vec::new());
+        for Rail { bulk, waiting, adapter, .. } in
+            &mut self.connections.get_mut(peer.index())?.rails
+        {
+            bulk.pair.halt();
+            let (pair, packet) = (bulk.pair.plan.number, bulk.pair.expected_packet());
+            expected.push(ExpectedPacket { pair: pair.into(), packet: packet.into() });
+            doubts.push(bulk.take_doubts(waiting.front_mut(), &self.adapters[*adapter]));
+        }
         self.forget(peer);
         let (history, now) = (self.histories.entry(peer).or_default(), clock::now());
         let earlier = if now - history.time < FAILURES_ARE_KEPT { history.count } else { 0 };
-        *history = History { count: earlier + 1, time: now };
+        *history = History { count: earlier + 1, time: now, expected, doubts };
         Some(withdrawn)
     }
 }

@@ -198,9 +198,11 @@ impl Verbs {
         if is_bulk || completion.ending == WcStatus::Done {
             queue.retire(&mut self.adapters[at], completion.ending);
         }
+        // Only a failover can tell what became of a write that is in doubt.
+        let is_sure = is_bulk && queue.doubts.is_empty();
         if connection.stage == Stage::WiringUp {
             self.end_trial(index, number, completion);
-        } else if is_bulk && matches!(completion.ending, WcStatus::Denied | WcStatus::Flushed) {
+        } else if is_sure && matches!(completion.ending, WcStatus::Denied | WcStatus::Flushed) {
             // A stale key of either side's has that effect. Frames still work, and carry everything from now on.
             connection.is_rdma_in_error = true;
         } else if completion.ending != WcStatus::Done {

@@ -227,6 +227,11 @@ impl QueuePair {
         // SAFETY: the handle is a queue pair's, and only `drop` destroys it.
         set_up(|| unsafe { (self.hca.table.halt)(self.handle.0) })
     }
+
+    pub fn expected_packet(&self) -> u32 {
+        // SAFETY: the handle is a queue pair's, and only `drop` destroys it.
+        set_up(|| unsafe { (self.hca.table.expected_packet)(self.handle.0) })
+    }
 }
 
 impl Drop for Hca {

@@ -9,6 +9,7 @@ mod adapter;
 mod cache;
 mod credits;
 mod delivery;
+mod doubts;
 mod failure;
 mod frames;
 mod hca;

@@ -1,6 +1,7 @@
 //! One queue pair, and the work requests that are posted on it.
 
 use super::adapter::Adapter;
+use super::doubts::Doubts;
 use super::hca::QueuePair;
 use super::request::RequestPart;
 use super::sent::{DEPTH, SentFrames, Unacknowledged};
@@ -23,6 +24,12 @@ pub struct Work {
     pub part: Option<RequestPart>,
 }
 
+/// Whether a request only makes sure that the write before it has reached memory.
+#[inline(always)]
+fn is_read_back(request: &WorkRequest, adapter: &Adapter) -> bool {
+    request.opcode == Opcode::Read && request.local.address == adapter.sink.address
+}
+
 /// Closes the record before the frames' memory goes.
 struct Recording(Arc<SentFrames>);
 
@@ -36,6 +43,10 @@ struct Outstanding {
     is_signalled: bool,
     buffer: Option<Sge>,
     part: Option<RequestPart>,
+    /// The pair's work up to the end of this has so many packets.
+    packets: u64,
+    /// Of a write, and of the read behind one: it is done once so many packets have arrived.
+    done_at: Option<u64>,
 }
 
 pub struct SendQueue {
@@ -54,6 +65,7 @@ pub struct SendQueue {
     pub granted: u16,
     /// Whether the peer's HCA has refused a key, and so has carried out nothing since.
     was_denied: bool,
+    pub doubts: Doubts,
     signalled: usize,
     pub unsignalled: usize,
     pub borrowed: usize,
@@ -79,6 +91,7 @@ impl SendQueue {
             inline: Vec::new(),
             granted: 0,
             was_denied: false,
+            doubts: Doubts::default(),
             signalled: 0,
             unsignalled: 0,
             borrowed: 0,
@@ -149,7 +162,12 @@ impl SendQueue {
         self.unsignalled = if is_signalled { 0 } else { self.unsignalled + 1 };
         self.borrowed += usize::from(buffer.is_some());
         adapter.posted += 1;
-        self.posted.push_back(Outstanding { is_signalled, buffer, part });
+        let packets = self.doubts.count(request.local.length);
+        let done_at = match request.opcode {
+            Opcode::Write => Some(packets),
+            _ => is_read_back(&request, adapter).then_some(packets - 1),
+        };
+        self.posted.push_back(Outstanding { is_signalled, buffer, part, packets, done_at });
         posted
     }
 
@@ -161,9 +179,14 @@ impl SendQueue {
             let parts = self.posted.iter().flat_map(|posted| &posted.part);
             parts.for_each(|part| part.request.may_have_run.store(false, Relaxed));
         }
-        while let Some(Outstanding { is_signalled, buffer, part }) = self.posted.pop_front() {
-            if let Some(part) = part.filter(|_| ending == WcStatus::Done) {
-                part.finish(buffer);
+        while let Some(Outstanding { is_signalled, buffer, part, packets, done_at }) =
+            self.posted.pop_front()
+        {
+            if ending == WcStatus::Done {
+                self.doubts.acknowledge(packets);
+                part.into_iter().for_each(|part| part.finish(buffer));
+            } else {
+                self.doubt(done_at, part);
             }
             self.borrowed -= usize::from(buffer.is_some());
             adapter.spare.extend(buffer);
@@ -176,6 +199,25 @@ impl SendQueue {
         if let Some(Recording(sent)) = &self.recording {
             sent.acknowledge(self.count - self.posted.len() as u64);
         }
+    }
+
+    fn doubt(&mut self, done_at: Option<u64>, part: Option<RequestPart>) {
+        if let (Some(packets), Some(part), false) = (done_at, part, self.was_denied) {
+            self.doubts.keep(packets, part);
+        }
+    }
+
+    /// Gives the writes that have not succeeded. The pair must be destroyed before those end.
+    /// `next` is the first work that waits to be posted.
+    pub fn take_doubts(&mut self, next: Option<&mut Work>, adapter: &Adapter) -> Doubts {
+        let read_back = next.filter(|work| is_read_back(&work.request, adapter));
+        self.doubt(Some(self.doubts.posted), read_back.and_then(|work| work.part.take()));
+        for at in 0..self.posted.len() {
+            let Outstanding { done_at, ref mut part, .. } = self.posted[at];
+            let part = part.take_if(|_| done_at.is_some() && !self.was_denied);
+            self.doubt(done_at, part);
+        }
+        std::mem::take(&mut self.doubts)
     }
 
     pub fn destroy(self, adapter: &mut Adapter) {

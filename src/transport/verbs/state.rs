@@ -4,13 +4,14 @@ use super::adapter::Adapter;
 use super::cache::RegistrationCache;
 use super::credits::Credits;
 use super::delivery::{Posted, Remote};
+use super::doubts::Doubts;
 use super::ports::Place;
 use super::queue::{SendQueue, Work};
 use crate::base::{Error, PeerId, PeerMap};
 use crate::sys::log::Log;
 use crate::sys::poller::Poller;
 use crate::transport::{RdmaOptions, WireupEvent};
-use crate::wire::verbs::PortOffer;
+use crate::wire::verbs::{ExpectedPacket, PortOffer};
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
@@ -78,11 +79,13 @@ impl WorkId {
     }
 }
 
-/// How often a peer's connections have failed lately, and when last.
+/// How often a peer's connections have failed lately, and when last. The next wire-up takes the rest.
 #[derive(Default)]
 pub struct History {
     pub count: u32,
     pub time: u64,
+    pub expected: Vec<ExpectedPacket>,
+    pub doubts: Vec<Doubts>,
 }
 
 pub struct Verbs {

@@ -6,7 +6,7 @@
 use std::ffi::{c_char, c_void};
 
 /// It changes whenever a layout here does.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 
 pub type Errno = i32;
 pub type Handle = *mut c_void;
@@ -171,6 +171,8 @@ pub struct Table {
     pub post: unsafe extern "C" fn(Handle, &WorkRequest) -> Errno,
     /// Stops a pair, so that its work completes unfinished.
     pub halt: unsafe extern "C" fn(Handle),
+    /// Gives the sequence number of the packet that a pair expects next, or zero.
+    pub expected_packet: unsafe extern "C" fn(Handle) -> u32,
     pub destroy_pair: unsafe extern "C" fn(Handle),
     pub status_text: unsafe extern "C" fn(u32) -> *const c_char,
 }

@@ -3,6 +3,7 @@
 use super::adapter::{self, PORT_TOKEN};
 use super::cache::RegistrationCache;
 use super::delivery::{Posted, Remote};
+use super::doubts::Doubts;
 use super::frames::LONGEST_PAYLOAD;
 use super::hca::refused;
 use super::ports;
@@ -203,6 +204,7 @@ impl Transport for Verbs {
         self.cache.tick();
         self.wiring_up.clone().into_iter().for_each(|index| self.conclude(index));
         let has_events = std::mem::take(&mut self.has_port_events) || events.contains(&PORT_TOKEN);
+        self.histories.values_mut().for_each(|it| it.doubts.retain(Doubts::are_awaited));
         self.probe_lone_peers();
         self.watch_ports(has_events)
     }
@@ -237,7 +239,7 @@ impl Transport for Verbs {
             connection.rails.drain(..).for_each(|rail| rail.destroy(&mut self.adapters));
         }
         (self.up, self.wiring_up, self.backlogged) = Default::default();
-        (self.failures, self.wireup_events) = Default::default();
+        (self.failures, self.wireup_events, self.histories) = Default::default();
     }
 
     fn remote_memory(&mut self) -> Option<&mut dyn RemoteMemory<Area>> {

@@ -3,6 +3,7 @@
 use super::adapter::Adapter;
 use super::credits::{Credits, window_for};
 use super::delivery::{Posted, Remote};
+use super::doubts::{Doubts, PACKET_MASK};
 use super::hca::refused;
 use super::queue::{SendQueue, Work};
 use super::state::{Connection, Rail, Stage, Verbs, WireupState, WorkId};
@@ -15,7 +16,9 @@ use crate::sys::clock::{self, SECOND};
 use crate::sys::host;
 use crate::sys::log::Level;
 use crate::transport::{Sink, Wireup, WireupEvent, Withdrawn};
-use crate::wire::verbs::{CONNECTED, HAS_NO_PORT, MOST_PORTS, OFFER, PROVEN, PortOffer, rails};
+use crate::wire::verbs::{
+    CONNECTED, ExpectedPacket, HAS_NO_PORT, MOST_PORTS, OFFER, PROVEN, PortOffer, rails,
+};
 use std::sync::atomic::Ordering::Relaxed;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
@@ -100,10 +103,14 @@ impl Verbs {
                 }
             }
         }
-        match wireup.problem.as_ref().filter(|_| rails.is_empty()) {
-            Some(why) => self.tell(peer, [OFFER, HAS_NO_PORT], why.as_bytes()),
-            None => self.tell(peer, [OFFER, 0], wireup.offer.as_bytes()),
-        }
+        let (flags, ports) = match wireup.problem.as_ref().filter(|_| rails.is_empty()) {
+            Some(why) => (HAS_NO_PORT, why.as_bytes()),
+            None => (0, wireup.offer.as_bytes()),
+        };
+        let history = self.histories.get_mut(&peer);
+        let expected = history.map(|it| std::mem::take(&mut it.expected)).unwrap_or_default();
+        let word = (expected.len() as u64) << 32 | flags;
+        self.tell(peer, [OFFER, word], &[expected.as_bytes(), ports].concat());
         self.wiring_up.push(peer.index());
         let (serial, wireup) = (self.serial, Some(wireup));
         self.connections.insert(
@@ -158,7 +165,12 @@ impl Wireup for Verbs {
         wireup.heard = step;
         match step {
             OFFER => {
-                let mut ports = payload;
+                let (expected, mut ports) =
+                    <[ExpectedPacket]>::ref_from_prefix_with_elems(payload, (word >> 32) as usize)
+                        .map_err(|_| "a malformed offer")?;
+                if let Some(history) = self.histories.get_mut(&peer) {
+                    history.doubts.drain(..).for_each(|doubts| doubts.resolve(expected));
+                }
                 if word & HAS_NO_PORT != 0 {
                     let why = String::from_utf8_lossy(std::mem::take(&mut ports));
                     let why = why.replace(char::is_control, " ");
@@ -187,7 +199,7 @@ impl Verbs {
         let mut unused = std::mem::take(made);
         for (index, (own, other)) in rails(&wireup.offer, theirs).into_iter().enumerate() {
             let at = unused.iter().position(|rail| rail.adapter == own)?;
-            let rail = Rail { their_port: other, ..unused.remove(at) };
+            let mut rail = Rail { their_port: other, ..unused.remove(at) };
             let (ours, theirs, place) =
                 (wireup.offer[own], theirs[other], &self.adapters[own].place);
             let is_routed = ours.needs_global_route | theirs.needs_global_route != 0;
@@ -195,7 +207,7 @@ impl Verbs {
                 gid: theirs.gid,
                 pair: theirs.pairs[pair].get(),
                 first_sent: ours.first_packet.get(),
-                first_received: theirs.first_packet.get() & 0xff_ffff,
+                first_received: theirs.first_packet.get() & PACKET_MASK,
                 lid: theirs.lid.get(),
                 mtu: ours.mtu.min(theirs.mtu),
                 reads: ours.reads.min(theirs.reads),
@@ -204,8 +216,9 @@ impl Verbs {
                 traffic_class: place.traffic_class,
                 is_global: place.is_ethernet || is_routed || ours.gid[..8] != theirs.gid[..8],
             };
-            let frames = rail.frames.as_ref()?.pair.connect(&path(0));
-            match frames.and_then(|()| rail.bulk.pair.connect(&path(1))) {
+            let (frames, bulk) = (rail.frames.as_ref()?.pair.connect(&path(0)), path(1));
+            rail.bulk.doubts = Doubts::new(bulk.pair, bulk.first_sent, bulk.mtu);
+            match frames.and_then(|()| rail.bulk.pair.connect(&bulk)) {
                 // A trial on a port that is down would take seconds to fail.
                 Ok(()) => match place.port.obstacle() {
                     Some(why) => wireup.note_problem(format_args!("{}: {why}", place.port)),
