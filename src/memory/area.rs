@@ -326,6 +326,10 @@ impl Region for Area {
         self.sparse_ranges().is_some_and(|ranges| ranges.holds(blocks))
     }
 
+    fn host_ranges(&self, blocks: &[Blocks]) -> Vec<Range<usize>> {
+        self.sparse_ranges().map(|ranges| ranges.on_host(blocks)).unwrap_or_default()
+    }
+
     fn device_part(&self, mut blocks: Vec<Blocks>) -> Option<Data> {
         if let Some(ranges) = self.sparse_ranges() {
             return ranges.device_part(&blocks);

@@ -2,6 +2,7 @@
 
 use super::buffer::Buffer;
 use crate::base::{Blocks, RawSpan, RawSpanMut, Update};
+use std::ops::Range;
 
 /// A region's generation: random bytes in its owner's memory, which are cleared when the region is
 /// destroyed. A peer that copies by address reads them too, and so never touches reused memory.
@@ -58,6 +59,11 @@ pub trait Region {
     /// Whether some blocks are all attached to a sparse region, on the host or on GPUs.
     fn has_attached(&self, _blocks: &[Blocks]) -> bool {
         false
+    }
+
+    /// Gives the ranges of some blocks' bytes that are on the host, in a sparse region with GPU memory.
+    fn host_ranges(&self, _blocks: &[Blocks]) -> Vec<Range<usize>> {
+        Vec::new()
     }
 
     /// Gives some blocks of a region on a GPU as an asynchronous buffer. They must be within it.

@@ -82,6 +82,21 @@ impl Ranges {
         self.cut(list).is_some()
     }
 
+    /// Gives the ranges of the blocks' bytes that are on the host. No two of them touch.
+    pub fn on_host(&self, list: &[Blocks]) -> Vec<Range<usize>> {
+        let (mut ranges, mut end) = (Vec::<Range<usize>>::new(), 0);
+        for (part, site) in self.cut(list).unwrap_or_default() {
+            let start = end;
+            end += part.bytes();
+            match ranges.last_mut() {
+                _ if site.is_some() => {}
+                Some(last) if last.end == start => last.end = end,
+                _ => ranges.push(start..end),
+            }
+        }
+        ranges
+    }
+
     /// Gives some blocks as an asynchronous buffer, if device memory has ever been attached.
     pub fn device_part(&self, list: &[Blocks]) -> Option<Data> {
         Some(self.latest_site.as_ref()?.data_anywhere(self.cut(list)?))

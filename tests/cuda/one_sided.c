@@ -232,26 +232,34 @@ static void a_sparse_region_takes_device_memory(enum kind origin) {
     }
 }
 
-/* The owner adds to the word's low half until the origin has added enough to its high half. */
-static void host_ranges_beside_device_memory_stay_atomic(void) {
+/* The owner adds to the word's low half until the origin has added enough to its high half. Each
+ * accumulate may also take an element on the GPU before the word, and one behind it. */
+static void host_ranges_beside_device_memory_stay_atomic(bool spans_both) {
     enum { ADDITIONS = 2000 };
     static uint64_t word;
     pair();
-    struct buffer on_device = zeroed(DEVICE, SHORT);
-    uint64_t address = (uintptr_t)&word, step = UINT64_C(1) << 48, own = 0;
+    struct buffer on_device = zeroed(DEVICE, 16);
+    uint64_t step = UINT64_C(1) << 48, own = 0, operands[] = {3, step, 5}, old[3];
+    tagwire_span spans[] = {
+        {(intptr_t)on_device.start, 8}, {(intptr_t)&word, 8}, {(intptr_t)on_device.start + 8, 8}};
     tagwire_remote remote = first ? take_offer(peer) : 0;
     if (!first) {
         tagwire_region region;
         OK(tagwire_region_create_sparse(worker, TAGWIRE_RIGHT_ALL, &region));
-        OK(tagwire_region_attach(worker, region, on_device.start, SHORT));
+        OK(tagwire_region_attach(worker, region, on_device.start, 16));
         OK(tagwire_region_attach(worker, region, &word, sizeof word));
         offer(peer, region);
     }
-    OK(first ? receive_into(&address, 0, sizeof address) : send_from(&address, 0, sizeof address));
-    for (int i = 0; first && i < ADDITIONS; i++)
-        CHECK(tagwire_atomic(worker, remote, address, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64, &step,
-                             NULL, NULL, NULL) >= 0);
-    if (first) OK(flushed(TAGWIRE_OK));
+    OK(first ? receive_into(spans, 0, sizeof spans) : send_from(spans, 0, sizeof spans));
+    size_t from = !spans_both, count = spans_both ? 3 : 1;
+    for (uint64_t i = 0; first && i < ADDITIONS; i++) {
+        tagwire_location *at = AT(.remote = remote, .layout = TAGWIRE_LAYOUT_IOVEC, .count = count,
+                                  .spans = spans + from);
+        OK(flushed(tagwire_accumulate(worker, at, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64,
+                                      DATA(.start = operands + from, .length = 8 * count),
+                                      DATA(.start = old + from, .length = 8 * count), NULL)));
+        CHECK(old[1] / step == i && (!spans_both || (old[0] == 3 * i && old[2] == 5 * i)));
+    }
     for (uint64_t end = now() + PATIENCE, seen = 0; !first && seen / step < ADDITIONS; own++) {
         CHECK(now() < end);
         seen = __atomic_add_fetch(&word, 1, __ATOMIC_RELAXED);
@@ -287,5 +295,6 @@ void one_sided_cases(void) {
     CASE(DEFAULT, ANY_DRIVER, a_sparse_region_from_before_cuda_refuses_device_memory());
     CASE(both, ANY_DRIVER, a_sparse_region_takes_device_memory(DEVICE));
     CASE(both, ANY_DRIVER, a_sparse_region_takes_device_memory(PAGEABLE));
-    CASE(DEFAULT, ANY_DRIVER, host_ranges_beside_device_memory_stay_atomic());
+    CASE(DEFAULT, ANY_DRIVER, host_ranges_beside_device_memory_stay_atomic(false));
+    CASE(DEFAULT, ANY_DRIVER, host_ranges_beside_device_memory_stay_atomic(true));
 }

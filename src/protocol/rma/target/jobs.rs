@@ -4,6 +4,7 @@
 
 use super::answers::{Answer, Sent};
 use super::execute::Amo;
+use super::mixed::HostPart;
 use super::regions::{Checked, Regions};
 use crate::base::{Blocks, ErrorKind, Handle, PeerId, Queue, RawSpan, Rights};
 use crate::endpoint::{Path, Platform};
@@ -16,12 +17,13 @@ use crate::wire::rkey::Rkey;
 use crate::wire::rma::{ACK, DECLINED, RegionRkey, VOID};
 use std::ops::Range;
 
-/// An AMO that reads its elements to the host, updates them there and writes them back.
+/// An AMO that reads its elements on GPUs to the host, updates them there and writes them back.
 pub struct AmoTask<B> {
-    amo: Amo,
-    /// A second buffer on the elements, through which their old values are read.
+    staged: Amo,
+    /// A second buffer on those elements, through which their old values are read.
     unread: Option<B>,
     old: Vec<u8>,
+    on_host: HostPart,
 }
 
 impl<B: Buffer> AmoTask<B> {
@@ -36,11 +38,16 @@ impl<B: Buffer> AmoTask<B> {
         unread.read(0, (&mut self.old).into()).map_err(|_| ErrorKind::Device)?;
         self.unread = None;
         let mut new = self.old.clone();
-        self.amo.update.apply(&mut new, &self.amo.operands);
+        self.staged.update.apply(&mut new, &self.staged.operands);
         if new != self.old {
             elements.write(0, (&new).into()).map_err(|_| ErrorKind::Device)?;
         }
         Ok(true)
+    }
+
+    fn answer(&self, region: &mut impl Region) -> Checked<Answer> {
+        let old = self.on_host.finish(region, &self.old).ok_or(ErrorKind::OutOfBounds)?;
+        Ok(self.staged.answer(old))
     }
 }
 
@@ -52,28 +59,27 @@ pub enum Task<B> {
     /// A put whose data has yet to be copied from the origin's GPU, through this rkey.
     Import(Box<Rkey>),
     Amo(Box<AmoTask<B>>),
-    /// An AMO on a sparse region's host memory, which takes atomic instructions in its turn.
-    HostAmo(Box<(Segments, Amo)>),
     /// Only the end of its copies is left, and then an answer of this kind.
     Finish(u8),
 }
 
 impl<B: Buffer> Task<B> {
-    pub fn amo(amo: Amo, elements: B) -> Self {
-        Self::Amo(Box::new(AmoTask { amo, unread: Some(elements), old: Vec::new() }))
-    }
-
     /// Returns the answer to a task that writes the buffer, once the GPU is done with that.
-    fn finish(&mut self, buffer: &mut B) -> Option<Checked<Answer>> {
+    fn finish(
+        &mut self,
+        buffer: &mut B,
+        regions: &mut Regions<impl Region>,
+        rkey: RegionRkey,
+    ) -> Option<Checked<Answer>> {
         let advanced = if let Self::Amo(task) = self { task.advance(buffer) } else { Ok(true) };
         if advanced == Ok(false) {
             return None;
         }
         let copied = buffer.settle()?.map_err(|error| error.kind());
-        Some(advanced.and(copied).map(|()| match self {
-            Self::Amo(task) => task.amo.answer(std::mem::take(&mut task.old)),
-            Self::Finish(kind) => Answer::Bare(*kind),
-            _ => Answer::Bare(ACK),
+        Some(advanced.and(copied).and_then(|()| match self {
+            Self::Amo(task) => task.answer(&mut regions.find(rkey, Rights::ATOMIC)?.region),
+            Self::Finish(kind) => Ok(Answer::Bare(*kind)),
+            _ => Ok(Answer::Bare(ACK)),
         }))
     }
 }
@@ -93,6 +99,20 @@ impl<R: Region> Regions<R> {
     pub fn device_buffer(&mut self, rkey: RegionRkey, blocks: Vec<Blocks>) -> Checked<R::Buffer> {
         let region = &self.find(rkey, Rights::NONE)?.region;
         region.device_part(blocks).ok_or(ErrorKind::OutOfBounds)
+    }
+
+    /// Returns an AMO's task, and the blocks that it stages.
+    pub fn amo_task(
+        &mut self,
+        rkey: RegionRkey,
+        at: Segments,
+        amo: Amo,
+    ) -> Checked<(Vec<Blocks>, Task<R::Buffer>)> {
+        let on_host = HostPart::new(&self.find(rkey, Rights::NONE)?.region, at, amo);
+        let (blocks, staged) = on_host.staged();
+        let unread =
+            (!blocks.is_empty()).then(|| self.device_buffer(rkey, blocks.clone())).transpose()?;
+        Ok((blocks, Task::Amo(Box::new(AmoTask { staged, unread, old: Vec::new(), on_host }))))
     }
 }
 
@@ -195,7 +215,7 @@ impl<B: Buffer> Jobs<B> {
         reply: Head,
         answer: &mut Answer,
     ) -> Sent {
-        let is_amo = matches!(self.0[job].task, Task::Amo(_) | Task::HostAmo(_));
+        let is_amo = matches!(self.0[job].task, Task::Amo(_));
         if is_amo && !self.lock_region(job, regions) {
             return Sent::Nothing;
         }
@@ -215,8 +235,7 @@ impl<B: Buffer> Jobs<B> {
                     return Sent::Wholly;
                 }
             }
-            (Task::HostAmo(task), Some(_)) => regions.accumulate(*rkey, task.0.clone(), &task.1),
-            (task, Some(source)) => match task.finish(&mut source.buffer) {
+            (task, Some(source)) => match task.finish(&mut source.buffer, regions, *rkey) {
                 Some(ended) => ended,
                 None => return Sent::Nothing,
             },

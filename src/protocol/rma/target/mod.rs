@@ -7,6 +7,7 @@
 mod answers;
 mod execute;
 mod jobs;
+mod mixed;
 mod regions;
 mod replies;
 mod requests;

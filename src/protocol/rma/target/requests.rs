@@ -5,7 +5,8 @@ use super::execute::{Amo, segments_in};
 use super::jobs::{Jobs, Task};
 use super::regions::{Checked, Regions};
 use crate::base::{
-    Error, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut, Rights, SPARSE_LENGTH, Update,
+    Blocks, Error, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut, Rights, SPARSE_LENGTH,
+    Update,
 };
 use crate::endpoint::{Endpoint, PeerTable, Protocols, Row};
 use crate::memory::Region;
@@ -105,7 +106,16 @@ impl<R: Region> Server<R> {
         mut segments: Segments,
         task: Task<R::Buffer>,
     ) -> Checked<Handle> {
-        let blocks = segments.take_blocks(usize::MAX);
+        self.add_job_on(peer, rkey, segments.take_blocks(usize::MAX), task)
+    }
+
+    fn add_job_on(
+        &mut self,
+        peer: PeerId,
+        rkey: RegionRkey,
+        blocks: Vec<Blocks>,
+        task: Task<R::Buffer>,
+    ) -> Checked<Handle> {
         let buffer = self.regions.device_buffer(rkey, blocks.clone())?;
         Ok(self.jobs.add(peer, rkey, blocks, buffer, task))
     }
@@ -231,16 +241,10 @@ impl<R: Region> Server<R> {
         if header.awaits == 0 || !self.needs_job(rkey) {
             return Ok(self.regions.accumulate(rkey, segments, &amo));
         }
-        let task = self.amo_task(rkey, &segments, amo);
-        Ok(task.and_then(|task| self.add_job(peer, rkey, segments, task)).map(Answer::Job))
-    }
-
-    fn amo_task(&mut self, rkey: RegionRkey, at: &Segments, amo: Amo) -> Checked<Task<R::Buffer>> {
-        let region = &self.regions.find(rkey, Rights::NONE)?.region;
-        if region.length() == SPARSE_LENGTH && at.clone().check(region).is_some() {
-            return Ok(Task::HostAmo(Box::new((at.clone(), amo))));
-        }
-        Ok(Task::amo(amo, self.regions.device_buffer(rkey, at.clone().take_blocks(usize::MAX))?))
+        let task = self.regions.amo_task(rkey, segments, amo);
+        Ok(task
+            .and_then(|(blocks, task)| self.add_job_on(peer, rkey, blocks, task))
+            .map(Answer::Job))
     }
 
     fn start_put(&mut self, peer: PeerId, rkey: RegionRkey, flags: u64, list: RawSpan) -> Handled {
