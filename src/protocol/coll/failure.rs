@@ -4,11 +4,15 @@
 //! own part is over. The member that finds a failure tells all the others. Each of those tells a few
 //! more, in case the first one ends before its messages have left.
 
+use super::group::Collectives;
 use crate::base::{Error, ErrorKind, Handle, Key, Outcome, Slice};
 use crate::endpoint::Platform;
 use crate::protocol::completion::Completions;
 use crate::protocol::engine::Engine;
 use crate::wire::group::{Context, Failure, MessageHeader, Reason};
+
+/// A worker remembers so many failed groups, since a peer could name any number.
+const MOST_FAILURES: usize = 1 << 16;
 
 impl<P: Platform, C: Completions> Engine<P, C> {
     /// Fails a group because a connection to a member, or a message, has failed.
@@ -38,7 +42,14 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     }
 
     fn reject_messages(&mut self, context: Context, failure: Failure) {
-        self.coll.failures.entry(context).or_insert(failure);
+        let Collectives { failures, failed_in_order, .. } = &mut self.coll;
+        failures.entry(context).or_insert_with(|| {
+            failed_in_order.push_back(context);
+            failure
+        });
+        if failed_in_order.len() > MOST_FAILURES {
+            failures.remove(&failed_in_order.pop_front().expect("it is not empty"));
+        }
         let senders = self.coll.inbox.range((context, 0)..=(context, u32::MAX));
         for sender in senders.map(|(&key, _)| key).collect::<Vec<_>>() {
             for message in self.coll.inbox.remove(&sender).into_iter().flatten() {

@@ -101,6 +101,7 @@ pub struct Collectives<S, T> {
     pub(super) inbox: BTreeMap<(Context, u32), VecDeque<Handle>>,
     /// The groups that have failed, made here or not. Their late messages are rejected.
     pub(super) failures: BTreeMap<Context, Failure>,
+    pub(super) failed_in_order: VecDeque<Context>,
     /// The groups whose cells take memory, in the order in which they began to, and how much in all.
     pub(super) resident: VecDeque<Handle>,
     pub(super) resident_bytes: usize,
@@ -117,6 +118,7 @@ impl<S, T> Default for Collectives<S, T> {
             active: Vec::new(),
             inbox: BTreeMap::new(),
             failures: BTreeMap::new(),
+            failed_in_order: VecDeque::new(),
             resident: VecDeque::new(),
             resident_bytes: 0,
             is_running: false,

@@ -3,12 +3,14 @@
 use super::fake::{Conditions, Dice, Faults, NODES, Network, id};
 use super::memory::Layout;
 use super::simulation::Job;
-use super::{CONFIG, for_seeds};
+use super::{CONFIG, for_seeds, seeds};
 use crate::base::{ErrorKind, Selector};
+use crate::protocol::deadlock::Duty;
 use crate::protocol::{Config, Delivery, SendMode};
 use crate::transport::{CLAIM_SLOTS, Costs, Reach};
 use crate::wire::frame::Head;
 use crate::wire::frame::*;
+use crate::wire::group::{HANDLER, MessageHeader};
 use zerocopy::IntoBytes;
 
 const LENGTH: u64 = 1000;
@@ -285,6 +287,57 @@ fn a_peer_whose_messages_are_received_does_not_pay_for_those_of_others() {
         let memory = scene.network.memory(vec![0; 60], Layout::Contiguous);
         scene.network.node(0).receive(&Selector::key(9), memory, 0).unwrap();
     }
+}
+
+#[test]
+fn a_peer_cannot_fill_the_table_of_failed_groups() {
+    let scene = Scene::new();
+    let tell = |groups: std::ops::Range<u128>| {
+        for context in groups.map(u128::to_le_bytes) {
+            let header = MessageHeader { context, sender: 0.into(), failure: 1, culprit: 0.into() };
+            let words = [size_of::<MessageHeader>() as u64, HANDLER];
+            assert_eq!(scene.feed(STRANGER, frame(EAGER | ACTIVE, words, header.as_bytes())), None);
+        }
+    };
+    tell(0..150_000);
+    let grown = allocation_counter::measure(|| tell(150_000..200_000)).bytes_current;
+    assert!(grown < 500_000, "{grown}");
+}
+
+/// Rank 0 or 1 of a job takes frames of the deadlock watch at random, and does what they make due.
+#[test]
+fn no_frames_of_the_deadlock_watch_cause_a_panic() {
+    let mut proofs = 0;
+    for seed in seeds(300) {
+        let (scene, dice) = (Scene::new(), Dice::new(seed));
+        let rank = dice.below(2) as u32;
+        scene.network.node(0).watch_for_deadlock(rank, dice.pick(&[2, 3, 10, u32::MAX]));
+        let mut phase = VOTE;
+        for _ in 0..40 {
+            let kind = if dice.percent(90) { phase } else { dice.pick(&[VOTE, WAVE, SNAPSHOTS]) };
+            let child = u64::from(rank) * 8 + 1;
+            let first = if dice.percent(90) { child } else { dice.pick(&[0, 2, 10, u64::MAX]) };
+            let words = [first, dice.pick(&[0, 1, 1, u64::MAX])];
+            if scene.feed(PARTNER, frame(kind, words, &vec![1; dice.below(60)])).is_some() {
+                break;
+            }
+            let mut engine = scene.network.node(0);
+            match engine.deadlock_duty() {
+                Duty::None if kind == WAVE => phase = SNAPSHOTS,
+                Duty::None => {}
+                Duty::Vote(_) => {
+                    engine.vote((rank > 0).then(|| id(PARTNER)), 0, false);
+                    phase = if rank > 0 { WAVE } else { dice.pick(&[VOTE, SNAPSHOTS]) };
+                }
+                Duty::Snapshot => {
+                    engine.add_snapshot(vec![1; 10]);
+                    proofs += 1;
+                }
+                Duty::Flush => engine.flush_snapshots(),
+            }
+        }
+    }
+    assert!(proofs > 0 || std::env::var("SEEDS").is_ok());
 }
 
 fn damage(dice: &Dice, (head, payload): &mut Frame) {
