@@ -1,4 +1,5 @@
 /* The functions that start and end MPI, and those that free a handle. */
+#include "collector.h"
 #include "rank.h"
 #include "requests.h"
 #include "weak.h"
@@ -19,13 +20,15 @@
         return error;                                             \
     }
 
-/* The record leaves after the call, since this rank's workers end within it. */
+/* The call may wait for a rank that never comes, so the record leaves first. This rank's workers
+ * end within the call, and the report waits for those. */
 #define FINALIZING(symbol)                                                                 \
     EXPORTED int symbol(void) {                                                            \
         int (*next)(void) = bind_next(&(void *){0}, #symbol, __builtin_return_address(0)); \
         bool has_stopped = stop_recording(true);                                           \
+        if (has_stopped) deliver_record("finalizing");                                     \
         int error = next();                                                                \
-        if (has_stopped) deliver_record("finalize");                                       \
+        if (has_stopped) tell_collector(write_literal, "\"rank_finalized\"", false);       \
         return error;                                                                      \
     }
 

@@ -5,6 +5,8 @@
 #include "groups.h"
 
 #include <inttypes.h>
+#include <limits.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 /* The lock is recursive, since an MPI's error handler may abort while the recorder asks it. */
@@ -41,6 +43,19 @@ static bool is_cycle_counter_sound(void) {
     return !strcmp(name, "tsc");
 }
 
+/* MPICH's mpiexec names a job in no variable. Its proxy, at the other end of PMI_FD, has the
+ * address of that mpiexec for its second argument. */
+static void write_hydra_key(FILE *out) {
+    struct ucred proxy = {0};
+    char path[32], words[PATH_MAX] = "";
+    getsockopt(atoi(getenv("PMI_FD") ?: "-1"), SOL_SOCKET, SO_PEERCRED, &proxy,
+               &(socklen_t){sizeof proxy});
+    snprintf(path, sizeof path, "/proc/%d/cmdline", proxy.pid);
+    read_line(path, words, sizeof words - 2);
+    const char *option = words + strlen(words) + 1;
+    write_text(out, strcmp(option, "--control-port") ? "" : option + strlen(option) + 1);
+}
+
 /* Launchers give all ranks of one MPI_COMM_WORLD the same values of these. */
 static void write_job_key(FILE *out) {
     static const char *const names[] = {"PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid",
@@ -48,9 +63,10 @@ static void write_job_key(FILE *out) {
                                         "SLURM_JOB_ID",   "SLURM_STEP_ID"};
     fputs("\"job\":[", out);
     for (size_t i = 0; i < sizeof names / sizeof *names; i++) {
-        if (i) fputc(',', out);
         write_text(out, getenv(names[i]) ?: "");
+        fputc(',', out);
     }
+    write_hydra_key(out);
     fputc(']', out);
 }
 

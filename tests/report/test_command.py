@@ -111,6 +111,14 @@ def test_a_failed_job_has_a_report_that_says_so(launch, job, how, said):
 
 
 @pytest.mark.slow
+def test_a_rank_that_is_killed_in_finalize_has_its_record(launch, job):
+    ended = run(*RUN, "r.json", *launch(2), job, "fail", "late", check=False)
+    report = json.loads(Path("r.json").read_text())
+    assert "(0) never returned from MPI_Finalize" in ended.stderr and not report["complete"]
+    assert [rank["time"] is None for rank in report["ranks"]] == [False, True]
+
+
+@pytest.mark.slow
 def test_a_killed_job_has_no_report(launch, job):
     Path("r.html").write_text("of yesterday")
     ended = run(*RUN, "r.html", *launch(2), job, "fail", "kill", check=False)

@@ -122,6 +122,17 @@ def test_a_scripts_jobs_share_a_report_that_is_there_after_each(report_of, launc
     assert [it["ranks"] for it in report_of("sh", "-c", script)["jobs"]] == [2, 2, 2]
 
 
+@slow
+def test_jobs_of_mpich_that_start_at_once_stay_apart(report_of, cc):
+    mpich = cc.using("mpicc.mpich")(HERE / "job.c", "-pthread")
+    names = "abcd"
+    for name in names:
+        Path(name).symlink_to(mpich)
+    script = " & ".join(f"mpirun.mpich -n 3 ./{name} halo" for name in names) + " & wait"
+    ranks = report_of("sh", "-c", script)["ranks"]
+    assert len(ranks) == 12 and len({(it["job"], it["program"]) for it in ranks}) == 4
+
+
 def test_a_program_without_mpi_has_traffic_and_paths(report_of, tree, cc):
     program = cc(ROOT / "examples/tagged.c", *tree.flags())
     report = report_of(program, env={"LD_LIBRARY_PATH": tree.lib})

@@ -34,14 +34,18 @@ impl<'a> Clocks<'a> {
         let readings = self.0.get(clock).copied().unwrap_or_default();
         let (origin, base, drift) = match readings {
             [Some(first), Some(last)] if last.own.saturating_sub(first.own) > SHORTEST_DRIFT => {
-                let drift = (offset(last) - offset(first)) as f64 / (last.own - first.own) as f64;
+                let drift =
+                    offset(last).wrapping_sub(offset(first)) as f64 / (last.own - first.own) as f64;
                 (first.own as i64, offset(first), drift)
             }
             _ => {
                 (0, readings.into_iter().flatten().min_by_key(|it| it.trip).map_or(0, offset), 0.0)
             }
         };
-        move |time| time + base + (drift * (time - origin) as f64) as i64
+        move |time: i64| {
+            let drifted = (drift * time.wrapping_sub(origin) as f64) as i64;
+            time.wrapping_add(base).wrapping_add(drifted)
+        }
     }
 
     /// How many seconds two hosts' corrected clocks may differ by, if there are several.

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use super::clocks::Clocks;
 use super::records::{COLLECTIVE, Event, RECEIVE, RankRecord, SEND};
 use super::store::{Member, row_of_rank};
+use super::units::sum;
 
 /// All parts of one operation have the same key: whether it is a collective, the rows of its sender
 /// and receiver or twice that of its world's first rank, and then its channel and number.
@@ -53,7 +54,8 @@ struct Partner {
 
 impl<F: Fn(i64) -> i64> Log<'_, F> {
     fn time(&self, ticks: i64) -> i64 {
-        (self.convert)(self.record.began as i64 + (self.record.seconds(ticks as f64) * 1e9) as i64)
+        let since_start = (self.record.seconds(ticks as f64) * 1e9) as i64;
+        (self.convert)(since_start.wrapping_add_unsigned(self.record.began))
     }
 
     fn chance(&self, event: &Event) -> f64 {
@@ -93,9 +95,9 @@ impl<F: Fn(i64) -> i64> Log<'_, F> {
             _ => SEND,
         };
         let (key, began) = (self.key(event)?, self.time(event.wait_began));
-        let ended = self.time(event.wait_began + event.waited as i64);
+        let ended = self.time(event.wait_began.saturating_add_unsigned(event.waited));
         // A message cannot come before it is sent, so a send that seems later shows a clock's error.
-        let latest = if role == SEND { ended + self.slack } else { ended };
+        let latest = if role == SEND { ended.saturating_add(self.slack) } else { ended };
         let past = arrivals.partition_point(|it| (it.key, it.role, it.time) <= (key, role, latest));
         let earlier = arrivals[..past].iter().rev();
         let later = earlier.take_while(|it| (it.key, it.role) == (key, role) && it.time > began);
@@ -106,7 +108,7 @@ impl<F: Fn(i64) -> i64> Log<'_, F> {
         let last = others.find(|it| source.is_none_or(|row| row == it.row as usize))?;
         Some(Partner {
             row: last.row as usize,
-            nanoseconds_late: last.time.min(ended) - began,
+            nanoseconds_late: last.time.min(ended).saturating_sub(began),
             chance: self.chance(event).min(last.chance.into()),
         })
     }
@@ -131,7 +133,7 @@ impl<F: Fn(i64) -> i64> Log<'_, F> {
         let mut losses = Losses::new();
         for call in &self.record.calls {
             let own = || waits.iter().filter(|it| it.call == call.number);
-            let certain: u64 = own().filter(|it| it.chance == 1.0).map(|it| it.ticks).sum();
+            let certain = sum(own().filter(|it| it.chance == 1.0).map(|it| it.ticks));
             let sampled = own().filter(|it| it.chance < 1.0).map(|it| it.ticks as f64 / it.chance);
             // The sample's waits are scaled to the time that was measured, which cancels most of its error.
             let scale = call.offered.saturating_sub(certain) as f64 / sampled.sum::<f64>();

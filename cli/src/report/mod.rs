@@ -14,6 +14,8 @@ mod records;
 mod store;
 mod summary;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod text;
 mod traffic;
 mod units;

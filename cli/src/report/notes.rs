@@ -4,7 +4,7 @@ use super::clocks::Clocks;
 use super::records::{Ending, RankRecord};
 use super::store::Member;
 use super::traffic::rows_by_worker;
-use super::units::{bytes, count, seconds, several, some_of};
+use super::units::{bytes, count, seconds, several, some_of, sum};
 
 /// Names the members that pass a test, as in `2 ranks (0, 3)`.
 fn those(members: &[Member], test: impl Fn(&Member) -> bool) -> Option<String> {
@@ -19,7 +19,7 @@ fn with_record(members: &[Member], test: impl Fn(&RankRecord) -> bool) -> Option
 }
 
 fn total(members: &[Member], of: impl Fn(&RankRecord) -> u64) -> Option<u64> {
-    Some(members.iter().filter_map(Member::record).map(of).sum()).filter(|&it| it > 0)
+    Some(sum(members.iter().filter_map(Member::record).map(of))).filter(|&it| it > 0)
 }
 
 /// Gives a line for each way in which the job's records fall short.
@@ -32,6 +32,10 @@ pub fn gaps(members: &[Member]) -> Vec<String> {
     let lines = [
         (with_record(members, |it| it.ending == Ending::Abort), "called MPI_Abort"),
         (with_record(members, |it| it.ending == Ending::Exit), "ended without MPI_Finalize"),
+        (
+            with_record(members, |it| it.ending == Ending::Finalizing),
+            "never returned from MPI_Finalize",
+        ),
         (
             those(members, |it| {
                 it.place.is_some() && it.process.is_some() && it.record().is_none()
@@ -77,7 +81,7 @@ fn bytes_to_strangers(members: &[Member]) -> Option<u64> {
         let known = worker.peers.iter().filter(|it| rows.contains_key(it.id.as_str()));
         known.fold(worker.bytes, |rest, it| rest.saturating_sub(it.bytes))
     });
-    Some(unplaced.fold(0, u64::saturating_add)).filter(|&it| it > 0)
+    Some(sum(unplaced)).filter(|&it| it > 0)
 }
 
 pub fn notes(members: &[Member], clocks: &Clocks) -> Vec<String> {
@@ -90,8 +94,7 @@ pub fn notes(members: &[Member], clocks: &Clocks) -> Vec<String> {
         let is_poll = |name: &str| {
             name.starts_with("MPI_Test") || ["MPI_Iprobe", "MPI_Improbe"].contains(&name)
         };
-        it.calls.iter().filter(|it| is_poll(&it.name)).map(|it| it.time).sum::<u64>()
-            > it.ticks / 100
+        sum(it.calls.iter().filter(|it| is_poll(&it.name)).map(|it| it.time)) > it.ticks / 100
     };
     let locks = |it: &RankRecord| {
         let signs = ["MPI_Win_lock", "MPI_Win_lock_all", "MPI_Win_start", "MPI_Win_wait"];

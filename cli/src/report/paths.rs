@@ -6,7 +6,7 @@ use super::model::{Advice, Path};
 use super::records::Peer;
 use super::store::Member;
 use super::traffic::rows_by_worker;
-use super::units::count;
+use super::units::{count, sum};
 
 /// These reasons tell nothing that the other side of the pair does not tell better.
 const VAGUE: [&str; 2] = ["the peer connected that way", "cma is tried when the peer answers"];
@@ -94,7 +94,7 @@ pub fn paths(members: &[Member]) -> Vec<Path> {
 pub fn advice(members: &[Member]) -> Vec<Advice> {
     let workers = || members.iter().flat_map(Member::worker_records);
     let (refused, throttles) =
-        (workers().map(|it| it.refused_copies).sum(), workers().map(|it| it.throttles).sum());
+        (sum(workers().map(|it| it.refused_copies)), sum(workers().map(|it| it.throttles)));
     let on_copies = (refused > 0).then(|| Advice {
         problem: format!(
             "Direct copies that were refused and took two copies: {}.",

@@ -33,7 +33,7 @@ pub struct Message {
 
 impl Message {
     pub fn ends_rank(&self) -> bool {
-        matches!(self.body, Body::RankEnded(_))
+        matches!(self.body, Body::RankEnded(_) | Body::RankFinalized)
     }
 }
 
@@ -68,6 +68,7 @@ pub struct Reading {
 pub enum Body {
     RankBegan(RankStart),
     RankEnded(Box<RankRecord>),
+    RankFinalized,
     UnknownMpi,
     WorkerBegan { id: String, name: Text },
     WorkerEnded(WorkerRecord),
@@ -85,6 +86,8 @@ pub struct RankStart {
 #[derive(Clone, Copy, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "snake_case")]
 pub enum Ending {
+    /// It has entered MPI_Finalize, and not returned.
+    Finalizing,
     Finalize,
     Abort,
     Exit,

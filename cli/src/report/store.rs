@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::records::{Body, Identity, Message, RankRecord, RankStart, Reading, Text, WorkerRecord};
+use super::records::{
+    Body, Ending, Identity, Message, RankRecord, RankStart, Reading, Text, WorkerRecord,
+};
 
 /// A larger MPI_COMM_WORLD is taken for a damaged message.
 const MOST_RANKS: u32 = 1 << 24;
@@ -36,7 +38,7 @@ pub struct Store {
     processes: Vec<Process>,
     indices: HashMap<String, usize>,
     pub worlds: Vec<World>,
-    records: usize,
+    ended: usize,
 }
 
 /// A row of the report. The ranks of each world come in order, and then the processes without MPI.
@@ -104,11 +106,20 @@ impl Store {
                 process.readings[0] = reading;
                 self.join_world(index, start);
             }
-            Body::RankEnded(record) if process.world.is_some() => {
+            Body::RankEnded(record) if process.world.is_some() && process.record.is_none() => {
                 process.readings[1] = reading;
-                self.records += usize::from(process.record.replace(record).is_none());
+                self.ended += usize::from(record.ending != Ending::Finalizing);
+                process.record = Some(record);
             }
             Body::RankEnded(_) => {}
+            Body::RankFinalized => {
+                if let Some(record) =
+                    process.record.as_mut().filter(|it| it.ending == Ending::Finalizing)
+                {
+                    record.ending = Ending::Finalize;
+                    self.ended += 1;
+                }
+            }
             Body::UnknownMpi => process.has_unknown_mpi = true,
             Body::WorkerBegan { id, name } => {
                 process.workers.insert(id, Worker { name, record: None });
@@ -121,9 +132,9 @@ impl Store {
         }
     }
 
-    /// Whether every rank of every world has delivered its record.
+    /// Whether every rank of every world has delivered its record, and left MPI.
     pub fn is_whole(&self) -> bool {
-        self.records == self.worlds.iter().map(|it| it.ranks.len()).sum::<usize>()
+        self.ended == self.worlds.iter().map(|it| it.ranks.len()).sum::<usize>()
     }
 
     pub fn members(&self) -> Vec<Member<'_>> {

@@ -10,7 +10,7 @@ use super::lateness::{self, Losses};
 use super::model::{Call, Communicator, Job, Rank, Report, Time, Usage, Wait};
 use super::records::RankRecord;
 use super::store::{Member, Store};
-use super::units::{printable, several};
+use super::units::{printable, several, sum};
 use super::{notes, paths, traffic};
 
 /// Unlike `sum`, this gives a positive zero for no numbers.
@@ -54,7 +54,7 @@ fn ranks(members: &[Member], losses: &[Losses]) -> Vec<Rank> {
             pid: identity.map(|it| it.pid),
             program: identity.map(|it| it.program.0.clone()),
             workers: member.workers().map(|(_, it)| it.name.0.clone()).collect(),
-            carried_bytes: member.worker_records().map(|it| it.bytes).fold(0, u64::saturating_add),
+            carried_bytes: sum(member.worker_records().map(|it| it.bytes)),
             time: member.record().map(|it| time(it, &losses[row], caused[row])),
         }
     };
@@ -68,7 +68,7 @@ fn calls(ranks: &[Rank]) -> Vec<Call> {
             let Call { total, slowest_rank, slowest_seconds } =
                 by_name.entry(&usage.name).or_default();
             total.name.clone_from(&usage.name);
-            total.count += usage.count;
+            total.count = total.count.saturating_add(usage.count);
             total.bytes = total.bytes.saturating_add(usage.bytes);
             total.seconds += usage.seconds;
             total.late_seconds += usage.late_seconds;
@@ -110,7 +110,7 @@ fn communicators(members: &[Member]) -> Vec<Communicator> {
                     operations: 0,
                     bytes: 0,
                 });
-            known.operations += group.calls;
+            known.operations = known.operations.saturating_add(group.calls);
             known.bytes = known.bytes.saturating_add(group.bytes);
         }
     }

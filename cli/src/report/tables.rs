@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::model::{Matrix, Rank, Report, SizeClass, Time};
-use super::units::{bytes, count, percent, seconds, several, some_of};
+use super::units::{bytes, count, percent, seconds, several, some_of, sum};
 
 pub struct Cell {
     pub text: String,
@@ -85,9 +85,12 @@ pub fn subject(report: &Report) -> String {
 
 /// Gives the main figures, each as a title, a value and a remark.
 pub fn headline(report: &Report) -> Vec<(&'static str, String, String)> {
-    let sum = |of: fn(&Time) -> f64| times(report).map(|(_, it)| of(it)).sum::<f64>();
-    let (whole, in_mpi, late) =
-        (sum(Time::available_seconds), sum(|it| it.mpi_seconds), sum(|it| it.late_seconds));
+    let seconds_of = |of: fn(&Time) -> f64| times(report).map(|(_, it)| of(it)).sum::<f64>();
+    let (whole, in_mpi, late) = (
+        seconds_of(Time::available_seconds),
+        seconds_of(|it| it.mpi_seconds),
+        seconds_of(|it| it.late_seconds),
+    );
     let mut figures = Vec::new();
     if let Some(run) = times(report).map(|(_, it)| it.run_seconds).reduce(f64::max) {
         let top = report.calls.first().map(|it| format!("most in {}", it.total.name));
@@ -110,15 +113,9 @@ pub fn headline(report: &Report) -> Vec<(&'static str, String, String)> {
         ]);
     }
     let (data, remark) = if report.calls.is_empty() {
-        (
-            report.ranks.iter().map(|it| it.carried_bytes).fold(0, u64::saturating_add),
-            "carried by Tagwire",
-        )
+        (sum(report.ranks.iter().map(|it| it.carried_bytes)), "carried by Tagwire")
     } else {
-        (
-            report.calls.iter().map(|it| it.total.bytes).fold(0, u64::saturating_add),
-            "given to MPI's calls",
-        )
+        (sum(report.calls.iter().map(|it| it.total.bytes)), "given to MPI's calls")
     };
     figures.push(("Data", bytes(data), remark.into()));
     let pairs = |only_fallbacks: bool| {
@@ -158,7 +155,7 @@ pub fn by_rank(report: &Report) -> Table {
             cells.extend([it.run_seconds, it.mpi_seconds].map(time));
             cells.push(part(it.mpi_seconds, it.available_seconds()));
             cells.extend([it.late_seconds, it.caused_seconds].map(time));
-            cells.push(size(it.calls.iter().map(|it| it.bytes).fold(0, u64::saturating_add)));
+            cells.push(size(sum(it.calls.iter().map(|it| it.bytes))));
             cells.push(text(it.calls.first().map_or("-", |it| &it.name)));
         }
         cells.resize_with(heads.len(), || text("-"));

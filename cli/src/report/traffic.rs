@@ -62,7 +62,7 @@ pub fn sizes(members: &[Member]) -> Sizes {
             let most = ((1_u128 << found.bits) - 1) as u64;
             let empty = SizeClass { least: most.div_ceil(2), most, count: 0, bytes: 0 };
             let class = classes.entry(found.bits).or_insert(empty);
-            class.count += found.count;
+            class.count = class.count.saturating_add(found.count);
             class.bytes = class.bytes.saturating_add(found.bytes);
         }
         classes.into_values().collect()

@@ -18,6 +18,11 @@ pub fn printable(bytes: &[u8]) -> String {
     text
 }
 
+/// Adds numbers from the job, which may be damaged.
+pub fn sum(numbers: impl Iterator<Item = u64>) -> u64 {
+    numbers.fold(0, u64::saturating_add)
+}
+
 fn three_digits(value: f64) -> String {
     let decimals = usize::from(value < 99.95) + usize::from(value < 9.995);
     format!("{value:.decimals$}")
