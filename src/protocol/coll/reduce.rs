@@ -13,6 +13,9 @@ use std::ops::Range;
 pub const LARGEST_ELEMENT: usize = 1 << 10;
 /// Reading up to so many bytes of the others' slots costs less than the second round of slices.
 const MOST_IN_ONE_STEP: usize = 32 << 10;
+/// A member combines so many further chunks before it gathers one, and so seldom waits for the others'
+/// results. Twice this must be less than the slots' depth.
+const LAG: usize = 2;
 
 #[inline(always)]
 fn label(collective: &Collective) -> Label {
@@ -35,18 +38,40 @@ pub fn is_one_step(length: usize, members: usize) -> bool {
 pub fn begin(collective: &Collective, reduction: &Reduction, slots: &Slots) -> Cursor {
     let (length, element) = (collective.send.longest(), reduction.size());
     let (algorithm, pieces, rounds_each) = match collective.kind {
-        Kind::ReduceScatter => (Algorithm::Slices, Pieces::of(length, slots.part, element), 1),
+        Kind::ReduceScatter => (Algorithm::Slices, Pieces::of(length, slots.slice(), element), 1),
         _ if is_one_step(length, slots.size) => {
             (Algorithm::OneStep, Pieces::of(length, slots.cell, element), 1)
         }
         Kind::Scan | Kind::Exscan => (Algorithm::Chain, Pieces::of(length, slots.cell, element), 1),
         _ => {
             let share = (length / element).div_ceil(slots.size) * element;
-            (Algorithm::Slices, Pieces::of(share, slots.part, element), 2)
+            (Algorithm::Slices, Pieces::of(share, slots.slice(), element), 2)
         }
     };
     let rounds = rounds_each * pieces.count;
     Cursor { algorithm, first: slots.finished + 1, rounds, pieces, ..Cursor::default() }
+}
+
+/// What a round of slices carries: the members' inputs to a chunk, or the results that they combined.
+#[derive(Clone, Copy)]
+enum Carried {
+    Inputs(usize),
+    Results(usize),
+}
+
+/// A chunk's results follow the inputs of the next [`LAG`] chunks, and the last ones follow each other.
+#[inline(always)]
+fn carried(collective: &Collective, cursor: &Cursor, index: usize) -> Carried {
+    let chunks = cursor.pieces.count;
+    if collective.kind == Kind::ReduceScatter || index < chunks.min(LAG + 1) {
+        Carried::Inputs(index)
+    } else if index + LAG + 1 >= 2 * chunks {
+        Carried::Results(index - chunks)
+    } else if (index + LAG).is_multiple_of(2) {
+        Carried::Inputs((index + LAG) / 2)
+    } else {
+        Carried::Results((index - LAG) / 2)
+    }
 }
 
 /// Returns the bytes of the array that a member combines in a chunk of an allreduce or a reduce.
@@ -60,18 +85,18 @@ fn slice_range(
     pieces.range(chunk * size + member, collective.send.longest())
 }
 
-/// Returns this member's input to the slice that a member combines after a round.
+/// Returns this member's input to the slice that a member combines in a chunk.
 fn slice_input<'a>(
     collective: &'a Collective,
     cursor: &Cursor,
     size: usize,
-    index: usize,
+    chunk: usize,
     member: usize,
 ) -> RawSpan<'a> {
     let block = collective.send.span(member);
     block.part(match collective.kind {
-        Kind::ReduceScatter => cursor.pieces.range(index, block.len()),
-        _ => slice_range(collective, cursor.pieces, size, index / 2, member),
+        Kind::ReduceScatter => cursor.pieces.range(chunk, block.len()),
+        _ => slice_range(collective, cursor.pieces, size, chunk, member),
     })
 }
 
@@ -93,20 +118,21 @@ pub fn write(collective: &Collective, cursor: &Cursor, slots: &mut Slots) -> boo
                     piece.copy_to(slot.part(0..piece.len()))
                 })
         }
-        Algorithm::Slices if collective.kind == Kind::ReduceScatter || index.is_multiple_of(2) => {
-            write_slices(collective, cursor, slots)
-        }
-        // The slots of the other rounds are written as they are read.
+        // The slots of results, and those of a chain, are written as others are read.
+        Algorithm::Slices => match carried(collective, cursor, index) {
+            Carried::Inputs(chunk) => write_slices(collective, cursor, chunk, slots),
+            Carried::Results(_) => true,
+        },
         _ => true,
     }
 }
 
-fn write_slices(collective: &Collective, cursor: &Cursor, slots: &mut Slots) -> bool {
+fn write_slices(collective: &Collective, cursor: &Cursor, chunk: usize, slots: &mut Slots) -> bool {
     let (index, stride) = (cursor.written, cursor.pieces.length);
     let keeps_own = collective.kind == Kind::ReduceScatter && is_in_place(collective);
     slots.write(cursor.round(index), label(collective), slots.size * stride, |slots, mut slot| {
         for member in (0..slots.size).filter(|&member| member != slots.me || keeps_own) {
-            let input = slice_input(collective, cursor, slots.size, index, member);
+            let input = slice_input(collective, cursor, slots.size, chunk, member);
             input.copy_to(slot.part(member * stride..member * stride + input.len()));
         }
     })
@@ -165,10 +191,10 @@ pub fn read(
     match cursor.algorithm {
         Algorithm::OneStep => read_all(collective, reduction, cursor, slots),
         Algorithm::Chain => read_chain(collective, reduction, cursor, slots),
-        _ if collective.kind == Kind::ReduceScatter || cursor.read.is_multiple_of(2) => {
-            combine_slice(collective, reduction, cursor, slots)
-        }
-        _ => gather_slices(collective, cursor, slots),
+        _ => match carried(collective, cursor, cursor.read) {
+            Carried::Inputs(chunk) => combine_slice(collective, reduction, cursor, chunk, slots),
+            Carried::Results(chunk) => gather_slices(collective, cursor, chunk, slots),
+        },
     }
 }
 
@@ -205,14 +231,15 @@ fn combine_slice(
     collective: &Collective,
     reduction: &Reduction,
     cursor: &mut Cursor,
+    chunk: usize,
     slots: &mut Slots,
 ) -> Result<bool, Mismatch> {
-    let (index, round) = (cursor.read, cursor.round(cursor.read));
+    let round = cursor.round(cursor.read);
     let is_scattered = collective.kind == Kind::ReduceScatter;
     if !have_written(collective, cursor, 0..slots.size, slots)? {
         return Ok(false);
     }
-    let input = slice_input(collective, cursor, slots.size, index, slots.me);
+    let input = slice_input(collective, cursor, slots.size, chunk, slots.me);
     let (start, length) = (slots.me * cursor.pieces.length, input.len());
     let own = if is_scattered && is_in_place(collective) { slots.size } else { slots.me };
     let combine = |slots: &Slots, mut out: RawSpanMut| {
@@ -224,15 +251,17 @@ fn combine_slice(
     };
     if is_scattered {
         let result = collective.receive.whole();
-        combine(slots, result.window(cursor.pieces.range(index, result.len())));
+        combine(slots, result.window(cursor.pieces.range(chunk, result.len())));
         return Ok(true);
     }
-    Ok(slots.write(round + 1, label(collective), length, combine))
+    let results = cursor.round(chunk + cursor.pieces.count.min(chunk + LAG + 1));
+    Ok(slots.write(results, label(collective), length, combine))
 }
 
 fn gather_slices(
     collective: &Collective,
     cursor: &mut Cursor,
+    chunk: usize,
     slots: &mut Slots,
 ) -> Result<bool, Mismatch> {
     if collective.kind == Kind::Reduce && slots.me != collective.root {
@@ -241,7 +270,7 @@ fn gather_slices(
         return Ok(false);
     }
     for member in (slots.me..slots.size).chain(0..slots.me) {
-        let range = slice_range(collective, cursor.pieces, slots.size, cursor.read / 2, member);
+        let range = slice_range(collective, cursor.pieces, slots.size, chunk, member);
         let slice = slots.read(member, cursor.round(cursor.read)).1.part(0..range.len());
         slice.copy_to(collective.receive.whole().window(range));
     }

@@ -130,6 +130,12 @@ impl Slots {
         }
     }
 
+    /// Returns each member's share of a cell that holds no lengths or addresses.
+    #[inline(always)]
+    pub fn slice(&self) -> usize {
+        self.cell / self.size / LINE * LINE
+    }
+
     #[inline(always)]
     fn word(&self, member: usize, offset: usize) -> &AtomicU64 {
         self.control.at(member * CONTROL_BYTES + offset)
