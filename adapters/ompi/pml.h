@@ -68,7 +68,7 @@ typedef struct pml_worker {
     /* The threads that use the worker write these. */
     _Alignas(128) void *last_user;
     void *thread_in_others;
-    uint64_t last_turn;
+    uint64_t last_turn, polled_at;
     int polls_planned, polls_left;
     /* All threads read these. */
     _Alignas(128) tagwire_worker *worker;

@@ -3,7 +3,8 @@
  * MPI wants every operation to move while any thread waits. But a thread that polls another
  * thread's worker makes the two queue on its lock. So each worker has an attendant, which is the
  * thread that used it last, or else one that has found it unused for a while. An attendant may
- * only send, and never poll, so the thread that chooses it also polls the worker once. */
+ * only send, and never poll, so the thread that chooses it also polls the worker once, unless the
+ * attendant has lately done so. */
 #include "pml.h"
 
 #include "ompi/win/win.h"
@@ -18,6 +19,9 @@
 enum { RAPID_POLL = 500, POLLS_A_TURN = 32 };
 /* A worker's attendant is chosen anew after so many nanoseconds. */
 enum { REVIEW_PERIOD = 50 * 1000 };
+/* An attendant that has polled within so many nanoseconds is left to go on. Another thread's poll
+ * would cost it the bias of the worker's lock. */
+enum { LATELY = 1000 * 1000 };
 /* No wait sleeps so soon after there was work whose end might not wake it. */
 enum { BUSY_TIME = 1000 * 1000 };
 
@@ -49,13 +53,14 @@ static __attribute__((noinline)) bool progress_several(void) {
     bool worked = false;
     for (pml_worker_t *home = pml_workers; home < pml_workers + pml.worker_count; home++) {
         if (!LOAD(home->is_in_use)) continue;
-        bool is_review_due = (int64_t)(now - LOAD(home->reviewed_at)) > REVIEW_PERIOD;
-        if (is_review_due) {
+        bool is_poll_due = false;
+        if ((int64_t)(now - LOAD(home->reviewed_at)) > REVIEW_PERIOD) {
+            is_poll_due = (int64_t)(now - LOAD(home->polled_at)) > LATELY;
             STORE(home->reviewed_at, now);
             void *user = __atomic_exchange_n(&home->last_user, NULL, __ATOMIC_RELAXED);
             STORE(home->attendant, user ? user : pml_thread());
         }
-        if (is_review_due || LOAD(home->attendant) == pml_thread()) worked |= progress_once(home);
+        if (is_poll_due || LOAD(home->attendant) == pml_thread()) worked |= progress_once(home);
     }
     if (worked) STORE(last_work, now);
     return worked;
@@ -77,6 +82,7 @@ static __attribute__((noinline)) void progress_others(pml_worker_t *home) {
     int polls =
         is_rapid && !opal_progress_yield_when_idle && !pml_has_stock_windows() ? POLLS_A_TURN : 1;
     STORE(home->last_turn, now);
+    STORE(home->polled_at, now);
     STORE(home->polls_planned, polls);
     STORE(home->polls_left, polls);
     pml_attend(home);
@@ -101,11 +107,13 @@ inline bool pml_poll(pml_worker_t *home) {
 
 void pml_stay_awake(void) { STORE(must_poll, true); }
 
-int32_t pml_host_progress(void *home) {
+int32_t pml_host_progress(void *argument) {
+    pml_worker_t *home = argument;
     pml_attend(home);
     opal_progress();
     /* The time serves every thread, whichever of them has taken the flag. */
     uint64_t now = nanoseconds();
+    STORE(home->polled_at, now);
     if (LOAD(must_poll)) {
         STORE(must_poll, false);
         STORE(last_work, now);
