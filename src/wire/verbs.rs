@@ -80,7 +80,8 @@ impl PortOffer {
     }
 }
 
-/// How far the peer's RDMA had come on a pair of the connection that has just failed.
+/// How far the peer's RDMA had come on one rail of the connection that has just failed. They come in
+/// the rails' order, since a pair's number is unique only within its HCA.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct ExpectedPacket {

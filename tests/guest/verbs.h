@@ -28,8 +28,8 @@ static struct {
     int mtu;
     /* Switches. */
     bool claims_global_atomics, refuses_pairs;
-    /* The next write that has arrived completes as if its acknowledgement had been lost. */
-    _Atomic bool loses_acknowledgement;
+    /* So many writes that have arrived complete as if their acknowledgements had been lost. */
+    _Atomic int lost_acknowledgements;
     const char *device_without_pairs;
     /* Where this answers with another address, that one's pages are registered in its place. */
     void *(*peer_memory)(void *start);
@@ -66,8 +66,8 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_s
 static int poll_cq(struct ibv_cq *queue, int most, struct ibv_wc *completions) {
     int count = real_ops.poll_cq(queue, most, completions);
     for (struct ibv_wc *it = completions; it < completions + count; it++)
-        if (!it->status && it->opcode == IBV_WC_RDMA_WRITE && spy.loses_acknowledgement) {
-            spy.loses_acknowledgement = false;
+        if (!it->status && it->opcode == IBV_WC_RDMA_WRITE && spy.lost_acknowledgements) {
+            spy.lost_acknowledgements--;
             it->status = IBV_WC_RETRY_EXC_ERR;
         }
     return count;

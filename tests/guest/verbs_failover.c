@@ -109,13 +109,13 @@ static void an_adapter_without_pairs_hides_no_other(void) {
 
 static size_t put_length;
 
-/* It takes the put's last word for a flag, as a barrier of OpenSHMEM does. */
+/* It takes the put's words for flags, as a barrier of OpenSHMEM does. */
 static void reset_what_is_put(struct peer origin) {
     struct exposed it = expose(put_length);
     offer(origin, it.region);
     for (int round = 0; round < 2; round++) {
         await_nudge(origin);
-        await_word(it.bytes + put_length - 8, 1);
+        for (size_t at = 0; at < put_length; at += 8) await_word(it.bytes + at, 1);
         memset(it.bytes, 0, put_length);
         nudge(origin);
     }
@@ -123,10 +123,10 @@ static void reset_what_is_put(struct peer origin) {
     CHECK(is_blank(it.bytes, put_length));
 }
 
-static void a_put_that_arrived_is_not_repeated(size_t length) {
+static void a_put_that_arrived_is_not_repeated(const char *devices, size_t length) {
     put_length = length;
     set("TAGWIRE_TRANSPORTS", "verbs,tcp,self");
-    set("TAGWIRE_DEVICES", "rxe0,lo");
+    set("TAGWIRE_DEVICES", devices);
     struct peer peer = spawn("peer", reset_what_is_put);
     tagwire_remote remote = take_offer(peer);
     unsigned char *data = pattern(1, length);
@@ -136,14 +136,14 @@ static void a_put_that_arrived_is_not_repeated(size_t length) {
     nudge(peer);
     await_nudge(peer);
     capture_log();
-    spy.loses_acknowledgement = true;
+    spy.lost_acknowledgements = strstr(devices, "rxe1") && length > 64 * KIB ? 2 : 1;
     CHECK(tagwire_put(worker, remote, 0, data, length, NULL) >= 0);
     nudge(peer);
     await_nudge(peer);
     OK(flush());
     OK(flushed(tagwire_get(worker, remote, 0, data, length, NULL)));
     CHECK_TEXT(captured_log(), "is now");
-    CHECK(!spy.loses_acknowledgement);
+    CHECK(!spy.lost_acknowledgements);
     nudge(peer);
     join(peer);
 }
@@ -180,9 +180,11 @@ static void restore(void) {
 }
 
 int main(void) {
-    RUN(a_put_that_arrived_is_not_repeated(8));
-    RUN(a_put_that_arrived_is_not_repeated(5000));
-    RUN(a_put_that_arrived_is_not_repeated(100000));
+    RUN(a_put_that_arrived_is_not_repeated("rxe0,lo", 8));
+    RUN(a_put_that_arrived_is_not_repeated("rxe0,lo", 5000));
+    RUN(a_put_that_arrived_is_not_repeated("rxe0,lo", 100000));
+    RUN(a_put_that_arrived_is_not_repeated("rxe0,rxe1,lo", 8));
+    RUN(a_put_that_arrived_is_not_repeated("rxe0,rxe1,lo", 100000));
     RUN(traffic_moves("rxe0,rxe1,lo", 1, "verbs (rxe1", false));
     restore();
     RUN(traffic_moves("rxe0,rxe1,lo", 2, "tcp (", false));

@@ -42,13 +42,17 @@ impl<P: Platform, C: Completions> Engine<P, C> {
     }
 
     fn reject_messages(&mut self, context: Context, failure: Failure) {
-        let Collectives { failures, failed_in_order, .. } = &mut self.coll;
+        let Collectives { failures, failed_in_order, by_context, .. } = &mut self.coll;
         failures.entry(context).or_insert_with(|| {
             failed_in_order.push_back(context);
             failure
         });
         if failed_in_order.len() > MOST_FAILURES {
-            failures.remove(&failed_in_order.pop_front().expect("it is not empty"));
+            // A group that is still here must go on rejecting its messages.
+            match failed_in_order.pop_front().expect("it is not empty") {
+                oldest if by_context.contains_key(&oldest) => failed_in_order.push_back(oldest),
+                oldest => drop(failures.remove(&oldest)),
+            }
         }
         let senders = self.coll.inbox.range((context, 0)..=(context, u32::MAX));
         for sender in senders.map(|(&key, _)| key).collect::<Vec<_>>() {

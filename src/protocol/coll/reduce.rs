@@ -4,7 +4,7 @@
 //! will do. The arithmetic reads the slots in place, and so is also the copy out of them.
 
 use super::collective::{Collective, Kind};
-use super::slots::{Label, Slots};
+use super::slots::{DEPTH, Label, Slots};
 use super::team::{Algorithm, Cursor, Mismatch, Pieces};
 use crate::base::{RawSpan, RawSpanMut, Reduction};
 use std::ops::Range;
@@ -14,8 +14,9 @@ pub const LARGEST_ELEMENT: usize = 1 << 10;
 /// Reading up to so many bytes of the others' slots costs less than the second round of slices.
 const MOST_IN_ONE_STEP: usize = 32 << 10;
 /// A member combines so many further chunks before it gathers one, and so seldom waits for the others'
-/// results. Twice this must be less than the slots' depth.
+/// results.
 const LAG: usize = 2;
+const _: () = assert!(2 * LAG + 1 < DEPTH, "a result's slot is free while its inputs are read");
 
 #[inline(always)]
 fn label(collective: &Collective) -> Label {

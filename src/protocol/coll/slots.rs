@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
-const DEPTH: usize = 8;
+pub const DEPTH: usize = 8;
 const LINE: usize = 64;
 const INLINE: usize = LINE - 16;
 
@@ -89,7 +89,7 @@ pub struct Slots {
     cells: Slice,
     pub size: usize,
     pub me: usize,
-    /// The bytes of a cell, and of each member's share where a cell is divided among them.
+    /// The bytes of a cell, and of each member's share of one that also holds lengths and addresses.
     pub cell: usize,
     pub part: usize,
     /// The last round that this member has finished, and that every member is known to have.

@@ -59,17 +59,17 @@ impl Doubts {
 
     /// Returns how many packets have arrived, unless the peer's word cannot be right. A driver that
     /// does not ask its HCA gives zero, or the number that it was given at first.
-    fn arrived(&self, expected: &[ExpectedPacket]) -> Option<u64> {
-        let next = expected.iter().find(|it| it.pair == self.their_pair)?.packet.get();
+    fn arrived(&self, expected: Option<&ExpectedPacket>) -> Option<u64> {
+        let next = expected.filter(|it| it.pair == self.their_pair)?.packet.get();
         let unacknowledged = self.first_packet.wrapping_add(self.acknowledged as u32);
         let arrived =
             self.acknowledged + u64::from(next.wrapping_sub(unacknowledged) & PACKET_MASK);
         (![0, self.first_packet].contains(&next) && arrived <= self.posted).then_some(arrived)
     }
 
-    /// Ends every part.
-    pub fn resolve(self, expected: &[ExpectedPacket]) {
-        let arrived = self.arrived(expected).unwrap_or(0);
+    /// Ends every part, by what the peer says of this rail.
+    pub fn resolve(self, expected: Option<&ExpectedPacket>) {
+        let arrived = self.arrived(expected).unwrap_or(self.acknowledged);
         self.parts.into_iter().filter(|it| it.0 <= arrived).for_each(|(_, part)| part.finish(None));
     }
 }
@@ -90,7 +90,7 @@ mod tests {
             request.completion.clone()
         });
         assert!(doubts.are_awaited() && completions.iter().all(|it| it.outcome().is_none()));
-        doubts.resolve(&[ExpectedPacket { pair: pair.into(), packet: packet.into() }]);
+        doubts.resolve(Some(&ExpectedPacket { pair: pair.into(), packet: packet.into() }));
         completions.map(|it| it.outcome().unwrap().is_ok())
     }
 

@@ -207,8 +207,8 @@ impl SendQueue {
         }
     }
 
-    /// Gives the writes that have not succeeded. The pair must be destroyed before those end.
-    /// `next` is the first work that waits to be posted.
+    /// Gives the writes that have not succeeded. The HCA may read their buffers until the pair is
+    /// destroyed, so they must not end before that. `next` is the first work that waits to be posted.
     pub fn take_doubts(&mut self, next: Option<&mut Work>, adapter: &Adapter) -> Doubts {
         let read_back = next.filter(|work| is_read_back(&work.request, adapter));
         self.doubt(Some(self.doubts.posted), read_back.and_then(|work| work.part.take()));

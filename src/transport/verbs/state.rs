@@ -79,11 +79,12 @@ impl WorkId {
     }
 }
 
-/// How often a peer's connections have failed lately, and when last. The next wire-up takes the rest.
+/// How often a peer's connections have failed lately, and when last.
 #[derive(Default)]
 pub struct History {
     pub count: u32,
     pub time: u64,
+    /// These two have an entry for each rail of the last one, until the next wire-up takes them.
     pub expected: Vec<ExpectedPacket>,
     pub doubts: Vec<Doubts>,
 }

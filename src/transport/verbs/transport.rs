@@ -204,7 +204,11 @@ impl Transport for Verbs {
         self.cache.tick();
         self.wiring_up.clone().into_iter().for_each(|index| self.conclude(index));
         let has_events = std::mem::take(&mut self.has_port_events) || events.contains(&PORT_TOKEN);
-        self.histories.values_mut().for_each(|it| it.doubts.retain(Doubts::are_awaited));
+        for history in self.histories.values_mut() {
+            if !history.doubts.iter().any(Doubts::are_awaited) {
+                history.doubts.clear();
+            }
+        }
         self.probe_lone_peers();
         self.watch_ports(has_events)
     }

@@ -169,7 +169,8 @@ impl Wireup for Verbs {
                     <[ExpectedPacket]>::ref_from_prefix_with_elems(payload, (word >> 32) as usize)
                         .map_err(|_| "a malformed offer")?;
                 if let Some(history) = self.histories.get_mut(&peer) {
-                    history.doubts.drain(..).for_each(|doubts| doubts.resolve(expected));
+                    let rails = history.doubts.drain(..).enumerate();
+                    rails.for_each(|(rail, doubts)| doubts.resolve(expected.get(rail)));
                 }
                 if word & HAS_NO_PORT != 0 {
                     let why = String::from_utf8_lossy(std::mem::take(&mut ports));

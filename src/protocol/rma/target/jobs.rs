@@ -101,18 +101,19 @@ impl<R: Region> Regions<R> {
         region.device_part(blocks).ok_or(ErrorKind::OutOfBounds)
     }
 
-    /// Returns an AMO's task, and the blocks that it stages.
+    /// Returns an AMO's task, and the buffer through which that writes the elements that it stages.
     pub fn amo_task(
         &mut self,
         rkey: RegionRkey,
         at: Segments,
         amo: Amo,
-    ) -> Checked<(Vec<Blocks>, Task<R::Buffer>)> {
+    ) -> Checked<(R::Buffer, Task<R::Buffer>)> {
         let on_host = HostPart::new(&self.find(rkey, Rights::NONE)?.region, at, amo);
         let (blocks, staged) = on_host.staged();
         let unread =
             (!blocks.is_empty()).then(|| self.device_buffer(rkey, blocks.clone())).transpose()?;
-        Ok((blocks, Task::Amo(Box::new(AmoTask { staged, unread, old: Vec::new(), on_host }))))
+        let task = AmoTask { staged, unread, old: Vec::new(), on_host };
+        Ok((self.device_buffer(rkey, blocks)?, Task::Amo(Box::new(task))))
     }
 }
 

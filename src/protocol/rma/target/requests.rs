@@ -5,8 +5,7 @@ use super::execute::{Amo, segments_in};
 use super::jobs::{Jobs, Task};
 use super::regions::{Checked, Regions};
 use crate::base::{
-    Blocks, Error, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut, Rights, SPARSE_LENGTH,
-    Update,
+    Error, ErrorKind, Handle, PeerId, Queue, RawSpan, RawSpanMut, Rights, SPARSE_LENGTH, Update,
 };
 use crate::endpoint::{Endpoint, PeerTable, Protocols, Row};
 use crate::memory::Region;
@@ -106,16 +105,7 @@ impl<R: Region> Server<R> {
         mut segments: Segments,
         task: Task<R::Buffer>,
     ) -> Checked<Handle> {
-        self.add_job_on(peer, rkey, segments.take_blocks(usize::MAX), task)
-    }
-
-    fn add_job_on(
-        &mut self,
-        peer: PeerId,
-        rkey: RegionRkey,
-        blocks: Vec<Blocks>,
-        task: Task<R::Buffer>,
-    ) -> Checked<Handle> {
+        let blocks = segments.take_blocks(usize::MAX);
         let buffer = self.regions.device_buffer(rkey, blocks.clone())?;
         Ok(self.jobs.add(peer, rkey, blocks, buffer, task))
     }
@@ -241,10 +231,9 @@ impl<R: Region> Server<R> {
         if header.awaits == 0 || !self.needs_job(rkey) {
             return Ok(self.regions.accumulate(rkey, segments, &amo));
         }
+        let blocks = segments.clone().take_blocks(usize::MAX);
         let task = self.regions.amo_task(rkey, segments, amo);
-        Ok(task
-            .and_then(|(blocks, task)| self.add_job_on(peer, rkey, blocks, task))
-            .map(Answer::Job))
+        Ok(task.map(|(buffer, task)| Answer::Job(self.jobs.add(peer, rkey, blocks, buffer, task))))
     }
 
     fn start_put(&mut self, peer: PeerId, rkey: RegionRkey, flags: u64, list: RawSpan) -> Handled {
