@@ -26,6 +26,25 @@ def test_a_bad_transport_gets_the_valid_ones(mpirun):
         assert word in job.stderr
 
 
+@pytest.mark.parametrize(
+    ("how", "collectives"),
+    [
+        ("dup", "on"),
+        ("group", "on"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("idup", "on"), ("inter", "on"), ("dup", "off"), ("idup", "off")]
+        ),
+    ],
+)
+def test_ranks_with_no_path_make_no_communicator(mpirun, how, collectives):
+    by_rank = 'TAGWIRE_TRANSPORTS=shm; [ "$OMPI_COMM_WORLD_RANK" = 0 ] || TAGWIRE_TRANSPORTS=tcp'
+    wrapper = ["sh", "-c", f'export {by_rank}; exec "$@"', "sh"]
+    variables = {"TAGWIRE_COLLECTIVES": collectives}
+    job = mpirun("no_path", how, wrapper=wrapper, env=variables, seconds=20, check=False)
+    assert job.status != 0 and "no path to rank" in job.stderr
+
+
 @pytest.mark.series5
 def test_open_mpis_table_of_connections_names_the_path(mpirun):
     job = mpirun("quiet", env={"OMPI_MCA_ompi_display_comm": "mpi_init"})

@@ -44,6 +44,15 @@ void pml_start_receive(pml_request_t *request, const pml_operation_t *receive) {
                                receive->type, &request->native, &request->packer));
 }
 
+/* A receive that cannot start fails its call, as a send does. Open MPI 4.1 would overlook the error
+ * in a request while it makes a communicator, and try again for ever. */
+static __attribute__((noinline)) int error_at_start(ompi_request_t **handle) {
+    int error = REQUEST_COMPLETE(*handle) ? (*handle)->req_status.MPI_ERROR : MPI_SUCCESS;
+    if (error != MPI_ERR_OTHER) return OMPI_SUCCESS;
+    pml_request_free(handle);
+    return error;
+}
+
 static __attribute__((noinline)) int irecv_general(void *buffer, size_t count,
                                                    ompi_datatype_t *type, int rank, int tag,
                                                    ompi_communicator_t *comm,
@@ -52,7 +61,7 @@ static __attribute__((noinline)) int irecv_general(void *buffer, size_t count,
     if (!request) return MPI_ERR_NO_MEM;
     *handle = &request->mpi;
     pml_start_receive(request, &(pml_operation_t){buffer, count, type, rank, tag, false, 0});
-    return OMPI_SUCCESS;
+    return error_at_start(handle);
 }
 
 __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype_t *type, int rank,
@@ -68,9 +77,10 @@ __attribute__((flatten)) int pml_irecv(void *buffer, size_t count, ompi_datatype
     pml_request_activate(request, comm);
     *handle = &request->mpi;
     request->capacity = capacity;
-    posted(request, &selector,
-           tagwire_receive(pml_comm(comm)->worker, &selector, start, capacity, &request->native));
-    return OMPI_SUCCESS;
+    tagwire_status status =
+        tagwire_receive(pml_comm(comm)->worker, &selector, start, capacity, &request->native);
+    posted(request, &selector, status);
+    return OPAL_LIKELY(status >= 0) ? OMPI_SUCCESS : error_at_start(handle);
 }
 
 /* Sets a blocking receive's status, and gives its MPI error class. */

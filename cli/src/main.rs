@@ -76,7 +76,7 @@ Examples:
 Examples:
   tagwire run mpirun -n 2 ./app
   tagwire run --report job.html mpirun -n 2 ./app
-  tagwire run --ucx ./ucp_program")]
+  tagwire run ./ucp_program")]
     Run {
         /// Have Open MPI take pml/ucx on Tagwire's libucp, and not the component
         #[arg(long)]
