@@ -162,6 +162,10 @@ impl Update {
         (if self.element.is_compound() { length } else { runs }) % self.element.size() == 0
     }
 
+    pub(crate) const fn sum(element: Element) -> Self {
+        Self { operator: Operator::Add, element }
+    }
+
     /// Updates elements that nothing else touches.
     pub(crate) fn apply(self, elements: &mut [u8], operands: &[u8]) {
         let size = self.element.size();

@@ -3,7 +3,7 @@
 //! An aligned element takes one atomic instruction, so any process that maps it may do that. A
 //! misaligned one is updated under a lock, and so only by the process that owns it.
 
-use crate::base::{Operator, Update};
+use crate::base::{Element, Operator, Update};
 use std::sync::atomic::Ordering::{Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
@@ -40,7 +40,7 @@ unsafe fn apply_many(
 ) {
     // One instruction does all the short elements of a word.
     let size = update.element().size();
-    if length < 8 || size == 8 || !(place as usize).is_multiple_of(size) {
+    if length < 8 || !(place as usize).is_multiple_of(size) {
         // SAFETY: the range is the caller's valid one, taken an element at a time.
         return unsafe { apply_each(place, length, size, update, operands, results) };
     }
@@ -51,7 +51,41 @@ unsafe fn apply_many(
         let (place, length) = (place.wrapping_add(part.start), part.len());
         let results = results.get_mut(part).unwrap_or_default();
         // SAFETY: the parts divide the range, between elements.
-        unsafe { apply_each(place, length, size, update, operands, results) };
+        unsafe {
+            match size {
+                8 => apply_to_words(place, length, update, operands, results),
+                _ => apply_each(place, length, size, update, operands, results),
+            }
+        }
+    }
+}
+
+/// Most long accumulates are sums. Each gets a loop of its own, with no choice of operator in it.
+///
+/// # Safety
+/// As for [`apply`], with whole words.
+#[inline(never)]
+unsafe fn apply_to_words(
+    place: *mut u8,
+    length: usize,
+    update: Update,
+    operands: &[u8],
+    results: &mut [u8],
+) {
+    use Element::*;
+    macro_rules! with {
+        ($update:expr) => {
+            // SAFETY: the range is the caller's valid one.
+            unsafe { apply_each(place, length, 8, $update, operands, results) }
+        };
+    }
+    match (update.operator(), update.element()) {
+        (Operator::Add, Float64) => with!(Update::sum(Float64)),
+        (Operator::Add, Float32) => with!(Update::sum(Float32)),
+        (Operator::Add, Int32 | Uint32) => with!(Update::sum(Uint32)),
+        (Operator::Add, Int16 | Uint16) => with!(Update::sum(Uint16)),
+        (Operator::Add, Int8 | Uint8) => with!(Update::sum(Uint8)),
+        _ => with!(update),
     }
 }
 
@@ -76,9 +110,17 @@ unsafe fn apply_each(
             };
             for at in (0..length).step_by(SIZE) {
                 let (place, given) = (place.wrapping_add(at).cast::<$bits>(), operand(at));
-                let expected = || operand(at + SIZE).into();
-                let new =
-                    |old: $bits| if is_one { update.combine(old.into(), given.into(), expected()) } else { update.combine_all(old.into(), given.into()) } as $bits;
+                let compares = update.operator() == Operator::CompareSwap;
+                let expected: u64 = if compares { operand(at + SIZE).into() } else { 0 };
+                // A closure would not be inlined, and so would not know the operator.
+                macro_rules! new {
+                    ($old:expr) => {
+                        match is_one {
+                            true => update.combine($old.into(), given.into(), expected) as $bits,
+                            false => update.combine_all($old.into(), given.into()) as $bits,
+                        }
+                    };
+                }
                 let old = if place.is_aligned() {
                     // SAFETY: the element is aligned, and is within the caller's valid range.
                     let cell = unsafe { <$atomic>::from_ptr(place) };
@@ -92,16 +134,22 @@ unsafe fn apply_each(
                         }
                         Operator::Swap => cell.swap(given, SeqCst),
                         Operator::Read => cell.load(SeqCst),
-                        _ => cell
-                            .fetch_update(SeqCst, SeqCst, |old| Some(new(old)))
-                            .unwrap_or_else(|old| old),
+                        _ => {
+                            let mut old = cell.load(SeqCst);
+                            while let Err(found) =
+                                cell.compare_exchange_weak(old, new!(old), SeqCst, SeqCst)
+                            {
+                                old = found;
+                            }
+                            old
+                        }
                     }
                 } else {
                     // SAFETY: it is within the valid range, and every update of it holds the lock.
                     unsafe {
                         let old = place.read_unaligned();
-                        if new(old) != old {
-                            place.write_unaligned(new(old));
+                        if new!(old) != old {
+                            place.write_unaligned(new!(old));
                         }
                         old
                     }
