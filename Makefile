@@ -186,6 +186,7 @@ lint:
 format:
 	@$(WITH_TOOLS) scripts/setup lint
 	cargo fmt --all
+	cargo fmt --manifest-path plugins/verbs/Cargo.toml
 	git ls-files -z --cached --others --exclude-standard '*.[ch]' | $(WITH_TOOLS) xargs -0 clang-format -i
 	$(WITH_TOOLS) ruff format --quiet conftest.py tests mpi-tests adapters/python --exclude '*.md'
 

@@ -180,8 +180,9 @@ unsafe fn await_last_receive(pair: *mut ibv_qp) {
 pub unsafe extern "C" fn expected_packet(pair: Handle) -> u32 {
     let (mut attributes, mask) = (ibv_qp_attr::default(), ibv_qp_attr_mask::IBV_QP_RQ_PSN);
     // SAFETY: the handle is a pair's, and zeros are a pair's first attributes.
-    let errno =
-        unsafe { ibv_query_qp(pair.cast(), &mut attributes, mask.0 as i32, &mut std::mem::zeroed()) };
+    let errno = unsafe {
+        ibv_query_qp(pair.cast(), &mut attributes, mask.0 as i32, &mut std::mem::zeroed())
+    };
     if errno == 0 { attributes.rq_psn } else { 0 }
 }
 
