@@ -47,7 +47,7 @@ void pml_start_receive(pml_request_t *request, const pml_operation_t *receive) {
 /* A receive that cannot start fails its call, as a send does. Open MPI 4.1 would overlook the error
  * in a request while it makes a communicator, and try again for ever. */
 static __attribute__((noinline)) int error_at_start(ompi_request_t **handle) {
-    int error = REQUEST_COMPLETE(*handle) ? (*handle)->req_status.MPI_ERROR : MPI_SUCCESS;
+    int error = pml_error_so_far(*handle);
     if (error != MPI_ERR_OTHER) return OMPI_SUCCESS;
     pml_request_free(handle);
     return error;

@@ -80,6 +80,10 @@ int pml_request_free(ompi_request_t **request);
 
 /* Takes the answer of the call that started the request's operation. */
 void pml_request_started(pml_request_t *request, tagwire_status status);
+/* Gives the error of a request that has failed already, or else MPI_SUCCESS. */
+static inline int pml_error_so_far(const ompi_request_t *handle) {
+    return REQUEST_COMPLETE(handle) ? handle->req_status.MPI_ERROR : MPI_SUCCESS;
+}
 /* Completes a request that has no operation under way. */
 void pml_request_complete(pml_request_t *request, int error);
 

@@ -51,7 +51,7 @@ static int send_buffered(const pml_operation_t *send, ompi_communicator_t *comm)
     else
         pml_request_complete(request, MPI_ERR_TYPE);
     ompi_request_t *handle = &request->mpi;
-    int error = REQUEST_COMPLETE(handle) ? handle->req_status.MPI_ERROR : MPI_SUCCESS;
+    int error = pml_error_so_far(handle);
     pml_request_free(&handle);
     return error;
 }
@@ -135,7 +135,7 @@ int pml_send(const void *buffer, size_t count, ompi_datatype_t *type, int rank, 
 /* Gives the caller a started request, unless its send has failed already. */
 static inline int hand_over(pml_request_t *request, ompi_request_t **handle) {
     *handle = &request->mpi;
-    int error = REQUEST_COMPLETE(*handle) ? request->mpi.req_status.MPI_ERROR : MPI_SUCCESS;
+    int error = pml_error_so_far(*handle);
     if (error) pml_request_free(handle);
     return error;
 }

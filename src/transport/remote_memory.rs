@@ -22,9 +22,9 @@ pub enum RemoteOp {
     CompareSwap { expected: u64, new: u64 },
 }
 
-/// Tells of the end of a posted operation. Its buffer is in use until then. The buffer is free once its peer
-/// is reported lost, and one that fails on a living peer can be done again with frames, unless
-/// it is in doubt.
+/// Tells of the end of a posted operation. Its buffer is in use until then, or until its peer is
+/// reported lost. An operation that fails on a living peer can be done again with frames, unless it
+/// is in doubt.
 #[derive(Clone, Default)]
 pub struct RemoteCompletion(Arc<AtomicU8>);
 

@@ -251,15 +251,18 @@ static void host_ranges_beside_device_memory_stay_atomic(bool spans_both) {
         offer(peer, region);
     }
     OK(first ? receive_into(spans, 0, sizeof spans) : send_from(spans, 0, sizeof spans));
-    size_t from = !spans_both, count = spans_both ? 3 : 1;
-    for (uint64_t i = 0; first && i < ADDITIONS; i++) {
-        tagwire_location *at = AT(.remote = remote, .layout = TAGWIRE_LAYOUT_IOVEC, .count = count,
-                                  .spans = spans + from);
+    for (int i = 0; first && !spans_both && i < ADDITIONS; i++)
+        CHECK(tagwire_atomic(worker, remote, spans[1].offset, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64,
+                             &step, NULL, NULL, NULL) >= 0);
+    for (uint64_t i = 0; first && spans_both && i < ADDITIONS; i++) {
+        tagwire_location *at =
+            AT(.remote = remote, .layout = TAGWIRE_LAYOUT_IOVEC, .count = 3, .spans = spans);
         OK(flushed(tagwire_accumulate(worker, at, TAGWIRE_OP_ADD, TAGWIRE_TYPE_UINT64,
-                                      DATA(.start = operands + from, .length = 8 * count),
-                                      DATA(.start = old + from, .length = 8 * count), NULL)));
-        CHECK(old[1] / step == i && (!spans_both || (old[0] == 3 * i && old[2] == 5 * i)));
+                                      DATA(.start = operands, .length = sizeof operands),
+                                      DATA(.start = old, .length = sizeof old), NULL)));
+        CHECK(old[0] == 3 * i && old[1] / step == i && old[2] == 5 * i);
     }
+    if (first) OK(flushed(TAGWIRE_OK));
     for (uint64_t end = now() + PATIENCE, seen = 0; !first && seen / step < ADDITIONS; own++) {
         CHECK(now() < end);
         seen = __atomic_add_fetch(&word, 1, __ATOMIC_RELAXED);

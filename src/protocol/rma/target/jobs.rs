@@ -106,9 +106,11 @@ impl<R: Region> Regions<R> {
         &mut self,
         rkey: RegionRkey,
         at: Segments,
+        blocks: &[Blocks],
         amo: Amo,
     ) -> Checked<(R::Buffer, Task<R::Buffer>)> {
-        let on_host = HostPart::new(&self.find(rkey, Rights::NONE)?.region, at, amo);
+        let on_host =
+            HostPart::new(self.find(rkey, Rights::NONE)?.region.host_ranges(blocks), at, amo);
         let (blocks, staged) = on_host.staged();
         let unread =
             (!blocks.is_empty()).then(|| self.device_buffer(rkey, blocks.clone())).transpose()?;

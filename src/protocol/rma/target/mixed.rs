@@ -18,10 +18,11 @@ pub struct HostPart {
 }
 
 impl HostPart {
-    pub fn new(region: &impl Region, segments: Segments, amo: Amo) -> Self {
+    /// `on_host` has the ranges of the AMO's bytes that are on the host.
+    pub fn new(on_host: Vec<Range<usize>>, segments: Segments, amo: Amo) -> Self {
         let size = amo.update.element().size();
-        let on_host = region.host_ranges(&segments.clone().take_blocks(usize::MAX)).into_iter();
-        let whole = on_host.map(|it| it.start.next_multiple_of(size)..it.end - it.end % size);
+        let whole =
+            on_host.into_iter().map(|it| it.start.next_multiple_of(size)..it.end - it.end % size);
         Self { ranges: whole.filter(|it| !it.is_empty()).collect(), segments, amo }
     }
 

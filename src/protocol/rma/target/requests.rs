@@ -232,7 +232,7 @@ impl<R: Region> Server<R> {
             return Ok(self.regions.accumulate(rkey, segments, &amo));
         }
         let blocks = segments.clone().take_blocks(usize::MAX);
-        let task = self.regions.amo_task(rkey, segments, amo);
+        let task = self.regions.amo_task(rkey, segments, &blocks, amo);
         Ok(task.map(|(buffer, task)| Answer::Job(self.jobs.add(peer, rkey, blocks, buffer, task))))
     }
 
