@@ -171,3 +171,43 @@ pub fn receive(pid: Pid, name: [u64; 2], [address, ..]: [u64; 8]) -> Result<Rece
         _ => Ok(Received::Pool(chunks.pop().ok_or_else(gone)?.0, list.pointer)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    const NAME: [u64; 2] = [5, 6];
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::with_cases(2_000)
+        })]
+
+        #[test]
+        fn only_a_whole_list_of_open_descriptors_is_taken(
+            name in prop_oneof![4 => Just(NAME), 1 => any::<[u64; 2]>()],
+            count in prop_oneof![0..4u64, 60..70u64, any::<u64>()],
+            is_pool in prop_oneof![Just(0), any::<u64>()],
+            (closed, number) in (0..2 * MOST_DESCRIPTORS, prop_oneof![i32::MIN..0, 1 << 30..i32::MAX]),
+            length: u64,
+        ) {
+            let file = std::fs::File::open("/dev/null").unwrap();
+            let chunks = std::array::from_fn(|index| {
+                [if index == closed { number } else { file.as_raw_fd() } as u64, length]
+            });
+            let list = List { name, count, is_pool, pointer: [0; 64], chunks };
+            let place = [&raw const list as u64, 0, 0, 0, 0, 0, 0, 0];
+            let taken = match receive(std::process::id() as Pid, NAME, place) {
+                Ok(Received::Virtual(chunks)) => Some(chunks.len() as u64),
+                Ok(Received::Pool(..)) => Some(count),
+                Err(_) => None,
+            };
+            let is_whole = count <= closed.min(MOST_DESCRIPTORS) as u64 && (count > 0 || is_pool == 0);
+            prop_assert_eq!(taken, (name == NAME && is_whole).then_some(count));
+        }
+    }
+}

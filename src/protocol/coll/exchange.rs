@@ -209,7 +209,7 @@ fn count_rounds(
     let (kind, is_root) = (collective.kind, slots.me == collective.root);
     cursor.has_direct = cursor.is_direct;
     for sender in senders.filter(|&sender| sender != slots.me) {
-        let (label, _) = slots.read(sender, cursor.first);
+        let label = slots.label(sender, cursor.first);
         let is_direct = label.has(Label::IS_DIRECT);
         let rounds = if is_direct { 1 } else { pieces_of(kind, label.length(), slots).count };
         // The senders of a gather do not see each other's labels, so the root's count must hold.
@@ -252,21 +252,30 @@ fn read_slot(
     copier: &mut dyn DirectCopier,
 ) {
     let (slots, kind) = (&team.slots, collective.kind);
-    let (label, slot) = slots.read(sender, cursor.round(cursor.read));
-    let at = part_index(sender, slots.me);
-    let word = |index: usize| slot.part(8 * index..8 * index + 8).load::<u64>().unwrap_or(0);
+    let (round, at, others) =
+        (cursor.round(cursor.read), part_index(sender, slots.me), slots.size - 1);
+    let label = slots.label(sender, round);
+    let word =
+        |slot: RawSpan, index: usize| slot.part(8 * index..8 * index + 8).load().unwrap_or(0u64);
     if label.has(Label::IS_DIRECT) {
-        let length = word(2 * at) as usize;
+        let slot = slots.data(sender, round, 16 * others);
+        let length = word(slot, 2 * at) as usize;
         if let Some(into) = place(collective, cursor, sender, length, &(0..length)) {
             cursor.was_refused |=
-                cursor.read == 0 && !copier.read(team.ranks[sender], word(2 * at + 1), into);
+                cursor.read == 0 && !copier.read(team.ranks[sender], word(slot, 2 * at + 1), into);
         }
         return;
     }
-    let pieces = pieces_of(kind, label.length(), slots);
-    let (length, start) = match label.has(Label::HAS_LENGTHS) {
-        true => (word(at) as usize, 8 * (slots.size - 1) + at * pieces.length),
-        false => (label.length(), if is_personal(kind) { at * pieces.length } else { 0 }),
+    let (pieces, mut length) = (pieces_of(kind, label.length(), slots), label.length());
+    let (slot, start) = if is_personal(kind) {
+        let lengths = if label.has(Label::HAS_LENGTHS) { 8 * others } else { 0 };
+        let slot = slots.data(sender, round, lengths + others * pieces.length);
+        if lengths > 0 {
+            length = word(slot, at) as usize;
+        }
+        (slot, lengths + at * pieces.length)
+    } else {
+        (slots.data(sender, round, pieces.range(cursor.read, length).len()), 0)
     };
     let range = pieces.range(cursor.read, length);
     if let Some(into) = place(collective, cursor, sender, length, &range) {
@@ -278,7 +287,7 @@ fn read_refusals(cursor: &mut Cursor, slots: &mut Slots) -> bool {
     let round = cursor.round(cursor.read);
     let is_complete = slots.have_written(0..slots.size, round, &mut cursor.next);
     if is_complete {
-        let has_refusal = |member| slots.read(member, round).0.has(Label::WAS_REFUSED);
+        let has_refusal = |member| slots.label(member, round).has(Label::WAS_REFUSED);
         cursor.was_refused = (0..slots.size).any(has_refusal);
     }
     is_complete

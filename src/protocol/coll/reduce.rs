@@ -153,8 +153,7 @@ fn have_written(
     }
     if cursor.read == 0 {
         for member in members.clone().filter(|&member| member != slots.me) {
-            let (label, _) = slots.read(member, round);
-            if label.kind() != own.kind() || label.length() != own.length() {
+            if slots.label(member, round) != own {
                 return Err(Mismatch(member));
             }
         }
@@ -221,7 +220,7 @@ fn read_all(
         let own = if is_in_place(collective) { slots.size } else { slots.me };
         let operand = |member| match member == own {
             true => input.part(range.clone()),
-            false => slots.read(member, round).1.part(0..range.len()),
+            false => slots.data(member, round, range.len()),
         };
         fold(reduction, count, operand, collective.receive.whole().window(range.clone()));
     }
@@ -241,12 +240,13 @@ fn combine_slice(
         return Ok(false);
     }
     let input = slice_input(collective, cursor, slots.size, chunk, slots.me);
-    let (start, length) = (slots.me * cursor.pieces.length, input.len());
+    let (stride, length) = (cursor.pieces.length, input.len());
+    let start = slots.me * stride;
     let own = if is_scattered && is_in_place(collective) { slots.size } else { slots.me };
     let combine = |slots: &Slots, mut out: RawSpanMut| {
         let operand = |member| match member == own {
             true => input,
-            false => slots.read(member, round).1.part(start..start + length),
+            false => slots.data(member, round, slots.size * stride).part(start..start + length),
         };
         fold(reduction, slots.size, operand, out.part(0..length));
     };
@@ -272,7 +272,7 @@ fn gather_slices(
     }
     for member in (slots.me..slots.size).chain(0..slots.me) {
         let range = slice_range(collective, cursor.pieces, slots.size, chunk, member);
-        let slice = slots.read(member, cursor.round(cursor.read)).1.part(0..range.len());
+        let slice = slots.data(member, cursor.round(cursor.read), range.len());
         slice.copy_to(collective.receive.whole().window(range));
     }
     Ok(true)
@@ -292,14 +292,10 @@ fn read_chain(
     let (input, length) = (collective.send.whole().span().part(range.clone()), range.len());
     let is_written = slots.write(round, label(collective), length, |slots, mut slot| match me {
         0 => input.copy_to(slot.part(0..length)),
-        _ => reduction.combine(
-            slots.read(me - 1, round).1.part(0..length),
-            input,
-            slot.part(0..length),
-        ),
+        _ => reduction.combine(slots.data(me - 1, round, length), input, slot.part(0..length)),
     });
     if is_written && let Some(last) = me.checked_sub(usize::from(collective.kind == Kind::Exscan)) {
-        slots.read(last, round).1.part(0..length).copy_to(collective.receive.whole().window(range));
+        slots.data(last, round, length).copy_to(collective.receive.whole().window(range));
     }
     Ok(is_written)
 }

@@ -87,7 +87,7 @@ pub fn read(collective: &Collective, slots: &mut Slots) -> bool {
     let (senders, round, me) = (senders(collective, slots), slots.finished + 1, slots.me);
     let (length, total) = (collective.send.longest(), slot_length(collective, slots));
     for sender in senders.clone() {
-        if sender != me && !slots.has_label(sender, round, label(collective), total) {
+        if sender != me && slots.label(sender, round) != label(collective) {
             return false;
         }
     }

@@ -40,7 +40,6 @@ const MOST_PREFETCHED: usize = 2 << 10;
 pub struct Label(u64);
 
 impl Label {
-    const IN_CELL: u64 = 1 << 4;
     /// The data begins with the length of each receiver's block.
     pub const HAS_LENGTHS: u64 = 1 << 5;
     /// The slot has the blocks' lengths and addresses in place of their data.
@@ -203,7 +202,6 @@ impl Slots {
         }
         let (memory, range) = self.place(self.me, round, is_in_cell);
         fill(self, memory.window(range));
-        let label = label.with(Label::IN_CELL, is_in_cell);
         self.word(self.me, Self::line(round) + 8).store(label.0, Relaxed);
         self.word(self.me, Self::line(round)).store(round, Release);
         true
@@ -222,22 +220,14 @@ impl Slots {
         true
     }
 
-    /// Returns a slot that its member has written.
+    /// Returns the label of a slot that its member has written.
     #[inline(always)]
-    pub fn read(&self, member: usize, round: u64) -> (Label, RawSpan<'_>) {
-        let label = Label(self.word(member, Self::line(round) + 8).load(Relaxed));
-        let (memory, range) = self.place(member, round, label.has(Label::IN_CELL));
-        (label, memory.span().part(range))
+    pub fn label(&self, member: usize, round: u64) -> Label {
+        Label(self.word(member, Self::line(round) + 8).load(Relaxed))
     }
 
-    /// Whether a slot that its member has written has this label, and `length` bytes.
-    #[inline(always)]
-    pub fn has_label(&self, member: usize, round: u64, label: Label, length: usize) -> bool {
-        let label = label.with(Label::IN_CELL, length > INLINE);
-        self.word(member, Self::line(round) + 8).load(Relaxed) == label.0
-    }
-
-    /// Returns the data of such a slot.
+    /// Returns the data of such a slot. The reader works out the `length` that was given to
+    /// [`Self::write`], which never passes a cell's, so nothing that a member writes leads outside.
     #[inline(always)]
     pub fn data(&self, member: usize, round: u64, length: usize) -> RawSpan<'_> {
         let (memory, range) = self.place(member, round, length > INLINE);

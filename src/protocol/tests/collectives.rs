@@ -484,6 +484,59 @@ fn members_that_disagree_get_an_error() {
     }
 }
 
+/// Runs a job on one host while `disturb` meddles with it, and then ends all members but one. That
+/// one's collectives must end, with whatever result.
+fn outlast(seed: u64, mut disturb: impl FnMut(&mut Job, &Dice)) {
+    let ((size, plans), dice) = (random_job(seed), Dice::new(seed));
+    let mut job = Job::new(seed, seed, size, plans, FAULTS);
+    job.network.world.localities.borrow_mut().iter_mut().for_each(|it| it.host = 1.into());
+    job.do_members_stay = true;
+    for _ in 0..300 * size {
+        job.is_asleep.fill(false);
+        job.take_turn(dice.below(size));
+        disturb(&mut job, &dice);
+    }
+    let last = dice.below(size);
+    (0..size).filter(|&node| node != last).for_each(|node| job.network.kill(node));
+    job.run(None);
+}
+
+#[test]
+fn no_damage_to_a_segment_causes_a_panic_or_outlasts_the_other_members() {
+    for_seeds(super::seeds(100), |seed| {
+        outlast(seed, |job, dice| {
+            let segments = job.network.world.segments.borrow();
+            let Some(Some(segment)) = segments.get(dice.below(2)) else { return };
+            // The words of a slot are its round, its label and its data. Most choices are a label.
+            let (member, line) = (1 + dice.below(job.parts.len()), dice.below(9));
+            let word = dice.pick(&[1, 1, 1, 1, 1, 1, 2, 3, dice.below(8)]);
+            let at = if dice.below(2000) == 0 { 0 } else { member * 1024 + line * 64 + word * 8 };
+            let Some(old) = segment.span().part(at..at + 8).load::<u64>() else { return };
+            let new = dice.pick(&[old ^ 1 << dice.below(8), old ^ 1 << dice.below(64), !0]);
+            if dice.percent(20) {
+                segment.write(at, (&new.to_ne_bytes()).into());
+            }
+        })
+    });
+}
+
+#[test]
+fn no_disagreement_causes_a_panic_or_outlasts_the_other_members() {
+    for_seeds(super::seeds(60), |seed| {
+        outlast(seed, |job, dice| {
+            let (index, size) = (dice.below(job.plans.len()), job.parts.len());
+            let (plan, other) = (job.plans[index], Plan::new(dice, size, 100_000));
+            job.plans[index] = match dice.below(60) {
+                0 => Plan { group: plan.group, ..other },
+                1 => Plan { root: other.root, ..plan },
+                2 => Plan { is_vector: !plan.is_vector, ..plan },
+                3 => Plan { count: dice.below(plan.count + 2), ..plan },
+                _ => plan,
+            };
+        })
+    });
+}
+
 #[test]
 fn groups_leave_nothing_behind() {
     let (size, plans) = (5, random_job(3).1.into_iter().map(|it| Plan { root: 4, ..it }).collect());
