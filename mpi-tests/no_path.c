@@ -22,5 +22,7 @@ int main(int argc, char **argv) {
         MPI_Intercomm_create(MPI_COMM_SELF, 0, MPI_COMM_WORLD, 1 - rank, 0, &made);
     }
     puts("it was made");
+    fflush(stdout);
+    MPI_Barrier(made);
     return MPI_Finalize();
 }

@@ -37,12 +37,15 @@ def test_a_bad_transport_gets_the_valid_ones(mpirun):
         ),
     ],
 )
-def test_ranks_with_no_path_make_no_communicator(mpirun, how, collectives):
+def test_ranks_with_no_path_get_no_usable_communicator(mpirun, how, collectives):
     by_rank = 'TAGWIRE_TRANSPORTS=shm; [ "$OMPI_COMM_WORLD_RANK" = 0 ] || TAGWIRE_TRANSPORTS=tcp'
     wrapper = ["sh", "-c", f'export {by_rank}; exec "$@"', "sh"]
     variables = {"TAGWIRE_COLLECTIVES": collectives}
     job = mpirun("no_path", how, wrapper=wrapper, env=variables, seconds=20, check=False)
     assert job.status != 0 and "no path to rank" in job.stderr
+    # Where Open MPI agrees on the id by messages, it may drop an error, and then the first use fails.
+    if how in ("dup", "idup") and collectives == "on":
+        assert "it was made" not in job.stdout
 
 
 @pytest.mark.series5

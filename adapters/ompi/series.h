@@ -25,7 +25,6 @@
 #pragma weak orte_process_info
 
 #define PML_HAS_SESSIONS 0
-#define COLL_OWN_ERRORS_ARE_SEEN 0
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_0_0
 #define COLL_INTERFACE_VERSION MCA_COLL_BASE_VERSION_2_0_0
 #define PML_COLLECTIVE_WORDS 6
@@ -61,7 +60,6 @@ static inline bool pml_has_sessions(void) { return false; }
 #pragma weak opal_pmix_convert_jobid
 
 #define PML_HAS_SESSIONS 1
-#define COLL_OWN_ERRORS_ARE_SEEN 1
 #define PML_INTERFACE_VERSION MCA_PML_BASE_VERSION_2_1_0
 #define COLL_INTERFACE_VERSION MCA_COLL_BASE_VERSION_2_4_0
 #define PML_COLLECTIVE_WORDS 14

@@ -57,8 +57,8 @@ static void finish(pml_request_t *request, int error) {
     kept_t *kept = (kept_t *)request->hook;
     request->native.callback = kept->callback;
     error = coll_unpack(&kept->packed, error);
-    /* Open MPI 4.1 would go on making its communicator with a result that it never got. */
-    if (error && kept->is_open_mpis_own && !COLL_OWN_ERRORS_ARE_SEEN && !pml_is_ending())
+    /* Open MPI would go on making its communicator with a result that it never got. */
+    if (error && kept->is_open_mpis_own && !pml_is_ending())
         ompi_mpi_abort(request->mpi.req_mpi_object.comm, error);
     (kept->is_open_mpis_own ? coll_complete_in_turn : pml_request_complete)(request, error);
 }
