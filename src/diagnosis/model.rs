@@ -223,6 +223,10 @@ impl Snapshot {
         self.operations.iter().filter(|it| it.is_awaited).map(|it| &it.operation)
     }
 
+    pub fn awaits_lock(&self) -> bool {
+        self.awaited().any(|it| matches!(it, Operation::Lock(_)))
+    }
+
     /// Whether it is known what the thread waits for.
     pub fn is_wait_known(&self) -> bool {
         self.is_finalizing || self.awaited().next().is_some()

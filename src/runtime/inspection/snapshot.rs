@@ -146,7 +146,8 @@ fn lock_of(lock: &LockDescription) -> Pending {
     Pending { is_awaited: lock.awaited_since_ns != 0, count: 1, operation }
 }
 
-/// Describes this process as `tagwire status` would have found it.
+/// Describes this process as `tagwire status` would have found it. The proof of the deadlock has shown
+/// it to be steady and idle, whatever lock it is reading just now.
 pub fn own_process(describer: &Describer, snapshot: Snapshot) -> Process {
     let (pid, launch) = (std::process::id(), launch::of_this_process().unwrap_or_default());
     let (rank, ranks) = (describer.rank, describer.ranks);
@@ -158,7 +159,7 @@ pub fn own_process(describer: &Describer, snapshot: Snapshot) -> Process {
         launch: Some(Launch { rank, ranks, ..launch }),
         workers: vec![snapshot.worker.id.clone()],
         state: State::Answered,
-        snapshots: vec![Snapshot { is_steady: true, ..snapshot }],
+        snapshots: vec![Snapshot { is_steady: true, is_idle: true, ..snapshot }],
     }
 }
 
@@ -226,7 +227,9 @@ impl Worker {
         operations.extend(probe.map(|operation| Pending { is_awaited: true, count: 1, operation }));
         operations.extend(description.locks.iter().map(lock_of));
         operations.extend(collectives.into_iter().map(|it| self.named_collective(it)));
-        operations.extend(found.into_iter().map(|it| it.named(describer)));
+        // The access that a wait for a lock awaits is only its next look at that lock.
+        let is_shown = |it: &Found| !(lock_serial != 0 && it.is_awaited && it.role == Role::Access);
+        operations.extend(found.into_iter().filter(is_shown).map(|it| it.named(describer)));
         Some(snapshot)
     }
 }

@@ -3,7 +3,7 @@
 use super::answers::PACKET_BYTES;
 use super::socket_name::SocketName;
 use crate::base::{Error, ErrorKind, Result};
-use crate::diagnosis::{Process, Snapshot, State, Survey};
+use crate::diagnosis::{Process, State, Survey};
 use crate::sys::clock::{self, MILLISECOND, SECOND};
 use crate::sys::{host, process, refused, socket, stdio};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -160,8 +160,8 @@ impl Survey {
     pub fn of_this_host() -> Result<Self> {
         let (began, processes) = (clock::now(), ask_once()?);
         let threads = processes.iter().flat_map(|process| &process.snapshots);
-        let before: BTreeSet<_> =
-            threads.filter(|it| it.is_long()).map(Snapshot::position).collect();
+        let before: BTreeMap<_, _> =
+            threads.filter(|it| it.is_long()).map(|it| (it.position(), it.is_idle)).collect();
         if before.is_empty() {
             return Ok(Self { processes });
         }
@@ -170,7 +170,10 @@ impl Survey {
         clock::sleep((began + SHORTEST_INTERVAL).saturating_sub(clock::now()));
         let mut later = ask_once()?;
         for thread in later.iter_mut().flat_map(|process| &mut process.snapshots) {
-            thread.is_steady = before.contains(&thread.position());
+            let was_idle = before.get(&thread.position()).copied();
+            thread.is_steady = was_idle.is_some();
+            // A thread that waits for a lock reads it again and again, and may be caught at that.
+            thread.is_idle |= was_idle == Some(true) && thread.awaits_lock();
         }
         Ok(Self { processes: later })
     }
