@@ -9,7 +9,7 @@ void start_recording(const void *caller);
 /* It returns false if this process was not recording. `may_call_mpi` is false at exit, when the
  * MPI may be gone. */
 bool stop_recording(bool may_call_mpi);
-/* `ending` is "finalize", "abort" or "exit". */
+/* `ending` is "finalizing", "abort" or "exit". */
 void deliver_record(const char *ending);
 
 #endif

@@ -211,11 +211,9 @@ static void spawn(char *program) {
 /* Rank 1 fails while the others compute. */
 static void fail(const char *how) {
     MPI_Barrier(WORLD);
-    if (!strcmp(how, "late")) {
-        if (world_rank != 1) return;
-        sleep_ms(2000);
-    }
-    if (world_rank != 1) sleep_ms(30000);
+    /* Or else rank 0 does, while it waits for them in MPI_Finalize. */
+    if (!strcmp(how, "late") && world_rank == 0) return (void)alarm(2);
+    if (!strcmp(how, "late") || world_rank != 1) sleep_ms(30000);
     if (!strcmp(how, "abort")) MPI_Abort(WORLD, 7);
     if (!strcmp(how, "exit")) exit(7);
     raise(SIGKILL);

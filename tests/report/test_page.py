@@ -114,6 +114,7 @@ def test_hostile_names(show, browser, launch, job):
     show(*launch(2), "sh", "-c", script, "sh", name, program, "halo")
     shown = "</script><img src=x onerror=alert(1)><!--'\"\\u{1b}\\u{202e}"
     assert f"{shown}\\xff" in texts(browser, "#communicators td")
-    assert shown in browser.title and "<b onclick=alert(1)>" in texts(browser, "code")[0]
+    assert shown.replace("'", "'\\''") in browser.title
+    assert "<b onclick=alert(1)>" in texts(browser, "code")[0]
     assert texts(browser, "img, [onclick], [onerror]") == []
     assert browser.execute_script(PAINTED) > 0
