@@ -1,6 +1,7 @@
 //! Takes a collective on a team through its rounds.
 
 use super::collective::Collective;
+use super::slots::DEPTH;
 use super::team::{Algorithm, Cursor, DirectCopier, Mismatch, Team};
 use super::{exchange, reduce, short};
 
@@ -56,7 +57,8 @@ fn advance_in_rounds(
         *cursor = Cursor { written: cursor.written, ..begun };
     }
     for _ in 0..MOST_ROUNDS {
-        let can_write = cursor.written < cursor.rounds
+        // A member with nothing to write keeps to the same lead, so that it too comes to wait.
+        let can_write = cursor.written < cursor.rounds.min(cursor.read + DEPTH)
             && match collective.reduction {
                 Some(_) => reduce::write(collective, cursor, &mut team.slots),
                 None => exchange::write(collective, cursor, &mut team.slots),
@@ -81,5 +83,6 @@ fn advance_in_rounds(
             return Ok(Advance::Blocked);
         }
     }
-    Ok(Advance::Paused)
+    // A member looks for lost ones only while it waits, and damaged words could keep it from ever waiting.
+    team.slots.find_out_of_step().map_or(Ok(Advance::Paused), |member| Err(Mismatch(member)))
 }

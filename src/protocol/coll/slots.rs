@@ -171,8 +171,8 @@ impl Slots {
 
     #[inline(never)]
     fn have_all_finished(&mut self, round: u64) -> bool {
-        let mut least = self.finished;
-        for member in 0..self.size {
+        let (mut least, me) = (self.finished, self.me);
+        for member in (0..self.size).filter(|&member| member != me) {
             if !self.has_reached(member, FINISHED, round) {
                 return false;
             }
@@ -183,7 +183,7 @@ impl Slots {
     }
 
     /// Has `fill` write up to `length` bytes to this member's slot, and publishes it. It returns false if
-    /// the slot is not free yet.
+    /// the slot is not free yet. The round is at most [`DEPTH`] past this member's last finished one.
     #[inline(always)]
     pub fn write(
         &mut self,
@@ -269,6 +269,13 @@ impl Slots {
     pub fn finish(&mut self) {
         self.finished += 1;
         self.word(self.me, FINISHED).store(self.finished, Release);
+    }
+
+    /// Returns a member whose count of rounds is further from this one's than the slots allow. Somebody
+    /// writes in every round, and only once all have finished the one that is [`DEPTH`] earlier.
+    pub fn find_out_of_step(&self) -> Option<usize> {
+        let distance = |member| self.word(member, FINISHED).load(Relaxed).abs_diff(self.finished);
+        (0..self.size).find(|&member| distance(member) > DEPTH as u64)
     }
 
     /// Whether what this member last waited for has happened.

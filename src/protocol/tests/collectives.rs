@@ -503,7 +503,8 @@ fn outlast(seed: u64, mut disturb: impl FnMut(&mut Job, &Dice)) {
 
 #[test]
 fn no_damage_to_a_segment_causes_a_panic_or_outlasts_the_other_members() {
-    for_seeds(super::seeds(100), |seed| {
+    // With seed 3762, a member that only receives is told of billions of rounds by one that then dies.
+    for_seeds(super::seeds(100).chain([3762]), |seed| {
         outlast(seed, |job, dice| {
             let segments = job.network.world.segments.borrow();
             let Some(Some(segment)) = segments.get(dice.below(2)) else { return };
@@ -515,6 +516,25 @@ fn no_damage_to_a_segment_causes_a_panic_or_outlasts_the_other_members() {
             let new = dice.pick(&[old ^ 1 << dice.below(8), old ^ 1 << dice.below(64), !0]);
             if dice.percent(20) {
                 segment.write(at, (&new.to_ne_bytes()).into());
+            }
+        })
+    });
+}
+
+#[test]
+fn a_member_that_claims_endless_rounds_does_not_keep_the_others_busy() {
+    for_seeds(super::seeds(30), |seed| {
+        outlast(seed, |job, _| {
+            let segments = job.network.world.segments.borrow();
+            for (segment, line) in
+                segments.iter().flatten().flat_map(|it| (0..9).map(move |line| (it, line)))
+            {
+                let at = 1024 + line * 64;
+                let label: u64 = segment.span().part(at + 8..at + 16).load().unwrap();
+                if label != 0 {
+                    segment.write(at + 8, (&(label | 1 << 60).to_ne_bytes()).into());
+                }
+                segment.write(at, (&[0xff; 8]).into());
             }
         })
     });
