@@ -522,22 +522,29 @@ fn no_damage_to_a_segment_causes_a_panic_or_outlasts_the_other_members() {
 }
 
 #[test]
-fn a_member_that_claims_endless_rounds_does_not_keep_the_others_busy() {
-    for_seeds(super::seeds(30), |seed| {
-        outlast(seed, |job, _| {
-            let segments = job.network.world.segments.borrow();
-            for (segment, line) in
-                segments.iter().flatten().flat_map(|it| (0..9).map(move |line| (it, line)))
-            {
-                let at = 1024 + line * 64;
-                let label: u64 = segment.span().part(at + 8..at + 16).load().unwrap();
-                if label != 0 {
-                    segment.write(at + 8, (&(label | 1 << 60).to_ne_bytes()).into());
-                }
-                segment.write(at, (&[0xff; 8]).into());
-            }
-        })
-    });
+fn a_member_that_claims_endless_rounds_fails_the_group() {
+    let any = Plan::new(&Dice::new(1), 2, 4);
+    let plan = Plan { kind: Scatter, group: 0, root: 0, count: 5, is_vector: false, ..any };
+    let mut job = Job::new(0, 0, 2, vec![plan], Faults::default());
+    job.network.world.localities.borrow_mut().iter_mut().for_each(|it| it.host = 1.into());
+    job.do_members_stay = true;
+    job.run(None);
+    job.plans.push(plan);
+    while !job.is_done(0) {
+        job.is_asleep.fill(false);
+        job.take_turn(0);
+    }
+    // Every slot of the root's now has the last possible round, and a block of 2^52 bytes.
+    for segment in job.network.world.segments.borrow().iter().flatten() {
+        for at in (0..8).map(|line| 1024 + line * 64) {
+            let label: u64 = segment.span().part(at + 8..at + 16).load().unwrap();
+            segment.write(at, (&[0xff; 8]).into());
+            segment.write(at + 8, (&(label | 1 << 60).to_ne_bytes()).into());
+        }
+    }
+    job.run(None);
+    let error = job.network.outcome(job.parts[1][1].token).unwrap().error;
+    assert_eq!(error, Some(ErrorKind::InvalidArgument));
 }
 
 #[test]
