@@ -227,8 +227,10 @@ static inline void pass_round(MPI_Comm comm, int tag) {
     }
 }
 
+/* MPI_TESTS_THREADS raises the level. Open MPI's own variable for that ends the job in 5.0.7. */
 static inline void start_test_at(int thread_level) {
     int provided;
+    if (getenv("MPI_TESTS_THREADS")) thread_level = MPI_THREAD_MULTIPLE;
     MPI_Init_thread(NULL, NULL, thread_level, &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world_size);

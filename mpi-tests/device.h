@@ -43,7 +43,7 @@ static inline void check_and_free(Placed buffer, size_t length, uint64_t seed) {
 
 /* CUDA starts after MPI, which must not have started it. */
 static inline void start_device_test(void) {
-    start_test_at(getenv("MPI_TESTS_THREADS") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE);
+    start_test();
     CHECK(cuda_load());
     CU_EXPECT(cu.CtxGetCurrent(&(CUcontext){NULL}), CUDA_ERROR_NOT_INITIALIZED);
     cuda_use_device(0);

@@ -51,4 +51,4 @@ def programs_on_workers():
 
 @pytest.mark.parametrize("program", list(programs_on_workers()))
 def test_program_on_several_workers(mpirun, program):
-    mpirun(program, env={"OMPI_MPI_THREAD_LEVEL": "3", "TAGWIRE_WORKERS": "3"})
+    mpirun(program, env={"MPI_TESTS_THREADS": "1", "TAGWIRE_WORKERS": "3"})
