@@ -3,6 +3,7 @@
 use super::stdio;
 use libloading::Library;
 use std::ffi::{CStr, OsStr, c_void};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -36,7 +37,7 @@ pub fn load(file: &str, symbol: &str) -> Result<*const c_void, String> {
     // SAFETY: the plugin is Tagwire's own, so its initialisers are sound. It is never unloaded, so
     // the symbol's address stays valid.
     unsafe {
-        let library = Box::leak(Box::new(Library::new(&path).map_err(describe)?));
+        let library = ManuallyDrop::new(Library::new(&path).map_err(describe)?);
         library.get::<*const c_void>(symbol).map(|found| *found).map_err(describe)
     }
 }

@@ -6,6 +6,7 @@ use libc::{c_int, c_void, pollfd, sockaddr, socklen_t};
 use libloading::Library;
 use rustix::io::{Errno, Result};
 use socket2::SockAddr;
+use std::mem::ManuallyDrop;
 use std::net::SocketAddr;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -34,7 +35,7 @@ fn functions() -> Result<&'static Functions> {
     // SAFETY: the types are those of rdma/rsocket.h, and the library is never unloaded.
     static FUNCTIONS: LazyLock<Option<Functions>> = LazyLock::new(|| unsafe {
         let _stdio = stdio::guard();
-        let library = Box::leak(Box::new(Library::new("librdmacm.so.1").ok()?));
+        let library = ManuallyDrop::new(Library::new("librdmacm.so.1").ok()?);
         Some(Functions {
             socket: *library.get("rsocket").ok()?,
             bind: *library.get("rbind").ok()?,

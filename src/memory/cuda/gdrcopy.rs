@@ -10,6 +10,7 @@ use crate::sys::log;
 use crate::sys::mutex::lock;
 use libloading::Library;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
@@ -40,7 +41,7 @@ static API: LazyLock<Option<Api>> = LazyLock::new(|| {
     let _stdio = crate::sys::stdio::guard();
     // SAFETY: the library is NVIDIA's and is never unloaded, and these are its declarations.
     unsafe {
-        let it = Box::leak(Box::new(Library::new("libgdrapi.so.2").ok()?));
+        let it = ManuallyDrop::new(Library::new("libgdrapi.so.2").ok()?);
         Some(Api {
             pin: *it.get("gdr_pin_buffer").ok()?,
             unpin: *it.get("gdr_unpin_buffer").ok()?,
