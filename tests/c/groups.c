@@ -128,6 +128,7 @@ static void use_many_groups(struct peer other) {
 }
 
 static void groups_take_little_memory_and_no_descriptors(void) {
+    skip_under("qemu", "qemu ignores MADV_REMOVE");
     struct peer child = spawn_member(use_many_groups);
     use_many_groups(child);
     join(child);

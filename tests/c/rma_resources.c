@@ -54,6 +54,7 @@ static void visit(struct peer target) {
 }
 
 static void departed_origins_leave_nothing(void) {
+    skip_under("qemu", "qemu has no robust futexes, so the helper unmaps its own during the count");
     alone();
     struct exposed it = expose(MIB);
     struct usage before = usage();
