@@ -44,6 +44,7 @@ static void the_target_computes(void) {
 
 /* Loads, stores and direct copies that are too short to share need not even the target's thread. */
 static void the_target_is_stopped(void) {
+    if (memory == REGISTERED) NEED_DIRECT_PUTS();
     struct peer target = spawn("target", offer_and_stand_by);
     tagwire_remote remote = take_offer(target);
     put_and_get(remote, 0, 1, 8);

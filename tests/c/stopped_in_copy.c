@@ -77,6 +77,7 @@ static void put_and_stop(struct peer target) {
 }
 
 static void in_a_put(enum ending ending) {
+    NEED_DIRECT_PUTS();
     struct peer origin = spawn("origin", put_and_stop);
     struct exposed it = expose(LARGE);
     offer(origin, it.region);

@@ -83,6 +83,7 @@ static inline void skip_under(const char *tool, const char *reason) {
 
 #define NEED_DESCRIPTOR_LIMITS() \
     skip_under("valgrind", "valgrind only pretends to limit descriptors")
+#define NEED_DIRECT_PUTS() skip_under("valgrind", "under valgrind a region's owner copies each put")
 #define NEED_THREADS_AFTER_FORK() \
     skip_under("qemu", "qemu starts no thread in a threaded process's child")
 
