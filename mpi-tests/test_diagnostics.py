@@ -43,7 +43,7 @@ def test_ranks_with_no_path_get_no_usable_communicator(mpirun, how, collectives)
     variables = {"TAGWIRE_COLLECTIVES": collectives}
     job = mpirun("no_path", how, wrapper=wrapper, env=variables, seconds=20, check=False)
     assert job.status != 0 and "no path to rank" in job.stderr
-    # Where Open MPI agrees on the id by messages, it may drop an error, and then the first use fails.
+    # Where Open MPI agrees on the id by messages, it may drop an error, so the first use fails.
     if how in ("dup", "idup") and collectives == "on":
         assert "it was made" not in job.stdout
 
