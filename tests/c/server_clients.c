@@ -271,6 +271,37 @@ static void strays_do_not_disturb(void) {
     work_and_join(child);
 }
 
+static int busy_server;
+
+static void call_a_busy_server(struct peer parent) {
+    close(busy_server);
+    respond_and_stay(parent);
+}
+
+/* A listener drops its oldest silent clients when many call at once. A bare socket does that here.
+ */
+static void a_client_that_is_crowded_out_calls_again(void) {
+    struct timeval patience = {.tv_sec = PATIENCE / SECOND};
+    struct sockaddr_in at;
+    busy_server = socket(AF_INET, SOCK_STREAM, 0);
+    CHECK(!setsockopt(busy_server, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience));
+    CHECK(!setsockopt(busy_server, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)));
+    CHECK(!bind(busy_server, LOOPBACK(0)) && !listen(busy_server, 8));
+    CHECK(!getsockname(busy_server, (struct sockaddr *)&at, &(socklen_t){sizeof at}));
+    snprintf(place, sizeof place, "127.0.0.1:%d", ntohs(at.sin_port));
+    struct peer child = launch(call_a_busy_server);
+    for (int dropped = 0; dropped < 40; dropped++) CHECK(!close(accept(busy_server, NULL, NULL)));
+    CHECK(kill(child.pid, SIGSTOP) == 0 && WIFSTOPPED(wait_status(child.pid, WUNTRACED)));
+    close(busy_server);
+    listen_at(place);
+    CHECK(kill(child.pid, SIGCONT) == 0);
+    struct peer client = admit(NULL);
+    converse(client);
+    nudge(child);
+    receive_pattern(client, 3, 8);
+    work_and_join(child);
+}
+
 /* An event loop. Each side pauses, so that the server is asleep when something happens. */
 
 static const size_t ACTIVE[] = {16, 2 * MIB};
@@ -586,6 +617,7 @@ static void run_cases(void) {
     START(killed_server_restarts_on_its_port());
     START(killed_client_fails_alone());
     START(strays_do_not_disturb());
+    START(a_client_that_is_crowded_out_calls_again());
     START(epoll_loop_serves());
     START(orderly_disconnect_delivers());
     START(forced_disconnect(0));

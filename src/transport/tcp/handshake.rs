@@ -23,7 +23,8 @@ use zerocopy::{FromBytes, FromZeros, IntoBytes};
 /// A connection that has not asked properly by then is dropped.
 const IDENTIFY_TIME: u64 = 5 * clock::SECOND;
 /// An address that hangs up is dialled so many times more: it may have taken this side for a stray.
-pub const REDIALS: u32 = 5;
+/// Where thousands dial at once, the acceptor keeps only the newest at each try, so one may need many.
+pub const REDIALS: u32 = 100;
 /// One tick takes at most so many connections from one listening socket.
 pub const MOST_ACCEPTS: usize = 256;
 
