@@ -6,7 +6,6 @@
 //! It is released with a plain store. A mutex's atomic exchange would wait until the message that
 //! the call has just written has taken its cache line from the reader.
 
-use crossbeam_utils::Backoff;
 use lock_api::{GetThreadId, GuardNoSend, RawMutex};
 use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicBool;
@@ -15,14 +14,24 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 pub type Lock = lock_api::ReentrantMutex<SpinLock, Thread, ()>;
 pub type Guard<'a> = lock_api::ReentrantMutexGuard<'a, SpinLock, Thread, ()>;
 
+/// A waiter looks at the lock this many times, for some tens of microseconds, before it yields.
+const SPINS: u32 = 1024;
+
 pub struct SpinLock(AtomicBool);
 
 impl SpinLock {
+    /// A progress thread leaves the lock free only for moments, which a waiter that backs off would
+    /// miss. An early yield may also give the core to a thread that polls for a long turn.
     #[cold]
     fn lock_contended(&self) {
-        let backoff = Backoff::new();
+        let mut spins_left = SPINS;
         while self.0.load(Relaxed) || !self.try_lock() {
-            backoff.snooze();
+            if spins_left > 0 {
+                spins_left -= 1;
+                std::hint::spin_loop();
+            } else {
+                std::thread::yield_now();
+            }
         }
     }
 }
