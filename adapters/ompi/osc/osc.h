@@ -37,8 +37,8 @@ typedef struct osc_window {
     bool is_all_locked;
     /* Ranks that MPI_Win_lock holds. */
     int locks;
-    /* Flushes and requests that were done at once. */
-    unsigned instant_waits;
+    /* This many more flushes and requests may be done at once before one makes progress. */
+    int instant_waits_left;
     int flavor;
     /* Of a shared window: whether its parts need not follow one another. */
     bool is_apart;
@@ -74,10 +74,15 @@ static inline int osc_error(tagwire_status status) {
 }
 
 /* For a wait that had nothing to wait for. A rank may poll mapped memory for a change that needs
- * its own messages to move, so now and then this moves them. */
+ * its own messages to move, or its core, so now and then this makes progress. In a window that is
+ * not mapped each poll may be a system call, so that is done more often. */
 static inline void osc_skip_wait(osc_window_t *window) {
-    enum { WAITS_A_PROGRESS = 256 };
-    if (OPAL_UNLIKELY(++window->instant_waits % WAITS_A_PROGRESS == 0)) opal_progress();
+    if (OPAL_UNLIKELY(--window->instant_waits_left < 0)) {
+        bool is_mapped =
+            window->flavor == MPI_WIN_FLAVOR_ALLOCATE || window->flavor == MPI_WIN_FLAVOR_SHARED;
+        window->instant_waits_left = is_mapped ? 255 : 7;
+        opal_progress();
+    }
 }
 
 /* window.c */
