@@ -91,11 +91,24 @@ static void accesses_refused_to(int sides) {
     join(target);
 }
 
+/* The target is away, so the origin would copy directly if it might. */
+static void copies_that_are_off_are_not_refused(void) {
+    set("TAGWIRE_SINGLE_COPY", "off");
+    struct peer target = spawn("target", offer_and_stand_by);
+    tagwire_remote remote = take_offer(target);
+    for (int round = 0; round < 4; round++) put_and_get(remote, 0, round, KIB);
+    tagwire_counters counters = {.size = sizeof counters};
+    OK(tagwire_worker_counters(worker, &counters));
+    CHECK(counters.refused_copies == 0);
+    dismiss(target);
+}
+
 int main(void) {
     RUN(refused_to(SENDER));
     RUN(refused_to(RECEIVER));
     RUN(refused_to(SENDER | RECEIVER));
     RUN(refused_from_the_start());
+    RUN_ON(CMA, REGISTERED, copies_that_are_off_are_not_refused());
     for (int sides = 0; sides <= (SENDER | RECEIVER); sides++) {
         RUN_ON(ALWAYS_CMA, REGISTERED, accesses_refused_to(sides));
         RUN_ON(ALWAYS_CMA, ALLOCATED, accesses_refused_to(sides));

@@ -134,9 +134,11 @@ impl<P: Platform, T> Issue<'_, P, T> {
         let address = region.start.wrapping_add(offset as u64);
         let remote = RemoteAddress { address, generation: Some(region.generation) };
         let local = &mut self.path.transports.local;
+        // Where the path has no direct copies at all, nothing was refused.
+        let has_copies = local.reach(self.queue.service) != Reach::None;
         if local.copy(self.queue.service, direction, buffer, at..at + length, remote).is_err() {
             self.remote.address = None;
-            self.counters.refused_copies += 1;
+            self.counters.refused_copies += u64::from(has_copies);
             return false;
         }
         match direction {
