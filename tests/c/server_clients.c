@@ -278,8 +278,7 @@ static void call_a_busy_server(struct peer parent) {
     respond_and_stay(parent);
 }
 
-/* A listener drops its oldest silent clients when many call at once. A bare socket does that here.
- */
+/* A bare socket acts as a listener that drops its oldest silent clients because many call. */
 static void a_client_that_is_crowded_out_calls_again(void) {
     struct timeval patience = {.tv_sec = PATIENCE / SECOND};
     struct sockaddr_in at;
@@ -291,10 +290,10 @@ static void a_client_that_is_crowded_out_calls_again(void) {
     snprintf(place, sizeof place, "127.0.0.1:%d", ntohs(at.sin_port));
     struct peer child = launch(call_a_busy_server);
     for (int dropped = 0; dropped < 40; dropped++) CHECK(!close(accept(busy_server, NULL, NULL)));
-    CHECK(kill(child.pid, SIGSTOP) == 0 && WIFSTOPPED(wait_status(child.pid, WUNTRACED)));
+    stop(child);
     close(busy_server);
     listen_at(place);
-    CHECK(kill(child.pid, SIGCONT) == 0);
+    resume(child);
     struct peer client = admit(NULL);
     converse(client);
     nudge(child);

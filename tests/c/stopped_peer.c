@@ -34,7 +34,7 @@ static void others_go_on(void) {
     for (int i = 0; i < SLEEPERS; i++) {
         PENDING(tagwire_request_status(&sends[i]));
         CHECK_TEXT(path_to(sleepers[i]), "shm");
-        CHECK(kill(sleepers[i].pid, SIGCONT) == 0);
+        resume(sleepers[i]);
         OK(tagwire_request_wait(worker, &sends[i], PATIENCE));
         converse(sleepers[i]);
         join(sleepers[i]);
@@ -54,7 +54,7 @@ static void a_receiver_finishes_alone(void) {
     greet(sender);
     CHECK(WIFSTOPPED(wait_status(sender.pid, WUNTRACED)));
     receive_pattern(sender, 1, LARGE);
-    CHECK(kill(sender.pid, SIGCONT) == 0);
+    resume(sender);
     join(sender);
 }
 

@@ -112,6 +112,29 @@ static void job_outlasts(void (*strays)(void)) {
     join(late);
 }
 
+/* A bare socket on a peer's port acts as a worker that takes every call for a stray. */
+static void a_peer_that_hangs_up_is_called_again(void) {
+    reserve_ports(2);
+    tagwire_worker *gone = new_worker("gone");
+    int port = listening_port(AF_INET), calls = 0;
+    worker = new_worker("parent");
+    tagwire_endpoint endpoint = endpoint_to(worker, gone);
+    tagwire_worker_destroy(gone);
+    int bare = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    CHECK(!setsockopt(bare, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)));
+    CHECK(!bind(bare, LOOPBACK(port)) && !listen(bare, 8));
+    tagwire_request request = {0};
+    PENDING(tagwire_send(worker, endpoint, KEY(7), "hello", 5, &request));
+    for (uint64_t end = now() + PATIENCE; tagwire_request_status(&request) == TAGWIRE_PENDING;) {
+        CHECK(now() < end);
+        idle_for(MILLISECOND);
+        int call = accept(bare, NULL, NULL);
+        calls += call >= 0 && !close(call);
+    }
+    EXPECT(tagwire_request_status(&request), TAGWIRE_ERROR_PEER_LOST);
+    CHECK(calls > 40);
+}
+
 int main(void) {
     use_tcp_on_loopback();
     START(job_outlasts(silent));
@@ -119,6 +142,7 @@ int main(void) {
     START(job_outlasts(closed_at_once));
     START(job_outlasts(http));
     START(job_outlasts(wrong_secret));
+    START(a_peer_that_hangs_up_is_called_again());
     finish_started();
     return failures != 0;
 }

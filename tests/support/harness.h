@@ -169,6 +169,12 @@ struct peer {
     tagwire_endpoint endpoint;
 };
 
+static inline void stop(struct peer peer) {
+    CHECK(kill(peer.pid, SIGSTOP) == 0 && WIFSTOPPED(wait_status(peer.pid, WUNTRACED)));
+}
+
+static inline void resume(struct peer peer) { CHECK(kill(peer.pid, SIGCONT) == 0); }
+
 static inline struct peer meet(pid_t pid, int channel) {
     struct peer peer = {pid, channel, 0};
     const void *mine;

@@ -120,12 +120,6 @@ static inline bool is_blank(const unsigned char *bytes, size_t length) {
     return !length || (!bytes[0] && !memcmp(bytes, bytes + 1, length - 1));
 }
 
-static inline void stop(struct peer peer) {
-    CHECK(kill(peer.pid, SIGSTOP) == 0 && WIFSTOPPED(wait_status(peer.pid, WUNTRACED)));
-}
-
-static inline void resume(struct peer peer) { CHECK(kill(peer.pid, SIGCONT) == 0); }
-
 static inline void dismiss(struct peer peer) {
     nudge(peer);
     join(peer);

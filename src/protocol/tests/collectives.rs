@@ -280,6 +280,10 @@ impl Job {
         Self { network, plans, groups, parts, is_asleep: vec![false; size], do_members_stay: false }
     }
 
+    fn put_on_one_host(&self) {
+        self.network.world.localities.borrow_mut().iter_mut().for_each(|it| it.host = 1.into());
+    }
+
     fn pending(&self, node: usize) -> usize {
         self.parts[node].iter().filter(|part| self.network.outcome(part.token).is_none()).count()
     }
@@ -473,7 +477,7 @@ fn members_that_disagree_get_an_error() {
     let plan = Plan { kind: Allreduce, group: 0, count: 5, is_vector: false, arithmetic, ..any };
     for other in [Plan { count: 6, ..plan }, Plan { kind: Alltoall, ..plan }] {
         let mut job = Job::new(0, 0, 3, vec![other], Faults::default());
-        job.network.world.localities.borrow_mut().iter_mut().for_each(|it| it.host = 1.into());
+        job.put_on_one_host();
         job.start_next(1);
         job.plans = vec![plan];
         job.run(None);
@@ -489,7 +493,7 @@ fn members_that_disagree_get_an_error() {
 fn outlast(seed: u64, mut disturb: impl FnMut(&mut Job, &Dice)) {
     let ((size, plans), dice) = (random_job(seed), Dice::new(seed));
     let mut job = Job::new(seed, seed, size, plans, FAULTS);
-    job.network.world.localities.borrow_mut().iter_mut().for_each(|it| it.host = 1.into());
+    job.put_on_one_host();
     job.do_members_stay = true;
     for _ in 0..300 * size {
         job.is_asleep.fill(false);
@@ -526,7 +530,7 @@ fn a_member_that_claims_endless_rounds_fails_the_group() {
     let any = Plan::new(&Dice::new(1), 2, 4);
     let plan = Plan { kind: Scatter, group: 0, root: 0, count: 5, is_vector: false, ..any };
     let mut job = Job::new(0, 0, 2, vec![plan], Faults::default());
-    job.network.world.localities.borrow_mut().iter_mut().for_each(|it| it.host = 1.into());
+    job.put_on_one_host();
     job.do_members_stay = true;
     job.run(None);
     job.plans.push(plan);
