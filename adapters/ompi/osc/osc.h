@@ -73,7 +73,7 @@ static inline int osc_error(tagwire_status status) {
     return OPAL_LIKELY(status >= TAGWIRE_OK) ? MPI_SUCCESS : pml_error(status);
 }
 
-/* For a wait that had nothing to wait for. A rank may poll mapped memory for a change that needs
+/* For a wait that had nothing to wait for. A rank may poll a window for a change that needs
  * its own messages to move, or its core, so now and then this makes progress. In a window that is
  * not mapped each poll may be a system call, so that is done more often. */
 static inline void osc_skip_wait(osc_window_t *window) {
